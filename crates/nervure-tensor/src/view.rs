@@ -1,0 +1,90 @@
+//! Borrowed tensors.
+
+use std::fmt;
+
+use crate::{DType, Element, Result, Shape, Tensor, ensure, error, with_element};
+
+/// A tensor that borrows its elements, which lie in row-major order. Making one never allocates.
+#[derive(Clone, Copy)]
+pub struct TensorView<'a> {
+    pub(crate) dtype: DType,
+    pub(crate) shape: Shape,
+    pub(crate) bytes: &'a [u8],
+}
+
+impl<'a> TensorView<'a> {
+    /// Views `elements` as a tensor of `shape`, which must account for all of them.
+    #[inline]
+    pub fn new<T: Element>(shape: &[usize], elements: &'a [T]) -> Result<Self> {
+        let shape = Shape::new(shape)?;
+        let (needed, given) = (shape.elements(), elements.len());
+        ensure!(
+            needed == given,
+            InvalidInput,
+            "shape {shape:?} needs {needed} elements, not {given}"
+        );
+        Ok(Self { dtype: T::DTYPE, shape, bytes: bytemuck::cast_slice(elements) })
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The elements as bytes, in this machine's byte order.
+    #[inline]
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The elements, if they are of type `T`.
+    #[inline]
+    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+        check_element::<T>(self.dtype)?;
+        bytemuck::checked::try_cast_slice(self.bytes).map_err(invalid_elements)
+    }
+
+    /// Copies the elements into a tensor that owns them.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        let mut tensor = Tensor::default();
+        tensor.assign(*self)?;
+        Ok(tensor)
+    }
+}
+
+#[inline]
+pub(crate) fn check_element<T: Element>(held: DType) -> Result<()> {
+    ensure!(held == T::DTYPE, InvalidInput, "the tensor holds {held}, not {}", T::DTYPE);
+    Ok(())
+}
+
+pub(crate) fn invalid_elements(_: bytemuck::checked::CheckedCastError) -> crate::Error {
+    error!(InvalidInput, "a bool tensor holds a byte that is neither 0 nor 1")
+}
+
+/// Views are equal when their types, shapes and bits are: a NaN equals itself, and 0 isn't -0.
+impl PartialEq for TensorView<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, self.shape, self.bytes) == (other.dtype, other.shape, other.bytes)
+    }
+}
+
+/// Shows the type, the shape and the first few elements.
+impl fmt::Debug for TensorView<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 8;
+        write!(f, "{}{:?} {{", self.dtype, self.shape)?;
+        with_element!(self.dtype, T => {
+            let elements = self.as_slice::<T>().unwrap_or_default();
+            f.write_str(&crate::join(elements.iter().take(SHOWN).map(|x| format!("{x:?}"))))?;
+        });
+        f.write_str(if self.shape.elements() > SHOWN { ", …}" } else { "}" })
+    }
+}
