@@ -1,7 +1,13 @@
 //! Element types, shapes, aligned storage and views, and the error type that every crate shares.
 
+#[cfg(feature = "npy")]
+mod atomic_file;
 mod dtype;
 mod error;
+#[cfg(feature = "npy")]
+mod npy;
+#[cfg(feature = "npy")]
+pub mod npz;
 mod shape;
 mod storage;
 mod tensor;

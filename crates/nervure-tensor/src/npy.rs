@@ -1,0 +1,85 @@
+//! NumPy's `.npy` format: one array, as a header and then its elements.
+
+mod header;
+pub(crate) mod signature;
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use self::header::Header;
+use self::signature::Format;
+use crate::{DType, Error, Result, Tensor, TensorView, ensure, error};
+
+impl Tensor {
+    /// Reads a file that `numpy.save` wrote, in either axis order and either byte order.
+    ///
+    /// The array must hold bools, integers or floats of up to 64 bits.
+    pub fn from_npy(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+        Format::Npy
+            .check(&bytes)
+            .and_then(|()| decode(&bytes[..]))
+            .map_err(|error| error.context(format_args!("can't read `{}`", path.display())))
+    }
+}
+
+/// Reads one array, which must be all that `source` holds.
+pub(crate) fn decode(mut source: impl Read) -> Result<Tensor> {
+    let Header { dtype, shape, column_major, foreign_byte_order } = Header::read(&mut source)?;
+    let needed = shape.elements() * dtype.size();
+    // Asking for a byte more finds the end, which is where an archive tests its checksum.
+    let mut stored = read_at_most(source, needed + 1)?;
+    let held = stored.len();
+    ensure!(
+        held >= needed,
+        InvalidInput,
+        "it is cut short: {dtype}{shape:?} needs {needed} bytes, but only {held} follow the header"
+    );
+    ensure!(held == needed, InvalidInput, "more data follows its {dtype}{shape:?} array");
+
+    if foreign_byte_order {
+        stored.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    if dtype == DType::Bool {
+        // NumPy takes any byte but 0 as true, and Rust takes only 1.
+        stored.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+    let mut tensor = Tensor::default();
+    let elements = tensor.resize(dtype, &shape)?;
+    if column_major {
+        copy_to_row_major(&stored, elements, &shape, dtype.size());
+    } else {
+        elements.copy_from_slice(&stored);
+    }
+    Ok(tensor)
+}
+
+/// Writes one array.
+pub(crate) fn encode(tensor: TensorView<'_>, mut sink: impl Write) -> Result<()> {
+    sink.write_all(&header::encode(tensor.dtype(), tensor.shape())?)
+        .and_then(|()| sink.write_all(tensor.as_bytes()))
+        .map_err(|cause| error!(Io, "{cause}"))
+}
+
+/// Memory grows with the bytes that arrive, so a false `limit` from a header costs nothing.
+fn read_at_most(source: impl Read, limit: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match source.take(limit as u64).read_to_end(&mut bytes) {
+        Ok(_) => Ok(bytes),
+        Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => Err(error!(Limit, "{cause}")),
+        Err(cause) => Err(error!(InvalidInput, "it is damaged: {cause}")),
+    }
+}
+
+fn copy_to_row_major(column_major: &[u8], row_major: &mut [u8], shape: &[usize], size: usize) {
+    for (position, element) in row_major.chunks_exact_mut(size).enumerate() {
+        // The same coordinates, read as digits in the opposite order.
+        let (mut rest, mut source) = (position, 0);
+        for &dim in shape.iter().rev() {
+            source = source * dim + rest % dim;
+            rest /= dim;
+        }
+        element.copy_from_slice(&column_major[source * size..][..size]);
+    }
+}
