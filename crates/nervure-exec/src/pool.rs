@@ -1,0 +1,208 @@
+//! A few persistent threads that sleep between jobs, and take one on without allocating or locking.
+
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Barrier, Mutex, PoisonError};
+use std::thread::{self, JoinHandle, Thread};
+
+use nervure_tensor::{Result, error};
+
+/// Threads that a run may spread over. A host implements it to lend its own pool.
+pub trait Parallel: Send + Sync {
+    /// How many threads can work at once, the caller's included.
+    fn threads(&self) -> usize;
+
+    /// Calls `work` on up to `threads` threads at once, and returns when those calls have.
+    ///
+    /// Each call takes tasks from a shared list until it is empty, so it is correct to make fewer
+    /// calls, or to skip one that would start late.
+    fn share(&self, threads: usize, work: &(dyn Fn() + Sync));
+}
+
+/// Nervure's own [`Parallel`]. Sessions share it, and one that finds a worker busy does without.
+pub struct Pool {
+    workers: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
+}
+
+/// Holds null, the address of a posted job, or that address with [`TAKEN`] set.
+#[derive(Default)]
+#[repr(align(128))]
+struct Mailbox {
+    job: AtomicPtr<()>,
+    closed: AtomicBool,
+}
+
+const TAKEN: usize = 1;
+
+/// Lives on the caller's stack until no worker can reach it.
+struct Job<'a> {
+    work: &'a (dyn Fn() + Sync),
+    caller: Thread,
+    /// The workers that hold it, posted or taken.
+    holders: AtomicUsize,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Pool {
+    /// Starts enough workers to make `threads` with the caller.
+    pub fn new(threads: usize) -> Result<Self> {
+        let mut pool = Self { workers: Vec::new() };
+        for number in 1..threads {
+            let (mailbox, started) = (Arc::<Mailbox>::default(), Arc::new(Barrier::new(2)));
+            let theirs = (mailbox.clone(), started.clone());
+            let worker =
+                thread::Builder::new().name(format!("nervure-{number}")).spawn(move || {
+                    theirs.1.wait();
+                    theirs.0.serve();
+                });
+            let worker =
+                worker.map_err(|cause| error!(Limit, "can't start thread {number}: {cause}"))?;
+            // A thread allocates as it starts, which mustn't fall into a warm run.
+            started.wait();
+            pool.workers.push((mailbox, worker));
+        }
+        Ok(pool)
+    }
+}
+
+impl Parallel for Pool {
+    fn threads(&self) -> usize {
+        self.workers.len() + 1
+    }
+
+    fn share(&self, threads: usize, work: &(dyn Fn() + Sync)) {
+        let job = Job {
+            work,
+            caller: thread::current(),
+            holders: AtomicUsize::new(0),
+            panic: Mutex::new(None),
+        };
+        let (address, empty) = ((&raw const job).cast_mut().cast(), std::ptr::null_mut());
+        let mut wanted = threads.saturating_sub(1);
+        for (mailbox, worker) in &self.workers {
+            if wanted == 0 {
+                break;
+            }
+            job.holders.fetch_add(1, Relaxed);
+            if mailbox.job.compare_exchange(empty, address, AcqRel, Relaxed).is_ok() {
+                worker.thread().unpark();
+                wanted -= 1;
+            } else {
+                job.holders.fetch_sub(1, Relaxed);
+            }
+        }
+        job.run();
+
+        // A worker that hasn't woken yet would find nothing left to do.
+        for (mailbox, _) in &self.workers {
+            if mailbox.job.compare_exchange(address, empty, Relaxed, Relaxed).is_ok() {
+                job.holders.fetch_sub(1, Relaxed);
+            }
+        }
+        // The others are within a tile of finishing, which is often less than a sleep would take.
+        let mut patience = 2000;
+        while job.holders.load(Acquire) > 0 {
+            if patience > 0 {
+                patience -= 1;
+                std::hint::spin_loop();
+            } else {
+                thread::park();
+            }
+        }
+        if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            resume_unwind(panic);
+        }
+    }
+}
+
+impl Job<'_> {
+    fn run(&self) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(self.work)) {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+        }
+    }
+}
+
+impl Mailbox {
+    fn serve(&self) {
+        while !self.closed.load(Acquire) {
+            let address = self.job.load(Relaxed);
+            if address.is_null() {
+                thread::park();
+                continue;
+            }
+            let taken = address.map_addr(|address| address | TAKEN);
+            let Ok(address) = self.job.compare_exchange(address, taken, Acquire, Relaxed) else {
+                continue;
+            };
+            // SAFETY: once the job is taken, `share` waits until we give up our hold, and we
+            // don't touch the job after that.
+            let job = unsafe { &*address.cast::<Job<'_>>() };
+            job.run();
+            let caller = job.caller.clone();
+            self.job.store(std::ptr::null_mut(), Release);
+            job.holders.fetch_sub(1, Release);
+            caller.unpark();
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for (mailbox, worker) in self.workers.drain(..) {
+            mailbox.closed.store(true, Release);
+            worker.thread().unpark();
+            // A worker catches its jobs' panics, so there is nothing to report.
+            let _ = worker.join();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_runs_on_all_threads_at_once() {
+        let (pool, meeting, calls) = (Pool::new(3).unwrap(), Barrier::new(3), AtomicUsize::new(0));
+        for _ in 0..100 {
+            pool.share(3, &|| {
+                meeting.wait();
+                calls.fetch_add(1, Relaxed);
+            });
+        }
+        assert_eq!(calls.into_inner(), 300);
+    }
+
+    #[test]
+    fn callers_can_share_a_pool() {
+        let pool = Pool::new(2).unwrap();
+        let caller = || {
+            for _ in 0..5000 {
+                let (started, ended) = (AtomicUsize::new(0), AtomicUsize::new(0));
+                pool.share(2, &|| {
+                    started.fetch_add(1, Relaxed);
+                    thread::yield_now();
+                    ended.fetch_add(1, Relaxed);
+                });
+                assert_eq!(started.load(Relaxed), ended.load(Relaxed));
+            }
+        };
+        thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(caller))));
+    }
+
+    #[test]
+    fn a_workers_panic_reaches_the_caller() {
+        let (pool, meeting, caller) =
+            (Pool::new(2).unwrap(), Barrier::new(2), thread::current().id());
+        let work = || {
+            meeting.wait();
+            assert_eq!(thread::current().id(), caller);
+        };
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.share(2, &work))).is_err());
+    }
+}

@@ -1,0 +1,177 @@
+//! The plans that serve one signature, and how rows are cut into tiles for them.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use crate::Plan;
+use crate::plan::WORTH_A_THREAD;
+
+/// How an input or output divides into rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortLayout {
+    /// It has no row axis, and every tile sees all of it.
+    Shared {
+        /// Its size.
+        bytes: usize,
+    },
+    /// It is `[blocks, rows, bytes]`. With one block, a tile's rows lie side by side.
+    Rows {
+        /// The product of the axes before the rows.
+        blocks: usize,
+        /// The size of one row of one block.
+        bytes: usize,
+    },
+}
+
+impl PortLayout {
+    /// Its size when there are `rows` rows.
+    #[inline]
+    pub fn bytes(self, rows: usize) -> usize {
+        match self {
+            Self::Shared { bytes } => bytes,
+            Self::Rows { blocks, bytes } => (blocks * bytes).saturating_mul(rows),
+        }
+    }
+}
+
+/// A ladder of plans for tiles of 0, 1, 2, 4 … rows, filled in as they are needed.
+///
+/// A signature whose rows depend on each other is one row, with only shared ports.
+pub struct Program {
+    pub(crate) inputs: Vec<PortLayout>,
+    pub(crate) outputs: Vec<PortLayout>,
+    largest_tile: usize,
+    plans: [OnceLock<Plan>; Self::MAX_TILE.ilog2() as usize + 2],
+}
+
+impl Program {
+    /// The most rows in a tile.
+    pub const MAX_TILE: usize = 64;
+
+    /// A program with no plans yet, whose tiles have at most `largest_tile` rows.
+    pub fn new(inputs: Vec<PortLayout>, outputs: Vec<PortLayout>, largest_tile: usize) -> Self {
+        let largest_tile = 1 << largest_tile.clamp(1, Self::MAX_TILE).ilog2();
+        Self { inputs, outputs, largest_tile, plans: Default::default() }
+    }
+
+    /// The layout of each input.
+    pub fn inputs(&self) -> &[PortLayout] {
+        &self.inputs
+    }
+
+    /// The layout of each output.
+    pub fn outputs(&self) -> &[PortLayout] {
+        &self.outputs
+    }
+
+    /// Every size of tile that a run of at most `rows` rows may use.
+    pub fn tile_sizes(&self, rows: usize) -> impl Iterator<Item = usize> + use<> {
+        let largest = self.largest_tile.min(rows);
+        let powers = (0..=Self::MAX_TILE.ilog2()).map(|power| 1 << power);
+        std::iter::once(0).chain(powers).take_while(move |&size| size <= largest)
+    }
+
+    /// The plan for tiles of `size` rows, if it has been set.
+    #[inline]
+    pub fn plan(&self, size: usize) -> Option<&Plan> {
+        self.plans[rung(size)].get()
+    }
+
+    /// Sets the plan for tiles of `size` rows, unless it is set already.
+    ///
+    /// # Panics
+    ///
+    /// If the plan's ports aren't those of such a tile.
+    pub fn set_plan(&self, size: usize, plan: Plan) {
+        assert!(size == 0 || size.is_power_of_two());
+        let fits = |ports: &[PortLayout], bytes: &[usize]| {
+            ports.iter().map(|port| port.bytes(size)).eq(bytes.iter().copied())
+        };
+        assert!(fits(&self.inputs, &plan.input_bytes) && fits(&self.outputs, &plan.output_bytes));
+        self.plans[rung(size)].get_or_init(|| plan);
+    }
+
+    /// Cuts `rows` into the largest tiles, for one thread.
+    pub fn tiles(&self, rows: usize) -> Tiles {
+        Tiles { rows, size: 1 << rows.clamp(1, self.largest_tile).ilog2(), threads: 1 }
+    }
+
+    /// Cuts `rows` so that up to `threads` threads have enough to do. It judges by the plan for the
+    /// largest of [`Self::tiles`], and keeps to one thread if that isn't set.
+    pub fn spread_tiles(&self, rows: usize, threads: usize) -> Tiles {
+        let Tiles { size, .. } = self.tiles(rows);
+        let work = self
+            .plan(size)
+            .map_or(0, |plan| (plan.work() / size as u64).saturating_mul(rows as u64));
+        let threads = (work / WORTH_A_THREAD).min(threads.min(rows) as u64).max(1) as usize;
+        Tiles { rows, size: self.tiles(rows / threads).size, threads }
+    }
+}
+
+#[inline]
+fn rung(size: usize) -> usize {
+    (usize::BITS - size.leading_zeros()) as usize
+}
+
+/// A run's rows as whole tiles, followed by one smaller tile for each bit of what is left over.
+/// No rows at all are one empty tile, which computes the outputs that have no row axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tiles {
+    pub(crate) rows: usize,
+    /// A power of two.
+    size: usize,
+    pub(crate) threads: usize,
+}
+
+impl Tiles {
+    /// The distinct sizes of the tiles.
+    pub fn sizes(self) -> impl Iterator<Item = usize> {
+        let last_whole = (self.rows / self.size).saturating_sub(1);
+        (last_whole..).map_while(move |number| self.get(number)).map(|tile| tile.len())
+    }
+
+    #[inline]
+    pub(crate) fn count(self) -> usize {
+        let rest = self.rows & (self.size - 1);
+        ((self.rows >> self.size.trailing_zeros()) + rest.count_ones() as usize).max(1)
+    }
+
+    #[inline]
+    pub(crate) fn get(self, number: usize) -> Option<Range<usize>> {
+        let whole = self.rows >> self.size.trailing_zeros();
+        if number < whole {
+            return Some(number * self.size..(number + 1) * self.size);
+        }
+        if number >= self.count() {
+            return None;
+        }
+        let mut tile = whole * self.size..whole * self.size;
+        for _ in whole..=number {
+            let size = (self.rows - tile.end).checked_ilog2().map_or(0, |power| 1 << power);
+            tile = tile.end..tile.end + size;
+        }
+        Some(tile)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiles_cover_each_row_once_with_sizes_on_the_ladder() {
+        let program = Program::new(vec![], vec![], 40);
+        for rows in 0..200 {
+            let tiles = program.tiles(rows);
+            let all: Vec<_> = (0..).map_while(|number| tiles.get(number)).collect();
+            assert_eq!(all.len(), tiles.count());
+            assert!(all.iter().cloned().flatten().eq(0..rows));
+            let mut sizes: Vec<_> = all.iter().map(Range::len).collect();
+            sizes.dedup();
+            assert_eq!(sizes, tiles.sizes().collect::<Vec<_>>());
+            assert!(
+                sizes.iter().all(|size| program.tile_sizes(rows).any(|s| s == *size && s <= 32))
+            );
+        }
+    }
+}

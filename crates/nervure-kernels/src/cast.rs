@@ -1,0 +1,93 @@
+//! Conversions between element types.
+//!
+//! Integers wrap. Floats round to nearest, or toward zero into an integer, where they saturate
+//! and NaN gives 0. Anything but zero is true.
+
+use nervure_tensor::{DType, Element, bf16, f16, with_element};
+
+/// Converts the elements of one byte slice into those of another.
+pub type Converter = fn(&[u8], &mut [u8]);
+
+/// The converter between two types.
+pub fn converter(from: DType, to: DType) -> Converter {
+    with_element!(from, A => with_element!(to, B => convert::<A, B>))
+}
+
+fn convert<A: Cast, B: Cast>(source: &[u8], target: &mut [u8]) {
+    let target = bytemuck::cast_slice_mut::<_, B::Stored>(target);
+    for (&from, to) in bytemuck::cast_slice::<_, A::Stored>(source).iter().zip(target) {
+        *to = B::narrow(A::widen(from));
+    }
+}
+
+/// Any element, without loss.
+#[derive(Clone, Copy)]
+enum Wide {
+    Signed(i64),
+    Unsigned(u64),
+    Float(f64),
+}
+
+trait Cast: Element {
+    type Stored: bytemuck::Pod;
+
+    fn widen(value: Self::Stored) -> Wide;
+    fn narrow(value: Wide) -> Self::Stored;
+}
+
+macro_rules! primitive {
+    ($($wide:ident: $($type:ty),+;)+) => {$($(
+        impl Cast for $type {
+            type Stored = Self;
+
+            fn widen(value: Self) -> Wide {
+                Wide::$wide(value.into())
+            }
+
+            fn narrow(value: Wide) -> Self {
+                match value {
+                    Wide::Signed(value) => value as Self,
+                    Wide::Unsigned(value) => value as Self,
+                    Wide::Float(value) => value as Self,
+                }
+            }
+        }
+    )+)+};
+}
+
+primitive! {
+    Signed: i8, i16, i32, i64;
+    Unsigned: u8, u16, u32, u64;
+    Float: f32, f64;
+}
+
+// The `_const` conversions are plain code. The others round differently on some CPUs.
+macro_rules! half {
+    ($($type:ty),+) => {$(
+        impl Cast for $type {
+            type Stored = Self;
+
+            fn widen(value: Self) -> Wide {
+                Wide::Float(value.to_f64_const())
+            }
+
+            fn narrow(value: Wide) -> Self {
+                Self::from_f32_const(f32::narrow(value))
+            }
+        }
+    )+};
+}
+
+half!(f16, bf16);
+
+impl Cast for bool {
+    type Stored = u8;
+
+    fn widen(value: u8) -> Wide {
+        Wide::Unsigned(value.into())
+    }
+
+    fn narrow(value: Wide) -> u8 {
+        u8::from(f64::narrow(value) != 0.0)
+    }
+}

@@ -1,0 +1,232 @@
+//! Element-wise `f32` expressions, evaluated in one pass.
+//!
+//! A chain works on a block at a time, small enough for its intermediate values to stay in the L1
+//! cache. Each instruction is a tight loop over the block, so choosing it costs next to nothing.
+
+#![allow(unsafe_code)]
+
+use fearless_simd::prelude::*;
+use smallvec::SmallVec;
+
+use crate::isa::{Isa, dispatch};
+use crate::lanes::{Hardware, LANES, load, splat};
+use crate::pointwise::{Binary, Unary};
+use crate::sweep::{Sweep, Track};
+use crate::walk::{Strides, Walk};
+
+/// The elements in a block.
+const BLOCK: usize = 1024;
+
+/// One value of an expression. Operands are the positions of earlier nodes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Node {
+    /// The input at this position.
+    Input(usize),
+    Constant(f32),
+    Unary(Unary, usize),
+    Binary(Binary, usize, usize),
+}
+
+impl Node {
+    /// The nodes that this one reads.
+    pub fn operands(self) -> impl Iterator<Item = usize> {
+        match self {
+            Self::Input(_) | Self::Constant(_) => [None, None],
+            Self::Unary(_, x) => [Some(x), None],
+            Self::Binary(_, a, b) => [Some(a), Some(b)],
+        }
+        .into_iter()
+        .flatten()
+    }
+}
+
+/// Where a node's value is during a block.
+#[derive(Clone, Copy, Debug)]
+enum Place {
+    /// Read in place from a dense input.
+    Input(usize),
+    Constant([f32; LANES]),
+    /// At this offset in the scratch space.
+    Register(usize),
+    Output,
+}
+
+#[derive(Clone, Debug)]
+enum Instruction {
+    /// Brings a block of a strided or repeated input into a register.
+    Load {
+        input: usize,
+        walk: Walk<1>,
+        register: usize,
+    },
+    Unary(Unary, Place, Place),
+    Binary(Binary, Place, Place, Place),
+}
+
+/// An expression compiled for one shape.
+#[derive(Clone, Debug)]
+pub struct Chain {
+    instructions: Vec<Instruction>,
+    elements: usize,
+    scratch_len: usize,
+}
+
+impl Chain {
+    /// Compiles `nodes`, the last of which is the result and must be a function. Each input comes
+    /// with its strides over `shape`.
+    pub fn new(shape: &[usize], inputs: &[Strides], nodes: &[Node]) -> Self {
+        assert!(matches!(nodes.last(), Some(Node::Unary(..) | Node::Binary(..))));
+        let elements = shape.iter().product::<usize>();
+        // A load may write a whole vector from a block's last element.
+        let register_len = elements.min(BLOCK).next_multiple_of(LANES) + LANES;
+        let mut last_reader = vec![0; nodes.len()];
+        for (position, node) in nodes.iter().enumerate() {
+            node.operands().for_each(|operand| last_reader[operand] = position);
+        }
+
+        let mut chain = Self { instructions: Vec::new(), elements, scratch_len: 0 };
+        let mut places = Vec::with_capacity(nodes.len());
+        let mut free = SmallVec::<[usize; 8]>::new();
+        for (position, &node) in nodes.iter().enumerate() {
+            for operand in node.operands() {
+                if let Place::Register(register) = places[operand]
+                    && last_reader[operand] == position
+                    && !free.contains(&register)
+                {
+                    free.push(register);
+                }
+            }
+            let mut register = || {
+                free.pop().unwrap_or_else(|| {
+                    chain.scratch_len += register_len;
+                    chain.scratch_len - register_len
+                })
+            };
+            let mut target = || {
+                if position + 1 == nodes.len() {
+                    Place::Output
+                } else {
+                    Place::Register(register())
+                }
+            };
+            let (place, instruction) = match node {
+                Node::Constant(value) => (Place::Constant([value; LANES]), None),
+                Node::Input(input) => match Walk::new(shape, [&inputs[input]]) {
+                    walk if walk.is_one_run() && walk.run_strides() == [1] => {
+                        (Place::Input(input), None)
+                    }
+                    walk => {
+                        let register = register();
+                        (
+                            Place::Register(register),
+                            Some(Instruction::Load { input, walk, register }),
+                        )
+                    }
+                },
+                Node::Unary(op, x) => {
+                    let target = target();
+                    (target, Some(Instruction::Unary(op, places[x], target)))
+                }
+                Node::Binary(op, a, b) => {
+                    let squares = op == Binary::Pow && nodes[b] == Node::Constant(2.0);
+                    let (op, b) = if squares { (Binary::Mul, a) } else { (op, b) };
+                    let target = target();
+                    (target, Some(Instruction::Binary(op, places[a], places[b], target)))
+                }
+            };
+            places.push(place);
+            chain.instructions.extend(instruction);
+        }
+        chain
+    }
+
+    /// The elements of scratch space that [`Self::run`] needs.
+    pub fn scratch_len(&self) -> usize {
+        self.scratch_len
+    }
+
+    /// Evaluates the expression. `input` gives the span of the input at a position.
+    pub fn run<'a>(
+        &self,
+        isa: Isa,
+        input: impl Fn(usize) -> &'a [f32],
+        output: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        assert!(output.len() == self.elements && scratch.len() >= self.scratch_len);
+        for (number, output) in output.chunks_mut(BLOCK).enumerate() {
+            let (start, len) = (number * BLOCK, output.len());
+            for instruction in &self.instructions {
+                let (outputs, registers) = (output.as_mut_ptr(), scratch.as_mut_ptr());
+                let track = |place: &Place| match place {
+                    Place::Input(position) => {
+                        Track::exact(input(*position)[start..][..len].as_ptr(), len)
+                    }
+                    Place::Constant(lanes) => Track::repeated(lanes),
+                    Place::Register(offset) => Track::padded(registers.wrapping_add(*offset)),
+                    Place::Output => Track::exact(outputs, len),
+                };
+                // SAFETY: inputs and the output cover the block, and the scratch space holds every
+                // register, padded to whole vectors. Only registers and the output are targets.
+                let sweep = |tracks| unsafe { Sweep::new(tracks, len) };
+                match instruction {
+                    Instruction::Load { input: position, walk, register } => {
+                        let (source, register) = (input(*position), &mut scratch[*register..]);
+                        dispatch!(isa, simd => gather(simd, walk, source, start, len, register));
+                    }
+                    Instruction::Unary(op, x, target) => {
+                        let x = track(x);
+                        op.apply(isa, &sweep([x, x, track(target)]));
+                    }
+                    Instruction::Binary(op, a, b, target) => {
+                        op.apply(isa, &sweep([track(a), track(b), track(target)]));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Copies `len` elements of a walk, from the one numbered `start`, into a padded register.
+#[inline(always)]
+fn gather<S: Hardware>(
+    simd: S,
+    walk: &Walk<1>,
+    source: &[f32],
+    start: usize,
+    len: usize,
+    register: &mut [f32],
+) {
+    let (run_len, [stride]) = (walk.run_len(), walk.run_strides());
+    let (first, mut skipped) = if start == 0 { (0, 0) } else { (start / run_len, start % run_len) };
+    let mut filled = 0;
+    for [run] in walk.runs_from(first) {
+        let count = (run_len - skipped).min(len - filled);
+        let from = run.wrapping_add_signed(skipped as isize * stride);
+        // Whole vectors overshoot, into what the next run or nobody will use.
+        let target = &mut register[filled..][..count.next_multiple_of(LANES)];
+        match stride {
+            0 => {
+                let value = splat(simd, source[from]);
+                for vector in target.as_chunks_mut().0 {
+                    value.store_array(vector);
+                }
+            }
+            1 => {
+                for (i, vector) in target.as_chunks_mut().0.iter_mut().enumerate() {
+                    load(simd, &source[from + i * LANES..]).store_array(vector);
+                }
+            }
+            _ => {
+                for (i, element) in target[..count].iter_mut().enumerate() {
+                    *element = source[from.wrapping_add_signed(i as isize * stride)];
+                }
+            }
+        }
+        (filled, skipped) = (filled + count, 0);
+        if filled == len {
+            break;
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Moving elements without looking at them.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use crate::walk::{Walk, advance};
+
+/// Copies elements of `size` bytes along a walk over the source and the target.
+pub fn strided(walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
+    match size {
+        1 => strided_as::<u8>(walk, source, target),
+        2 => strided_as::<u16>(walk, cast_slice(source), cast_slice_mut(target)),
+        4 => strided_as::<u32>(walk, cast_slice(source), cast_slice_mut(target)),
+        8 => strided_as::<u64>(walk, cast_slice(source), cast_slice_mut(target)),
+        _ => unreachable!("no element type has {size} bytes"),
+    }
+}
+
+fn strided_as<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
+    let (len, strides) = (walk.run_len(), walk.run_strides());
+    for [from, to] in walk.runs() {
+        match strides {
+            [1, 1] if len > 4 => target[to..][..len].copy_from_slice(&source[from..][..len]),
+            [0, 1] => target[to..][..len].fill(source[from]),
+            _ => (0..len).for_each(|i| {
+                let [from, to] = advance([from, to], strides, i as isize);
+                target[to] = source[from];
+            }),
+        }
+    }
+}
+
+/// From each table of `entries` entries of `entry_bytes`, copies the ones that `indices` name.
+/// Negative indices count from the end. The error is the first index out of range.
+pub fn gather<I: Copy + Into<i64>>(
+    tables: &[u8],
+    entries: usize,
+    entry_bytes: usize,
+    indices: &[I],
+    target: &mut [u8],
+) -> Result<(), i64> {
+    let table_bytes = entries * entry_bytes;
+    for (table, target) in target.chunks_exact_mut(indices.len() * entry_bytes).enumerate() {
+        for (&index, target) in indices.iter().zip(target.chunks_exact_mut(entry_bytes)) {
+            let index = index.into();
+            let entry = if index < 0 { index + entries as i64 } else { index };
+            let entry =
+                usize::try_from(entry).ok().filter(|&entry| entry < entries).ok_or(index)?;
+            target.copy_from_slice(
+                &tables[table * table_bytes + entry * entry_bytes..][..entry_bytes],
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Which instruction set the kernels use.
+
+use std::fmt;
+use std::str::FromStr;
+
+use fearless_simd::{Fallback, Level};
+use nervure_tensor::{Error, Result, error, join};
+
+/// A family of vector instructions. All of them give the same results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum InstructionSet {
+    /// AVX-512 as on Ice Lake, Zen 4 and later.
+    Avx512,
+    /// AVX2 with FMA.
+    Avx2,
+    /// 64-bit ARM's NEON.
+    Neon,
+    /// Plain code for any CPU. It emulates fused multiply-add, which makes it slow.
+    Scalar,
+}
+
+impl InstructionSet {
+    const FASTEST_FIRST: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Scalar];
+
+    /// The sets that this CPU has, fastest first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        Isa::available().map(Isa::set)
+    }
+
+    fn token(self) -> Option<Token> {
+        let level = Level::new();
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => level.as_avx512().map(Token::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => level.as_avx2().map(Token::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => level.as_neon().map(Token::Neon),
+            Self::Scalar => Some(Token::Scalar(Fallback::new())),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for InstructionSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Avx512 => "avx512",
+            Self::Avx2 => "avx2",
+            Self::Neon => "neon",
+            Self::Scalar => "scalar",
+        })
+    }
+}
+
+impl FromStr for InstructionSet {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::FASTEST_FIRST.into_iter().find(|set| set.to_string() == name).ok_or_else(|| {
+            error!(InvalidInput, "`{name}` isn't one of {}", join(Self::FASTEST_FIRST))
+        })
+    }
+}
+
+/// An instruction set, with proof that this CPU has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa {
+    set: InstructionSet,
+    pub(crate) token: Token,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Token {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(fearless_simd::Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(fearless_simd::Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(fearless_simd::Neon),
+    Scalar(Fallback),
+}
+
+impl Isa {
+    /// Checks that this CPU has `set`.
+    pub fn new(set: InstructionSet) -> Result<Self> {
+        Self::available().find(|isa| isa.set == set).ok_or_else(|| {
+            error!(Unsupported, "this CPU has {}, but not {set}", join(InstructionSet::available()))
+        })
+    }
+
+    /// The fastest set that this CPU has.
+    pub fn best() -> Self {
+        Self::available().next().expect("every CPU runs scalar code")
+    }
+
+    /// The sets that this CPU has, fastest first.
+    pub fn available() -> impl Iterator<Item = Self> {
+        InstructionSet::FASTEST_FIRST
+            .into_iter()
+            .filter_map(|set| Some(Self { set, token: set.token()? }))
+    }
+
+    /// Which set this is.
+    pub fn set(self) -> InstructionSet {
+        self.set
+    }
+}
+
+/// Compiles `$body` once per instruction set, and runs the one that `$isa` names.
+///
+/// Whatever `$body` calls must be `#[inline(always)]`, closures too, or it loses the set.
+macro_rules! dispatch {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        match $isa.token {
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Token::Avx512($simd) => $crate::isa::vectorized!($simd, $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::isa::Token::Avx2($simd) => $crate::isa::vectorized!($simd, $body),
+            #[cfg(target_arch = "aarch64")]
+            $crate::isa::Token::Neon($simd) => $crate::isa::vectorized!($simd, $body),
+            $crate::isa::Token::Scalar($simd) => $crate::isa::vectorized!($simd, $body),
+        }
+    };
+}
+
+/// Compiles `$body` as a function of its own with the instructions of `$simd` enabled.
+macro_rules! vectorized {
+    ($simd:expr, $body:expr) => {
+        fearless_simd::Simd::vectorize(
+            $simd,
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+
+pub(crate) use {dispatch, vectorized};

@@ -1,0 +1,30 @@
+//! SIMD kernels, written once and dispatched at run time.
+//!
+//! Every kernel gives the same bits on every instruction set (NaN payloads aside), by four rules:
+//!
+//! - Vectors span outputs, and each output sums its products in order with fused multiply-adds.
+//! - Reductions use 16 logical lanes and one fixed tree, whatever the hardware's width.
+//! - Elementary functions are our own polynomials. Nothing calls the platform's maths library.
+//! - Minimum and maximum are a compare and a select.
+//!
+//! Kernels never allocate. A slice too short for its kernel is a bug in the caller, and panics.
+
+pub mod cast;
+pub mod chain;
+pub mod copy;
+mod float_mode;
+pub mod gemm;
+mod isa;
+mod lanes;
+pub mod lstm;
+mod math;
+pub mod pack;
+pub mod pointwise;
+pub mod random;
+pub mod reduce;
+pub mod softmax;
+mod sweep;
+pub mod walk;
+
+pub use float_mode::in_default_float_mode;
+pub use isa::{InstructionSet, Isa};

@@ -1,0 +1,32 @@
+//! The LSTM cell.
+
+use crate::isa::{Isa, dispatch};
+use crate::lanes::{LANES, fma, load, store};
+use crate::math::{sigmoid, tanh};
+
+/// Advances one row of state by one step.
+///
+/// The gates come as two terms, one from the input and one from the hidden state. Each holds the
+/// input, output, forget and cell gates in that order, one element a hidden unit.
+pub fn cell(
+    isa: Isa,
+    from_input: &[f32],
+    from_hidden: &[f32],
+    cell: &mut [f32],
+    hidden: &mut [f32],
+) {
+    let units = hidden.len();
+    assert!(cell.len() == units && from_input.len() == 4 * units && from_hidden.len() == 4 * units);
+    dispatch!(isa, simd => {
+        for (vector, (cell, hidden)) in cell.chunks_mut(LANES).zip(hidden.chunks_mut(LANES)).enumerate() {
+            let gate = std::convert::identity(#[inline(always)] |gate: usize| {
+                let start = gate * units + vector * LANES;
+                load(simd, &from_input[start..]) + load(simd, &from_hidden[start..])
+            });
+            let written = sigmoid(gate(0)) * tanh(gate(3));
+            let next = fma(sigmoid(gate(2)), load(simd, cell), written);
+            store(next, cell);
+            store(sigmoid(gate(1)) * tanh(next), hidden);
+        }
+    });
+}

@@ -1,0 +1,63 @@
+//! The layout in which [`gemm`](crate::gemm) reads its right-hand matrix.
+//!
+//! A `depth × columns` matrix becomes `[panels, depth, 16]`: each panel holds 16 columns, one cache
+//! line a row, and the last is padded with zeros. The layout is the same on every instruction set.
+
+use crate::walk::advance;
+
+/// The number of columns in a panel.
+pub const PANEL: usize = crate::lanes::LANES;
+
+/// A strided matrix.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix {
+    /// The number of rows, along which products are summed.
+    pub depth: usize,
+    /// The number of columns.
+    pub columns: usize,
+    /// The distance between rows, and between columns.
+    pub strides: [isize; 2],
+}
+
+impl Matrix {
+    /// The packed shape.
+    pub fn packed_shape(&self) -> [usize; 3] {
+        [self.columns.div_ceil(PANEL), self.depth, PANEL]
+    }
+
+    /// Packs the matrix whose first element is `source[origin]`.
+    pub fn pack(&self, source: &[f32], origin: usize, packed: &mut [f32]) {
+        let step = self.strides[1];
+        self.for_each_line(origin, |line, start, len| {
+            let line: &mut [f32; PANEL] = &mut packed.as_chunks_mut().0[line];
+            if step == 1 && len == PANEL {
+                return line.copy_from_slice(&source[start..][..PANEL]);
+            }
+            *line = [0.0; PANEL];
+            for (column, element) in line[..len].iter_mut().enumerate() {
+                *element = source[start.wrapping_add_signed(column as isize * step)];
+            }
+        });
+    }
+
+    /// Undoes [`Self::pack`].
+    pub fn unpack(&self, packed: &[f32], target: &mut [f32], origin: usize) {
+        self.for_each_line(origin, |line, start, len| {
+            for (column, &element) in packed[line * PANEL..][..len].iter().enumerate() {
+                target[start.wrapping_add_signed(column as isize * self.strides[1])] = element;
+            }
+        });
+    }
+
+    /// Visits each packed line: its number, where it starts in the matrix, and its real columns.
+    #[inline(always)]
+    fn for_each_line(&self, origin: usize, mut visit: impl FnMut(usize, usize, usize)) {
+        for (panel, column) in (0..self.columns).step_by(PANEL).enumerate() {
+            let top = advance([origin], [self.strides[1]], column as isize);
+            for row in 0..self.depth {
+                let [start] = advance(top, [self.strides[0]], row as isize);
+                visit(panel * self.depth + row, start, PANEL.min(self.columns - column));
+            }
+        }
+    }
+}

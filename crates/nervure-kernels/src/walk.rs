@@ -1,0 +1,164 @@
+//! Row-major traversal of strided operands.
+
+use nervure_tensor::Shape;
+use smallvec::SmallVec;
+
+/// The distance in elements between neighbours along each axis. Zero repeats an element.
+pub type Strides = SmallVec<[isize; 6]>;
+
+/// The strides of a dense row-major tensor.
+pub fn dense_strides(shape: &[usize]) -> Strides {
+    let mut strides = Strides::from_elem(1, shape.len());
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis] * shape[axis] as isize;
+    }
+    strides
+}
+
+/// The smallest slice that holds a strided operand. Kernels are given exactly this slice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// Where the operand's first element lies in it: at 0, unless a stride is negative.
+    pub origin: usize,
+    /// Its length in elements.
+    pub len: usize,
+}
+
+impl Span {
+    /// The span of an operand.
+    pub fn of(shape: &[usize], strides: &[isize]) -> Self {
+        if shape.contains(&0) {
+            return Self { origin: 0, len: 0 };
+        }
+        let mut span = Self { origin: 0, len: 1 };
+        for (size, stride) in shape.iter().zip(strides) {
+            let reach = (size - 1) * stride.unsigned_abs();
+            span.len += reach;
+            span.origin += if *stride < 0 { reach } else { 0 };
+        }
+        span
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Axis<const N: usize> {
+    size: usize,
+    strides: [isize; N],
+}
+
+/// A walk over `N` operands of one shape, as runs that are as long as their strides allow.
+#[derive(Clone, Debug)]
+pub struct Walk<const N: usize> {
+    run: Axis<N>,
+    /// Innermost first.
+    outer: SmallVec<[Axis<N>; 3]>,
+    origins: [usize; N],
+    elements: usize,
+}
+
+impl<const N: usize> Walk<N> {
+    /// Plans a walk. Each operand's slice is its [`Span`].
+    pub fn new(shape: &[usize], operands: [&[isize]; N]) -> Self {
+        let mut axes = SmallVec::<[Axis<N>; 3]>::new();
+        for (axis, &size) in shape.iter().enumerate().rev().filter(|(_, size)| **size > 1) {
+            let strides = operands.map(|strides| strides[axis]);
+            match axes.last_mut() {
+                Some(inner) if inner.strides.map(|s| s * inner.size as isize) == strides => {
+                    inner.size *= size;
+                }
+                _ => axes.push(Axis { size, strides }),
+            }
+        }
+        Self {
+            run: if axes.is_empty() { Axis { size: 1, strides: [1; N] } } else { axes.remove(0) },
+            outer: axes,
+            origins: operands.map(|strides| Span::of(shape, strides).origin),
+            elements: shape.iter().product(),
+        }
+    }
+
+    /// The number of elements in a run.
+    #[inline(always)]
+    pub fn run_len(&self) -> usize {
+        self.run.size
+    }
+
+    /// Each operand's stride within a run.
+    #[inline(always)]
+    pub fn run_strides(&self) -> [isize; N] {
+        self.run.strides
+    }
+
+    /// Whether one run covers everything.
+    pub fn is_one_run(&self) -> bool {
+        self.outer.is_empty()
+    }
+
+    /// Where each run starts in each operand.
+    #[inline(always)]
+    pub fn runs(&self) -> impl Iterator<Item = [usize; N]> {
+        let count =
+            if self.elements == 0 { 0 } else { self.outer.iter().map(|a| a.size).product() };
+        self.runs_from(0).take(count)
+    }
+
+    /// Where each element lies in each operand.
+    #[inline]
+    pub fn offsets(&self) -> impl Iterator<Item = [usize; N]> {
+        let Axis { size, strides } = self.run;
+        self.runs()
+            .flat_map(move |starts| (0..size).map(move |i| advance(starts, strides, i as isize)))
+    }
+
+    /// As [`Self::runs`] from the run numbered `first`, but starting over instead of ending.
+    #[inline(always)]
+    pub(crate) fn runs_from(&self, mut first: usize) -> Runs<'_, N> {
+        let mut runs =
+            Runs { axes: &self.outer, index: [0; Shape::MAX_RANK], starts: self.origins };
+        for (axis, index) in self.outer.iter().zip(&mut runs.index) {
+            if first == 0 {
+                break;
+            }
+            (*index, first) = (first % axis.size, first / axis.size);
+            runs.starts = advance(runs.starts, axis.strides, *index as isize);
+        }
+        runs
+    }
+}
+
+pub(crate) struct Runs<'a, const N: usize> {
+    axes: &'a [Axis<N>],
+    index: [usize; Shape::MAX_RANK],
+    starts: [usize; N],
+}
+
+impl<const N: usize> Iterator for Runs<'_, N> {
+    type Item = [usize; N];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<[usize; N]> {
+        let starts = self.starts;
+        for (axis, index) in self.axes.iter().zip(&mut self.index) {
+            *index += 1;
+            if *index < axis.size {
+                self.starts = advance(self.starts, axis.strides, 1);
+                break;
+            }
+            *index = 0;
+            self.starts = advance(self.starts, axis.strides, 1 - axis.size as isize);
+        }
+        Some(starts)
+    }
+}
+
+#[inline(always)]
+pub(crate) fn advance<const N: usize>(
+    mut offsets: [usize; N],
+    strides: [isize; N],
+    by: isize,
+) -> [usize; N] {
+    for (offset, stride) in offsets.iter_mut().zip(strides) {
+        *offset = offset.wrapping_add_signed(stride * by);
+    }
+    offsets
+}
