@@ -3,6 +3,8 @@
 //! Integers wrap. Floats round to nearest, or toward zero into an integer, where they saturate
 //! and NaN gives 0. Anything but zero is true.
 
+use std::cmp::Ordering;
+
 use nervure_tensor::{DType, Element, bf16, f16, with_element};
 
 /// Converts the elements of one byte slice into those of another.
@@ -14,6 +16,10 @@ pub fn converter(from: DType, to: DType) -> Converter {
 }
 
 fn convert<A: Cast, B: Cast>(source: &[u8], target: &mut [u8]) {
+    // An empty slice may have any alignment.
+    if target.is_empty() {
+        return;
+    }
     let target = bytemuck::cast_slice_mut::<_, B::Stored>(target);
     for (&from, to) in bytemuck::cast_slice::<_, A::Stored>(source).iter().zip(target) {
         *to = B::narrow(A::widen(from));
@@ -61,6 +67,23 @@ primitive! {
     Float: f32, f64;
 }
 
+/// Of the two `f32`s around an inexact value, the one whose last bit is set. It is never a tie in a
+/// narrower format, so rounding it again is as good as rounding once.
+#[inline]
+fn round_to_odd(value: Wide) -> f32 {
+    let nearest = f32::narrow(value);
+    let order = match value {
+        Wide::Signed(value) => i128::from(value).partial_cmp(&(nearest as i128)),
+        Wide::Unsigned(value) => i128::from(value).partial_cmp(&(nearest as i128)),
+        Wide::Float(value) => value.partial_cmp(&nearest.into()),
+    };
+    match (order, nearest.to_bits() % 2) {
+        (Some(Ordering::Less), 0) => nearest.next_down(),
+        (Some(Ordering::Greater), 0) => nearest.next_up(),
+        _ => nearest,
+    }
+}
+
 // The `_const` conversions are plain code. The others round differently on some CPUs.
 macro_rules! half {
     ($($type:ty),+) => {$(
@@ -72,7 +95,7 @@ macro_rules! half {
             }
 
             fn narrow(value: Wide) -> Self {
-                Self::from_f32_const(f32::narrow(value))
+                Self::from_f32_const(round_to_odd(value))
             }
         }
     )+};

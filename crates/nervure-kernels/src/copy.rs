@@ -7,6 +7,8 @@ use crate::walk::{Walk, advance};
 /// Copies elements of `size` bytes along a walk over the source and the target.
 pub fn strided(walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
     match size {
+        // An empty slice may have any alignment.
+        _ if target.is_empty() => {}
         1 => strided_as::<u8>(walk, source, target),
         2 => strided_as::<u16>(walk, cast_slice(source), cast_slice_mut(target)),
         4 => strided_as::<u32>(walk, cast_slice(source), cast_slice_mut(target)),
@@ -38,16 +40,18 @@ pub fn gather<I: Copy + Into<i64>>(
     indices: &[I],
     target: &mut [u8],
 ) -> Result<(), i64> {
-    let table_bytes = entries * entry_bytes;
+    let entry = |&index: &I| {
+        let index = index.into();
+        let entry = if index < 0 { index + entries as i64 } else { index };
+        usize::try_from(entry).ok().filter(|&entry| entry < entries).ok_or(index)
+    };
+    if target.is_empty() {
+        return indices.iter().try_for_each(|index| entry(index).map(drop));
+    }
     for (table, target) in target.chunks_exact_mut(indices.len() * entry_bytes).enumerate() {
-        for (&index, target) in indices.iter().zip(target.chunks_exact_mut(entry_bytes)) {
-            let index = index.into();
-            let entry = if index < 0 { index + entries as i64 } else { index };
-            let entry =
-                usize::try_from(entry).ok().filter(|&entry| entry < entries).ok_or(index)?;
-            target.copy_from_slice(
-                &tables[table * table_bytes + entry * entry_bytes..][..entry_bytes],
-            );
+        for (index, target) in indices.iter().zip(target.chunks_exact_mut(entry_bytes)) {
+            let start = (table * entries + entry(index)?) * entry_bytes;
+            target.copy_from_slice(&tables[start..][..entry_bytes]);
         }
     }
     Ok(())

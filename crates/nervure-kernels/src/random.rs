@@ -62,7 +62,7 @@ pub struct Run {
 
 /// Fills each run of `len` elements with uniform draws in `[0, 1)`.
 pub fn uniform(len: usize, run: &dyn Fn(usize) -> Run, target: &mut [f32]) {
-    for (number, target) in target.chunks_mut(len).enumerate() {
+    for (number, target) in target.chunks_mut(len.max(1)).enumerate() {
         let Run { key, position } = run(number);
         for (i, draw) in target.iter_mut().enumerate() {
             *draw = key.uniform(position + i);
@@ -81,7 +81,7 @@ pub fn normal(
 ) {
     assert_eq!(target.len(), scratch.len());
     dispatch!(isa, simd => {
-        for (number, (radii, angles)) in target.chunks_mut(len).zip(scratch.chunks_mut(len)).enumerate() {
+        for (number, (radii, angles)) in target.chunks_mut(len.max(1)).zip(scratch.chunks_mut(len.max(1))).enumerate() {
             let Run { key, position } = run(number);
             for (i, (radius, angle)) in radii.iter_mut().zip(angles).enumerate() {
                 let bits = key.bits((position + i) as u64);
@@ -107,5 +107,10 @@ pub fn choose(weights: &[f32], draw: f32) -> usize {
         reached += f64::from(weight);
         reached <= threshold
     });
-    Some(passed.count()).filter(|&class| class < weights.len()).unwrap_or(0)
+    let class = passed.count();
+    match weights.get(class) {
+        Some(&weight) if weight > 0.0 => class,
+        // The total is zero, infinite or NaN.
+        _ => weights.iter().position(|&weight| weight > 0.0).unwrap_or(0),
+    }
 }

@@ -130,7 +130,7 @@ pub fn each_line<T: Copy, O>(
     target: &mut [O],
     finish: impl Fn(Line<'_, T>) -> O,
 ) {
-    for (outer, target) in target.chunks_exact_mut(inner).enumerate() {
+    for (outer, target) in target.chunks_exact_mut(inner.max(1)).enumerate() {
         let block = &source[outer * len * inner..][..len * inner];
         for (column, result) in target.iter_mut().enumerate() {
             *result =

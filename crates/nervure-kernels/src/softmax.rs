@@ -9,7 +9,7 @@ use crate::reduce::{Max, Sum, of_row};
 pub fn unnormalised(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
     assert_eq!(source.len(), target.len());
     dispatch!(isa, simd => {
-        for (source, target) in source.chunks(len).zip(target.chunks_mut(len)) {
+        for (source, target) in source.chunks(len.max(1)).zip(target.chunks_mut(len.max(1))) {
             let max = of_row::<_, Max>(simd, source);
             for (source, target) in source.chunks(LANES).zip(target.chunks_mut(LANES)) {
                 store(load(simd, source) - max, target);
@@ -24,7 +24,7 @@ pub fn unnormalised(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
 pub fn softmax(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
     unnormalised(isa, len, source, target);
     dispatch!(isa, simd => {
-        for row in target.chunks_mut(len) {
+        for row in target.chunks_mut(len.max(1)) {
             let sum = of_row::<_, Sum>(simd, row);
             for chunk in row.chunks_mut(LANES) {
                 store(load(simd, chunk) / sum, chunk);

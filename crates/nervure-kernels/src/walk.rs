@@ -1,6 +1,5 @@
 //! Row-major traversal of strided operands.
 
-use nervure_tensor::Shape;
 use smallvec::SmallVec;
 
 /// The distance in elements between neighbours along each axis. Zero repeats an element.
@@ -112,23 +111,29 @@ impl<const N: usize> Walk<N> {
 
     /// As [`Self::runs`] from the run numbered `first`, but starting over instead of ending.
     #[inline(always)]
-    pub(crate) fn runs_from(&self, mut first: usize) -> Runs<'_, N> {
-        let mut runs =
-            Runs { axes: &self.outer, index: [0; Shape::MAX_RANK], starts: self.origins };
-        for (axis, index) in self.outer.iter().zip(&mut runs.index) {
-            if first == 0 {
+    pub(crate) fn runs_from(&self, first: usize) -> Runs<'_, N> {
+        let mut runs = Runs { walk: self, number: first, index: [0; _], starts: self.origins };
+        let mut rest = first;
+        for (position, axis) in self.outer.iter().enumerate() {
+            if rest == 0 {
                 break;
             }
-            (*index, first) = (first % axis.size, first / axis.size);
-            runs.starts = advance(runs.starts, axis.strides, *index as isize);
+            let index = rest % axis.size;
+            rest /= axis.size;
+            runs.starts = advance(runs.starts, axis.strides, index as isize);
+            if let Some(counter) = runs.index.get_mut(position) {
+                *counter = index;
+            }
         }
         runs
     }
 }
 
 pub(crate) struct Runs<'a, const N: usize> {
-    axes: &'a [Axis<N>],
-    index: [usize; Shape::MAX_RANK],
+    walk: &'a Walk<N>,
+    number: usize,
+    /// Only the innermost axes are counted. A carry beyond them is rare enough to divide.
+    index: [usize; 3],
     starts: [usize; N],
 }
 
@@ -138,14 +143,18 @@ impl<const N: usize> Iterator for Runs<'_, N> {
     #[inline(always)]
     fn next(&mut self) -> Option<[usize; N]> {
         let starts = self.starts;
-        for (axis, index) in self.axes.iter().zip(&mut self.index) {
+        self.number += 1;
+        for (axis, index) in self.walk.outer.iter().zip(&mut self.index) {
             *index += 1;
             if *index < axis.size {
                 self.starts = advance(self.starts, axis.strides, 1);
-                break;
+                return Some(starts);
             }
             *index = 0;
             self.starts = advance(self.starts, axis.strides, 1 - axis.size as isize);
+        }
+        if self.walk.outer.len() > self.index.len() {
+            self.starts = self.walk.runs_from(self.number).starts;
         }
         Some(starts)
     }
