@@ -1,0 +1,95 @@
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use nervure_kernels::cast::converter;
+use nervure_kernels::random::Key;
+use nervure_tensor::{DType, Element, bf16, f16};
+
+use crate::support::{edges, values};
+
+fn convert<A: Element, B: Element + Pod>(source: &[A]) -> Vec<B> {
+    let mut target = vec![B::default(); source.len()];
+    converter(A::DTYPE, B::DTYPE)(cast_slice(source), cast_slice_mut(&mut target));
+    target
+}
+
+/// Tells -0 from 0, and takes all NaNs as equal.
+#[track_caller]
+fn assert_prints_same<T: Element>(actual: &[T], expected: &[T], from: DType) {
+    assert_eq!(format!("{actual:?}"), format!("{expected:?}"), "{from} to {}", T::DTYPE);
+}
+
+#[test]
+fn primitives_convert_as_rust_does() {
+    let floats = [edges(), values(Key::new(0), 50, 300.0)].concat();
+    let integers: Vec<i128> =
+        (0..=64).flat_map(|n| [1 << n, (1 << n) - 1, -(1 << n) - 1]).collect();
+    macro_rules! check {
+        ($values:ident as $($from:ty),+) => {$({
+            let source: Vec<$from> = $values.iter().map(|&x| x as $from).collect();
+            check!(source: $from => i8, i16, i32, i64, u8, u16, u32, u64, f32, f64);
+
+            let mut truths = vec![9; source.len()];
+            converter(<$from>::DTYPE, DType::Bool)(cast_slice(&source), &mut truths);
+            assert!(source.iter().map(|&x| u8::from(x != 0 as $from)).eq(truths));
+            assert_eq!(convert::<bool, $from>(&[false, true]), [0 as $from, 1 as $from]);
+        })+};
+        ($source:ident: $from:ty => $($to:ty),+) => {$(
+            let expected: Vec<$to> = $source.iter().map(|&x| x as $to).collect();
+            assert_prints_same(&convert(&$source), &expected, <$from>::DTYPE);
+        )+};
+    }
+    check!(floats as f32, f64);
+    check!(integers as i8, i16, i32, i64, u8, u16, u32, u64);
+}
+
+/// Checks each finite value of a 16-bit format, and both sides of the midpoint after it.
+fn check_half<H: Element + Pod>(fraction_bits: u16, bias: i32) {
+    let narrowed = |wide: &[f64]| cast_slice::<H, u16>(&convert(wide)).to_vec();
+    let value = |bits: u16| {
+        let (exponent, fraction) = (bits >> fraction_bits, bits % (1 << fraction_bits));
+        let significand = fraction + (exponent.min(1) << fraction_bits);
+        libm::ldexp(
+            significand.into(),
+            i32::from(exponent.max(1)) - bias - i32::from(fraction_bits),
+        )
+    };
+    let infinity = 0x7fff >> fraction_bits << fraction_bits;
+    for bits in 0..infinity {
+        let (x, middle) = (value(bits), value(bits).midpoint(value(bits + 1)));
+        assert_eq!(convert::<H, f64>(cast_slice(&[bits, bits | 0x8000])), [x, -x]);
+        let (points, expected) = (
+            [x, middle.next_down(), middle, middle.next_up()],
+            [bits, bits, bits + bits % 2, bits + 1],
+        );
+        assert_eq!(narrowed(&points), expected, "{points:?}");
+        assert_eq!(narrowed(&points.map(|x| -x)), expected.map(|bits| bits | 0x8000));
+        let middle = middle as f32;
+        let singles = [x as f32, middle.next_down(), middle, middle.next_up()];
+        assert_eq!(cast_slice::<H, u16>(&convert(&singles)), expected, "{singles:?}");
+    }
+    assert_eq!(narrowed(&[1e300, f64::INFINITY, 1e-300, -1e-300]), [infinity, infinity, 0, 0x8000]);
+    assert!(narrowed(&[f64::NAN])[0] & 0x7fff > infinity);
+}
+
+#[test]
+fn halves_round_once_to_nearest_even() {
+    check_half::<f16>(10, 15);
+    check_half::<bf16>(7, 127);
+}
+
+#[test]
+fn wide_integers_round_once_to_bf16() {
+    let (middle, step) = ((1i64 << 60) + (1 << 52), 1 << 53);
+    let rounded = convert::<i64, bf16>(&[middle - 1, middle, middle + 1, -middle - 1]);
+    let (down, up) = (1 << 60, (1 << 60) + step);
+    assert_eq!(convert::<bf16, i64>(&rounded), [down, down, up, -up]);
+    assert_eq!(convert::<bf16, i64>(&convert::<u64, bf16>(&[middle as u64 + 1])), [up]);
+}
+
+#[test]
+fn an_empty_conversion_needs_no_alignment() {
+    let mut bytes = [7u8; 2];
+    for at in 0..2 {
+        converter(DType::F32, DType::I64)(&[], &mut bytes[at..at]);
+    }
+    assert_eq!(bytes, [7; 2]);
+}

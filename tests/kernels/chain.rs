@@ -1,0 +1,114 @@
+use nervure_kernels::Isa;
+use nervure_kernels::chain::{Chain, Node};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_kernels::random::Key;
+use nervure_kernels::walk::{Span, Strides, dense_strides};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use crate::pointwise::{BINARIES, UNARIES, binary};
+use crate::support::{assert_same, key, offsets, on_every_isa, seeded, shape, spiked, strides};
+
+const INPUTS: usize = 3;
+
+/// Compares a chain with evaluating each node over the whole shape.
+fn check(shape: &[usize], strides: &[Strides], nodes: &[Node], key: Key) {
+    let elements = shape.iter().product();
+    let inputs: Vec<Vec<f32>> = (10..)
+        .zip(strides)
+        .map(|(i, strides)| spiked(key.with(i), Span::of(shape, strides).len, 2.0, 0.02))
+        .collect();
+    let mut values = Vec::<Vec<f32>>::new();
+    for &node in nodes {
+        values.push(match node {
+            Node::Input(i) => offsets(shape, &strides[i]).iter().map(|&at| inputs[i][at]).collect(),
+            Node::Constant(value) => vec![value; elements],
+            Node::Unary(op, x) => {
+                let mut images = values[x].clone();
+                op.apply_in_place(Isa::best(), &mut images);
+                images
+            }
+            Node::Binary(op, a, b) => {
+                values[a].iter().zip(&values[b]).map(|(&a, &b)| binary(op, a, b)).collect()
+            }
+        });
+    }
+
+    let chain = Chain::new(shape, strides, nodes);
+    let output = on_every_isa(elements, |isa, output| {
+        let mut scratch = vec![f32::NAN; chain.scratch_len() + 32];
+        let (scratch, beyond) = scratch.split_at_mut(chain.scratch_len());
+        chain.run(isa, |i| &inputs[i], output, scratch);
+        assert!(beyond.iter().all(|x| x.to_bits() == f32::NAN.to_bits()));
+    });
+    assert_same(&output, &values[nodes.len() - 1], nodes);
+}
+
+/// Expressions with shared, repeated and unused values, and leaves anywhere.
+fn nodes() -> impl Strategy<Value = Vec<Node>> {
+    // Mostly arithmetic, or nearly every result would be NaN.
+    let binary = prop_oneof![select(&BINARIES[..3]), select(&BINARIES[..])];
+    let node = (0..8, any::<[Index; 2]>(), select(&UNARIES[..]), binary);
+    prop::collection::vec(node, 1..14).prop_map(|choices| {
+        let (last, mut nodes) = (choices.len(), vec![Node::Input(0)]);
+        for (kind, [a, b], unary, binary) in choices {
+            let len = nodes.len();
+            let recent = len - 1 - a.index(len.min(2));
+            nodes.push(match kind {
+                0 | 1 if len < last => Node::Input(a.index(INPUTS)),
+                2 if len < last => Node::Constant(*a.get(&[2.0, -0.75, 0.0])),
+                3 | 4 => Node::Unary(unary, recent),
+                5 => Node::Binary(binary, b.index(len), recent),
+                _ => Node::Binary(binary, recent, b.index(len)),
+            });
+        }
+        nodes
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn chains_match_their_nodes_one_by_one(
+        (shape, strides) in shape().prop_flat_map(|shape| {
+            (Just(shape.clone()), [(); INPUTS].map(|()| strides(&shape, true)))
+        }),
+        nodes in nodes(),
+        key in key(),
+    ) {
+        check(&shape, &strides, &nodes, key);
+    }
+}
+
+#[test]
+fn broadcasts_continue_across_blocks() {
+    let nodes = [Node::Input(0), Node::Input(1), Node::Binary(Binary::Sub, 0, 1)];
+    for shape in [[700, 3], [300, 8], [130, 16], [70, 39], [3, 1024], [2, 2500]] {
+        let row = shape[1] as isize;
+        for strides in [[0, 1], [1, 0], [0, 0], [0, -1], [-row, 1], [row + 1, 1]] {
+            check(&shape, &[dense_strides(&shape), strides[..].into()], &nodes, Key::new(0));
+        }
+    }
+}
+
+#[test]
+fn a_constant_square_is_a_product() {
+    let nodes = [
+        Node::Input(0),
+        Node::Unary(Unary::Neg, 0),
+        Node::Constant(2.0),
+        Node::Binary(Binary::Pow, 1, 2),
+    ];
+    check(&[50], &[dense_strides(&[50])], &nodes, Key::new(0));
+}
+
+#[test]
+fn a_longer_line_of_functions_needs_no_more_scratch() {
+    let scratch_len = |len| {
+        let functions = (0..len).map(|x| Node::Unary(Unary::Tanh, x));
+        let nodes: Vec<Node> = [Node::Input(0)].into_iter().chain(functions).collect();
+        Chain::new(&[5000], &[dense_strides(&[5000])], &nodes).scratch_len()
+    };
+    assert_eq!([scratch_len(1), scratch_len(30)], [0, scratch_len(2)]);
+}

@@ -1,0 +1,82 @@
+use bytemuck::{cast_slice, cast_slice_mut};
+use nervure_kernels::copy::{gather, strided};
+use nervure_kernels::walk::{Span, Walk};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::support::{offsets, seeded, shape, strides};
+
+/// Words whose bytes look random, aligned for any element.
+fn words(bytes: usize, salt: u64) -> Vec<u64> {
+    let mixed = |i: u64| (i + salt).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (0..bytes.div_ceil(8) as u64).map(mixed).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(600))]
+
+    #[test]
+    fn strided_copies_move_their_elements_and_no_others(
+        (shape, from, to) in shape().prop_flat_map(|shape| {
+            (Just(shape.clone()), strides(&shape, true), strides(&shape, false))
+        }),
+        size in select(&[1usize, 2, 4, 8][..]),
+    ) {
+        let [source_len, target_len] = [&from, &to].map(|s| Span::of(&shape, s).len * size);
+        let (source, mut target) = (words(source_len, 1), words(target_len, 1 << 40));
+        let source: &[u8] = &cast_slice(&source)[..source_len];
+        let target: &mut [u8] = &mut cast_slice_mut(&mut target)[..target_len];
+        let mut expected = target.to_vec();
+        for (from, to) in offsets(&shape, &from).into_iter().zip(offsets(&shape, &to)) {
+            expected[to * size..][..size].copy_from_slice(&source[from * size..][..size]);
+        }
+        strided(&Walk::new(&shape, [&from, &to]), size, source, target);
+        assert_eq!(target, expected);
+    }
+
+    #[test]
+    fn gathers_copy_entries_or_name_the_first_bad_index(
+        tables in 0..4usize,
+        entries in 0..9i64,
+        entry_bytes in 0..40usize,
+        indices in prop::collection::vec(
+            prop_oneof![30 => -4..4i64, 2 => -10..10i64, 1 => select(&[i64::MIN, i64::MAX][..])],
+            0..6,
+        ),
+    ) {
+        let table_bytes = entries as usize * entry_bytes;
+        let source = words(tables * table_bytes, 1);
+        let source: &[u8] = &cast_slice(&source)[..tables * table_bytes];
+        let mut target = vec![0; tables * indices.len() * entry_bytes];
+        let outcome = gather(source, entries as usize, entry_bytes, &indices, &mut target);
+
+        let bad = indices.iter().find(|index| !(-entries..entries).contains(index));
+        assert_eq!(outcome.err().as_ref(), bad);
+        if bad.is_none() {
+            let mut expected = Vec::<u8>::new();
+            for table in 0..tables {
+                for index in &indices {
+                    let entry = index.rem_euclid(entries) as usize;
+                    expected.extend(&source[table * table_bytes + entry * entry_bytes..][..entry_bytes]);
+                }
+            }
+            assert_eq!(target, expected);
+        }
+    }
+}
+
+#[test]
+fn narrow_indices_count_from_the_end_too() {
+    let mut target = [0; 4];
+    assert_eq!(gather(b"aabbcc", 3, 2, &[-1i32, 0], &mut target), Ok(()));
+    assert_eq!(&target, b"ccaa");
+}
+
+#[test]
+fn an_empty_copy_needs_no_alignment() {
+    let mut bytes = [7u8; 2];
+    for at in 0..2 {
+        strided(&Walk::new(&[0], [&[1], &[1]]), 8, &[], &mut bytes[at..at]);
+    }
+    assert_eq!(bytes, [7; 2]);
+}

@@ -1,0 +1,120 @@
+use nervure_kernels::Isa;
+use nervure_kernels::gemm::{Gemm, Layout};
+use nervure_kernels::pack::{Matrix, PANEL};
+use nervure_kernels::pointwise::Unary;
+use nervure_kernels::random::Key;
+use proptest::prelude::*;
+
+use crate::pointwise::UNARIES;
+use crate::support::{assert_same, key, on_every_isa, seeded, spiked, values};
+
+fn dense(rows: usize, depth: usize, columns: usize) -> Gemm {
+    Gemm { rows, depth, columns, a_stride: depth, b_layout: Layout::Packed, activation: None }
+}
+
+/// Holds a product to its promised order of operations. Operands are as short as they may be.
+fn check(gemm: Gemm, biased: bool, spikes: f32, key: Key) {
+    let Gemm { rows, depth, columns, a_stride, b_layout, activation } = gemm;
+    let b_stride = if let Layout::Rows(stride) = b_layout { stride } else { columns };
+    let span = |lines: usize, stride, len| lines.checked_sub(1).map_or(0, |n| n * stride + len);
+    let a_len = if depth == 0 { 0 } else { span(rows, a_stride, depth) };
+    let a = spiked(key.with(10), a_len, 1.0, spikes);
+    let mut b = spiked(key.with(11), span(depth, b_stride, columns), 1.0, spikes);
+    let bias = biased.then(|| spiked(key.with(12), columns, 1.0, spikes));
+
+    let mut expected = Vec::new();
+    for row in 0..rows {
+        for column in 0..columns {
+            let sum = (0..depth)
+                .fold(0.0, |sum, k| a[row * a_stride + k].mul_add(b[k * b_stride + column], sum));
+            expected.push(bias.as_ref().map_or(sum, |bias| sum + bias[column]));
+        }
+    }
+    if let Some(activation) = activation {
+        activation.apply_in_place(Isa::best(), &mut expected);
+    }
+
+    if let Layout::Packed = b_layout {
+        let matrix = Matrix { depth, columns, strides: [columns as isize, 1] };
+        let mut packed = vec![f32::NAN; matrix.packed_shape().iter().product()];
+        matrix.pack(&b, 0, &mut packed);
+        b = packed;
+    }
+    let c = on_every_isa(rows * columns, |isa, c| gemm.run(isa, &a, &b, bias.as_deref(), c));
+    assert_same(&c, &expected, gemm);
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn products_sum_in_order(
+        rows in prop_oneof![0..3usize, 0..40usize],
+        depth in 0..40usize,
+        columns in prop_oneof![0..10usize, 0..150usize],
+        a_stride in prop::option::of(0..50usize),
+        b_padding in prop::option::weighted(0.3, 0..20usize),
+        activation in prop_oneof![
+            Just(None),
+            Just(Some(Unary::Relu)),
+            prop::sample::select(&UNARIES[..]).prop_map(Some),
+        ],
+        biased: bool,
+        spikes in prop::sample::select(&[0.0, 0.0, 0.02][..]),
+        key in key(),
+    ) {
+        let mut gemm = Gemm { activation, ..dense(rows, depth, columns) };
+        gemm.a_stride = a_stride.unwrap_or(depth);
+        if let Some(padding) = b_padding {
+            gemm.columns = columns.next_multiple_of(PANEL);
+            gemm.b_layout = Layout::Rows(gemm.columns + padding);
+        }
+        check(gemm, biased, spikes, key);
+    }
+}
+
+#[test]
+fn every_mix_of_tiles_covers_its_product() {
+    for rows in (1..=19).chain([32, 35, 64]) {
+        for columns in (1..=9).chain((16..=160).step_by(8).flat_map(|n| [n, n + 1])) {
+            check(dense(rows, 5, columns), rows % 2 == 0, 0.0, Key::new(0));
+        }
+    }
+}
+
+#[test]
+fn weights_larger_than_the_cache_go_block_by_block() {
+    for (rows, depth, columns) in [(1, 700, 300), (13, 700, 300), (7, 5000, 70)] {
+        let gemm = Gemm { activation: Some(Unary::Silu), ..dense(rows, depth, columns) };
+        check(gemm, true, 0.0, Key::new(1));
+    }
+}
+
+#[test]
+fn a_sum_that_underflows_keeps_its_sign() {
+    for (rows, columns) in [(1, 1), (16, 2), (6, 20)] {
+        for activation in [None, Some(Unary::Relu)] {
+            let gemm = Gemm { activation, ..dense(rows, 1, columns) };
+            let (a, b) = (vec![-1e-30; rows], [1e-30; 2 * PANEL]);
+            let c = on_every_isa(rows * columns, |isa, c| gemm.run(isa, &a, &b, None, c));
+            assert_same(&c, &vec![-0.0; c.len()], gemm);
+        }
+    }
+}
+
+#[test]
+fn short_operands_panic() {
+    let runs = |gemm: Gemm, lens: [usize; 4]| {
+        let [a, b, bias, mut c] = lens.map(|len| values(Key::new(0), len, 1.0));
+        std::panic::catch_unwind(move || gemm.run(Isa::best(), &a, &b, Some(&bias), &mut c)).is_ok()
+    };
+    let (gemm, enough) = (dense(3, 5, 17), [15, 160, 17, 51]);
+    assert!(runs(gemm, enough));
+    for operand in 0..4 {
+        let mut lens = enough;
+        lens[operand] -= 1;
+        assert!(!runs(gemm, lens), "{lens:?}");
+    }
+    assert!(!runs(Gemm { a_stride: 1 << (usize::BITS - 1), ..gemm }, enough));
+    assert!(!runs(Gemm { b_layout: Layout::Rows(1 << (usize::BITS - 1)), ..gemm }, enough));
+}

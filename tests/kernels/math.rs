@@ -1,0 +1,122 @@
+//! Holds the elementary functions to the bounds and ranges that their docs state.
+
+use std::ops::RangeInclusive;
+
+use nervure_kernels::Isa;
+use nervure_kernels::pointwise::Unary;
+use nervure_kernels::random::Key;
+
+use crate::pointwise::images;
+use crate::support::{assert_same, edges, ulps, values};
+
+const INF: f32 = f32::INFINITY;
+
+struct Claim {
+    op: Unary,
+    exact: fn(f64) -> f64,
+    range: RangeInclusive<f32>,
+    /// Each bound in ULP, with the least input that it holds for. The first that applies counts.
+    bounds: &'static [(f32, f64)],
+}
+
+const CLAIMS: [Claim; 7] = [
+    Claim { op: Unary::Exp, exact: f64::exp, range: 0.0..=INF, bounds: &[(-INF, 1.5)] },
+    Claim { op: Unary::Log, exact: f64::ln, range: -INF..=INF, bounds: &[(-INF, 1.5)] },
+    Claim { op: Unary::Tanh, exact: f64::tanh, range: -1.0..=1.0, bounds: &[(-INF, 3.0)] },
+    Claim { op: Unary::Erf, exact: libm::erf, range: -1.0..=1.0, bounds: &[(-INF, 2.0)] },
+    Claim {
+        op: Unary::Sigmoid,
+        exact: |x| if x < SIGMOID_VANISHES { 0.0 } else { 1.0 / (1.0 + (-x).exp()) },
+        range: 0.0..=1.0,
+        bounds: &[(-16.0, 3.0), (-INF, 7.0)],
+    },
+    Claim {
+        op: Unary::Softplus,
+        exact: |x| if x > 40.0 { x } else { x.exp().ln_1p() },
+        range: 0.0..=INF,
+        bounds: &[(-INF, 3.0)],
+    },
+    Claim {
+        op: Unary::Elu { alpha: 1.0 },
+        exact: |x| if x < 0.0 { x.exp_m1() } else { x },
+        range: -1.0..=INF,
+        bounds: &[(0.0, 0.0), (-INF, 2.0)],
+    },
+];
+const SIGMOID_VANISHES: f64 = -87.3f32 as f64;
+
+impl Claim {
+    /// Checks the range, and raises each bound's worst error and input so far.
+    fn measure(&self, inputs: &[f32], outputs: &[f32], worst: &mut [(f64, f32)]) {
+        for (&x, &y) in inputs.iter().zip(outputs) {
+            assert!(y.is_nan() || self.range.contains(&y), "{:?}({x:e}) = {y:e}", self.op);
+            let error = ulps(y, (self.exact)(x.into()));
+            let piece = self.bounds.iter().position(|&(least, _)| x >= least).unwrap_or(0);
+            if error > worst[piece].0 {
+                worst[piece] = (error, x);
+            }
+        }
+    }
+
+    fn holds(&self, worst: &[(f64, f32)]) -> bool {
+        println!("{:?}: worst (ULP, input) {worst:?}", self.op);
+        self.bounds.iter().zip(worst).all(|((_, bound), (error, _))| error <= bound)
+    }
+}
+
+fn sample() -> Vec<f32> {
+    let spread = (0..=u32::MAX).step_by(65_521).map(f32::from_bits).collect();
+    let dense = [1.0, 5.0, 20.0, 110.0].map(|scale| values(Key::new(0), 30_000, scale));
+    [edges(), spread, dense.concat()].concat()
+}
+
+#[test]
+fn bounds_hold_on_a_sample() {
+    let inputs = sample();
+    let broken = CLAIMS.iter().filter(|claim| {
+        let mut worst = vec![(0.0, 0.0); claim.bounds.len()];
+        claim.measure(&inputs, &images(claim.op, &inputs), &mut worst);
+        !claim.holds(&worst)
+    });
+    assert_eq!(broken.map(|claim| claim.op).collect::<Vec<_>>(), []);
+}
+
+#[test]
+#[ignore = "takes minutes: run it with --release after changing a function"]
+fn bounds_hold_on_every_input() {
+    let broken = CLAIMS.iter().filter(|claim| {
+        let mut worst = vec![(0.0, 0.0); claim.bounds.len()];
+        for first in (0..=u32::MAX).step_by(2048) {
+            let inputs: [f32; 2048] = std::array::from_fn(|i| f32::from_bits(first + i as u32));
+            let mut outputs = inputs;
+            claim.op.apply_in_place(Isa::best(), &mut outputs);
+            claim.measure(&inputs, &outputs, &mut worst);
+        }
+        !claim.holds(&worst)
+    });
+    assert_eq!(broken.map(|claim| claim.op).collect::<Vec<_>>(), []);
+}
+
+#[test]
+fn tanh_and_erf_are_odd() {
+    let negated = |values: Vec<f32>| values.into_iter().map(|x| -x).collect::<Vec<_>>();
+    for op in [Unary::Tanh, Unary::Erf] {
+        assert_same(&images(op, &negated(sample())), &negated(images(op, &sample())), op);
+    }
+}
+
+#[test]
+fn limits_and_zeros_are_exact() {
+    let inputs = [-INF, -200.0, -0.0, 0.0, 200.0, INF];
+    for (op, expected) in [
+        (Unary::Exp, [0.0, 0.0, 1.0, 1.0, INF, INF]),
+        (Unary::Tanh, [-1.0, -1.0, -0.0, 0.0, 1.0, 1.0]),
+        (Unary::Erf, [-1.0, -1.0, -0.0, 0.0, 1.0, 1.0]),
+        (Unary::Sigmoid, [0.0, 0.0, 0.5, 0.5, 1.0, 1.0]),
+        (Unary::Elu { alpha: 1.0 }, [-1.0, -1.0, -0.0, 0.0, 200.0, INF]),
+    ] {
+        assert_same(&images(op, &inputs), &expected, op);
+    }
+    assert_same(&images(Unary::Log, &[-0.0, 0.0, 1.0, INF]), &[-INF, -INF, 0.0, INF], "log");
+    assert_same(&images(Unary::Softplus, &[-INF, 200.0, INF]), &[0.0, 200.0, INF], "softplus");
+}

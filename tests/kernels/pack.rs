@@ -1,0 +1,41 @@
+use nervure_kernels::pack::{Matrix, PANEL};
+use nervure_kernels::walk::Span;
+use proptest::prelude::*;
+
+use crate::support::{assert_same, key, offsets, seeded, spiked, strides};
+
+fn matrix() -> impl Strategy<Value = Matrix> {
+    (0..40usize, 0..70usize).prop_flat_map(|(depth, columns)| {
+        strides(&[depth, columns], true).prop_map(move |strides| Matrix {
+            depth,
+            columns,
+            strides: [strides[0], strides[1]],
+        })
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn panels_hold_the_columns_and_unpack_to_them(matrix in matrix(), key in key()) {
+        let Matrix { depth, columns, strides } = matrix;
+        let span = Span::of(&[depth, columns], &strides);
+        let source = spiked(key, span.len, 1.0, 0.1);
+        let mut expected = vec![0.0; columns.next_multiple_of(PANEL) * depth];
+        let mut restored = vec![7.0; span.len];
+        for (i, offset) in offsets(&[depth, columns], &strides).into_iter().enumerate() {
+            let (row, column) = (i / columns, i % columns);
+            expected[(column / PANEL * depth + row) * PANEL + column % PANEL] = source[offset];
+            restored[offset] = source[offset];
+        }
+
+        let mut packed = vec![7.0; matrix.packed_shape().iter().product()];
+        matrix.pack(&source, span.origin, &mut packed);
+        assert_same(&packed, &expected, "packed");
+
+        let mut unpacked = vec![7.0; span.len];
+        matrix.unpack(&packed, &mut unpacked, span.origin);
+        assert_same(&unpacked, &restored, "unpacked");
+    }
+}

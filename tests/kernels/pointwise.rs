@@ -1,0 +1,145 @@
+use nervure_kernels::Isa;
+use nervure_kernels::chain::{Chain, Node};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_kernels::random::Key;
+use nervure_kernels::walk::dense_strides;
+
+use crate::support::{assert_same, edges, on_every_isa, same, spiked, ulps, values};
+
+pub const UNARIES: [Unary; 21] = {
+    use Unary::*;
+    [
+        Abs,
+        Neg,
+        Sign,
+        Floor,
+        Ceil,
+        Round,
+        Reciprocal,
+        Sqrt,
+        Exp,
+        Log,
+        Sin,
+        Cos,
+        Erf,
+        Tanh,
+        Sigmoid,
+        Silu,
+        Softplus,
+        Relu,
+        LeakyRelu { alpha: 0.1 },
+        Elu { alpha: 1.0 },
+        Elu { alpha: -1.7 },
+    ]
+};
+
+pub const BINARIES: [Binary; 8] = {
+    use Binary::*;
+    [Add, Sub, Mul, Div, Pow, Min, Max, PRelu]
+};
+
+/// The images of `inputs`, which every instruction set must agree on.
+pub fn images(op: Unary, inputs: &[f32]) -> Vec<f32> {
+    on_every_isa(inputs.len(), |isa, values| {
+        values.copy_from_slice(inputs);
+        op.apply_in_place(isa, values);
+    })
+}
+
+/// What `op` means, to the bit.
+pub fn binary(op: Binary, a: f32, b: f32) -> f32 {
+    match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div => a / b,
+        Binary::Pow if b == 2.0 => a * a,
+        Binary::Pow => libm::powf(a, b),
+        Binary::Min if b < a || b.is_nan() => b,
+        Binary::Max if b > a || b.is_nan() => b,
+        Binary::PRelu if a < 0.0 => a * b,
+        Binary::Min | Binary::Max | Binary::PRelu => a,
+    }
+}
+
+/// Edges, ordinary values, and every exponent.
+fn inputs() -> Vec<f32> {
+    let spread = (0..=u32::MAX).step_by(1_000_003).map(f32::from_bits).collect();
+    [edges(), values(Key::new(0), 2000, 12.0), spread].concat()
+}
+
+#[test]
+fn exact_functions_match_to_the_bit() {
+    let check = |op, reference: &dyn Fn(f32) -> f32| {
+        let expected: Vec<f32> = inputs().into_iter().map(reference).collect();
+        assert_same(&images(op, &inputs()), &expected, op);
+    };
+    check(Unary::Abs, &f32::abs);
+    check(Unary::Neg, &|x| -x);
+    check(Unary::Sign, &|x| if x == 0.0 { x } else { x.signum() });
+    check(Unary::Floor, &f32::floor);
+    check(Unary::Ceil, &f32::ceil);
+    check(Unary::Round, &f32::round_ties_even);
+    check(Unary::Reciprocal, &f32::recip);
+    check(Unary::Sqrt, &f32::sqrt);
+    check(Unary::Relu, &|x| if x < 0.0 { 0.0 } else { x });
+    for alpha in [0.0, 0.1, -3.0] {
+        check(Unary::LeakyRelu { alpha }, &|x| if x < 0.0 { x * alpha } else { x });
+    }
+}
+
+#[test]
+fn composed_functions_match_their_steps() {
+    let inputs = inputs();
+    let steps = |first, then: &dyn Fn(f32, f32) -> f32| -> Vec<f32> {
+        inputs.iter().zip(images(first, &inputs)).map(|(&x, y)| then(x, y)).collect()
+    };
+    assert_same(&images(Unary::Silu, &inputs), &steps(Unary::Sigmoid, &|x, y| x * y), "silu");
+    for alpha in [0.0, 1.7, -0.3] {
+        let expected =
+            steps(Unary::Elu { alpha: 1.0 }, &|x, y| if x < 0.0 { y * alpha } else { x });
+        assert_same(&images(Unary::Elu { alpha }, &inputs), &expected, alpha);
+    }
+}
+
+#[test]
+fn sine_and_cosine_are_within_one_ulp() {
+    for (op, exact) in [(Unary::Sin, f64::sin as fn(f64) -> f64), (Unary::Cos, f64::cos)] {
+        for (x, y) in inputs().into_iter().zip(images(op, &inputs())) {
+            assert!(ulps(y, exact(x.into())) <= 1.0, "{op:?}({x:e}) = {y:e}");
+        }
+    }
+}
+
+#[test]
+fn an_image_does_not_depend_on_its_position() {
+    let inputs = spiked(Key::new(1), 150, 5.0, 0.2);
+    for op in UNARIES {
+        let mut alone = inputs.clone();
+        alone.chunks_mut(1).for_each(|x| op.apply_in_place(Isa::best(), x));
+        for len in 0..=inputs.len() {
+            assert_same(&images(op, &inputs[..len]), &alone[..len], (op, len));
+        }
+    }
+}
+
+#[test]
+fn binary_functions_match_on_every_pair() {
+    let points = [edges(), values(Key::new(2), 21, 4.0)].concat();
+    let a: Vec<f32> = points.iter().flat_map(|&a| vec![a; points.len()]).collect();
+    let b = points.repeat(points.len());
+    let shape = [a.len()];
+    for op in BINARIES {
+        let nodes = [Node::Input(0), Node::Input(1), Node::Binary(op, 0, 1)];
+        let chain = Chain::new(&shape, &[dense_strides(&shape), dense_strides(&shape)], &nodes);
+        let mut scratch = vec![0.0; chain.scratch_len()];
+        let results =
+            on_every_isa(a.len(), |isa, out| chain.run(isa, |i| [&a, &b][i], out, &mut scratch));
+        for ((&a, &b), y) in a.iter().zip(&b).zip(results) {
+            assert!(same(y, binary(op, a, b)), "{op:?}({a:e}, {b:e}) = {y:e}");
+            if op == Binary::Pow {
+                assert!(ulps(y, f64::from(a).powf(b.into())) <= 1.0, "{a:e} ^ {b:e} = {y:e}");
+            }
+        }
+    }
+}
