@@ -123,6 +123,13 @@ impl Tensor {
         Ok(self.writable()?)
     }
 
+    /// The bytes, for a kernel to fill in.
+    #[doc(hidden)]
+    #[inline]
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        Ok(self.writable()?)
+    }
+
     /// Makes sure that growing to `bytes` won't allocate.
     #[doc(hidden)]
     pub fn reserve(&mut self, bytes: usize) -> Result<()> {

@@ -1,0 +1,62 @@
+//! What passes are told about the compilation in hand.
+
+use bevy_ecs::prelude::*;
+use nervure_exec::PortLayout;
+use nervure_graph::{Graph, TensorType};
+use nervure_kernels::Isa;
+use nervure_tensor::{Result, Tensor, ensure};
+
+/// The choices that hold for a whole model.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// The instruction set for kernels.
+    pub isa: Isa,
+    /// Whether to run the passes that only make a model faster.
+    pub optimize: bool,
+    /// The most bytes that a plan's arena, or a run's outputs, may take.
+    pub memory_limit: usize,
+    /// The most signatures that the dispatcher keeps.
+    pub max_signatures: usize,
+}
+
+impl Settings {
+    /// Checks a size against the memory limit.
+    pub fn ensure_fits(self, bytes: usize, what: impl FnOnce() -> String) -> Result<()> {
+        let limit = self.memory_limit;
+        ensure!(
+            bytes <= limit,
+            Limit,
+            "{} would take {bytes} bytes, and the memory limit is {limit}",
+            what()
+        );
+        Ok(())
+    }
+}
+
+/// The resource that passes read.
+#[derive(Resource, Clone, Debug)]
+pub struct Job {
+    /// The model's settings.
+    pub settings: Settings,
+    /// Each input's type, and its value if that decides a shape. Unset for a model as a whole.
+    pub signature: Option<Vec<(TensorType, Option<Tensor>)>>,
+    /// Set when the plan is for tiles of rows.
+    pub tile: Option<Tile>,
+}
+
+/// The tile that a plan is for.
+#[derive(Clone, Debug)]
+pub struct Tile {
+    /// Its rows. A tile of none is compiled as one row, without the outputs that have rows.
+    pub rows: usize,
+    /// How each input divides into rows.
+    pub inputs: Vec<PortLayout>,
+    /// How each output does.
+    pub outputs: Vec<PortLayout>,
+}
+
+impl Job {
+    pub(crate) fn of(graph: &Graph) -> &Self {
+        graph.world().resource()
+    }
+}

@@ -1,0 +1,40 @@
+//! Staging: grouping steps that don't depend on each other.
+
+use bevy_ecs::prelude::*;
+use nervure_exec::Place;
+use nervure_graph::Graph;
+use nervure_graph::draft::Draft;
+use nervure_tensor::Result;
+
+/// The stage of each step of a draft, and none for a step that no output needs.
+#[derive(Resource)]
+pub struct Stages(pub Vec<Option<usize>>);
+
+/// Puts each step in the first stage after those of the steps that it reads from.
+pub fn stage(graph: &mut Graph) -> Result<()> {
+    let stages = Stages::of(graph.world().resource());
+    graph.world_mut().insert_resource(stages);
+    Ok(())
+}
+
+impl Stages {
+    pub fn of(draft: &Draft) -> Self {
+        let mut is_needed: Vec<_> =
+            draft.buffers.iter().map(|buffer| matches!(buffer.place, Place::Output(_))).collect();
+        let mut stages = vec![None; draft.steps.len()];
+        for (step, stage) in draft.steps.iter().zip(&mut stages).rev() {
+            if step.outputs.iter().any(|output| is_needed[output.buffer]) {
+                step.inputs.iter().for_each(|input| is_needed[input.buffer] = true);
+                *stage = Some(0);
+            }
+        }
+
+        let mut ready_at = vec![0; draft.buffers.len()];
+        for (step, stage) in draft.steps.iter().zip(&mut stages) {
+            let Some(stage) = stage else { continue };
+            *stage = step.inputs.iter().map(|input| ready_at[input.buffer]).max().unwrap_or(0);
+            step.outputs.iter().for_each(|output| ready_at[output.buffer] = *stage + 1);
+        }
+        Self(stages)
+    }
+}

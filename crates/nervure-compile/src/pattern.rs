@@ -1,0 +1,119 @@
+//! The inputs that one specialisation accepts.
+
+use std::fmt;
+
+use nervure_exec::PortLayout;
+use nervure_graph::{Dim, Graph, RowAxis, Sizes, TensorId, TensorType};
+use nervure_tensor::{DType, Result, Tensor};
+
+/// What the row count is called in types.
+const ROWS: &str = "rows";
+
+/// A caller's input.
+#[derive(Clone, Copy, Debug)]
+pub struct Given<'a> {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its shape.
+    pub shape: &'a [usize],
+    /// Its elements.
+    pub bytes: &'a [u8],
+}
+
+/// A port's type in a signature, with the row count left open.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    dtype: DType,
+    /// The shape when there is one row.
+    shape: Sizes,
+    rows: Option<RowAxis>,
+    /// Set for an input that decides a shape.
+    pub(crate) value: Option<Tensor>,
+}
+
+impl Pattern {
+    pub(crate) fn of_input(
+        given: Given<'_>,
+        row_axis: Option<usize>,
+        decides_shape: bool,
+    ) -> Result<Self> {
+        let mut shape = Sizes::from(given.shape);
+        row_axis.inspect(|&axis| shape[axis] = 1);
+        let mut value = decides_shape.then(Tensor::default);
+        if let Some(value) = &mut value {
+            value.resize(given.dtype, given.shape)?.copy_from_slice(given.bytes);
+        }
+        Ok(Self {
+            dtype: given.dtype,
+            shape,
+            rows: row_axis.map(|axis| RowAxis { axis, inner: 1 }),
+            value,
+        })
+    }
+
+    /// The pattern of a tensor whose shape is known, but for a row axis that has been proved.
+    pub(crate) fn of_tensor(graph: &Graph, tensor: TensorId) -> Result<Self> {
+        let rows = graph.get::<RowAxis>(tensor).copied();
+        let (dtype, shape) = match graph.get::<TensorType>(tensor).filter(|_| rows.is_some()) {
+            Some(ty) => (ty.dtype, ty.dims.iter().map(Dim::least).collect()),
+            None => graph.known_type(tensor)?,
+        };
+        Ok(Self { dtype, shape, rows, value: None })
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The shape when there are `rows` rows. It doesn't allocate.
+    pub fn shape(&self, rows: usize) -> impl ExactSizeIterator<Item = usize> {
+        let row_axis = self.rows.map(|rows| rows.axis);
+        self.shape.iter().enumerate().map(move |(axis, &size)| {
+            if Some(axis) == row_axis { size.saturating_mul(rows) } else { size }
+        })
+    }
+
+    /// The type, with the row count as a named size.
+    pub fn to_type(&self) -> TensorType {
+        let mut ty = TensorType::new(self.dtype, self.shape.iter().copied());
+        self.rows.inspect(|rows| {
+            ty.dims[rows.axis] = Dim::product([&ty.dims[rows.axis], &Dim::named(ROWS)])
+        });
+        ty
+    }
+
+    /// Whether an input fits, with as many rows as earlier ones had if any did.
+    #[inline]
+    pub(crate) fn admits(&self, given: Given<'_>, rows: &mut Option<usize>) -> bool {
+        let row_axis = self.rows.map_or(usize::MAX, |rows| rows.axis);
+        let fits = |(axis, (&size, &own))| {
+            size == if axis == row_axis { *rows.get_or_insert(size) } else { own }
+        };
+        given.dtype == self.dtype
+            && given.shape.len() == self.shape.len()
+            && given.shape.iter().zip(&self.shape).enumerate().all(fits)
+            && self.value.as_ref().is_none_or(|value| value.as_bytes() == given.bytes)
+    }
+
+    pub(crate) fn layout(&self) -> PortLayout {
+        let count = |sizes: &[usize]| sizes.iter().product::<usize>();
+        match self.rows {
+            None => PortLayout::Shared { bytes: count(&self.shape) * self.dtype.size() },
+            Some(RowAxis { axis, inner }) => PortLayout::Rows {
+                blocks: count(&self.shape[..=axis]) / inner,
+                bytes: inner * count(&self.shape[axis + 1..]) * self.dtype.size(),
+            },
+        }
+    }
+}
+
+/// Shows `f32[rows, 8]`, or the value if that is part of the signature.
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.value {
+            Some(value) => write!(f, "{value:?}"),
+            None => self.to_type().fmt(f),
+        }
+    }
+}

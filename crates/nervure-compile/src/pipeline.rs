@@ -1,0 +1,131 @@
+//! The passes in order, and the schedule that runs them as systems.
+
+use bevy_ecs::prelude::*;
+use bevy_ecs::schedule::SingleThreadedExecutor;
+use nervure_exec::Plan;
+use nervure_graph::Graph;
+use nervure_tensor::{Error, Result};
+
+use crate::Job;
+use crate::passes::*;
+
+/// The named sets that passes belong to, in the order that they run.
+#[derive(SystemSet, Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Phase {
+    Infer,
+    Simplify,
+    NameOutputs,
+    Specialise,
+    Fold,
+    ProveRows,
+    Fuse,
+    Pack,
+    Lower,
+    Stage,
+    PlanMemory,
+    Emit,
+}
+
+/// One system of the compiler.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    /// The name of its function.
+    pub name: &'static str,
+    /// Its set.
+    pub phase: Phase,
+    /// Whether a model runs without it, only more slowly.
+    pub is_optional: bool,
+    /// The pass. It reads the world's [`Job`].
+    pub run: fn(&mut Graph) -> Result<()>,
+}
+
+macro_rules! passes {
+    (@optional) => { false };
+    (@optional optional) => { true };
+    ($($phase:ident: $run:ident $($optional:ident)?,)+) => {
+        &[$(Pass { name: stringify!($run), phase: Phase::$phase, is_optional: passes!(@optional $($optional)?), run: $run }),+]
+    };
+}
+
+/// What is done to a model that is only to be looked at. It needs no [`Job`].
+pub const INSPECTION: &[Pass] = passes![Infer: infer_types,];
+
+/// What is done once for a model.
+pub const MODEL: &[Pass] = passes![
+    Infer: infer_types,
+    Simplify: remove_dead_code optional,
+    Simplify: remove_identities optional,
+    Simplify: fold_constants optional,
+    Simplify: merge_repeats optional,
+    Simplify: fuse_swish optional,
+    Simplify: fuse_products optional,
+    NameOutputs: name_outputs,
+];
+
+/// What is done to find out whether a signature's rows are independent. It fails if they may not be.
+pub const ROWS: &[Pass] = passes![
+    Specialise: specialise,
+    Fold: fold_constants,
+    Fold: remove_dead_code optional,
+    ProveRows: prove_rows,
+];
+
+/// What is done for each plan. [`take_plan`] gives the result.
+pub const PLAN: &[Pass] = passes![
+    Specialise: specialise,
+    Fold: fold_constants,
+    Fold: remove_dead_code optional,
+    Fuse: fuse_products optional,
+    Fuse: fuse_elementwise optional,
+    Pack: pack_weights optional,
+    Lower: lower,
+    Stage: stage,
+    PlanMemory: plan_memory,
+    Emit: emit,
+];
+
+/// The first error of a schedule. Later systems then do nothing.
+#[derive(Resource)]
+struct Failure(Error);
+
+/// Runs passes over a graph, as the systems of one schedule.
+pub fn run(graph: &mut Graph, passes: &[Pass], job: Option<Job>) -> Result<()> {
+    let optimize = job.as_ref().is_some_and(|job| job.settings.optimize);
+    job.into_iter().for_each(|job| graph.world_mut().insert_resource(job));
+
+    let wanted = passes.iter().filter(|pass| optimize || !pass.is_optional);
+    let systems = wanted.map(|&pass| system(pass).in_set(pass.phase));
+    let Some(systems) = systems.reduce(|earlier, later| (earlier, later).chain()) else {
+        return Ok(());
+    };
+    let mut schedule = Schedule::default();
+    // A host's `multi_threaded` feature would change the default.
+    schedule.set_executor(SingleThreadedExecutor::new());
+    schedule.add_systems(systems).run(graph.world_mut());
+    graph.world_mut().remove_resource().map_or(Ok(()), |Failure(error)| Err(error))
+}
+
+fn system(pass: Pass) -> impl FnMut(&mut World) {
+    move |world| {
+        if world.contains_resource::<Failure>() {
+            return;
+        }
+        let graph = Graph::of_world(world);
+        let result = (pass.run)(graph).and_then(|()| match cfg!(debug_assertions) {
+            true => {
+                graph.verify().map_err(|error| error.context(format_args!("after {}", pass.name)))
+            }
+            false => Ok(()),
+        });
+        if let Err(error) = result {
+            world.insert_resource(Failure(error));
+        }
+    }
+}
+
+/// The plan that [`PLAN`] left in a graph's world.
+pub fn take_plan(graph: &mut Graph) -> Option<Plan> {
+    graph.world_mut().remove_resource().map(|Emitted(plan)| plan)
+}

@@ -1,0 +1,41 @@
+//! The check that a model can be run at all.
+
+use std::collections::BTreeMap;
+
+use nervure_graph::{Graph, Origin, Unsupported};
+use nervure_tensor::{Result, bail, ensure, join};
+
+/// Refuses a graph that has stand-ins for unsupported nodes, and lists all of them.
+pub fn ensure_supported(graph: &Graph) -> Result<()> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    for op in graph.subgraphs().iter().flat_map(|&id| graph.subgraph(id).operators()) {
+        if let Some(Unsupported { name, reason, .. }) = graph.get(op) {
+            kinds
+                .entry((name, reason))
+                .or_default()
+                .extend(graph.get::<Origin>(op).into_iter().flat_map(|nodes| nodes.iter()));
+        }
+    }
+    let listed = join(kinds.iter().map(|((name, reason), nodes)| {
+        let reason = reason.as_ref().map(|reason| format!(" {reason}")).unwrap_or_default();
+        match &nodes[..] {
+            [node] => format!("{name}{reason} ({node})"),
+            _ => format!("{name}{reason} ({} nodes)", nodes.len()),
+        }
+    }));
+    match kinds.len() {
+        0 => {}
+        1 => bail!(Unsupported, "an operator isn't supported: {listed}"),
+        count => bail!(Unsupported, "{count} operators aren't supported: {listed}"),
+    }
+    for input in graph.main().inputs() {
+        let name = || graph.describe_tensor(input.tensor);
+        ensure!(
+            input.declared.dtype.is_some(),
+            Unsupported,
+            "input {} isn't a tensor of a supported type",
+            name()
+        );
+    }
+    Ok(())
+}

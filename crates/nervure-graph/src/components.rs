@@ -1,0 +1,115 @@
+//! The components that give a graph its structure. Only the editor changes them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use bevy_ecs::prelude::*;
+use smallvec::SmallVec;
+
+use crate::{OpId, SubgraphId, TensorId};
+
+/// What an operator reads, in order. A tensor may be repeated, and an optional one omitted.
+#[derive(Component, Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Inputs(pub(crate) SmallVec<[Option<TensorId>; 3]>);
+
+/// What an operator writes, in order. An optional tensor may be omitted.
+#[derive(Component, Clone, Debug)]
+pub struct Outputs(pub(crate) SmallVec<[Option<TensorId>; 1]>);
+
+/// What a tensor is called. A rewrite that merges tensors merges their names.
+#[derive(Component, Clone, Debug, Default)]
+pub struct Names(pub(crate) SmallVec<[Arc<str>; 1]>);
+
+macro_rules! slices {
+    ($($component:ty: $item:ty),+) => {$(
+        impl Deref for $component {
+            type Target = [$item];
+
+            fn deref(&self) -> &[$item] {
+                &self.0
+            }
+        }
+    )+};
+}
+
+slices!(Inputs: Option<TensorId>, Outputs: Option<TensorId>, Names: Arc<str>);
+
+/// Where a tensor comes from and where it goes. It is derived from the operators and the ports.
+#[derive(Component, Clone, Debug, Default, PartialEq, Eq)]
+pub struct Uses {
+    pub(crate) producer: Option<OpId>,
+    pub(crate) is_input: bool,
+    /// A tree, so that edits stay cheap on a tensor with thousands of readers.
+    pub(crate) readers: BTreeSet<(OpId, usize)>,
+    pub(crate) output_ports: Vec<usize>,
+}
+
+impl Uses {
+    /// The operator that writes it.
+    pub fn producer(&self) -> Option<OpId> {
+        self.producer
+    }
+
+    /// Each operator that reads it, with the position among that one's inputs.
+    pub fn readers(&self) -> impl ExactSizeIterator<Item = (OpId, usize)> {
+        self.readers.iter().copied()
+    }
+
+    /// Whether it is an input of its subgraph.
+    pub fn is_input(&self) -> bool {
+        self.is_input
+    }
+
+    /// Whether it is an output of its subgraph.
+    pub fn is_output(&self) -> bool {
+        !self.output_ports.is_empty()
+    }
+
+    /// Whether anything reads it, the subgraph's caller included.
+    pub fn is_used(&self) -> bool {
+        self.is_output() || !self.readers.is_empty()
+    }
+}
+
+/// The subgraph that a tensor or an operator belongs to.
+#[derive(Component, Clone, Copy, Debug)]
+pub(crate) struct Owner(pub SubgraphId);
+
+/// A tensor's or an operator's position among those that its subgraph had in the file.
+#[derive(Component, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileIndex(pub(crate) usize);
+
+impl FileIndex {
+    /// The position.
+    pub fn get(self) -> usize {
+        self.0
+    }
+}
+
+/// A node as the file had it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct FileNode {
+    /// Its position in its subgraph.
+    pub index: usize,
+    /// Its name, which may be empty.
+    pub name: Arc<str>,
+}
+
+/// Shows ``node 12 `head/frob` ``.
+impl fmt::Display for FileNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.name {
+            "" => write!(f, "node {}", self.index),
+            name => write!(f, "node {} `{name}`", self.index),
+        }
+    }
+}
+
+/// The file's nodes that an operator stands for: several, after a fusion.
+#[derive(Component, Clone, Debug, Default)]
+pub struct Origin(pub(crate) SmallVec<[FileNode; 1]>);
+
+slices!(Origin: FileNode);

@@ -1,0 +1,178 @@
+//! The world of one model, and the ways to read it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use bevy_ecs::prelude::*;
+use bytemuck::TransparentWrapper;
+use nervure_tensor::{DType, Result, error, join};
+
+use crate::operator::Kind;
+use crate::{
+    Id, Inputs, Names, Node, OpId, Operator, Origin, Outputs, Sizes, Subgraph, SubgraphId,
+    TensorId, TensorType, Uses,
+};
+
+/// A model's subgraphs, operators and tensors, as the entities of a private world.
+///
+/// Methods that take an id panic if it comes from another graph or its entity has been removed.
+#[derive(TransparentWrapper)]
+#[repr(transparent)]
+pub struct Graph {
+    pub(crate) world: World,
+}
+
+#[derive(Resource, Default)]
+pub(crate) struct Catalogue {
+    pub subgraphs: Vec<SubgraphId>,
+    pub next_serial: usize,
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        let mut world = World::new();
+        world.init_resource::<Catalogue>();
+        Self { world }
+    }
+}
+
+impl Graph {
+    /// The world, for queries.
+    pub fn world(&self) -> &World {
+        &self.world
+    }
+
+    /// The world, for systems and for components of your own. Change structure through the editor.
+    pub fn world_mut(&mut self) -> &mut World {
+        &mut self.world
+    }
+
+    /// The graph whose world a system was given.
+    pub fn of_world(world: &mut World) -> &mut Self {
+        Self::wrap_mut(world)
+    }
+
+    /// The subgraphs, in the file's order.
+    pub fn subgraphs(&self) -> &[SubgraphId] {
+        &self.world.resource::<Catalogue>().subgraphs
+    }
+
+    /// What a subgraph holds.
+    pub fn subgraph(&self, id: SubgraphId) -> &Subgraph {
+        self.component(id)
+    }
+
+    /// The subgraph that a run enters.
+    ///
+    /// # Panics
+    ///
+    /// If there is no subgraph.
+    pub fn main(&self) -> &Subgraph {
+        self.subgraph(self.subgraphs()[0])
+    }
+
+    /// A subgraph's operators, by the name of their type.
+    pub fn operators_by_type(&self, subgraph: SubgraphId) -> BTreeMap<&str, Vec<OpId>> {
+        let mut by_type = BTreeMap::<_, Vec<_>>::new();
+        for op in self.subgraph(subgraph).operators() {
+            by_type.entry(self.operator(op).name()).or_default().push(op);
+        }
+        by_type
+    }
+
+    /// A bound on every [`Id::serial`], for tables indexed by it.
+    pub fn serial_count(&self) -> usize {
+        self.world.resource::<Catalogue>().next_serial
+    }
+
+    /// Whether the entity is still there.
+    pub fn contains(&self, id: impl Id) -> bool {
+        self.world.get_entity(id.entity()).is_ok()
+    }
+
+    /// A component of a tensor, an operator or a subgraph.
+    pub fn get<C: Component>(&self, id: impl Id) -> Option<&C> {
+        self.world.get(id.entity())
+    }
+
+    pub(crate) fn component<C: Component>(&self, id: impl Id) -> &C {
+        self.get(id).expect("the id belongs to this graph")
+    }
+
+    /// An operator, whatever its type. [`Self::get`] gives it as a chosen one.
+    pub fn operator(&self, op: OpId) -> &dyn Operator {
+        self.component::<Kind>(op).operator(self.world.entity(op.entity()))
+    }
+
+    /// Whether two operators have the same type and attributes.
+    pub fn same_operator(&self, a: OpId, b: OpId) -> bool {
+        self.component::<Kind>(a)
+            .equal(self.world.entity(a.entity()), self.world.entity(b.entity()))
+    }
+
+    /// An operator with its operands, as its own rules see it.
+    pub fn node(&self, op: OpId) -> Node<'_> {
+        Node::new(self, op)
+    }
+
+    /// What an operator reads.
+    pub fn inputs(&self, op: OpId) -> &Inputs {
+        self.component(op)
+    }
+
+    /// What an operator writes.
+    pub fn outputs(&self, op: OpId) -> &Outputs {
+        self.component(op)
+    }
+
+    /// Where a tensor comes from and goes.
+    pub fn uses(&self, tensor: TensorId) -> &Uses {
+        self.component(tensor)
+    }
+
+    /// What a tensor is called.
+    pub fn names(&self, tensor: TensorId) -> &Names {
+        self.component(tensor)
+    }
+
+    /// A tensor's element type and shape, which must be known by now.
+    pub fn known_type(&self, tensor: TensorId) -> Result<(DType, Sizes)> {
+        self.get::<TensorType>(tensor).and_then(|ty| Some((ty.dtype, ty.sizes()?))).ok_or_else(
+            || {
+                let tensor = self.describe_tensor(tensor);
+                error!(
+                    Unsupported,
+                    "the shape of tensor {tensor} depends on values computed during the run"
+                )
+            },
+        )
+    }
+
+    /// The operator that makes the input at `position` of `op`, if it makes nothing else and
+    /// nothing but `op` sees it. This is when the two may be fused.
+    pub fn sole_source(&self, op: OpId, position: usize) -> Option<OpId> {
+        let uses = self.uses((*self.inputs(op).get(position)?)?);
+        let is_private = !uses.is_output() && uses.readers().all(|(reader, _)| reader == op);
+        uses.producer().filter(|&source| is_private && self.outputs(source).len() == 1)
+    }
+
+    /// Names an operator for a message, as in ``Gemm (node 4 `fc1`)``.
+    pub fn describe(&self, op: OpId) -> String {
+        let name = self.operator(op).name();
+        match &**self.component::<Origin>(op) {
+            [] => format!("{name} ({op:?})"),
+            nodes => format!("{name} ({})", join(nodes)),
+        }
+    }
+
+    /// Names a tensor for a message.
+    pub fn describe_tensor(&self, tensor: TensorId) -> String {
+        self.names(tensor).first().map_or_else(|| format!("{tensor:?}"), |name| format!("`{name}`"))
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,42 @@
+//! A model as entities in a `bevy_ecs` world. It knows nothing of file formats.
+//!
+//! Subgraphs, operators and tensors are entities, and each fact about them is a component. A
+//! [`Graph`] is the world together with the methods that read it and the one editor that changes
+//! it. An [`Operator`] is a component that can infer its types and lower itself to kernels, and a
+//! [`Registry`] makes operators from their names and attributes.
+
+mod attributes;
+mod components;
+mod constant;
+mod copy;
+mod dim;
+pub mod draft;
+mod edit;
+mod formula;
+mod graph;
+mod id;
+mod lowering;
+mod node;
+mod operator;
+mod order;
+mod registry;
+mod subgraph;
+mod text;
+mod types;
+mod verify;
+mod view;
+
+pub use attributes::{Attribute, Attributes, FromAttribute};
+pub use components::{FileIndex, FileNode, Inputs, Names, Origin, Outputs, Uses};
+pub use constant::{Constant, PackedInputs, Packing};
+pub use dim::{Dim, Dims};
+pub use formula::Formula;
+pub use graph::Graph;
+pub use id::{Id, OpId, SubgraphId, TensorId};
+pub use lowering::Lowering;
+pub use node::Node;
+pub use operator::{AnyOperator, Operator, Role, RowAxis, Types, Unsupported};
+pub use registry::{Arity, Entry, OperatorType, Registry};
+pub use subgraph::{Declared, Subgraph, Terminal};
+pub use types::{Followed, Int, TensorType};
+pub use view::{Sizes, View};

@@ -1,0 +1,169 @@
+//! What an operator uses to turn itself into steps.
+
+use std::sync::Arc;
+
+use nervure_exec::{Io, Place};
+use nervure_kernels::Isa;
+use nervure_kernels::random::Key;
+use nervure_tensor::{DType, Result, Tensor, ensure, error};
+
+use crate::components::Owner;
+use crate::draft::{Draft, DraftStep, accesses};
+use crate::{FileIndex, Id, Node, PackedInputs, RowAxis, Sizes, View};
+
+/// One operator's access to the plan being drafted.
+///
+/// It takes views of its inputs, adds steps that write new buffers, and names a view as each
+/// output. One that only rearranges elements needs no step.
+pub struct Lowering<'a> {
+    draft: &'a mut Draft,
+    node: Node<'a>,
+    origin: Arc<str>,
+}
+
+impl<'a> Lowering<'a> {
+    pub(crate) fn run(draft: &'a mut Draft, node: Node<'a>) -> Result<()> {
+        for &tensor in node.outputs.iter().flatten() {
+            node.graph.known_type(tensor)?;
+        }
+        let origin = node.graph.describe(node.op).into();
+        node.graph.operator(node.op).lower(&mut Self { draft, node, origin })
+    }
+
+    /// The operator's types and constant inputs.
+    pub fn node(&self) -> Node<'a> {
+        self.node
+    }
+
+    /// The instruction set for kernels.
+    pub fn isa(&self) -> Isa {
+        self.draft.isa
+    }
+
+    /// An input that must be given.
+    pub fn input(&mut self, position: usize) -> Result<View> {
+        self.optional(position)?.ok_or_else(|| error!(InvalidModel, "input {position} is missing"))
+    }
+
+    /// An input that may be omitted.
+    pub fn optional(&mut self, position: usize) -> Result<Option<View>> {
+        self.node
+            .input_id(position)
+            .map(|tensor| self.draft.view(self.node.graph, tensor))
+            .transpose()
+    }
+
+    /// Every input.
+    pub fn inputs(&mut self) -> Result<Vec<View>> {
+        (0..self.node.input_count()).map(|position| self.input(position)).collect()
+    }
+
+    /// An input as `[matrices, panels, depth, 16]`, if it has been packed ahead of time.
+    pub fn packed(&mut self, position: usize) -> Result<Option<View>> {
+        let packed = self.node.graph.get::<PackedInputs>(self.node.op);
+        let found = packed.and_then(|packed| packed.0.iter().find(|(own, _)| *own == position));
+        found.map(|(_, value)| self.draft.constant(value.clone())).transpose()
+    }
+
+    /// The shape of an output that the node has.
+    pub fn output_shape(&self, position: usize) -> Result<Sizes> {
+        let tensor = self
+            .node
+            .output_id(position)
+            .ok_or_else(|| error!(InvalidModel, "output {position} is missing"))?;
+        Ok(self.node.graph.known_type(tensor)?.1)
+    }
+
+    /// Names the view that is an output. It is ignored if the node omits that output.
+    pub fn set_output(&mut self, position: usize, view: View) -> Result<()> {
+        let Some(tensor) = self.node.output_id(position) else { return Ok(()) };
+        let (dtype, shape) = self.node.graph.known_type(tensor)?;
+        ensure!(
+            (view.dtype(), view.shape()) == (dtype, &shape[..]),
+            InvalidModel,
+            "output {position} was inferred as {dtype}{shape:?}, but computed as {}{:?}",
+            view.dtype(),
+            view.shape()
+        );
+        self.draft.views.insert(tensor.entity(), view);
+        Ok(())
+    }
+
+    /// A new dense buffer, for one step to write as a result or as scratch space.
+    pub fn buffer(&mut self, dtype: DType, shape: &[usize]) -> Result<View> {
+        self.draft.buffer(Place::Arena, dtype, shape)
+    }
+
+    /// A view of a value.
+    pub fn constant(&mut self, value: Tensor) -> Result<View> {
+        self.draft.constant(Arc::new(value))
+    }
+
+    /// The one value that a view repeats, if it is a constant `f32`.
+    pub fn scalar(&self, view: &View) -> Option<f32> {
+        let Place::Constant(value) = &self.draft.buffers[view.buffer].place else { return None };
+        let bytes = value.as_bytes()[view.bytes()].try_into().ok()?;
+        (view.dtype() == DType::F32).then(|| f32::from_ne_bytes(bytes))
+    }
+
+    /// The same elements side by side, copied only if they aren't yet.
+    pub fn dense(&mut self, view: &View) -> Result<View> {
+        if view.is_dense() { Ok(view.clone()) } else { self.draft.copy(view, self.origin.clone()) }
+    }
+
+    /// The same elements in another shape, copied only if strides can't express it.
+    pub fn reshape(&mut self, view: &View, shape: &[usize]) -> Result<View> {
+        match view.reshaped(shape) {
+            Some(view) => Ok(view),
+            None => Ok(self.dense(view)?.reshaped(shape).expect("a dense view takes any shape")),
+        }
+    }
+
+    /// Adds a step, whose `work` is roughly its cost in multiply-adds. Its kernel must not allocate,
+    /// and must write all of its results. It is dropped if its first output is empty.
+    pub fn step<'v>(
+        &mut self,
+        label: impl Into<String>,
+        work: usize,
+        inputs: impl IntoIterator<Item = &'v View>,
+        outputs: impl IntoIterator<Item = &'v View>,
+        kernel: impl Fn(&Io<'_>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        self.draft.push(DraftStep {
+            kernel: Box::new(kernel),
+            inputs: accesses(inputs),
+            outputs: accesses(outputs),
+            label: label.into(),
+            origin: self.origin.clone(),
+            work: work as u64,
+        });
+    }
+
+    /// How an output divides among random streams: into runs of the first number of elements,
+    /// which belong to each of the second number of rows in turn.
+    pub fn row_runs(&self, position: usize) -> Result<(usize, usize)> {
+        let shape = self.output_shape(position)?;
+        Ok(
+            match self
+                .node
+                .output_id(position)
+                .and_then(|tensor| self.node.graph.get::<RowAxis>(tensor))
+            {
+                Some(rows) => (
+                    rows.inner * shape[rows.axis + 1..].iter().product::<usize>(),
+                    self.draft.tile_rows,
+                ),
+                None => (shape.iter().product(), 1),
+            },
+        )
+    }
+
+    /// What sets this operator's random draws apart: its place in the file, which no pass changes.
+    pub fn random_key(&self) -> Key {
+        let Node { graph, op, .. } = self.node;
+        let subgraph = graph.subgraph(graph.component::<Owner>(op).0).index();
+        let place =
+            graph.get::<FileIndex>(op).map_or(!(op.serial() as u64), |index| index.get() as u64);
+        Key::new(subgraph as u64).with(place)
+    }
+}

@@ -1,0 +1,95 @@
+//! An operator's operands, as its rules see them.
+
+use nervure_tensor::{DType, Result, Tensor, error};
+
+use crate::{Constant, Followed, Graph, Int, OpId, TensorId, TensorType};
+
+/// One operator in its graph. Operands go by position.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    pub(crate) graph: &'a Graph,
+    pub(crate) op: OpId,
+    pub(crate) inputs: &'a [Option<TensorId>],
+    pub(crate) outputs: &'a [Option<TensorId>],
+}
+
+impl<'a> Node<'a> {
+    pub(crate) fn new(graph: &'a Graph, op: OpId) -> Self {
+        Self { graph, op, inputs: graph.inputs(op), outputs: graph.outputs(op) }
+    }
+
+    /// The number of inputs, omitted ones included.
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// The number of outputs, omitted ones included.
+    pub fn output_count(&self) -> usize {
+        self.outputs.len()
+    }
+
+    pub(crate) fn input_id(&self, position: usize) -> Option<TensorId> {
+        *self.inputs.get(position)?
+    }
+
+    pub(crate) fn output_id(&self, position: usize) -> Option<TensorId> {
+        *self.outputs.get(position)?
+    }
+
+    /// Whether an input is given.
+    pub fn has_input(&self, position: usize) -> bool {
+        self.input_id(position).is_some()
+    }
+
+    /// The type of an input that may be omitted.
+    pub fn optional(&self, position: usize) -> Option<&'a TensorType> {
+        self.graph.get(self.input_id(position)?)
+    }
+
+    /// The type of an input that must be given.
+    pub fn input(&self, position: usize) -> Result<&'a TensorType> {
+        self.optional(position).ok_or_else(|| error!(InvalidModel, "input {position} is missing"))
+    }
+
+    /// The types of the inputs that are given.
+    pub fn inputs(&self) -> impl Iterator<Item = &'a TensorType> + use<'a> {
+        let graph = self.graph;
+        self.inputs.iter().flatten().filter_map(|&tensor| graph.get(tensor))
+    }
+
+    /// The type of an output, once it is inferred.
+    pub fn output(&self, position: usize) -> Option<&'a TensorType> {
+        self.graph.get(self.output_id(position)?)
+    }
+
+    /// An input's value, if it is a constant.
+    pub fn constant(&self, position: usize) -> Option<&'a Constant> {
+        self.graph.get(self.input_id(position)?)
+    }
+
+    /// The elements of a list of integers, as far as they are followed.
+    pub fn values(&self, position: usize) -> Option<Vec<Int>> {
+        match self.constant(position) {
+            Some(constant) => {
+                Some(integers(&*constant.value().ok()?)?.into_iter().map(Int::Known).collect())
+            }
+            None => Some(self.graph.get::<Followed>(self.input_id(position)?)?.0.clone()),
+        }
+    }
+
+    /// The elements of a list of integers, if all of them are known.
+    pub fn ints(&self, position: usize) -> Option<Vec<i64>> {
+        self.values(position)?.iter().map(Int::known).collect()
+    }
+}
+
+fn integers(tensor: &Tensor) -> Option<Vec<i64>> {
+    match tensor.dtype() {
+        DType::I64 => Some(tensor.as_slice().ok()?.to_vec()),
+        DType::I32 => {
+            Some(tensor.as_slice::<i32>().ok()?.iter().map(|&value| value.into()).collect())
+        }
+        DType::Bool => Some(tensor.as_bytes().iter().map(|&value| value.into()).collect()),
+        _ => None,
+    }
+}

@@ -1,0 +1,204 @@
+//! What an operator type must say about itself.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use bevy_ecs::prelude::*;
+use nervure_tensor::{Result, bail};
+use smallvec::{SmallVec, smallvec};
+
+use crate::{Formula, Int, Lowering, Node, Packing, TensorType};
+
+/// An operator's rules. The type that has them holds its attributes, and is a component.
+///
+/// Only a name, inference and lowering are needed. Each of the other rules allows an optimisation,
+/// and its default is the safe answer.
+pub trait Operator: Debug + Send + Sync + 'static {
+    /// The name of its type, such as `Softmax`.
+    fn name(&self) -> &str;
+
+    /// The types of its outputs. It is called only when every input has a type, and must check
+    /// all that [`Self::lower`] relies on.
+    fn infer(&self, node: &Node<'_>) -> Result<Types>;
+
+    /// Turns it into steps. Every shape is known by now.
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()>;
+
+    /// What it needs of the input at `position`.
+    fn role(&self, _position: usize) -> Role {
+        Role::Data
+    }
+
+    /// The elements of its one output, if that is a short list of integers and they can be told.
+    fn follow(&self, _node: &Node<'_>) -> Option<Vec<Int>> {
+        None
+    }
+
+    /// Where the rows of the input at `position` end up in an output, if each row there depends on
+    /// that row alone. The caller checks the answer against the output's type.
+    fn row_axis(
+        &self,
+        _node: &Node<'_>,
+        _position: usize,
+        _rows: RowAxis,
+        _output: usize,
+    ) -> Option<RowAxis> {
+        None
+    }
+
+    /// Whether it only repeats values along an axis that none of its data has.
+    fn repeats(&self) -> bool {
+        false
+    }
+
+    /// Whether it draws random numbers, so that it is never folded or merged.
+    fn is_random(&self) -> bool {
+        false
+    }
+
+    /// Whether its first output is its first input, whatever the sizes turn out to be.
+    fn is_identity(&self, _node: &Node<'_>) -> bool {
+        false
+    }
+
+    /// It as a function of its broadcast `f32` inputs, element by element.
+    fn formula(&self, _node: &Node<'_>) -> Option<Formula> {
+        None
+    }
+
+    /// How it wants the input at `position` packed, if that is a constant `f32` matrix.
+    fn packing(&self, _position: usize) -> Option<Packing> {
+        None
+    }
+}
+
+/// What an operator needs of an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// Its elements, during a run.
+    Data,
+    /// Its elements, before a run: they decide the shape of an output.
+    Shape,
+    /// Only its type.
+    Type,
+}
+
+/// The result of inference: a type for each leading output, and none while the ranks are unknown.
+#[derive(Clone, Debug, Default)]
+pub struct Types(pub SmallVec<[TensorType; 1]>);
+
+impl From<TensorType> for Types {
+    fn from(ty: TensorType) -> Self {
+        Self(smallvec![ty])
+    }
+}
+
+impl FromIterator<TensorType> for Types {
+    fn from_iter<I: IntoIterator<Item = TensorType>>(types: I) -> Self {
+        Self(types.into_iter().collect())
+    }
+}
+
+/// Where a tensor's rows lie. The axis may be several merged: it is `[outer, rows, inner]`.
+#[derive(Component, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowAxis {
+    /// The axis whose size is a multiple of the row count.
+    pub axis: usize,
+    /// How many neighbours along it belong to one row.
+    pub inner: usize,
+}
+
+impl RowAxis {
+    /// The same rows, along another axis.
+    pub fn at(self, axis: usize) -> Self {
+        Self { axis, ..self }
+    }
+}
+
+/// An operator of any type, on its way into a graph.
+pub struct AnyOperator(Box<Attach>);
+
+type Attach = dyn FnOnce(&mut EntityWorldMut<'_>);
+
+impl AnyOperator {
+    pub(crate) fn attach(self, entity: &mut EntityWorldMut<'_>) {
+        (self.0)(entity);
+    }
+}
+
+impl<T: Operator + Component + Clone + PartialEq> From<T> for AnyOperator {
+    fn from(operator: T) -> Self {
+        Self(Box::new(|entity| _ = entity.insert((operator, Kind::of::<T>()))))
+    }
+}
+
+/// Finds an entity's operator component without knowing its type.
+#[derive(Component, Clone, Copy)]
+pub(crate) struct Kind {
+    operator: fn(EntityRef<'_>) -> &dyn Operator,
+    equal: fn(EntityRef<'_>, EntityRef<'_>) -> bool,
+    copy: fn(EntityRef<'_>, &mut EntityWorldMut<'_>),
+    detach: fn(&mut EntityWorldMut<'_>),
+}
+
+impl Kind {
+    fn of<T: Operator + Component + Clone + PartialEq>() -> Self {
+        fn typed<T: Component>(entity: EntityRef<'_>) -> &T {
+            entity.get().expect("only the editor replaces an operator")
+        }
+        Self {
+            operator: |entity| typed::<T>(entity),
+            equal: |a, b| a.get::<T>() == b.get::<T>(),
+            copy: |from, to| _ = to.insert((typed::<T>(from).clone(), Self::of::<T>())),
+            detach: |entity| _ = entity.remove::<T>(),
+        }
+    }
+
+    pub fn operator(self, entity: EntityRef<'_>) -> &dyn Operator {
+        (self.operator)(entity)
+    }
+
+    pub fn equal(self, a: EntityRef<'_>, b: EntityRef<'_>) -> bool {
+        (self.equal)(a, b)
+    }
+
+    pub fn copy(self, from: EntityRef<'_>, to: &mut EntityWorldMut<'_>) {
+        (self.copy)(from, to);
+    }
+
+    pub fn detach(self, entity: &mut EntityWorldMut<'_>) {
+        (self.detach)(entity);
+    }
+}
+
+/// Stands in for a node that can't be run, so that the rest of its model can be inspected.
+#[derive(Component, Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Unsupported {
+    /// The type that the file gave it.
+    pub name: Arc<str>,
+    /// What about it isn't supported, unless that is the whole type.
+    pub reason: Option<Arc<str>>,
+}
+
+impl Unsupported {
+    /// A stand-in for a node of type `name`.
+    pub fn new(name: &str, reason: Option<&str>) -> Self {
+        Self { name: name.into(), reason: reason.map(Arc::from) }
+    }
+}
+
+impl Operator for Unsupported {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn infer(&self, _: &Node<'_>) -> Result<Types> {
+        Ok(Types::default())
+    }
+
+    fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
+        bail!(Unsupported, "it isn't supported")
+    }
+}

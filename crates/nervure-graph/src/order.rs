@@ -1,0 +1,44 @@
+//! Topological order.
+
+use nervure_tensor::{Result, bail};
+
+use crate::{Graph, Id, OpId};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Visit {
+    NotYet,
+    Open,
+    Done,
+}
+
+impl Graph {
+    /// Every operator, each after those that it reads from, and otherwise oldest first.
+    /// A cycle is an error.
+    pub fn order(&self) -> Result<Vec<OpId>> {
+        let mut visits = vec![Visit::NotYet; self.serial_count()];
+        let (mut order, mut path) = (Vec::new(), Vec::new());
+        for root in
+            self.subgraphs().iter().flat_map(|&subgraph| self.subgraph(subgraph).operators())
+        {
+            if visits[root.serial()] == Visit::NotYet {
+                path.push((root, self.inputs(root).iter().flatten()));
+            }
+            while let Some((op, inputs)) = path.last_mut() {
+                visits[op.serial()] = Visit::Open;
+                let mut sources = inputs.filter_map(|&tensor| self.uses(tensor).producer());
+                match sources.find(|source| visits[source.serial()] != Visit::Done) {
+                    Some(source) if visits[source.serial()] == Visit::Open => {
+                        bail!(InvalidModel, "{} depends on its own output", self.describe(source));
+                    }
+                    Some(source) => path.push((source, self.inputs(source).iter().flatten())),
+                    None => {
+                        visits[op.serial()] = Visit::Done;
+                        order.push(*op);
+                        path.pop();
+                    }
+                }
+            }
+        }
+        Ok(order)
+    }
+}

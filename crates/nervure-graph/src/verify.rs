@@ -1,0 +1,75 @@
+//! Checks of a graph's structure.
+
+use std::collections::HashMap;
+
+use nervure_tensor::{Result, ensure};
+
+use crate::components::Owner;
+use crate::{Graph, Subgraph, SubgraphId, TensorId, Uses};
+
+impl Graph {
+    /// Checks that every tensor in use has a source, that there is no cycle, and that the derived
+    /// components agree with the operators and the ports.
+    pub fn verify(&self) -> Result<()> {
+        for &id in self.subgraphs() {
+            self.verify_subgraph(id, self.subgraph(id))?;
+        }
+        self.order().map(drop)
+    }
+
+    fn verify_subgraph(&self, id: SubgraphId, subgraph: &Subgraph) -> Result<()> {
+        let mut derived = HashMap::<TensorId, Uses>::new();
+        for op in subgraph.operators() {
+            for (position, &tensor) in self.inputs(op).iter().enumerate() {
+                tensor.inspect(|&tensor| {
+                    _ = derived.entry(tensor).or_default().readers.insert((op, position))
+                });
+            }
+            for &tensor in self.outputs(op).iter().flatten() {
+                derived.entry(tensor).or_default().producer = Some(op);
+            }
+        }
+        for input in subgraph.inputs() {
+            derived.entry(input.tensor).or_default().is_input = true;
+        }
+        for (port, output) in subgraph.outputs().iter().enumerate() {
+            derived.entry(output.tensor).or_default().output_ports.push(port);
+        }
+
+        for tensor in subgraph.tensors() {
+            let mut uses = self.uses(tensor).clone();
+            uses.output_ports.sort_unstable();
+            let agrees = self.component::<Owner>(tensor).0 == id
+                && uses == derived.remove(&tensor).unwrap_or_default();
+            ensure!(
+                agrees,
+                InvalidModel,
+                "the uses of tensor {} are out of date",
+                self.describe_tensor(tensor)
+            );
+            self.ensure_defined_if_used(tensor)?;
+        }
+        ensure!(
+            derived.is_empty(),
+            InvalidModel,
+            "subgraph {} uses a tensor that it doesn't own",
+            subgraph.index()
+        );
+        Ok(())
+    }
+
+    /// Checks that a tensor has a source, if anything uses it.
+    pub fn ensure_defined_if_used(&self, tensor: TensorId) -> Result<()> {
+        let uses = self.uses(tensor);
+        let user =
+            || uses.readers().next().map_or("an output".to_owned(), |(op, _)| self.describe(op));
+        ensure!(
+            self.is_defined(tensor) || !uses.is_used(),
+            InvalidModel,
+            "{} needs tensor {}, which nothing defines",
+            user(),
+            self.describe_tensor(tensor)
+        );
+        Ok(())
+    }
+}

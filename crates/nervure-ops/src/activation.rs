@@ -1,0 +1,158 @@
+//! Functions of one element.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_tensor::{Result, bail};
+
+use crate::{emit, rules};
+
+/// A function applied to each element.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Activation {
+    /// One that has a kernel. The others are composed from those.
+    Function(Unary),
+    Celu {
+        alpha: f32,
+    },
+    Gelu,
+    GeluByTanh,
+    HardSigmoid {
+        alpha: f32,
+        beta: f32,
+    },
+    HardSwish,
+    Mish,
+    Selu {
+        alpha: f32,
+        gamma: f32,
+    },
+    Softsign,
+    Swish {
+        alpha: f32,
+    },
+}
+
+impl Activation {
+    pub(crate) fn celu(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Celu { alpha: attributes.take_or("alpha", 1.0)? })
+    }
+
+    pub(crate) fn elu(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Function(Unary::Elu { alpha: attributes.take_or("alpha", 1.0)? }))
+    }
+
+    pub(crate) fn gelu(attributes: &mut Attributes) -> Result<Self> {
+        match attributes.take::<String>("approximate")?.as_deref() {
+            None | Some("none") => Ok(Self::Gelu),
+            Some("tanh") => Ok(Self::GeluByTanh),
+            Some(other) => bail!(Unsupported, "with `approximate` = {other:?}"),
+        }
+    }
+
+    pub(crate) fn hard_sigmoid(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::HardSigmoid {
+            alpha: attributes.take_or("alpha", 0.2)?,
+            beta: attributes.take_or("beta", 0.5)?,
+        })
+    }
+
+    pub(crate) fn leaky_relu(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Function(Unary::LeakyRelu { alpha: attributes.take_or("alpha", 0.01)? }))
+    }
+
+    pub(crate) fn selu(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Selu {
+            alpha: attributes.take_or("alpha", 1.673_263_2)?,
+            gamma: attributes.take_or("gamma", 1.050_701)?,
+        })
+    }
+
+    pub(crate) fn swish(attributes: &mut Attributes) -> Result<Self> {
+        let alpha = attributes.take_or("alpha", 1.0)?;
+        Ok(if alpha == 1.0 { Self::Function(Unary::Silu) } else { Self::Swish { alpha } })
+    }
+
+    fn of(self, x: &Formula) -> Formula {
+        let unit = |x: Formula| x.zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
+        match self {
+            Self::Function(function) => x.map(function),
+            Self::Celu { alpha } => {
+                let negative = (x.zip(Binary::Min, 0.0) / alpha).map(Unary::Exp) - 1.0;
+                x.map(Unary::Relu) + negative * alpha
+            }
+            Self::Gelu => x * 0.5 * ((x * FRAC_1_SQRT_2).map(Unary::Erf) + 1.0),
+            Self::GeluByTanh => {
+                let cubic = (x * x * 0.044_715 + 1.0) * x * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+                x * 0.5 * (cubic.map(Unary::Tanh) + 1.0)
+            }
+            Self::HardSigmoid { alpha, beta } => unit(x * alpha + beta),
+            Self::HardSwish => x * unit(x * (1.0 / 6.0) + 0.5),
+            Self::Mish => x * x.map(Unary::Softplus).map(Unary::Tanh),
+            Self::Selu { alpha, gamma } => x.map(Unary::Elu { alpha }) * gamma,
+            Self::Softsign => x / (x.map(Unary::Abs) + 1.0),
+            Self::Swish { alpha } => x * (x * alpha).map(Unary::Sigmoid),
+        }
+    }
+}
+
+impl Operator for Activation {
+    fn name(&self) -> &str {
+        match self {
+            Self::Function(function) => function_name(*function),
+            Self::Celu { .. } => "Celu",
+            Self::Gelu | Self::GeluByTanh => "Gelu",
+            Self::HardSigmoid { .. } => "HardSigmoid",
+            Self::HardSwish => "HardSwish",
+            Self::Mish => "Mish",
+            Self::Selu { .. } => "Selu",
+            Self::Softsign => "Softsign",
+            Self::Swish { .. } => "Swish",
+        }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        Ok(node.input(0)?.clone().into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        Some(rows)
+    }
+
+    fn formula(&self, node: &Node<'_>) -> Option<Formula> {
+        rules::all_f32(node).then(|| self.of(&Formula::input(0)))
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        emit::own_formula(lowering, self)
+    }
+}
+
+fn function_name(function: Unary) -> &'static str {
+    match function {
+        Unary::Abs => "Abs",
+        Unary::Ceil => "Ceil",
+        Unary::Cos => "Cos",
+        Unary::Elu { .. } => "Elu",
+        Unary::Erf => "Erf",
+        Unary::Exp => "Exp",
+        Unary::Floor => "Floor",
+        Unary::LeakyRelu { .. } => "LeakyRelu",
+        Unary::Log => "Log",
+        Unary::Neg => "Neg",
+        Unary::Reciprocal => "Reciprocal",
+        Unary::Relu => "Relu",
+        Unary::Round => "Round",
+        Unary::Sigmoid => "Sigmoid",
+        Unary::Sign => "Sign",
+        Unary::Silu => "Swish",
+        Unary::Sin => "Sin",
+        Unary::Softplus => "Softplus",
+        Unary::Sqrt => "Sqrt",
+        Unary::Tanh => "Tanh",
+    }
+}

@@ -1,0 +1,92 @@
+//! Finding where the largest or the smallest element is.
+
+use bevy_ecs::prelude::*;
+use bytemuck::Pod;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_kernels::reduce::{Axis, each_line};
+use nervure_tensor::{DType, Result, bf16, ensure, f16, with_element};
+
+use crate::reduce::{reduced_dims, reduced_rows};
+use crate::{emit, rules};
+
+/// The position of the extreme element along an axis.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct ArgExtreme {
+    /// Whether that is the largest, rather than the smallest.
+    pub largest: bool,
+    /// The axis. A negative one counts from the end.
+    pub axis: i64,
+    /// Whether the axis stays, with a size of 1.
+    pub keep_dims: bool,
+    /// Whether the last of several equal extremes wins, rather than the first.
+    pub last: bool,
+}
+
+impl ArgExtreme {
+    pub(crate) fn new(largest: bool, attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self {
+            largest,
+            axis: attributes.take_or("axis", 0)?,
+            keep_dims: attributes.take_or("keepdims", true)?,
+            last: attributes.take_or("select_last_index", false)?,
+        })
+    }
+
+    fn resolve(self, node: &Node<'_>) -> Result<[usize; 1]> {
+        Ok([rules::axis(self.axis, node.input(0)?.rank())?])
+    }
+
+    fn search<T: Pod + PartialOrd>(self, axis: Axis, source: &[u8], positions: &mut [i64]) {
+        let beats = |next: T, best: T| {
+            (if self.largest { next > best } else { next < best }) | (self.last & (next == best))
+        };
+        each_line(axis, bytemuck::cast_slice::<_, T>(source), positions, |line| {
+            let better = |best: (i64, T), next: (i64, T)| {
+                std::hint::select_unpredictable(beats(next.1, best.1), next, best)
+            };
+            (0..).zip(line).reduce(better).map_or(0, |(position, _)| position)
+        });
+    }
+}
+
+impl Operator for ArgExtreme {
+    fn name(&self) -> &str {
+        if self.largest { "ArgMax" } else { "ArgMin" }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (input, [axis]) = (node.input(0)?, self.resolve(node)?);
+        ensure!(input.dims[axis] != Dim::Known(0), InvalidModel, "axis {axis} of {input} is empty");
+        Ok(TensorType::new(DType::I64, reduced_dims(input, &[axis], self.keep_dims)).into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        reduced_rows(rows, &self.resolve(node).ok()?, self.keep_dims)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, axes, operator) = (lowering.input(0)?, self.resolve(&lowering.node())?, *self);
+        let (source, axis, _) = emit::lines(lowering, &input, &axes)?;
+        let result = lowering.buffer(DType::I64, &lowering.output_shape(0)?)?;
+        let search: fn(Self, Axis, &[u8], &mut [i64]) = match input.dtype() {
+            DType::F32 => Self::search::<f32>,
+            DType::F64 => Self::search::<f64>,
+            DType::F16 => Self::search::<f16>,
+            DType::BF16 => Self::search::<bf16>,
+            dtype => {
+                with_element!(dtype, T in integers => Self::search::<T>, else return Err(rules::unsupported(dtype)))
+            }
+        };
+        lowering.step(
+            format!("{} of {}", self.name(), axis.len),
+            32 * source.elements(),
+            [&source],
+            [&result],
+            move |io| {
+                search(operator, axis, io.input(0), io.output(0));
+                Ok(())
+            },
+        );
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,99 @@
+//! Arithmetic on broadcast tensors.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Dim, Formula, Int, Lowering, Node, Operator, RowAxis, Types};
+use nervure_kernels::pointwise::Binary;
+use nervure_tensor::{DType, Result};
+
+use crate::emit::{self, Number};
+use crate::rules;
+
+/// With more inputs than this, it takes a step for each.
+const MOST_FORMULA_INPUTS: usize = 16;
+
+/// Combines its inputs from left to right, element by element.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Arithmetic(pub Binary);
+
+impl Operator for Arithmetic {
+    fn name(&self) -> &str {
+        match self.0 {
+            Binary::Add => "Add",
+            Binary::Sub => "Sub",
+            Binary::Mul => "Mul",
+            Binary::Div => "Div",
+            Binary::Pow => "Pow",
+            Binary::Min => "Min",
+            Binary::Max => "Max",
+            Binary::PRelu => "PRelu",
+        }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        // An exponent may have a type of its own.
+        let dtype = rules::same_dtype(node.inputs().take(if self.0 == Binary::Pow {
+            1
+        } else {
+            usize::MAX
+        }))?;
+        Ok(rules::broadcast_inputs(node, dtype)?.into())
+    }
+
+    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        // A narrower integer would wrap sooner.
+        (node.output(0)?.dtype == DType::I64).then_some(())?;
+        rules::follow_each(node, |[a, b]| {
+            if let (Some(a), Some(b)) = (a.known(), b.known()) {
+                return i64::apply(self.0, a, b).ok().map(Int::Known);
+            }
+            let (a, b) = (a.to_dim()?, b.to_dim()?);
+            match self.0 {
+                Binary::Add => Some(a.plus(&b).into()),
+                Binary::Mul => Some(Dim::product([&a, &b]).into()),
+                Binary::Div => Some(a.over(&b).unwrap_or(Dim::Unknown).into()),
+                _ => None,
+            }
+        })
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        rules::broadcast_rows(node, position, rows)
+    }
+
+    fn formula(&self, node: &Node<'_>) -> Option<Formula> {
+        (rules::all_f32(node) && node.input_count() <= MOST_FORMULA_INPUTS).then_some(())?;
+        (0..node.input_count()).map(Formula::input).reduce(|a, b| a.zip(self.0, b))
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        if self.formula(&lowering.node()).is_some() {
+            return emit::own_formula(lowering, self);
+        }
+        let (mut result, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
+        let dtype = result.dtype();
+        for next in &lowering.inputs()?[1..] {
+            // An integer to a fractional power is worked out in floating point.
+            let common =
+                if dtype.is_integer() && next.dtype().is_float() { DType::F64 } else { dtype };
+            let (a, b) =
+                (emit::cast(lowering, &result, common)?, emit::cast(lowering, next, common)?);
+            result = match common {
+                DType::F32 => emit::formula(
+                    lowering,
+                    &Formula::input(0).zip(self.0, Formula::input(1)),
+                    &[a, b],
+                    &shape,
+                )?,
+                _ => emit::scalar_arithmetic(lowering, self.0, [&a, &b], &shape)?,
+            };
+        }
+        let result = emit::cast(lowering, &result, dtype)?;
+        lowering.set_output(0, result)
+    }
+}

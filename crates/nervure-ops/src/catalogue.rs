@@ -1,0 +1,125 @@
+//! The operators that come with Nervure.
+
+use nervure_graph::{Arity, Attributes, OperatorType, Registry};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_tensor::Result;
+
+use crate::reduce::Reducer;
+use crate::*;
+
+const ONE: Arity = Arity::inputs(1);
+const TWO: Arity = Arity::inputs(2);
+const THREE: Arity = Arity::inputs(3);
+
+macro_rules! catalogue {
+    ($($key:literal: $arity:expr, $build:expr;)+) => {
+        /// A registry of every built-in operator. Each is made when a model first uses it.
+        pub fn standard_registry() -> Registry {
+            const MAKERS: &[(&str, fn() -> OperatorType)] = &[$(($key, || OperatorType::new($arity, $build))),+];
+            let mut registry = Registry::default();
+            for &(key, maker) in MAKERS {
+                registry.insert_with(key, maker).expect("the keys differ");
+            }
+            registry
+        }
+    };
+}
+
+/// Builds an operator that has no attributes.
+fn plain<T: Clone>(operator: T) -> impl Fn(&mut Attributes) -> Result<T> {
+    move |_| Ok(operator.clone())
+}
+
+fn function(function: Unary) -> impl Fn(&mut Attributes) -> Result<Activation> {
+    plain(Activation::Function(function))
+}
+
+catalogue! {
+    "Abs": ONE, function(Unary::Abs);
+    "Add": TWO, plain(Arithmetic(Binary::Add));
+    "And": TWO, plain(Compare::And);
+    "ArgMax": ONE, |attributes| ArgExtreme::new(true, attributes);
+    "ArgMin": ONE, |attributes| ArgExtreme::new(false, attributes);
+    "BatchNormalization": Arity::inputs(5).outputs(5), BatchNormalization::new;
+    "Cast": ONE, Cast::new;
+    "CastLike": TWO, Cast::like;
+    "Ceil": ONE, function(Unary::Ceil);
+    "Celu": ONE, Activation::celu;
+    "Clip": ONE.optional(2), plain(Clip);
+    "Concat": Arity::VARIADIC, Concat::new;
+    "ConstantOfShape": ONE, ConstantOfShape::new;
+    "Cos": ONE, function(Unary::Cos);
+    "Div": TWO, plain(Arithmetic(Binary::Div));
+    "Elu": ONE, Activation::elu;
+    "Equal": TWO, plain(Compare::Equal);
+    "Erf": ONE, function(Unary::Erf);
+    "Exp": ONE, function(Unary::Exp);
+    "Expand": TWO, plain(Expand);
+    "Flatten": ONE, Flatten::new;
+    "Floor": ONE, function(Unary::Floor);
+    "Gather": TWO, Gather::new;
+    "Gelu": ONE, Activation::gelu;
+    "Gemm": TWO.optional(1), Gemm::new;
+    "Greater": TWO, plain(Compare::Greater);
+    "GreaterOrEqual": TWO, plain(Compare::GreaterOrEqual);
+    "HardSigmoid": ONE, Activation::hard_sigmoid;
+    "HardSwish": ONE, plain(Activation::HardSwish);
+    "Identity": ONE, plain(Identity);
+    "LSTM": THREE.optional(5).outputs(3), Lstm::new;
+    "LayerNormalization": TWO.optional(1).outputs(3), LayerNormalization::new;
+    "LeakyRelu": ONE, Activation::leaky_relu;
+    "Less": TWO, plain(Compare::Less);
+    "LessOrEqual": TWO, plain(Compare::LessOrEqual);
+    "Log": ONE, function(Unary::Log);
+    "LogSoftmax": ONE, |attributes| Softmax::new(true, attributes);
+    "MatMul": TWO, plain(MatMul::default());
+    "Max": Arity::VARIADIC, plain(Arithmetic(Binary::Max));
+    "Min": Arity::VARIADIC, plain(Arithmetic(Binary::Min));
+    "Mish": ONE, plain(Activation::Mish);
+    "Mul": TWO, plain(Arithmetic(Binary::Mul));
+    "Multinomial": ONE, Multinomial::new;
+    "Neg": ONE, function(Unary::Neg);
+    "Not": ONE, plain(Not);
+    "Or": TWO, plain(Compare::Or);
+    "PRelu": TWO, plain(Arithmetic(Binary::PRelu));
+    "Pow": TWO, plain(Arithmetic(Binary::Pow));
+    "RandomNormal": Arity::inputs(0), |attributes| Random::normal(attributes)?.shaped(attributes);
+    "RandomNormalLike": ONE, Random::normal;
+    "RandomUniform": Arity::inputs(0), |attributes| Random::uniform(attributes)?.shaped(attributes);
+    "RandomUniformLike": ONE, Random::uniform;
+    "Reciprocal": ONE, function(Unary::Reciprocal);
+    "ReduceL1": ONE.optional(1), |attributes| Reduce::new(Reducer::L1, attributes);
+    "ReduceL2": ONE.optional(1), |attributes| Reduce::new(Reducer::L2, attributes);
+    "ReduceLogSum": ONE.optional(1), |attributes| Reduce::new(Reducer::LogSum, attributes);
+    "ReduceLogSumExp": ONE.optional(1), |attributes| Reduce::new(Reducer::LogSumExp, attributes);
+    "ReduceMax": ONE.optional(1), |attributes| Reduce::new(Reducer::Max, attributes);
+    "ReduceMean": ONE.optional(1), |attributes| Reduce::new(Reducer::Mean, attributes);
+    "ReduceMin": ONE.optional(1), |attributes| Reduce::new(Reducer::Min, attributes);
+    "ReduceProd": ONE.optional(1), |attributes| Reduce::new(Reducer::Prod, attributes);
+    "ReduceSum": ONE.optional(1), |attributes| Reduce::new(Reducer::Sum, attributes);
+    "ReduceSumSquare": ONE.optional(1), |attributes| Reduce::new(Reducer::SumSquare, attributes);
+    "Relu": ONE, function(Unary::Relu);
+    "Reshape": TWO, Reshape::new;
+    "Round": ONE, function(Unary::Round);
+    "Selu": ONE, Activation::selu;
+    "Shape": ONE, Shape::new;
+    "Sigmoid": ONE, function(Unary::Sigmoid);
+    "Sign": ONE, function(Unary::Sign);
+    "Sin": ONE, function(Unary::Sin);
+    "Size": ONE, plain(Size);
+    "Slice": THREE.optional(2), plain(Slice);
+    "Softmax": ONE, |attributes| Softmax::new(false, attributes);
+    "Softplus": ONE, function(Unary::Softplus);
+    "Softsign": ONE, plain(Activation::Softsign);
+    "Split": ONE.optional(1).outputs(usize::MAX), Split::new;
+    "Sqrt": ONE, function(Unary::Sqrt);
+    "Squeeze": ONE.optional(1), plain(Squeeze);
+    "Sub": TWO, plain(Arithmetic(Binary::Sub));
+    "Sum": Arity::VARIADIC, plain(Arithmetic(Binary::Add));
+    "Swish": ONE, Activation::swish;
+    "Tanh": ONE, function(Unary::Tanh);
+    "Transpose": ONE, Transpose::new;
+    "Unsqueeze": TWO, plain(Unsqueeze);
+    "Where": THREE, plain(Where);
+    "Xor": TWO, plain(Compare::Xor);
+}

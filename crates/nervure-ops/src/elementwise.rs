@@ -1,0 +1,39 @@
+//! Element-wise operators fused into one.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, Types};
+use nervure_tensor::{DType, Result};
+
+use crate::{emit, rules};
+
+/// A formula of its broadcast `f32` inputs, evaluated in one pass. Fusion makes it.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct Elementwise(pub Formula);
+
+impl Operator for Elementwise {
+    fn name(&self) -> &str {
+        "Elementwise"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        Ok(rules::broadcast_inputs(node, DType::F32)?.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        rules::broadcast_rows(node, position, rows)
+    }
+
+    fn formula(&self, _: &Node<'_>) -> Option<Formula> {
+        Some(self.0.clone())
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        emit::own_formula(lowering, self)
+    }
+}

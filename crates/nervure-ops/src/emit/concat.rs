@@ -1,0 +1,35 @@
+//! Joining views along an axis.
+
+use nervure_graph::{Lowering, Sizes, View};
+use nervure_kernels::copy;
+use nervure_kernels::walk::Walk;
+use nervure_tensor::Result;
+
+/// Joins views that agree in all other axes, as one step.
+pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Result<View> {
+    let mut shape = Sizes::from(parts[0].shape());
+    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+    // One element repeated needs no copy: exporters write this for `repeat`.
+    if parts.len() == 1
+        || (parts[0].shape()[axis] == 1 && parts.iter().all(|part| *part == parts[0]))
+    {
+        return Ok(parts[0].broadcast(&shape));
+    }
+
+    let whole = lowering.buffer(parts[0].dtype(), &shape)?;
+    let (size, mut start) = (whole.dtype().size(), 0);
+    let place = |part: &View| {
+        let offset = start * whole.strides()[axis] as usize * size;
+        start += part.shape()[axis];
+        (Walk::new(part.shape(), [part.strides(), whole.strides()]), offset)
+    };
+    let places: Vec<_> = parts.iter().map(place).collect();
+    lowering.step("concat", 4 * whole.elements(), parts, [&whole], move |io| {
+        let target = io.output(0);
+        for (position, (walk, offset)) in places.iter().enumerate() {
+            copy::strided(walk, size, io.input(position), &mut target[*offset..]);
+        }
+        Ok(())
+    });
+    Ok(whole)
+}

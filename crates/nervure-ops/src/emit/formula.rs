@@ -1,0 +1,49 @@
+//! Element-wise `f32` steps.
+
+use nervure_graph::{Formula, Lowering, Operator, View};
+use nervure_kernels::chain::{Chain, Node};
+use nervure_kernels::walk::Strides;
+use nervure_tensor::{DType, Result};
+
+use crate::rules::{require_f32, unsupported};
+
+/// Evaluates a formula over inputs that broadcast to `shape`, as one step.
+pub fn formula(
+    lowering: &mut Lowering<'_>,
+    formula: &Formula,
+    inputs: &[View],
+    shape: &[usize],
+) -> Result<View> {
+    inputs.iter().try_for_each(|input| require_f32(input.dtype()))?;
+    if let [Node::Input(position)] = *formula.nodes() {
+        return Ok(inputs[position].broadcast(shape));
+    }
+    let mut read = Vec::new();
+    let formula = formula.substitute(|position| {
+        lowering.scalar(&inputs[position]).map(Formula::from).unwrap_or_else(|| {
+            read.push(inputs[position].broadcast(shape));
+            Formula::input(read.len() - 1)
+        })
+    });
+    let result = lowering.buffer(DType::F32, shape)?;
+    let strides: Vec<Strides> = read.iter().map(|view| view.strides().into()).collect();
+    let (chain, isa) = (Chain::new(shape, &strides, formula.nodes()), lowering.isa());
+    let scratch = lowering.buffer(DType::F32, &[chain.scratch_len()])?;
+    let work = 4 * result.elements() * formula.nodes().len();
+    lowering.step(format!("map {formula:?}"), work, &read, [&result, &scratch], move |io| {
+        chain.run(isa, |position| io.input(position), io.output(0), io.output(1));
+        Ok(())
+    });
+    Ok(result)
+}
+
+/// Lowers an operator as its own [`Operator::formula`].
+pub fn own_formula(lowering: &mut Lowering<'_>, operator: &dyn Operator) -> Result<()> {
+    let (node, first) = (lowering.node(), lowering.input(0)?);
+    let own = operator.formula(&node).ok_or_else(|| unsupported(first.dtype()))?;
+    // A formula doesn't read an omitted input, so anything may stand in its place.
+    let input = |position| Ok(lowering.optional(position)?.unwrap_or_else(|| first.clone()));
+    let inputs = (0..node.input_count()).map(input).collect::<Result<Vec<_>>>()?;
+    let result = formula(lowering, &own, &inputs, &lowering.output_shape(0)?)?;
+    lowering.set_output(0, result)
+}

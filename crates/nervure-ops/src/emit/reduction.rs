@@ -1,0 +1,74 @@
+//! Reductions over some axes.
+
+use nervure_graph::{Lowering, Sizes, View};
+use nervure_kernels::pointwise::Binary;
+use nervure_kernels::reduce::{Axis, Reduction, each_line};
+use nervure_tensor::{DType, Result, with_element};
+
+use super::Number;
+use crate::rules::unsupported;
+
+/// Lays a view out as a dense `[outer, len, inner]`, with the sorted `axes` merged in the middle.
+/// Also gives its shape with those axes cut to 1.
+pub fn lines(
+    lowering: &mut Lowering<'_>,
+    view: &View,
+    axes: &[usize],
+) -> Result<(View, Axis, Sizes)> {
+    let (shape, is_reduced) = (view.shape(), |axis: &usize| axes.contains(axis));
+    let kept =
+        (0..view.rank()).map(|axis| if is_reduced(&axis) { 1 } else { shape[axis] }).collect();
+    // The reduced axes gather where the last of them is.
+    let end = axes.last().map_or(0, |last| last + 1);
+    let before = (0..end).filter(|axis| !is_reduced(axis));
+    let order: Sizes = before.chain(axes.iter().copied()).chain(end..view.rank()).collect();
+    let axis = Axis {
+        len: axes.iter().map(|&axis| shape[axis]).product(),
+        inner: shape[end..].iter().product(),
+    };
+    Ok((lowering.dense(&view.permuted(&order))?, axis, kept))
+}
+
+/// Reduces the sorted `axes`, which stay with a size of 1.
+pub fn reduction(
+    lowering: &mut Lowering<'_>,
+    reduction: Reduction,
+    view: &View,
+    axes: &[usize],
+) -> Result<View> {
+    let (source, axis, shape) = lines(lowering, view, axes)?;
+    let (result, isa) = (lowering.buffer(view.dtype(), &shape)?, lowering.isa());
+    let (label, work) = (format!("reduce {reduction:?} of {}", axis.len), 4 * source.elements());
+    let plain: fn(Reduction, Axis, &[u8], &mut [u8]) = match view.dtype() {
+        DType::F32 => {
+            lowering.step(label, work, [&source], [&result], move |io| {
+                reduction.run(isa, axis, io.input(0), io.output(0));
+                Ok(())
+            });
+            return Ok(result);
+        }
+        DType::F64 => plain::<f64>,
+        dtype => {
+            with_element!(dtype, T in integers => plain::<T>, else return Err(unsupported(dtype)))
+        }
+    };
+    lowering.step(label, 8 * work, [&source], [&result], move |io| {
+        plain(reduction, axis, io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(result)
+}
+
+fn plain<T: Number>(reduction: Reduction, axis: Axis, source: &[u8], target: &mut [u8]) {
+    let (op, identity) = match reduction {
+        Reduction::Sum => (Binary::Add, T::ZERO),
+        Reduction::Product => (Binary::Mul, T::ONE),
+        Reduction::Min => (Binary::Min, T::HIGHEST),
+        Reduction::Max => (Binary::Max, T::LOWEST),
+    };
+    // An empty slice may be misaligned.
+    let source = if source.is_empty() { &[] } else { bytemuck::cast_slice(source) };
+    each_line(axis, source, bytemuck::cast_slice_mut(target), |line| {
+        line.fold(identity, |a, b| T::apply(op, a, b).expect("only division and powers fail"))
+    });
+}

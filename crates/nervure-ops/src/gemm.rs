@@ -1,0 +1,105 @@
+//! The general matrix product.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types,
+};
+use nervure_tensor::{Result, ensure};
+
+use crate::{MatMul, emit, rules};
+
+/// `alpha * A × B + beta * C`, where `B` is a matrix and the optional `C` broadcasts to the product.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Gemm {
+    /// Scales the product.
+    pub alpha: f32,
+    /// Scales `C`, which isn't read if this is 0.
+    pub beta: f32,
+    /// Whether the last two axes of `A` are exchanged first.
+    pub transpose_a: bool,
+    /// How `B` is read.
+    pub weights: Packing,
+}
+
+impl Gemm {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self {
+            alpha: attributes.take_or("alpha", 1.0)?,
+            beta: attributes.take_or("beta", 1.0)?,
+            transpose_a: attributes.take_or("transA", false)?,
+            weights: if attributes.take_or("transB", false)? {
+                Packing::Transposed
+            } else {
+                Packing::Plain
+            },
+        })
+    }
+
+    /// The product of `A` and `B` alone.
+    pub fn product(self) -> MatMul {
+        MatMul { weights: self.weights, activation: None }
+    }
+
+    /// The axes of an `A` of `rank` that are exchanged, which may be one and the same.
+    fn swap(self, rank: usize) -> (usize, usize) {
+        if self.transpose_a && rank >= 2 { (rank - 2, rank - 1) } else { (0, 0) }
+    }
+}
+
+impl Operator for Gemm {
+    fn name(&self) -> &str {
+        "Gemm"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (mut a, b) = (node.input(0)?.clone(), node.input(1)?);
+        ensure!(a.rank() > 0 && b.rank() == 2, InvalidModel, "it can't multiply {a} by {b}");
+        let (first, second) = self.swap(a.rank());
+        a.dims.swap(first, second);
+        let dims = self.product().dims(&a, b)?;
+        let dims =
+            node.optional(2).map_or(Ok(dims.clone()), |c| rules::broadcast_into(&dims, c))?;
+        Ok(TensorType { dtype: rules::same_dtype(node.inputs())?, dims }.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        let rank = node.optional(position)?.rank();
+        let (first, second) = self.swap(rank);
+        let axis = [first, second]
+            .iter()
+            .position(|&axis| axis == rows.axis)
+            .map_or(rows.axis, |i| [second, first][i]);
+        match position {
+            0 => (axis + 1 < rank).then_some(rows.at(axis)),
+            1 => None,
+            _ => rules::broadcast_rows(node, position, rows),
+        }
+    }
+
+    fn packing(&self, position: usize) -> Option<Packing> {
+        self.product().packing(position)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let a = lowering.input(0)?;
+        let (first, second) = self.swap(a.rank());
+        let mut inputs =
+            vec![self.product().multiply(lowering, &a.swapped(first, second), None)?];
+        let scaled = |position, by: f32| {
+            if by == 1.0 { Formula::input(position) } else { Formula::input(position) * by }
+        };
+        let mut formula = scaled(0, self.alpha);
+        if let Some(c) = lowering.optional(2)?.filter(|_| self.beta != 0.0) {
+            inputs.push(c);
+            formula = formula + scaled(1, self.beta);
+        }
+        let result = emit::formula(lowering, &formula, &inputs, inputs[0].shape())?;
+        lowering.set_output(0, result)
+    }
+}

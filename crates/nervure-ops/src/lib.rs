@@ -1,0 +1,61 @@
+//! The operators: a file for each, or for each family. They know nothing of file formats.
+//!
+//! Each has the meaning that the newest ONNX opset gives its name, and an importer adapts older
+//! forms. To add one, implement [`Operator`](nervure_graph::Operator) in a new file and add a line
+//! to the table in `catalogue.rs`. Compose it from the pieces in `emit` unless speed needs a kernel.
+
+mod activation;
+mod arg_extreme;
+mod arithmetic;
+mod cast;
+mod catalogue;
+mod clip;
+mod compare;
+mod concat;
+mod elementwise;
+mod emit;
+mod expand;
+mod gather;
+mod gemm;
+mod identity;
+mod lstm;
+mod matmul;
+mod normalization;
+mod random;
+mod reduce;
+mod reshape;
+mod rules;
+mod select;
+mod shape;
+mod slice;
+mod softmax;
+mod split;
+mod squeeze;
+mod transpose;
+
+pub use activation::Activation;
+pub use arg_extreme::ArgExtreme;
+pub use arithmetic::Arithmetic;
+pub use cast::Cast;
+pub use catalogue::standard_registry;
+pub use clip::Clip;
+pub use compare::{Compare, Not};
+pub use concat::Concat;
+pub use elementwise::Elementwise;
+pub use expand::{ConstantOfShape, Expand};
+pub use gather::Gather;
+pub use gemm::Gemm;
+pub use identity::Identity;
+pub use lstm::Lstm;
+pub use matmul::MatMul;
+pub use normalization::{BatchNormalization, LayerNormalization};
+pub use random::{Multinomial, Random};
+pub use reduce::Reduce;
+pub use reshape::{Flatten, Reshape};
+pub use select::Where;
+pub use shape::{Shape, Size};
+pub use slice::Slice;
+pub use softmax::Softmax;
+pub use split::Split;
+pub use squeeze::{Squeeze, Unsqueeze};
+pub use transpose::Transpose;

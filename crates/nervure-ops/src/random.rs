@@ -1,0 +1,240 @@
+//! Operators that draw random numbers.
+//!
+//! A draw depends on the seed, the operator's place in the file, its row's stream and step, and its
+//! position within the row. So a row draws the same numbers in any batch.
+
+use bevy_ecs::prelude::*;
+use nervure_exec::Io;
+use nervure_graph::{
+    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
+};
+use nervure_kernels::random::{self, Key, Run};
+use nervure_kernels::softmax;
+use nervure_tensor::{DType, Result, ensure, error};
+
+use crate::{emit, rules};
+
+/// How an output's elements divide among the rows' sequences.
+#[derive(Clone, Copy)]
+struct Draws {
+    key: Key,
+    run_len: usize,
+    rows: usize,
+}
+
+impl Draws {
+    fn new(lowering: &Lowering<'_>, seed: Option<f32>) -> Result<Self> {
+        let (key, (run_len, rows)) = (lowering.random_key(), lowering.row_runs(0)?);
+        Ok(Self { key: seed.map_or(key, |seed| key.with(seed.to_bits().into())), run_len, rows })
+    }
+
+    fn run(self, io: &Io<'_>, number: usize) -> Run {
+        let (block, row) =
+            if number < self.rows { (0, number) } else { (number / self.rows, number % self.rows) };
+        Run { key: io.random_key(self.key, row), position: block * self.run_len }
+    }
+}
+
+/// Independent draws, in a given shape or in that of an input.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct Random {
+    is_normal: bool,
+    /// A draw is `offset + scale * x`, for a standard normal `x` or one uniform in `[0, 1)`.
+    offset: f32,
+    scale: f32,
+    dtype: Option<DType>,
+    dims: Option<Dims>,
+    seed: Option<f32>,
+}
+
+impl Random {
+    pub(crate) fn normal(attributes: &mut Attributes) -> Result<Self> {
+        Self::new(
+            true,
+            attributes.take_or("mean", 0.0)?,
+            attributes.take_or("scale", 1.0)?,
+            attributes,
+        )
+    }
+
+    pub(crate) fn uniform(attributes: &mut Attributes) -> Result<Self> {
+        let low = attributes.take_or("low", 0.0)?;
+        Self::new(false, low, attributes.take_or("high", 1.0)? - low, attributes)
+    }
+
+    fn new(is_normal: bool, offset: f32, scale: f32, attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self {
+            is_normal,
+            offset,
+            scale,
+            dtype: attributes.take("dtype")?,
+            dims: None,
+            seed: attributes.take("seed")?,
+        })
+    }
+
+    pub(crate) fn shaped(self, attributes: &mut Attributes) -> Result<Self> {
+        let sizes = attributes.require::<Vec<i64>>("shape")?;
+        let dims = sizes
+            .into_iter()
+            .map(|size| usize::try_from(size).ok().map(Dim::Known))
+            .collect::<Option<_>>();
+        let dims = dims.ok_or_else(|| error!(InvalidModel, "`shape` has a negative size"))?;
+        Ok(Self { dims: Some(dims), dtype: self.dtype.or(Some(DType::F32)), ..self })
+    }
+}
+
+impl Operator for Random {
+    fn name(&self) -> &str {
+        match (self.is_normal, &self.dims) {
+            (true, Some(_)) => "RandomNormal",
+            (true, None) => "RandomNormalLike",
+            (false, Some(_)) => "RandomUniform",
+            (false, None) => "RandomUniformLike",
+        }
+    }
+
+    fn role(&self, _: usize) -> Role {
+        Role::Type
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let dtype = self.dtype.map_or_else(|| node.input(0).map(|like| like.dtype), Ok)?;
+        let dims =
+            self.dims.clone().map_or_else(|| node.input(0).map(|like| like.dims.clone()), Ok)?;
+        Ok(TensorType { dtype, dims }.into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        Some(rows)
+    }
+
+    fn is_random(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        lowering.node().output(0).map_or(Ok(()), |result| rules::require_f32(result.dtype))?;
+        let (draws, isa, shape) =
+            (Draws::new(lowering, self.seed)?, lowering.isa(), lowering.output_shape(0)?);
+        let mut result = lowering.buffer(DType::F32, &shape)?;
+        if self.is_normal {
+            let scratch = lowering.buffer(DType::F32, &shape)?;
+            lowering.step(
+                "normal draws",
+                64 * result.elements(),
+                [],
+                [&result, &scratch],
+                move |io| {
+                    random::normal(
+                        isa,
+                        draws.run_len,
+                        &|number| draws.run(io, number),
+                        io.output(0),
+                        io.output(1),
+                    );
+                    Ok(())
+                },
+            );
+        } else {
+            lowering.step("uniform draws", 32 * result.elements(), [], [&result], move |io| {
+                random::uniform(draws.run_len, &|number| draws.run(io, number), io.output(0));
+                Ok(())
+            });
+        }
+        if (self.offset, self.scale) != (0.0, 1.0) {
+            result = emit::formula(
+                lowering,
+                &(Formula::input(0) * self.scale + self.offset),
+                &[result],
+                &shape,
+            )?;
+        }
+        lowering.set_output(0, result)
+    }
+}
+
+/// Draws classes from each row of unnormalised log-probabilities. A class at -∞ is never drawn.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Multinomial {
+    samples: usize,
+    dtype: DType,
+    seed: Option<f32>,
+}
+
+impl Multinomial {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        let samples = attributes.take_or("sample_size", 1i64)?.try_into();
+        let samples = samples.map_err(|_| error!(InvalidModel, "`sample_size` is negative"))?;
+        Ok(Self {
+            samples,
+            dtype: attributes.take_or("dtype", DType::I32)?,
+            seed: attributes.take("seed")?,
+        })
+    }
+}
+
+impl Operator for Multinomial {
+    fn name(&self) -> &str {
+        "Multinomial"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let input = node.input(0)?;
+        ensure!(
+            input.rank() == 2 && input.dims[1] != Dim::Known(0),
+            InvalidModel,
+            "it needs rows of classes, not {input}"
+        );
+        ensure!(
+            matches!(self.dtype, DType::I32 | DType::I64),
+            InvalidModel,
+            "classes can't be {}",
+            self.dtype
+        );
+        Ok(TensorType::new(self.dtype, [input.dims[0].clone(), self.samples.into()]).into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (rows.axis == 0).then_some(rows)
+    }
+
+    fn is_random(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let scores = lowering.input(0)?;
+        rules::require_f32(scores.dtype())?;
+        let (scores, samples, classes) =
+            (lowering.dense(&scores)?, self.samples, scores.shape()[1]);
+        let (draws, isa) = (Draws::new(lowering, self.seed)?, lowering.isa());
+        let chosen = lowering.buffer(DType::I64, &lowering.output_shape(0)?)?;
+        let weights = lowering.buffer(DType::F32, scores.shape())?;
+        let work = 64 * scores.elements().saturating_mul(samples);
+        lowering.step(
+            format!("draw from {classes}"),
+            work,
+            [&scores],
+            [&chosen, &weights],
+            move |io| {
+                let weights = io.output(1);
+                softmax::unnormalised(isa, classes, io.input(0), weights);
+                let mut lines = weights.chunks_exact(classes);
+                for (number, run) in io.output::<i64>(0).chunks_exact_mut(draws.run_len).enumerate()
+                {
+                    let Run { key, mut position } = draws.run(io, number);
+                    for (chosen, weights) in run.chunks_mut(samples).zip(&mut lines) {
+                        for class in chosen {
+                            *class = random::choose(weights, key.uniform(position)) as i64;
+                            position += 1;
+                        }
+                    }
+                }
+                Ok(())
+            },
+        );
+        let result = emit::cast(lowering, &chosen, self.dtype)?;
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,154 @@
+//! Sums, means, extremes and norms over some axes.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_kernels::reduce::Reduction;
+use nervure_tensor::Result;
+
+use crate::{emit, rules};
+
+/// What a reduction computes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reducer {
+    L1,
+    L2,
+    LogSum,
+    LogSumExp,
+    Max,
+    Mean,
+    Min,
+    Prod,
+    Sum,
+    SumSquare,
+}
+
+impl Reducer {
+    /// Reduces the sorted `axes`, which stay with a size of 1.
+    pub(crate) fn emit(
+        self,
+        lowering: &mut Lowering<'_>,
+        input: &View,
+        axes: &[usize],
+    ) -> Result<View> {
+        let (x, y) = (Formula::input(0), Formula::input(1));
+        let count = axes.iter().map(|&axis| input.shape()[axis]).product::<usize>() as f32;
+        let mut inputs = vec![input.clone()];
+        if self == Self::LogSumExp {
+            // Shifting by the largest keeps `exp` in range. An infinite shift would give NaN.
+            let largest = emit::reduction(lowering, Reduction::Max, input, axes)?;
+            let finite = x.zip(Binary::Max, f32::MIN).zip(Binary::Min, f32::MAX);
+            inputs.push(emit::formula(
+                lowering,
+                &finite,
+                std::slice::from_ref(&largest),
+                largest.shape(),
+            )?);
+        }
+        let (before, after) = match self {
+            Self::Max => return emit::reduction(lowering, Reduction::Max, input, axes),
+            Self::Min => return emit::reduction(lowering, Reduction::Min, input, axes),
+            Self::Prod => return emit::reduction(lowering, Reduction::Product, input, axes),
+            Self::Sum => return emit::reduction(lowering, Reduction::Sum, input, axes),
+            Self::L1 => (x.map(Unary::Abs), x),
+            Self::L2 => (&x * &x, x.map(Unary::Sqrt)),
+            Self::LogSum => (x.clone(), x.map(Unary::Log)),
+            Self::LogSumExp => ((&x - &y).map(Unary::Exp), x.map(Unary::Log) + y),
+            Self::Mean => (x.clone(), x / count),
+            Self::SumSquare => (&x * &x, x),
+        };
+        let terms = emit::formula(lowering, &before, &inputs, input.shape())?;
+        inputs[0] = emit::reduction(lowering, Reduction::Sum, &terms, axes)?;
+        emit::formula(lowering, &after, &inputs, inputs[0].shape())
+    }
+}
+
+/// Reduces its first input over the axes that its optional second lists.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Reduce {
+    reducer: Reducer,
+    /// Whether the reduced axes stay, with a size of 1.
+    pub keep_dims: bool,
+    /// Whether listing no axes means none, rather than all.
+    pub empty_means_none: bool,
+}
+
+impl Reduce {
+    pub(crate) fn new(reducer: Reducer, attributes: &mut Attributes) -> Result<Self> {
+        let keep_dims = attributes.take_or("keepdims", true)?;
+        Ok(Self {
+            reducer,
+            keep_dims,
+            empty_means_none: attributes.take_or("noop_with_empty_axes", false)?,
+        })
+    }
+
+    /// The axes in order, if they are known.
+    fn axes(self, node: &Node<'_>) -> Result<Option<Vec<usize>>> {
+        let rank = node.input(0)?.rank();
+        let listed = if node.has_input(1) { rules::known_axes(node, 1)? } else { Some(Vec::new()) };
+        let Some(listed) = listed else { return Ok(None) };
+        let mut axes = rules::axes(&listed, rank)?;
+        axes.sort_unstable();
+        Ok(Some(if axes.is_empty() && !self.empty_means_none { (0..rank).collect() } else { axes }))
+    }
+}
+
+/// The shape left by reducing `axes`.
+pub(crate) fn reduced_dims<'a>(
+    input: &'a TensorType,
+    axes: &'a [usize],
+    keep_dims: bool,
+) -> impl Iterator<Item = Dim> + 'a {
+    let dims = input.dims.iter().enumerate();
+    dims.filter_map(move |(axis, dim)| {
+        if axes.contains(&axis) { keep_dims.then_some(Dim::Known(1)) } else { Some(dim.clone()) }
+    })
+}
+
+/// Where rows go when `axes` are reduced.
+pub(crate) fn reduced_rows(rows: RowAxis, axes: &[usize], keep_dims: bool) -> Option<RowAxis> {
+    let dropped = axes.iter().filter(|&&axis| axis < rows.axis && !keep_dims).count();
+    (!axes.contains(&rows.axis)).then_some(rows.at(rows.axis - dropped))
+}
+
+impl Operator for Reduce {
+    fn name(&self) -> &str {
+        match self.reducer {
+            Reducer::L1 => "ReduceL1",
+            Reducer::L2 => "ReduceL2",
+            Reducer::LogSum => "ReduceLogSum",
+            Reducer::LogSumExp => "ReduceLogSumExp",
+            Reducer::Max => "ReduceMax",
+            Reducer::Mean => "ReduceMean",
+            Reducer::Min => "ReduceMin",
+            Reducer::Prod => "ReduceProd",
+            Reducer::Sum => "ReduceSum",
+            Reducer::SumSquare => "ReduceSumSquare",
+        }
+    }
+
+    fn role(&self, position: usize) -> Role {
+        if position == 0 { Role::Data } else { Role::Shape }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let input = node.input(0)?;
+        let result =
+            |axes: Vec<_>| TensorType::new(input.dtype, reduced_dims(input, &axes, self.keep_dims));
+        Ok(self.axes(node)?.map(result).into_iter().collect())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        reduced_rows(rows, &self.axes(node).ok()??, self.keep_dims)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?.unwrap_or_default());
+        let reduced = self.reducer.emit(lowering, &input, &axes)?;
+        let result = lowering.reshape(&reduced, &lowering.output_shape(0)?)?;
+        lowering.set_output(0, result)
+    }
+}

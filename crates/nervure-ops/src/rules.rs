@@ -1,0 +1,143 @@
+//! Pieces of inference that many operators share.
+
+use nervure_graph::{Dim, Dims, Int, Node, RowAxis, TensorType};
+use nervure_tensor::{DType, Error, Result, Shape, ensure, error, join};
+
+/// An axis of a tensor of `rank`. A negative one counts from the end.
+pub fn axis(axis: i64, rank: usize) -> Result<usize> {
+    let resolved = if axis < 0 { axis + rank as i64 } else { axis };
+    let resolved = usize::try_from(resolved).ok().filter(|&resolved| resolved < rank);
+    resolved.ok_or_else(|| error!(InvalidModel, "axis {axis} is out of range for {rank} axes"))
+}
+
+/// Several axes, which must differ.
+pub fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut resolved = Vec::new();
+    for &given in given {
+        let axis = axis(given, rank)?;
+        ensure!(!resolved.contains(&axis), InvalidModel, "axis {axis} is listed twice");
+        resolved.push(axis);
+    }
+    Ok(resolved)
+}
+
+/// The length of an input that lists sizes or axes, if it is known.
+pub fn list_len(node: &Node<'_>, position: usize) -> Result<Option<usize>> {
+    let ty = node.input(position)?;
+    let is_list = matches!(ty.dtype, DType::I64 | DType::I32) && ty.rank() <= 1;
+    ensure!(is_list, InvalidModel, "input {position} must be a list of integers, not {ty}");
+    Ok(ty.elements())
+}
+
+/// An input that has an entry for each of some axes, with [`Dim::Unknown`] for any not followed.
+/// There is none if even its length is unknown.
+pub fn per_axis(node: &Node<'_>, position: usize) -> Result<Option<Vec<Int>>> {
+    let Some(len) = list_len(node, position)? else { return Ok(None) };
+    let most = Shape::MAX_RANK;
+    ensure!(len <= most, Limit, "input {position} lists {len} axes, and the limit is {most}");
+    Ok(Some(node.values(position).unwrap_or_else(|| vec![Int::Size(Dim::Unknown); len])))
+}
+
+/// An input that is a list of axes, if they are all known.
+pub fn known_axes(node: &Node<'_>, position: usize) -> Result<Option<Vec<i64>>> {
+    Ok(per_axis(node, position)?.and_then(|list| list.iter().map(Int::known).collect()))
+}
+
+/// An input that is a shape.
+pub fn listed_dims(node: &Node<'_>, position: usize) -> Result<Option<Dims>> {
+    let dim = |size: &Int| {
+        size.to_dim().ok_or_else(|| error!(InvalidModel, "input {position} has a negative size"))
+    };
+    per_axis(node, position)?.map(|sizes| sizes.iter().map(dim).collect()).transpose()
+}
+
+/// The element type that all of these must have.
+pub fn same_dtype<'a>(types: impl IntoIterator<Item = &'a TensorType>) -> Result<DType> {
+    let mut dtypes = types.into_iter().map(|ty| ty.dtype);
+    let first = dtypes.next().ok_or_else(|| error!(InvalidModel, "it has no input"))?;
+    dtypes
+        .find(|&other| other != first)
+        .map_or(Ok(first), |other| Err(error!(InvalidModel, "it mixes {first} and {other}")))
+}
+
+/// The shape that some shapes broadcast to.
+pub fn broadcast<'a>(shapes: impl IntoIterator<Item = &'a [Dim]>) -> Result<Dims> {
+    shapes.into_iter().try_fold(Dims::new(), |so_far, next| {
+        let (long, short) =
+            if so_far.len() >= next.len() { (&so_far[..], next) } else { (next, &so_far[..]) };
+        let mut result = Dims::from(long);
+        for (size, other) in result.iter_mut().rev().zip(short.iter().rev()) {
+            let mismatch = || {
+                error!(
+                    InvalidModel,
+                    "shapes [{}] and [{}] don't broadcast",
+                    join(&so_far),
+                    join(next)
+                )
+            };
+            *size = size.broadcast(other).ok_or_else(mismatch)?;
+        }
+        Ok(result)
+    })
+}
+
+/// The type of an element-wise result.
+pub fn broadcast_inputs(node: &Node<'_>, dtype: DType) -> Result<TensorType> {
+    Ok(TensorType { dtype, dims: broadcast(node.inputs().map(|ty| &ty.dims[..]))? })
+}
+
+/// `target`, refined by an operand that must broadcast to it without enlarging it.
+pub fn broadcast_into(target: &[Dim], operand: &TensorType) -> Result<Dims> {
+    let misfit = || error!(InvalidModel, "{operand} doesn't broadcast to [{}]", join(target));
+    let mut refined = Dims::from(target);
+    let skipped = target.len().checked_sub(operand.rank()).ok_or_else(misfit)?;
+    for (size, own) in refined[skipped..].iter_mut().zip(&operand.dims) {
+        if own.known().is_some_and(|own| own != 1) {
+            *size = size.merge(own).ok_or_else(misfit)?;
+        }
+    }
+    Ok(refined)
+}
+
+/// Where rows go when an input is broadcast to the first output.
+pub fn broadcast_rows(node: &Node<'_>, position: usize, rows: RowAxis) -> Option<RowAxis> {
+    Some(rows.at(rows.axis + node.output(0)?.rank() - node.optional(position)?.rank()))
+}
+
+/// Where rows go when the first input's elements keep their order in another shape.
+pub fn reshaped_rows(node: &Node<'_>, rows: RowAxis) -> Option<RowAxis> {
+    let (input, output) = (node.optional(0)?, node.output(0)?);
+    (Dim::product(&input.dims) == Dim::product(&output.dims)).then_some(())?;
+    let row_stride = rows.inner * Dim::product(&input.dims[rows.axis + 1..]).known()?;
+    let axis = output.dims.iter().position(|dim| dim.known().is_none())?;
+    let inner = Dim::Known(row_stride).over(&Dim::product(&output.dims[axis + 1..]))?.known()?;
+    Some(RowAxis { axis, inner })
+}
+
+/// Follows an element-wise function of `N` lists, which broadcast.
+pub fn follow_each<const N: usize>(
+    node: &Node<'_>,
+    f: impl Fn([&Int; N]) -> Option<Int>,
+) -> Option<Vec<Int>> {
+    let lists: Vec<_> =
+        (0..node.input_count()).map(|position| node.values(position)).collect::<Option<_>>()?;
+    let lists: &[_; N] = lists[..].try_into().ok()?;
+    (0..node.output(0)?.elements()?)
+        .map(|i| f(lists.each_ref().map(|list| &list[i % list.len()])))
+        .collect()
+}
+
+/// Whether every input is `f32`, as a formula needs.
+pub fn all_f32(node: &Node<'_>) -> bool {
+    node.inputs().all(|ty| ty.dtype == DType::F32)
+}
+
+/// Refuses any element type but `f32`.
+pub fn require_f32(dtype: DType) -> Result<()> {
+    if dtype == DType::F32 { Ok(()) } else { Err(unsupported(dtype)) }
+}
+
+/// The error for an element type that has no kernel.
+pub fn unsupported(dtype: DType) -> Error {
+    error!(Unsupported, "it isn't supported for {dtype}")
+}

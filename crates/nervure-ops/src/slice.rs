@@ -1,0 +1,123 @@
+//! Evenly spaced parts of a tensor.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Dim, Int, Lowering, Node, Operator, Role, RowAxis, Types};
+use nervure_tensor::{Result, ensure};
+
+use crate::rules;
+
+/// Cuts its first input by lists of starts and ends, and optional lists of axes and steps.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Slice;
+
+/// The cut along one axis.
+struct Cut {
+    axis: usize,
+    start: Int,
+    end: Int,
+    step: i64,
+}
+
+impl Cut {
+    /// The cuts, if their axes and steps are known.
+    fn all(node: &Node<'_>) -> Result<Option<Vec<Self>>> {
+        let (Some(starts), Some(ends)) = (rules::per_axis(node, 1)?, rules::per_axis(node, 2)?)
+        else {
+            return Ok(None);
+        };
+        let count = starts.len();
+        let listed = |position, default| {
+            if node.has_input(position) {
+                rules::known_axes(node, position)
+            } else {
+                Ok(Some(default))
+            }
+        };
+        let (Some(axes), Some(steps)) =
+            (listed(3, (0..count as i64).collect())?, listed(4, vec![1; count])?)
+        else {
+            return Ok(None);
+        };
+        ensure!(
+            [ends.len(), axes.len(), steps.len()] == [count; 3],
+            InvalidModel,
+            "its lists differ in length"
+        );
+        ensure!(!steps.contains(&0), InvalidModel, "a step is 0");
+        let axes = rules::axes(&axes, node.input(0)?.rank())?;
+        let cuts = axes.into_iter().zip(starts).zip(ends).zip(steps);
+        Ok(Some(cuts.map(|(((axis, start), end), step)| Self { axis, start, end, step }).collect()))
+    }
+
+    /// The first position and the count, along an axis of `size`.
+    fn resolve(&self, size: usize) -> Option<(usize, usize)> {
+        let size = size as i64;
+        let from_front =
+            |bound: &Int| bound.known().map(|bound| if bound < 0 { bound + size } else { bound });
+        let (start, end) = (from_front(&self.start)?, from_front(&self.end)?);
+        let (start, reach) = match self.step {
+            _ if size == 0 => (0, 0),
+            1.. => (start.clamp(0, size), end.clamp(0, size) - start.clamp(0, size)),
+            _ => (start.clamp(0, size - 1), start.clamp(0, size - 1) - end.clamp(-1, size - 1)),
+        };
+        Some((start as usize, (reach.max(0) as u64).div_ceil(self.step.unsigned_abs()) as usize))
+    }
+
+    fn size(&self, dim: &Dim) -> Dim {
+        // Exporters write the largest 32-bit or 64-bit integer for "to the end".
+        let reaches_end = self.end.known().is_some_and(|end| end >= i32::MAX.into())
+            || self.end == Int::Size(dim.clone());
+        match dim.known() {
+            Some(size) => self.resolve(size).map_or(Dim::Unknown, |(_, len)| len.into()),
+            None if self.start == Int::Known(0) && self.step == 1 && reaches_end => dim.clone(),
+            None => Dim::Unknown,
+        }
+    }
+}
+
+impl Operator for Slice {
+    fn name(&self) -> &str {
+        "Slice"
+    }
+
+    fn role(&self, position: usize) -> Role {
+        if position == 0 { Role::Data } else { Role::Shape }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let mut result = node.input(0)?.clone();
+        match Cut::all(node)? {
+            Some(cuts) => {
+                cuts.iter().for_each(|cut| result.dims[cut.axis] = cut.size(&result.dims[cut.axis]))
+            }
+            None => result.dims.fill(Dim::Unknown),
+        }
+        Ok(result.into())
+    }
+
+    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        let (values, cuts) = (node.values(0)?, Cut::all(node).ok()??);
+        let Some(cut) = cuts.first() else { return Some(values) };
+        let (start, len) = cut.resolve(values.len())?;
+        Some(
+            (0..len as i64)
+                .map(|i| values[(start as i64 + i * cut.step) as usize].clone())
+                .collect(),
+        )
+    }
+
+    // Any real cut of the row axis makes its size unknown, which the caller refuses.
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        Some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let mut view = lowering.input(0)?;
+        for cut in Cut::all(&lowering.node())?.unwrap_or_default() {
+            let (start, len) =
+                cut.resolve(view.shape()[cut.axis]).expect("the output's shape is known");
+            view = view.sliced(cut.axis, start, len, cut.step as isize);
+        }
+        lowering.set_output(0, view)
+    }
+}

@@ -1,0 +1,91 @@
+//! Softmax and its logarithm.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_kernels::pointwise::Unary;
+use nervure_kernels::reduce::Reduction;
+use nervure_kernels::softmax::softmax;
+use nervure_tensor::{DType, Result};
+
+use crate::{emit, rules};
+
+/// Turns scores into probabilities along an axis.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Softmax {
+    /// Whether it gives their logarithms.
+    pub logarithm: bool,
+    /// The axis. A negative one counts from the end.
+    pub axis: i64,
+    /// Whether all later axes count as part of that one.
+    pub spans_later_axes: bool,
+}
+
+impl Softmax {
+    pub(crate) fn new(logarithm: bool, attributes: &mut Attributes) -> Result<Self> {
+        let spans_later_axes = attributes.take_or("spans_later_axes", false)?;
+        Ok(Self { logarithm, axis: attributes.take_or("axis", -1)?, spans_later_axes })
+    }
+
+    fn axes(self, node: &Node<'_>) -> Result<Vec<usize>> {
+        let rank = node.input(0)?.rank();
+        let first = rules::axis(self.axis, rank)?;
+        Ok((first..if self.spans_later_axes { rank } else { first + 1 }).collect())
+    }
+}
+
+fn probabilities(lowering: &mut Lowering<'_>, scores: &View, axes: &[usize]) -> Result<View> {
+    // The kernel wants the axes last. Several are there already.
+    let (axis, last) = (axes[axes.len() - 1], scores.rank() - 1);
+    let len: usize = axes.iter().map(|&axis| scores.shape()[axis]).product();
+    let source = lowering.dense(&scores.swapped(axis, last))?;
+    let (result, isa) = (lowering.buffer(DType::F32, source.shape())?, lowering.isa());
+    lowering.step(
+        format!("softmax of {len}"),
+        32 * source.elements(),
+        [&source],
+        [&result],
+        move |io| {
+            softmax(isa, len, io.input(0), io.output(0));
+            Ok(())
+        },
+    );
+    Ok(result.swapped(axis, last))
+}
+
+fn log_probabilities(lowering: &mut Lowering<'_>, scores: &View, axes: &[usize]) -> Result<View> {
+    let mut inputs = vec![scores.clone(), emit::reduction(lowering, Reduction::Max, scores, axes)?];
+    let shifted = Formula::input(0) - Formula::input(1);
+    let weights = emit::formula(lowering, &shifted.map(Unary::Exp), &inputs, scores.shape())?;
+    let total = emit::reduction(lowering, Reduction::Sum, &weights, axes)?;
+    inputs.push(emit::formula(
+        lowering,
+        &Formula::input(0).map(Unary::Log),
+        std::slice::from_ref(&total),
+        total.shape(),
+    )?);
+    emit::formula(lowering, &(shifted - Formula::input(2)), &inputs, scores.shape())
+}
+
+impl Operator for Softmax {
+    fn name(&self) -> &str {
+        if self.logarithm { "LogSoftmax" } else { "Softmax" }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        self.axes(node)?;
+        Ok(node.input(0)?.clone().into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (!self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (scores, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
+        rules::require_f32(scores.dtype())?;
+        let result = if self.logarithm { log_probabilities } else { probabilities }(
+            lowering, &scores, &axes,
+        )?;
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,60 @@
+//! Dropping and adding axes of size 1.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Dim, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
+use nervure_tensor::{Result, ensure};
+
+use crate::reshape::keeps_order;
+use crate::rules;
+
+/// Drops the axes that its second input lists, or without that every axis of size 1.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Squeeze;
+
+impl Operator for Squeeze {
+    fn name(&self) -> &str {
+        "Squeeze"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let input = node.input(0)?;
+        let listed = if node.has_input(1) { rules::known_axes(node, 1)? } else { Some(Vec::new()) };
+        let dropped = match (listed, input.sizes()) {
+            (Some(axes), _) if !axes.is_empty() => rules::axes(&axes, input.rank())?,
+            (Some(_), Some(sizes)) => (0..sizes.len()).filter(|&axis| sizes[axis] == 1).collect(),
+            _ => return Ok(Types::default()),
+        };
+        for &axis in &dropped {
+            ensure!(
+                input.dims[axis].merge(&Dim::Known(1)).is_some(),
+                InvalidModel,
+                "axis {axis} of {input} isn't 1"
+            );
+        }
+        let kept = (0..input.rank()).filter(|axis| !dropped.contains(axis));
+        Ok(TensorType::new(input.dtype, kept.map(|axis| input.dims[axis].clone())).into())
+    }
+
+    keeps_order!();
+}
+
+/// Adds axes of size 1, at the positions in the result that its second input lists.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Unsqueeze;
+
+impl Operator for Unsqueeze {
+    fn name(&self) -> &str {
+        "Unsqueeze"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let mut result = node.input(0)?.clone();
+        let Some(listed) = rules::known_axes(node, 1)? else { return Ok(Types::default()) };
+        let mut added = rules::axes(&listed, result.rank() + listed.len())?;
+        added.sort_unstable();
+        added.into_iter().for_each(|axis| result.dims.insert(axis, Dim::Known(1)));
+        Ok(result.into())
+    }
+
+    keeps_order!();
+}
