@@ -83,7 +83,17 @@ proptest! {
 
 #[test]
 fn broadcasts_continue_across_blocks() {
-    let nodes = [Node::Input(0), Node::Input(1), Node::Binary(Binary::Sub, 0, 1)];
+    // Registers come free both before and after the second input's load.
+    let nodes = [
+        Node::Input(0),
+        Node::Unary(Unary::Neg, 0),
+        Node::Unary(Unary::Abs, 0),
+        Node::Binary(Binary::Mul, 1, 2),
+        Node::Input(1),
+        Node::Binary(Binary::Sub, 3, 4),
+        Node::Unary(Unary::Neg, 0),
+        Node::Binary(Binary::Add, 5, 6),
+    ];
     for shape in [[700, 3], [300, 8], [130, 16], [70, 39], [3, 1024], [2, 2500]] {
         let row = shape[1] as isize;
         for strides in [[0, 1], [1, 0], [0, 0], [0, -1], [-row, 1], [row + 1, 1]] {

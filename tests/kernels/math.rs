@@ -26,9 +26,9 @@ const CLAIMS: [Claim; 7] = [
     Claim { op: Unary::Erf, exact: libm::erf, range: -1.0..=1.0, bounds: &[(-INF, 2.0)] },
     Claim {
         op: Unary::Sigmoid,
-        exact: |x| if x < SIGMOID_VANISHES { 0.0 } else { 1.0 / (1.0 + (-x).exp()) },
+        exact: |x| 1.0 / (1.0 + (-x).exp()),
         range: 0.0..=1.0,
-        bounds: &[(-16.0, 3.0), (-INF, 7.0)],
+        bounds: &[(-16.0, 3.0), (-87.3, 7.0), (-INF, 8_388_608.0)],
     },
     Claim {
         op: Unary::Softplus,
@@ -43,7 +43,6 @@ const CLAIMS: [Claim; 7] = [
         bounds: &[(0.0, 0.0), (-INF, 2.0)],
     },
 ];
-const SIGMOID_VANISHES: f64 = -87.3f32 as f64;
 
 impl Claim {
     /// Checks the range, and raises each bound's worst error and input so far.

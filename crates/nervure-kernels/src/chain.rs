@@ -6,15 +6,14 @@
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
-use smallvec::SmallVec;
 
 use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, load, splat};
+use crate::lanes::{Hardware, LANES, load, splat, store};
 use crate::pointwise::{Binary, Unary};
 use crate::sweep::{Sweep, Track};
 use crate::walk::{Strides, Walk};
 
-/// The elements in a block.
+/// The most elements in a block.
 const BLOCK: usize = 1024;
 
 /// One value of an expression. Operands are the positions of earlier nodes.
@@ -59,6 +58,8 @@ enum Instruction {
         input: usize,
         walk: Walk<1>,
         register: usize,
+        /// Every block is the same, so the first is kept.
+        once: bool,
     },
     Unary(Unary, Place, Place),
     Binary(Binary, Place, Place, Place),
@@ -69,6 +70,7 @@ enum Instruction {
 pub struct Chain {
     instructions: Vec<Instruction>,
     elements: usize,
+    block: usize,
     scratch_len: usize,
 }
 
@@ -78,16 +80,20 @@ impl Chain {
     pub fn new(shape: &[usize], inputs: &[Strides], nodes: &[Node]) -> Self {
         assert!(matches!(nodes.last(), Some(Node::Unary(..) | Node::Binary(..))));
         let elements = shape.iter().product::<usize>();
+        // An input that repeats along the leading axes is the same in all blocks of whole periods.
+        let periods: Vec<usize> = inputs.iter().map(|strides| period(shape, strides)).collect();
+        let longest = periods.iter().copied().filter(|period| (1..=BLOCK).contains(period)).max();
+        let block = block_len(longest.filter(|_| elements > BLOCK).unwrap_or(1));
         // A load may write a whole vector from a block's last element.
-        let register_len = elements.min(BLOCK).next_multiple_of(LANES) + LANES;
+        let register_len = elements.min(block).next_multiple_of(LANES) + LANES;
         let mut last_reader = vec![0; nodes.len()];
         for (position, node) in nodes.iter().enumerate() {
             node.operands().for_each(|operand| last_reader[operand] = position);
         }
 
-        let mut chain = Self { instructions: Vec::new(), elements, scratch_len: 0 };
+        let mut chain = Self { instructions: Vec::new(), elements, block, scratch_len: 0 };
         let mut places = Vec::with_capacity(nodes.len());
-        let mut free = SmallVec::<[usize; 8]>::new();
+        let mut free = Vec::new();
         for (position, &node) in nodes.iter().enumerate() {
             for operand in node.operands() {
                 if let Place::Register(register) = places[operand]
@@ -97,8 +103,8 @@ impl Chain {
                     free.push(register);
                 }
             }
-            let mut register = || {
-                free.pop().unwrap_or_else(|| {
+            let mut register = |reuses: bool| {
+                free.pop_if(|_| reuses).unwrap_or_else(|| {
                     chain.scratch_len += register_len;
                     chain.scratch_len - register_len
                 })
@@ -107,7 +113,7 @@ impl Chain {
                 if position + 1 == nodes.len() {
                     Place::Output
                 } else {
-                    Place::Register(register())
+                    Place::Register(register(true))
                 }
             };
             let (place, instruction) = match node {
@@ -117,11 +123,14 @@ impl Chain {
                         (Place::Input(input), None)
                     }
                     walk => {
-                        let register = register();
-                        (
-                            Place::Register(register),
-                            Some(Instruction::Load { input, walk, register }),
-                        )
+                        let once = elements > block && block.is_multiple_of(periods[input]);
+                        if once {
+                            // Nothing may write to its register, before or after.
+                            last_reader[position] = usize::MAX;
+                        }
+                        let register = register(!once);
+                        let load = Instruction::Load { input, walk, register, once };
+                        (Place::Register(register), Some(load))
                     }
                 },
                 Node::Unary(op, x) => {
@@ -155,8 +164,10 @@ impl Chain {
         scratch: &mut [f32],
     ) {
         assert!(output.len() == self.elements && scratch.len() >= self.scratch_len);
-        for (number, output) in output.chunks_mut(BLOCK).enumerate() {
-            let (start, len) = (number * BLOCK, output.len());
+        let mut start = 0;
+        while start < self.elements {
+            let len = self.block.min(self.elements - start);
+            let output = &mut output[start..][..len];
             for instruction in &self.instructions {
                 let (outputs, registers) = (output.as_mut_ptr(), scratch.as_mut_ptr());
                 let track = |place: &Place| match place {
@@ -171,7 +182,8 @@ impl Chain {
                 // register, padded to whole vectors. Only registers and the output are targets.
                 let sweep = |tracks| unsafe { Sweep::new(tracks, len) };
                 match instruction {
-                    Instruction::Load { input: position, walk, register } => {
+                    Instruction::Load { once: true, .. } if start > 0 => {}
+                    Instruction::Load { input: position, walk, register, .. } => {
                         let (source, register) = (input(*position), &mut scratch[*register..]);
                         dispatch!(isa, simd => gather(simd, walk, source, start, len, register));
                     }
@@ -184,8 +196,21 @@ impl Chain {
                     }
                 }
             }
+            start += len;
         }
     }
+}
+
+/// After how many elements an input repeats, by way of leading axes that it is broadcast along.
+fn period(shape: &[usize], strides: &[isize]) -> usize {
+    let axes = shape.iter().zip(strides);
+    axes.skip_while(|&(&size, &stride)| size == 1 || stride == 0).map(|(size, _)| size).product()
+}
+
+/// The longest block of whole periods, and of whole vectors too if there is one.
+fn block_len(period: usize) -> usize {
+    let longest = BLOCK / period * period;
+    (period..=longest).rev().step_by(period).find(|len| len % LANES == 0).unwrap_or(longest)
 }
 
 /// Copies `len` elements of a walk, from the one numbered `start`, into a padded register.
@@ -200,11 +225,24 @@ fn gather<S: Hardware>(
 ) {
     let (run_len, [stride]) = (walk.run_len(), walk.run_strides());
     let (first, mut skipped) = if start == 0 { (0, 0) } else { (start / run_len, start % run_len) };
+    // Whole vectors overshoot, into what the next run or nobody will use.
+    if run_len <= LANES && matches!(stride, 0 | 1) {
+        let (mut filled, mut count) = (0, run_len - skipped);
+        for [run] in walk.runs_from(first) {
+            let from = run + (run_len - count) * stride as usize;
+            let vector =
+                if stride == 0 { splat(simd, source[from]) } else { load(simd, &source[from..]) };
+            store(vector, &mut register[filled..][..LANES]);
+            (filled, count) = (filled + count, run_len);
+            if filled >= len {
+                return;
+            }
+        }
+    }
     let mut filled = 0;
     for [run] in walk.runs_from(first) {
         let count = (run_len - skipped).min(len - filled);
         let from = run.wrapping_add_signed(skipped as isize * stride);
-        // Whole vectors overshoot, into what the next run or nobody will use.
         let target = &mut register[filled..][..count.next_multiple_of(LANES)];
         match stride {
             0 => {
@@ -213,11 +251,7 @@ fn gather<S: Hardware>(
                     value.store_array(vector);
                 }
             }
-            1 => {
-                for (i, vector) in target.as_chunks_mut().0.iter_mut().enumerate() {
-                    load(simd, &source[from + i * LANES..]).store_array(vector);
-                }
-            }
+            1 => target[..count].copy_from_slice(&source[from..][..count]),
             _ => {
                 for (i, element) in target[..count].iter_mut().enumerate() {
                     *element = source[from.wrapping_add_signed(i as isize * stride)];

@@ -19,15 +19,31 @@ pub fn strided(walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
 
 fn strided_as<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
     let (len, strides) = (walk.run_len(), walk.run_strides());
-    for [from, to] in walk.runs() {
-        match strides {
-            [1, 1] if len > 4 => target[to..][..len].copy_from_slice(&source[from..][..len]),
-            [0, 1] => target[to..][..len].fill(source[from]),
-            _ => (0..len).for_each(|i| {
-                let [from, to] = advance([from, to], strides, i as isize);
-                target[to] = source[from];
-            }),
+    let runs = walk.runs();
+    match (strides, len) {
+        ([1, 1], 2..=4) => short_runs::<T, 2>(walk, source, target),
+        ([1, 1], 5..=8) => short_runs::<T, 4>(walk, source, target),
+        ([1, 1], 9..=16) => short_runs::<T, 8>(walk, source, target),
+        ([1, 1], 17..) => {
+            runs.for_each(|[from, to]| target[to..][..len].copy_from_slice(&source[from..][..len]));
         }
+        ([0, 1], _) => runs.for_each(|[from, to]| target[to..][..len].fill(source[from])),
+        _ => runs.for_each(|starts| {
+            for i in 0..len {
+                let [from, to] = advance(starts, strides, i as isize);
+                target[to] = source[from];
+            }
+        }),
+    }
+}
+
+/// Copies runs of `N` to `2 * N` elements by their two ends, which costs less than a call.
+fn short_runs<T: Pod, const N: usize>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
+    let len = walk.run_len();
+    for [from, to] in walk.runs() {
+        let (source, target) = (&source[from..][..len], &mut target[to..][..len]);
+        target[..N].copy_from_slice(&source[..N]);
+        target[len - N..][..N].copy_from_slice(&source[len - N..][..N]);
     }
 }
 

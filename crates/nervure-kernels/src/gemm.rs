@@ -9,8 +9,9 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use crate::isa::{Isa, dispatch, vectorized};
-use crate::lanes::{Hardware, Lanes, fma, load, splat, store};
+use crate::isa::{Isa, vectorized, with_token};
+use crate::lanes::{Hardware, LANES, Lanes, fma, load, load_columns, splat, store};
+use crate::math::at_least;
 use crate::pack::PANEL;
 use crate::pointwise::Unary;
 
@@ -65,30 +66,38 @@ impl Gemm {
         assert!(rows.checked_mul(columns) == Some(c.len()));
         assert!(bias.is_none_or(|bias| bias.len() == columns));
 
-        let mut operands =
-            Operands { a, b, bias, c, depth, columns, a_stride, b_stride, panel_stride };
-        let block = match rows {
-            1 => panels,
-            _ => (BLOCK_BYTES / (4 * PANEL * depth.max(1)) / 4).max(1) * 4,
+        let relu = matches!(self.activation, Some(Unary::Relu));
+        let mut operands = Operands {
+            a,
+            b,
+            bias,
+            c,
+            relu,
+            rows,
+            depth,
+            columns,
+            a_stride,
+            b_stride,
+            panel_stride,
         };
-        let mut first = 0;
-        while first < panels {
-            let last = panels.min(first + block);
-            dispatch!(isa, simd => operands.sweep(simd, rows, first..last));
-            first = last;
-        }
-        if let Some(activation) = self.activation {
+        with_token!(isa, simd => operands.multiply(simd));
+        // Any other activation costs far more than a second pass over `C` does.
+        if let Some(activation) = self.activation.filter(|_| !relu) {
             activation.apply_in_place(isa, c);
         }
     }
 }
 
 /// Operands that [`Gemm::run`] has checked against their sizes.
+///
+/// The unsafe methods need the rows, panels and columns that they cover to lie within those sizes.
 struct Operands<'a> {
     a: &'a [f32],
     b: &'a [f32],
     bias: Option<&'a [f32]>,
     c: &'a mut [f32],
+    relu: bool,
+    rows: usize,
     depth: usize,
     columns: usize,
     a_stride: usize,
@@ -97,68 +106,118 @@ struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    /// Covers all rows of some panels with the tallest tiles that fit.
     #[inline(always)]
-    fn sweep<S: Hardware>(&mut self, simd: S, rows: usize, panels: Range<usize>) {
-        let mut row = 0;
-        while row < rows {
-            let panels = panels.clone();
-            row += match rows - row {
-                _ if S::ACCUMULATORS == 1 => self.band::<S, 1>(simd, row, panels),
-                1 => self.band::<S, 1>(simd, row, panels),
-                2 | 3 => self.band::<S, 2>(simd, row, panels),
-                // Four and four run at full speed, but six and two would wait for memory.
-                4 | 5 | 8 => self.band::<S, 4>(simd, row, panels),
-                _ => self.band::<S, 6>(simd, row, panels),
-            };
+    fn multiply<S: Hardware>(&mut self, simd: S) {
+        let Self { rows, depth, columns, .. } = *self;
+        let mut panels = columns.div_ceil(PANEL);
+        if const { S::ACCUMULATORS == 1 } || rows == 1 {
+            // SAFETY: these are the checked sizes.
+            return unsafe { self.bands::<S, 1>(simd, 0..rows, 0..panels) };
+        }
+
+        // A last panel that is mostly padding goes faster with a lane for each row.
+        if matches!(columns % PANEL, 1..=4) && rows >= LANES && depth >= 4 {
+            panels -= 1;
+            // SAFETY: there are enough products, and the last panel has that many columns.
+            unsafe {
+                let done = match columns % PANEL {
+                    1 => self.strip::<S, 1>(simd),
+                    2 => self.strip::<S, 2>(simd),
+                    3 => self.strip::<S, 3>(simd),
+                    _ => self.strip::<S, 4>(simd),
+                };
+                self.block(simd, done..rows, panels..panels + 1);
+            }
+        }
+
+        let width = (BLOCK_BYTES / (4 * PANEL * depth.max(1)) / 4).max(1) * 4;
+        for first in (0..panels).step_by(width) {
+            // SAFETY: these are the checked rows and some of the checked panels.
+            unsafe { self.block(simd, 0..rows, first..panels.min(first + width)) };
         }
     }
 
-    /// Covers `ROWS` rows of some panels with the widest tiles that fit, and returns `ROWS`.
+    /// Covers some rows and panels with the tallest tiles that fit.
+    #[inline(never)]
+    unsafe fn block<S: Hardware>(&mut self, simd: S, rows: Range<usize>, panels: Range<usize>) {
+        // Four and four run at full speed, but six and two would wait for memory.
+        let sixes = (rows.len() / 6).saturating_sub(usize::from(matches!(rows.len() % 6, 2 | 3)));
+        let fours = rows.start + sixes * 6;
+        let twos = rows.end - (rows.end - fours) % 4;
+        let last = rows.end - rows.len() % 2;
+        // SAFETY: the ranges split the caller's rows into whole bands.
+        unsafe {
+            self.bands::<S, 6>(simd, rows.start..fours, panels.clone());
+            self.bands::<S, 4>(simd, fours..twos, panels.clone());
+            self.bands::<S, 2>(simd, twos..last, panels.clone());
+            self.bands::<S, 1>(simd, last..rows.end, panels);
+        }
+    }
+
+    /// Covers a multiple of `ROWS` rows of some panels with the widest tiles that fit.
     #[inline(always)]
-    fn band<S: Hardware, const ROWS: usize>(
+    unsafe fn bands<S: Hardware, const ROWS: usize>(
         &mut self,
         simd: S,
-        row: usize,
+        rows: Range<usize>,
         panels: Range<usize>,
-    ) -> usize {
-        let mut panel = panels.start;
-        while panel < panels.end {
-            let left = panels.end - panel;
-            // SAFETY: `sweep` keeps the rows, and these tests the panels, within what `run` checked.
-            panel += unsafe {
+    ) {
+        let mut first = panels.start;
+        while first < panels.end && !rows.is_empty() {
+            let (left, rows) = (panels.end - first, rows.clone());
+            // SAFETY: each range of panels is a whole number of tiles, and at most what is left.
+            first = unsafe {
                 if const { S::ACCUMULATORS >= 4 * ROWS } && left >= 4 && left != 5 {
-                    self.tile::<S, ROWS, 4>(simd, row, panel)
-                } else if const { S::ACCUMULATORS >= 3 * ROWS } && left >= 3 {
-                    self.tile::<S, ROWS, 3>(simd, row, panel)
+                    // Three and two keep more sums in flight than four and one.
+                    let tiles = left / 4 - usize::from(left % 4 == 1);
+                    self.tiles::<S, ROWS, 4>(simd, rows, first..first + tiles * 4)
+                } else if const { S::ACCUMULATORS >= 4 * ROWS } && left >= 3 {
+                    self.tiles::<S, ROWS, 3>(simd, rows, first..first + 3)
                 } else if const { S::ACCUMULATORS >= 2 * ROWS } && left >= 2 {
-                    self.tile::<S, ROWS, 2>(simd, row, panel)
+                    self.tiles::<S, ROWS, 2>(simd, rows, first..first + left / 2 * 2)
                 } else {
-                    self.tile::<S, ROWS, 1>(simd, row, panel)
+                    self.tiles::<S, ROWS, 1>(simd, rows, first..panels.end)
                 }
             };
         }
-        ROWS
     }
 
-    /// Computes `ROWS` rows of `PANELS` panels in registers, and returns `PANELS`.
-    ///
-    /// # Safety
-    ///
-    /// The tile must lie within the rows and panels that [`Gemm::run`] checked.
+    /// Covers multiples of `ROWS` rows and `PANELS` panels, and returns the next panel.
     #[inline(never)]
+    unsafe fn tiles<S: Hardware, const ROWS: usize, const PANELS: usize>(
+        &mut self,
+        simd: S,
+        rows: Range<usize>,
+        panels: Range<usize>,
+    ) -> usize {
+        vectorized!(simd, {
+            // A copy stays in registers, where a store to `C` can't be taken to change it.
+            let mut operands = Operands { c: &mut *self.c, ..*self };
+            for row in rows.step_by(ROWS) {
+                for panel in panels.clone().step_by(PANELS) {
+                    // SAFETY: the caller's ranges are whole tiles.
+                    unsafe { operands.tile::<S, ROWS, PANELS>(simd, row, panel) };
+                }
+            }
+        });
+        panels.end
+    }
+
+    /// Computes `ROWS` rows of `PANELS` panels in registers.
+    #[inline(always)]
     unsafe fn tile<S: Hardware, const ROWS: usize, const PANELS: usize>(
         &mut self,
         simd: S,
         row: usize,
         panel: usize,
-    ) -> usize {
-        vectorized!(simd, {
-            let Self { depth, columns, a_stride, b_stride, panel_stride, .. } = *self;
-            let a = self.a.as_ptr().wrapping_add(row * a_stride);
-            let b = self.b.as_ptr().wrapping_add(panel * panel_stride);
-            let mut sums = [[splat(simd, 0.0); ROWS]; PANELS];
-            for k in 0..depth {
+    ) {
+        let Self { depth, columns, a_stride, b_stride, panel_stride, .. } = *self;
+        let a = self.a.as_ptr().wrapping_add(row * a_stride);
+        let b = self.b.as_ptr().wrapping_add(panel * panel_stride);
+        let mut sums = [[splat(simd, 0.0); ROWS]; PANELS];
+        let mut add = std::convert::identity(
+            #[inline(always)]
+            |k: usize| {
                 let mut weights = [splat(simd, 0.0); PANELS];
                 for (p, weight) in weights.iter_mut().enumerate() {
                     // SAFETY: `run` checked the last line of the last panel.
@@ -172,25 +231,99 @@ impl Operands<'_> {
                         sums[r] = fma(factor, weight, sums[r]);
                     }
                 }
+            },
+        );
+        // Narrow tiles would spend too many of their instructions on addresses and the loop.
+        let unrolled = if const { PANELS == 1 && ROWS > 2 } { depth / 4 } else { 0 };
+        for four in 0..unrolled {
+            for i in 0..4 {
+                add(four * 4 + i);
             }
+        }
+        for k in unrolled * 4..depth {
+            add(k);
+        }
 
-            for (p, mut sums) in sums.into_iter().enumerate() {
-                let column = (panel + p) * PANEL;
-                let width = if p + 1 < PANELS { PANEL } else { PANEL.min(columns - column) };
-                if let Some(bias) = self.bias {
-                    // SAFETY: the panel starts within the columns, and `width` ends within them.
-                    let bias = load(simd, unsafe { bias.get_unchecked(column..column + width) });
-                    for sum in &mut sums {
-                        *sum += bias;
-                    }
+        for (p, mut sums) in sums.into_iter().enumerate() {
+            let column = (panel + p) * PANEL;
+            let width = if p + 1 < PANELS { PANEL } else { PANEL.min(columns - column) };
+            if let Some(bias) = self.bias {
+                // SAFETY: the panel starts within the columns, and `width` ends within them.
+                let bias = load(simd, unsafe { bias.get_unchecked(column..column + width) });
+                for sum in &mut sums {
+                    *sum += bias;
                 }
-                for (r, sum) in sums.into_iter().enumerate() {
-                    let start = (row + r) * columns + column;
-                    // SAFETY: as for the bias, and `c` has every row.
-                    store(sum, unsafe { self.c.get_unchecked_mut(start..start + width) });
+            }
+            if self.relu {
+                for sum in &mut sums {
+                    *sum = at_least(*sum, 0.0);
                 }
+            }
+            for (r, sum) in sums.into_iter().enumerate() {
+                let start = (row + r) * columns + column;
+                // SAFETY: as for the bias, and `c` has every row.
+                store(sum, unsafe { self.c.get_unchecked_mut(start..start + width) });
+            }
+        }
+    }
+
+    /// Covers whole sixteens of rows in a last panel of `COLUMNS` columns, and returns the next
+    /// row. The depth must be at least 4.
+    #[inline(never)]
+    unsafe fn strip<S: Hardware, const COLUMNS: usize>(&mut self, simd: S) -> usize {
+        let rows = self.rows / LANES * LANES;
+        vectorized!(simd, {
+            let mut operands = Operands { c: &mut *self.c, ..*self };
+            for row in (0..rows).step_by(LANES) {
+                // SAFETY: all 16 rows exist, and the caller vouches for the rest.
+                unsafe { operands.upright_tile::<S, COLUMNS>(simd, row) };
             }
         });
-        PANELS
+        rows
+    }
+
+    /// Computes 16 rows of a [`Self::strip`], with a lane for each row.
+    #[inline(always)]
+    unsafe fn upright_tile<S: Hardware, const COLUMNS: usize>(&mut self, simd: S, row: usize) {
+        let Self { depth, columns, a_stride, b_stride, panel_stride, .. } = *self;
+        let a = self.a.as_ptr().wrapping_add(row * a_stride);
+        let b = self.b.as_ptr().wrapping_add(columns / PANEL * panel_stride);
+        let mut sums = [splat(simd, 0.0); COLUMNS];
+        let mut add_four = std::convert::identity(
+            #[inline(always)]
+            |k: usize, done: usize| {
+                // SAFETY: `run` checked the last element of the last row.
+                let factors = unsafe { load_columns(simd, a.add(k), a_stride) };
+                for (i, factors) in factors.into_iter().enumerate() {
+                    if i >= done {
+                        for (j, sum) in sums.iter_mut().enumerate() {
+                            // SAFETY: `run` checked the last line of the last panel.
+                            *sum = fma(factors, unsafe { *b.add((k + i) * b_stride + j) }, *sum);
+                        }
+                    }
+                }
+            },
+        );
+        for four in 0..depth / 4 {
+            add_four(four * 4, 0);
+        }
+        // The last four overlap those before them, so as not to read past a row.
+        if depth % 4 > 0 {
+            add_four(depth - 4, 4 - depth % 4);
+        }
+
+        for (j, mut sum) in sums.into_iter().enumerate() {
+            let column = columns - COLUMNS + j;
+            if let Some(bias) = self.bias {
+                sum += bias[column];
+            }
+            if self.relu {
+                sum = at_least(sum, 0.0);
+            }
+            for (r, element) in sum.to_array().into_iter().enumerate() {
+                // SAFETY: `c` has every row and column.
+                *unsafe { self.c.get_unchecked_mut((row + r) * columns + column) } = element;
+            }
+        }
     }
 }

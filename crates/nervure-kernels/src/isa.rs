@@ -113,14 +113,21 @@ impl Isa {
 /// Whatever `$body` calls must be `#[inline(always)]`, closures too, or it loses the set.
 macro_rules! dispatch {
     ($isa:expr, $simd:ident => $body:expr) => {
+        $crate::isa::with_token!($isa, $simd => $crate::isa::vectorized!($simd, $body))
+    };
+}
+
+/// As [`dispatch`], for a body that only chooses among [`vectorized`] functions.
+macro_rules! with_token {
+    ($isa:expr, $simd:ident => $body:expr) => {
         match $isa.token {
             #[cfg(target_arch = "x86_64")]
-            $crate::isa::Token::Avx512($simd) => $crate::isa::vectorized!($simd, $body),
+            $crate::isa::Token::Avx512($simd) => $body,
             #[cfg(target_arch = "x86_64")]
-            $crate::isa::Token::Avx2($simd) => $crate::isa::vectorized!($simd, $body),
+            $crate::isa::Token::Avx2($simd) => $body,
             #[cfg(target_arch = "aarch64")]
-            $crate::isa::Token::Neon($simd) => $crate::isa::vectorized!($simd, $body),
-            $crate::isa::Token::Scalar($simd) => $crate::isa::vectorized!($simd, $body),
+            $crate::isa::Token::Neon($simd) => $body,
+            $crate::isa::Token::Scalar($simd) => $body,
         }
     };
 }
@@ -136,4 +143,4 @@ macro_rules! vectorized {
     };
 }
 
-pub(crate) use {dispatch, vectorized};
+pub(crate) use {dispatch, vectorized, with_token};

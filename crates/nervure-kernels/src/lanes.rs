@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use fearless_simd::{Fallback, f32x16, mask32x16, prelude::*};
+use fearless_simd::{Fallback, f32x4, f32x16, mask32x16, prelude::*};
 
 /// One register on AVX-512, two on AVX2, four on NEON.
 pub type Lanes<S> = f32x16<S>;
@@ -14,10 +14,25 @@ pub trait Hardware: Simd {
     /// How many vectors of sums fit the registers beside a product's operands.
     const ACCUMULATORS: usize;
 
+    /// Whether `a.max(b)` and `a.min(b)` give `b` on a tie or a NaN, as a compare and a select do.
+    const PREFERS_SECOND: bool = false;
+
     /// `a * b + c`, rounded once.
     #[inline(always)]
     fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {
         a.mul_add_precise(b, c)
+    }
+
+    /// Interleaves the low halves of each block of four lanes, and the high halves.
+    #[inline(always)]
+    fn zip_blocks(a: Lanes<Self>, b: Lanes<Self>) -> [Lanes<Self>; 2] {
+        let mut zipped = [a, b];
+        for block in (0..LANES).step_by(4) {
+            let [a, b] = [a, b].map(|x| f32x4::from_slice(x.simd, &x.as_slice()[block..][..4]));
+            a.zip_low(b).store_slice(&mut zipped[0].as_mut_slice()[block..][..4]);
+            a.zip_high(b).store_slice(&mut zipped[1].as_mut_slice()[block..][..4]);
+        }
+        zipped
     }
 
     /// Loads fewer than 16 elements, and zeros.
@@ -29,9 +44,29 @@ pub trait Hardware: Simd {
     }
 
     /// Stores fewer than 16 lanes.
-    #[inline]
+    #[inline(always)]
     fn store_few(lanes: Lanes<Self>, target: &mut [f32]) {
-        target.copy_from_slice(&lanes.to_array()[..target.len()]);
+        // Piece by piece, since AVX2's masked store takes AMD's cores a dozen cycles.
+        let (mut eight, later) = lanes.split();
+        let (whole, target) = target.as_chunks_mut();
+        if let [whole] = whole {
+            eight.store_array(whole);
+            eight = later;
+        }
+        let (mut four, later) = eight.split();
+        let (whole, target) = target.as_chunks_mut();
+        if let [whole] = whole {
+            four.store_array(whole);
+            four = later;
+        }
+        let (whole, target) = target.as_chunks_mut();
+        if let [whole] = whole {
+            *whole = [four[0], four[1]];
+            four = four.slide::<2>(four);
+        }
+        if let [last] = target {
+            *last = four[0];
+        }
     }
 }
 
@@ -60,6 +95,15 @@ mod x86 {
 
     impl Hardware for Avx512 {
         const ACCUMULATORS: usize = 24;
+        const PREFERS_SECOND: bool = true;
+
+        #[inline(always)]
+        fn zip_blocks(a: Lanes<Self>, b: Lanes<Self>) -> [Lanes<Self>; 2] {
+            let (simd, a, b) = (a.simd, a.into(), b.into());
+            // SAFETY: the token proves the feature.
+            let (low, high) = unsafe { (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b)) };
+            [low.simd_into(simd), high.simd_into(simd)]
+        }
 
         #[inline(always)]
         fn load_few(self, source: &[f32]) -> Lanes<Self> {
@@ -83,6 +127,19 @@ mod x86 {
 
     impl Hardware for Avx2 {
         const ACCUMULATORS: usize = 6;
+        const PREFERS_SECOND: bool = true;
+
+        #[inline(always)]
+        fn zip_blocks(a: Lanes<Self>, b: Lanes<Self>) -> [Lanes<Self>; 2] {
+            let (simd, [a0, a1], [b0, b1]) = (a.simd, halves(a), halves(b));
+            // SAFETY: the token proves the feature.
+            unsafe {
+                [
+                    join(simd, _mm256_unpacklo_ps(a0, b0), _mm256_unpacklo_ps(a1, b1)),
+                    join(simd, _mm256_unpackhi_ps(a0, b0), _mm256_unpackhi_ps(a1, b1)),
+                ]
+            }
+        }
 
         #[inline(always)]
         fn load_few(self, source: &[f32]) -> Lanes<Self> {
@@ -91,21 +148,19 @@ mod x86 {
             let (low, high) = unsafe {
                 (_mm256_maskload_ps(start, low), _mm256_maskload_ps(start.wrapping_add(8), high))
             };
-            f32x8::simd_from(self, low).combine(f32x8::simd_from(self, high))
+            join(self, low, high)
         }
+    }
 
-        #[inline(always)]
-        fn store_few(lanes: Lanes<Self>, target: &mut [f32]) {
-            let (start, masks, (low, high)) =
-                (target.as_mut_ptr(), masks(target.len()), lanes.split());
-            // SAFETY: as for the load.
-            unsafe {
-                _mm256_maskstore_ps(start, masks[0], low.into());
-                if target.len() > 8 {
-                    _mm256_maskstore_ps(start.add(8), masks[1], high.into());
-                }
-            }
-        }
+    #[inline(always)]
+    fn halves(lanes: Lanes<Avx2>) -> [__m256; 2] {
+        let (low, high) = lanes.split();
+        [low.into(), high.into()]
+    }
+
+    #[inline(always)]
+    fn join(simd: Avx2, low: __m256, high: __m256) -> Lanes<Avx2> {
+        f32x8::simd_from(simd, low).combine(f32x8::simd_from(simd, high))
     }
 
     #[inline(always)]
@@ -155,6 +210,33 @@ pub fn store<S: Hardware>(lanes: Lanes<S>, target: &mut [f32]) {
         Some(whole) => lanes.store_array(whole),
         None => S::store_few(lanes, target),
     }
+}
+
+/// Loads four adjacent columns of 16 rows, each as a vector with a lane for each row.
+///
+/// # Safety
+///
+/// Four elements must be readable at `start` and at each of the next 15 multiples of `stride`.
+#[inline(always)]
+pub unsafe fn load_columns<S: Hardware>(
+    simd: S,
+    start: *const f32,
+    stride: usize,
+) -> [Lanes<S>; 4] {
+    // Shuffles are cheap within blocks of four lanes, so the loads do the crossing.
+    let mut rows = [splat(simd, 0.0); 4];
+    for (i, rows) in rows.iter_mut().enumerate() {
+        let mut blocks = [f32x4::splat(simd, 0.0); 4];
+        for (j, block) in blocks.iter_mut().enumerate() {
+            // SAFETY: the caller vouches for each row.
+            *block =
+                f32x4::load_array_ref(simd, unsafe { &*start.add((4 * j + i) * stride).cast() });
+        }
+        *rows = blocks[0].combine(blocks[1]).combine(blocks[2].combine(blocks[3]));
+    }
+    let ([a, b], [c, d]) = (S::zip_blocks(rows[0], rows[2]), S::zip_blocks(rows[1], rows[3]));
+    let ([first, second], [third, fourth]) = (S::zip_blocks(a, c), S::zip_blocks(b, d));
+    [first, second, third, fourth]
 }
 
 /// Combines the lanes in the one order that all reductions use: lane `i` with lane `i + 8`, then

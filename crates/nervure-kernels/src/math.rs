@@ -25,28 +25,46 @@ fn polynomial<S: Hardware, const N: usize>(x: Lanes<S>, coefficients: [f32; N]) 
     sum
 }
 
+/// The larger, or `a` on a tie or a NaN.
+#[inline(always)]
+fn raise<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
+    if S::PREFERS_SECOND { b.max(a) } else { a.simd_lt(b).select(b, a) }
+}
+
+/// The smaller, or `a` on a tie or a NaN.
+#[inline(always)]
+fn lower<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
+    if S::PREFERS_SECOND { b.min(a) } else { a.simd_gt(b).select(b, a) }
+}
+
 /// `x`, raised to `bound`. A NaN in `x` stays.
 #[inline(always)]
 pub fn at_least<S: Hardware>(x: Lanes<S>, bound: f32) -> Lanes<S> {
-    x.simd_lt(bound).select(splat(x.simd, bound), x)
+    raise(x, splat(x.simd, bound))
 }
 
 /// `x`, lowered to `bound`. A NaN in `x` stays.
 #[inline(always)]
 pub fn at_most<S: Hardware>(x: Lanes<S>, bound: f32) -> Lanes<S> {
-    x.simd_gt(bound).select(splat(x.simd, bound), x)
+    lower(x, splat(x.simd, bound))
 }
 
 /// The larger, `a` on a tie, and NaN if either is.
 #[inline(always)]
 pub fn max<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
-    (a.simd_lt(b) | b.is_nan()).select(b, a)
+    b.is_nan().select(b, raise(a, b))
 }
 
 /// The smaller, `a` on a tie, and NaN if either is.
 #[inline(always)]
 pub fn min<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
-    (a.simd_gt(b) | b.is_nan()).select(b, a)
+    b.is_nan().select(b, lower(a, b))
+}
+
+/// One step less than `copysign`, for a magnitude whose sign is clear.
+#[inline(always)]
+fn with_sign_of<S: Hardware>(x: Lanes<S>, magnitude: Lanes<S>) -> Lanes<S> {
+    Lanes::from_bits(magnitude.to_bits() | (x.to_bits() & (1 << 31)))
 }
 
 /// `exp(r) - 1` for `|r| ≤ ln 2 / 2`.
@@ -56,14 +74,24 @@ fn exp_m1_near_zero<S: Hardware>(r: Lanes<S>) -> Lanes<S> {
     fma(series, r * r, r)
 }
 
-/// Splits `exp(x)` into `scale * (1 + excess)`, for `x` in `[-88, 89]`. At those ends the scale is
-/// exactly 0 and infinity.
+/// Splits `exp(rate * x)` into `scale * exp(rate * rest)`, with `|rate * rest| ≤ ln 2 / 2`. The rate
+/// is a power of two or its negative. At an exponent of 89, the highest, the scale is infinite.
 #[inline(always)]
-fn exp_parts<S: Hardware>(x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
+fn exp_parts<S: Hardware>(rate: f32, x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
     const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
-    let biased = fma(x, LOG2_E, BIASED_ROUNDER);
-    let remainder = fma(biased - BIASED_ROUNDER, -LN_2, x);
-    (Lanes::from_bits(biased.to_bits() << 23), exp_m1_near_zero(remainder))
+    let biased = fma(x, rate * LOG2_E, BIASED_ROUNDER);
+    (Lanes::from_bits(biased.to_bits() << 23), fma(biased - BIASED_ROUNDER, -LN_2 / rate, x))
+}
+
+/// Two numbers whose ratio is `exp(rate * x)`, for `|rate * x| ≤ ln 2 / 2`, and whose difference is
+/// `2x`. For a function that divides anyway, this is half the work of a polynomial.
+#[inline(always)]
+fn exp_ratio<S: Hardware>(rate: f32, x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
+    // exp(2h) = (h coth h + h) / (h coth h - h), and h coth h is even and nearly flat.
+    let half = rate / 2.0;
+    let even =
+        polynomial(x * x, [-0.022_133_9 * half * half * half, 0.333_332_5 * half, 1.0 / half]);
+    (even + x, even - x)
 }
 
 /// Within 1.5 ULP, subnormal results included.
@@ -88,27 +116,48 @@ pub fn exp<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
 /// `exp(x) - 1` for `x ≤ 0`, within 2 ULP, and never below -1.
 #[inline(always)]
 pub fn exp_m1_of_negative<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
-    let (scale, excess) = exp_parts(at_least(x, -20.0));
-    fma(excess, scale, scale - 1.0)
+    let (scale, rest) = exp_parts(1.0, at_least(x, -20.0));
+    fma(exp_m1_near_zero(rest), scale, scale - 1.0)
 }
 
-/// In `[0, 1]`. Within 3 ULP above -16, 7 ULP above -87, and 0 where it would be subnormal.
+/// `exp(x) - 1` for a negative `x`, or else `x`.
+#[inline(always)]
+pub fn elu<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
+    // The curve lies above a negative x and below any other, so no select is needed.
+    raise(x, exp_m1_of_negative(-x.abs()))
+}
+
+/// In `[0, 1]`. Within 3 ULP above -16 and 7 ULP above -87.3. Below that it soon reaches 0.
 #[inline(always)]
 pub fn sigmoid<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
-    // Past 88.38 the scale is infinite, and up to 88.72 the excess is negative: inf - inf.
-    // Jumping to 89 avoids that span.
-    let negated = at_least(-x, -20.0);
-    let (scale, excess) = exp_parts(negated.simd_gt(87.3).select(splat(x.simd, 89.0), negated));
-    splat(x.simd, 1.0) / fma(excess, scale, scale + 1.0)
+    let (scale, rest) = exp_parts(-1.0, at_most(at_least(x, -89.0), 20.0));
+    let (above, below) = exp_ratio(1.0, rest);
+    above / fma(scale, below, above)
 }
 
 /// In `[-1, 1]`, odd, and within 3 ULP.
 #[inline(always)]
 pub fn tanh<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
-    let magnitude = at_most(x.abs(), 10.0);
-    let (scale, excess) = exp_parts(magnitude + magnitude);
-    let grown = fma(excess, scale, scale - 1.0);
-    (grown / (grown + 2.0)).copysign(x)
+    let (scale, rest) = exp_parts(2.0, at_most(x.abs(), 10.0));
+    let (above, below) = exp_ratio(2.0, rest);
+    // This is scale * above - below, without the cancellation near zero.
+    let difference = fma(scale - 1.0, above, rest + rest);
+    with_sign_of(x, difference / fma(scale, above, below))
+}
+
+/// `ln(x * 2^exponent)` for a positive, normal `x`.
+#[inline(always)]
+pub fn ln_of_normal<S: Hardware>(x: Lanes<S>, exponent: Lanes<S>) -> Lanes<S> {
+    // x = 2^power * (1 + f), with 1 + f between √½ and √2.
+    let power = (x.to_bits() - FRAC_1_SQRT_2.to_bits()).cast_signed() >> 23;
+    let f = Lanes::from_bits(x.to_bits() - (power.cast_unsigned() << 23)) - 1.0;
+    let power = Lanes::float_from(power) + exponent;
+
+    // ln(1 + f) = 2 atanh(s) = f - s * (f - tail), which keeps the leading term exact.
+    let s = f / (f + 2.0);
+    let tail = polynomial(s * s, [0.298_745_96, 0.399_774_43, 0.666_667_76]) * (s * s);
+    let near_one = fma(s, tail - f, f);
+    fma(power, LN_2, fma(power, LN_2_REST, near_one))
 }
 
 /// Within 1.5 ULP.
@@ -116,18 +165,8 @@ pub fn tanh<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
 pub fn ln<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     let simd = x.simd;
     let subnormal = x.simd_lt(f32::MIN_POSITIVE);
-    let bits = subnormal.select(x * 8_388_608.0, x).to_bits();
-
-    // x = 2^power * (1 + f), with 1 + f between √½ and √2.
-    let power = (bits - FRAC_1_SQRT_2.to_bits()).cast_signed() >> 23;
-    let f = Lanes::from_bits(bits - (power.cast_unsigned() << 23)) - 1.0;
-    let power = Lanes::float_from(power) - subnormal.select(splat(simd, 23.0), splat(simd, 0.0));
-
-    // ln(1 + f) = 2 atanh(s) = f - s * (f - tail), which keeps the leading term exact.
-    let s = f / (f + 2.0);
-    let tail = polynomial(s * s, [0.298_745_96, 0.399_774_43, 0.666_667_76]) * (s * s);
-    let near_one = fma(s, tail - f, f);
-    let result = fma(power, LN_2, fma(power, LN_2_REST, near_one));
+    let exponent = subnormal.select(splat(simd, -23.0), splat(simd, 0.0));
+    let result = ln_of_normal(subnormal.select(x * 8_388_608.0, x), exponent);
 
     let result = x.simd_lt(f32::INFINITY).select(result, x);
     let result = x.simd_lt(0.0).select(splat(simd, f32::NAN), result);
@@ -140,7 +179,7 @@ pub fn softplus<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     let small = exp(-x.abs());
     let sum = small + 1.0;
     let lost = small - (sum - 1.0);
-    at_least(x, 0.0) + (ln(sum) + lost / sum)
+    at_least(x, 0.0) + (ln_of_normal(sum, splat(x.simd, 0.0)) + lost / sum)
 }
 
 /// In `[-1, 1]`, odd, and within 2 ULP.
@@ -168,11 +207,28 @@ pub fn erf<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     let magnitude = at_most(x.abs(), 4.0);
     let near = fma(polynomial(magnitude * magnitude, NEAR), magnitude, magnitude);
     let far = -exp_m1_of_negative(polynomial(magnitude - 1.0, FAR));
-    magnitude.simd_lt(1.0).select(near, far).copysign(x)
+    with_sign_of(x, magnitude.simd_lt(1.0).select(near, far))
 }
 
 /// `sin(πx)` for `|x| ≤ ½`, within 2e-7.
 #[inline(always)]
 pub fn sin_pi<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     polynomial(x * x, [0.077_659_406, -0.598_292_2, 2.550_077_7, -5.167_710_3, PI]) * x
+}
+
+#[cfg(test)]
+mod tests {
+    use fearless_simd::Fallback;
+
+    use super::*;
+
+    // The other functions are public through `Unary`, and tested there.
+    #[test]
+    fn sin_pi_keeps_its_bound() {
+        for x in (-50_000..=50_000).map(|i| i as f32 / 100_000.0) {
+            let exact = (f64::from(x) * std::f64::consts::PI).sin();
+            let error = f64::from(sin_pi(splat(Fallback::new(), x))[0]) - exact;
+            assert!(error.abs() <= 2e-7, "{error:e} at {x}");
+        }
+    }
 }

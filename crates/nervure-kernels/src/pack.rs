@@ -28,6 +28,9 @@ impl Matrix {
     /// Packs the matrix whose first element is `source[origin]`.
     pub fn pack(&self, source: &[f32], origin: usize, packed: &mut [f32]) {
         let step = self.strides[1];
+        if self.strides[0] == 1 && step != 1 && self.depth > 0 {
+            return self.pack_by_columns(source, origin, packed);
+        }
         self.for_each_line(origin, |line, start, len| {
             let line: &mut [f32; PANEL] = &mut packed.as_chunks_mut().0[line];
             if step == 1 && len == PANEL {
@@ -38,6 +41,23 @@ impl Matrix {
                 *element = source[start.wrapping_add_signed(column as isize * step)];
             }
         });
+    }
+
+    /// Packs a transposed matrix, reading it in the order that it lies in.
+    fn pack_by_columns(&self, source: &[f32], origin: usize, packed: &mut [f32]) {
+        for (panel, first) in (0..self.columns).step_by(PANEL).enumerate() {
+            let lines = &mut packed.as_chunks_mut::<PANEL>().0[panel * self.depth..][..self.depth];
+            let columns = PANEL.min(self.columns - first);
+            if columns < PANEL {
+                lines.fill([0.0; PANEL]);
+            }
+            for column in 0..columns {
+                let [top] = advance([origin], [self.strides[1]], (first + column) as isize);
+                for (line, &element) in lines.iter_mut().zip(&source[top..][..self.depth]) {
+                    line[column] = element;
+                }
+            }
+        }
     }
 
     /// Undoes [`Self::pack`].

@@ -95,6 +95,7 @@ impl Unary {
             Self::LeakyRelu { alpha } => {
                 map!(isa, sweep, |x, _| x.simd_lt(0.0).select(x * alpha, x))
             }
+            Self::Elu { alpha: 1.0 } => map!(isa, sweep, |x, _| math::elu(x)),
             Self::Elu { alpha } => {
                 map!(isa, sweep, |x, _| x
                     .simd_lt(0.0)

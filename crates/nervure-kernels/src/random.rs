@@ -6,9 +6,8 @@
 use fearless_simd::prelude::*;
 
 use crate::isa::{Isa, dispatch};
-use crate::lanes::LANES;
-use crate::lanes::{load, store};
-use crate::math::{ln, sin_pi};
+use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat, store};
+use crate::math::{ln_of_normal, sin_pi};
 
 /// The odd number nearest to 2⁶⁴ over the golden ratio.
 const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -31,24 +30,27 @@ impl Key {
     }
 
     #[inline(always)]
+    fn state(self, position: u64) -> u64 {
+        self.0.wrapping_add(position.wrapping_add(1).wrapping_mul(GAMMA))
+    }
+
+    #[inline(always)]
     fn bits(self, position: u64) -> u64 {
-        let z = self.0.wrapping_add(position.wrapping_add(1).wrapping_mul(GAMMA));
-        let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        z ^ (z >> 31)
+        mix(self.state(position))
     }
 
     /// The draw at `position`, uniform in `[0, 1)`.
     #[inline]
     pub fn uniform(self, position: usize) -> f32 {
-        unit((self.bits(position as u64) >> 40) as u32)
+        (self.bits(position as u64) >> 40) as i32 as f32 / 16_777_216.0
     }
 }
 
-/// 24 bits as a fraction.
 #[inline(always)]
-fn unit(bits: u32) -> f32 {
-    bits as i32 as f32 / (1 << 24) as f32
+fn mix(z: u64) -> u64 {
+    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    z ^ (z >> 31)
 }
 
 /// Draws that lie side by side in memory and in their sequence.
@@ -80,20 +82,38 @@ pub fn normal(
     scratch: &mut [f32],
 ) {
     assert_eq!(target.len(), scratch.len());
-    dispatch!(isa, simd => {
-        for (number, (radii, angles)) in target.chunks_mut(len.max(1)).zip(scratch.chunks_mut(len.max(1))).enumerate() {
-            let Run { key, position } = run(number);
-            for (i, (radius, angle)) in radii.iter_mut().zip(angles).enumerate() {
-                let bits = key.bits((position + i) as u64);
-                // Never zero, and fine enough near it to reach 6.6 standard deviations.
-                *radius = (((bits >> 33) as i32) as f32 + 0.5) / (1u32 << 31) as f32;
-                *angle = unit(bits as u32 >> 8) - 0.5;
-            }
+    // Few instruction sets multiply 64-bit lanes, so the bits are made one by one and parked as
+    // they are. All else happens in one pass that fills every lane, however short the runs are.
+    for (number, (high, low)) in
+        target.chunks_mut(len.max(1)).zip(scratch.chunks_mut(len.max(1))).enumerate()
+    {
+        let Run { key, position } = run(number);
+        let mut state = key.state(position as u64);
+        for (high, low) in high.iter_mut().zip(low) {
+            let bits = mix(state);
+            (*high, *low) = (f32::from_bits((bits >> 32) as u32), f32::from_bits(bits as u32));
+            state = state.wrapping_add(GAMMA);
         }
-        for (radii, angles) in target.chunks_mut(LANES).zip(scratch.chunks(LANES)) {
-            store((ln(load(simd, radii)) * -2.0).sqrt() * sin_pi(load(simd, angles)), radii);
+    }
+    dispatch!(isa, simd => {
+        for (target, low) in target.chunks_mut(LANES).zip(scratch.chunks(LANES)) {
+            store(box_muller(load(simd, target), load(simd, low)), target);
         }
     });
+}
+
+/// A normal draw from the random bits in each pair of lanes.
+#[inline(always)]
+fn box_muller<S: Hardware>(high: Lanes<S>, low: Lanes<S>) -> Lanes<S> {
+    // Over 2³¹ this is never zero, and fine enough near it to reach 6.6 standard deviations.
+    let uniform = Lanes::float_from((high.to_bits() >> 1).cast_signed()) + 0.5;
+    let radius = (ln_of_normal(uniform, splat(high.simd, -31.0)) * -2.0).sqrt();
+    radius
+        * sin_pi(fma(
+            Lanes::float_from((low.to_bits() >> 8).cast_signed()),
+            1.0 / 16_777_216.0,
+            -0.5,
+        ))
 }
 
 /// The class that a uniform `draw` lands on. A class of zero weight is never chosen, unless no

@@ -1,12 +1,14 @@
 //! Reductions along the middle axis of `[outer, len, inner]`.
 //!
-//! Element `k` joins accumulator `k % 16`, and the 16 are combined in a fixed tree. Both loop
+//! Element `k` joins accumulator `k % 16`, and the 16 are combined in a fixed tree. All loop
 //! orders below keep to that, so a shape that collapses to the other case gives the same bits.
+
+#![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
 
 use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, Lanes, fold, load, load_or, splat, store};
+use crate::lanes::{Hardware, LANES, Lanes, fold, load, load_columns, load_or, splat, store};
 use crate::math;
 
 /// How elements combine.
@@ -31,7 +33,7 @@ pub struct Axis {
 impl Reduction {
     /// Reduces `[outer, len, inner]` to `[outer, inner]`.
     pub fn run(self, isa: Isa, axis: Axis, source: &[f32], target: &mut [f32]) {
-        assert_eq!(source.len(), target.len() * axis.len);
+        assert_eq!(Some(source.len()), target.len().checked_mul(axis.len));
         match self {
             Self::Sum => dispatch!(isa, simd => along::<_, Sum>(simd, axis, source, target)),
             Self::Product => {
@@ -74,7 +76,7 @@ combiners! {
 
 /// Reduces adjacent elements.
 #[inline(always)]
-pub(crate) fn of_row<S: Hardware, C: Combine>(simd: S, row: &[f32]) -> f32 {
+fn of_row<S: Hardware, C: Combine>(simd: S, row: &[f32]) -> f32 {
     let mut total = splat(simd, C::IDENTITY);
     let (whole, rest) = row.as_chunks();
     for vector in whole {
@@ -83,11 +85,89 @@ pub(crate) fn of_row<S: Hardware, C: Combine>(simd: S, row: &[f32]) -> f32 {
     if !rest.is_empty() {
         total = C::combine(total, load_or(simd, rest, C::IDENTITY));
     }
+    of_lanes::<S, C>(total)
+}
+
+/// Reduces the 16 accumulators.
+#[inline(always)]
+pub(crate) fn of_lanes<S: Hardware, C: Combine>(totals: Lanes<S>) -> f32 {
     fold(
-        total,
+        totals,
         #[inline(always)]
         |a, b| C::combine(a, b),
     )
+}
+
+/// Reduces `len` vectors lane by lane. `four(k)` gives those from the `k`th on, and any past the
+/// last are ignored.
+#[inline(always)]
+fn of_vectors<S: Hardware, C: Combine>(
+    simd: S,
+    len: usize,
+    four: impl Fn(usize) -> [Lanes<S>; 4],
+) -> Lanes<S> {
+    let identity = [splat(simd, C::IDENTITY); 4];
+    // Four of the 16 accumulators at a time fit the registers.
+    let accumulate = std::convert::identity(
+        #[inline(always)]
+        |mut k: usize| {
+            let mut totals = identity;
+            while k < len {
+                for (i, (total, vector)) in totals.iter_mut().zip(four(k)).enumerate() {
+                    if k + i < len {
+                        *total = C::combine(*total, vector);
+                    }
+                }
+                k += LANES;
+            }
+            totals
+        },
+    );
+    let join = std::convert::identity(
+        #[inline(always)]
+        |mut a: [Lanes<S>; 4], b: [Lanes<S>; 4]| {
+            for (a, b) in a.iter_mut().zip(b) {
+                *a = C::combine(*a, b);
+            }
+            a
+        },
+    );
+    // An accumulator that took nothing would change nothing, so the tree can leave it out.
+    let mut totals = accumulate(0);
+    if len > 8 {
+        totals = join(totals, accumulate(8));
+    }
+    if len > 4 {
+        let mut others = accumulate(4);
+        if len > 12 {
+            others = join(others, accumulate(12));
+        }
+        totals = join(totals, others);
+    }
+    C::combine(C::combine(totals[0], totals[2]), C::combine(totals[1], totals[3]))
+}
+
+/// Reduces each row of `len` adjacent elements.
+#[inline(always)]
+fn rows<S: Hardware, C: Combine>(simd: S, len: usize, source: &[f32], target: &mut [f32]) {
+    let mut done = 0;
+    // Short rows go 16 at a time with a lane each, which saves folding each one.
+    if len <= 24 && S::ACCUMULATORS > 1 {
+        let reach = (LANES - 1) * len + len.next_multiple_of(4);
+        for totals in target.as_chunks_mut().0 {
+            let Some(block) = source[done * len..].get(..reach) else { break };
+            let four = std::convert::identity(
+                #[inline(always)]
+                // SAFETY: `k` is a multiple of 4 below `len`, so the block holds the last row's four.
+                |k| unsafe { load_columns(simd, block.as_ptr().add(k), len) },
+            );
+            of_vectors::<S, C>(simd, len, four).store_array(totals);
+            done += LANES;
+        }
+    }
+    for (row, total) in target.iter_mut().enumerate().skip(done) {
+        *total = of_row::<S, C>(simd, &source[row * len..][..len]);
+    }
 }
 
 #[inline(always)]
@@ -98,26 +178,27 @@ fn along<S: Hardware, C: Combine>(
     target: &mut [f32],
 ) {
     if inner <= 1 {
-        for (row, total) in target.iter_mut().enumerate() {
-            *total = of_row::<S, C>(simd, &source[row * len..][..len]);
-        }
-        return;
+        return rows::<S, C>(simd, len, source, target);
     }
     for (outer, target) in target.chunks_exact_mut(inner).enumerate() {
         for (vector, target) in target.chunks_mut(LANES).enumerate() {
-            let first = outer * len * inner + vector * LANES;
-            let mut totals = [splat(simd, C::IDENTITY); LANES];
-            for k in 0..len {
-                // Lanes past `inner` hold neighbours, and are never stored.
-                totals[k % LANES] =
-                    C::combine(totals[k % LANES], load(simd, &source[first + k * inner..]));
-            }
-            for distance in [8, 4, 2, 1] {
-                for i in 0..distance {
-                    totals[i] = C::combine(totals[i], totals[i + distance]);
-                }
-            }
-            store(totals[0], target);
+            let (first, width) = (outer * len * inner + vector * LANES, target.len());
+            let four = std::convert::identity(
+                #[inline(always)]
+                |k: usize| {
+                    let mut vectors = [splat(simd, 0.0); 4];
+                    for (i, vector) in vectors.iter_mut().enumerate() {
+                        if k + i < len {
+                            let start = first + (k + i) * inner;
+                            // SAFETY: `run` checked that each target has `len` elements.
+                            *vector =
+                                load(simd, unsafe { source.get_unchecked(start..start + width) });
+                        }
+                    }
+                    vectors
+                },
+            );
+            store(of_vectors::<S, C>(simd, len, four), target);
         }
     }
 }

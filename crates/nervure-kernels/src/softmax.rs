@@ -1,34 +1,93 @@
 //! Softmax over rows of adjacent elements.
 
 use crate::isa::{Isa, dispatch};
-use crate::lanes::{LANES, load, store};
+use crate::lanes::{LANES, load, load_or, store};
+use crate::math::exp;
 use crate::pointwise::Unary;
-use crate::reduce::{Max, Sum, of_row};
+use crate::reduce::{Axis, Max, Reduction, Sum, of_lanes};
+
+/// The most rows that take each step together.
+const ROWS: usize = 128;
 
 /// Writes `exp(x - max)` for each row of `len` elements: a softmax before its division.
 pub fn unnormalised(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
+    if is_tiny(len, source) {
+        return in_registers(isa, len, source, target, false);
+    }
+    for_each_block(len, source, target, |source, target, maxima| {
+        exponentials(isa, len, source, target, maxima);
+    });
+}
+
+/// Writes the softmax of each row of `len` elements.
+pub fn softmax(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
+    if is_tiny(len, source) {
+        return in_registers(isa, len, source, target, true);
+    }
+    for_each_block(len, source, target, |source, target, totals| {
+        exponentials(isa, len, source, target, totals);
+        Reduction::Sum.run(isa, Axis { len, inner: 1 }, target, totals);
+        dispatch!(isa, simd => {
+            for (row, &sum) in target.chunks_exact_mut(len).zip(&*totals) {
+                let (whole, rest) = row.as_chunks_mut::<LANES>();
+                for vector in whole {
+                    store(load(simd, vector) / sum, vector);
+                }
+                if !rest.is_empty() {
+                    store(load(simd, rest) / sum, rest);
+                }
+            }
+        });
+    });
+}
+
+/// Whether each row fits a vector, and there are too few to repay a pass for each step.
+fn is_tiny(len: usize, source: &[f32]) -> bool {
+    (1..=LANES).contains(&len) && source.len() < 8 * len
+}
+
+fn in_registers(isa: Isa, len: usize, source: &[f32], target: &mut [f32], divides: bool) {
     assert_eq!(source.len(), target.len());
     dispatch!(isa, simd => {
-        for (source, target) in source.chunks(len.max(1)).zip(target.chunks_mut(len.max(1))) {
-            let max = of_row::<_, Max>(simd, source);
-            for (source, target) in source.chunks(LANES).zip(target.chunks_mut(LANES)) {
-                store(load(simd, source) - max, target);
+        for (source, target) in source.chunks(len).zip(target.chunks_mut(len)) {
+            // The padding gets a weight of zero, which leaves the sum as it is.
+            let logits = load_or(simd, source, f32::NEG_INFINITY);
+            let weights = exp(logits - of_lanes::<_, Max>(logits));
+            store(if divides { weights / of_lanes::<_, Sum>(weights) } else { weights }, target);
+        }
+    });
+}
+
+/// Visits blocks of rows that stay in the L1 cache, each with room for a value a row.
+#[inline(always)]
+fn for_each_block(
+    len: usize,
+    source: &[f32],
+    target: &mut [f32],
+    visit: impl Fn(&[f32], &mut [f32], &mut [f32]),
+) {
+    assert_eq!(source.len(), target.len());
+    if len > 0 {
+        let block = len * (4096 / len).clamp(1, ROWS);
+        for (source, target) in source.chunks(block).zip(target.chunks_mut(block)) {
+            visit(source, target, &mut [0.0; ROWS][..source.len() / len]);
+        }
+    }
+}
+
+fn exponentials(isa: Isa, len: usize, source: &[f32], target: &mut [f32], maxima: &mut [f32]) {
+    Reduction::Max.run(isa, Axis { len, inner: 1 }, source, maxima);
+    dispatch!(isa, simd => {
+        let (len, source, target) = (len, source, &mut *target);
+        for (row, &max) in maxima.iter().enumerate() {
+            // Whole vectors overshoot into later rows, which are written afterwards.
+            let mut at = row * len;
+            while at < (row + 1) * len {
+                store(load(simd, &source[at..]) - max, &mut target[at..]);
+                at += LANES;
             }
         }
     });
     // One pass over all rows fills every lane, however short they are.
     Unary::Exp.apply_in_place(isa, target);
-}
-
-/// Writes the softmax of each row of `len` elements.
-pub fn softmax(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
-    unnormalised(isa, len, source, target);
-    dispatch!(isa, simd => {
-        for row in target.chunks_mut(len.max(1)) {
-            let sum = of_row::<_, Sum>(simd, row);
-            for chunk in row.chunks_mut(LANES) {
-                store(load(simd, chunk) / sum, chunk);
-            }
-        }
-    });
 }

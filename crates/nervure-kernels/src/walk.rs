@@ -112,28 +112,33 @@ impl<const N: usize> Walk<N> {
     /// As [`Self::runs`] from the run numbered `first`, but starting over instead of ending.
     #[inline(always)]
     pub(crate) fn runs_from(&self, first: usize) -> Runs<'_, N> {
-        let mut runs = Runs { walk: self, number: first, index: [0; _], starts: self.origins };
-        let mut rest = first;
-        for (position, axis) in self.outer.iter().enumerate() {
-            if rest == 0 {
-                break;
-            }
-            let index = rest % axis.size;
-            rest /= axis.size;
-            runs.starts = advance(runs.starts, axis.strides, index as isize);
-            if let Some(counter) = runs.index.get_mut(position) {
-                *counter = index;
-            }
+        let axis = self.outer.first().copied().unwrap_or(Axis { size: 1, strides: [0; N] });
+        let (sheet, index) =
+            if first == 0 { (0, 0) } else { (first / axis.size, first % axis.size) };
+        let starts = advance(self.sheet_starts(sheet), axis.strides, index as isize);
+        Runs { walk: self, axis, sheet, index, starts }
+    }
+
+    /// Where a sheet starts: the runs along the innermost of the outer axes.
+    #[inline(always)]
+    fn sheet_starts(&self, mut sheet: usize) -> [usize; N] {
+        let mut starts = self.origins;
+        for axis in self.outer.iter().skip(1) {
+            let index;
+            (sheet, index) =
+                if sheet < axis.size { (0, sheet) } else { (sheet / axis.size, sheet % axis.size) };
+            starts = advance(starts, axis.strides, index as isize);
         }
-        runs
+        starts
     }
 }
 
+/// Counts along one axis only, so that its state stays in registers.
 pub(crate) struct Runs<'a, const N: usize> {
     walk: &'a Walk<N>,
-    number: usize,
-    /// Only the innermost axes are counted. A carry beyond them is rare enough to divide.
-    index: [usize; 3],
+    axis: Axis<N>,
+    sheet: usize,
+    index: usize,
     starts: [usize; N],
 }
 
@@ -142,20 +147,12 @@ impl<const N: usize> Iterator for Runs<'_, N> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<[usize; N]> {
+        if self.index == self.axis.size {
+            (self.sheet, self.index) = (self.sheet + 1, 0);
+            self.starts = self.walk.sheet_starts(self.sheet);
+        }
         let starts = self.starts;
-        self.number += 1;
-        for (axis, index) in self.walk.outer.iter().zip(&mut self.index) {
-            *index += 1;
-            if *index < axis.size {
-                self.starts = advance(self.starts, axis.strides, 1);
-                return Some(starts);
-            }
-            *index = 0;
-            self.starts = advance(self.starts, axis.strides, 1 - axis.size as isize);
-        }
-        if self.walk.outer.len() > self.index.len() {
-            self.starts = self.walk.runs_from(self.number).starts;
-        }
+        (self.index, self.starts) = (self.index + 1, advance(starts, self.axis.strides, 1));
         Some(starts)
     }
 }
