@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nervure_graph::{Dim, Graph, Id, TensorType, Terminal};
-use nervure_tensor::{ErrorKind, Result, ensure, error, join};
+use nervure_tensor::{DType, ErrorKind, Result, Shape, ensure, error, join};
 
 use crate::passes::shape_deciders;
 use crate::pipeline::{self, MODEL};
@@ -62,11 +62,6 @@ impl Dispatcher {
         self.compiler.settings
     }
 
-    /// Whether the value of the input at `port` decides a shape.
-    pub fn decides_shape(&self, port: usize) -> bool {
-        self.decides_shape[port]
-    }
-
     /// The specialisation for some inputs, and how many rows they have.
     pub fn find(&self, inputs: &[Given<'_>]) -> Result<(Arc<Specialisation>, usize)> {
         if let Some(found) = self.cached(inputs) {
@@ -102,6 +97,21 @@ impl Dispatcher {
         lock(&self.cache).entries.clone()
     }
 
+    /// The kept specialisations, with that of the declared shapes at `rows` rows if they give one.
+    pub fn expected(&self, rows: usize) -> Result<Vec<Arc<Specialisation>>> {
+        let is_alone = self.specialisations().is_empty();
+        match self.declared_shapes(rows) {
+            Ok(shapes) if is_alone || !lock(&self.cache).is_frozen => {
+                let inputs =
+                    shapes.iter().map(|(dtype, shape)| Given { dtype: *dtype, shape, bytes: &[] });
+                self.find(&inputs.collect::<Vec<_>>())?;
+            }
+            Err(error) if is_alone => return Err(error),
+            _ => {}
+        }
+        Ok(self.specialisations())
+    }
+
     /// Completes every kept specialisation, and from then on compiles nothing.
     pub fn freeze(&self) -> Result<()> {
         let _compiling = lock(&self.compiling);
@@ -113,6 +123,23 @@ impl Dispatcher {
     /// How many plans have been compiled.
     pub fn plans_compiled(&self) -> usize {
         self.compiler.plans_compiled.load(Relaxed)
+    }
+
+    fn declared_shapes(&self, rows: usize) -> Result<Vec<(DType, Shape)>> {
+        let shape = |(input, &decides_shape): (&Terminal, &bool)| {
+            let open = |ty: &TensorType| ty.dims.iter().filter(|dim| dim.known().is_none()).count();
+            let ty = input.declared.to_type().filter(|ty| open(ty) <= 1 && !decides_shape);
+            let ty = ty.ok_or_else(|| {
+                let name = self.graph.describe_tensor(input.tensor);
+                error!(
+                    InvalidInput,
+                    "a row count doesn't settle input {name}: compile an example first"
+                )
+            })?;
+            let sizes: Vec<_> = ty.dims.iter().map(|dim| dim.known().unwrap_or(rows)).collect();
+            Ok((ty.dtype, Shape::new(&sizes)?))
+        };
+        self.graph.main().inputs().iter().zip(&self.decides_shape).map(shape).collect()
     }
 
     fn cached(&self, inputs: &[Given<'_>]) -> Option<(Arc<Specialisation>, usize)> {
@@ -173,7 +200,9 @@ impl Dispatcher {
             };
             match Specialisation::tiled(&self.compiler, &self.graph, patterns(&axis)?) {
                 Ok(tiled) => {
-                    return tiled.compile_tiles(tiled.program().tiles(rows).sizes()).map(|()| tiled);
+                    return tiled
+                        .compile_tiles(tiled.program().tiles(rows).sizes())
+                        .map(|()| tiled);
                 }
                 Err(reason) => _ = obstacle.get_or_insert_with(|| reason.to_string()),
             }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use nervure_exec::PortLayout;
 use nervure_graph::{Dim, Graph, RowAxis, Sizes, TensorId, TensorType};
-use nervure_tensor::{DType, Result, Tensor};
+use nervure_tensor::{DType, Result, Shape, Tensor};
 
 /// What the row count is called in types.
 const ROWS: &str = "rows";
@@ -18,6 +18,13 @@ pub struct Given<'a> {
     pub shape: &'a [usize],
     /// Its elements.
     pub bytes: &'a [u8],
+}
+
+impl<'a> From<&'a Tensor> for Given<'a> {
+    #[inline]
+    fn from(tensor: &'a Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.as_bytes() }
+    }
 }
 
 /// A port's type in a signature, with the row count left open.
@@ -67,11 +74,17 @@ impl Pattern {
     }
 
     /// The shape when there are `rows` rows. It doesn't allocate.
-    pub fn shape(&self, rows: usize) -> impl ExactSizeIterator<Item = usize> {
-        let row_axis = self.rows.map(|rows| rows.axis);
-        self.shape.iter().enumerate().map(move |(axis, &size)| {
-            if Some(axis) == row_axis { size.saturating_mul(rows) } else { size }
-        })
+    pub fn shape(&self, rows: usize) -> Result<Shape> {
+        let mut sizes = [0; Shape::MAX_RANK];
+        sizes[..self.shape.len()].copy_from_slice(&self.shape);
+        self.rows.inspect(|own| sizes[own.axis] = sizes[own.axis].saturating_mul(rows));
+        Shape::new(&sizes[..self.shape.len()])
+    }
+
+    /// The size when there are `rows` rows.
+    pub fn bytes(&self, rows: usize) -> usize {
+        let bytes = self.shape.iter().product::<usize>() * self.dtype.size();
+        if self.rows.is_some() { bytes.saturating_mul(rows) } else { bytes }
     }
 
     /// The type, with the row count as a named size.

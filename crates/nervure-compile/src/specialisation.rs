@@ -38,13 +38,9 @@ pub(crate) struct Compiler {
 }
 
 impl Compiler {
-    fn job(
-        &self,
-        inputs: &[Pattern],
-        ty: impl Fn(&Pattern) -> TensorType,
-        tile: Option<Tile>,
-    ) -> Option<Job> {
-        let signature = inputs.iter().map(|input| (ty(input), input.value.clone())).collect();
+    fn job(&self, inputs: &[Pattern], types: Vec<TensorType>, tile: Option<Tile>) -> Option<Job> {
+        let signature =
+            types.into_iter().zip(inputs.iter().map(|input| input.value.clone())).collect();
         Some(Job { settings: self.settings, signature: Some(signature), tile })
     }
 
@@ -56,11 +52,10 @@ impl Compiler {
     ) -> Result<(Graph, Plan)> {
         let (mut graph, rows) =
             (source.untyped_copy(), tile.as_ref().map_or(1, |tile| tile.rows.max(1)));
-        pipeline::run(
-            &mut graph,
-            PLAN,
-            self.job(inputs, |input| TensorType::new(input.dtype(), input.shape(rows)), tile),
-        )?;
+        let types = inputs
+            .iter()
+            .map(|input| Ok(TensorType::new(input.dtype(), input.shape(rows)?.iter().copied())));
+        pipeline::run(&mut graph, PLAN, self.job(inputs, types.collect::<Result<_>>()?, tile))?;
         self.plans_compiled.fetch_add(1, Relaxed);
         let plan = pipeline::take_plan(&mut graph).expect("the last pass emits it");
         Ok((graph, plan))
@@ -71,7 +66,11 @@ impl Specialisation {
     /// Proves that the rows which `inputs` mark are independent, or says why they may not be.
     pub(crate) fn tiled(compiler: &Compiler, model: &Graph, inputs: Vec<Pattern>) -> Result<Self> {
         let mut graph = model.untyped_copy();
-        pipeline::run(&mut graph, ROWS, compiler.job(&inputs, Pattern::to_type, None))?;
+        pipeline::run(
+            &mut graph,
+            ROWS,
+            compiler.job(&inputs, inputs.iter().map(Pattern::to_type).collect(), None),
+        )?;
         let outputs = patterns(&graph, graph.main().outputs())?;
 
         let with_rows =

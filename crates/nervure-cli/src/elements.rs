@@ -1,0 +1,88 @@
+//! A tensor's elements, whatever their type.
+
+use std::fmt;
+
+use nervure::{DType, Element, Tensor, bf16, f16};
+
+/// One element, with nothing lost.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Scalar {
+    Bool(bool),
+    Integer(i128),
+    Single(f32),
+    Double(f64),
+}
+
+impl Scalar {
+    pub fn to_f64(self) -> f64 {
+        match self {
+            Self::Bool(value) => value.into(),
+            Self::Integer(value) => value as f64,
+            Self::Single(value) => value.into(),
+            Self::Double(value) => value,
+        }
+    }
+}
+
+/// Shows a float to five significant digits.
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Bool(value) => value.fmt(f),
+            Self::Integer(value) => value.fmt(f),
+            _ => write!(f, "{:?}", format!("{:.4e}", self.to_f64()).parse().unwrap_or(f64::NAN)),
+        }
+    }
+}
+
+pub fn elements(tensor: &Tensor) -> Box<dyn Iterator<Item = Scalar> + '_> {
+    fn each<T: Element>(
+        tensor: &Tensor,
+        to: fn(T) -> Scalar,
+    ) -> Box<dyn Iterator<Item = Scalar> + '_> {
+        Box::new(tensor.as_slice().unwrap_or_default().iter().copied().map(to))
+    }
+    fn integer(value: impl Into<i128>) -> Scalar {
+        Scalar::Integer(value.into())
+    }
+    match tensor.dtype() {
+        DType::F32 => each(tensor, Scalar::Single),
+        DType::F64 => each(tensor, Scalar::Double),
+        DType::F16 => each(tensor, |value: f16| Scalar::Single(value.into())),
+        DType::BF16 => each(tensor, |value: bf16| Scalar::Single(value.into())),
+        DType::Bool => each(tensor, Scalar::Bool),
+        DType::I8 => each::<i8>(tensor, integer),
+        DType::I16 => each::<i16>(tensor, integer),
+        DType::I32 => each::<i32>(tensor, integer),
+        DType::I64 => each::<i64>(tensor, integer),
+        DType::U8 => each::<u8>(tensor, integer),
+        DType::U16 => each::<u16>(tensor, integer),
+        DType::U32 => each::<u32>(tensor, integer),
+        DType::U64 => each::<u64>(tensor, integer),
+        _ => Box::new(std::iter::empty()),
+    }
+}
+
+/// All of a few elements. Of many, the first few and some statistics.
+pub fn summary(tensor: &Tensor) -> String {
+    const FEW: usize = 8;
+    let count: usize = tensor.shape().iter().product();
+    let shown = elements(tensor).take(if count > FEW { FEW / 2 } else { FEW });
+    let shown = shown.map(|element| element.to_string()).collect::<Vec<_>>().join(", ");
+    if count <= FEW {
+        return format!("[{shown}]");
+    }
+    let numbers = || elements(tensor).filter(|element| !element.to_f64().is_nan());
+    let (least, most) = (
+        numbers().reduce(|a, b| if b < a { b } else { a }),
+        numbers().reduce(|a, b| if b > a { b } else { a }),
+    );
+    let mut facts = Vec::new();
+    let nans = count - numbers().count();
+    if let (Some(least), Some(most)) = (least, most) {
+        let mean = numbers().map(Scalar::to_f64).sum::<f64>() / (count - nans) as f64;
+        facts.push(format!("min {least}, mean {}, max {most}", Scalar::Double(mean)));
+    }
+    facts.extend((nans > 0).then(|| format!("{nans} NaN")));
+    format!("[{shown}, …]  {}", facts.join(", "))
+}

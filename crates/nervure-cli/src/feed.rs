@@ -1,0 +1,105 @@
+//! A run's inputs: read from files, or made up.
+
+use std::path::PathBuf;
+
+use nervure::{DType, Dim, Element, Escaped, Model, Port, Result, Tensor, bf16, f16, npz};
+
+use crate::invalid;
+
+#[derive(clap::Args)]
+pub struct Feed {
+    /// Take the inputs from a NumPy archive, whose keys are their names
+    #[arg(long, value_name = "IN.npz", conflicts_with_all = ["input", "rows"])]
+    inputs: Option<PathBuf>,
+    /// Take one input from a NumPy array. A model's only input needs no name
+    #[arg(long, value_name = "NAME=FILE.npy", conflicts_with = "rows")]
+    input: Vec<String>,
+    /// The size of each made-up input's first open axis [default: 1]
+    #[arg(long, value_name = "N")]
+    rows: Option<usize>,
+}
+
+impl Feed {
+    pub fn gather(&self, model: &Model, seed: u64) -> Result<Vec<(Port, Tensor)>> {
+        let given = match (&self.inputs, &self.input[..]) {
+            (Some(archive), _) => {
+                let keyed = |(name, tensor)| Ok((model.input(name)?.clone(), tensor));
+                npz::read(archive)?.into_iter().map(keyed).collect::<Result<Vec<_>>>()?
+            }
+            (None, []) => return made_up(model, self.rows.unwrap_or(1), seed),
+            (None, files) => files.iter().map(|file| read(model, file)).collect::<Result<_>>()?,
+        };
+        given
+            .into_iter()
+            .map(|(port, tensor)| Ok((port.clone(), narrowed(&port, tensor)?)))
+            .collect()
+    }
+}
+
+fn read(model: &Model, argument: &str) -> Result<(Port, Tensor)> {
+    // A name or a path may hold an equals sign too.
+    let mut cuts =
+        argument.match_indices('=').map(|(at, _)| (&argument[..at], &argument[at + 1..]));
+    let named = cuts.clone().find(|(name, _)| model.input(name).is_ok());
+    let (port, path) = match (named, cuts.next(), model.inputs()) {
+        (Some((name, path)), ..) => (model.input(name)?, path),
+        (None, _, [only]) if std::path::Path::new(argument).exists() => (only, argument),
+        (None, Some((name, path)), _) => (model.input(name)?, path),
+        (None, None, [only]) => (only, argument),
+        (None, None, _) => {
+            return Err(invalid(format!("say which input `{argument}` is, as NAME=FILE.npy")));
+        }
+    };
+    Ok((port.clone(), Tensor::from_npy(path)?))
+}
+
+/// NumPy makes `f64` unless it is told otherwise.
+fn narrowed(port: &Port, tensor: Tensor) -> Result<Tensor> {
+    if (tensor.dtype(), port.dtype()) != (DType::F64, Some(DType::F32)) {
+        return Ok(tensor);
+    }
+    let wide = tensor.as_slice::<f64>()?;
+    if let Some(value) =
+        wide.iter().find(|&&value| value.is_finite() && (value as f32).is_infinite())
+    {
+        return Err(invalid(format!("{port} needs f32, and {value:e} is too large for that")));
+    }
+    eprintln!("note: {port} was given as f64, and is rounded to f32");
+    Tensor::from_vec(tensor.shape(), wide.iter().map(|&value| value as f32).collect())
+}
+
+fn made_up(model: &Model, rows: usize, seed: u64) -> Result<Vec<(Port, Tensor)>> {
+    if !model.inputs().is_empty() {
+        eprintln!("note: no inputs were given, so they are made up from seed {seed}");
+    }
+    let mut random = fastrand::Rng::with_seed(seed);
+    let input = |port: &Port| {
+        let (Some(dtype), Some(dims)) = (port.dtype(), port.shape()) else {
+            let name = Escaped(port.name().unwrap_or_default());
+            return Err(invalid(format!(
+                "{port} has no shape: give it with --input {name}=FILE.npy"
+            )));
+        };
+        let mut open = std::iter::once(rows);
+        let size = |dim: &Dim| dim.known().or_else(|| open.next()).unwrap_or(1);
+        let mut tensor = Tensor::zeros(dtype, &dims.iter().map(size).collect::<Vec<_>>())?;
+        match dtype {
+            DType::F32 => fill(&mut tensor, || random.f32())?,
+            DType::F64 => fill(&mut tensor, || random.f64())?,
+            DType::F16 => fill(&mut tensor, || f16::from_f32(random.f32()))?,
+            DType::BF16 => fill(&mut tensor, || bf16::from_f32(random.f32()))?,
+            DType::Bool => fill(&mut tensor, || random.bool())?,
+            DType::U8 => fill(&mut tensor, || random.u8(..))?,
+            DType::I8 => fill(&mut tensor, || random.i8(..))?,
+            // Wider integers are mostly indices, and 0 is the one that is always in range.
+            _ => {}
+        }
+        Ok((port.clone(), tensor))
+    };
+    model.inputs().iter().map(input).collect()
+}
+
+fn fill<T: Element>(tensor: &mut Tensor, draw: impl FnMut() -> T) -> Result<()> {
+    tensor.as_mut_slice()?.fill_with(draw);
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! The `nervure` command.
+
+mod bench;
+mod elements;
+mod feed;
+mod inspect;
+mod run;
+mod setup;
+mod table;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs, times and inspects neural networks.
+///
+/// The exit status is 0 on success, 1 for a bad model or input, and 2 for bad usage.
+#[derive(Parser)]
+#[command(name = "nervure", version)]
+enum Command {
+    /// Run a model once, and summarise its outputs
+    Run(run::Run),
+    /// Time a model's warm runs and its first result
+    Bench(bench::Bench),
+    /// Show a model's inputs, outputs and operators, even if it can't be run
+    Inspect(inspect::Inspect),
+}
+
+fn main() -> ExitCode {
+    let report = match Command::parse() {
+        Command::Run(run) => run.execute(),
+        Command::Bench(bench) => bench.execute(),
+        Command::Inspect(inspect) => inspect.execute(),
+    };
+    let cause = match report.map(|report| std::io::stdout().write_all(report.as_bytes())) {
+        Err(error) => error.to_string(),
+        // A reader such as `head` may stop early.
+        Ok(Err(cause)) if cause.kind() != ErrorKind::BrokenPipe => format!("can't print: {cause}"),
+        Ok(_) => return ExitCode::SUCCESS,
+    };
+    eprintln!("error: {cause}");
+    ExitCode::FAILURE
+}
+
+/// An error in what the user gave.
+fn invalid(message: impl std::fmt::Display) -> nervure::Error {
+    nervure::Error::new(nervure::ErrorKind::InvalidInput, message)
+}

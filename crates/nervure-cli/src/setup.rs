@@ -1,0 +1,36 @@
+//! The arguments that say how to run a model.
+
+use std::path::PathBuf;
+
+use nervure::{InstructionSet, Model, Options, Session};
+
+use crate::feed::Feed;
+
+#[derive(clap::Args)]
+pub struct Setup {
+    /// The model's file
+    pub model: PathBuf,
+    #[command(flatten)]
+    pub feed: Feed,
+    /// How many threads a run may use
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: u16,
+    /// Use avx512, avx2, neon or scalar, instead of the fastest that this CPU has
+    #[arg(long, value_name = "SET")]
+    simd: Option<InstructionSet>,
+    /// The seed of random operators, and of inputs that are made up
+    #[arg(long, value_name = "S", default_value_t = 0)]
+    pub seed: u64,
+}
+
+impl Setup {
+    pub fn options(&self) -> Options {
+        self.simd.into_iter().fold(Options::new().threads(self.threads.into()), Options::simd)
+    }
+
+    pub fn session(&self, model: &Model) -> Session {
+        let mut session = model.session();
+        session.set_seed(self.seed);
+        session
+    }
+}

@@ -1,0 +1,69 @@
+//! A caller's memory for an output.
+
+use bytemuck::Pod;
+use nervure_compile::Pattern;
+use nervure_tensor::ensure;
+
+use crate::{DType, Element, Port, Result, Tensor};
+
+/// Where [`Session::run_into`](crate::Session::run_into) writes an output.
+///
+/// It is made from a mutable slice, array or `Vec`, which must have exactly the output's type and
+/// length, or from a mutable [`Tensor`], which takes the output's type and shape.
+#[derive(Debug)]
+pub struct OutputBuffer<'a>(Memory<'a>);
+
+#[derive(Debug)]
+enum Memory<'a> {
+    Elements(DType, &'a mut [u8]),
+    Tensor(&'a mut Tensor),
+}
+
+impl<'a> OutputBuffer<'a> {
+    /// Its bytes, once it is known to fit.
+    #[inline]
+    pub(crate) fn fit(self, port: &Port, pattern: &Pattern, rows: usize) -> Result<&'a mut [u8]> {
+        let needed = pattern.dtype();
+        match self.0 {
+            Memory::Tensor(tensor) => tensor.resize(needed, &pattern.shape(rows)?),
+            Memory::Elements(dtype, bytes) => {
+                ensure!(
+                    (dtype, bytes.len()) == (needed, pattern.bytes(rows)),
+                    InvalidInput,
+                    "{port} is {needed}{:?}, but its buffer holds {} of {dtype}",
+                    pattern.shape(rows)?,
+                    bytes.len() / dtype.size()
+                );
+                Ok(bytes)
+            }
+        }
+    }
+}
+
+impl<'a, T: Element + Pod> From<&'a mut [T]> for OutputBuffer<'a> {
+    #[inline]
+    fn from(elements: &'a mut [T]) -> Self {
+        Self(Memory::Elements(T::DTYPE, bytemuck::cast_slice_mut(elements)))
+    }
+}
+
+impl<'a, T: Element + Pod, const N: usize> From<&'a mut [T; N]> for OutputBuffer<'a> {
+    #[inline]
+    fn from(elements: &'a mut [T; N]) -> Self {
+        elements.as_mut_slice().into()
+    }
+}
+
+impl<'a, T: Element + Pod> From<&'a mut Vec<T>> for OutputBuffer<'a> {
+    #[inline]
+    fn from(elements: &'a mut Vec<T>) -> Self {
+        elements.as_mut_slice().into()
+    }
+}
+
+impl<'a> From<&'a mut Tensor> for OutputBuffer<'a> {
+    #[inline]
+    fn from(tensor: &'a mut Tensor) -> Self {
+        Self(Memory::Tensor(tensor))
+    }
+}

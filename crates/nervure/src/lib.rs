@@ -1,0 +1,56 @@
+//! A neural-network engine for games, simulations and control loops.
+//!
+//! ```
+//! use nervure::{Model, TensorView};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+//! let model = Model::load("assets/cartpole.onnx")?;
+//! let mut session = model.session();
+//! let leaning_right = [0.0f32, 0.0, 0.1, 0.5];
+//! let outputs = session.run(TensorView::new(&[1, 4], &leaning_right)?)?;
+//! assert_eq!(outputs["action"].as_slice::<i64>()?, [1]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`Model`] holds weights and plans, and any number of threads can share it. A [`Session`] holds
+//! the memory of one run at a time. [`Options`] changes how a model is loaded.
+//!
+//! Four promises hold for every model:
+//!
+//! - A warm run allocates nothing and takes no lock. See [`Session::reserve`].
+//! - Results have the same bits on any instruction set and any number of threads.
+//! - A run can pause for a frame budget. See [`ecs`].
+//! - A model is run right, or refused with an [`Error`] that names the cause.
+//!
+//! Tools reach a model's entities through [`graph`].
+
+mod buffer;
+pub mod ecs;
+pub mod graph;
+mod inputs;
+mod key;
+mod model;
+mod options;
+mod outputs;
+mod port;
+mod session;
+mod signature;
+mod workspace;
+
+pub use buffer::OutputBuffer;
+pub use inputs::{Input, Inputs};
+pub use key::Key;
+pub use model::Model;
+pub use nervure_exec::{Parallel, Stream};
+pub use nervure_graph::Dim;
+pub use nervure_kernels::InstructionSet;
+#[cfg(feature = "npy")]
+pub use nervure_tensor::npz;
+pub use nervure_tensor::{
+    DType, Element, Error, ErrorKind, Escaped, Result, Tensor, TensorView, bf16, f16,
+};
+pub use options::Options;
+pub use outputs::Outputs;
+pub use port::Port;
+pub use session::Session;
+pub use signature::Signature;

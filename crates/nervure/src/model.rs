@@ -1,0 +1,113 @@
+//! A loaded model.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use nervure_compile::Dispatcher;
+
+use crate::graph::Graph;
+use crate::inputs::Order;
+use crate::port::{Ports, Side};
+use crate::{Inputs, InstructionSet, Key, Options, Parallel, Port, Result, Session, Signature};
+
+/// A model's weights and plans. Clones share them, and so do all of its sessions, on any threads.
+///
+/// It compiles plans for each [`Signature`] the first time that it meets it.
+#[derive(Clone)]
+pub struct Model(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub dispatcher: Dispatcher,
+    pub inputs: Ports,
+    pub outputs: Arc<Ports>,
+    pub parallel: Option<Arc<dyn Parallel>>,
+}
+
+impl Model {
+    pub(crate) fn new(dispatcher: Dispatcher, parallel: Option<Arc<dyn Parallel>>) -> Self {
+        let inputs = Ports::new(dispatcher.graph(), Side::Input);
+        let outputs = Arc::new(Ports::new(dispatcher.graph(), Side::Output));
+        Self(Arc::new(Shared { dispatcher, inputs, outputs, parallel }))
+    }
+
+    /// Loads a model's file with the default [`Options`].
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Options::new().load(path)
+    }
+
+    /// Loads a model from its file's bytes with the default [`Options`].
+    pub fn load_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Options::new().load_bytes(bytes)
+    }
+
+    /// Starts a session, which runs the model.
+    pub fn session(&self) -> Session {
+        Session::new(self.clone())
+    }
+
+    /// The inputs, in order.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs.all
+    }
+
+    /// The outputs, in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs.all
+    }
+
+    /// One input.
+    pub fn input(&self, key: impl Key) -> Result<&Port> {
+        Ok(&self.inputs()[self.0.inputs.position(key.address())?])
+    }
+
+    /// One output.
+    pub fn output(&self, key: impl Key) -> Result<&Port> {
+        Ok(&self.outputs()[self.0.outputs.position(key.address())?])
+    }
+
+    /// The instruction set that its kernels use.
+    pub fn instruction_set(&self) -> InstructionSet {
+        self.0.dispatcher.settings().isa.set()
+    }
+
+    /// The graph, as simplified for all signatures.
+    pub fn graph(&self) -> &Graph {
+        self.0.dispatcher.graph()
+    }
+
+    /// Compiles every plan for the signature of some example inputs now, without running them.
+    pub fn compile(&self, example: impl Inputs) -> Result<Signature> {
+        let mut order = Order::new(&self.0.inputs);
+        let input = order.arrange(&self.0.inputs, &example)?;
+        let inputs: Vec<_> = (0..self.inputs().len()).map(input).collect();
+        let (specialisation, _) = self.0.dispatcher.find(&inputs)?;
+        specialisation.complete()?;
+        Ok(Signature(specialisation))
+    }
+
+    /// The signatures that it has plans for.
+    pub fn signatures(&self) -> Vec<Signature> {
+        self.0.dispatcher.specialisations().into_iter().map(Signature).collect()
+    }
+
+    /// Completes the plans of its signatures, and from then on never compiles: inputs of another
+    /// signature fail with [`ErrorKind::Unplanned`](crate::ErrorKind::Unplanned).
+    pub fn freeze(&self) -> Result<()> {
+        self.0.dispatcher.freeze()
+    }
+
+    /// How many plans it has compiled so far. A rise during play shows a hitch.
+    pub fn plans_compiled(&self) -> usize {
+        self.0.dispatcher.plans_compiled()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,159 @@
+//! The choices that are made when a model is loaded.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use nervure_compile::{Dispatcher, Settings, Target};
+use nervure_exec::Pool;
+use nervure_tensor::ensure;
+
+use crate::graph::{self, Graph};
+use crate::{InstructionSet, Model, Parallel, Result};
+
+const MOST_THREADS: usize = 1024;
+
+/// How to load a model. No option changes a bit of its results.
+///
+/// ```
+/// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+/// let model = nervure::Options::new().threads(2).load("assets/cartpole.onnx")?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    target: Option<Target>,
+    simd: Option<InstructionSet>,
+    threads: Threads,
+    optimize: bool,
+    memory_limit: usize,
+    max_signatures: usize,
+}
+
+#[derive(Clone)]
+enum Threads {
+    Own(usize),
+    Lent(Arc<dyn Parallel>),
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            target: None,
+            simd: None,
+            threads: Threads::Own(1),
+            optimize: true,
+            memory_limit: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
+            max_signatures: 64,
+        }
+    }
+
+    /// Spreads large runs over up to `threads` threads, the caller's included. The default is 1.
+    ///
+    /// The others belong to the model, and sleep between runs.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Threads::Own(threads), ..self }
+    }
+
+    /// Spreads large runs over the host's threads, instead of starting any.
+    pub fn parallel(self, parallel: Arc<dyn Parallel>) -> Self {
+        Self { threads: Threads::Lent(parallel), ..self }
+    }
+
+    /// Uses a chosen instruction set, instead of the fastest that this CPU has.
+    pub fn simd(self, set: InstructionSet) -> Self {
+        Self { simd: Some(set), ..self }
+    }
+
+    /// Whether to run the passes that only make a model faster. The default is to run them.
+    pub fn optimize(self, optimize: bool) -> Self {
+        Self { optimize, ..self }
+    }
+
+    /// Refuses a run whose working memory or outputs would pass `bytes`. The default is 16 GiB.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: bytes, ..self }
+    }
+
+    /// Keeps the plans of this many signatures, those used most recently. The default is 64.
+    pub fn max_signatures(self, count: usize) -> Self {
+        Self { max_signatures: count, ..self }
+    }
+
+    /// Takes operators from a target of your own, instead of [`Target::global`].
+    pub fn target(self, target: Target) -> Self {
+        Self { target: Some(target), ..self }
+    }
+
+    /// Loads a model's file, and any external data beside it.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
+        let path = path.as_ref();
+        self.compile(graph::read_file(path, self.chosen_target())?).map_err(graph::in_file(path))
+    }
+
+    /// Loads a model from its file's bytes. It can't have external data.
+    pub fn load_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Model> {
+        self.compile(graph::read_memory(bytes.into(), self.chosen_target())?)
+    }
+
+    /// Reads a model's file as a graph, to inspect or edit. It needn't be one that can run.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Graph> {
+        let path = path.as_ref();
+        graph::inferred(graph::read_file(path, self.chosen_target())?).map_err(graph::in_file(path))
+    }
+
+    /// As [`Self::read`], from the file's bytes.
+    pub fn read_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Graph> {
+        graph::inferred(graph::read_memory(bytes.into(), self.chosen_target())?)
+    }
+
+    /// Makes a model of a graph.
+    pub fn compile(&self, graph: Graph) -> Result<Model> {
+        let Self { optimize, memory_limit, max_signatures, .. } = *self;
+        ensure!(max_signatures > 0, InvalidInput, "a model must keep at least one signature");
+        let isa = match self.simd {
+            Some(set) => self.chosen_target().with_instruction_set(set).context()?.isa(),
+            None => self.chosen_target().context()?.isa(),
+        };
+        let settings = Settings { isa, optimize, memory_limit, max_signatures };
+        Ok(Model::new(Dispatcher::new(graph, settings)?, self.threads.start()?))
+    }
+
+    fn chosen_target(&self) -> &Target {
+        self.target.as_ref().unwrap_or_else(|| Target::global())
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Threads {
+    fn start(&self) -> Result<Option<Arc<dyn Parallel>>> {
+        Ok(match *self {
+            Self::Own(1) => None,
+            Self::Own(threads) => {
+                ensure!(
+                    (1..=MOST_THREADS).contains(&threads),
+                    InvalidInput,
+                    "a model can use 1 to {MOST_THREADS} threads, not {threads}"
+                );
+                Some(Arc::new(Pool::new(threads)?))
+            }
+            Self::Lent(ref parallel) => Some(parallel.clone()),
+        })
+    }
+}
+
+impl fmt::Debug for Threads {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Own(threads) => threads.fmt(f),
+            Self::Lent(parallel) => write!(f, "{} of the host's", parallel.threads()),
+        }
+    }
+}

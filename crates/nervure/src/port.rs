@@ -1,0 +1,156 @@
+//! A model's inputs and outputs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use nervure_graph::{Declared, Graph, TensorType, Terminal};
+use nervure_tensor::{error, join};
+
+use crate::key::sealed::Address;
+use crate::{DType, Dim, Error, Escaped, Result};
+
+/// One input or output of one model. As a [`Key`](crate::Key), it is the fastest to look up.
+#[derive(Clone)]
+pub struct Port(Arc<Facts>);
+
+struct Facts {
+    side: Side,
+    position: usize,
+    names: Vec<Arc<str>>,
+    ty: Declared,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Side {
+    Input,
+    Output,
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Input { "input" } else { "output" })
+    }
+}
+
+impl Port {
+    /// Its place among the model's inputs, or among its outputs.
+    pub fn position(&self) -> usize {
+        self.0.position
+    }
+
+    /// The name that the file gave it, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        self.names().next()
+    }
+
+    /// Every name that it goes by. The file's own comes first.
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.names.iter().map(|name| &**name)
+    }
+
+    /// The type of its elements. That of an input is always known.
+    pub fn dtype(&self) -> Option<DType> {
+        self.0.ty.dtype
+    }
+
+    /// The size of each axis, unless even their number depends on the run.
+    pub fn shape(&self) -> Option<&[Dim]> {
+        self.0.ty.dims.as_deref()
+    }
+
+    fn label(&self) -> String {
+        self.name().map_or(self.position().to_string(), |name| format!("`{}`", Escaped(name)))
+    }
+}
+
+impl PartialEq for Port {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Port {}
+
+impl Hash for Port {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+/// Shows ``input `obs_0` ``, or the position if it has no name.
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.0.side, self.label())
+    }
+}
+
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// All of a model's inputs, or all of its outputs.
+pub(crate) struct Ports {
+    side: Side,
+    pub all: Vec<Port>,
+    by_name: BTreeMap<Arc<str>, usize>,
+}
+
+impl Ports {
+    pub fn new(graph: &Graph, side: Side) -> Self {
+        let main = graph.main();
+        let terminals = if side == Side::Input { main.inputs() } else { main.outputs() };
+        let mut ports = Self { side, all: Vec::new(), by_name: BTreeMap::new() };
+        for (position, Terminal { tensor, names, declared, .. }) in terminals.iter().enumerate() {
+            // A file's output shapes are only hints.
+            let ty = match graph.get::<TensorType>(*tensor) {
+                Some(inferred) => inferred.clone().into(),
+                None => Declared { dtype: declared.dtype, dims: None },
+            };
+            for name in names {
+                ports.by_name.entry(name.clone()).or_insert(position);
+            }
+            ports.all.push(Port(Arc::new(Facts { side, position, names: names.clone(), ty })));
+        }
+        ports
+    }
+
+    #[inline]
+    pub fn position(&self, address: Address<'_>) -> Result<usize> {
+        let found = match address {
+            Address::Position(position) => (position < self.all.len()).then_some(position),
+            Address::Name(name) => self.by_name.get(name).copied(),
+            Address::Port(port) => {
+                (self.all.get(port.position()) == Some(port)).then(|| port.position())
+            }
+        };
+        found.ok_or_else(|| self.unknown(address))
+    }
+
+    /// Says which ports there are, for a message.
+    pub fn listed(&self) -> String {
+        match &self.all[..] {
+            [] => format!("the model has no {}s", self.side),
+            [only] => format!("the model's {} is {}", self.side, only.label()),
+            all => format!("the model's {}s are {}", self.side, join(all.iter().map(Port::label))),
+        }
+    }
+
+    #[cold]
+    fn unknown(&self, address: Address<'_>) -> Error {
+        let (side, listed) = (self.side, self.listed());
+        match address {
+            Address::Position(position) => {
+                error!(UnknownKey, "there is no {side} at position {position}: {listed}")
+            }
+            Address::Name(name) => error!(UnknownKey, "there is no {side} `{name}`: {listed}"),
+            Address::Port(port) if port.0.side != side => {
+                error!(UnknownKey, "{port} isn't an {side}: {listed}")
+            }
+            Address::Port(port) => error!(UnknownKey, "{port} belongs to another model"),
+        }
+    }
+}
