@@ -8,6 +8,7 @@ use nervure::Result;
 use serde_json::json;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
+use crate::profile::Profile;
 use crate::setup::Setup;
 use crate::table::table;
 
@@ -16,6 +17,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// Calls are timed in groups of about this length, so that reading the clock costs under 1%.
 const GROUP: Duration = Duration::from_micros(8);
+
+const MOST_PROFILED: u64 = 10_000;
 
 #[derive(clap::Args)]
 pub struct Bench {
@@ -27,6 +30,9 @@ pub struct Bench {
     /// How many runs to time, instead
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     runs: Option<u64>,
+    /// Also show the time and the rate of each step
+    #[arg(long)]
+    profile: bool,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -60,9 +66,12 @@ impl Bench {
         let timing = self.time(|| session.run(black_box(&inputs)).map(|it| _ = black_box(it)))?;
         let (median, p99) = (timing.quantile(0.5), timing.quantile(0.99));
         let allocations = timing.allocations as f64 / timing.runs as f64;
+        let profiled = if self.profile { timing.runs.clamp(1, MOST_PROFILED) } else { 0 };
+        let profile =
+            Profile { steps: session.profile(&inputs, profiled as usize)?, runs: profiled };
         let (simd, threads) = (model.instruction_set().to_string(), self.setup.threads);
         if self.json {
-            let report = json!({
+            let mut report = json!({
                 "median_ns": median,
                 "p99_ns": p99,
                 "first_result_ms": first_result.as_secs_f64() * 1e3,
@@ -71,6 +80,9 @@ impl Bench {
                 "threads": threads,
                 "simd": simd,
             });
+            if self.profile {
+                report["steps"] = profile.to_json();
+            }
             return Ok(format!("{report}\n"));
         }
         let rows = [
@@ -82,7 +94,8 @@ impl Bench {
             ("threads", threads.to_string()),
             ("instruction set", simd),
         ];
-        Ok(table("", rows.map(|(label, value)| [label.to_owned(), value])))
+        let summary = table("", rows.map(|(label, value)| [label.to_owned(), value]));
+        Ok(if self.profile { format!("{summary}\n{}", profile.to_text()) } else { summary })
     }
 
     fn time(&self, mut run: impl FnMut() -> Result<()>) -> Result<Timing> {

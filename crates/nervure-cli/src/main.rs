@@ -4,6 +4,7 @@ mod bench;
 mod elements;
 mod feed;
 mod inspect;
+mod profile;
 mod run;
 mod setup;
 mod table;

@@ -18,5 +18,5 @@ pub use io::Io;
 pub use plan::{Kernel, Operand, Place, Plan, Step};
 pub use pool::{Parallel, Pool};
 pub use program::{PortLayout, Program, Tiles};
-pub use runner::{Advanced, Context, KeepGoing, Runner};
+pub use runner::{Advanced, Context, Control, KeepGoing, Runner, Watcher};
 pub use streams::{Randomness, Stream};

@@ -50,6 +50,8 @@ pub struct Step {
     pub origin: Arc<str>,
     /// Roughly its cost, in multiply-adds.
     pub work: u64,
+    /// Exactly how many multiply-adds it does, if it is a product or a convolution, or else 0.
+    pub multiply_adds: u64,
 }
 
 /// Steps in stages. The steps of a stage don't depend on each other.
@@ -198,6 +200,7 @@ mod tests {
             label: "s".into(),
             origin: "".into(),
             work: 0,
+            multiply_adds: 0,
         }
     }
 

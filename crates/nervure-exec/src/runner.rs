@@ -4,16 +4,32 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use nervure_kernels::in_default_float_mode;
 use nervure_tensor::{Error, Result};
 
 use crate::io::{Address, Frame};
 use crate::lane::{Cursor, Lane, Window};
-use crate::{Bound, Parallel, Program, Randomness, Step, Tiles};
+use crate::{Bound, Parallel, Plan, Program, Randomness, Step, Tiles};
 
 /// Asked between steps, with the number that this thread has done in this call. False pauses.
 pub type KeepGoing<'a> = &'a (dyn Fn(usize) -> bool + Sync);
+
+/// Told how long each step took.
+pub type Watcher<'a> = &'a (dyn Fn(&Step, Duration) + Sync);
+
+/// What a caller can do to a run between its steps.
+#[derive(Clone, Copy, Default)]
+pub enum Control<'a> {
+    /// Nothing: it goes to its end.
+    #[default]
+    Free,
+    /// Pause it.
+    Paced(KeepGoing<'a>),
+    /// Time it.
+    Watched(Watcher<'a>),
+}
 
 /// What a run needs besides its buffers.
 #[derive(Clone, Copy)]
@@ -24,8 +40,8 @@ pub struct Context<'a> {
     pub randomness: &'a Randomness,
     /// The threads to use besides the caller's.
     pub parallel: Option<&'a dyn Parallel>,
-    /// When to pause. Without it the run goes to its end.
-    pub keep_going: Option<KeepGoing<'a>>,
+    /// What happens between steps.
+    pub control: Control<'a>,
 }
 
 /// How far a call got.
@@ -144,26 +160,11 @@ impl Work<'_> {
                     lane.enter((program, plan), self.bound, window, self.context.randomness)
                 };
 
-                while cursor.next_step < plan.steps.len() && self.keeps_going(done) {
-                    let first = cursor.next_step;
-                    let spread = self.context.parallel.and_then(|parallel| {
-                        let end = plan.spreads_until[first]?;
-                        self.keeps_going(done + end - first - 1).then_some((parallel, end))
-                    });
-                    cursor.next_step = spread.map_or(first + 1, |(_, end)| end);
-                    done += cursor.next_step - first;
-                    // SAFETY: the frame fits the plan, and a spread covers one stage.
-                    let result = unsafe {
-                        match spread {
-                            Some((parallel, end)) => {
-                                run_stage(parallel, &frame, &plan.steps[first..end])
-                            }
-                            None => frame.run(&plan.steps[first]),
-                        }
-                    };
-                    if let Err(error) = result {
-                        return self.failure.record(window.first, error);
-                    }
+                // SAFETY: the frame fits the plan.
+                let result =
+                    unsafe { self.run_steps(&frame, plan, &mut cursor.next_step, &mut done) };
+                if let Err(error) = result {
+                    return self.failure.record(window.first, error);
                 }
 
                 lane.cursor = (cursor.next_step < plan.steps.len()).then_some(cursor);
@@ -177,9 +178,54 @@ impl Work<'_> {
         done
     }
 
+    /// Goes through a tile's steps until its end or a pause.
+    ///
+    /// # Safety
+    ///
+    /// The frame must fit the plan.
+    #[inline]
+    unsafe fn run_steps(
+        &self,
+        frame: &Frame<'_>,
+        plan: &Plan,
+        next: &mut usize,
+        done: &mut usize,
+    ) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        let run = |step| unsafe { frame.run(step) };
+        if let (Control::Free, None) = (self.context.control, self.context.parallel) {
+            let first = std::mem::replace(next, plan.steps.len());
+            *done += plan.steps.len() - first;
+            return plan.steps[first..].iter().try_for_each(run);
+        }
+        while *next < plan.steps.len() && self.keeps_going(*done) {
+            let (first, step) = (*next, &plan.steps[*next]);
+            let spread = self.context.parallel.zip(plan.spreads_until[first]);
+            *next += 1;
+            match (self.context.control, spread) {
+                (Control::Watched(watcher), _) => {
+                    let start = Instant::now();
+                    run(step)?;
+                    watcher(step, start.elapsed());
+                }
+                (_, Some((parallel, end))) if self.keeps_going(*done + end - first - 1) => {
+                    // SAFETY: passed on to the caller, and a spread covers one stage.
+                    unsafe { run_stage(parallel, frame, &plan.steps[first..end]) }?;
+                    *next = end;
+                }
+                _ => run(step)?,
+            }
+            *done += *next - first;
+        }
+        Ok(())
+    }
+
     #[inline]
     fn keeps_going(&self, done: usize) -> bool {
-        self.context.keep_going.is_none_or(|keep_going| done == 0 || keep_going(done))
+        match self.context.control {
+            Control::Paced(keep_going) => done == 0 || keep_going(done),
+            Control::Free | Control::Watched(_) => true,
+        }
     }
 }
 

@@ -42,6 +42,7 @@ pub struct DraftStep {
     pub label: String,
     pub origin: Arc<str>,
     pub work: u64,
+    pub multiply_adds: u64,
 }
 
 /// What lowering has made so far.
@@ -128,6 +129,7 @@ impl Draft {
             label: "copy".into(),
             origin,
             work: 4 * target.elements() as u64,
+            multiply_adds: 0,
         });
         Ok(target)
     }

@@ -33,7 +33,7 @@ pub use dim::{Dim, Dims};
 pub use formula::Formula;
 pub use graph::Graph;
 pub use id::{Id, OpId, SubgraphId, TensorId};
-pub use lowering::Lowering;
+pub use lowering::{Lowering, Work};
 pub use node::Node;
 pub use operator::{AnyOperator, Operator, Role, RowAxis, Types, Unsupported};
 pub use registry::{Arity, Entry, OperatorType, Registry};

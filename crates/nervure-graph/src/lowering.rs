@@ -11,6 +11,22 @@ use crate::components::Owner;
 use crate::draft::{Draft, DraftStep, accesses};
 use crate::{FileIndex, Id, Node, PackedInputs, RowAxis, Sizes, View};
 
+/// What a step costs, which decides whether it is worth a thread. A bare number is a rough one.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Work {
+    /// About as much as this many multiply-adds.
+    Roughly(usize),
+    /// Exactly this many multiply-adds, which a profile reports.
+    Products(usize),
+}
+
+impl From<usize> for Work {
+    fn from(work: usize) -> Self {
+        Self::Roughly(work)
+    }
+}
+
 /// One operator's access to the plan being drafted.
 ///
 /// It takes views of its inputs, adds steps that write new buffers, and names a view as each
@@ -119,23 +135,28 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Adds a step, whose `work` is roughly its cost in multiply-adds. Its kernel must not allocate,
-    /// and must write all of its results. It is dropped if its first output is empty.
+    /// Adds a step. Its kernel must not allocate, and must write all of its results.
+    /// It is dropped if its first output is empty.
     pub fn step<'v>(
         &mut self,
         label: impl Into<String>,
-        work: usize,
+        work: impl Into<Work>,
         inputs: impl IntoIterator<Item = &'v View>,
         outputs: impl IntoIterator<Item = &'v View>,
         kernel: impl Fn(&Io<'_>) -> Result<()> + Send + Sync + 'static,
     ) {
+        let (work, multiply_adds) = match work.into() {
+            Work::Roughly(work) => (work as u64, 0),
+            Work::Products(count) => (count as u64, count as u64),
+        };
         self.draft.push(DraftStep {
             kernel: Box::new(kernel),
             inputs: accesses(inputs),
             outputs: accesses(outputs),
             label: label.into(),
             origin: self.origin.clone(),
-            work: work as u64,
+            work,
+            multiply_adds,
         });
     }
 

@@ -3,7 +3,7 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::Io;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View, Work,
 };
 use nervure_kernels::gemm::Gemm;
 use nervure_kernels::{Isa, lstm};
@@ -95,7 +95,7 @@ impl Lstm {
         let (history, scratch) = (buffer(&[steps, 1, batch, units])?, buffer(&[batch, 4 * units])?);
         let (label, work) = (
             format!("lstm {steps} of {batch}×{units}"),
-            history.elements().saturating_mul(4 * units + 256),
+            Work::Products(history.elements().saturating_mul(4 * units)),
         );
         lowering.step(label, work, &inputs, [&hidden, &cell, &history, &scratch], move |io| {
             recurrence.run(io)

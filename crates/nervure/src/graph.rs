@@ -19,7 +19,7 @@ pub use nervure_graph::{
     AnyOperator, Arity, Attribute, Attributes, Constant, Declared, Entry, FileIndex, FileNode,
     FromAttribute, Graph, Id, Inputs, Lowering, Names, Node, OpId, Operator, OperatorType, Origin,
     Outputs, Registry, Role, RowAxis, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types,
-    Unsupported, Uses, View,
+    Unsupported, Uses, View, Work,
 };
 pub use nervure_ops::standard_registry;
 

@@ -33,6 +33,7 @@ mod model;
 mod options;
 mod outputs;
 mod port;
+mod profile;
 mod session;
 mod signature;
 mod workspace;
@@ -52,5 +53,6 @@ pub use nervure_tensor::{
 pub use options::Options;
 pub use outputs::Outputs;
 pub use port::Port;
+pub use profile::StepProfile;
 pub use session::Session;
 pub use signature::Signature;

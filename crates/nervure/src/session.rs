@@ -3,12 +3,13 @@
 use std::fmt;
 
 use nervure_compile::Given;
-use nervure_exec::{Advanced, Bindings, KeepGoing};
+use nervure_exec::{Advanced, Bindings, Control};
 use nervure_tensor::ensure;
 
 use crate::inputs::Order;
+use crate::profile::Profiler;
 use crate::workspace::Workspace;
-use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, Stream, Tensor};
+use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, StepProfile, Stream, Tensor};
 
 /// The memory, the outputs and the random state of one run at a time. Make one for each thread.
 ///
@@ -41,10 +42,24 @@ impl Session {
 
     /// Runs the model. The outputs are the session's own, and the next run writes over them.
     pub fn run(&mut self, inputs: impl Inputs) -> Result<&Outputs> {
+        self.run_under(&inputs, Control::Free)
+    }
+
+    /// Runs the model `runs` times, and times each step. Reading the clock adds a little to each.
+    pub fn profile(&mut self, inputs: impl Inputs, runs: usize) -> Result<Vec<StepProfile>> {
+        let profiler = Profiler::default();
+        for _ in 0..runs {
+            self.run_under(&inputs, Control::Watched(&|step, time| profiler.record(step, time)))?;
+        }
+        Ok(profiler.finish())
+    }
+
+    #[inline]
+    fn run_under(&mut self, inputs: &impl Inputs, control: Control<'_>) -> Result<&Outputs> {
         let Self { workspace, order, bindings, outputs, are_outputs_sized } = self;
-        let input = order.arrange(&workspace.model.0.inputs, &inputs)?;
+        let input = order.arrange(&workspace.model.0.inputs, inputs)?;
         start(workspace, input, outputs, are_outputs_sized)?;
-        advance(workspace, bindings, input, outputs, None)?;
+        advance(workspace, bindings, input, outputs, control)?;
         Ok(outputs)
     }
 
@@ -84,7 +99,7 @@ impl Session {
                 bound.set_output(port, tensor.resize(pattern.dtype(), &pattern.shape(rows)?)?);
             }
         }
-        workspace.advance(&mut bound, None).map(drop)
+        workspace.advance(&mut bound, Control::Free).map(drop)
     }
 
     /// Compiles and allocates now, so that any run of up to `max_rows` rows is warm.
@@ -142,13 +157,9 @@ impl Session {
     }
 
     /// Goes on with the run that [`Self::submit`] began.
-    pub(crate) fn resume(
-        &mut self,
-        held: &[Tensor],
-        keep_going: Option<KeepGoing<'_>>,
-    ) -> Result<Advanced> {
+    pub(crate) fn resume(&mut self, held: &[Tensor], control: Control<'_>) -> Result<Advanced> {
         let input = |port: usize| Given::from(&held[port]);
-        advance(&mut self.workspace, &mut self.bindings, input, &mut self.outputs, keep_going)
+        advance(&mut self.workspace, &mut self.bindings, input, &mut self.outputs, control)
     }
 
     pub(crate) fn outputs(&self) -> &Outputs {
@@ -180,14 +191,14 @@ fn advance<'a>(
     bindings: &mut Bindings,
     input: impl Fn(usize) -> Given<'a>,
     outputs: &mut Outputs,
-    keep_going: Option<KeepGoing<'_>>,
+    control: Control<'_>,
 ) -> Result<Advanced> {
     let mut bound = bindings.bind();
     (0..workspace.model.inputs().len()).for_each(|port| bound.set_input(port, input(port).bytes));
     for (port, tensor) in outputs.tensors.iter_mut().enumerate() {
         bound.set_output(port, tensor.bytes_mut()?);
     }
-    workspace.advance(&mut bound, keep_going)
+    workspace.advance(&mut bound, control)
 }
 
 impl fmt::Debug for Session {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nervure_compile::{Given, Specialisation};
-use nervure_exec::{Advanced, Bound, Context, KeepGoing, Randomness, Runner, Tiles};
+use nervure_exec::{Advanced, Bound, Context, Control, Randomness, Runner, Tiles};
 use nervure_tensor::ensure;
 
 use crate::{Model, Result};
@@ -56,16 +56,12 @@ impl Workspace {
 
     /// Goes on with the run that has been started.
     #[inline]
-    pub fn advance(
-        &mut self,
-        bound: &mut Bound<'_>,
-        keep_going: Option<KeepGoing<'_>>,
-    ) -> Result<Advanced> {
+    pub fn advance(&mut self, bound: &mut Bound<'_>, control: Control<'_>) -> Result<Advanced> {
         let context = Context {
             program: self.recent[0].program(),
             randomness: &self.randomness,
             parallel: self.model.0.parallel.as_deref(),
-            keep_going,
+            control,
         };
         let advanced = self.runner.advance(bound, context)?;
         if advanced.finished {

@@ -62,7 +62,7 @@ pub fn assemble(
         accesses.into_iter().map(operand).collect()
     };
     let mut staged = Vec::<Vec<Step>>::new();
-    for (DraftStep { kernel, inputs, outputs, label, origin, work }, &stage) in
+    for (DraftStep { kernel, inputs, outputs, label, origin, work, multiply_adds }, &stage) in
         steps.into_iter().zip(&stages.0)
     {
         let Some(stage) = stage else { continue };
@@ -74,6 +74,7 @@ pub fn assemble(
             label,
             origin,
             work,
+            multiply_adds,
         });
     }
     Plan::new(staged, memory.arena_bytes, input_bytes, output_bytes)

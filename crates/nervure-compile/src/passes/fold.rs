@@ -1,6 +1,6 @@
 //! Constant folding.
 
-use nervure_exec::{Bindings, Context, PortLayout, Program, Randomness, Runner};
+use nervure_exec::{Bindings, Context, Control, PortLayout, Program, Randomness, Runner};
 use nervure_graph::draft::Draft;
 use nervure_graph::{Constant, Followed, Graph, Id, OpId, Role, TensorId, TensorType};
 use nervure_tensor::{DType, Result, Tensor};
@@ -119,7 +119,12 @@ fn evaluate(
     }
     runner.advance(
         &mut bound,
-        Context { program: &program, randomness: &randomness, parallel: None, keep_going: None },
+        Context {
+            program: &program,
+            randomness: &randomness,
+            parallel: None,
+            control: Control::Free,
+        },
     )?;
     Ok(results)
 }

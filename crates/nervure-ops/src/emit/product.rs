@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use nervure_graph::{Lowering, Packing, Sizes, View};
+use nervure_graph::{Lowering, Packing, Sizes, View, Work};
 use nervure_kernels::gemm::{Gemm, Layout};
 use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::pointwise::Unary;
@@ -144,19 +144,31 @@ pub fn product(
     let (isa, has_bias, len) = (lowering.isa(), bias.is_some(), rows * gemm.columns);
     let label = describe(&batch, &gemm, has_bias);
     let inputs = [&a, &b].into_iter().chain(&bias);
-    lowering.step(label, result.elements().saturating_mul(depth), inputs, [&result], move |io| {
-        let (a, b, bias, c) =
-            (io.input(0), io.input(1), has_bias.then(|| io.input(2)), io.output(0));
-        if c.len() == len {
-            gemm.run(isa, a, b, bias, c);
-            return Ok(());
-        }
-        for ([a_start, b_start], c) in walk.offsets().zip(c.chunks_exact_mut(len)) {
-            // With no depth, the operands are empty.
-            gemm.run(isa, a.get(a_start..).unwrap_or(a), b.get(b_start..).unwrap_or(b), bias, c);
-        }
-        Ok(())
-    });
+    lowering.step(
+        label,
+        Work::Products(result.elements().saturating_mul(depth)),
+        inputs,
+        [&result],
+        move |io| {
+            let (a, b, bias, c) =
+                (io.input(0), io.input(1), has_bias.then(|| io.input(2)), io.output(0));
+            if c.len() == len {
+                gemm.run(isa, a, b, bias, c);
+                return Ok(());
+            }
+            for ([a_start, b_start], c) in walk.offsets().zip(c.chunks_exact_mut(len)) {
+                // With no depth, the operands are empty.
+                gemm.run(
+                    isa,
+                    a.get(a_start..).unwrap_or(a),
+                    b.get(b_start..).unwrap_or(b),
+                    bias,
+                    c,
+                );
+            }
+            Ok(())
+        },
+    );
     Ok(result)
 }
 

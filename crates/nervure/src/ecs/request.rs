@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bevy_ecs::prelude::*;
+use nervure_exec::Control;
 
 use super::Budget;
 use super::budget::Allowance;
@@ -92,8 +93,9 @@ impl Request {
 
     pub(super) fn spend(&mut self, allowance: &mut Allowance) {
         let keep_going = |done| allowance.allows(done);
-        let keep_going = (!allowance.is_unlimited()).then_some(&keep_going as _);
-        match self.session.resume(&self.inputs, keep_going) {
+        let control =
+            if allowance.is_unlimited() { Control::Free } else { Control::Paced(&keep_going) };
+        match self.session.resume(&self.inputs, control) {
             Ok(advanced) => {
                 allowance.deduct(advanced.steps);
                 if advanced.finished {

@@ -1,0 +1,91 @@
+//! The engines, each in its best set-up behind the same two traits.
+
+mod nervure;
+mod onnx_runtime;
+mod openvino;
+mod rten;
+mod tract;
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nervure_tensor::Tensor;
+
+use crate::workload::Workload;
+
+/// An engine whose library is loaded.
+pub trait Engine {
+    fn version(&self) -> String;
+
+    /// Opens the workload's model and binds its inputs.
+    fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>>;
+}
+
+/// A model that is ready to run on a workload's inputs.
+pub trait Runner {
+    /// Runs once and copies the outputs, in the order of [`Workload::expected`].
+    fn outputs(&mut self) -> Result<Vec<Tensor>>;
+
+    /// Times `calls` runs in a row, each of which computes every output.
+    fn time(&mut self, calls: u32) -> Result<Duration>;
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum Name {
+    #[value(skip)]
+    Nervure,
+    #[value(alias = "ort")]
+    OnnxRuntime,
+    OpenVino,
+    Rten,
+    Tract,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nervure => "Nervure",
+            Self::OnnxRuntime => "ONNX Runtime",
+            Self::OpenVino => "OpenVINO",
+            Self::Rten => "rten",
+            Self::Tract => "tract",
+        })
+    }
+}
+
+/// An engine in a race.
+pub struct Entrant {
+    pub name: Name,
+    pub engine: Box<dyn Engine>,
+}
+
+impl Entrant {
+    pub fn start(name: Name) -> Result<Self> {
+        let advice = || format!("can't load {name}'s library, which `benches/race/run` installs");
+        let engine: Box<dyn Engine> = match name {
+            Name::Nervure => Box::new(nervure::Nervure),
+            Name::OnnxRuntime => Box::new(onnx_runtime::OnnxRuntime::start().with_context(advice)?),
+            Name::OpenVino => Box::new(openvino::OpenVino::start().with_context(advice)?),
+            Name::Rten => Box::new(rten::Rten),
+            Name::Tract => Box::new(tract::Tract),
+        };
+        Ok(Self { name, engine })
+    }
+}
+
+/// The version of a crate that this program was built with.
+fn locked_version(package: &str) -> String {
+    let entry = include_str!("../Cargo.lock").split_once(&format!("name = \"{package}\"\n"));
+    entry.and_then(|(_, rest)| rest.split('"').nth(1)).unwrap_or("of unknown version").to_owned()
+}
+
+/// A shape as the C interfaces take it.
+fn signed_shape(tensor: &Tensor) -> Vec<i64> {
+    tensor.shape().iter().map(|&dim| dim as i64).collect()
+}
+
+fn unsigned_shape(dims: &[i64]) -> Result<Vec<usize>> {
+    Ok(dims.iter().map(|&dim| dim.try_into()).collect::<Result<_, _>>()?)
+}

@@ -1,0 +1,49 @@
+//! Nervure, through its public API: one session, with inputs by position.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nervure::{Options, Session, Tensor, TensorView};
+
+use super::{Engine, Runner, locked_version};
+use crate::timing::time_calls;
+use crate::workload::Workload;
+
+pub struct Nervure;
+
+struct Loaded<'a> {
+    session: Session,
+    inputs: Vec<TensorView<'a>>,
+    workload: &'a Workload,
+}
+
+impl Engine for Nervure {
+    fn version(&self) -> String {
+        locked_version("nervure")
+    }
+
+    fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>> {
+        let model = Options::new().threads(workload.threads).load(&workload.model)?;
+        let inputs = model
+            .inputs()
+            .iter()
+            .map(|port| Ok(workload.input(port.name().context("an input has no name")?)?.view()))
+            .collect::<Result<_>>()?;
+        Ok(Box::new(Loaded { session: model.session(), inputs, workload }))
+    }
+}
+
+impl Runner for Loaded<'_> {
+    fn outputs(&mut self) -> Result<Vec<Tensor>> {
+        let outputs = self.session.run(&self.inputs[..])?;
+        self.workload.expected.iter().map(|it| Ok(outputs.get(it.name.as_str())?.clone())).collect()
+    }
+
+    fn time(&mut self, calls: u32) -> Result<Duration> {
+        time_calls(calls, || {
+            black_box(self.session.run(black_box(&self.inputs[..]))?);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! ONNX Runtime: full optimisation, free dimensions fixed, and inputs and outputs bound.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nervure_tensor::{DType, Tensor, with_element};
+use ort::environment::Environment;
+use ort::logging::LogLevel;
+use ort::session::builder::GraphOptimizationLevel;
+use ort::session::{IoBinding, Session};
+use ort::value::{DynTensor, ValueType};
+
+use super::{Engine, Runner, signed_shape, unsigned_shape};
+use crate::suites::Measure;
+use crate::timing::time_calls;
+use crate::workload::Workload;
+
+/// [`with_element`] over the types that `ort` shares with us.
+macro_rules! with_shared_element {
+    ($dtype:expr, $T:ident => $body:expr) => {{
+        let dtype: DType = $dtype;
+        with_element!(dtype, $T in [F32: f32, F64: f64, Bool: bool, I8: i8, I32: i32, I64: i64, U8: u8]
+            => $body, else bail!("the race can't pass {dtype} to ONNX Runtime"))
+    }};
+}
+
+pub struct OnnxRuntime {
+    environment: Environment,
+    library: PathBuf,
+}
+
+struct Loaded<'a> {
+    binding: IoBinding,
+    session: Session,
+    workload: &'a Workload,
+}
+
+impl OnnxRuntime {
+    pub fn start() -> Result<Self> {
+        let library = std::env::var_os("ORT_DYLIB_PATH").context("ORT_DYLIB_PATH isn't set")?;
+        let environment = ort::init_from(&library)?.with_telemetry(false).build()?;
+        environment.set_log_level(LogLevel::Error);
+        Ok(Self { environment, library: library.into() })
+    }
+
+    fn open(&self, workload: &Workload, fixed_dims: &[(String, i64)]) -> ort::Result<Session> {
+        let mut builder = Session::builder(&self.environment)?
+            .with_optimization_level(GraphOptimizationLevel::All)?
+            .with_intra_threads(workload.threads)?;
+        for (name, size) in fixed_dims {
+            builder = builder.with_dimension_override(name, *size)?;
+        }
+        builder.commit_from_file(&workload.model)
+    }
+
+    /// The size that the workload gives to each named dimension of the model's inputs.
+    fn named_dims(&self, workload: &Workload) -> Result<Vec<(String, i64)>> {
+        let mut dims = Vec::new();
+        for input in self.open(workload, &[])?.inputs() {
+            if let ValueType::Tensor { dimension_symbols, .. } = input.dtype() {
+                let sizes = signed_shape(workload.input(input.name())?);
+                dims.extend(dimension_symbols.iter().cloned().zip(sizes));
+            }
+        }
+        dims.retain(|(name, _)| !name.is_empty());
+        Ok(dims)
+    }
+}
+
+impl Engine for OnnxRuntime {
+    fn version(&self) -> String {
+        let library = self.library.to_string_lossy();
+        library.rsplit_once(".so.").map_or("of unknown version", |(_, version)| version).to_owned()
+    }
+
+    fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>> {
+        let fixed_dims = match workload.measure {
+            Measure::WarmRun => self.named_dims(workload)?,
+            // Learning the names takes a second load, which would be on the clock.
+            Measure::FirstResult => Vec::new(),
+        };
+        let session = self.open(workload, &fixed_dims)?;
+        let mut binding = session.create_binding()?;
+        for (name, tensor) in &workload.inputs {
+            let mut input = allocate_like(tensor, &session)?;
+            with_shared_element!(tensor.dtype(), T => {
+                input.try_extract_tensor_mut::<T>()?.1.copy_from_slice(tensor.as_slice()?);
+            });
+            binding.bind_input(name, &input)?;
+        }
+        for expected in &workload.expected {
+            binding.bind_output(&expected.name, allocate_like(&expected.tensor, &session)?)?;
+        }
+        Ok(Box::new(Loaded { binding, session, workload }))
+    }
+}
+
+fn allocate_like(tensor: &Tensor, session: &Session) -> Result<DynTensor> {
+    with_shared_element!(tensor.dtype(), T => {
+        Ok(ort::value::Tensor::<T>::new(session.allocator(), signed_shape(tensor))?.upcast())
+    })
+}
+
+impl Runner for Loaded<'_> {
+    fn outputs(&mut self) -> Result<Vec<Tensor>> {
+        let outputs = self.session.run_binding(&self.binding)?;
+        let mut copies = Vec::new();
+        for expected in &self.workload.expected {
+            let output = outputs.get(&expected.name).context("a bound output is missing")?;
+            copies.push(with_shared_element!(expected.tensor.dtype(), T => {
+                let (shape, elements) = output.try_extract_tensor::<T>()?;
+                Tensor::from_slice(&unsigned_shape(shape)?, elements)?
+            }));
+        }
+        Ok(copies)
+    }
+
+    fn time(&mut self, calls: u32) -> Result<Duration> {
+        time_calls(calls, || Ok(self.session.run_binding(&self.binding).map(drop)?))
+    }
+}

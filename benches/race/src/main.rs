@@ -1,0 +1,92 @@
+//! Races Nervure against other engines, and prints the results as Markdown. Start it with `run`.
+
+mod check;
+mod engines;
+mod idle;
+mod race;
+mod report;
+mod suites;
+mod timing;
+mod workload;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use crate::engines::{Entrant, Name};
+use crate::suites::{SUITES, Suite};
+use crate::workload::Workload;
+
+/// Races Nervure against other engines, and prints the results as Markdown.
+#[derive(Parser)]
+#[command(bin_name = "benches/race/run")]
+struct Arguments {
+    /// A suite to race; repeat it for more [default: all]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(SUITES.map(|suite| suite.name)))]
+    suite: Vec<String>,
+    /// Race only the workloads whose names contain this
+    #[arg(long, value_name = "SUBSTRING")]
+    only: Option<String>,
+    /// The peers to race, with commas between [default: all]
+    #[arg(long, value_delimiter = ',')]
+    peers: Vec<Name>,
+    /// How long to time each engine on each workload
+    #[arg(long, value_name = "S", default_value = "1", value_parser = parse_seconds)]
+    seconds: Duration,
+    /// The folder of cases, each GROUP/NAME/{model.onnx, inputs.npz, expected.npz, case.json}
+    #[arg(long, value_name = "FOLDER", env = "NERVURE_CORPUS")]
+    corpus: PathBuf,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl Arguments {
+    fn suites(&self) -> impl Iterator<Item = &Suite> {
+        let is_wanted = |name| self.suite.is_empty() || self.suite.iter().any(|own| own == name);
+        SUITES.iter().filter(move |suite| is_wanted(suite.name))
+    }
+
+    fn engines(&self, suite: &Suite) -> impl Iterator<Item = Name> {
+        let is_wanted = |peer: &Name| self.peers.is_empty() || self.peers.contains(peer);
+        [Name::Nervure].into_iter().chain(suite.peers.iter().copied().filter(is_wanted))
+    }
+
+    fn workloads(&self, suite: &Suite) -> Result<Vec<Workload>> {
+        let only = self.only.as_deref().unwrap_or_default();
+        let cases = suite.cases.iter().filter(|case| case.contains(only));
+        cases.map(|case| Workload::load(&self.corpus, suite, case)).collect()
+    }
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let mut heats = Vec::new();
+    // ONNX Runtime can start only once in a process.
+    let mut started = Vec::<Entrant>::new();
+    for suite in arguments.suites() {
+        let workloads = arguments.workloads(suite)?;
+        if workloads.is_empty() {
+            continue;
+        }
+        for name in arguments.engines(suite) {
+ if started.iter().all(|entrant| entrant.name != name) { started.push(Entrant::start(name)?); }
+}
+let find = |name| started.iter().find(|entrant| entrant.name == name);
+let entrants: Vec<_> = arguments.engines(suite).filter_map(find).collect();
+        let first = heats.len();
+        for workload in &workloads {
+            eprintln!("racing {}: {}", suite.name, workload.name);
+            heats.push(race::race(workload, &entrants, arguments.seconds)?);
+        }
+        println!("{}", report::Report { suite, entrants: &entrants, heats: &heats[first..] });
+    }
+    ensure!(!heats.is_empty(), "no workload's name contains the text given to `--only`");
+    let failed = heats.iter().filter(|heat| heat.own_time().is_none()).count();
+    ensure!(failed == 0, "Nervure failed {failed} of {} workloads", heats.len());
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Races the engines on one workload: load, check, then time in turns.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use nervure_tensor::Tensor;
+
+use crate::check::check;
+use crate::engines::{Engine, Entrant, Name, Runner};
+use crate::suites::Measure;
+use crate::workload::Workload;
+use crate::{idle, timing};
+
+/// Turns are short and many, so that a slow spell on the machine falls on every engine.
+const ROUNDS: u32 = 10;
+
+/// How each engine did on one workload.
+pub struct Heat {
+    pub workload: &'static str,
+    /// The median seconds per call, or why there is none.
+    pub outcomes: Vec<(Name, Result<f64, Failure>)>,
+}
+
+/// Why an engine dropped out.
+pub struct Failure {
+    pub summary: &'static str,
+    pub cause: anyhow::Error,
+}
+
+impl Heat {
+    pub fn own_time(&self) -> Option<f64> {
+        self.finishers().find(|&(name, _)| name == Name::Nervure).map(|(_, seconds)| seconds)
+    }
+
+    pub fn fastest_peer(&self) -> Option<(Name, f64)> {
+        self.finishers()
+            .filter(|&(name, _)| name != Name::Nervure)
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// How many times faster Nervure is than the fastest peer.
+    pub fn ratio(&self) -> Option<f64> {
+        Some(self.fastest_peer()?.1 / self.own_time()?)
+    }
+
+    fn finishers(&self) -> impl Iterator<Item = (Name, f64)> {
+        self.outcomes.iter().filter_map(|(name, outcome)| Some((*name, *outcome.as_ref().ok()?)))
+    }
+}
+
+/// Times each entrant that gives the right outputs for about `length` in all.
+pub fn race(workload: &Workload, entrants: &[&Entrant], length: Duration) -> Result<Heat> {
+    let mut lanes: Vec<_> = entrants.iter().map(|it| qualify(&*it.engine, workload)).collect();
+    for _ in 0..ROUNDS {
+        for slot in &mut lanes {
+            let Ok(lane) = slot else { continue };
+            idle::wait_for_other_threads()?;
+            match attempt("can't run", || timing::take_turn(&mut *lane.runner, length / ROUNDS)) {
+                Ok(samples) => lane.samples.extend(samples),
+                Err(failure) => *slot = Err(failure),
+            }
+        }
+    }
+    let medians = lanes.into_iter().map(|lane| lane.map(|lane| timing::median(lane.samples)));
+    let outcomes = entrants.iter().map(|entrant| entrant.name).zip(medians).collect();
+    Ok(Heat { workload: workload.name, outcomes })
+}
+
+struct Lane<'a> {
+    runner: Box<dyn Runner + 'a>,
+    samples: Vec<f64>,
+}
+
+fn qualify<'a>(engine: &'a dyn Engine, workload: &'a Workload) -> Result<Lane<'a>, Failure> {
+    let mut runner = attempt("can't load", || engine.load(workload))?;
+    // A warm run can take another path than the first, and is the one that most suites time.
+    for _ in 0..2 {
+        let outputs = attempt("can't run", || runner.outputs())?;
+        attempt("wrong outputs", || check(&outputs, &workload.expected))?;
+    }
+    if workload.measure == Measure::FirstResult {
+        runner = Box::new(ColdStart { engine, workload });
+    }
+    Ok(Lane { runner, samples: Vec::new() })
+}
+
+/// An engine's error or panic ends only its own heat.
+fn attempt<T>(summary: &'static str, step: impl FnOnce() -> Result<T>) -> Result<T, Failure> {
+    catch_unwind(AssertUnwindSafe(step))
+        .unwrap_or_else(|_| Err(anyhow!("it panicked")))
+        .map_err(|cause| Failure { summary, cause })
+}
+
+/// Loads the model afresh for every call. Unloading is off the clock.
+struct ColdStart<'a> {
+    engine: &'a dyn Engine,
+    workload: &'a Workload,
+}
+
+impl Runner for ColdStart<'_> {
+    fn outputs(&mut self) -> Result<Vec<Tensor>> {
+        self.engine.load(self.workload)?.outputs()
+    }
+
+    fn time(&mut self, calls: u32) -> Result<Duration> {
+        let mut total = Duration::ZERO;
+        for _ in 0..calls {
+            let start = Instant::now();
+            let mut runner = self.engine.load(self.workload)?;
+            runner.time(1)?;
+            total += start.elapsed();
+        }
+        Ok(total)
+    }
+}

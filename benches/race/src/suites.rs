@@ -1,0 +1,108 @@
+//! What is raced. A new suite is one more entry in [`SUITES`].
+
+use crate::engines::Name;
+
+/// Workloads that are run the same way, and summed up in one figure.
+#[derive(Clone, Copy)]
+pub struct Suite {
+    pub name: &'static str,
+    pub description: &'static str,
+    /// The corpus folder that holds the cases.
+    pub group: &'static str,
+    pub cases: &'static [&'static str],
+    /// Cut or repeat each case's rows to this many, or else take the case as it is.
+    pub rows: Option<usize>,
+    pub threads: usize,
+    pub measure: Measure,
+    pub peers: &'static [Name],
+}
+
+/// What the clock covers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Measure {
+    /// One run of a loaded, warm model.
+    WarmRun,
+    /// Everything from opening the file to the first outputs.
+    FirstResult,
+}
+
+const POLICIES: Suite = Suite {
+    name: "",
+    description: "",
+    group: "policies",
+    cases: &[],
+    rows: None,
+    threads: 1,
+    measure: Measure::WarmRun,
+    peers: &[Name::OnnxRuntime, Name::OpenVino, Name::Rten, Name::Tract],
+};
+
+const CROWD: Suite = Suite {
+    name: "crowd",
+    description: "One warm run of 4,096 rows, on one thread.",
+    cases: &[
+        "godot-ball-chase",
+        "mlagents-3dball",
+        "mlagents-hallway",
+        "mlagents-sorter",
+        "mlagents-walker",
+        "lite3-himloco",
+    ],
+    rows: Some(4096),
+    ..POLICIES
+};
+
+pub const SUITES: [Suite; 4] = [
+    Suite {
+        name: "one-agent",
+        description: "One warm run of one row, on one thread.",
+        cases: &[
+            "godot-ball-chase",
+            "mlagents-3dball",
+            "mlagents-hallway",
+            "mlagents-sorter",
+            "mlagents-walker",
+            "lite3-himloco",
+            "mujoco-go1",
+        ],
+        rows: Some(1),
+        ..POLICIES
+    },
+    CROWD,
+    Suite {
+        name: "crowd-threads",
+        description: "One warm run of 4,096 rows, on two threads.",
+        threads: 2,
+        ..CROWD
+    },
+    Suite {
+        name: "first-result",
+        description: "From opening the file to the first outputs, on one thread, \
+                      with each engine's library already loaded.",
+        cases: &[
+            "cervo-simple",
+            "godot-ball-chase",
+            "godot-robot-fps",
+            "godot-score-the-goal",
+            "lite3-himloco",
+            "lite3-ppo",
+            "mlagents-3dball",
+            "mlagents-basic",
+            "mlagents-hallway",
+            "mlagents-hybrid-lstm",
+            "mlagents-match3",
+            "mlagents-soccer-twos",
+            "mlagents-sorter",
+            "mlagents-walker",
+            "mujoco-go1",
+            "mujoco-leap-hand",
+            "ncf-recommender",
+            "ros2-policy-external-data",
+            "unitree-g1-velocity",
+            "wildbg-contact",
+        ],
+        measure: Measure::FirstResult,
+        peers: &[Name::OnnxRuntime],
+        ..POLICIES
+    },
+];
