@@ -7,7 +7,7 @@ use crate::support::{edges, values};
 
 fn convert<A: Element, B: Element + Pod>(source: &[A]) -> Vec<B> {
     let mut target = vec![B::default(); source.len()];
-    converter(A::DTYPE, B::DTYPE)(cast_slice(source), cast_slice_mut(&mut target));
+    converter(A::DTYPE, B::DTYPE).unwrap()(cast_slice(source), cast_slice_mut(&mut target));
     target
 }
 
@@ -28,7 +28,7 @@ fn primitives_convert_as_rust_does() {
             check!(source: $from => i8, i16, i32, i64, u8, u16, u32, u64, f32, f64);
 
             let mut truths = vec![9; source.len()];
-            converter(<$from>::DTYPE, DType::Bool)(cast_slice(&source), &mut truths);
+            converter(<$from>::DTYPE, DType::Bool).unwrap()(cast_slice(&source), &mut truths);
             assert!(source.iter().map(|&x| u8::from(x != 0 as $from)).eq(truths));
             assert_eq!(convert::<bool, $from>(&[false, true]), [0 as $from, 1 as $from]);
         })+};
@@ -89,7 +89,7 @@ fn wide_integers_round_once_to_bf16() {
 fn an_empty_conversion_needs_no_alignment() {
     let mut bytes = [7u8; 2];
     for at in 0..2 {
-        converter(DType::F32, DType::I64)(&[], &mut bytes[at..at]);
+        converter(DType::F32, DType::I64).unwrap()(&[], &mut bytes[at..at]);
     }
     assert_eq!(bytes, [7; 2]);
 }

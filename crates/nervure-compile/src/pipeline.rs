@@ -17,6 +17,7 @@ pub enum Phase {
     Infer,
     Simplify,
     NameOutputs,
+    Materialise,
     Specialise,
     Fold,
     ProveRows,
@@ -55,13 +56,16 @@ pub const INSPECTION: &[Pass] = passes![Infer: infer_types,];
 /// What is done once for a model.
 pub const MODEL: &[Pass] = passes![
     Infer: infer_types,
-    Simplify: remove_dead_code optional,
     Simplify: remove_identities optional,
+    Simplify: recall_folds optional,
+    Simplify: remove_dead_code,
     Simplify: fold_constants optional,
     Simplify: merge_repeats optional,
     Simplify: fuse_swish optional,
     Simplify: fuse_products optional,
+    Simplify: remove_dead_code,
     NameOutputs: name_outputs,
+    Materialise: materialise_constants,
 ];
 
 /// What is done to find out whether a signature's rows are independent. It fails if they may not be.

@@ -1,9 +1,11 @@
 //! An operator's attributes in a form that no file format owns.
 
-use nervure_tensor::{DType, Result, Tensor, bail, error};
+use std::sync::Arc;
+
+use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
 
 /// Attributes by name. An operator takes those that it knows, and one left over is refused.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attributes(Vec<(String, Attribute)>);
 
 /// A Rust type that an attribute can be read as.
@@ -50,7 +52,7 @@ attributes! {
     Floats(Vec<f32>): "a list of floats",
     Texts(Vec<String>): "a list of texts",
     Tensor(Tensor): "a tensor",
-    DType(DType): "an element type",
+    Opaque(Arc<[u8]>): "a kind that only its file format knows, kept for saving",
 }
 
 impl FromAttribute for bool {
@@ -61,7 +63,58 @@ impl FromAttribute for bool {
     }
 }
 
+impl FromAttribute for DType {
+    const DESCRIPTION: &str = "a real element type";
+
+    fn from_attribute(attribute: Attribute) -> Option<Self> {
+        i64::from_attribute(attribute)
+            .filter(|&code| code < Self::Sequence.code())
+            .and_then(Self::from_code)
+    }
+}
+
+macro_rules! conversions {
+    ($($type:ty: |$value:ident| $converted:expr;)+) => {$(
+        impl From<$type> for Attribute {
+            fn from($value: $type) -> Self {
+                $converted.into()
+            }
+        }
+    )+};
+}
+
+conversions! {
+    i32: |value| i64::from(value);
+    bool: |value| i64::from(value);
+    DType: |value| value.code();
+    &str: |value| value.to_owned();
+    &[i64]: |value| value.to_vec();
+    &[f32]: |value| value.to_vec();
+}
+
 impl Attributes {
+    /// No attributes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// These and one more.
+    #[must_use]
+    pub fn with(mut self, name: impl Into<String>, value: impl Into<Attribute>) -> Self {
+        self.insert(name, value);
+        self
+    }
+
+    /// Each name and value, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Attribute)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    /// Looks at an attribute without taking it.
+    pub fn get(&self, name: &str) -> Option<&Attribute> {
+        self.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
     /// Adds an attribute.
     pub fn insert(&mut self, name: impl Into<String>, value: impl Into<Attribute>) {
         self.0.push((name.into(), value.into()));
@@ -72,7 +125,9 @@ impl Attributes {
         let Some(position) = self.0.iter().position(|(own, _)| own == name) else {
             return Ok(None);
         };
-        let value = T::from_attribute(self.0.remove(position).1);
+        let (_, value) = self.0.remove(position);
+        ensure!(!matches!(value, Attribute::Opaque(_)), Unsupported, "with that kind of `{name}`");
+        let value = T::from_attribute(value);
         value
             .map(Some)
             .ok_or_else(|| error!(InvalidModel, "attribute `{name}` must be {}", T::DESCRIPTION))

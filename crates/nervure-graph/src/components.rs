@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
+use nervure_kernels::random::Key;
 use smallvec::SmallVec;
 
-use crate::{OpId, SubgraphId, TensorId};
+use crate::{Declared, OpId, SubgraphId, TensorId};
 
 /// What an operator reads, in order. A tensor may be repeated, and an optional one omitted.
 #[derive(Component, Clone, Debug, PartialEq, Eq, Hash)]
@@ -113,3 +114,30 @@ impl fmt::Display for FileNode {
 pub struct Origin(pub(crate) SmallVec<[FileNode; 1]>);
 
 slices!(Origin: FileNode);
+
+/// The subgraphs that an operator runs, such as the branches of an `If`.
+#[derive(Component, Clone, Debug, Default)]
+pub struct Bodies(pub(crate) Vec<Body>);
+
+slices!(Bodies: Body);
+
+/// A nested subgraph. Each outer tensor that it captures is passed in as one more input, so that
+/// every rewrite sees it as a reader.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Body {
+    /// The attribute that held it, such as `then_branch`.
+    pub attribute: Arc<str>,
+    /// Its [`Subgraph::index`](crate::Subgraph::index).
+    pub subgraph: usize,
+    /// The positions, among the operator's inputs, of those that feed its last inputs.
+    pub captures: Range<usize>,
+}
+
+/// What a file says of an inner tensor's type. Nothing relies on it.
+#[derive(Component, Clone, Debug)]
+pub struct Hint(pub Declared);
+
+/// Sets an operator's random draws apart from those of all others. No pass changes it.
+#[derive(Component, Clone, Copy, Debug)]
+pub struct Salt(pub Key);

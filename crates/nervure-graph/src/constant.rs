@@ -1,146 +1,179 @@
-//! Constants, shared by every copy of a graph, in the layouts that plans ask for.
+//! Constants, shared by every copy of a graph.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bevy_ecs::prelude::*;
-use nervure_kernels::pack::Matrix;
-use nervure_tensor::{DType, Result, Shape, Tensor, ensure};
+use nervure_tensor::{DType, Element, Error, ErrorKind, Result, Shape, Tensor, ensure};
 
-use crate::{Sizes, TensorType};
+use crate::forms::Held;
+use crate::{Packing, TensorType};
 
-/// How the last two axes of some weights are read as the right-hand side of a product.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packing {
-    /// They are `[depth, columns]`.
-    Plain,
-    /// They are `[columns, depth]`.
-    Transposed,
-}
-
-/// An operator's inputs that have been packed, by position.
-#[derive(Component, Clone, Debug, Default)]
-pub struct PackedInputs(pub Vec<(usize, Arc<Tensor>)>);
+/// What a maker may fail with: any error, or a message.
+pub type MakerError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A tensor's value, known before any run. Clones share it.
 ///
-/// Once it is packed, its row-major form lives only while a plan uses that too. Packing loses
-/// nothing, so the row-major form can be made again.
+/// A *deferred* one has a maker instead, which is called only to save it or to compile it.
 #[derive(Component, Clone)]
-pub struct Constant(Arc<Shared>);
-
-struct Shared {
-    dtype: DType,
-    shape: Sizes,
-    forms: Mutex<Forms>,
+pub struct Constant {
+    pub(crate) identity: u64,
+    source: Source,
 }
 
-struct Forms {
-    row_major: Weak<Tensor>,
-    /// Keeps the row-major form alive while it is the only one.
-    only_form: Option<Arc<Tensor>>,
-    packed: Vec<(Packing, Arc<Tensor>)>,
+#[derive(Clone)]
+enum Source {
+    Held(Arc<Held>),
+    Deferred(Arc<Deferred>),
+}
+
+struct Deferred {
+    dtype: DType,
+    shape: Shape,
+    maker: Box<dyn Fn() -> Result<Tensor, MakerError> + Send + Sync>,
+    /// The value, for as long as a compiled model keeps it.
+    made: Mutex<Weak<Held>>,
 }
 
 impl Constant {
     /// Wraps a value.
     pub fn new(value: Tensor) -> Self {
-        let (dtype, shape, value) = (value.dtype(), value.shape().into(), Arc::new(value));
-        let forms =
-            Forms { row_major: Arc::downgrade(&value), only_form: Some(value), packed: Vec::new() };
-        Self(Arc::new(Shared { dtype, shape, forms: Mutex::new(forms) }))
+        Self::of(Source::Held(Arc::new(Held::new(value))))
+    }
+
+    /// A deferred constant whose maker returns a tensor of this type and shape.
+    pub fn deferred(
+        dtype: DType,
+        shape: &[usize],
+        maker: impl Fn() -> Result<Tensor, MakerError> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (shape, maker) = (Shape::new(shape)?, Box::new(maker));
+        Ok(Self::of(Source::Deferred(Arc::new(Deferred {
+            dtype,
+            shape,
+            maker,
+            made: Mutex::default(),
+        }))))
+    }
+
+    /// A deferred constant whose maker fills a buffer of zeros, in row-major order.
+    pub fn deferred_fill<T: Element>(
+        shape: &[usize],
+        fill: impl Fn(&mut [T]) -> Result<(), MakerError> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let own = Shape::new(shape)?;
+        Self::deferred(T::DTYPE, shape, move || {
+            let mut tensor = Tensor::zeros(T::DTYPE, &own)?;
+            fill(tensor.as_mut_slice()?).map(|()| tensor)
+        })
+    }
+
+    fn of(source: Source) -> Self {
+        static NEXT_IDENTITY: AtomicU64 = AtomicU64::new(0);
+        Self { identity: NEXT_IDENTITY.fetch_add(1, Relaxed), source }
+    }
+
+    /// Whether it has a maker instead of a value.
+    pub fn is_deferred(&self) -> bool {
+        matches!(self.source, Source::Deferred(_))
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        match &self.source {
+            Source::Held(held) => held.dtype(),
+            Source::Deferred(deferred) => deferred.dtype,
+        }
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        match &self.source {
+            Source::Held(held) => held.shape(),
+            Source::Deferred(deferred) => &deferred.shape,
+        }
     }
 
     /// Its type.
     pub fn tensor_type(&self) -> TensorType {
-        TensorType::new(self.0.dtype, self.0.shape.iter().copied())
+        TensorType::new(self.dtype(), self.shape().iter().copied())
     }
 
-    /// Its size in row-major form.
+    /// Its size in memory, in row-major form.
     pub fn bytes(&self) -> usize {
-        self.0.shape.iter().product::<usize>() * self.0.dtype.size()
+        self.shape().iter().product::<usize>() * self.dtype().size()
     }
 
-    /// The value.
+    /// The value. If it is deferred, each call makes it afresh and nothing is kept.
     pub fn value(&self) -> Result<Arc<Tensor>> {
-        self.row_major(&mut self.forms())
+        match &self.source {
+            Source::Held(held) => held.value(),
+            Source::Deferred(deferred) => deferred.make().map(Arc::new),
+        }
+    }
+
+    /// The same constant with its value made. All that are alive at once share one value.
+    #[doc(hidden)]
+    pub fn materialised(&self) -> Result<Self> {
+        Ok(Self { identity: self.identity, source: Source::Held(self.held()?) })
+    }
+
+    /// A number that is equal for constants that are known to have the same value.
+    #[doc(hidden)]
+    pub fn identity(&self) -> u64 {
+        self.identity
     }
 
     /// The value as `[matrices, panels, depth, 16]`. It must be `f32`, with two axes or more.
+    #[doc(hidden)]
     pub fn packed(&self, packing: Packing) -> Result<Arc<Tensor>> {
-        let mut forms = self.forms();
-        if let Some((_, packed)) = forms.packed.iter().find(|(made, _)| *made == packing) {
-            return Ok(packed.clone());
-        }
-        let (source, (count, matrix)) = (self.row_major(&mut forms)?, self.matrices(packing)?);
-        let [panels, depth, width] = matrix.packed_shape();
-        let mut packed = Tensor::zeros(DType::F32, &[count, panels, depth, width])?;
-        let targets = packed.as_mut_slice()?.chunks_exact_mut((panels * depth * width).max(1));
-        for (number, target) in targets.enumerate() {
-            matrix.pack(source.as_slice()?, number * depth * matrix.columns, target);
-        }
-        let packed = Arc::new(packed);
-        forms.packed.push((packing, packed.clone()));
-        forms.only_form = None;
-        Ok(packed)
+        self.held()?.packed(packing)
     }
 
-    fn row_major(&self, forms: &mut Forms) -> Result<Arc<Tensor>> {
-        if let Some(value) = forms.row_major.upgrade() {
-            return Ok(value);
-        }
-        let (packing, packed) = &forms.packed[0];
-        let (_, matrix) = self.matrices(*packing)?;
-        let mut value = Tensor::zeros(DType::F32, &self.0.shape)?;
-        let packed_len = Shape::new(&matrix.packed_shape())?.elements();
-        for (number, source) in packed.as_slice()?.chunks_exact(packed_len.max(1)).enumerate() {
-            matrix.unpack(source, value.as_mut_slice()?, number * matrix.depth * matrix.columns);
-        }
-        let value = Arc::new(value);
-        forms.row_major = Arc::downgrade(&value);
+    pub(crate) fn held(&self) -> Result<Arc<Held>> {
+        let deferred = match &self.source {
+            Source::Held(held) => return Ok(held.clone()),
+            Source::Deferred(deferred) => deferred,
+        };
+        let mut made = deferred.made.lock().unwrap_or_else(PoisonError::into_inner);
+        let held =
+            made.upgrade().map_or_else(|| deferred.make().map(Held::new).map(Arc::new), Ok)?;
+        *made = Arc::downgrade(&held);
+        Ok(held)
+    }
+
+    pub(crate) fn revived(identity: u64, held: Arc<Held>) -> Self {
+        Self { identity, source: Source::Held(held) }
+    }
+}
+
+impl Deferred {
+    fn make(&self) -> Result<Tensor> {
+        let Self { dtype, shape, .. } = self;
+        let value = (self.maker)().map_err(|cause| match cause.downcast::<Error>() {
+            Ok(own) => *own,
+            Err(other) => Error::new(ErrorKind::InvalidInput, other),
+        })?;
+        ensure!(
+            (value.dtype(), value.shape()) == (*dtype, shape),
+            InvalidInput,
+            "it is declared as {dtype}{shape:?}, but its maker gave {}",
+            TensorType::of(&value)
+        );
         Ok(value)
     }
+}
 
-    fn matrices(&self, packing: Packing) -> Result<(usize, Matrix)> {
-        let is_packable = self.0.dtype == DType::F32 && self.0.shape.len() >= 2;
-        ensure!(is_packable, InvalidModel, "{} isn't an f32 matrix", self.tensor_type());
-        let (leading, &[height, width]) = self.0.shape.split_last_chunk().expect("checked above");
-        let matrix = match packing {
-            Packing::Plain => {
-                Matrix { depth: height, columns: width, strides: [width as isize, 1] }
-            }
-            Packing::Transposed => {
-                Matrix { depth: width, columns: height, strides: [1, width as isize] }
-            }
-        };
-        Ok((leading.iter().product(), matrix))
-    }
-
-    fn forms(&self) -> MutexGuard<'_, Forms> {
-        self.0.forms.lock().unwrap_or_else(PoisonError::into_inner)
+impl From<Tensor> for Constant {
+    fn from(value: Tensor) -> Self {
+        Self::new(value)
     }
 }
 
 impl fmt::Debug for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Constant({})", self.tensor_type())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn packing_is_shared_frees_the_original_and_can_be_undone() {
-        let value = Tensor::from_vec(&[2, 3, 20], (0..120u8).map(f32::from).collect()).unwrap();
-        for packing in [Packing::Plain, Packing::Transposed] {
-            let constant = Constant::new(value.clone());
-            let original = Arc::downgrade(&constant.value().unwrap());
-            let packed = constant.packed(packing).unwrap();
-            assert!(original.upgrade().is_none());
-            assert!(Arc::ptr_eq(&packed, &constant.clone().packed(packing).unwrap()));
-            assert_eq!(*constant.value().unwrap(), value);
-        }
+        let deferred = if self.is_deferred() { "deferred " } else { "" };
+        write!(f, "Constant({deferred}{})", self.tensor_type())
     }
 }

@@ -1,4 +1,4 @@
-//! Copying a graph into a world of its own, so that it can be specialised.
+//! Copying a graph into a world of its own.
 
 use bevy_ecs::prelude::*;
 
@@ -7,7 +7,8 @@ use crate::graph::Catalogue;
 use crate::id::NewId;
 use crate::operator::Kind;
 use crate::{
-    Constant, FileIndex, Graph, Id, Inputs, Origin, Outputs, RowAxis, Subgraph, Terminal, Uses,
+    Bodies, Constant, FileIndex, Followed, Graph, Hint, Id, Inputs, Notes, Origin, Outputs, Recipe,
+    RowAxis, Salt, Subgraph, TensorType, Terminal, Uses,
 };
 
 /// The new entity of each serial number.
@@ -31,8 +32,32 @@ impl Entities {
 }
 
 impl Graph {
-    /// A copy that shares the constants, and in which nothing else has a type yet.
+    /// Has every copy of this graph keep a component of your own. Compiling works on copies.
+    pub fn keep_in_copies<C: Component + Clone>(&mut self) {
+        self.world.resource_mut::<Catalogue>().carriers.push(carry::<C>);
+    }
+
+    /// A copy that shares the constants, and has only what compiling needs. Nothing else has a type.
+    #[doc(hidden)]
     pub fn untyped_copy(&self) -> Self {
+        self.copy(false)
+    }
+
+    /// Copies the components that an entity may have besides its structure.
+    pub(crate) fn carry_facts(&self, id: impl Id, target: &mut EntityWorldMut<'_>, is_whole: bool) {
+        let source = self.world.entity(id.entity());
+        carry::<RowAxis>(source, target);
+        if is_whole {
+            carry::<TensorType>(source, target);
+            carry::<Followed>(source, target);
+            carry::<Hint>(source, target);
+            carry::<Recipe>(source, target);
+            carry::<Notes>(source, target);
+        }
+        self.world.resource::<Catalogue>().carriers.iter().for_each(|carry| carry(source, target));
+    }
+
+    fn copy(&self, is_whole: bool) -> Self {
         let mut world = World::new();
         let mut new = Entities(vec![Entity::PLACEHOLDER; self.serial_count()]);
         for &id in self.subgraphs() {
@@ -59,16 +84,29 @@ impl Graph {
                 if let Some(constant) = self.get::<Constant>(tensor) {
                     entity.insert((constant.tensor_type(), constant.clone()));
                 }
-                self.carry::<FileIndex>(tensor, &mut entity);
-                self.carry::<RowAxis>(tensor, &mut entity);
+                if is_whole {
+                    carry::<FileIndex>(self.world.entity(tensor.entity()), &mut entity);
+                }
+                self.carry_facts(tensor, &mut entity, is_whole);
             }
             for op in old.operators() {
                 let edges =
                     (Inputs(new.each(self.inputs(op))), Outputs(new.each(self.outputs(op))));
                 let mut entity = world.entity_mut(new.of(op).entity());
-                entity.insert((new.of(op), owner, edges, self.component::<Origin>(op).clone()));
-                self.component::<Kind>(op).copy(self.world.entity(op.entity()), &mut entity);
-                self.carry::<FileIndex>(op, &mut entity);
+                entity.insert((
+                    new.of(op),
+                    owner,
+                    edges,
+                    self.component::<Origin>(op).clone(),
+                    *self.component::<Salt>(op),
+                ));
+                let source = self.world.entity(op.entity());
+                self.component::<Kind>(op).duplicate(source).attach(&mut entity);
+                carry::<Bodies>(source, &mut entity);
+                if is_whole {
+                    carry::<FileIndex>(source, &mut entity);
+                }
+                self.carry_facts(op, &mut entity, is_whole);
             }
             let subgraph = Subgraph {
                 index: old.index,
@@ -78,19 +116,32 @@ impl Graph {
                 outputs: new.terminals(&old.outputs),
                 tensors: old.tensors().map(|id| new.of(id)).collect(),
                 operators: old.operators().map(|id| new.of(id)).collect(),
-                file_tensors: new.each(&old.file_tensors),
-                file_operators: new.each(&old.file_operators),
+                file_tensors: new.each(if is_whole { &old.file_tensors } else { &[] }),
+                file_operators: new.each(if is_whole { &old.file_operators } else { &[] }),
             };
-            world.entity_mut(owner.0.entity()).insert((owner.0, subgraph));
+            self.carry_facts(
+                id,
+                world.entity_mut(owner.0.entity()).insert((owner.0, subgraph)),
+                is_whole,
+            );
         }
         let subgraphs = self.subgraphs().iter().map(|&id| new.of(id)).collect();
-        world.insert_resource(Catalogue { subgraphs, next_serial: self.serial_count() });
+        world
+            .insert_resource(Catalogue { subgraphs, ..self.world.resource::<Catalogue>().clone() });
         Self { world }
     }
+}
 
-    fn carry<C: Component + Clone>(&self, id: impl Id, target: &mut EntityWorldMut<'_>) {
-        if let Some(component) = self.get::<C>(id) {
-            target.insert(component.clone());
-        }
+/// A clone shares the constants, and calls no maker. An id belongs to one graph, so find tensors
+/// and operators in the clone afresh.
+impl Clone for Graph {
+    fn clone(&self) -> Self {
+        self.copy(true)
+    }
+}
+
+fn carry<C: Component + Clone>(source: EntityRef<'_>, target: &mut EntityWorldMut<'_>) {
+    if let Some(component) = source.get::<C>() {
+        target.insert(component.clone());
     }
 }

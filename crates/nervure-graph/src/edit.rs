@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bevy_ecs::component::Mutable;
 use bevy_ecs::prelude::*;
+use nervure_kernels::random::Key;
 use nervure_tensor::{Result, Tensor, ensure};
 
 use crate::components::Owner;
@@ -12,8 +13,8 @@ use crate::graph::Catalogue;
 use crate::id::NewId;
 use crate::operator::Kind;
 use crate::{
-    AnyOperator, Constant, Declared, FileIndex, FileNode, Graph, Id, Inputs, Names, OpId, Origin,
-    Outputs, Subgraph, SubgraphId, TensorId, Terminal, Uses,
+    AnyOperator, Bodies, Body, Constant, Declared, FileIndex, FileNode, Graph, Id, Inputs, Names,
+    OpId, Origin, Outputs, Recipe, Salt, Subgraph, SubgraphId, TensorId, Terminal, Uses,
 };
 
 impl Graph {
@@ -99,8 +100,14 @@ impl Graph {
         ensure!(written.is_sorted_by(|a, b| a < b), InvalidModel, "it writes one tensor twice");
         written.iter().try_for_each(|&&tensor| self.ensure_undefined(tensor))?;
 
-        let structure =
-            (Owner(subgraph), Inputs(inputs.into()), Outputs(outputs.into()), Origin::default());
+        let salt = Salt(Key::new(u64::MAX).with(self.serial_count() as u64));
+        let structure = (
+            Owner(subgraph),
+            Inputs(inputs.into()),
+            Outputs(outputs.into()),
+            Origin::default(),
+            salt,
+        );
         let op = self.spawn(structure);
         self.edit::<Subgraph>(subgraph).operators.insert(op);
         operator.into().attach(&mut self.world.entity_mut(OpId::entity(op)));
@@ -120,8 +127,28 @@ impl Graph {
     /// Records an operator's position and name in the file.
     pub fn place_operator(&mut self, op: OpId, index: usize, name: &str) {
         self.set(op, FileIndex(index));
+        let subgraph = self.subgraph(self.owner(op));
+        // The operators of an inlined function all have the index of its call.
+        let salt = match subgraph.operator_at(index) {
+            Some(earlier) => self.component::<Salt>(earlier).0.with(1),
+            None => Key::new(subgraph.index() as u64).with(index as u64),
+        };
+        self.edit::<Salt>(op).0 = salt;
         self.edit::<Origin>(op).0.push(FileNode { index, name: name.into() });
         place(&mut self.edit_owner(op).file_operators, index, op);
+    }
+
+    /// Gives an operator a nested subgraph, whose last inputs are fed by `captured`.
+    pub fn add_body(&mut self, op: OpId, attribute: &str, body: SubgraphId, captured: &[TensorId]) {
+        let mut inputs = self.unlink_inputs(op);
+        let captures = inputs.len()..inputs.len() + captured.len();
+        inputs.0.extend(captured.iter().copied().map(Some));
+        self.set(op, inputs);
+        self.link_inputs(op);
+        let mut bodies = self.get::<Bodies>(op).cloned().unwrap_or_default();
+        let subgraph = self.subgraph(body).index();
+        bodies.0.push(Body { attribute: attribute.into(), subgraph, captures });
+        self.set(op, bodies);
     }
 
     /// Attaches facts to an entity, replacing any of the same types.
@@ -164,6 +191,7 @@ impl Graph {
         let kind = *self.component::<Kind>(op);
         let mut entity = self.world.entity_mut(op.entity());
         kind.detach(&mut entity);
+        entity.remove::<Recipe>();
         operator.into().attach(&mut entity);
 
         for &source in absorbed {
@@ -225,13 +253,13 @@ impl Graph {
         Ok(())
     }
 
-    fn link_inputs(&mut self, op: OpId) {
+    pub(crate) fn link_inputs(&mut self, op: OpId) {
         for (position, tensor) in self.inputs(op).0.clone().into_iter().enumerate() {
             tensor.inspect(|&tensor| _ = self.edit::<Uses>(tensor).readers.insert((op, position)));
         }
     }
 
-    fn unlink_inputs(&mut self, op: OpId) -> Inputs {
+    pub(crate) fn unlink_inputs(&mut self, op: OpId) -> Inputs {
         let inputs = self.inputs(op).clone();
         for (position, tensor) in inputs.iter().enumerate() {
             tensor.inspect(|&tensor| _ = self.edit::<Uses>(tensor).readers.remove(&(op, position)));
@@ -248,11 +276,11 @@ impl Graph {
         id
     }
 
-    fn edit<C: Component<Mutability = Mutable>>(&mut self, id: impl Id) -> Mut<'_, C> {
+    pub(crate) fn edit<C: Component<Mutability = Mutable>>(&mut self, id: impl Id) -> Mut<'_, C> {
         self.world.get_mut(id.entity()).expect("the id belongs to this graph")
     }
 
-    fn edit_owner(&mut self, member: impl Id) -> Mut<'_, Subgraph> {
+    pub(crate) fn edit_owner(&mut self, member: impl Id) -> Mut<'_, Subgraph> {
         self.edit(self.component::<Owner>(member).0)
     }
 }

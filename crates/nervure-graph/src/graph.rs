@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
 use bytemuck::TransparentWrapper;
-use nervure_tensor::{DType, Result, error, join};
+use nervure_tensor::{DType, Result, Tensor, error, join};
 
+use crate::components::Owner;
 use crate::operator::Kind;
 use crate::{
-    Id, Inputs, Names, Node, OpId, Operator, Origin, Outputs, Sizes, Subgraph, SubgraphId,
-    TensorId, TensorType, Uses,
+    Bodies, Body, Constant, Id, Inputs, Names, Node, Notes, OpId, Operator, Origin, Outputs, Sizes,
+    Subgraph, SubgraphId, TensorId, TensorType, Uses,
 };
 
 /// A model's subgraphs, operators and tensors, as the entities of a private world.
@@ -22,10 +24,13 @@ pub struct Graph {
     pub(crate) world: World,
 }
 
-#[derive(Resource, Default)]
+#[derive(Resource, Clone, Default)]
 pub(crate) struct Catalogue {
     pub subgraphs: Vec<SubgraphId>,
     pub next_serial: usize,
+    pub model_notes: Notes,
+    /// Copies a user's component from one world to another.
+    pub carriers: Vec<fn(EntityRef<'_>, &mut EntityWorldMut<'_>)>,
 }
 
 impl Default for Graph {
@@ -69,6 +74,38 @@ impl Graph {
     /// If there is no subgraph.
     pub fn main(&self) -> &Subgraph {
         self.subgraph(self.subgraphs()[0])
+    }
+
+    /// The subgraph that a tensor or an operator belongs to.
+    pub fn owner(&self, member: impl Id) -> SubgraphId {
+        self.component::<Owner>(member).0
+    }
+
+    /// The nested subgraphs that an operator runs.
+    pub fn bodies(&self, op: OpId) -> &[Body] {
+        self.get::<Bodies>(op).map_or(&[], |bodies| bodies)
+    }
+
+    /// A constant's value. If it is deferred this calls its maker, and an error names the constant.
+    pub fn value(&self, tensor: TensorId) -> Result<Arc<Tensor>> {
+        let constant = self.get::<Constant>(tensor);
+        let constant = constant.ok_or_else(|| {
+            error!(InvalidInput, "tensor {} isn't a constant", self.describe_tensor(tensor))
+        })?;
+        constant.value().map_err(|error| {
+            error.context(format_args!("constant {}", self.describe_tensor(tensor)))
+        })
+    }
+
+    /// What the file said of the model as a whole.
+    #[doc(hidden)]
+    pub fn model_notes(&self) -> &Notes {
+        &self.world.resource::<Catalogue>().model_notes
+    }
+
+    #[doc(hidden)]
+    pub fn set_model_notes(&mut self, notes: Notes) {
+        self.world.resource_mut::<Catalogue>().model_notes = notes;
     }
 
     /// A subgraph's operators, by the name of their type.

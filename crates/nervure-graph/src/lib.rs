@@ -12,6 +12,7 @@ mod copy;
 mod dim;
 pub mod draft;
 mod edit;
+mod forms;
 mod formula;
 mod graph;
 mod id;
@@ -19,6 +20,7 @@ mod lowering;
 mod node;
 mod operator;
 mod order;
+mod recipe;
 mod registry;
 mod subgraph;
 mod text;
@@ -27,15 +29,19 @@ mod verify;
 mod view;
 
 pub use attributes::{Attribute, Attributes, FromAttribute};
-pub use components::{FileIndex, FileNode, Inputs, Names, Origin, Outputs, Uses};
-pub use constant::{Constant, PackedInputs, Packing};
+pub use components::{
+    Bodies, Body, FileIndex, FileNode, Hint, Inputs, Names, Origin, Outputs, Salt, Uses,
+};
+pub use constant::{Constant, MakerError};
 pub use dim::{Dim, Dims};
+pub use forms::{PackedInputs, Packing};
 pub use formula::Formula;
 pub use graph::Graph;
 pub use id::{Id, OpId, SubgraphId, TensorId};
 pub use lowering::{Lowering, Work};
 pub use node::Node;
 pub use operator::{AnyOperator, Operator, Role, RowAxis, Types, Unsupported};
+pub use recipe::{Dialect, Notes, Recipe, Remembered};
 pub use registry::{Arity, Entry, OperatorType, Registry};
 pub use subgraph::{Declared, Subgraph, Terminal};
 pub use types::{Followed, Int, TensorType};

@@ -7,9 +7,8 @@ use nervure_kernels::Isa;
 use nervure_kernels::random::Key;
 use nervure_tensor::{DType, Result, Tensor, ensure, error};
 
-use crate::components::Owner;
 use crate::draft::{Draft, DraftStep, accesses};
-use crate::{FileIndex, Id, Node, PackedInputs, RowAxis, Sizes, View};
+use crate::{Id, Node, PackedInputs, RowAxis, Salt, Sizes, View};
 
 /// What a step costs, which decides whether it is worth a thread. A bare number is a rough one.
 #[derive(Clone, Copy, Debug)]
@@ -181,10 +180,6 @@ impl<'a> Lowering<'a> {
 
     /// What sets this operator's random draws apart: its place in the file, which no pass changes.
     pub fn random_key(&self) -> Key {
-        let Node { graph, op, .. } = self.node;
-        let subgraph = graph.subgraph(graph.component::<Owner>(op).0).index();
-        let place =
-            graph.get::<FileIndex>(op).map_or(!(op.serial() as u64), |index| index.get() as u64);
-        Key::new(subgraph as u64).with(place)
+        self.node.graph.component::<Salt>(self.node.op).0
     }
 }

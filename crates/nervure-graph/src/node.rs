@@ -1,5 +1,7 @@
 //! An operator's operands, as its rules see them.
 
+use std::sync::Arc;
+
 use nervure_tensor::{DType, Result, Tensor, error};
 
 use crate::{Constant, Followed, Graph, Int, OpId, TensorId, TensorType};
@@ -62,17 +64,20 @@ impl<'a> Node<'a> {
         self.graph.get(self.output_id(position)?)
     }
 
-    /// An input's value, if it is a constant.
+    /// An input, if it is a constant.
     pub fn constant(&self, position: usize) -> Option<&'a Constant> {
         self.graph.get(self.input_id(position)?)
     }
 
+    /// An input's value, if it is a constant that isn't deferred. By the time of lowering, none is.
+    pub fn value(&self, position: usize) -> Option<Arc<Tensor>> {
+        self.constant(position).filter(|constant| !constant.is_deferred())?.value().ok()
+    }
+
     /// The elements of a list of integers, as far as they are followed.
     pub fn values(&self, position: usize) -> Option<Vec<Int>> {
-        match self.constant(position) {
-            Some(constant) => {
-                Some(integers(&*constant.value().ok()?)?.into_iter().map(Int::Known).collect())
-            }
+        match self.value(position) {
+            Some(value) => Some(integers(&value)?.into_iter().map(Int::Known).collect()),
             None => Some(self.graph.get::<Followed>(self.input_id(position)?)?.0.clone()),
         }
     }

@@ -138,7 +138,7 @@ impl<T: Operator + Component + Clone + PartialEq> From<T> for AnyOperator {
 pub(crate) struct Kind {
     operator: fn(EntityRef<'_>) -> &dyn Operator,
     equal: fn(EntityRef<'_>, EntityRef<'_>) -> bool,
-    copy: fn(EntityRef<'_>, &mut EntityWorldMut<'_>),
+    duplicate: fn(EntityRef<'_>) -> AnyOperator,
     detach: fn(&mut EntityWorldMut<'_>),
 }
 
@@ -150,7 +150,7 @@ impl Kind {
         Self {
             operator: |entity| typed::<T>(entity),
             equal: |a, b| a.get::<T>() == b.get::<T>(),
-            copy: |from, to| _ = to.insert((typed::<T>(from).clone(), Self::of::<T>())),
+            duplicate: |entity| typed::<T>(entity).clone().into(),
             detach: |entity| _ = entity.remove::<T>(),
         }
     }
@@ -163,8 +163,8 @@ impl Kind {
         (self.equal)(a, b)
     }
 
-    pub fn copy(self, from: EntityRef<'_>, to: &mut EntityWorldMut<'_>) {
-        (self.copy)(from, to);
+    pub fn duplicate(self, entity: EntityRef<'_>) -> AnyOperator {
+        (self.duplicate)(entity)
     }
 
     pub fn detach(self, entity: &mut EntityWorldMut<'_>) {
@@ -196,6 +196,11 @@ impl Operator for Unsupported {
 
     fn infer(&self, _: &Node<'_>) -> Result<Types> {
         Ok(Types::default())
+    }
+
+    // It may be, so it is never folded or merged.
+    fn is_random(&self) -> bool {
+        true
     }
 
     fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {

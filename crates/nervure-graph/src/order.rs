@@ -2,7 +2,7 @@
 
 use nervure_tensor::{Result, bail};
 
-use crate::{Graph, Id, OpId};
+use crate::{Graph, Id, OpId, SubgraphId};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Visit {
@@ -12,14 +12,17 @@ enum Visit {
 }
 
 impl Graph {
-    /// Every operator, each after those that it reads from, and otherwise oldest first.
-    /// A cycle is an error.
+    /// The main subgraph's operators, each after those that it reads from, and otherwise oldest
+    /// first. A cycle is an error.
     pub fn order(&self) -> Result<Vec<OpId>> {
+        self.order_of(&self.subgraphs()[..1])
+    }
+
+    /// As [`Self::order`], for each of some subgraphs in turn.
+    pub fn order_of(&self, subgraphs: &[SubgraphId]) -> Result<Vec<OpId>> {
         let mut visits = vec![Visit::NotYet; self.serial_count()];
         let (mut order, mut path) = (Vec::new(), Vec::new());
-        for root in
-            self.subgraphs().iter().flat_map(|&subgraph| self.subgraph(subgraph).operators())
-        {
+        for root in subgraphs.iter().flat_map(|&subgraph| self.subgraph(subgraph).operators()) {
             if visits[root.serial()] == Visit::NotYet {
                 path.push((root, self.inputs(root).iter().flatten()));
             }

@@ -77,6 +77,7 @@ impl OperatorType {
     }
 
     /// Makes an operator for a node with these attributes and operands.
+    #[doc(hidden)]
     pub fn build(
         &self,
         mut attributes: Attributes,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bevy_ecs::prelude::*;
 use nervure_tensor::DType;
 
-use crate::{Dims, OpId, TensorId, TensorType};
+use crate::{Dims, Notes, OpId, TensorId, TensorType};
 
 /// A function from ordered inputs to ordered outputs. A model's first subgraph is the one that runs.
 #[derive(Component, Clone, Debug)]
@@ -83,22 +83,31 @@ pub struct Terminal {
 
 /// A type as a file declares it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Declared {
     /// The type of the elements, if it is given and is one that Nervure has.
     pub dtype: Option<DType>,
     /// The size of each axis, if the rank is given.
     pub dims: Option<Dims>,
+    /// Whether the value may be absent.
+    pub is_optional: bool,
+    /// The rest of what the file said, such as the type of a sequence's items.
+    #[doc(hidden)]
+    pub notes: Option<Notes>,
 }
 
 impl Declared {
-    /// The type, if both parts are given.
+    /// The type, if both parts are given and the value is always there.
     pub fn to_type(&self) -> Option<TensorType> {
-        Some(TensorType { dtype: self.dtype?, dims: self.dims.clone()? })
+        Some(TensorType {
+            dtype: self.dtype.filter(|_| !self.is_optional)?,
+            dims: self.dims.clone()?,
+        })
     }
 }
 
 impl From<TensorType> for Declared {
     fn from(ty: TensorType) -> Self {
-        Self { dtype: Some(ty.dtype), dims: Some(ty.dims) }
+        Self { dtype: Some(ty.dtype), dims: Some(ty.dims), ..Self::default() }
     }
 }

@@ -19,8 +19,9 @@ impl Graph {
     fn operand(&self, tensor: TensorId) -> String {
         let Some(constant) = self.get::<Constant>(tensor) else { return format!("{tensor:?}") };
         let ty = constant.tensor_type();
-        let value =
-            (ty.elements() <= Some(SHOWN_ELEMENTS)).then(|| constant.value().ok()).flatten();
+        let value = (ty.elements() <= Some(SHOWN_ELEMENTS) && !constant.is_deferred())
+            .then(|| constant.value().ok())
+            .flatten();
         value.map_or_else(|| ty.to_string(), |value| format!("{value:?}"))
     }
 }
@@ -34,7 +35,7 @@ impl fmt::Display for Graph {
         // A graph with a cycle is worth seeing too.
         let oldest_first =
             |_| self.subgraphs().iter().flat_map(|&id| self.subgraph(id).operators()).collect();
-        let order: Vec<_> = self.order().unwrap_or_else(oldest_first);
+        let order: Vec<_> = self.order_of(self.subgraphs()).unwrap_or_else(oldest_first);
         let mut rest = &order[..];
         for &id in self.subgraphs() {
             let subgraph = self.subgraph(id);

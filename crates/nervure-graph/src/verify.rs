@@ -14,7 +14,7 @@ impl Graph {
         for &id in self.subgraphs() {
             self.verify_subgraph(id, self.subgraph(id))?;
         }
-        self.order().map(drop)
+        self.order_of(self.subgraphs()).map(drop)
     }
 
     fn verify_subgraph(&self, id: SubgraphId, subgraph: &Subgraph) -> Result<()> {

@@ -10,9 +10,9 @@ use nervure_tensor::{DType, Element, bf16, f16, with_element};
 /// Converts the elements of one byte slice into those of another.
 pub type Converter = fn(&[u8], &mut [u8]);
 
-/// The converter between two types.
-pub fn converter(from: DType, to: DType) -> Converter {
-    with_element!(from, A => with_element!(to, B => convert::<A, B>))
+/// The converter between two types, if there is one.
+pub fn converter(from: DType, to: DType) -> Option<Converter> {
+    with_element!(from, A in primitives => with_element!(to, B in primitives => Some(convert::<A, B>), else None), else None)
 }
 
 fn convert<A: Cast, B: Cast>(source: &[u8], target: &mut [u8]) {

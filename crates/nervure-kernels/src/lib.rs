@@ -20,9 +20,11 @@ pub mod lstm;
 mod math;
 pub mod pack;
 pub mod pointwise;
+pub mod quantised;
 pub mod random;
 pub mod reduce;
 pub mod softmax;
+pub mod spatial;
 mod sweep;
 pub mod walk;
 

@@ -1,46 +1,88 @@
 //! Brings a node of an older opset to the form that the newest gives its operator.
+//!
+//! The result must be a valid node of the newest opset, since saving may write it as one. A meaning
+//! that has no such spelling is marked by an attribute whose name starts with `legacy_`.
 
-use nervure_graph::Attributes;
-use nervure_tensor::{Result, Tensor};
+mod general;
+mod spatial;
 
-/// How an attribute becomes a constant input.
-#[derive(Clone, Copy)]
-enum Moved {
-    Ints(&'static str),
-    Float(&'static str),
+use nervure_graph::{Attributes, FromAttribute};
+use nervure_tensor::{Element, Result, Tensor, ensure};
+
+/// A node of the default domain.
+pub struct Spelling {
+    pub key: String,
+    pub attributes: Attributes,
+    pub inputs: Vec<Operand>,
+    pub outputs: usize,
 }
 
-/// The attributes that became an operator's inputs after its first, and the opset that did it.
-fn moved_to_inputs(operator: &str) -> (i64, &'static [Moved]) {
-    use Moved::{Float, Ints};
-    match operator {
-        "Clip" => (11, &[Float("min"), Float("max")]),
-        "Slice" => (10, &[Ints("starts"), Ints("ends"), Ints("axes")]),
-        "Split" => (13, &[Ints("split")]),
-        "Squeeze" | "Unsqueeze" | "ReduceSum" => (13, &[Ints("axes")]),
-        _ if operator.starts_with("Reduce") => (18, &[Ints("axes")]),
-        _ => (0, &[]),
-    }
+/// Where an input comes from.
+#[derive(Clone, PartialEq)]
+pub enum Operand {
+    Omitted,
+    /// The input that the file has at this position, which may itself be omitted.
+    Given(usize),
+    Value(Tensor),
 }
 
-/// Rewrites the attributes of a node in the default domain, and returns the inputs to append.
-pub fn adapt(
-    operator: &str,
-    opset: i64,
-    attributes: &mut Attributes,
-) -> Result<Vec<Option<Tensor>>> {
-    if matches!(operator, "Softmax" | "LogSoftmax") && opset < 13 {
-        let axis = attributes.take_or("axis", 1i64)?;
-        attributes.insert("axis", axis);
-        attributes.insert("spans_later_axes", 1i64);
+impl Spelling {
+    /// A node as its file has it.
+    pub fn new(key: &str, attributes: Attributes, inputs: usize, outputs: usize) -> Self {
+        Self {
+            key: key.into(),
+            attributes,
+            inputs: (0..inputs).map(Operand::Given).collect(),
+            outputs,
+        }
     }
-    let (since, moved) = moved_to_inputs(operator);
-    let take = |moved: &Moved| match *moved {
-        Moved::Float(name) => Ok(attributes.take::<f32>(name)?.map(Tensor::scalar)),
-        Moved::Ints(name) => attributes
-            .take::<Vec<i64>>(name)?
-            .map(|ints| Tensor::from_vec(&[ints.len()], ints))
-            .transpose(),
-    };
-    moved.iter().filter(|_| opset < since).map(take).collect()
+
+    /// The node, which was written for `opset`, in its newest form.
+    pub fn adapted(mut self, opset: i64) -> Result<Self> {
+        let legacy = self.legacy_attribute().unwrap_or_default();
+        ensure!(legacy.is_empty(), Unsupported, "with attribute `{legacy}`");
+        general::adapt(&mut self, opset)?;
+        spatial::adapt(&mut self, opset)?;
+        Ok(self)
+    }
+
+    pub fn legacy_attribute(&self) -> Option<&str> {
+        self.attributes.iter().map(|(name, _)| name).find(|name| name.starts_with("legacy_"))
+    }
+
+    /// Makes a list attribute, if it is there, the input at `position`.
+    fn move_list<T: Element>(&mut self, name: &str, position: usize) -> Result<()>
+    where
+        Vec<T>: FromAttribute,
+    {
+        let list = self.attributes.take::<Vec<T>>(name)?;
+        self.set_input(
+            position,
+            list.map(|list| Tensor::from_vec(&[list.len()], list)).transpose()?,
+        )
+    }
+
+    /// Makes a number attribute, if it is there, the scalar input at `position`.
+    fn move_scalar<T: Element + FromAttribute>(
+        &mut self,
+        name: &str,
+        position: usize,
+    ) -> Result<()> {
+        let value = self.attributes.take::<T>(name)?;
+        self.set_input(position, value.map(Tensor::scalar))
+    }
+
+    /// Adds an input after those that the node has.
+    fn set_input(&mut self, position: usize, value: Option<Tensor>) -> Result<()> {
+        ensure!(
+            self.inputs.len() <= position,
+            InvalidModel,
+            "it has too many inputs for its opset"
+        );
+        if let Some(value) = value {
+            self.inputs.resize(position, Operand::Omitted);
+            self.inputs.push(Operand::Value(value));
+        }
+        Ok(())
+    }
 }

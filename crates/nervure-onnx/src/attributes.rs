@@ -1,62 +1,75 @@
 //! A node's attributes.
 
-use nervure_graph::{Attribute, Attributes};
-use nervure_tensor::{Result, Tensor, bail, error};
+use nervure_graph::{Attribute, Attributes, Constant};
+use nervure_tensor::{ErrorKind, Result, Tensor, Text, bail, error};
+use prost::Message;
 
-use crate::external::ExternalData;
+use crate::external::Files;
 use crate::proto::{self, kind};
 use crate::tensor;
 
-/// In the default domain, the attributes whose integer is the number of an element type.
-const TYPE_ATTRIBUTES: [&str; 3] = ["to", "dtype", "stash_type"];
-
-/// Converts a node's attributes. `is_standard` says that the node is in the default domain.
-pub fn convert(
-    stored: Vec<proto::Attribute>,
-    is_standard: bool,
-    external: ExternalData<'_>,
-) -> Result<Attributes> {
+/// Converts a node's attributes, other than its subgraphs.
+pub fn convert(stored: &[proto::Attribute], files: &Files) -> Result<Attributes> {
     let mut attributes = Attributes::default();
-    for proto::Attribute { name, float, int, text, tensor, floats, ints, texts, kind } in stored {
-        let decode = |bytes| {
-            String::from_utf8(bytes)
-                .map_err(|_| error!(InvalidModel, "attribute `{name}` isn't UTF-8"))
+    for attribute in stored.iter().filter(|attribute| attribute.kind != kind::GRAPH) {
+        let in_attribute = |error: nervure_tensor::Error| {
+            error.context(format_args!("attribute `{}`", attribute.name))
         };
-        // Writers may leave out a value that is zero or empty.
-        let value: Attribute = match kind {
-            kind::INT if is_standard && TYPE_ATTRIBUTES.contains(&name.as_str()) => {
-                tensor::dtype(int.unwrap_or(0))?.into()
-            }
-            kind::INT => int.unwrap_or(0).into(),
-            kind::FLOAT => float.unwrap_or(0.0).into(),
-            kind::TEXT => decode(text.unwrap_or_default())?.into(),
-            kind::TENSOR => tensor::value(*tensor.unwrap_or_default(), external)?.into(),
-            kind::FLOATS => floats.into(),
-            kind::INTS => ints.into(),
-            kind::TEXTS => texts.into_iter().map(decode).collect::<Result<Vec<_>>>()?.into(),
-            _ => bail!(Unsupported, "with attribute `{name}`"),
-        };
-        attributes.insert(name, value);
+        let value = known(attribute, files).map_err(in_attribute)?;
+        attributes.insert(
+            &attribute.name,
+            value.unwrap_or_else(|| Attribute::Opaque(attribute.encode_to_vec().into())),
+        );
     }
     Ok(attributes)
 }
 
+fn known(stored: &proto::Attribute, files: &Files) -> Result<Option<Attribute>> {
+    let text = |bytes: &[u8]| str::from_utf8(bytes).ok().map(str::to_owned);
+    // Writers may leave out a value that is zero or empty.
+    Ok(match stored.kind {
+        kind::INT => Some(stored.int.unwrap_or(0).into()),
+        kind::FLOAT => Some(stored.float.unwrap_or(0.0).into()),
+        kind::TEXT => text(stored.text.as_deref().unwrap_or_default()).map(Into::into),
+        kind::FLOATS => Some(stored.floats.clone().into()),
+        kind::INTS => Some(stored.ints.clone().into()),
+        kind::TEXTS => {
+            stored.texts.iter().map(|bytes| text(bytes)).collect::<Option<Vec<_>>>().map(Into::into)
+        }
+        kind::TENSOR => {
+            let tensor =
+                stored.tensor.as_deref().ok_or_else(|| error!(InvalidModel, "it has no value"))?;
+            // Only what lies within the attribute can be kept as it is.
+            let is_whole = tensor.skipped.is_none() && !tensor.is_external;
+            match tensor::value(tensor, files) {
+                Err(error) if error.kind() == ErrorKind::Unsupported && is_whole => None,
+                value => Some(value?.into()),
+            }
+        }
+        _ => None,
+    })
+}
+
 /// The value of a `Constant` node.
-pub fn constant(mut attributes: Attributes) -> Result<Tensor> {
-    let value = if let Some(value) = attributes.take("value")? {
-        Some(value)
-    } else if let Some(float) = attributes.take::<f32>("value_float")? {
-        Some(Tensor::scalar(float))
-    } else if let Some(int) = attributes.take::<i64>("value_int")? {
-        Some(Tensor::scalar(int))
-    } else if let Some(floats) = attributes.take::<Vec<f32>>("value_floats")? {
-        Some(Tensor::from_vec(&[floats.len()], floats)?)
-    } else {
-        attributes
-            .take::<Vec<i64>>("value_ints")?
-            .map(|ints| Tensor::from_vec(&[ints.len()], ints))
-            .transpose()?
+pub fn constant(stored: &[proto::Attribute], files: &Files) -> Result<Constant> {
+    fn list<T: nervure_tensor::Element>(elements: Vec<T>) -> Result<Tensor> {
+        Tensor::from_vec(&[elements.len()], elements)
+    }
+    let [only] = stored else { bail!(InvalidModel, "it must have one attribute") };
+    let value = match (only.name.as_str(), &only.tensor, &only.sparse_tensor) {
+        ("value", Some(dense), _) => return tensor::constant(dense, files),
+        ("sparse_value", _, Some(sparse)) => return tensor::sparse(sparse, files),
+        (name, ..) => match (name, known(only, files)?) {
+            ("value_float", Some(Attribute::Float(float))) => Tensor::scalar(float),
+            ("value_int", Some(Attribute::Int(int))) => Tensor::scalar(int),
+            ("value_string", Some(Attribute::Text(text))) => Tensor::scalar(Text::new(&text)?),
+            ("value_floats", Some(Attribute::Floats(floats))) => list(floats)?,
+            ("value_ints", Some(Attribute::Ints(ints))) => list(ints)?,
+            ("value_strings", Some(Attribute::Texts(texts))) => {
+                list(texts.iter().map(|text| Text::new(text)).collect::<Result<_>>()?)?
+            }
+            _ => bail!(Unsupported, "with attribute `{name}`"),
+        },
     };
-    attributes.finish()?;
-    value.ok_or_else(|| error!(InvalidModel, "it has no value"))
+    Ok(value.into())
 }

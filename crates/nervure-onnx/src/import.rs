@@ -1,171 +1,318 @@
 //! From a graph's message to entities.
 
 use std::collections::HashMap;
+use std::mem::take;
 
-use nervure_graph::{AnyOperator, Constant, Graph, Registry, SubgraphId, TensorId, Unsupported};
-use nervure_tensor::{Error, ErrorKind, Result, Tensor, ensure, error};
+use nervure_graph::{
+    AnyOperator, Attributes, Constant, Declared, Dialect, Graph, Hint, Notes, Recipe, Registry,
+    SubgraphId, TensorId, Unsupported,
+};
+use nervure_tensor::{Error, ErrorKind, Result, ensure, error};
+use prost::Message;
 
-use crate::adapt::adapt;
-use crate::external::ExternalData;
+use crate::adapt::{Operand, Spelling};
+use crate::external::Files;
+use crate::functions::Functions;
 use crate::model::is_default_domain;
-use crate::{attributes, proto, tensor};
+use crate::proto::{self, kind};
+use crate::{Limits, OPSETS, attributes, tensor, types};
 
-struct Importer<'a> {
+pub struct Importer<'a> {
     graph: Graph,
-    subgraph: SubgraphId,
-    /// ONNX doesn't number tensors, so they are numbered as the file first mentions them.
-    tensors: HashMap<String, TensorId>,
-    opset: Option<i64>,
+    model_name: String,
+    /// The subgraph being read, after those around it.
+    scopes: Vec<Scope>,
     registry: &'a Registry,
-    external: ExternalData<'a>,
+    files: Files,
+    functions: Functions,
+    limits: Limits,
 }
 
-/// What a node turns into.
-enum Imported {
-    Operator(AnyOperator),
-    Constant(Tensor),
+struct Scope {
+    subgraph: SubgraphId,
+    /// ONNX doesn't number tensors, so they are numbered as the file defines them.
+    tensors: HashMap<String, TensorId>,
+    /// The tensors of the scope around this one that it reads.
+    captured: Vec<TensorId>,
 }
 
-/// Builds the graph. `opset` is the version of the default domain.
-pub fn import(
-    stored: proto::Graph,
+/// Where a node stands.
+#[derive(Clone, Copy)]
+struct Position {
+    /// Its index, or that of the call that it was inlined for.
+    index: usize,
+    /// The version of the default operator set.
     opset: Option<i64>,
-    registry: &Registry,
-    external: ExternalData<'_>,
-) -> Result<Graph> {
-    ensure!(stored.sparse_initializers.is_empty(), Unsupported, "sparse weights aren't supported");
-    let mut graph = Graph::default();
-    // A model has no name of its own, and goes by that of its main graph.
-    let subgraph = graph.add_subgraph(&stored.name, &stored.name);
-    let mut importer =
-        Importer { graph, subgraph, tensors: HashMap::new(), opset, registry, external };
-
-    stored.inputs.iter().for_each(|input| _ = importer.tensor(&input.name));
-    for initializer in stored.initializers {
-        let name = initializer.name.clone();
-        importer
-            .initializer(initializer)
-            .map_err(|error| error.context(format_args!("tensor `{name}`")))?;
-    }
-    for input in &stored.inputs {
-        let tensor = importer.tensor(&input.name);
-        // Older files list their weights among the inputs.
-        if !importer.graph.is_defined(tensor) || importer.graph.uses(tensor).is_input() {
-            let added = importer.graph.add_input(tensor, tensor::declared(input));
-            added.map_err(|error| error.context(format_args!("input `{}`", input.name)))?;
-        }
-    }
-    for (index, node) in stored.nodes.into_iter().enumerate() {
-        importer.node(index, node)?;
-    }
-    for output in &stored.outputs {
-        let tensor = importer.tensor(&output.name);
-        importer.graph.add_output(tensor, tensor::declared(output));
-    }
-    let graph = importer.graph;
-    graph.main().tensors().try_for_each(|tensor| graph.ensure_defined_if_used(tensor))?;
-    Ok(graph)
+    depth: usize,
 }
 
-impl Importer<'_> {
-    fn tensor(&mut self, name: &str) -> TensorId {
-        if let Some(&tensor) = self.tensors.get(name) {
-            return tensor;
-        }
-        let tensor =
-            self.graph.add_tensor(self.subgraph, Some(name).filter(|name| !name.is_empty()));
-        self.graph.place_tensor(tensor, self.tensors.len());
-        self.tensors.insert(name.to_owned(), tensor);
-        tensor
+impl<'a> Importer<'a> {
+    /// A model has no name of its own, and goes by that of its main graph.
+    pub fn new(
+        model_name: &str,
+        registry: &'a Registry,
+        files: Files,
+        functions: Functions,
+        limits: Limits,
+    ) -> Self {
+        let (graph, model_name) = (Graph::default(), model_name.into());
+        Self { graph, model_name, scopes: Vec::new(), registry, files, functions, limits }
     }
 
-    /// An empty name omits an operand.
-    fn operands(&mut self, names: &[String]) -> Vec<Option<TensorId>> {
-        names.iter().map(|name| (!name.is_empty()).then(|| self.tensor(name))).collect()
+    pub fn run(mut self, main: proto::Graph, opset: Option<i64>) -> Result<Graph> {
+        self.subgraph(main, Position { index: 0, opset, depth: 0 })?;
+        Ok(self.graph)
     }
 
-    fn initializer(&mut self, stored: proto::Tensor) -> Result<()> {
-        let tensor = self.tensor(&stored.name);
-        match tensor::value(stored, self.external) {
-            Ok(value) => self.define(Some(tensor), value),
-            Err(error) => {
-                let stand_in = stand_in("Constant", error)?;
-                self.graph.add_operator(self.subgraph, stand_in, &[], &[Some(tensor)]).map(drop)
+    fn subgraph(&mut self, mut stored: proto::Graph, position: Position) -> Result<Scope> {
+        self.limits.check_nesting(position.depth)?;
+        let subgraph = self.graph.add_subgraph(&take(&mut stored.name), &self.model_name);
+        self.scopes.push(Scope { subgraph, tensors: HashMap::new(), captured: Vec::new() });
+
+        let inputs = take(&mut stored.inputs);
+        inputs.iter().for_each(|input| _ = self.local(&input.name));
+        self.weights(
+            take(&mut stored.initializers),
+            take(&mut stored.sparse_initializers),
+            position,
+        )?;
+        for input in &inputs {
+            let tensor = self.local(&input.name);
+            // Older files list their weights among the inputs.
+            if !self.graph.is_defined(tensor) || self.graph.uses(tensor).is_input() {
+                let added = self.graph.add_input(tensor, types::declared(input));
+                added.map_err(|error| error.context(format_args!("input `{}`", input.name)))?;
             }
         }
+        self.nodes(take(&mut stored.nodes), &|index| Position { index, ..position })?;
+        for output in take(&mut stored.outputs) {
+            let tensor = self.find(&output.name, self.scopes.len() - 1)?;
+            self.graph.add_output(tensor, types::declared(&output));
+        }
+
+        let scope = self.scopes.pop().expect("it was pushed above");
+        for hint in take(&mut stored.hints) {
+            if let Some(&tensor) = scope.tensors.get(&hint.name) {
+                self.graph.set(tensor, Hint(types::declared(&hint)));
+            }
+        }
+        self.graph.set(subgraph, Notes(stored.encode_to_vec().into()));
+        let graph = &self.graph;
+        graph
+            .subgraph(subgraph)
+            .tensors()
+            .try_for_each(|tensor| graph.ensure_defined_if_used(tensor))?;
+        Ok(scope)
     }
 
-    fn define(&mut self, tensor: Option<TensorId>, value: Tensor) -> Result<()> {
-        let tensor = tensor.ok_or_else(|| error!(InvalidModel, "it must have one output"))?;
-        ensure!(
-            !self.graph.is_defined(tensor),
-            InvalidModel,
-            "{} is defined twice",
-            self.graph.describe_tensor(tensor)
-        );
-        self.graph.set_constant(tensor, Constant::new(value));
+    fn weights(
+        &mut self,
+        dense: Vec<proto::Tensor>,
+        sparse: Vec<proto::SparseTensor>,
+        position: Position,
+    ) -> Result<()> {
+        let in_tensor = |name: &str, error: Error| error.context(format_args!("tensor `{name}`"));
+        for stored in dense {
+            let name = stored.name.clone();
+            let defined = match tensor::constant(&stored, &self.files) {
+                // As a node, it can have a stand-in.
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    let tensor = Some(Box::new(stored));
+                    let value = proto::Attribute {
+                        name: "value".into(),
+                        kind: kind::TENSOR,
+                        tensor,
+                        ..Default::default()
+                    };
+                    let (outputs, attributes) = (vec![name.clone()], vec![value]);
+                    self.operator(
+                        "Constant",
+                        proto::Node { outputs, attributes, ..Default::default() },
+                        None,
+                        position,
+                    )
+                }
+                value => value.and_then(|value| self.define(&name, value)),
+            };
+            defined.map_err(|error| in_tensor(&name, error))?;
+        }
+        for stored in sparse {
+            let name = stored.values.as_ref().map_or("", |values| &values.name);
+            let defined =
+                tensor::sparse(&stored, &self.files).and_then(|value| self.define(name, value));
+            defined.map_err(|error| in_tensor(name, error))?;
+        }
         Ok(())
     }
 
-    fn node(&mut self, index: usize, node: proto::Node) -> Result<()> {
-        let proto::Node { inputs, outputs, name, operator, attributes, domain } = node;
-        let is_standard = is_default_domain(&domain);
-        let key = if is_standard { operator } else { format!("{domain}.{operator}") };
-        let (mut inputs, outputs) = (self.operands(&inputs), self.operands(&outputs));
-
-        let imported = self.build(&key, is_standard, attributes, &mut inputs, outputs.len());
-        let added = match imported.or_else(|error| stand_in(&key, error).map(Imported::Operator)) {
-            Ok(Imported::Constant(value)) => self.define(outputs.first().copied().flatten(), value),
-            Ok(Imported::Operator(operator)) => self
-                .graph
-                .add_operator(self.subgraph, operator, &inputs, &outputs)
-                .map(|op| self.graph.place_operator(op, index, &name)),
-            Err(error) => Err(error),
-        };
-        let quoted = if name.is_empty() { name } else { format!(" `{name}`") };
-        added.map_err(|error| error.context(format_args!("{key} (node {index}{quoted})")))
+    /// The tensor that the innermost scope has under a name, which is added if need be.
+    fn local(&mut self, name: &str) -> TensorId {
+        self.local_at(name, self.scopes.len() - 1)
     }
 
+    fn local_at(&mut self, name: &str, level: usize) -> TensorId {
+        let Scope { subgraph, tensors, .. } = &mut self.scopes[level];
+        if let Some(&tensor) = tensors.get(name) {
+            return tensor;
+        }
+        let tensor = self.graph.add_tensor(*subgraph, Some(name).filter(|name| !name.is_empty()));
+        self.graph.place_tensor(tensor, tensors.len());
+        tensors.insert(name.to_owned(), tensor);
+        tensor
+    }
+
+    /// The tensor that a scope reads under a name, captured from those around it if need be.
+    fn find(&mut self, name: &str, level: usize) -> Result<TensorId> {
+        if let Some(&tensor) = self.scopes[level].tensors.get(name) {
+            return Ok(tensor);
+        }
+        let tensor = self.local_at(name, level);
+        if level > 0 {
+            let outer = self.find(name, level - 1)?;
+            self.scopes[level].captured.push(outer);
+            self.graph.add_input(tensor, Declared::default())?;
+        }
+        Ok(tensor)
+    }
+
+    fn define(&mut self, name: &str, value: Constant) -> Result<()> {
+        let tensor = self.local(name);
+        ensure!(!self.graph.is_defined(tensor), InvalidModel, "tensor `{name}` is defined twice");
+        self.graph.set_constant(tensor, value);
+        Ok(())
+    }
+
+    fn nodes(
+        &mut self,
+        nodes: Vec<proto::Node>,
+        position: &dyn Fn(usize) -> Position,
+    ) -> Result<()> {
+        // Nodes may come in any order, so what they define must be known before anything is captured.
+        for name in nodes.iter().flat_map(|node| &node.outputs).filter(|name| !name.is_empty()) {
+            self.local(name);
+        }
+        for (index, node) in nodes.into_iter().enumerate() {
+            let proto::Node { domain, operator, name, .. } = &node;
+            let key = if is_default_domain(domain) {
+                operator.clone()
+            } else {
+                format!("{domain}.{operator}")
+            };
+            let (name, position) = (name.clone(), position(index));
+            self.node(&key, node, &name, position).map_err(|error| {
+                let quoted = if name.is_empty() { name } else { format!(" `{name}`") };
+                error.context(format_args!("{key} (node {}{quoted})", position.index))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, key: &str, node: proto::Node, name: &str, position: Position) -> Result<()> {
+        if let Some((body, opset)) = self.functions.inline(&node)? {
+            let position =
+                Position { opset: opset.or(position.opset), depth: position.depth + 1, ..position };
+            self.limits.check_nesting(position.depth)?;
+            return self.nodes(body, &|_| position);
+        }
+        if key == "Constant" {
+            let [output] = &node.outputs[..] else {
+                return Err(error!(InvalidModel, "it must have one output"));
+            };
+            match attributes::constant(&node.attributes, &self.files) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                value => return self.define(output, value?),
+            }
+        }
+        self.operator(key, node, Some(name), position)
+    }
+
+    fn operator(
+        &mut self,
+        key: &str,
+        mut node: proto::Node,
+        name: Option<&str>,
+        position: Position,
+    ) -> Result<()> {
+        let level = self.scopes.len() - 1;
+        // An empty name omits an operand.
+        let mut operands = |names: Vec<String>| {
+            let operand =
+                |name: &String| (!name.is_empty()).then(|| self.find(name, level)).transpose();
+            names.iter().map(operand).collect::<Result<Vec<_>>>()
+        };
+        let given = operands(take(&mut node.inputs))?;
+        let outputs: Vec<_> = take(&mut node.outputs)
+            .iter()
+            .map(|name| (!name.is_empty()).then(|| self.local(name)))
+            .collect();
+        let stored = take(&mut node.attributes);
+        let attributes = attributes::convert(&stored, &self.files)?;
+        let opset = match is_default_domain(&take(&mut node.domain)) {
+            true => Some(position.opset.ok_or_else(|| {
+                error!(InvalidModel, "the model doesn't import the default operator set")
+            })?),
+            false => None,
+        };
+
+        let (operator, inputs) =
+            match self.build(key, attributes.clone(), opset, &given, outputs.len()) {
+                Ok(Some(built)) => built,
+                Ok(None) => (Unsupported::new(key, None).into(), given.clone()),
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    (Unsupported::new(key, Some(&error.to_string())).into(), given.clone())
+                }
+                Err(error) => return Err(error),
+            };
+        let op =
+            self.graph.add_operator(self.scopes[level].subgraph, operator, &inputs, &outputs)?;
+        let dialect = opset.map(|opset| Dialect { opset, inputs: given.len() });
+        self.graph.set(op, Recipe::new(key.into(), attributes, dialect));
+        name.inspect(|name| self.graph.place_operator(op, position.index, name));
+        let rest =
+            proto::Node { name: String::new(), operator: String::new(), ..node }.encode_to_vec();
+        if !rest.is_empty() {
+            self.graph.set(op, Notes(rest.into()));
+        }
+
+        for attribute in stored.into_iter().filter(|attribute| attribute.kind == kind::GRAPH) {
+            let body = proto::Graph::decode(attribute.graph.unwrap_or_default());
+            let body = body.map_err(|cause| error!(InvalidModel, "it is damaged: {cause}"));
+            let scope = body.and_then(|body| {
+                self.subgraph(body, Position { depth: position.depth + 1, ..position })
+            });
+            let scope =
+                scope.map_err(|error| error.context(format_args!("in `{}`", attribute.name)))?;
+            self.graph.add_body(op, &attribute.name, scope.subgraph, &scope.captured);
+        }
+        Ok(())
+    }
+
+    /// The operator and its inputs in the newest form, unless the registry lacks it.
     fn build(
         &mut self,
         key: &str,
-        is_standard: bool,
-        stored: Vec<proto::Attribute>,
-        inputs: &mut Vec<Option<TensorId>>,
+        attributes: Attributes,
+        opset: Option<i64>,
+        given: &[Option<TensorId>],
         outputs: usize,
-    ) -> Result<Imported> {
-        if key == "Constant" {
-            return attributes::constant(attributes::convert(stored, true, self.external)?)
-                .map(Imported::Constant);
+    ) -> Result<Option<(AnyOperator, Vec<Option<TensorId>>)>> {
+        let mut node = Spelling::new(key, attributes, given.len(), outputs);
+        if let Some(opset) = opset {
+            let oldest = *OPSETS.start();
+            // Converters of classical models ask for the oldest opset that has the few that they use.
+            let is_unchanged = matches!(key, "Identity" | "Cast" | "ArgMax" | "Gather")
+                || key.starts_with("Global");
+            ensure!(opset >= oldest || is_unchanged, Unsupported, "before opset {oldest}");
+            node = node.adapted(opset)?;
         }
-        let Some(operator_type) = self.registry.get(key) else {
-            return Ok(Imported::Operator(Unsupported::new(key, None).into()));
+        let Some(operator_type) = self.registry.get(&node.key) else { return Ok(None) };
+        let subgraph = self.scopes[self.scopes.len() - 1].subgraph;
+        let operand = |operand| match operand {
+            Operand::Omitted => None,
+            Operand::Given(position) => given[position],
+            Operand::Value(value) => Some(self.graph.add_constant(subgraph, value)),
         };
-        let mut attributes = attributes::convert(stored, is_standard, self.external)?;
-        if is_standard {
-            let opset = self.opset.ok_or_else(|| {
-                error!(InvalidModel, "the model doesn't import the default operator set")
-            })?;
-            let appended = adapt(key, opset, &mut attributes)?;
-            ensure!(
-                appended.is_empty() || inputs.len() == 1,
-                InvalidModel,
-                "at opset {opset} it takes one input"
-            );
-            inputs.extend(
-                appended
-                    .into_iter()
-                    .map(|value| value.map(|value| self.graph.add_constant(self.subgraph, value))),
-            );
-        }
-        operator_type.build(attributes, inputs, outputs).map(Imported::Operator)
-    }
-}
-
-/// A stand-in for what isn't supported. Any other error stays one.
-fn stand_in(key: &str, error: Error) -> Result<AnyOperator> {
-    match error.kind() {
-        ErrorKind::Unsupported => Ok(Unsupported::new(key, Some(&error.to_string())).into()),
-        _ => Err(error),
+        let inputs: Vec<_> = node.inputs.into_iter().map(operand).collect();
+        Ok(Some((operator_type.build(node.attributes, &inputs, outputs)?, inputs)))
     }
 }

@@ -1,12 +1,16 @@
-//! Reads ONNX files into graphs. It knows nothing of kernels, and reaches operators only through
-//! a registry.
+//! Reads ONNX files into graphs, and writes graphs as ONNX. It knows nothing of kernels, and reaches
+//! operators only through a registry.
 
 mod adapt;
 mod attributes;
 mod external;
+mod functions;
 mod import;
 mod model;
 pub mod proto;
+mod skim;
 mod tensor;
+mod types;
 
-pub use model::{OPSETS, read};
+pub use model::{Limits, OPSETS, read, read_file};
+pub use tensor::decode_tensor;

@@ -1,54 +1,113 @@
-//! From a file's bytes to its messages.
+//! From a file to its messages.
 
+use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use nervure_graph::{Graph, Registry};
-use nervure_tensor::{Result, ensure, error};
+use nervure_graph::{Graph, Notes, Registry};
+use nervure_tensor::{Error, Result, ensure, error, io_error};
 use prost::Message;
 use prost::bytes::Bytes;
 
-use crate::external::ExternalData;
-use crate::import::import;
-use crate::proto;
+use crate::external::Files;
+use crate::functions::Functions;
+use crate::import::Importer;
+use crate::{proto, skim};
 
 /// The versions of the default operator set that can be read.
 pub const OPSETS: RangeInclusive<i64> = 7..=29;
 
-/// Reads a model. `folder` is where its external data may be, if it came from a file.
-///
-/// A node that can't be run becomes a stand-in, so that the rest can still be inspected.
-pub fn read(bytes: Vec<u8>, folder: Option<&Path>, registry: &Registry) -> Result<Graph> {
-    ensure!(!bytes.is_empty(), InvalidModel, "it is empty");
-    ensure!(
-        !bytes.starts_with(b"version https://git-lfs"),
-        InvalidModel,
-        "it is a Git LFS pointer, not a model: run `git lfs pull`"
-    );
-    // Every writer puts the IR version first.
-    let fault =
-        if bytes[0] == 0x08 { "it is cut short or damaged" } else { "it isn't an ONNX model" };
-    let model = proto::Model::decode(Bytes::from(bytes))
-        .map_err(|cause| error!(InvalidModel, "{fault}: {cause}"))?;
-    let graph = model.graph.ok_or_else(|| error!(InvalidModel, "{fault}: it has no graph"))?;
-    ensure!(!model.opsets.is_empty(), InvalidModel, "{fault}: it names no operator set");
+/// Protobuf's limit on a message.
+pub(crate) const MOST_BYTES: u64 = i32::MAX as u64;
 
-    let default = model
-        .opsets
-        .iter()
-        .rfind(|opset| is_default_domain(&opset.domain))
-        .map(|opset| opset.version);
-    let (oldest, newest) = OPSETS.into_inner();
-    if let Some(version) = default {
-        ensure!(
-            OPSETS.contains(&version),
-            Unsupported,
-            "it uses opset {version}, and Nervure reads {oldest} to {newest}"
-        );
-    }
-    import(graph, default, registry, ExternalData::new(folder))
+/// How much of a file's word is taken before it is refused.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// How deep subgraphs and calls of functions may nest.
+    pub nesting: usize,
+    /// How many nodes inlining functions may make.
+    pub inlined_nodes: usize,
 }
 
-pub fn is_default_domain(domain: &str) -> bool {
+/// Reads a model's file. Its large weights are deferred, and so is its large external data.
+///
+/// A node that can't be run becomes a stand-in, so that the rest can still be inspected.
+pub fn read_file(path: &Path, registry: &Registry, limits: Limits) -> Result<Graph> {
+    let file = File::open(path).map_err(io_error)?;
+    let metadata = file.metadata().map_err(io_error)?;
+    let mut bytes = Vec::new();
+    // A pipe has no length, and can't be skimmed.
+    let is_large = metadata.is_file() && metadata.len() >= skim::LARGE;
+    (&file)
+        .take(if is_large { 64 } else { MOST_BYTES })
+        .read_to_end(&mut bytes)
+        .map_err(io_error)?;
+    if is_large {
+        std::io::Seek::rewind(&mut &file).map_err(io_error)?;
+        bytes = skim::skim(&file, metadata.len()).map_err(|cause| match cause.kind() {
+            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => fault(&bytes, cause),
+            _ => io_error(cause),
+        })?;
+    }
+    decode(bytes, Files::new(path, file, &metadata).map_err(io_error)?, registry, limits)
+}
+
+/// As [`read_file`], from the bytes of a model that has no external data.
+pub fn read(bytes: Vec<u8>, registry: &Registry, limits: Limits) -> Result<Graph> {
+    decode(bytes, Files::default(), registry, limits)
+}
+
+fn decode(bytes: Vec<u8>, files: Files, registry: &Registry, limits: Limits) -> Result<Graph> {
+    let bytes = Bytes::from(bytes);
+    let mut model = proto::Model::decode(bytes.clone()).map_err(|cause| fault(&bytes, cause))?;
+    let main = model.graph.take().ok_or_else(|| fault(&bytes, "it has no graph"))?;
+    if model.opsets.is_empty() {
+        return Err(fault(&bytes, "it names no operator set"));
+    }
+    let functions = std::mem::take(&mut model.functions);
+    for opset in functions.iter().flat_map(|function| &function.opsets) {
+        if !model.opsets.iter().any(|own| same_domain(&own.domain, &opset.domain)) {
+            model.opsets.push(opset.clone());
+        }
+    }
+    let functions = Functions::new(functions, limits)?;
+    let importer = Importer::new(&main.name, registry, files, functions, limits);
+    let mut graph = importer.run(main, default_opset(&model.opsets)?)?;
+    graph.set_model_notes(Notes(model.encode_to_vec().into()));
+    Ok(graph)
+}
+
+/// Says why some bytes, which start like these, aren't a model.
+fn fault(start: &[u8], cause: impl std::fmt::Display) -> Error {
+    match start {
+        [] => error!(InvalidModel, "it is empty"),
+        _ if start.starts_with(b"version https://git-lfs") => {
+            error!(InvalidModel, "it is a Git LFS pointer, not a model: run `git lfs pull`")
+        }
+        // Every writer puts the IR version first.
+        [0x08, ..] => error!(InvalidModel, "it is cut short or damaged: {cause}"),
+        _ => error!(InvalidModel, "it isn't an ONNX model: {cause}"),
+    }
+}
+
+/// The version of the default operator set among some imports.
+pub(crate) fn default_opset(opsets: &[proto::Opset]) -> Result<Option<i64>> {
+    let found = opsets.iter().rfind(|opset| is_default_domain(&opset.domain));
+    let (version, (oldest, newest)) = (found.map(|opset| opset.version), OPSETS.into_inner());
+    ensure!(
+        version.is_none_or(|version| version <= newest),
+        Unsupported,
+        "it uses opset {}, and Nervure reads {oldest} to {newest}",
+        version.unwrap_or_default()
+    );
+    Ok(version)
+}
+
+pub(crate) fn is_default_domain(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
+}
+
+fn same_domain(a: &str, b: &str) -> bool {
+    a == b || (is_default_domain(a) && is_default_domain(b))
 }

@@ -1,82 +1,157 @@
-//! Tensors and their types.
+//! Tensors' values.
 
-use nervure_graph::{Declared, Dim};
-use nervure_tensor::{DType, Result, Shape, Tensor, ensure, error};
+use nervure_graph::Constant;
+use nervure_tensor::{DType, Result, Shape, Tensor, Text, bail, ensure, error};
+use prost::Message;
 
-use crate::external::ExternalData;
-use crate::proto;
+use crate::external::Files;
+use crate::skim::LARGE;
+use crate::{proto, types};
 
-/// The element type with an ONNX type number.
-pub fn dtype(number: i64) -> Result<DType> {
-    let unsupported = |name: &str| Err(error!(Unsupported, "with {name} elements"));
-    Ok(match number {
-        1 => DType::F32,
-        2 => DType::U8,
-        3 => DType::I8,
-        4 => DType::U16,
-        5 => DType::I16,
-        6 => DType::I32,
-        7 => DType::I64,
-        9 => DType::Bool,
-        10 => DType::F16,
-        11 => DType::F64,
-        12 => DType::U32,
-        13 => DType::U64,
-        16 => DType::BF16,
-        8 => return unsupported("string"),
-        14 | 15 => return unsupported("complex"),
-        17..=20 | 24 => return unsupported("8-bit float"),
-        21..=23 | 25..=28 => return unsupported("sub-byte"),
-        _ => return Err(error!(InvalidModel, "there is no element type {number}")),
+/// Reads a `.pb` file's bytes, which hold one tensor.
+pub fn decode_tensor(bytes: &[u8]) -> Result<Tensor> {
+    let stored = proto::Tensor::decode(bytes).map_err(|cause| error!(InvalidModel, "{cause}"))?;
+    value(&stored, &Files::default())
+}
+
+/// A tensor's value, read now.
+pub fn value(stored: &proto::Tensor, files: &Files) -> Result<Tensor> {
+    let value = constant(stored, files)?.value()?;
+    Ok(std::sync::Arc::unwrap_or_clone(value))
+}
+
+/// A tensor, deferred if it is large and still in a file. Its data is measured before any memory is
+/// set aside for it.
+pub fn constant(stored: &proto::Tensor, files: &Files) -> Result<Constant> {
+    let (dtype, shape) = (dtype(stored.element_type)?, shape(&stored.dims)?);
+    if dtype == DType::Text {
+        return texts(&shape, &stored.texts).map(Constant::new);
+    }
+    let len = stored_len(dtype, shape.elements());
+    let extent = match &stored.skipped {
+        _ if stored.is_external => files.external(&stored.external, len)?,
+        Some(skipped) => files.skipped(skipped, len)?,
+        None => {
+            let bytes = stored.raw.clone().unwrap_or_else(|| listed_bytes(stored, dtype).into());
+            let given = bytes.len();
+            ensure!(
+                given == len,
+                InvalidModel,
+                "{dtype}{shape:?} needs {len} bytes, but it has {given}"
+            );
+            return from_stored(dtype, &shape, |target| Ok(target.copy_from_slice(&bytes)))
+                .map(Constant::new);
+        }
+    };
+    let read = move || from_stored(dtype, &shape, |target| extent.read_into(target));
+    if (len as u64) < LARGE {
+        read().map(Constant::new)
+    } else {
+        Constant::deferred(dtype, &shape, move || Ok(read()?))
+    }
+}
+
+/// A tensor that lists only the elements that aren't zero. Its dense form is deferred.
+pub fn sparse(stored: &proto::SparseTensor, files: &Files) -> Result<Constant> {
+    let part = |part: &Option<proto::Tensor>| value(&part.clone().unwrap_or_default(), files);
+    let (values, indices, shape) =
+        (part(&stored.values)?, part(&stored.indices)?, shape(&stored.dims)?);
+    let (dtype, count) = (values.dtype(), values.as_bytes().len() / values.dtype().size());
+    // An index is a position among all elements, or else one coordinate an axis.
+    let radices = if indices.shape().len() == 1 { vec![shape.elements()] } else { shape.to_vec() };
+    let indices = indices.as_slice::<i64>()?;
+    ensure!(
+        indices.len() == count * radices.len(),
+        InvalidModel,
+        "its indices don't match its values"
+    );
+    let position = |number: usize| {
+        let index = &indices[number * radices.len()..][..radices.len()];
+        let position = index.iter().zip(&radices).try_fold(0, |outer, (&digit, &radix)| {
+            usize::try_from(digit)
+                .ok()
+                .filter(|&digit| digit < radix)
+                .map(|digit| outer * radix + digit)
+        });
+        position.ok_or_else(|| error!(InvalidModel, "index {index:?} is outside shape {shape:?}"))
+    };
+    let positions = (0..count).map(position).collect::<Result<Vec<_>>>()?;
+    Constant::deferred(dtype, &shape, move || {
+        let mut dense = Tensor::zeros(dtype, &shape)?;
+        let (size, bytes) = (dtype.size(), dense.bytes_mut()?);
+        for (position, value) in positions.iter().zip(values.as_bytes().chunks(size)) {
+            bytes[position * size..][..size].copy_from_slice(value);
+        }
+        Ok(dense)
     })
 }
 
-/// What a file says of an input or an output.
-pub fn declared(value: &proto::Value) -> Declared {
-    let Some(ty) = value.ty.as_ref().and_then(|ty| ty.tensor.as_ref()) else {
-        return Declared::default();
-    };
-    // Some exporters write -1 for an open size.
-    let dim = |dim: &proto::Dim| match (dim.size.map(usize::try_from), dim.name.as_deref()) {
-        (Some(Ok(size)), _) => Dim::Known(size),
-        (_, Some(name)) if !name.is_empty() => Dim::named(name),
-        _ => Dim::Unknown,
-    };
-    Declared {
-        dtype: dtype(ty.element_type.into()).ok(),
-        dims: ty.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect()),
+/// The bytes that elements take in a file, where the narrowest are packed.
+pub fn stored_len(dtype: DType, elements: usize) -> usize {
+    if dtype.bits() < 8 { (elements * dtype.bits()).div_ceil(8) } else { elements * dtype.size() }
+}
+
+fn dtype(number: i32) -> Result<DType> {
+    match (types::element_type(number), number) {
+        (Some(dtype), _) => Ok(dtype),
+        (None, 14 | 15) => bail!(Unsupported, "with complex elements"),
+        _ => bail!(InvalidModel, "there is no element type {number}"),
     }
 }
 
-/// A tensor's value. Its data is measured before any memory is set aside for it.
-pub fn value(stored: proto::Tensor, external: ExternalData<'_>) -> Result<Tensor> {
-    let dtype = dtype(stored.element_type.into())?;
-    let sizes =
-        stored.dims.iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>();
-    let shape =
-        Shape::new(&sizes.map_err(|_| error!(InvalidModel, "its shape is {:?}", stored.dims))?)?;
-    let (len, mut tensor) = (shape.elements() * dtype.size(), Tensor::default());
+fn shape(dims: &[i64]) -> Result<Shape> {
+    let sizes = dims.iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>();
+    Shape::new(&sizes.map_err(|_| error!(InvalidModel, "its shape is {dims:?}"))?)
+}
 
-    if stored.is_external {
-        let extent = external.open(&stored.external, len)?;
-        extent.read_into(tensor.resize(dtype, &shape)?)?;
-    } else {
-        let bytes = stored.raw.clone().unwrap_or_else(|| listed_bytes(&stored, dtype).into());
-        let given = bytes.len();
-        ensure!(
-            given == len,
-            InvalidModel,
-            "{dtype}{shape:?} needs {len} bytes, but it has {given}"
-        );
-        tensor.resize(dtype, &shape)?.copy_from_slice(&bytes);
-    }
-    let bytes = tensor.bytes_mut()?;
-    if dtype == DType::Bool {
+fn texts(shape: &[usize], stored: &[Vec<u8>]) -> Result<Tensor> {
+    let text = |bytes: &Vec<u8>| {
+        let text = str::from_utf8(bytes).ok().and_then(|text| Text::new(text).ok());
+        let most = Text::MAX_BYTES;
+        text.ok_or_else(|| {
+            error!(Unsupported, "with a string that isn't UTF-8 of up to {most} bytes")
+        })
+    };
+    Tensor::from_vec(shape, stored.iter().map(text).collect::<Result<_>>()?)
+        .map_err(|error| error!(InvalidModel, "{error}"))
+}
+
+/// Makes a tensor of the little-endian bytes that `read` gives.
+fn from_stored(
+    dtype: DType,
+    shape: &Shape,
+    read: impl FnOnce(&mut [u8]) -> Result<()>,
+) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(dtype, shape)?;
+    let (bytes, bits) = (tensor.bytes_mut()?, dtype.bits());
+    read(&mut bytes[..stored_len(dtype, shape.elements())])?;
+    if bits < 8 {
+        // From the back, so that nothing is written over before it is read.
+        for position in (0..bytes.len()).rev() {
+            let (first, shift) = (position * bits / 8, position * bits % 8);
+            let pair = u16::from_le_bytes([bytes[first], bytes[(first + 1).min(position)]]);
+            bytes[position] = dtype.extend((pair >> shift) as u8);
+        }
+    } else if dtype == DType::Bool {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     } else if cfg!(target_endian = "big") {
         bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
     Ok(tensor)
+}
+
+/// Packs elements of fewer than 8 bits, the first in the lowest bits.
+pub fn packed(elements: impl ExactSizeIterator<Item = u8>, bits: usize) -> Vec<u8> {
+    let len = (elements.len() * bits).div_ceil(8);
+    let mut bytes = vec![0; len + 1];
+    for (position, element) in elements.enumerate() {
+        let [low, high] =
+            (u16::from(element & !(u8::MAX << bits)) << (position * bits % 8)).to_le_bytes();
+        bytes[position * bits / 8] |= low;
+        bytes[position * bits / 8 + 1] |= high;
+    }
+    bytes.truncate(len);
+    bytes
 }
 
 /// The raw form of a tensor whose elements are listed as numbers.
@@ -89,10 +164,12 @@ fn listed_bytes(stored: &proto::Tensor, dtype: DType) -> Vec<u8> {
         numbers.iter().flat_map(|&number| bytes(number).into_iter().take(size)).collect()
     }
     match dtype {
-        DType::F32 => low_bytes(&stored.floats, f32::to_le_bytes, 4),
+        DType::F32 => stored.floats.iter().flat_map(|float| float.to_le_bytes()).collect(),
         DType::F64 => low_bytes(&stored.doubles, f64::to_le_bytes, 8),
         DType::I64 => low_bytes(&stored.int64s, i64::to_le_bytes, 8),
         DType::U32 | DType::U64 => low_bytes(&stored.uint64s, u64::to_le_bytes, dtype.size()),
+        // These are listed one by one, but the narrower types as packed bytes.
+        DType::F6E2M3 | DType::F6E3M2 => packed(stored.int32s.iter().map(|&bits| bits as u8), 6),
         _ => low_bytes(&stored.int32s, i32::to_le_bytes, dtype.size()),
     }
 }

@@ -7,26 +7,36 @@ use nervure_tensor::Result;
 use crate::reduce::Reducer;
 use crate::*;
 
-const ONE: Arity = Arity::inputs(1);
-const TWO: Arity = Arity::inputs(2);
-const THREE: Arity = Arity::inputs(3);
+pub(crate) const ONE: Arity = Arity::inputs(1);
+pub(crate) const TWO: Arity = Arity::inputs(2);
+pub(crate) const THREE: Arity = Arity::inputs(3);
 
+/// Each operator's key, and the maker of its type.
+pub(crate) type Catalogue = &'static [(&'static str, fn() -> OperatorType)];
+
+/// Defines a family's `CATALOGUE`, with a line for each operator.
 macro_rules! catalogue {
-    ($($key:literal: $arity:expr, $build:expr;)+) => {
-        /// A registry of every built-in operator. Each is made when a model first uses it.
-        pub fn standard_registry() -> Registry {
-            const MAKERS: &[(&str, fn() -> OperatorType)] = &[$(($key, || OperatorType::new($arity, $build))),+];
-            let mut registry = Registry::default();
-            for &(key, maker) in MAKERS {
-                registry.insert_with(key, maker).expect("the keys differ");
-            }
-            registry
-        }
+    ($($key:literal: $arity:expr, $build:expr;)*) => {
+        pub(crate) const CATALOGUE: $crate::catalogue::Catalogue =
+            &[$(($key, || nervure_graph::OperatorType::new($arity, $build))),*];
     };
 }
 
+pub(crate) use catalogue;
+
+/// A registry of every built-in operator. Each is made when a model first uses it.
+pub fn standard_registry() -> Registry {
+    let families =
+        [CATALOGUE, dynamic::CATALOGUE, quantised::CATALOGUE, spatial::CATALOGUE, remap::CATALOGUE];
+    let mut registry = Registry::default();
+    for &(key, maker) in families.into_iter().flatten() {
+        registry.insert_with(key, maker).expect("the keys differ");
+    }
+    registry
+}
+
 /// Builds an operator that has no attributes.
-fn plain<T: Clone>(operator: T) -> impl Fn(&mut Attributes) -> Result<T> {
+pub(crate) fn plain<T: Clone>(operator: T) -> impl Fn(&mut Attributes) -> Result<T> {
     move |_| Ok(operator.clone())
 }
 

@@ -22,7 +22,7 @@ pub struct Softmax {
 
 impl Softmax {
     pub(crate) fn new(logarithm: bool, attributes: &mut Attributes) -> Result<Self> {
-        let spans_later_axes = attributes.take_or("spans_later_axes", false)?;
+        let spans_later_axes = attributes.take_or("legacy_spans_later_axes", false)?;
         Ok(Self { logarithm, axis: attributes.take_or("axis", -1)?, spans_later_axes })
     }
 

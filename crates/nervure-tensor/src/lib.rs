@@ -1,24 +1,29 @@
 //! Element types, shapes, aligned storage and views, and the error type that every crate shares.
 
-#[cfg(feature = "npy")]
+#[cfg(feature = "write")]
 mod atomic_file;
+mod display;
 mod dtype;
 mod error;
 #[cfg(feature = "npy")]
 mod npy;
 #[cfg(feature = "npy")]
 pub mod npz;
+mod sequence;
 mod shape;
 mod storage;
 mod tensor;
 mod text;
 mod view;
 
+#[cfg(feature = "write")]
+pub use atomic_file::{io_error, write_atomically};
+pub use display::{Escaped, join};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use shape::Shape;
 pub use storage::AlignedBytes;
 pub use tensor::Tensor;
-pub use text::{Escaped, join};
+pub use text::Text;
 pub use view::TensorView;

@@ -2,18 +2,20 @@
 
 mod header;
 pub(crate) mod signature;
+mod strings;
 
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use self::header::Header;
 use self::signature::Format;
+use self::strings::Strings;
 use crate::{DType, Error, Result, Tensor, TensorView, ensure, error};
 
 impl Tensor {
     /// Reads a file that `numpy.save` wrote, in either axis order and either byte order.
     ///
-    /// The array must hold bools, integers or floats of up to 64 bits.
+    /// The array must hold bools, strings, or integers or floats of up to 64 bits.
     pub fn from_npy(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
@@ -26,10 +28,12 @@ impl Tensor {
 
 /// Reads one array, which must be all that `source` holds.
 pub(crate) fn decode(mut source: impl Read) -> Result<Tensor> {
-    let Header { dtype, shape, column_major, foreign_byte_order } = Header::read(&mut source)?;
-    let needed = shape.elements() * dtype.size();
+    let Header { dtype, shape, column_major, foreign_byte_order, strings } =
+        Header::read(&mut source)?;
+    let (unit, width) = strings.map_or((dtype.size(), 1), |strings| (strings.unit, strings.width));
+    let needed = shape.elements().saturating_mul(unit * width);
     // Asking for a byte more finds the end, which is where an archive tests its checksum.
-    let mut stored = read_at_most(source, needed + 1)?;
+    let mut stored = read_at_most(source, needed.saturating_add(1))?;
     let held = stored.len();
     ensure!(
         held >= needed,
@@ -39,7 +43,10 @@ pub(crate) fn decode(mut source: impl Read) -> Result<Tensor> {
     ensure!(held == needed, InvalidInput, "more data follows its {dtype}{shape:?} array");
 
     if foreign_byte_order {
-        stored.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+        stored.chunks_exact_mut(unit).for_each(<[u8]>::reverse);
+    }
+    if let Some(strings) = strings {
+        stored = bytemuck::cast_slice(&strings.decode(&stored, shape.elements())?).to_vec();
     }
     if dtype == DType::Bool {
         // NumPy takes any byte but 0 as true, and Rust takes only 1.
@@ -57,9 +64,12 @@ pub(crate) fn decode(mut source: impl Read) -> Result<Tensor> {
 
 /// Writes one array.
 pub(crate) fn encode(tensor: TensorView<'_>, mut sink: impl Write) -> Result<()> {
-    sink.write_all(&header::encode(tensor.dtype(), tensor.shape())?)
-        .and_then(|()| sink.write_all(tensor.as_bytes()))
-        .map_err(|cause| error!(Io, "{cause}"))
+    let strings = tensor.as_slice().ok().map(Strings::encode);
+    let (bytes, width) =
+        strings.as_ref().map_or((tensor.as_bytes(), 0), |(bytes, width)| (bytes, *width));
+    sink.write_all(&header::encode(tensor.dtype(), width, tensor.shape())?)
+        .and_then(|()| sink.write_all(bytes))
+        .map_err(crate::io_error)
 }
 
 /// Memory grows with the bytes that arrive, so a false `limit` from a header costs nothing.

@@ -19,7 +19,7 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::atomic_file::write_atomically;
+use crate::atomic_file::{io_error, write_atomically};
 use crate::npy::signature::Format;
 use crate::{Error, Result, Tensor, TensorView, ensure, error, npy};
 
@@ -37,14 +37,14 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
 
 /// Writes arrays as `numpy.savez` does. If it fails, a file already at `path` stays as it was.
 ///
-/// Keys must differ, and `bf16` tensors are refused because NumPy has no such type.
+/// Keys must differ, and a type that NumPy lacks, such as `bf16`, is refused.
 pub fn write<'a>(
     path: impl AsRef<Path>,
     arrays: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
 ) -> Result<()> {
     let path = path.as_ref();
     pack(arrays)
-        .and_then(|bytes| write_atomically(path, &bytes).map_err(|cause| error!(Io, "{cause}")))
+        .and_then(|bytes| write_atomically(path, |sink| sink.write_all(&bytes).map_err(io_error)))
         .map_err(|error| error.context(format_args!("can't write `{}`", path.display())))
 }
 

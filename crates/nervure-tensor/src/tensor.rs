@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::view::{check_element, invalid_elements};
-use crate::{AlignedBytes, DType, Element, Error, Result, Shape, TensorView};
+use crate::{AlignedBytes, DType, Element, Error, Result, Shape, TensorView, ensure};
 
 /// A tensor that owns its elements, which lie in row-major order.
 ///
@@ -44,6 +44,27 @@ impl Tensor {
     /// Copies `elements` into a tensor of `shape`. [`TensorView::new`] borrows them instead.
     pub fn from_slice<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self> {
         TensorView::new(shape, elements)?.to_tensor()
+    }
+
+    /// Copies elements that are given as bytes, in this machine's byte order. It is how to make a
+    /// tensor of a type that Rust lacks.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
+        let (needed, given) = (Shape::new(shape)?.elements() * dtype.size(), bytes.len());
+        ensure!(
+            needed == given,
+            InvalidInput,
+            "{dtype}{shape:?} needs {needed} bytes, not {given}"
+        );
+        let is_valid = |&byte: &u8| match dtype {
+            DType::Sequence | DType::Absent => false,
+            DType::Bool => byte <= 1,
+            _ => dtype.extend(byte) == byte,
+        };
+        let fits = dtype.size() > 1 || bytes.iter().all(is_valid);
+        ensure!(fits, InvalidInput, "one of the bytes isn't a valid {dtype}");
+        let mut tensor = Self::default();
+        tensor.resize(dtype, shape)?.copy_from_slice(bytes);
+        Ok(tensor)
     }
 
     /// A tensor with no axes and one element.

@@ -1,35 +1,59 @@
-//! Formatting of text that came from a user's file.
+//! Strings as elements.
 
-use std::fmt::{self, Display, Write};
+use std::fmt;
 
-/// Displays text with the characters that a terminal would act on escaped.
-#[derive(Clone, Copy, Debug)]
-pub struct Escaped<'a>(pub &'a str);
+use bytemuck::{Pod, Zeroable};
 
-impl Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| {
-            let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || reorders_text {
-                write!(f, "{}", c.escape_default())
-            } else {
-                f.write_char(c)
-            }
-        })
+use crate::{Result, ensure};
+
+/// A string of at most 255 bytes, such as a category or a class label.
+///
+/// It is stored inline, so that a run can move strings without allocating.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+// The bytes, padded with zeros, and last the length. So the derived order is that of the strings.
+pub struct Text([u8; Text::MAX_BYTES + 1]);
+
+impl Text {
+    /// The most bytes of UTF-8 that it can hold.
+    pub const MAX_BYTES: usize = 255;
+
+    /// Copies a string.
+    pub fn new(text: &str) -> Result<Self> {
+        let (len, most) = (text.len(), Self::MAX_BYTES);
+        ensure!(len <= most, Limit, "a string has {len} bytes, and the limit is {most}");
+        let mut bytes = [0; Self::MAX_BYTES + 1];
+        bytes[..len].copy_from_slice(text.as_bytes());
+        bytes[most] = len as u8;
+        Ok(Self(bytes))
+    }
+
+    /// Its UTF-8.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0[..self.0[Self::MAX_BYTES].into()]
+    }
+
+    /// The string. Bytes that were cast to a `Text` and aren't UTF-8 give U+FFFD.
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(self.as_bytes()).unwrap_or("\u{fffd}")
     }
 }
 
-/// Joins items with commas.
-pub fn join(items: impl IntoIterator<Item = impl Display>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+impl Default for Text {
+    fn default() -> Self {
+        Self::zeroed()
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
 
-    #[test]
-    fn only_control_characters_are_escaped() {
-        assert_eq!(Escaped("é\\x\u{1b}[2J\n\u{202e}").to_string(), r"é\x\u{1b}[2J\n\u{202e}");
+impl fmt::Display for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }

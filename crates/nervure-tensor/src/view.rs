@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{DType, Element, Result, Shape, Tensor, ensure, error, with_element};
+use crate::{DType, Element, Result, Shape, Tensor, Text, ensure, error, with_element};
 
 /// A tensor that borrows its elements, which lie in row-major order. Making one never allocates.
 #[derive(Clone, Copy)]
@@ -79,12 +79,22 @@ impl PartialEq for TensorView<'_> {
 /// Shows the type, the shape and the first few elements.
 impl fmt::Debug for TensorView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 8;
-        write!(f, "{}{:?} {{", self.dtype, self.shape)?;
-        with_element!(self.dtype, T => {
-            let elements = self.as_slice::<T>().unwrap_or_default();
-            f.write_str(&crate::join(elements.iter().take(SHOWN).map(|x| format!("{x:?}"))))?;
-        });
-        f.write_str(if self.shape.elements() > SHOWN { ", …}" } else { "}" })
+        fn shown<T: fmt::Debug>(items: impl Iterator<Item = T> + Clone) -> String {
+            const SHOWN: usize = 8;
+            let first = crate::join(items.clone().take(SHOWN).map(|item| format!("{item:?}")));
+            if { items }.nth(SHOWN).is_some() { first + ", …" } else { first }
+        }
+        let elements = match self.dtype {
+            DType::Absent => return f.write_str("absent"),
+            DType::Sequence => {
+                return write!(f, "sequence {{{}}}", self.items().map(shown).unwrap_or_default());
+            }
+            DType::Text => shown(self.as_slice::<Text>().unwrap_or_default().iter()),
+            DType::I4 | DType::I2 => shown(self.bytes.iter().map(|byte| byte.cast_signed())),
+            dtype => with_element!(dtype, T in primitives => {
+                shown(self.as_slice::<T>().unwrap_or_default().iter())
+            }, else shown(self.bytes.iter())),
+        };
+        write!(f, "{}{:?} {{{elements}}}", self.dtype, self.shape)
     }
 }

@@ -25,16 +25,6 @@ pub use nervure_ops::standard_registry;
 
 use crate::{Error, Result};
 
-pub(crate) fn read_file(path: &Path, target: &Target) -> Result<Graph> {
-    let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
-    nervure_onnx::read(bytes, path.parent(), target.typing().registry()).map_err(in_file(path))
-}
-
-pub(crate) fn read_memory(bytes: Vec<u8>, target: &Target) -> Result<Graph> {
-    nervure_onnx::read(bytes, None, target.typing().registry())
-        .map_err(|error| error.context("can't load the model"))
-}
-
 pub(crate) fn inferred(mut graph: Graph) -> Result<Graph> {
     pipeline::run(&mut graph, INSPECTION, None).map(|()| graph)
 }

@@ -48,7 +48,7 @@ pub use nervure_kernels::InstructionSet;
 #[cfg(feature = "npy")]
 pub use nervure_tensor::npz;
 pub use nervure_tensor::{
-    DType, Element, Error, ErrorKind, Escaped, Result, Tensor, TensorView, bf16, f16,
+    DType, Element, Error, ErrorKind, Escaped, Result, Tensor, TensorView, Text, bf16, f16,
 };
 pub use options::Options;
 pub use outputs::Outputs;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use nervure_compile::{Dispatcher, Settings, Target};
 use nervure_exec::Pool;
+use nervure_onnx::Limits;
 use nervure_tensor::ensure;
 
 use crate::graph::{self, Graph};
@@ -29,6 +30,7 @@ pub struct Options {
     optimize: bool,
     memory_limit: usize,
     max_signatures: usize,
+    limits: Limits,
 }
 
 #[derive(Clone)]
@@ -47,6 +49,7 @@ impl Options {
             optimize: true,
             memory_limit: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
             max_signatures: 64,
+            limits: Limits { nesting: 32, inlined_nodes: 1 << 18 },
         }
     }
 
@@ -72,9 +75,21 @@ impl Options {
         Self { optimize, ..self }
     }
 
-    /// Refuses a run whose working memory or outputs would pass `bytes`. The default is 16 GiB.
+    /// Refuses weights, working memory or outputs that would pass `bytes`. The default is 16 GiB.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: bytes, ..self }
+    }
+
+    /// Refuses a model whose subgraphs or functions nest deeper than this. The default is 32.
+    ///
+    /// Loading and running recurse, so a far higher limit may need a thread with a larger stack.
+    pub fn nesting_limit(self, depth: usize) -> Self {
+        Self { limits: Limits { nesting: depth, ..self.limits }, ..self }
+    }
+
+    /// Refuses a model whose functions, inlined, make more nodes than this. The default is 2¹⁸.
+    pub fn inlining_limit(self, nodes: usize) -> Self {
+        Self { limits: Limits { inlined_nodes: nodes, ..self.limits }, ..self }
     }
 
     /// Keeps the plans of this many signatures, those used most recently. The default is 64.
@@ -90,23 +105,23 @@ impl Options {
     /// Loads a model's file, and any external data beside it.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
-        self.compile(graph::read_file(path, self.chosen_target())?).map_err(graph::in_file(path))
+        self.import_file(path).and_then(|graph| self.compile(graph)).map_err(graph::in_file(path))
     }
 
     /// Loads a model from its file's bytes. It can't have external data.
     pub fn load_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Model> {
-        self.compile(graph::read_memory(bytes.into(), self.chosen_target())?)
+        self.compile(self.import(bytes.into())?)
     }
 
     /// Reads a model's file as a graph, to inspect or edit. It needn't be one that can run.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Graph> {
         let path = path.as_ref();
-        graph::inferred(graph::read_file(path, self.chosen_target())?).map_err(graph::in_file(path))
+        self.import_file(path).and_then(graph::inferred).map_err(graph::in_file(path))
     }
 
     /// As [`Self::read`], from the file's bytes.
     pub fn read_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Graph> {
-        graph::inferred(graph::read_memory(bytes.into(), self.chosen_target())?)
+        graph::inferred(self.import(bytes.into())?)
     }
 
     /// Makes a model of a graph.
@@ -119,6 +134,15 @@ impl Options {
         };
         let settings = Settings { isa, optimize, memory_limit, max_signatures };
         Ok(Model::new(Dispatcher::new(graph, settings)?, self.threads.start()?))
+    }
+
+    fn import_file(&self, path: &Path) -> Result<Graph> {
+        nervure_onnx::read_file(path, self.chosen_target().typing().registry(), self.limits)
+    }
+
+    fn import(&self, bytes: Vec<u8>) -> Result<Graph> {
+        nervure_onnx::read(bytes, self.chosen_target().typing().registry(), self.limits)
+            .map_err(|error| error.context("can't load the model"))
     }
 
     fn chosen_target(&self) -> &Target {

@@ -106,10 +106,12 @@ impl Ports {
         let mut ports = Self { side, all: Vec::new(), by_name: BTreeMap::new() };
         for (position, Terminal { tensor, names, declared, .. }) in terminals.iter().enumerate() {
             // A file's output shapes are only hints.
-            let ty = match graph.get::<TensorType>(*tensor) {
-                Some(inferred) => inferred.clone().into(),
-                None => Declared { dtype: declared.dtype, dims: None },
-            };
+            let mut ty = declared.clone();
+            match graph.get::<TensorType>(*tensor) {
+                _ if side == Side::Input => {}
+                Some(inferred) => ty = inferred.clone().into(),
+                None => ty.dims = None,
+            }
             for name in names {
                 ports.by_name.entry(name.clone()).or_insert(position);
             }

@@ -2,11 +2,12 @@
 
 use nervure_exec::{Bindings, Context, Control, PortLayout, Program, Randomness, Runner};
 use nervure_graph::draft::Draft;
-use nervure_graph::{Constant, Followed, Graph, Id, OpId, Role, TensorId, TensorType};
+use nervure_graph::{Constant, Followed, Graph, Id, OpId, Recipe, Role, TensorId, TensorType};
 use nervure_tensor::{DType, Result, Tensor};
 
 use super::emit::assemble;
 use super::infer::infer;
+use super::materialise::materialise;
 use super::memory::Memory;
 use super::stage::Stages;
 use crate::{Job, Settings};
@@ -21,20 +22,31 @@ pub fn fold_constants(graph: &mut Graph) -> Result<()> {
     let order = graph.order()?;
     let decides_shape = shape_deciders(graph, &order);
     for &op in &order {
+        let inputs: Vec<_> = graph.inputs(op).iter().flatten().copied().collect();
+        for &input in inputs.iter().filter(|input| decides_shape[input.serial()]) {
+            materialise(graph, input)?;
+        }
         infer(graph, op)?;
         let outputs: Vec<_> = graph.outputs(op).iter().flatten().copied().collect();
         let is_needed = outputs.iter().any(|output| decides_shape[output.serial()]);
         // Before a signature, sizes rest on the file's names for them, which files misuse.
         let values = match is_specialised.then(|| followed_value(graph, &outputs)).flatten() {
             _ if !is_needed && !settings.optimize => continue,
-            Some(value) => vec![value?],
+            Some(value) => vec![value?.into()],
             None if is_foldable(graph, op, &outputs, is_needed) => {
-                evaluate(graph, op, &outputs, settings)?
+                inputs.iter().try_for_each(|&input| materialise(graph, input))?;
+                let values = evaluate(graph, op, &outputs, settings)?;
+                let identities =
+                    inputs.iter().filter_map(|&input| graph.get(input).map(Constant::identity));
+                match graph.get::<Recipe>(op).filter(|_| !is_specialised) {
+                    Some(recipe) => recipe.remember(identities.collect(), values)?,
+                    None => values.into_iter().map(Constant::new).collect(),
+                }
             }
             None => continue,
         };
         for (&output, value) in outputs.iter().zip(values) {
-            graph.set_constant(output, Constant::new(value));
+            graph.set_constant(output, value);
         }
         graph.remove_if_unused(op);
     }

@@ -20,7 +20,7 @@ enum Operand {
 pub fn merge_repeats(graph: &mut Graph) -> Result<()> {
     let mut seen = HashMap::new();
     for op in graph.order()? {
-        if graph.operator(op).is_random() {
+        if graph.operator(op).is_random() || !graph.bodies(op).is_empty() {
             continue;
         }
         let inputs = graph
@@ -49,10 +49,15 @@ pub fn merge_repeats(graph: &mut Graph) -> Result<()> {
 
 fn operand(graph: &Graph, input: Option<TensorId>) -> Result<Operand> {
     let Some(tensor) = input else { return Ok(Operand::Omitted) };
-    Ok(match graph.get::<Constant>(tensor).filter(|constant| constant.bytes() <= LITERAL_BYTES) {
-        Some(literal) => {
-            Operand::Literal(literal.tensor_type(), literal.value()?.as_bytes().to_vec())
-        }
-        None => Operand::Tensor(tensor),
-    })
+    Ok(
+        match graph
+            .get::<Constant>(tensor)
+            .filter(|constant| constant.bytes() <= LITERAL_BYTES && !constant.is_deferred())
+        {
+            Some(literal) => {
+                Operand::Literal(literal.tensor_type(), literal.value()?.as_bytes().to_vec())
+            }
+            None => Operand::Tensor(tensor),
+        },
+    )
 }

@@ -5,7 +5,7 @@ use nervure_graph::{Lowering, View};
 use nervure_kernels::cast::converter;
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::walk::Walk;
-use nervure_tensor::{DType, Result, bail, ensure, with_element};
+use nervure_tensor::{DType, Result, bail, ensure, error, with_element};
 
 use crate::rules::unsupported;
 
@@ -18,7 +18,8 @@ pub fn cast(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View>
         return Ok(view.clone());
     }
     let (source, result) = (lowering.dense(view)?, lowering.buffer(to, view.shape())?);
-    let convert = converter(view.dtype(), to);
+    let convert = converter(view.dtype(), to)
+        .ok_or_else(|| error!(Unsupported, "it can't convert {} to {to}", view.dtype()))?;
     lowering.step(
         format!("cast to {to}"),
         8 * result.elements(),

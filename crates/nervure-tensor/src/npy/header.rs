@@ -7,6 +7,7 @@ use std::io::Read;
 
 use super::read_at_most;
 use super::signature::NPY_MAGIC;
+use super::strings::Strings;
 use crate::{DType, Result, Shape, bail, ensure, error};
 
 /// NumPy's code for each element type that it shares with us, without the byte order.
@@ -36,6 +37,7 @@ pub(super) struct Header {
     /// The first axis varies fastest, as in Fortran.
     pub column_major: bool,
     pub foreign_byte_order: bool,
+    pub strings: Option<Strings>,
 }
 
 impl Header {
@@ -73,8 +75,11 @@ impl Header {
         let dims =
             between("'shape':(", &[')']).and_then(parse_dims).ok_or_else(|| invalid("shape"))?;
 
+        let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+        let strings = strings_of(code);
         Ok(Self {
-            dtype: dtype_of(descr)?,
+            dtype: if strings.is_some() { DType::Text } else { dtype_of(code, descr)? },
+            strings,
             shape: Shape::new(&dims)?,
             column_major,
             foreign_byte_order: descr.starts_with(FOREIGN_ORDER),
@@ -87,29 +92,38 @@ fn parse_dims(list: &str) -> Option<Vec<usize>> {
     list.split_terminator(',').map(|dim| dim.trim_end_matches('L').parse().ok()).collect()
 }
 
-fn dtype_of(descr: &str) -> Result<DType> {
-    let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(descr);
+fn strings_of(code: &str) -> Option<Strings> {
+    let (unit, width) = code
+        .strip_prefix('U')
+        .map(|width| (4, width))
+        .or(code.strip_prefix('S').map(|width| (1, width)))?;
+    Some(Strings { unit, width: width.parse::<u16>().ok().filter(|&width| width > 0)?.into() })
+}
+
+fn dtype_of(code: &str, descr: &str) -> Result<DType> {
     if let Some(&(dtype, _)) = TYPE_CODES.iter().find(|(_, known)| *known == code) {
         return Ok(dtype);
     }
     let kind = match code.chars().next() {
         Some('O') => "object",
-        Some('S' | 'U') => "string",
+
         Some('c') => "complex",
         Some('M' | 'm') => "time",
         _ => bail!(Unsupported, "arrays of type `{descr}` aren't supported"),
     };
-    bail!(Unsupported, "{kind} arrays (`{descr}`) aren't supported: save numbers or bools")
+    bail!(Unsupported, "{kind} arrays (`{descr}`) aren't supported: save numbers, bools or `str`")
 }
 
 /// The version 1.0 header for row-major elements in this machine's byte order.
-pub(super) fn encode(dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
+pub(super) fn encode(dtype: DType, string_width: usize, shape: &[usize]) -> Result<Vec<u8>> {
     const VERSION: [u8; 2] = [1, 0];
     const BEFORE_DICTIONARY: usize = NPY_MAGIC.len() + VERSION.len() + size_of::<u16>();
     const ELEMENT_ALIGNMENT: usize = 64;
 
-    let Some((_, code)) = TYPE_CODES.iter().find(|(known, _)| *known == dtype) else {
-        bail!(Unsupported, "NumPy has no {dtype} type: convert the tensor to f32 first")
+    let code = match TYPE_CODES.iter().find(|(known, _)| *known == dtype) {
+        Some((_, code)) => (*code).to_owned(),
+        None if dtype == DType::Text => format!("U{string_width}"),
+        None => bail!(Unsupported, "NumPy has no {dtype} type"),
     };
     let dims: String = shape.iter().map(|dim| format!("{dim},")).collect();
     let dictionary =

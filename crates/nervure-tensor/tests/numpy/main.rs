@@ -104,7 +104,6 @@ fn headers_of_every_version_and_spelling_are_read() {
 fn a_bad_array_is_refused_with_its_cause_and_key() {
     let cases = [
         (array("'|O'", "(1,)", &[]), "object arrays (`|O`) aren't supported"),
-        (array("'<U3'", "(1,)", &[]), "string arrays (`<U3`) aren't supported"),
         (array("'<c8'", "(1,)", &[]), "complex arrays (`<c8`) aren't supported"),
         (array("[('x', '<f4')]", "(1,)", &[]), "structured arrays aren't supported"),
         (array("'<f16'", "(1,)", &[]), "arrays of type `<f16` aren't supported"),

@@ -1,0 +1,109 @@
+//! What an operator was made from, which is what saving writes.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use bevy_ecs::prelude::*;
+use nervure_tensor::{Result, Tensor};
+
+use crate::forms::Held;
+use crate::{Attributes, Constant};
+
+/// The key and the attributes that a registry made an operator from. One that a pass made has none.
+#[derive(Component, Clone)]
+pub struct Recipe(Arc<Parts>);
+
+struct Parts {
+    key: String,
+    attributes: Attributes,
+    dialect: Option<Dialect>,
+    folded: Mutex<Option<Folded>>,
+}
+
+/// How a file had a node, before it was brought to the newest form.
+#[derive(Clone, Copy, Debug)]
+pub struct Dialect {
+    /// The version of the default operator set.
+    pub opset: i64,
+    /// How many inputs it listed.
+    pub inputs: usize,
+}
+
+/// The last time that the operator was folded. It keeps no value alive.
+struct Folded {
+    inputs: Vec<u64>,
+    outputs: Vec<(u64, Weak<Held>)>,
+}
+
+/// A folded constant, and its value if a model still has that.
+pub struct Remembered {
+    /// Stands for the value in later lookups.
+    pub identity: u64,
+    /// The value.
+    pub constant: Option<Constant>,
+}
+
+impl Recipe {
+    #[doc(hidden)]
+    pub fn new(key: String, attributes: Attributes, dialect: Option<Dialect>) -> Self {
+        Self(Arc::new(Parts { key, attributes, dialect, folded: Mutex::default() }))
+    }
+
+    /// The key, such as `Gemm` or `ai.onnx.ml.Scaler`.
+    pub fn key(&self) -> &str {
+        &self.0.key
+    }
+
+    /// The attributes, as the file or the builder gave them.
+    pub fn attributes(&self) -> &Attributes {
+        &self.0.attributes
+    }
+
+    #[doc(hidden)]
+    pub fn dialect(&self) -> Option<Dialect> {
+        self.0.dialect
+    }
+
+    /// What folding gave for inputs with these identities, in any clone of the graph.
+    #[doc(hidden)]
+    pub fn recall(&self, inputs: &[u64]) -> Option<Vec<Remembered>> {
+        let folded = self.0.folded.lock().unwrap_or_else(PoisonError::into_inner);
+        let remembered = |&(identity, ref held): &(u64, Weak<Held>)| Remembered {
+            identity,
+            constant: held.upgrade().map(|held| Constant::revived(identity, held)),
+        };
+        Some(
+            folded
+                .as_ref()
+                .filter(|own| own.inputs == inputs)?
+                .outputs
+                .iter()
+                .map(remembered)
+                .collect(),
+        )
+    }
+
+    /// Makes constants of what folding gave, and remembers them.
+    #[doc(hidden)]
+    pub fn remember(&self, inputs: Vec<u64>, values: Vec<Tensor>) -> Result<Vec<Constant>> {
+        let mut constants: Vec<_> = values.into_iter().map(Constant::new).collect();
+        let earlier = self.recall(&inputs).filter(|earlier| earlier.len() == constants.len());
+        for (constant, earlier) in constants.iter_mut().zip(earlier.into_iter().flatten()) {
+            constant.identity = earlier.identity;
+        }
+        let weak = |constant: &Constant| Ok((constant.identity, Arc::downgrade(&constant.held()?)));
+        let outputs = constants.iter().map(weak).collect::<Result<_>>()?;
+        *self.0.folded.lock().unwrap_or_else(PoisonError::into_inner) =
+            Some(Folded { inputs, outputs });
+        Ok(constants)
+    }
+}
+
+impl std::fmt::Debug for Recipe {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple(self.key()).field(self.attributes()).finish()
+    }
+}
+
+/// What a file said that has no bearing on a run, such as documentation, in that file's encoding.
+#[derive(Component, Clone, Debug, Default, PartialEq, Eq)]
+pub struct Notes(pub Arc<[u8]>);

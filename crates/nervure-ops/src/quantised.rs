@@ -1,0 +1,5 @@
+//! Operators on quantised tensors.
+
+use crate::catalogue::catalogue;
+
+catalogue! {}

@@ -1,0 +1,5 @@
+//! Remapping ids through a lookup table.
+
+use crate::catalogue::catalogue;
+
+catalogue! {}

@@ -1,0 +1,5 @@
+//! Operators on signals and images.
+
+use crate::catalogue::catalogue;
+
+catalogue! {}
