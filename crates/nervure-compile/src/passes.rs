@@ -18,6 +18,7 @@ mod repeats;
 mod rows;
 mod specialise;
 mod stage;
+mod widen_halves;
 
 pub use dead_code::remove_dead_code;
 pub use emit::{Emitted, emit};
@@ -37,3 +38,4 @@ pub use repeats::merge_repeats;
 pub use rows::prove_rows;
 pub use specialise::specialise;
 pub use stage::stage;
+pub use widen_halves::widen_halves;

@@ -57,6 +57,7 @@ pub const INSPECTION: &[Pass] = passes![Infer: infer_types,];
 pub const MODEL: &[Pass] = passes![
     Infer: infer_types,
     Simplify: remove_identities optional,
+    Simplify: widen_halves,
     Simplify: recall_folds optional,
     Simplify: remove_dead_code,
     Simplify: fold_constants optional,
@@ -71,6 +72,7 @@ pub const MODEL: &[Pass] = passes![
 /// What is done to find out whether a signature's rows are independent. It fails if they may not be.
 pub const ROWS: &[Pass] = passes![
     Specialise: specialise,
+    Fold: widen_halves,
     Fold: fold_constants,
     Fold: remove_dead_code optional,
     ProveRows: prove_rows,
@@ -79,7 +81,9 @@ pub const ROWS: &[Pass] = passes![
 /// What is done for each plan. [`take_plan`] gives the result.
 pub const PLAN: &[Pass] = passes![
     Specialise: specialise,
+    Fold: widen_halves,
     Fold: fold_constants,
+    Fold: widen_halves,
     Fold: remove_dead_code optional,
     Fuse: fuse_products optional,
     Fuse: fuse_elementwise optional,

@@ -21,6 +21,7 @@ mod node;
 mod operator;
 mod order;
 mod recipe;
+mod reconnect;
 mod registry;
 mod subgraph;
 mod text;

@@ -66,6 +66,12 @@ pub trait Operator: Debug + Send + Sync + 'static {
         None
     }
 
+    /// Whether the compiler should give it `f32` in place of `f16` or `bf16` data, and round the
+    /// results that would have had those types.
+    fn computes_in_f32(&self) -> bool {
+        false
+    }
+
     /// How it wants the input at `position` packed, if that is a constant `f32` matrix.
     fn packing(&self, _position: usize) -> Option<Packing> {
         None

@@ -127,6 +127,10 @@ impl Operator for Activation {
         rules::all_f32(node).then(|| self.of(&Formula::input(0)))
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         emit::own_formula(lowering, self)
     }

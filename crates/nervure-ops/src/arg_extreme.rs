@@ -64,6 +64,10 @@ impl Operator for ArgExtreme {
         reduced_rows(rows, &self.resolve(node).ok()?, self.keep_dims)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes, operator) = (lowering.input(0)?, self.resolve(&lowering.node())?, *self);
         let (source, axis, _) = emit::lines(lowering, &input, &axes)?;

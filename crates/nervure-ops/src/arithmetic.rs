@@ -71,6 +71,10 @@ impl Operator for Arithmetic {
         (0..node.input_count()).map(Formula::input).reduce(|a, b| a.zip(self.0, b))
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         if self.formula(&lowering.node()).is_some() {
             return emit::own_formula(lowering, self);

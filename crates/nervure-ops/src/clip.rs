@@ -44,6 +44,10 @@ impl Operator for Clip {
         rules::all_f32(node).then(|| bounds(node).fold(Formula::input(0), clamp))
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let node = lowering.node();
         if rules::all_f32(&node) {

@@ -81,6 +81,10 @@ impl Operator for Compare {
         rules::broadcast_rows(node, position, rows)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (a, b, shape, test) =
             (lowering.input(0)?, lowering.input(1)?, lowering.output_shape(0)?, *self);

@@ -86,6 +86,10 @@ impl Operator for Gemm {
         self.product().packing(position)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let a = lowering.input(0)?;
         let (first, second) = self.swap(a.rank());

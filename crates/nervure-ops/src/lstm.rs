@@ -224,6 +224,10 @@ impl Operator for Lstm {
         matches!(position, INPUT_WEIGHTS | HIDDEN_WEIGHTS).then_some(Packing::Transposed)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let standard = |view: View| view.swapped(0, self.batch_first.into());
         let (sequence, directions) = (standard(lowering.input(SEQUENCE)?), self.backward.len());

@@ -93,6 +93,10 @@ impl Operator for MatMul {
         (position == 1).then_some(self.weights)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (a, bias) = (lowering.input(0)?, lowering.optional(2)?);
         let result = self.multiply(lowering, &a, bias.as_ref())?;

@@ -59,6 +59,10 @@ impl Operator for LayerNormalization {
         (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes, x) = (lowering.input(0)?, self.axes(&lowering.node())?, Formula::input);
         let mean = Reducer::Mean.emit(lowering, &input, &axes)?;
@@ -120,6 +124,10 @@ impl Operator for BatchNormalization {
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (position == 0 && rows.axis != 1).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -145,6 +145,10 @@ impl Operator for Reduce {
         reduced_rows(rows, &self.axes(node).ok()??, self.keep_dims)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?.unwrap_or_default());
         let reduced = self.reducer.emit(lowering, &input, &axes)?;

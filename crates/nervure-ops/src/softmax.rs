@@ -80,6 +80,10 @@ impl Operator for Softmax {
         (!self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (scores, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
         rules::require_f32(scores.dtype())?;

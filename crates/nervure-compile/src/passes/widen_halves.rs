@@ -1,0 +1,81 @@
+//! Arithmetic on 16-bit floats, by way of `f32`.
+
+use std::collections::HashMap;
+
+use nervure_graph::{Graph, OpId, Origin, Role, TensorId, TensorType};
+use nervure_ops::Cast;
+use nervure_tensor::{DType, Result};
+
+use super::infer::infer;
+
+/// Puts casts around each operator that computes in `f32` and is given `f16` or `bf16`.
+///
+/// Each operator still rounds its own results. Folding then widens a weight once, ahead of packing.
+pub fn widen_halves(graph: &mut Graph) -> Result<()> {
+    if !graph.main().tensors().any(|tensor| half_type(graph, tensor).is_some()) {
+        return Ok(());
+    }
+    let mut widened = HashMap::new();
+    for op in graph.order()? {
+        infer(graph, op)?;
+        let is_typed = |&output| graph.get::<TensorType>(output).is_some();
+        if graph.operator(op).computes_in_f32() && graph.outputs(op).iter().flatten().all(is_typed)
+        {
+            widen(graph, op, &mut widened)?;
+        }
+    }
+    Ok(())
+}
+
+fn widen(graph: &mut Graph, op: OpId, widened: &mut HashMap<TensorId, TensorId>) -> Result<()> {
+    let inputs = graph.inputs(op).clone();
+    for (position, &input) in inputs.iter().enumerate() {
+        let is_data = graph.operator(op).role(position) == Role::Data;
+        let Some(input) = input.filter(|&input| is_data && half_type(graph, input).is_some())
+        else {
+            continue;
+        };
+        let wide = match widened.get(&input) {
+            Some(&wide) => wide,
+            None => {
+                let wide = graph.add_tensor(graph.owner(op), None);
+                add_cast(graph, op, input, wide, DType::F32)?;
+                widened.insert(input, wide);
+                wide
+            }
+        };
+        graph.reconnect(op, position, wide);
+    }
+
+    let outputs = graph.outputs(op).iter().flatten();
+    let halves: Vec<_> =
+        outputs.filter_map(|&output| Some((output, half_type(graph, output)?))).collect();
+    infer(graph, op)?;
+    for (output, dtype) in halves {
+        if half_type(graph, output).is_none() {
+            let rounded = graph.add_tensor(graph.owner(op), None);
+            graph.replace_uses(output, rounded);
+            add_cast(graph, op, output, rounded, dtype)?;
+        }
+    }
+    Ok(())
+}
+
+/// Adds a cast that profiles and errors attribute to the nodes of `beside`.
+fn add_cast(
+    graph: &mut Graph,
+    beside: OpId,
+    from: TensorId,
+    to: TensorId,
+    dtype: DType,
+) -> Result<()> {
+    let cast = Cast { to: Some(dtype) };
+    let cast = graph.add_operator(graph.owner(beside), cast, &[Some(from)], &[Some(to)])?;
+    graph.set(cast, graph.get::<Origin>(beside).cloned().unwrap_or_default());
+    infer(graph, cast)
+}
+
+fn half_type(graph: &Graph, tensor: TensorId) -> Option<DType> {
+    let dtype = graph.get::<TensorType>(tensor)?.dtype;
+    matches!(dtype, DType::F16 | DType::BF16).then_some(dtype)
+}
