@@ -86,6 +86,7 @@ pub const PLAN: &[Pass] = passes![
     Fold: widen_halves,
     Fold: remove_dead_code optional,
     Fuse: fuse_products optional,
+    Fuse: fuse_convolutions optional,
     Fuse: fuse_elementwise optional,
     Pack: pack_weights optional,
     Lower: lower,

@@ -1,1 +1,6 @@
-//! Kernels on quantised integers.
+//! Kernels on quantised tensors.
+
+mod convolution;
+mod dot;
+
+pub use convolution::{ByteConvolution, remove_weight_zeros};

@@ -1,1 +1,18 @@
-//! Kernels that slide a window over signals and images.
+//! Kernels on signals and images: convolution, pooling and resampling.
+//!
+//! Results are channel-last, so that a vector spans 16 channels of one pixel. [`Windows`] works out
+//! beforehand which taps each pixel reads. The kernels then test no bounds, and need neither a
+//! padded copy of the image nor a matrix of its patches.
+
+mod blend;
+mod channelwise;
+mod convolution;
+mod filters;
+pub(crate) mod tiles;
+mod windows;
+
+pub use blend::Blend;
+pub use channelwise::{Pooling, locate_largest};
+pub use convolution::{Convolution, Epilogue};
+pub use filters::Filters;
+pub use windows::{Direction, Slide, Windows};

@@ -1,10 +1,13 @@
 //! Conversion between element types.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
+use nervure_graph::{
+    Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+};
 use nervure_tensor::{DType, Result};
 
 use crate::emit;
+use crate::spatial::layout::Order;
 
 /// Converts each element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -64,7 +67,12 @@ impl Operator for Cast {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, to) = (lowering.input(0)?, self.target(&lowering.node())?);
-        let result = emit::cast(lowering, &input, to)?;
+        let result = convert(lowering, &input, to)?;
         lowering.set_output(0, result)
     }
+}
+
+/// Converts a view to another element type, and keeps its layout.
+pub(crate) fn convert(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View> {
+    Order::of(view).within(view, |view| emit::cast(lowering, view, to))
 }

@@ -31,8 +31,8 @@ impl MatMul {
         let (b_batch, b_matrix) = b.dims.split_at(b.rank().saturating_sub(2));
         let (a_depth, rows) = a_matrix.split_last().expect("it has an axis");
         let (b_depth, columns) = match self.weights {
-            Packing::Plain => b_matrix.split_first(),
             Packing::Transposed => b_matrix.split_last(),
+            _ => b_matrix.split_first(),
         }
         .expect("it has an axis");
         ensure!(

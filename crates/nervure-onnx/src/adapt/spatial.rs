@@ -1,9 +1,55 @@
 //! The older forms of the operators on signals and images.
 
-use nervure_tensor::Result;
+use nervure_graph::Attributes;
+use nervure_tensor::{Result, ensure};
 
-use super::Spelling;
+use super::{Operand, Spelling};
 
-pub fn adapt(_node: &mut Spelling, _opset: i64) -> Result<()> {
+pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
+    match (node.key.as_str(), opset) {
+        ("GridSample", ..20) => {
+            rename_mode(&mut node.attributes, "bilinear", "linear")?;
+            rename_mode(&mut node.attributes, "bicubic", "cubic")?;
+        }
+        ("GroupNormalization", ..21) => node.attributes.insert("legacy_scales_groups", true),
+        ("Pad", ..11) => {
+            node.move_list::<i64>("pads", 1)?;
+            node.move_scalar::<f32>("value", 2)?;
+        }
+        ("Resize", ..11) => {
+            scale_asymmetrically(node)?;
+            node.attributes.insert("legacy_rounds_by_scale", true);
+        }
+        ("RoiAlign", ..16) => {
+            // Some exporters wrote the newer attribute before its time.
+            let name = "coordinate_transformation_mode";
+            let mode = node.attributes.take_or(name, "output_half_pixel".to_owned())?;
+            node.attributes.insert(name, mode);
+        }
+        ("Upsample", _) => {
+            if opset < 9 {
+                node.move_list::<f32>("scales", 1)?;
+            }
+            scale_asymmetrically(node)?;
+            node.attributes.insert("nearest_mode", "floor");
+            node.key = "Resize".into();
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Respells a node whose inputs are an image and its scales as a `Resize`.
+fn scale_asymmetrically(node: &mut Spelling) -> Result<()> {
+    ensure!(node.inputs.len() == 2, InvalidModel, "it needs an image and its scales");
+    node.inputs.insert(1, Operand::Omitted);
+    node.attributes.insert("coordinate_transformation_mode", "asymmetric");
+    rename_mode(&mut node.attributes, "bilinear", "linear")
+}
+
+fn rename_mode(attributes: &mut Attributes, old: &str, new: &str) -> Result<()> {
+    if let Some(mode) = attributes.take::<String>("mode")? {
+        attributes.insert("mode", if mode == old { new } else { &mode });
+    }
     Ok(())
 }

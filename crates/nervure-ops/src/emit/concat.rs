@@ -5,7 +5,9 @@ use nervure_kernels::copy;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::Result;
 
-/// Joins views that agree in all other axes, as one step.
+use crate::spatial::layout::Order;
+
+/// Joins views that agree in all other axes, as one step. The result is channel-last if a part is.
 pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Result<View> {
     let mut shape = Sizes::from(parts[0].shape());
     shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
@@ -16,9 +18,12 @@ pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Resul
         return Ok(parts[0].broadcast(&shape));
     }
 
-    let whole = lowering.buffer(parts[0].dtype(), &shape)?;
+    let order = Order::like(parts, &shape);
+    let whole = lowering.buffer(parts[0].dtype(), &order.sizes(&shape))?;
+    let axis = order.position(axis);
     let (size, mut start) = (whole.dtype().size(), 0);
     let place = |part: &View| {
+        let part = order.apply(part);
         let offset = start * whole.strides()[axis] as usize * size;
         start += part.shape()[axis];
         (Walk::new(part.shape(), [part.strides(), whole.strides()]), offset)
@@ -31,5 +36,5 @@ pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Resul
         }
         Ok(())
     });
-    Ok(whole)
+    Ok(order.undo(&whole))
 }

@@ -6,8 +6,10 @@ use nervure_kernels::walk::Strides;
 use nervure_tensor::{DType, Result};
 
 use crate::rules::{require_f32, unsupported};
+use crate::spatial::layout::Order;
 
 /// Evaluates a formula over inputs that broadcast to `shape`, as one step.
+/// The result is channel-last if an input is, so it may not be dense.
 pub fn formula(
     lowering: &mut Lowering<'_>,
     formula: &Formula,
@@ -25,16 +27,18 @@ pub fn formula(
             Formula::input(read.len() - 1)
         })
     });
-    let result = lowering.buffer(DType::F32, shape)?;
-    let strides: Vec<Strides> = read.iter().map(|view| view.strides().into()).collect();
-    let (chain, isa) = (Chain::new(shape, &strides, formula.nodes()), lowering.isa());
+    let order = Order::like(&read, shape);
+    let result = lowering.buffer(DType::F32, &order.sizes(shape))?;
+    let strides: Vec<Strides> =
+        read.iter().map(|view| order.apply(view).strides().into()).collect();
+    let (chain, isa) = (Chain::new(result.shape(), &strides, formula.nodes()), lowering.isa());
     let scratch = lowering.buffer(DType::F32, &[chain.scratch_len()])?;
     let work = 4 * result.elements() * formula.nodes().len();
     lowering.step(format!("map {formula:?}"), work, &read, [&result, &scratch], move |io| {
         chain.run(isa, |position| io.input(position), io.output(0), io.output(1));
         Ok(())
     });
-    Ok(result)
+    Ok(order.undo(&result))
 }
 
 /// Lowers an operator as its own [`Operator::formula`].

@@ -1,0 +1,91 @@
+//! Convolution of bytes. A matrix product is the case of one tap.
+//!
+//! All of it is exact, modulo 2³². The kernel sums `(x - x_zero) * w`, by starting from the sums of
+//! the weights that packing leaves. The weights' zero points, which are mostly 0, come off afterwards.
+
+use fearless_simd::{Bytes, i32x16, prelude::*};
+
+use super::dot::Dot;
+use crate::isa::{Isa, dispatch, with_token};
+use crate::lanes::{Lanes, store};
+use crate::pack::PANEL;
+use crate::spatial::tiles::{Arithmetic, Groups, convolve};
+use crate::spatial::{Filters, Windows};
+
+/// A convolution of `u8`s with `i8`s, to a dense channel-last target of `i32`s.
+///
+/// The source is channel-last, with each group's channels padded to a multiple of four.
+#[derive(Clone, Debug)]
+pub struct ByteConvolution {
+    /// Its geometry, with strides in fours of bytes. Every tap must lie in the source.
+    pub windows: Windows,
+    /// The sizes of its weights.
+    pub filters: Filters,
+}
+
+impl ByteConvolution {
+    /// Convolves `source`, less `zero`, with weights that [`Filters::pack_bytes`] has laid out.
+    pub fn run(&self, isa: Isa, source: &[u8], zero: u8, weights: &[i32], target: &mut [i32]) {
+        let groups = Groups {
+            count: self.filters.groups,
+            factors: self.filters.channels.div_ceil(4),
+            factor_stride: 1,
+            columns: self.filters.columns,
+            lines: self.filters.packed_byte_shape()[2],
+        };
+        let (quads, sizes, source) =
+            (Quads { zero }, (&self.windows, groups), source.as_chunks().0);
+        with_token!(isa, simd => convolve(simd, quads, sizes, source, weights, target));
+    }
+}
+
+/// Corrects the sums of `groups` groups for the weights' zero points, of which each channel has one.
+/// `totals` has, for each pixel and group, the sum of its window of the source.
+pub fn remove_weight_zeros(
+    isa: Isa,
+    groups: usize,
+    zeros: &[i32],
+    totals: &[i32],
+    sums: &mut [i32],
+) {
+    let columns = zeros.len() / groups;
+    dispatch!(isa, _simd => {
+        let lines = sums.chunks_exact_mut(columns).zip(zeros.chunks_exact(columns).cycle());
+        for ((sums, zeros), total) in lines.zip(totals) {
+            for (sum, zero) in sums.iter_mut().zip(zeros) {
+                *sum = sum.wrapping_sub(zero.wrapping_mul(*total));
+            }
+        }
+    });
+}
+
+#[derive(Clone, Copy)]
+struct Quads {
+    zero: u8,
+}
+
+impl<S: Dot> Arithmetic<S> for Quads {
+    type Factor = [u8; 4];
+    type Lane = i32;
+    type Lanes = i32x16<S>;
+
+    #[inline(always)]
+    fn load(simd: S, line: &[i32; PANEL]) -> i32x16<S> {
+        i32x16::load_array_ref(simd, line)
+    }
+
+    #[inline(always)]
+    fn start(self, simd: S, panel: &[[i32; PANEL]]) -> i32x16<S> {
+        i32x16::load_array_ref(simd, &panel[panel.len() - 1]) * -i32::from(self.zero)
+    }
+
+    #[inline(always)]
+    fn add(simd: S, sums: i32x16<S>, factors: [u8; 4], weights: i32x16<S>) -> i32x16<S> {
+        simd.dot(sums, factors, weights)
+    }
+
+    #[inline(always)]
+    fn finish(self, sums: i32x16<S>, _: usize, _: usize, target: &mut [i32]) {
+        store(sums.bitcast::<Lanes<S>>(), bytemuck::cast_slice_mut(target));
+    }
+}

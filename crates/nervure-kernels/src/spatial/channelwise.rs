@@ -1,0 +1,245 @@
+//! Windows in which each channel keeps to itself: depthwise convolution and pooling.
+
+#![allow(unsafe_code)]
+
+use fearless_simd::prelude::*;
+
+use super::tiles::Arithmetic;
+use super::windows::{Region, Taps};
+use super::{Epilogue, Windows};
+use crate::isa::{Isa, vectorized, with_token};
+use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat, store};
+use crate::math;
+
+/// How the taps of a window combine. They are taken in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pooling {
+    /// The largest, or NaN if any is.
+    Max,
+    /// The sum.
+    Sum,
+    /// The sum over the number of taps that lie in the source.
+    Mean,
+    /// The sum over the number of taps that lie in the source or its padding.
+    PaddedMean,
+}
+
+impl Pooling {
+    /// Pools a source whose channels are adjacent.
+    pub fn run(self, isa: Isa, windows: &Windows, source: &[f32], target: &mut [f32]) {
+        windows.check(source.len(), (windows.channels, 1), target.len());
+        for region in &windows.regions {
+            let divisor = match self {
+                Self::Max | Self::Sum => 1.0,
+                // A window that lies wholly in the padding gives zero.
+                Self::Mean => (region.taps.rows.len() * region.taps.len).max(1) as f32,
+                Self::PaddedMean => region.padded_taps.max(1.0),
+            };
+            let operands = (region, windows.channels, source, &mut *target);
+            // SAFETY: the slices were checked against the region's windows.
+            unsafe {
+                match self {
+                    Self::Max => with_token!(isa, simd => cover(simd, Largest, operands)),
+                    _ => with_token!(isa, simd => cover(simd, Quotient(divisor), operands)),
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn depthwise(
+    isa: Isa,
+    windows: &Windows,
+    source: &[f32],
+    weights: &[f32],
+    epilogue: Epilogue<'_>,
+    target: &mut [f32],
+) {
+    windows.check(source.len(), (windows.channels, 1), target.len());
+    let weighted = Weighted { lines: weights.as_chunks().0, taps: windows.taps, epilogue };
+    for region in &windows.regions {
+        let operands = (region, windows.channels, source, &mut *target);
+        // SAFETY: the slices were checked against the region's windows.
+        unsafe { with_token!(isa, simd => cover(simd, weighted, operands)) };
+    }
+}
+
+/// Finds the first largest element of each window of one channel, and its offset in the source.
+/// An empty window gives `lowest` and -1.
+pub fn locate_largest<T: Copy + PartialOrd>(
+    windows: &Windows,
+    source: &[T],
+    lowest: T,
+    values: &mut [T],
+    offsets: &mut [i64],
+) {
+    let is_nan = |value: T| value.partial_cmp(&value).is_none();
+    for region @ Region { taps, .. } in &windows.regions {
+        region.for_each_chunk(|pixels| {
+            for &[start, target] in pixels {
+                let (mut best, mut found) = (lowest, -1);
+                for row in &taps.rows {
+                    for at in (0..taps.len).map(|i| start + row.source + i * taps.source_step) {
+                        if found < 0 || source[at] > best || (is_nan(source[at]) && !is_nan(best)) {
+                            (best, found) = (source[at], at as i64);
+                        }
+                    }
+                }
+                (values[target], offsets[target]) = (best, found);
+            }
+        });
+    }
+}
+
+/// A way to fold the taps of a window.
+trait Fold: Copy {
+    const START: f32;
+
+    /// What a tap is weighted by, in the vector of channels from `channel` on.
+    #[inline(always)]
+    fn weights<S: Hardware>(self, simd: S, _channel: usize, _tap: usize) -> Lanes<S> {
+        splat(simd, 1.0)
+    }
+
+    fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, weights: Lanes<S>) -> Lanes<S>;
+
+    fn finish<S: Hardware>(self, total: Lanes<S>, channel: usize, offset: usize, to: &mut [f32]);
+}
+
+#[derive(Clone, Copy)]
+struct Largest;
+
+impl Fold for Largest {
+    const START: f32 = f32::NEG_INFINITY;
+
+    #[inline(always)]
+    fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, _: Lanes<S>) -> Lanes<S> {
+        math::max(total, values)
+    }
+
+    #[inline(always)]
+    fn finish<S: Hardware>(self, total: Lanes<S>, _: usize, _: usize, target: &mut [f32]) {
+        store(total, target);
+    }
+}
+
+/// The sum, over this divisor.
+#[derive(Clone, Copy)]
+struct Quotient(f32);
+
+impl Fold for Quotient {
+    const START: f32 = 0.0;
+
+    #[inline(always)]
+    fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, _: Lanes<S>) -> Lanes<S> {
+        total + values
+    }
+
+    #[inline(always)]
+    fn finish<S: Hardware>(self, total: Lanes<S>, _: usize, _: usize, target: &mut [f32]) {
+        store(total / self.0, target);
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Weighted<'a> {
+    lines: &'a [[f32; LANES]],
+    taps: usize,
+    epilogue: Epilogue<'a>,
+}
+
+impl Fold for Weighted<'_> {
+    const START: f32 = 0.0;
+
+    #[inline(always)]
+    fn weights<S: Hardware>(self, simd: S, channel: usize, tap: usize) -> Lanes<S> {
+        Lanes::load_array_ref(simd, &self.lines[channel / LANES * self.taps + tap])
+    }
+
+    #[inline(always)]
+    fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, weights: Lanes<S>) -> Lanes<S> {
+        fma(values, weights, total)
+    }
+
+    #[inline(always)]
+    fn finish<S: Hardware>(self, total: Lanes<S>, channel: usize, offset: usize, to: &mut [f32]) {
+        Arithmetic::<S>::finish(self.epilogue, total, channel, offset, to);
+    }
+}
+
+/// Folds every window of a region.
+///
+/// # Safety
+///
+/// The source and the target must have been checked against the region's windows, which have that
+/// many channels. The same goes for the functions below.
+unsafe fn cover<S: Hardware, F: Fold>(
+    simd: S,
+    fold: F,
+    (region, channels, source, target): (&Region, usize, &[f32], &mut [f32]),
+) {
+    region.for_each_chunk(|pixels| {
+        let operands = (&region.taps, channels, source, &mut *target);
+        // SAFETY: the pixels are the region's.
+        unsafe {
+            if const { S::ACCUMULATORS == 1 } || pixels.len() <= 2 {
+                tiles::<S, F, 1>(simd, fold, pixels, operands);
+            } else if const { S::ACCUMULATORS >= 24 } {
+                tiles::<S, F, 8>(simd, fold, pixels, operands);
+            } else {
+                tiles::<S, F, 4>(simd, fold, pixels, operands);
+            }
+        }
+    });
+}
+
+/// Folds `ROWS` pixels at a time, which share each load of the weights.
+#[inline(never)]
+unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
+    simd: S,
+    fold: F,
+    pixels: &[[usize; 2]],
+    (taps, channels, source, target): (&Taps, usize, &[f32], &mut [f32]),
+) {
+    vectorized!(simd, {
+        for pixels in pixels.chunks(ROWS) {
+            // A short tile repeats its last pixel.
+            let (mut starts, mut offsets) = ([source.as_ptr(); ROWS], [0; ROWS]);
+            for r in 0..ROWS {
+                let [start, offset] = pixels[r.min(pixels.len() - 1)];
+                (starts[r], offsets[r]) = (starts[r].wrapping_add(start), offset);
+            }
+            let mut vector = std::convert::identity(
+                #[inline(always)]
+                |channel: usize, width: usize| {
+                    let mut totals = [splat(simd, F::START); ROWS];
+                    for row in &taps.rows {
+                        for i in 0..taps.len {
+                            let tap = row.tap.wrapping_add_signed(i as isize * taps.tap_step);
+                            let weights = fold.weights(simd, channel, tap);
+                            let at = row.source + i * taps.source_step + channel;
+                            for r in 0..ROWS {
+                                // SAFETY: the tap is in the source, whose every channel was checked.
+                                let values =
+                                    unsafe { std::slice::from_raw_parts(starts[r].add(at), width) };
+                                totals[r] = F::add(totals[r], load(simd, values), weights);
+                            }
+                        }
+                    }
+                    for r in 0..ROWS {
+                        let offset = offsets[r] + channel;
+                        // SAFETY: the pixel is in the target, and the channels are among its own.
+                        let target = unsafe { target.get_unchecked_mut(offset..offset + width) };
+                        fold.finish(totals[r], channel, offset, target);
+                    }
+                },
+            );
+            for whole in 0..channels / LANES {
+                vector(whole * LANES, LANES);
+            }
+            if channels % LANES > 0 {
+                vector(channels / LANES * LANES, channels % LANES);
+            }
+        }
+    });
+}

@@ -1,0 +1,114 @@
+//! The layout in which a convolution reads its weights.
+//!
+//! Each group is a matrix in [panels](crate::pack), with a line for each channel of each tap. Bytes
+//! go four channels to a lane, and each of their panels ends with a line of its columns' sums.
+
+use crate::pack::PANEL;
+
+/// The channels that share a lane when weights are bytes.
+pub(crate) const QUAD: usize = 4;
+
+/// The sizes of some dense weights, and the order that they lie in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filters {
+    /// The number of groups, which is the outermost axis.
+    pub groups: usize,
+    /// The channels that a group reads.
+    pub channels: usize,
+    /// The channels that a group writes.
+    pub columns: usize,
+    /// The taps of a window, which are the innermost axis.
+    pub taps: usize,
+    /// Whether a group is `[channels, columns, taps]`, and not `[columns, channels, taps]`.
+    pub channels_first: bool,
+}
+
+impl Filters {
+    /// Whether each channel has a filter to itself.
+    pub fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.channels == 1 && self.columns == 1
+    }
+
+    /// Depthwise `f32` filters lie side by side, as if they were one group's columns.
+    fn side_by_side(&self) -> Self {
+        if self.is_depthwise() { Self { groups: 1, columns: self.groups, ..*self } } else { *self }
+    }
+
+    /// The packed shape of `f32` weights.
+    pub fn packed_shape(&self) -> [usize; 4] {
+        let Self { groups, channels, columns, taps, .. } = self.side_by_side();
+        [groups, columns.div_ceil(PANEL), taps * channels, PANEL]
+    }
+
+    /// Packs `f32` weights.
+    pub fn pack(&self, source: &[f32], packed: &mut [f32]) {
+        packed.fill(0.0);
+        self.for_each_float(|from, to| packed[to] = source[from]);
+    }
+
+    /// Undoes [`Self::pack`].
+    pub fn unpack(&self, packed: &[f32], target: &mut [f32]) {
+        self.for_each_float(|to, from| target[to] = packed[from]);
+    }
+
+    /// The packed shape of bytes, in `i32` lanes.
+    pub fn packed_byte_shape(&self) -> [usize; 4] {
+        let lines = self.taps * self.channels.div_ceil(QUAD) + 1;
+        [self.groups, self.columns.div_ceil(PANEL), lines, PANEL]
+    }
+
+    /// Packs bytes as `i8`s. Unsigned ones are lowered by 128 to fit.
+    pub fn pack_bytes(&self, source: &[u8], is_signed: bool, packed: &mut [i32]) {
+        packed.fill(0);
+        let (lines, flip) = (self.packed_byte_shape()[2], if is_signed { 0 } else { 0x80 });
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(packed);
+        self.for_each::<QUAD>(lines, |from, to| bytes[to] = source[from] ^ flip);
+        for panel in packed.as_chunks_mut::<PANEL>().0.chunks_exact_mut(lines) {
+            let (sums, lines) = panel.split_last_mut().expect("a panel has its sums");
+            for line in lines {
+                for (sum, lane) in sums.iter_mut().zip(line) {
+                    let quad = lane.to_ne_bytes().map(|byte| i32::from(byte.cast_signed()));
+                    *sum = sum.wrapping_add(quad.iter().sum());
+                }
+            }
+        }
+    }
+
+    /// Undoes [`Self::pack_bytes`].
+    pub fn unpack_bytes(&self, packed: &[i32], is_signed: bool, target: &mut [u8]) {
+        let (lines, flip) = (self.packed_byte_shape()[2], if is_signed { 0 } else { 0x80 });
+        let bytes: &[u8] = bytemuck::cast_slice(packed);
+        self.for_each::<QUAD>(lines, |to, from| target[to] = bytes[from] ^ flip);
+    }
+
+    fn for_each_float(&self, visit: impl FnMut(usize, usize)) {
+        self.side_by_side().for_each::<1>(self.taps * self.channels, visit);
+    }
+
+    /// Visits each weight's position before and after packing, with `DEPTH` channels to a lane.
+    fn for_each<const DEPTH: usize>(&self, lines: usize, mut visit: impl FnMut(usize, usize)) {
+        let Self { groups, channels, columns, taps, channels_first } = *self;
+        if [groups, channels, columns, taps].contains(&0) {
+            return;
+        }
+        let (channel_stride, column_stride) =
+            if channels_first { (columns * taps, taps) } else { (taps, channels * taps) };
+        let (panels, tap_lines) = (columns.div_ceil(PANEL), channels.div_ceil(DEPTH));
+        for panel in 0..groups * panels {
+            let (group, first) = (panel / panels, panel % panels * PANEL);
+            let start = group * channels * columns * taps + first * column_stride;
+            for channel in 0..channels {
+                for tap in 0..taps {
+                    let line = panel * lines + tap * tap_lines + channel / DEPTH;
+                    let (from, to) = (
+                        start + channel * channel_stride + tap,
+                        line * PANEL * DEPTH + channel % DEPTH,
+                    );
+                    for lane in 0..PANEL.min(columns - first) {
+                        visit(from + lane * column_stride, to + lane * DEPTH);
+                    }
+                }
+            }
+        }
+    }
+}

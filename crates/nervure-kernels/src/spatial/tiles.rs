@@ -1,0 +1,239 @@
+//! Convolution as a product whose rows are read in place, for floats and for bytes alike.
+//!
+//! A tile of pixels by panels stays in registers while it takes every tap in order, and within a tap
+//! every channel. So no choice of tile changes a bit.
+
+#![allow(unsafe_code)]
+
+use super::windows::{Taps, Windows};
+use crate::isa::vectorized;
+use crate::lanes::Hardware;
+use crate::pack::PANEL;
+
+/// How many bytes of weights to sweep all pixels over before moving on, so that they stay in L2.
+const BLOCK_BYTES: usize = 384 << 10;
+
+/// The numbers that a convolution works in.
+pub(crate) trait Arithmetic<S>: Copy {
+    /// What the source holds for one line of weights.
+    type Factor: Copy;
+    /// A lane of the weights or of the target.
+    type Lane: Copy;
+    /// A vector of those.
+    type Lanes: Copy;
+
+    fn load(simd: S, line: &[Self::Lane; PANEL]) -> Self::Lanes;
+
+    /// What the sums of a panel start from.
+    fn start(self, simd: S, panel: &[[Self::Lane; PANEL]]) -> Self::Lanes;
+
+    fn add(simd: S, sums: Self::Lanes, factor: Self::Factor, weights: Self::Lanes) -> Self::Lanes;
+
+    /// Stores the sums of the channels from `channel` on. `target` lies at `offset` in the whole.
+    fn finish(self, sums: Self::Lanes, channel: usize, offset: usize, target: &mut [Self::Lane]);
+}
+
+/// The sizes of a grouped convolution, in factors.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Groups {
+    pub count: usize,
+    /// The factors that a group reads from a pixel.
+    pub factors: usize,
+    /// The distance between those.
+    pub factor_stride: usize,
+    pub columns: usize,
+    /// The lines of a panel.
+    pub lines: usize,
+}
+
+/// Operands that [`convolve`] has checked against their windows.
+struct Operands<'a, S, A: Arithmetic<S>> {
+    arithmetic: A,
+    groups: Groups,
+    source: &'a [A::Factor],
+    weights: &'a [[A::Lane; PANEL]],
+    target: &'a mut [A::Lane],
+}
+
+pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
+    simd: S,
+    arithmetic: A,
+    (windows, groups): (&Windows, Groups),
+    source: &[A::Factor],
+    weights: &[A::Lane],
+    target: &mut [A::Lane],
+) {
+    let Groups { count, factors, factor_stride, columns, lines } = groups;
+    let (weights, per_group) = (weights.as_chunks().0, columns.div_ceil(PANEL));
+    let product = |a: usize, b| a.checked_mul(b).expect("the sizes are those of real tensors");
+    windows.check(source.len(), (product(count, factors), factor_stride), target.len());
+    assert!(windows.channels == product(count, columns) && product(windows.taps, factors) <= lines);
+    assert_eq!(weights.len(), product(count * per_group, lines));
+
+    let fitting = BLOCK_BYTES / (4 * PANEL * lines.max(1));
+    let block = if fitting < 4 { 2 } else { fitting / 4 * 4 };
+    let mut operands = Operands { arithmetic, groups, source, weights, target };
+    for first in (0..count * per_group).step_by(block) {
+        let end = (first + block).min(count * per_group);
+        for region in &windows.regions {
+            region.for_each_chunk(|pixels| {
+                let (mut group, mut panel, mut left) =
+                    (first / per_group, first % per_group, end - first);
+                while left > 0 {
+                    let band = Band { taps: &region.taps, pixels, group, panel };
+                    // SAFETY: the pixels and taps are those of the checked windows, and the panels
+                    // are among the group's.
+                    let done = unsafe { operands.widest(simd, band, left.min(per_group - panel)) };
+                    (panel, left) = (panel + done, left - done);
+                    if panel == per_group {
+                        (group, panel) = (group + 1, 0);
+                    }
+                }
+            });
+        }
+    }
+}
+
+/// Some pixels of a region, from one panel of a group on.
+#[derive(Clone, Copy)]
+struct Band<'a> {
+    taps: &'a Taps,
+    pixels: &'a [[usize; 2]],
+    group: usize,
+    panel: usize,
+}
+
+/// Each unsafe method needs a band of the checked windows, whose group has the panels that it covers.
+impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
+    /// A copy stays in registers, where a store to the target can't be taken to change it.
+    #[inline(always)]
+    fn copy(&mut self) -> Operands<'_, S, A> {
+        Operands { target: &mut *self.target, ..*self }
+    }
+
+    /// Covers as many of `panels` panels as one tile can, and says how many that is.
+    #[inline(always)]
+    unsafe fn widest(&mut self, simd: S, band: Band<'_>, panels: usize) -> usize {
+        // SAFETY: no tile is wider than `panels`.
+        unsafe {
+            if const { S::ACCUMULATORS >= 24 } {
+                match panels {
+                    1 => self.band::<8, 1>(simd, band),
+                    2 => self.band::<8, 2>(simd, band),
+                    // Three and two keep more sums in flight than four and one.
+                    3 | 5 => self.band::<6, 3>(simd, band),
+                    _ => self.band::<6, 4>(simd, band),
+                }
+            } else if const { S::ACCUMULATORS >= 6 } {
+                self.band::<6, 1>(simd, band)
+            } else {
+                self.tiles::<1, 1>(simd, band);
+                1
+            }
+        }
+    }
+
+    /// Covers a band with tall tiles, and what they leave with the shortest tile that holds it.
+    #[inline(always)]
+    unsafe fn band<const ROWS: usize, const PANELS: usize>(
+        &mut self,
+        simd: S,
+        band: Band<'_>,
+    ) -> usize {
+        let left = Some(band.pixels.len() % ROWS).filter(|&left| left <= 4).unwrap_or(0);
+        let (tall, short) = band.pixels.split_at(band.pixels.len() - left);
+        // SAFETY: these are the caller's pixels and panels.
+        unsafe {
+            if !tall.is_empty() {
+                self.tiles::<ROWS, PANELS>(simd, Band { pixels: tall, ..band });
+            }
+            match left {
+                0 => {}
+                1 => self.tiles::<1, PANELS>(simd, Band { pixels: short, ..band }),
+                _ => self.tiles::<4, PANELS>(simd, Band { pixels: short, ..band }),
+            }
+        }
+        PANELS
+    }
+
+    #[inline(never)]
+    unsafe fn tiles<const ROWS: usize, const PANELS: usize>(&mut self, simd: S, band: Band<'_>) {
+        vectorized!(simd, {
+            let mut operands = self.copy();
+            for pixels in band.pixels.chunks(ROWS) {
+                // SAFETY: these are some of the caller's pixels.
+                unsafe { operands.tile::<ROWS, PANELS>(simd, Band { pixels, ..band }) };
+            }
+        });
+    }
+
+    /// Computes up to `ROWS` pixels in registers. A short tile repeats its last pixel.
+    #[inline(always)]
+    unsafe fn tile<const ROWS: usize, const PANELS: usize>(&mut self, simd: S, band: Band<'_>) {
+        let Groups { factors, factor_stride, columns, lines, .. } = self.groups;
+        let Band { taps, pixels, group, panel } = band;
+        let weights = &self.weights[(group * columns.div_ceil(PANEL) + panel) * lines..];
+        let mut sums = [[self.arithmetic.start(simd, &weights[..lines]); ROWS]; PANELS];
+        for (p, sums) in sums.iter_mut().enumerate().skip(1) {
+            *sums = [self.arithmetic.start(simd, &weights[p * lines..][..lines]); ROWS];
+        }
+        let mut starts = [self.source.as_ptr().wrapping_add(group * factors * factor_stride); ROWS];
+        let mut offsets = [0; ROWS];
+        for r in 0..ROWS {
+            let [source, target] = pixels[r.min(pixels.len() - 1)];
+            (starts[r], offsets[r]) = (starts[r].wrapping_add(source), target);
+        }
+
+        // A row of taps is one long run where both operands carry on from each tap to the next.
+        let stride = if factors == 1 { taps.source_step } else { factor_stride };
+        let is_one_run = taps.tap_step == 1 && taps.source_step == factors.wrapping_mul(stride);
+        let (runs, len) = if is_one_run { (1, taps.len * factors) } else { (taps.len, factors) };
+        for row in &taps.rows {
+            for run in 0..runs {
+                let tap = row.tap.wrapping_add_signed(run as isize * taps.tap_step);
+                let mut line = weights.as_ptr().wrapping_add(tap * factors);
+                let mut at = row.source + run * taps.source_step;
+                for _ in 0..len {
+                    let mut vectors = [sums[0][0]; PANELS];
+                    for (p, vector) in vectors.iter_mut().enumerate() {
+                        // SAFETY: the tap is in the kernel, all of whose lines each panel has.
+                        *vector = A::load(simd, unsafe { &*line.add(p * lines) });
+                    }
+                    for r in 0..ROWS {
+                        // SAFETY: the tap is in the source, whose every factor was checked.
+                        let factor = unsafe { *starts[r].add(at) };
+                        for p in 0..PANELS {
+                            sums[p][r] = A::add(simd, sums[p][r], factor, vectors[p]);
+                        }
+                    }
+                    (line, at) = (line.wrapping_add(1), at.wrapping_add(stride));
+                    // LLVM would otherwise spend a register and an addition on each pixel's address.
+                    at = opaque(at);
+                }
+            }
+        }
+
+        for (p, sums) in sums.into_iter().enumerate() {
+            let column = (panel + p) * PANEL;
+            let width = if p + 1 < PANELS { PANEL } else { PANEL.min(columns - column) };
+            let channel = group * columns + column;
+            for r in 0..ROWS {
+                let offset = offsets[r] + channel;
+                // SAFETY: the pixel is in the target, and the channels are among its own.
+                let target = unsafe { self.target.get_unchecked_mut(offset..offset + width) };
+                self.arithmetic.finish(sums[r], channel, offset, target);
+            }
+        }
+    }
+}
+
+/// Hides a value from the optimiser, at no cost.
+#[inline(always)]
+fn opaque(#[allow(unused_mut)] mut value: usize) -> usize {
+    // SAFETY: there is no instruction.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+    }
+    value
+}

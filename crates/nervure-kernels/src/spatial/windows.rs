@@ -1,0 +1,366 @@
+//! Which source pixels each target pixel reads.
+//!
+//! The target is cut into regions, each a box of pixels that have the same taps inside the source:
+//! the interior, each edge and each corner. A transposed convolution has those once for each
+//! remainder of its stride, which turns it into several plain ones.
+
+use std::ops::Range;
+
+use nervure_tensor::{Result, ensure};
+
+use crate::walk::{Span, Strides, Walk, advance, dense_strides};
+
+/// The most regions, and the most rows of taps in all of them together.
+const MOST_REGIONS: usize = 1 << 16;
+const MOST_ROWS: usize = 1 << 21;
+
+/// How many pixels a kernel is given at once. Every height of tile divides it.
+const CHUNK: usize = 48;
+
+/// How a window moves along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slide {
+    /// The size of the source.
+    pub input: usize,
+    /// The size of the target.
+    pub output: usize,
+    /// The number of taps.
+    pub kernel: usize,
+    /// The distance between windows, at least 1.
+    pub stride: usize,
+    /// The distance between taps, at least 1.
+    pub dilation: usize,
+    /// The padding at the start and at the end.
+    pub pads: [i64; 2],
+}
+
+/// Which side the windows lie on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// Each target pixel gathers a window of the source.
+    Forward,
+    /// Each source pixel spreads over a window of the target.
+    Transposed,
+}
+
+/// Positions `first`, `first + step` and so on. A step that is never taken may have wrapped.
+#[derive(Clone, Copy, Debug, Default)]
+struct Steps {
+    first: usize,
+    step: isize,
+}
+
+/// Along one axis, target positions that have the same taps.
+#[derive(Clone, Copy, Debug)]
+struct Segment {
+    len: usize,
+    target: Steps,
+    /// Where the first tap lies, for each of them.
+    source: Steps,
+    taps: usize,
+    /// The number of each tap in the kernel.
+    kernel: Steps,
+    /// The taps that lie in the source or its padding.
+    padded_taps: usize,
+}
+
+/// Evenly spaced target positions, whose tap `t` lies at `start + position * step + t * tap_step`.
+struct Phase {
+    len: usize,
+    target: Steps,
+    start: i128,
+    step: usize,
+    taps: usize,
+    tap_step: usize,
+    kernel: Steps,
+}
+
+impl Phase {
+    /// The taps of a position that lie within some bounds.
+    fn taps_within(&self, position: usize, bounds: Range<i128>) -> Range<usize> {
+        let (first, tap_step) = (self.locate(position, 0), self.tap_step as i128);
+        let below = |bound: i128| (bound - first + tap_step - 1).div_euclid(tap_step);
+        let [start, end] =
+            [bounds.start, bounds.end].map(|bound| below(bound).clamp(0, self.taps as i128));
+        start as usize..end as usize
+    }
+
+    fn locate(&self, position: usize, tap: usize) -> i128 {
+        self.start + position as i128 * self.step as i128 + tap as i128 * self.tap_step as i128
+    }
+
+    fn cut(&self, slide: &Slide, segments: &mut Vec<Segment>) -> Result<()> {
+        let (input, [before, after]) = (slide.input as i128, slide.pads.map(i128::from));
+        let taps = |at| [0..input, -before..input + after].map(|ends| self.taps_within(at, ends));
+        let mut first = 0;
+        while first < self.len {
+            // The ends of the ranges only fall, so equal ones are adjacent and can be bisected.
+            let (own, mut last, mut end) = (taps(first), first, self.len);
+            while last + 1 < end {
+                let middle = last.midpoint(end);
+                if taps(middle) == own { last = middle } else { end = middle }
+            }
+            let [inside, padded] = own;
+            let source = match inside.is_empty() {
+                true => Steps::default(),
+                false => Steps {
+                    first: self.locate(first, inside.start) as usize,
+                    step: self.step as isize,
+                },
+            };
+            check_count(segments.len(), MOST_REGIONS)?;
+            segments.push(Segment {
+                len: end - first,
+                target: self.target.skip(first),
+                source,
+                taps: inside.len(),
+                kernel: self.kernel.skip(inside.start),
+                padded_taps: padded.len(),
+            });
+            first = end;
+        }
+        Ok(())
+    }
+}
+
+impl Steps {
+    fn skip(self, count: usize) -> Self {
+        let first = self.first.wrapping_add_signed(self.step.wrapping_mul(count as isize));
+        Self { first, ..self }
+    }
+}
+
+impl Slide {
+    /// From one tap that a pixel reads to the next: the distance in the source and in the kernel.
+    fn tap_steps(&self, direction: Direction) -> (usize, isize) {
+        if direction == Direction::Forward {
+            return (self.dilation, 1);
+        }
+        let (mut common, mut other) = (self.stride, self.dilation);
+        while other > 0 {
+            (common, other) = (other, common % other);
+        }
+        (self.dilation / common, -((self.stride / common) as isize))
+    }
+
+    fn segments(&self, direction: Direction) -> Result<Vec<Segment>> {
+        let (mut segments, before) = (Vec::new(), i128::from(self.pads[0]));
+        let (tap_step, kernel_step) = self.tap_steps(direction);
+        let whole = Phase {
+            len: self.output,
+            target: Steps { first: 0, step: 1 },
+            start: -before,
+            step: self.stride,
+            taps: self.kernel,
+            tap_step,
+            kernel: Steps { first: 0, step: kernel_step },
+        };
+        if direction == Direction::Forward {
+            return whole.cut(self, &mut segments).map(|()| segments);
+        }
+
+        check_count(self.stride, MOST_REGIONS)?;
+        let (stride, period) = (self.stride as i128, kernel_step.unsigned_abs());
+        let reach = |tap: usize| tap as i128 * self.dilation as i128 - before;
+        // Of the taps that land on a remainder, the last reads the earliest source pixel.
+        let mut last_taps = vec![None; self.stride];
+        for tap in self.kernel.saturating_sub(period)..self.kernel {
+            last_taps[reach(tap).rem_euclid(stride) as usize] = Some(tap);
+        }
+        for (remainder, last) in last_taps.into_iter().enumerate().take(self.output) {
+            let phase = Phase {
+                len: (self.output - remainder).div_ceil(self.stride),
+                target: Steps { first: remainder, step: self.stride as isize },
+                start: last.map_or(0, |last| (remainder as i128 - reach(last)) / stride),
+                step: 1,
+                taps: last.map_or(0, |last| last / period + 1),
+                kernel: Steps { first: last.unwrap_or(0), step: kernel_step },
+                ..whole
+            };
+            phase.cut(self, &mut segments)?;
+        }
+        Ok(segments)
+    }
+}
+
+fn check_count(count: usize, most: usize) -> Result<()> {
+    ensure!(count <= most, Limit, "its windows meet the edges in more than {most} ways");
+    Ok(())
+}
+
+/// Where a row of taps starts: in the source from the pixel's first tap, and in the kernel.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Row {
+    pub source: usize,
+    pub tap: usize,
+}
+
+/// The taps that all pixels of a region read, as rows along the last axis.
+#[derive(Clone, Debug)]
+pub(crate) struct Taps {
+    pub rows: Vec<Row>,
+    /// The taps in each row.
+    pub len: usize,
+    /// From one of them to the next, in the source and in the kernel.
+    pub source_step: usize,
+    pub tap_step: isize,
+}
+
+/// A box of target pixels that have the same taps.
+#[derive(Clone, Debug)]
+pub(crate) struct Region {
+    starts: [usize; 2],
+    pixels: Walk<2>,
+    pub taps: Taps,
+    /// How many taps there would be if padding counted.
+    pub padded_taps: f32,
+}
+
+impl Region {
+    /// Visits the pixels a few at a time: where each one's first tap is, and where its result goes.
+    pub fn for_each_chunk(&self, mut visit: impl FnMut(&[[usize; 2]])) {
+        let (mut chunk, mut filled) = ([[0; 2]; CHUNK], 0);
+        for run in self.pixels.runs() {
+            let mut pixel = [self.starts[0] + run[0], self.starts[1] + run[1]];
+            for _ in 0..self.pixels.run_len() {
+                chunk[filled] = pixel;
+                (pixel, filled) = (advance(pixel, self.pixels.run_strides(), 1), filled + 1);
+                if filled == CHUNK {
+                    visit(&chunk);
+                    filled = 0;
+                }
+            }
+        }
+        if filled > 0 {
+            visit(&chunk[..filled]);
+        }
+    }
+}
+
+/// The windows between a strided source and a dense channel-last target.
+///
+/// Every tap that it lists lies in the source and in the kernel, and it lists each target pixel once.
+#[derive(Clone, Debug)]
+pub struct Windows {
+    pub(crate) regions: Vec<Region>,
+    /// The channels of a target pixel.
+    pub(crate) channels: usize,
+    /// The taps of a whole window.
+    pub(crate) taps: usize,
+    /// The span of the source's first channel.
+    source_len: usize,
+    target_len: usize,
+}
+
+impl Windows {
+    /// Plans `batch` images with at least one axis, whose target has `channels` channels. The
+    /// source has a stride for the batch and for each axis, and none is negative.
+    pub fn new(
+        batch: usize,
+        slides: &[Slide],
+        direction: Direction,
+        source_strides: &[isize],
+        channels: usize,
+    ) -> Result<Self> {
+        assert!(!slides.is_empty() && source_strides.len() == slides.len() + 1);
+        assert!(source_strides.iter().all(|&stride| stride >= 0));
+        let sizes = |size: fn(&Slide) -> usize| slides.iter().map(size).collect::<Vec<_>>();
+        let source = nervure_tensor::Shape::new(&[&[batch], &*sizes(|s| s.input)].concat())?;
+        let target = [&[batch], &*sizes(|slide| slide.output), &[channels]].concat();
+        let kernel = nervure_tensor::Shape::new(&sizes(|slide| slide.kernel))?;
+        let mut windows = Self {
+            regions: Vec::new(),
+            channels,
+            taps: kernel.elements(),
+            source_len: Span::of(&source, source_strides).len,
+            target_len: nervure_tensor::Shape::new(&target)?.elements(),
+        };
+        if windows.target_len == 0 {
+            return Ok(windows);
+        }
+
+        let axes = slides.iter().map(|slide| slide.segments(direction));
+        let axes = axes.collect::<Result<Vec<_>>>()?;
+        let count = axes.iter().map(Vec::len).fold(1, usize::saturating_mul);
+        check_count(count, MOST_REGIONS)?;
+        let rows = axes.iter().enumerate().map(|(axis, segments)| match axis + 1 < axes.len() {
+            true => segments.iter().map(|segment| segment.taps).fold(0, usize::saturating_add),
+            false => segments.len(),
+        });
+        check_count(rows.fold(1, |rows, own| rows.saturating_mul(own.max(1))), MOST_ROWS)?;
+
+        let layout = Layout {
+            batch,
+            source: source_strides,
+            target: &dense_strides(&target),
+            kernel: &dense_strides(&kernel),
+            tap_steps: &slides.iter().map(|s| s.tap_steps(direction).0).collect::<Vec<_>>(),
+        };
+        for mut number in 0..count {
+            let mut pick = |segments: &Vec<Segment>| {
+                let segment = segments[number % segments.len()];
+                number /= segments.len();
+                segment
+            };
+            windows.regions.push(layout.region(&axes.iter().map(&mut pick).collect::<Vec<_>>()));
+        }
+        Ok(windows)
+    }
+
+    /// Checks the lengths of a target, and of a source with `channels` channels `stride` apart.
+    pub(crate) fn check(&self, source: usize, (channels, stride): (usize, usize), target: usize) {
+        assert_eq!(target, self.target_len);
+        if self.source_len > 0 && channels > 0 {
+            // Wide arithmetic, so that absurd sizes can't wrap past the check.
+            let reach = (channels - 1) as u128 * stride as u128;
+            assert!(self.source_len as u128 + reach <= source as u128);
+        }
+    }
+}
+
+/// The strides that turn positions into offsets. Those of the source and the target start with the batch's.
+struct Layout<'a> {
+    batch: usize,
+    source: &'a [isize],
+    target: &'a [isize],
+    kernel: &'a [isize],
+    tap_steps: &'a [usize],
+}
+
+impl Layout<'_> {
+    fn region(&self, segments: &[Segment]) -> Region {
+        let mut shape = vec![self.batch];
+        let mut starts = [0; 2];
+        let mut strides = [self.source[0], self.target[0]].map(|s| Strides::from_elem(s, 1));
+        let mut taps =
+            Taps { rows: vec![Row { source: 0, tap: 0 }], len: 1, source_step: 0, tap_step: 0 };
+        for (axis, segment) in segments.iter().enumerate() {
+            shape.push(segment.len);
+            let sides = [(segment.source, self.source), (segment.target, self.target)];
+            for (side, (steps, own)) in sides.into_iter().enumerate() {
+                starts[side] += steps.first * own[axis + 1] as usize;
+                strides[side].push(if segment.len > 1 { steps.step * own[axis + 1] } else { 0 });
+            }
+            // What was the last axis so far becomes rows.
+            let along = |row: &Row, i: usize| Row {
+                source: row.source + i * taps.source_step,
+                tap: row.tap.wrapping_add_signed(i as isize * taps.tap_step)
+                    + segment.kernel.first * self.kernel[axis] as usize,
+            };
+            let len = if segment.taps > 0 { taps.len } else { 0 };
+            let rows = taps.rows.iter().flat_map(|row| (0..len).map(move |i| along(row, i)));
+            taps = Taps {
+                rows: rows.collect(),
+                len: segment.taps,
+                source_step: self.tap_steps[axis].wrapping_mul(self.source[axis + 1] as usize),
+                tap_step: segment.kernel.step.wrapping_mul(self.kernel[axis]),
+            };
+        }
+        Region {
+            starts,
+            pixels: Walk::new(&shape, [&strides[0], &strides[1]]),
+            taps,
+            padded_taps: segments.iter().map(|segment| segment.padded_taps as f32).product(),
+        }
+    }
+}

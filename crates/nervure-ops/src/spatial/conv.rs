@@ -1,0 +1,271 @@
+//! Convolution, plain and transposed.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType,
+    Types, View, Work,
+};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_kernels::spatial::{Convolution, Direction, Epilogue, Filters, Slide, Windows};
+use nervure_tensor::{DType, Result, bail, ensure, error, join};
+
+use super::layout::{self, Order};
+use super::window::{self, Window};
+use crate::{emit, rules};
+
+/// With this many channels or fewer, a row-major image is read in place. With more, its planes
+/// would evict each other from the cache.
+const MOST_PLANES: usize = 8;
+
+/// Convolves an image with filters, then adds an optional bias and an optional residual, which has
+/// the type of the result.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct Conv {
+    pub(crate) window: Window,
+    pub(crate) groups: usize,
+    /// Applied last.
+    pub finish: Option<Finish>,
+}
+
+/// An activation that is part of a [`Conv`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Finish {
+    /// Raises to the first bound, then lowers to the second. Neither is NaN.
+    Clamp([f32; 2]),
+    /// Applies a function.
+    Function(Unary),
+    /// Multiplies by the first number, adds the second, and clamps between 0 and 1.
+    HardSigmoid([f32; 2]),
+}
+
+impl From<Unary> for Finish {
+    fn from(function: Unary) -> Self {
+        match function {
+            Unary::Relu => Self::Clamp([0.0, f32::INFINITY]),
+            _ => Self::Function(function),
+        }
+    }
+}
+
+impl Conv {
+    pub(crate) fn new(direction: Direction, attributes: &mut Attributes) -> Result<Self> {
+        let mut window = Window::new(direction, attributes)?;
+        if direction == Direction::Transposed {
+            window.output_padding = window::take_sizes(attributes, "output_padding", 0)?;
+            window.output_shape = window::take_sizes(attributes, "output_shape", 0)?;
+        }
+        let groups = window::size("group", attributes.take_or("group", 1)?, 1)?;
+        Ok(Self { window, groups, finish: None })
+    }
+
+    pub(crate) fn fused(attributes: &mut Attributes) -> Result<Self> {
+        let name = attributes.take_or("activation", String::new())?;
+        let numbers = attributes.take_or::<Vec<f32>>("activation_params", Vec::new())?;
+        let finish = match (name.as_str(), &numbers[..]) {
+            ("", []) => None,
+            ("Relu", []) => Some(Unary::Relu.into()),
+            ("Tanh", []) => Some(Unary::Tanh.into()),
+            ("Sigmoid", []) => Some(Unary::Sigmoid.into()),
+            ("LeakyRelu", &[alpha]) => Some(Unary::LeakyRelu { alpha }.into()),
+            ("Clip", &[low, high]) if low <= high => Some(Finish::Clamp([low, high])),
+            ("HardSigmoid", &[alpha, beta]) => Some(Finish::HardSigmoid([alpha, beta])),
+            _ => bail!(Unsupported, "with `activation` = {name:?} of {numbers:?}"),
+        };
+        Ok(Self { finish, ..Self::new(Direction::Forward, attributes)? })
+    }
+
+    pub(crate) fn weights(&self) -> Packing {
+        match self.window.direction {
+            Direction::Forward => Packing::Filters { groups: self.groups },
+            Direction::Transposed => Packing::TransposedFilters { groups: self.groups },
+        }
+    }
+
+    /// The shape of the result.
+    pub(crate) fn dims(
+        &self,
+        image: &TensorType,
+        filters: &TensorType,
+        bias: Option<&TensorType>,
+    ) -> Result<Dims> {
+        let (input, kernel) = (window::image_axes(image)?, window::image_axes(filters)?);
+        let (groups, whole) = (Dim::Known(self.groups), filters.dims[0].clone());
+        let grouped = Dim::product([&filters.dims[1], &groups]);
+        let divides = whole.known().is_none() || whole.over(&groups).is_some();
+        let (read, mut written) = match self.window.direction {
+            Direction::Forward => (grouped, whole),
+            Direction::Transposed => (whole, grouped),
+        };
+        ensure!(
+            divides && read.merge(&image.dims[1]).is_some(),
+            InvalidModel,
+            "filters {filters} in {groups} groups don't fit the channels of {image}"
+        );
+        if let Some(bias) = bias {
+            let merged = if let [len] = &bias.dims[..] { len.merge(&written) } else { None };
+            written = merged.ok_or_else(|| {
+                error!(InvalidModel, "bias {bias} doesn't fit {written} channels")
+            })?;
+        }
+        let axes = self.window.output_dims(input, kernel)?;
+        Ok([image.dims[0].clone(), written].into_iter().chain(axes).collect())
+    }
+
+    /// Whether the rows of an image stay apart under filters of this type.
+    pub(crate) fn keeps_rows(&self, filters: &TensorType, rows: RowAxis) -> bool {
+        let kernel = filters.dims.get(rows.axis).and_then(Dim::known);
+        match (rows.axis, kernel) {
+            (0, _) => true,
+            (1, _) | (_, None) => false,
+            (axis, Some(kernel)) => self.window.is_pointwise(axis - 2, filters.rank() - 2, kernel),
+        }
+    }
+
+    /// The sizes of filters of a shape that [`Self::dims`] has accepted.
+    pub(crate) fn filters(&self, shape: &[usize]) -> Filters {
+        self.weights().filters(shape).expect("inference checked the groups")
+    }
+
+    /// Convolves an image with packed filters of `shape`.
+    pub(crate) fn emit(
+        &self,
+        lowering: &mut Lowering<'_>,
+        image: &View,
+        (packed, shape): (&View, &[usize]),
+        [bias, residual]: [Option<View>; 2],
+    ) -> Result<View> {
+        rules::require_f32(image.dtype())?;
+        let (filters, order) = (self.filters(shape), Order::channel_last(image.rank()));
+        let is_planar = image.shape()[1] <= MOST_PLANES && !filters.is_depthwise();
+        let source = match is_planar && layout::runs_forward(image) {
+            true => order.apply(image),
+            false => layout::with_adjacent_channels(lowering, image)?,
+        };
+        let slides = self.window.slides(&image.shape()[2..], &shape[2..])?;
+        let (batch, channels) = (image.shape()[0], filters.groups * filters.columns);
+        let result = lowering.buffer(DType::F32, &result_shape(batch, &slides, channels))?;
+        let strides = layout::pixel_strides(&source);
+        let convolution = Convolution {
+            windows: Windows::new(batch, &slides, self.window.direction, &strides, channels)?,
+            filters,
+            channel_stride: match source.elements() {
+                0 => 1,
+                _ => source.strides()[source.rank() - 1].unsigned_abs(),
+            },
+        };
+
+        let bias = bias.map(|bias| lowering.dense(&bias)).transpose()?;
+        let residual = residual.map(|view| lowering.dense(&order.apply(&view))).transpose()?;
+        let (isa, finish) = (lowering.isa(), self.finish);
+        let (has_bias, has_residual) = (bias.is_some(), residual.is_some());
+        let bounds =
+            if let Some(Finish::Clamp(own)) = finish { own } else { Epilogue::NONE.bounds };
+        let products = match self.window.direction {
+            Direction::Forward => result.elements().saturating_mul(filters.channels),
+            Direction::Transposed => source.elements().saturating_mul(filters.columns),
+        };
+        lowering.step(
+            self.describe(&filters, &slides, [has_bias, has_residual]),
+            Work::Products(products.saturating_mul(filters.taps)),
+            [&source, packed].into_iter().chain(&bias).chain(&residual),
+            [&result],
+            move |io| {
+                let (bias, target) = (has_bias.then(|| io.input(2)), io.output(0));
+                let residual = has_residual.then(|| io.input(2 + usize::from(has_bias)));
+                let epilogue = Epilogue { bias, residual, bounds };
+                convolution.run(isa, io.input(0), io.input(1), epilogue, target);
+                if let Some(Finish::Function(function)) = finish {
+                    function.apply_in_place(isa, target);
+                }
+                Ok(())
+            },
+        );
+        let result = order.undo(&result);
+        let Some(Finish::HardSigmoid([alpha, beta])) = finish else { return Ok(result) };
+        let gate = (Formula::input(0) * alpha + beta).zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
+        emit::formula(lowering, &gate, std::slice::from_ref(&result), result.shape())
+    }
+
+    /// Lays out filters that weren't packed ahead of time.
+    pub(crate) fn pack(&self, lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
+        rules::require_f32(view.dtype())?;
+        let (source, filters) = (lowering.dense(view)?, self.filters(view.shape()));
+        let packed = lowering.buffer(DType::F32, &filters.packed_shape())?;
+        lowering.step("pack filters", 16 * packed.elements(), [&source], [&packed], move |io| {
+            filters.pack(io.input(0), io.output(0));
+            Ok(())
+        });
+        Ok(packed)
+    }
+
+    fn describe(&self, filters: &Filters, slides: &[Slide], addends: [bool; 2]) -> String {
+        let Filters { groups, channels, columns, .. } = filters;
+        let sizes = |size: fn(&Slide) -> usize| join(slides.iter().map(size)).replace(", ", "×");
+        let (kernel, output) = (sizes(|slide| slide.kernel), sizes(|slide| slide.output));
+        let times = if *groups > 1 { format!("{groups} of ") } else { String::new() };
+        let mut label = format!("conv {kernel}, {times}{channels}→{columns} at {output}");
+        let names = [" + bias", " + residual"].into_iter().zip(addends);
+        label.extend(names.filter_map(|(name, is_added)| is_added.then_some(name)));
+        label.extend(self.finish.map(|finish| format!(", {finish:?}")));
+        label
+    }
+}
+
+/// `[batch, axes…, channels]`.
+pub(crate) fn result_shape(batch: usize, slides: &[Slide], channels: usize) -> Sizes {
+    [batch].into_iter().chain(slides.iter().map(|slide| slide.output)).chain([channels]).collect()
+}
+
+impl Operator for Conv {
+    fn name(&self) -> &str {
+        if self.window.direction == Direction::Forward { "Conv" } else { "ConvTranspose" }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let dims = self.dims(node.input(0)?, node.input(1)?, node.optional(2))?;
+        let mut result = TensorType { dtype: rules::same_dtype(node.inputs())?, dims };
+        if let Some(residual) = node.optional(3) {
+            let dims = result.dims.iter().zip(&residual.dims).map(|(a, b)| a.merge(b));
+            let dims = dims.collect::<Option<_>>().filter(|_| residual.rank() == result.rank());
+            result.dims =
+                dims.ok_or_else(|| error!(InvalidModel, "it can't add {residual} to {result}"))?;
+        }
+        Ok(result.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        (matches!(position, 0 | 3) && self.keeps_rows(node.optional(1)?, rows)).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == 1).then(|| self.weights())
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (image, shape) = (lowering.input(0)?, known_shape(&lowering.node(), 1)?);
+        let packed = match lowering.packed(1)? {
+            Some(packed) => packed,
+            None => lowering.input(1).and_then(|filters| self.pack(lowering, &filters))?,
+        };
+        let addends = [lowering.optional(2)?, lowering.optional(3)?];
+        let result = self.emit(lowering, &image, (&packed, &shape), addends)?;
+        lowering.set_output(0, result)
+    }
+}
+
+/// An input's shape at lowering. Unlike a view, it doesn't bring back weights that have been packed.
+pub(crate) fn known_shape(node: &Node<'_>, position: usize) -> Result<Sizes> {
+    let ty = node.input(position)?;
+    ty.sizes().ok_or_else(|| error!(InvalidModel, "the shape of {ty} isn't known"))
+}

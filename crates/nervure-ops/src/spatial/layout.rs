@@ -1,0 +1,84 @@
+//! Keeping channels adjacent in memory from one operator to the next.
+
+use nervure_graph::{Lowering, Sizes, View};
+use nervure_tensor::Result;
+
+/// The order in which a tensor's axes lie in memory, outermost first.
+#[derive(Clone, Debug)]
+pub struct Order(Sizes);
+
+impl Order {
+    /// Axis 1 goes last. There must be one.
+    pub fn channel_last(rank: usize) -> Self {
+        Self([0].into_iter().chain(2..rank).chain([1]).collect())
+    }
+
+    /// The order for a result of `shape`: channel-last if one of these views of that rank is.
+    pub fn like<'a>(views: impl IntoIterator<Item = &'a View>, shape: &[usize]) -> Self {
+        match views.into_iter().any(is_channel_last) {
+            true => Self::channel_last(shape.len()),
+            false => Self((0..shape.len()).collect()),
+        }
+    }
+
+    /// The order to keep for a result of the same rank as `view`.
+    pub fn of(view: &View) -> Self {
+        Self::like([view], view.shape())
+    }
+
+    /// Where an axis lies.
+    pub fn position(&self, axis: usize) -> usize {
+        self.0.iter().position(|&own| own == axis).expect("an order has every axis")
+    }
+
+    /// A shape with its axes in this order.
+    pub fn sizes(&self, shape: &[usize]) -> Sizes {
+        self.0.iter().map(|&axis| shape[axis]).collect()
+    }
+
+    /// A view with its axes in this order.
+    pub fn apply(&self, view: &View) -> View {
+        view.permuted(&self.0)
+    }
+
+    /// Undoes [`Self::apply`].
+    pub fn undo(&self, view: &View) -> View {
+        view.permuted(&(0..self.0.len()).map(|axis| self.position(axis)).collect::<Sizes>())
+    }
+
+    /// Has `emit` work on a view with its axes in this order, and puts those of its result back.
+    pub fn within(&self, view: &View, emit: impl FnOnce(&View) -> Result<View>) -> Result<View> {
+        Ok(self.undo(&emit(&self.apply(view))?))
+    }
+}
+
+fn is_channel_last(view: &View) -> bool {
+    let mut axes = view.shape().iter().zip(view.strides()).skip(1);
+    // A value for each channel, broadcast over the image, suits any order.
+    axes.next().is_some_and(|(&size, &stride)| size > 1 && stride == 1)
+        && axes.any(|(&size, &stride)| size > 1 && stride != 0)
+}
+
+/// An image as `[batch, axes…, channels]`, copied unless its channels are adjacent and no stride is
+/// negative.
+pub fn with_adjacent_channels(lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
+    let view = Order::channel_last(image.rank()).apply(image);
+    let is_adjacent = image.shape()[1] <= 1 || image.strides()[1] == 1;
+    if is_adjacent && runs_forward(&view) { Ok(view) } else { lowering.dense(&view) }
+}
+
+/// Whether no stride is negative, leaving out those that are never taken.
+pub fn runs_forward(view: &View) -> bool {
+    view.shape().iter().zip(view.strides()).all(|(&size, &stride)| size <= 1 || stride >= 0)
+}
+
+/// The strides of a channel-last view that runs forward, all but the channels'.
+pub fn pixel_strides(view: &View) -> Vec<isize> {
+    view.strides()[..view.rank() - 1].iter().map(|stride| stride.abs()).collect()
+}
+
+/// A list with an element for each channel, as it broadcasts to an image of `rank`.
+pub fn per_channel(lowering: &mut Lowering<'_>, list: &View, rank: usize) -> Result<View> {
+    let shape: Sizes = (1..rank).map(|axis| if axis == 1 { list.elements() } else { 1 }).collect();
+    lowering.reshape(list, &shape)
+}

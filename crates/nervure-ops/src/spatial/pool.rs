@@ -1,0 +1,265 @@
+//! Pooling, over windows or over whole images.
+
+use bevy_ecs::prelude::*;
+use bytemuck::Pod;
+use nervure_graph::{
+    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_kernels::reduce::Reduction;
+use nervure_kernels::spatial::{Direction, Pooling, Slide, Windows, locate_largest};
+use nervure_tensor::{DType, Result, ensure};
+
+use super::conv::result_shape;
+use super::layout::{self, Order};
+use super::window::{self, Window};
+use crate::{emit, rules};
+
+/// What is computed of the elements that are pooled.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Statistic {
+    Max,
+    Mean,
+    /// The mean, counting the padding as zeros.
+    PaddedMean,
+    /// The norm of this order.
+    Norm(usize),
+}
+
+impl Statistic {
+    pub fn norm(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Norm(window::size("p", attributes.take_or("p", 2)?, 1)?))
+    }
+}
+
+/// The root of what `sum` makes of the powers of an image's magnitudes.
+fn norm(
+    lowering: &mut Lowering<'_>,
+    order: usize,
+    image: View,
+    sum: impl FnOnce(&mut Lowering<'_>, &View) -> Result<View>,
+) -> Result<View> {
+    let (x, power) = (Formula::input(0), order as f32);
+    let (term, root) = match order {
+        1 => (x.map(Unary::Abs), x),
+        2 => (&x * &x, x.map(Unary::Sqrt)),
+        _ => (x.map(Unary::Abs).zip(Binary::Pow, power), x.zip(Binary::Pow, power.recip())),
+    };
+    let terms = map(lowering, &term, &image)?;
+    sum(lowering, &terms).and_then(|sums| map(lowering, &root, &sums))
+}
+
+/// A formula of one view.
+pub fn map(lowering: &mut Lowering<'_>, formula: &Formula, view: &View) -> Result<View> {
+    emit::formula(lowering, formula, std::slice::from_ref(view), view.shape())
+}
+
+/// Pools each window of each channel. `MaxPool` can also give the flat index of each maximum.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct Pool {
+    window: Window,
+    statistic: Statistic,
+    /// Whether those indices count an image's axes in reverse order.
+    is_column_major: bool,
+}
+
+impl Pool {
+    fn new(statistic: Statistic, attributes: &mut Attributes) -> Result<Self> {
+        let rounds_up = attributes.take_or("ceil_mode", false)?;
+        let window = Window { rounds_up, ..Window::new(Direction::Forward, attributes)? };
+        ensure!(!window.kernel.is_empty(), InvalidModel, "attribute `kernel_shape` is missing");
+        Ok(Self { window, statistic, is_column_major: false })
+    }
+
+    pub fn max(attributes: &mut Attributes) -> Result<Self> {
+        let is_column_major = attributes.take_or("storage_order", false)?;
+        Ok(Self { is_column_major, ..Self::new(Statistic::Max, attributes)? })
+    }
+
+    pub fn average(attributes: &mut Attributes) -> Result<Self> {
+        let counts_padding = attributes.take_or("count_include_pad", false)?;
+        Self::new(if counts_padding { Statistic::PaddedMean } else { Statistic::Mean }, attributes)
+    }
+
+    pub fn norm(attributes: &mut Attributes) -> Result<Self> {
+        Self::new(Statistic::norm(attributes)?, attributes)
+    }
+
+    pub fn result_type(&self, image: &TensorType) -> Result<TensorType> {
+        let axes =
+            self.window.output_dims(window::image_axes(image)?, &self.window.own_kernel())?;
+        Ok(TensorType::new(image.dtype, image.dims[..2].iter().cloned().chain(axes)))
+    }
+
+    /// Pools an `f32` image.
+    pub fn emit(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
+        let slides = self.window.slides(&image.shape()[2..], &self.window.kernel)?;
+        match self.statistic {
+            Statistic::Max => pool(lowering, Pooling::Max, &slides, image),
+            Statistic::Mean => pool(lowering, Pooling::Mean, &slides, image),
+            Statistic::PaddedMean => pool(lowering, Pooling::PaddedMean, &slides, image),
+            Statistic::Norm(order) => norm(lowering, order, image.clone(), |lowering, terms| {
+                pool(lowering, Pooling::Sum, &slides, terms)
+            }),
+        }
+    }
+
+    /// The maxima and their indices, which are their offsets once the image is dense.
+    fn locate<T: Pod + PartialOrd + Send + Sync>(
+        &self,
+        lowering: &mut Lowering<'_>,
+        image: &View,
+        lowest: T,
+    ) -> Result<[View; 2]> {
+        let (rank, shape) = (image.rank(), lowering.output_shape(0)?);
+        let flipped = |axis| if self.is_column_major && axis >= 2 { rank + 1 - axis } else { axis };
+        let order: Sizes = (0..rank).map(flipped).collect();
+        let source = lowering.dense(&image.permuted(&order))?.permuted(&order);
+        let mut strides: Vec<_> = source.strides()[1..].iter().map(|stride| stride.abs()).collect();
+        strides[0] = image.shape()[2..].iter().product::<usize>() as isize;
+        let slides = self.window.slides(&image.shape()[2..], &self.window.kernel)?;
+        let windows = Windows::new(shape[0] * shape[1], &slides, Direction::Forward, &strides, 1)?;
+        let results =
+            [lowering.buffer(image.dtype(), &shape)?, lowering.buffer(DType::I64, &shape)?];
+        let work = work(&results[0], &slides).saturating_mul(16);
+        lowering.step("locate maxima", work, [&source], &results, move |io| {
+            locate_largest(&windows, io.input(0), lowest, io.output(0), io.output(1));
+            Ok(())
+        });
+        Ok(results)
+    }
+}
+
+/// Pools the windows of an `f32` image.
+pub fn pool(
+    lowering: &mut Lowering<'_>,
+    pooling: Pooling,
+    slides: &[Slide],
+    image: &View,
+) -> Result<View> {
+    rules::require_f32(image.dtype())?;
+    let (source, isa) = (layout::with_adjacent_channels(lowering, image)?, lowering.isa());
+    let (batch, channels) = (image.shape()[0], image.shape()[1]);
+    let result = lowering.buffer(DType::F32, &result_shape(batch, slides, channels))?;
+    let strides = layout::pixel_strides(&source);
+    let windows = Windows::new(batch, slides, Direction::Forward, &strides, channels)?;
+    let label = format!("pool {pooling:?} to {:?}", result.shape());
+    lowering.step(label, work(&result, slides), [&source], [&result], move |io| {
+        pooling.run(isa, &windows, io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(Order::channel_last(image.rank()).undo(&result))
+}
+
+fn work(result: &View, slides: &[Slide]) -> usize {
+    let taps = slides.iter().map(|slide| slide.kernel.min(slide.input));
+    taps.fold(2 * result.elements(), usize::saturating_mul)
+}
+
+impl Operator for Pool {
+    fn name(&self) -> &str {
+        match self.statistic {
+            Statistic::Max => "MaxPool",
+            Statistic::Mean | Statistic::PaddedMean => "AveragePool",
+            Statistic::Norm(_) => "LpPool",
+        }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let values = self.result_type(node.input(0)?)?;
+        let indices = TensorType { dtype: DType::I64, ..values.clone() };
+        Ok([values, indices].into_iter().take(node.output_count()).collect())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, output: usize) -> Option<RowAxis> {
+        let Window { kernel, .. } = &self.window;
+        let is_pointwise = |axis| self.window.is_pointwise(axis, kernel.len(), kernel[axis]);
+        // An index counts the rows before its own.
+        (output == 0 && rows.axis.checked_sub(2).is_none_or(is_pointwise)).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (image, has_indices) = (lowering.input(0)?, lowering.node().output(1).is_some());
+        let [values, indices] = match (image.dtype(), self.statistic, has_indices) {
+            (DType::F32, Statistic::Max, true) => {
+                self.locate(lowering, &image, f32::NEG_INFINITY)?
+            }
+            (DType::F64, Statistic::Max, _) => self.locate(lowering, &image, f64::NEG_INFINITY)?,
+            (DType::I8, Statistic::Max, true) => self.locate(lowering, &image, i8::MIN)?,
+            (DType::U8, Statistic::Max, true) => self.locate(lowering, &image, u8::MIN)?,
+            (dtype @ (DType::I8 | DType::U8), Statistic::Max, false) => {
+                let wide = crate::cast::convert(lowering, &image, DType::F32)?;
+                let pooled = self.emit(lowering, &wide)?;
+                let result = crate::cast::convert(lowering, &pooled, dtype)?;
+                return lowering.set_output(0, result);
+            }
+            _ => return self.emit(lowering, &image).and_then(|view| lowering.set_output(0, view)),
+        };
+        lowering.set_output(0, values)?;
+        lowering.set_output(1, indices)
+    }
+}
+
+/// Pools the whole of each channel.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct GlobalPool(pub Statistic);
+
+impl GlobalPool {
+    pub fn result_type(image: &TensorType) -> Result<TensorType> {
+        ensure!(image.rank() >= 2, InvalidModel, "{image} has no channel axis");
+        let mut result = image.clone();
+        result.dims[2..].fill(Dim::Known(1));
+        Ok(result)
+    }
+
+    pub fn emit(self, lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
+        let sum = |lowering: &mut Lowering<'_>, view: &View| reduce(lowering, Reduction::Sum, view);
+        match self.0 {
+            Statistic::Max => reduce(lowering, Reduction::Max, image),
+            Statistic::Norm(order) => norm(lowering, order, image.clone(), sum),
+            Statistic::Mean | Statistic::PaddedMean => {
+                let count = image.shape()[2..].iter().product::<usize>() as f32;
+                let sums = sum(lowering, image)?;
+                map(lowering, &(Formula::input(0) / count), &sums)
+            }
+        }
+    }
+}
+
+/// Reduces the whole of each channel where it lies. Either layout gives the same bits.
+pub fn reduce(lowering: &mut Lowering<'_>, reduction: Reduction, image: &View) -> Result<View> {
+    let order = Order::of(image);
+    let axes: Vec<_> = (2..image.rank()).map(|axis| order.position(axis)).collect();
+    order.within(image, |view| emit::reduction(lowering, reduction, view, &axes))
+}
+
+impl Operator for GlobalPool {
+    fn name(&self) -> &str {
+        match self.0 {
+            Statistic::Max => "GlobalMaxPool",
+            Statistic::Mean | Statistic::PaddedMean => "GlobalAveragePool",
+            Statistic::Norm(_) => "GlobalLpPool",
+        }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        Ok(Self::result_type(node.input(0)?)?.into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (rows.axis < 2).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let result = lowering.input(0).and_then(|image| self.emit(lowering, &image))?;
+        lowering.set_output(0, result)
+    }
+}

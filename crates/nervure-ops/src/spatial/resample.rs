@@ -1,0 +1,184 @@
+//! Where `Resize` samples an axis, and with what weights.
+//!
+//! Coordinates are `f32`, as in the frameworks that train models, so that ties fall the same way.
+
+use std::ops::Range;
+
+use nervure_graph::Attributes;
+use nervure_tensor::{Result, ensure};
+
+use super::window::take_choice;
+
+/// The most terms in the table of one axis.
+const MOST_TERMS: usize = 1 << 24;
+
+/// How new positions map to old ones.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mapping {
+    HalfPixel,
+    HalfPixelSymmetric,
+    PytorchHalfPixel,
+    TfHalfPixel,
+    AlignCorners,
+    Asymmetric,
+    CropAndResize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Rounding {
+    TiesDown,
+    TiesUp,
+    Floor,
+    Ceil,
+    /// Down when enlarging and up when shrinking, as opset 10 has it.
+    ByScale,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filter {
+    Nearest,
+    Linear,
+    Cubic,
+}
+
+/// One axis, before and after.
+#[derive(Clone, Copy, Debug)]
+pub struct Stretch {
+    pub input: usize,
+    pub output: usize,
+    pub scale: f32,
+    /// The part of the input to keep, as fractions of it.
+    pub crop: [f32; 2],
+}
+
+/// The attributes that say how to sample.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sampling {
+    pub mapping: Mapping,
+    pub filter: Filter,
+    rounding: Rounding,
+    cubic_coefficient: f32,
+    antialias: bool,
+    exclude_outside: bool,
+}
+
+impl Sampling {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        use {Filter::*, Mapping::*, Rounding::*};
+        let mappings = [
+            ("half_pixel", HalfPixel),
+            ("half_pixel_symmetric", HalfPixelSymmetric),
+            ("pytorch_half_pixel", PytorchHalfPixel),
+            ("tf_half_pixel_for_nn", TfHalfPixel),
+            ("align_corners", AlignCorners),
+            ("asymmetric", Asymmetric),
+            ("tf_crop_and_resize", CropAndResize),
+        ];
+        let filters = [("nearest", Nearest), ("linear", Linear), ("cubic", Cubic)];
+        let roundings = [
+            ("round_prefer_floor", TiesDown),
+            ("round_prefer_ceil", TiesUp),
+            ("floor", Floor),
+            ("ceil", Ceil),
+        ];
+        let rounding = take_choice(attributes, "nearest_mode", &roundings)?;
+        let by_scale = attributes.take_or("legacy_rounds_by_scale", false)?;
+        Ok(Self {
+            mapping: take_choice(attributes, "coordinate_transformation_mode", &mappings)?,
+            filter: take_choice(attributes, "mode", &filters)?,
+            rounding: if by_scale { ByScale } else { rounding },
+            cubic_coefficient: attributes.take_or("cubic_coeff_a", -0.75)?,
+            antialias: attributes.take_or("antialias", false)?,
+            exclude_outside: attributes.take_or("exclude_outside", false)?,
+        })
+    }
+
+    fn coordinate(&self, stretch: Stretch, position: usize) -> f32 {
+        let Stretch { scale, crop: [start, end], .. } = stretch;
+        let (x, input, output) = (position as f32, stretch.input as f32, stretch.output as f32);
+        match (self.mapping, stretch.output) {
+            (Mapping::PytorchHalfPixel | Mapping::AlignCorners, 1) => 0.0,
+            (Mapping::HalfPixel | Mapping::PytorchHalfPixel, _) => (x + 0.5) / scale - 0.5,
+            (Mapping::HalfPixelSymmetric, _) => {
+                input / 2.0 * (1.0 - output / (scale * input)) + (x + 0.5) / scale - 0.5
+            }
+            (Mapping::TfHalfPixel, _) => (x + 0.5) / scale,
+            (Mapping::AlignCorners, _) => x * (input - 1.0) / (output - 1.0),
+            (Mapping::Asymmetric, _) => x / scale,
+            (Mapping::CropAndResize, 1) => 0.5 * (start + end) * (input - 1.0),
+            (Mapping::CropAndResize, _) => {
+                start * (input - 1.0) + x * (end - start) * (input - 1.0) / (output - 1.0)
+            }
+        }
+    }
+
+    /// The new positions that are sampled. The others lie outside a cropped input.
+    pub fn inside(&self, stretch: Stretch) -> Result<Range<usize>> {
+        check_terms(stretch.input.max(stretch.output))?;
+        let is_inside = |&position: &usize| {
+            self.mapping != Mapping::CropAndResize
+                || (0.0..=(stretch.input - 1) as f32).contains(&self.coordinate(stretch, position))
+        };
+        let first = (0..stretch.output).find(is_inside).unwrap_or(0);
+        Ok(first..(0..stretch.output).rfind(is_inside).map_or(0, |last| last + 1))
+    }
+
+    /// The old position that is nearest to a new one.
+    pub fn nearest(&self, stretch: Stretch, position: usize) -> i32 {
+        let x = f64::from(self.coordinate(stretch, position));
+        let rounded = match self.rounding {
+            Rounding::TiesDown => libm::ceil(x - 0.5),
+            Rounding::TiesUp => libm::floor(x + 0.5),
+            Rounding::Ceil => libm::ceil(x),
+            Rounding::ByScale if stretch.scale < 1.0 => libm::ceil(x),
+            Rounding::Floor | Rounding::ByScale => libm::floor(x),
+        };
+        (rounded as i32).clamp(0, stretch.input as i32 - 1)
+    }
+
+    /// How many terms each new position has, and those of some positions in turn.
+    pub fn terms(&self, stretch: Stretch, of: Range<usize>) -> Result<(usize, Vec<(u32, f32)>)> {
+        // Antialiasing widens the filter by as much as the image shrinks.
+        let squeeze = if self.antialias { f64::from(stretch.scale.min(1.0)) } else { 1.0 };
+        let radius = if self.filter == Filter::Cubic { 2.0 } else { 1.0 };
+        let reach = libm::ceil(radius / squeeze) as usize;
+        check_terms(reach.saturating_mul(2 * of.len()))?;
+
+        let (last, mut terms) = (stretch.input as f64 - 1.0, Vec::new());
+        for position in of {
+            let x = f64::from(self.coordinate(stretch, position));
+            let taps = (0..2 * reach).map(|i| libm::floor(x) + (i + 1) as f64 - reach as f64);
+            let weight = |tap: f64| match self.exclude_outside && !(0.0..=last).contains(&tap) {
+                true => 0.0,
+                false => self.weight((tap - x).abs() * squeeze),
+            };
+            let total: f64 = taps.clone().map(weight).sum();
+            let total = if total == 0.0 { 1.0 } else { total };
+            terms.extend(
+                taps.map(|tap| (tap.clamp(0.0, last) as u32, (weight(tap) / total) as f32)),
+            );
+        }
+        Ok((2 * reach, terms))
+    }
+
+    fn weight(&self, distance: f64) -> f64 {
+        match self.filter {
+            Filter::Cubic => cubic(self.cubic_coefficient.into(), distance),
+            _ => (1.0 - distance).max(0.0),
+        }
+    }
+}
+
+/// Keys' cubic filter with coefficient `a`, at a distance that isn't negative.
+pub fn cubic(a: f64, distance: f64) -> f64 {
+    match distance {
+        ..=1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
+        ..2.0 => (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a,
+        _ => 0.0,
+    }
+}
+
+fn check_terms(count: usize) -> Result<()> {
+    ensure!(count <= MOST_TERMS, Limit, "it samples an axis more than {MOST_TERMS} times");
+    Ok(())
+}

@@ -1,0 +1,249 @@
+//! Resizing, an axis at a time.
+
+use std::ops::Range;
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Formula, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types,
+    View,
+};
+use nervure_kernels::pointwise::Unary;
+use nervure_kernels::spatial::Blend;
+use nervure_kernels::{cast, copy};
+use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
+
+use super::layout::Order;
+use super::resample::{Filter, Mapping, Sampling, Stretch};
+use super::window::take_choice;
+use super::{pad, pool};
+use crate::cast::convert;
+use crate::rules;
+
+/// How the sizes that are asked for are met.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fit {
+    Stretch,
+    NotLarger,
+    NotSmaller,
+}
+
+/// Resamples some axes. Its optional inputs are a region to crop, and either scales or sizes.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct Resize {
+    sampling: Sampling,
+    axes: Option<Vec<i64>>,
+    fit: Fit,
+    /// The result wherever a crop reaches outside the input.
+    outside: f32,
+}
+
+/// The new size of an axis and its scale, which is 1 if it is untouched and NaN if it isn't known.
+type Target = (Dim, f32);
+
+impl Resize {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        use Fit::*;
+        let fits = [("stretch", Stretch), ("not_larger", NotLarger), ("not_smaller", NotSmaller)];
+        Ok(Self {
+            sampling: Sampling::new(attributes)?,
+            axes: attributes.take("axes")?,
+            fit: take_choice(attributes, "keep_aspect_ratio_policy", &fits)?,
+            outside: attributes.take_or("extrapolation_value", 0.0)?,
+        })
+    }
+
+    fn axes(&self, rank: usize) -> Result<Vec<usize>> {
+        self.axes.as_ref().map_or_else(|| Ok((0..rank).collect()), |axes| rules::axes(axes, rank))
+    }
+
+    fn targets(&self, node: &Node<'_>) -> Result<Vec<Target>> {
+        let (input, axes) = (&node.input(0)?.dims, self.axes(node.input(0)?.rank())?);
+        let old: Vec<_> = axes.iter().map(|&axis| &input[axis]).collect();
+        // An empty list stands for one that is omitted.
+        let len = |position| node.optional(position).map_or(Some(0), TensorType::elements);
+        let listed = match (len(2), len(3)) {
+            (None, _) | (_, None) => None,
+            (Some(len), Some(0)) if len == axes.len() => {
+                floats(node, 2)?.map(|scales| by_scales(&old, &scales)).transpose()?
+            }
+            (Some(0), Some(len)) if len == axes.len() => {
+                rules::listed_dims(node, 3)?.map(|sizes| self.by_sizes(&old, &sizes)).transpose()?
+            }
+            _ => bail!(InvalidModel, "it needs either {0} scales or {0} sizes", axes.len()),
+        };
+        let mut targets: Vec<_> = input.iter().map(|dim| (dim.clone(), 1.0)).collect();
+        for (i, &axis) in axes.iter().enumerate() {
+            targets[axis] = listed.as_ref().map_or((Dim::Unknown, f32::NAN), |own| own[i].clone());
+        }
+        Ok(targets)
+    }
+
+    fn by_sizes(&self, old: &[&Dim], sizes: &[Dim]) -> Result<Vec<Target>> {
+        let scale = |(old, new): (&&Dim, &Dim)| match (old.known(), new.known()) {
+            _ if *old == new && *new != Dim::Unknown => Ok(1.0),
+            (Some(0), Some(_)) => Err(error!(InvalidModel, "it can't enlarge an empty axis")),
+            (Some(old), Some(new)) => Ok(new as f32 / old as f32),
+            _ => Ok(f32::NAN),
+        };
+        let scales = old.iter().zip(sizes).map(scale).collect::<Result<Vec<_>>>()?;
+        let common = match self.fit {
+            Fit::Stretch => return Ok(sizes.iter().cloned().zip(scales).collect()),
+            _ if scales.iter().any(|scale| scale.is_nan()) => f32::NAN,
+            Fit::NotLarger => scales.into_iter().fold(f32::INFINITY, f32::min),
+            Fit::NotSmaller => scales.into_iter().fold(0.0, f32::max),
+        };
+        Ok(old.iter().map(|old| (scaled(old, common, libm::roundf), common)).collect())
+    }
+
+    /// The part of each axis that is kept, if that is known.
+    fn crops(&self, node: &Node<'_>) -> Result<Option<Vec<[f32; 2]>>> {
+        let rank = node.input(0)?.rank();
+        let (mut crops, axes) = (vec![[0.0, 1.0]; rank], self.axes(rank)?);
+        if self.sampling.mapping == Mapping::CropAndResize {
+            let Some(region) = floats(node, 1)? else { return Ok(None) };
+            let len = 2 * axes.len();
+            ensure!(region.len() == len, InvalidModel, "its `roi` must list {len} numbers");
+            for (i, &axis) in axes.iter().enumerate() {
+                crops[axis] = [region[i], region[axes.len() + i]];
+            }
+        }
+        Ok(Some(crops))
+    }
+
+    /// Samples some positions along an axis, as one step.
+    fn sample(
+        &self,
+        lowering: &mut Lowering<'_>,
+        (view, axis): (&View, usize),
+        stretch: Stretch,
+        positions: Range<usize>,
+    ) -> Result<View> {
+        let (source, mut shape) = (lowering.dense(view)?, Sizes::from(view.shape()));
+        shape[axis] = positions.len();
+        let result = lowering.buffer(view.dtype(), &shape)?;
+        let (len, inner) = (stretch.input, shape[axis + 1..].iter().product::<usize>());
+        let label = format!("resize {len} to {}", positions.len());
+        if self.sampling.filter == Filter::Nearest {
+            let nearest: Vec<_> = positions.map(|at| self.sampling.nearest(stretch, at)).collect();
+            let bytes = inner * view.dtype().size();
+            lowering.step(label, 4 * result.elements(), [&source], [&result], move |io| {
+                copy::gather(io.input(0), len, bytes, &nearest, io.output(0))
+                    .expect("the positions were clamped");
+                Ok(())
+            });
+        } else {
+            let ((taps, terms), isa) = (self.sampling.terms(stretch, positions)?, lowering.isa());
+            let (blend, work) = (Blend { len, inner, taps, terms }, result.elements());
+            lowering.step(label, work.saturating_mul(4 * taps), [&source], [&result], move |io| {
+                blend.run(isa, io.input(0), io.output(0));
+                Ok(())
+            });
+        }
+        Ok(result)
+    }
+}
+
+fn by_scales(old: &[&Dim], scales: &[f32]) -> Result<Vec<Target>> {
+    let is_valid = scales.iter().all(|&scale| scale > 0.0 && scale.is_finite());
+    ensure!(is_valid, InvalidModel, "its scales {scales:?} must be positive");
+    Ok(old.iter().zip(scales).map(|(old, &by)| (scaled(old, by, libm::floorf), by)).collect())
+}
+
+fn scaled(dim: &Dim, scale: f32, round: fn(f32) -> f32) -> Dim {
+    match dim.known() {
+        _ if scale == 1.0 => dim.clone(),
+        Some(size) if !scale.is_nan() => Dim::Known(round(size as f32 * scale) as usize),
+        _ => Dim::Unknown,
+    }
+}
+
+/// The elements of a list of floats, if they are known.
+fn floats(node: &Node<'_>, position: usize) -> Result<Option<Vec<f32>>> {
+    let ty = node.input(position)?;
+    let convert = cast::converter(ty.dtype, DType::F32).filter(|_| ty.dtype.is_float());
+    let convert = convert.ok_or_else(|| error!(InvalidModel, "{ty} isn't a list of floats"))?;
+    Ok(node.value(position).map(|value| {
+        let mut floats = vec![0.0; value.shape().iter().product()];
+        convert(value.as_bytes(), bytemuck::cast_slice_mut(&mut floats));
+        floats
+    }))
+}
+
+impl Operator for Resize {
+    fn name(&self) -> &str {
+        "Resize"
+    }
+
+    fn role(&self, position: usize) -> Role {
+        match position {
+            0 => Role::Data,
+            1 if self.sampling.mapping != Mapping::CropAndResize => Role::Type,
+            _ => Role::Shape,
+        }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        self.crops(node)?;
+        let dims = self.targets(node)?.into_iter().map(|(dim, _)| dim);
+        Ok(TensorType::new(node.input(0)?.dtype, dims).into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        (position == 0).then_some(())?;
+        let (scale, crop) =
+            (self.targets(node).ok()?[rows.axis].1, self.crops(node).ok()??[rows.axis]);
+        (scale == 1.0 && crop == [0.0, 1.0]).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (node, input, shape) = (lowering.node(), lowering.input(0)?, lowering.output_shape(0)?);
+        let crops =
+            self.crops(&node)?.ok_or_else(|| error!(InvalidModel, "its `roi` isn't known"))?;
+        let dtype = input.dtype();
+        if shape.contains(&0) {
+            let empty = lowering.buffer(dtype, &shape)?;
+            return lowering.set_output(0, empty);
+        }
+        let mut stretches = Vec::new();
+        for (axis, ((_, scale), crop)) in self.targets(&node)?.into_iter().zip(crops).enumerate() {
+            if scale != 1.0 || crop != [0.0, 1.0] {
+                let (input, output) = (input.shape()[axis], shape[axis]);
+                stretches.push((axis, Stretch { input, output, scale, crop }));
+            }
+        }
+        // Shrinking first keeps what lies between small, and the last axis is the dearest.
+        stretches.sort_by_key(|(axis, own)| (own.output > own.input, std::cmp::Reverse(*axis)));
+
+        let mut result = match dtype {
+            _ if self.sampling.filter == Filter::Nearest => input,
+            DType::F32 | DType::F16 | DType::BF16 | DType::I8 | DType::U8 => {
+                convert(lowering, &input, DType::F32)?
+            }
+            _ => return Err(rules::unsupported(dtype)),
+        };
+        let (order, mut margins) = (Order::of(&result), vec![[0; 2]; shape.len()]);
+        for (axis, stretch) in stretches {
+            let inside = self.sampling.inside(stretch)?;
+            margins[axis] = [inside.start, stretch.output - inside.end].map(|len| len as i64);
+            result = order.within(&result, |view| {
+                self.sample(lowering, (view, order.position(axis)), stretch, inside)
+            })?;
+        }
+        if self.sampling.mapping == Mapping::CropAndResize {
+            let outside = lowering.constant(Tensor::scalar(self.outside))?;
+            let outside = convert(lowering, &outside, result.dtype())?;
+            result = pad::pad_with(lowering, &result, &margins, &outside)?;
+        }
+        if dtype.is_integer() && result.dtype() == DType::F32 {
+            result = pool::map(lowering, &Formula::input(0).map(Unary::Round), &result)?;
+        }
+        let result = convert(lowering, &result, dtype)?;
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,194 @@
+//! The attributes that convolution and pooling share, and the sizes that follow from them.
+
+use nervure_graph::{Attributes, Dim, Dims, TensorType};
+use nervure_kernels::spatial::{Direction, Slide};
+use nervure_tensor::{Result, Shape, bail, ensure, error};
+
+/// The largest size that an attribute may give.
+const MOST: i64 = i32::MAX as i64;
+
+/// How a window moves over an image. An empty list stands for the default on each axis.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Window {
+    pub direction: Direction,
+    pub kernel: Vec<usize>,
+    pub strides: Vec<usize>,
+    pub dilations: Vec<usize>,
+    pub padding: Padding,
+    /// Whether a last window may hang over the end.
+    pub rounds_up: bool,
+    /// Of a transposed window: what is added to the end of the result, and the result's size.
+    pub output_padding: Vec<usize>,
+    pub output_shape: Vec<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Padding {
+    /// All the starts, then all the ends.
+    Listed(Vec<usize>),
+    /// Enough to keep the size, stride aside.
+    Same { odd_one_first: bool },
+}
+
+/// Checks a size that an attribute gives.
+pub fn size(name: &str, value: i64, least: i64) -> Result<usize> {
+    ensure!(value >= least, InvalidModel, "`{name}` must be at least {least}, not {value}");
+    ensure!(value <= MOST, Limit, "`{name}` is {value}, and the limit is {MOST}");
+    Ok(value as usize)
+}
+
+/// Takes a list of sizes, which is empty if it is absent.
+pub fn take_sizes(attributes: &mut Attributes, name: &str, least: i64) -> Result<Vec<usize>> {
+    let list = attributes.take_or::<Vec<i64>>(name, Vec::new())?;
+    list.into_iter().map(|value| size(name, value, least)).collect()
+}
+
+/// Takes an attribute that names one of some choices. The first is the default.
+pub fn take_choice<T: Copy>(
+    attributes: &mut Attributes,
+    name: &str,
+    choices: &[(&str, T)],
+) -> Result<T> {
+    let Some(given) = attributes.take::<String>(name)? else { return Ok(choices[0].1) };
+    let found = choices.iter().find(|(own, _)| *own == given).map(|&(_, choice)| choice);
+    found.ok_or_else(|| error!(Unsupported, "with `{name}` = {given:?}"))
+}
+
+/// The sizes of an image after its batch and its channels. It must have some.
+pub fn image_axes(image: &TensorType) -> Result<&[Dim]> {
+    ensure!(image.rank() >= 3, InvalidModel, "{image} needs a batch, channels and an axis more");
+    Ok(&image.dims[2..])
+}
+
+impl Window {
+    /// A forward window with every default.
+    pub const PLAIN: Self = Self {
+        direction: Direction::Forward,
+        kernel: Vec::new(),
+        strides: Vec::new(),
+        dilations: Vec::new(),
+        padding: Padding::Listed(Vec::new()),
+        rounds_up: false,
+        output_padding: Vec::new(),
+        output_shape: Vec::new(),
+    };
+
+    pub fn new(direction: Direction, attributes: &mut Attributes) -> Result<Self> {
+        let pads = take_sizes(attributes, "pads", 0)?;
+        let padding = match attributes.take::<String>("auto_pad")?.as_deref() {
+            None | Some("" | "NOTSET") => Padding::Listed(pads),
+            Some(mode) if pads.iter().any(|&pad| pad > 0) => {
+                bail!(InvalidModel, "it has both `pads` and `auto_pad` = {mode:?}")
+            }
+            Some("VALID") => Padding::Listed(Vec::new()),
+            Some("SAME_UPPER") => Padding::Same { odd_one_first: false },
+            Some("SAME_LOWER") => Padding::Same { odd_one_first: true },
+            Some(mode) => bail!(Unsupported, "with `auto_pad` = {mode:?}"),
+        };
+        Ok(Self {
+            direction,
+            kernel: take_sizes(attributes, "kernel_shape", 1)?,
+            strides: take_sizes(attributes, "strides", 1)?,
+            dilations: take_sizes(attributes, "dilations", 1)?,
+            padding,
+            ..Self::PLAIN
+        })
+    }
+
+    /// The kernel that the attribute gives, for an operator that has no weights to tell it.
+    pub fn own_kernel(&self) -> Dims {
+        self.kernel.iter().map(|&size| size.into()).collect()
+    }
+
+    /// The sizes of the result's axes after the batch and the channels.
+    pub fn output_dims(&self, input: &[Dim], kernel: &[Dim]) -> Result<Dims> {
+        let rank = input.len();
+        let pads = if let Padding::Listed(pads) = &self.padding { &pads[..] } else { &[] };
+        ensure!(kernel.len() == rank, InvalidModel, "its kernel doesn't have {rank} axes");
+        for (name, list, len) in [
+            ("kernel_shape", &self.kernel[..], rank),
+            ("strides", &self.strides, rank),
+            ("dilations", &self.dilations, rank),
+            ("pads", pads, 2 * rank),
+            ("output_padding", &self.output_padding, rank),
+        ] {
+            ensure!([0, len].contains(&list.len()), InvalidModel, "`{name}` must list {len} sizes");
+        }
+        // Some exporters list the batch and the channels too.
+        let fits = [0, rank, rank + 2].contains(&self.output_shape.len());
+        ensure!(fits, InvalidModel, "`output_shape` must list {rank} sizes");
+
+        let dim = |axis: usize| {
+            let (input, Some(kernel)) = (&input[axis], kernel[axis].known()) else {
+                return Ok(Dim::Unknown);
+            };
+            let listed = self.kernel.get(axis).is_none_or(|&listed| listed == kernel);
+            ensure!(listed && kernel > 0, InvalidModel, "its kernel can't have a size of {kernel}");
+            Ok(match input.known() {
+                Some(input) => self.slide(axis, rank, input, kernel)?.output.into(),
+                None if self.is_pointwise(axis, rank, kernel) => input.clone(),
+                None => Dim::Unknown,
+            })
+        };
+        (0..rank).map(dim).collect()
+    }
+
+    /// Whether each position along an axis is read by the same position of the result alone.
+    pub fn is_pointwise(&self, axis: usize, rank: usize, kernel: usize) -> bool {
+        let is = |list: &[usize], value| list.get(axis).is_none_or(|&own| own == value);
+        kernel == 1
+            && is(&self.strides, 1)
+            && is(&self.output_padding, 0)
+            && self.output_shape.is_empty()
+            && self.listed_pads(axis, rank) == [0, 0]
+    }
+
+    /// Its geometry along each axis, for sizes that [`Self::output_dims`] has accepted.
+    pub fn slides(&self, input: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
+        let slide = |axis| self.slide(axis, input.len(), input[axis], kernel[axis]);
+        (0..input.len()).map(slide).collect()
+    }
+
+    fn listed_pads(&self, axis: usize, rank: usize) -> [i128; 2] {
+        let Padding::Listed(pads) = &self.padding else { return [0; 2] };
+        [axis, rank + axis].map(|at| pads.get(at).map_or(0, |&pad| pad as i128))
+    }
+
+    fn slide(&self, axis: usize, rank: usize, input: usize, kernel: usize) -> Result<Slide> {
+        let [stride, dilation] =
+            [&self.strides, &self.dilations].map(|list| list.get(axis).copied().unwrap_or(1));
+        let (len, step) = (input as i128, stride as i128);
+        let extent = (kernel as i128 - 1) * dilation as i128 + 1;
+        let listed @ [before, after] = self.listed_pads(axis, rank);
+        let is_same = matches!(self.padding, Padding::Same { .. });
+        let split = |total: i128| match (total.max(0), &self.padding) {
+            (total, Padding::Same { odd_one_first: false }) => [total / 2, total - total / 2],
+            (total, _) => [total - total / 2, total / 2],
+        };
+
+        let (output, pads) = if self.direction == Direction::Transposed {
+            let extra = self.output_padding.get(axis).map_or(0, |&extra| extra as i128);
+            let full = (len - 1) * step + extent + extra;
+            let wanted = self.output_shape.iter().rev().nth(rank - 1 - axis);
+            match wanted.map(|&size| size as i128).or(is_same.then_some(len * step)) {
+                Some(output) => (output, split(full - output)),
+                None => (full - before - after, listed),
+            }
+        } else if is_same {
+            let output = (len + step - 1) / step;
+            (output, split((output - 1) * step + extent - len))
+        } else {
+            let slack = len + before + after - extent;
+            let moves = (slack + if self.rounds_up { step - 1 } else { 0 }).div_euclid(step);
+            // A window that rounding adds must start before the padding at the end.
+            let is_beyond = self.rounds_up && moves * step >= len + before;
+            (moves + 1 - i128::from(is_beyond), listed)
+        };
+        ensure!(output >= 0, InvalidModel, "a window of {extent} doesn't fit an axis of {input}");
+        let most = Shape::MAX_ELEMENTS as i128;
+        let fits = [output, pads[0], pads[1]].iter().all(|&size| size <= most);
+        ensure!(fits, Limit, "its result or its padding is past the limit of {most} elements");
+        let (output, pads) = (output as usize, pads.map(|pad| pad as i64));
+        Ok(Slide { input, output, kernel, stride, dilation, pads })
+    }
+}
