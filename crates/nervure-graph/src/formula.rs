@@ -1,10 +1,13 @@
-//! Element-wise `f32` expressions, written with ordinary arithmetic.
+//! Element-wise expressions, written with ordinary arithmetic.
 
 use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 
-use nervure_kernels::chain::Node;
+use nervure_kernels::chain;
 use nervure_kernels::pointwise::{Binary, Unary};
+
+/// Constants keep their full precision until the type of the elements is known.
+type Node = chain::Node<f64>;
 
 /// A function of some inputs, element by element. A repeated part is computed once.
 ///
@@ -48,6 +51,17 @@ impl Formula {
         &self.nodes
     }
 
+    /// Its values, with each constant rounded to `f32`.
+    pub fn narrowed(&self) -> Vec<chain::Node> {
+        let narrow = |node: &Node| match *node {
+            Node::Input(position) => chain::Node::Input(position),
+            Node::Constant(value) => chain::Node::Constant(value as f32),
+            Node::Unary(function, x) => chain::Node::Unary(function, x),
+            Node::Binary(function, a, b) => chain::Node::Binary(function, a, b),
+        };
+        self.nodes.iter().map(narrow).collect()
+    }
+
     /// Adds the nodes of `other` that aren't here yet, and returns the position of its result.
     fn append(&mut self, other: &Self, replace: &mut dyn FnMut(usize) -> Option<Self>) -> usize {
         let mut moved = Vec::with_capacity(other.nodes.len());
@@ -81,6 +95,12 @@ impl Formula {
 
 impl From<f32> for Formula {
     fn from(constant: f32) -> Self {
+        f64::from(constant).into()
+    }
+}
+
+impl From<f64> for Formula {
+    fn from(constant: f64) -> Self {
         Self { nodes: vec![Node::Constant(constant)] }
     }
 }

@@ -19,15 +19,15 @@ const BLOCK: usize = 1024;
 /// One value of an expression. Operands are the positions of earlier nodes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
-pub enum Node {
+pub enum Node<C = f32> {
     /// The input at this position.
     Input(usize),
-    Constant(f32),
+    Constant(C),
     Unary(Unary, usize),
     Binary(Binary, usize, usize),
 }
 
-impl Node {
+impl<C> Node<C> {
     /// The nodes that this one reads.
     pub fn operands(self) -> impl Iterator<Item = usize> {
         match self {

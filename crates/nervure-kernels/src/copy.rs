@@ -1,6 +1,7 @@
 //! Moving elements without looking at them.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use nervure_tensor::Text;
 
 use crate::walk::{Walk, advance};
 
@@ -13,6 +14,7 @@ pub fn strided(walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
         2 => strided_as::<u16>(walk, cast_slice(source), cast_slice_mut(target)),
         4 => strided_as::<u32>(walk, cast_slice(source), cast_slice_mut(target)),
         8 => strided_as::<u64>(walk, cast_slice(source), cast_slice_mut(target)),
+        256 => strided_as::<Text>(walk, cast_slice(source), cast_slice_mut(target)),
         _ => unreachable!("no element type has {size} bytes"),
     }
 }
@@ -67,7 +69,12 @@ pub fn gather<I: Copy + Into<i64>>(
     for (table, target) in target.chunks_exact_mut(indices.len() * entry_bytes).enumerate() {
         for (index, target) in indices.iter().zip(target.chunks_exact_mut(entry_bytes)) {
             let start = (table * entries + entry(index)?) * entry_bytes;
-            target.copy_from_slice(&tables[start..][..entry_bytes]);
+            // A copy of a fixed size is a move rather than a call.
+            match entry_bytes {
+                4 => target[..4].copy_from_slice(&tables[start..][..4]),
+                8 => target[..8].copy_from_slice(&tables[start..][..8]),
+                _ => target.copy_from_slice(&tables[start..][..entry_bytes]),
+            }
         }
     }
     Ok(())

@@ -12,8 +12,11 @@
 pub mod cast;
 pub mod chain;
 pub mod copy;
+pub mod fft;
 mod float_mode;
+pub mod forest;
 pub mod gemm;
+pub mod gru;
 mod isa;
 mod lanes;
 pub mod lstm;
@@ -27,6 +30,8 @@ pub mod softmax;
 pub mod spatial;
 mod sweep;
 pub mod walk;
+mod wide;
+pub mod zip;
 
 pub use float_mode::in_default_float_mode;
 pub use isa::{InstructionSet, Isa};

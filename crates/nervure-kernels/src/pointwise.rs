@@ -37,6 +37,30 @@ pub enum Unary {
     Elu {
         alpha: f32,
     },
+    /// `x` above `alpha`, or else 0.
+    ThresholdedRelu {
+        alpha: f32,
+    },
+    /// `x` moved toward 0 by `bias` where it is beyond `±limit`, or else 0.
+    Shrink {
+        limit: f32,
+        bias: f32,
+    },
+    /// 1 above `threshold`, or else 0.
+    Above {
+        threshold: f32,
+    },
+    Expm1,
+    Log1p,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Asinh,
+    Acosh,
+    Atanh,
 }
 
 /// A function of two elements.
@@ -95,6 +119,29 @@ impl Unary {
             Self::LeakyRelu { alpha } => {
                 map!(isa, sweep, |x, _| x.simd_lt(0.0).select(x * alpha, x))
             }
+            Self::ThresholdedRelu { alpha } => {
+                map!(isa, sweep, |x, _| x.simd_gt(alpha).select(x, splat(x.simd, 0.0)))
+            }
+            Self::Shrink { limit, bias } => map!(isa, sweep, |x, _| {
+                let upper = x.simd_gt(limit).select(x - bias, splat(x.simd, 0.0));
+                x.simd_lt(-limit).select(x + bias, upper)
+            }),
+            Self::Above { threshold } => map!(isa, sweep, |x, _| {
+                x.simd_gt(threshold).select(splat(x.simd, 1.0), splat(x.simd, 0.0))
+            }),
+            Self::Expm1
+            | Self::Log1p
+            | Self::Tan
+            | Self::Asin
+            | Self::Acos
+            | Self::Atan
+            | Self::Sinh
+            | Self::Cosh
+            | Self::Asinh
+            | Self::Acosh
+            | Self::Atanh => {
+                map!(isa, sweep, |x, _| Lanes::load_array(x.simd, by_way_of_f64(self, *x)))
+            }
             Self::Elu { alpha: 1.0 } => map!(isa, sweep, |x, _| math::elu(x)),
             Self::Elu { alpha } => {
                 map!(isa, sweep, |x, _| x
@@ -126,4 +173,10 @@ fn powers(bases: [f32; LANES], exponents: [f32; LANES]) -> [f32; LANES] {
         (base, 2.0) => base * base,
         (base, exponent) => libm::powf(base, exponent),
     })
+}
+
+/// For functions too rare in models to have a polynomial of their own. It is within 1 ULP.
+#[inline(never)]
+fn by_way_of_f64(function: Unary, values: [f32; LANES]) -> [f32; LANES] {
+    values.map(|x| function.of_f64(x.into()) as f32)
 }

@@ -1,6 +1,6 @@
 //! Functions of one element.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types};
@@ -72,17 +72,30 @@ impl Activation {
         })
     }
 
+    pub(crate) fn shrink(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Function(Unary::Shrink {
+            limit: attributes.take_or("lambd", 0.5)?,
+            bias: attributes.take_or("bias", 0.0)?,
+        }))
+    }
+
+    pub(crate) fn thresholded_relu(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Function(Unary::ThresholdedRelu { alpha: attributes.take_or("alpha", 1.0)? }))
+    }
+
     pub(crate) fn swish(attributes: &mut Attributes) -> Result<Self> {
         let alpha = attributes.take_or("alpha", 1.0)?;
         Ok(if alpha == 1.0 { Self::Function(Unary::Silu) } else { Self::Swish { alpha } })
     }
 
-    fn of(self, x: &Formula) -> Formula {
+    pub(crate) fn of(self, x: &Formula) -> Formula {
         let unit = |x: Formula| x.zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
         match self {
             Self::Function(function) => x.map(function),
             Self::Celu { alpha } => {
-                let negative = (x.zip(Binary::Min, 0.0) / alpha).map(Unary::Exp) - 1.0;
+                // Both are exp(x) - 1 here, but only the first has a vector kernel.
+                let curve = if alpha > 0.0 { Unary::Elu { alpha: 1.0 } } else { Unary::Expm1 };
+                let negative = (x.zip(Binary::Min, 0.0) / alpha).map(curve);
                 x.map(Unary::Relu) + negative * alpha
             }
             Self::Gelu => x * 0.5 * ((x * FRAC_1_SQRT_2).map(Unary::Erf) + 1.0),
@@ -116,7 +129,16 @@ impl Operator for Activation {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        Ok(node.input(0)?.clone().into())
+        use Unary::{Above, Abs, Erf, Neg, Relu, Shrink, Sign};
+        let input = node.input(0)?;
+        let takes_integers = matches!(
+            self,
+            Self::Function(Abs | Neg | Sign | Relu | Erf | Shrink { .. } | Above { .. })
+        );
+        if !(takes_integers && input.dtype.is_integer()) {
+            rules::same_float([input])?;
+        }
+        Ok(input.clone().into())
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -132,7 +154,7 @@ impl Operator for Activation {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        emit::own_formula(lowering, self)
+        emit::formula_of_inputs(lowering, &self.of(&Formula::input(0)))
     }
 }
 
@@ -158,5 +180,19 @@ fn function_name(function: Unary) -> &'static str {
         Unary::Softplus => "Softplus",
         Unary::Sqrt => "Sqrt",
         Unary::Tanh => "Tanh",
+        Unary::ThresholdedRelu { .. } => "ThresholdedRelu",
+        Unary::Shrink { .. } => "Shrink",
+        Unary::Above { .. } => "Binarizer",
+        Unary::Expm1 => "Expm1",
+        Unary::Log1p => "Log1p",
+        Unary::Tan => "Tan",
+        Unary::Asin => "Asin",
+        Unary::Acos => "Acos",
+        Unary::Atan => "Atan",
+        Unary::Sinh => "Sinh",
+        Unary::Cosh => "Cosh",
+        Unary::Asinh => "Asinh",
+        Unary::Acosh => "Acosh",
+        Unary::Atanh => "Atanh",
     }
 }

@@ -2,10 +2,11 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::Pod;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::reduce::{Axis, each_line};
-use nervure_tensor::{DType, Result, bf16, ensure, f16, with_element};
+use nervure_tensor::{DType, Result, ensure};
 
+use crate::emit::with_number;
 use crate::reduce::{reduced_dims, reduced_rows};
 use crate::{emit, rules};
 
@@ -23,6 +24,9 @@ pub struct ArgExtreme {
 }
 
 impl ArgExtreme {
+    pub(crate) const FIRST_LARGEST: Self =
+        Self { largest: true, axis: 0, keep_dims: true, last: false };
+
     pub(crate) fn new(largest: bool, attributes: &mut Attributes) -> Result<Self> {
         Ok(Self {
             largest,
@@ -34,6 +38,32 @@ impl ArgExtreme {
 
     fn resolve(self, node: &Node<'_>) -> Result<[usize; 1]> {
         Ok([rules::axis(self.axis, node.input(0)?.rank())?])
+    }
+
+    /// The row-major positions within the sorted `axes`, which stay with a size of 1.
+    pub(crate) fn emit(
+        self,
+        lowering: &mut Lowering<'_>,
+        input: &View,
+        axes: &[usize],
+    ) -> Result<View> {
+        let (source, axis, shape) = emit::lines(lowering, input, axes)?;
+        let search = with_number!(input.dtype(), T => Self::search::<T> as fn(_, _, &[u8], &mut _));
+        if axis.len == 0 {
+            return emit::filled(lowering, DType::I64, 0.0, &shape);
+        }
+        let result = lowering.buffer(DType::I64, &shape)?;
+        lowering.step(
+            format!("{} of {}", self.name(), axis.len),
+            32 * source.elements(),
+            [&source],
+            [&result],
+            move |io| {
+                search(self, axis, io.input(0), io.output(0));
+                Ok(())
+            },
+        );
+        Ok(result)
     }
 
     fn search<T: Pod + PartialOrd>(self, axis: Axis, source: &[u8], positions: &mut [i64]) {
@@ -69,28 +99,9 @@ impl Operator for ArgExtreme {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, axes, operator) = (lowering.input(0)?, self.resolve(&lowering.node())?, *self);
-        let (source, axis, _) = emit::lines(lowering, &input, &axes)?;
-        let result = lowering.buffer(DType::I64, &lowering.output_shape(0)?)?;
-        let search: fn(Self, Axis, &[u8], &mut [i64]) = match input.dtype() {
-            DType::F32 => Self::search::<f32>,
-            DType::F64 => Self::search::<f64>,
-            DType::F16 => Self::search::<f16>,
-            DType::BF16 => Self::search::<bf16>,
-            dtype => {
-                with_element!(dtype, T in integers => Self::search::<T>, else return Err(rules::unsupported(dtype)))
-            }
-        };
-        lowering.step(
-            format!("{} of {}", self.name(), axis.len),
-            32 * source.elements(),
-            [&source],
-            [&result],
-            move |io| {
-                search(operator, axis, io.input(0), io.output(0));
-                Ok(())
-            },
-        );
+        let (input, axes) = (lowering.input(0)?, self.resolve(&lowering.node())?);
+        let positions = self.emit(lowering, &input, &axes)?;
+        let result = lowering.reshape(&positions, &lowering.output_shape(0)?)?;
         lowering.set_output(0, result)
     }
 }

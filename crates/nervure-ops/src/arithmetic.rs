@@ -76,15 +76,18 @@ impl Operator for Arithmetic {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        if self.formula(&lowering.node()).is_some() {
-            return emit::own_formula(lowering, self);
+        if let Some(formula) = self.formula(&lowering.node()) {
+            return emit::formula_of_inputs(lowering, &formula);
         }
         let (mut result, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
         let dtype = result.dtype();
         for next in &lowering.inputs()?[1..] {
-            // An integer to a fractional power is worked out in floating point.
-            let common =
-                if dtype.is_integer() && next.dtype().is_float() { DType::F64 } else { dtype };
+            // An exponent of another type is not narrowed to that of the base.
+            let common = match next.dtype() {
+                own if own == dtype => dtype,
+                own if own.is_integer() && dtype.is_integer() => DType::I64,
+                _ => DType::F64,
+            };
             let (a, b) =
                 (emit::cast(lowering, &result, common)?, emit::cast(lowering, next, common)?);
             result = match common {

@@ -26,8 +26,17 @@ pub(crate) use catalogue;
 
 /// A registry of every built-in operator. Each is made when a model first uses it.
 pub fn standard_registry() -> Registry {
-    let families =
-        [CATALOGUE, dynamic::CATALOGUE, quantised::CATALOGUE, spatial::CATALOGUE, remap::CATALOGUE];
+    let families = [
+        CATALOGUE,
+        algebra::CATALOGUE,
+        indexing::CATALOGUE,
+        maths::CATALOGUE,
+        recurrent::CATALOGUE,
+        dynamic::CATALOGUE,
+        quantised::CATALOGUE,
+        spatial::CATALOGUE,
+        remap::CATALOGUE,
+    ];
     let mut registry = Registry::default();
     for &(key, maker) in families.into_iter().flatten() {
         registry.insert_with(key, maker).expect("the keys differ");
@@ -46,11 +55,18 @@ fn function(function: Unary) -> impl Fn(&mut Attributes) -> Result<Activation> {
 
 catalogue! {
     "Abs": ONE, function(Unary::Abs);
+    "Acos": ONE, function(Unary::Acos);
+    "Acosh": ONE, function(Unary::Acosh);
     "Add": TWO, plain(Arithmetic(Binary::Add));
     "And": TWO, plain(Compare::And);
     "ArgMax": ONE, |attributes| ArgExtreme::new(true, attributes);
     "ArgMin": ONE, |attributes| ArgExtreme::new(false, attributes);
-    "BatchNormalization": Arity::inputs(5).outputs(5), BatchNormalization::new;
+    "Asin": ONE, function(Unary::Asin);
+    "Asinh": ONE, function(Unary::Asinh);
+    "Atan": ONE, function(Unary::Atan);
+    "Atanh": ONE, function(Unary::Atanh);
+    "BatchNormalization": Arity::inputs(5).outputs(5), BatchNormalization::build;
+    "Bernoulli": ONE, Bernoulli::new;
     "Cast": ONE, Cast::new;
     "CastLike": TWO, Cast::like;
     "Ceil": ONE, function(Unary::Ceil);
@@ -59,12 +75,14 @@ catalogue! {
     "Concat": Arity::VARIADIC, Concat::new;
     "ConstantOfShape": ONE, ConstantOfShape::new;
     "Cos": ONE, function(Unary::Cos);
+    "Cosh": ONE, function(Unary::Cosh);
     "Div": TWO, plain(Arithmetic(Binary::Div));
     "Elu": ONE, Activation::elu;
     "Equal": TWO, plain(Compare::Equal);
     "Erf": ONE, function(Unary::Erf);
     "Exp": ONE, function(Unary::Exp);
     "Expand": TWO, plain(Expand);
+    "Expm1": ONE, function(Unary::Expm1);
     "Flatten": ONE, Flatten::new;
     "Floor": ONE, function(Unary::Floor);
     "Gather": TWO, Gather::new;
@@ -74,25 +92,30 @@ catalogue! {
     "GreaterOrEqual": TWO, plain(Compare::GreaterOrEqual);
     "HardSigmoid": ONE, Activation::hard_sigmoid;
     "HardSwish": ONE, plain(Activation::HardSwish);
+    "Hardmax": ONE, Hardmax::new;
     "Identity": ONE, plain(Identity);
-    "LSTM": THREE.optional(5).outputs(3), Lstm::new;
     "LayerNormalization": TWO.optional(1).outputs(3), LayerNormalization::new;
     "LeakyRelu": ONE, Activation::leaky_relu;
     "Less": TWO, plain(Compare::Less);
     "LessOrEqual": TWO, plain(Compare::LessOrEqual);
     "Log": ONE, function(Unary::Log);
+    "Log1p": ONE, function(Unary::Log1p);
     "LogSoftmax": ONE, |attributes| Softmax::new(true, attributes);
+    "LpNormalization": ONE, LpNormalization::new;
     "MatMul": TWO, plain(MatMul::default());
     "Max": Arity::VARIADIC, plain(Arithmetic(Binary::Max));
+    "MeanVarianceNormalization": ONE, MeanVarianceNormalization::new;
     "Min": Arity::VARIADIC, plain(Arithmetic(Binary::Min));
     "Mish": ONE, plain(Activation::Mish);
     "Mul": TWO, plain(Arithmetic(Binary::Mul));
     "Multinomial": ONE, Multinomial::new;
     "Neg": ONE, function(Unary::Neg);
+    "NegativeLogLikelihoodLoss": TWO.optional(1), |attributes| Loss::new(false, attributes);
     "Not": ONE, plain(Not);
     "Or": TWO, plain(Compare::Or);
     "PRelu": TWO, plain(Arithmetic(Binary::PRelu));
     "Pow": TWO, plain(Arithmetic(Binary::Pow));
+    "RMSNormalization": TWO, RmsNormalization::new;
     "RandomNormal": Arity::inputs(0), |attributes| Random::normal(attributes)?.shaped(attributes);
     "RandomNormalLike": ONE, Random::normal;
     "RandomUniform": Arity::inputs(0), |attributes| Random::uniform(attributes)?.shaped(attributes);
@@ -113,12 +136,15 @@ catalogue! {
     "Round": ONE, function(Unary::Round);
     "Selu": ONE, Activation::selu;
     "Shape": ONE, Shape::new;
+    "Shrink": ONE, Activation::shrink;
     "Sigmoid": ONE, function(Unary::Sigmoid);
     "Sign": ONE, function(Unary::Sign);
     "Sin": ONE, function(Unary::Sin);
+    "Sinh": ONE, function(Unary::Sinh);
     "Size": ONE, plain(Size);
     "Slice": THREE.optional(2), plain(Slice);
     "Softmax": ONE, |attributes| Softmax::new(false, attributes);
+    "SoftmaxCrossEntropyLoss": TWO.optional(1).outputs(2), |attributes| Loss::new(true, attributes);
     "Softplus": ONE, function(Unary::Softplus);
     "Softsign": ONE, plain(Activation::Softsign);
     "Split": ONE.optional(1).outputs(usize::MAX), Split::new;
@@ -127,7 +153,9 @@ catalogue! {
     "Sub": TWO, plain(Arithmetic(Binary::Sub));
     "Sum": Arity::VARIADIC, plain(Arithmetic(Binary::Add));
     "Swish": ONE, Activation::swish;
+    "Tan": ONE, function(Unary::Tan);
     "Tanh": ONE, function(Unary::Tanh);
+    "ThresholdedRelu": ONE, Activation::thresholded_relu;
     "Transpose": ONE, Transpose::new;
     "Unsqueeze": TWO, plain(Unsqueeze);
     "Where": THREE, plain(Where);

@@ -11,10 +11,11 @@ use crate::{emit, rules};
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct Clip;
 
-fn bounds(node: &Node<'_>) -> impl Iterator<Item = (usize, Binary)> {
-    [(1, Binary::Max), (2, Binary::Min)]
+fn clamped(node: &Node<'_>) -> Formula {
+    let bounds = [(1, Binary::Max), (2, Binary::Min)]
         .into_iter()
-        .filter(|(position, _)| node.has_input(*position))
+        .filter(|(position, _)| node.has_input(*position));
+    bounds.fold(Formula::input(0), |x, (position, op)| x.zip(op, Formula::input(position)))
 }
 
 impl Operator for Clip {
@@ -40,8 +41,7 @@ impl Operator for Clip {
     }
 
     fn formula(&self, node: &Node<'_>) -> Option<Formula> {
-        let clamp = |x: Formula, (position, op)| x.zip(op, Formula::input(position));
-        rules::all_f32(node).then(|| bounds(node).fold(Formula::input(0), clamp))
+        rules::all_f32(node).then(|| clamped(node))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -49,15 +49,6 @@ impl Operator for Clip {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let node = lowering.node();
-        if rules::all_f32(&node) {
-            return emit::own_formula(lowering, self);
-        }
-        let mut result = lowering.input(0)?;
-        for (position, op) in bounds(&node) {
-            let bound = lowering.input(position)?;
-            result = emit::scalar_arithmetic(lowering, op, [&result, &bound], result.shape())?;
-        }
-        lowering.set_output(0, result)
+        emit::formula_of_inputs(lowering, &clamped(&lowering.node()))
     }
 }

@@ -1,11 +1,11 @@
 //! Comparisons and logic.
 
-use std::cmp::Ordering;
-
 use bevy_ecs::prelude::*;
-use nervure_graph::{Int, Lowering, Node, Operator, RowAxis, Types};
-use nervure_tensor::{DType, Result, bf16, ensure, f16, with_element};
+use bytemuck::{Pod, cast_slice};
+use nervure_graph::{Int, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_tensor::{DType, Result, Text, ensure};
 
+use crate::emit::with_number;
 use crate::{emit, rules};
 
 /// A test of two broadcast tensors, element by element.
@@ -24,17 +24,59 @@ pub enum Compare {
 }
 
 impl Compare {
-    #[inline]
-    fn holds<T: PartialOrd + Default>(self, a: T, b: T) -> bool {
+    /// Tests two views of one type that broadcast to `shape`.
+    pub(crate) fn emit(
+        self,
+        lowering: &mut Lowering<'_>,
+        inputs: [&View; 2],
+        shape: &[usize],
+    ) -> Result<View> {
+        let dtype = inputs[0].dtype();
+        let run: fn(Self, [&[u8]; 2], &mut [u8]) = match dtype {
+            DType::Bool => Self::run::<u8>,
+            DType::Text => Self::run::<Text>,
+            _ => with_number!(dtype, T => Self::run::<T>),
+        };
+        emit::zip_blocks(
+            lowering,
+            format!("{dtype} {self:?}"),
+            inputs,
+            (DType::Bool, shape),
+            Box::new(move |blocks, target| {
+                run(self, blocks, target);
+                Ok(())
+            }),
+        )
+    }
+
+    /// Each test has a loop of its own, which can be vectorised.
+    fn run<T: Pod + PartialOrd>(self, [a, b]: [&[u8]; 2], target: &mut [u8]) {
+        fn each<T: Pod>(a: &[u8], b: &[u8], target: &mut [u8], test: impl Fn(&T, &T) -> bool) {
+            let pairs = cast_slice(a).iter().zip(cast_slice(b));
+            target.iter_mut().zip(pairs).for_each(|(y, (a, b))| *y = test(a, b).into());
+        }
+        match self {
+            Self::Equal => each(a, b, target, T::eq),
+            Self::Less => each(a, b, target, T::lt),
+            Self::LessOrEqual => each(a, b, target, T::le),
+            Self::Greater => each(b, a, target, T::lt),
+            Self::GreaterOrEqual => each(b, a, target, T::le),
+            Self::And => each::<u8>(a, b, target, |a, b| a & b != 0),
+            Self::Or => each::<u8>(a, b, target, |a, b| a | b != 0),
+            Self::Xor => each(a, b, target, u8::ne),
+        }
+    }
+
+    fn holds(self, a: i64, b: i64) -> bool {
         match self {
             Self::Equal => a == b,
             Self::Less => a < b,
             Self::LessOrEqual => a <= b,
             Self::Greater => a > b,
             Self::GreaterOrEqual => a >= b,
-            Self::And => a != T::default() && b != T::default(),
-            Self::Or => a != T::default() || b != T::default(),
-            Self::Xor => a.partial_cmp(&b) != Some(Ordering::Equal),
+            Self::And => a != 0 && b != 0,
+            Self::Or => a != 0 || b != 0,
+            Self::Xor => a != b,
         }
     }
 }
@@ -86,14 +128,8 @@ impl Operator for Compare {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (a, b, shape, test) =
-            (lowering.input(0)?, lowering.input(1)?, lowering.output_shape(0)?, *self);
-        let (label, result) = (format!("{} {test:?}", a.dtype()), (DType::Bool, &shape[..]));
-        let result = with_element!(a.dtype(), T in [
-            F32: f32, F64: f64, F16: f16, BF16: bf16, Bool: u8,
-            I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32, U64: u64
-        ] => emit::zip(lowering, label, [&a, &b], result, move |[a, b]: [T; 2]| Ok(u8::from(test.holds(a, b)))),
-        else Err(rules::unsupported(a.dtype())))?;
+        let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_shape(0)?);
+        let result = self.emit(lowering, [&a, &b], &shape)?;
         lowering.set_output(0, result)
     }
 }

@@ -34,6 +34,6 @@ impl Operator for Elementwise {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        emit::own_formula(lowering, self)
+        emit::formula_of_inputs(lowering, &self.0)
     }
 }

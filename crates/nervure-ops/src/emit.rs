@@ -2,12 +2,21 @@
 
 mod concat;
 mod formula;
+mod matmul;
+mod number;
 mod product;
 mod reduction;
 mod scalar;
+mod values;
+mod zip;
 
 pub use concat::concat;
-pub use formula::{formula, own_formula};
+pub use formula::{formula, formula_of_inputs};
+pub use matmul::matmul;
+pub use number::Number;
+pub(crate) use number::with_number;
 pub use product::{Weights, product};
 pub use reduction::{lines, reduction};
-pub use scalar::{Number, cast, scalar_arithmetic, zip};
+pub use scalar::cast;
+pub use values::{converted, counting, dense_as, filled, generated, input_as, unsqueezed};
+pub use zip::{scalar_arithmetic, select, zip, zip_blocks};

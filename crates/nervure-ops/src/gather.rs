@@ -3,8 +3,9 @@
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_kernels::copy;
-use nervure_tensor::{DType, Error, Result, ensure, error};
+use nervure_tensor::{DType, Result};
 
+use crate::indexing::out_of_range;
 use crate::rules;
 
 /// Replaces one axis of its first input by the entries that its second names.
@@ -24,23 +25,14 @@ impl Gather {
     }
 }
 
-fn out_of_range(index: i64, entries: usize) -> Error {
-    error!(InvalidInput, "index {index} is out of range for {entries} entries")
-}
-
 impl Operator for Gather {
     fn name(&self) -> &str {
         "Gather"
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (table, indices, axis) = (node.input(0)?, node.input(1)?, self.resolve(node)?);
-        ensure!(
-            matches!(indices.dtype, DType::I64 | DType::I32),
-            InvalidModel,
-            "indices can't be {}",
-            indices.dtype
-        );
+        let (table, indices, axis) =
+            (node.input(0)?, rules::indices(node, 1)?, self.resolve(node)?);
         let dims = table.dims[..axis].iter().chain(&indices.dims).chain(&table.dims[axis + 1..]);
         Ok(TensorType::new(table.dtype, dims.cloned()).into())
     }

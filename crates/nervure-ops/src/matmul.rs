@@ -1,9 +1,11 @@
 //! Matrix products over broadcast batches.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Dims, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
+};
 use nervure_kernels::pointwise::Unary;
-use nervure_tensor::{Result, ensure};
+use nervure_tensor::{DType, Result, ensure};
 
 use crate::emit::{self, Weights};
 use crate::rules;
@@ -52,6 +54,9 @@ impl MatMul {
         a: &View,
         bias: Option<&View>,
     ) -> Result<View> {
+        if a.dtype() != DType::F32 {
+            return self.multiply_plainly(lowering, a);
+        }
         let weights = if lowering.node().input(1)?.rank() == 1 {
             let vector = lowering.input(1)?;
             let column = lowering.reshape(&vector, &[vector.elements(), 1])?;
@@ -62,6 +67,24 @@ impl MatMul {
         let a = if a.rank() == 1 { a.broadcast(&[1, a.elements()]) } else { a.clone() };
         let product = emit::product(lowering, &a, &weights, bias, self.activation)?;
         lowering.reshape(&product, &lowering.output_shape(0)?)
+    }
+
+    /// The same for a type that has no vector kernel, and so never a fused bias.
+    fn multiply_plainly(self, lowering: &mut Lowering<'_>, a: &View) -> Result<View> {
+        let b = match lowering.input(1)? {
+            b if b.rank() == 1 => emit::unsqueezed(&b, 1),
+            b if self.weights == Packing::Transposed => b.swapped(b.rank() - 2, b.rank() - 1),
+            b => b,
+        };
+        let a = if a.rank() == 1 { emit::unsqueezed(a, 0) } else { a.clone() };
+        let (product, shape) = (emit::matmul(lowering, &a, &b)?, lowering.output_shape(0)?);
+        let (product, x) = (lowering.reshape(&product, &shape)?, Formula::input(0));
+        emit::formula(
+            lowering,
+            &self.activation.map_or(x.clone(), |function| x.map(function)),
+            &[product],
+            &shape,
+        )
     }
 }
 

@@ -2,12 +2,14 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types,
+    AnyOperator, Attributes, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types,
+    View,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, ensure, error};
 
-use crate::reduce::{Reducer, reduced_dims};
+use crate::norms::{centred, rescaled, variance};
+use crate::reduce::reduced_dims;
 use crate::{emit, rules};
 
 /// Standardises its input over the trailing axes, then applies a scale and an optional bias.
@@ -44,7 +46,7 @@ impl Operator for LayerNormalization {
         let dims = node
             .inputs()
             .try_fold(node.input(0)?.dims.clone(), |dims, ty| rules::broadcast_into(&dims, ty))?;
-        let result = TensorType { dtype: rules::same_dtype(node.inputs())?, dims };
+        let result = TensorType { dtype: rules::same_float(node.inputs())?, dims };
         let statistic = TensorType::new(DType::F32, reduced_dims(&result, &self.axes(node)?, true));
         Ok([result, statistic.clone(), statistic].into_iter().collect())
     }
@@ -64,24 +66,15 @@ impl Operator for LayerNormalization {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, axes, x) = (lowering.input(0)?, self.axes(&lowering.node())?, Formula::input);
-        let mean = Reducer::Mean.emit(lowering, &input, &axes)?;
-        let centred =
-            emit::formula(lowering, &(x(0) - x(1)), &[input.clone(), mean.clone()], input.shape())?;
-        let squares = Reducer::SumSquare.emit(lowering, &centred, &axes)?;
-        let count = input.shape()[axes[0]..].iter().product::<usize>() as f32;
-        let inverse = (x(0) / count + self.epsilon).map(Unary::Sqrt).map(Unary::Reciprocal);
-        let inverse = emit::formula(lowering, &inverse, &[squares], mean.shape())?;
-
-        let mut inputs = vec![centred, inverse.clone(), lowering.input(1)?];
-        inputs.extend(lowering.optional(2)?);
-        let scaled = x(0) * x(1) * x(2);
-        let formula = if inputs.len() == 4 { scaled + x(3) } else { scaled };
-        let result = emit::formula(lowering, &formula, &inputs, input.shape())?;
-        [result, mean, inverse]
-            .into_iter()
-            .enumerate()
-            .try_for_each(|(position, view)| lowering.set_output(position, view))
+        let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
+        let (scale, bias) = (lowering.input(1)?, lowering.optional(2)?);
+        let [deviations, mean] = centred(lowering, &input, &axes)?;
+        let [result, inverse] = rescaled(lowering, &deviations, &axes, self.epsilon, scale, bias)?;
+        for (position, statistic) in [(1, mean), (2, inverse)] {
+            let statistic = emit::cast(lowering, &statistic, DType::F32)?;
+            lowering.set_output(position, statistic)?;
+        }
+        lowering.set_output(0, result)
     }
 }
 
@@ -94,12 +87,60 @@ pub struct BatchNormalization {
 }
 
 impl BatchNormalization {
-    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        attributes.only("training_mode", false)?;
+    pub(crate) fn build(attributes: &mut Attributes) -> Result<AnyOperator> {
         attributes.only("spatial", true)?;
-        // It applies only to training.
-        attributes.take::<f32>("momentum")?;
-        Ok(Self { epsilon: attributes.take_or("epsilon", 1e-5)? })
+        let (stored, momentum) = (
+            Self { epsilon: attributes.take_or("epsilon", 1e-5)? },
+            attributes.take_or("momentum", 0.9)?,
+        );
+        Ok(match attributes.take_or("training_mode", false)? {
+            true => TrainingBatchNormalization { stored, momentum }.into(),
+            false => stored.into(),
+        })
+    }
+
+    fn result(node: &Node<'_>) -> Result<TensorType> {
+        let mut result = node.input(0)?.clone();
+        node.inputs().try_for_each(|ty| rules::same_float([ty]).map(drop))?;
+        ensure!(result.rank() >= 2, InvalidModel, "{result} has no channel axis");
+        for statistic in node.inputs().skip(1) {
+            let channels =
+                if let [size] = &statistic.dims[..] { size.merge(&result.dims[1]) } else { None };
+            result.dims[1] = channels.ok_or_else(|| {
+                error!(InvalidModel, "{statistic} doesn't fit the channels of {result}")
+            })?;
+        }
+        Ok(result)
+    }
+
+    /// The inputs in one type, with those after the first shaped to broadcast along the channels.
+    fn operands(lowering: &mut Lowering<'_>) -> Result<Vec<View>> {
+        let mut inputs = lowering.inputs()?;
+        let (shape, is_wide) =
+            (inputs[0].shape(), inputs.iter().any(|input| input.dtype() == DType::F64));
+        let per_channel: Sizes =
+            (1..shape.len()).map(|axis| if axis == 1 { shape[1] } else { 1 }).collect();
+        for (position, input) in inputs.iter_mut().enumerate() {
+            *input = emit::cast(lowering, input, if is_wide { DType::F64 } else { DType::F32 })?;
+            if position > 0 {
+                *input = lowering.reshape(input, &per_channel)?;
+            }
+        }
+        Ok(inputs)
+    }
+
+    fn standardise(self, lowering: &mut Lowering<'_>, mut inputs: Vec<View>) -> Result<()> {
+        let x = Formula::input;
+        inputs[1] = emit::formula(
+            lowering,
+            &(x(1) / (x(4) + self.epsilon).map(Unary::Sqrt)),
+            &inputs,
+            inputs[1].shape(),
+        )?;
+        let result =
+            emit::formula(lowering, &((x(0) - x(3)) * x(1) + x(2)), &inputs, inputs[0].shape())?;
+        let result = emit::cast(lowering, &result, lowering.node().input(0)?.dtype)?;
+        lowering.set_output(0, result)
     }
 }
 
@@ -109,17 +150,12 @@ impl Operator for BatchNormalization {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let mut result = node.input(0)?.clone();
-        ensure!(node.output_count() == 1, Unsupported, "its outputs for training aren't supported");
-        ensure!(result.rank() >= 2, InvalidModel, "{result} has no channel axis");
-        for statistic in node.inputs().skip(1) {
-            let channels =
-                if let [size] = &statistic.dims[..] { size.merge(&result.dims[1]) } else { None };
-            result.dims[1] = channels.ok_or_else(|| {
-                error!(InvalidModel, "{statistic} doesn't fit the channels of {result}")
-            })?;
-        }
-        Ok(result.into())
+        ensure!(
+            node.output_count() == 1,
+            Unsupported,
+            "its outputs for training need `training_mode`"
+        );
+        Ok(Self::result(node)?.into())
     }
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -131,20 +167,48 @@ impl Operator for BatchNormalization {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (mut inputs, x) = (lowering.inputs()?, Formula::input);
-        let shape = lowering.output_shape(0)?;
-        let per_channel: Sizes =
-            (1..shape.len()).map(|axis| if axis == 1 { shape[1] } else { 1 }).collect();
-        for statistic in &mut inputs[1..] {
-            *statistic = lowering.reshape(statistic, &per_channel)?;
+        let inputs = Self::operands(lowering)?;
+        self.standardise(lowering, inputs)
+    }
+}
+
+/// As [`BatchNormalization`], but by the statistics of the batch itself. Its further outputs are
+/// the stored mean and variance, moved toward those.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct TrainingBatchNormalization {
+    stored: BatchNormalization,
+    momentum: f32,
+}
+
+impl Operator for TrainingBatchNormalization {
+    fn name(&self) -> &str {
+        "BatchNormalization"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        ensure!(node.output_count() <= 3, InvalidModel, "it has more than 3 outputs");
+        Ok([BatchNormalization::result(node)?, node.input(3)?.clone(), node.input(4)?.clone()]
+            .into_iter()
+            .collect())
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (mut inputs, x) = (BatchNormalization::operands(lowering)?, Formula::input);
+        let axes: Vec<_> = (0..inputs[0].rank()).filter(|&axis| axis != 1).collect();
+        let [deviations, mean] = centred(lowering, &inputs[0], &axes)?;
+        for (position, own) in [(3, mean), (4, variance(lowering, &deviations, &axes)?)] {
+            let (own, given) = (own.indexed(0, 0), lowering.input(position)?);
+            let stored = std::mem::replace(&mut inputs[position], own.clone());
+            let blend = x(0) * self.momentum + x(1) * (1.0 - f64::from(self.momentum));
+            let moved = emit::formula(lowering, &blend, &[stored, own.clone()], own.shape())?;
+            let moved = emit::cast(lowering, &moved, given.dtype())?;
+            let moved = lowering.reshape(&moved, given.shape())?;
+            lowering.set_output(position - 2, moved)?;
         }
-        inputs[1] = emit::formula(
-            lowering,
-            &(x(1) / (x(4) + self.epsilon).map(Unary::Sqrt)),
-            &inputs,
-            &per_channel,
-        )?;
-        let result = emit::formula(lowering, &((x(0) - x(3)) * x(1) + x(2)), &inputs, &shape)?;
-        lowering.set_output(0, result)
+        self.stored.standardise(lowering, inputs)
     }
 }

@@ -7,12 +7,15 @@ use bevy_ecs::prelude::*;
 use nervure_exec::Io;
 use nervure_graph::{
     Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
+    View,
 };
+use nervure_kernels::pointwise::Binary;
 use nervure_kernels::random::{self, Key, Run};
+use nervure_kernels::reduce::Reduction;
 use nervure_kernels::softmax;
 use nervure_tensor::{DType, Result, ensure, error};
 
-use crate::{emit, rules};
+use crate::{Compare, emit, rules};
 
 /// How an output's elements divide among the rows' sequences.
 #[derive(Clone, Copy)]
@@ -73,6 +76,37 @@ impl Random {
         })
     }
 
+    /// Standard draws for the first output. They are `f32`, whatever type they are wanted in.
+    fn standard(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<View> {
+        let (draws, isa) = (Draws::new(lowering, self.seed)?, lowering.isa());
+        let result = lowering.buffer(DType::F32, shape)?;
+        if self.is_normal {
+            let scratch = lowering.buffer(DType::F32, shape)?;
+            lowering.step(
+                "normal draws",
+                64 * result.elements(),
+                [],
+                [&result, &scratch],
+                move |io| {
+                    random::normal(
+                        isa,
+                        draws.run_len,
+                        &|number| draws.run(io, number),
+                        io.output(0),
+                        io.output(1),
+                    );
+                    Ok(())
+                },
+            );
+        } else {
+            lowering.step("uniform draws", 32 * result.elements(), [], [&result], move |io| {
+                random::uniform(draws.run_len, &|number| draws.run(io, number), io.output(0));
+                Ok(())
+            });
+        }
+        Ok(result)
+    }
+
     pub(crate) fn shaped(self, attributes: &mut Attributes) -> Result<Self> {
         let sizes = attributes.require::<Vec<i64>>("shape")?;
         let dims = sizes
@@ -102,7 +136,9 @@ impl Operator for Random {
         let dtype = self.dtype.map_or_else(|| node.input(0).map(|like| like.dtype), Ok)?;
         let dims =
             self.dims.clone().map_or_else(|| node.input(0).map(|like| like.dims.clone()), Ok)?;
-        Ok(TensorType { dtype, dims }.into())
+        let result = TensorType { dtype, dims };
+        rules::same_float([&result])?;
+        Ok(result.into())
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -114,33 +150,13 @@ impl Operator for Random {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        lowering.node().output(0).map_or(Ok(()), |result| rules::require_f32(result.dtype))?;
-        let (draws, isa, shape) =
-            (Draws::new(lowering, self.seed)?, lowering.isa(), lowering.output_shape(0)?);
-        let mut result = lowering.buffer(DType::F32, &shape)?;
-        if self.is_normal {
-            let scratch = lowering.buffer(DType::F32, &shape)?;
-            lowering.step(
-                "normal draws",
-                64 * result.elements(),
-                [],
-                [&result, &scratch],
-                move |io| {
-                    random::normal(
-                        isa,
-                        draws.run_len,
-                        &|number| draws.run(io, number),
-                        io.output(0),
-                        io.output(1),
-                    );
-                    Ok(())
-                },
-            );
-        } else {
-            lowering.step("uniform draws", 32 * result.elements(), [], [&result], move |io| {
-                random::uniform(draws.run_len, &|number| draws.run(io, number), io.output(0));
-                Ok(())
-            });
+        let (shape, dtype) = (
+            lowering.output_shape(0)?,
+            lowering.node().output(0).map_or(DType::F32, |ty| ty.dtype),
+        );
+        let mut result = self.standard(lowering, &shape)?;
+        if dtype == DType::F64 {
+            result = emit::cast(lowering, &result, dtype)?;
         }
         if (self.offset, self.scale) != (0.0, 1.0) {
             result = emit::formula(
@@ -150,6 +166,7 @@ impl Operator for Random {
                 &shape,
             )?;
         }
+        let result = emit::cast(lowering, &result, dtype)?;
         lowering.set_output(0, result)
     }
 }
@@ -192,6 +209,7 @@ impl Operator for Multinomial {
             "classes can't be {}",
             self.dtype
         );
+        rules::same_float([input])?;
         Ok(TensorType::new(self.dtype, [input.dims[0].clone(), self.samples.into()]).into())
     }
 
@@ -204,14 +222,23 @@ impl Operator for Multinomial {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let scores = lowering.input(0)?;
-        rules::require_f32(scores.dtype())?;
-        let (scores, samples, classes) =
-            (lowering.dense(&scores)?, self.samples, scores.shape()[1]);
+        let mut scores = lowering.input(0)?;
+        if scores.dtype() == DType::F64 {
+            // What is left of a score below its row's largest is as fine in `f32` as the draw is.
+            let largest = emit::reduction(lowering, Reduction::Max, &scores, &[1])?;
+            scores = emit::scalar_arithmetic(
+                lowering,
+                Binary::Sub,
+                [&scores, &largest],
+                scores.shape(),
+            )?;
+        }
+        let scores = emit::dense_as(lowering, &scores, DType::F32)?;
+        let (samples, classes) = (self.samples, scores.shape()[1]);
         let (draws, isa) = (Draws::new(lowering, self.seed)?, lowering.isa());
         let chosen = lowering.buffer(DType::I64, &lowering.output_shape(0)?)?;
         let weights = lowering.buffer(DType::F32, scores.shape())?;
-        let work = 64 * scores.elements().saturating_mul(samples);
+        let work = (64 * scores.elements()).saturating_mul(samples);
         lowering.step(
             format!("draw from {classes}"),
             work,
@@ -235,6 +262,46 @@ impl Operator for Multinomial {
             },
         );
         let result = emit::cast(lowering, &chosen, self.dtype)?;
+        lowering.set_output(0, result)
+    }
+}
+
+/// Draws 1 with the probability that each element gives, and otherwise 0.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct Bernoulli(Random);
+
+impl Bernoulli {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Random::new(false, 0.0, 1.0, attributes).map(Self)
+    }
+}
+
+impl Operator for Bernoulli {
+    fn name(&self) -> &str {
+        "Bernoulli"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let own = rules::same_float(node.inputs())?;
+        Ok(rules::broadcast_inputs(node, self.0.dtype.unwrap_or(own))?.into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        Some(rows)
+    }
+
+    fn is_random(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let input = lowering.input(0)?;
+        let common = if input.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        let draws = self.0.standard(lowering, input.shape())?;
+        let (draws, chances) =
+            (emit::cast(lowering, &draws, common)?, emit::cast(lowering, &input, common)?);
+        let hits = Compare::Less.emit(lowering, [&draws, &chances], input.shape())?;
+        let result = emit::cast(lowering, &hits, self.0.dtype.unwrap_or(input.dtype()))?;
         lowering.set_output(0, result)
     }
 }

@@ -6,7 +6,7 @@ use nervure_graph::{
 };
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
-use nervure_tensor::Result;
+use nervure_tensor::{DType, Result};
 
 use crate::{emit, rules};
 
@@ -33,13 +33,19 @@ impl Reducer {
         input: &View,
         axes: &[usize],
     ) -> Result<View> {
+        if input.dtype().is_integer() && matches!(self, Self::L2 | Self::LogSum | Self::LogSumExp) {
+            let wide = emit::cast(lowering, input, DType::F64)?;
+            let result = self.emit(lowering, &wide, axes)?;
+            return emit::cast(lowering, &result, input.dtype());
+        }
         let (x, y) = (Formula::input(0), Formula::input(1));
-        let count = axes.iter().map(|&axis| input.shape()[axis]).product::<usize>() as f32;
+        let count = axes.iter().map(|&axis| input.shape()[axis]).product::<usize>() as f64;
         let mut inputs = vec![input.clone()];
         if self == Self::LogSumExp {
             // Shifting by the largest keeps `exp` in range. An infinite shift would give NaN.
             let largest = emit::reduction(lowering, Reduction::Max, input, axes)?;
-            let finite = x.zip(Binary::Max, f32::MIN).zip(Binary::Min, f32::MAX);
+            let most = if input.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
+            let finite = x.zip(Binary::Max, -most).zip(Binary::Min, most);
             inputs.push(emit::formula(
                 lowering,
                 &finite,

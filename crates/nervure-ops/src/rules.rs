@@ -3,6 +3,8 @@
 use nervure_graph::{Dim, Dims, Int, Node, RowAxis, TensorType};
 use nervure_tensor::{DType, Error, Result, Shape, ensure, error, join};
 
+use crate::emit::converted;
+
 /// An axis of a tensor of `rank`. A negative one counts from the end.
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
     let resolved = if axis < 0 { axis + rank as i64 } else { axis };
@@ -58,6 +60,87 @@ pub fn same_dtype<'a>(types: impl IntoIterator<Item = &'a TensorType>) -> Result
     dtypes
         .find(|&other| other != first)
         .map_or(Ok(first), |other| Err(error!(InvalidModel, "it mixes {first} and {other}")))
+}
+
+/// The floating-point type that all of these must have.
+pub fn same_float<'a>(types: impl IntoIterator<Item = &'a TensorType>) -> Result<DType> {
+    let dtype = same_dtype(types)?;
+    if dtype.is_float() { Ok(dtype) } else { Err(unsupported(dtype)) }
+}
+
+/// The type of an input that holds indices.
+pub fn indices<'a>(node: &Node<'a>, position: usize) -> Result<&'a TensorType> {
+    let ty = node.input(position)?;
+    ensure!(
+        matches!(ty.dtype, DType::I64 | DType::I32),
+        InvalidModel,
+        "indices can't be {}",
+        ty.dtype
+    );
+    Ok(ty)
+}
+
+/// A size or a count that goes by `name`.
+pub fn size(name: &str, value: i64) -> Result<usize> {
+    usize::try_from(value).map_err(|_| error!(InvalidModel, "`{name}` can't be {value}"))
+}
+
+fn single<'a>(node: &Node<'a>, position: usize) -> Result<&'a TensorType> {
+    let ty = node.input(position)?;
+    let is_single = ty.rank() <= 1 && ty.elements().is_none_or(|len| len == 1);
+    ensure!(is_single, InvalidModel, "input {position} must be one number, not {ty}");
+    Ok(ty)
+}
+
+/// An input that is one integer, if it is known.
+pub fn integer(node: &Node<'_>, position: usize) -> Result<Option<i64>> {
+    let dtype = single(node, position)?.dtype;
+    ensure!(dtype.is_integer(), InvalidModel, "input {position} must be an integer, not {dtype}");
+    Ok(match node.value(position) {
+        Some(value) => Some(converted(&value, DType::I64)?.as_slice()?[0]),
+        None => node.ints(position).and_then(|values| values.first().copied()),
+    })
+}
+
+/// An input that is one number of any type, if it is known.
+pub fn number(node: &Node<'_>, position: usize) -> Result<Option<f64>> {
+    single(node, position)?;
+    Ok(match node.value(position) {
+        Some(value) => Some(converted(&value, DType::F64)?.as_slice()?[0]),
+        None => node.ints(position).and_then(|values| Some(*values.first()? as f64)),
+    })
+}
+
+/// An input that is the size of an axis.
+pub fn length(node: &Node<'_>, position: usize) -> Result<Dim> {
+    let Some(len) = integer(node, position)? else { return Ok(Dim::Unknown) };
+    usize::try_from(len)
+        .map(Dim::Known)
+        .map_err(|_| error!(InvalidModel, "input {position} can't be {len}"))
+}
+
+/// Something that inference may have left open, and that lowering needs.
+pub fn settled<T>(value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| error!(Unsupported, "one of its inputs must be known before the run"))
+}
+
+/// What is known of `expected` once the input at `position`, if it is given, must have that shape.
+pub fn fit_all(node: &Node<'_>, position: usize, expected: &[Dim]) -> Result<Dims> {
+    let Some(given) = node.optional(position) else { return Ok(expected.into()) };
+    let merged = expected.iter().zip(&given.dims).map(|(a, b)| a.merge(b)).collect::<Option<_>>();
+    merged.filter(|_| given.rank() == expected.len()).ok_or_else(|| {
+        error!(InvalidModel, "input {position} is {given}, but must be [{}]", join(expected))
+    })
+}
+
+/// As [`fit_all`], for a fixed rank.
+pub fn fit<const N: usize>(
+    node: &Node<'_>,
+    position: usize,
+    expected: [Dim; N],
+) -> Result<[Dim; N]> {
+    let merged = fit_all(node, position, &expected)?;
+    Ok(std::array::from_fn(|axis| merged[axis].clone()))
 }
 
 /// The shape that some shapes broadcast to.

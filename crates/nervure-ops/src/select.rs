@@ -1,12 +1,10 @@
 //! Choosing between two tensors.
 
 use bevy_ecs::prelude::*;
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_graph::{Int, Lowering, Node, Operator, RowAxis, Types};
-use nervure_kernels::walk::Walk;
 use nervure_tensor::{DType, Result, ensure};
 
-use crate::rules;
+use crate::{emit, rules};
 
 /// Takes each element from its second input where its first is true, and from its third elsewhere.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -44,30 +42,8 @@ impl Operator for Where {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let shape = lowering.output_shape(0)?;
-        let inputs: Vec<_> =
-            lowering.inputs()?.iter().map(|input| input.broadcast(&shape)).collect();
-        let result = lowering.buffer(inputs[1].dtype(), &shape)?;
-        let walk = Walk::new(&shape, [0, 1, 2].map(|position| inputs[position].strides()));
-        let select = match result.dtype().size() {
-            1 => select::<u8>,
-            2 => select::<u16>,
-            4 => select::<u32>,
-            _ => select::<u64>,
-        };
-        lowering.step("select", 32 * result.elements(), &inputs, [&result], move |io| {
-            select(&walk, [0, 1, 2].map(|position| io.input(position)), io.output(0));
-            Ok(())
-        });
+        let (inputs, shape) = (lowering.inputs()?, lowering.output_shape(0)?);
+        let result = emit::select(lowering, [&inputs[0], &inputs[1], &inputs[2]], &shape)?;
         lowering.set_output(0, result)
     }
-}
-
-fn select<T: Pod>(walk: &Walk<3>, [conditions, a, b]: [&[u8]; 3], target: &mut [u8]) {
-    let (a, b, mut results) =
-        (cast_slice::<_, T>(a), cast_slice::<_, T>(b), cast_slice_mut::<_, T>(target).iter_mut());
-    walk.offsets().for_each(|[condition, i, j]| {
-        *results.next().expect("one result an element") =
-            std::hint::select_unpredictable(conditions[condition] != 0, a[i], b[j]);
-    });
 }

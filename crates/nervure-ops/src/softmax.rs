@@ -26,14 +26,30 @@ impl Softmax {
         Ok(Self { logarithm, axis: attributes.take_or("axis", -1)?, spans_later_axes })
     }
 
-    fn axes(self, node: &Node<'_>) -> Result<Vec<usize>> {
+    pub(crate) fn axes(self, node: &Node<'_>) -> Result<Vec<usize>> {
         let rank = node.input(0)?.rank();
         let first = rules::axis(self.axis, rank)?;
         Ok((first..if self.spans_later_axes { rank } else { first + 1 }).collect())
     }
 }
 
-fn probabilities(lowering: &mut Lowering<'_>, scores: &View, axes: &[usize]) -> Result<View> {
+pub(crate) fn probabilities(
+    lowering: &mut Lowering<'_>,
+    scores: &View,
+    axes: &[usize],
+) -> Result<View> {
+    if scores.dtype() != DType::F32 {
+        let (largest, x) =
+            (emit::reduction(lowering, Reduction::Max, scores, axes)?, Formula::input);
+        let weights = emit::formula(
+            lowering,
+            &(x(0) - x(1)).map(Unary::Exp),
+            &[scores.clone(), largest],
+            scores.shape(),
+        )?;
+        let total = emit::reduction(lowering, Reduction::Sum, &weights, axes)?;
+        return emit::formula(lowering, &(x(0) / x(1)), &[weights, total], scores.shape());
+    }
     // The kernel wants the axes last. Several are there already.
     let (axis, last) = (axes[axes.len() - 1], scores.rank() - 1);
     let len: usize = axes.iter().map(|&axis| scores.shape()[axis]).product();
@@ -52,7 +68,11 @@ fn probabilities(lowering: &mut Lowering<'_>, scores: &View, axes: &[usize]) -> 
     Ok(result.swapped(axis, last))
 }
 
-fn log_probabilities(lowering: &mut Lowering<'_>, scores: &View, axes: &[usize]) -> Result<View> {
+pub(crate) fn log_probabilities(
+    lowering: &mut Lowering<'_>,
+    scores: &View,
+    axes: &[usize],
+) -> Result<View> {
     let mut inputs = vec![scores.clone(), emit::reduction(lowering, Reduction::Max, scores, axes)?];
     let shifted = Formula::input(0) - Formula::input(1);
     let weights = emit::formula(lowering, &shifted.map(Unary::Exp), &inputs, scores.shape())?;
@@ -73,6 +93,7 @@ impl Operator for Softmax {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         self.axes(node)?;
+        rules::same_float(node.inputs())?;
         Ok(node.input(0)?.clone().into())
     }
 
@@ -86,7 +107,6 @@ impl Operator for Softmax {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (scores, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
-        rules::require_f32(scores.dtype())?;
         let result = if self.logarithm { log_probabilities } else { probabilities }(
             lowering, &scores, &axes,
         )?;

@@ -1,6 +1,6 @@
 //! The older forms of the general operators.
 
-use nervure_tensor::Result;
+use nervure_tensor::{Result, Tensor};
 
 use super::Spelling;
 
@@ -10,12 +10,26 @@ pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
             node.move_scalar::<f32>("min", 1)?;
             node.move_scalar::<f32>("max", 2)?;
         }
+        ("DFT", ..20) => {
+            let axis = node.attributes.take_or("axis", 1i64)?;
+            node.set_input(2, Some(Tensor::scalar(axis)))?;
+        }
+        ("Dropout", ..12) => node.move_scalar::<f32>("ratio", 1)?,
+        ("HammingWindow", ..29) => {
+            node.attributes.insert("alpha", 25f32 / 46.0);
+            node.attributes.insert("beta", 21f32 / 46.0);
+        }
+        ("Scatter", _) => node.key = "ScatterElements".into(),
+        ("TopK", ..10) => {
+            let count = node.attributes.require::<i64>("k")?;
+            node.set_input(1, Some(Tensor::from_vec(&[1], vec![count])?))?;
+        }
         ("Slice", ..10) => {
             node.move_list::<i64>("starts", 1)?;
             node.move_list::<i64>("ends", 2)?;
             node.move_list::<i64>("axes", 3)?;
         }
-        ("Softmax" | "LogSoftmax", ..13) => {
+        ("Softmax" | "LogSoftmax" | "Hardmax", ..13) => {
             let axis = node.attributes.take_or("axis", 1i64)?;
             node.attributes.insert("axis", axis);
             node.attributes.insert("legacy_spans_later_axes", true);

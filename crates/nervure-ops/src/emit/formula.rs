@@ -1,22 +1,23 @@
-//! Element-wise `f32` steps.
+//! Element-wise formulas.
 
-use nervure_graph::{Formula, Lowering, Operator, View};
+use nervure_graph::{Formula, Lowering, View};
 use nervure_kernels::chain::{Chain, Node};
 use nervure_kernels::walk::Strides;
 use nervure_tensor::{DType, Result};
 
-use crate::rules::{require_f32, unsupported};
 use crate::spatial::layout::Order;
 
-/// Evaluates a formula over inputs that broadcast to `shape`, as one step.
-/// The result is channel-last if an input is, so it may not be dense.
+/// Evaluates a formula over inputs of one numeric type that broadcast to `shape`. For `f32` it is
+/// one step, whose result is channel-last if an input is, so it may not be dense.
 pub fn formula(
     lowering: &mut Lowering<'_>,
     formula: &Formula,
     inputs: &[View],
     shape: &[usize],
 ) -> Result<View> {
-    inputs.iter().try_for_each(|input| require_f32(input.dtype()))?;
+    if inputs.iter().any(|input| input.dtype() != DType::F32) {
+        return super::zip::stepwise(lowering, formula, inputs, shape);
+    }
     if let [Node::Input(position)] = *formula.nodes() {
         return Ok(inputs[position].broadcast(shape));
     }
@@ -31,7 +32,7 @@ pub fn formula(
     let result = lowering.buffer(DType::F32, &order.sizes(shape))?;
     let strides: Vec<Strides> =
         read.iter().map(|view| order.apply(view).strides().into()).collect();
-    let (chain, isa) = (Chain::new(result.shape(), &strides, formula.nodes()), lowering.isa());
+    let (chain, isa) = (Chain::new(result.shape(), &strides, &formula.narrowed()), lowering.isa());
     let scratch = lowering.buffer(DType::F32, &[chain.scratch_len()])?;
     let work = 4 * result.elements() * formula.nodes().len();
     lowering.step(format!("map {formula:?}"), work, &read, [&result, &scratch], move |io| {
@@ -41,13 +42,12 @@ pub fn formula(
     Ok(order.undo(&result))
 }
 
-/// Lowers an operator as its own [`Operator::formula`].
-pub fn own_formula(lowering: &mut Lowering<'_>, operator: &dyn Operator) -> Result<()> {
+/// Lowers an operator whose one output is a formula of its inputs.
+pub fn formula_of_inputs(lowering: &mut Lowering<'_>, own: &Formula) -> Result<()> {
     let (node, first) = (lowering.node(), lowering.input(0)?);
-    let own = operator.formula(&node).ok_or_else(|| unsupported(first.dtype()))?;
     // A formula doesn't read an omitted input, so anything may stand in its place.
     let input = |position| Ok(lowering.optional(position)?.unwrap_or_else(|| first.clone()));
     let inputs = (0..node.input_count()).map(input).collect::<Result<Vec<_>>>()?;
-    let result = formula(lowering, &own, &inputs, &lowering.output_shape(0)?)?;
+    let result = formula(lowering, own, &inputs, &lowering.output_shape(0)?)?;
     lowering.set_output(0, result)
 }

@@ -47,6 +47,10 @@ pub fn reduction(
             });
             return Ok(result);
         }
+        DType::Bool if reduction == Reduction::Max => plain::<u8>,
+        DType::Bool if reduction == Reduction::Min => {
+            |_, axis, source, target| each_line(axis, source, target, |line| line.fold(1, u8::min))
+        }
         DType::F64 => plain::<f64>,
         dtype => {
             with_element!(dtype, T in integers => plain::<T>, else return Err(unsupported(dtype)))
@@ -69,6 +73,6 @@ fn plain<T: Number>(reduction: Reduction, axis: Axis, source: &[u8], target: &mu
     // An empty slice may be misaligned.
     let source = if source.is_empty() { &[] } else { bytemuck::cast_slice(source) };
     each_line(axis, source, bytemuck::cast_slice_mut(target), |line| {
-        line.fold(identity, |a, b| T::apply(op, a, b).expect("only division and powers fail"))
+        line.fold(identity, |a, b| T::combine(op, a, b))
     });
 }

@@ -1,0 +1,151 @@
+//! Element-wise steps for the types that have no vector kernel.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use nervure_graph::{Formula, Lowering, View};
+use nervure_kernels::chain;
+use nervure_kernels::pointwise::Binary;
+use nervure_kernels::zip::Zip;
+use nervure_tensor::{DType, Result, Text, ensure};
+
+use super::Number;
+use super::with_number;
+
+/// Roughly what one element of a plain loop costs, in vector multiply-adds.
+const ELEMENT_WORK: usize = 8;
+
+/// Applies a function to `N` views of `T` that broadcast to `shape`. `O` stores the result's type.
+pub fn zip<T: Pod, O: Pod, const N: usize>(
+    lowering: &mut Lowering<'_>,
+    label: String,
+    inputs: [&View; N],
+    result: (DType, &[usize]),
+    function: impl Fn([T; N]) -> Result<O> + Send + Sync + 'static,
+) -> Result<View> {
+    zip_blocks(
+        lowering,
+        label,
+        inputs,
+        result,
+        Box::new(move |blocks, target| {
+            let target: &mut [O] = cast_slice_mut(target);
+            let blocks = blocks.map(|block| &cast_slice::<_, T>(block)[..target.len()]);
+            for (i, result) in target.iter_mut().enumerate() {
+                *result = function(blocks.map(|block| block[i]))?;
+            }
+            Ok(())
+        }),
+    )
+}
+
+type Body<const N: usize> = Box<dyn Fn([&[u8]; N], &mut [u8]) -> Result<()> + Send + Sync>;
+
+/// As [`zip`] for views of mixed types. The function gets equally many adjacent elements of each.
+pub fn zip_blocks<const N: usize>(
+    lowering: &mut Lowering<'_>,
+    label: String,
+    inputs: [&View; N],
+    (dtype, shape): (DType, &[usize]),
+    body: Body<N>,
+) -> Result<View> {
+    let result = lowering.buffer(dtype, shape)?;
+    let inputs = inputs.map(|input| input.broadcast(shape));
+    let zip = Zip::new(shape, inputs.each_ref().map(|view| (view.dtype().size(), view.strides())));
+    let scratch = lowering.buffer(DType::U64, &[zip.scratch_len()])?;
+    lowering.step(
+        label,
+        ELEMENT_WORK * result.elements(),
+        &inputs,
+        [&result, &scratch],
+        move |io| {
+            zip.run(
+                std::array::from_fn(|position| io.input(position)),
+                io.output(0),
+                io.output(1),
+                &*body,
+            )
+        },
+    );
+    Ok(result)
+}
+
+/// Combines two views of one numeric type that broadcast to `shape`.
+pub fn scalar_arithmetic(
+    lowering: &mut Lowering<'_>,
+    op: Binary,
+    inputs: [&View; 2],
+    shape: &[usize],
+) -> Result<View> {
+    let dtype = inputs[0].dtype();
+    let combine = with_number!(dtype, T => combine::<T> as fn(Binary, [&[u8]; 2], &mut [u8]) -> _);
+    let body = Box::new(move |blocks: [&[u8]; 2], target: &mut [u8]| combine(op, blocks, target));
+    zip_blocks(lowering, format!("{dtype} {op:?}"), inputs, (dtype, shape), body)
+}
+
+fn combine<T: Number>(op: Binary, [a, b]: [&[u8]; 2], target: &mut [u8]) -> Result<()> {
+    let pairs = cast_slice::<_, T>(a).iter().zip(cast_slice::<_, T>(b));
+    let mut elements = cast_slice_mut::<_, T>(target).iter_mut().zip(pairs);
+    // Each of the cheap functions has a loop of its own, which can be vectorised.
+    match op {
+        Binary::Add => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Add, a, b)),
+        Binary::Sub => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Sub, a, b)),
+        Binary::Mul => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Mul, a, b)),
+        Binary::Min => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Min, a, b)),
+        Binary::Max => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Max, a, b)),
+        _ => elements.try_for_each(|(y, (&a, &b))| T::apply(op, a, b).map(|result| *y = result))?,
+    }
+    Ok(())
+}
+
+/// Evaluates a formula in the type of its inputs, with a step for each function.
+pub(super) fn stepwise(
+    lowering: &mut Lowering<'_>,
+    formula: &Formula,
+    inputs: &[View],
+    shape: &[usize],
+) -> Result<View> {
+    let (dtype, mut values) = (inputs[0].dtype(), Vec::<View>::new());
+    ensure!(
+        inputs.iter().all(|input| input.dtype() == dtype),
+        InvalidModel,
+        "its inputs differ in type"
+    );
+    for &node in formula.nodes() {
+        values.push(match node {
+chain::Node::Input(position) => inputs[position].clone(),
+chain::Node::Constant(value) => {
+let is_exact = !dtype.is_integer() || value == libm::trunc(value);
+ensure!(is_exact, Unsupported, "it isn't supported for {dtype} with the factor {value}");
+super::filled(lowering, dtype, value, &[])?
+}
+chain::Node::Unary(op, x) => {
+let (x, label) = (&values[x], format!("{dtype} {op:?}"));
+with_number!(dtype, T => zip(lowering, label, [x], (dtype, x.shape()), move |[x]| Ok(T::map(op, x))))?
+}
+chain::Node::Binary(op, a, b) => scalar_arithmetic(lowering, op, [&values[a], &values[b]], shape)?,
+});
+    }
+    Ok(values[values.len() - 1].broadcast(shape))
+}
+
+/// Takes each element from `a` where a condition is true, and from `b` elsewhere.
+pub fn select(
+    lowering: &mut Lowering<'_>,
+    [condition, a, b]: [&View; 3],
+    shape: &[usize],
+) -> Result<View> {
+    fn choose<T: Pod>([conditions, a, b]: [&[u8]; 3], target: &mut [u8]) -> Result<()> {
+        let choices = conditions.iter().zip(cast_slice::<_, T>(a).iter().zip(cast_slice(b)));
+        for (result, (&condition, (&a, &b))) in cast_slice_mut(target).iter_mut().zip(choices) {
+            *result = std::hint::select_unpredictable(condition != 0, a, b);
+        }
+        Ok(())
+    }
+    let body: Body<3> = match a.dtype().size() {
+        1 => Box::new(choose::<u8>),
+        2 => Box::new(choose::<u16>),
+        4 => Box::new(choose::<u32>),
+        8 => Box::new(choose::<u64>),
+        _ => Box::new(choose::<Text>),
+    };
+    zip_blocks(lowering, "select".into(), [condition, a, b], (a.dtype(), shape), body)
+}

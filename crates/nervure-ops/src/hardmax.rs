@@ -1,0 +1,57 @@
+//! Marking the largest element.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Sizes, Types};
+use nervure_tensor::Result;
+
+use crate::ArgExtreme;
+use crate::Softmax;
+use crate::emit;
+
+/// Gives 1 for the first largest element along the axes that a [`Softmax`] would take, and 0 for
+/// the others.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Hardmax(Softmax);
+
+impl Hardmax {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Softmax::new(false, attributes).map(Self)
+    }
+}
+
+impl Operator for Hardmax {
+    fn name(&self) -> &str {
+        "Hardmax"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        self.0.infer(node)
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        output: usize,
+    ) -> Option<RowAxis> {
+        self.0.row_axis(node, position, rows, output)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, axes) = (lowering.input(0)?, self.0.axes(&lowering.node())?);
+        let best = ArgExtreme::FIRST_LARGEST.emit(lowering, &input, &axes)?;
+        let spanned: Sizes = (0..input.rank())
+            .map(|axis| if axes.contains(&axis) { input.shape()[axis] } else { 1 })
+            .collect();
+        let positions = emit::counting(lowering, spanned.iter().product())?;
+        let positions = lowering.reshape(&positions, &spanned)?;
+        let marks = crate::Compare::Equal.emit(lowering, [&best, &positions], input.shape())?;
+        let result = emit::cast(lowering, &marks, input.dtype())?;
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,122 @@
+//! Matrices that are defined by their diagonals.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+};
+use nervure_tensor::{DType, Result, Tensor, ensure};
+
+use crate::{emit, rules};
+
+/// For each element of a matrix, whether `test` holds for its diagonal and the one in `k`.
+/// The main diagonal is 0, and those above it are positive.
+fn mask(
+    lowering: &mut Lowering<'_>,
+    [height, width]: [usize; 2],
+    k: &View,
+    test: impl Fn(i64, i64) -> bool + Send + Sync + 'static,
+) -> Result<View> {
+    let (rows, columns) = (emit::counting(lowering, height)?, emit::counting(lowering, width)?);
+    let inputs = [&emit::unsqueezed(&rows, 1), &columns, k];
+    emit::zip(
+        lowering,
+        "diagonals".into(),
+        inputs,
+        (DType::Bool, &[height, width]),
+        move |[row, column, k]: [i64; 3]| Ok(u8::from(test(column - row, k))),
+    )
+}
+
+/// Zeroes all but a triangle of each matrix. Its optional second input is the last diagonal kept.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Trilu {
+    /// Whether the upper triangle is kept, rather than the lower.
+    pub upper: bool,
+}
+
+impl Trilu {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { upper: attributes.take_or("upper", true)? })
+    }
+}
+
+impl Operator for Trilu {
+    fn name(&self) -> &str {
+        "Trilu"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let input = node.input(0)?;
+        ensure!(input.rank() >= 2, InvalidModel, "{input} holds no matrix");
+        if node.has_input(1) {
+            rules::integer(node, 1)?;
+        }
+        Ok(input.clone().into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        (position == 0 && rows.axis + 2 < node.optional(0)?.rank()).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, upper) = (lowering.input(0)?, self.upper);
+        let k = match lowering.optional(1)? {
+            Some(k) => emit::cast(lowering, &k, DType::I64)?,
+            None => emit::filled(lowering, DType::I64, 0.0, &[])?,
+        };
+        let matrix = *input.shape().last_chunk().expect("inference checked the rank");
+        let kept =
+            mask(lowering, matrix, &k, move |own, k| if upper { own >= k } else { own <= k })?;
+        let zero = emit::filled(lowering, input.dtype(), 0.0, &[])?;
+        let result = emit::select(lowering, [&kept, &input, &zero], input.shape())?;
+        lowering.set_output(0, result)
+    }
+}
+
+/// A matrix in the shape of its input, with ones on one diagonal and zeros elsewhere.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct EyeLike {
+    /// The diagonal. The main one is 0, and those above it are positive.
+    pub diagonal: i64,
+    /// The element type, unless it is the input's.
+    pub dtype: Option<DType>,
+}
+
+impl EyeLike {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { diagonal: attributes.take_or("k", 0)?, dtype: attributes.take("dtype")? })
+    }
+
+    fn result(self, node: &Node<'_>) -> Result<TensorType> {
+        let dims = rules::fit(node, 0, [Dim::Unknown, Dim::Unknown])?;
+        Ok(TensorType::new(self.dtype.unwrap_or(node.input(0)?.dtype), dims))
+    }
+}
+
+impl Operator for EyeLike {
+    fn name(&self) -> &str {
+        "EyeLike"
+    }
+
+    fn role(&self, _: usize) -> Role {
+        Role::Type
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        Ok(self.result(node)?.into())
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (shape, k) =
+            (lowering.output_shape(0)?, lowering.constant(Tensor::scalar(self.diagonal))?);
+        let ones = mask(lowering, [shape[0], shape[1]], &k, |own, k| own == k)?;
+        let result = emit::cast(lowering, &ones, self.result(&lowering.node())?.dtype)?;
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,159 @@
+//! Gathering and scattering single elements along one axis.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_kernels::pointwise::Binary;
+use nervure_kernels::walk::Walk;
+use nervure_kernels::walk::dense_strides;
+use nervure_tensor::{DType, Result, ensure};
+
+use super::places;
+use crate::{emit, rules};
+
+/// For each index, takes the element of its first input that lies there along an axis, and where
+/// the index itself lies along the others.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct GatherElements {
+    /// The axis. A negative one counts from the end, as does a negative index.
+    pub axis: i64,
+}
+
+/// Copies its first input, and writes its third where [`GatherElements`] would read by its second.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct ScatterElements {
+    /// The axis. A negative one counts from the end, as does a negative index.
+    pub axis: i64,
+    reduction: Option<Binary>,
+}
+
+impl GatherElements {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { axis: attributes.take_or("axis", 0)? })
+    }
+}
+
+impl ScatterElements {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { axis: attributes.take_or("axis", 0)?, reduction: places::reduction(attributes)? })
+    }
+}
+
+/// Checks the data against the indices, and resolves the axis.
+fn checked_axis(node: &Node<'_>, axis: i64) -> Result<usize> {
+    let (data, indices) = (node.input(0)?, rules::indices(node, 1)?);
+    let axis = rules::axis(axis, data.rank())?;
+    let fits = |(own, (size, count)): (usize, (&Dim, &Dim))| {
+        own == axis || size.known().zip(count.known()).is_none_or(|(size, count)| count <= size)
+    };
+    let fits =
+        data.rank() == indices.rank() && data.dims.iter().zip(&indices.dims).enumerate().all(fits);
+    ensure!(fits, InvalidModel, "indices {indices} don't fit {data}");
+    Ok(axis)
+}
+
+/// Whether rows lie across the indexed axis, and the data and the indices both have them.
+fn rows_pair_up(node: &Node<'_>, axis: usize, rows: RowAxis) -> bool {
+    let size = |position| node.optional(position).map(|ty| &ty.dims[rows.axis]);
+    rows.axis != axis && size(0) == size(1)
+}
+
+/// Where each index points in dense data of `shape`.
+fn places_along(
+    lowering: &mut Lowering<'_>,
+    shape: &[usize],
+    indices: &View,
+    axis: usize,
+) -> Result<View> {
+    let indices = emit::dense_as(lowering, indices, DType::I64)?;
+    let mut strides = dense_strides(shape);
+    let (entries, stride) = (shape[axis], std::mem::take(&mut strides[axis]) as usize);
+    let (walk, result) =
+        (Walk::new(indices.shape(), [&strides]), lowering.buffer(DType::I64, indices.shape())?);
+    lowering.step("locate", 16 * result.elements(), [&indices], [&result], move |io| {
+        let (len, [step]) = (walk.run_len(), walk.run_strides());
+        let runs = io.input::<i64>(0).chunks(len).zip(io.output::<i64>(0).chunks_mut(len));
+        for ([start], (indices, targets)) in walk.runs().zip(runs) {
+            for (i, (&index, place)) in indices.iter().zip(targets).enumerate() {
+                *place =
+                    (start + i * step as usize + places::resolve(index, entries)? * stride) as i64;
+            }
+        }
+        Ok(())
+    });
+    Ok(result)
+}
+
+/// What [`GatherElements`] gives.
+pub fn gather_along(
+    lowering: &mut Lowering<'_>,
+    data: &View,
+    indices: &View,
+    axis: usize,
+) -> Result<View> {
+    let places = places_along(lowering, data.shape(), indices, axis)?;
+    places::gather(lowering, data, 1, &places, indices.shape())
+}
+
+impl Operator for GatherElements {
+    fn name(&self) -> &str {
+        "GatherElements"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        checked_axis(node, self.axis)?;
+        Ok(TensorType { dtype: node.input(0)?.dtype, dims: node.input(1)?.dims.clone() }.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        let axis = checked_axis(node, self.axis).ok()?;
+        (rows_pair_up(node, axis, rows) || (position == 1 && rows.axis == axis)).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (data, indices, axis) =
+            (lowering.input(0)?, lowering.input(1)?, checked_axis(&lowering.node(), self.axis)?);
+        let result = gather_along(lowering, &data, &indices, axis)?;
+        lowering.set_output(0, result)
+    }
+}
+
+impl Operator for ScatterElements {
+    fn name(&self) -> &str {
+        "ScatterElements"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        checked_axis(node, self.axis)?;
+        rules::same_dtype([node.input(0)?, node.input(2)?])?;
+        rules::fit_all(node, 2, &node.input(1)?.dims)?;
+        Ok(node.input(0)?.clone().into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        let has_updates = node.optional(1)?.dims == node.optional(2)?.dims;
+        (has_updates && rows_pair_up(node, checked_axis(node, self.axis).ok()?, rows))
+            .then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        self.reduction.is_some()
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (data, indices, updates) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
+        let places = places_along(
+            lowering,
+            data.shape(),
+            &indices,
+            checked_axis(&lowering.node(), self.axis)?,
+        )?;
+        let result = places::scatter(lowering, &data, &places, &updates, self.reduction)?;
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,110 @@
+//! Reading and writing a flat table of equal entries.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use nervure_graph::{Attributes, Lowering, View};
+use nervure_kernels::copy;
+use nervure_kernels::pointwise::Binary;
+use nervure_tensor::{DType, Error, Result, bail, error};
+
+use crate::emit;
+use crate::emit::Number;
+use crate::emit::with_number;
+
+pub fn out_of_range(index: i64, entries: usize) -> Error {
+    error!(InvalidInput, "index {index} is out of range for {entries} entries")
+}
+
+/// The position that an index names. A negative one counts from the end.
+#[inline]
+pub fn resolve(index: i64, entries: usize) -> Result<usize> {
+    let position = if index < 0 { index + entries as i64 } else { index };
+    usize::try_from(position)
+        .ok()
+        .filter(|&position| position < entries)
+        .ok_or_else(|| out_of_range(index, entries))
+}
+
+/// Takes the entries of `entry` elements at the dense `i64` `places`, as a tensor of `shape`.
+pub fn gather(
+    lowering: &mut Lowering<'_>,
+    table: &View,
+    entry: usize,
+    places: &View,
+    shape: &[usize],
+) -> Result<View> {
+    let (table, result) = (lowering.dense(table)?, lowering.buffer(table.dtype(), shape)?);
+    let (entries, bytes) = (table.elements() / entry.max(1), entry * table.dtype().size());
+    lowering.step("gather", 4 * result.elements(), [&table, places], [&result], move |io| {
+        copy::gather::<i64>(io.input(0), entries, bytes, io.input(1), io.output(0))
+            .map_err(|index| out_of_range(index, entries))
+    });
+    Ok(result)
+}
+
+/// Replaces each index by that entry of a table's first axis. No index may be negative.
+pub fn look_up(lowering: &mut Lowering<'_>, table: &View, indices: &View) -> Result<View> {
+    let (indices, entries) = (emit::cast(lowering, indices, DType::I64)?, table.shape()[0]);
+    let places = emit::zip(
+        lowering,
+        "check indices".into(),
+        [&indices],
+        (DType::I64, indices.shape()),
+        move |[index]: [i64; 1]| {
+            if (0..entries as i64).contains(&index) {
+                Ok(index)
+            } else {
+                Err(out_of_range(index, entries))
+            }
+        },
+    )?;
+    let entry = &table.shape()[1..];
+    gather(lowering, table, entry.iter().product(), &places, &[indices.shape(), entry].concat())
+}
+
+/// The `reduction` attribute: how an update combines with what is there, unless it replaces it.
+pub fn reduction(attributes: &mut Attributes) -> Result<Option<Binary>> {
+    Ok(match attributes.take::<String>("reduction")?.as_deref() {
+        None | Some("none") => None,
+        Some("add") => Some(Binary::Add),
+        Some("mul") => Some(Binary::Mul),
+        Some("min") => Some(Binary::Min),
+        Some("max") => Some(Binary::Max),
+        Some(other) => bail!(Unsupported, "with `reduction` = {other:?}"),
+    })
+}
+
+/// Copies a table, then applies each of `updates` in order to the entry at its checked place.
+pub fn scatter(
+    lowering: &mut Lowering<'_>,
+    table: &View,
+    places: &View,
+    updates: &View,
+    reduction: Option<Binary>,
+) -> Result<View> {
+    let dtype = table.dtype();
+    let (combine, reduction): (fn(Binary, &[u8], &mut [u8]), _) = match (dtype, reduction) {
+        (_, None) => (|_, update, entry| entry.copy_from_slice(update), Binary::Add),
+        (DType::Bool, Some(Binary::Add)) => (combine::<u8>, Binary::Max),
+        (DType::Bool, Some(op)) => (combine::<u8>, op),
+        (_, Some(op)) => (with_number!(dtype, T => combine::<T>), op),
+    };
+    let (table, updates) = (lowering.dense(table)?, lowering.dense(updates)?);
+    let result = lowering.buffer(dtype, table.shape())?;
+    let bytes = updates.elements() / places.elements().max(1) * dtype.size();
+    let work = 4 * result.elements() + 16 * updates.elements();
+    lowering.step("scatter", work, [&table, places, &updates], [&result], move |io| {
+        let target = io.output::<u8>(0);
+        target.copy_from_slice(io.input(0));
+        for (&place, update) in io.input::<i64>(1).iter().zip(io.input(2).chunks(bytes.max(1))) {
+            combine(reduction, update, &mut target[place as usize * bytes..][..bytes]);
+        }
+        Ok(())
+    });
+    Ok(result)
+}
+
+fn combine<T: Number>(op: Binary, update: &[u8], entry: &mut [u8]) {
+    for (own, &update) in cast_slice_mut::<_, T>(entry).iter_mut().zip(cast_slice(update)) {
+        *own = T::combine(op, *own, update);
+    }
+}

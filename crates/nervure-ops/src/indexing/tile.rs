@@ -1,0 +1,70 @@
+//! Repeating a whole tensor.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Dim, Dims, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types};
+use nervure_kernels::copy;
+use nervure_kernels::walk::Strides;
+use nervure_kernels::walk::Walk;
+use nervure_kernels::walk::dense_strides;
+use nervure_tensor::{Result, ensure};
+
+use crate::rules;
+
+/// Repeats its first input along each axis, as often as its second lists.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Tile;
+
+impl Operator for Tile {
+    fn name(&self) -> &str {
+        "Tile"
+    }
+
+    fn role(&self, position: usize) -> Role {
+        if position == 1 { Role::Shape } else { Role::Data }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let input = node.input(0)?;
+        let counts = rules::listed_dims(node, 1)?
+            .unwrap_or_else(|| Dims::from_elem(Dim::Unknown, input.rank()));
+        ensure!(
+            counts.len() == input.rank(),
+            InvalidModel,
+            "it lists {} repeats for {input}",
+            counts.len()
+        );
+        let dims = input.dims.iter().zip(&counts).map(|(size, count)| Dim::product([size, count]));
+        Ok(TensorType::new(input.dtype, dims).into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        Some(rows)
+    }
+
+    fn repeats(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
+        if input.shape().iter().zip(&shape).all(|(&own, &size)| own == size || own == 1) {
+            return lowering.set_output(0, input.broadcast(&shape));
+        }
+        // Each axis becomes two: one over the repeats, and the input's own.
+        let (mut sizes, mut strides) = (Sizes::new(), Strides::new());
+        for ((&own, &stride), &size) in input.shape().iter().zip(input.strides()).zip(&shape) {
+            sizes.extend([size / own.max(1), own]);
+            strides.extend([0, stride]);
+        }
+        let result = lowering.buffer(input.dtype(), &shape)?;
+        if result.elements() > 0 {
+            let (walk, size) =
+                (Walk::new(&sizes, [&strides, &dense_strides(&sizes)]), input.dtype().size());
+            lowering.step("tile", 4 * result.elements(), [&input], [&result], move |io| {
+                copy::strided(&walk, size, io.input(0), io.output(0));
+                Ok(())
+            });
+        }
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,124 @@
+//! The largest or smallest few elements.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View};
+use nervure_tensor::{DType, Result, ensure};
+
+use super::gather_along;
+use crate::{emit, rules};
+
+/// The extreme elements along an axis, as many as its second input says, and their positions.
+///
+/// They are always sorted. Of equal ones the earlier comes first, and NaN counts as the largest.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct TopK {
+    /// The axis. A negative one counts from the end.
+    pub axis: i64,
+    /// Whether it takes the largest, rather than the smallest.
+    pub largest: bool,
+}
+
+impl TopK {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        // Without it any order is right, the sorted one included.
+        attributes.take::<bool>("sorted")?;
+        Ok(Self {
+            axis: attributes.take_or("axis", -1)?,
+            largest: attributes.take_or("largest", true)?,
+        })
+    }
+
+    fn resolve(self, node: &Node<'_>) -> Result<usize> {
+        rules::axis(self.axis, node.input(0)?.rank())
+    }
+
+    /// Dense `u64` keys that are in ascending order when the elements are in the wanted one.
+    fn keys(self, lowering: &mut Lowering<'_>, values: &View) -> Result<View> {
+        const SIGN: u64 = 1 << 63;
+        let flip = if self.largest { u64::MAX } else { 0 };
+        let (label, result) = ("sort keys".to_owned(), (DType::U64, values.shape()));
+        let of_float = move |x: f64| {
+            // Adding 0 makes the two zeros one.
+            let bits = if x.is_nan() { !SIGN } else { (x + 0.0).to_bits() };
+            Ok(flip ^ if bits & SIGN == 0 { bits | SIGN } else { !bits })
+        };
+        match values.dtype() {
+            DType::F32 => emit::zip(lowering, label, [values], result, move |[x]: [f32; 1]| {
+                of_float(x.into())
+            }),
+            DType::F64 => emit::zip(lowering, label, [values], result, move |[x]| of_float(x)),
+            DType::U64 => {
+                emit::zip(lowering, label, [values], result, move |[x]: [u64; 1]| Ok(x ^ flip))
+            }
+            dtype if dtype.is_integer() => {
+                let wide = emit::cast(lowering, values, DType::I64)?;
+                emit::zip(lowering, label, [&wide], result, move |[x]: [u64; 1]| {
+                    Ok(x ^ SIGN ^ flip)
+                })
+            }
+            dtype => Err(rules::unsupported(dtype)),
+        }
+    }
+}
+
+impl Operator for TopK {
+    fn name(&self) -> &str {
+        "TopK"
+    }
+
+    fn role(&self, position: usize) -> Role {
+        if position == 1 { Role::Shape } else { Role::Data }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (mut values, axis) = (node.input(0)?.clone(), self.resolve(node)?);
+        let count = rules::length(node, 1)?;
+        let fits =
+            count.known().zip(values.dims[axis].known()).is_none_or(|(count, len)| count <= len);
+        ensure!(fits, InvalidModel, "it can't take {count} along axis {axis} of {values}");
+        values.dims[axis] = count;
+        Ok([values.clone(), TensorType { dtype: DType::I64, ..values }].into_iter().collect())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (self.resolve(node).ok()? != rows.axis).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, axis) = (lowering.input(0)?, self.resolve(&lowering.node())?);
+        let (last, len) = (input.rank() - 1, input.shape()[axis]);
+        let count = rules::settled(rules::length(&lowering.node(), 1)?.known())?;
+        let keys = self.keys(lowering, &input.swapped(axis, last))?;
+        let keys = lowering.dense(&keys)?;
+        let positions = lowering.buffer(DType::I64, &[&keys.shape()[..last], &[count]].concat())?;
+        let scratch = lowering.buffer(DType::U64, &[len, 2])?;
+        lowering.step(
+            format!("top {count} of {len}"),
+            128 * keys.elements(),
+            [&keys],
+            [&positions, &scratch],
+            move |io| {
+                let pairs = io.output::<[u64; 2]>(1);
+                for (keys, positions) in io.input(0).chunks(len).zip(io.output(0).chunks_mut(count))
+                {
+                    (0..).zip(keys).zip(&mut *pairs).for_each(|((i, &key), pair)| *pair = [key, i]);
+                    // No two pairs are equal, so the sorts that don't allocate have one answer.
+                    pairs.select_nth_unstable(count - 1).0.sort_unstable();
+                    positions
+                        .iter_mut()
+                        .zip(&*pairs)
+                        .for_each(|(position, pair)| *position = pair[1]);
+                }
+                Ok(())
+            },
+        );
+        let positions = positions.swapped(axis, last);
+        let values = gather_along(lowering, &input, &positions, axis)?;
+        lowering.set_output(0, values)?;
+        lowering.set_output(1, positions)
+    }
+}

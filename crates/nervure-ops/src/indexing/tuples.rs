@@ -1,0 +1,154 @@
+//! Gathering and scattering slices that tuples of indices name.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dims, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+};
+use nervure_kernels::pointwise::Binary;
+use nervure_tensor::{DType, Result, error};
+
+use super::places;
+use crate::{emit, rules};
+
+/// Takes the slice of its first input that each tuple, along the last axis of its second, names.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct GatherNd {
+    /// How many leading axes the two share, which the tuples skip.
+    pub batch_axes: usize,
+}
+
+/// Copies its first input, and writes its third where [`GatherNd`] would read by its second.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct ScatterNd {
+    reduction: Option<Binary>,
+}
+
+impl GatherNd {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { batch_axes: rules::size("batch_dims", attributes.take_or("batch_dims", 0)?)? })
+    }
+}
+
+impl ScatterNd {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { reduction: places::reduction(attributes)? })
+    }
+}
+
+/// The first axis of the data that lies within a slice, and the shape of all the slices together.
+fn slices(node: &Node<'_>, batch_axes: usize) -> Result<Option<(usize, Dims)>> {
+    let (data, indices) = (node.input(0)?, rules::indices(node, 1)?);
+    let misfit = || error!(InvalidModel, "indices {indices} don't fit {data}");
+    let (len, tuples) = indices.dims.split_last().ok_or_else(misfit)?;
+    let Some(len) = len.known() else { return Ok(None) };
+    let first = batch_axes.saturating_add(len);
+    if batch_axes > tuples.len() || first > data.rank() {
+        return Err(misfit());
+    }
+    let mut dims: Dims = tuples.iter().chain(&data.dims[first..]).cloned().collect();
+    for (size, own) in dims.iter_mut().zip(&data.dims[..batch_axes]) {
+        *size = size.merge(own).ok_or_else(misfit)?;
+    }
+    Ok(Some((first, dims)))
+}
+
+/// Which slice each tuple names, and how many elements a slice has.
+fn locate(
+    lowering: &mut Lowering<'_>,
+    shape: &[usize],
+    batch_axes: usize,
+) -> Result<(View, usize)> {
+    let indices = emit::input_as(lowering, 1, DType::I64)?;
+    let (&len, tuples) = indices.shape().split_last().expect("inference checked the rank");
+    let (sizes, slice) = shape[batch_axes..].split_at(len);
+    let (sizes, per_batch) = (Sizes::from(sizes), tuples[batch_axes..].iter().product::<usize>());
+    let result = lowering.buffer(DType::I64, tuples)?;
+    lowering.step("locate", 16 * indices.elements(), [&indices], [&result], move |io| {
+        let indices = io.input::<i64>(0);
+        for (tuple, place) in io.output::<i64>(0).iter_mut().enumerate() {
+            let mut steps = indices[tuple * len..].iter().zip(&sizes);
+            let deeper = |place, (&index, &size)| Ok(place * size + places::resolve(index, size)?);
+            *place = steps.try_fold(tuple / per_batch, deeper)? as i64;
+        }
+        Ok(())
+    });
+    Ok((result, slice.iter().product()))
+}
+
+impl Operator for GatherNd {
+    fn name(&self) -> &str {
+        "GatherND"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let dtype = node.input(0)?.dtype;
+        Ok(slices(node, self.batch_axes)?
+            .map(|(_, dims)| TensorType { dtype, dims })
+            .into_iter()
+            .collect())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        let ((first, _), tuples) =
+            (slices(node, self.batch_axes).ok()??, node.optional(1)?.rank() - 1);
+        match position {
+            0 if rows.axis < self.batch_axes => Some(rows),
+            0 => Some(rows.at(tuples + rows.axis.checked_sub(first)?)),
+            _ => (rows.axis < tuples).then_some(rows),
+        }
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (data, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
+        let (places, slice) = locate(lowering, data.shape(), self.batch_axes)?;
+        let result = places::gather(lowering, &data, slice, &places, &shape)?;
+        lowering.set_output(0, result)
+    }
+}
+
+impl Operator for ScatterNd {
+    fn name(&self) -> &str {
+        "ScatterND"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        rules::same_dtype([node.input(0)?, node.input(2)?])?;
+        if let Some((_, dims)) = slices(node, 0)? {
+            rules::fit_all(node, 2, &dims)?;
+        }
+        Ok(node.input(0)?.clone().into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        let ((first, dims), tuples) = (slices(node, 0).ok()??, node.optional(1)?.rank() - 1);
+        (node.optional(2)?.dims == dims).then_some(())?;
+        match position {
+            0 => (rows.axis >= first).then_some(rows),
+            1 => None,
+            _ => Some(rows.at(first + rows.axis.checked_sub(tuples)?)),
+        }
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        self.reduction.is_some()
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (data, updates) = (lowering.input(0)?, lowering.input(2)?);
+        let (places, _) = locate(lowering, data.shape(), 0)?;
+        let result = places::scatter(lowering, &data, &places, &updates, self.reduction)?;
+        lowering.set_output(0, result)
+    }
+}

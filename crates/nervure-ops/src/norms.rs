@@ -1,0 +1,250 @@
+//! Scaling by a norm or a deviation of the input's own.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+};
+use nervure_kernels::pointwise::Unary;
+use nervure_tensor::{DType, Result, bail};
+
+use crate::reduce::Reducer;
+use crate::{emit, rules};
+
+/// Divides by the root of the mean square over the trailing axes, then applies a scale.
+/// Its optional second output is the inverse of that root.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct RmsNormalization {
+    /// The first of the trailing axes. A negative one counts from the end.
+    pub axis: i64,
+    /// Added to the mean square.
+    pub epsilon: f32,
+}
+
+impl RmsNormalization {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        attributes.only("stash_type", DType::F32)?;
+        Ok(Self {
+            axis: attributes.take_or("axis", -1)?,
+            epsilon: attributes.take_or("epsilon", 1e-5)?,
+        })
+    }
+
+    fn axes(self, node: &Node<'_>) -> Result<Vec<usize>> {
+        let rank = node.input(0)?.rank();
+        Ok((rules::axis(self.axis, rank)?..rank).collect())
+    }
+}
+
+/// Divides by the root of the mean square over the sorted `axes`, then applies a scale and an
+/// optional bias. Also gives the inverse of that root.
+pub(crate) fn rescaled(
+    lowering: &mut Lowering<'_>,
+    input: &View,
+    axes: &[usize],
+    epsilon: f32,
+    scale: View,
+    bias: Option<View>,
+) -> Result<[View; 2]> {
+    let (squares, x) = (Reducer::SumSquare.emit(lowering, input, axes)?, Formula::input);
+    let count = axes.iter().map(|&axis| input.shape()[axis]).product::<usize>() as f64;
+    let inverse = (x(0) / count + epsilon).map(Unary::Sqrt).map(Unary::Reciprocal);
+    let inverse =
+        emit::formula(lowering, &inverse, std::slice::from_ref(&squares), squares.shape())?;
+    let scaled = x(0) * x(1) * x(2);
+    let formula = if bias.is_some() { scaled + x(3) } else { scaled };
+    let inputs: Vec<_> = [input.clone(), inverse.clone(), scale].into_iter().chain(bias).collect();
+    Ok([emit::formula(lowering, &formula, &inputs, input.shape())?, inverse])
+}
+
+/// The deviations from the mean over the sorted `axes`, and that mean.
+pub(crate) fn centred(
+    lowering: &mut Lowering<'_>,
+    input: &View,
+    axes: &[usize],
+) -> Result<[View; 2]> {
+    let (mean, x) = (Reducer::Mean.emit(lowering, input, axes)?, Formula::input);
+    Ok([
+        emit::formula(lowering, &(x(0) - x(1)), &[input.clone(), mean.clone()], input.shape())?,
+        mean,
+    ])
+}
+
+impl Operator for RmsNormalization {
+    fn name(&self) -> &str {
+        "RMSNormalization"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (input, scale) = (node.input(0)?, node.input(1)?);
+        rules::same_float([input])?;
+        let result = TensorType {
+            dtype: rules::same_float([scale])?,
+            dims: rules::broadcast_into(&input.dims, scale)?,
+        };
+        let inverse = TensorType::new(
+            DType::F32,
+            crate::reduce::reduced_dims(&result, &self.axes(node)?, true),
+        );
+        Ok([result, inverse].into_iter().collect())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, scale, axes) =
+            (lowering.input(0)?, lowering.input(1)?, self.axes(&lowering.node())?);
+        let (dtype, common) = (
+            scale.dtype(),
+            if input.dtype() == scale.dtype() { input.dtype() } else { DType::F64 },
+        );
+        let (input, scale) =
+            (emit::cast(lowering, &input, common)?, emit::cast(lowering, &scale, common)?);
+        let [result, inverse] = rescaled(lowering, &input, &axes, self.epsilon, scale, None)?;
+        let (result, inverse) =
+            (emit::cast(lowering, &result, dtype)?, emit::cast(lowering, &inverse, DType::F32)?);
+        lowering.set_output(0, result)?;
+        lowering.set_output(1, inverse)
+    }
+}
+
+/// Divides by the L1 or the L2 norm along an axis. Where that is 0, so is the result.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct LpNormalization {
+    /// The axis. A negative one counts from the end.
+    pub axis: i64,
+    norm: Reducer,
+}
+
+impl LpNormalization {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        let norm = match attributes.take_or("p", 2i64)? {
+            1 => Reducer::L1,
+            2 => Reducer::L2,
+            other => bail!(InvalidModel, "`p` can't be {other}"),
+        };
+        Ok(Self { axis: attributes.take_or("axis", -1)?, norm })
+    }
+
+    fn resolve(self, node: &Node<'_>) -> Result<usize> {
+        rules::axis(self.axis, node.input(0)?.rank())
+    }
+}
+
+/// Divides by norms that broadcast, but leaves the input as it is where one is 0.
+pub(crate) fn over_norms(lowering: &mut Lowering<'_>, input: &View, norms: &View) -> Result<View> {
+    let x = Formula::input;
+    let is_zero = Formula::from(1.0) - x(0).map(Unary::Sign).map(Unary::Abs);
+    let divisors =
+        emit::formula(lowering, &(x(0) + is_zero), std::slice::from_ref(norms), norms.shape())?;
+    emit::formula(lowering, &(x(0) / x(1)), &[input.clone(), divisors], input.shape())
+}
+
+impl Operator for LpNormalization {
+    fn name(&self) -> &str {
+        "LpNormalization"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        self.resolve(node)?;
+        rules::same_float(node.inputs())?;
+        Ok(node.input(0)?.clone().into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (self.resolve(node).ok()? != rows.axis).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, axis) = (lowering.input(0)?, self.resolve(&lowering.node())?);
+        let norms = self.norm.emit(lowering, &input, &[axis])?;
+        let result = over_norms(lowering, &input, &norms)?;
+        lowering.set_output(0, result)
+    }
+}
+
+/// Subtracts the mean over some axes, and divides by the standard deviation.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct MeanVarianceNormalization {
+    /// The axes, or none for all.
+    pub axes: Vec<i64>,
+    /// Added to the standard deviation.
+    pub epsilon: f32,
+}
+
+impl MeanVarianceNormalization {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self {
+            axes: attributes.take_or("axes", vec![0, 2, 3])?,
+            epsilon: attributes.take_or("epsilon", 1e-9)?,
+        })
+    }
+
+    fn resolve(&self, node: &Node<'_>) -> Result<Vec<usize>> {
+        let rank = node.input(0)?.rank();
+        let listed = rules::axes(&self.axes, rank)?;
+        Ok((0..rank).filter(|axis| listed.is_empty() || listed.contains(axis)).collect())
+    }
+}
+
+impl Operator for MeanVarianceNormalization {
+    fn name(&self) -> &str {
+        "MeanVarianceNormalization"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        self.resolve(node)?;
+        rules::same_float(node.inputs())?;
+        Ok(node.input(0)?.clone().into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (!self.resolve(node).ok()?.contains(&rows.axis)).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, axes, x) =
+            (lowering.input(0)?, self.resolve(&lowering.node())?, Formula::input);
+        let [deviations, mean] = centred(lowering, &input, &axes)?;
+        let variance = variance(lowering, &deviations, &axes)?;
+        let spread = emit::formula(
+            lowering,
+            &(x(0).map(Unary::Sqrt) + self.epsilon),
+            &[variance],
+            mean.shape(),
+        )?;
+        let result = emit::formula(lowering, &(x(0) / x(1)), &[deviations, spread], input.shape())?;
+        lowering.set_output(0, result)
+    }
+}
+
+/// The mean square of some deviations over the sorted `axes`.
+pub(crate) fn variance(
+    lowering: &mut Lowering<'_>,
+    deviations: &View,
+    axes: &[usize],
+) -> Result<View> {
+    let x = Formula::input(0);
+    let squares =
+        emit::formula(lowering, &(&x * &x), std::slice::from_ref(deviations), deviations.shape())?;
+    Reducer::Mean.emit(lowering, &squares, axes)
+}

@@ -1,0 +1,76 @@
+//! Recurrent layers. They share their operands and their loop over time, and differ in the cell.
+
+mod cell;
+mod gate;
+mod layer;
+mod recurrence;
+
+use bevy_ecs::prelude::*;
+use cell::Kind;
+use layer::Layer;
+use nervure_graph::{Lowering, Node, Operator, Packing, RowAxis, Types};
+use nervure_tensor::Result;
+
+use crate::catalogue::{THREE, catalogue};
+
+macro_rules! layers {
+    ($($(#[$doc:meta])+ $type:ident: $name:literal;)+) => {$(
+        $(#[$doc])+
+        #[derive(Component, Clone, Debug, PartialEq)]
+        pub struct $type(Layer);
+
+        impl Operator for $type {
+            fn name(&self) -> &str {
+                $name
+            }
+
+            fn infer(&self, node: &Node<'_>) -> Result<Types> {
+                self.0.infer(node)
+            }
+
+            fn row_axis(
+                &self,
+                _: &Node<'_>,
+                position: usize,
+                rows: RowAxis,
+                output: usize,
+            ) -> Option<RowAxis> {
+                self.0.row_axis(position, rows, output)
+            }
+
+            fn packing(&self, position: usize) -> Option<Packing> {
+                Layer::is_weights(position).then_some(Packing::Transposed)
+            }
+
+            fn computes_in_f32(&self) -> bool {
+                true
+            }
+
+            fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+                self.0.lower(lowering)
+            }
+        }
+    )+};
+}
+
+layers! {
+    /// Long short-term memory. It gives every step's hidden state, then the last hidden state and
+    /// the last cell state.
+    Lstm: "LSTM";
+    /// Gated recurrent units. It gives every step's hidden state, then the last one.
+    Gru: "GRU";
+    /// A plain recurrent layer. It gives every step's hidden state, then the last one.
+    Rnn: "RNN";
+}
+
+catalogue! {
+    "GRU": THREE.optional(3).outputs(2), |attributes| {
+        let resets_product = attributes.take_or("linear_before_reset", false)?;
+        Layer::new(Kind::Gru { resets_product }, attributes).map(Gru)
+    };
+    "LSTM": THREE.optional(5).outputs(3), |attributes| {
+        let coupled = attributes.take_or("input_forget", false)?;
+        Layer::new(Kind::Lstm { coupled }, attributes).map(Lstm)
+    };
+    "RNN": THREE.optional(3).outputs(2), |attributes| Layer::new(Kind::Rnn, attributes).map(Rnn);
+}

@@ -1,0 +1,196 @@
+//! The attributes and operands that all recurrent layers have.
+
+use nervure_graph::{Attributes, Dim, Lowering, Node, Packing, RowAxis, TensorType, Types, View};
+use nervure_tensor::{DType, Result, Tensor, bail, ensure};
+
+use super::cell::Cell;
+use super::cell::Kind;
+use super::gate::Gate;
+use super::recurrence::Operands;
+use super::recurrence::Recurrence;
+use crate::emit::Weights;
+use crate::rules::fit;
+use crate::{emit, rules};
+
+const SEQUENCE: usize = 0;
+const INPUT_WEIGHTS: usize = 1;
+const HIDDEN_WEIGHTS: usize = 2;
+const BIASES: usize = 3;
+const LENGTHS: usize = 4;
+const HIDDEN: usize = 5;
+const CELL: usize = 6;
+const PEEPHOLES: usize = 7;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layer {
+    kind: Kind,
+    /// For each direction, whether it runs backward.
+    backward: &'static [bool],
+    /// Whether the batch axis comes first, rather than after time or direction.
+    batch_first: bool,
+    units: Dim,
+    /// Those of each direction in turn.
+    activations: Vec<Gate>,
+    clip: f32,
+}
+
+impl Layer {
+    pub fn new(kind: Kind, attributes: &mut Attributes) -> Result<Self> {
+        let backward: &[bool] = match attributes.take::<String>("direction")?.as_deref() {
+            None | Some("forward") => &[false],
+            Some("reverse") => &[true],
+            Some("bidirectional") => &[false, true],
+            Some(other) => bail!(InvalidModel, "`direction` can't be {other:?}"),
+        };
+        let standard = kind.standard_activations().repeat(backward.len());
+        let needed = standard.len();
+        let activations = Gate::listed(attributes)?.unwrap_or(standard);
+        // An RNN's default lists two, whatever the direction, and some files spell it out.
+        let fits = activations.len() == needed || (kind == Kind::Rnn && activations.len() == 2);
+        ensure!(fits, InvalidModel, "it needs {needed} activations, not {}", activations.len());
+        let clip = attributes.take_or("clip", f32::INFINITY)?;
+        ensure!(clip > 0.0, InvalidModel, "`clip` can't be {clip}");
+        let units = attributes
+            .take("hidden_size")?
+            .map(|units| rules::size("hidden_size", units))
+            .transpose()?;
+        Ok(Self {
+            kind,
+            backward,
+            batch_first: attributes.take_or("layout", false)?,
+            units: units.map_or(Dim::Unknown, Dim::Known),
+            activations,
+            clip,
+        })
+    }
+
+    pub fn is_weights(position: usize) -> bool {
+        matches!(position, INPUT_WEIGHTS | HIDDEN_WEIGHTS)
+    }
+
+    /// Puts the first two of some axes in the order of the layout.
+    fn arranged<const N: usize>(&self, mut dims: [Dim; N]) -> [Dim; N] {
+        dims.swap(0, self.batch_first.into());
+        dims
+    }
+
+    pub fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let floats = (0..=PEEPHOLES).filter(|&position| position != LENGTHS);
+        let dtype = rules::same_float(floats.filter_map(|position| node.optional(position)))?;
+        ensure!(
+            node.optional(LENGTHS).is_none_or(|lengths| lengths.dtype == DType::I32),
+            InvalidModel,
+            "lengths must be i32"
+        );
+        let (directions, gates, any) =
+            (Dim::Known(self.backward.len()), self.kind.gates(), || Dim::Unknown);
+        let [_, _, units] =
+            fit(node, HIDDEN_WEIGHTS, [directions.clone(), any(), self.units.clone()])?;
+        let times = |count: usize| Dim::product([&units, &count.into()]);
+        fit(node, HIDDEN_WEIGHTS, [any(), times(gates), any()])?;
+        fit(node, BIASES, [directions.clone(), times(2 * gates)])?;
+        fit(node, PEEPHOLES, [directions.clone(), times(3)])?;
+        let [_, _, features] = fit(node, INPUT_WEIGHTS, [directions.clone(), times(gates), any()])?;
+        let [steps, batch, _] = self.arranged(fit(node, SEQUENCE, [any(), any(), features])?);
+        let [batch] = fit(node, LENGTHS, [batch])?;
+        let state = fit(node, CELL, fit(node, HIDDEN, self.arranged([directions, batch, units]))?)?;
+
+        let [directions, batch, units] = self.arranged(state.clone());
+        let history = if self.batch_first {
+            [batch, steps, directions, units]
+        } else {
+            [steps, directions, batch, units]
+        };
+        let state = TensorType::new(dtype, state);
+        Ok([TensorType::new(dtype, history), state.clone(), state].into_iter().collect())
+    }
+
+    pub fn row_axis(&self, position: usize, rows: RowAxis, output: usize) -> Option<RowAxis> {
+        let batch_axis = usize::from(!self.batch_first);
+        let is_batch = match position {
+            SEQUENCE | HIDDEN | CELL => rows.axis == batch_axis,
+            _ => position == LENGTHS,
+        };
+        is_batch.then_some(rows.at(if output == 0 { 2 * batch_axis } else { batch_axis }))
+    }
+
+    /// A view with time or direction first, from one in the layout, or the other way round.
+    fn standard(&self, view: &View) -> View {
+        view.swapped(0, self.batch_first.into())
+    }
+
+    fn operands(
+        &self,
+        lowering: &mut Lowering<'_>,
+        direction: usize,
+        weights: &Weights,
+    ) -> Result<Operands> {
+        let sequence = self.standard(&lowering.input(SEQUENCE)?);
+        let (steps, batch, width) = (sequence.shape()[0], sequence.shape()[1], weights.columns);
+        let units = width / self.kind.gates();
+        let mut own = |position, default: &[usize]| match lowering.optional(position)? {
+            Some(state) if matches!(position, HIDDEN | CELL) => {
+                Ok(self.standard(&state).indexed(0, direction))
+            }
+            Some(view) => Ok(view.indexed(0, direction)),
+            None => emit::filled(lowering, DType::F32, 0.0, default),
+        };
+        let cells = if matches!(self.kind, Kind::Lstm { .. }) { units } else { 0 };
+        let states = [own(HIDDEN, &[batch, units])?, own(CELL, &[batch, cells])?];
+        let (biases, peepholes) = (own(BIASES, &[2 * width])?, own(PEEPHOLES, &[0])?);
+        ensure!(i32::try_from(steps).is_ok(), Limit, "{steps} steps are too many");
+        let lengths = match lowering.optional(LENGTHS)? {
+            Some(lengths) => lengths,
+            // A constant saves a small batch the step that would fill it.
+            None if batch <= 1024 => {
+                lowering.constant(Tensor::from_vec(&[batch], vec![steps as i32; batch])?)?
+            }
+            None => emit::filled(lowering, DType::I32, steps as f64, &[batch])?,
+        };
+        let from_input = emit::product(
+            lowering,
+            &sequence,
+            weights,
+            Some(&biases.sliced(0, 0, width, 1)),
+            None,
+        )?;
+        Ok(Operands {
+            from_input,
+            hidden_bias: biases.sliced(0, width, width, 1),
+            lengths,
+            peepholes,
+            states,
+        })
+    }
+
+    pub fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let input_weights = Weights::of_input(lowering, INPUT_WEIGHTS, Packing::Transposed)?;
+        let hidden_weights = Weights::of_input(lowering, HIDDEN_WEIGHTS, Packing::Transposed)?;
+        let activations = self.activations.chunks(self.kind.standard_activations().len());
+        let mut runs = Vec::new();
+        for (direction, (&backward, activations)) in
+            self.backward.iter().zip(activations).enumerate()
+        {
+            let operands = self.operands(lowering, direction, &input_weights.indexed(direction))?;
+            let cell = Cell::new(self.kind, lowering.isa(), activations, self.clip);
+            runs.push(Recurrence::emit(
+                lowering,
+                cell,
+                backward,
+                &hidden_weights.indexed(direction),
+                operands,
+            )?);
+        }
+        for output in 0..lowering.node().output_count() {
+            let parts: Vec<_> = runs.iter().map(|run| run[output].clone()).collect();
+            let joined = emit::concat(lowering, &parts, usize::from(output == 0))?;
+            let result = if output == 0 && self.batch_first {
+                joined.permuted(&[2, 0, 1, 3])
+            } else {
+                self.standard(&joined)
+            };
+            lowering.set_output(output, result)?;
+        }
+        Ok(())
+    }
+}
