@@ -36,9 +36,9 @@ struct Cache {
 
 impl Dispatcher {
     /// Checks and simplifies a model.
-    pub fn new(mut graph: Graph, settings: Settings) -> Result<Self> {
+    pub fn new(mut graph: Graph, job: Job) -> Result<Self> {
         ensure_supported(&graph)?;
-        pipeline::run(&mut graph, MODEL, Some(Job { settings, signature: None, tile: None }))?;
+        pipeline::run(&mut graph, MODEL, Some(job.clone()))?;
         let (deciders, inputs) = (shape_deciders(&graph, &graph.order()?), graph.main().inputs());
         let decides_shape: Vec<_> =
             inputs.iter().map(|input| deciders[input.tensor.serial()]).collect();
@@ -46,7 +46,7 @@ impl Dispatcher {
             row_candidates: row_candidates(inputs, &decides_shape),
             decides_shape,
             graph,
-            compiler: Compiler { settings, plans_compiled: Arc::default() },
+            compiler: Compiler { job, plans_compiled: Arc::default() },
             cache: Mutex::default(),
             compiling: Mutex::default(),
         })
@@ -59,7 +59,7 @@ impl Dispatcher {
 
     /// The model's settings.
     pub fn settings(&self) -> Settings {
-        self.compiler.settings
+        self.compiler.job.settings
     }
 
     /// The specialisation for some inputs, and how many rows they have.

@@ -1,10 +1,14 @@
 //! What passes are told about the compilation in hand.
 
+use std::sync::Arc;
+
 use bevy_ecs::prelude::*;
 use nervure_exec::PortLayout;
 use nervure_graph::{Graph, TensorType};
 use nervure_kernels::Isa;
 use nervure_tensor::{Result, Tensor, ensure};
+
+use crate::pipeline::AddedPass;
 
 /// The choices that hold for a whole model.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +46,10 @@ pub struct Job {
     pub signature: Option<Vec<(TensorType, Option<Tensor>)>>,
     /// Set when the plan is for tiles of rows.
     pub tile: Option<Tile>,
+    /// The user's passes.
+    pub added_passes: Arc<[AddedPass]>,
+    /// Whether the graph is to be saved, so that folding mustn't make it larger or less portable.
+    pub is_for_saving: bool,
 }
 
 /// The tile that a plan is for.
@@ -56,6 +64,11 @@ pub struct Tile {
 }
 
 impl Job {
+    /// The job for a model as a whole.
+    pub fn new(settings: Settings, added_passes: Arc<[AddedPass]>) -> Self {
+        Self { settings, signature: None, tile: None, added_passes, is_for_saving: false }
+    }
+
     pub(crate) fn of(graph: &Graph) -> &Self {
         graph.world().resource()
     }

@@ -15,6 +15,7 @@ mod target;
 pub use dispatcher::Dispatcher;
 pub use job::{Job, Settings, Tile};
 pub use passes::memory::{Lifetime, assign_offsets};
+pub use passes::{infer, infer_downstream};
 pub use pattern::{Given, Pattern};
 pub use refusal::ensure_supported;
 pub use specialisation::Specialisation;

@@ -1,5 +1,8 @@
 //! The passes in order, and the schedule that runs them as systems.
 
+use std::fmt;
+use std::sync::Arc;
+
 use bevy_ecs::prelude::*;
 use bevy_ecs::schedule::SingleThreadedExecutor;
 use nervure_exec::Plan;
@@ -42,6 +45,23 @@ pub struct Pass {
     pub run: fn(&mut Graph) -> Result<()>,
 }
 
+/// A pass of the user's. It runs at the start of its phase.
+#[derive(Clone)]
+pub struct AddedPass {
+    /// Its set.
+    pub phase: Phase,
+    /// The pass.
+    pub run: Arc<RunPass>,
+}
+
+type RunPass = dyn Fn(&mut Graph) -> Result<()> + Send + Sync;
+
+impl fmt::Debug for AddedPass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AddedPass({:?})", self.phase)
+    }
+}
+
 macro_rules! passes {
     (@optional) => { false };
     (@optional optional) => { true };
@@ -51,7 +71,16 @@ macro_rules! passes {
 }
 
 /// What is done to a model that is only to be looked at. It needs no [`Job`].
-pub const INSPECTION: &[Pass] = passes![Infer: infer_types,];
+pub const INSPECTION: &[Pass] = passes![Infer: infer_types, Infer: infer_nested_types,];
+
+/// The simplifications that leave a graph that can be saved.
+pub const PORTABLE: &[Pass] = passes![
+    Infer: infer_types,
+    Simplify: remove_identities,
+    Simplify: fold_constants,
+    Simplify: merge_repeats,
+    Simplify: remove_dead_code,
+];
 
 /// What is done once for a model.
 pub const MODEL: &[Pass] = passes![
@@ -62,11 +91,13 @@ pub const MODEL: &[Pass] = passes![
     Simplify: remove_dead_code,
     Simplify: fold_constants optional,
     Simplify: merge_repeats optional,
+    Simplify: fuse_remaps optional,
     Simplify: fuse_swish optional,
     Simplify: fuse_products optional,
     Simplify: remove_dead_code,
     NameOutputs: name_outputs,
     Materialise: materialise_constants,
+    Materialise: lay_out_tables,
 ];
 
 /// What is done to find out whether a signature's rows are independent. It fails if they may not be.
@@ -102,11 +133,22 @@ struct Failure(Error);
 /// Runs passes over a graph, as the systems of one schedule.
 pub fn run(graph: &mut Graph, passes: &[Pass], job: Option<Job>) -> Result<()> {
     let optimize = job.as_ref().is_some_and(|job| job.settings.optimize);
+    let added = job.as_ref().map(|job| job.added_passes.clone()).unwrap_or_default();
     job.into_iter().for_each(|job| graph.world_mut().insert_resource(job));
 
-    let wanted = passes.iter().filter(|pass| optimize || !pass.is_optional);
-    let systems = wanted.map(|&pass| system(pass).in_set(pass.phase));
-    let Some(systems) = systems.reduce(|earlier, later| (earlier, later).chain()) else {
+    let mut systems = Vec::new();
+    for in_phase in passes.chunk_by(|a, b| a.phase == b.phase) {
+        let phase = in_phase[0].phase;
+        let theirs =
+            added.iter().filter(|added| added.phase == phase).map(|added| added.run.clone());
+        systems.extend(
+            theirs.map(|run| system("an added pass", move |graph| run(graph)).in_set(phase)),
+        );
+        let wanted = in_phase.iter().filter(|pass| optimize || !pass.is_optional);
+        systems.extend(wanted.map(|pass| system(pass.name, pass.run).in_set(phase)));
+    }
+    let Some(systems) = systems.into_iter().reduce(|earlier, later| (earlier, later).chain())
+    else {
         return Ok(());
     };
     let mut schedule = Schedule::default();
@@ -116,16 +158,17 @@ pub fn run(graph: &mut Graph, passes: &[Pass], job: Option<Job>) -> Result<()> {
     graph.world_mut().remove_resource().map_or(Ok(()), |Failure(error)| Err(error))
 }
 
-fn system(pass: Pass) -> impl FnMut(&mut World) {
+fn system(
+    name: &'static str,
+    run: impl Fn(&mut Graph) -> Result<()> + Send + Sync + 'static,
+) -> impl FnMut(&mut World) {
     move |world| {
         if world.contains_resource::<Failure>() {
             return;
         }
         let graph = Graph::of_world(world);
-        let result = (pass.run)(graph).and_then(|()| match cfg!(debug_assertions) {
-            true => {
-                graph.verify().map_err(|error| error.context(format_args!("after {}", pass.name)))
-            }
+        let result = run(graph).and_then(|()| match cfg!(debug_assertions) {
+            true => graph.verify().map_err(|error| error.context(format_args!("after {name}"))),
             false => Ok(()),
         });
         if let Err(error) = result {

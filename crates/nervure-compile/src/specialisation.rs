@@ -8,7 +8,7 @@ use nervure_graph::{Graph, RowAxis, TensorType, Terminal};
 use nervure_tensor::Result;
 
 use crate::pipeline::{self, PLAN, ROWS};
-use crate::{Given, Job, Pattern, Settings, Tile};
+use crate::{Given, Job, Pattern, Tile};
 
 /// A tile's widest tensor should be about this large, so that a layer's input, its output and a
 /// block of its weights share the L2 cache.
@@ -33,7 +33,7 @@ enum Rows {
 /// What all compilations of one model share.
 #[derive(Clone)]
 pub(crate) struct Compiler {
-    pub settings: Settings,
+    pub job: Job,
     pub plans_compiled: Arc<AtomicUsize>,
 }
 
@@ -41,7 +41,7 @@ impl Compiler {
     fn job(&self, inputs: &[Pattern], types: Vec<TensorType>, tile: Option<Tile>) -> Option<Job> {
         let signature =
             types.into_iter().zip(inputs.iter().map(|input| input.value.clone())).collect();
-        Some(Job { settings: self.settings, signature: Some(signature), tile })
+        Some(Job { signature: Some(signature), tile, ..self.job.clone() })
     }
 
     fn plan(

@@ -67,8 +67,9 @@ impl<'a> Io<'a> {
     #[inline]
     pub fn input<T: Pod>(&self, position: usize) -> &'a [T] {
         let operand = &self.step.inputs[position];
+        // Even no bytes must be aligned, since a kernel may cast them again.
         if operand.bytes.is_empty() {
-            return &[];
+            return bytemuck::cast_slice::<u64, _>(&[]);
         }
         // SAFETY: `Plan::new` checked that it is in bounds and that this stage doesn't write it.
         let bytes =
@@ -87,7 +88,7 @@ impl<'a> Io<'a> {
         let taken = self.taken.replace(self.taken.get() | 1 << position);
         assert!(taken & 1 << position == 0, "a kernel took an output twice");
         if operand.bytes.is_empty() {
-            return &mut [];
+            return bytemuck::cast_slice_mut::<u64, _>(&mut []);
         }
         // SAFETY: `Plan::new` checked that it is in bounds and writable, and that nothing else in
         // this stage touches it. It is handed out once.

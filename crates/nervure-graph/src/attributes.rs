@@ -120,6 +120,11 @@ impl Attributes {
         self.0.push((name.into(), value.into()));
     }
 
+    /// Drops an attribute that has no bearing on the result.
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|(own, _)| own != name);
+    }
+
     /// Takes an attribute that may be absent.
     pub fn take<T: FromAttribute>(&mut self, name: &str) -> Result<Option<T>> {
         let Some(position) = self.0.iter().position(|(own, _)| own == name) else {

@@ -43,6 +43,14 @@ impl Graph {
         self.copy(false)
     }
 
+    /// A graph with no subgraphs, and this one's facts about the model as a whole.
+    pub(crate) fn blank_copy(&self) -> Self {
+        let Catalogue { model_notes, carriers, .. } = self.world.resource::<Catalogue>().clone();
+        let mut world = World::new();
+        world.insert_resource(Catalogue { model_notes, carriers, ..Catalogue::default() });
+        Self { world }
+    }
+
     /// Copies the components that an entity may have besides its structure.
     pub(crate) fn carry_facts(&self, id: impl Id, target: &mut EntityWorldMut<'_>, is_whole: bool) {
         let source = self.world.entity(id.entity());

@@ -210,13 +210,8 @@ impl Graph {
         if outputs.iter().flatten().any(|&tensor| self.uses(tensor).is_used()) {
             return false;
         }
-        let (inputs, index) = (self.unlink_inputs(op), self.get::<FileIndex>(op).copied());
-        let mut subgraph = self.edit_owner(op);
-        subgraph.operators.remove(&op);
-        index.inspect(|index| subgraph.file_operators[index.0] = None);
-        self.world.despawn(op.entity());
-
-        outputs.iter().flatten().for_each(|&tensor| self.edit::<Uses>(tensor).producer = None);
+        let inputs = self.inputs(op).clone();
+        self.remove_operator(op);
         inputs
             .iter()
             .chain(&*outputs)

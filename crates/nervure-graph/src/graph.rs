@@ -76,6 +76,22 @@ impl Graph {
         self.subgraph(self.subgraphs()[0])
     }
 
+    /// The main subgraph's tensor of a name. That of an input or an output comes first.
+    pub fn tensor(&self, name: &str) -> Result<TensorId> {
+        let (main, has_name) =
+            (self.main(), |names: &[Arc<str>]| names.iter().any(|own| **own == *name));
+        let port = main.inputs().iter().chain(main.outputs()).find(|port| has_name(&port.names));
+        let found = port
+            .map(|port| port.tensor)
+            .or_else(|| main.tensors().find(|&tensor| has_name(self.names(tensor))));
+        found.ok_or_else(|| error!(UnknownKey, "there is no tensor `{name}`"))
+    }
+
+    /// Each operator of the main subgraph that has a component, oldest first.
+    pub fn each<C: Component>(&self) -> impl Iterator<Item = (OpId, &C)> {
+        self.main().operators().filter_map(|op| Some((op, self.get(op)?)))
+    }
+
     /// The subgraph that a tensor or an operator belongs to.
     pub fn owner(&self, member: impl Id) -> SubgraphId {
         self.component::<Owner>(member).0

@@ -14,6 +14,8 @@ pub struct Recipe(Arc<Parts>);
 
 struct Parts {
     key: String,
+    /// Where the operator's own name starts in the key.
+    name_start: usize,
     attributes: Attributes,
     dialect: Option<Dialect>,
     folded: Mutex<Option<Folded>>,
@@ -22,7 +24,7 @@ struct Parts {
 /// How a file had a node, before it was brought to the newest form.
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
-    /// The version of the default operator set.
+    /// The version of its domain's operator set.
     pub opset: i64,
     /// How many inputs it listed.
     pub inputs: usize,
@@ -44,13 +46,35 @@ pub struct Remembered {
 
 impl Recipe {
     #[doc(hidden)]
-    pub fn new(key: String, attributes: Attributes, dialect: Option<Dialect>) -> Self {
-        Self(Arc::new(Parts { key, attributes, dialect, folded: Mutex::default() }))
+    pub fn new(
+        domain: &str,
+        operator: &str,
+        attributes: Attributes,
+        dialect: Option<Dialect>,
+    ) -> Self {
+        let key = if domain.is_empty() { operator.into() } else { format!("{domain}.{operator}") };
+        Self(Arc::new(Parts {
+            name_start: key.len() - operator.len(),
+            key,
+            attributes,
+            dialect,
+            folded: Mutex::default(),
+        }))
     }
 
     /// The key, such as `Gemm` or `ai.onnx.ml.Scaler`.
     pub fn key(&self) -> &str {
         &self.0.key
+    }
+
+    /// The key's domain, which is empty for the default one.
+    pub fn domain(&self) -> &str {
+        &self.0.key[..self.0.name_start.saturating_sub(1)]
+    }
+
+    /// The key without its domain.
+    pub fn operator(&self) -> &str {
+        &self.0.key[self.0.name_start..]
     }
 
     /// The attributes, as the file or the builder gave them.

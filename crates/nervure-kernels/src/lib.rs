@@ -26,6 +26,7 @@ pub mod pointwise;
 pub mod quantised;
 pub mod random;
 pub mod reduce;
+pub mod remap;
 pub mod softmax;
 pub mod spatial;
 mod sweep;

@@ -13,7 +13,7 @@ use prost::Message;
 use crate::adapt::{Operand, Spelling};
 use crate::external::Files;
 use crate::functions::Functions;
-use crate::model::is_default_domain;
+use crate::model::{default_opset, is_default_domain};
 use crate::proto::{self, kind};
 use crate::{Limits, OPSETS, attributes, tensor, types};
 
@@ -23,6 +23,7 @@ pub struct Importer<'a> {
     /// The subgraph being read, after those around it.
     scopes: Vec<Scope>,
     registry: &'a Registry,
+    opsets: &'a [proto::Opset],
     files: Files,
     functions: Functions,
     limits: Limits,
@@ -51,15 +52,17 @@ impl<'a> Importer<'a> {
     pub fn new(
         model_name: &str,
         registry: &'a Registry,
+        opsets: &'a [proto::Opset],
         files: Files,
         functions: Functions,
         limits: Limits,
     ) -> Self {
         let (graph, model_name) = (Graph::default(), model_name.into());
-        Self { graph, model_name, scopes: Vec::new(), registry, files, functions, limits }
+        Self { graph, model_name, scopes: Vec::new(), registry, opsets, files, functions, limits }
     }
 
-    pub fn run(mut self, main: proto::Graph, opset: Option<i64>) -> Result<Graph> {
+    pub fn run(mut self, main: proto::Graph) -> Result<Graph> {
+        let opset = default_opset(self.opsets)?;
         self.subgraph(main, Position { index: 0, opset, depth: 0 })?;
         Ok(self.graph)
     }
@@ -127,7 +130,12 @@ impl<'a> Importer<'a> {
                     let (outputs, attributes) = (vec![name.clone()], vec![value]);
                     self.operator(
                         "Constant",
-                        proto::Node { outputs, attributes, ..Default::default() },
+                        proto::Node {
+                            outputs,
+                            attributes,
+                            operator: "Constant".into(),
+                            ..Default::default()
+                        },
                         None,
                         position,
                     )
@@ -247,7 +255,10 @@ impl<'a> Importer<'a> {
             .collect();
         let stored = take(&mut node.attributes);
         let attributes = attributes::convert(&stored, &self.files)?;
-        let opset = match is_default_domain(&take(&mut node.domain)) {
+        let domain = Some(take(&mut node.domain))
+            .filter(|domain| !is_default_domain(domain))
+            .unwrap_or_default();
+        let opset = match domain.is_empty() {
             true => Some(position.opset.ok_or_else(|| {
                 error!(InvalidModel, "the model doesn't import the default operator set")
             })?),
@@ -265,11 +276,13 @@ impl<'a> Importer<'a> {
             };
         let op =
             self.graph.add_operator(self.scopes[level].subgraph, operator, &inputs, &outputs)?;
-        let dialect = opset.map(|opset| Dialect { opset, inputs: given.len() });
-        self.graph.set(op, Recipe::new(key.into(), attributes, dialect));
+        let version =
+            self.opsets.iter().rfind(|own| own.domain == domain).map_or(1, |own| own.version);
+        let dialect = Dialect { opset: opset.unwrap_or(version), inputs: given.len() };
+        self.graph
+            .set(op, Recipe::new(&domain, &take(&mut node.operator), attributes, Some(dialect)));
         name.inspect(|name| self.graph.place_operator(op, position.index, name));
-        let rest =
-            proto::Node { name: String::new(), operator: String::new(), ..node }.encode_to_vec();
+        let rest = proto::Node { name: String::new(), ..node }.encode_to_vec();
         if !rest.is_empty() {
             self.graph.set(op, Notes(rest.into()));
         }

@@ -3,6 +3,7 @@
 
 mod adapt;
 mod attributes;
+mod export;
 mod external;
 mod functions;
 mod import;
@@ -12,5 +13,6 @@ mod skim;
 mod tensor;
 mod types;
 
+pub use export::{REMAP, write, write_file};
 pub use model::{Limits, OPSETS, read, read_file};
 pub use tensor::decode_tensor;

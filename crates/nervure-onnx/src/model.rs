@@ -1,5 +1,6 @@
 //! From a file to its messages.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::ops::RangeInclusive;
@@ -34,6 +35,19 @@ pub struct Limits {
 ///
 /// A node that can't be run becomes a stand-in, so that the rest can still be inspected.
 pub fn read_file(path: &Path, registry: &Registry, limits: Limits) -> Result<Graph> {
+    let (bytes, files) = open(path)?;
+    decode(bytes, files, registry, limits)
+}
+
+/// The files that hold the main graph's external data, if `path` is a model.
+pub(crate) fn external_locations(path: &Path) -> Option<BTreeSet<String>> {
+    let (bytes, _) = path.is_file().then(|| open(path).ok())??;
+    let weights = proto::Model::decode(Bytes::from(bytes)).ok()?.graph?.initializers;
+    let entries = weights.into_iter().flat_map(|weight| weight.external);
+    Some(entries.filter(|entry| entry.key == "location").map(|entry| entry.value).collect())
+}
+
+fn open(path: &Path) -> Result<(Vec<u8>, Files)> {
     let file = File::open(path).map_err(io_error)?;
     let metadata = file.metadata().map_err(io_error)?;
     let mut bytes = Vec::new();
@@ -50,7 +64,7 @@ pub fn read_file(path: &Path, registry: &Registry, limits: Limits) -> Result<Gra
             _ => io_error(cause),
         })?;
     }
-    decode(bytes, Files::new(path, file, &metadata).map_err(io_error)?, registry, limits)
+    Ok((bytes, Files::new(path, file, &metadata).map_err(io_error)?))
 }
 
 /// As [`read_file`], from the bytes of a model that has no external data.
@@ -72,8 +86,8 @@ fn decode(bytes: Vec<u8>, files: Files, registry: &Registry, limits: Limits) -> 
         }
     }
     let functions = Functions::new(functions, limits)?;
-    let importer = Importer::new(&main.name, registry, files, functions, limits);
-    let mut graph = importer.run(main, default_opset(&model.opsets)?)?;
+    let importer = Importer::new(&main.name, registry, &model.opsets, files, functions, limits);
+    let mut graph = importer.run(main)?;
     graph.set_model_notes(Notes(model.encode_to_vec().into()));
     Ok(graph)
 }

@@ -39,8 +39,11 @@ pub fn constant(stored: &proto::Tensor, files: &Files) -> Result<Constant> {
                 InvalidModel,
                 "{dtype}{shape:?} needs {len} bytes, but it has {given}"
             );
-            return from_stored(dtype, &shape, |target| Ok(target.copy_from_slice(&bytes)))
-                .map(Constant::new);
+            return from_stored(dtype, &shape, |target| {
+                target.copy_from_slice(&bytes);
+                Ok(())
+            })
+            .map(Constant::new);
         }
     };
     let read = move || from_stored(dtype, &shape, |target| extent.read_into(target));

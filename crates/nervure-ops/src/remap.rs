@@ -1,5 +1,133 @@
 //! Remapping ids through a lookup table.
 
-use crate::catalogue::catalogue;
+mod gather;
+mod ids;
+mod table;
 
-catalogue! {}
+use bevy_ecs::prelude::*;
+pub use gather::RemapGather;
+use nervure_graph::{
+    AnyOperator, Attribute, Attributes, Dim, Dims, Lowering, Node, Operator, RowAxis, TensorType,
+    Types, View,
+};
+use nervure_tensor::{DType, Result, ensure, error};
+pub use table::RemapTable;
+
+use self::ids::Ids;
+use self::table::chosen_column;
+use crate::catalogue::{ONE, catalogue};
+
+catalogue! {
+    "ai.onnx.ml.LabelEncoder": ONE, label_encoder;
+}
+
+/// Maps integer ids to `i64` through a table.
+#[derive(Component, Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Remap {
+    /// The table.
+    pub table: RemapTable,
+    /// Which ids it takes.
+    pub reads: Reads,
+}
+
+/// Which of its input's ids a [`Remap`] takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reads {
+    /// All of them, keeping their shape.
+    All,
+    /// Those of a 1-D input, or the chosen column of a 2-D one, giving `[n, 1]`.
+    Column(Option<i64>),
+}
+
+impl Remap {
+    /// An operator from its parts.
+    pub fn new(table: RemapTable, reads: Reads) -> Self {
+        Self { table, reads }
+    }
+
+    fn dims(&self, ids: &TensorType) -> Result<Dims> {
+        Ids::new(ids.dtype, 0, 1)?;
+        let Reads::Column(column) = self.reads else { return Ok(ids.dims.clone()) };
+        chosen_column(ids.rank(), ids.dims.get(1).and_then(Dim::known), column)?;
+        Ok([ids.dims[0].clone(), Dim::Known(1)].into_iter().collect())
+    }
+
+    /// The ids as one axis, left in place if they are evenly spaced.
+    fn ids(&self, lowering: &mut Lowering<'_>) -> Result<(View, Ids)> {
+        let mut view = lowering.input(0)?;
+        if let Reads::Column(column @ Some(_)) = self.reads {
+            view = view.indexed(1, chosen_column(2, Some(view.shape()[1]), column)?);
+        }
+        view = lowering.reshape(&view, &[view.elements()])?;
+        if view.strides()[0] < 0 {
+            view = lowering.dense(&view)?;
+        }
+        let ids = Ids::new(view.dtype(), view.elements(), view.strides()[0].unsigned_abs())?;
+        Ok((view, ids))
+    }
+}
+
+impl Operator for Remap {
+    fn name(&self) -> &str {
+        "Remap"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        Ok(TensorType { dtype: DType::I64, dims: self.dims(node.input(0)?)? }.into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (self.reads == Reads::All || rows.axis == 0).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (view, ids) = self.ids(lowering)?;
+        let result = lowering.buffer(DType::I64, &lowering.output_shape(0)?)?;
+        let (table, dtype, isa) = (self.table.clone(), view.dtype(), lowering.isa());
+        let label = format!("{} remap", table.lookup(dtype)?.layout());
+        lowering.step(label, 64 * view.elements(), [&view], [&result], move |io| {
+            ids.remap(isa, table.lookup(dtype)?, io.input(0), io.output(0));
+            Ok(())
+        });
+        lowering.set_output(0, result)
+    }
+}
+
+/// A `LabelEncoder` from integers to `i64` is a [`Remap`].
+fn label_encoder(attributes: &mut Attributes) -> Result<AnyOperator> {
+    let integers = |list, tensor| match (attributes.get(list), attributes.get(tensor)) {
+        (Some(Attribute::Ints(ints)), None) => Some(ints.clone()),
+        (None, Some(Attribute::Tensor(tensor))) => tensor.as_slice().ok().map(<[i64]>::to_vec),
+        _ => None,
+    };
+    let keys_and_values =
+        integers("keys_int64s", "keys_tensor").zip(integers("values_int64s", "values_tensor"));
+    let Some((keys, values)) = keys_and_values else {
+        return Err(error!(Unsupported, "with those types"));
+    };
+    let (count, other) = (keys.len(), values.len());
+    ensure!(count == other, InvalidModel, "it has {count} keys, but {other} values");
+    let mut default = attributes.take_or("default_int64", -1i64)?;
+    if let Some(tensor) = attributes.take::<nervure_tensor::Tensor>("default_tensor")? {
+        let Ok(&[only]) = tensor.as_slice() else {
+            return Err(error!(InvalidModel, "its default must be one i64"));
+        };
+        default = only;
+    }
+    // The other defaults are for values of other types.
+    for name in [
+        "keys_int64s",
+        "keys_tensor",
+        "values_int64s",
+        "values_tensor",
+        "default_float",
+        "default_string",
+    ] {
+        attributes.remove(name);
+    }
+    let table = RemapTable::new(keys.into_iter().zip(values))
+        .map_err(|error| error!(Unsupported, "where {error}"))?;
+    Ok(Remap::new(table.with_default(default), Reads::All).into())
+}

@@ -1,34 +1,45 @@
 //! A model as entities, for tools and extensions.
 //!
+//! [`Options::read`](crate::Options::read) gives a [`Graph`]: a `bevy_ecs` world whose entities are
+//! subgraphs, operators and tensors. A [`Builder`] makes or edits one, and checks each change.
+//! [`Saver`] writes it as ONNX, and [`Options::compile`](crate::Options::compile) makes it a model.
+//!
 //! ```
-//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
-//! let graph = nervure::Options::new().read("assets/cartpole.onnx")?;
-//! for op in graph.main().operators() {
-//!     println!("{}", graph.describe(op));
-//! }
-//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! use nervure::graph::Builder;
+//! use nervure::{DType, Dim, Options, Tensor};
+//!
+//! let mut g = Builder::new("layer");
+//! let x = g.input("x", DType::F32, [Dim::named("batch"), 2.into()])?;
+//! let w = g.constant("w", Tensor::from_slice(&[2, 1], &[3.0f32, -1.0])?);
+//! let h = g.matmul(x, w)?;
+//! let y = g.relu(h)?;
+//! g.output("y", y)?;
+//!
+//! let mut session = Options::new().compile(g.finish())?.session();
+//! let outputs = session.run(Tensor::from_slice(&[2, 2], &[1.0f32, 1.0, 0.0, 1.0])?)?;
+//! assert_eq!(outputs["y"].as_slice::<f32>()?, [2.0, 0.0]);
+//! # Ok::<(), nervure::Error>(())
 //! ```
+//!
+//! To add an operator, implement [`Operator`], put it in a [`Registry`], and load with a [`Target`]
+//! that has that. To add a pass, give it to [`Options::pass`](crate::Options::pass).
 
-use std::path::Path;
+mod builder;
+mod extract;
+mod save;
 
 pub use bevy_ecs;
-use nervure_compile::pipeline::{self, INSPECTION};
+pub use builder::Builder;
+pub use extract::extract;
+pub use nervure_compile::pipeline::Phase;
 pub use nervure_compile::{Target, TargetContext, TypingContext};
 pub use nervure_exec::Io;
 pub use nervure_graph::{
-    AnyOperator, Arity, Attribute, Attributes, Constant, Declared, Entry, FileIndex, FileNode,
-    FromAttribute, Graph, Id, Inputs, Lowering, Names, Node, OpId, Operator, OperatorType, Origin,
-    Outputs, Registry, Role, RowAxis, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types,
-    Unsupported, Uses, View, Work,
+    AnyOperator, Arity, Attribute, Attributes, Body, Constant, Declared, Entry, FileIndex,
+    FileNode, FromAttribute, Graph, Id, Inputs, Lowering, MakerError, Names, Node, OpId, Operator,
+    OperatorType, Origin, Outputs, Recipe, Registry, Role, RowAxis, Subgraph, SubgraphId, TensorId,
+    TensorType, Terminal, Types, Unsupported, Uses, View, Work,
 };
+pub use nervure_ops::remap::{Reads, Remap};
 pub use nervure_ops::standard_registry;
-
-use crate::{Error, Result};
-
-pub(crate) fn inferred(mut graph: Graph) -> Result<Graph> {
-    pipeline::run(&mut graph, INSPECTION, None).map(|()| graph)
-}
-
-pub(crate) fn in_file(path: &Path) -> impl FnOnce(Error) -> Error {
-    move |error| error.context(format_args!("can't load `{}`", path.display()))
-}
+pub use save::Saver;

@@ -45,6 +45,7 @@ pub use model::Model;
 pub use nervure_exec::{Parallel, Stream};
 pub use nervure_graph::Dim;
 pub use nervure_kernels::InstructionSet;
+pub use nervure_ops::remap::RemapTable;
 #[cfg(feature = "npy")]
 pub use nervure_tensor::npz;
 pub use nervure_tensor::{

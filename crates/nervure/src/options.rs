@@ -4,13 +4,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use nervure_compile::{Dispatcher, Settings, Target};
+use nervure_compile::pipeline::{self, AddedPass, INSPECTION};
+use nervure_compile::{Dispatcher, Job, Settings, Target};
 use nervure_exec::Pool;
 use nervure_onnx::Limits;
 use nervure_tensor::ensure;
 
-use crate::graph::{self, Graph};
-use crate::{InstructionSet, Model, Parallel, Result};
+use crate::graph::{Graph, Phase};
+use crate::{Error, InstructionSet, Model, Parallel, Result};
 
 const MOST_THREADS: usize = 1024;
 
@@ -31,6 +32,7 @@ pub struct Options {
     memory_limit: usize,
     max_signatures: usize,
     limits: Limits,
+    passes: Vec<AddedPass>,
 }
 
 #[derive(Clone)]
@@ -49,6 +51,7 @@ impl Options {
             optimize: true,
             memory_limit: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
             max_signatures: 64,
+            passes: Vec::new(),
             limits: Limits { nesting: 32, inlined_nodes: 1 << 18 },
         }
     }
@@ -102,10 +105,23 @@ impl Options {
         Self { target: Some(target), ..self }
     }
 
+    /// Adds a pass of your own, which runs as a system at the start of a phase.
+    ///
+    /// One in [`Phase::Simplify`] runs once for the model, with types as far as they are known. One
+    /// in [`Phase::Fuse`] runs for each plan, with every shape known, and mustn't change any.
+    pub fn pass(
+        mut self,
+        phase: Phase,
+        pass: impl Fn(&mut Graph) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.passes.push(AddedPass { phase, run: Arc::new(pass) });
+        self
+    }
+
     /// Loads a model's file, and any external data beside it.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
-        self.import_file(path).and_then(|graph| self.compile(graph)).map_err(graph::in_file(path))
+        self.import_file(path).and_then(|graph| self.compile(graph)).map_err(in_file(path))
     }
 
     /// Loads a model from its file's bytes. It can't have external data.
@@ -116,16 +132,21 @@ impl Options {
     /// Reads a model's file as a graph, to inspect or edit. It needn't be one that can run.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Graph> {
         let path = path.as_ref();
-        self.import_file(path).and_then(graph::inferred).map_err(graph::in_file(path))
+        self.import_file(path).and_then(inferred).map_err(in_file(path))
     }
 
     /// As [`Self::read`], from the file's bytes.
     pub fn read_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Graph> {
-        graph::inferred(self.import(bytes.into())?)
+        inferred(self.import(bytes.into())?)
     }
 
     /// Makes a model of a graph.
     pub fn compile(&self, graph: Graph) -> Result<Model> {
+        ensure!(!graph.subgraphs().is_empty(), InvalidModel, "the graph is empty");
+        Ok(Model::new(Dispatcher::new(graph, self.job()?)?, self.threads.start()?))
+    }
+
+    pub(crate) fn job(&self) -> Result<Job> {
         let Self { optimize, memory_limit, max_signatures, .. } = *self;
         ensure!(max_signatures > 0, InvalidInput, "a model must keep at least one signature");
         let isa = match self.simd {
@@ -133,7 +154,7 @@ impl Options {
             None => self.chosen_target().context()?.isa(),
         };
         let settings = Settings { isa, optimize, memory_limit, max_signatures };
-        Ok(Model::new(Dispatcher::new(graph, settings)?, self.threads.start()?))
+        Ok(Job::new(settings, self.passes.as_slice().into()))
     }
 
     fn import_file(&self, path: &Path) -> Result<Graph> {
@@ -148,6 +169,14 @@ impl Options {
     fn chosen_target(&self) -> &Target {
         self.target.as_ref().unwrap_or_else(|| Target::global())
     }
+}
+
+fn inferred(mut graph: Graph) -> Result<Graph> {
+    pipeline::run(&mut graph, INSPECTION, None).map(|()| graph)
+}
+
+fn in_file(path: &Path) -> impl FnOnce(Error) -> Error {
+    move |error| error.context(format_args!("can't load `{}`", path.display()))
 }
 
 impl Default for Options {

@@ -2,8 +2,8 @@
 
 use nervure_exec::{Bindings, Context, Control, PortLayout, Program, Randomness, Runner};
 use nervure_graph::draft::Draft;
-use nervure_graph::{Constant, Followed, Graph, Id, OpId, Recipe, Role, TensorId, TensorType};
-use nervure_tensor::{DType, Result, Tensor};
+use nervure_graph::{Constant, Dim, Followed, Graph, Id, OpId, Recipe, Role, TensorId, TensorType};
+use nervure_tensor::{DType, ErrorKind, Result, Tensor};
 
 use super::emit::assemble;
 use super::infer::infer;
@@ -19,6 +19,12 @@ const GROWTH: usize = 4096;
 /// value may settle a later shape. Without optimisation it folds only what shapes need.
 pub fn fold_constants(graph: &mut Graph) -> Result<()> {
     let (settings, is_specialised) = (Job::of(graph).settings, Job::of(graph).signature.is_some());
+    let is_for_saving = Job::of(graph).is_for_saving;
+    // Before a signature, sizes may rest on the file's names for them, which files misuse.
+    let is_named = |dim: &Dim| matches!(dim, Dim::Named { .. });
+    let mut declared =
+        graph.main().inputs().iter().flat_map(|input| input.declared.dims.iter().flatten());
+    let trusts_sizes = is_specialised || !declared.any(is_named);
     let order = graph.order()?;
     let decides_shape = shape_deciders(graph, &order);
     for &op in &order {
@@ -29,13 +35,18 @@ pub fn fold_constants(graph: &mut Graph) -> Result<()> {
         infer(graph, op)?;
         let outputs: Vec<_> = graph.outputs(op).iter().flatten().copied().collect();
         let is_needed = outputs.iter().any(|output| decides_shape[output.serial()]);
-        // Before a signature, sizes rest on the file's names for them, which files misuse.
-        let values = match is_specialised.then(|| followed_value(graph, &outputs)).flatten() {
+        let values = match trusts_sizes.then(|| followed_value(graph, &outputs)).flatten() {
             _ if !is_needed && !settings.optimize => continue,
             Some(value) => vec![value?.into()],
+            None if is_for_saving && would_spoil_file(graph, op, &inputs, &outputs) => continue,
             None if is_foldable(graph, op, &outputs, is_needed) => {
                 inputs.iter().try_for_each(|&input| materialise(graph, input))?;
-                let values = evaluate(graph, op, &outputs, settings)?;
+                let values = match evaluate(graph, op, &outputs, settings) {
+                    Err(error) if is_for_saving && error.kind() == ErrorKind::Unsupported => {
+                        continue;
+                    }
+                    values => values?,
+                };
                 let identities =
                     inputs.iter().filter_map(|&input| graph.get(input).map(Constant::identity));
                 match graph.get::<Recipe>(op).filter(|_| !is_specialised) {
@@ -78,6 +89,15 @@ fn followed_value(graph: &Graph, outputs: &[TensorId]) -> Option<Result<Tensor>>
         DType::Bool => Tensor::from_vec(&shape, values.iter().map(|&value| value != 0).collect()),
         _ => Tensor::from_vec(&shape, values),
     })
+}
+
+/// Whether folding would make a saved model larger, or hide its quantisation from other runtimes.
+fn would_spoil_file(graph: &Graph, op: OpId, inputs: &[TensorId], outputs: &[TensorId]) -> bool {
+    let bytes = |&tensor: &TensorId| {
+        graph.get::<TensorType>(tensor).and_then(|ty| Some(ty.elements()? * ty.dtype.size()))
+    };
+    let total = |tensors: &[TensorId]| tensors.iter().filter_map(bytes).sum::<usize>();
+    graph.operator(op).name() == "DequantizeLinear" || total(outputs) > total(inputs) + GROWTH
 }
 
 fn is_foldable(graph: &Graph, op: OpId, outputs: &[TensorId], is_needed: bool) -> bool {

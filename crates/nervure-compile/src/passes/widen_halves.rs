@@ -44,7 +44,7 @@ fn widen(graph: &mut Graph, op: OpId, widened: &mut HashMap<TensorId, TensorId>)
                 wide
             }
         };
-        graph.reconnect(op, position, wide);
+        graph.set_input(op, position, wide);
     }
 
     let outputs = graph.outputs(op).iter().flatten();

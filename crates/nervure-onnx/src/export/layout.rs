@@ -1,0 +1,296 @@
+//! From entities to messages.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use nervure_graph::{
+    Constant, Declared, Graph, Hint, Id, Notes, OpId, Origin, SubgraphId, TensorId, TensorType,
+    Terminal, Unsupported,
+};
+use nervure_tensor::{DType, Result, ensure};
+use prost::Message;
+
+use super::names::Names;
+use super::piece::Piece;
+use super::spell::{Source, Written, spell};
+use super::{opsets, values};
+use crate::proto::{self, kind};
+use crate::tensor::stored_len;
+
+/// Smaller constants stay in the model's file, where shape inference can read them.
+const LEAST_EXTERNAL: usize = 1024;
+
+/// External data starts on pages, so that other runtimes can map it.
+const PAGE: u64 = 4096;
+
+pub struct Layout<'a> {
+    graph: &'a Graph,
+    header: proto::Model,
+    opset: i64,
+    /// By subgraph, the operators to write, in order.
+    live: Vec<Vec<OpId>>,
+    names: Names,
+    data_name: Option<&'a str>,
+    data: Piece,
+}
+
+impl<'a> Layout<'a> {
+    /// Lays out a model whose weights go to a file called `data_name`, if that is given.
+    pub fn new(graph: &'a Graph, data_name: Option<&'a str>) -> Result<Self> {
+        graph.verify()?;
+        let (mut live, mut pending) = (vec![Vec::new(); graph.subgraphs().len()], vec![0]);
+        while let Some(index) = pending.pop() {
+            live[index] = live_operators(graph, graph.subgraphs()[index])?;
+            pending.extend(
+                live[index].iter().flat_map(|&op| graph.bodies(op)).map(|body| body.subgraph),
+            );
+        }
+        let (header, opset) = opsets::header(graph, &live.concat());
+        Ok(Self {
+            graph,
+            header,
+            opset,
+            live,
+            names: Names::default(),
+            data_name,
+            data: Piece::default(),
+        })
+    }
+
+    /// The model, and its external data.
+    pub fn finish(mut self) -> Result<(Piece, Piece)> {
+        let mut model = Piece::of(self.header.encode_to_vec());
+        model.field(7, self.subgraph(0, &[])?);
+        Ok((model, self.data))
+    }
+
+    /// `captured` names the outer tensors that its last inputs stand for.
+    fn subgraph(&mut self, index: usize, captured: &[Arc<str>]) -> Result<Piece> {
+        let (graph, id) = (self.graph, self.graph.subgraphs()[index]);
+        let (subgraph, ops) = (graph.subgraph(id), std::mem::take(&mut self.live[index]));
+        let spell =
+            |&op| spell(graph, op, self.opset).map_err(|error| error.context(graph.describe(op)));
+        let spelled = ops.iter().map(spell).collect::<Result<Vec<_>>>()?;
+
+        self.names.enter();
+        let (inputs, captures) =
+            subgraph.inputs().split_at(subgraph.inputs().len() - captured.len());
+        captures
+            .iter()
+            .zip(captured)
+            .for_each(|(input, name)| self.names.set(input.tensor, name.clone()));
+        let name = if subgraph.name().is_empty() { "graph" } else { subgraph.name() };
+        let mut message = proto::Graph { name: name.into(), ..Default::default() };
+        for Terminal { tensor, names, declared, .. } in inputs {
+            let name = self.names.unique(names.first().map_or("input", |name| name));
+            message.inputs.push(values::value(&name, declared));
+            let is_typed =
+                index > 0 || message.inputs.last().is_some_and(|input| !input.ty.is_empty());
+            ensure!(is_typed, Unsupported, "the type of input `{name}` isn't known");
+            self.names.set(*tensor, name);
+        }
+        let mut passed_on = Vec::new();
+        for output in subgraph.outputs() {
+            let name = self.name_output(output, index == 0, &message, &mut passed_on)?;
+            message.outputs.push(values::value(&name, &self.output_type(output)));
+        }
+
+        let read = spelled.iter().flatten().flat_map(|node| &node.inputs);
+        let read =
+            read.filter_map(
+                |source| if let Source::Tensor(tensor) = source { Some(*tensor) } else { None },
+            );
+        let mut used: BTreeSet<_> =
+            read.chain(subgraph.outputs().iter().map(|output| output.tensor)).collect();
+        for &op in &ops {
+            let captures =
+                graph.bodies(op).iter().flat_map(|body| &graph.inputs(op)[body.captures.clone()]);
+            used.extend(graph.outputs(op).iter().chain(captures).flatten());
+        }
+        // Those with names go first, so that none loses its name to one that had none.
+        let (named, nameless): (Vec<_>, Vec<_>) =
+            used.iter().partition(|&&tensor| !graph.names(tensor).is_empty());
+        for tensor in named.into_iter().chain(nameless) {
+            if self.names.get(tensor).is_none() {
+                let name =
+                    self.names.unique(graph.names(tensor).first().map_or("tensor", |name| name));
+                message
+                    .hints
+                    .extend(graph.get(tensor).map(|Hint(declared)| values::value(&name, declared)));
+                self.names.set(tensor, name);
+            }
+        }
+
+        let mut piece = Piece::default();
+        for (op, nodes) in ops.into_iter().zip(spelled) {
+            self.operator(op, nodes, &mut piece)?;
+        }
+        for (tensor, name) in passed_on {
+            let (inputs, outputs) = (vec![self.name(tensor).to_string()], vec![name.to_string()]);
+            message.nodes.push(proto::Node {
+                inputs,
+                outputs,
+                operator: "Identity".into(),
+                ..Default::default()
+            });
+        }
+        for (tensor, constant) in
+            used.into_iter().filter_map(|tensor| Some((tensor, graph.get(tensor)?)))
+        {
+            piece.field(5, self.constant(tensor, constant)?);
+        }
+        self.names.leave();
+        piece.push(Piece::of(message.encode_to_vec()));
+        piece.push(notes(graph, id));
+        Ok(piece)
+    }
+
+    /// Gives an output's name to its tensor, or else notes that a node must pass the tensor on.
+    fn name_output(
+        &mut self,
+        Terminal { tensor, names, .. }: &Terminal,
+        is_main: bool,
+        message: &proto::Graph,
+        passed_on: &mut Vec<(TensorId, Arc<str>)>,
+    ) -> Result<Arc<str>> {
+        let name = match names.first().filter(|_| is_main) {
+            Some(name) if self.names.take(name) => name.clone(),
+            // The main graph may list an input as an output, or an output twice.
+            Some(name) => {
+                let is_same = self.names.get(*tensor) == Some(name)
+                    || passed_on.contains(&(*tensor, name.clone()));
+                let is_input = message.inputs.iter().any(|input| *input.name == **name);
+                let other = if is_input { "an input" } else { "another output" };
+                ensure!(is_same, InvalidModel, "output `{name}` has the name of {other}");
+                return Ok(name.clone());
+            }
+            None => self.names.unique(names.first().map_or("output", |name| name)),
+        };
+        if self.names.get(*tensor).is_none()
+            && (is_main || self.graph.uses(*tensor).producer().is_some())
+        {
+            self.names.set(*tensor, name.clone());
+        } else {
+            passed_on.push((*tensor, name.clone()));
+        }
+        Ok(name)
+    }
+
+    fn output_type(&self, output: &Terminal) -> Declared {
+        let is_blank = output.declared == Declared::default();
+        let inferred = self.graph.get::<TensorType>(output.tensor).filter(|_| is_blank);
+        inferred.map_or(output.declared.clone(), |ty| ty.clone().into())
+    }
+
+    fn name(&self, tensor: TensorId) -> Arc<str> {
+        self.names.get(tensor).expect("every tensor in use has been named").clone()
+    }
+
+    fn operator(&mut self, op: OpId, nodes: Vec<Written>, subgraph: &mut Piece) -> Result<()> {
+        let (graph, count, mut results) = (self.graph, nodes.len(), Vec::<String>::new());
+        for (number, Written { domain, operator, attributes, inputs }) in
+            nodes.into_iter().enumerate()
+        {
+            let mut node = proto::Node { domain, operator, ..Default::default() };
+            for source in inputs {
+                node.inputs.push(match source {
+                    Source::Omitted => String::new(),
+                    Source::Tensor(tensor) => self.name(tensor).to_string(),
+                    Source::Node(earlier) => results[earlier].clone(),
+                    Source::Value(value) => {
+                        let name = self.names.unique("constant");
+                        subgraph
+                            .field(5, Piece::of(values::tensor(&name, &value)?.encode_to_vec()));
+                        name.to_string()
+                    }
+                });
+            }
+            node.attributes = attributes
+                .iter()
+                .map(|(name, value)| values::attribute(name, value))
+                .collect::<Result<_>>()?;
+            let mut rest = Piece::default();
+            if number + 1 < count {
+                results.push(self.names.unique(&node.operator).to_string());
+                node.outputs.extend(results.last().cloned());
+            } else {
+                let name = |output: &Option<_>| {
+                    output.map_or(String::new(), |tensor| self.name(tensor).to_string())
+                };
+                node.outputs = graph.outputs(op).iter().map(name).collect();
+                let origin = graph.get::<Origin>(op).and_then(|origin| origin.first());
+                node.name = origin.map_or(String::new(), |origin| self.names.of_node(&origin.name));
+                rest = self.bodies(op)?;
+                rest.push(notes(graph, op));
+            }
+            let mut piece = Piece::of(node.encode_to_vec());
+            piece.push(rest);
+            subgraph.field(1, piece);
+        }
+        Ok(())
+    }
+
+    /// The attributes that hold an operator's subgraphs.
+    fn bodies(&mut self, op: OpId) -> Result<Piece> {
+        let mut attributes = Piece::default();
+        for body in self.graph.bodies(op) {
+            let outer = self.graph.inputs(op)[body.captures.clone()].iter().flatten();
+            let captured: Vec<_> = outer.map(|&tensor| self.name(tensor)).collect();
+            let header = proto::Attribute {
+                name: body.attribute.to_string(),
+                kind: kind::GRAPH,
+                ..Default::default()
+            };
+            let mut attribute = Piece::of(header.encode_to_vec());
+            attribute.field(6, self.subgraph(body.subgraph, &captured)?);
+            attributes.field(5, attribute);
+        }
+        Ok(attributes)
+    }
+
+    fn constant(&mut self, tensor: TensorId, constant: &Constant) -> Result<Piece> {
+        let (name, dtype) = (self.name(tensor), constant.dtype());
+        if dtype == DType::Text {
+            return Ok(Piece::of(
+                values::tensor(&name, &*self.graph.value(tensor)?)?.encode_to_vec(),
+            ));
+        }
+        let mut header = values::header(&name, dtype, constant.shape())?;
+        let len = stored_len(dtype, constant.shape().iter().product());
+        let Some(location) = self.data_name.filter(|_| len >= LEAST_EXTERNAL) else {
+            let mut piece = Piece::of(header.encode_to_vec());
+            piece.field(9, Piece::constant(tensor, len));
+            return Ok(piece);
+        };
+        let offset = self.data.len().next_multiple_of(PAGE);
+        self.data.push(Piece::of(vec![0; (offset - self.data.len()) as usize]));
+        self.data.push(Piece::constant(tensor, len));
+        let entries = [
+            ("location", location.into()),
+            ("offset", offset.to_string()),
+            ("length", len.to_string()),
+        ];
+        header.external =
+            entries.map(|(key, value)| proto::Entry { key: key.into(), value }).into();
+        header.is_external = true;
+        Ok(Piece::of(header.encode_to_vec()))
+    }
+}
+
+/// The operators that an output or a stand-in depends on. A stand-in may have effects of its own.
+fn live_operators(graph: &Graph, id: SubgraphId) -> Result<Vec<OpId>> {
+    let (subgraph, is_stand_in) = (graph.subgraph(id), |op| graph.get::<Unsupported>(op).is_some());
+    let stand_ins = subgraph.operators().filter(|&op| is_stand_in(op));
+    let needed = stand_ins.flat_map(|op| graph.inputs(op).iter().flatten().copied());
+    let is_live = graph
+        .upstream(needed.chain(subgraph.outputs().iter().map(|output| output.tensor)), |_| false);
+    Ok(graph
+        .order_of(&[id])?
+        .into_iter()
+        .filter(|&op| is_live[op.serial()] || is_stand_in(op))
+        .collect())
+}
+
+fn notes(graph: &Graph, id: impl Id) -> Piece {
+    graph.get(id).map_or(Piece::default(), |Notes(bytes)| Piece::of(&bytes[..]))
+}

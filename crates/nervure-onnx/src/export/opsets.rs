@@ -1,0 +1,86 @@
+//! Which versions of the operator sets a model is written for.
+
+use nervure_graph::{Graph, OpId, Recipe};
+use prost::Message;
+
+use super::spell::{REMAP, as_filed};
+use crate::model::is_default_domain;
+use crate::proto;
+
+pub const ML_DOMAIN: &str = "ai.onnx.ml";
+
+/// The oldest opset in which every operator has its newest form. Most runtimes read it.
+const MODERN: i64 = 21;
+
+/// The opset that brought an operator in, if that is after [`MODERN`].
+fn since(key: &str) -> i64 {
+    match key {
+        "Attention" | "RMSNormalization" | "RotaryEmbedding" => 23,
+        "Swish" | "TensorScatter" => 24,
+        "BitCast" | "CumProd" => 26,
+        "CausalConvWithState" | "LinearAttention" => 27,
+        "SwiGLU" => 28,
+        "DequantizePacked" | "Expm1" | "GeGLU" | "GroupedMatMul" | "Log1p" | "LogCumSumExp"
+        | "Pack" | "Unpack" => 29,
+        _ => MODERN,
+    }
+}
+
+/// The model's own fields, and the version of the default domain.
+///
+/// A file's opset stays unless an edit has added nodes of another. Then all are brought to one.
+pub fn header(graph: &Graph, ops: &[OpId]) -> (proto::Model, i64) {
+    let mut model = proto::Model::decode(&graph.model_notes().0[..]).unwrap_or_default();
+    let filed =
+        model.opsets.iter().rfind(|own| is_default_domain(&own.domain)).map(|own| own.version);
+    let (mut is_as_filed, mut needed) = (filed.is_some(), MODERN.max(filed.unwrap_or(0)));
+    for (op, recipe) in ops.iter().filter_map(|&op| Some((op, graph.get::<Recipe>(op)?))) {
+        match (recipe.domain(), recipe.dialect()) {
+            ("", Some(dialect)) => {
+                is_as_filed &= Some(dialect.opset) == filed && as_filed(graph, op).is_some();
+                needed = needed.max(dialect.opset);
+            }
+            ("", None) => (is_as_filed, needed) = (false, needed.max(since(recipe.key()))),
+            _ if recipe.key() == REMAP => {
+                is_as_filed = false;
+                require(&mut model, ML_DOMAIN, 2);
+            }
+            (domain, Some(dialect)) => require(&mut model, domain, dialect.opset),
+            (ML_DOMAIN, None) => require(&mut model, ML_DOMAIN, ml_version(recipe)),
+            (domain, None) => require(&mut model, domain, 1),
+        }
+    }
+    let opset = filed.filter(|_| is_as_filed).unwrap_or(needed);
+    if !is_as_filed {
+        require(&mut model, "", opset);
+        let first_ir_version =
+            [(28, 14), (25, 13), (24, 12), (23, 11)].into_iter().find(|&(since, _)| opset >= since);
+        model.ir_version =
+            model.ir_version.max(first_ir_version.map_or(10, |(_, version)| version));
+    }
+    // Before version 4, weights had to be listed among the inputs.
+    model.ir_version = model.ir_version.max(4);
+    if graph.model_notes().0.is_empty() {
+        (model.producer, model.producer_version) =
+            ("nervure".into(), env!("CARGO_PKG_VERSION").into());
+    }
+    (model, opset)
+}
+
+fn ml_version(recipe: &Recipe) -> i64 {
+    match recipe.operator() {
+        "TreeEnsemble" => 5,
+        "LabelEncoder" => 4,
+        _ => 3,
+    }
+}
+
+fn require(model: &mut proto::Model, domain: &str, version: i64) {
+    let is_it = |own: &str| own == domain || (domain.is_empty() && is_default_domain(own));
+    if !model.opsets.iter().any(|own| is_it(&own.domain)) {
+        model.opsets.push(proto::Opset { domain: domain.into(), version });
+    }
+    for own in model.opsets.iter_mut().filter(|own| is_it(&own.domain)) {
+        own.version = own.version.max(version);
+    }
+}

@@ -1,0 +1,158 @@
+//! The standard nodes that stand for an operator.
+
+use nervure_graph::{Attributes, Constant, Graph, OpId, Recipe, TensorId, TensorType, Unsupported};
+use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
+
+use super::opsets::ML_DOMAIN;
+use crate::adapt::{Operand, Spelling};
+
+/// The key of a remap that reads a column. Its attributes are a `LabelEncoder`'s, and `column`.
+pub const REMAP: &str = "nervure.Remap";
+
+/// One node. The last of an operator's has that operator's outputs, and any other has one.
+pub struct Written {
+    pub domain: String,
+    pub operator: String,
+    pub attributes: Attributes,
+    pub inputs: Vec<Source>,
+}
+
+pub enum Source {
+    Omitted,
+    Tensor(TensorId),
+    Value(Tensor),
+    /// The output of an earlier node of the same operator.
+    Node(usize),
+}
+
+fn standard(
+    operator: &str,
+    attributes: Attributes,
+    inputs: impl IntoIterator<Item = Source>,
+) -> Written {
+    Written {
+        domain: String::new(),
+        operator: operator.into(),
+        attributes,
+        inputs: inputs.into_iter().collect(),
+    }
+}
+
+fn sources(inputs: &[Option<TensorId>]) -> impl Iterator<Item = Source> {
+    inputs.iter().map(|input| input.map_or(Source::Omitted, Source::Tensor))
+}
+
+/// A node's inputs, without those that its subgraphs capture.
+fn own_inputs(graph: &Graph, op: OpId) -> &[Option<TensorId>] {
+    &graph.inputs(op)
+        [..graph.bodies(op).first().map_or(graph.inputs(op).len(), |body| body.captures.start)]
+}
+
+fn adapted(graph: &Graph, op: OpId, recipe: &Recipe) -> Option<Spelling> {
+    let dialect = recipe
+        .dialect()
+        .filter(|_| recipe.domain().is_empty() && graph.get::<Unsupported>(op).is_none())?;
+    let node = Spelling::new(
+        recipe.key(),
+        recipe.attributes().clone(),
+        dialect.inputs,
+        graph.outputs(op).len(),
+    );
+    node.adapted(dialect.opset).ok()
+}
+
+/// The inputs that a node of the default domain had in its file, unless an edit has changed one
+/// that was an attribute there.
+pub fn as_filed(graph: &Graph, op: OpId) -> Option<Vec<Option<TensorId>>> {
+    let (recipe, inputs) = (graph.get::<Recipe>(op)?, own_inputs(graph, op));
+    let Some(node) = adapted(graph, op, recipe) else { return Some(inputs.to_vec()) };
+    let mut filed = vec![None; recipe.dialect()?.inputs];
+    for (operand, &input) in node.inputs.iter().zip(inputs) {
+        match operand {
+            Operand::Omitted => {}
+            Operand::Given(position) => filed[*position] = input,
+            Operand::Value(value) => {
+                let held =
+                    graph.get::<Constant>(input?).filter(|constant| !constant.is_deferred())?;
+                (*held.value().ok()? == *value).then_some(())?;
+            }
+        }
+    }
+    Some(filed)
+}
+
+/// The nodes for an operator, in a model of `opset`.
+pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
+    let recipe = graph.get::<Recipe>(op);
+    let recipe = recipe.ok_or_else(|| {
+        error!(Unsupported, "it wasn't made through a registry, so it has no ONNX form")
+    })?;
+    let (inputs, attributes) = (own_inputs(graph, op), recipe.attributes().clone());
+    let dialect = match recipe.dialect() {
+        _ if recipe.key() == REMAP => return remap(attributes, inputs),
+        Some(dialect) if recipe.domain().is_empty() => dialect,
+        _ => {
+            return Ok(vec![Written {
+                domain: recipe.domain().into(),
+                ..standard(recipe.operator(), attributes, sources(inputs))
+            }]);
+        }
+    };
+    if let Some(filed) = as_filed(graph, op).filter(|_| dialect.opset == opset) {
+        return Ok(vec![standard(recipe.key(), attributes, sources(&filed))]);
+    }
+
+    let stuck = || {
+        format!(
+            "it is of opset {}, and can't be brought to the {opset} that the edits need",
+            dialect.opset
+        )
+    };
+    let mut node = adapted(graph, op, recipe).ok_or_else(|| error!(Unsupported, "{}", stuck()))?;
+    if node.attributes.take::<bool>("legacy_spans_later_axes")?.is_some() {
+        return flattened(graph, node, inputs);
+    }
+    ensure!(node.legacy_attribute().is_none(), Unsupported, "{}", stuck());
+    Ok(vec![standard(&node.key, node.attributes, sources(inputs))])
+}
+
+/// An operator that took all axes from one on as a single axis.
+fn flattened(
+    graph: &Graph,
+    mut node: Spelling,
+    inputs: &[Option<TensorId>],
+) -> Result<Vec<Written>> {
+    let (axis, &[Some(input)]) = (node.attributes.require::<i64>("axis")?, inputs) else {
+        bail!(InvalidModel, "it must have one input");
+    };
+    let on_last = |source| standard(&node.key, Attributes::new().with("axis", -1), [source]);
+    if axis == -1 || graph.get::<TensorType>(input).is_some_and(|ty| ty.rank() as i64 == axis + 1) {
+        return Ok(vec![on_last(Source::Tensor(input))]);
+    }
+    Ok(vec![
+        standard("Shape", Attributes::new(), [Source::Tensor(input)]),
+        standard("Flatten", Attributes::new().with("axis", axis), [Source::Tensor(input)]),
+        on_last(Source::Node(1)),
+        standard(
+            "Reshape",
+            Attributes::new().with("allowzero", true),
+            [Source::Node(2), Source::Node(0)],
+        ),
+    ])
+}
+
+fn remap(mut attributes: Attributes, inputs: &[Option<TensorId>]) -> Result<Vec<Written>> {
+    let list = |only: i64| Tensor::from_slice(&[1], &[only]).map(Source::Value);
+    let cast = standard("Cast", Attributes::new().with("to", DType::I64), sources(inputs));
+    let column = match attributes.take("column")? {
+        Some(column) => {
+            standard("Gather", Attributes::new().with("axis", 1), [Source::Node(0), list(column)?])
+        }
+        None => standard("Unsqueeze", Attributes::new(), [Source::Node(0), list(1)?]),
+    };
+    let encoder = Written {
+        domain: ML_DOMAIN.into(),
+        ..standard("LabelEncoder", attributes, [Source::Node(1)])
+    };
+    Ok(vec![cast, column, encoder])
+}

@@ -1,0 +1,61 @@
+//! A remap fused with the lookup of embeddings that follows it.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_kernels::copy;
+use nervure_tensor::{Result, ensure, error};
+
+use super::Remap;
+use super::ids::BLOCK;
+
+/// Remaps its first input, and takes those entries along the first axis of its second.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct RemapGather(pub Remap);
+
+impl Operator for RemapGather {
+    fn name(&self) -> &str {
+        "RemapGather"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (mut dims, entries) = (self.0.dims(node.input(0)?)?, node.input(1)?);
+        ensure!(entries.rank() > 0, InvalidModel, "{entries} has no axis to gather along");
+        dims.extend(entries.dims[1..].iter().cloned());
+        Ok(TensorType { dtype: entries.dtype, dims }.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        output: usize,
+    ) -> Option<RowAxis> {
+        self.0.row_axis(node, position, rows, output).filter(|_| position == 0)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let ((view, ids), embeddings) = (self.0.ids(lowering)?, lowering.input(1)?);
+        let embeddings = lowering.dense(&embeddings)?;
+        let result = lowering.buffer(embeddings.dtype(), &lowering.output_shape(0)?)?;
+        let (entries, entry) = (embeddings.shape()[0], &embeddings.shape()[1..]);
+        let entry_bytes = entry.iter().product::<usize>() * embeddings.dtype().size();
+        let (table, dtype, isa) = (self.0.table.clone(), view.dtype(), lowering.isa());
+        let label = format!("{} remap, gather", table.lookup(dtype)?.layout());
+        let work = 64 * view.elements() + 4 * result.elements();
+        lowering.step(label, work, [&view, &embeddings], [&result], move |io| {
+            let (lookup, mut indices) = (table.lookup(dtype)?, [0; BLOCK]);
+            for (number, target) in io.output(0).chunks_mut(BLOCK * entry_bytes).enumerate() {
+                let indices = &mut indices[..target.len() / entry_bytes];
+                ids.remap_from(number * BLOCK, isa, lookup, io.input(0), indices);
+                copy::gather(io.input(1), entries, entry_bytes, indices, target).map_err(
+                    |index| {
+                        error!(InvalidInput, "index {index} is out of range for {entries} entries")
+                    },
+                )?;
+            }
+            Ok(())
+        });
+        lowering.set_output(0, result)
+    }
+}
