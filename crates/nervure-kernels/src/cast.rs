@@ -3,14 +3,81 @@
 //! Integers wrap. Floats round to nearest, or toward zero into an integer, where they saturate
 //! and NaN gives 0. Anything but zero is true.
 
+mod narrow;
+mod text;
+mod vector;
+
 use std::cmp::Ordering;
 
-use nervure_tensor::{DType, Element, bf16, f16, with_element};
+use bytemuck::{bytes_of, pod_read_unaligned};
+use nervure_tensor::{DType, Element, Result, bf16, f16, with_element};
+
+use self::narrow::Narrow;
+pub use self::narrow::{Rounding, Toward};
+use crate::Isa;
+
+/// A conversion between any two types of element.
+#[derive(Clone, Copy, Debug)]
+pub struct Conversion {
+    types: [DType; 2],
+    rounding: Rounding,
+}
+
+impl Conversion {
+    /// The conversion, unless one of the types isn't that of an element.
+    pub fn new(from: DType, to: DType, rounding: Rounding) -> Option<Self> {
+        let is_element = |dtype| !matches!(dtype, DType::Sequence | DType::Absent);
+        (is_element(from) && is_element(to)).then_some(Self { types: [from, to], rounding })
+    }
+
+    /// Converts the elements of one byte slice into those of another. Only text that isn't a
+    /// number fails.
+    pub fn run(&self, isa: Isa, source: &[u8], target: &mut [u8]) -> Result<()> {
+        let [from, to] = self.types;
+        if target.is_empty() || vector::convert(isa, self.types, source, target) {
+            return Ok(());
+        }
+        if let Some(convert) = converter(from, to) {
+            convert(source, target);
+            return Ok(());
+        }
+        let mut pairs = source.chunks_exact(from.size()).zip(target.chunks_exact_mut(to.size()));
+        pairs.try_for_each(|(source, target)| self.write(self.read(source)?, target))
+    }
+
+    fn read(&self, bytes: &[u8]) -> Result<Wide> {
+        let from = self.types[0];
+        with_element!(from, T in primitives => Ok(T::widen(pod_read_unaligned(bytes))), else {
+            match Narrow::of(from) {
+                Some(Narrow::Integer(_)) => Ok(Wide::Signed(bytes[0].cast_signed().into())),
+                Some(narrow) => Ok(Wide::Float(narrow.decode(bytes[0]))),
+                None => text::parse(bytemuck::from_bytes(bytes)),
+            }
+        })
+    }
+
+    fn write(&self, value: Wide, bytes: &mut [u8]) -> Result<()> {
+        let [from, to] = self.types;
+        with_element!(to, T in primitives => bytes.copy_from_slice(bytes_of(&T::narrow(value))), else {
+            match Narrow::of(to) {
+                Some(Narrow::Integer(_)) => bytes[0] = to.extend(i64::narrow(value) as u8),
+                Some(narrow) => bytes[0] = narrow.encode(f64::narrow(value), self.rounding),
+                None => bytes.copy_from_slice(bytes_of(&text::print(value, from != DType::F64)?)),
+            }
+        });
+        Ok(())
+    }
+}
+
+/// The value of an element of a type that has no Rust type.
+pub fn decode(dtype: DType, code: u8) -> Option<f32> {
+    Narrow::of(dtype).map(|narrow| narrow.decode(code) as f32)
+}
 
 /// Converts the elements of one byte slice into those of another.
 pub type Converter = fn(&[u8], &mut [u8]);
 
-/// The converter between two types, if there is one.
+/// The converter between two types that are numbers of a Rust type, or `bool`.
 pub fn converter(from: DType, to: DType) -> Option<Converter> {
     with_element!(from, A in primitives => with_element!(to, B in primitives => Some(convert::<A, B>), else None), else None)
 }

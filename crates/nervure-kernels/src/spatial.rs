@@ -8,6 +8,7 @@ mod blend;
 mod channelwise;
 mod convolution;
 mod filters;
+mod sample;
 pub(crate) mod tiles;
 mod windows;
 
@@ -15,4 +16,5 @@ pub use blend::Blend;
 pub use channelwise::{Pooling, locate_largest};
 pub use convolution::{Convolution, Epilogue};
 pub use filters::Filters;
+pub use sample::{Border, Filter, Footprint, cubic, sample};
 pub use windows::{Direction, Slide, Windows};

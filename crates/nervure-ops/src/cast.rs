@@ -2,12 +2,13 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+    AnyOperator, Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
-use nervure_tensor::{DType, Result};
+use nervure_kernels::cast::{Conversion, Rounding, Toward};
+use nervure_tensor::{DType, Result, error};
 
-use crate::emit;
 use crate::spatial::layout::Order;
+use crate::spatial::window::take_choice;
 
 /// Converts each element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -17,16 +18,26 @@ pub struct Cast {
 }
 
 impl Cast {
-    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Self::like(attributes)?;
-        Ok(Self { to: Some(attributes.require("to")?) })
+    #[expect(clippy::new_ret_no_self)]
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<AnyOperator> {
+        Self { to: Some(attributes.require("to")?) }.rounded(attributes)
     }
 
-    pub(crate) fn like(attributes: &mut Attributes) -> Result<Self> {
-        // These two apply only to 8-bit floats.
-        attributes.take::<bool>("saturate")?;
-        attributes.take::<String>("round_mode")?;
-        Ok(Self { to: None })
+    pub(crate) fn like(attributes: &mut Attributes) -> Result<AnyOperator> {
+        Self { to: None }.rounded(attributes)
+    }
+
+    fn rounded(self, attributes: &mut Attributes) -> Result<AnyOperator> {
+        let ways = [("up", Toward::Up), ("down", Toward::Down), ("nearest", Toward::Nearest)];
+        let rounding = Rounding {
+            saturates: attributes.take_or("saturate", true)?,
+            toward: take_choice(attributes, "round_mode", &ways)?,
+        };
+        Ok(if rounding == Rounding::USUAL {
+            self.into()
+        } else {
+            RoundedCast(self, rounding).into()
+        })
     }
 
     fn target(self, node: &Node<'_>) -> Result<DType> {
@@ -72,7 +83,58 @@ impl Operator for Cast {
     }
 }
 
+/// A [`Cast`] that rounds to the narrow floats in a way of its own.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+struct RoundedCast(Cast, Rounding);
+
+impl Operator for RoundedCast {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn role(&self, position: usize) -> Role {
+        self.0.role(position)
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        self.0.infer(node)
+    }
+
+    fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (position == 0).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, to) = (lowering.input(0)?, self.0.target(&lowering.node())?);
+        let result = convert_by(lowering, &input, to, self.1)?;
+        lowering.set_output(0, result)
+    }
+}
+
 /// Converts a view to another element type, and keeps its layout.
 pub(crate) fn convert(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View> {
-    Order::of(view).within(view, |view| emit::cast(lowering, view, to))
+    convert_by(lowering, view, to, Rounding::USUAL)
+}
+
+/// As [`convert`], with a way to round to the narrow floats.
+pub(crate) fn convert_by(
+    lowering: &mut Lowering<'_>,
+    view: &View,
+    to: DType,
+    rounding: Rounding,
+) -> Result<View> {
+    let (from, isa) = (view.dtype(), lowering.isa());
+    if from == to {
+        return Ok(view.clone());
+    }
+    let conversion = Conversion::new(from, to, rounding)
+        .ok_or_else(|| error!(Unsupported, "it can't convert {from} to {to}"))?;
+    Order::of(view).within(view, |view| {
+        let (source, result) = (lowering.dense(view)?, lowering.buffer(to, view.shape())?);
+        let (label, work) = (format!("cast to {to}"), 8 * result.elements());
+        lowering.step(label, work, [&source], [&result], move |io| {
+            conversion.run(isa, io.input(0), io.output(0))
+        });
+        Ok(result)
+    })
 }

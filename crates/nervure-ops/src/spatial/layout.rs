@@ -82,3 +82,10 @@ pub fn per_channel(lowering: &mut Lowering<'_>, list: &View, rank: usize) -> Res
     let shape: Sizes = (1..rank).map(|axis| if axis == 1 { list.elements() } else { 1 }).collect();
     lowering.reshape(list, &shape)
 }
+
+/// An input that must be `f32`, in row-major order, for an operator that is a plain loop.
+pub fn dense_f32(lowering: &mut Lowering<'_>, position: usize) -> Result<View> {
+    let input = lowering.input(position)?;
+    crate::rules::require_f32(input.dtype())?;
+    lowering.dense(&input)
+}

@@ -97,7 +97,17 @@ impl Pool {
         match self.statistic {
             Statistic::Max => pool(lowering, Pooling::Max, &slides, image),
             Statistic::Mean => pool(lowering, Pooling::Mean, &slides, image),
-            Statistic::PaddedMean => pool(lowering, Pooling::PaddedMean, &slides, image),
+            Statistic::PaddedMean => {
+                // ONNX's reference counts taps past the padding, and ONNX Runtime doesn't. Exports
+                // from PyTorch need the latter, but have no dilation, so for that nothing decides.
+                let is_disputed = slides.iter().any(|own| own.dilation > 1 && overhangs(own));
+                ensure!(
+                    !is_disputed,
+                    Unsupported,
+                    "with a dilated window that overhangs counted padding"
+                );
+                pool(lowering, Pooling::PaddedMean, &slides, image)
+            }
             Statistic::Norm(order) => norm(lowering, order, image.clone(), |lowering, terms| {
                 pool(lowering, Pooling::Sum, &slides, terms)
             }),
@@ -149,6 +159,13 @@ pub fn pool(
         Ok(())
     });
     Ok(Order::channel_last(image.rank()).undo(&result))
+}
+
+/// Whether the last window reaches past the padding.
+fn overhangs(slide: &Slide) -> bool {
+    let reach = |count: usize, step: usize| (count as i128 - 1) * step as i128;
+    let padded = slide.input as i128 + i128::from(slide.pads[0] + slide.pads[1]);
+    reach(slide.output, slide.stride) + reach(slide.kernel, slide.dilation) >= padded
 }
 
 fn work(result: &View, slides: &[Slide]) -> usize {

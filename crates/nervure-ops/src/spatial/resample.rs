@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use nervure_graph::Attributes;
+use nervure_kernels::spatial::{Filter, cubic};
 use nervure_tensor::{Result, ensure};
 
 use super::window::take_choice;
@@ -32,13 +33,6 @@ enum Rounding {
     Ceil,
     /// Down when enlarging and up when shrinking, as opset 10 has it.
     ByScale,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Filter {
-    Nearest,
-    Linear,
-    Cubic,
 }
 
 /// One axis, before and after.
@@ -166,15 +160,6 @@ impl Sampling {
             Filter::Cubic => cubic(self.cubic_coefficient.into(), distance),
             _ => (1.0 - distance).max(0.0),
         }
-    }
-}
-
-/// Keys' cubic filter with coefficient `a`, at a distance that isn't negative.
-pub fn cubic(a: f64, distance: f64) -> f64 {
-    match distance {
-        ..=1.0 => ((a + 2.0) * distance - (a + 3.0)) * distance * distance + 1.0,
-        ..2.0 => (((distance - 5.0) * distance + 8.0) * distance - 4.0) * a,
-        _ => 0.0,
     }
 }
 

@@ -8,12 +8,12 @@ use nervure_graph::{
     View,
 };
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::spatial::Blend;
+use nervure_kernels::spatial::{Blend, Filter};
 use nervure_kernels::{cast, copy};
 use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
 
 use super::layout::Order;
-use super::resample::{Filter, Mapping, Sampling, Stretch};
+use super::resample::{Mapping, Sampling, Stretch};
 use super::window::take_choice;
 use super::{pad, pool};
 use crate::cast::convert;

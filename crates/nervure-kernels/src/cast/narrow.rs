@@ -1,0 +1,149 @@
+//! The floats of 8 bits or fewer, and the integers of 4 or fewer.
+
+use nervure_tensor::DType;
+
+/// How a value that a narrow float can't hold is rounded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rounding {
+    /// Whether one out of range gives the nearest finite value, and not an infinity or NaN.
+    pub saturates: bool,
+    /// The way to a power of two, for `f8e8m0`. The others round to nearest, ties to even.
+    pub toward: Toward,
+}
+
+/// Which power of two a magnitude between two of them becomes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Toward {
+    /// The larger.
+    Up,
+    /// The smaller.
+    Down,
+    /// The nearer, or the larger on a tie.
+    Nearest,
+}
+
+impl Rounding {
+    /// ONNX's default.
+    pub const USUAL: Self = Self { saturates: true, toward: Toward::Up };
+}
+
+/// A type that has no Rust type.
+#[derive(Clone, Copy, Debug)]
+pub enum Narrow {
+    Integer(DType),
+    Float(Format),
+    PowerOfTwo,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Format {
+    sign: u8,
+    fraction_bits: i32,
+    bias: i32,
+    /// The code of the largest finite value.
+    largest: u8,
+    specials: Specials,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Specials {
+    None,
+    /// Codes past the largest are NaN.
+    Nan,
+    /// The first code past the largest is infinite, and the others are NaN.
+    Infinity,
+    /// The code of a negative zero is NaN.
+    UnsignedZero,
+}
+
+impl Narrow {
+    pub fn of(dtype: DType) -> Option<Self> {
+        let (fraction_bits, bias, largest, specials) = match dtype {
+            DType::I2 | DType::U2 | DType::I4 | DType::U4 => return Some(Self::Integer(dtype)),
+            DType::F8E8M0 => return Some(Self::PowerOfTwo),
+            DType::F8E4M3Fn => (3, 7, 0x7e, Specials::Nan),
+            DType::F8E4M3FnUz => (3, 8, 0x7f, Specials::UnsignedZero),
+            DType::F8E5M2 => (2, 15, 0x7b, Specials::Infinity),
+            DType::F8E5M2FnUz => (2, 16, 0x7f, Specials::UnsignedZero),
+            DType::F6E2M3 => (3, 1, 0x1f, Specials::None),
+            DType::F6E3M2 => (2, 3, 0x1f, Specials::None),
+            DType::F4E2M1 => (1, 1, 0x7, Specials::None),
+            _ => return None,
+        };
+        let sign = 1 << (dtype.bits() - 1);
+        Some(Self::Float(Format { sign, fraction_bits, bias, largest, specials }))
+    }
+
+    pub fn decode(self, code: u8) -> f64 {
+        match self {
+            Self::Integer(_) => code.cast_signed().into(),
+            Self::Float(format) => format.decode(code),
+            Self::PowerOfTwo if code == u8::MAX => f64::NAN,
+            Self::PowerOfTwo => libm::ldexp(1.0, i32::from(code) - 127),
+        }
+    }
+
+    pub fn encode(self, value: f64, rounding: Rounding) -> u8 {
+        match self {
+            Self::Integer(dtype) => dtype.extend(value as i64 as u8),
+            Self::Float(format) => format.encode(value, rounding.saturates),
+            Self::PowerOfTwo => power_of_two(value.abs(), rounding),
+        }
+    }
+}
+
+impl Format {
+    fn decode(self, code: u8) -> f64 {
+        let magnitude = code & (self.sign - 1);
+        let value = match self.specials {
+            Specials::UnsignedZero if code == self.sign => f64::NAN,
+            Specials::Infinity if magnitude == self.largest + 1 => f64::INFINITY,
+            _ if magnitude > self.largest => f64::NAN,
+            _ => {
+                let exponent = i32::from(magnitude >> self.fraction_bits).max(1);
+                let significand = i32::from(magnitude) - ((exponent - 1) << self.fraction_bits);
+                libm::ldexp(significand.into(), exponent - self.bias - self.fraction_bits)
+            }
+        };
+        if code & self.sign == 0 { value } else { -value }
+    }
+
+    fn encode(self, value: f64, saturates: bool) -> u8 {
+        let sign = if value.is_sign_negative() { self.sign } else { 0 };
+        let nan = match self.specials {
+            Specials::Nan | Specials::Infinity => sign | (self.sign - 1),
+            // A format with no NaN gives a zero.
+            Specials::UnsignedZero | Specials::None => self.sign,
+        };
+        if value.is_nan() {
+            return nan;
+        }
+        let magnitude = value.abs().min(f32::MAX.into());
+        let exponent = ((magnitude.to_bits() >> 52) as i32 - 1023 + self.bias).max(1);
+        // A significand that rounds up to the next power of two carries into the exponent.
+        let significand = libm::ldexp(magnitude, self.fraction_bits + self.bias - exponent);
+        let code = ((exponent - 1) << self.fraction_bits) + libm::rint(significand) as i32;
+        match self.specials {
+            Specials::UnsignedZero if code == 0 => 0,
+            _ if code <= self.largest.into() => sign | code as u8,
+            specials if saturates || specials == Specials::None => sign | self.largest,
+            Specials::Infinity => sign | (self.largest + 1),
+            _ => nan,
+        }
+    }
+}
+
+fn power_of_two(magnitude: f64, Rounding { saturates, toward }: Rounding) -> u8 {
+    let (bits, half) = (magnitude.to_bits(), 1 << 51);
+    let carry = match toward {
+        Toward::Up => 2 * half - 1,
+        Toward::Down => 0,
+        Toward::Nearest => half,
+    };
+    match ((bits + carry) >> 52) as i32 - 1023 + 127 {
+        _ if magnitude.is_nan() => u8::MAX,
+        code @ 0..255 => code as u8,
+        code if saturates => code.clamp(0, 254) as u8,
+        _ => u8::MAX,
+    }
+}

@@ -1,0 +1,64 @@
+//! The conversions that networks spend time in, written without branches so that they vectorise.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use nervure_tensor::DType;
+
+use crate::isa::{Isa, dispatch};
+
+/// Converts elements, if that is one of these conversions, and says whether it is.
+pub fn convert(isa: Isa, types: [DType; 2], source: &[u8], target: &mut [u8]) -> bool {
+    macro_rules! each {
+        ($function:expr) => {
+            dispatch!(isa, _simd => map(source, target, $function))
+        };
+    }
+    match types {
+        [DType::F16, DType::F32] => each!(widen_half),
+        [DType::F32, DType::F16] => each!(narrow_half),
+        [DType::U8, DType::F32] => each!(|x: u8| f32::from(x)),
+        [DType::I8, DType::F32] => each!(|x: i8| f32::from(x)),
+        [DType::I32, DType::F32] => each!(|x: i32| x as f32),
+        [DType::F32, DType::U8] => each!(|x| low_byte(x, 0.0, 255.0)),
+        [DType::F32, DType::I8] => each!(|x| low_byte(x, -128.0, 127.0)),
+        _ => return false,
+    }
+    true
+}
+
+#[inline(always)]
+fn map<A: Pod, B: Pod>(source: &[u8], target: &mut [u8], function: impl Fn(A) -> B) {
+    for (&from, to) in cast_slice(source).iter().zip(cast_slice_mut(target)) {
+        *to = function(from);
+    }
+}
+
+/// The difference between the exponents' biases, in place in an `f32`.
+const REBIAS: u32 = (127 - 15) << 23;
+/// The smallest normal `f16`, as an `f32`.
+const NORMAL: u32 = REBIAS + (1 << 23);
+
+#[inline(always)]
+fn widen_half(half: u16) -> u32 {
+    let (sign, shifted) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff) << 13);
+    let subnormal = f32::from_bits(shifted + NORMAL) - f32::from_bits(NORMAL);
+    let normal = shifted + if half & 0x7c00 == 0x7c00 { 2 * REBIAS } else { REBIAS };
+    sign | if half & 0x7c00 == 0 { subnormal.to_bits() } else { normal }
+}
+
+#[inline(always)]
+fn narrow_half(value: f32) -> u16 {
+    let (sign, magnitude) = (value.to_bits() >> 16 & 0x8000, value.abs().to_bits());
+    // Beside a half, the last place of an `f32` is that of a subnormal `f16`, so adding rounds.
+    let subnormal = (value.abs() + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+    let normal = (magnitude + 0xfff + (magnitude >> 13 & 1)).wrapping_sub(REBIAS) >> 13;
+    let rounded = if magnitude < NORMAL { subnormal } else { normal.min(0x7c00) };
+    (sign | if value.is_nan() { 0x7e00 } else { rounded }) as u16
+}
+
+/// As `as` does for a byte with these bounds.
+#[inline(always)]
+fn low_byte(value: f32, least: f32, greatest: f32) -> u8 {
+    let whole = if value.is_nan() { 0.0 } else { value.clamp(least, greatest).trunc() };
+    // At this magnitude the last place is 1, so the low bits are the integer's.
+    (whole + 12_582_912.0).to_bits() as u8
+}

@@ -1,0 +1,86 @@
+//! Small codes packed into a stream of bits, least significant first.
+
+use std::ops::{BitOrAssign, Shl};
+
+use crate::reduce::Axis;
+
+/// Takes codes in groups, each as the digits of one number, and stores those numbers end to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packer {
+    radix: u64,
+    group: usize,
+    /// The bits of one number.
+    width: usize,
+}
+
+impl Packer {
+    /// A packer, unless the radix is outside 2 to 256 or a group's number wouldn't fit an `i64`.
+    pub fn new(radix: i64, group: i64) -> Option<Self> {
+        ((2..=256).contains(&radix) && group > 0).then_some(())?;
+        let largest = radix.checked_pow(group.try_into().ok()?)? - 1;
+        Some(Self {
+            radix: radix as u64,
+            group: group as usize,
+            width: largest.ilog2() as usize + 1,
+        })
+    }
+
+    /// How many words of `word_bits` hold that many codes.
+    pub fn words(&self, codes: usize, word_bits: usize) -> usize {
+        codes.div_ceil(self.group).saturating_mul(self.width).div_ceil(word_bits)
+    }
+
+    /// Packs each line of codes. The error is the first code that isn't a digit.
+    pub fn pack<W>(&self, axis: Axis, codes: &[u8], words: &mut [W]) -> Result<(), u8>
+    where
+        W: Copy + From<bool> + Shl<usize, Output = W> + BitOrAssign,
+    {
+        if let Some(&code) = codes.iter().find(|&&code| u64::from(code) >= self.radix) {
+            return Err(code);
+        }
+        words.fill(false.into());
+        self.for_each_group::<W>(axis, codes.len(), |digits, bits| {
+            let digits = digits.rev().map(|at| u64::from(codes[at]));
+            let number = digits.fold(0, |number, digit| number * self.radix + digit);
+            for (bit, (word, shift)) in bits.enumerate() {
+                words[word] |= W::from(number >> bit & 1 == 1) << shift;
+            }
+        });
+        Ok(())
+    }
+
+    /// Undoes [`Self::pack`]. The axis is that of the codes.
+    pub fn unpack<W: Copy + Into<u64>>(&self, axis: Axis, words: &[W], codes: &mut [u8]) {
+        self.for_each_group::<W>(axis, codes.len(), |digits, bits| {
+            let bits = bits.map(|(word, shift)| words[word].into() >> shift & 1);
+            let mut number = bits.enumerate().map(|(place, bit)| bit << place).sum::<u64>();
+            for at in digits {
+                (codes[at], number) = ((number % self.radix) as u8, number / self.radix);
+            }
+        });
+    }
+
+    /// Visits each group: where its codes are, and the word and the shift of each of its bits.
+    fn for_each_group<W>(
+        &self,
+        Axis { len, inner }: Axis,
+        codes: usize,
+        mut visit: impl FnMut(
+            &mut dyn DoubleEndedIterator<Item = usize>,
+            &mut dyn Iterator<Item = (usize, usize)>,
+        ),
+    ) {
+        let word_bits = 8 * size_of::<W>();
+        let words = self.words(len, word_bits);
+        for line in 0..codes.checked_div(len).unwrap_or(0) {
+            let locate = |len: usize, at: usize| (line / inner * len + at) * inner + line % inner;
+            for (number, first) in (0..len).step_by(self.group).enumerate() {
+                let bits = number * self.width..(number + 1) * self.width;
+                visit(
+                    &mut (first..len.min(first + self.group)).map(|at| locate(len, at)),
+                    &mut bits.map(|bit| (locate(words, bit / word_bits), bit % word_bits)),
+                );
+            }
+        }
+    }
+}

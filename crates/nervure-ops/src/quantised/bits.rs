@@ -1,0 +1,237 @@
+//! Operators on how numbers are stored.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
+use nervure_kernels::quantised::{BlockFormat, Packer};
+use nervure_kernels::reduce::Axis;
+use nervure_tensor::{DType, Result, Shape, bail, ensure, error};
+
+use crate::cast::convert;
+use crate::rules;
+use crate::spatial::window::take_sizes;
+
+/// Reads the same bits as another type.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct BitCast(DType);
+
+impl BitCast {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        attributes.require("to").map(Self)
+    }
+}
+
+impl Operator for BitCast {
+    fn name(&self) -> &str {
+        "BitCast"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (input, to) = (node.input(0)?, self.0);
+        let is_number = !matches!(input.dtype, DType::Text | DType::Sequence | DType::Absent);
+        let fits = is_number && input.dtype.bits() == to.bits();
+        ensure!(fits, InvalidModel, "it can't read {} as {to}", input.dtype);
+        Ok(TensorType { dtype: to, ..input.clone() }.into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        Some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (source, to) = (lowering.input(0).and_then(|view| lowering.dense(&view))?, self.0);
+        let result = lowering.buffer(to, source.shape())?;
+        lowering.step("bit cast", 4 * result.elements(), [&source], [&result], move |io| {
+            let bytes = io.output::<u8>(0);
+            bytes.copy_from_slice(io.input(0));
+            if to.bits() < 8 {
+                bytes.iter_mut().for_each(|byte| *byte = to.extend(*byte));
+            }
+            let is_valid = to != DType::Bool || bytes.iter().all(|&byte| byte <= 1);
+            ensure!(is_valid, InvalidInput, "a byte other than 0 or 1 isn't a bool");
+            Ok(())
+        });
+        lowering.set_output(0, result)
+    }
+}
+
+/// What `Pack` and `Unpack` share.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Lines {
+    packer: Packer,
+    axis: i64,
+}
+
+impl Lines {
+    fn new(attributes: &mut Attributes) -> Result<Self> {
+        let grouping = (attributes.take::<i64>("radix")?, attributes.take::<i64>("group_size")?);
+        let packer = match (attributes.take::<i64>("bits")?, grouping) {
+            (Some(bits @ 1..=8), (None, None)) => Packer::new(1 << bits, 1),
+            (None, (Some(radix), Some(group))) => Packer::new(radix, group),
+            _ => None,
+        };
+        let Some(packer) = packer else {
+            bail!(
+                InvalidModel,
+                "it needs `bits` from 1 to 8, or a `radix` and a `group_size` in range"
+            )
+        };
+        Ok(Self { packer, axis: attributes.take_or("axis", -1)? })
+    }
+
+    fn resolve(self, node: &Node<'_>) -> Result<usize> {
+        rules::axis(self.axis, node.input(0)?.rank())
+    }
+
+    fn of_codes(self, node: &Node<'_>, shape: &[usize]) -> Result<Axis> {
+        let axis = self.resolve(node)?;
+        Ok(Axis { len: shape[axis], inner: shape[axis + 1..].iter().product() })
+    }
+}
+
+fn word_bits(dtype: DType) -> Result<usize> {
+    ensure!(matches!(dtype, DType::U8 | DType::U32), InvalidModel, "a word can't be {dtype}");
+    Ok(dtype.bits())
+}
+
+/// Packs small codes into words along an axis.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Pack(Lines, DType);
+
+impl Pack {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self(Lines::new(attributes)?, attributes.take_or("output_type", DType::U8)?))
+    }
+}
+
+impl Operator for Pack {
+    fn name(&self) -> &str {
+        "Pack"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (codes, axis, bits) = (node.input(0)?, self.0.resolve(node)?, word_bits(self.1)?);
+        ensure!(codes.dtype == DType::U8, InvalidModel, "codes can't be {}", codes.dtype);
+        let mut words = TensorType { dtype: self.1, ..codes.clone() };
+        let len = codes.dims[axis].known().map(|len| self.0.packer.words(len, bits));
+        words.dims[axis] = len.map_or(Dim::Unknown, Dim::Known);
+        Ok(words.into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (self.0.resolve(node).ok()? != rows.axis).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let codes = lowering.input(0).and_then(|view| lowering.dense(&view))?;
+        let (axis, Self(Lines { packer, .. }, dtype)) =
+            (self.0.of_codes(&lowering.node(), codes.shape())?, *self);
+        let words = lowering.buffer(dtype, &lowering.output_shape(0)?)?;
+        lowering.step("pack codes", 256 * codes.elements(), [&codes], [&words], move |io| {
+            let packed = match dtype {
+                DType::U8 => packer.pack::<u8>(axis, io.input(0), io.output(0)),
+                _ => packer.pack::<u32>(axis, io.input(0), io.output(0)),
+            };
+            packed.map_err(|code| error!(InvalidInput, "code {code} is out of range"))
+        });
+        lowering.set_output(0, words)
+    }
+}
+
+/// Undoes [`Pack`]. Its second input is the number of codes along the axis.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Unpack(Lines);
+
+impl Unpack {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        Lines::new(attributes).map(Self)
+    }
+}
+
+impl Operator for Unpack {
+    fn name(&self) -> &str {
+        "Unpack"
+    }
+
+    fn role(&self, position: usize) -> Role {
+        if position == 1 { Role::Shape } else { Role::Data }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (words, axis) = (node.input(0)?, self.0.resolve(node)?);
+        let Some(counts) = rules::listed_dims(node, 1)? else { return Ok(Types::default()) };
+        let [count] = &counts[..] else { bail!(InvalidModel, "its count must be one number") };
+        let bits = word_bits(words.dtype)?;
+        let needed = count.known().map(|count| self.0.packer.words(count, bits));
+        let fits = needed.is_none_or(|needed| words.dims[axis].merge(&needed.into()).is_some());
+        ensure!(fits, InvalidModel, "{words} doesn't hold {count} codes along axis {axis}");
+        let mut codes = TensorType { dtype: DType::U8, ..words.clone() };
+        codes.dims[axis] = count.clone();
+        Ok(codes.into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (self.0.resolve(node).ok()? != rows.axis).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let words = lowering.input(0).and_then(|view| lowering.dense(&view))?;
+        let codes = lowering.buffer(DType::U8, &lowering.output_shape(0)?)?;
+        let axis = self.0.of_codes(&lowering.node(), codes.shape())?;
+        let (packer, dtype) = (self.0.packer, words.dtype());
+        lowering.step("unpack codes", 256 * codes.elements(), [&words], [&codes], move |io| {
+            match dtype {
+                DType::U8 => packer.unpack::<u8>(axis, io.input(0), io.output(0)),
+                _ => packer.unpack::<u32>(axis, io.input(0), io.output(0)),
+            }
+            Ok(())
+        });
+        lowering.set_output(0, codes)
+    }
+}
+
+/// Decodes the bytes of a tensor in one of GGUF's block formats.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct DequantizePacked {
+    format: BlockFormat,
+    shape: Shape,
+    to: DType,
+}
+
+impl DequantizePacked {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        let name = attributes.require::<String>("format")?;
+        let format = BlockFormat::named(&name)
+            .ok_or_else(|| error!(Unsupported, "with `format` = {name:?}"))?;
+        let shape = Shape::new(&take_sizes(attributes, "shape", 0)?)?;
+        let is_whole = shape.last().is_some_and(|last| last % format.elements == 0);
+        ensure!(is_whole, InvalidModel, "shape {shape:?} doesn't end in whole blocks of {name}");
+        let to = attributes.take_or("output_dtype", DType::F32)?;
+        ensure!(to.is_float(), InvalidModel, "`output_dtype` can't be {to}");
+        Ok(Self { format, shape, to })
+    }
+}
+
+impl Operator for DequantizePacked {
+    fn name(&self) -> &str {
+        "DequantizePacked"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (input, len) =
+            (node.input(0)?, self.shape.elements() / self.format.elements * self.format.bytes);
+        let fits = matches!(&input.dims[..], [own] if own.merge(&len.into()).is_some());
+        ensure!(fits && input.dtype == DType::U8, InvalidModel, "it needs u8[{len}], not {input}");
+        Ok(TensorType::new(self.to, self.shape.iter().copied()).into())
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let blocks = lowering.input(0).and_then(|view| lowering.dense(&view))?;
+        let (values, format) = (lowering.buffer(DType::F32, &self.shape)?, self.format);
+        lowering.step(format.name, 128 * values.elements(), [&blocks], [&values], move |io| {
+            format.decode(io.input(0), io.output(0));
+            Ok(())
+        });
+        let result = convert(lowering, &values, self.to)?;
+        lowering.set_output(0, result)
+    }
+}

@@ -1,0 +1,285 @@
+//! Between real numbers and their codes.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types,
+    View,
+};
+use nervure_kernels::cast::{self, Rounding};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_kernels::reduce::Reduction;
+use nervure_tensor::{DType, Result, ensure, error};
+
+use super::affine::{Terms, integer_range};
+use crate::cast::{convert, convert_by};
+use crate::spatial::layout::Order;
+use crate::spatial::window::size;
+use crate::{emit, rules};
+
+/// Which elements share a scale and a zero point: all, those at one position along an axis, or
+/// each block of neighbours along it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Granularity {
+    axis: i64,
+    /// Zero if there are no blocks.
+    block: usize,
+}
+
+impl Granularity {
+    fn new(attributes: &mut Attributes) -> Result<Self> {
+        let block = size("block_size", attributes.take_or("block_size", 0)?, 0)?;
+        Ok(Self { axis: attributes.take_or("axis", 1)?, block })
+    }
+
+    /// Checks the shapes of the scale and the zero point, and gives that of the first input.
+    fn dims(self, node: &Node<'_>) -> Result<Dims> {
+        let input = node.input(0)?;
+        for own in node.inputs().skip(1).filter(|own| own.elements().is_some_and(|len| len != 1)) {
+            let axis = rules::axis(self.axis, input.rank())?;
+            let mut needed = input.dims.clone();
+            match (self.block, needed[axis].known()) {
+                (0, _) => needed = Dims::from(&needed[axis..=axis]),
+                (block, len) => {
+                    needed[axis] = len.map_or(Dim::Unknown, |n| n.div_ceil(block).into())
+                }
+            }
+            let fits = own.dims.iter().zip(&needed).all(|(a, b)| a.merge(b).is_some());
+            let fits = fits && own.rank() == needed.len();
+            ensure!(fits, InvalidModel, "{own} doesn't fit axis {axis} of {input}");
+        }
+        Ok(input.dims.clone())
+    }
+
+    fn row_axis(self, node: &Node<'_>, position: usize, rows: RowAxis) -> Option<RowAxis> {
+        let is_shared = node.inputs().skip(1).all(|own| own.elements() == Some(1));
+        let axis = rules::axis(self.axis, node.optional(0)?.rank()).ok();
+        let is_across = self.block == 0 && axis != Some(rows.axis);
+        (position == 0 && (is_shared || is_across)).then_some(rows)
+    }
+
+    /// The scale or the zero point, as it broadcasts to `shape`.
+    fn read(
+        self,
+        lowering: &mut Lowering<'_>,
+        terms: &mut Terms,
+        position: usize,
+        shape: &[usize],
+    ) -> Result<Formula> {
+        let Some(view) = lowering.optional(position)?.filter(|view| view.elements() != 1) else {
+            return terms.scalar(lowering, position);
+        };
+        let (view, axis) =
+            (convert(lowering, &view, DType::F32)?, rules::axis(self.axis, shape.len())?);
+        let mut sizes = Sizes::from(if self.block == 0 { &shape[axis..] } else { view.shape() });
+        let spread = if self.block == 0 {
+            sizes[1..].fill(1);
+            lowering.reshape(&view, &sizes)?
+        } else {
+            sizes.insert(axis + 1, 1);
+            let apart = lowering.reshape(&view, &sizes)?;
+            sizes[axis + 1] = self.block.min(shape[axis]);
+            let repeated = apart.broadcast(&sizes);
+            sizes[axis] *= sizes.remove(axis + 1);
+            lowering.reshape(&repeated, &sizes)?.sliced(axis, 0, shape[axis], 1)
+        };
+        terms.read(lowering, &spread)
+    }
+}
+
+/// Takes an element type, of which 0 means that it isn't given.
+fn take_type(attributes: &mut Attributes, name: &str) -> Result<Option<DType>> {
+    let code = Some(attributes.take_or(name, 0)?).filter(|&code| code != 0);
+    let dtype =
+        |code| DType::from_code(code).ok_or_else(|| error!(Unsupported, "with `{name}` = {code}"));
+    code.map(dtype).transpose()
+}
+
+/// Whether `f32` holds the type's numbers well enough to compute in.
+fn is_real(dtype: DType) -> bool {
+    matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
+}
+
+fn is_code(dtype: DType) -> bool {
+    integer_range(dtype).is_some() || cast::decode(dtype, 0).is_some()
+}
+
+fn require(dtype: DType, is_supported: bool) -> Result<()> {
+    if is_supported { Ok(()) } else { Err(rules::unsupported(dtype)) }
+}
+
+/// `saturate(x / scale + zero)`.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct QuantizeLinear {
+    granularity: Granularity,
+    to: Option<DType>,
+    /// The type that the division is done in. Without it, that is the scale's.
+    precision: Option<DType>,
+    saturates: bool,
+}
+
+impl QuantizeLinear {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self {
+            granularity: Granularity::new(attributes)?,
+            to: take_type(attributes, "output_dtype")?,
+            precision: take_type(attributes, "precision")?,
+            saturates: attributes.take_or("saturate", true)?,
+        })
+    }
+
+    fn code_type(&self, node: &Node<'_>) -> Result<DType> {
+        let zero = node.optional(2).map(|zero| zero.dtype);
+        let dtype = self.to.or(zero).unwrap_or(DType::U8);
+        ensure!(
+            zero.is_none_or(|zero| zero == dtype),
+            InvalidModel,
+            "its zero point isn't {dtype}"
+        );
+        require(dtype, is_code(dtype)).map(|()| dtype)
+    }
+}
+
+impl Operator for QuantizeLinear {
+    fn name(&self) -> &str {
+        "QuantizeLinear"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        for dtype in [node.input(0)?.dtype, node.input(1)?.dtype] {
+            require(dtype, is_real(dtype) || matches!(dtype, DType::I32 | DType::F8E8M0))?;
+        }
+        self.precision.map_or(Ok(()), |dtype| require(dtype, is_real(dtype)))?;
+        Ok(TensorType { dtype: self.code_type(node)?, dims: self.granularity.dims(node)? }.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        self.granularity.row_axis(node, position, rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (node, input, mut terms) = (lowering.node(), lowering.input(0)?, Terms::default());
+        let (dtype, shape) = (self.code_type(&node)?, input.shape());
+        let scale = self.granularity.read(lowering, &mut terms, 1, shape)?;
+        let mut scaled = terms.read(lowering, &input)? / scale;
+        if let half @ (DType::F16 | DType::BF16) = self.precision.unwrap_or(node.input(1)?.dtype) {
+            let exact = terms.emit(lowering, &scaled, shape)?;
+            let rounded = convert(lowering, &exact, half)?;
+            scaled = terms.read(lowering, &rounded)?;
+        }
+        let zero = self.granularity.read(lowering, &mut terms, 2, shape)?;
+        let codes = if integer_range(dtype).is_some() {
+            terms.quantise(lowering, [scaled, zero], (dtype, shape))?
+        } else {
+            let shifted = if node.has_input(2) { scaled + zero } else { scaled };
+            let values = terms.emit(lowering, &shifted, shape)?;
+            let rounding = Rounding { saturates: self.saturates, ..Rounding::USUAL };
+            convert_by(lowering, &values, dtype, rounding)?
+        };
+        lowering.set_output(0, codes)
+    }
+}
+
+/// `(x - zero) * scale`.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct DequantizeLinear {
+    granularity: Granularity,
+    /// Without it, the result has the scale's type.
+    to: Option<DType>,
+}
+
+impl DequantizeLinear {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        let to = take_type(attributes, "output_dtype")?;
+        Ok(Self { granularity: Granularity::new(attributes)?, to })
+    }
+}
+
+impl Operator for DequantizeLinear {
+    fn name(&self) -> &str {
+        "DequantizeLinear"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let codes = rules::same_dtype([node.input(0)?].into_iter().chain(node.optional(2)))?;
+        let scale = node.input(1)?.dtype;
+        let dtype = self.to.unwrap_or(scale);
+        require(codes, is_code(codes) || codes == DType::I32)?;
+        require(scale, is_real(scale) || scale == DType::F8E8M0)?;
+        require(dtype, is_real(dtype))?;
+        Ok(TensorType { dtype, dims: self.granularity.dims(node)? }.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        self.granularity.row_axis(node, position, rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (codes, mut terms) = (lowering.input(0)?, Terms::default());
+        let dtype = self.to.unwrap_or(lowering.node().input(1)?.dtype);
+        let scale = self.granularity.read(lowering, &mut terms, 1, codes.shape())?;
+        let zero = self.granularity.read(lowering, &mut terms, 2, codes.shape())?;
+        let formula = (terms.read(lowering, &codes)? - zero) * scale;
+        let values = terms.emit(lowering, &formula, codes.shape())?;
+        let result = convert(lowering, &values, dtype)?;
+        lowering.set_output(0, result)
+    }
+}
+
+/// Quantises to `u8` over the range of the whole input and zero. It also gives the scale and the
+/// zero point that it chose.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct DynamicQuantizeLinear;
+
+impl DynamicQuantizeLinear {
+    /// The codes, the scale and the zero point.
+    pub fn emit(lowering: &mut Lowering<'_>, input: &View) -> Result<[View; 3]> {
+        let (order, mut terms) = (Order::of(input), Terms::default());
+        let all = lowering.reshape(&order.apply(input), &[input.elements()])?;
+        let mut extreme = |reduction, toward_zero| -> Result<Formula> {
+            let found = emit::reduction(lowering, reduction, &all, &[0])?.indexed(0, 0);
+            Ok(terms.read(lowering, &found)?.zip(toward_zero, 0.0))
+        };
+        let least = extreme(Reduction::Min, Binary::Min)?;
+        let range = extreme(Reduction::Max, Binary::Max)? - &least;
+        // An input of zeros has a scale of 1.
+        let scale = &range / 255.0 + (Formula::from(1.0) - range.map(Unary::Sign));
+        let scale = terms.emit(lowering, &scale, &[])?;
+        let divisor = terms.read(lowering, &scale)?;
+        let shift = least.map(Unary::Neg) / &divisor;
+        let zero = terms.quantise(lowering, [shift, 0.0.into()], (DType::U8, &[]))?;
+        let parts = [terms.read(lowering, input)? / divisor, terms.read(lowering, &zero)?];
+        Ok([terms.quantise(lowering, parts, (DType::U8, input.shape()))?, scale, zero])
+    }
+}
+
+impl Operator for DynamicQuantizeLinear {
+    fn name(&self) -> &str {
+        "DynamicQuantizeLinear"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let input = node.input(0)?;
+        rules::require_f32(input.dtype)?;
+        let scalar = |dtype| TensorType { dtype, dims: Dims::new() };
+        let codes = TensorType { dtype: DType::U8, ..input.clone() };
+        Ok([codes, scalar(DType::F32), scalar(DType::U8)].into_iter().collect())
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let input = lowering.input(0)?;
+        let mut results = Self::emit(lowering, &input)?.into_iter().enumerate();
+        results.try_for_each(|(position, view)| lowering.set_output(position, view))
+    }
+}

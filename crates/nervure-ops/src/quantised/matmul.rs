@@ -1,0 +1,255 @@
+//! Matrix products of bytes.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types, View,
+};
+use nervure_kernels::spatial::Slide;
+use nervure_tensor::{DType, Result, ensure};
+
+use super::affine::{self, Terms};
+use super::linear::DynamicQuantizeLinear;
+use super::sums::{self, Weights};
+use crate::cast::convert;
+use crate::spatial::conv::known_shape;
+use crate::{MatMul, rules};
+
+/// A position at which no operator here has an input.
+const NONE: usize = 15;
+
+/// The family of products of bytes. They differ in which operands they have, and where.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct IntegerMatMul {
+    name: &'static str,
+    /// The positions of a scale and a zero point: of the first input, the weights and the result.
+    /// A first input that has neither is real, and is quantised first.
+    of_input: [usize; 2],
+    of_weights: [usize; 2],
+    of_result: [usize; 2],
+    weights: usize,
+    /// The position of an addend. An integer one is added before scaling, and a float after.
+    bias: usize,
+    packing: Packing,
+    /// Of `QGemm`: a further scale, and whether the first input is transposed.
+    gemm: Option<(f32, bool)>,
+}
+
+impl IntegerMatMul {
+    pub const UNSCALED: Self = Self {
+        name: "MatMulInteger",
+        of_input: [NONE, 2],
+        of_weights: [NONE, 3],
+        of_result: [NONE; 2],
+        weights: 1,
+        bias: NONE,
+        packing: Packing::Plain,
+        gemm: None,
+    };
+    pub const SCALED: Self = Self {
+        name: "QLinearMatMul",
+        of_input: [1, 2],
+        of_weights: [4, 5],
+        of_result: [6, 7],
+        weights: 3,
+        ..Self::UNSCALED
+    };
+    pub const DYNAMIC: Self = Self {
+        name: "DynamicQuantizeMatMul",
+        of_input: [NONE; 2],
+        of_weights: [2, 3],
+        bias: 4,
+        ..Self::UNSCALED
+    };
+    pub const TO_FLOAT: Self = Self {
+        name: "MatMulIntegerToFloat",
+        of_input: [2, 4],
+        of_weights: [3, 5],
+        bias: 6,
+        ..Self::UNSCALED
+    };
+
+    pub fn gemm(attributes: &mut Attributes) -> Result<Self> {
+        let is_transposed = attributes.take_or("transB", false)?;
+        Ok(Self {
+            name: "QGemm",
+            of_result: [7, 8],
+            bias: 6,
+            packing: if is_transposed { Packing::Transposed } else { Packing::Plain },
+            gemm: Some((attributes.take_or("alpha", 1.0)?, attributes.take_or("transA", false)?)),
+            ..Self::SCALED
+        })
+    }
+
+    fn is_dynamic(&self) -> bool {
+        self.of_input == [NONE; 2]
+    }
+
+    fn transposes_input(&self) -> bool {
+        matches!(self.gemm, Some((_, true)))
+    }
+
+    fn result_type(&self, node: &Node<'_>) -> Result<DType> {
+        match (node.has_input(self.of_result[0]), node.optional(self.of_weights[0])) {
+            (true, _) => affine::byte_type(node, self.of_result[1]),
+            (false, Some(scale)) => Ok(scale.dtype),
+            (false, None) => Ok(DType::I32),
+        }
+    }
+
+    /// The sums as `[batch…, rows, columns]`, even where an operand is a vector.
+    fn sums(&self, lowering: &mut Lowering<'_>, a: &View, zero: Option<View>) -> Result<View> {
+        let (node, mut a) = (lowering.node(), a.clone());
+        let mut b_shape = known_shape(&node, self.weights)?;
+        if b_shape.len() == 1 {
+            b_shape.push(1);
+        }
+        if a.rank() == 1 {
+            a = a.broadcast(&[1, a.elements()]);
+        }
+        let (a_batch, matrix) = a.shape().split_at(a.rank() - 2);
+        let (b_batch, b_matrix) = b_shape.split_at(b_shape.len() - 2);
+        let batch = Sizes::from(&lowering.output_shape(0)?[..a_batch.len().max(b_batch.len())]);
+        let with = |batch: &[usize], matrix: &[usize]| [batch, matrix].concat();
+
+        // One matrix on the right makes one tall product. Several are the groups of a convolution.
+        let is_tall = b_batch.iter().all(|&size| size == 1);
+        let groups = if is_tall { b_batch } else { &batch };
+        let filters = self.packing.filters(&with(groups, b_matrix)).expect("it has two axes");
+        let packed = match lowering.packed(self.weights)? {
+            Some(packed) if packed.shape()[0] == filters.groups => packed,
+            _ => {
+                let b = lowering.input(self.weights)?;
+                let b = lowering.reshape(&b, &b_shape)?.broadcast(&with(groups, b_matrix));
+                sums::pack(lowering, &b, filters)?
+            }
+        };
+        let (dtype, columns) = (node.input(self.weights)?.dtype, filters.columns);
+        let zeros =
+            sums::weight_zeros(lowering, dtype, self.of_weights[1], &with(groups, &[1, columns]))?;
+
+        let rows = matrix[0] * if is_tall { batch.iter().product() } else { 1 };
+        let all = a.broadcast(&with(&batch, matrix));
+        let image = lowering.reshape(&all, &[1, filters.groups, rows, matrix[1]])?.swapped(1, 2);
+        let slide =
+            Slide { input: rows, output: rows, kernel: 1, stride: 1, dilation: 1, pads: [0; 2] };
+        let weights = Weights { filters, packed, zeros };
+        let sums = sums::convolve(lowering, (&image, zero), &weights, &[slide])?;
+        let sums = lowering.reshape(&sums, &[rows, filters.groups, columns])?.swapped(0, 1);
+        lowering.reshape(&sums, &with(&batch, &[matrix[0], columns]))
+    }
+
+    /// Scales the sums and adds the bias, and quantises them if the result has a scale.
+    fn rescale(&self, lowering: &mut Lowering<'_>, sums: &View, scale: &View) -> Result<View> {
+        let (node, mut terms, mut scales) = (lowering.node(), Terms::default(), Terms::default());
+        let (scale, mut of_weights) =
+            (lowering.reshape(scale, &[])?, lowering.input(self.of_weights[0])?);
+        if of_weights.elements() == 1 {
+            of_weights = lowering.reshape(&of_weights, &[])?;
+        }
+        let mut scale = scales.read(lowering, &scale)? * scales.read(lowering, &of_weights)?;
+        if let Some((alpha, _)) = self.gemm {
+            scale = scale * alpha;
+        }
+        let is_quantised = node.has_input(self.of_result[0]);
+        if is_quantised {
+            scale = scale / scales.scalar(lowering, self.of_result[0])?;
+        }
+        let scale = scales.emit(lowering, &scale, of_weights.shape())?;
+
+        let (total, scale) = (terms.read(lowering, sums)?, terms.read(lowering, &scale)?);
+        let scaled = match lowering.optional(self.bias)? {
+            Some(bias) if self.gemm.is_some() => (total + terms.read(lowering, &bias)?) * scale,
+            Some(bias) => total * scale + terms.read(lowering, &bias)?,
+            None => total * scale,
+        };
+        let dtype = self.result_type(&node)?;
+        if is_quantised {
+            let zero = terms.scalar(lowering, self.of_result[1])?;
+            return terms.quantise(lowering, [scaled, zero], (dtype, sums.shape()));
+        }
+        terms.emit(lowering, &scaled, sums.shape()).and_then(|real| convert(lowering, &real, dtype))
+    }
+}
+
+impl Operator for IntegerMatMul {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (mut a, b) = (node.input(0)?.clone(), node.input(self.weights)?);
+        let are_matrices = a.rank() == 2 && b.rank() == 2;
+        ensure!(are_matrices || self.gemm.is_none(), InvalidModel, "{a} and {b} must be matrices");
+        if self.transposes_input() {
+            a.dims.reverse();
+        }
+        let dims = MatMul { weights: self.packing, ..MatMul::default() }.dims(&a, b)?;
+        let given = |positions: [usize; 2]| positions.map(|at| node.has_input(at).then_some(at));
+        match self.is_dynamic() {
+            true => rules::require_f32(a.dtype)?,
+            false => {
+                affine::check_scalars(node, affine::byte_type(node, 0)?, given(self.of_input))?
+            }
+        }
+        affine::check_types(node, affine::byte_type(node, self.weights)?, given(self.of_weights))?;
+        let dtype = self.result_type(node)?;
+        affine::check_scalars(node, dtype, given(self.of_result))?;
+
+        // What the weights' scales and zero points may vary along: all but the depth.
+        let mut columns = b.dims.clone();
+        if self.packing == Packing::Transposed {
+            columns.reverse();
+        }
+        columns[b.rank().saturating_sub(2)] = Dim::Known(1);
+        for own in self.of_weights.into_iter().filter_map(|position| node.optional(position)) {
+            if own.elements() != Some(1) {
+                rules::broadcast_into(&columns, own)?;
+            }
+        }
+        if let Some(bias) = node.optional(self.bias) {
+            let is_typed = bias.dtype == if self.gemm.is_some() { DType::I32 } else { dtype };
+            ensure!(is_typed, InvalidModel, "its bias can't be {bias}");
+            rules::broadcast_into(if self.gemm.is_some() { &dims } else { &columns }, bias)?;
+        }
+        Ok(TensorType { dtype, dims }.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        // A scale that is chosen in each run depends on every row.
+        (position == 0 && !self.is_dynamic() && node.optional(self.weights)?.rank() <= 2)
+            .then_some(())?;
+        let is_shared = |dim: &Dim| *dim == Dim::Known(1);
+        let bias = node.optional(self.bias).map_or(&[][..], |bias| &bias.dims);
+        bias.iter().rev().skip(1).all(is_shared).then_some(())?;
+        match self.transposes_input() {
+            true => (rows.axis == 1).then(|| rows.at(0)),
+            false => (rows.axis + 1 < node.optional(0)?.rank()).then_some(rows),
+        }
+    }
+
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == self.weights).then_some(self.packing)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let input = lowering.input(0)?;
+        let (a, scale, zero) = if self.is_dynamic() {
+            let [codes, scale, zero] = DynamicQuantizeLinear::emit(lowering, &input)?;
+            (codes, Some(scale), Some(zero))
+        } else {
+            let a = if self.transposes_input() { input.swapped(0, 1) } else { input };
+            (a, lowering.optional(self.of_input[0])?, lowering.optional(self.of_input[1])?)
+        };
+        let sums = self.sums(lowering, &a, zero)?;
+        let result =
+            scale.map_or(Ok(sums.clone()), |scale| self.rescale(lowering, &sums, &scale))?;
+        let result = lowering.reshape(&result, &lowering.output_shape(0)?)?;
+        lowering.set_output(0, result)
+    }
+}

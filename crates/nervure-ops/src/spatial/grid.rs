@@ -1,0 +1,171 @@
+//! Sampling an image on a grid of points, whose coordinates run from -1 to 1, last axis first.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types,
+};
+use nervure_kernels::spatial::{Border, Filter, Footprint, sample};
+use nervure_tensor::{DType, Result, ensure, error};
+
+use super::layout::{Order, dense_f32};
+use super::window::{image_axes, take_choice};
+use crate::rules;
+
+/// The most axes of an image that is sampled between its pixels.
+pub const MOST_AXES: usize = 3;
+
+/// Reads its first input at each point of its second.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct GridSample {
+    filter: Filter,
+    border: Border,
+    /// Whether -1 and 1 are the centres of the outer pixels, and not their outer edges.
+    aligns_corners: bool,
+}
+
+impl GridSample {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        use {Border::*, Filter::*};
+        let aligns_corners = attributes.take_or("align_corners", false)?;
+        let mirror = if aligns_corners { MirrorAtCentres } else { MirrorAtEdges };
+        let borders = [("zeros", Zeros), ("border", Edge), ("reflection", mirror)];
+        let filters = [("linear", Linear), ("nearest", Nearest), ("cubic", Cubic)];
+        let filter = take_choice(attributes, "mode", &filters)?;
+        Ok(Self {
+            filter,
+            border: take_choice(attributes, "padding_mode", &borders)?,
+            aligns_corners,
+        })
+    }
+
+    fn footprint(self, size: usize, coordinate: f32) -> Footprint {
+        let x = match self.aligns_corners {
+            true => (coordinate + 1.0) / 2.0 * (size as f32 - 1.0),
+            false => ((coordinate + 1.0) * size as f32 - 1.0) / 2.0,
+        };
+        Footprint::new(self.filter, self.border, size, x)
+    }
+}
+
+impl Operator for GridSample {
+    fn name(&self) -> &str {
+        "GridSample"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (image, grid) = (node.input(0)?, node.input(1)?);
+        let axes = image_axes(image)?.len();
+        ensure!(axes <= MOST_AXES, Unsupported, "with an image of more than {MOST_AXES} axes");
+        let fits = grid.rank() == image.rank() && grid.dims[axes + 1].merge(&axes.into()).is_some();
+        let batch = fits.then(|| grid.dims[0].merge(&image.dims[0])).flatten();
+        let batch = batch.ok_or_else(|| error!(InvalidModel, "{grid} isn't a grid for {image}"))?;
+        let dims = [&batch, &image.dims[1]].into_iter().chain(&grid.dims[1..=axes]);
+        Ok(TensorType::new(image.dtype, dims.cloned()).into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (rows.axis == 0).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (image, grid, own) = (dense_f32(lowering, 0)?, dense_f32(lowering, 1)?, *self);
+        let (shape, order) = (lowering.output_shape(0)?, Order::channel_last(image.rank()));
+        let result = lowering.buffer(DType::F32, &order.sizes(&shape))?;
+        let (channels, each) = (shape[1], shape[2..].iter().product::<usize>());
+        let sizes = Sizes::from(&image.shape()[2..]);
+        lowering.step(
+            "sample grid",
+            256 * result.elements(),
+            [&image, &grid],
+            [&result],
+            move |io| {
+                let (images, points) = (io.input(0), io.input::<f32>(1).chunks_exact(sizes.len()));
+                let pixels = points.zip(io.output::<f32>(0).chunks_exact_mut(channels));
+                for (number, (point, pixel)) in pixels.enumerate() {
+                    let axes = &mut [Footprint::default(); MOST_AXES][..sizes.len()];
+                    for ((axis, &size), &x) in axes.iter_mut().zip(&sizes).zip(point.iter().rev()) {
+                        *axis = own.footprint(size, x);
+                    }
+                    for (channel, value) in pixel.iter_mut().enumerate() {
+                        *value = sample(images, number / each * channels + channel, axes);
+                    }
+                }
+                Ok(())
+            },
+        );
+        lowering.set_output(0, order.undo(&result))
+    }
+}
+
+/// The points that affine maps take the pixels of an image to. Its second input is the image's shape.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct AffineGrid {
+    aligns_corners: bool,
+}
+
+impl AffineGrid {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { aligns_corners: attributes.take_or("align_corners", false)? })
+    }
+
+    fn coordinate(self, size: usize, pixel: usize) -> f32 {
+        match self.aligns_corners {
+            true => (2 * pixel) as f32 / (size - 1).max(1) as f32 - 1.0,
+            false => (2 * pixel + 1) as f32 / size as f32 - 1.0,
+        }
+    }
+}
+
+impl Operator for AffineGrid {
+    fn name(&self) -> &str {
+        "AffineGrid"
+    }
+
+    fn role(&self, position: usize) -> Role {
+        if position == 1 { Role::Shape } else { Role::Data }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let Some(image) = rules::listed_dims(node, 1)? else { return Ok(Types::default()) };
+        ensure!(matches!(image.len(), 4 | 5), InvalidModel, "its size must list 4 or 5 numbers");
+        let (maps, axes) = (node.input(0)?, image.len() - 2);
+        let needed =
+            TensorType::new(maps.dtype, [image[0].clone(), axes.into(), (axes + 1).into()]);
+        let merged = maps.dims.iter().zip(&needed.dims).map(|(a, b)| a.merge(b));
+        let merged = merged.collect::<Option<Vec<Dim>>>().filter(|_| maps.rank() == 3);
+        let merged = merged.ok_or_else(|| error!(InvalidModel, "it needs {needed}, not {maps}"))?;
+        let dims = [&merged[0]].into_iter().chain(&image[2..]).chain([&merged[1]]);
+        Ok(TensorType::new(maps.dtype, dims.cloned()).into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (position == 0 && rows.axis == 0).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (maps, shape, own) = (dense_f32(lowering, 0)?, lowering.output_shape(0)?, *self);
+        let (grid, axes) = (lowering.buffer(DType::F32, &shape)?, shape.len() - 2);
+        lowering.step("affine grid", 128 * grid.elements(), [&maps], [&grid], move |io| {
+            for (mut number, point) in io.output::<f32>(0).chunks_exact_mut(axes).enumerate() {
+                let mut place = [1.0; MOST_AXES + 1];
+                for (x, &size) in place.iter_mut().zip(shape[1..=axes].iter().rev()) {
+                    (*x, number) = (own.coordinate(size, number % size), number / size);
+                }
+                let rows = io.input::<f32>(0).chunks_exact(axes + 1).skip(number * axes);
+                for (x, row) in point.iter_mut().zip(rows) {
+                    *x = row.iter().zip(place).fold(0.0, |sum, (weight, x)| sum + weight * x);
+                }
+            }
+            Ok(())
+        });
+        lowering.set_output(0, grid)
+    }
+}
