@@ -3,35 +3,28 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use nervure_graph::{Dim, Graph, Id, TensorType, Terminal};
-use nervure_tensor::{DType, ErrorKind, Result, Shape, ensure, error, join};
+use nervure_graph::{Graph, Id, TensorType, Terminal};
+use nervure_tensor::{DType, ErrorKind, Result, Shape, bail, ensure, error, join};
 
-use crate::passes::shape_deciders;
+use crate::foresight::Foresight;
 use crate::pipeline::{self, MODEL};
+use crate::row_candidates::{Candidate, row_candidates};
 use crate::specialisation::Compiler;
-use crate::{Given, Job, Pattern, Settings, Specialisation, ensure_supported};
+use crate::{Form, Given, Job, Pattern, Script, Settings, Specialisation, ensure_supported};
 
-/// How many of the model's named sizes are tried as the row count.
-const MOST_NAMES_TRIED: usize = 3;
-
-/// A model's simplified graph, and a bounded cache of its specialisations.
+/// A simplified graph, and a bounded cache of its specialisations.
 pub struct Dispatcher {
     graph: Graph,
     compiler: Compiler,
+    /// Whether it is a part of a model, whose inputs are only described and never checked.
+    is_inner: bool,
     /// For each input, whether its value is part of a signature.
     decides_shape: Vec<bool>,
-    /// Ways to read the inputs as rows, to be tried in order. Each gives every input's row axis.
-    row_candidates: Vec<Vec<Option<usize>>>,
-    cache: Mutex<Cache>,
+    row_candidates: Vec<Candidate>,
+    /// Most recently used first.
+    cache: Mutex<Vec<Arc<Specialisation>>>,
     /// Held while compiling, so that it is done once and lookups go on meanwhile.
     compiling: Mutex<()>,
-}
-
-#[derive(Default)]
-struct Cache {
-    /// Most recently used first.
-    entries: Vec<Arc<Specialisation>>,
-    is_frozen: bool,
 }
 
 impl Dispatcher {
@@ -39,14 +32,30 @@ impl Dispatcher {
     pub fn new(mut graph: Graph, job: Job) -> Result<Self> {
         ensure_supported(&graph)?;
         pipeline::run(&mut graph, MODEL, Some(job.clone()))?;
-        let (deciders, inputs) = (shape_deciders(&graph, &graph.order()?), graph.main().inputs());
+        Ok(Self { is_inner: false, ..Self::inner(graph, &Compiler::new(job))? })
+    }
+
+    /// For a nested subgraph that has been simplified.
+    pub(crate) fn inner(graph: Graph, compiler: &Compiler) -> Result<Self> {
+        let script = Script::of(&graph, compiler)?;
+        let script = script.map(|script| {
+            Arc::new(Specialisation { inputs: Vec::new(), form: Form::Scripted(script) })
+        });
+        Ok(Self { cache: Vec::from_iter(script).into(), ..Self::segment(graph, compiler)? })
+    }
+
+    /// For a graph in which nothing runs between plans.
+    pub(crate) fn segment(graph: Graph, compiler: &Compiler) -> Result<Self> {
+        let (order, inputs) = (graph.order()?, graph.main().inputs());
+        let deciders = Foresight::new(&graph, &order).shape_deciders(&order);
         let decides_shape: Vec<_> =
             inputs.iter().map(|input| deciders[input.tensor.serial()]).collect();
         Ok(Self {
             row_candidates: row_candidates(inputs, &decides_shape),
             decides_shape,
             graph,
-            compiler: Compiler { job, plans_compiled: Arc::default() },
+            compiler: compiler.clone(),
+            is_inner: true,
             cache: Mutex::default(),
             compiling: Mutex::default(),
         })
@@ -58,50 +67,57 @@ impl Dispatcher {
     }
 
     /// The model's settings.
+    #[inline]
     pub fn settings(&self) -> Settings {
         self.compiler.job.settings
     }
 
+    /// Whether it is a segment or a subgraph of a model, rather than the model.
+    pub fn is_inner(&self) -> bool {
+        self.is_inner
+    }
+
     /// The specialisation for some inputs, and how many rows they have.
     pub fn find(&self, inputs: &[Given<'_>]) -> Result<(Arc<Specialisation>, usize)> {
+        self.check(|port| inputs[port])?;
         if let Some(found) = self.cached(inputs) {
             return Ok(found);
         }
-        self.check(inputs)?;
         let _compiling = lock(&self.compiling);
         if let Some(found) = self.cached(inputs) {
             return Ok(found);
         }
+        let is_frozen = self.compiler.is_frozen.load(Relaxed);
         ensure!(
-            !lock(&self.cache).is_frozen,
+            !is_frozen,
             Unplanned,
             "the model is frozen, and has no plan for {}",
             self.describe(inputs)
         );
         let compiled = Arc::new(self.specialise(inputs).map_err(|error| match error.kind() {
             // The model passed inference with its sizes open, so these ones are at fault.
-            ErrorKind::InvalidModel => {
+            ErrorKind::InvalidModel if !inputs.is_empty() => {
                 error!(InvalidInput, "the model can't take {}: {error}", self.describe(inputs))
             }
             _ => error,
         })?);
         let mut cache = lock(&self.cache);
-        cache.entries.insert(0, compiled.clone());
-        cache.entries.truncate(self.settings().max_signatures);
+        cache.insert(0, compiled.clone());
+        cache.truncate(self.settings().max_signatures);
         let rows = compiled.rows_of(|port| inputs[port]).expect("it was made for them");
         Ok((compiled, rows))
     }
 
     /// The specialisations that are kept, most recently used first.
     pub fn specialisations(&self) -> Vec<Arc<Specialisation>> {
-        lock(&self.cache).entries.clone()
+        lock(&self.cache).clone()
     }
 
     /// The kept specialisations, with that of the declared shapes at `rows` rows if they give one.
     pub fn expected(&self, rows: usize) -> Result<Vec<Arc<Specialisation>>> {
         let is_alone = self.specialisations().is_empty();
         match self.declared_shapes(rows) {
-            Ok(shapes) if is_alone || !lock(&self.cache).is_frozen => {
+            Ok(shapes) if is_alone || !self.compiler.is_frozen.load(Relaxed) => {
                 let inputs =
                     shapes.iter().map(|(dtype, shape)| Given { dtype: *dtype, shape, bytes: &[] });
                 self.find(&inputs.collect::<Vec<_>>())?;
@@ -115,14 +131,46 @@ impl Dispatcher {
     /// Completes every kept specialisation, and from then on compiles nothing.
     pub fn freeze(&self) -> Result<()> {
         let _compiling = lock(&self.compiling);
-        self.specialisations().iter().try_for_each(|specialisation| specialisation.complete())?;
-        lock(&self.cache).is_frozen = true;
+        self.complete()?;
+        self.compiler.is_frozen.store(true, Relaxed);
         Ok(())
+    }
+
+    pub(crate) fn complete(&self) -> Result<()> {
+        self.specialisations().iter().try_for_each(|specialisation| specialisation.complete())
     }
 
     /// How many plans have been compiled.
     pub fn plans_compiled(&self) -> usize {
         self.compiler.plans_compiled.load(Relaxed)
+    }
+
+    /// Checks inputs against what the model declares.
+    pub fn check<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Result<()> {
+        let ports = if self.is_inner { &[] } else { self.graph.main().inputs() };
+        for (port, Terminal { tensor, declared, .. }) in ports.iter().enumerate() {
+            let (Given { dtype, shape, .. }, name) =
+                (input(port), || self.graph.describe_tensor(*tensor));
+            if declared.is_optional && dtype == DType::Absent {
+                continue;
+            }
+            if let Some(needed) = declared.dtype.filter(|&needed| needed != dtype) {
+                bail!(InvalidInput, "input {} holds {dtype}, but the model needs {needed}", name());
+            }
+            if let Some(dims) = &declared.dims {
+                let mut sizes = dims.iter().zip(shape);
+                let fits = dims.len() == shape.len()
+                    && sizes.all(|(dim, &size)| dim.known().is_none_or(|own| own == size));
+                ensure!(
+                    fits,
+                    InvalidInput,
+                    "input {} has shape {shape:?}, but the model needs [{}]",
+                    name(),
+                    join(dims)
+                );
+            }
+        }
+        Ok(())
     }
 
     fn declared_shapes(&self, rows: usize) -> Result<Vec<(DType, Shape)>> {
@@ -136,14 +184,16 @@ impl Dispatcher {
                     "a row count doesn't settle input {name}: compile an example first"
                 )
             })?;
-            let sizes: Vec<_> = ty.dims.iter().map(|dim| dim.known().unwrap_or(rows)).collect();
-            Ok((ty.dtype, Shape::new(&sizes)?))
+            Ok((
+                ty.dtype,
+                Shape::collect(ty.dims.iter().map(|dim| Ok(dim.known().unwrap_or(rows))))?,
+            ))
         };
         self.graph.main().inputs().iter().zip(&self.decides_shape).map(shape).collect()
     }
 
     fn cached(&self, inputs: &[Given<'_>]) -> Option<(Arc<Specialisation>, usize)> {
-        let entries = &mut lock(&self.cache).entries;
+        let mut entries = lock(&self.cache);
         let (position, rows) = entries
             .iter()
             .enumerate()
@@ -152,45 +202,22 @@ impl Dispatcher {
         Some((entries[0].clone(), rows))
     }
 
-    fn check(&self, inputs: &[Given<'_>]) -> Result<()> {
-        for (Given { dtype, shape, .. }, Terminal { tensor, declared, .. }) in
-            inputs.iter().zip(self.graph.main().inputs())
-        {
-            let name = self.graph.describe_tensor(*tensor);
-            if let Some(needed) = declared.dtype {
-                ensure!(
-                    needed == *dtype,
-                    InvalidInput,
-                    "input {name} holds {dtype}, but the model needs {needed}"
-                );
-            }
-            if let Some(dims) = &declared.dims {
-                let fits = dims.len() == shape.len()
-                    && dims
-                        .iter()
-                        .zip(*shape)
-                        .all(|(dim, &size)| dim.known().is_none_or(|own| own == size));
-                ensure!(
-                    fits,
-                    InvalidInput,
-                    "input {name} has shape {shape:?}, but the model needs [{}]",
-                    join(dims)
-                );
-            }
-        }
-        Ok(())
-    }
-
     fn specialise(&self, inputs: &[Given<'_>]) -> Result<Specialisation> {
         let patterns = |row_axis: &dyn Fn(usize) -> Option<usize>| {
             let pattern =
                 |(port, &given)| Pattern::of_input(given, row_axis(port), self.decides_shape[port]);
             inputs.iter().enumerate().map(pattern).collect::<Result<Vec<_>>>()
         };
+        // Streams belong to the model's rows, and a segment's rows may be something else.
+        let draws = || self.graph.main().operators().any(|op| self.graph.operator(op).is_random());
+        let candidates = if self.is_inner && draws() { &[] } else { &self.row_candidates[..] };
         let mut obstacle = None;
-        for candidate in &self.row_candidates {
-            let axis =
-                |port: usize| candidate[port].filter(|&axis| axis < inputs[port].shape.len());
+        for candidate in candidates {
+            let has_axis = |port: usize, axis| {
+                axis < inputs[port].shape.len()
+                    && !matches!(inputs[port].dtype, DType::Sequence | DType::Absent)
+            };
+            let axis = |port: usize| candidate[port].filter(|&axis| has_axis(port, axis));
             let mut counts =
                 (0..inputs.len()).filter_map(|port| Some(inputs[port].shape[axis(port)?]));
             let Some(rows) = counts.next().filter(|&first| counts.all(|count| count == first))
@@ -200,8 +227,9 @@ impl Dispatcher {
             };
             match Specialisation::tiled(&self.compiler, &self.graph, patterns(&axis)?) {
                 Ok(tiled) => {
-                    return tiled
-                        .compile_tiles(tiled.program().tiles(rows).sizes())
+                    let plans = tiled.plans().expect("tiles are planned");
+                    return plans
+                        .compile_tiles(plans.program().tiles(rows).sizes())
                         .map(|()| tiled);
                 }
                 Err(reason) => _ = obstacle.get_or_insert_with(|| reason.to_string()),
@@ -217,40 +245,6 @@ impl Dispatcher {
             format!("{} as {ty}", self.graph.describe_tensor(port.tensor))
         }))
     }
-}
-
-/// The first open axis of every input, since files often name one size in several ways. After
-/// that, each named size in turn, for models that put time before the batch.
-fn row_candidates(inputs: &[Terminal], decides_shape: &[bool]) -> Vec<Vec<Option<usize>>> {
-    let axes = |is_rows: &dyn Fn(&Dim) -> bool| -> Vec<_> {
-        let axis = |input: &Terminal| {
-            input.declared.dims.as_deref().unwrap_or(&[Dim::Unknown]).iter().position(is_rows)
-        };
-        inputs
-            .iter()
-            .zip(decides_shape)
-            .map(|(input, &decides)| axis(input).filter(|_| !decides))
-            .collect()
-    };
-    let mut names = Vec::new();
-    for dim in inputs.iter().filter_map(|input| input.declared.dims.as_deref()).flatten() {
-        if matches!(dim, Dim::Named { .. })
-            && names.len() < MOST_NAMES_TRIED
-            && !names.contains(&dim)
-        {
-            names.push(dim);
-        }
-    }
-    let mut candidates = Vec::new();
-    for candidate in [axes(&|dim| dim.known().is_none())]
-        .into_iter()
-        .chain(names.iter().map(|&name| axes(&|dim| dim == name)))
-    {
-        if candidate.iter().any(Option::is_some) && !candidates.contains(&candidate) {
-            candidates.push(candidate);
-        }
-    }
-    candidates
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -21,6 +21,8 @@ pub struct Settings {
     pub memory_limit: usize,
     /// The most signatures that the dispatcher keeps.
     pub max_signatures: usize,
+    /// The most trips that all the loops of one run may make.
+    pub loop_limit: u64,
 }
 
 impl Settings {

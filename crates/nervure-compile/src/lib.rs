@@ -1,22 +1,29 @@
 //! Turns a graph into plans. It knows nothing of file formats.
 //!
 //! [`pipeline`] lists the passes and runs them as systems. A [`Dispatcher`] keeps a model's
-//! simplified graph, and makes a [`Specialisation`] of it for each signature that it meets.
+//! simplified graph, and makes a [`Specialisation`] of it for each signature that it meets: its
+//! [`Plans`], or a [`Script`] if shapes or branches depend on data.
 
 mod dispatcher;
+mod foresight;
 mod job;
+mod nested;
 mod passes;
 mod pattern;
 pub mod pipeline;
 mod refusal;
+mod row_candidates;
+mod script;
 mod specialisation;
 mod target;
 
 pub use dispatcher::Dispatcher;
 pub use job::{Job, Settings, Tile};
+pub use nested::{Routine, truth};
 pub use passes::memory::{Lifetime, assign_offsets};
 pub use passes::{infer, infer_downstream};
 pub use pattern::{Given, Pattern};
 pub use refusal::ensure_supported;
-pub use specialisation::Specialisation;
+pub use script::{Action, Script, Source, Subgraphs, Task};
+pub use specialisation::{Form, Plans, Specialisation};
 pub use target::{Target, TargetContext, TypingContext};

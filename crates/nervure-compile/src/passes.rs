@@ -2,6 +2,7 @@
 
 mod dead_code;
 mod emit;
+mod evaluate;
 mod fold;
 mod fuse_convolutions;
 mod fuse_elementwise;
@@ -24,7 +25,7 @@ mod widen_halves;
 
 pub use dead_code::remove_dead_code;
 pub use emit::{Emitted, emit};
-pub use fold::{fold_constants, shape_deciders};
+pub use fold::fold_constants;
 pub use fuse_convolutions::fuse_convolutions;
 pub use fuse_elementwise::fuse_elementwise;
 pub use fuse_products::fuse_products;

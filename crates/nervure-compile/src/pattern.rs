@@ -4,7 +4,7 @@ use std::fmt;
 
 use nervure_exec::PortLayout;
 use nervure_graph::{Dim, Graph, RowAxis, Sizes, TensorId, TensorType};
-use nervure_tensor::{DType, Result, Shape, Tensor};
+use nervure_tensor::{DType, Result, Shape, Tensor, TensorView};
 
 /// What the row count is called in types.
 const ROWS: &str = "rows";
@@ -18,6 +18,18 @@ pub struct Given<'a> {
     pub shape: &'a [usize],
     /// Its elements.
     pub bytes: &'a [u8],
+}
+
+impl<'a> Given<'a> {
+    /// It as a view.
+    pub fn view(self) -> TensorView<'a> {
+        TensorView::from_parts(self.dtype, self.shape, self.bytes)
+    }
+
+    /// Makes a tensor a copy of it.
+    pub fn copy_to(self, tensor: &mut Tensor) -> Result<()> {
+        tensor.resize(self.dtype, self.shape).map(|bytes| bytes.copy_from_slice(self.bytes))
+    }
 }
 
 impl<'a> From<&'a Tensor> for Given<'a> {
@@ -48,7 +60,7 @@ impl Pattern {
         row_axis.inspect(|&axis| shape[axis] = 1);
         let mut value = decides_shape.then(Tensor::default);
         if let Some(value) = &mut value {
-            value.resize(given.dtype, given.shape)?.copy_from_slice(given.bytes);
+            given.copy_to(value)?;
         }
         Ok(Self {
             dtype: given.dtype,

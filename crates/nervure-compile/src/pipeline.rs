@@ -10,6 +10,7 @@ use nervure_graph::Graph;
 use nervure_tensor::{Error, Result};
 
 use crate::Job;
+use crate::nested::detach_bodies;
 use crate::passes::*;
 
 /// The named sets that passes belong to, in the order that they run.
@@ -94,28 +95,27 @@ pub const MODEL: &[Pass] = passes![
     Simplify: fuse_remaps optional,
     Simplify: fuse_swish optional,
     Simplify: fuse_products optional,
+    Simplify: detach_bodies,
     Simplify: remove_dead_code,
     NameOutputs: name_outputs,
     Materialise: materialise_constants,
     Materialise: lay_out_tables,
 ];
 
-/// What is done to find out whether a signature's rows are independent. It fails if they may not be.
-pub const ROWS: &[Pass] = passes![
+/// What is done for a signature, ahead of [`ROWS`] or [`PLAN`].
+pub const SIGNATURE: &[Pass] = passes![
     Specialise: specialise,
     Fold: widen_halves,
     Fold: fold_constants,
-    Fold: remove_dead_code optional,
-    ProveRows: prove_rows,
+    Fold: widen_halves,
+    Fold: remove_dead_code,
 ];
+
+/// What is done to find out whether a signature's rows are independent. It fails if they may not be.
+pub const ROWS: &[Pass] = passes![ProveRows: prove_rows,];
 
 /// What is done for each plan. [`take_plan`] gives the result.
 pub const PLAN: &[Pass] = passes![
-    Specialise: specialise,
-    Fold: widen_halves,
-    Fold: fold_constants,
-    Fold: widen_halves,
-    Fold: remove_dead_code optional,
     Fuse: fuse_products optional,
     Fuse: fuse_convolutions optional,
     Fuse: fuse_elementwise optional,

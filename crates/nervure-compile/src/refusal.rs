@@ -33,7 +33,7 @@ pub fn ensure_supported(graph: &Graph) -> Result<()> {
         ensure!(
             input.declared.dtype.is_some(),
             Unsupported,
-            "input {} isn't a tensor of a supported type",
+            "input {} isn't a tensor or a sequence of a supported type",
             name()
         );
     }

@@ -1,31 +1,45 @@
 //! A model compiled for one signature.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use nervure_exec::{Plan, Program};
 use nervure_graph::{Graph, RowAxis, TensorType, Terminal};
 use nervure_tensor::Result;
 
-use crate::pipeline::{self, PLAN, ROWS};
-use crate::{Given, Job, Pattern, Tile};
+use crate::pipeline::{self, PLAN, ROWS, SIGNATURE};
+use crate::{Given, Job, Pattern, Script, Tile};
 
 /// A tile's widest tensor should be about this large, so that a layer's input, its output and a
 /// block of its weights share the L2 cache.
 const TILE_BYTES: usize = 128 << 10;
 
-/// The plans for one signature. If its rows are independent, it serves any number of them.
+/// What serves one signature.
 pub struct Specialisation {
-    inputs: Vec<Pattern>,
+    /// What each input must be. A script that serves any inputs has none.
+    pub inputs: Vec<Pattern>,
+    /// How it runs.
+    pub form: Form,
+}
+
+/// How a signature runs.
+pub enum Form {
+    /// Every shape is known ahead.
+    Planned(Box<Plans>),
+    /// Some shape or branch depends on data.
+    Scripted(Script),
+}
+
+/// The plans for one signature. If its rows are independent, they serve any number of them.
+pub struct Plans {
     outputs: Vec<Pattern>,
     program: Program,
     rows: Rows,
-    compiler: Compiler,
 }
 
 enum Rows {
-    /// The graph that the proof marked, which each size of tile is compiled from under this lock.
-    Independent(Box<Mutex<Graph>>),
+    /// With the graph that the proof marked, which each size of tile is compiled from under this lock.
+    Independent { graph: Mutex<Graph>, inputs: Vec<Pattern>, compiler: Compiler },
     /// Why there is no proof.
     Whole(String),
 }
@@ -35,102 +49,93 @@ enum Rows {
 pub(crate) struct Compiler {
     pub job: Job,
     pub plans_compiled: Arc<AtomicUsize>,
+    pub is_frozen: Arc<AtomicBool>,
 }
 
 impl Compiler {
-    fn job(&self, inputs: &[Pattern], types: Vec<TensorType>, tile: Option<Tile>) -> Option<Job> {
-        let signature =
-            types.into_iter().zip(inputs.iter().map(|input| input.value.clone())).collect();
-        Some(Job { signature: Some(signature), tile, ..self.job.clone() })
+    pub fn new(job: Job) -> Self {
+        Self { job, plans_compiled: Arc::default(), is_frozen: Arc::default() }
     }
 
-    fn plan(
+    /// A copy of `source`, folded for a signature. With no `rows`, their number is left open.
+    fn specialised(
         &self,
         source: &Graph,
         inputs: &[Pattern],
-        tile: Option<Tile>,
-    ) -> Result<(Graph, Plan)> {
-        let (mut graph, rows) =
-            (source.untyped_copy(), tile.as_ref().map_or(1, |tile| tile.rows.max(1)));
-        let types = inputs
+        rows: Option<usize>,
+    ) -> Result<Graph> {
+        let ty = |input: &Pattern| match rows {
+            Some(rows) => Ok(TensorType::new(input.dtype(), input.shape(rows)?.iter().copied())),
+            None => Ok(input.to_type()),
+        };
+        let signature = inputs
             .iter()
-            .map(|input| Ok(TensorType::new(input.dtype(), input.shape(rows)?.iter().copied())));
-        pipeline::run(&mut graph, PLAN, self.job(inputs, types.collect::<Result<_>>()?, tile))?;
+            .map(|input| Ok((ty(input)?, input.value.clone())))
+            .collect::<Result<_>>()?;
+        let mut graph = source.untyped_copy();
+        pipeline::run(
+            &mut graph,
+            SIGNATURE,
+            Some(Job { signature: Some(signature), ..self.job.clone() }),
+        )?;
+        Ok(graph)
+    }
+
+    fn plan(&self, graph: &mut Graph, tile: Option<Tile>) -> Result<Plan> {
+        pipeline::run(graph, PLAN, Some(Job { tile, ..Job::of(graph).clone() }))?;
         self.plans_compiled.fetch_add(1, Relaxed);
-        let plan = pipeline::take_plan(&mut graph).expect("the last pass emits it");
-        Ok((graph, plan))
+        Ok(pipeline::take_plan(graph).expect("the last pass emits it"))
     }
 }
 
 impl Specialisation {
     /// Proves that the rows which `inputs` mark are independent, or says why they may not be.
     pub(crate) fn tiled(compiler: &Compiler, model: &Graph, inputs: Vec<Pattern>) -> Result<Self> {
-        let mut graph = model.untyped_copy();
-        pipeline::run(
-            &mut graph,
-            ROWS,
-            compiler.job(&inputs, inputs.iter().map(Pattern::to_type).collect(), None),
-        )?;
+        let mut graph = compiler.specialised(model, &inputs, None)?;
+        pipeline::run(&mut graph, ROWS, None)?;
         let outputs = patterns(&graph, graph.main().outputs())?;
 
         let with_rows =
             graph.main().tensors().filter(|&tensor| graph.get::<RowAxis>(tensor).is_some());
         let widest = with_rows
             .filter_map(|tensor| Pattern::of_tensor(&graph, tensor).ok())
-            .map(|row| row.layout().bytes(1))
+            .map(|row| row.bytes(1))
             .max();
         let program = program(&inputs, &outputs, TILE_BYTES / widest.unwrap_or(1).max(1));
-        Ok(Self {
-            inputs,
-            outputs,
-            program,
-            rows: Rows::Independent(Box::new(graph.into())),
+        let rows = Rows::Independent {
+            graph: graph.into(),
+            inputs: inputs.clone(),
             compiler: compiler.clone(),
-        })
+        };
+        Ok(Self { inputs, form: Form::Planned(Box::new(Plans { outputs, program, rows })) })
     }
 
-    /// Compiles one plan for inputs that have no rows.
+    /// Compiles for inputs that have no rows.
     pub(crate) fn whole(
         compiler: &Compiler,
         model: &Graph,
         inputs: Vec<Pattern>,
         obstacle: String,
     ) -> Result<Self> {
-        let (graph, plan) = compiler.plan(model, &inputs, None)?;
+        let mut graph = compiler.specialised(model, &inputs, Some(1))?;
+        // A branch that has been inlined may bring in what the model itself doesn't have.
+        if model.each::<crate::nested::Nested>().next().is_some()
+            && let Some(script) = Script::of_specialised(&graph, compiler)?
+        {
+            return Ok(Self { inputs, form: Form::Scripted(script) });
+        }
+        let plan = compiler.plan(&mut graph, None)?;
         let outputs = patterns(&graph, graph.main().outputs())?;
         let program = program(&inputs, &outputs, 1);
         program.set_plan(1, plan);
-        Ok(Self {
-            inputs,
-            outputs,
-            program,
-            rows: Rows::Whole(obstacle),
-            compiler: compiler.clone(),
-        })
+        let plans = Plans { outputs, program, rows: Rows::Whole(obstacle) };
+        Ok(Self { inputs, form: Form::Planned(Box::new(plans)) })
     }
 
-    /// What each input must be.
-    pub fn inputs(&self) -> &[Pattern] {
-        &self.inputs
-    }
-
-    /// What each output will be.
-    pub fn outputs(&self) -> &[Pattern] {
-        &self.outputs
-    }
-
-    /// The plans that have been compiled.
+    /// Its plans, unless it is a script.
     #[inline]
-    pub fn program(&self) -> &Program {
-        &self.program
-    }
-
-    /// Why rows aren't known to be independent, unless they are.
-    pub fn obstacle(&self) -> Option<&str> {
-        match &self.rows {
-            Rows::Independent(_) => None,
-            Rows::Whole(obstacle) => Some(obstacle),
-        }
+    pub fn plans(&self) -> Option<&Plans> {
+        if let Form::Planned(plans) = &self.form { Some(plans) } else { None }
     }
 
     /// The number of rows in some inputs, if they have this signature. Without rows, it is 1.
@@ -144,6 +149,35 @@ impl Specialisation {
             .then(|| rows.unwrap_or(1))
     }
 
+    /// Compiles whatever any number of rows could need.
+    pub fn complete(&self) -> Result<()> {
+        match &self.form {
+            Form::Planned(plans) => plans.compile_tiles(plans.tile_sizes(usize::MAX)),
+            Form::Scripted(script) => {
+                script.dispatchers().iter().try_for_each(|inner| inner.complete())
+            }
+        }
+    }
+}
+
+impl Plans {
+    /// What each output will be.
+    #[inline]
+    pub fn outputs(&self) -> &[Pattern] {
+        &self.outputs
+    }
+
+    /// The plans that have been compiled.
+    #[inline]
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// Why rows aren't known to be independent, unless they are.
+    pub fn obstacle(&self) -> Option<&str> {
+        if let Rows::Whole(obstacle) = &self.rows { Some(obstacle) } else { None }
+    }
+
     /// Every size of tile that a run of at most `rows` rows may use.
     pub fn tile_sizes(&self, rows: usize) -> impl Iterator<Item = usize> + use<> {
         let is_whole = self.obstacle().is_some();
@@ -152,25 +186,20 @@ impl Specialisation {
 
     /// Compiles the plan for each of these sizes of tile. With nothing to do, it takes no lock.
     pub fn compile_tiles(&self, sizes: impl IntoIterator<Item = usize>) -> Result<()> {
-        let Rows::Independent(graph) = &self.rows else { return Ok(()) };
+        let Rows::Independent { graph, inputs, compiler } = &self.rows else { return Ok(()) };
         for rows in sizes.into_iter().filter(|&rows| self.program.plan(rows).is_none()) {
-            let graph = graph.lock().unwrap_or_else(PoisonError::into_inner);
+            let source = graph.lock().unwrap_or_else(PoisonError::into_inner);
             if self.program.plan(rows).is_none() {
-                let tile = Tile {
+                let mut graph = compiler.specialised(&source, inputs, Some(rows.max(1)))?;
+                let (inputs, outputs) =
+                    (self.program.inputs().to_vec(), self.program.outputs().to_vec());
+                self.program.set_plan(
                     rows,
-                    inputs: self.program.inputs().to_vec(),
-                    outputs: self.program.outputs().to_vec(),
-                };
-                self.program
-                    .set_plan(rows, self.compiler.plan(&graph, &self.inputs, Some(tile))?.1);
+                    compiler.plan(&mut graph, Some(Tile { rows, inputs, outputs }))?,
+                );
             }
         }
         Ok(())
-    }
-
-    /// Compiles whatever any number of rows could need.
-    pub fn complete(&self) -> Result<()> {
-        self.compile_tiles(self.tile_sizes(usize::MAX))
     }
 }
 

@@ -47,6 +47,13 @@ impl Randomness {
         }
     }
 
+    /// The randomness for one trip of a loop, which is unrelated to that of any other.
+    pub fn nested(&self, trip: u64) -> Self {
+        let stream = self.streams.first().copied().unwrap_or(Stream::new(0, self.step));
+        let seed = Key::new(self.seed).with(stream.id).with(trip).into();
+        Self { seed, step: stream.step, streams: Vec::new() }
+    }
+
     #[inline]
     pub(crate) fn key(&self, operator: Key, row: usize) -> Key {
         let stream = self.streams.get(row).copied().unwrap_or(Stream::new(row as u64, self.step));

@@ -12,6 +12,7 @@ mod copy;
 mod dim;
 pub mod draft;
 mod edit;
+mod evaluation;
 mod forms;
 mod formula;
 mod graph;
@@ -36,6 +37,7 @@ pub use components::{
 };
 pub use constant::{Constant, MakerError};
 pub use dim::{Dim, Dims};
+pub use evaluation::{Evaluator, Operands, Results};
 pub use forms::{PackedInputs, Packing};
 pub use formula::Formula;
 pub use graph::Graph;

@@ -7,7 +7,7 @@ use bevy_ecs::prelude::*;
 use nervure_tensor::{Result, bail};
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Formula, Int, Lowering, Node, Packing, TensorType};
+use crate::{Evaluator, Formula, Int, Lowering, Node, Packing, TensorType};
 
 /// An operator's rules. The type that has them holds its attributes, and is a component.
 ///
@@ -54,6 +54,18 @@ pub trait Operator: Debug + Send + Sync + 'static {
     /// Whether it draws random numbers, so that it is never folded or merged.
     fn is_random(&self) -> bool {
         false
+    }
+
+    /// Whether its shapes or its work depend on its inputs' data, so that it can't be in a plan.
+    #[doc(hidden)]
+    fn is_dynamic(&self) -> bool {
+        false
+    }
+
+    /// How it runs instead.
+    #[doc(hidden)]
+    fn evaluator(&self) -> Option<Evaluator> {
+        None
     }
 
     /// Whether its first output is its first input, whatever the sizes turn out to be.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::graph::Catalogue;
 use crate::{
-    Declared, FileIndex, Graph, Id, Inputs, Names, OpId, Subgraph, SubgraphId, TensorId, Terminal,
-    Uses,
+    Constant, Declared, FileIndex, Followed, Graph, Hint, Id, Inputs, Names, OpId, Subgraph,
+    SubgraphId, TensorId, TensorType, Terminal, Uses,
 };
 
 impl Graph {
@@ -56,11 +57,41 @@ impl Graph {
         (subgraph.inputs, subgraph.outputs) = (inputs, outputs);
     }
 
+    /// Removes what inference has found, but for the types of constants.
+    #[doc(hidden)]
+    pub fn forget_types(&mut self) {
+        for tensor in self
+            .main()
+            .tensors()
+            .filter(|&tensor| self.get::<Constant>(tensor).is_none())
+            .collect::<Vec<_>>()
+        {
+            self.world.entity_mut(tensor.entity()).remove::<(TensorType, Followed)>();
+        }
+    }
+
+    /// Removes every subgraph but the main one, in which no operator may still have a body.
+    #[doc(hidden)]
+    pub fn remove_nested_subgraphs(&mut self) {
+        for id in self.world.resource_mut::<Catalogue>().subgraphs.split_off(1) {
+            let subgraph = self.subgraph(id);
+            let members: Vec<_> = subgraph
+                .tensors()
+                .map(Id::entity)
+                .chain(subgraph.operators().map(Id::entity))
+                .collect();
+            members
+                .into_iter()
+                .chain([id.entity()])
+                .for_each(|entity| _ = self.world.despawn(entity));
+        }
+    }
+
     /// What can be declared of a tensor: its inferred type, or else what its file said.
     pub fn declaration(&self, tensor: TensorId) -> Declared {
         let subgraph = self.subgraph(self.owner(tensor));
         let mut ports = subgraph.inputs().iter().chain(subgraph.outputs());
-        match (self.get::<crate::TensorType>(tensor), self.get::<crate::Hint>(tensor)) {
+        match (self.get::<TensorType>(tensor), self.get::<Hint>(tensor)) {
             (Some(ty), _) => ty.clone().into(),
             (None, Some(hint)) => hint.0.clone(),
             (None, None) => ports

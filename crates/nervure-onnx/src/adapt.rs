@@ -41,6 +41,7 @@ impl Spelling {
     pub fn adapted(mut self, opset: i64) -> Result<Self> {
         let legacy = self.legacy_attribute().unwrap_or_default();
         ensure!(legacy.is_empty(), Unsupported, "with attribute `{legacy}`");
+        ensure!(self.key != "Scan" || opset >= 9, Unsupported, "in the batched form of opset 8");
         general::adapt(&mut self, opset)?;
         spatial::adapt(&mut self, opset)?;
         Ok(self)

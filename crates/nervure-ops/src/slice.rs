@@ -51,16 +51,7 @@ impl Cut {
 
     /// The first position and the count, along an axis of `size`.
     fn resolve(&self, size: usize) -> Option<(usize, usize)> {
-        let size = size as i64;
-        let from_front =
-            |bound: &Int| bound.known().map(|bound| if bound < 0 { bound + size } else { bound });
-        let (start, end) = (from_front(&self.start)?, from_front(&self.end)?);
-        let (start, reach) = match self.step {
-            _ if size == 0 => (0, 0),
-            1.. => (start.clamp(0, size), end.clamp(0, size) - start.clamp(0, size)),
-            _ => (start.clamp(0, size - 1), start.clamp(0, size - 1) - end.clamp(-1, size - 1)),
-        };
-        Some((start as usize, (reach.max(0) as u64).div_ceil(self.step.unsigned_abs()) as usize))
+        Some(resolve_cut(self.start.known()?, self.end.known()?, self.step, size))
     }
 
     fn size(&self, dim: &Dim) -> Dim {
@@ -73,6 +64,18 @@ impl Cut {
             None => Dim::Unknown,
         }
     }
+}
+
+/// The first position and the count of a cut along an axis of `size`.
+pub(crate) fn resolve_cut(start: i64, end: i64, step: i64, size: usize) -> (usize, usize) {
+    let size = size as i64;
+    let [start, end] = [start, end].map(|bound| if bound < 0 { bound + size } else { bound });
+    let (start, reach) = match step {
+        _ if size == 0 => (0, 0),
+        1.. => (start.clamp(0, size), end.clamp(0, size) - start.clamp(0, size)),
+        _ => (start.clamp(0, size - 1), start.clamp(0, size - 1) - end.clamp(-1, size - 1)),
+    };
+    (start as usize, (reach.max(0) as u64).div_ceil(step.unsigned_abs()) as usize)
 }
 
 impl Operator for Slice {

@@ -36,6 +36,16 @@ impl Shape {
         Ok(shape)
     }
 
+    /// Checks some sizes against the limits, without allocating.
+    pub fn collect(sizes: impl IntoIterator<Item = Result<usize>>) -> Result<Self> {
+        let (mut dims, mut rank, most) = ([0; Self::MAX_RANK], 0, Self::MAX_RANK);
+        for size in sizes {
+            ensure!(rank < most, Limit, "a tensor has more than the limit of {most} axes");
+            (dims[rank], rank) = (size?, rank + 1);
+        }
+        Self::new(&dims[..rank])
+    }
+
     /// The number of elements.
     #[inline]
     pub fn elements(&self) -> usize {

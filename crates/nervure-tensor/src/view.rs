@@ -26,6 +26,18 @@ impl<'a> TensorView<'a> {
         Ok(Self { dtype: T::DTYPE, shape, bytes: bytemuck::cast_slice(elements) })
     }
 
+    /// Views the parts of another tensor.
+    #[doc(hidden)]
+    pub fn from_parts(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Self {
+        let shape = Shape::new(shape).expect("it is another tensor's");
+        // Even no bytes must be aligned, since they may be cast.
+        Self {
+            dtype,
+            shape,
+            bytes: if bytes.is_empty() { bytemuck::cast_slice::<u64, _>(&[]) } else { bytes },
+        }
+    }
+
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {

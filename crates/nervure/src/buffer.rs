@@ -1,7 +1,7 @@
 //! A caller's memory for an output.
 
 use bytemuck::Pod;
-use nervure_compile::Pattern;
+
 use nervure_tensor::ensure;
 
 use crate::{DType, Element, Port, Result, Tensor};
@@ -22,17 +22,16 @@ enum Memory<'a> {
 impl<'a> OutputBuffer<'a> {
     /// Its bytes, once it is known to fit.
     #[inline]
-    pub(crate) fn fit(self, port: &Port, pattern: &Pattern, rows: usize) -> Result<&'a mut [u8]> {
-        let needed = pattern.dtype();
+    pub(crate) fn fit(self, port: &Port, needed: DType, shape: &[usize]) -> Result<&'a mut [u8]> {
         match self.0 {
-            Memory::Tensor(tensor) => tensor.resize(needed, &pattern.shape(rows)?),
+            Memory::Tensor(tensor) => tensor.resize(needed, shape),
             Memory::Elements(dtype, bytes) => {
+                let len = bytes.len() / dtype.size();
+                let fits = (dtype, len) == (needed, shape.iter().product());
                 ensure!(
-                    (dtype, bytes.len()) == (needed, pattern.bytes(rows)),
+                    fits,
                     InvalidInput,
-                    "{port} is {needed}{:?}, but its buffer holds {} of {dtype}",
-                    pattern.shape(rows)?,
-                    bytes.len() / dtype.size()
+                    "{port} is {needed}{shape:?}, but its buffer holds {len} of {dtype}"
                 );
                 Ok(bytes)
             }

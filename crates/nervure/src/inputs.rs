@@ -1,11 +1,12 @@
 //! The forms in which a caller gives inputs.
 
 use nervure_compile::Given;
-use nervure_tensor::ensure;
+use nervure_tensor::{bail, ensure, join};
 
 use crate::key::sealed::Address;
 use crate::port::Ports;
-use crate::{Key, Result, Tensor, TensorView};
+use crate::state::State;
+use crate::{Key, Port, Result, Tensor, TensorView};
 
 /// One input: a [`Tensor`] or a [`TensorView`], alone or in a pair after its [`Key`].
 pub trait Input: sealed::Input {}
@@ -119,27 +120,60 @@ impl Order {
         Self(vec![Self::MISSING; ports.all.len()])
     }
 
-    /// Checks that each input is given once, and returns the function from a port to its input.
+    /// Checks that each input is given once or has a state, and returns the function from a port to
+    /// its input.
     #[inline]
     pub fn arrange<'a, I: Inputs>(
         &'a mut self,
         ports: &Ports,
         inputs: &'a I,
+        states: &'a mut [Option<State>],
     ) -> Result<impl Fn(usize) -> Given<'a> + Copy + use<'a, I>> {
         use sealed::Input as _;
         let items = inputs.items();
         self.0.fill(Self::MISSING);
-        for (place, item) in items.iter().enumerate() {
-            let port = ports.position(item.parts().0.unwrap_or(Address::Position(place)))?;
+        // Inputs with no key skip those that have a state, unless all are given.
+        let skips = |port: usize| {
+            items.len() < states.len() && states.get(port).is_some_and(Option::is_some)
+        };
+        for (item, (place, next)) in
+            items.iter().zip((0..).filter(|&port| !skips(port)).enumerate())
+        {
+            let port = ports.position(item.parts().0.unwrap_or(Address::Position(next)))?;
             let is_new = std::mem::replace(&mut self.0[port], place) == Self::MISSING;
             ensure!(is_new, InvalidInput, "{} is given twice", ports.all[port]);
         }
-        if items.len() < self.0.len() {
-            let missing = ports.all.iter().filter(|port| self.0[port.position()] == Self::MISSING);
-            let verb = if items.len() + 1 == self.0.len() { "is" } else { "are" };
-            nervure_tensor::bail!(InvalidInput, "{} {verb} missing", nervure_tensor::join(missing));
-        }
         let places = &self.0[..];
-        Ok(move |port: usize| items[places[port]].parts().1)
+        let given = move |port: usize| items.get(places[port]).map(|item| item.parts().1);
+        if items.len() < places.len() {
+            fill_in(&ports.all, &given, states)?;
+        }
+        let states = &*states;
+        Ok(move |port: usize| {
+            given(port).unwrap_or_else(|| {
+                Given::from(&states[port].as_ref().expect("it was filled in").value)
+            })
+        })
     }
+}
+
+/// Readies the state of each input that isn't given.
+fn fill_in<'a>(
+    ports: &[Port],
+    given: &dyn Fn(usize) -> Option<Given<'a>>,
+    states: &mut [Option<State>],
+) -> Result<()> {
+    let left_out = ports.iter().filter(|port| given(port.position()).is_none());
+    let missing = left_out.clone().filter(|port| states[port.position()].is_none());
+    match missing.clone().count() {
+        0 => {}
+        1 => bail!(InvalidInput, "{} is missing", join(missing)),
+        _ => bail!(InvalidInput, "{} are missing", join(missing)),
+    }
+    for port in left_out {
+        if let Some(state) = states[port.position()].as_mut().filter(|state| state.is_blank) {
+            state.zero(port, ports, given)?;
+        }
+    }
+    Ok(())
 }

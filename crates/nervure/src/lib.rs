@@ -26,6 +26,7 @@
 
 mod buffer;
 pub mod ecs;
+mod engine;
 pub mod graph;
 mod inputs;
 mod key;
@@ -36,7 +37,7 @@ mod port;
 mod profile;
 mod session;
 mod signature;
-mod workspace;
+mod state;
 
 pub use buffer::OutputBuffer;
 pub use inputs::{Input, Inputs};

@@ -18,7 +18,7 @@ use crate::{Inputs, InstructionSet, Key, Options, Parallel, Port, Result, Sessio
 pub struct Model(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    pub dispatcher: Dispatcher,
+    pub dispatcher: Arc<Dispatcher>,
     pub inputs: Ports,
     pub outputs: Arc<Ports>,
     pub parallel: Option<Arc<dyn Parallel>>,
@@ -28,7 +28,7 @@ impl Model {
     pub(crate) fn new(dispatcher: Dispatcher, parallel: Option<Arc<dyn Parallel>>) -> Self {
         let inputs = Ports::new(dispatcher.graph(), Side::Input);
         let outputs = Arc::new(Ports::new(dispatcher.graph(), Side::Output));
-        Self(Arc::new(Shared { dispatcher, inputs, outputs, parallel }))
+        Self(Arc::new(Shared { dispatcher: Arc::new(dispatcher), inputs, outputs, parallel }))
     }
 
     /// Loads a model's file with the default [`Options`].
@@ -76,12 +76,18 @@ impl Model {
         self.0.dispatcher.graph()
     }
 
-    /// Compiles every plan for the signature of some example inputs now, without running them.
+    /// Compiles every plan for the signature of some example inputs now.
+    ///
+    /// If shapes or branches depend on data, it runs the example, and compiles for where that leads.
     pub fn compile(&self, example: impl Inputs) -> Result<Signature> {
         let mut order = Order::new(&self.0.inputs);
-        let input = order.arrange(&self.0.inputs, &example)?;
+        let mut states: Vec<_> = self.inputs().iter().map(|_| None).collect();
+        let input = order.arrange(&self.0.inputs, &example, &mut states)?;
         let inputs: Vec<_> = (0..self.inputs().len()).map(input).collect();
         let (specialisation, _) = self.0.dispatcher.find(&inputs)?;
+        if specialisation.plans().is_none() {
+            self.session().run(example)?;
+        }
         specialisation.complete()?;
         Ok(Signature(specialisation))
     }

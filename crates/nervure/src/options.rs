@@ -31,6 +31,7 @@ pub struct Options {
     optimize: bool,
     memory_limit: usize,
     max_signatures: usize,
+    loop_limit: u64,
     limits: Limits,
     passes: Vec<AddedPass>,
 }
@@ -51,6 +52,7 @@ impl Options {
             optimize: true,
             memory_limit: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
             max_signatures: 64,
+            loop_limit: 1 << 20,
             passes: Vec::new(),
             limits: Limits { nesting: 32, inlined_nodes: 1 << 18 },
         }
@@ -93,6 +95,11 @@ impl Options {
     /// Refuses a model whose functions, inlined, make more nodes than this. The default is 2¹⁸.
     pub fn inlining_limit(self, nodes: usize) -> Self {
         Self { limits: Limits { inlined_nodes: nodes, ..self.limits }, ..self }
+    }
+
+    /// Stops a run whose loops and scans make more trips than this in all. The default is 2²⁰.
+    pub fn loop_limit(self, trips: u64) -> Self {
+        Self { loop_limit: trips, ..self }
     }
 
     /// Keeps the plans of this many signatures, those used most recently. The default is 64.
@@ -147,13 +154,13 @@ impl Options {
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
-        let Self { optimize, memory_limit, max_signatures, .. } = *self;
+        let Self { optimize, memory_limit, max_signatures, loop_limit, .. } = *self;
         ensure!(max_signatures > 0, InvalidInput, "a model must keep at least one signature");
         let isa = match self.simd {
             Some(set) => self.chosen_target().with_instruction_set(set).context()?.isa(),
             None => self.chosen_target().context()?.isa(),
         };
-        let settings = Settings { isa, optimize, memory_limit, max_signatures };
+        let settings = Settings { isa, optimize, memory_limit, max_signatures, loop_limit };
         Ok(Job::new(settings, self.passes.as_slice().into()))
     }
 

@@ -1,43 +1,59 @@
 //! Running a model.
 
+mod randomness;
+mod recurrence;
+
+use std::cell::Cell;
 use std::fmt;
 
-use nervure_compile::Given;
-use nervure_exec::{Advanced, Bindings, Control};
-use nervure_tensor::ensure;
+use nervure_compile::{Form, Given};
+use nervure_exec::{Advanced, Control, Randomness};
+use nervure_tensor::{bail, ensure};
 
+use crate::engine::{Surroundings, Workspace};
 use crate::inputs::Order;
 use crate::profile::Profiler;
-use crate::workspace::Workspace;
-use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, StepProfile, Stream, Tensor};
+use crate::state::State;
+use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, StepProfile, Tensor};
 
-/// The memory, the outputs and the random state of one run at a time. Make one for each thread.
+/// The memory, the outputs, and the recurrent and random state of one run at a time. Make one for
+/// each thread.
 ///
 /// A run is *warm* if [`Self::reserve`] or an equal run came before it. A warm run allocates
 /// nothing and takes no lock.
 pub struct Session {
-    workspace: Workspace,
     order: Order,
-    bindings: Bindings,
+    /// For each input, its state if an output is fed back to it.
+    states: Vec<Option<State>>,
+    run: Run,
+}
+
+/// What a run changes, apart from what it reads its inputs from.
+struct Run {
+    model: Model,
+    workspace: Workspace,
+    randomness: Randomness,
+    trips: u64,
     outputs: Outputs,
-    /// Whether `outputs` have the shapes that the workspace is ready for.
-    are_outputs_sized: bool,
 }
 
 impl Session {
     pub(crate) fn new(model: Model) -> Self {
+        let threads = model.0.parallel.as_ref().map_or(1, |parallel| parallel.threads().max(1));
+        let (workspace, outputs) = (
+            Workspace::new(model.0.dispatcher.clone(), threads),
+            Outputs::new(model.0.outputs.clone()),
+        );
         Self {
             order: Order::new(&model.0.inputs),
-            bindings: Bindings::new(model.inputs().len(), model.outputs().len()),
-            outputs: Outputs::new(model.0.outputs.clone()),
-            are_outputs_sized: false,
-            workspace: Workspace::new(model),
+            states: model.inputs().iter().map(|_| None).collect(),
+            run: Run { model, workspace, randomness: Randomness::default(), trips: 0, outputs },
         }
     }
 
     /// The model that it runs.
     pub fn model(&self) -> &Model {
-        &self.workspace.model
+        &self.run.model
     }
 
     /// Runs the model. The outputs are the session's own, and the next run writes over them.
@@ -56,11 +72,11 @@ impl Session {
 
     #[inline]
     fn run_under(&mut self, inputs: &impl Inputs, control: Control<'_>) -> Result<&Outputs> {
-        let Self { workspace, order, bindings, outputs, are_outputs_sized } = self;
-        let input = order.arrange(&workspace.model.0.inputs, inputs)?;
-        start(workspace, input, outputs, are_outputs_sized)?;
-        advance(workspace, bindings, input, outputs, control)?;
-        Ok(outputs)
+        let input = self.order.arrange(&self.run.model.0.inputs, inputs, &mut self.states)?;
+        self.run.start(input)?;
+        self.run.advance(input, control)?;
+        self.keep_states()?;
+        Ok(&self.run.outputs)
     }
 
     /// Runs the model, and writes the outputs that you want straight into your own buffers.
@@ -74,32 +90,30 @@ impl Session {
     /// # Ok::<(), nervure::Error>(())
     /// ```
     ///
-    /// For buffers of several types, convert each with [`OutputBuffer::from`].
+    /// For buffers of several types, convert each with [`OutputBuffer::from`]. If the session feeds
+    /// state back, or shapes depend on data, the outputs are copied to the buffers instead.
     pub fn run_into<'a>(
         &mut self,
         inputs: impl Inputs,
         outputs: impl IntoIterator<Item = (impl Key, impl Into<OutputBuffer<'a>>)>,
     ) -> Result<()> {
-        let Self { workspace, order, bindings, outputs: own, are_outputs_sized } = self;
-        let input = order.arrange(&workspace.model.0.inputs, &inputs)?;
-        *are_outputs_sized = false;
-        workspace.start(input)?;
-
-        let ((specialisation, rows), mut bound) = (workspace.current(), bindings.bind());
-        let (ports, patterns) = (&own.ports.all, specialisation.outputs());
-        (0..specialisation.inputs().len())
-            .for_each(|port| bound.set_input(port, input(port).bytes));
+        let has_state = self.states.iter().any(Option::is_some);
+        let input = self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
+        self.run.start(input)?;
+        if !has_state && self.run.workspace.is_planned() {
+            return self.run.finish_into(input, outputs);
+        }
+        self.run.advance(input, Control::Free)?;
+        let Outputs { ports, tensors } = &self.run.outputs;
         for (key, buffer) in outputs {
-            let port = own.ports.position(key.address())?;
-            ensure!(!bound.has_output(port), InvalidInput, "{} has two buffers", ports[port]);
-            bound.set_output(port, buffer.into().fit(&ports[port], &patterns[port], rows)?);
+            let (port, tensor) =
+                ports.position(key.address()).map(|port| (&ports.all[port], &tensors[port]))?;
+            buffer
+                .into()
+                .fit(port, tensor.dtype(), tensor.shape())?
+                .copy_from_slice(tensor.as_bytes());
         }
-        for (port, (tensor, pattern)) in own.tensors.iter_mut().zip(patterns).enumerate() {
-            if !bound.has_output(port) {
-                bound.set_output(port, tensor.resize(pattern.dtype(), &pattern.shape(rows)?)?);
-            }
-        }
-        workspace.advance(&mut bound, Control::Free).map(drop)
+        self.keep_states()
     }
 
     /// Compiles and allocates now, so that any run of up to `max_rows` rows is warm.
@@ -107,98 +121,128 @@ impl Session {
     /// It covers the inputs' declared shapes, and every signature that the model has met. If an
     /// input has a second open size, call [`Model::compile`] with an example first. If rows aren't
     /// independent, each row count is a signature, and only `max_rows` itself is added.
+    ///
+    /// It refuses a model whose shapes or branches depend on data, which only a run can warm.
     pub fn reserve(&mut self, max_rows: usize) -> Result<()> {
-        for specialisation in self.workspace.model.0.dispatcher.expected(max_rows)? {
-            self.workspace.reserve(&specialisation, max_rows)?;
-            for (tensor, pattern) in self.outputs.tensors.iter_mut().zip(specialisation.outputs()) {
+        self.reserve_with(max_rows, &mut [])
+    }
+
+    /// As [`Self::reserve`], with room in `held` for a copy of each input.
+    pub(crate) fn reserve_with(&mut self, max_rows: usize, held: &mut [Tensor]) -> Result<()> {
+        let Run { model, workspace, randomness, outputs, .. } = &mut self.run;
+        for specialisation in model.0.dispatcher.expected(max_rows)? {
+            let plans = match &specialisation.form {
+                Form::Planned(plans) => plans,
+                Form::Scripted(script) => {
+                    bail!(
+                        Unsupported,
+                        "{} depends on data, so warm the session with a run instead",
+                        script.obstacle
+                    )
+                }
+            };
+            workspace.reserve(&specialisation, max_rows)?;
+            let states = self.states.iter_mut().zip(&specialisation.inputs);
+            let states =
+                states.filter_map(|(state, pattern)| Some((&mut state.as_mut()?.value, pattern)));
+            let own = outputs.tensors.iter_mut().zip(plans.outputs());
+            for (tensor, pattern) in
+                own.chain(states).chain(held.iter_mut().zip(&specialisation.inputs))
+            {
                 tensor.reserve(pattern.bytes(max_rows))?;
             }
         }
+        let room =
+            randomness.streams.try_reserve(max_rows.saturating_sub(randomness.streams.len()));
+        ensure!(room.is_ok(), Limit, "there is no memory for {max_rows} rows");
         Ok(())
-    }
-
-    /// Chooses the random numbers that the model draws. The default is 0.
-    pub fn set_seed(&mut self, seed: u64) {
-        self.workspace.randomness.seed = seed;
-    }
-
-    /// The step of the default streams: how many runs have finished, unless it has been set.
-    pub fn step(&self) -> u64 {
-        self.workspace.randomness.step
-    }
-
-    /// Moves the default streams to a step, so that a run can be replayed.
-    pub fn set_step(&mut self, step: u64) {
-        self.workspace.randomness.step = step;
-    }
-
-    /// The streams that were set, each a step further for every run since.
-    pub fn streams(&self) -> &[Stream] {
-        &self.workspace.randomness.streams
-    }
-
-    /// Gives each row a random stream of its own, so that its draws don't depend on its position.
-    /// With none, each row's stream is its index, at [`Self::step`].
-    pub fn set_streams(&mut self, streams: impl IntoIterator<Item = Stream>) {
-        self.workspace.randomness.streams.clear();
-        self.workspace.randomness.streams.extend(streams);
     }
 
     /// Begins a run that can pause, by copying its inputs into `held`.
     pub(crate) fn submit(&mut self, inputs: impl Inputs, held: &mut [Tensor]) -> Result<()> {
-        let Self { workspace, order, outputs, are_outputs_sized, .. } = self;
-        let input = order.arrange(&workspace.model.0.inputs, &inputs)?;
-        start(workspace, input, outputs, are_outputs_sized)?;
-        for (port, tensor) in held.iter_mut().enumerate() {
-            let Given { dtype, shape, bytes } = input(port);
-            tensor.resize(dtype, shape)?.copy_from_slice(bytes);
-        }
-        Ok(())
+        let input = self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
+        self.run.start(input)?;
+        held.iter_mut().enumerate().try_for_each(|(port, tensor)| input(port).copy_to(tensor))
     }
 
     /// Goes on with the run that [`Self::submit`] began.
     pub(crate) fn resume(&mut self, held: &[Tensor], control: Control<'_>) -> Result<Advanced> {
-        let input = |port: usize| Given::from(&held[port]);
-        advance(&mut self.workspace, &mut self.bindings, input, &mut self.outputs, control)
+        let advanced = self.run.advance(|port| Given::from(&held[port]), control)?;
+        if advanced.finished {
+            self.keep_states()?;
+        }
+        Ok(advanced)
     }
 
     pub(crate) fn outputs(&self) -> &Outputs {
-        &self.outputs
+        &self.run.outputs
     }
 }
 
-#[inline]
-fn start<'a>(
-    workspace: &mut Workspace,
-    input: impl Fn(usize) -> Given<'a> + Copy,
-    outputs: &mut Outputs,
-    are_sized: &mut bool,
-) -> Result<()> {
-    let were_sized = std::mem::take(are_sized);
-    if workspace.start(input)? || !were_sized {
-        let (specialisation, rows) = workspace.current();
-        for (tensor, pattern) in outputs.tensors.iter_mut().zip(specialisation.outputs()) {
-            tensor.resize(pattern.dtype(), &pattern.shape(rows)?)?;
+impl Run {
+    #[inline]
+    fn start<'a>(&mut self, input: impl Fn(usize) -> Given<'a> + Copy) -> Result<()> {
+        let (rows, streams) = (self.workspace.start(input)?, self.randomness.streams.len());
+        ensure!(
+            streams == 0 || streams == rows,
+            InvalidInput,
+            "the session has {streams} random streams, but the run needs {rows}"
+        );
+        self.trips = 0;
+        Ok(())
+    }
+
+    #[inline]
+    fn advance<'a>(
+        &mut self,
+        input: impl Fn(usize) -> Given<'a>,
+        control: Control<'_>,
+    ) -> Result<Advanced> {
+        let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
+        let around = Surroundings { randomness: &self.randomness, parallel, control, trips };
+        let advanced = self.workspace.advance(input, &mut self.outputs.tensors, around)?;
+        if advanced.finished {
+            self.randomness.advance();
         }
+        Ok(advanced)
     }
-    *are_sized = true;
-    Ok(())
-}
 
-#[inline]
-fn advance<'a>(
-    workspace: &mut Workspace,
-    bindings: &mut Bindings,
-    input: impl Fn(usize) -> Given<'a>,
-    outputs: &mut Outputs,
-    control: Control<'_>,
-) -> Result<Advanced> {
-    let mut bound = bindings.bind();
-    (0..workspace.model.inputs().len()).for_each(|port| bound.set_input(port, input(port).bytes));
-    for (port, tensor) in outputs.tensors.iter_mut().enumerate() {
-        bound.set_output(port, tensor.bytes_mut()?);
+    #[inline]
+    fn finish_into<'a, 'b>(
+        &mut self,
+        input: impl Fn(usize) -> Given<'a>,
+        buffers: impl IntoIterator<Item = (impl Key, impl Into<OutputBuffer<'b>>)>,
+    ) -> Result<()> {
+        let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
+        let around =
+            Surroundings { randomness: &self.randomness, parallel, control: Control::Free, trips };
+        let Outputs { ports, tensors } = &mut self.outputs;
+        self.workspace.forget_outputs();
+        self.workspace.advance_into(input, around, |bound, plans, rows| {
+            for (key, buffer) in buffers {
+                let port = ports.position(key.address())?;
+                ensure!(
+                    !bound.has_output(port),
+                    InvalidInput,
+                    "{} has two buffers",
+                    ports.all[port]
+                );
+                let pattern = &plans.outputs()[port];
+                bound.set_output(
+                    port,
+                    buffer.into().fit(&ports.all[port], pattern.dtype(), &pattern.shape(rows)?)?,
+                );
+            }
+            for (port, (tensor, pattern)) in tensors.iter_mut().zip(plans.outputs()).enumerate() {
+                if !bound.has_output(port) {
+                    bound.set_output(port, tensor.resize(pattern.dtype(), &pattern.shape(rows)?)?);
+                }
+            }
+            Ok(())
+        })?;
+        self.randomness.advance();
+        Ok(())
     }
-    workspace.advance(&mut bound, control)
 }
 
 impl fmt::Debug for Session {

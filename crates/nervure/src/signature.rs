@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use nervure_compile::{Pattern, Specialisation};
+use nervure_compile::{Form, Pattern, Specialisation};
 use nervure_tensor::join;
 
 use crate::{DType, Dim};
@@ -16,13 +16,15 @@ pub struct Signature(pub(crate) Arc<Specialisation>);
 
 impl Signature {
     /// The type and shape of each input. The row count is a size named `rows`.
-    pub fn inputs(&self) -> impl ExactSizeIterator<Item = (DType, Vec<Dim>)> {
-        self.0.inputs().iter().map(parts)
+    ///
+    /// It is empty if the model depends on data throughout, and this one signature serves any inputs.
+    pub fn inputs(&self) -> Vec<(DType, Vec<Dim>)> {
+        parts(&self.0.inputs)
     }
 
-    /// The type and shape of each output.
-    pub fn outputs(&self) -> impl ExactSizeIterator<Item = (DType, Vec<Dim>)> {
-        self.0.outputs().iter().map(parts)
+    /// The type and shape of each output, unless the run depends on data.
+    pub fn outputs(&self) -> Option<Vec<(DType, Vec<Dim>)>> {
+        Some(parts(self.0.plans()?.outputs()))
     }
 
     /// Whether no row can affect another. Then the same plans serve any number of rows, and a row
@@ -32,31 +34,48 @@ impl Signature {
     }
 
     /// What prevents the proof that rows are independent, for people to read.
-    pub fn row_obstacle(&self) -> Option<&str> {
-        self.0.obstacle()
+    pub fn row_obstacle(&self) -> Option<String> {
+        match &self.0.form {
+            Form::Planned(plans) => plans.obstacle().map(str::to_owned),
+            Form::Scripted(script) => Some(format!("{} depends on data", script.obstacle)),
+        }
     }
 
-    /// The working memory that one thread needs for the plans that have been compiled.
-    pub fn arena_bytes(&self) -> usize {
-        let plans = self.0.tile_sizes(usize::MAX).filter_map(|size| self.0.program().plan(size));
-        plans.map(|plan| plan.arena_bytes()).max().unwrap_or(0)
+    /// The first node whose shape or branch depends on data, if there is one. Then a run may compile
+    /// and allocate when the data leads somewhere new. Otherwise no warm run ever does.
+    pub fn data_dependent_node(&self) -> Option<&str> {
+        if let Form::Scripted(script) = &self.0.form { Some(&script.obstacle) } else { None }
+    }
+
+    /// The working memory that one thread needs for `rows` rows, if that is planned and compiled.
+    pub fn arena_bytes(&self, rows: usize) -> Option<usize> {
+        self.plan(rows).map(nervure_exec::Plan::arena_bytes)
     }
 
     /// The plan for the first tile of `rows` rows, if it has been compiled, as text for debugging.
     /// The form may change in any release.
     pub fn plan_text(&self, rows: usize) -> Option<String> {
-        Some(self.0.program().plan(self.0.tile_sizes(rows).last()?)?.to_string())
+        self.plan(rows).map(ToString::to_string)
+    }
+
+    fn plan(&self, rows: usize) -> Option<&nervure_exec::Plan> {
+        let plans = self.0.plans()?;
+        plans.program().plan(plans.tile_sizes(rows).last()?)
     }
 }
 
-fn parts(pattern: &Pattern) -> (DType, Vec<Dim>) {
-    (pattern.dtype(), pattern.to_type().dims.into_vec())
+fn parts(patterns: &[Pattern]) -> Vec<(DType, Vec<Dim>)> {
+    patterns.iter().map(|pattern| (pattern.dtype(), pattern.to_type().dims.into_vec())).collect()
 }
 
 /// Shows `(f32[rows, 4]) -> (f32[rows, 2], i64[rows])`.
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "({}) -> ({})", join(self.0.inputs()), join(self.0.outputs()))
+        let inputs = join(&self.0.inputs);
+        match self.0.plans() {
+            Some(plans) => write!(f, "({inputs}) -> ({})", join(plans.outputs())),
+            None => write!(f, "({}) -> ?", if inputs.is_empty() { ".." } else { &inputs }),
+        }
     }
 }
 

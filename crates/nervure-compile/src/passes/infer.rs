@@ -1,7 +1,7 @@
 //! Type and shape inference.
 
-use nervure_graph::{Followed, Graph, Hint, Id, OpId, TensorId, TensorType};
-use nervure_tensor::Result;
+use nervure_graph::{Followed, Graph, Hint, Id, OpId, TensorId, TensorType, Unsupported};
+use nervure_tensor::{DType, Result, error};
 
 /// Gives each tensor what can be known of its type, and follows short lists of integers by value.
 pub fn infer_types(graph: &mut Graph) -> Result<()> {
@@ -64,10 +64,12 @@ pub fn infer(graph: &mut Graph, op: OpId) -> Result<()> {
     if graph.inputs(op).iter().flatten().any(|&input| graph.get::<TensorType>(input).is_none()) {
         return Ok(());
     }
-    let checked = graph.operator(op).infer(&graph.node(op)).and_then(|types| {
-        types.0.iter().try_for_each(TensorType::check_limits)?;
-        Ok(types)
-    });
+    let checked = ensure_tensors(graph, op)
+        .and_then(|()| graph.operator(op).infer(&graph.node(op)))
+        .and_then(|types| {
+            types.0.iter().try_for_each(TensorType::check_limits)?;
+            Ok(types)
+        });
     let types = checked.map_err(|error| error.context(graph.describe(op)))?.0;
     let is_followed = types.first().is_some_and(Followed::applies_to);
 
@@ -82,4 +84,20 @@ pub fn infer(graph: &mut Graph, op: OpId) -> Result<()> {
         graph.set(output, Followed(values));
     }
     Ok(())
+}
+
+/// Only the operators that know of sequences and optionals may look inside one.
+fn ensure_tensors(graph: &Graph, op: OpId) -> Result<()> {
+    let (operator, node) = (graph.operator(op), graph.node(op));
+    let takes_anything = || {
+        operator.is_dynamic()
+            || operator.is_identity(&node)
+            || graph.get::<Unsupported>(op).is_some()
+    };
+    match node.inputs().find(|ty| matches!(ty.dtype, DType::Sequence | DType::Absent)) {
+        Some(ty) if !takes_anything() => {
+            Err(error!(InvalidModel, "it needs tensors, but is given a {} value", ty.dtype))
+        }
+        _ => Ok(()),
+    }
 }

@@ -36,13 +36,8 @@ impl Request {
 
     /// As [`Session::reserve`], for its copies of the inputs too. It drops any run or result.
     pub fn reserve(&mut self, max_rows: usize) -> Result<()> {
-        self.session_mut().reserve(max_rows)?;
-        for specialisation in self.session.model().0.dispatcher.expected(max_rows)? {
-            for (tensor, pattern) in self.inputs.iter_mut().zip(specialisation.inputs()) {
-                tensor.reserve(pattern.bytes(max_rows))?;
-            }
-        }
-        Ok(())
+        self.state = State::Idle;
+        self.session.reserve_with(max_rows, &mut self.inputs)
     }
 
     /// Copies some inputs, and joins the back of the queue. It drops any earlier run or result.

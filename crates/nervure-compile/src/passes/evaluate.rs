@@ -1,0 +1,95 @@
+//! Running one operator on constants, so that it gives the bits that a run would.
+
+use nervure_exec::{Bindings, Context, Control, PortLayout, Program, Randomness, Runner};
+use nervure_graph::draft::Draft;
+use nervure_graph::{Evaluator, Graph, OpId, Operands, Results, TensorId};
+use nervure_kernels::in_default_float_mode;
+use nervure_tensor::{Result, Tensor};
+
+use super::emit::assemble;
+use super::memory::Memory;
+use super::stage::Stages;
+use crate::Settings;
+
+/// The values of the outputs that an operator doesn't omit.
+pub fn evaluate(graph: &Graph, op: OpId, settings: Settings) -> Result<Vec<Tensor>> {
+    match graph.operator(op).evaluator() {
+        Some(evaluator) => between_plans(graph, op, &evaluator, settings)
+            .map_err(|error| error.context(graph.describe(op))),
+        None => as_plan(
+            graph,
+            op,
+            &Vec::from_iter(graph.outputs(op).iter().flatten().copied()),
+            settings,
+        ),
+    }
+}
+
+fn between_plans(
+    graph: &Graph,
+    op: OpId,
+    evaluator: &Evaluator,
+    settings: Settings,
+) -> Result<Vec<Tensor>> {
+    let inputs =
+        graph.inputs(op).iter().map(|input| input.map(|input| graph.value(input)).transpose());
+    let (inputs, outputs) = (inputs.collect::<Result<Vec<_>>>()?, graph.outputs(op));
+    let operands = Operands {
+        count: inputs.len(),
+        get: &|position| inputs[position].as_deref().map(Tensor::view),
+    };
+    let mut values = vec![Tensor::default(); outputs.len()];
+    let mut results = Results { tensors: &mut values, memory_limit: settings.memory_limit };
+    in_default_float_mode(|| evaluator(&operands, &mut results, &mut Vec::new()))?;
+    Ok(values
+        .into_iter()
+        .zip(outputs.iter())
+        .filter_map(|(value, output)| output.map(|_| value))
+        .collect())
+}
+
+fn as_plan(
+    graph: &Graph,
+    op: OpId,
+    outputs: &[TensorId],
+    settings: Settings,
+) -> Result<Vec<Tensor>> {
+    let mut draft = Draft::new(settings.isa, 1);
+    draft.lower(graph, op)?;
+    let mut results = Vec::new();
+    for (port, &output) in outputs.iter().enumerate() {
+        draft.bind_output(graph, output, port)?;
+        let (dtype, shape) = graph.known_type(output)?;
+        settings
+            .ensure_fits(shape.iter().product::<usize>() * dtype.size(), || graph.describe(op))?;
+        results.push(Tensor::zeros(dtype, &shape)?);
+    }
+    let sizes: Vec<_> = results.iter().map(|result| result.as_bytes().len()).collect();
+    let program = Program::new(
+        Vec::new(),
+        sizes.iter().map(|&bytes| PortLayout::Shared { bytes }).collect(),
+        1,
+    );
+    let stages = Stages::of(&draft);
+    let memory = Memory::of(&draft, &stages, settings)?;
+    program.set_plan(1, assemble(draft, &stages, &memory, Vec::new(), sizes)?);
+
+    let (mut runner, mut bindings, randomness) =
+        (Runner::default(), Bindings::new(0, outputs.len()), Randomness::default());
+    runner.reserve(&program, program.tiles(1))?;
+    runner.start(program.tiles(1));
+    let mut bound = bindings.bind();
+    for (port, result) in results.iter_mut().enumerate() {
+        bound.set_output(port, result.bytes_mut()?);
+    }
+    runner.advance(
+        &mut bound,
+        Context {
+            program: &program,
+            randomness: &randomness,
+            parallel: None,
+            control: Control::Free,
+        },
+    )?;
+    Ok(results)
+}

@@ -1,0 +1,259 @@
+//! A graph whose shapes or branches depend on data, cut into parts that don't.
+//!
+//! Each segment is a model of its own, with a dispatcher that plans it for the shapes that arrive.
+//! Between the segments run the operators that make those shapes, and the control flow.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use nervure_graph::{Constant, Evaluator, Graph, Id, OpId, TensorId, Terminal};
+use nervure_ops::dynamic::{Control, resizing_form};
+use nervure_tensor::{Result, Tensor, error};
+
+use crate::Dispatcher;
+use crate::foresight::Foresight;
+use crate::nested::{Nested, Routine};
+use crate::specialisation::Compiler;
+
+/// Actions in order.
+pub struct Script {
+    /// What to do.
+    pub actions: Vec<Action>,
+    /// Where each output is found afterwards.
+    pub outputs: Vec<Source>,
+    /// The first node that keeps the graph from being one plan.
+    pub obstacle: String,
+}
+
+/// One thing to do, with results of its own.
+pub struct Action {
+    /// What it is.
+    pub task: Task,
+    /// What it reads, which is nothing for an omitted input.
+    pub inputs: Vec<Option<Source>>,
+    /// How many results it has.
+    pub results: usize,
+    /// Its node, for errors. A segment's steps name their own.
+    pub origin: Option<String>,
+}
+
+/// The kinds of [`Action`].
+pub enum Task {
+    /// Run a segment.
+    Run(Arc<Dispatcher>),
+    /// Run one operator.
+    Evaluate(Evaluator),
+    /// Run an operator's subgraphs.
+    Control(Control, Subgraphs),
+}
+
+/// The subgraphs of a [`Task::Control`].
+pub struct Subgraphs {
+    nested: Nested,
+    compiler: Compiler,
+}
+
+impl Subgraphs {
+    /// One of them.
+    pub fn get(&self, number: usize) -> &Routine {
+        &self.nested.0[number]
+    }
+
+    /// The dispatcher of one of them, which is made when a run first reaches it.
+    pub fn dispatcher(&self, number: usize) -> Result<Arc<Dispatcher>> {
+        self.get(number).dispatcher(&self.compiler)
+    }
+}
+
+/// Where a value is during a run.
+#[derive(Clone)]
+pub enum Source {
+    /// Among the graph's inputs.
+    Input(usize),
+    /// In the script.
+    Constant(Arc<Tensor>),
+    /// Among the results of an earlier action.
+    Result {
+        /// The action's position.
+        action: usize,
+        /// The result's.
+        port: usize,
+    },
+}
+
+impl Script {
+    /// The script for a graph, unless one plan can serve it.
+    pub(crate) fn of(graph: &Graph, compiler: &Compiler) -> Result<Option<Self>> {
+        let order = graph.order()?;
+        let foresight = Foresight::new(graph, &order);
+        let obstacle = foresight.first_obstacle(&order);
+        obstacle.map(|obstacle| Self::new(graph, compiler, foresight, &order, obstacle)).transpose()
+    }
+
+    /// As [`Self::of`] once a signature is applied, when a shape may need an input that isn't in it.
+    pub(crate) fn of_specialised(graph: &Graph, compiler: &Compiler) -> Result<Option<Self>> {
+        let order = graph.order()?;
+        let foresight = Foresight::new(graph, &order);
+        let deciders = foresight.shape_deciders(&order);
+        let is_open = |input: &&Terminal| {
+            deciders[input.tensor.serial()] && graph.get::<Constant>(input.tensor).is_none()
+        };
+        let reader = graph
+            .main()
+            .inputs()
+            .iter()
+            .find(is_open)
+            .and_then(|input| graph.uses(input.tensor).readers().next());
+        let obstacle = foresight.first_obstacle(&order).or(reader.map(|(op, _)| op));
+        obstacle.map(|obstacle| Self::new(graph, compiler, foresight, &order, obstacle)).transpose()
+    }
+
+    fn new(
+        graph: &Graph,
+        compiler: &Compiler,
+        foresight: Foresight<'_>,
+        order: &[OpId],
+        obstacle: OpId,
+    ) -> Result<Self> {
+        let inputs = graph.main().inputs().iter().enumerate();
+        let sources = inputs.map(|(port, input)| (input.tensor, Source::Input(port))).collect();
+        let mut writer = Writer { graph, foresight, compiler, sources, actions: Vec::new() };
+        for ((_, is_between_plans), ops) in writer.rounds(order) {
+            match is_between_plans {
+                true => ops.into_iter().try_for_each(|op| writer.operator(op))?,
+                false => writer.segment(&ops)?,
+            }
+        }
+        let outputs = graph
+            .main()
+            .outputs()
+            .iter()
+            .map(|output| writer.source(output.tensor))
+            .collect::<Result<_>>()?;
+        Ok(Self { actions: writer.actions, outputs, obstacle: graph.describe(obstacle) })
+    }
+
+    /// The dispatchers that it has made so far.
+    pub(crate) fn dispatchers(&self) -> Vec<Arc<Dispatcher>> {
+        let of_action = |action: &Action| match &action.task {
+            Task::Run(dispatcher) => vec![dispatcher.clone()],
+            Task::Evaluate(_) => Vec::new(),
+            Task::Control(_, subgraphs) => {
+                subgraphs.nested.0.iter().filter_map(Routine::made_dispatcher).collect()
+            }
+        };
+        self.actions.iter().flat_map(of_action).collect()
+    }
+}
+
+struct Writer<'a> {
+    graph: &'a Graph,
+    foresight: Foresight<'a>,
+    compiler: &'a Compiler,
+    sources: HashMap<TensorId, Source>,
+    actions: Vec<Action>,
+}
+
+impl Writer<'_> {
+    /// Puts each operator in the first round that has what it needs. A round is one segment, and
+    /// then the operators that run between plans.
+    fn rounds(&self, order: &[OpId]) -> BTreeMap<(usize, bool), Vec<OpId>> {
+        let (graph, mut rounds) = (self.graph, BTreeMap::<_, Vec<_>>::new());
+        let mut ready_in = vec![0; graph.serial_count()];
+        for &op in order {
+            let is_between = self.foresight.is_between_plans(op);
+            let is_planned = |&shape: &TensorId| {
+                graph
+                    .uses(shape)
+                    .producer()
+                    .is_some_and(|source| !self.foresight.is_between_plans(source))
+            };
+            let shapes =
+                self.foresight.late_shapes(op).filter(|shape| !is_between && is_planned(shape));
+            let inputs = graph.inputs(op).iter().flatten().map(|input| ready_in[input.serial()]);
+            let round =
+                inputs.chain(shapes.map(|shape| ready_in[shape.serial()] + 1)).max().unwrap_or(0);
+            graph
+                .outputs(op)
+                .iter()
+                .flatten()
+                .for_each(|output| ready_in[output.serial()] = round + usize::from(is_between));
+            rounds.entry((round, is_between)).or_default().push(op);
+        }
+        rounds
+    }
+
+    fn source(&self, tensor: TensorId) -> Result<Source> {
+        match self.graph.get::<Constant>(tensor) {
+            Some(_) => self.graph.value(tensor).map(Source::Constant),
+            None => Ok(self.sources[&tensor].clone()),
+        }
+    }
+
+    fn push(
+        &mut self,
+        task: Task,
+        inputs: &[Option<TensorId>],
+        outputs: &[Option<TensorId>],
+        origin: Option<String>,
+    ) -> Result<()> {
+        let inputs = inputs
+            .iter()
+            .map(|input| input.map(|input| self.source(input)).transpose())
+            .collect::<Result<_>>()?;
+        for (port, output) in outputs.iter().enumerate() {
+            output.map(|output| {
+                self.sources.insert(output, Source::Result { action: self.actions.len(), port })
+            });
+        }
+        self.actions.push(Action { task, inputs, results: outputs.len(), origin });
+        Ok(())
+    }
+
+    fn operator(&mut self, op: OpId) -> Result<()> {
+        let (graph, origin) = (self.graph, self.graph.describe(op));
+        let task = match (graph.get::<Control>(op), graph.get::<Nested>(op).cloned()) {
+            (Some(control), Some(nested)) => Task::Control(
+                control.clone(),
+                Subgraphs { nested, compiler: self.compiler.clone() },
+            ),
+            _ => {
+                let evaluator = graph.operator(op).evaluator().or_else(|| resizing_form(graph, op));
+                Task::Evaluate(
+                    evaluator
+                        .ok_or_else(|| error!(Unsupported, "{origin} can't run between plans"))?,
+                )
+            }
+        };
+        self.push(task, graph.inputs(op), graph.outputs(op), Some(origin))
+    }
+
+    fn segment(&mut self, ops: &[OpId]) -> Result<()> {
+        let (graph, members) = (self.graph, BTreeSet::from_iter(ops.iter().copied()));
+        let read: BTreeSet<_> =
+            ops.iter().flat_map(|&op| graph.inputs(op).iter().flatten().copied()).collect();
+        let is_outer = |&tensor: &TensorId| {
+            graph.get::<Constant>(tensor).is_none() && self.sources.contains_key(&tensor)
+        };
+        let inputs: Vec<_> = read.into_iter().filter(is_outer).collect();
+        let leaves = |&tensor: &TensorId| {
+            graph.uses(tensor).is_output()
+                || graph.uses(tensor).readers().any(|(op, _)| !members.contains(&op))
+        };
+        let outputs: Vec<_> = ops
+            .iter()
+            .flat_map(|&op| graph.outputs(op).iter().flatten().copied())
+            .filter(leaves)
+            .collect();
+
+        let declared: Vec<_> =
+            inputs.iter().map(|&input| (input, graph.declaration(input))).collect();
+        let mut part = graph.part(ops, &declared, &outputs)?;
+        for (port, &input) in part.main().inputs().to_vec().iter().zip(&inputs) {
+            part.set(port.tensor, self.foresight.of(input));
+        }
+        let task = Task::Run(Arc::new(Dispatcher::segment(part, self.compiler)?));
+        let given = |tensors: Vec<TensorId>| Vec::from_iter(tensors.into_iter().map(Some));
+        self.push(task, &given(inputs), &given(outputs), None)
+    }
+}

@@ -1,0 +1,103 @@
+//! Running an operator's subgraphs.
+
+use nervure_compile::{Given, Settings, Subgraphs, truth};
+use nervure_exec::Advanced;
+use nervure_ops::dynamic::Control;
+use nervure_tensor::{ensure, error};
+
+use super::repeat::Repeat;
+use super::scripted::Arguments;
+use super::{Surroundings, Workspace};
+use crate::{Result, Tensor};
+
+pub(super) struct ControlRun {
+    settings: Settings,
+    threads: usize,
+    /// One for each subgraph that a run has reached.
+    workspaces: [Option<Workspace>; 2],
+    repeat: Repeat,
+    /// Whether the subgraph is under way.
+    is_started: bool,
+}
+
+impl ControlRun {
+    pub fn new(settings: Settings, threads: usize) -> Self {
+        Self {
+            settings,
+            threads,
+            workspaces: [None, None],
+            repeat: Repeat::new(settings),
+            is_started: false,
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        is_new: bool,
+        (control, subgraphs): (&Control, &Subgraphs),
+        argument: Arguments<'_, '_>,
+        results: &mut [Tensor],
+        around: Surroundings<'_>,
+    ) -> Result<Advanced> {
+        let number = match control {
+            Control::If => {
+                let condition =
+                    argument(0).ok_or_else(|| error!(InvalidModel, "it has no condition"))?;
+                usize::from(!truth(condition.dtype, condition.bytes)?)
+            }
+            _ => 0,
+        };
+        let workspace = match &mut self.workspaces[number] {
+            Some(workspace) => workspace,
+            empty => empty.insert(Workspace::new(subgraphs.dispatcher(number)?, self.threads)),
+        };
+        let routine = subgraphs.get(number);
+        let captured = |capture: usize| {
+            argument(routine.captures[capture]).expect("a capture is never omitted")
+        };
+        if *control == Control::If {
+            if is_new {
+                workspace.start(captured)?;
+                // The other branch may have written them last.
+                workspace.forget_outputs();
+            }
+            return workspace.advance(captured, results, around);
+        }
+
+        if is_new {
+            self.is_started = false;
+            self.repeat.begin(control, routine, argument)?;
+        }
+        let (mut steps, limit) = (0, self.settings.loop_limit);
+        while self.repeat.has_more() {
+            if !around.keeps_going(steps) {
+                return Ok(Advanced { finished: false, steps });
+            }
+            let is_new = !std::mem::replace(&mut self.is_started, true);
+            if is_new {
+                around.trips.set(around.trips.get() + 1);
+                ensure!(
+                    around.trips.get() <= limit,
+                    Limit,
+                    "its loops make more than the limit of {limit} trips"
+                );
+                self.repeat.feed(control, argument)?;
+            }
+            let Repeat { fed, produced, trip, .. } = &mut self.repeat;
+            let input =
+                |port: usize| fed.get(port).map_or_else(|| captured(port - fed.len()), Given::from);
+            if is_new {
+                workspace.start(input)?;
+            }
+            let randomness = &around.randomness.nested(*trip);
+            if !around.part(&mut steps, |around| {
+                workspace.advance(input, produced, Surroundings { randomness, ..around })
+            })? {
+                return Ok(Advanced { finished: false, steps });
+            }
+            self.is_started = false;
+            self.repeat.collect(control, results)?;
+        }
+        self.repeat.finish(control, routine, results).map(|()| Advanced { finished: true, steps })
+    }
+}

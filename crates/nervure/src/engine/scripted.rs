@@ -1,0 +1,127 @@
+//! Working through a script.
+
+use nervure_compile::{Action, Given, Script, Settings, Source, Task};
+use nervure_exec::Advanced;
+use nervure_graph::{Operands, Results};
+use nervure_kernels::in_default_float_mode;
+
+use super::control::ControlRun;
+use super::{Feed, Surroundings, Workspace};
+use crate::{Result, Tensor};
+
+/// Gives an action's input at a position, unless it is omitted.
+pub(super) type Arguments<'a, 'f> = &'f dyn Fn(usize) -> Option<Given<'a>>;
+
+/// Each action's results are kept, so that a run no larger than an earlier one allocates nothing.
+pub(super) struct ScriptRun {
+    settings: Settings,
+    states: Vec<State>,
+    results: Vec<Vec<Tensor>>,
+    next: usize,
+    /// Whether the next action is under way.
+    is_started: bool,
+}
+
+enum State {
+    Segment(Box<Workspace>),
+    Scratch(Vec<usize>),
+    Control(Box<ControlRun>),
+}
+
+impl ScriptRun {
+    pub fn new(script: &Script, settings: Settings, threads: usize) -> Self {
+        let state = |action: &Action| match &action.task {
+            Task::Run(dispatcher) => {
+                State::Segment(Box::new(Workspace::new(dispatcher.clone(), threads)))
+            }
+            Task::Evaluate(_) => State::Scratch(Vec::new()),
+            Task::Control(..) => State::Control(Box::new(ControlRun::new(settings, threads))),
+        };
+        let results =
+            script.actions.iter().map(|action| vec![Tensor::default(); action.results]).collect();
+        Self {
+            settings,
+            states: script.actions.iter().map(state).collect(),
+            results,
+            next: 0,
+            is_started: false,
+        }
+    }
+
+    pub fn restart(&mut self) {
+        (self.next, self.is_started) = (0, false);
+    }
+
+    pub fn advance(
+        &mut self,
+        script: &Script,
+        input: Feed<'_, '_>,
+        outputs: &mut [Tensor],
+        around: Surroundings<'_>,
+    ) -> Result<Advanced> {
+        let mut steps = 0;
+        while let Some(action) = script.actions.get(self.next) {
+            let is_done = around.keeps_going(steps)
+                && around.part(&mut steps, |around| self.act(action, input, around))?;
+            if !is_done {
+                return Ok(Advanced { finished: false, steps });
+            }
+            (self.next, self.is_started) = (self.next + 1, false);
+        }
+        for (output, source) in outputs.iter_mut().zip(&script.outputs) {
+            find(source, input, &self.results).copy_to(output)?;
+        }
+        Ok(Advanced { finished: true, steps })
+    }
+
+    fn act(
+        &mut self,
+        action: &Action,
+        input: Feed<'_, '_>,
+        around: Surroundings<'_>,
+    ) -> Result<Advanced> {
+        let (earlier, rest) = self.results.split_at_mut(self.next);
+        let (earlier, results) = (&*earlier, &mut rest[0][..]);
+        let argument =
+            |position: usize| Some(find(action.inputs.get(position)?.as_ref()?, input, earlier));
+        let is_new = !std::mem::replace(&mut self.is_started, true);
+        let advanced = match (&action.task, &mut self.states[self.next]) {
+            (_, State::Segment(workspace)) => {
+                let input = |port| argument(port).expect("a segment has all of its inputs");
+                if is_new {
+                    workspace.start(input)?;
+                }
+                workspace.advance(input, results, around)
+            }
+            (Task::Evaluate(evaluate), State::Scratch(scratch)) => {
+                let operands = Operands {
+                    count: action.inputs.len(),
+                    get: &|position| argument(position).map(Given::view),
+                };
+                let mut results =
+                    Results { tensors: results, memory_limit: self.settings.memory_limit };
+                in_default_float_mode(|| evaluate(&operands, &mut results, scratch))
+                    .map(|()| Advanced { finished: true, steps: 1 })
+            }
+            (Task::Control(control, subgraphs), State::Control(run)) => {
+                run.advance(is_new, (control, subgraphs), &argument, results, around)
+            }
+            _ => unreachable!("each state was made for its task"),
+        };
+        advanced.map_err(|error| {
+            action.origin.iter().fold(error, |error, origin| error.context(origin))
+        })
+    }
+}
+
+fn find<'a: 'b, 'b>(
+    source: &'b Source,
+    input: Feed<'a, '_>,
+    results: &'b [Vec<Tensor>],
+) -> Given<'b> {
+    match *source {
+        Source::Input(port) => input(port),
+        Source::Constant(ref value) => Given::from(&**value),
+        Source::Result { action, port } => Given::from(&results[action][port]),
+    }
+}

@@ -1,0 +1,190 @@
+//! The plans and the working memory for one dispatcher.
+
+use std::sync::Arc;
+
+use nervure_compile::{Dispatcher, Form, Given, Plans, Specialisation};
+use nervure_exec::{Advanced, Bindings, Bound, Context, Runner, Tiles};
+
+use super::scripted::ScriptRun;
+use super::{Feed, Surroundings};
+use crate::{Result, Tensor};
+
+pub(crate) struct Workspace {
+    dispatcher: Arc<Dispatcher>,
+    threads: usize,
+    /// Most recently used first. Having a list of its own keeps a warm run off the model's lock.
+    recent: Vec<Recent>,
+    /// The rows and tiles that the runner is ready for, in the first of `recent`.
+    ready: Option<(usize, Tiles)>,
+    /// Whether the caller's outputs have the shapes for that.
+    are_outputs_sized: bool,
+    runner: Runner,
+    bindings: Bindings,
+}
+
+struct Recent {
+    specialisation: Arc<Specialisation>,
+    script: Option<ScriptRun>,
+}
+
+impl Workspace {
+    pub fn new(dispatcher: Arc<Dispatcher>, threads: usize) -> Self {
+        let main = dispatcher.graph().main();
+        let bindings = Bindings::new(main.inputs().len(), main.outputs().len());
+        let (recent, runner) = Default::default();
+        Self {
+            dispatcher,
+            threads,
+            recent,
+            ready: None,
+            are_outputs_sized: false,
+            runner,
+            bindings,
+        }
+    }
+
+    /// Begins a run, and gives its number of rows.
+    #[inline]
+    pub fn start<'a>(&mut self, input: impl Fn(usize) -> Given<'a> + Copy) -> Result<usize> {
+        match self
+            .ready
+            .filter(|&(rows, _)| self.recent[0].specialisation.rows_of(input) == Some(rows))
+        {
+            Some((rows, tiles)) => {
+                self.runner.start(tiles);
+                Ok(rows)
+            }
+            None => self.switch(&input),
+        }
+    }
+
+    /// Says that the next run's outputs may not be the tensors that the last one's were.
+    pub fn forget_outputs(&mut self) {
+        self.are_outputs_sized = false;
+    }
+
+    /// Goes on with the run that has been started, with the same inputs and outputs each time.
+    #[inline]
+    pub fn advance<'a>(
+        &mut self,
+        input: impl Fn(usize) -> Given<'a>,
+        outputs: &mut [Tensor],
+        around: Surroundings<'_>,
+    ) -> Result<Advanced> {
+        if let Recent { specialisation, script: Some(run) } = &mut self.recent[0]
+            && let Form::Scripted(script) = &specialisation.form
+        {
+            return run.advance(script, &input, outputs, around);
+        }
+        let were_sized = std::mem::take(&mut self.are_outputs_sized);
+        let advanced = self.advance_into(input, around, |bound, plans, rows| {
+            for (port, (tensor, pattern)) in outputs.iter_mut().zip(plans.outputs()).enumerate() {
+                let bytes = if were_sized {
+                    tensor.bytes_mut()
+                } else {
+                    tensor.resize(pattern.dtype(), &pattern.shape(rows)?)
+                };
+                bound.set_output(port, bytes?);
+            }
+            Ok(())
+        });
+        self.are_outputs_sized = advanced.is_ok();
+        advanced
+    }
+
+    /// Whether the run that has been started knows the shapes of its outputs.
+    pub fn is_planned(&self) -> bool {
+        self.ready.is_some()
+    }
+
+    /// As [`Self::advance`] for a planned run, whose outputs `bind` gives for its plans and rows.
+    #[inline]
+    pub fn advance_into<'a: 'b, 'b>(
+        &'b mut self,
+        input: impl Fn(usize) -> Given<'a>,
+        Surroundings { randomness, parallel, control, .. }: Surroundings<'_>,
+        bind: impl FnOnce(&mut Bound<'b>, &Plans, usize) -> Result<()>,
+    ) -> Result<Advanced> {
+        let planned = self.recent[0].specialisation.plans().zip(self.ready);
+        let (plans, (rows, _)) = planned.expect("a planned run was started");
+        let (program, mut bound) = (plans.program(), self.bindings.bind());
+        (0..program.inputs().len()).for_each(|port| bound.set_input(port, input(port).bytes));
+        bind(&mut bound, plans, rows)?;
+        self.runner.advance(&mut bound, Context { program, randomness, parallel, control })
+    }
+
+    /// Prepares for any run of a planned specialisation with at most `rows` rows.
+    pub fn reserve(&mut self, specialisation: &Arc<Specialisation>, rows: usize) -> Result<()> {
+        self.recent.retain(|own| !Arc::ptr_eq(&own.specialisation, specialisation));
+        self.remember(specialisation.clone());
+        specialisation.plans().map_or(Ok(()), |plans| self.make_room(plans, rows))
+    }
+
+    fn make_room(&mut self, plans: &Plans, rows: usize) -> Result<()> {
+        self.check_outputs(plans, rows)?;
+        plans.compile_tiles(plans.tile_sizes(rows))?;
+        let most_rows = if plans.obstacle().is_some() { 1 } else { rows.max(1) };
+        let (threads, is_alone) = (self.threads.min(most_rows), most_rows == 1);
+        plans
+            .tile_sizes(rows)
+            .try_for_each(|size| self.runner.reserve_tile(plans.program(), size, threads, is_alone))
+    }
+
+    #[inline(never)]
+    fn switch(&mut self, input: Feed<'_, '_>) -> Result<usize> {
+        (self.ready, self.are_outputs_sized) = (None, false);
+        let mut known = self.recent.iter().enumerate();
+        let rows = match known
+            .find_map(|(place, own)| Some((place, own.specialisation.rows_of(input)?)))
+        {
+            Some((place, rows)) => {
+                self.recent[..=place].rotate_right(1);
+                rows
+            }
+            None => {
+                let inputs: Vec<_> =
+                    (0..self.dispatcher.graph().main().inputs().len()).map(input).collect();
+                let (found, rows) = self.dispatcher.find(&inputs)?;
+                self.remember(found);
+                rows
+            }
+        };
+        if let Some(run) = &mut self.recent[0].script {
+            run.restart();
+            return self.dispatcher.check(input).map(|()| rows);
+        }
+
+        let specialisation = self.recent[0].specialisation.clone();
+        let plans = specialisation.plans().expect("it has no script");
+        // A segment's rows depend on data, and a later run with fewer must be warm too.
+        if self.dispatcher.is_inner() {
+            self.make_room(plans, rows)?;
+        }
+        self.check_outputs(plans, rows)?;
+        // How far to spread is judged by the plan for the largest tile.
+        plans.compile_tiles(plans.program().tiles(rows).sizes().take(1))?;
+        let tiles = plans.program().spread_tiles(rows, self.threads);
+        plans.compile_tiles(tiles.sizes())?;
+        self.runner.reserve(plans.program(), tiles)?;
+        self.runner.start(tiles);
+        self.ready = Some((rows, tiles));
+        Ok(rows)
+    }
+
+    fn remember(&mut self, specialisation: Arc<Specialisation>) {
+        let settings = self.dispatcher.settings();
+        let script = match &specialisation.form {
+            Form::Scripted(script) => Some(ScriptRun::new(script, settings, self.threads)),
+            Form::Planned(_) => None,
+        };
+        self.ready = None;
+        self.recent.insert(0, Recent { specialisation, script });
+        self.recent.truncate(settings.max_signatures);
+    }
+
+    fn check_outputs(&self, plans: &Plans, rows: usize) -> Result<()> {
+        let bytes =
+            plans.outputs().iter().map(|output| output.bytes(rows)).fold(0, usize::saturating_add);
+        self.dispatcher.settings().ensure_fits(bytes, || "the outputs".into())
+    }
+}

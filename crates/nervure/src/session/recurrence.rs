@@ -1,0 +1,60 @@
+//! A session's recurrent state.
+
+use nervure_tensor::{bail, error};
+
+use super::Session;
+use crate::state::State;
+use crate::{Key, Result, Tensor, TensorView};
+
+/// Recurrent state.
+impl Session {
+    /// Has each run's `output` become the next run's `input`, starting from zeros.
+    ///
+    /// Runs then leave that input out, and inputs with no key go to the others in order. A run that
+    /// gives it anyway uses what it gives. A run that fails leaves the state as it was.
+    pub fn feed_back(&mut self, output: impl Key, input: impl Key) -> Result<()> {
+        let (output, input) = (self.run.model.output(output)?, self.run.model.input(input)?);
+        if let Some((given, needed)) = output.dtype().zip(input.dtype()).filter(|(a, b)| a != b) {
+            bail!(InvalidInput, "{output} holds {given}, but {input} needs {needed}");
+        }
+        let state = State { output: output.position(), value: Tensor::default(), is_blank: true };
+        self.states[input.position()] = Some(state);
+        Ok(())
+    }
+
+    /// What the next run will feed an input. There is none before the first run or after a reset.
+    pub fn state(&self, input: impl Key) -> Result<Option<&Tensor>> {
+        let state = self.states[self.fed_input(input)?].as_ref();
+        Ok(state.filter(|state| !state.is_blank).map(|state| &state.value))
+    }
+
+    /// Sets what the next run will feed an input, such as a state that was saved.
+    pub fn set_state<'a>(
+        &mut self,
+        input: impl Key,
+        value: impl Into<TensorView<'a>>,
+    ) -> Result<()> {
+        let position = self.fed_input(input)?;
+        self.states[position].as_mut().map_or(Ok(()), |state| state.set(value.into()))
+    }
+
+    /// Has every state start from zeros again, with as many rows as the next run has.
+    pub fn reset_state(&mut self) {
+        self.states.iter_mut().flatten().for_each(|state| state.is_blank = true);
+    }
+
+    fn fed_input(&self, key: impl Key) -> Result<usize> {
+        let input = self.run.model.input(key)?;
+        let position = Some(input.position()).filter(|&position| self.states[position].is_some());
+        position.ok_or_else(|| error!(UnknownKey, "no output is fed back to {input}"))
+    }
+
+    #[inline]
+    pub(super) fn keep_states(&mut self) -> Result<()> {
+        let outputs = &self.run.outputs.tensors;
+        self.states
+            .iter_mut()
+            .flatten()
+            .try_for_each(|state| state.set(outputs[state.output].view()))
+    }
+}
