@@ -2,47 +2,62 @@
 
 use std::fmt;
 
-use nervure::{DType, Element, Tensor, bf16, f16};
+use nervure::{DType, Element, Tensor, Text, bf16, f16};
+use serde_json::{Value, json};
 
 /// One element, with nothing lost.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Scalar {
+pub enum Scalar<'a> {
     Bool(bool),
     Integer(i128),
     Single(f32),
     Double(f64),
+    Text(&'a str),
 }
 
-impl Scalar {
+impl Scalar<'_> {
     pub fn to_f64(self) -> f64 {
         match self {
             Self::Bool(value) => value.into(),
             Self::Integer(value) => value as f64,
             Self::Single(value) => value.into(),
             Self::Double(value) => value,
+            Self::Text(_) => f64::NAN,
+        }
+    }
+
+    /// JSON has no NaN or infinity, so those are strings.
+    pub fn to_json(self) -> Value {
+        match self {
+            Self::Text(text) => json!(text),
+            _ => format!("{self:#}").parse().unwrap_or_else(|_| json!(self.to_string())),
         }
     }
 }
 
-/// Shows a float to five significant digits.
-impl fmt::Display for Scalar {
+/// Shows a float to five significant digits, or with `#` in full.
+impl fmt::Display for Scalar<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Bool(value) => value.fmt(f),
-            Self::Integer(value) => value.fmt(f),
+            Self::Integer(value) => write!(f, "{value}"),
+            Self::Text(text) => write!(f, "{text:?}"),
+            Self::Single(value) if f.alternate() => write!(f, "{value:?}"),
+            Self::Double(value) if f.alternate() => write!(f, "{value:?}"),
             _ => write!(f, "{:?}", format!("{:.4e}", self.to_f64()).parse().unwrap_or(f64::NAN)),
         }
     }
 }
 
-pub fn elements(tensor: &Tensor) -> Box<dyn Iterator<Item = Scalar> + '_> {
-    fn each<T: Element>(
-        tensor: &Tensor,
-        to: fn(T) -> Scalar,
-    ) -> Box<dyn Iterator<Item = Scalar> + '_> {
+/// The narrowest floats are given as their bits.
+pub fn elements(tensor: &Tensor) -> Box<dyn Iterator<Item = Scalar<'_>> + '_> {
+    fn each<'a, T: Element>(
+        tensor: &'a Tensor,
+        to: fn(T) -> Scalar<'a>,
+    ) -> Box<dyn Iterator<Item = Scalar<'a>> + 'a> {
         Box::new(tensor.as_slice().unwrap_or_default().iter().copied().map(to))
     }
-    fn integer(value: impl Into<i128>) -> Scalar {
+    fn integer<'a>(value: impl Into<i128>) -> Scalar<'a> {
         Scalar::Integer(value.into())
     }
     match tensor.dtype() {
@@ -59,13 +74,35 @@ pub fn elements(tensor: &Tensor) -> Box<dyn Iterator<Item = Scalar> + '_> {
         DType::U16 => each::<u16>(tensor, integer),
         DType::U32 => each::<u32>(tensor, integer),
         DType::U64 => each::<u64>(tensor, integer),
-        _ => Box::new(std::iter::empty()),
+        DType::Text => Box::new(
+            tensor
+                .as_slice::<Text>()
+                .unwrap_or_default()
+                .iter()
+                .map(|text| Scalar::Text(text.as_str())),
+        ),
+        DType::I4 | DType::I2 => {
+            Box::new(tensor.as_bytes().iter().map(|byte| integer(byte.cast_signed())))
+        }
+        _ => Box::new(tensor.as_bytes().iter().copied().map(integer)),
+    }
+}
+
+pub fn type_text(tensor: &Tensor) -> String {
+    match tensor.dtype() {
+        DType::Sequence | DType::Absent => tensor.dtype().to_string(),
+        dtype => format!("{dtype}{:?}", tensor.shape()),
     }
 }
 
 /// All of a few elements. Of many, the first few and some statistics.
 pub fn summary(tensor: &Tensor) -> String {
     const FEW: usize = 8;
+    if let Ok(items) = tensor.items() {
+        let shown =
+            items.clone().take(FEW).map(|item| format!("{}{:?}", item.dtype(), item.shape()));
+        return format!("{} items: {}", items.count(), shown.collect::<Vec<_>>().join(", "));
+    }
     let count: usize = tensor.shape().iter().product();
     let shown = elements(tensor).take(if count > FEW { FEW / 2 } else { FEW });
     let shown = shown.map(|element| element.to_string()).collect::<Vec<_>>().join(", ");
@@ -83,6 +120,6 @@ pub fn summary(tensor: &Tensor) -> String {
         let mean = numbers().map(Scalar::to_f64).sum::<f64>() / (count - nans) as f64;
         facts.push(format!("min {least}, mean {}, max {most}", Scalar::Double(mean)));
     }
-    facts.extend((nans > 0).then(|| format!("{nans} NaN")));
+    facts.extend((nans > 0 && tensor.dtype() != DType::Text).then(|| format!("{nans} NaN")));
     format!("[{shown}, …]  {}", facts.join(", "))
 }

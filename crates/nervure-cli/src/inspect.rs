@@ -1,67 +1,89 @@
 //! `nervure inspect`.
 
+mod cost;
+mod dot;
+mod drawing;
+mod facts;
+mod svg;
+mod text;
+
 use std::path::PathBuf;
 
-use nervure::graph::{Graph, SubgraphId, TensorType, Terminal};
-use nervure::{Escaped, Options, Result};
-use serde_json::{Value, json};
+use nervure::graph::{Graph, Subgraph, TensorId};
+use nervure::{Options, Result};
+pub use text::ports_table;
 
-use crate::table::table;
+use self::drawing::Drawing;
+use crate::invalid;
+use crate::selection::{Selection, subgraph};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("form"))]
 pub struct Inspect {
     /// The model's file
     model: PathBuf,
+    /// List operators with their attributes: all, or indices in the file such as 3-9,12
+    #[arg(long, value_name = "LIST", num_args = 0..=1, default_missing_value = "all")]
+    operators: Option<Selection>,
+    /// List tensors with their types and values: all, or names or indices with commas between
+    #[arg(long, value_name = "LIST", num_args = 0..=1, default_missing_value = "all")]
+    tensors: Option<String>,
+    /// Show only this subgraph. Chosen lists and drawings are of subgraph 0 by default
+    #[arg(long, value_name = "N")]
+    subgraph: Option<usize>,
     /// Print one JSON object
-    #[arg(long)]
+    #[arg(long, group = "form")]
     json: bool,
+    /// Print the graph, or its chosen operators, for Graphviz
+    #[arg(long, group = "form", conflicts_with = "tensors")]
+    dot: bool,
+    /// Print the graph, or its chosen operators, as a picture
+    #[arg(long, group = "form", conflicts_with = "tensors")]
+    svg: bool,
 }
 
 impl Inspect {
     pub fn execute(self) -> Result<String> {
         let graph = Options::new().read(&self.model)?;
-        let subgraphs = graph.subgraphs().iter();
-        Ok(if self.json {
-            let subgraphs: Vec<_> = subgraphs.map(|&id| as_json(&graph, id)).collect();
-            format!("{}\n", json!({ "subgraphs": subgraphs }))
-        } else {
-            subgraphs.map(|&id| as_text(&graph, id)).collect()
-        })
+        let chosen = subgraph(&graph, self.subgraph.unwrap_or(0))?;
+        let operators = |own: &Subgraph| {
+            self.operators.as_ref().map(|list| list.operators(&graph, own)).transpose()
+        };
+        if self.dot || self.svg {
+            let drawing = Drawing::new(&graph, chosen, operators(chosen)?)?;
+            return Ok(if self.dot { dot::render(&drawing) } else { svg::render(&drawing) });
+        }
+
+        let is_all = |list: &String| list == "all";
+        let is_narrowed = self.operators.as_ref().is_some_and(|list| !list.is_all())
+            || !self.tensors.iter().all(is_all);
+        let all = graph.subgraphs().iter().map(|&id| graph.subgraph(id));
+        let shown = all.filter(|own| {
+            own.index() == chosen.index() || !(is_narrowed || self.subgraph.is_some())
+        });
+        let report = |own| {
+            let tensors =
+                self.tensors.as_ref().map(|list| tensors(&graph, own, list)).transpose()?;
+            // A weight that is still in its file is read only if it is asked for by name.
+            facts::subgraph(&graph, own, operators(own)?, tensors, !self.tensors.iter().all(is_all))
+        };
+        let report = facts::model(&graph, shown.map(report).collect::<Result<_>>()?);
+        Ok(if self.json { format!("{report}\n") } else { text::render(&report) })
     }
 }
 
-fn type_of(graph: &Graph, port: &Terminal) -> String {
-    graph.get::<TensorType>(port.tensor).map_or("?".into(), TensorType::to_string)
-}
-
-fn as_json(graph: &Graph, id: SubgraphId) -> Value {
-    let subgraph = graph.subgraph(id);
-    let ports = |ports: &[Terminal]| -> Vec<_> {
-        let port = |port: &Terminal| json!({ "name": port.names.first().map(|name| &**name), "type": type_of(graph, port) });
-        ports.iter().map(port).collect()
+fn tensors(graph: &Graph, subgraph: &Subgraph, list: &str) -> Result<Vec<TensorId>> {
+    let named = |name: &str| {
+        subgraph.tensors().find(|&tensor| graph.names(tensor).iter().any(|own| **own == *name))
     };
-    let counts = graph.operators_by_type(id).into_iter().map(|(name, ops)| (name, ops.len()));
-    json!({
-        "index": subgraph.index(),
-        "name": subgraph.name(),
-        "inputs": ports(subgraph.inputs()),
-        "outputs": ports(subgraph.outputs()),
-        "operators_by_type": counts.collect::<Value>(),
-    })
-}
-
-fn as_text(graph: &Graph, id: SubgraphId) -> String {
-    let subgraph = graph.subgraph(id);
-    let ports = |ports: &[Terminal]| {
-        table("    ", ports.iter().map(|port| [port.names.join(", "), type_of(graph, port)]))
+    let find = |key: &str| {
+        let found = named(key).or_else(|| subgraph.tensor_at(key.parse().ok()?));
+        found.ok_or_else(|| invalid(format!("subgraph {} has no tensor `{key}`", subgraph.index())))
     };
-    let by_type = graph.operators_by_type(id).into_iter();
-    format!(
-        "subgraph {} `{}`\n  inputs\n{}  outputs\n{}  operators\n{}",
-        subgraph.index(),
-        Escaped(subgraph.name()),
-        ports(subgraph.inputs()),
-        ports(subgraph.outputs()),
-        table("    ", by_type.map(|(name, ops)| [name.to_owned(), ops.len().to_string()])),
-    )
+    match (list, named(list)) {
+        ("all", _) => Ok(subgraph.tensors().collect()),
+        // A name may hold a comma.
+        (_, Some(only)) => Ok(vec![only]),
+        _ => list.split(',').map(find).collect(),
+    }
 }

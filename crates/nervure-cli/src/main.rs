@@ -1,11 +1,14 @@
 //! The `nervure` command.
 
 mod bench;
+mod convert;
 mod elements;
+mod expect;
 mod feed;
 mod inspect;
 mod profile;
 mod run;
+mod selection;
 mod setup;
 mod table;
 
@@ -14,7 +17,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Runs, times and inspects neural networks.
+/// Runs, times, inspects and converts neural networks.
 ///
 /// The exit status is 0 on success, 1 for a bad model or input, and 2 for bad usage.
 #[derive(Parser)]
@@ -26,6 +29,10 @@ enum Command {
     Bench(bench::Bench),
     /// Show a model's inputs, outputs and operators, even if it can't be run
     Inspect(inspect::Inspect),
+    /// Write a model as ONNX
+    Convert(convert::Convert),
+    /// Cut some operators out as a model of their own
+    Extract(convert::Extract),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +40,8 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Bench(bench) => bench.execute(),
         Command::Inspect(inspect) => inspect.execute(),
+        Command::Convert(convert) => convert.execute(),
+        Command::Extract(extract) => extract.execute(),
     };
     let cause = match report.map(|report| std::io::stdout().write_all(report.as_bytes())) {
         Err(error) => error.to_string(),

@@ -72,6 +72,11 @@ impl Dispatcher {
         self.compiler.job.settings
     }
 
+    /// Whether the value of the input at `port` is part of a signature.
+    pub fn decides_shape(&self, port: usize) -> bool {
+        self.decides_shape[port]
+    }
+
     /// Whether it is a segment or a subgraph of a model, rather than the model.
     pub fn is_inner(&self) -> bool {
         self.is_inner

@@ -52,6 +52,8 @@ pub struct Job {
     pub added_passes: Arc<[AddedPass]>,
     /// Whether the graph is to be saved, so that folding mustn't make it larger or less portable.
     pub is_for_saving: bool,
+    /// Whether the plans are only to be measured, so that deferred constants needn't be made.
+    pub is_dry: bool,
 }
 
 /// The tile that a plan is for.
@@ -68,7 +70,14 @@ pub struct Tile {
 impl Job {
     /// The job for a model as a whole.
     pub fn new(settings: Settings, added_passes: Arc<[AddedPass]>) -> Self {
-        Self { settings, signature: None, tile: None, added_passes, is_for_saving: false }
+        Self {
+            settings,
+            signature: None,
+            tile: None,
+            added_passes,
+            is_for_saving: false,
+            is_dry: false,
+        }
     }
 
     pub(crate) fn of(graph: &Graph) -> &Self {

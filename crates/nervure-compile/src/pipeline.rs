@@ -72,7 +72,7 @@ macro_rules! passes {
 }
 
 /// What is done to a model that is only to be looked at. It needs no [`Job`].
-pub const INSPECTION: &[Pass] = passes![Infer: infer_types, Infer: infer_nested_types,];
+pub const INSPECTION: &[Pass] = passes![Infer: infer_types, Infer: surmise_types,];
 
 /// The simplifications that leave a graph that can be saved.
 pub const PORTABLE: &[Pass] = passes![

@@ -185,6 +185,9 @@ impl Writer<'_> {
 
     fn source(&self, tensor: TensorId) -> Result<Source> {
         match self.graph.get::<Constant>(tensor) {
+            Some(constant) if constant.is_deferred() && self.compiler.job.is_dry => {
+                Ok(Source::Constant(Arc::default()))
+            }
             Some(_) => self.graph.value(tensor).map(Source::Constant),
             None => Ok(self.sources[&tensor].clone()),
         }

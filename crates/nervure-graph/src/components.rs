@@ -141,3 +141,7 @@ pub struct Hint(pub Declared);
 /// Sets an operator's random draws apart from those of all others. No pass changes it.
 #[derive(Component, Clone, Copy, Debug)]
 pub struct Salt(pub Key);
+
+/// The element type of a tensor whose rank isn't known. Nothing that runs relies on it.
+#[derive(Component, Clone, Copy, Debug)]
+pub struct Surmised(pub nervure_tensor::DType);

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use bevy_ecs::prelude::*;
 use nervure_tensor::{DType, Element, Error, ErrorKind, Result, Shape, Tensor, ensure};
 
-use crate::forms::Held;
+use crate::forms::{Held, Packed};
 use crate::{Packing, TensorType};
 
 /// What a maker may fail with: any error, or a message.
@@ -125,10 +125,13 @@ impl Constant {
         self.identity
     }
 
-    /// The value as `[matrices, panels, depth, 16]`. It must be `f32`, with two axes or more.
+    /// The value as a kernel reads it. The packing must apply to it.
     #[doc(hidden)]
-    pub fn packed(&self, packing: Packing) -> Result<Arc<Tensor>> {
-        self.held()?.packed(packing)
+    pub fn packed(&self, packing: Packing) -> Result<Packed> {
+        match packing.result(self.dtype(), self.shape()).filter(|_| self.is_deferred()) {
+            Some((dtype, shape)) => Ok(Packed::Unmade(dtype, shape)),
+            None => self.held()?.packed(packing).map(Packed::Made),
+        }
     }
 
     pub(crate) fn held(&self) -> Result<Arc<Held>> {

@@ -8,7 +8,7 @@ use crate::id::NewId;
 use crate::operator::Kind;
 use crate::{
     Bodies, Constant, FileIndex, Followed, Graph, Hint, Id, Inputs, Notes, Origin, Outputs, Recipe,
-    RowAxis, Salt, Subgraph, TensorType, Terminal, Uses,
+    RowAxis, Salt, Subgraph, Surmised, TensorType, Terminal, Uses,
 };
 
 /// The new entity of each serial number.
@@ -59,6 +59,7 @@ impl Graph {
             carry::<TensorType>(source, target);
             carry::<Followed>(source, target);
             carry::<Hint>(source, target);
+            carry::<Surmised>(source, target);
             carry::<Recipe>(source, target);
             carry::<Notes>(source, target);
         }

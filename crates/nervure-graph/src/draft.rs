@@ -95,6 +95,9 @@ impl Draft {
 
     pub(crate) fn view(&mut self, graph: &Graph, tensor: TensorId) -> Result<View> {
         match graph.get::<Constant>(tensor) {
+            Some(constant) if constant.is_deferred() => {
+                self.unmade(constant.dtype(), constant.shape())
+            }
             Some(constant) => self.constant(constant.value()?),
             None => self.views.get(&tensor.entity()).cloned().ok_or_else(|| {
                 error!(InvalidModel, "nothing computes tensor {}", graph.describe_tensor(tensor))
@@ -109,6 +112,11 @@ impl Draft {
 
     pub(crate) fn constant(&mut self, value: Arc<Tensor>) -> Result<View> {
         self.buffer(Place::Constant(value.clone()), value.dtype(), value.shape())
+    }
+
+    /// Stands for a deferred constant, in a plan that is only surveyed. No plan that runs accepts it.
+    pub(crate) fn unmade(&mut self, dtype: DType, shape: &[usize]) -> Result<View> {
+        self.buffer(Place::Input(usize::MAX), dtype, shape)
     }
 
     pub(crate) fn copy(&mut self, source: &View, origin: Arc<str>) -> Result<View> {

@@ -60,6 +60,18 @@ impl Packing {
         Some(Filters { groups, channels, columns, taps, channels_first })
     }
 
+    /// The type and the shape that packing gives, if it applies.
+    pub(crate) fn result(self, dtype: DType, shape: &[usize]) -> Option<(DType, [usize; 4])> {
+        Some(match self.layout(dtype, shape)? {
+            Layout::Matrices(count, matrix) => {
+                let [panels, depth, width] = matrix.packed_shape();
+                (DType::F32, [count, panels, depth, width])
+            }
+            Layout::Floats(filters) => (DType::F32, filters.packed_shape()),
+            Layout::Bytes(filters) => (DType::I32, filters.packed_byte_shape()),
+        })
+    }
+
     fn layout(self, dtype: DType, shape: &[usize]) -> Option<Layout> {
         let filters @ Filters { groups, channels: depth, columns, .. } = self.filters(shape)?;
         let matrices = |strides| Layout::Matrices(groups, Matrix { depth, columns, strides });
@@ -78,7 +90,15 @@ impl Packing {
 
 /// An operator's inputs that have been packed, by position.
 #[derive(Component, Clone, Debug, Default)]
-pub struct PackedInputs(pub Vec<(usize, Arc<Tensor>)>);
+pub struct PackedInputs(pub Vec<(usize, Packed)>);
+
+/// Packed weights. Those of a constant that hasn't been made have only a type and a shape.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Packed {
+    Made(Arc<Tensor>),
+    Unmade(DType, [usize; 4]),
+}
 
 /// Once it is packed, its row-major form lives only while a plan uses that too. Packing loses
 /// nothing, so the row-major form can be made again.

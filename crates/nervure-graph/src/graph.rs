@@ -11,8 +11,8 @@ use nervure_tensor::{DType, Result, Tensor, error, join};
 use crate::components::Owner;
 use crate::operator::Kind;
 use crate::{
-    Bodies, Body, Constant, Id, Inputs, Names, Node, Notes, OpId, Operator, Origin, Outputs, Sizes,
-    Subgraph, SubgraphId, TensorId, TensorType, Uses,
+    Bodies, Body, Constant, Id, Inputs, Names, Node, Notes, OpId, Operator, Origin, Outputs,
+    Recipe, Sizes, Subgraph, SubgraphId, TensorId, TensorType, Uses,
 };
 
 /// A model's subgraphs, operators and tensors, as the entities of a private world.
@@ -128,7 +128,7 @@ impl Graph {
     pub fn operators_by_type(&self, subgraph: SubgraphId) -> BTreeMap<&str, Vec<OpId>> {
         let mut by_type = BTreeMap::<_, Vec<_>>::new();
         for op in self.subgraph(subgraph).operators() {
-            by_type.entry(self.operator(op).name()).or_default().push(op);
+            by_type.entry(self.type_name(op)).or_default().push(op);
         }
         by_type
     }
@@ -155,6 +155,11 @@ impl Graph {
     /// An operator, whatever its type. [`Self::get`] gives it as a chosen one.
     pub fn operator(&self, op: OpId) -> &dyn Operator {
         self.component::<Kind>(op).operator(self.world.entity(op.entity()))
+    }
+
+    /// The name of an operator's type: its key in the registry, or its own if a pass made it.
+    pub fn type_name(&self, op: OpId) -> &str {
+        self.get::<Recipe>(op).map_or_else(|| self.operator(op).name(), Recipe::key)
     }
 
     /// Whether two operators have the same type and attributes.

@@ -33,7 +33,7 @@ mod view;
 
 pub use attributes::{Attribute, Attributes, FromAttribute};
 pub use components::{
-    Bodies, Body, FileIndex, FileNode, Hint, Inputs, Names, Origin, Outputs, Salt, Uses,
+    Bodies, Body, FileIndex, FileNode, Hint, Inputs, Names, Origin, Outputs, Salt, Surmised, Uses,
 };
 pub use constant::{Constant, MakerError};
 pub use dim::{Dim, Dims};

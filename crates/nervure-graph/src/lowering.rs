@@ -8,6 +8,7 @@ use nervure_kernels::random::Key;
 use nervure_tensor::{DType, Result, Tensor, ensure, error};
 
 use crate::draft::{Draft, DraftStep, accesses};
+use crate::forms::Packed;
 use crate::{Id, Node, PackedInputs, RowAxis, Salt, Sizes, View};
 
 /// What a step costs, which decides whether it is worth a thread. A bare number is a rough one.
@@ -77,7 +78,12 @@ impl<'a> Lowering<'a> {
     pub fn packed(&mut self, position: usize) -> Result<Option<View>> {
         let packed = self.node.graph.get::<PackedInputs>(self.node.op);
         let found = packed.and_then(|packed| packed.0.iter().find(|(own, _)| *own == position));
-        found.map(|(_, value)| self.draft.constant(value.clone())).transpose()
+        found
+            .map(|(_, packed)| match packed {
+                Packed::Made(value) => self.draft.constant(value.clone()),
+                Packed::Unmade(dtype, shape) => self.draft.unmade(*dtype, shape),
+            })
+            .transpose()
     }
 
     /// The shape of an output that the node has.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::graph::Catalogue;
 use crate::{
     Constant, Declared, FileIndex, Followed, Graph, Hint, Id, Inputs, Names, OpId, Subgraph,
-    SubgraphId, TensorId, TensorType, Terminal, Uses,
+    SubgraphId, Surmised, TensorId, TensorType, Terminal, Uses,
 };
 
 impl Graph {
@@ -57,6 +57,12 @@ impl Graph {
         (subgraph.inputs, subgraph.outputs) = (inputs, outputs);
     }
 
+    /// Records how many nodes a subgraph had in its file, constants included.
+    #[doc(hidden)]
+    pub fn set_file_node_count(&mut self, id: SubgraphId, count: usize) {
+        self.edit::<Subgraph>(id).file_operators.resize(count, None);
+    }
+
     /// Removes what inference has found, but for the types of constants.
     #[doc(hidden)]
     pub fn forget_types(&mut self) {
@@ -89,16 +95,24 @@ impl Graph {
 
     /// What can be declared of a tensor: its inferred type, or else what its file said.
     pub fn declaration(&self, tensor: TensorId) -> Declared {
-        let subgraph = self.subgraph(self.owner(tensor));
-        let mut ports = subgraph.inputs().iter().chain(subgraph.outputs());
-        match (self.get::<TensorType>(tensor), self.get::<Hint>(tensor)) {
-            (Some(ty), _) => ty.clone().into(),
-            (None, Some(hint)) => hint.0.clone(),
-            (None, None) => ports
-                .find(|port| port.tensor == tensor)
-                .map(|port| port.declared.clone())
-                .unwrap_or_default(),
+        if let Some(ty) = self.get::<TensorType>(tensor) {
+            return ty.clone().into();
         }
+        let (subgraph, uses) = (self.subgraph(self.owner(tensor)), self.uses(tensor));
+        let inputs = subgraph
+            .inputs()
+            .iter()
+            .filter(|port| port.tensor == tensor)
+            .take(uses.is_input.into());
+        let ports = inputs.chain(uses.output_ports.iter().map(|&port| &subgraph.outputs()[port]));
+        let mut said =
+            ports.map(|port| &port.declared).chain(self.get(tensor).map(|Hint(declared)| declared));
+        let found =
+            said.find(|declared| declared.dtype.is_some() || declared.notes.is_some()).cloned();
+        found.unwrap_or(Declared {
+            dtype: self.get(tensor).map(|&Surmised(dtype)| dtype),
+            ..Declared::default()
+        })
     }
 
     /// By serial number, the operators and tensors of one subgraph that some tensors depend on.

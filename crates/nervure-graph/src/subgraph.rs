@@ -63,6 +63,11 @@ impl Subgraph {
         *self.file_tensors.get(index)?
     }
 
+    /// How many nodes it had in the file. One that only held a constant has become no operator.
+    pub fn file_node_count(&self) -> usize {
+        self.file_operators.len()
+    }
+
     /// The operator that had `index` in the file, unless a rewrite has removed it.
     pub fn operator_at(&self, index: usize) -> Option<OpId> {
         *self.file_operators.get(index)?

@@ -87,6 +87,7 @@ impl<'a> Importer<'a> {
                 added.map_err(|error| error.context(format_args!("input `{}`", input.name)))?;
             }
         }
+        self.graph.set_file_node_count(subgraph, stored.nodes.len());
         self.nodes(take(&mut stored.nodes), &|index| Position { index, ..position })?;
         for output in take(&mut stored.outputs) {
             let tensor = self.find(&output.name, self.scopes.len() - 1)?;

@@ -27,6 +27,7 @@
 mod builder;
 mod extract;
 mod save;
+mod survey;
 
 pub use bevy_ecs;
 pub use builder::Builder;
@@ -43,3 +44,4 @@ pub use nervure_graph::{
 pub use nervure_ops::remap::{Reads, Remap};
 pub use nervure_ops::standard_registry;
 pub use save::Saver;
+pub use survey::Survey;

@@ -16,7 +16,10 @@ pub struct Emitted(pub Plan);
 
 /// Gives each step its addresses, and puts it in its stage.
 pub fn emit(graph: &mut Graph) -> Result<()> {
-    let draft = graph.world_mut().remove_resource().expect("lowering comes first");
+    let mut draft: Draft = graph.world_mut().remove_resource().expect("lowering comes first");
+    if Job::of(graph).is_dry {
+        draft.steps.clear();
+    }
     let (inputs, outputs) = match &Job::of(graph).tile {
         Some(tile) => {
             let bytes =

@@ -79,6 +79,17 @@ fn computed_values(
     {
         return Ok(None);
     }
+    if job.is_dry
+        && !is_needed
+        && inputs.iter().any(|&input| graph.get(input).is_some_and(Constant::is_deferred))
+    {
+        let unmade = |&output| {
+            graph.known_type(output).and_then(|(dtype, shape)| {
+                Constant::deferred(dtype, &shape, || Err("a shape depends on it".into()))
+            })
+        };
+        return outputs.iter().map(unmade).collect::<Result<_>>().map(Some);
+    }
     inputs.iter().try_for_each(|&input| materialise(graph, input))?;
     let values = match evaluate(graph, op, job.settings) {
         Err(error) if job.is_for_saving && error.kind() == ErrorKind::Unsupported => {

@@ -1,32 +1,11 @@
 //! Type and shape inference.
 
-use nervure_graph::{Followed, Graph, Hint, Id, OpId, TensorId, TensorType, Unsupported};
+use nervure_graph::{Followed, Graph, Hint, Id, OpId, Surmised, TensorId, TensorType, Unsupported};
 use nervure_tensor::{DType, Result, error};
 
 /// Gives each tensor what can be known of its type, and follows short lists of integers by value.
 pub fn infer_types(graph: &mut Graph) -> Result<()> {
     graph.order()?.into_iter().try_for_each(|op| infer(graph, op))
-}
-
-/// Infers what it can within nested subgraphs, to show it. A branch that doesn't fit is no error.
-pub fn infer_nested_types(graph: &mut Graph) -> Result<()> {
-    for op in graph.order_of(graph.subgraphs())? {
-        if graph.subgraph(graph.owner(op)).index() > 0 {
-            _ = infer(graph, op);
-        }
-        for body in graph.bodies(op).to_vec() {
-            let inner = graph.subgraph(graph.subgraphs()[body.subgraph]).inputs().to_vec();
-            let outer = graph.inputs(op)[body.captures].to_vec();
-            for (inner, outer) in inner.iter().rev().zip(outer.into_iter().flatten().rev()) {
-                graph
-                    .get::<TensorType>(outer)
-                    .cloned()
-                    .into_iter()
-                    .for_each(|ty| graph.set(inner.tensor, ty));
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Infers again after an edit, from the operators whose inputs changed as far as types do.
@@ -48,7 +27,7 @@ pub fn infer_downstream(graph: &mut Graph, edited: impl IntoIterator<Item = OpId
         first_error = first_error.or(infer(graph, op).err());
         for (&output, (ty, followed)) in outputs.iter().zip(before) {
             if (graph.get(output), graph.get(output)) != (ty.as_ref(), followed.as_ref()) {
-                graph.world_mut().entity_mut(output.entity()).remove::<Hint>();
+                graph.world_mut().entity_mut(output.entity()).remove::<(Hint, Surmised)>();
                 graph
                     .uses(output)
                     .readers()

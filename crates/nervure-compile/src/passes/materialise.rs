@@ -8,8 +8,10 @@ use crate::Job;
 /// Makes each deferred constant whose value is used, once for all plans. From then on the model
 /// needs neither its file nor any maker.
 pub fn materialise_constants(graph: &mut Graph) -> Result<()> {
-    let tensors: Vec<_> =
-        graph.subgraphs().iter().flat_map(|&id| graph.subgraph(id).tensors()).collect();
+    if Job::of(graph).is_dry {
+        return Ok(());
+    }
+    let tensors: Vec<_> = graph.main().tensors().collect();
     let mut deferred = Vec::new();
     for tensor in
         tensors.into_iter().filter(|&tensor| graph.get(tensor).is_some_and(Constant::is_deferred))

@@ -1,0 +1,89 @@
+//! `nervure run --expect`: comparing any named tensors with those of another run.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use nervure::graph::{Builder, Graph};
+use nervure::{Outputs, Result, Tensor, npz};
+
+use crate::elements::{Scalar, elements};
+use crate::invalid;
+
+/// Tensors in the order that the model computes them, each with how a message names it.
+pub struct Expected(Vec<(String, String, Tensor)>);
+
+impl Expected {
+    /// Reads an archive, and makes each of its tensors an output of the graph.
+    pub fn expose(path: &Path, graph: Graph) -> Result<(Self, Graph)> {
+        let places: HashMap<_, _> = graph.order()?.into_iter().zip(0..).collect();
+        let (mut builder, mut found) = (Builder::edit(graph), Vec::new());
+        let by_name: HashMap<_, _> = builder
+            .main()
+            .tensors()
+            .flat_map(|tensor| builder.names(tensor).iter().map(move |name| (name.clone(), tensor)))
+            .collect();
+        for (name, value) in npz::read(path)? {
+            let unknown = || {
+                invalid(format!(
+                    "`{}` has an array `{name}`, but the model has no such tensor",
+                    path.display()
+                ))
+            };
+            let tensor = *by_name.get(name.as_str()).ok_or_else(unknown)?;
+            if !builder.uses(tensor).is_output() {
+                builder.output(name.as_str(), tensor)?;
+            }
+            let producer = builder.uses(tensor).producer();
+            let source =
+                producer.map_or(String::new(), |op| format!(", from {},", builder.describe(op)));
+            found.push((
+                producer.map(|op| places[&op]),
+                (name.clone(), format!("tensor `{name}`{source}"), value),
+            ));
+        }
+        if found.is_empty() {
+            return Err(invalid(format!("`{}` has no arrays to compare", path.display())));
+        }
+        found.sort_by_key(|(place, _)| *place);
+        Ok((Self(found.into_iter().map(|(_, entry)| entry).collect()), builder.finish()))
+    }
+
+    /// Fails at the first tensor that differs.
+    pub fn check(&self, outputs: &Outputs, tolerance: f64) -> Result<String> {
+        for (name, shown, expected) in &self.0 {
+            if let Some(fault) = difference(outputs.get(name)?, expected, tolerance) {
+                return Err(invalid(format!("{shown} is the first that differs: {fault}")));
+            }
+        }
+        Ok(format!("all {} expected tensors match\n", self.0.len()))
+    }
+}
+
+fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Option<String> {
+    let (shape, both_float) =
+        (actual.shape(), actual.dtype().is_float() && expected.dtype().is_float());
+    if shape != expected.shape() || !(both_float || actual.dtype() == expected.dtype()) {
+        return Some(format!(
+            "it is {}{shape:?}, not {}{:?}",
+            actual.dtype(),
+            expected.dtype(),
+            expected.shape()
+        ));
+    }
+    let sizes =
+        elements(expected).map(|element| element.to_f64().abs()).filter(|size| size.is_finite());
+    let bound = tolerance * sizes.fold(1.0, f64::max);
+    let is_close = |(a, b): &(Scalar<'_>, Scalar<'_>)| match (a.to_f64(), b.to_f64()) {
+        _ if !both_float => a == b,
+        (a, b) => a == b || (a - b).abs() <= bound || (a.is_nan() && b.is_nan()),
+    };
+    let mut faults =
+        elements(actual).zip(elements(expected)).enumerate().filter(|(_, pair)| !is_close(pair));
+    let (mut position, (own, theirs)) = faults.next()?;
+    let mut index = vec![0; shape.len()];
+    for (coordinate, size) in index.iter_mut().zip(shape).rev() {
+        (*coordinate, position) = (position % size, position / size);
+    }
+    let (count, total) = (faults.count() + 1, shape.iter().product::<usize>());
+    Some(format!("at {index:?} it is {own:#}, not {theirs:#} ({count} of {total} elements differ)"))
+}

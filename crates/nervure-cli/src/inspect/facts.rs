@@ -1,0 +1,201 @@
+//! What `inspect` reports, as JSON. The text form is made from it.
+
+use nervure::graph::{
+    Attribute, Constant, Declared, FileIndex, Graph, OpId, Origin, Recipe, Subgraph, Survey,
+    TensorId, Terminal, Unsupported,
+};
+use nervure::{Dim, Options, Result, Tensor};
+use serde_json::{Map, Value, json};
+
+use super::cost::multiply_adds;
+use crate::elements::{elements, summary};
+
+/// What an input's later open sizes are tried as, since an image or a signal can't always be 1.
+const OPEN_SIZES: [usize; 2] = [1, 256];
+
+/// How many of a tensor's elements are listed, unless it is asked for by name.
+const LISTED: usize = 16;
+
+pub fn model(graph: &Graph, subgraphs: Vec<Value>) -> Value {
+    let mut report = json!({ "name": graph.main().model_name() });
+    match survey(graph) {
+        Ok((shapes, Survey { arena_bytes, row_obstacle, data_dependent_node, .. })) => {
+            report["runs"] = true.into();
+            report["planned_for"] = json!(shapes);
+            report["arena_bytes"] = json!(arena_bytes);
+            report["allocation_free"] = data_dependent_node.is_none().into();
+            report["allocation_obstacle"] = json!(data_dependent_node);
+            report["rows_independent"] = row_obstacle.is_none().into();
+            report["row_obstacle"] = json!(row_obstacle);
+        }
+        // Other shapes may do where these don't.
+        Err(error) => {
+            report["runs"] = if error.kind() == nervure::ErrorKind::InvalidInput {
+                Value::Null
+            } else {
+                false.into()
+            };
+            report["refusal"] = error.to_string().into();
+        }
+    }
+    report["subgraphs"] = subgraphs.into();
+    report
+}
+
+fn survey(graph: &Graph) -> Result<(Vec<Vec<usize>>, Survey)> {
+    let at = |later: usize| {
+        let shape = |input: &Terminal| {
+            let mut open = std::iter::once(1);
+            input
+                .declared
+                .dims
+                .iter()
+                .flatten()
+                .map(|dim| dim.known().or_else(|| open.next()).unwrap_or(later))
+                .collect()
+        };
+        let shapes: Vec<Vec<_>> = graph.main().inputs().iter().map(shape).collect();
+        Options::new().survey(graph, &shapes).map(|survey| (shapes, survey))
+    };
+    at(OPEN_SIZES[0]).or_else(|first| at(OPEN_SIZES[1]).map_err(|_| first))
+}
+
+pub fn subgraph(
+    graph: &Graph,
+    subgraph: &Subgraph,
+    operators: Option<Vec<OpId>>,
+    tensors: Option<Vec<TensorId>>,
+    reads_values: bool,
+) -> Result<Value> {
+    let id = graph.subgraphs()[subgraph.index()];
+    let counts = graph.operators_by_type(id).into_iter().map(|(name, ops)| (name, ops.len()));
+    let constants = || {
+        subgraph
+            .tensors()
+            .filter(|&tensor| graph.get::<FileIndex>(tensor).is_some())
+            .filter_map(|tensor| graph.get::<Constant>(tensor))
+    };
+    let mut report = json!({
+        "index": subgraph.index(),
+        "name": subgraph.name(),
+        "inputs": ports(graph, subgraph.inputs()),
+        "outputs": ports(graph, subgraph.outputs()),
+        "operator_count": subgraph.operators().len(),
+        "operators_by_type": counts.collect::<Value>(),
+        "parameters": constants().map(|constant| constant.shape().iter().product::<usize>()).sum::<usize>(),
+        "multiply_adds": subgraph.operators().try_fold(0u64, |sum, op| Some(sum.saturating_add(multiply_adds(graph, op)?))),
+        "constant_bytes": constants().map(Constant::bytes).sum::<usize>(),
+    });
+    if let Some(operators) = operators {
+        report["operators"] = operators.into_iter().map(|op| operator(graph, op)).collect();
+    }
+    if let Some(tensors) = tensors {
+        report["tensors"] =
+            tensors.into_iter().map(|id| tensor(graph, id, reads_values)).collect::<Result<_>>()?;
+    }
+    Ok(report)
+}
+
+pub fn ports(graph: &Graph, ports: &[Terminal]) -> Value {
+    let port = |port: &Terminal| typed(graph, port.tensor, port.names.first().map(|name| &**name));
+    ports.iter().map(port).collect()
+}
+
+/// Shows `f32[batch, 8]`, with `?` for what isn't known.
+pub fn type_text(graph: &Graph, tensor: TensorId) -> String {
+    let Declared { dtype, dims, .. } = graph.declaration(tensor);
+    let sizes = dims.map(|dims| dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", "));
+    format!(
+        "{}{}",
+        dtype.map_or("?".into(), |dtype| dtype.to_string()),
+        sizes.map_or(String::new(), |sizes| format!("[{sizes}]"))
+    )
+}
+
+fn typed(graph: &Graph, tensor: TensorId, name: Option<&str>) -> Value {
+    let Declared { dtype, dims, .. } = graph.declaration(tensor);
+    let dim = |dim: &Dim| match dim {
+        Dim::Known(size) => json!(size),
+        Dim::Named { name, factor: 1, .. } => json!(**name),
+        Dim::Unknown => Value::Null,
+        _ => json!(dim.to_string()),
+    };
+    json!({
+        "name": name,
+        "type": type_text(graph, tensor),
+        "dtype": dtype.map(|dtype| dtype.to_string()),
+        "shape": dims.map(|dims| dims.iter().map(dim).collect::<Value>()),
+    })
+}
+
+fn name(graph: &Graph, tensor: TensorId) -> Option<&str> {
+    graph.names(tensor).first().map(|name| &**name)
+}
+
+fn operator(graph: &Graph, op: OpId) -> Value {
+    let recipe = graph.get::<Recipe>(op);
+    let attributes = recipe.iter().flat_map(|recipe| recipe.attributes().iter());
+    let mut attributes: Map<_, _> =
+        attributes.map(|(name, value)| (name.to_owned(), attribute(value))).collect();
+    attributes.extend(
+        graph
+            .bodies(op)
+            .iter()
+            .map(|body| (body.attribute.to_string(), json!({ "subgraph": body.subgraph }))),
+    );
+    // An input that the file has as an attribute is shown there.
+    let operands = |tensors: &[Option<TensorId>]| -> Value {
+        let in_file = tensors
+            .iter()
+            .filter(|tensor| tensor.is_none_or(|tensor| graph.get::<FileIndex>(tensor).is_some()));
+        in_file
+            .map(|tensor| tensor.map(|tensor| typed(graph, tensor, name(graph, tensor))))
+            .collect()
+    };
+    json!({
+        "index": graph.get(op).map(|index: &FileIndex| index.get()),
+        "name": graph.get::<Origin>(op).and_then(|origin| origin.first()).map(|node| &*node.name),
+        "type": graph.type_name(op),
+        "supported": graph.get::<Unsupported>(op).is_none(),
+        "attributes": attributes,
+        "inputs": operands(graph.inputs(op)),
+        "outputs": operands(graph.outputs(op)),
+        "multiply_adds": multiply_adds(graph, op),
+    })
+}
+
+fn attribute(value: &Attribute) -> Value {
+    let float = |&value: &f32| crate::elements::Scalar::Single(value).to_json();
+    match value {
+        Attribute::Int(int) => json!(int),
+        Attribute::Float(value) => float(value),
+        Attribute::Text(text) => json!(text),
+        Attribute::Ints(ints) => json!(ints),
+        Attribute::Floats(floats) => floats.iter().map(float).collect(),
+        Attribute::Texts(texts) => json!(texts),
+        Attribute::Tensor(tensor) => {
+            json!({ "type": crate::elements::type_text(tensor), "values": values(tensor, usize::MAX) })
+        }
+        _ => Value::Null,
+    }
+}
+
+fn values(tensor: &Tensor, most: usize) -> Value {
+    elements(tensor).take(most).map(|element| element.to_json()).collect()
+}
+
+fn tensor(graph: &Graph, tensor: TensorId, reads_values: bool) -> Result<Value> {
+    let (mut report, uses) = (typed(graph, tensor, name(graph, tensor)), graph.uses(tensor));
+    let index = |op| graph.get(op).map(|index: &FileIndex| index.get());
+    report["index"] = json!(graph.get(tensor).map(|index: &FileIndex| index.get()));
+    report["producer"] = json!(uses.producer().and_then(index));
+    report["readers"] = uses.readers().filter_map(|(op, _)| index(op)).collect();
+    report["constant"] = graph.get::<Constant>(tensor).is_some().into();
+    if graph.get::<Constant>(tensor).is_some_and(|constant| reads_values || !constant.is_deferred())
+    {
+        let value = graph.value(tensor)?;
+        report["summary"] = summary(&value).into();
+        report["values"] = values(&value, if reads_values { usize::MAX } else { LISTED });
+    }
+    Ok(report)
+}

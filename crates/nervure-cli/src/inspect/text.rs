@@ -1,0 +1,167 @@
+//! The report of `inspect`, for a terminal.
+
+use nervure::Escaped;
+use nervure::graph::{Graph, Subgraph};
+use serde_json::Value;
+
+use super::facts;
+use crate::table::table;
+
+/// A longer list in an attribute is cut short.
+const LISTED: usize = 12;
+
+pub fn render(report: &Value) -> String {
+    let answer = |key: &str, yes: &str, no: &str| {
+        report[key].as_str().map_or(yes.to_owned(), |cause| format!("{no}: {cause}"))
+    };
+    let mut rows = vec![(
+        "runs",
+        answer(
+            "refusal",
+            "yes",
+            if report["runs"].is_null() { "not on the shapes tried" } else { "no" },
+        ),
+    )];
+    if report["runs"] == true {
+        rows.push((
+            "warm runs allocate",
+            answer(
+                "allocation_obstacle",
+                "never",
+                "when data leads to new shapes or branches, from",
+            ),
+        ));
+        rows.push(("rows are independent", answer("row_obstacle", "yes", "not proved")));
+        let shapes = list(&report["planned_for"]).iter().map(shown).collect::<Vec<_>>().join(", ");
+        let arena = report["arena_bytes"]
+            .as_u64()
+            .map(|size| format!("{}, for inputs {shapes}", bytes(size)));
+        rows.push(("arena", arena.unwrap_or("planned during the run".into())));
+    }
+    let model = table("", rows.into_iter().map(|(label, value)| [label.to_owned(), value]));
+    list(&report["subgraphs"]).iter().fold(model, |text, own| text + "\n" + &subgraph(own))
+}
+
+pub fn ports_table(graph: &Graph, subgraph: &Subgraph, indent: &str) -> String {
+    ports(&facts::ports(graph, subgraph.inputs()), &facts::ports(graph, subgraph.outputs()), indent)
+}
+
+fn ports(inputs: &Value, outputs: &Value, indent: &str) -> String {
+    let sides = [("input", inputs), ("output", outputs)].into_iter();
+    let rows = sides.flat_map(|(side, ports)| {
+        list(ports)
+            .iter()
+            .map(move |port| [side.into(), plain(&port["name"]), plain(&port["type"])])
+    });
+    table(indent, rows)
+}
+
+fn subgraph(report: &Value) -> String {
+    let mut text = format!("subgraph {} `{}`\n", report["index"], Escaped(&plain(&report["name"])));
+    text += &ports(&report["inputs"], &report["outputs"], "  ");
+    let figure =
+        |key: &str, show: fn(u64) -> String| report[key].as_u64().map_or("not known".into(), show);
+    let figures = [
+        ["parameters".into(), figure("parameters", grouped)],
+        ["constant bytes".into(), figure("constant_bytes", bytes)],
+        ["multiply-adds".into(), figure("multiply_adds", grouped)],
+        ["operators".into(), figure("operator_count", grouped)],
+    ];
+    text += &table("  ", figures);
+    let by_type = report["operators_by_type"].as_object().into_iter().flatten();
+    text += &table("    ", by_type.map(|(name, count)| [name.clone(), count.to_string()]));
+    for (key, show) in [("operators", operators as fn(&[Value]) -> String), ("tensors", tensors)] {
+        if let Some(items) = report[key].as_array() {
+            text += &format!("\n{}", show(items));
+        }
+    }
+    text
+}
+
+fn operators(operators: &[Value]) -> String {
+    let operator = |report: &Value| {
+        let name = Some(plain(&report["name"]))
+            .filter(|name| !name.is_empty())
+            .map_or(String::new(), |name| format!(" `{name}`"));
+        let refused = if report["supported"] == true { "" } else { " (not supported)" };
+        let heading = format!(
+            "operator {} {}{name}{refused}",
+            plain(&report["index"]),
+            plain(&report["type"])
+        );
+        let attributes = report["attributes"].as_object().into_iter().flatten();
+        let attributes =
+            attributes.map(|(name, value)| ["attribute".into(), name.clone(), shown(value)]);
+        format!(
+            "  {}\n{}{}",
+            Escaped(&heading),
+            ports(&report["inputs"], &report["outputs"], "    "),
+            table("    ", attributes)
+        )
+    };
+    operators.iter().map(operator).collect()
+}
+
+fn tensors(tensors: &[Value]) -> String {
+    let row = |report: &Value| {
+        let source = match (&report["summary"], &report["producer"]) {
+            (Value::String(summary), _) => summary.clone(),
+            _ if report["constant"] == true => "a constant: name it to read it".into(),
+            (_, Value::Null) => "an input".into(),
+            (_, index) => format!("from operator {index}"),
+        };
+        [
+            format!("tensor {}", plain(&report["index"])),
+            plain(&report["name"]),
+            plain(&report["type"]),
+            source,
+        ]
+    };
+    table("  ", tensors.iter().map(row))
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => "-".into(),
+        _ => value.to_string(),
+    }
+}
+
+fn shown(value: &Value) -> String {
+    match value {
+        Value::Array(items) => {
+            let more = (items.len() > LISTED).then(|| format!("… {} in all", items.len()));
+            format!(
+                "[{}]",
+                items.iter().take(LISTED).map(shown).chain(more).collect::<Vec<_>>().join(", ")
+            )
+        }
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(key, value)| format!("{key} {}", shown(value)))
+            .collect::<Vec<_>>()
+            .join(", "),
+        _ => value.to_string(),
+    }
+}
+
+fn grouped(number: u64) -> String {
+    if number < 1000 {
+        number.to_string()
+    } else {
+        format!("{},{:03}", grouped(number / 1000), number % 1000)
+    }
+}
+
+fn bytes(count: u64) -> String {
+    match [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| count >> shift > 0)
+    {
+        Some((shift, unit)) => format!("{:.1} {unit}", count as f64 / f64::from(1 << shift)),
+        None => format!("{count} B"),
+    }
+}

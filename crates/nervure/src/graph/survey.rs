@@ -1,0 +1,54 @@
+//! What compiling a graph would give, found without making its deferred constants.
+
+use nervure_compile::{Dispatcher, Given, Job};
+use nervure_tensor::{Shape, error};
+
+use super::{Graph, TensorType};
+use crate::{Options, Result, Signature};
+
+/// How a model would run on inputs of some shapes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Survey {
+    /// As [`Signature::arena_bytes`].
+    pub arena_bytes: Option<usize>,
+    /// As [`Signature::row_obstacle`].
+    pub row_obstacle: Option<String>,
+    /// As [`Signature::data_dependent_node`].
+    pub data_dependent_node: Option<String>,
+}
+
+/// An input that decides a shape is taken as zeros, if it is no larger than this.
+static ZEROS: [u64; 64] = [0; 64];
+
+impl Options {
+    /// Plans a graph for inputs of these shapes, without reading its weights or running it.
+    pub fn survey(&self, graph: &Graph, shapes: &[impl AsRef<[usize]>]) -> Result<Survey> {
+        let dispatcher = Dispatcher::new(graph.clone(), Job { is_dry: true, ..self.job()? })?;
+        let ports = graph.main().inputs();
+        let mut inputs = Vec::new();
+        for (number, port) in ports.iter().enumerate() {
+            let name = || graph.describe_tensor(port.tensor);
+            let (dtype, shape) = port
+                .declared
+                .dtype
+                .zip(shapes.get(number))
+                .ok_or_else(|| error!(InvalidInput, "input {} has no shape", name()))?;
+            let len = Shape::new(shape.as_ref())?.elements() * dtype.size();
+            let bytes = bytemuck::cast_slice(&ZEROS).get(..len);
+            let bytes = bytes.or((!dispatcher.decides_shape(number)).then_some(&[]));
+            let ty = TensorType::new(dtype, shape.as_ref().iter().copied());
+            let bytes = bytes.ok_or_else(|| {
+                error!(Unsupported, "the value of input {}, {ty}, decides a shape", name())
+            })?;
+            inputs.push(Given { dtype, shape: shape.as_ref(), bytes });
+        }
+        let (specialisation, rows) = dispatcher.find(&inputs)?;
+        let signature = Signature(specialisation);
+        Ok(Survey {
+            arena_bytes: signature.arena_bytes(rows),
+            row_obstacle: signature.row_obstacle(),
+            data_dependent_node: signature.data_dependent_node().map(str::to_owned),
+        })
+    }
+}
