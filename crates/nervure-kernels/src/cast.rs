@@ -60,7 +60,9 @@ impl Conversion {
         let [from, to] = self.types;
         with_element!(to, T in primitives => bytes.copy_from_slice(bytes_of(&T::narrow(value))), else {
             match Narrow::of(to) {
-                Some(Narrow::Integer(_)) => bytes[0] = to.extend(i64::narrow(value) as u8),
+                Some(Narrow::Integer(_)) if !matches!(value, Wide::Float(_)) => {
+                    bytes[0] = to.extend(u8::narrow(value));
+                }
                 Some(narrow) => bytes[0] = narrow.encode(f64::narrow(value), self.rounding),
                 None => bytes.copy_from_slice(bytes_of(&text::print(value, from != DType::F64)?)),
             }

@@ -85,7 +85,11 @@ impl Narrow {
 
     pub fn encode(self, value: f64, rounding: Rounding) -> u8 {
         match self {
-            Self::Integer(dtype) => dtype.extend(value as i64 as u8),
+            // ONNX leaves a float that is out of range undefined, and its reference gives 0.
+            Self::Integer(dtype) => match i8::try_from(value as i64).map(i8::cast_unsigned) {
+                Ok(code) if dtype.extend(code) == code => code,
+                _ => 0,
+            },
             Self::Float(format) => format.encode(value, rounding.saturates),
             Self::PowerOfTwo => power_of_two(value.abs(), rounding),
         }
@@ -111,7 +115,8 @@ impl Format {
     fn encode(self, value: f64, saturates: bool) -> u8 {
         let sign = if value.is_sign_negative() { self.sign } else { 0 };
         let nan = match self.specials {
-            Specials::Nan | Specials::Infinity => sign | (self.sign - 1),
+            Specials::Nan => sign | (self.sign - 1),
+            Specials::Infinity => sign | (self.largest + 1) | 1 << (self.fraction_bits - 1),
             // A format with no NaN gives a zero.
             Specials::UnsignedZero | Specials::None => self.sign,
         };
