@@ -1,7 +1,8 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use nervure_kernels::cast::converter;
+use nervure_kernels::Isa;
+use nervure_kernels::cast::{Conversion, Rounding, converter, decode};
 use nervure_kernels::random::Key;
-use nervure_tensor::{DType, Element, bf16, f16};
+use nervure_tensor::{DType, Element, Tensor, Text, bf16, f16};
 
 use crate::support::{edges, values};
 
@@ -92,4 +93,78 @@ fn an_empty_conversion_needs_no_alignment() {
         converter(DType::F32, DType::I64).unwrap()(&[], &mut bytes[at..at]);
     }
     assert_eq!(bytes, [7; 2]);
+}
+
+fn run(isa: Isa, [from, to]: [DType; 2], source: &[u8]) -> nervure_tensor::Result<Tensor> {
+    let mut target = Tensor::zeros(to, &[source.len() / from.size()])?;
+    Conversion::new(from, to, Rounding::USUAL).unwrap().run(isa, source, target.bytes_mut()?)?;
+    Ok(target)
+}
+
+#[test]
+fn vector_conversions_match_the_plain_ones() {
+    fn check<A: Element, B: Element + Pod>(source: &[A]) {
+        for isa in Isa::available() {
+            let actual = run(isa, [A::DTYPE, B::DTYPE], cast_slice(source)).unwrap();
+            assert_prints_same(actual.as_slice().unwrap(), &convert::<A, B>(source), A::DTYPE);
+        }
+    }
+    let halves: Vec<_> = (0..=u16::MAX).map(f16::from_bits).collect();
+    let mut floats = [edges(), values(Key::new(0), 500, 300.0), vec![65_519.99, 65_520.0]].concat();
+    for pair in convert::<f16, f32>(&halves).windows(2).step_by(3) {
+        let middle = pair[0].midpoint(pair[1]);
+        floats.extend([pair[0], middle.next_down(), middle, middle.next_up()]);
+    }
+    check::<f16, f32>(&halves);
+    check::<f32, f16>(&floats);
+    check::<f32, u8>(&floats);
+    check::<f32, i8>(&floats);
+    check::<u8, f32>(&convert(&floats[..600]));
+    check::<i8, f32>(&convert(&floats[..600]));
+    check::<i32, f32>(&convert(&floats[..600]));
+}
+
+#[test]
+fn narrow_floats_round_once_to_nearest_even() {
+    use DType::*;
+    let formats = [
+        (F8E4M3Fn, 448.0),
+        (F8E4M3FnUz, 240.0),
+        (F8E5M2, 57_344.0),
+        (F8E5M2FnUz, 57_344.0),
+        (F6E2M3, 7.5),
+        (F6E3M2, 28.0),
+        (F4E2M1, 6.0),
+    ];
+    for (dtype, largest) in formats {
+        let encode = |wide: &[f64]| run(Isa::best(), [F64, dtype], cast_slice(wide)).unwrap();
+        let (sign, value) =
+            (1 << (dtype.bits() - 1), |code| f64::from(decode(dtype, code).unwrap()));
+        let last = (0..sign).rfind(|&code| value(code).is_finite()).unwrap();
+        assert_eq!(value(last), largest);
+        assert_eq!(encode(&[1e300, f64::NEG_INFINITY]).as_bytes(), [last, sign | last]);
+        for code in 0..last {
+            let middle = value(code).midpoint(value(code + 1));
+            let points =
+                [value(code), middle.next_down(), middle, middle.next_up(), -value(code + 1)];
+            let expected = [code, code, code + code % 2, code + 1, sign | (code + 1)];
+            assert_eq!(encode(&points).as_bytes(), expected, "{dtype} {points:?}");
+        }
+    }
+}
+
+#[test]
+fn numbers_survive_as_text() {
+    fn check<T: Element>(numbers: &[T]) {
+        let text = run(Isa::best(), [T::DTYPE, DType::Text], cast_slice(numbers)).unwrap();
+        let read = run(Isa::best(), [DType::Text, T::DTYPE], text.as_bytes()).unwrap();
+        assert_prints_same(read.as_slice().unwrap(), numbers, DType::Text);
+    }
+    check(&edges());
+    check(&[f64::MAX, -5e-324, 0.1, f64::NAN]);
+    check(&[i64::MIN, 0, i64::MAX]);
+    check(&[u64::MAX]);
+    let words = [Text::new("twelve").unwrap()];
+    let error = run(Isa::best(), [DType::Text, DType::F32], cast_slice(&words)).unwrap_err();
+    assert_eq!(error.to_string(), "\"twelve\" isn't a number");
 }

@@ -1,0 +1,58 @@
+use nervure::Tensor;
+use nervure::graph::Attributes;
+use nervure_kernels::random::Key;
+use proptest::prelude::*;
+
+use crate::geometry::{Axis, Geometry, channels, geometry};
+use crate::harness::{floats, run};
+use crate::support::{assert_same, key, seeded};
+
+fn check(geometry: &Geometry, batch: usize, sizes: (usize, usize, usize), key: Key) {
+    let (groups, channels, columns) = sizes;
+    let (name, filters) = match geometry.is_transposed {
+        true => ("ConvTranspose", geometry.filters(groups * channels, columns)),
+        false => ("Conv", geometry.filters(groups * columns, channels)),
+    };
+    let inputs = [
+        floats(key, &geometry.input(batch, groups * channels)),
+        floats(key.with(1), &filters),
+        floats(key.with(2), &[groups * columns]),
+    ];
+    let [x, w, bias] = inputs.each_ref().map(|input| input.as_slice::<f32>().unwrap());
+    let sum = |(channel, pairs): (usize, Vec<(usize, usize)>)| {
+        pairs.iter().fold(0.0, |sum, &(i, j)| x[i].mul_add(w[j], sum)) + bias[channel]
+    };
+    let expected: Vec<_> = geometry.products(batch, sizes).into_iter().map(sum).collect();
+    let actual = run(name, &geometry.attributes().with("group", groups as i64), &inputs);
+    assert_same(actual.as_slice().unwrap(), &expected, name);
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn each_result_sums_its_products_in_order(
+        geometry in prop_oneof![geometry(false), geometry(true)],
+        batch in 1..3usize,
+        sizes in channels(),
+        key in key(),
+    ) {
+        check(&geometry, batch, sizes, key);
+    }
+}
+
+#[test]
+fn weights_larger_than_a_block_are_all_used() {
+    let axis = Axis { input: 5, kernel: 3, stride: 1, dilation: 1, pads: [1, 1] };
+    check(&Geometry { axes: vec![axis], is_transposed: false }, 1, (2, 600, 40), Key::new(0));
+}
+
+#[test]
+fn no_channels_leave_the_bias() {
+    let bias = Tensor::from_vec(&[2], vec![1.0f32, 2.0]).unwrap();
+    let inputs = [floats(Key::new(0), &[1, 0, 3]), floats(Key::new(0), &[2, 0, 2]), bias];
+    assert_eq!(
+        run("Conv", &Attributes::new(), &inputs).as_slice::<f32>().unwrap(),
+        [1.0, 1.0, 2.0, 2.0]
+    );
+}

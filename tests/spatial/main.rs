@@ -1,0 +1,13 @@
+//! The operators on signals and images against plain references, on every instruction set.
+
+mod conv;
+mod geometry;
+mod harness;
+mod hostile;
+mod network;
+mod pad;
+mod pool;
+mod resize;
+#[allow(dead_code)]
+#[path = "../kernels/support.rs"]
+mod support;

@@ -1,0 +1,53 @@
+use nervure::Tensor;
+use nervure::graph::Attributes;
+use proptest::prelude::*;
+
+use crate::geometry::indices;
+use crate::harness::run;
+use crate::support::seeded;
+
+/// Where a position outside an axis reads, found a step at a time.
+fn source(mode: &str, size: i64, mut at: i64) -> Option<i64> {
+    while !(0..size).contains(&at) {
+        at = match mode {
+            "constant" => return None,
+            "wrap" => at - at.signum() * size,
+            "reflect" if size > 1 => {
+                if at < 0 {
+                    -at
+                } else {
+                    2 * (size - 1) - at
+                }
+            }
+            _ => at.clamp(0, size - 1),
+        };
+    }
+    Some(at)
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn cropping_comes_first_and_padding_may_exceed_the_axis(
+        mode in prop::sample::select(&["constant", "reflect", "edge", "wrap"][..]),
+        axes in prop::collection::vec((1..5i64, -2..7i64, -2..7i64), 1..4),
+    ) {
+        let crop = |amount: i64| (-amount).max(0);
+        let shape: Vec<_> = axes.iter().map(|&(kept, a, b)| (kept + crop(a) + crop(b)) as usize).collect();
+        let padded: Vec<_> = axes.iter().map(|&(kept, a, b)| (kept + a.max(0) + b.max(0)) as usize).collect();
+        let element = |index: Vec<usize>| {
+            let mut places = axes.iter().zip(&shape).zip(index);
+            let found = places.try_fold(0, |offset, ((&(kept, before, _), &size), at)| {
+                Some(offset * size as i64 + crop(before) + source(mode, kept, at as i64 - before.max(0))?)
+            });
+            found.unwrap_or(-1) as i16
+        };
+        let expected = Tensor::from_vec(&padded, indices(&padded).into_iter().map(element).collect())?;
+
+        let pads: Vec<_> = axes.iter().map(|axis| axis.1).chain(axes.iter().map(|axis| axis.2)).collect();
+        let numbered = Tensor::from_vec(&shape, (0..shape.iter().product::<usize>() as i16).collect())?;
+        let inputs = [numbered, Tensor::from_vec(&[pads.len()], pads)?, Tensor::scalar(-1i16)];
+        prop_assert_eq!(run("Pad", &Attributes::new().with("mode", mode), &inputs), expected);
+    }
+}

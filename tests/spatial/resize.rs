@@ -1,0 +1,34 @@
+use nervure::Tensor;
+use nervure::graph::Attributes;
+use proptest::prelude::*;
+
+use crate::geometry::indices;
+use crate::harness::{floats, run};
+use crate::support::{key, seeded};
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn linear_resizing_blends_the_four_pixels_around_a_point(
+        channels in 1..20usize,
+        old in [1..9usize, 1..9usize],
+        scales in prop::array::uniform2(1.0f32..3.0),
+        key in key(),
+    ) {
+        let image = floats(key, &[1, channels, old[0], old[1]]);
+        let all_scales = Tensor::from_vec(&[4], vec![1.0, 1.0, scales[0], scales[1]])?;
+        let inputs = [image.clone(), Tensor::default(), all_scales];
+        let actual = run("Resize", &Attributes::new().with("mode", "linear"), &inputs);
+        for (index, actual) in indices(&actual.shape()[1..]).into_iter().zip(actual.as_slice::<f32>()?) {
+            let [y, x] = [0, 1].map(|axis| {
+                ((index[axis + 1] as f32 + 0.5) / scales[axis] - 0.5).clamp(0.0, old[axis] as f32 - 1.0)
+            });
+            let near = |point: f32, pixel: usize| (1.0 - (point - pixel as f32).abs()).max(0.0);
+            let plane = &image.as_slice::<f32>()?[index[0] * old[0] * old[1]..];
+            let terms = indices(&old).into_iter().zip(plane);
+            let expected: f32 = terms.map(|(at, value)| near(y, at[0]) * near(x, at[1]) * value).sum();
+            prop_assert!((actual - expected).abs() < 1e-5, "{actual} isn't {expected} at {index:?}");
+        }
+    }
+}
