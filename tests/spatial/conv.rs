@@ -41,6 +41,22 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(seeded(30))]
+
+    #[test]
+    fn a_lane_for_each_pixel_gives_the_same_bits(
+        (width, kernel, dilation) in (30..70usize, 8..12usize, 1..3usize),
+        sizes in (1..3usize, 2..5usize, 1..9usize),
+        is_transposed: bool,
+        key in key(),
+    ) {
+        let (down, stride) = (Axis { input: 3, kernel: 4, stride: 2, dilation: 1, pads: [2, 1] }, 1 + usize::from(is_transposed));
+        let across = Axis { input: width, kernel, stride, dilation, pads: [3, 1] };
+        check(&Geometry { axes: vec![down, across], is_transposed }, 2, sizes, key);
+    }
+}
+
 #[test]
 fn weights_larger_than_a_block_are_all_used() {
     let axis = Axis { input: 5, kernel: 3, stride: 1, dilation: 1, pads: [1, 1] };

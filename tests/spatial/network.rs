@@ -63,7 +63,7 @@ fn a_network_is_transposed_only_at_its_end() -> Result<()> {
     assert!(signature.has_independent_rows());
     model.session().run(&image)?;
     let plan = signature.plan_text(1).unwrap();
-    assert_eq!(plan.matches("copy").count(), 1, "{plan}");
+    assert_eq!(plan.matches("copy").count() + plan.matches("transpose").count(), 1, "{plan}");
     assert!(plan.contains("+ bias + residual, Clamp([-1.0, 6.0])"), "{plan}");
     Ok(())
 }

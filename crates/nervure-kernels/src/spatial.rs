@@ -8,8 +8,10 @@ mod blend;
 mod channelwise;
 mod convolution;
 mod filters;
+mod planes;
 mod sample;
 pub(crate) mod tiles;
+mod transpose;
 mod windows;
 
 pub use blend::Blend;
@@ -17,4 +19,5 @@ pub use channelwise::{Pooling, locate_largest};
 pub use convolution::{Convolution, Epilogue};
 pub use filters::Filters;
 pub use sample::{Border, Filter, Footprint, cubic, sample};
+pub use transpose::transpose;
 pub use windows::{Direction, Slide, Windows};

@@ -7,6 +7,8 @@ use crate::isa::{Isa, dispatch};
 
 /// Converts elements, if that is one of these conversions, and says whether it is.
 pub fn convert(isa: Isa, types: [DType; 2], source: &[u8], target: &mut [u8]) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    let (source, target) = x86::convert_halves(isa, types, source, target);
     macro_rules! each {
         ($function:expr) => {
             dispatch!(isa, _simd => map(source, target, $function))
@@ -61,4 +63,49 @@ fn low_byte(value: f32, least: f32, greatest: f32) -> u8 {
     let whole = if value.is_nan() { 0.0 } else { value.clamp(least, greatest).trunc() };
     // At this magnitude the last place is 1, so the low bits are the integer's.
     (whole + 12_582_912.0).to_bits() as u8
+}
+
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod x86 {
+    use std::arch::x86_64::*;
+
+    use bytemuck::cast;
+    use nervure_tensor::DType;
+
+    use crate::{InstructionSet, Isa};
+
+    /// Converts whole eights to or from `f16` if the CPU can, and returns what is left.
+    pub fn convert_halves<'a>(
+        isa: Isa,
+        types: [DType; 2],
+        source: &'a [u8],
+        target: &'a mut [u8],
+    ) -> (&'a [u8], &'a mut [u8]) {
+        let is_able = isa.set() != InstructionSet::Scalar && is_x86_feature_detected!("f16c");
+        let done = match types {
+            // SAFETY: the feature was detected.
+            [DType::F16, DType::F32] if is_able => unsafe { widen(source, target) },
+            // SAFETY: as above.
+            [DType::F32, DType::F16] if is_able => unsafe { narrow(source, target) },
+            _ => 0,
+        };
+        (&source[done * types[0].size()..], &mut target[done * types[1].size()..])
+    }
+
+    #[target_feature(enable = "f16c")]
+    fn widen(source: &[u8], target: &mut [u8]) -> usize {
+        for (&from, to) in source.as_chunks::<16>().0.iter().zip(target.as_chunks_mut::<32>().0) {
+            *to = cast(_mm256_cvtph_ps(cast(from)));
+        }
+        source.len() / 16 * 8
+    }
+
+    #[target_feature(enable = "f16c")]
+    fn narrow(source: &[u8], target: &mut [u8]) -> usize {
+        for (&from, to) in source.as_chunks::<32>().0.iter().zip(target.as_chunks_mut::<16>().0) {
+            *to = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(from)));
+        }
+        source.len() / 32 * 8
+    }
 }

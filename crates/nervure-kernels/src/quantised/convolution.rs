@@ -3,13 +3,17 @@
 //! All of it is exact, modulo 2³². The kernel sums `(x - x_zero) * w`, by starting from the sums of
 //! the weights that packing leaves. The weights' zero points, which are mostly 0, come off afterwards.
 
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
 use fearless_simd::{Bytes, i32x16, prelude::*};
 
 use super::dot::Dot;
 use crate::isa::{Isa, dispatch, with_token};
-use crate::lanes::{Lanes, store};
+use crate::lanes::splat;
 use crate::pack::PANEL;
-use crate::spatial::tiles::{Arithmetic, Groups, convolve};
+use crate::spatial::tiles::{Arithmetic, Groups, convolve, store_rows};
 use crate::spatial::{Filters, Windows};
 
 /// A convolution of `u8`s with `i8`s, to a dense channel-last target of `i32`s.
@@ -35,7 +39,7 @@ impl ByteConvolution {
         };
         let (quads, sizes, source) =
             (Quads { zero }, (&self.windows, groups), source.as_chunks().0);
-        with_token!(isa, simd => convolve(simd, quads, sizes, source, weights, target));
+        with_token!(isa, simd => convolve(simd, quads, sizes, &|_| true, source, weights, target));
     }
 }
 
@@ -85,7 +89,19 @@ impl<S: Dot> Arithmetic<S> for Quads {
     }
 
     #[inline(always)]
-    fn finish(self, sums: i32x16<S>, _: usize, _: usize, target: &mut [i32]) {
-        store(sums.bitcast::<Lanes<S>>(), bytemuck::cast_slice_mut(target));
+    unsafe fn finish<const ROWS: usize>(
+        self,
+        sums: [i32x16<S>; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &mut [i32],
+    ) {
+        // A store doesn't look at the bits, so the floats' serves.
+        let mut rows = [splat(sums[0].simd, 0.0); ROWS];
+        for (row, sums) in rows.iter_mut().zip(sums) {
+            *row = sums.bitcast();
+        }
+        // SAFETY: the caller vouches for it.
+        unsafe { store_rows(rows, channels, offsets, bytemuck::cast_slice_mut(target)) };
     }
 }

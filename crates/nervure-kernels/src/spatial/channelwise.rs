@@ -2,13 +2,15 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
-use super::tiles::Arithmetic;
+use super::tiles::{Arithmetic, for_each_tile, opaque, store_rows, targets};
 use super::windows::{Region, Taps};
 use super::{Epilogue, Windows};
 use crate::isa::{Isa, vectorized, with_token};
-use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat, store};
+use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat};
 use crate::math;
 
 /// How the taps of a window combine. They are taken in order.
@@ -103,7 +105,18 @@ trait Fold: Copy {
 
     fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, weights: Lanes<S>) -> Lanes<S>;
 
-    fn finish<S: Hardware>(self, total: Lanes<S>, channel: usize, offset: usize, to: &mut [f32]);
+    /// As [`Arithmetic::finish`], which also says when it is safe.
+    #[inline(always)]
+    unsafe fn finish<S: Hardware, const ROWS: usize>(
+        self,
+        totals: [Lanes<S>; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &mut [f32],
+    ) {
+        // SAFETY: the caller vouches for it.
+        unsafe { store_rows(totals, channels, offsets, target) };
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -115,11 +128,6 @@ impl Fold for Largest {
     #[inline(always)]
     fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, _: Lanes<S>) -> Lanes<S> {
         math::max(total, values)
-    }
-
-    #[inline(always)]
-    fn finish<S: Hardware>(self, total: Lanes<S>, _: usize, _: usize, target: &mut [f32]) {
-        store(total, target);
     }
 }
 
@@ -136,8 +144,18 @@ impl Fold for Quotient {
     }
 
     #[inline(always)]
-    fn finish<S: Hardware>(self, total: Lanes<S>, _: usize, _: usize, target: &mut [f32]) {
-        store(total / self.0, target);
+    unsafe fn finish<S: Hardware, const ROWS: usize>(
+        self,
+        mut totals: [Lanes<S>; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &mut [f32],
+    ) {
+        for total in &mut totals {
+            *total /= self.0;
+        }
+        // SAFETY: the caller vouches for it.
+        unsafe { store_rows(totals, channels, offsets, target) };
     }
 }
 
@@ -162,8 +180,15 @@ impl Fold for Weighted<'_> {
     }
 
     #[inline(always)]
-    fn finish<S: Hardware>(self, total: Lanes<S>, channel: usize, offset: usize, to: &mut [f32]) {
-        Arithmetic::<S>::finish(self.epilogue, total, channel, offset, to);
+    unsafe fn finish<S: Hardware, const ROWS: usize>(
+        self,
+        totals: [Lanes<S>; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &mut [f32],
+    ) {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.epilogue.finish(totals, channels, offsets, target) };
     }
 }
 
@@ -202,44 +227,47 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
     (taps, channels, source, target): (&Taps, usize, &[f32], &mut [f32]),
 ) {
     vectorized!(simd, {
-        for pixels in pixels.chunks(ROWS) {
-            // A short tile repeats its last pixel.
-            let (mut starts, mut offsets) = ([source.as_ptr(); ROWS], [0; ROWS]);
-            for r in 0..ROWS {
-                let [start, offset] = pixels[r.min(pixels.len() - 1)];
-                (starts[r], offsets[r]) = (starts[r].wrapping_add(start), offset);
-            }
-            let mut vector = std::convert::identity(
-                #[inline(always)]
-                |channel: usize, width: usize| {
-                    let mut totals = [splat(simd, F::START); ROWS];
-                    for row in &taps.rows {
-                        for i in 0..taps.len {
-                            let tap = row.tap.wrapping_add_signed(i as isize * taps.tap_step);
-                            let weights = fold.weights(simd, channel, tap);
-                            let at = row.source + i * taps.source_step + channel;
-                            for r in 0..ROWS {
-                                // SAFETY: the tap is in the source, whose every channel was checked.
-                                let values =
-                                    unsafe { std::slice::from_raw_parts(starts[r].add(at), width) };
-                                totals[r] = F::add(totals[r], load(simd, values), weights);
+        // Copies stay in registers, where a store to the target can't be taken to change them.
+        let (fold, channels, source, target) = (fold, channels, source, target);
+        let Taps { ref rows, len, source_step, tap_step } = *taps;
+        let rows = &rows[..];
+        for_each_tile::<ROWS>(
+            pixels,
+            #[inline(always)]
+            |pixels| {
+                let (mut starts, offsets) = ([source.as_ptr(); ROWS], targets(pixels));
+                for (start, [source, _]) in starts.iter_mut().zip(pixels) {
+                    *start = start.wrapping_add(*source);
+                }
+                let mut vector = std::convert::identity(
+                    #[inline(always)]
+                    |channel: usize, width: usize| {
+                        let mut totals = [splat(simd, F::START); ROWS];
+                        for row in rows {
+                            let (mut tap, mut at) = (row.tap, row.source + channel);
+                            for _ in 0..len {
+                                let weights = fold.weights(simd, channel, tap);
+                                for (total, start) in totals.iter_mut().zip(starts) {
+                                    // SAFETY: the tap is in the source, whose every channel was checked.
+                                    let values =
+                                        unsafe { std::slice::from_raw_parts(start.add(at), width) };
+                                    *total = F::add(*total, load(simd, values), weights);
+                                }
+                                tap = tap.wrapping_add_signed(tap_step);
+                                at = opaque(at.wrapping_add(source_step));
                             }
                         }
-                    }
-                    for r in 0..ROWS {
-                        let offset = offsets[r] + channel;
-                        // SAFETY: the pixel is in the target, and the channels are among its own.
-                        let target = unsafe { target.get_unchecked_mut(offset..offset + width) };
-                        fold.finish(totals[r], channel, offset, target);
-                    }
-                },
-            );
-            for whole in 0..channels / LANES {
-                vector(whole * LANES, LANES);
-            }
-            if channels % LANES > 0 {
-                vector(channels / LANES * LANES, channels % LANES);
-            }
-        }
+                        // SAFETY: the pixels are in the target, and the channels are among their own.
+                        unsafe { fold.finish(totals, channel..channel + width, &offsets, target) };
+                    },
+                );
+                for whole in 0..channels / LANES {
+                    vector(whole * LANES, LANES);
+                }
+                if channels % LANES > 0 {
+                    vector(channels / LANES * LANES, channels % LANES);
+                }
+            },
+        );
     });
 }

@@ -3,13 +3,19 @@
 //! Each result starts at zero and takes its products in order by fused multiply-adds. Taps in the
 //! padding are left out. The epilogue gives the bits that separate steps would.
 
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use super::channelwise::depthwise;
-use super::tiles::{Arithmetic, Groups, convolve};
+use super::planes::{self, Planes};
+use super::tiles::{Arithmetic, Groups, convolve, store_rows};
+use super::windows::Region;
 use super::{Filters, Windows};
 use crate::isa::{Isa, with_token};
-use crate::lanes::{Hardware, Lanes, fma, load, splat, store};
+use crate::lanes::{Hardware, Lanes, fma, load, splat};
 use crate::math::{at_least, at_most};
 use crate::pack::PANEL;
 
@@ -52,6 +58,7 @@ impl Convolution {
         target: &mut [f32],
     ) {
         let Self { ref windows, filters, channel_stride } = *self;
+        assert!(epilogue.residual.is_none_or(|residual| residual.len() == target.len()));
         if filters.is_depthwise() {
             assert_eq!(channel_stride, 1);
             return depthwise(isa, windows, source, weights, epilogue, target);
@@ -63,7 +70,18 @@ impl Convolution {
             columns: filters.columns,
             lines: filters.taps * filters.channels,
         };
-        with_token!(isa, simd => convolve(simd, epilogue, (windows, groups), source, weights, target));
+        let is_planar = |region: &Region| filters.prefers_planes() && planes::suits(region);
+        let (sizes, others) = ((windows, groups), &|region: &Region| !is_planar(region));
+        with_token!(isa, simd => convolve(simd, epilogue, sizes, others, source, weights, target));
+        for region in windows.regions.iter().filter(|region| is_planar(region)) {
+            for (group, weights) in weights.as_chunks().0.chunks(groups.lines).enumerate() {
+                let (convolution, target) = (self, &mut *target);
+                let mut planes =
+                    Planes { convolution, region, group, source, weights, epilogue, target };
+                // SAFETY: the region suits, and `convolve` has checked the source.
+                unsafe { with_token!(isa, simd => planes.run(simd)) };
+            }
+        }
     }
 }
 
@@ -88,13 +106,30 @@ impl<S: Hardware> Arithmetic<S> for Epilogue<'_> {
     }
 
     #[inline(always)]
-    fn finish(self, mut sums: Lanes<S>, channel: usize, offset: usize, target: &mut [f32]) {
+    unsafe fn finish<const ROWS: usize>(
+        self,
+        mut sums: [Lanes<S>; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &mut [f32],
+    ) {
+        let (simd, Range { start, end }) = (sums[0].simd, channels.clone());
         if let Some(bias) = self.bias {
-            sums += load(sums.simd, &bias[channel..channel + target.len()]);
+            let bias = load(simd, &bias[start..end]);
+            for sum in &mut sums {
+                *sum += bias;
+            }
         }
         if let Some(residual) = self.residual {
-            sums += load(sums.simd, &residual[offset..offset + target.len()]);
+            for (sum, offset) in sums.iter_mut().zip(offsets) {
+                // SAFETY: `run` checked that it is as long as the target.
+                *sum += load(simd, unsafe { residual.get_unchecked(offset + start..offset + end) });
+            }
         }
-        store(at_most(at_least(sums, self.bounds[0]), self.bounds[1]), target);
+        for sum in &mut sums {
+            *sum = at_most(at_least(*sum, self.bounds[0]), self.bounds[1]);
+        }
+        // SAFETY: the caller vouches for it.
+        unsafe { store_rows(sums, channels, offsets, target) };
     }
 }

@@ -29,6 +29,14 @@ impl Filters {
         self.groups > 1 && self.channels == 1 && self.columns == 1
     }
 
+    /// Whether a row-major source makes it so much faster that a copy would pay.
+    pub fn prefers_planes(&self) -> bool {
+        !self.is_depthwise()
+            && self.columns <= PANEL / 2
+            && self.taps >= 4 * self.columns
+            && self.taps * self.channels >= 16
+    }
+
     /// Depthwise `f32` filters lie side by side, as if they were one group's columns.
     fn side_by_side(&self) -> Self {
         if self.is_depthwise() { Self { groups: 1, columns: self.groups, ..*self } } else { *self }

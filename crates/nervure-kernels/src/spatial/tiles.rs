@@ -5,9 +5,11 @@
 
 #![allow(unsafe_code)]
 
-use super::windows::{Taps, Windows};
+use std::ops::Range;
+
+use super::windows::{Region, Taps, Windows};
 use crate::isa::vectorized;
-use crate::lanes::Hardware;
+use crate::lanes::{Hardware, Lanes, store};
 use crate::pack::PANEL;
 
 /// How many bytes of weights to sweep all pixels over before moving on, so that they stay in L2.
@@ -29,8 +31,18 @@ pub(crate) trait Arithmetic<S>: Copy {
 
     fn add(simd: S, sums: Self::Lanes, factor: Self::Factor, weights: Self::Lanes) -> Self::Lanes;
 
-    /// Stores the sums of the channels from `channel` on. `target` lies at `offset` in the whole.
-    fn finish(self, sums: Self::Lanes, channel: usize, offset: usize, target: &mut [Self::Lane]);
+    /// Finishes and stores some channels, at most a vector of them, of the pixels at `offsets`.
+    ///
+    /// # Safety
+    ///
+    /// Each offset plus each channel must lie in the target.
+    unsafe fn finish<const ROWS: usize>(
+        self,
+        sums: [Self::Lanes; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &mut [Self::Lane],
+    );
 }
 
 /// The sizes of a grouped convolution, in factors.
@@ -55,10 +67,12 @@ struct Operands<'a, S, A: Arithmetic<S>> {
     target: &'a mut [A::Lane],
 }
 
+/// Checks the operands, and computes the regions that are wanted.
 pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
     simd: S,
     arithmetic: A,
     (windows, groups): (&Windows, Groups),
+    is_wanted: &dyn Fn(&Region) -> bool,
     source: &[A::Factor],
     weights: &[A::Lane],
     target: &mut [A::Lane],
@@ -75,7 +89,7 @@ pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
     let mut operands = Operands { arithmetic, groups, source, weights, target };
     for first in (0..count * per_group).step_by(block) {
         let end = (first + block).min(count * per_group);
-        for region in &windows.regions {
+        for region in windows.regions.iter().filter(|region| is_wanted(region)) {
             region.for_each_chunk(|pixels| {
                 let (mut group, mut panel, mut left) =
                     (first / per_group, first % per_group, end - first);
@@ -160,35 +174,41 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
     unsafe fn tiles<const ROWS: usize, const PANELS: usize>(&mut self, simd: S, band: Band<'_>) {
         vectorized!(simd, {
             let mut operands = self.copy();
-            for pixels in band.pixels.chunks(ROWS) {
+            for_each_tile::<ROWS>(
+                band.pixels,
+                #[inline(always)]
                 // SAFETY: these are some of the caller's pixels.
-                unsafe { operands.tile::<ROWS, PANELS>(simd, Band { pixels, ..band }) };
-            }
+                |pixels| unsafe { operands.tile::<ROWS, PANELS>(simd, band, pixels) },
+            );
         });
     }
 
-    /// Computes up to `ROWS` pixels in registers. A short tile repeats its last pixel.
+    /// Computes some of a band's pixels in registers.
     #[inline(always)]
-    unsafe fn tile<const ROWS: usize, const PANELS: usize>(&mut self, simd: S, band: Band<'_>) {
+    unsafe fn tile<const ROWS: usize, const PANELS: usize>(
+        &mut self,
+        simd: S,
+        band: Band<'_>,
+        pixels: &[[usize; 2]; ROWS],
+    ) {
         let Groups { factors, factor_stride, columns, lines, .. } = self.groups;
-        let Band { taps, pixels, group, panel } = band;
+        let Band { taps, group, panel, .. } = band;
         let weights = &self.weights[(group * columns.div_ceil(PANEL) + panel) * lines..];
         let mut sums = [[self.arithmetic.start(simd, &weights[..lines]); ROWS]; PANELS];
         for (p, sums) in sums.iter_mut().enumerate().skip(1) {
             *sums = [self.arithmetic.start(simd, &weights[p * lines..][..lines]); ROWS];
         }
         let mut starts = [self.source.as_ptr().wrapping_add(group * factors * factor_stride); ROWS];
-        let mut offsets = [0; ROWS];
-        for r in 0..ROWS {
-            let [source, target] = pixels[r.min(pixels.len() - 1)];
-            (starts[r], offsets[r]) = (starts[r].wrapping_add(source), target);
+        for (start, [source, _]) in starts.iter_mut().zip(pixels) {
+            *start = start.wrapping_add(*source);
         }
 
         // A row of taps is one long run where both operands carry on from each tap to the next.
         let stride = if factors == 1 { taps.source_step } else { factor_stride };
         let is_one_run = taps.tap_step == 1 && taps.source_step == factors.wrapping_mul(stride);
         let (runs, len) = if is_one_run { (1, taps.len * factors) } else { (taps.len, factors) };
-        for row in &taps.rows {
+        // With no channels the operands are empty, however many taps they claim.
+        for row in if factors == 0 { &[][..] } else { &taps.rows } {
             for run in 0..runs {
                 let tap = row.tap.wrapping_add_signed(run as isize * taps.tap_step);
                 let mut line = weights.as_ptr().wrapping_add(tap * factors);
@@ -213,23 +233,69 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
             }
         }
 
+        let offsets = targets(pixels);
         for (p, sums) in sums.into_iter().enumerate() {
             let column = (panel + p) * PANEL;
-            let width = if p + 1 < PANELS { PANEL } else { PANEL.min(columns - column) };
             let channel = group * columns + column;
-            for r in 0..ROWS {
-                let offset = offsets[r] + channel;
-                // SAFETY: the pixel is in the target, and the channels are among its own.
-                let target = unsafe { self.target.get_unchecked_mut(offset..offset + width) };
-                self.arithmetic.finish(sums[r], channel, offset, target);
+            // SAFETY: the pixels are in the target, and the channels are among their own.
+            unsafe {
+                if p + 1 < PANELS || column + PANEL <= columns {
+                    self.arithmetic.finish(sums, channel..channel + PANEL, &offsets, self.target);
+                } else {
+                    let channels = channel..channel + columns % PANEL;
+                    self.arithmetic.finish(sums, channels, &offsets, self.target);
+                }
             }
         }
     }
 }
 
+/// Visits pixels `ROWS` at a time. A short last tile repeats its last pixel.
+#[inline(always)]
+pub(super) fn for_each_tile<const ROWS: usize>(
+    pixels: &[[usize; 2]],
+    mut visit: impl FnMut(&[[usize; 2]; ROWS]),
+) {
+    let (whole, rest) = pixels.as_chunks();
+    let last = rest.last().map(|last| std::array::from_fn(|r| *rest.get(r).unwrap_or(last)));
+    for tile in whole.iter().chain(&last) {
+        visit(tile);
+    }
+}
+
+/// Where each pixel's results go.
+#[inline(always)]
+pub(super) fn targets<const ROWS: usize>(pixels: &[[usize; 2]; ROWS]) -> [usize; ROWS] {
+    let mut offsets = [0; ROWS];
+    for (offset, [_, target]) in offsets.iter_mut().zip(pixels) {
+        *offset = *target;
+    }
+    offsets
+}
+
+/// Stores some channels of the pixels at `offsets`.
+///
+/// # Safety
+///
+/// Each offset plus each channel must lie in the target.
+#[inline(always)]
+pub(crate) unsafe fn store_rows<S: Hardware, const ROWS: usize>(
+    rows: [Lanes<S>; ROWS],
+    channels: Range<usize>,
+    offsets: &[usize; ROWS],
+    target: &mut [f32],
+) {
+    for (row, offset) in rows.into_iter().zip(offsets) {
+        // SAFETY: the caller vouches for it.
+        store(row, unsafe {
+            target.get_unchecked_mut(offset + channels.start..offset + channels.end)
+        });
+    }
+}
+
 /// Hides a value from the optimiser, at no cost.
 #[inline(always)]
-fn opaque(#[allow(unused_mut)] mut value: usize) -> usize {
+pub(super) fn opaque(#[allow(unused_mut)] mut value: usize) -> usize {
     // SAFETY: there is no instruction.
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     unsafe {

@@ -209,8 +209,9 @@ pub(crate) struct Taps {
 /// A box of target pixels that have the same taps.
 #[derive(Clone, Debug)]
 pub(crate) struct Region {
-    starts: [usize; 2],
-    pixels: Walk<2>,
+    /// Where the first pixel is in the source and in the target, and the others from there.
+    pub starts: [usize; 2],
+    pub pixels: Walk<2>,
     pub taps: Taps,
     /// How many taps there would be if padding counted.
     pub padded_taps: f32,
@@ -222,9 +223,13 @@ impl Region {
         let (mut chunk, mut filled) = ([[0; 2]; CHUNK], 0);
         for run in self.pixels.runs() {
             let mut pixel = [self.starts[0] + run[0], self.starts[1] + run[1]];
-            for _ in 0..self.pixels.run_len() {
-                chunk[filled] = pixel;
-                (pixel, filled) = (advance(pixel, self.pixels.run_strides(), 1), filled + 1);
+            let mut left = self.pixels.run_len();
+            while left > 0 {
+                let count = left.min(CHUNK - filled);
+                for slot in &mut chunk[filled..filled + count] {
+                    (*slot, pixel) = (pixel, advance(pixel, self.pixels.run_strides(), 1));
+                }
+                (filled, left) = (filled + count, left - count);
                 if filled == CHUNK {
                     visit(&chunk);
                     filled = 0;

@@ -55,9 +55,12 @@ impl Terms {
         [scaled, zero]: [Formula; 2],
         (dtype, shape): (DType, &[usize]),
     ) -> Result<View> {
-        let [least, greatest] = integer_range(dtype).expect("inference checked the type");
-        let codes = (scaled.map(Unary::Round) + zero).zip(Binary::Max, least);
-        let codes = self.emit(lowering, &codes.zip(Binary::Min, greatest), shape)?;
+        let mut codes = scaled.map(Unary::Round) + zero;
+        // A conversion to a type that Rust has saturates by itself.
+        if let Some([least, greatest]) = integer_range(dtype).filter(|_| !dtype.is_integer()) {
+            codes = codes.zip(Binary::Max, least).zip(Binary::Min, greatest);
+        }
+        let codes = self.emit(lowering, &codes, shape)?;
         convert(lowering, &codes, dtype)
     }
 }

@@ -5,6 +5,7 @@ use nervure_graph::{
     Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType,
     Types, View, Work,
 };
+use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::spatial::{Convolution, Direction, Epilogue, Filters, Slide, Windows};
 use nervure_tensor::{DType, Result, bail, ensure, error, join};
@@ -137,12 +138,8 @@ impl Conv {
     ) -> Result<View> {
         rules::require_f32(image.dtype())?;
         let (filters, order) = (self.filters(shape), Order::channel_last(image.rank()));
-        let is_planar = image.shape()[1] <= MOST_PLANES && !filters.is_depthwise();
-        let source = match is_planar && layout::runs_forward(image) {
-            true => order.apply(image),
-            false => layout::with_adjacent_channels(lowering, image)?,
-        };
         let slides = self.window.slides(&image.shape()[2..], &shape[2..])?;
+        let source = self.lay_out(lowering, image, &filters, &slides)?;
         let (batch, channels) = (image.shape()[0], filters.groups * filters.columns);
         let result = lowering.buffer(DType::F32, &result_shape(batch, &slides, channels))?;
         let strides = layout::pixel_strides(&source);
@@ -156,7 +153,8 @@ impl Conv {
         };
 
         let bias = bias.map(|bias| lowering.dense(&bias)).transpose()?;
-        let residual = residual.map(|view| lowering.dense(&order.apply(&view))).transpose()?;
+        let residual =
+            residual.map(|view| layout::dense(lowering, &order.apply(&view))).transpose()?;
         let (isa, finish) = (lowering.isa(), self.finish);
         let (has_bias, has_residual) = (bias.is_some(), residual.is_some());
         let bounds =
@@ -185,6 +183,26 @@ impl Conv {
         let Some(Finish::HardSigmoid([alpha, beta])) = finish else { return Ok(result) };
         let gate = (Formula::input(0) * alpha + beta).zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
         emit::formula(lowering, &gate, std::slice::from_ref(&result), result.shape())
+    }
+
+    /// An image as `[batch, axes…, channels]`, lying in memory in the way that is read fastest.
+    fn lay_out(
+        &self,
+        lowering: &mut Lowering<'_>,
+        image: &View,
+        filters: &Filters,
+        slides: &[Slide],
+    ) -> Result<View> {
+        let (order, last) = (Order::channel_last(image.rank()), slides[slides.len() - 1]);
+        let reads_runs = last.stride == 1 || self.window.direction == Direction::Transposed;
+        if filters.prefers_planes() && reads_runs && last.input >= last.kernel + PANEL {
+            return Ok(order.apply(&layout::dense(lowering, image)?));
+        }
+        let is_shallow = image.shape()[1] <= MOST_PLANES && !filters.is_depthwise();
+        match is_shallow && layout::runs_forward(image) {
+            true => Ok(order.apply(image)),
+            false => layout::with_adjacent_channels(lowering, image),
+        }
     }
 
     /// Lays out filters that weren't packed ahead of time.

@@ -1,7 +1,8 @@
 //! Keeping channels adjacent in memory from one operator to the next.
 
 use nervure_graph::{Lowering, Sizes, View};
-use nervure_tensor::Result;
+use nervure_kernels::spatial::transpose;
+use nervure_tensor::{DType, Result};
 
 /// The order in which a tensor's axes lie in memory, outermost first.
 #[derive(Clone, Debug)]
@@ -64,7 +65,26 @@ fn is_channel_last(view: &View) -> bool {
 pub fn with_adjacent_channels(lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
     let view = Order::channel_last(image.rank()).apply(image);
     let is_adjacent = image.shape()[1] <= 1 || image.strides()[1] == 1;
-    if is_adjacent && runs_forward(&view) { Ok(view) } else { lowering.dense(&view) }
+    if is_adjacent && runs_forward(&view) { Ok(view) } else { dense(lowering, &view) }
+}
+
+/// As [`Lowering::dense`], but with vectors where that moves an image's channels to or from the end.
+pub fn dense(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
+    let (shape, order) = (view.shape(), Order::channel_last(view.rank()));
+    let sizes = match view.dtype() {
+        DType::F32 if view.is_dense() => return Ok(view.clone()),
+        DType::F32 if order.apply(view).is_dense() => [shape[2..].iter().product(), shape[1]],
+        DType::F32 if order.undo(view).is_dense() => {
+            [shape[shape.len() - 1], shape[1..shape.len() - 1].iter().product()]
+        }
+        _ => return lowering.dense(view),
+    };
+    let (result, isa) = (lowering.buffer(DType::F32, shape)?, lowering.isa());
+    lowering.step("transpose", 2 * result.elements(), [view], [&result], move |io| {
+        transpose(isa, sizes, io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(result)
 }
 
 /// Whether no stride is negative, leaving out those that are never taken.

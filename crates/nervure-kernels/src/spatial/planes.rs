@@ -1,0 +1,147 @@
+//! Convolution to a few channels, with a lane for each pixel.
+//!
+//! A lane for each channel would leave most of a vector idle. This needs neighbouring pixels to be
+//! adjacent in the source. It sums in the same order as the other kernel, so no bit changes.
+
+#![allow(unsafe_code)]
+
+use fearless_simd::prelude::*;
+
+use super::windows::Region;
+use super::{Convolution, Epilogue};
+use crate::isa::vectorized;
+use crate::lanes::{Hardware, LANES, Lanes, fma, splat};
+use crate::math::{at_least, at_most};
+
+/// Whether a region's pixels fill vectors.
+pub(super) fn suits(region: &Region) -> bool {
+    region.pixels.run_len() >= LANES && region.pixels.run_strides()[0] == 1
+}
+
+/// One group of one region.
+pub(super) struct Planes<'a> {
+    pub convolution: &'a Convolution,
+    pub region: &'a Region,
+    pub group: usize,
+    pub source: &'a [f32],
+    /// The group's one panel.
+    pub weights: &'a [[f32; LANES]],
+    pub epilogue: Epilogue<'a>,
+    pub target: &'a mut [f32],
+}
+
+impl Planes<'_> {
+    /// Computes the group's channels of the region.
+    ///
+    /// # Safety
+    ///
+    /// The region must be one of the convolution's that [`suits`], and the source must have been
+    /// checked against its windows. The same goes for the other methods.
+    pub unsafe fn run<S: Hardware>(&mut self, simd: S) {
+        let columns = self.convolution.filters.columns;
+        for first in (0..columns).step_by(4) {
+            // SAFETY: the caller vouches for it.
+            unsafe {
+                match (const { S::ACCUMULATORS >= 24 }, columns - first) {
+                    (true, 1) => self.columns::<S, 8, 1>(simd, first),
+                    (true, 2) => self.columns::<S, 4, 2>(simd, first),
+                    (true, _) => self.columns::<S, 4, 4>(simd, first),
+                    (false, 1) => self.columns::<S, 4, 1>(simd, first),
+                    (false, _) => self.columns::<S, 1, 4>(simd, first),
+                }
+            }
+        }
+    }
+
+    /// Covers up to `COLUMNS` channels from `first` on, `VECTORS` vectors of pixels at a time.
+    #[inline(always)]
+    unsafe fn columns<S: Hardware, const VECTORS: usize, const COLUMNS: usize>(
+        &mut self,
+        simd: S,
+        first: usize,
+    ) {
+        let Region { starts, ref pixels, .. } = *self.region;
+        let (len, step) = (pixels.run_len(), pixels.run_strides()[1] as usize);
+        let (mut vectors, mut filled) = ([starts; VECTORS], 0);
+        for [source, target] in pixels.runs() {
+            // The last vector overlaps the one before it, so as not to read past the run.
+            for at in (0..len).step_by(LANES).map(|at| at.min(len - LANES)) {
+                vectors[filled] = [starts[0] + source + at, starts[1] + target + at * step];
+                filled = (filled + 1) % VECTORS;
+                if filled == 0 {
+                    // SAFETY: each vector lies in a run.
+                    unsafe { self.tile::<S, VECTORS, COLUMNS>(simd, &vectors, first) };
+                }
+            }
+        }
+        if filled > 0 {
+            // SAFETY: as above. The vectors that are left over are computed a second time.
+            unsafe { self.tile::<S, VECTORS, COLUMNS>(simd, &vectors, first) };
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn tile<S: Hardware, const VECTORS: usize, const COLUMNS: usize>(
+        &mut self,
+        simd: S,
+        vectors: &[[usize; 2]; VECTORS],
+        first: usize,
+    ) {
+        let Convolution { filters, channel_stride, .. } = *self.convolution;
+        let (taps, channels) = (&self.region.taps, filters.channels);
+        let group = self.source.as_ptr().wrapping_add(self.group * channels * channel_stride);
+        let starts = vectors.map(|[source, _]| group.wrapping_add(source));
+        vectorized!(simd, {
+            let (weights, first, starts) = (self.weights, first, starts);
+            assert!(first <= LANES - COLUMNS);
+            let mut sums = [[splat(simd, 0.0); VECTORS]; COLUMNS];
+            for row in &taps.rows {
+                for i in 0..taps.len {
+                    let tap = row.tap.wrapping_add_signed(i as isize * taps.tap_step);
+                    let mut at = row.source + i * taps.source_step;
+                    for line in &weights[tap * channels..][..channels] {
+                        for (v, start) in starts.iter().enumerate() {
+                            // SAFETY: the tap is in the source for each of the vector's pixels.
+                            let values =
+                                Lanes::load_array_ref(simd, unsafe { &*start.add(at).cast() });
+                            for (sums, &weight) in
+                                sums.iter_mut().zip(&line[first..first + COLUMNS])
+                            {
+                                sums[v] = fma(values, weight, sums[v]);
+                            }
+                        }
+                        at = super::tiles::opaque(at + channel_stride);
+                    }
+                }
+            }
+            for (sums, column) in sums.into_iter().zip(first..filters.columns) {
+                for (sums, [_, target]) in sums.into_iter().zip(vectors) {
+                    self.finish(sums, self.group * filters.columns + column, *target);
+                }
+            }
+        });
+    }
+
+    /// Stores one channel of the vector of pixels that starts at `pixel` in the target.
+    #[inline(always)]
+    fn finish<S: Hardware>(&mut self, mut sums: Lanes<S>, channel: usize, pixel: usize) {
+        let Epilogue { bias, residual, bounds: [least, greatest] } = self.epilogue;
+        let (start, step) = (pixel + channel, self.region.pixels.run_strides()[1] as usize);
+        if let Some(bias) = bias {
+            sums += bias[channel];
+        }
+        if let Some(residual) = residual {
+            sums +=
+                Lanes::load_array(sums.simd, std::array::from_fn(|i| residual[start + i * step]));
+        }
+        let results = at_most(at_least(sums, least), greatest).to_array();
+        match step {
+            1 => self.target[start..][..LANES].copy_from_slice(&results),
+            _ => self.target[start..]
+                .iter_mut()
+                .step_by(step)
+                .zip(results)
+                .for_each(|(to, x)| *to = x),
+        }
+    }
+}
