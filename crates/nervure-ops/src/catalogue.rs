@@ -29,8 +29,12 @@ pub fn standard_registry() -> Registry {
     let families = [
         CATALOGUE,
         algebra::CATALOGUE,
+        attention::CATALOGUE,
         indexing::CATALOGUE,
         maths::CATALOGUE,
+        microsoft::CATALOGUE,
+        ml::CATALOGUE,
+        signal::CATALOGUE,
         recurrent::CATALOGUE,
         dynamic::CATALOGUE,
         quantised::CATALOGUE,

@@ -40,6 +40,28 @@ impl Gemm {
         MatMul { weights: self.weights, activation: None }
     }
 
+    /// Lowers it, with a function of the sum in the same step.
+    pub(crate) fn lower_with(
+        self,
+        lowering: &mut Lowering<'_>,
+        finish: impl FnOnce(Formula) -> Formula,
+    ) -> Result<()> {
+        let a = lowering.input(0)?;
+        let (first, second) = self.swap(a.rank());
+        let mut inputs =
+            vec![self.product().multiply(lowering, &a.swapped(first, second), None)?];
+        let scaled = |position, by: f32| {
+            if by == 1.0 { Formula::input(position) } else { Formula::input(position) * by }
+        };
+        let mut formula = scaled(0, self.alpha);
+        if let Some(c) = lowering.optional(2)?.filter(|_| self.beta != 0.0) {
+            inputs.push(c);
+            formula = formula + scaled(1, self.beta);
+        }
+        let result = emit::formula(lowering, &finish(formula), &inputs, inputs[0].shape())?;
+        lowering.set_output(0, result)
+    }
+
     /// The axes of an `A` of `rank` that are exchanged, which may be one and the same.
     fn swap(self, rank: usize) -> (usize, usize) {
         if self.transpose_a && rank >= 2 { (rank - 2, rank - 1) } else { (0, 0) }
@@ -91,19 +113,6 @@ impl Operator for Gemm {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let a = lowering.input(0)?;
-        let (first, second) = self.swap(a.rank());
-        let mut inputs =
-            vec![self.product().multiply(lowering, &a.swapped(first, second), None)?];
-        let scaled = |position, by: f32| {
-            if by == 1.0 { Formula::input(position) } else { Formula::input(position) * by }
-        };
-        let mut formula = scaled(0, self.alpha);
-        if let Some(c) = lowering.optional(2)?.filter(|_| self.beta != 0.0) {
-            inputs.push(c);
-            formula = formula + scaled(1, self.beta);
-        }
-        let result = emit::formula(lowering, &formula, &inputs, inputs[0].shape())?;
-        lowering.set_output(0, result)
+        self.lower_with(lowering, |sum| sum)
     }
 }

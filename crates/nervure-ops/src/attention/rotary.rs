@@ -1,0 +1,116 @@
+//! Rotary position embeddings.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types,
+};
+use nervure_tensor::{Result, ensure};
+
+use super::heads;
+use crate::indexing::look_up;
+use crate::{emit, rules};
+
+const POSITIONS: usize = 3;
+
+/// Turns pairs of each head's elements by angles whose cosines and sines are its second and third
+/// inputs: for each step, or for each position that its fourth input names.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct RotaryEmbedding {
+    heads: Option<usize>,
+    /// How many leading elements of a head turn, unless all do.
+    turned: Option<usize>,
+    /// Whether a pair is two neighbours, rather than one element from each half.
+    interleaved: bool,
+}
+
+impl RotaryEmbedding {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self {
+            heads: heads::count(attributes, "num_heads")?,
+            turned: heads::count(attributes, "rotary_embedding_dim")?,
+            interleaved: attributes.take_or("interleaved", false)?,
+        })
+    }
+}
+
+impl Operator for RotaryEmbedding {
+    fn name(&self) -> &str {
+        "RotaryEmbedding"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (input, dtype) = (node.input(0)?, rules::same_float(node.inputs().take(3))?);
+        let [batch, _, steps, width] = heads::dims(input, self.heads)?;
+        let fits = self.turned.zip(width.known()).is_none_or(|(turned, width)| turned <= width);
+        ensure!(
+            fits,
+            InvalidModel,
+            "`rotary_embedding_dim` is more than a head's width of {width}"
+        );
+        let pairs = heads::width(&self.turned.map_or(width, Dim::Known), 2)?;
+        let mut angles = node.input(1)?.clone();
+        angles.dims = rules::fit_all(node, 2, &angles.dims)?;
+        if node.has_input(POSITIONS) {
+            let [_, own] = rules::fit(node, 1, [Dim::Unknown, Dim::Unknown])?;
+            angles.dims =
+                rules::indices(node, POSITIONS)?.dims.iter().cloned().chain([own]).collect();
+        }
+        ensure!(
+            angles.rank() == 3,
+            InvalidModel,
+            "its angles must have an axis for the batch, the steps and the pairs"
+        );
+        heads::agreed("width", &angles.dims[2], &pairs)?;
+        let refined = rules::broadcast_into(&[batch, steps, pairs], &angles)?;
+        let mut dims = input.dims.clone();
+        (dims[0], dims[input.rank() - 2]) = (refined[0].clone(), refined[1].clone());
+        Ok(TensorType { dtype, dims }.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        let is_table = matches!(position, 1 | 2) && node.has_input(POSITIONS);
+        (rows.axis == 0 && !is_table).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (given, x) = (lowering.input(0)?, Formula::input);
+        let input = heads::split(lowering, &given, self.heads)?;
+        let (leading, width) = (&input.shape()[..3], input.shape()[3]);
+        let turned = self.turned.unwrap_or(width);
+        let (second, step) = if self.interleaved { (1, 2) } else { (turned / 2, 1) };
+        let mut operands =
+            [0, second].map(|start| input.sliced(3, start, turned / 2, step)).to_vec();
+        for position in [1, 2] {
+            let mut angles = lowering.input(position)?;
+            if let Some(positions) = lowering.optional(POSITIONS)? {
+                angles = look_up(lowering, &angles, &positions)?;
+            }
+            operands.push(emit::unsqueezed(&angles, 1));
+        }
+        let (mut halves, axis) = (Vec::new(), if self.interleaved { 4 } else { 3 });
+        for formula in [x(2) * x(0) - x(3) * x(1), x(3) * x(0) + x(2) * x(1)] {
+            halves.push(emit::unsqueezed(
+                &emit::formula(lowering, &formula, &operands, operands[0].shape())?,
+                axis,
+            ));
+        }
+        let pairs = emit::concat(lowering, &halves, axis)?;
+        let mut result = lowering.reshape(&pairs, &[leading, &[turned]].concat())?;
+        if turned < width {
+            result =
+                emit::concat(lowering, &[result, input.sliced(3, turned, width - turned, 1)], 3)?;
+        }
+        let result = if given.rank() == 3 { heads::merge(lowering, &result)? } else { result };
+        lowering.set_output(0, result)
+    }
+}

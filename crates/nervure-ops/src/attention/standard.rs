@@ -1,0 +1,246 @@
+//! Scaled dot-product attention.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+};
+use nervure_kernels::pointwise::Unary;
+use nervure_kernels::reduce::Reduction;
+use nervure_tensor::{DType, Result, Tensor, ensure};
+
+use super::heads::{self, Shapes};
+use crate::Compare;
+use crate::softmax::probabilities;
+use crate::{emit, rules};
+
+const MASK: usize = 3;
+const PAST_KEYS: usize = 4;
+const PAST_VALUES: usize = 5;
+const LENGTHS: usize = 6;
+
+/// Attends from queries to keys and values, which neighbouring heads may share. Its further
+/// outputs are the keys and the values with their cache, and the scores at a chosen stage.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Attention {
+    query_heads: Option<usize>,
+    key_heads: Option<usize>,
+    scale: Option<f32>,
+    softcap: f32,
+    softmax_type: Option<DType>,
+    /// How far behind and ahead of itself a query sees, as signed distances.
+    reach: [i64; 2],
+    /// Which scores are output: scaled, capped, masked, or as probabilities.
+    shown_stage: usize,
+}
+
+const UNBOUNDED: [i64; 2] = [i64::MIN, i64::MAX];
+
+impl Attention {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        let mut window = |name| match attributes.take_or(name, -1i64)? {
+            -1 => Ok(None),
+            size => rules::size(name, size).map(|_| Some(size)),
+        };
+        let (behind, ahead) = (window("left_window_size")?, window("right_window_size")?);
+        let ahead = if attributes.take_or("is_causal", false)? { Some(0) } else { ahead };
+        let shown_stage = attributes.take_or("qk_matmul_output_mode", 0i64)?;
+        ensure!(
+            (0..4).contains(&shown_stage),
+            InvalidModel,
+            "`qk_matmul_output_mode` can't be {shown_stage}"
+        );
+        let softmax_type = attributes.take::<DType>("softmax_precision")?;
+        ensure!(
+            softmax_type.is_none_or(DType::is_float),
+            InvalidModel,
+            "`softmax_precision` must be a float type"
+        );
+        Ok(Self {
+            query_heads: heads::count(attributes, "q_num_heads")?,
+            key_heads: heads::count(attributes, "kv_num_heads")?,
+            scale: attributes.take("scale")?,
+            softcap: attributes.take_or("softcap", 0.0)?,
+            softmax_type,
+            reach: [behind.map_or(i64::MIN, |size| -size), ahead.unwrap_or(i64::MAX)],
+            shown_stage: shown_stage as usize,
+        })
+    }
+
+    /// What the mask, the window and the padding add to scores of `shape`.
+    fn bias_terms(
+        self,
+        lowering: &mut Lowering<'_>,
+        dtype: DType,
+        shape: &[usize],
+        cached: usize,
+    ) -> Result<Vec<View>> {
+        let (queries, keys, mut terms) = (shape[2], shape[3], Vec::new());
+        if let Some(mask) = lowering.optional(MASK)? {
+            let mut term = match mask.dtype() {
+                DType::Bool => heads::penalties(lowering, &mask, dtype, f64::NEG_INFINITY)?,
+                _ => emit::cast(lowering, &mask, dtype)?,
+            };
+            if let Some((&own, leading)) = mask.shape().split_last()
+                && own < keys
+            {
+                let padding = emit::filled(
+                    lowering,
+                    dtype,
+                    f64::NEG_INFINITY,
+                    &[leading, &[keys - own]].concat(),
+                )?;
+                term = emit::concat(lowering, &[term, padding], leading.len())?;
+            }
+            terms.push(term);
+        }
+        let bounds = match lowering.optional(LENGTHS)? {
+            Some(lengths) => {
+                let lengths = emit::cast(lowering, &lengths, DType::I64)?;
+                let lengths = lowering.reshape(&lengths, &[shape[0], 1, 1, 1])?;
+                let offsets = Formula::input(0) - queries as f64;
+                [
+                    emit::formula(
+                        lowering,
+                        &offsets,
+                        std::slice::from_ref(&lengths),
+                        lengths.shape(),
+                    )?,
+                    lengths,
+                ]
+            }
+            None if self.reach == UNBOUNDED => return Ok(terms),
+            None => [
+                lowering.constant(Tensor::scalar(cached as i64))?,
+                lowering.constant(Tensor::scalar(i64::MAX))?,
+            ],
+        };
+        let visible = heads::visible(lowering, [queries, keys], self.reach, bounds.each_ref())?;
+        terms.push(heads::penalties(lowering, &visible, dtype, f64::NEG_INFINITY)?);
+        Ok(terms)
+    }
+
+    /// The softmax in its stated precision. With a mask, a query that sees no key gets zeros.
+    fn weights(self, lowering: &mut Lowering<'_>, scores: &View, is_masked: bool) -> Result<View> {
+        let (dtype, stated) = (scores.dtype(), self.softmax_type.unwrap_or(scores.dtype()));
+        let rounded = emit::cast(lowering, scores, stated)?;
+        let wide =
+            emit::cast(lowering, &rounded, if stated == DType::F64 { stated } else { DType::F32 })?;
+        let weights = probabilities(lowering, &wide, &[3])?;
+        let rounded = emit::cast(lowering, &weights, stated)?;
+        let weights = emit::cast(lowering, &rounded, dtype)?;
+        if !is_masked {
+            return Ok(weights);
+        }
+        let (largest, never) = (
+            emit::reduction(lowering, Reduction::Max, scores, &[3])?,
+            emit::filled(lowering, dtype, f64::NEG_INFINITY, &[])?,
+        );
+        let is_blind = Compare::Equal.emit(lowering, [&largest, &never], largest.shape())?;
+        let zero = emit::filled(lowering, dtype, 0.0, &[])?;
+        emit::select(lowering, [&is_blind, &zero, &weights], weights.shape())
+    }
+}
+
+impl Operator for Attention {
+    fn name(&self) -> &str {
+        "Attention"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let float = |positions: &[usize]| {
+            rules::same_float(positions.iter().filter_map(|&position| node.optional(position)))
+        };
+        let (dtype, value_type) = (float(&[0, 1, PAST_KEYS])?, float(&[2, PAST_VALUES])?);
+        let [q, k, v] = [(0, self.query_heads), (1, self.key_heads), (2, self.key_heads)]
+            .map(|(position, count)| heads::dims(node.input(position)?, count));
+        let mut q = q?;
+        if node.has_input(LENGTHS) {
+            rules::indices(node, LENGTHS)?;
+            ensure!(
+                !node.has_input(PAST_KEYS),
+                InvalidModel,
+                "it can't have both a cache and `nonpad_kv_seqlen`"
+            );
+            [q[0]] = rules::fit(node, LENGTHS, [q[0].clone()])?;
+        }
+        if let Some(mut mask) = node.optional(MASK).cloned() {
+            // Its last axis is checked below, since it may be short.
+            mask.dims.last_mut().into_iter().for_each(|keys| *keys = Dim::Known(1));
+            q = std::array::from_fn({
+                let refined = rules::broadcast_into(&q, &mask)?;
+                move |axis| refined[axis].clone()
+            });
+        }
+        let Shapes { result, keys, values, scores } = Shapes::new(node, [q, k?, v?], PAST_KEYS)?;
+        let masked = node.optional(MASK).and_then(|mask| mask.dims.last()?.known());
+        ensure!(
+            masked.zip(scores[3].known()).is_none_or(|(masked, keys)| masked <= keys),
+            InvalidModel,
+            "its mask is longer than its {} keys",
+            scores[3]
+        );
+        let dims =
+            if node.input(0)?.rank() == 3 { heads::merged_dims(&result) } else { result.into() };
+        Ok([
+            TensorType { dtype, dims },
+            TensorType::new(dtype, keys),
+            TensorType::new(value_type, values),
+            TensorType::new(dtype, scores),
+        ]
+        .into_iter()
+        .collect())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        (rows.axis == 0 && (position != MASK || node.optional(MASK)?.rank() == 4)).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (queries, keys, values) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
+        let (is_merged, queries) =
+            (queries.rank() == 3, heads::split(lowering, &queries, self.query_heads)?);
+        let (keys, values) = (
+            heads::split(lowering, &keys, self.key_heads)?,
+            heads::split(lowering, &values, self.key_heads)?,
+        );
+        let cached = lowering.optional(PAST_KEYS)?.map_or(0, |past| past.shape()[2]);
+        let (keys, values) = (
+            heads::after_past(lowering, PAST_KEYS, keys)?,
+            heads::after_past(lowering, PAST_VALUES, values)?,
+        );
+
+        let products = heads::product(lowering, &queries, &keys.swapped(2, 3))?;
+        let scaled = Formula::input(0) * heads::scale(self.scale, queries.shape()[3]);
+        let capped = if self.softcap > 0.0 {
+            (&scaled / self.softcap).map(Unary::Tanh) * self.softcap
+        } else {
+            scaled.clone()
+        };
+        let terms = self.bias_terms(lowering, products.dtype(), products.shape(), cached)?;
+        let scores = heads::biased(lowering, &products, &capped, &terms)?;
+        let weights = self.weights(lowering, &scores, !terms.is_empty())?;
+        let alike = emit::cast(lowering, &values, weights.dtype())?;
+        let result = heads::product(lowering, &weights, &alike)?;
+        let result = if is_merged { heads::merge(lowering, &result)? } else { result };
+        let shown = match self.shown_stage {
+            0 => heads::biased(lowering, &products, &scaled, &[])?,
+            1 => heads::biased(lowering, &products, &capped, &[])?,
+            2 => scores,
+            _ => weights,
+        };
+        [result, keys, values, shown]
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(position, view)| lowering.set_output(position, view))
+    }
+}

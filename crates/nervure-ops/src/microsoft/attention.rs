@@ -1,0 +1,294 @@
+//! ONNX Runtime's own forms of attention.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{
+    Attributes, Dim, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
+};
+use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
+
+use crate::attention::heads::{self, Shapes};
+use crate::emit::Weights;
+use crate::rules::fit;
+use crate::softmax::probabilities;
+use crate::{emit, rules};
+
+/// What the two operators share.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Core {
+    heads: usize,
+    scale: Option<f32>,
+    is_causal: bool,
+    /// What is added to the score of a masked key.
+    penalty: f32,
+    /// The positions of two optional inputs.
+    mask: usize,
+    bias: usize,
+}
+
+impl Core {
+    fn new(attributes: &mut Attributes, mask: usize, bias: usize) -> Result<Self> {
+        Ok(Self {
+            heads: heads::required_count(attributes, "num_heads")?,
+            scale: attributes.take("scale")?.filter(|&scale| scale != 0.0),
+            is_causal: attributes.take_or("unidirectional", false)?,
+            penalty: attributes.take_or("mask_filter_value", -10_000.0)?,
+            mask,
+            bias,
+        })
+    }
+
+    /// Checks the mask and the bias against the scores, and gives the size of the batch.
+    fn check(self, node: &Node<'_>, scores: &[Dim; 4]) -> Result<Dim> {
+        let [mut batch, _, queries, keys] = scores.clone();
+        if node.has_input(self.mask) {
+            let mask = rules::indices(node, self.mask)?;
+            let expected = match mask.rank() {
+                1 => vec![batch],
+                2 => vec![batch, keys],
+                _ => vec![batch, queries, keys],
+            };
+            let fitted = rules::fit_all(node, self.mask, &expected);
+            batch = fitted
+                .map_err(|_| error!(Unsupported, "a mask of {mask} isn't supported"))?
+                .remove(0);
+        }
+        let Some(bias) = node.optional(self.bias) else { return Ok(batch) };
+        heads::agreed("batch", &batch, &rules::broadcast_into(scores, bias)?[0])
+    }
+
+    fn has_rows(self, node: &Node<'_>, position: usize, rows: RowAxis) -> bool {
+        rows.axis == 0
+            && (position != self.bias
+                || node.optional(position).is_some_and(|bias| bias.rank() == 4))
+    }
+
+    /// The result, with its heads side by side. The first `cached` keys come before every query.
+    fn attend(
+        self,
+        lowering: &mut Lowering<'_>,
+        [queries, keys, values]: [&View; 3],
+        cached: usize,
+    ) -> Result<View> {
+        let products = heads::product(lowering, queries, &keys.swapped(2, 3))?;
+        let (dtype, batch, matrix) =
+            (products.dtype(), products.shape()[0], [queries.shape()[2], keys.shape()[2]]);
+        let (offset, unlimited) = (
+            lowering.constant(Tensor::scalar(cached as i64))?,
+            lowering.constant(Tensor::scalar(i64::MAX))?,
+        );
+        let mut terms: Vec<_> = lowering.optional(self.bias)?.into_iter().collect();
+        if let Some(mask) = lowering.optional(self.mask)? {
+            let mask = emit::cast(lowering, &mask, DType::I64)?;
+            let kept = if mask.rank() == 1 {
+                let lengths = lowering.reshape(&mask, &[batch, 1, 1, 1])?;
+                heads::visible(lowering, [1, matrix[1]], [i64::MIN, i64::MAX], [&offset, &lengths])?
+            } else {
+                let kept = emit::zip(
+                    lowering,
+                    "unmasked".into(),
+                    [&mask],
+                    (DType::Bool, mask.shape()),
+                    |[flag]: [i64; 1]| Ok(u8::from(flag > 0)),
+                )?;
+                (mask.rank()..4).fold(kept, |kept, _| emit::unsqueezed(&kept, 1))
+            };
+            terms.push(heads::penalties(lowering, &kept, dtype, self.penalty.into())?);
+        }
+        if self.is_causal {
+            let earlier = heads::visible(lowering, matrix, [i64::MIN, 0], [&offset, &unlimited])?;
+            terms.push(heads::penalties(lowering, &earlier, dtype, f64::NEG_INFINITY)?);
+        }
+        let scaled = Formula::input(0) * heads::scale(self.scale, queries.shape()[3]);
+        let scores = heads::biased(lowering, &products, &scaled, &terms)?;
+        let weights = probabilities(lowering, &scores, &[3])?;
+        let result = heads::product(lowering, &weights, values)?;
+        heads::merge(lowering, &result)
+    }
+}
+
+/// Projects its input to queries, keys and values with one matrix and an optional bias, and attends.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct SelfAttention {
+    core: Core,
+    /// The widths of the three projections, unless they are equal.
+    widths: Option<[usize; 3]>,
+}
+
+impl SelfAttention {
+    const PAST: usize = 4;
+    const PAST_LENGTH: usize = 6;
+
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        attributes.only("do_rotary", false)?;
+        attributes.only("past_present_share_buffer", false)?;
+        attributes.only("rotary_embedding_dim", 0i64)?;
+        let width = |width| rules::size("qkv_hidden_sizes", width);
+        let widths = match attributes.take_or("qkv_hidden_sizes", Vec::new())?[..] {
+            [] => None,
+            [q, k, v] if q == k => Some([width(q)?, width(k)?, width(v)?]),
+            _ => bail!(
+                InvalidModel,
+                "`qkv_hidden_sizes` must list three widths, the first two equal"
+            ),
+        };
+        Ok(Self { core: Core::new(attributes, 3, 5)?, widths })
+    }
+}
+
+impl Operator for SelfAttention {
+    fn name(&self) -> &str {
+        "Attention"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let caches = node.has_input(Self::PAST)
+            || node.has_input(Self::PAST_LENGTH)
+            || node.output_count() > 1;
+        ensure!(!caches, Unsupported, "its cache isn't supported");
+        let dtype = rules::same_float(
+            [0, 1, 2, self.core.bias].into_iter().filter_map(|position| node.optional(position)),
+        )?;
+        let [batch, steps, features] = fit(node, 0, [Dim::Unknown, Dim::Unknown, Dim::Unknown])?;
+        let total = self.widths.map_or(Dim::Unknown, |widths| {
+            widths.into_iter().fold(0, usize::saturating_add).into()
+        });
+        let [_, total] = fit(node, 1, [features, total])?;
+        let [total] = fit(node, 2, [total])?;
+        let widths = match self.widths {
+            Some(widths) => widths.map(Dim::Known),
+            None => std::array::repeat(heads::width(&total, 3)?),
+        };
+        widths.iter().try_for_each(|width| heads::width(width, self.core.heads).map(drop))?;
+        let batch = self
+            .core
+            .check(node, &[batch, self.core.heads.into(), steps.clone(), steps.clone()])?;
+        Ok(TensorType::new(dtype, [batch, steps, widths[2].clone()]).into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        (!matches!(position, 1 | 2) && self.core.has_rows(node, position, rows)).then_some(rows)
+    }
+
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == 1).then_some(Packing::Plain)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, weights, bias) = (
+            lowering.input(0)?,
+            Weights::of_input(lowering, 1, Packing::Plain)?,
+            lowering.optional(2)?,
+        );
+        let projected = emit::product(lowering, &input, &weights, bias.as_ref(), None)?;
+        let [q, k, v] = self.widths.unwrap_or([weights.columns / 3; 3]);
+        let mut part = |start, width| {
+            heads::split(lowering, &projected.sliced(2, start, width, 1), Some(self.core.heads))
+        };
+        let parts = [part(0, q)?, part(q, k)?, part(q + k, v)?];
+        let result = self.core.attend(lowering, parts.each_ref(), 0)?;
+        lowering.set_output(0, result)
+    }
+}
+
+/// Attends from projected queries to projected keys and values, after adding an optional bias to
+/// each. Its further outputs are the keys and the values with their cache.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct MultiHeadAttention(Core);
+
+impl MultiHeadAttention {
+    const PROJECTION_BIAS: usize = 3;
+    const PAST_KEYS: usize = 6;
+    const PAST_VALUES: usize = 7;
+
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Core::new(attributes, 4, 5).map(Self)
+    }
+}
+
+impl Operator for MultiHeadAttention {
+    fn name(&self) -> &str {
+        "MultiHeadAttention"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        ensure!(
+            node.has_input(1) && node.has_input(2),
+            Unsupported,
+            "packed queries, keys and values aren't supported"
+        );
+        ensure!(
+            !node.has_input(8) && !node.has_input(9) && node.output_count() < 4,
+            Unsupported,
+            "a shared cache and an output of scores aren't supported"
+        );
+        let dtype = rules::same_float(
+            (0..8)
+                .filter(|&position| position != self.0.mask)
+                .filter_map(|position| node.optional(position)),
+        )?;
+        fit(node, 0, [Dim::Unknown, Dim::Unknown, Dim::Unknown])?;
+        let [q, k, v] =
+            [0, 1, 2].map(|position| heads::dims(node.input(position)?, Some(self.0.heads)));
+        let Shapes { mut result, mut keys, mut values, scores } =
+            Shapes::new(node, [q?, k?, v?], Self::PAST_KEYS)?;
+        let widths = keys[3].plus(&keys[3]).plus(&values[3]);
+        fit(node, Self::PROJECTION_BIAS, [Dim::product([&widths, &self.0.heads.into()])])?;
+        [result[0], keys[0], values[0]] = std::array::repeat(self.0.check(node, &scores)?);
+        Ok([
+            TensorType { dtype, dims: heads::merged_dims(&result) },
+            TensorType::new(dtype, keys),
+            TensorType::new(dtype, values),
+        ]
+        .into_iter()
+        .collect())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        (position != Self::PROJECTION_BIAS && self.0.has_rows(node, position, rows)).then_some(rows)
+    }
+
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (bias, query_width) =
+            (lowering.optional(Self::PROJECTION_BIAS)?, lowering.input(0)?.shape()[2]);
+        let mut part = |position| {
+            let mut view = lowering.input(position)?;
+            // Keys and values that have an axis for their heads have had their bias.
+            if let (Some(bias), 3) = (&bias, view.rank()) {
+                let own = bias.sliced(0, position * query_width, view.shape()[2], 1);
+                view = heads::biased(lowering, &view, &Formula::input(0), &[own])?;
+            }
+            heads::split(lowering, &view, Some(self.0.heads))
+        };
+        let (queries, keys, values) = (part(0)?, part(1)?, part(2)?);
+        let cached = lowering.optional(Self::PAST_KEYS)?.map_or(0, |past| past.shape()[2]);
+        let (keys, values) = (
+            heads::after_past(lowering, Self::PAST_KEYS, keys)?,
+            heads::after_past(lowering, Self::PAST_VALUES, values)?,
+        );
+        let result = self.0.attend(lowering, [&queries, &keys, &values], cached)?;
+        [result, keys, values]
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(position, view)| lowering.set_output(position, view))
+    }
+}

@@ -1,0 +1,83 @@
+//! A matrix of weights that is an attribute.
+
+use nervure_graph::{Attributes, Formula, Lowering, View};
+use nervure_kernels::gemm::Layout;
+use nervure_kernels::pack::Matrix;
+use nervure_kernels::pack::PANEL;
+use nervure_tensor::{DType, Result, Tensor, ensure};
+
+use super::lists;
+use crate::emit;
+use crate::emit::Weights;
+
+/// A row of weights for each result, packed once for all plans.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Coefficients {
+    pub features: usize,
+    pub results: usize,
+    /// `[results, features]`.
+    pub plain: Tensor,
+    packed: Tensor,
+}
+
+impl Coefficients {
+    /// Takes an attribute that holds `results` equal rows.
+    pub fn new(attributes: &mut Attributes, name: &str, results: usize) -> Result<Self> {
+        let weights = attributes.require::<Vec<f32>>(name)?;
+        let len = weights.len();
+        ensure!(
+            len > 0 && len.is_multiple_of(results),
+            InvalidModel,
+            "the {len} `{name}` don't make {results} rows"
+        );
+        let features = len / results;
+        let mut packed = vec![0.0; results.next_multiple_of(PANEL) * features];
+        Matrix { depth: features, columns: results, strides: [1, features as isize] }.pack(
+            &weights,
+            0,
+            &mut packed,
+        );
+        Ok(Self {
+            features,
+            results,
+            plain: Tensor::from_vec(&[results, features], weights)?,
+            packed: lists::vector(packed)?,
+        })
+    }
+
+    /// The product of each row of an `f32` or `f64` matrix with each row of weights.
+    pub fn multiply(&self, lowering: &mut Lowering<'_>, rows: &View) -> Result<View> {
+        if rows.dtype() == DType::F64 {
+            let plain = lowering.constant(self.plain.clone())?;
+            let wide = emit::cast(lowering, &plain.swapped(0, 1), DType::F64)?;
+            return emit::matmul(lowering, rows, &wide);
+        }
+        let packed = lowering.constant(self.packed.clone())?;
+        let view = lowering.reshape(&packed, &[packed.elements() / PANEL, PANEL])?;
+        emit::product(
+            lowering,
+            rows,
+            &Weights { view, layout: Layout::Packed, depth: self.features, columns: self.results },
+            None,
+            None,
+        )
+    }
+
+    /// As [`Self::multiply`], plus `f32` intercepts that broadcast to a row.
+    pub fn apply(
+        &self,
+        lowering: &mut Lowering<'_>,
+        rows: &View,
+        intercepts: &Tensor,
+    ) -> Result<View> {
+        let (product, intercepts) =
+            (self.multiply(lowering, rows)?, lowering.constant(intercepts.clone())?);
+        let intercepts = emit::cast(lowering, &intercepts, rows.dtype())?;
+        emit::formula(
+            lowering,
+            &(Formula::input(0) + Formula::input(1)),
+            &[product.clone(), intercepts],
+            product.shape(),
+        )
+    }
+}

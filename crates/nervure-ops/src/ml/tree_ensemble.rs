@@ -1,0 +1,208 @@
+//! Running an ensemble of decision trees.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_kernels::forest::Forest;
+use nervure_kernels::pointwise::Binary;
+use nervure_tensor::{DType, Result, Tensor, ensure};
+
+use super::lists::{self, Shared};
+use super::scores::{self, Opposite, Transform};
+use crate::emit::Number;
+use crate::{emit, rules};
+
+/// Combines the leaves that each row reaches in some trees. A classifier gives the best label first.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct TreeEnsemble {
+    pub(super) trees: Shared<Trees>,
+    pub(super) transform: Transform,
+    pub(super) task: Task,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Task {
+    /// Scores in the type of the input.
+    Generic,
+    Regression,
+    Classification {
+        labels: Tensor,
+        verdict: Verdict,
+    },
+}
+
+/// How a classifier's scores give its class.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    /// The best among those that some leaf voted for.
+    Best,
+    /// There are two classes and one score, and the second class wins above a threshold.
+    Above { threshold: f32, columns: Columns },
+}
+
+/// How that one score makes two columns.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Columns {
+    Opposed(Opposite),
+    ScoreThenZero,
+    ZeroThenScore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aggregate {
+    Average,
+    Sum,
+    Min,
+    Max,
+}
+
+/// What a leaf adds to one target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Vote {
+    pub target: usize,
+    pub weight: f64,
+}
+
+#[derive(PartialEq)]
+pub struct Trees {
+    pub forest: Forest,
+    /// Where each leaf's votes start, and last where they all end.
+    pub starts: Vec<usize>,
+    pub votes: Vec<Vote>,
+    pub targets: usize,
+    pub aggregate: Aggregate,
+    /// What is added to each of the leading targets last.
+    pub bases: Vec<f64>,
+}
+
+impl Trees {
+    /// Scores one row, and marks the targets that have a vote or a base. Sums round as `round` does,
+    /// since a class can hang on whether ten votes of 0.1 come to more than a half.
+    fn score(&self, row: &[f64], scores: &mut [f64], voted: &mut [u8], round: impl Fn(f64) -> f64) {
+        scores.fill(0.0);
+        voted.fill(0);
+        self.forest.descend(row, |leaf| {
+            for &Vote { target, weight } in &self.votes[self.starts[leaf]..self.starts[leaf + 1]] {
+                let (score, is_first) =
+                    (&mut scores[target], std::mem::replace(&mut voted[target], 1) == 0);
+                *score = round(match self.aggregate {
+                    Aggregate::Average | Aggregate::Sum => *score + weight,
+                    _ if is_first => weight,
+                    Aggregate::Min => f64::combine(Binary::Min, *score, weight),
+                    Aggregate::Max => f64::combine(Binary::Max, *score, weight),
+                });
+            }
+        });
+        if self.aggregate == Aggregate::Average {
+            scores
+                .iter_mut()
+                .for_each(|score| *score = round(*score / self.forest.trees().max(1) as f64));
+        }
+        scores.iter_mut().zip(&self.bases).for_each(|(score, base)| *score = round(*score + base));
+        voted[..self.bases.len()].fill(1);
+    }
+}
+
+impl TreeEnsemble {
+    /// The scores before their transform, and which of them any leaf voted for.
+    fn raw_scores(&self, lowering: &mut Lowering<'_>) -> Result<(View, View)> {
+        let (dtype, trees) =
+            (scores::precision(lowering.node().input(0)?.dtype), self.trees.clone());
+        // Every feature and every threshold is exact in `f64`, so one table serves all types.
+        let rows = scores::features(lowering, DType::F64)?;
+        let (width, shape) = (rows.shape()[1], [rows.shape()[0], trees.targets]);
+        let (wide, voted) =
+            (lowering.buffer(DType::F64, &shape)?, lowering.buffer(DType::Bool, &shape)?);
+        let count = trees.forest.trees();
+        lowering.step(
+            format!("{count} trees"),
+            shape[0].saturating_mul(512 * count),
+            [&rows],
+            [&wide, &voted],
+            move |io| {
+                let results = io
+                    .output(0)
+                    .chunks_mut(trees.targets)
+                    .zip(io.output(1).chunks_mut(trees.targets));
+                for (number, (scores, voted)) in results.enumerate() {
+                    let row = &io.input(0)[number * width..][..width];
+                    match dtype {
+                        DType::F64 => trees.score(row, scores, voted, |x| x),
+                        _ => trees.score(row, scores, voted, |x| f64::from(x as f32)),
+                    }
+                }
+                Ok(())
+            },
+        );
+        Ok((emit::cast(lowering, &wide, dtype)?, voted))
+    }
+
+    fn two_columns(
+        &self,
+        lowering: &mut Lowering<'_>,
+        score: &View,
+        columns: Columns,
+    ) -> Result<View> {
+        let zero = emit::filled(lowering, score.dtype(), 0.0, score.shape())?;
+        let parts = match columns {
+            Columns::Opposed(opposite) => {
+                return self.transform.of_two_classes(lowering, score, opposite);
+            }
+            Columns::ScoreThenZero => [score.clone(), zero],
+            Columns::ZeroThenScore => [zero, score.clone()],
+        };
+        let both = emit::concat(lowering, &parts, 1)?;
+        self.transform.apply(lowering, &both)
+    }
+
+    fn score_type(&self, node: &Node<'_>) -> Result<DType> {
+        if self.task == Task::Generic { rules::same_float(node.inputs()) } else { Ok(DType::F32) }
+    }
+}
+
+impl Operator for TreeEnsemble {
+    fn name(&self) -> &str {
+        match self.task {
+            Task::Generic => "TreeEnsemble",
+            Task::Regression => "TreeEnsembleRegressor",
+            Task::Classification { .. } => "TreeEnsembleClassifier",
+        }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (rows, input, needed) =
+            (scores::rows(node, Dim::Unknown)?, node.input(0)?, self.trees.forest.features());
+        let fits = input.dims.last().and_then(Dim::known).is_none_or(|features| features >= needed);
+        ensure!(fits, InvalidModel, "its trees read {needed} features, but its input is {input}");
+        Ok(match &self.task {
+            Task::Classification { labels, .. } => {
+                scores::classifier_types(rows, labels, lists::len(labels))
+            }
+            _ => TensorType::new(self.score_type(node)?, [rows, self.trees.targets.into()]).into(),
+        })
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        scores::row_axis(node, rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (raw, voted) = self.raw_scores(lowering)?;
+        let Task::Classification { labels, verdict } = &self.task else {
+            let result = self.transform.apply(lowering, &raw)?;
+            let result = emit::cast(lowering, &result, self.score_type(&lowering.node())?)?;
+            return lowering.set_output(0, result);
+        };
+        let (classes, result) = match *verdict {
+            Verdict::Above { threshold, columns } => (
+                scores::classes_above(lowering, &raw, threshold)?,
+                self.two_columns(lowering, &raw, columns)?,
+            ),
+            Verdict::Best => {
+                let never = emit::filled(lowering, raw.dtype(), f64::NEG_INFINITY, &[])?;
+                let eligible = emit::select(lowering, [&voted, &raw, &never], raw.shape())?;
+                (scores::best_classes(lowering, &eligible)?, self.transform.apply(lowering, &raw)?)
+            }
+        };
+        scores::set_classes(lowering, labels, &classes, &result)
+    }
+}

@@ -1,0 +1,22 @@
+//! Spectra, and the windows and filter banks that go with them. All compute in `f64`.
+
+mod fourier;
+mod mel;
+mod window;
+
+pub use fourier::{Dft, Stft};
+pub use mel::MelWeightMatrix;
+pub use window::Window;
+
+use nervure_graph::Arity;
+
+use crate::catalogue::{ONE, TWO, catalogue};
+
+catalogue! {
+    "BlackmanWindow": ONE, Window::blackman;
+    "DFT": ONE.optional(2), Dft::new;
+    "HammingWindow": ONE, Window::hamming;
+    "HannWindow": ONE, Window::hann;
+    "MelWeightMatrix": Arity::inputs(5), MelWeightMatrix::new;
+    "STFT": TWO.optional(2), Stft::new;
+}

@@ -1,0 +1,81 @@
+//! The mel filter bank.
+
+use bevy_ecs::prelude::*;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, TensorType, Types};
+use nervure_tensor::{DType, Result, ensure};
+
+use crate::{emit, rules};
+
+/// A matrix from the bins of a spectrum to triangular bands on the mel scale. Its inputs are the
+/// number of bands, the length of the transform, the sample rate, and the lower and upper edges.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct MelWeightMatrix {
+    /// The type of the weights.
+    pub dtype: DType,
+}
+
+impl MelWeightMatrix {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { dtype: attributes.take_or("output_datatype", DType::F32)? })
+    }
+}
+
+/// The weight of a bin in the band that has these three corners.
+fn triangle([bin, left, peak, right]: [f64; 4]) -> f64 {
+    if bin == peak {
+        1.0
+    } else if left < bin && bin < peak {
+        (bin - left) / (peak - left)
+    } else if peak < bin && bin < right {
+        (right - bin) / (right - peak)
+    } else {
+        0.0
+    }
+}
+
+impl Operator for MelWeightMatrix {
+    fn name(&self) -> &str {
+        "MelWeightMatrix"
+    }
+
+    fn role(&self, _: usize) -> Role {
+        Role::Shape
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        (2..5).try_for_each(|position| rules::number(node, position).map(drop))?;
+        let bins = rules::length(node, 1)?.known().map_or(Dim::Unknown, |len| (len / 2 + 1).into());
+        Ok(TensorType::new(self.dtype, [bins, rules::length(node, 0)?]).into())
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (node, shape) = (lowering.node(), lowering.output_shape(0)?);
+        let number = |position| rules::settled(rules::number(&node, position)?);
+        let (len, rate, bands) = (number(1)?, number(2)?, shape[1]);
+        let (lowest, highest) = (number(3)?, number(4)?);
+        ensure!(
+            rate > 0.0 && 0.0 <= lowest && lowest <= highest,
+            InvalidModel,
+            "it can't span {lowest} to {highest} Hz at a rate of {rate}"
+        );
+        // The mel scale's own factor cancels on the way back.
+        let [low, high] = [lowest, highest].map(|hertz| libm::log1p(hertz / 700.0));
+        let corners =
+            emit::generated(lowering, "mel corners", (DType::F64, &[bands + 2]), move |i| {
+                let hertz = 700.0 * libm::expm1(low + i as f64 * (high - low) / (bands + 2) as f64);
+                libm::floor((len + 1.0) * hertz / rate)
+            })?;
+        let bins =
+            emit::generated(lowering, "bins", (DType::F64, &[shape[0], 1]), |bin| bin as f64)?;
+        let [left, peak, right] = [0, 1, 2].map(|start| corners.sliced(0, start, bands, 1));
+        let wide = emit::zip(
+            lowering,
+            "mel bands".into(),
+            [&bins, &left, &peak, &right],
+            (DType::F64, &shape),
+            |points| Ok(triangle(points)),
+        )?;
+        let result = emit::cast(lowering, &wide, self.dtype)?;
+        lowering.set_output(0, result)
+    }
+}
