@@ -1,0 +1,226 @@
+//! The command, as scripts and people use it.
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+use libtest_mimic::{Arguments, Trial};
+use nervure::{DType, Model, Tensor, npz};
+use nervure_tests::corpus::{Case, GROUPS, trials};
+use nervure_tests::onnx::{file, graph, input, node};
+use nervure_tests::{CARTPOLE, noise, run, tensor};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+fn main() {
+    macro_rules! tests {
+        ($($test:ident),+) => { vec![$(Trial::test(stringify!($test), || { $test(); Ok(()) })),+] };
+    }
+    let own = tests![
+        run_takes_doubles_and_makes_up_inputs,
+        mistakes_have_a_message_and_a_status,
+        bench_reports_its_figures,
+        inspect_counts_and_lists,
+        names_stay_text_in_every_form,
+        expect_names_the_first_difference,
+        extract_cuts_at_file_indices
+    ];
+    let all = [own, trials("runs_and_inspects", &GROUPS, runs_and_inspects)];
+    libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().collect()).exit();
+}
+
+/// A folder to run in, which has the cart-pole policy as `m.onnx`.
+struct Desk(TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::copy(CARTPOLE, folder.path().join("m.onnx")).unwrap();
+        Self(folder)
+    }
+
+    fn arrays(&self, name: &str, arrays: &[(&str, &Tensor)]) {
+        npz::write(
+            self.0.path().join(name),
+            arrays.iter().map(|(key, value)| (*key, value.view())),
+        )
+        .unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<(String, Tensor)> {
+        npz::read(self.0.path().join(name)).unwrap()
+    }
+
+    /// What it prints and what it notes.
+    #[track_caller]
+    fn exits(
+        &self,
+        status: i32,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> (String, String) {
+        let output = Command::new(env!("CARGO_BIN_EXE_nervure"))
+            .current_dir(&self.0)
+            .args(arguments)
+            .output()
+            .unwrap();
+        let [printed, noted] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(output.status.code(), Some(status), "{noted}");
+        (printed, noted)
+    }
+
+    #[track_caller]
+    fn says(&self, status: i32, line: &str, part: &str) {
+        let (printed, noted) = self.exits(status, line.split(' '));
+        assert!(printed.contains(part) || noted.contains(part), "{printed}{noted}");
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str) -> Value {
+        self.exits(0, line.split(' ')).0.parse().unwrap()
+    }
+}
+
+fn runs_and_inspects(case: &Case) {
+    let (desk, model, inputs) = (Desk::new(), case.model(), case.folder.join("inputs.npz"));
+    let (model, inputs) = (model.to_str().unwrap(), inputs.to_str().unwrap());
+    desk.exits(0, ["run", model, "--inputs", inputs, "--output", "out.npz"]);
+    let outputs = desk.read("out.npz");
+    case.check(|name| &outputs.iter().find(|(key, _)| key == name).unwrap().1);
+    let report: Value =
+        desk.exits(0, ["inspect", model, "--json", "--operators", "--tensors"]).0.parse().unwrap();
+    assert_ne!(report["runs"], false, "{}", report["refusal"]);
+}
+
+fn run_takes_doubles_and_makes_up_inputs() {
+    let desk = Desk::new();
+    desk.arrays("wide.npz", &[("observation", &tensor(&[1, 4], &[0.0, 0.0, 0.1, 0.5]))]);
+    desk.says(
+        0,
+        "run m.onnx --inputs wide.npz --output out.npz",
+        "note: input `observation` was given as f64",
+    );
+    let expected = run(&Model::load(CARTPOLE).unwrap(), tensor(&[1, 4], &[0f32, 0.0, 0.1, 0.5]));
+    assert!(desk.read("out.npz").iter().map(|(_, value)| value).eq(expected.values()));
+
+    let printed = |seed| desk.exits(0, ["run", "m.onnx", "--rows", "9", "--seed", seed]);
+    assert!(printed("1") == printed("1") && printed("1").0 != printed("2").0);
+    assert!(printed("1").0.contains("i64[9]") && printed("1").1.contains("made up from seed 1"));
+}
+
+fn mistakes_have_a_message_and_a_status() {
+    let desk = Desk::new();
+    desk.arrays("name.npz", &[("obs", &noise(0, &[1, 4]))]);
+    desk.arrays("shape.npz", &[("observation", &noise(0, &[4, 7]))]);
+    desk.says(
+        1,
+        "run m.onnx --inputs name.npz",
+        "error: there is no input `obs`: the model's input is `observation`",
+    );
+    desk.says(
+        1,
+        "run m.onnx --inputs shape.npz",
+        "error: input `observation` has shape [4, 7], but the model needs [batch, 4]",
+    );
+    desk.says(1, "run m.onnx --input observation=none.npy", "can't read `none.npy`");
+    desk.says(1, "run name.npz", "it isn't an ONNX model");
+    desk.says(1, "convert m.onnx no/folder/out.onnx", "can't save `no/folder/out.onnx`");
+    desk.says(2, "run m.onnx --simd sse", "isn't one of avx512, avx2, neon, scalar");
+    desk.says(2, "bench m.onnx --runs 1 --seconds 1", "cannot be used with");
+    desk.says(2, "extract m.onnx out.onnx --operators 3-1", "rising ranges");
+}
+
+fn bench_reports_its_figures() {
+    let report = Desk::new().json("bench m.onnx --runs 101 --json --profile");
+    let figure = |key: &str| report[key].as_f64().unwrap();
+    assert!(
+        0.0 < figure("median_ns")
+            && figure("median_ns") <= figure("p99_ns")
+            && figure("first_result_ms") > 0.0
+    );
+    assert_eq!((figure("allocations_per_run"), figure("runs")), (0.0, 101.0));
+    assert!(report["steps"][0]["gflops"].as_f64().unwrap() > 0.0);
+}
+
+fn inspect_counts_and_lists() {
+    let report = Desk::new().json("inspect m.onnx --json --operators 0 --tensors observation");
+    assert_eq!([&report["allocation_free"], &report["rows_independent"]], [true, true]);
+    let main = &report["subgraphs"][0];
+    let (weights, units) = (
+        &main["operators"][0]["inputs"][1]["shape"],
+        &main["operators"][0]["outputs"][0]["shape"][1],
+    );
+    assert_eq!(main["operators"][0]["multiply_adds"], 4 * units.as_u64().unwrap(), "{weights}");
+    assert_eq!(main["constant_bytes"], 4 * main["parameters"].as_u64().unwrap());
+    assert_eq!(main["tensors"][0]["shape"], json!(["batch", 4]));
+}
+
+fn names_stay_text_in_every_form() {
+    const NAME: &str = "<b>&\"\\\x1b[2J\n";
+    let (desk, mut odd) = (Desk::new(), node("acme.Frob", "", "y", []));
+    (odd.name, odd.inputs) = (NAME.into(), vec![NAME.into()]);
+    std::fs::write(
+        desk.0.path().join("odd.onnx"),
+        file(13, graph([input(NAME, DType::F32, &[2])], [], [odd], "y")),
+    )
+    .unwrap();
+    let report = desk.json("inspect odd.onnx --json --operators");
+    assert_eq!(
+        [&report["runs"], &report["subgraphs"][0]["operators"][0]["name"]],
+        [&json!(false), &json!(NAME)]
+    );
+    desk.says(
+        0,
+        "inspect odd.onnx --operators",
+        r#"acme.Frob `<b>&"\\u{1b}[2J\n` (not supported)"#,
+    );
+    desk.says(0, "inspect odd.onnx --svg", r#">&lt;b&gt;&amp;"\\u{1b}[2J\n</text>"#);
+    desk.says(0, "inspect odd.onnx --dot", r#"label="<b>&amp;\"\\\\u{1b}[2J\\n""#);
+}
+
+/// `y = -abs(relu(x))`.
+fn with_chain() -> Desk {
+    let (desk, nodes) = (
+        Desk::new(),
+        [node("Relu", "x", "a", []), node("Abs", "a", "b", []), node("Neg", "b", "y", [])],
+    );
+    std::fs::write(
+        desk.0.path().join("c.onnx"),
+        file(13, graph([input("x", DType::F32, &[2])], [], nodes, "y")),
+    )
+    .unwrap();
+    desk.arrays("x.npz", &[("x", &tensor(&[2], &[-1f32, 2.0]))]);
+    desk
+}
+
+fn expect_names_the_first_difference() {
+    let (desk, right, wrong) =
+        (with_chain(), tensor(&[2], &[0f32, 2.0]), tensor(&[2], &[0f32, 2.5]));
+    desk.arrays("right.npz", &[("b", &right), ("a", &right)]);
+    desk.arrays("wrong.npz", &[("y", &wrong), ("b", &wrong), ("a", &right)]);
+    desk.says(0, "run c.onnx --inputs x.npz --expect right.npz", "all 2 expected tensors match");
+    desk.says(
+        1,
+        "run c.onnx --inputs x.npz --expect wrong.npz",
+        "tensor `b`, from Abs (node 1), is the first that differs: at [1] it is 2.0, not 2.5",
+    );
+    desk.says(1, "run m.onnx --expect right.npz", "the model has no such tensor");
+}
+
+fn extract_cuts_at_file_indices() {
+    let desk = with_chain();
+    desk.says(
+        1,
+        "extract c.onnx part.onnx --operators 1-3",
+        "there is no operator 3: subgraph 0 has 3",
+    );
+    desk.says(0, "extract c.onnx part.onnx --operators 0,2", "output  a  f32[2]");
+    desk.arrays(
+        "in.npz",
+        &[("x", &tensor(&[2], &[-1f32, 2.0])), ("b", &tensor(&[2], &[3f32, 4.0]))],
+    );
+    desk.exits(0, "run part.onnx --inputs in.npz --output out.npz".split(' '));
+    assert_eq!(
+        desk.read("out.npz"),
+        [("a".into(), tensor(&[2], &[0f32, 2.0])), ("y".into(), tensor(&[2], &[-3f32, -4.0]))]
+    );
+}

@@ -1,0 +1,220 @@
+//! What is allocated, and when. The count covers every thread, so the tests run one at a time.
+
+use std::alloc::System;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+
+use libtest_mimic::{Arguments, Trial};
+use nervure::ecs::bevy_ecs::prelude::*;
+use nervure::ecs::{Budget, Request, run_requests};
+use nervure::graph::{Attributes, Builder, Constant, Saver};
+use nervure::{DType, Dim, Model, Options, RemapTable, Tensor};
+use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
+use nervure_tests::{CARTPOLE, noise, tensor};
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+fn main() {
+    macro_rules! tests {
+        ($($test:ident),+) => { vec![$(Trial::test(stringify!($test), || { $test(); Ok(()) })),+] };
+    }
+    let all = [
+        tests![
+            the_count_sees_a_cold_run,
+            paused_requests_allocate_nothing,
+            smaller_data_dependent_runs_allocate_nothing,
+            a_table_allocates_once,
+            saving_holds_one_constant_at_a_time,
+            compiling_keeps_one_copy_of_a_weight,
+            a_swap_packs_only_what_changed
+        ],
+        trials("a_warm_run_allocates_nothing", &GROUPS, a_warm_run_allocates_nothing),
+        trials("reserved_rows_allocate_nothing", &["policies"], reserved_rows_allocate_nothing),
+        trials(
+            "recurrence_allocates_nothing",
+            &["policies/mlagents-hallway"],
+            recurrence_allocates_nothing,
+        ),
+    ];
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit();
+}
+
+fn allocations(work: impl FnOnce()) -> usize {
+    let region = Region::new(ALLOCATOR);
+    work();
+    region.change().allocations + region.change().reallocations
+}
+
+fn bytes_held() -> isize {
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated as isize - stats.bytes_deallocated as isize
+}
+
+fn the_count_sees_a_cold_run() {
+    let (mut session, input) = (Model::load(CARTPOLE).unwrap().session(), noise(0, &[3, 4]));
+    assert!(allocations(|| _ = session.run(&input).unwrap()) > 0);
+    assert_eq!(allocations(|| _ = session.run(&input).unwrap()), 0);
+}
+
+fn a_warm_run_allocates_nothing(case: &Case) {
+    let (mut session, inputs) =
+        (Options::new().threads(2).load(case.model()).unwrap().session(), case.inputs());
+    session.run(&inputs).unwrap();
+    assert_eq!(allocations(|| _ = session.run(&inputs).unwrap()), 0);
+}
+
+fn reserved_rows_allocate_nothing(case: &Case) {
+    for threads in [1, 2] {
+        let model = Options::new().threads(threads).load(case.model()).unwrap();
+        let sized = |rows: usize| -> Vec<_> {
+            let pick = |(name, value): (String, _)| {
+                (
+                    name.clone(),
+                    pick_rows(&value, model.input(name).unwrap().shape().unwrap(), 0..rows),
+                )
+            };
+            case.inputs().into_iter().map(pick).collect()
+        };
+        let (batches, mut session) = ([1, 300, 0, 77, 2, 255, 64, 3].map(sized), model.session());
+        session.reserve(300).unwrap();
+        assert_eq!(
+            allocations(|| batches.iter().for_each(|inputs| _ = session.run(inputs).unwrap())),
+            0
+        );
+    }
+}
+
+fn recurrence_allocates_nothing(case: &Case) {
+    let (mut session, mut inputs) = (Model::load(case.model()).unwrap().session(), case.inputs());
+    session.feed_back("recurrent_out", "recurrent_in").unwrap();
+    session.reserve(inputs[0].1.shape()[0]).unwrap();
+    inputs.retain(|(name, _)| name != "recurrent_in");
+    assert_eq!(allocations(|| (0..100).for_each(|_| _ = session.run(&inputs).unwrap())), 0);
+    assert!(
+        session
+            .state("recurrent_in")
+            .unwrap()
+            .unwrap()
+            .as_slice::<f32>()
+            .unwrap()
+            .iter()
+            .any(|&value| value != 0.0)
+    );
+}
+
+fn paused_requests_allocate_nothing() {
+    let (mut world, mut schedule) = (World::new(), Schedule::default());
+    let mut request = Request::new(Model::load(CARTPOLE).unwrap().session());
+    request.reserve(100).unwrap();
+    let entity = world.spawn(request).id();
+    world.insert_resource(Budget::steps(2));
+    schedule.add_systems(run_requests);
+    let mut serve = |input: &Tensor| {
+        world.get_mut::<Request>(entity).unwrap().submit(input).unwrap();
+        while world.get::<Request>(entity).unwrap().is_pending() {
+            schedule.run(&mut world);
+        }
+    };
+    // The first frame builds the schedule.
+    serve(&noise(0, &[1, 4]));
+    let inputs = [100, 37, 1].map(|rows| noise(1, &[rows, 4]));
+    assert_eq!(allocations(|| inputs.iter().for_each(&mut serve)), 0);
+}
+
+fn smaller_data_dependent_runs_allocate_nothing() {
+    let mut g = Builder::new("sieve");
+    let (keep, entries) =
+        (g.input("keep", DType::Bool, [100]).unwrap(), g.constant(None, noise(0, &[100, 8])));
+    let found = g.op("NonZero", Attributes::new(), [keep]).unwrap();
+    let found = g.reshape(found, &[-1]).unwrap();
+    let picked = g.gather(entries, found, 0).unwrap();
+    let result = g.tanh(picked).unwrap();
+
+    g.output("result", result).unwrap();
+
+    let mut session = Options::new().compile(g.finish()).unwrap().session();
+    let masks = [90, 0, 1, 89, 33, 64]
+        .map(|count| tensor(&[100], &Vec::from_iter((0..100).map(|i| i < count))));
+    session.run(&masks[0]).unwrap();
+    assert_eq!(allocations(|| masks.iter().for_each(|mask| _ = session.run(mask).unwrap())), 0);
+    assert_eq!(session.run(&masks[4]).unwrap()[0].shape(), [33, 8]);
+}
+
+fn a_table_allocates_once() {
+    let (table, mut values) = (RemapTable::new((0..500i64).map(|i| (i << 40, i))).unwrap(), [0; 3]);
+    table.remap_into(&[0i64; 3], &mut values).unwrap();
+    assert_eq!(
+        allocations(|| table.remap_into(&[1i64 << 41, 5, 3 << 40], &mut values).unwrap()),
+        0
+    );
+    assert_eq!(values, [2, 0, 3]);
+}
+
+const SIDE: usize = 512;
+const WEIGHT_BYTES: isize = (4 * SIDE * SIDE) as isize;
+
+/// A stack of products with deferred weights, each transposed first. `on_make` sees each being made.
+fn stack(layers: usize, on_make: impl Fn() + Clone + Send + Sync + 'static) -> Builder {
+    let mut g = Builder::new("stack");
+    let mut x = g.input("x", DType::F32, [Dim::named("batch"), SIDE.into()]).unwrap();
+    for layer in 0..layers {
+        let on_make = on_make.clone();
+        let fill = move |elements: &mut [f32]| {
+            on_make();
+            elements.fill(0.001);
+            Ok(())
+        };
+        let weights = g.constant(
+            format!("w{layer}").as_str(),
+            Constant::deferred_fill(&[SIDE, SIDE], fill).unwrap(),
+        );
+        let scale = g.scalar(2f32);
+        let weights =
+            g.mul(weights, scale).and_then(|scaled| g.transpose(scaled, &[1, 0])).unwrap();
+        x = g.matmul(x, weights).unwrap();
+    }
+    g.output("y", x).unwrap();
+    g
+}
+
+fn saving_holds_one_constant_at_a_time() {
+    let (peak, folder) = (Arc::new(AtomicIsize::new(0)), tempfile::tempdir().unwrap());
+    let g = stack(12, {
+        let peak = peak.clone();
+        move || _ = peak.fetch_max(bytes_held(), Relaxed)
+    });
+    for is_external in [false, true] {
+        let before = bytes_held();
+        Saver::new().external_data(is_external).save(&g, folder.path().join("stack.onnx")).unwrap();
+        assert!((WEIGHT_BYTES..WEIGHT_BYTES * 5 / 4).contains(&(peak.swap(0, Relaxed) - before)));
+    }
+}
+
+fn compiling_keeps_one_copy_of_a_weight() {
+    let (g, before) = (stack(6, || {}), bytes_held());
+    let model = Options::new().compile(g.clone()).unwrap();
+    model.compile(noise(0, &[1, SIDE])).unwrap();
+    assert!((6 * WEIGHT_BYTES..7 * WEIGHT_BYTES).contains(&(bytes_held() - before)));
+}
+
+fn a_swap_packs_only_what_changed() {
+    let made = Arc::new(AtomicIsize::new(0));
+    let mut g = stack(6, {
+        let made = made.clone();
+        move || _ = made.fetch_add(1, Relaxed)
+    });
+    let compiled = |g: &Builder| {
+        Options::new()
+            .compile((*g).clone())
+            .inspect(|model| _ = model.compile(noise(0, &[1, SIDE])).unwrap())
+    };
+    let _first = compiled(&g).unwrap();
+    g.set_constant(g.tensor("w3").unwrap(), noise(1, &[SIDE, SIDE])).unwrap();
+    let before = bytes_held();
+    let _second = compiled(&g).unwrap();
+    assert!((WEIGHT_BYTES..2 * WEIGHT_BYTES).contains(&(bytes_held() - before)));
+    assert_eq!(made.load(Relaxed), 6);
+}

@@ -1,0 +1,124 @@
+//! Building and editing graphs.
+
+use nervure::graph::{Attributes, Builder, Graph, Recipe, TensorType};
+use nervure::{DType, Dim, Options, Outputs, Tensor};
+use nervure_tests::{assert_refused, noise, run, tensor};
+
+/// `y = relu(x × w)`, with `w = [[1], [-1]]`.
+fn layer() -> Builder {
+    let mut g = Builder::new("layer");
+    let x = g.input("x", DType::F32, [Dim::named("batch"), 2.into()]).unwrap();
+    let w = g.constant("w", tensor(&[2, 1], &[1f32, -1.0]));
+    let y = g.matmul(x, w).and_then(|h| g.relu(h)).unwrap();
+    g.output("y", y).unwrap();
+    g
+}
+
+/// The outputs for two rows whose products are 3 and -2.
+fn outputs(graph: &Graph) -> Outputs {
+    run(&Options::new().compile(graph.clone()).unwrap(), tensor(&[2, 2], &[4f32, 1.0, 0.0, 2.0]))
+}
+
+fn column(values: [f32; 2]) -> Tensor {
+    tensor(&[2, 1], &values)
+}
+
+fn operator(graph: &Graph, key: &str) -> nervure::graph::OpId {
+    graph.each::<Recipe>().find(|(_, recipe)| recipe.key() == key).unwrap().0
+}
+
+#[test]
+fn a_shape_error_names_its_line_and_changes_nothing() {
+    let mut g = layer();
+    let (x, before) = (g.tensor("x").unwrap(), g.to_string());
+    let wide = g.constant(None, noise(0, &[3, 1]));
+    let (result, line) = (g.matmul(x, wide), line!());
+    assert_refused(result.clone(), &format!("building.rs:{line}:"));
+    assert_refused(result, "it can't multiply f32[batch, 2] by f32[3, 1]");
+    assert_refused(g.replace(g.tensor("w").unwrap(), wide), "2 isn't 3");
+    assert_refused(g.set_constant(g.tensor("w").unwrap(), noise(0, &[3, 1])), "2 isn't 3");
+    assert_refused(g.op("Frob", Attributes::new(), [x]), "there is no operator `Frob`");
+    assert_refused(g.output("y", x), "there is an input or output `y` already");
+    assert_eq!((g.to_string(), &outputs(&g)["y"]), (before, &column([3.0, 0.0])));
+}
+
+#[test]
+fn normalisation_goes_in_front_and_clipping_behind() {
+    let mut g = layer();
+    let (x, y) = (g.tensor("x").unwrap(), g.tensor("y").unwrap());
+    let (mean, low, high) =
+        (g.constant(None, tensor(&[2], &[-3f32, 0.0])), g.scalar(0f32), g.scalar(5f32));
+    let (centred, clipped) = (g.sub(x, mean).unwrap(), g.clip(y, low, high).unwrap());
+    g.replace(x, centred).unwrap();
+    g.replace(y, clipped).unwrap();
+    assert_eq!(outputs(&g)["y"], column([5.0, 1.0]));
+}
+
+#[test]
+fn operators_are_replaced_and_removed() {
+    let mut g = layer();
+    let relu = operator(&g, "Relu");
+    g.replace_operator(relu, "LeakyRelu", Attributes::new().with("alpha", 0.5)).unwrap();
+    assert_eq!(outputs(&g)["y"], column([3.0, -1.0]));
+    assert_refused(g.remove(relu), "isn't in this graph");
+    g.remove(operator(&g, "LeakyRelu")).unwrap();
+    assert_eq!(outputs(&g)["y"], column([3.0, -2.0]));
+}
+
+#[test]
+fn outputs_are_added_renamed_and_removed() {
+    let mut g = layer();
+    let product = g.outputs(operator(&g, "MatMul"))[0].unwrap();
+    g.output("product", product).unwrap();
+    g.rename("y", "action").unwrap();
+    assert_eq!(
+        outputs(&g).to_map(),
+        [("action".into(), column([3.0, 0.0])), ("product".into(), column([3.0, -2.0]))].into()
+    );
+    g.remove_output("action").unwrap();
+    assert!(outputs(&g).names().eq(["product"]));
+    assert_refused(g.remove_input("x"), "input `x` is still read");
+}
+
+#[test]
+fn a_new_shape_reaches_the_outputs() {
+    let mut g = layer();
+    g.set_constant(g.tensor("w").unwrap(), noise(0, &[2, 5])).unwrap();
+    assert_eq!(g.get::<TensorType>(g.tensor("y").unwrap()).unwrap().to_string(), "f32[batch, 5]");
+    assert_eq!(g.main().outputs()[0].declared.to_type().unwrap().to_string(), "f32[batch, 5]");
+}
+
+#[test]
+fn models_chain() {
+    let mut next = Builder::new("next");
+    let h = next.input("h", DType::F32, [Dim::Unknown, 1.into()]).unwrap();
+    let squared = next.mul(h, h).unwrap();
+    next.output("z", squared).unwrap();
+    let mut g = layer();
+    assert_refused(
+        g.chain(&layer()),
+        "the other model's input `x` is f32[batch, 2], but is given f32[batch, 1]",
+    );
+    g.chain(&next).unwrap();
+    assert_eq!(outputs(&g).to_map(), [("z".into(), column([9.0, 0.0]))].into());
+}
+
+#[test]
+fn copies_of_one_model_draw_different_numbers() {
+    let mut source = Builder::new("noise");
+    let drawn = source
+        .op(
+            "RandomNormal",
+            Attributes::new().with("shape", vec![4i64]),
+            None::<nervure::graph::TensorId>,
+        )
+        .unwrap();
+    source.output("drawn", drawn).unwrap();
+    let mut g = Builder::new("two");
+    for _ in 0..2 {
+        let copy = g.inline(&source, &[]).unwrap()[0];
+        g.output(None, copy).unwrap();
+    }
+    let outputs = run(&Options::new().compile(g.finish()).unwrap(), ());
+    assert_ne!(outputs[0], outputs[1]);
+}

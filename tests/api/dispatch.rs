@@ -1,0 +1,93 @@
+//! When plans are compiled, and for what.
+
+use std::sync::Barrier;
+
+use nervure::graph::{Attributes, Builder};
+use nervure::{DType, Dim, ErrorKind, Model, Options};
+use nervure_tests::{CARTPOLE, assert_refused, noise, run, tensor};
+
+/// Its rows share their mean, so each row count is a signature.
+fn centring(options: Options) -> Model {
+    let mut g = Builder::new("centring");
+    let x = g.input("x", DType::F32, [Dim::named("batch")]).unwrap();
+    let mean = g.op("ReduceMean", Attributes::new(), [x]).unwrap();
+    let centred = g.sub(x, mean).unwrap();
+    g.output("y", centred).unwrap();
+    options.compile(g.finish()).unwrap()
+}
+
+#[test]
+fn sixteen_threads_compile_once() {
+    let (model, start, input) =
+        (Model::load(CARTPOLE).unwrap(), Barrier::new(16), noise(0, &[1, 4]));
+    std::thread::scope(|scope| {
+        for _ in 0..16 {
+            scope.spawn(|| {
+                start.wait();
+                run(&model, &input)
+            });
+        }
+    });
+    assert_eq!((model.plans_compiled(), model.signatures().len()), (1, 1));
+}
+
+#[test]
+fn one_signature_serves_any_number_of_independent_rows() {
+    let model = Model::load(CARTPOLE).unwrap();
+    let signature = model.compile(noise(0, &[1, 4])).unwrap();
+    assert_eq!(signature.to_string(), "(f32[rows, 4]) -> (f32[rows, 2], i64[rows])");
+    let compiled = model.plans_compiled();
+    (0..150).for_each(|rows| assert_eq!(run(&model, noise(0, &[rows, 4]))[1].shape(), [rows]));
+    assert_eq!((model.plans_compiled(), model.signatures().len()), (compiled, 1));
+}
+
+#[test]
+fn the_cache_keeps_the_signatures_used_last() {
+    let model = centring(Options::new().max_signatures(2));
+    [3, 4, 3, 5].into_iter().for_each(|rows| _ = run(&model, noise(0, &[rows])));
+    let kept: Vec<_> = model.signatures().iter().map(ToString::to_string).collect();
+    assert_eq!(kept, ["(f32[5]) -> (f32[5])", "(f32[3]) -> (f32[3])"]);
+    assert!(model.signatures()[0].row_obstacle().unwrap().starts_with("ReduceMean"));
+}
+
+#[test]
+fn a_frozen_model_refuses_a_new_signature() {
+    let model = centring(Options::new());
+    model.compile(noise(0, &[2])).unwrap();
+    model.freeze().unwrap();
+    assert_eq!(run(&model, tensor(&[2], &[1f32, 3.0]))[0], tensor(&[2], &[-1f32, 1.0]));
+    let error = model.session().run(noise(0, &[3])).unwrap_err();
+    assert_eq!(
+        (error.kind(), error.to_string()),
+        (ErrorKind::Unplanned, "the model is frozen, and has no plan for `x` as f32[3]".into())
+    );
+}
+
+#[test]
+fn a_value_that_decides_a_shape_is_part_of_the_signature() {
+    let mut g = Builder::new("reshape");
+    let (x, shape) =
+        (g.input("x", DType::F32, [6]).unwrap(), g.input("shape", DType::I64, [2]).unwrap());
+    let y = g.op("Reshape", Attributes::new(), [x, shape]).unwrap();
+    g.output("y", y).unwrap();
+    let mut session = Options::new().compile(g.finish()).unwrap().session();
+    for sizes in [[2i64, 3], [3, 2], [2, 3]] {
+        assert_eq!(
+            session.run([noise(0, &[6]), tensor(&[2], &sizes)]).unwrap()[0].shape(),
+            sizes.map(|size| size as usize)
+        );
+    }
+    assert_eq!(session.model().plans_compiled(), 2);
+    assert_refused(
+        session.run([noise(0, &[6]), tensor(&[2], &[4i64, 2])]),
+        "can't take the shape [4, 2]",
+    );
+}
+
+#[test]
+fn limits_and_bad_options_are_refused() {
+    let mut session = Options::new().memory_limit(1 << 20).load(CARTPOLE).unwrap().session();
+    assert_refused(session.reserve(1 << 30), "the memory limit is 1048576");
+    assert_refused(Model::load(CARTPOLE).unwrap().session().reserve(usize::MAX), "limit");
+    assert_refused(Options::new().threads(0).load(CARTPOLE), "1 to 1024 threads, not 0");
+}

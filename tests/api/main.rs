@@ -1,0 +1,12 @@
+//! The public API, as its users meet it.
+
+mod bad_files;
+mod building;
+mod control_flow;
+mod deferred;
+mod dispatch;
+mod executor;
+mod ports;
+mod remap;
+mod saving;
+mod snapshots;
