@@ -1,0 +1,90 @@
+"""What the checks against ONNX Runtime share."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+Arrays = dict[str, NDArray[Any]]
+Item = TypeVar("Item")
+
+COMMAND = os.environ.get("NERVURE", "target/debug/nervure")
+
+
+class MismatchError(Exception):
+    """Nervure failed, or disagreed with ONNX Runtime."""
+
+
+def nervure(*arguments: object) -> str:
+    done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode != 0:
+        raise MismatchError(done.stderr.strip())
+    return done.stdout
+
+
+def run_nervure(model: Path, inputs: Arrays, *options: object) -> Arrays:
+    with tempfile.TemporaryDirectory() as folder:
+        given, taken = Path(folder, "in.npz"), Path(folder, "out.npz")
+        np.savez(given, allow_pickle=False, **inputs)
+        nervure("run", model, "--inputs", given, "--output", taken, *options)
+        return dict(np.load(taken))
+
+
+def run_peer(model: Path | bytes, values: Arrays) -> Arrays:
+    """Runs ONNX Runtime without optimisation, on those of `values` that are inputs."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model, options)
+    results = session.run(None, {port.name: values[port.name] for port in session.get_inputs()})
+    return {port.name: array(it) for port, it in zip(session.get_outputs(), results, strict=True)}
+
+
+def array(value: Any) -> NDArray[Any]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return np.array([list(row.values()) for row in value], dtype=np.float32)
+    result = np.asarray(value)
+    return result.astype(str) if result.dtype == object else result
+
+
+def compare(actual: Arrays, expected: Arrays, tolerance: Mapping[str, float | None]) -> None:
+    """A float's tolerance is a share of the largest magnitude or of 1. `None` is for a random one."""
+    for name, bound in tolerance.items():
+        own, theirs = actual[name], expected[name]
+        is_text = own.dtype.kind == theirs.dtype.kind == "U"
+        if own.shape != theirs.shape or not (is_text or own.dtype == theirs.dtype):
+            kinds = f"{own.dtype}{own.shape}, not {theirs.dtype}{theirs.shape}"
+            raise MismatchError(f"`{name}` is {kinds}")
+        if bound is None or np.array_equal(own, theirs):
+            continue
+        if own.dtype.kind == "f":
+            bound *= np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
+        if is_text or not np.allclose(1.0 * own, 1.0 * theirs, 0, bound, equal_nan=True):
+            raise MismatchError(f"`{name}` is {own.ravel()[:8]}, not {theirs.ravel()[:8]}")
+
+
+def check_all(what: str, items: Iterable[Item], check: Callable[[Item], None]) -> None:
+    """Checks each item, reports every failure, and exits with 1 if there was one."""
+
+    def fault(item: Item) -> str | None:
+        try:
+            check(item)
+        except Exception as error:
+            return f"{item}: {type(error).__name__}: {error}"
+        return None
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        outcomes = list(pool.map(fault, items))
+    faults = [outcome for outcome in outcomes if outcome]
+    print(*faults, f"{what}: {len(outcomes) - len(faults)} of {len(outcomes)} pass", sep="\n")
+    if faults or not outcomes:
+        sys.exit(1)
