@@ -1,5 +1,6 @@
 //! The engines, each in its best set-up behind the same two traits.
 
+mod hashbrown;
 mod nervure;
 mod onnx_runtime;
 mod openvino;
@@ -41,6 +42,7 @@ pub enum Name {
     OpenVino,
     Rten,
     Tract,
+    Hashbrown,
 }
 
 impl fmt::Display for Name {
@@ -51,6 +53,7 @@ impl fmt::Display for Name {
             Self::OpenVino => "OpenVINO",
             Self::Rten => "rten",
             Self::Tract => "tract",
+            Self::Hashbrown => "hashbrown",
         })
     }
 }
@@ -70,14 +73,15 @@ impl Entrant {
             Name::OpenVino => Box::new(openvino::OpenVino::start().with_context(advice)?),
             Name::Rten => Box::new(rten::Rten),
             Name::Tract => Box::new(tract::Tract),
+            Name::Hashbrown => Box::new(hashbrown::Hashbrown),
         };
         Ok(Self { name, engine })
     }
 }
 
-/// The version of a crate that this program was built with.
+/// The newest version of a crate that this program was built with.
 fn locked_version(package: &str) -> String {
-    let entry = include_str!("../Cargo.lock").split_once(&format!("name = \"{package}\"\n"));
+    let entry = include_str!("../Cargo.lock").rsplit_once(&format!("name = \"{package}\"\n"));
     entry.and_then(|(_, rest)| rest.split('"').nth(1)).unwrap_or("of unknown version").to_owned()
 }
 

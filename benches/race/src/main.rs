@@ -6,6 +6,7 @@ mod idle;
 mod race;
 mod report;
 mod suites;
+mod tables;
 mod timing;
 mod workload;
 
@@ -17,7 +18,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use crate::engines::{Entrant, Name};
-use crate::suites::{SUITES, Suite};
+use crate::suites::{SUITES, Source, Suite};
 use crate::workload::Workload;
 
 /// Races Nervure against other engines, and prints the results as Markdown.
@@ -59,7 +60,11 @@ impl Arguments {
     fn workloads(&self, suite: &Suite) -> Result<Vec<Workload>> {
         let only = self.only.as_deref().unwrap_or_default();
         let cases = suite.cases.iter().filter(|case| case.contains(only));
-        cases.map(|case| Workload::load(&self.corpus, suite, case)).collect()
+        let load = |&case: &&'static str| match suite.source {
+Source::Corpus(group) => Workload::load(&self.corpus.join(group), suite, case),
+Source::Tables => tables::workload(suite, case),
+};
+cases.map(load).collect()
     }
 }
 

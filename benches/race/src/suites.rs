@@ -7,14 +7,22 @@ use crate::engines::Name;
 pub struct Suite {
     pub name: &'static str,
     pub description: &'static str,
-    /// The corpus folder that holds the cases.
-    pub group: &'static str,
+    pub source: Source,
     pub cases: &'static [&'static str],
     /// Cut or repeat each case's rows to this many, or else take the case as it is.
     pub rows: Option<usize>,
     pub threads: usize,
     pub measure: Measure,
     pub peers: &'static [Name],
+}
+
+/// Where a suite's cases come from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// A folder of the corpus.
+    Corpus(&'static str),
+    /// They are generated.
+    Tables,
 }
 
 /// What the clock covers.
@@ -29,7 +37,7 @@ pub enum Measure {
 const POLICIES: Suite = Suite {
     name: "",
     description: "",
-    group: "policies",
+    source: Source::Corpus("policies"),
     cases: &[],
     rows: None,
     threads: 1,
@@ -52,7 +60,7 @@ const CROWD: Suite = Suite {
     ..POLICIES
 };
 
-pub const SUITES: [Suite; 4] = [
+pub const SUITES: [Suite; 5] = [
     Suite {
         name: "one-agent",
         description: "One warm run of one row, on one thread.",
@@ -103,6 +111,14 @@ pub const SUITES: [Suite; 4] = [
         ],
         measure: Measure::FirstResult,
         peers: &[Name::OnnxRuntime],
+        ..POLICIES
+    },
+    Suite {
+        name: "remap",
+        description: "One warm lookup of 2²⁰ `i64` ids, one in five of them absent, on one thread.",
+        source: Source::Tables,
+        cases: &crate::tables::NAMES,
+        peers: &[Name::OnnxRuntime, Name::Hashbrown],
         ..POLICIES
     },
 ];

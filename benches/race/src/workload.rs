@@ -7,6 +7,7 @@ use nervure_tensor::{Tensor, npz};
 use serde_json::Value;
 
 use crate::suites::{Measure, Suite};
+use crate::tables::Table;
 
 /// A model, its inputs and the outputs that it should give.
 pub struct Workload {
@@ -16,6 +17,8 @@ pub struct Workload {
     pub expected: Vec<Expected>,
     pub threads: usize,
     pub measure: Measure,
+    /// What the model holds, if it only looks ids up.
+    pub table: Option<Table>,
 }
 
 /// One output, as the reference engine gave it.
@@ -27,8 +30,8 @@ pub struct Expected {
 }
 
 impl Workload {
-    pub fn load(corpus: &Path, suite: &Suite, name: &'static str) -> Result<Self> {
-        let folder = corpus.join(suite.group).join(name);
+    pub fn load(group: &Path, suite: &Suite, name: &'static str) -> Result<Self> {
+        let folder = group.join(name);
         let mut inputs = npz::read(folder.join("inputs.npz"))?;
         let mut outputs = npz::read(folder.join("expected.npz"))?;
         if let Some(rows) = suite.rows {
@@ -39,7 +42,7 @@ impl Workload {
         let expected = with_tolerances(outputs, &notes)
             .with_context(|| format!("can't read `{}`", notes.display()))?;
         let Suite { threads, measure, .. } = *suite;
-        Ok(Self { name, model: folder.join("model.onnx"), inputs, expected, threads, measure })
+        Ok(Self { name, model: folder.join("model.onnx"), inputs, expected, threads, measure, table: None })
     }
 
     pub fn input(&self, name: &str) -> Result<&Tensor> {

@@ -44,7 +44,7 @@ pub enum Task {
     /// Run one operator.
     Evaluate(Evaluator),
     /// Run an operator's subgraphs.
-    Control(Control, Subgraphs),
+    Control(Control, Box<Subgraphs>),
 }
 
 /// The subgraphs of a [`Task::Control`].
@@ -218,7 +218,7 @@ impl Writer<'_> {
         let task = match (graph.get::<Control>(op), graph.get::<Nested>(op).cloned()) {
             (Some(control), Some(nested)) => Task::Control(
                 control.clone(),
-                Subgraphs { nested, compiler: self.compiler.clone() },
+                Box::new(Subgraphs { nested, compiler: self.compiler.clone() }),
             ),
             _ => {
                 let evaluator = graph.operator(op).evaluator().or_else(|| resizing_form(graph, op));

@@ -39,7 +39,7 @@ pub struct Plans {
 
 enum Rows {
     /// With the graph that the proof marked, which each size of tile is compiled from under this lock.
-    Independent { graph: Mutex<Graph>, inputs: Vec<Pattern>, compiler: Compiler },
+    Independent { graph: Box<Mutex<Graph>>, inputs: Vec<Pattern>, compiler: Compiler },
     /// Why there is no proof.
     Whole(String),
 }
@@ -103,7 +103,7 @@ impl Specialisation {
             .max();
         let program = program(&inputs, &outputs, TILE_BYTES / widest.unwrap_or(1).max(1));
         let rows = Rows::Independent {
-            graph: graph.into(),
+            graph: Box::new(graph.into()),
             inputs: inputs.clone(),
             compiler: compiler.clone(),
         };

@@ -259,8 +259,8 @@ fn for_each_index(parallel: &dyn Parallel, count: usize, task: impl Fn(usize) + 
 
 fn for_each_mut<T: Send>(parallel: &dyn Parallel, items: &mut [T], task: impl Fn(&mut T) + Sync) {
     let first = &Address(items.as_mut_ptr().cast());
-    // SAFETY: each index is in bounds and comes once, while `items` is borrowed exclusively.
     for_each_index(parallel, items.len(), move |index| {
+        // SAFETY: each index is in bounds and comes once, while `items` is borrowed exclusively.
         task(unsafe { &mut *{ *first }.0.cast::<T>().add(index) })
     });
 }

@@ -6,10 +6,11 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use nervure_graph::{Declared, Graph, TensorType, Terminal};
+use nervure_ops::ZipMap;
 use nervure_tensor::{error, join};
 
 use crate::key::sealed::Address;
-use crate::{DType, Dim, Error, Escaped, Result};
+use crate::{DType, Dim, Error, Escaped, Result, Tensor};
 
 /// One input or output of one model. As a [`Key`](crate::Key), it is the fastest to look up.
 #[derive(Clone)]
@@ -20,6 +21,7 @@ struct Facts {
     position: usize,
     names: Vec<Arc<str>>,
     ty: Declared,
+    labels: Option<Tensor>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +62,13 @@ impl Port {
         self.0.ty.dims.as_deref()
     }
 
-    fn label(&self) -> String {
+    /// The class of each column, as `i64` or text, if the file gives this output as a map for each
+    /// row. That is how scikit-learn's classifiers give their probabilities.
+    pub fn labels(&self) -> Option<&Tensor> {
+        self.0.labels.as_ref()
+    }
+
+    fn title(&self) -> String {
         self.name().map_or(self.position().to_string(), |name| format!("`{}`", Escaped(name)))
     }
 }
@@ -82,7 +90,7 @@ impl Hash for Port {
 /// Shows ``input `obs_0` ``, or the position if it has no name.
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.0.side, self.label())
+        write!(f, "{} {}", self.0.side, self.title())
     }
 }
 
@@ -115,7 +123,9 @@ impl Ports {
             for name in names {
                 ports.by_name.entry(name.clone()).or_insert(position);
             }
-            ports.all.push(Port(Arc::new(Facts { side, position, names: names.clone(), ty })));
+            let zip_map = graph.uses(*tensor).producer().and_then(|op| graph.get::<ZipMap>(op));
+            let (names, labels) = (names.clone(), zip_map.map(|zip_map| zip_map.labels.clone()));
+            ports.all.push(Port(Arc::new(Facts { side, position, names, ty, labels })));
         }
         ports
     }
@@ -136,8 +146,8 @@ impl Ports {
     pub fn listed(&self) -> String {
         match &self.all[..] {
             [] => format!("the model has no {}s", self.side),
-            [only] => format!("the model's {} is {}", self.side, only.label()),
-            all => format!("the model's {}s are {}", self.side, join(all.iter().map(Port::label))),
+            [only] => format!("the model's {} is {}", self.side, only.title()),
+            all => format!("the model's {}s are {}", self.side, join(all.iter().map(Port::title))),
         }
     }
 

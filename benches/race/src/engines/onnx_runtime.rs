@@ -14,7 +14,7 @@ use ort::value::{DynTensor, ValueType};
 use super::{Engine, Runner, signed_shape, unsigned_shape};
 use crate::suites::Measure;
 use crate::timing::time_calls;
-use crate::workload::Workload;
+use crate::workload::{Expected, Workload};
 
 /// [`with_element`] over the types that `ort` shares with us.
 macro_rules! with_shared_element {
@@ -89,11 +89,24 @@ impl Engine for OnnxRuntime {
             });
             binding.bind_input(name, &input)?;
         }
-        for expected in &workload.expected {
-            binding.bind_output(&expected.name, allocate_like(&expected.tensor, &session)?)?;
+        for Expected { name, tensor, .. } in &workload.expected {
+            // It refuses a buffer whose shape isn't the declared one, which some exports get wrong.
+            if fits_declaration(&session, name, tensor) {
+                binding.bind_output(name, allocate_like(tensor, &session)?)?;
+            } else {
+                binding.bind_output_to_device(name, &session.allocator().memory_info())?;
+            }
         }
         Ok(Box::new(Loaded { binding, session, workload }))
     }
+}
+
+fn fits_declaration(session: &Session, name: &str, tensor: &Tensor) -> bool {
+    let output = session.outputs().iter().find(|output| output.name() == name);
+    output.and_then(|output| output.dtype().tensor_shape()).is_some_and(|declared| {
+        let sizes = signed_shape(tensor);
+        declared.len() == sizes.len() && declared.iter().zip(sizes).all(|(&dim, size)| dim < 0 || dim == size)
+    })
 }
 
 fn allocate_like(tensor: &Tensor, session: &Session) -> Result<DynTensor> {

@@ -4,6 +4,7 @@
 use nervure_graph::{Evaluator, Graph, OpId, Operands, Results};
 use nervure_tensor::{Result, Shape, Tensor, TensorView, bail, ensure, error, with_element};
 
+use crate::indexing::Range;
 use crate::slice::resolve_cut;
 use crate::{ConstantOfShape, Expand, Reshape, Slice, rules};
 
@@ -17,7 +18,7 @@ pub fn resizing_form(graph: &Graph, op: OpId) -> Option<Evaluator> {
         Box::new(|operands, results, _| expand(operands, results))
     } else if graph.get::<Slice>(op).is_some() {
         Box::new(|operands, results, _| slice(operands, results))
-    } else if graph.operator(op).name() == "Range" {
+    } else if graph.get::<Range>(op).is_some() {
         Box::new(|operands, results, _| range(operands, results))
     } else {
         return None;
@@ -178,11 +179,11 @@ fn range(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
         let values = std::iter::successors(Some(start), |value| Some(value.wrapping_add(delta)));
         bytemuck::cast_slice_mut(target).iter_mut().zip(values).for_each(|(own, value)| *own = value);
     }, else with_element!(dtype, T in [F32: f32, F64: f64] => {
-        let (start, limit, delta) = limits!(T);
-        let len = libm::ceil((f64::from(limit) - f64::from(start)) / f64::from(delta));
+        let [start, limit, delta] = <[T; 3]>::from(limits!(T)).map(f64::from);
+        let len = libm::ceil((limit - start) / delta);
         ensure!(!len.is_nan(), InvalidInput, "its limits give no length");
         let target = bytemuck::cast_slice_mut::<_, T>(results.shaped(0, dtype, &[len as usize])?);
-        target.iter_mut().enumerate().for_each(|(position, own)| *own = start + position as T * delta);
+        target.iter_mut().enumerate().for_each(|(position, own)| *own = (start + position as f64 * delta) as T);
     }, else return Err(rules::unsupported(dtype))));
     Ok(())
 }

@@ -82,7 +82,7 @@ pub fn scatter(
     reduction: Option<Binary>,
 ) -> Result<View> {
     let dtype = table.dtype();
-    let (combine, reduction): (fn(Binary, &[u8], &mut [u8]), _) = match (dtype, reduction) {
+    let (combine, reduction): (Combine, _) = match (dtype, reduction) {
         (_, None) => (|_, update, entry| entry.copy_from_slice(update), Binary::Add),
         (DType::Bool, Some(Binary::Add)) => (combine::<u8>, Binary::Max),
         (DType::Bool, Some(op)) => (combine::<u8>, op),
@@ -102,6 +102,8 @@ pub fn scatter(
     });
     Ok(result)
 }
+
+type Combine = fn(Binary, &[u8], &mut [u8]);
 
 fn combine<T: Number>(op: Binary, update: &[u8], entry: &mut [u8]) {
     for (own, &update) in cast_slice_mut::<_, T>(entry).iter_mut().zip(cast_slice(update)) {

@@ -1,0 +1,3 @@
+//! Has the tests compile every snippet of the manual.
+
+#![cfg(doctest)]
