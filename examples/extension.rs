@@ -61,7 +61,8 @@ fn merge_dead_zones(graph: &mut Graph) -> Result<()> {
 
 fn main() -> Result<()> {
     let mut registry = standard_registry();
-    let build = |attributes: &mut Attributes| Ok(DeadZone { radius: attributes.require("radius")? });
+    let build =
+        |attributes: &mut Attributes| Ok(DeadZone { radius: attributes.require("radius")? });
     registry.insert("game.DeadZone", OperatorType::new(Arity::inputs(1), build))?;
     let target = Target::new(|| registry);
 

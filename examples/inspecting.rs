@@ -16,9 +16,14 @@ fn main() -> Result<()> {
     // The graph is a world, so any system can run on it. This one reads no weight.
     let weigh = |constants: Query<(&Names, &Constant)>| {
         // A query has no fixed order.
-        let mut sizes = Vec::from_iter(constants.iter().map(|(names, it)| (it.bytes(), names.to_vec())));
+        let mut sizes =
+            Vec::from_iter(constants.iter().map(|(names, it)| (it.bytes(), names.to_vec())));
         sizes.sort_unstable();
-        sizes.iter().rev().take(5).for_each(|(bytes, names)| println!("{bytes} bytes in {names:?}"));
+        sizes
+            .iter()
+            .rev()
+            .take(5)
+            .for_each(|(bytes, names)| println!("{bytes} bytes in {names:?}"));
     };
     Schedule::default().add_systems(weigh).run(graph.world_mut());
     Ok(())

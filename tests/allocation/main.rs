@@ -8,7 +8,7 @@ use libtest_mimic::{Arguments, Trial};
 use nervure::ecs::bevy_ecs::prelude::*;
 use nervure::ecs::{Budget, Request, run_requests};
 use nervure::graph::{Attributes, Builder, Constant, Saver};
-use nervure::{DType, Dim, Model, Options, RemapTable, Tensor};
+use nervure::{DType, Dim, Model, Options, RemapTable, Tensor, TensorId};
 use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -125,22 +125,50 @@ fn paused_requests_allocate_nothing() {
 }
 
 fn smaller_data_dependent_runs_allocate_nothing() {
-    let mut g = Builder::new("sieve");
-    let (keep, entries) =
-        (g.input("keep", DType::Bool, [100]).unwrap(), g.constant(None, noise(0, &[100, 8])));
-    let found = g.op("NonZero", Attributes::new(), [keep]).unwrap();
-    let found = g.reshape(found, &[-1]).unwrap();
-    let picked = g.gather(entries, found, 0).unwrap();
-    let result = g.tanh(picked).unwrap();
+    let table = noise(0, &[100, 8]);
+    let sieve = |picks: &dyn Fn(&mut Builder) -> nervure::Result<TensorId>| {
+        let mut g = Builder::new("sieve");
+        let found = picks(&mut g)?;
+        let entries = g.constant(None, table.clone());
+        let picked = g.gather(entries, found, 0)?;
+        let rows = g.tanh(picked)?;
+        let (down, one) =
+            (g.constant(None, tensor(&[1], &[0i64])), g.constant(None, tensor(&[1], &[1i64])));
+        let mean = g.op("ReduceMean", Attributes::new(), [rows, down])?;
+        let joined = g.op("Concat", Attributes::new().with("axis", 0i64), [rows, entries])?;
+        let best = g.op("TopK", Attributes::new().with("axis", 0i64), [joined, one])?;
+        let places = g.op("Unsqueeze", Attributes::new(), [found, one])?;
+        let outputs = [
+            g.sub(rows, mean)?,
+            g.op("Shape", Attributes::new(), [rows])?,
+            g.op("Size", Attributes::new(), [rows])?,
+            g.op("ReduceMax", Attributes::new(), [found])?,
+            g.op("ScatterND", Attributes::new(), [entries, places, rows])?,
+            g.gather(joined, found, 0)?,
+            best,
+        ];
+        for (number, output) in outputs.into_iter().enumerate() {
+            g.output(format!("y{number}").as_str(), output)?;
+        }
+        Options::new().compile(g.finish()).map(|model| model.session())
+    };
+    let mut session = sieve(&|g| {
+        let keep = g.input("keep", DType::Bool, [100])?;
+        let found = g.op("NonZero", Attributes::new(), [keep])?;
+        g.reshape(found, &[-1])
+    })
+    .unwrap();
+    let mut planned = sieve(&|g| g.input("found", DType::I64, [Dim::named("count")])).unwrap();
 
-    g.output("result", result).unwrap();
-
-    let mut session = Options::new().compile(g.finish()).unwrap().session();
-    let masks = [90, 0, 1, 89, 33, 64]
-        .map(|count| tensor(&[100], &Vec::from_iter((0..100).map(|i| i < count))));
+    let counts = [90, 0, 1, 89, 33, 64];
+    let masks = counts.map(|count| tensor(&[100], &Vec::from_iter((0..100).map(|i| i < count))));
     session.run(&masks[0]).unwrap();
     assert_eq!(allocations(|| masks.iter().for_each(|mask| _ = session.run(mask).unwrap())), 0);
-    assert_eq!(session.run(&masks[4]).unwrap()[0].shape(), [33, 8]);
+    for (count, mask) in counts.into_iter().zip(&masks) {
+        let found = tensor(&[count], &Vec::from_iter(0..count as i64));
+        let (own, expected) = (session.run(mask).unwrap(), planned.run(&found).unwrap());
+        assert!(own.values().eq(expected.values()), "with {count} rows");
+    }
 }
 
 fn a_table_allocates_once() {

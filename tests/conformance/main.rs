@@ -1,13 +1,16 @@
 //! ONNX's own operator tests, as `scripts/onnx_cases.py` writes them to `NERVURE_ONNX_CASES`.
 //!
-//! A case in `known-failures.txt` must be refused. Any other must pass, optimised or not, with the
-//! same bits on every instruction set.
+//! A case in `known-failures.txt` must fail in the way that it says. Any other must pass, optimised
+//! or not, with the same bits on every instruction set.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use nervure::{DType, ErrorKind, InstructionSet, Options, Outputs, Tensor, TensorView};
 use nervure_tests::numbers;
+
+type Check = fn(&Path) -> Result<(), Failed>;
 
 fn main() {
     let trials = match std::env::var_os("NERVURE_ONNX_CASES") {
@@ -19,14 +22,21 @@ fn main() {
 
 fn trials(folder: &Path) -> Vec<Trial> {
     let lines = include_str!("known-failures.txt").lines();
-    let known: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
-    assert!(known.iter().all(|name| folder.join(name).exists()), "a listed case doesn't exist");
+    let known: HashMap<_, _> = lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .map(|line| match line.split_once(' ') {
+            Some(("refused", name)) => (name, is_refused as Check),
+            Some(("rounding", name)) => (name, misses_by_rounding as Check),
+            _ => panic!("the line {line:?} names no kind of failure"),
+        })
+        .collect();
+    assert!(known.keys().all(|name| folder.join(name).exists()), "a listed case doesn't exist");
     let mut cases: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     cases.sort();
     let trial = |case: PathBuf| {
         let name = case.file_name().unwrap().to_string_lossy().into_owned();
-        let is_known = known.contains(&name.as_str());
-        Trial::test(name, move || if is_known { is_refused(&case) } else { passes(&case) })
+        let check = known.get(name.as_str()).copied().unwrap_or(passes);
+        Trial::test(name, move || check(&case))
     };
     cases.into_iter().map(trial).collect()
 }
@@ -42,6 +52,20 @@ fn is_refused(case: &Path) -> Result<(), Failed> {
         Err(error) => Err(format!("it fails for another reason: {error:?}").into()),
         Ok(_) => Err("it is listed as a known failure, but it runs".into()),
     }
+}
+
+/// It misses the case's bound, but by no more than the rounding of its largest numbers.
+fn misses_by_rounding(case: &Path) -> Result<(), Failed> {
+    if passes(case).is_ok() {
+        return Err("it is listed as a known failure, but it passes".into());
+    }
+    for (actual, expected) in run(case, Options::new())?.values().zip(values(case, "output_")?) {
+        let epsilon =
+            if expected.dtype() == DType::F16 { 1.0 / 1024.0 } else { f32::EPSILON.into() };
+        let largest = numbers(expected.view()).into_iter().map(f64::abs).fold(1.0, f64::max);
+        compare(actual.view(), expected.view(), Some([0.0, 2.0 * epsilon * largest]))?;
+    }
+    Ok(())
 }
 
 fn passes(case: &Path) -> Result<(), Failed> {

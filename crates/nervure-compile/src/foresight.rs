@@ -1,8 +1,8 @@
 //! How early each value can be known, which decides what a plan may take for granted.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Constant, Graph, Id, OpId, Role, TensorId, TensorType};
-use nervure_ops::dynamic::{Control, resizing_form};
+use nervure_graph::{Constant, Dim, Graph, Id, OpId, Role, RowAxis, TensorId, TensorType};
+use nervure_ops::dynamic::{Control, crossing_form, resizing_form};
 use nervure_tensor::{DType, Shape};
 
 /// When a tensor's value is known. On an input, it overrides what the type suggests.
@@ -20,12 +20,32 @@ pub enum Known {
 pub struct Foresight<'a> {
     graph: &'a Graph,
     by_serial: Vec<Known>,
+    /// Empty unless every run can do without new plans for sizes that depend on data.
+    raggedness: Vec<Raggedness>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Raggedness {
+    #[default]
+    None,
+    /// A tensor with a size that depends on data.
+    Ragged,
+    /// An operator that works across such a size.
+    Crossing,
 }
 
 impl<'a> Foresight<'a> {
     pub fn new(graph: &'a Graph, order: &[OpId]) -> Self {
-        let mut foresight =
-            Self { graph, by_serial: vec![Known::FromShapes; graph.serial_count()] };
+        // If some operator needs a plan for each size anyway, the others are faster in that plan.
+        let traced = vec![Raggedness::None; graph.serial_count()];
+        Self::trace(graph, order, traced)
+            .or_else(|| Self::trace(graph, order, Vec::new()))
+            .expect("only ragged tensors can stop it")
+    }
+
+    fn trace(graph: &'a Graph, order: &[OpId], raggedness: Vec<Raggedness>) -> Option<Self> {
+        let by_serial = vec![Known::FromShapes; graph.serial_count()];
+        let mut foresight = Self { graph, by_serial, raggedness };
         for input in graph
             .main()
             .inputs()
@@ -42,8 +62,11 @@ impl<'a> Foresight<'a> {
         }
         for &op in order {
             let operator = graph.operator(op);
+            if !foresight.raggedness.is_empty() {
+                foresight.trace_raggedness(op)?;
+            }
             let known = match foresight.of_operands(op) {
-                _ if operator.is_random() => Known::InRun,
+                _ if operator.is_random() || foresight.is_crossing(op) => Known::InRun,
                 Known::FromSignature if operator.is_dynamic() => Known::InRun,
                 known => known,
             };
@@ -53,7 +76,44 @@ impl<'a> Foresight<'a> {
                 .flatten()
                 .for_each(|output| foresight.by_serial[output.serial()] = known);
         }
-        foresight
+        Some(foresight)
+    }
+
+    /// Marks an operator and its outputs, unless it needs a plan for each size of a ragged input.
+    fn trace_raggedness(&mut self, op: OpId) -> Option<()> {
+        let graph = self.graph;
+        if graph.get::<Control>(op).is_some() {
+            return Some(());
+        }
+        let is_ragged = |tensor: &TensorId| self.is_ragged(*tensor);
+        let inputs = graph.inputs(op).iter().enumerate();
+        let ragged =
+            inputs.filter_map(|(position, input)| Some((position, input.filter(is_ragged)?)));
+        if !self.is_between_plans(op) {
+            if ragged.clone().next().is_none() {
+                return Some(());
+            }
+            if !ragged.clone().all(|(position, input)| keeps_rows_apart(graph, op, position, input))
+            {
+                crossing_form(graph, op).map(drop)?;
+                self.raggedness[op.serial()] = Raggedness::Crossing;
+            }
+        }
+        for &output in graph.outputs(op).iter().flatten() {
+            if graph.get::<TensorType>(output).is_none_or(|ty| ty.dims.contains(&Dim::Unknown)) {
+                self.raggedness[output.serial()] = Raggedness::Ragged;
+            }
+        }
+        Some(())
+    }
+
+    /// Whether a tensor has a size that depends on data, and no plan needs to know it.
+    pub fn is_ragged(&self, tensor: TensorId) -> bool {
+        matches!(self.raggedness.get(tensor.serial()), Some(Raggedness::Ragged))
+    }
+
+    fn is_crossing(&self, op: OpId) -> bool {
+        matches!(self.raggedness.get(op.serial()), Some(Raggedness::Crossing))
     }
 
     pub fn of(&self, tensor: TensorId) -> Known {
@@ -86,6 +146,7 @@ impl<'a> Foresight<'a> {
                 .next()
                 .is_none_or(|(_, condition)| self.of(condition) != Known::FromShapes),
             Some(_) => true,
+            None if self.is_crossing(op) => true,
             None if self.graph.operator(op).is_dynamic() => {
                 self.of_operands(op) != Known::FromShapes
             }
@@ -119,6 +180,20 @@ impl<'a> Foresight<'a> {
         }
         decides
     }
+}
+
+/// Whether one plan can serve every size of a ragged input, as tiles of rows.
+fn keeps_rows_apart(graph: &Graph, op: OpId, position: usize, input: TensorId) -> bool {
+    let (operator, node) = (graph.operator(op), graph.node(op));
+    // Rows survive these, though it takes sizes to say where.
+    let only_regroups = matches!(operator.name(), "Squeeze" | "Unsqueeze" | "Flatten");
+    let keeps = |axis| operator.row_axis(&node, position, RowAxis { axis, inner: 1 }, 0).is_some();
+    let is_open = |(_, dim): &(usize, &Dim)| **dim == Dim::Unknown;
+    only_regroups
+        || (position > 0 && operator.role(position) == Role::Type)
+        || graph.get::<TensorType>(input).is_some_and(|ty| {
+            ty.dims.iter().enumerate().filter(is_open).all(|(axis, _)| keeps(axis))
+        })
 }
 
 fn could_be_a_shape(ty: &TensorType) -> bool {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use nervure_graph::{Constant, Evaluator, Graph, Id, OpId, TensorId, Terminal};
-use nervure_ops::dynamic::{Control, resizing_form};
+use nervure_ops::dynamic::{Control, crossing_form};
 use nervure_tensor::{Result, Tensor, error};
 
 use crate::Dispatcher;
@@ -118,7 +118,7 @@ impl Script {
         let inputs = graph.main().inputs().iter().enumerate();
         let sources = inputs.map(|(port, input)| (input.tensor, Source::Input(port))).collect();
         let mut writer = Writer { graph, foresight, compiler, sources, actions: Vec::new() };
-        for ((_, is_between_plans), ops) in writer.rounds(order) {
+        for ((_, is_between_plans, _), ops) in writer.rounds(order) {
             match is_between_plans {
                 true => ops.into_iter().try_for_each(|op| writer.operator(op))?,
                 false => writer.segment(&ops)?,
@@ -155,12 +155,14 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Puts each operator in the first round that has what it needs. A round is one segment, and
-    /// then the operators that run between plans.
-    fn rounds(&self, order: &[OpId]) -> BTreeMap<(usize, bool), Vec<OpId>> {
+    /// Puts each operator in the first round that has what it needs. A round is its segments,
+    /// and then the operators that run between plans. A plan has one count of rows, so the readers
+    /// of different ragged tensors get segments of their own.
+    fn rounds(&self, order: &[OpId]) -> BTreeMap<(usize, bool, usize), Vec<OpId>> {
         let (graph, mut rounds) = (self.graph, BTreeMap::<_, Vec<_>>::new());
         let mut ready_in = vec![0; graph.serial_count()];
-        for &op in order {
+        let mut sized_by = vec![0; graph.serial_count()];
+        for (number, &op) in (1..).zip(order) {
             let is_between = self.foresight.is_between_plans(op);
             let is_planned = |&shape: &TensorId| {
                 graph
@@ -173,12 +175,17 @@ impl Writer<'_> {
             let inputs = graph.inputs(op).iter().flatten().map(|input| ready_in[input.serial()]);
             let round =
                 inputs.chain(shapes.map(|shape| ready_in[shape.serial()] + 1)).max().unwrap_or(0);
-            graph
-                .outputs(op)
-                .iter()
-                .flatten()
-                .for_each(|output| ready_in[output.serial()] = round + usize::from(is_between));
-            rounds.entry((round, is_between)).or_default().push(op);
+            let sizers = graph.inputs(op).iter().flatten().map(|input| sized_by[input.serial()]);
+            let sizer = sizers.max().unwrap_or(0);
+            for &output in graph.outputs(op).iter().flatten() {
+                ready_in[output.serial()] = round + usize::from(is_between);
+                let is_source = is_between && self.foresight.is_ragged(output);
+                sized_by[output.serial()] = if is_source { number } else { sizer };
+            }
+            rounds
+                .entry((round, is_between, if is_between { 0 } else { sizer }))
+                .or_default()
+                .push(op);
         }
         rounds
     }
@@ -221,7 +228,7 @@ impl Writer<'_> {
                 Box::new(Subgraphs { nested, compiler: self.compiler.clone() }),
             ),
             _ => {
-                let evaluator = graph.operator(op).evaluator().or_else(|| resizing_form(graph, op));
+                let evaluator = graph.operator(op).evaluator().or_else(|| crossing_form(graph, op));
                 Task::Evaluate(
                     evaluator
                         .ok_or_else(|| error!(Unsupported, "{origin} can't run between plans"))?,

@@ -1,5 +1,6 @@
 //! Running an operator whose shapes depend on data, outside any plan.
 
+use nervure_kernels::Isa;
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, ensure, error};
 
 /// Computes an operator's outputs, shapes included, in buffers that are kept from run to run.
@@ -65,6 +66,8 @@ pub struct Results<'a> {
     pub tensors: &'a mut [Tensor],
     /// The most bytes that one may take.
     pub memory_limit: usize,
+    /// The instruction set to compute them with.
+    pub isa: Isa,
 }
 
 impl Results<'_> {

@@ -225,7 +225,9 @@ impl Graph {
 
     /// Names a tensor for a message.
     pub fn describe_tensor(&self, tensor: TensorId) -> String {
-        self.names(tensor).first().map_or_else(|| format!("{tensor:?}"), |name| format!("`{name}`"))
+        let outputs = self.main().outputs().iter().filter(|output| output.tensor == tensor);
+        let mut names = self.names(tensor).iter().chain(outputs.flat_map(|output| &output.names));
+        names.next().map_or_else(|| format!("{tensor:?}"), |name| format!("`{name}`"))
     }
 }
 

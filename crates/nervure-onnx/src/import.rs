@@ -314,7 +314,7 @@ impl<'a> Importer<'a> {
         if let Some(opset) = opset {
             let oldest = *OPSETS.start();
             // Converters of classical models ask for the oldest opset that has the few that they use.
-            let is_unchanged = matches!(key, "Identity" | "Cast" | "ArgMax" | "Gather")
+            let is_unchanged = matches!(key, "Identity" | "Cast" | "ArgMax" | "Gather" | "Not")
                 || key.starts_with("Global");
             ensure!(opset >= oldest || is_unchanged, Unsupported, "before opset {oldest}");
             node = node.adapted(opset)?;

@@ -101,7 +101,8 @@ impl Activation {
             Self::Gelu => x * 0.5 * ((x * FRAC_1_SQRT_2).map(Unary::Erf) + 1.0),
             Self::GeluByTanh => {
                 let cubic = (x * x * 0.044_715 + 1.0) * x * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
-                x * 0.5 * (cubic.map(Unary::Tanh) + 1.0)
+                // (tanh(c) + 1) / 2, in a form that doesn't cancel when c is negative.
+                x * (cubic * 2.0).map(Unary::Sigmoid)
             }
             Self::HardSigmoid { alpha, beta } => unit(x * alpha + beta),
             Self::HardSwish => x * unit(x * (1.0 / 6.0) + 0.5),

@@ -2,6 +2,7 @@
 
 mod axis;
 mod control;
+mod crossing;
 mod optional;
 mod sequence;
 mod shaping;
@@ -11,6 +12,7 @@ mod unique;
 
 pub use axis::Along;
 pub use control::{Control, ScanAxes};
+pub use crossing::crossing_form;
 use nervure_graph::Arity;
 pub use optional::Optional;
 pub use sequence::Sequence;

@@ -16,7 +16,7 @@ pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::with_number;
 pub use product::{Weights, product};
-pub use reduction::{lines, reduction};
+pub use reduction::{lines, plain as plain_reduction, reduction};
 pub use scalar::cast;
 pub use values::{converted, counting, dense_as, filled, generated, input_as, unsqueezed};
 pub use zip::{scalar_arithmetic, select, zip, zip_blocks};

@@ -74,7 +74,7 @@ impl Reducer {
 /// Reduces its first input over the axes that its optional second lists.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct Reduce {
-    reducer: Reducer,
+    pub(crate) reducer: Reducer,
     /// Whether the reduced axes stay, with a size of 1.
     pub keep_dims: bool,
     /// Whether listing no axes means none, rather than all.
@@ -92,7 +92,7 @@ impl Reduce {
     }
 
     /// The axes in order, if they are known.
-    fn axes(self, node: &Node<'_>) -> Result<Option<Vec<usize>>> {
+    pub(crate) fn axes(self, node: &Node<'_>) -> Result<Option<Vec<usize>>> {
         let rank = node.input(0)?.rank();
         let listed = if node.has_input(1) { rules::known_axes(node, 1)? } else { Some(Vec::new()) };
         let Some(listed) = listed else { return Ok(None) };

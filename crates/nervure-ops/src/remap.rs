@@ -105,7 +105,7 @@ fn label_encoder(attributes: &mut Attributes) -> Result<AnyOperator> {
     let keys_and_values =
         integers("keys_int64s", "keys_tensor").zip(integers("values_int64s", "values_tensor"));
     let Some((keys, values)) = keys_and_values else {
-        return Err(error!(Unsupported, "with those types"));
+        return crate::ml::label_encoder(attributes);
     };
     let (count, other) = (keys.len(), values.len());
     ensure!(count == other, InvalidModel, "it has {count} keys, but {other} values");

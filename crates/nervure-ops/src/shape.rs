@@ -21,10 +21,11 @@ impl Shape {
         })
     }
 
-    fn of(self, input: &TensorType) -> &[Dim] {
-        let rank = input.rank() as i64;
+    /// Its part of a list with an item for each axis.
+    pub(crate) fn of<T>(self, axes: &[T]) -> &[T] {
+        let rank = axes.len() as i64;
         let clamped = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
-        input.dims.get(clamped(self.start)..clamped(self.end)).unwrap_or_default()
+        axes.get(clamped(self.start)..clamped(self.end)).unwrap_or_default()
     }
 }
 
@@ -38,11 +39,11 @@ impl Operator for Shape {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        Ok(TensorType::new(DType::I64, [self.of(node.input(0)?).len()]).into())
+        Ok(TensorType::new(DType::I64, [self.of(&node.input(0)?.dims).len()]).into())
     }
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        Some(self.of(node.optional(0)?).iter().cloned().map(Int::from).collect())
+        Some(self.of(&node.optional(0)?.dims).iter().cloned().map(Int::from).collect())
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -76,13 +76,16 @@ pub(crate) fn log_probabilities(
     let mut inputs = vec![scores.clone(), emit::reduction(lowering, Reduction::Max, scores, axes)?];
     let shifted = Formula::input(0) - Formula::input(1);
     let weights = emit::formula(lowering, &shifted.map(Unary::Exp), &inputs, scores.shape())?;
-    let total = emit::reduction(lowering, Reduction::Sum, &weights, axes)?;
-    inputs.push(emit::formula(
-        lowering,
-        &Formula::input(0).map(Unary::Log),
-        std::slice::from_ref(&total),
-        total.shape(),
-    )?);
+    // The weights of 1 are summed apart. Beside them the small ones would be rounded away, and the
+    // likeliest choice would get a logarithm of 0.
+    let (x, y) = (Formula::input(0), Formula::input(1));
+    let mut total = |part: Formula| {
+        let terms = emit::formula(lowering, &part, std::slice::from_ref(&weights), scores.shape())?;
+        emit::reduction(lowering, Reduction::Sum, &terms, axes)
+    };
+    let totals = [total(x.map(Unary::Floor))?, total(&x - x.map(Unary::Floor))?];
+    let logarithm = (x - 1.0 + y).map(Unary::Log1p);
+    inputs.push(emit::formula(lowering, &logarithm, &totals, totals[0].shape())?);
     emit::formula(lowering, &(shifted - Formula::input(2)), &inputs, scores.shape())
 }
 

@@ -39,7 +39,8 @@ fn between_plans(
         get: &|position| inputs[position].as_deref().map(Tensor::view),
     };
     let mut values = vec![Tensor::default(); outputs.len()];
-    let mut results = Results { tensors: &mut values, memory_limit: settings.memory_limit };
+    let mut results =
+        Results { tensors: &mut values, memory_limit: settings.memory_limit, isa: settings.isa };
     in_default_float_mode(|| evaluator(&operands, &mut results, &mut Vec::new()))?;
     Ok(values
         .into_iter()

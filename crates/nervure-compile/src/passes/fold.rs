@@ -1,6 +1,6 @@
 //! Constant folding.
 
-use nervure_graph::{Constant, Dim, Followed, Graph, Id, OpId, Recipe, TensorId, TensorType};
+use nervure_graph::{Constant, Dim, Followed, Graph, Id, OpId, Recipe, Role, TensorId, TensorType};
 use nervure_tensor::{DType, ErrorKind, Result, Tensor};
 
 use super::evaluate::evaluate;
@@ -73,8 +73,8 @@ fn computed_values(
     is_needed: bool,
     job: &Job,
 ) -> Result<Option<Vec<Constant>>> {
-    let inputs: Vec<_> = graph.inputs(op).iter().flatten().copied().collect();
-    if !is_foldable(graph, op, outputs, is_needed)
+    let inputs = valued_inputs(graph, op);
+    if !is_foldable(graph, op, &inputs, outputs, is_needed)
         || (job.is_for_saving && would_spoil_file(graph, op, &inputs, outputs))
     {
         return Ok(None);
@@ -98,10 +98,23 @@ fn computed_values(
         values => values?,
     };
     let identities = inputs.iter().filter_map(|&input| graph.get(input).map(Constant::identity));
-    Ok(Some(match graph.get::<Recipe>(op).filter(|_| job.signature.is_none()) {
+    let is_repeatable =
+        job.signature.is_none() && inputs.len() == graph.inputs(op).iter().flatten().count();
+    Ok(Some(match graph.get::<Recipe>(op).filter(|_| is_repeatable) {
         Some(recipe) => recipe.remember(identities.collect(), values)?,
         None => values.into_iter().map(Constant::new).collect(),
     }))
+}
+
+/// An operator's inputs, but for one that only lends the result its type, as in `CastLike`.
+fn valued_inputs(graph: &Graph, op: OpId) -> Vec<TensorId> {
+    let lends_type = |position, input| {
+        position > 0
+            && graph.operator(op).role(position) == Role::Type
+            && graph.get::<Constant>(input).is_none()
+    };
+    let inputs = graph.inputs(op).iter().enumerate();
+    inputs.filter_map(|(position, input)| input.filter(|&own| !lends_type(position, own))).collect()
 }
 
 fn followed_value(graph: &Graph, outputs: &[TensorId]) -> Option<Result<Tensor>> {
@@ -127,10 +140,15 @@ fn would_spoil_file(graph: &Graph, op: OpId, inputs: &[TensorId], outputs: &[Ten
         || total(outputs) > total(inputs) + GROWTH
 }
 
-fn is_foldable(graph: &Graph, op: OpId, outputs: &[TensorId], is_needed: bool) -> bool {
-    let inputs = graph.inputs(op).iter().flatten();
+fn is_foldable(
+    graph: &Graph,
+    op: OpId,
+    inputs: &[TensorId],
+    outputs: &[TensorId],
+    is_needed: bool,
+) -> bool {
     let Some(read) =
-        inputs.map(|&input| graph.get(input).map(Constant::bytes)).sum::<Option<usize>>()
+        inputs.iter().map(|&input| graph.get(input).map(Constant::bytes)).sum::<Option<usize>>()
     else {
         return false;
     };

@@ -92,7 +92,7 @@ fn collect<'a>(
     Ok(())
 }
 
-fn concat<'a>(
+pub(super) fn concat<'a>(
     items: impl Iterator<Item = TensorView<'a>> + Clone,
     axis: i64,
     adds_axis: bool,

@@ -63,7 +63,8 @@ pub fn reduction(
     Ok(result)
 }
 
-fn plain<T: Number>(reduction: Reduction, axis: Axis, source: &[u8], target: &mut [u8]) {
+/// Reduces a type that has no vector kernel.
+pub fn plain<T: Number>(reduction: Reduction, axis: Axis, source: &[u8], target: &mut [u8]) {
     let (op, identity) = match reduction {
         Reduction::Sum => (Binary::Add, T::ZERO),
         Reduction::Product => (Binary::Mul, T::ONE),

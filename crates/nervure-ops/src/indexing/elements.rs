@@ -2,12 +2,11 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
-use nervure_kernels::pointwise::Binary;
 use nervure_kernels::walk::Walk;
 use nervure_kernels::walk::dense_strides;
 use nervure_tensor::{DType, Result, ensure};
 
-use super::places;
+use super::places::{self, Merge};
 use crate::{emit, rules};
 
 /// For each index, takes the element of its first input that lies there along an axis, and where
@@ -23,7 +22,7 @@ pub struct GatherElements {
 pub struct ScatterElements {
     /// The axis. A negative one counts from the end, as does a negative index.
     pub axis: i64,
-    reduction: Option<Binary>,
+    merge: Merge,
 }
 
 impl GatherElements {
@@ -34,7 +33,7 @@ impl GatherElements {
 
 impl ScatterElements {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self { axis: attributes.take_or("axis", 0)?, reduction: places::reduction(attributes)? })
+        Ok(Self { axis: attributes.take_or("axis", 0)?, merge: Merge::new(attributes)? })
     }
 }
 
@@ -142,7 +141,7 @@ impl Operator for ScatterElements {
     }
 
     fn computes_in_f32(&self) -> bool {
-        self.reduction.is_some()
+        self.merge != Merge::Replace
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -153,7 +152,7 @@ impl Operator for ScatterElements {
             &indices,
             checked_axis(&lowering.node(), self.axis)?,
         )?;
-        let result = places::scatter(lowering, &data, &places, &updates, self.reduction)?;
+        let result = places::scatter(lowering, &data, &places, &updates, self.merge)?;
         lowering.set_output(0, result)
     }
 }

@@ -61,16 +61,27 @@ pub fn look_up(lowering: &mut Lowering<'_>, table: &View, indices: &View) -> Res
     gather(lowering, table, entry.iter().product(), &places, &[indices.shape(), entry].concat())
 }
 
-/// The `reduction` attribute: how an update combines with what is there, unless it replaces it.
-pub fn reduction(attributes: &mut Attributes) -> Result<Option<Binary>> {
-    Ok(match attributes.take::<String>("reduction")?.as_deref() {
-        None | Some("none") => None,
-        Some("add") => Some(Binary::Add),
-        Some("mul") => Some(Binary::Mul),
-        Some("min") => Some(Binary::Min),
-        Some("max") => Some(Binary::Max),
-        Some(other) => bail!(Unsupported, "with `reduction` = {other:?}"),
-    })
+/// How a scatter's update meets what is there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Merge {
+    Replace,
+    By(Binary),
+    /// What is there counts as one more update. Integers round down.
+    Mean,
+}
+
+impl Merge {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(match attributes.take::<String>("reduction")?.as_deref() {
+            None | Some("none") => Self::Replace,
+            Some("add") => Self::By(Binary::Add),
+            Some("mul") => Self::By(Binary::Mul),
+            Some("min") => Self::By(Binary::Min),
+            Some("max") => Self::By(Binary::Max),
+            Some("mean") => Self::Mean,
+            Some(other) => bail!(Unsupported, "with `reduction` = {other:?}"),
+        })
+    }
 }
 
 /// Copies a table, then applies each of `updates` in order to the entry at its checked place.
@@ -79,14 +90,15 @@ pub fn scatter(
     table: &View,
     places: &View,
     updates: &View,
-    reduction: Option<Binary>,
+    merge: Merge,
 ) -> Result<View> {
     let dtype = table.dtype();
-    let (combine, reduction): (Combine, _) = match (dtype, reduction) {
-        (_, None) => (|_, update, entry| entry.copy_from_slice(update), Binary::Add),
-        (DType::Bool, Some(Binary::Add)) => (combine::<u8>, Binary::Max),
-        (DType::Bool, Some(op)) => (combine::<u8>, op),
-        (_, Some(op)) => (with_number!(dtype, T => combine::<T>), op),
+    let (combine, reduction): (Combine, _) = match (dtype, merge) {
+        (_, Merge::Mean) => return means(lowering, table, places, updates),
+        (_, Merge::Replace) => (|_, update, entry| entry.copy_from_slice(update), Binary::Add),
+        (DType::Bool, Merge::By(Binary::Add)) => (combine::<u8>, Binary::Max),
+        (DType::Bool, Merge::By(op)) => (combine::<u8>, op),
+        (_, Merge::By(op)) => (with_number!(dtype, T => combine::<T>), op),
     };
     let (table, updates) = (lowering.dense(table)?, lowering.dense(updates)?);
     let result = lowering.buffer(dtype, table.shape())?;
@@ -101,6 +113,27 @@ pub fn scatter(
         Ok(())
     });
     Ok(result)
+}
+
+fn means(lowering: &mut Lowering<'_>, table: &View, places: &View, updates: &View) -> Result<View> {
+    let (dtype, shape, add) = (table.dtype(), table.shape(), Merge::By(Binary::Add));
+    // The sums of narrow integers need room.
+    let wide = if dtype.is_integer() && dtype != DType::U64 { DType::I64 } else { dtype };
+    let (table, updates) =
+        (emit::cast(lowering, table, wide)?, emit::cast(lowering, updates, wide)?);
+    let sums = scatter(lowering, &table, places, &updates, add)?;
+    let first = emit::filled(lowering, wide, 1.0, shape)?;
+    let ones = emit::filled(lowering, wide, 1.0, updates.shape())?;
+    let operands = [&sums, &scatter(lowering, &first, places, &ones, add)?];
+    let means = match wide {
+        DType::I64 => {
+            emit::zip(lowering, "mean".into(), operands, (wide, shape), |[sum, count]: [i64; 2]| {
+                Ok(sum.div_euclid(count))
+            })
+        }
+        _ => emit::scalar_arithmetic(lowering, Binary::Div, operands, shape),
+    }?;
+    emit::cast(lowering, &means, dtype)
 }
 
 type Combine = fn(Binary, &[u8], &mut [u8]);

@@ -7,6 +7,8 @@ use nervure_tensor::{DType, Result, ensure};
 use super::gather_along;
 use crate::{emit, rules};
 
+const SIGN: u64 = 1 << 63;
+
 /// The extreme elements along an axis, as many as its second input says, and their positions.
 ///
 /// They are always sorted. Of equal ones the earlier comes first, and NaN counts as the largest.
@@ -32,29 +34,36 @@ impl TopK {
         rules::axis(self.axis, node.input(0)?.rank())
     }
 
-    /// Dense `u64` keys that are in ascending order when the elements are in the wanted one.
+    /// A key that ascends as floats come in the wanted order.
+    pub(crate) fn float_key(self, x: f64) -> u64 {
+        // Adding 0 makes the two zeros one.
+        let bits = if x.is_nan() { !SIGN } else { (x + 0.0).to_bits() };
+        self.unsigned_key(if bits & SIGN == 0 { bits | SIGN } else { !bits })
+    }
+
+    pub(crate) fn signed_key(self, x: i64) -> u64 {
+        self.unsigned_key(x.cast_unsigned() ^ SIGN)
+    }
+
+    fn unsigned_key(self, x: u64) -> u64 {
+        if self.largest { !x } else { x }
+    }
+
     fn keys(self, lowering: &mut Lowering<'_>, values: &View) -> Result<View> {
-        const SIGN: u64 = 1 << 63;
-        let flip = if self.largest { u64::MAX } else { 0 };
         let (label, result) = ("sort keys".to_owned(), (DType::U64, values.shape()));
-        let of_float = move |x: f64| {
-            // Adding 0 makes the two zeros one.
-            let bits = if x.is_nan() { !SIGN } else { (x + 0.0).to_bits() };
-            Ok(flip ^ if bits & SIGN == 0 { bits | SIGN } else { !bits })
-        };
         match values.dtype() {
             DType::F32 => emit::zip(lowering, label, [values], result, move |[x]: [f32; 1]| {
-                of_float(x.into())
+                Ok(self.float_key(x.into()))
             }),
-            DType::F64 => emit::zip(lowering, label, [values], result, move |[x]| of_float(x)),
+            DType::F64 => {
+                emit::zip(lowering, label, [values], result, move |[x]| Ok(self.float_key(x)))
+            }
             DType::U64 => {
-                emit::zip(lowering, label, [values], result, move |[x]: [u64; 1]| Ok(x ^ flip))
+                emit::zip(lowering, label, [values], result, move |[x]| Ok(self.unsigned_key(x)))
             }
             dtype if dtype.is_integer() => {
                 let wide = emit::cast(lowering, values, DType::I64)?;
-                emit::zip(lowering, label, [&wide], result, move |[x]: [u64; 1]| {
-                    Ok(x ^ SIGN ^ flip)
-                })
+                emit::zip(lowering, label, [&wide], result, move |[x]| Ok(self.signed_key(x)))
             }
             dtype => Err(rules::unsupported(dtype)),
         }

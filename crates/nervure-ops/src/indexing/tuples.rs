@@ -4,10 +4,9 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{
     Attributes, Dims, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
 };
-use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, error};
 
-use super::places;
+use super::places::{self, Merge};
 use crate::{emit, rules};
 
 /// Takes the slice of its first input that each tuple, along the last axis of its second, names.
@@ -20,7 +19,7 @@ pub struct GatherNd {
 /// Copies its first input, and writes its third where [`GatherNd`] would read by its second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct ScatterNd {
-    reduction: Option<Binary>,
+    merge: Merge,
 }
 
 impl GatherNd {
@@ -31,7 +30,11 @@ impl GatherNd {
 
 impl ScatterNd {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self { reduction: places::reduction(attributes)? })
+        Ok(Self { merge: Merge::new(attributes)? })
+    }
+
+    pub(crate) fn replaces(self) -> bool {
+        self.merge == Merge::Replace
     }
 }
 
@@ -142,13 +145,13 @@ impl Operator for ScatterNd {
     }
 
     fn computes_in_f32(&self) -> bool {
-        self.reduction.is_some()
+        self.merge != Merge::Replace
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, updates) = (lowering.input(0)?, lowering.input(2)?);
         let (places, _) = locate(lowering, data.shape(), 0)?;
-        let result = places::scatter(lowering, &data, &places, &updates, self.reduction)?;
+        let result = places::scatter(lowering, &data, &places, &updates, self.merge)?;
         lowering.set_output(0, result)
     }
 }

@@ -149,6 +149,7 @@ impl Repeat {
         let mut results = Results {
             tensors: &mut results[carried.len()..],
             memory_limit: self.settings.memory_limit,
+            isa: self.settings.isa,
         };
         for (number, value) in gathered.iter().enumerate() {
             self.gather(control, number, value.view(), &mut results)?;

@@ -98,8 +98,11 @@ impl ScriptRun {
                     count: action.inputs.len(),
                     get: &|position| argument(position).map(Given::view),
                 };
-                let mut results =
-                    Results { tensors: results, memory_limit: self.settings.memory_limit };
+                let mut results = Results {
+                    tensors: results,
+                    memory_limit: self.settings.memory_limit,
+                    isa: self.settings.isa,
+                };
                 in_default_float_mode(|| evaluate(&operands, &mut results, scratch))
                     .map(|()| Advanced { finished: true, steps: 1 })
             }
