@@ -39,7 +39,9 @@ def check(file: tuple[str, str]) -> None:
         compare(actual, expected, {name: None if is_quantised else 1e-3})
         theirs = expected[name]
         cosine = np.sum(own * theirs) / np.linalg.norm(own) / np.linalg.norm(theirs)
-        print(f"{model.name}, length {length}: off by {np.abs(own - theirs).max():.1e}, cosine {cosine:.6f}")
+        print(
+            f"{model.name}, length {length}: off by {np.abs(own - theirs).max():.1e}, cosine {cosine:.6f}"
+        )
         # One activation that rounds the other way moves all that follows, so direction is compared.
         if cosine < 0.99:
             raise MismatchError(f"the cosine is {cosine}")

@@ -41,11 +41,13 @@ class Grower:
         return f"t{self.names}"
 
     def pick(self) -> str:
-        return list(self.pool)[-1] if self.random.random() < 0.5 else self.random.choice([*self.pool])
+        return (
+            list(self.pool)[-1] if self.random.random() < 0.5 else self.random.choice([*self.pool])
+        )
 
     def constant(self, value: Any) -> str:
         self.weights.append(numpy_helper.from_array(np.asarray(value), self.name()))
-        return self.weights[-1].name
+        return str(self.weights[-1].name)
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         self.nodes.append(helper.make_node(operator, inputs, [self.name()], **attributes))
@@ -75,11 +77,15 @@ class Grower:
 
     def loop(self, x: str, other: str) -> str:
         names = [self.name() for _ in range(3)]
+        types: list[tuple[int, list[int] | None]]
         types = [(TensorProto.INT64, []), (TensorProto.BOOL, []), (TensorProto.FLOAT, None)]
         fed = [helper.make_tensor_value_info(it, *ty) for it, ty in zip(names, types, strict=True)]
 
         def fill() -> list[str]:
-            return [self.node("Identity", names[1]), self.node("Tanh", self.node("Add", names[2], other))]
+            return [
+                self.node("Identity", names[1]),
+                self.node("Tanh", self.node("Add", names[2], other)),
+            ]
 
         count = self.constant(self.random.randrange(4))
         return self.node("Loop", count, self.constant(True), x, body=self.body(fed, fill))
@@ -108,7 +114,9 @@ class Grower:
             case 7:
                 return self.node("Transpose", x, perm=self.random.sample(range(rank), rank) or None)
             case 8:
-                return self.node("Reshape", x, self.constant(choose([[0, -1], [-1, 2], [0, 2, -1], [-1]])))
+                return self.node(
+                    "Reshape", x, self.constant(choose([[0, -1], [-1, 2], [0, 2, -1], [-1]]))
+                )
             case 9:
                 return self.reduce(choose(["ReduceSum", "ReduceMean", "ReduceMax"]), x, axis)
             case 10:
@@ -117,13 +125,17 @@ class Grower:
                 return self.node("Concat", x, other, axis=axis)
             case 12:
                 start, end, step = choose([(1, 99, 1), (0, -1, 2), (-1, -99, -1), (1, 1, 1)])
-                return self.node("Slice", x, *(self.constant([it]) for it in (start, end, axis, step)))
+                return self.node(
+                    "Slice", x, *(self.constant([it]) for it in (start, end, axis, step))
+                )
             case 13:
                 return self.node(choose(["Reshape", "Expand"]), x, self.node("Shape", other))
             case 14:
                 return self.node("MatMul", x, other)
             case 15:
-                filters = self.constant(self.noise((width, shape[1] if rank > 1 else 1, *[3] * (rank - 2))))
+                filters = self.constant(
+                    self.noise((width, shape[1] if rank > 1 else 1, *[3] * (rank - 2)))
+                )
                 image = self.node("Conv", x, filters, pads=[1] * 2 * max(rank - 2, 1))
                 return self.node(binary, self.node("Relu", image), choose([image, x]))
             case 16:
@@ -145,7 +157,9 @@ class Grower:
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "random", inputs, results, self.weights)
         opsets = [helper.make_opsetid("", self.opset)]
-        return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
+        return bytes(
+            helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+        )
 
     def grow(self) -> bytes:
         for _ in range(self.random.randint(3, 24)):
@@ -163,8 +177,13 @@ class Grower:
 
     def is_sound(self, value: Any, added: list[onnx.NodeProto]) -> bool:
         """ONNX Runtime departs from the standard when some operators are given no elements."""
-        reads_empty = any(name in self.pool and self.pool[name].size == 0 for it in added for name in it.input)
-        is_fragile = any(it.op_type.startswith(("Reduce", "MatMul", "Gemm", "Conv", "Concat", "Expand", "If")) for it in added)
+        reads_empty = any(
+            name in self.pool and self.pool[name].size == 0 for it in added for name in it.input
+        )
+        is_fragile = any(
+            it.op_type.startswith(("Reduce", "MatMul", "Gemm", "Conv", "Concat", "Expand", "If"))
+            for it in added
+        )
         return bool(np.isfinite(value).all()) and not (reads_empty and is_fragile)
 
 

@@ -83,4 +83,6 @@ def check(case: Path) -> None:
 
 if __name__ == "__main__":
     corpus = Path(os.environ["NERVURE_CORPUS"])
-    check_all("saved models", sorted(it for group in GROUPS for it in (corpus / group).iterdir()), check)
+    check_all(
+        "saved models", sorted(it for group in GROUPS for it in (corpus / group).iterdir()), check
+    )

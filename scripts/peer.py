@@ -57,7 +57,7 @@ def array(value: Any) -> NDArray[Any]:
 
 
 def compare(actual: Arrays, expected: Arrays, tolerance: Mapping[str, float | None]) -> None:
-    """A float's tolerance is a share of the largest magnitude or of 1. `None` is for a random one."""
+    """A float's tolerance is a share of the largest magnitude, or of 1. `None` skips values."""
     for name, bound in tolerance.items():
         own, theirs = actual[name], expected[name]
         is_text = own.dtype.kind == theirs.dtype.kind == "U"

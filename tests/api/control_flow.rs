@@ -237,3 +237,18 @@ fn computed_sizes_reach_ranges_and_reshapes() {
     );
     assert_refused(session.run(tensor(&[2], &[1e9f32, 0.0])), "the memory limit is 1048576");
 }
+
+#[test]
+fn a_range_may_end_where_the_data_says() {
+    let nodes = [
+        node("ReduceMax", "x", "limit", [int("keepdims", 0)]),
+        node("Range", "start limit step", "y", []),
+    ];
+    let weights = [weight("start", Tensor::scalar(1f32)), weight("step", Tensor::scalar(0.5f32))];
+    let bytes = file(18, graph([input("x", DType::F32, &[2])], weights, nodes, "y"));
+    let mut session = Model::load_bytes(bytes).unwrap().session();
+    for (limit, expected) in [(2.6, &[1.0, 1.5, 2.0, 2.5][..]), (1.5, &[1.0]), (0.0, &[])] {
+        let outputs = session.run(tensor(&[2], &[limit, -1f32])).unwrap();
+        assert_eq!(outputs[0].as_slice::<f32>().unwrap(), expected);
+    }
+}

@@ -2,7 +2,7 @@
 
 use nervure::graph::Builder;
 use nervure::{DType, Dim, Model, Options, OutputBuffer, Tensor};
-use nervure_tests::onnx::{file, graph, input, node};
+use nervure_tests::onnx::{file, graph, input, ints, node};
 use nervure_tests::{CARTPOLE, assert_refused, noise, run, tensor};
 
 /// Gives `a - b` under two names, and `a + b` under none.
@@ -134,4 +134,14 @@ fn state_can_be_read_set_and_reset() {
     assert_eq!(session.run([&ones, &ones]).unwrap()[1], floats(&[2.0; 2]));
     session.reset_state();
     assert_eq!(session.run(floats(&[1.0; 3])).unwrap()[1], floats(&[1.0; 3]));
+}
+
+#[test]
+fn a_map_for_each_row_is_a_matrix_with_labels() {
+    let zip = node("ai.onnx.ml.ZipMap", "x", "y", [ints("classlabels_int64s", &[7, 3])]);
+    let bytes = file(18, graph([input("x", DType::F32, &[-1, 2])], [], [zip], "y"));
+    let (model, x) = (Model::load_bytes(bytes).unwrap(), tensor(&[1, 2], &[0.25f32, 0.75]));
+    assert_eq!(model.outputs()[0].labels(), Some(&tensor(&[2], &[7i64, 3])));
+    assert_eq!(model.inputs()[0].labels(), None);
+    assert_eq!(model.session().run(&x).unwrap()[0], x);
 }

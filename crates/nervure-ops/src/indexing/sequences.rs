@@ -153,7 +153,7 @@ impl Operator for TensorScatter {
             }
             Ok(())
         });
-        let result = places::scatter(lowering, &cache, &places, &update, None)?;
+        let result = places::scatter(lowering, &cache, &places, &update, places::Merge::Replace)?;
         lowering.set_output(0, result)
     }
 }
