@@ -4,9 +4,11 @@ Set NERVURE to a release build of the command.
 """
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from peer import Arrays, MismatchError, check_all, compare, run_nervure, run_peer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -29,22 +31,42 @@ def phonemes(length: int) -> Arrays:
     }
 
 
+def cosine(a: NDArray[Any], b: NDArray[Any]) -> float:
+    return float(np.sum(a * b) / np.linalg.norm(a) / np.linalg.norm(b))
+
+
+def check_exact(model: Path, inputs: Arrays) -> None:
+    actual, expected = run_nervure(model, inputs), run_peer(model, inputs)
+    compare(actual, expected, dict.fromkeys(expected, 1e-3))
+    print(
+        f"{model.name}: off by {max(np.abs(actual[it] - expected[it]).max() for it in actual):.1e}"
+    )
+
+
+def check_quantised(model: Path, inputs: Arrays) -> None:
+    """One activation that rounds the other way moves all that follows it, in any engine.
+
+    So the two engines must be closer to each other than quantising left ONNX Runtime to the float
+    model, and Nervure must be as close to that model as ONNX Runtime is.
+    """
+    actual, expected = run_nervure(model, inputs), run_peer(model, inputs)
+    compare(actual, expected, dict.fromkeys(expected))
+    exact = run_peer(Path(hf_hub_download(MINILM, "onnx/model.onnx")), inputs)
+    (own,), (theirs,), (truth,) = actual.values(), expected.values(), exact.values()
+    apart, own_loss, their_loss = (
+        1 - cosine(*it) for it in [(own, theirs), (own, truth), (theirs, truth)]
+    )
+    report = f"cosine distance {apart:.4f}; to floats {own_loss:.4f}, ONNX Runtime {their_loss:.4f}"
+    print(f"{model.name}: {report}")
+    if apart > their_loss or own_loss > 1.25 * their_loss:
+        raise MismatchError(report)
+
+
 def check(file: tuple[str, str]) -> None:
     model = Path(hf_hub_download(*file))
     for length in (9, 60):
         inputs = text(length) if file[0] == MINILM else phonemes(length)
-        actual, expected = run_nervure(model, inputs), run_peer(model, inputs)
-        ((name, own),) = actual.items()
-        is_quantised = "quantized" in model.name
-        compare(actual, expected, {name: None if is_quantised else 1e-3})
-        theirs = expected[name]
-        cosine = np.sum(own * theirs) / np.linalg.norm(own) / np.linalg.norm(theirs)
-        print(
-            f"{model.name}, length {length}: off by {np.abs(own - theirs).max():.1e}, cosine {cosine:.6f}"
-        )
-        # One activation that rounds the other way moves all that follows, so direction is compared.
-        if cosine < 0.99:
-            raise MismatchError(f"the cosine is {cosine}")
+        (check_quantised if "quantized" in model.name else check_exact)(model, inputs)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ class Grower:
 
     def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
         self.nodes.append(helper.make_node(operator, inputs, [self.name()], **attributes))
-        return self.nodes[-1].output[0]
+        return str(self.nodes[-1].output[0])
 
     def reduce(self, operator: str, x: str, axis: int) -> str:
         keeps = self.random.randrange(2)
@@ -108,7 +108,7 @@ class Grower:
                 product = self.node("MatMul", x, self.constant(self.noise((last, width))))
                 biased = self.node("Add", product, self.constant(self.noise((width,))))
                 return self.node(binary, self.node("Relu", biased), choose([biased, product, x]))
-            case 6:
+            case 6 if rank == 2:
                 weights = [self.constant(self.noise(it)) for it in [(width, last), (1, width)]]
                 return self.node("Gemm", x, *weights, transB=1, beta=choose([1.0, 0.5]))
             case 7:
@@ -117,7 +117,7 @@ class Grower:
                 return self.node(
                     "Reshape", x, self.constant(choose([[0, -1], [-1, 2], [0, 2, -1], [-1]]))
                 )
-            case 9:
+            case 9 if rank > 0:
                 return self.reduce(choose(["ReduceSum", "ReduceMean", "ReduceMax"]), x, axis)
             case 10:
                 return self.node("Softmax", x, axis=axis)
@@ -146,8 +146,10 @@ class Grower:
                 return self.node("CumSum", x, self.constant(axis), reverse=self.random.randrange(2))
             case 18:
                 return self.branch(x, other)
-            case _:
+            case 19:
                 return self.loop(x, other)
+            case _:
+                return self.node("Neg", x)
 
     def model(self, outputs: list[str]) -> bytes:
         inputs = [

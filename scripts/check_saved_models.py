@@ -34,6 +34,10 @@ def random_tensors(nodes: list[onnx.NodeProto]) -> set[str]:
     return names
 
 
+def opsets(model: onnx.ModelProto) -> dict[str, int]:
+    return {opset.domain: opset.version for opset in model.opset_import}
+
+
 def check_converted(case: Path, inputs: Arrays, saved: Path) -> None:
     tolerance = json.loads((case / "case.json").read_text())["tolerance"]
     original = onnx.load(case / "model.onnx", load_external_data=False)
@@ -41,7 +45,7 @@ def check_converted(case: Path, inputs: Arrays, saved: Path) -> None:
         nervure("convert", case / "model.onnx", saved, *options)
         compare(run_peer(saved, inputs), dict(np.load(case / "expected.npz")), tolerance)
         written = onnx.load(saved, load_external_data=False)
-        if any(opset not in written.opset_import for opset in original.opset_import):
+        if not opsets(original).items() <= opsets(written).items():
             raise MismatchError("the opsets changed")
         if written.metadata_props != original.metadata_props:
             raise MismatchError("the metadata changed")

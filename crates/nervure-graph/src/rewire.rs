@@ -95,9 +95,6 @@ impl Graph {
 
     /// What can be declared of a tensor: its inferred type, or else what its file said.
     pub fn declaration(&self, tensor: TensorId) -> Declared {
-        if let Some(ty) = self.get::<TensorType>(tensor) {
-            return ty.clone().into();
-        }
         let (subgraph, uses) = (self.subgraph(self.owner(tensor)), self.uses(tensor));
         let inputs = subgraph
             .inputs()
@@ -109,10 +106,20 @@ impl Graph {
             ports.map(|port| &port.declared).chain(self.get(tensor).map(|Hint(declared)| declared));
         let found =
             said.find(|declared| declared.dtype.is_some() || declared.notes.is_some()).cloned();
-        found.unwrap_or(Declared {
-            dtype: self.get(tensor).map(|&Surmised(dtype)| dtype),
-            ..Declared::default()
-        })
+        match (found, self.get::<TensorType>(tensor)) {
+            // Only the file can say that a matrix stands for a list of maps.
+            (Some(declared), _)
+                if declared.dtype.is_none() && declared.dims.is_none() && uses.is_output() =>
+            {
+                declared
+            }
+            (_, Some(ty)) => ty.clone().into(),
+            (Some(declared), None) => declared,
+            (None, None) => Declared {
+                dtype: self.get(tensor).map(|&Surmised(dtype)| dtype),
+                ..Declared::default()
+            },
+        }
     }
 
     /// By serial number, the operators and tensors of one subgraph that some tensors depend on.

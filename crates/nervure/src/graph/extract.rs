@@ -10,7 +10,8 @@ use crate::Result;
 /// Makes a model of some operators of one subgraph.
 ///
 /// What they read from outside the cut becomes an input, unless it is a constant. What they write
-/// becomes an output if it is one already, or is read outside the cut, or isn't read at all.
+/// becomes an output if it is one already, or is read outside the cut, or comes from an operator
+/// that nothing reads.
 pub fn extract(graph: &Graph, operators: impl IntoIterator<Item = OpId>) -> Result<Graph> {
     let cut = BTreeSet::from_iter(operators);
     ensure!(
@@ -50,8 +51,10 @@ pub fn extract(graph: &Graph, operators: impl IntoIterator<Item = OpId>) -> Resu
     }
     let leaves = |&tensor: &TensorId| {
         let uses = graph.uses(tensor);
+        let mut siblings =
+            uses.producer().into_iter().flat_map(|op| graph.outputs(op).iter().flatten());
         uses.is_output()
-            || !uses.is_used()
+            || !siblings.any(|&sibling| graph.uses(sibling).is_used())
             || uses.readers().any(|(reader, _)| !cut.contains(&reader))
     };
     let outputs: Vec<_> = ops
