@@ -1,6 +1,6 @@
 """Downloads a text encoder and a voice, and holds Nervure's outputs to ONNX Runtime's.
 
-Set NERVURE to a release build of the command.
+NERVURE names the command to check. The default is the debug build.
 """
 
 from pathlib import Path

@@ -17,11 +17,16 @@ pub fn exercise(bytes: &[u8]) {
 
 fn run(model: &Model, open_size: usize) -> Option<()> {
     let input = |port: &Port| {
-        let shape: Vec<_> = port.shape()?.iter().map(|dim: &Dim| dim.known().unwrap_or(open_size)).collect();
-        let bytes = shape.iter().try_fold(port.dtype()?.size(), |bytes, &size| bytes.checked_mul(size))?;
+        let shape: Vec<_> =
+            port.shape()?.iter().map(|dim: &Dim| dim.known().unwrap_or(open_size)).collect();
+        let bytes =
+            shape.iter().try_fold(port.dtype()?.size(), |bytes, &size| bytes.checked_mul(size))?;
         let mut tensor = (bytes <= MEMORY).then(|| Tensor::zeros(port.dtype()?, &shape).ok())??;
         if let Ok(floats) = tensor.as_mut_slice::<f32>() {
-            floats.iter_mut().zip([1.0, 2.0, -0.5].iter().cycle()).for_each(|(own, value)| *own = *value);
+            floats
+                .iter_mut()
+                .zip([1.0, 2.0, -0.5].iter().cycle())
+                .for_each(|(own, value)| *own = *value);
         } else if let Ok(integers) = tensor.as_mut_slice::<i64>() {
             integers.fill(1);
         }

@@ -50,7 +50,10 @@ fn mutate(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
             let attribute = pick(&mut pick(&mut graph.nodes, random)?.attributes, random)?;
             match attribute.kind {
                 proto::kind::INT => attribute.int = Some(number),
-                proto::kind::FLOAT => attribute.float = Some([number as f32, f32::NAN, f32::INFINITY, 1e-30][random.usize(..4)]),
+                proto::kind::FLOAT => {
+                    attribute.float =
+                        Some([number as f32, f32::NAN, f32::INFINITY, 1e-30][random.usize(..4)])
+                }
                 proto::kind::FLOATS => change_list(&mut attribute.floats, number as f32, random),
                 proto::kind::GRAPH => {
                     let mut body = proto::Graph::decode(attribute.graph.clone()?).ok()?;
@@ -65,24 +68,42 @@ fn mutate(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
             let mut tensor = proto::Type::decode(input.ty.clone()).ok()?.tensor?;
             match random.u8(..5) {
                 0 => tensor.element_type = random.i32(1..29),
-                _ => change_list(&mut tensor.shape.as_mut()?.dims, proto::Dim { size: Some(number), name: None }, random),
+                _ => change_list(
+                    &mut tensor.shape.as_mut()?.dims,
+                    proto::Dim { size: Some(number), name: None },
+                    random,
+                ),
             }
-            input.ty = proto::Type { tensor: Some(tensor), ..Default::default() }.encode_to_vec().into();
+            input.ty =
+                proto::Type { tensor: Some(tensor), ..Default::default() }.encode_to_vec().into();
         }
         6 => {
             // An input becomes a constant, which is how most shapes and axes are given.
             let name = pick(&mut graph.inputs, random)?.name.clone();
             let int64s: Vec<_> = (0..random.usize(..5)).map(|_| integer(random)).collect();
-            let dims = if int64s.len() == 1 && random.bool() { vec![] } else { vec![int64s.len() as i64] };
+            let dims =
+                if int64s.len() == 1 && random.bool() { vec![] } else { vec![int64s.len() as i64] };
             graph.initializers.retain(|own| own.name != name);
-            graph.initializers.push(proto::Tensor { name, element_type: 7, dims, int64s, ..Default::default() });
+            graph.initializers.push(proto::Tensor {
+                name,
+                element_type: 7,
+                dims,
+                int64s,
+                ..Default::default()
+            });
         }
         _ => {
-            let name = pick(&mut graph.inputs, random).map(|input| input.name.clone()).filter(|_| random.bool());
+            let name = pick(&mut graph.inputs, random)
+                .map(|input| input.name.clone())
+                .filter(|_| random.bool());
             let node = pick(&mut graph.nodes, random)?;
             match random.bool() {
                 true => change_list(&mut node.inputs, name.unwrap_or_default(), random),
-                false => change_list(&mut node.outputs, if name.is_some() { "spare" } else { "" }.into(), random),
+                false => change_list(
+                    &mut node.outputs,
+                    if name.is_some() { "spare" } else { "" }.into(),
+                    random,
+                ),
             }
         }
     }

@@ -61,10 +61,10 @@ impl Arguments {
         let only = self.only.as_deref().unwrap_or_default();
         let cases = suite.cases.iter().filter(|case| case.contains(only));
         let load = |&case: &&'static str| match suite.source {
-Source::Corpus(group) => Workload::load(&self.corpus.join(group), suite, case),
-Source::Tables => tables::workload(suite, case),
-};
-cases.map(load).collect()
+            Source::Corpus(group) => Workload::load(&self.corpus.join(group), suite, case),
+            Source::Tables => tables::workload(suite, case),
+        };
+        cases.map(load).collect()
     }
 }
 
@@ -79,10 +79,12 @@ fn main() -> Result<()> {
             continue;
         }
         for name in arguments.engines(suite) {
- if started.iter().all(|entrant| entrant.name != name) { started.push(Entrant::start(name)?); }
-}
-let find = |name| started.iter().find(|entrant| entrant.name == name);
-let entrants: Vec<_> = arguments.engines(suite).filter_map(find).collect();
+            if started.iter().all(|entrant| entrant.name != name) {
+                started.push(Entrant::start(name)?);
+            }
+        }
+        let find = |name| started.iter().find(|entrant| entrant.name == name);
+        let entrants: Vec<_> = arguments.engines(suite).filter_map(find).collect();
         let first = heats.len();
         for workload in &workloads {
             eprintln!("racing {}: {}", suite.name, workload.name);

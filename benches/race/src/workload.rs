@@ -42,7 +42,15 @@ impl Workload {
         let expected = with_tolerances(outputs, &notes)
             .with_context(|| format!("can't read `{}`", notes.display()))?;
         let Suite { threads, measure, .. } = *suite;
-        Ok(Self { name, model: folder.join("model.onnx"), inputs, expected, threads, measure, table: None })
+        Ok(Self {
+            name,
+            model: folder.join("model.onnx"),
+            inputs,
+            expected,
+            threads,
+            measure,
+            table: None,
+        })
     }
 
     pub fn input(&self, name: &str) -> Result<&Tensor> {

@@ -105,7 +105,8 @@ fn fits_declaration(session: &Session, name: &str, tensor: &Tensor) -> bool {
     let output = session.outputs().iter().find(|output| output.name() == name);
     output.and_then(|output| output.dtype().tensor_shape()).is_some_and(|declared| {
         let sizes = signed_shape(tensor);
-        declared.len() == sizes.len() && declared.iter().zip(sizes).all(|(&dim, size)| dim < 0 || dim == size)
+        declared.len() == sizes.len()
+            && declared.iter().zip(sizes).all(|(&dim, size)| dim < 0 || dim == size)
     })
 }
 
