@@ -3,12 +3,16 @@
 NERVURE names the command to check. The default is the debug build.
 """
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
+from onnx import TensorProto
+from onnxruntime.quantization import quantize_dynamic
+from onnxruntime.transformers.optimizer import optimize_model
 from peer import Arrays, MismatchError, check_all, compare, run_nervure, run_peer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -69,10 +73,24 @@ def check(file: tuple[str, str]) -> None:
         (check_quantised if "quantized" in model.name else check_exact)(model, inputs)
 
 
+def check_fused() -> None:
+    """MiniLM as ONNX Runtime's optimiser for transformers, and then its quantiser, leave it."""
+    with tempfile.TemporaryDirectory() as folder:
+        fused, quantised = Path(folder, "fused.onnx"), Path(folder, "fused_quantized.onnx")
+        model = hf_hub_download(MINILM, "onnx/model.onnx")
+        optimize_model(model, num_heads=12, hidden_size=384, opt_level=0).save_model_to_file(
+            str(fused)
+        )
+        quantize_dynamic(fused, quantised, extra_options={"DefaultTensorType": TensorProto.FLOAT})
+        check_exact(fused, text(60))
+        check_quantised(quantised, text(60))
+
+
 if __name__ == "__main__":
     files = [
         (MINILM, "onnx/model.onnx"),
         (MINILM, "onnx/model_quantized.onnx"),
         (VOICES, "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     ]
+    check_fused()
     check_all("large models", files, check)

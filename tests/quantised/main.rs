@@ -5,6 +5,7 @@
 mod geometry;
 #[path = "../spatial/harness.rs"]
 mod harness;
+mod layers;
 mod products;
 mod storage;
 #[allow(dead_code)]

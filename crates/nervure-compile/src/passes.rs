@@ -3,6 +3,7 @@
 mod dead_code;
 mod emit;
 mod evaluate;
+mod expand_layers;
 mod fold;
 mod fuse_convolutions;
 mod fuse_elementwise;
@@ -26,6 +27,7 @@ mod widen_halves;
 
 pub use dead_code::remove_dead_code;
 pub use emit::{Emitted, emit};
+pub use expand_layers::expand_layers;
 pub use fold::fold_constants;
 pub use fuse_convolutions::fuse_convolutions;
 pub use fuse_elementwise::fuse_elementwise;

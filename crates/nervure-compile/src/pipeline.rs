@@ -85,6 +85,7 @@ pub const PORTABLE: &[Pass] = passes![
 
 /// What is done once for a model.
 pub const MODEL: &[Pass] = passes![
+    Infer: expand_layers,
     Infer: infer_types,
     Simplify: remove_identities optional,
     Simplify: widen_halves,

@@ -6,6 +6,7 @@
 mod affine;
 mod bits;
 mod conv;
+mod layers;
 mod linear;
 mod matmul;
 mod matmul_bits;
@@ -17,6 +18,7 @@ use nervure_kernels::pointwise::{Binary, Unary};
 
 use self::bits::{BitCast, DequantizePacked, Pack, Unpack};
 use self::conv::IntegerConv;
+pub use self::layers::QuantisedLayer;
 use self::linear::{DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear};
 use self::matmul::IntegerMatMul;
 use self::matmul_bits::MatMulNBits;
@@ -36,9 +38,12 @@ catalogue! {
     "QuantizeLinear": TWO.optional(1), QuantizeLinear::new;
     "Unpack": TWO, Unpack::new;
     "com.microsoft.DequantizeLinear": TWO.optional(1), DequantizeLinear::new;
+    "com.microsoft.DynamicQuantizeLSTM": THREE.optional(9).outputs(3), QuantisedLayer::lstm;
     "com.microsoft.DynamicQuantizeMatMul": THREE.optional(2), plain(IntegerMatMul::DYNAMIC);
     "com.microsoft.MatMulIntegerToFloat": Arity::inputs(4).optional(3), plain(IntegerMatMul::TO_FLOAT);
     "com.microsoft.MatMulNBits": THREE.optional(3), MatMulNBits::new;
+    "com.microsoft.QAttention": Arity::inputs(5).optional(4).outputs(2), QuantisedLayer::attention;
+    "com.microsoft.QEmbedLayerNormalization": ONE.optional(17).outputs(2), QuantisedLayer::embedding;
     "com.microsoft.QGemm": Arity::inputs(6).optional(3), IntegerMatMul::gemm;
     "com.microsoft.QLinearAdd": TWO.optional(6), plain(Requantised::Binary(Binary::Add));
     "com.microsoft.QLinearAveragePool": TWO.optional(3), Requantised::pool;

@@ -8,7 +8,7 @@ mod recurrence;
 use bevy_ecs::prelude::*;
 use cell::Kind;
 use layer::Layer;
-use nervure_graph::{Lowering, Node, Operator, Packing, RowAxis, Types};
+use nervure_graph::{Attributes, Lowering, Node, Operator, Packing, RowAxis, Types};
 use nervure_tensor::Result;
 
 use crate::catalogue::{THREE, catalogue};
@@ -63,14 +63,18 @@ layers! {
     Rnn: "RNN";
 }
 
+impl Lstm {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        let coupled = attributes.take_or("input_forget", false)?;
+        Layer::new(Kind::Lstm { coupled }, attributes).map(Self)
+    }
+}
+
 catalogue! {
     "GRU": THREE.optional(3).outputs(2), |attributes| {
         let resets_product = attributes.take_or("linear_before_reset", false)?;
         Layer::new(Kind::Gru { resets_product }, attributes).map(Gru)
     };
-    "LSTM": THREE.optional(5).outputs(3), |attributes| {
-        let coupled = attributes.take_or("input_forget", false)?;
-        Layer::new(Kind::Lstm { coupled }, attributes).map(Lstm)
-    };
+    "LSTM": THREE.optional(5).outputs(3), Lstm::new;
     "RNN": THREE.optional(3).outputs(2), |attributes| Layer::new(Kind::Rnn, attributes).map(Rnn);
 }

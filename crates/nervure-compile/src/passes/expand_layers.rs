@@ -1,0 +1,14 @@
+//! Spelling out quantised layers.
+
+use nervure_graph::Graph;
+use nervure_ops::quantised::QuantisedLayer;
+use nervure_tensor::Result;
+
+/// Makes each quantised layer its float layer, on dequantised operands.
+pub fn expand_layers(graph: &mut Graph) -> Result<()> {
+    let layers = Vec::from_iter(graph.each::<QuantisedLayer>().map(|(op, own)| (op, own.clone())));
+    for (op, layer) in layers {
+        layer.expand(graph, op).map_err(|error| error.context(graph.describe(op)))?;
+    }
+    Ok(())
+}
