@@ -75,7 +75,7 @@ impl Operator for Gemm {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (mut a, b) = (node.input(0)?.clone(), node.input(1)?);
-        ensure!(a.rank() >= 2 && b.rank() == 2, InvalidModel, "it can't multiply {a} by {b}");
+        ensure!(a.rank() > 0 && b.rank() == 2, InvalidModel, "it can't multiply {a} by {b}");
         let (first, second) = self.swap(a.rank());
         a.dims.swap(first, second);
         let dims = self.product().dims(&a, b)?;
