@@ -13,6 +13,7 @@ mod pattern;
 pub mod pipeline;
 mod refusal;
 mod row_candidates;
+mod schedule;
 mod script;
 mod specialisation;
 mod target;

@@ -1,17 +1,17 @@
-//! The passes in order, and the schedule that runs them as systems.
+//! The passes, in order.
 
 use std::fmt;
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
-use bevy_ecs::schedule::SingleThreadedExecutor;
 use nervure_exec::Plan;
 use nervure_graph::Graph;
-use nervure_tensor::{Error, Result};
+use nervure_tensor::Result;
 
 use crate::Job;
 use crate::nested::detach_bodies;
 use crate::passes::*;
+use crate::schedule;
 
 /// The named sets that passes belong to, in the order that they run.
 #[derive(SystemSet, Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -127,55 +127,12 @@ pub const PLAN: &[Pass] = passes![
     Emit: emit,
 ];
 
-/// The first error of a schedule. Later systems then do nothing.
-#[derive(Resource)]
-struct Failure(Error);
-
 /// Runs passes over a graph, as the systems of one schedule.
 pub fn run(graph: &mut Graph, passes: &[Pass], job: Option<Job>) -> Result<()> {
     let optimize = job.as_ref().is_some_and(|job| job.settings.optimize);
     let added = job.as_ref().map(|job| job.added_passes.clone()).unwrap_or_default();
     job.into_iter().for_each(|job| graph.world_mut().insert_resource(job));
-
-    let mut systems = Vec::new();
-    for in_phase in passes.chunk_by(|a, b| a.phase == b.phase) {
-        let phase = in_phase[0].phase;
-        let theirs =
-            added.iter().filter(|added| added.phase == phase).map(|added| added.run.clone());
-        systems.extend(
-            theirs.map(|run| system("an added pass", move |graph| run(graph)).in_set(phase)),
-        );
-        let wanted = in_phase.iter().filter(|pass| optimize || !pass.is_optional);
-        systems.extend(wanted.map(|pass| system(pass.name, pass.run).in_set(phase)));
-    }
-    let Some(systems) = systems.into_iter().reduce(|earlier, later| (earlier, later).chain())
-    else {
-        return Ok(());
-    };
-    let mut schedule = Schedule::default();
-    // A host's `multi_threaded` feature would change the default.
-    schedule.set_executor(SingleThreadedExecutor::new());
-    schedule.add_systems(systems).run(graph.world_mut());
-    graph.world_mut().remove_resource().map_or(Ok(()), |Failure(error)| Err(error))
-}
-
-fn system(
-    name: &'static str,
-    run: impl Fn(&mut Graph) -> Result<()> + Send + Sync + 'static,
-) -> impl FnMut(&mut World) {
-    move |world| {
-        if world.contains_resource::<Failure>() {
-            return;
-        }
-        let graph = Graph::of_world(world);
-        let result = run(graph).and_then(|()| match cfg!(debug_assertions) {
-            true => graph.verify().map_err(|error| error.context(format_args!("after {name}"))),
-            false => Ok(()),
-        });
-        if let Err(error) = result {
-            world.insert_resource(Failure(error));
-        }
-    }
+    schedule::run(graph, passes, optimize, &added)
 }
 
 /// The plan that [`PLAN`] left in a graph's world.

@@ -14,6 +14,15 @@ use crate::{Given, Job, Pattern, Script, Tile};
 /// block of its weights share the L2 cache.
 const TILE_BYTES: usize = 128 << 10;
 
+/// More rows than this in a tile make products no faster, and only put off the next pause.
+const USUAL_TILE: usize = 64;
+
+/// Rows of at most this many bytes, such as ids, may be too little work for [`USUAL_TILE`].
+const NARROW_ROW: usize = 64;
+
+/// The work, in multiply-adds, beside which starting a tile costs nothing.
+const TILE_WORK: u64 = 1 << 18;
+
 /// What serves one signature.
 pub struct Specialisation {
     /// What each input must be. A script that serves any inputs has none.
@@ -100,14 +109,23 @@ impl Specialisation {
         let widest = with_rows
             .filter_map(|tensor| Pattern::of_tensor(&graph, tensor).ok())
             .map(|row| row.bytes(1))
-            .max();
-        let program = program(&inputs, &outputs, TILE_BYTES / widest.unwrap_or(1).max(1));
+            .fold(1, usize::max);
+        let fitting = TILE_BYTES / widest;
+        let program = program(&inputs, &outputs, fitting.min(USUAL_TILE));
         let rows = Rows::Independent {
             graph: Box::new(graph.into()),
             inputs: inputs.clone(),
             compiler: compiler.clone(),
         };
-        Ok(Self { inputs, form: Form::Planned(Box::new(Plans { outputs, program, rows })) })
+        let mut plans = Box::new(Plans { outputs, program, rows });
+        if widest <= NARROW_ROW {
+            plans.compile_tiles([1])?;
+            let work = plans.program.plan(1).map_or(0, Plan::work).max(1);
+            plans
+                .program
+                .set_largest_tile(((TILE_WORK / work) as usize).clamp(USUAL_TILE, fitting));
+        }
+        Ok(Self { inputs, form: Form::Planned(plans) })
     }
 
     /// Compiles for inputs that have no rows.

@@ -150,7 +150,8 @@ impl Plan {
         self.arena_bytes
     }
 
-    pub(crate) fn work(&self) -> u64 {
+    /// Roughly its cost, in multiply-adds.
+    pub fn work(&self) -> u64 {
         self.work
     }
 }

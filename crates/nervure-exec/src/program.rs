@@ -46,12 +46,18 @@ pub struct Program {
 
 impl Program {
     /// The most rows in a tile.
-    pub const MAX_TILE: usize = 64;
+    pub const MAX_TILE: usize = 4096;
 
     /// A program with no plans yet, whose tiles have at most `largest_tile` rows.
     pub fn new(inputs: Vec<PortLayout>, outputs: Vec<PortLayout>, largest_tile: usize) -> Self {
-        let largest_tile = 1 << largest_tile.clamp(1, Self::MAX_TILE).ilog2();
-        Self { inputs, outputs, largest_tile, plans: Default::default() }
+        let mut program = Self { inputs, outputs, largest_tile: 1, plans: Default::default() };
+        program.set_largest_tile(largest_tile);
+        program
+    }
+
+    /// Changes the most rows that its tiles have.
+    pub fn set_largest_tile(&mut self, rows: usize) {
+        self.largest_tile = 1 << rows.clamp(1, Self::MAX_TILE).ilog2();
     }
 
     /// The layout of each input.

@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
-use bytemuck::TransparentWrapper;
 use nervure_tensor::{DType, Result, Tensor, error, join};
 
 use crate::components::Owner;
@@ -18,8 +17,6 @@ use crate::{
 /// A model's subgraphs, operators and tensors, as the entities of a private world.
 ///
 /// Methods that take an id panic if it comes from another graph or its entity has been removed.
-#[derive(TransparentWrapper)]
-#[repr(transparent)]
 pub struct Graph {
     pub(crate) world: World,
 }
@@ -50,11 +47,6 @@ impl Graph {
     /// The world, for systems and for components of your own. Change structure through the editor.
     pub fn world_mut(&mut self) -> &mut World {
         &mut self.world
-    }
-
-    /// The graph whose world a system was given.
-    pub fn of_world(world: &mut World) -> &mut Self {
-        Self::wrap_mut(world)
     }
 
     /// The subgraphs, in the file's order.

@@ -3,6 +3,8 @@
 //! No layout branches on a key, so a miss costs what a hit does, and no pattern of keys is slow.
 
 mod direct;
+mod hash;
+mod memory;
 mod perfect;
 mod permute;
 

@@ -8,7 +8,7 @@ use nervure_tensor::{DType, Tensor, with_element};
 use ort::environment::Environment;
 use ort::logging::LogLevel;
 use ort::session::builder::GraphOptimizationLevel;
-use ort::session::{IoBinding, Session};
+use ort::session::{IoBinding, Session, SessionOutputs};
 use ort::value::{DynTensor, ValueType};
 
 use super::{Engine, Runner, signed_shape, unsigned_shape};
@@ -33,6 +33,9 @@ pub struct OnnxRuntime {
 struct Loaded<'a> {
     binding: IoBinding,
     session: Session,
+    /// Outputs that some exports declare with the wrong shape. It refuses a buffer for them, even
+    /// its own from the run before.
+    misdeclared: Vec<&'a str>,
     workload: &'a Workload,
 }
 
@@ -89,15 +92,15 @@ impl Engine for OnnxRuntime {
             });
             binding.bind_input(name, &input)?;
         }
+        let mut misdeclared = Vec::new();
         for Expected { name, tensor, .. } in &workload.expected {
-            // It refuses a buffer whose shape isn't the declared one, which some exports get wrong.
             if fits_declaration(&session, name, tensor) {
                 binding.bind_output(name, allocate_like(tensor, &session)?)?;
             } else {
-                binding.bind_output_to_device(name, &session.allocator().memory_info())?;
+                misdeclared.push(name.as_str());
             }
         }
-        Ok(Box::new(Loaded { binding, session, workload }))
+        Ok(Box::new(Loaded { binding, session, misdeclared, workload }))
     }
 }
 
@@ -116,11 +119,20 @@ fn allocate_like(tensor: &Tensor, session: &Session) -> Result<DynTensor> {
     })
 }
 
+impl Loaded<'_> {
+    fn run(&mut self) -> Result<SessionOutputs<'_>> {
+        for &name in &self.misdeclared {
+            self.binding.bind_output_to_device(name, &self.session.allocator().memory_info())?;
+        }
+        Ok(self.session.run_binding(&self.binding)?)
+    }
+}
+
 impl Runner for Loaded<'_> {
     fn outputs(&mut self) -> Result<Vec<Tensor>> {
-        let outputs = self.session.run_binding(&self.binding)?;
+        let (workload, outputs) = (self.workload, self.run()?);
         let mut copies = Vec::new();
-        for expected in &self.workload.expected {
+        for expected in &workload.expected {
             let output = outputs.get(&expected.name).context("a bound output is missing")?;
             copies.push(with_shared_element!(expected.tensor.dtype(), T => {
                 let (shape, elements) = output.try_extract_tensor::<T>()?;
@@ -131,6 +143,6 @@ impl Runner for Loaded<'_> {
     }
 
     fn time(&mut self, calls: u32) -> Result<Duration> {
-        time_calls(calls, || Ok(self.session.run_binding(&self.binding).map(drop)?))
+        time_calls(calls, || self.run().map(drop))
     }
 }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use super::memory::filled;
 use crate::isa::{Isa, dispatch};
 
 const BLOCK: usize = 256;
@@ -16,7 +17,7 @@ impl<V: Copy + Into<i64> + TryFrom<i64>> Direct<V> {
     /// A table for `len` keys from `first` on, if the values fit a `V`.
     pub fn new(pairs: &[(i64, i64)], first: i64, len: usize, default: i64) -> Option<Self> {
         u32::try_from(len).ok()?;
-        let mut entries = vec![V::try_from(default).ok()?; len + 1];
+        let mut entries = filled(V::try_from(default).ok()?, len + 1);
         for &(key, value) in pairs {
             entries[key.abs_diff(first) as usize] = V::try_from(value).ok()?;
         }

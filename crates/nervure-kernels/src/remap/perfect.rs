@@ -1,68 +1,38 @@
 //! A perfect hash table: each key has one slot that it can be in.
 //!
-//! A key's hash picks a bucket of about two keys. Each bucket has a 16-bit pilot, found when the
-//! table is built, that sends its keys to free slots. So a lookup is one small load, one load of a
-//! slot and one comparison, whatever the keys are.
+//! A key's hash picks a home among the slots, and a bucket of a key or two. Each bucket has a
+//! 16-bit shift, found when the table is built, that moves its keys from their homes to free slots.
+//! So a lookup is one small load, one load of a slot and one comparison, whatever the keys are.
 
 #![allow(unsafe_code)]
 
 use std::hash::{DefaultHasher, Hash, Hasher as _};
 
+use fearless_simd::{i64x2, i64x4, prelude::*};
 use nervure_tensor::{Result, error};
 
+use super::hash::{BLOCK, Hasher, Hashes};
+use super::memory::{filled, prefetch};
 use crate::isa::{Isa, dispatch};
 
-/// The keys that go through each phase together, so that their cache misses overlap.
-const BLOCK: usize = 128;
+/// A table of more slots than this misses the nearer caches, and gains from prefetching.
+const CACHED_SLOTS: usize = 16384;
 
-/// A table of more slots than this misses the L1 cache, and gains from prefetching.
-const CACHED_SLOTS: usize = 2048;
+/// A seed fails if two keys share both a bucket and a home, which at any size is at most three in five.
+const SEEDS: u64 = 128;
 
-/// One seed fails with a chance of a few percent at the largest size, and far less below it.
-const SEEDS: u64 = 32;
-
+/// A key and its value.
 #[derive(Clone, Copy)]
 #[repr(align(16))]
-struct Slot {
-    key: i64,
-    value: i64,
-}
+struct Slot([i64; 2]);
 
 pub struct Perfect {
     hasher: Hasher,
-    pilots: Vec<u16>,
-    /// An empty slot holds the default, so its key doesn't matter.
+    shifts: Vec<u16>,
+    /// There is one for every home with every shift. An empty one holds the default, so its key
+    /// doesn't matter.
     slots: Vec<Slot>,
     default: i64,
-}
-
-#[derive(Clone, Copy)]
-struct Hasher {
-    multiplier: u64,
-    buckets: u32,
-    slots: u32,
-}
-
-impl Hasher {
-    /// A key's bucket, and 32 more bits that tell it from the others there.
-    #[inline(always)]
-    fn split(self, key: i64) -> (u32, u32) {
-        let key = key.cast_unsigned();
-        let once = (key ^ (key >> 32)).wrapping_mul(self.multiplier);
-        let hash = (once ^ (once >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (scaled((hash >> 32) as u32, self.buckets), hash as u32)
-    }
-
-    #[inline(always)]
-    fn slot(self, rest: u32, pilot: u32) -> u32 {
-        scaled((rest ^ pilot.wrapping_mul(0x2c1b_3c6d)).wrapping_mul(0x9e37_79b1), self.slots)
-    }
-}
-
-/// Brings 32 random bits below `bound`, without dividing.
-#[inline(always)]
-fn scaled(bits: u32, bound: u32) -> u32 {
-    ((u64::from(bits) * u64::from(bound)) >> 32) as u32
 }
 
 impl Perfect {
@@ -71,120 +41,166 @@ impl Perfect {
         // Seeding by the keys means that no list of keys can be chosen to fail.
         let mut seeds = DefaultHasher::new();
         pairs.hash(&mut seeds);
-        let hashers = (0..SEEDS).map(|attempt| Hasher {
-            multiplier: {
+        let hashers = (0..SEEDS).map(|attempt| {
+            let seed = |_| {
                 attempt.hash(&mut seeds);
-                seeds.finish() | 1
-            },
-            buckets: count / 2 + 1,
-            slots: count + count / 8 + 1,
+                seeds.finish() as u32
+            };
+            Hasher::new(count, std::array::from_fn(seed))
         });
-        let (hasher, pilots) = { hashers }
-            .find_map(|hasher| Some((hasher, find_pilots(hasher, pairs)?)))
+        let (hasher, shifts) = { hashers }
+            .find_map(|hasher| Some((hasher, find_shifts(hasher, pairs)?)))
             .ok_or_else(|| error!(Limit, "no hash table was found for {count} keys"))?;
 
-        let mut slots = vec![Slot { key: 0, value: default }; hasher.slots as usize];
+        let longest = shifts.iter().copied().max().unwrap_or(0);
+        let empty = Slot([0, default]);
+        let slots = filled(empty, hasher.homes() + usize::from(longest));
+        let mut table = Self { hasher, shifts, slots, default };
         for &(key, value) in pairs {
-            let (bucket, rest) = hasher.split(key);
-            slots[hasher.slot(rest, pilots[bucket as usize].into()) as usize] = Slot { key, value };
+            let (bucket, home) = hasher.one(key);
+            let shift = table.shifts[bucket as usize];
+            table.slots[home as usize + usize::from(shift)] = Slot([key, value]);
         }
-        Ok(Self { hasher, pilots, slots, default })
+        Ok(table)
     }
 
     pub fn run(&self, isa: Isa, keys: &[i64], values: &mut [i64]) {
-        // A block's slots are fetched while the one before it is compared.
-        let (mut places, mut next_places) = (&mut [0; BLOCK], &mut [0; BLOCK]);
-        let mut later = keys.chunks(BLOCK);
-        self.locate(isa, later.next().unwrap_or_default(), places);
-        for (keys, values) in keys.chunks(BLOCK).zip(values.chunks_mut(BLOCK)) {
-            self.locate(isa, later.next().unwrap_or_default(), next_places);
-            if self.slots.len() > CACHED_SLOTS {
-                self.compare::<true>(keys, places, next_places, values);
-            } else {
-                self.compare::<false>(keys, places, next_places, values);
-            }
-            std::mem::swap(&mut places, &mut next_places);
+        let ((blocks, last_keys), (results, last_values)) =
+            (keys.as_chunks::<BLOCK>(), values.as_chunks_mut::<BLOCK>());
+        dispatch!(isa, simd => match self.slots.len() > CACHED_SLOTS {
+            true => self.run_ahead(simd, blocks, results),
+            false => self.run_cached(simd, blocks, results),
+        });
+        for (value, &key) in last_values.iter_mut().zip(last_keys) {
+            let Slot([stored, found]) = *self.slot(self.hasher.one(key));
+            *value = std::hint::select_unpredictable(stored == key, found, self.default);
         }
     }
 
-    /// Finds the slot of each of a block of keys.
-    #[inline]
-    fn locate(&self, isa: Isa, keys: &[i64], places: &mut [u32; BLOCK]) {
-        let (hasher, mut rests) = (self.hasher, [0; BLOCK]);
-        let places = &mut places[..keys.len()];
-        dispatch!(isa, _simd => {
-            for ((bucket, rest), &key) in places.iter_mut().zip(&mut rests).zip(keys) {
-                (*bucket, *rest) = hasher.split(key);
-            }
-        });
-        for place in &mut *places {
-            // SAFETY: a bucket is below `hasher.buckets`, and there is a pilot for each.
-            *place = unsafe { *self.pilots.get_unchecked(*place as usize) }.into();
+    #[inline(always)]
+    fn run_cached<S: Simd>(&self, simd: S, blocks: &[[i64; BLOCK]], results: &mut [[i64; BLOCK]]) {
+        let mut hashes = Hashes::default();
+        for (keys, values) in blocks.iter().zip(results) {
+            self.hasher.block(simd, keys, &mut hashes);
+            self.compare(
+                simd,
+                keys,
+                values,
+                #[inline(always)]
+                |i| self.slot((hashes.buckets[i], hashes.homes[i])),
+            );
         }
-        dispatch!(isa, _simd => {
-            for (place, &rest) in places.iter_mut().zip(&rests) {
-                *place = hasher.slot(rest, *place);
-            }
-        });
     }
 
-    #[inline]
-    fn compare<const PREFETCH: bool>(
-        &self,
-        keys: &[i64],
-        places: &[u32; BLOCK],
-        next: &[u32; BLOCK],
-        values: &mut [i64],
+    /// Fetches each block's slots while the block before it is compared.
+    #[inline(always)]
+    fn run_ahead<S: Simd>(&self, simd: S, blocks: &[[i64; BLOCK]], results: &mut [[i64; BLOCK]]) {
+        let Some(first) = blocks.first() else { return };
+        let (mut hashes, any) = (Hashes::default(), &self.slots[0]);
+        let (mut slots, mut next_slots) = (&mut [any; BLOCK], &mut [any; BLOCK]);
+        self.locate(simd, first, &mut hashes, slots);
+        for (number, (keys, values)) in blocks.iter().zip(results).enumerate() {
+            if let Some(next) = blocks.get(number + 1) {
+                self.locate(simd, next, &mut hashes, next_slots);
+            }
+            self.compare(
+                simd,
+                keys,
+                values,
+                #[inline(always)]
+                |i| {
+                    prefetch(next_slots[i]);
+                    slots[i]
+                },
+            );
+            std::mem::swap(&mut slots, &mut next_slots);
+        }
+    }
+
+    #[inline(always)]
+    fn locate<'a, S: Simd>(
+        &'a self,
+        simd: S,
+        keys: &[i64; BLOCK],
+        hashes: &mut Hashes,
+        slots: &mut [&'a Slot; BLOCK],
     ) {
-        let (slots, default) = (&self.slots[..], self.default);
-        for (((value, &key), &place), &next) in values.iter_mut().zip(keys).zip(places).zip(next) {
-            if PREFETCH {
-                prefetch(slots.as_ptr().wrapping_add(next as usize));
-            }
-            // SAFETY: `locate` gave this key a place below `hasher.slots`, which is their number.
-            let slot = unsafe { *slots.get_unchecked(place as usize) };
-            *value = std::hint::select_unpredictable(slot.key == key, slot.value, default);
+        self.hasher.block(simd, keys, hashes);
+        for (i, slot) in slots.iter_mut().enumerate() {
+            *slot = self.slot((hashes.buckets[i], hashes.homes[i]));
+        }
+    }
+
+    #[inline(always)]
+    fn slot(&self, (bucket, home): (u32, u32)) -> &Slot {
+        // SAFETY: every hash comes from our hasher, so there is a shift for its bucket, and a slot
+        // for its home with any shift.
+        unsafe {
+            let shift = *self.shifts.get_unchecked(bucket as usize);
+            self.slots.get_unchecked((home + u32::from(shift)) as usize)
+        }
+    }
+
+    /// Loads slots whole, which takes fewer steps than gathering their keys and their values.
+    #[inline(always)]
+    fn compare<'a, S: Simd>(
+        &self,
+        simd: S,
+        keys: &[i64; BLOCK],
+        values: &mut [i64; BLOCK],
+        mut slot: impl FnMut(usize) -> &'a Slot,
+    ) {
+        let default = i64x4::splat(simd, self.default);
+        for i in (0..BLOCK).step_by(4) {
+            let [a, b, c, d] = [slot(i), slot(i + 1), slot(i + 2), slot(i + 3)];
+            let early =
+                i64x2::load_array_ref(simd, &a.0).combine(i64x2::load_array_ref(simd, &b.0));
+            let late = i64x2::load_array_ref(simd, &c.0).combine(i64x2::load_array_ref(simd, &d.0));
+            let is_there = early.unzip_low(late).simd_eq(i64x4::from_slice(simd, &keys[i..i + 4]));
+            is_there.select(early.unzip_high(late), default).store_slice(&mut values[i..i + 4]);
         }
     }
 }
 
-/// A pilot for each bucket, such that no two keys share a slot.
-fn find_pilots(hasher: Hasher, pairs: &[(i64, i64)]) -> Option<Vec<u16>> {
-    let mut hashes: Vec<_> = pairs.iter().map(|&(key, _)| hasher.split(key)).collect();
+/// A shift for each bucket, such that no two keys share a slot.
+fn find_shifts(hasher: Hasher, pairs: &[(i64, i64)]) -> Option<Vec<u16>> {
+    let mut hashes: Vec<_> = pairs.iter().map(|&(key, _)| hasher.one(key)).collect();
     hashes.sort_unstable();
+    if hashes.array_windows().any(|[a, b]| a == b) {
+        return None;
+    }
     // The fullest buckets go first, while most slots are free.
     let mut buckets: Vec<_> = hashes.chunk_by(|a, b| a.0 == b.0).collect();
     buckets.sort_by_key(|bucket| std::cmp::Reverse(bucket.len()));
 
-    let mut pilots = vec![0; hasher.buckets as usize];
-    let mut taken = vec![0u64; (hasher.slots as usize).div_ceil(64)];
-    let mut wanted = Vec::new();
+    let mut shifts = filled(0, hasher.buckets());
+    let mut taken = vec![0u64; (hasher.homes() + usize::from(u16::MAX)).div_ceil(64)];
     for bucket in buckets {
-        pilots[bucket[0].0 as usize] = (0..=u16::MAX).find(|&pilot| {
-            wanted.clear();
-            bucket.iter().all(|&(_, rest)| {
-                let slot = hasher.slot(rest, pilot.into()) as usize;
-                let is_free = taken[slot / 64] & (1 << (slot % 64)) == 0 && !wanted.contains(&slot);
-                wanted.push(slot);
-                is_free
-            })
-        })?;
-        wanted.iter().for_each(|slot| taken[slot / 64] |= 1 << (slot % 64));
+        let places = |shift: u16| bucket.iter().map(move |key| key.1 as usize + usize::from(shift));
+        let is_free = |place: usize| taken[place / 64] & (1 << (place % 64)) == 0;
+        let shift = (0..=u16::MAX).find(|&shift| places(shift).all(is_free))?;
+        places(shift).for_each(|place| taken[place / 64] |= 1 << (place % 64));
+        shifts[bucket[0].0 as usize] = shift;
     }
-    Some(pilots)
+    Some(shifts)
 }
 
-#[inline(always)]
-fn prefetch(slot: *const Slot) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the instruction, and it faults on no address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(slot.cast());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Coordinates packed into a key vary in few bits of each half, which a weak hash confuses.
+    #[test]
+    fn seeds_work_as_often_on_a_grid_as_on_random_keys() {
+        let grid: Vec<_> = (0..1 << 19).map(|i| ((i % 512) << 32 | (i / 512), 0)).collect();
+        let works = |&attempt: &u32| {
+            let seeds = [1, 2, 3, 4].map(|i| {
+                let mut seeds = DefaultHasher::new();
+                (attempt, i).hash(&mut seeds);
+                seeds.finish() as u32
+            });
+            find_shifts(Hasher::new(grid.len() as u32, seeds), &grid).is_some()
+        };
+        assert!((0..16).filter(works).count() >= 5);
     }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: it is a hint, which changes nothing and faults on no address.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) slot, options(nostack, readonly, preserves_flags));
-    }
-    let _ = slot;
 }
