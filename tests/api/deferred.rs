@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nervure::graph::{Attributes, Builder, Constant, Saver};
 use nervure::{DType, Dim, Model, Options, Tensor};
-use nervure_tests::{assert_refused, noise, run, tensor};
+use nervure_tests::{assert_refused, noise, onnx, run, tensor};
 
 /// A deferred copy of a value, and the count of its maker's calls.
 fn counted(value: Tensor) -> (Constant, Arc<AtomicUsize>) {
@@ -128,4 +128,22 @@ fn a_files_large_weights_wait_in_it() {
             run(&Options::new().compile(product(noise(1, &[200, 200])).finish()).unwrap(), &x)
         );
     }
+}
+
+#[test]
+fn weights_that_are_listed_as_floats_wait_too() {
+    let (file, value) = (tempfile::NamedTempFile::new().unwrap(), noise(1, &[200, 200]));
+    let floats = value.as_slice::<f32>().unwrap().to_vec();
+    let read = |floats: &[f32]| {
+        let raw = onnx::weight("w", value.clone());
+        let listed = onnx::proto::Tensor { raw: None, floats: floats.into(), ..raw };
+        let graph = onnx::graph([], [listed], [onnx::node("Neg", "w", "y", [])], "y");
+        std::fs::write(&file, onnx::file(17, graph)).unwrap();
+        Options::new().read(&file)
+    };
+    let graph = read(&floats).unwrap();
+    let weight = graph.get::<Constant>(graph.tensor("w").unwrap()).unwrap();
+    assert!(weight.is_deferred());
+    assert_eq!(*weight.value().unwrap(), value);
+    assert_refused(read(&floats[1..]), "needs 160000 bytes, but it has 159996");
 }

@@ -5,10 +5,11 @@
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read};
 
+use nervure_tensor::DType;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use crate::proto;
+use crate::{proto, types};
 
 /// The size from which a weight is left in its file until it is needed.
 pub const LARGE: u64 = 64 << 10;
@@ -50,7 +51,6 @@ pub fn skim(file: &File, len: u64) -> io::Result<Vec<u8>> {
 
 impl Skimmer<'_> {
     fn message(&mut self, kind: Kind, end: u64, depth: usize) -> io::Result<Vec<u8>> {
-        const RAW: u32 = 9;
         let mut bytes = Vec::new();
         while self.position < end {
             let key = self.varint()?;
@@ -70,7 +70,7 @@ impl Skimmer<'_> {
                 return Err(ErrorKind::UnexpectedEof.into());
             }
 
-            if len >= LARGE && (kind, tag) == (Kind::Tensor, RAW) {
+            if len >= LARGE && kind == Kind::Tensor && is_raw(tag, len, &bytes) {
                 let skipped = Some(proto::Extent { offset: self.position, len });
                 bytes.extend(proto::Tensor { skipped, ..Default::default() }.encode_to_vec());
                 self.source.seek_relative(len as i64)?;
@@ -109,4 +109,18 @@ impl Skimmer<'_> {
         }
         Err(ErrorKind::InvalidData.into())
     }
+}
+
+/// Whether a tensor's field of `len` bytes holds all of its elements in their raw form, given the
+/// fields that came `before` it. A list of floats does, unless it comes in parts.
+fn is_raw(tag: u32, len: u64, before: &[u8]) -> bool {
+    let dtype = match tag {
+        4 => DType::F32,
+        10 => DType::F64,
+        _ => return tag == 9,
+    };
+    let header = (before.len() < LARGE as usize).then(|| proto::Tensor::decode(before));
+    let Some(Ok(proto::Tensor { element_type, dims, .. })) = header else { return false };
+    let needed = dims.iter().try_fold(dtype.size() as i64, |bytes, &dim| bytes.checked_mul(dim));
+    types::element_type(element_type) == Some(dtype) && needed == Some(len as i64)
 }
