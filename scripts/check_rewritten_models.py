@@ -30,8 +30,13 @@ def rewrite(how: str, model: Path, saved: Path, inputs: Arrays) -> None:
         options.log_severity_level = 4
         onnxruntime.InferenceSession(model.read_bytes(), options)
     elif how == "dynamic":
+        # An LSTM's weights are always signed. With all 8 bits, ONNX Runtime's products of them can
+        # saturate on AVX2, and what it expects would depend on the CPU.
         quantization.quantize_dynamic(
-            saved.with_name("copy.onnx"), saved, weight_type=quantization.QuantType.QUInt8
+            saved.with_name("copy.onnx"),
+            saved,
+            weight_type=quantization.QuantType.QUInt8,
+            reduce_range=True,
         )
     else:
         quantization.quantize_static(
