@@ -1,6 +1,6 @@
 //! Damaged and hostile models.
 
-use nervure::{DType, Model, Options};
+use nervure::{DType, Model, Options, Tensor};
 use nervure_tests::onnx::{body, file, graph, input, int, model, node, proto, weight};
 use nervure_tests::{CARTPOLE, assert_refused, noise, run, tensor};
 use prost::Message;
@@ -155,4 +155,23 @@ fn functions_that_multiply_are_refused() {
     );
     assert_refused(load(doubling(30)), "more than the limit of 1000 nodes");
     assert_refused(load(vec![function(0, "own.F0")]), "nest deeper than the limit");
+}
+
+#[test]
+fn billions_of_empty_rows_take_no_time() {
+    const MANY: usize = 1 << 36;
+    let zeros = |shape: &[usize]| Tensor::zeros(DType::F32, shape).unwrap();
+    let nodes = [node("Exp", "x", "y", []), node("Exp", "v", "w", [])];
+    let load = |x: &[i64], v: &[i64]| {
+        let inputs = [input("x", DType::F32, x), input("v", DType::F32, v)];
+        Model::load_bytes(file(18, graph(inputs, [], nodes.clone(), "y w"))).unwrap()
+    };
+    // They are the rows themselves, or the blocks that hold each of a few rows.
+    for (model, x, v) in [
+        (load(&[-1, 0], &[2]), &[MANY, 0][..], &[2]),
+        (load(&[MANY as i64, -1, 0], &[-1]), &[MANY, 3, 0], &[3]),
+    ] {
+        let outputs = run(&model, [zeros(x), zeros(v)]);
+        assert_eq!((&outputs[0], &outputs[1]), (&zeros(x), &tensor(v, &vec![1f32; v[0]])));
+    }
 }

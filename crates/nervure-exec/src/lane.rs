@@ -50,7 +50,7 @@ impl Window {
             // Every tile computes a shared output, and the first one's is kept.
             PortLayout::Shared { .. } => (!is_output || self.first == 0).then_some(0),
             PortLayout::Rows { blocks, bytes } => {
-                (blocks == 1 || self.len == self.total).then_some(self.first * bytes)
+                (blocks == 1 || bytes == 0 || self.len == self.total).then_some(self.first * bytes)
             }
         }
     }

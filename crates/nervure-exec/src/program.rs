@@ -99,13 +99,17 @@ impl Program {
 
     /// Cuts `rows` into the largest tiles, for one thread.
     pub fn tiles(&self, rows: usize) -> Tiles {
+        // Rows without bytes may number billions, and one of them stands for all.
+        let is_empty = |port: &PortLayout| port.bytes(1) == port.bytes(0);
+        let rows =
+            if self.inputs.iter().chain(&self.outputs).all(is_empty) { rows.min(1) } else { rows };
         Tiles { rows, size: 1 << rows.clamp(1, self.largest_tile).ilog2(), threads: 1 }
     }
 
     /// Cuts `rows` so that up to `threads` threads have enough to do. It judges by the plan for the
     /// largest of [`Self::tiles`], and keeps to one thread if that isn't set.
     pub fn spread_tiles(&self, rows: usize, threads: usize) -> Tiles {
-        let Tiles { size, .. } = self.tiles(rows);
+        let Tiles { rows, size, .. } = self.tiles(rows);
         let work = self
             .plan(size)
             .map_or(0, |plan| (plan.work() / size as u64).saturating_mul(rows as u64));
@@ -166,7 +170,7 @@ mod tests {
 
     #[test]
     fn tiles_cover_each_row_once_with_sizes_on_the_ladder() {
-        let program = Program::new(vec![], vec![], 40);
+        let program = Program::new(vec![PortLayout::Rows { blocks: 1, bytes: 4 }], vec![], 40);
         for rows in 0..200 {
             let tiles = program.tiles(rows);
             let all: Vec<_> = (0..).map_while(|number| tiles.get(number)).collect();
