@@ -34,7 +34,7 @@ pub fn prefetch<T>(value: &T) -> &T {
     #[cfg(target_arch = "aarch64")]
     // SAFETY: it is a hint, which changes nothing.
     unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) value, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) std::ptr::from_ref(value), options(nostack, readonly, preserves_flags));
     }
     value
 }
