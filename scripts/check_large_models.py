@@ -50,8 +50,8 @@ def check_exact(model: Path, inputs: Arrays) -> None:
 def check_quantised(model: Path, inputs: Arrays) -> None:
     """One activation that rounds the other way moves all that follows it, in any engine.
 
-    So the two engines must be closer to each other than quantising left ONNX Runtime to the float
-    model, and Nervure must be as close to that model as ONNX Runtime is.
+    So the two engines must have a cosine of 0.99, and be closer to each other than quantising left
+    ONNX Runtime to the float model. Nervure must be as close to that model as ONNX Runtime is.
     """
     actual, expected = run_nervure(model, inputs), run_peer(model, inputs)
     compare(actual, expected, dict.fromkeys(expected))
@@ -62,7 +62,7 @@ def check_quantised(model: Path, inputs: Arrays) -> None:
     )
     report = f"cosine distance {apart:.4f}; to floats {own_loss:.4f}, ONNX Runtime {their_loss:.4f}"
     print(f"{model.name}: {report}")
-    if apart > their_loss or own_loss > 1.25 * their_loss:
+    if apart > min(their_loss, 0.01) or own_loss > 1.25 * their_loss:
         raise MismatchError(report)
 
 
