@@ -114,10 +114,13 @@ impl Skimmer<'_> {
 /// Whether a tensor's field of `len` bytes holds all of its elements in their raw form, given the
 /// fields that came `before` it. A list of floats does, unless it comes in parts.
 fn is_raw(tag: u32, len: u64, before: &[u8]) -> bool {
+    const FLOATS: u32 = 4;
+    const RAW: u32 = 9;
+    const DOUBLES: u32 = 10;
     let dtype = match tag {
-        4 => DType::F32,
-        10 => DType::F64,
-        _ => return tag == 9,
+        FLOATS => DType::F32,
+        DOUBLES => DType::F64,
+        _ => return tag == RAW,
     };
     let header = (before.len() < LARGE as usize).then(|| proto::Tensor::decode(before));
     let Some(Ok(proto::Tensor { element_type, dims, .. })) = header else { return false };

@@ -24,7 +24,7 @@ pub fn filled<T: Copy>(value: T, len: usize) -> Vec<T> {
 
 /// Starts bringing a value into the cache.
 #[inline(always)]
-pub fn prefetch<T>(value: &T) -> &T {
+pub fn prefetch<T>(value: &T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has the instruction.
     unsafe {
@@ -36,5 +36,5 @@ pub fn prefetch<T>(value: &T) -> &T {
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) std::ptr::from_ref(value), options(nostack, readonly, preserves_flags));
     }
-    value
+    let _ = value;
 }

@@ -37,20 +37,9 @@ pub struct Perfect {
 
 impl Perfect {
     pub fn new(pairs: &[(i64, i64)], default: i64) -> Result<Self> {
-        let count = pairs.len() as u32;
-        // Seeding by the keys means that no list of keys can be chosen to fail.
-        let mut seeds = DefaultHasher::new();
-        pairs.hash(&mut seeds);
-        let hashers = (0..SEEDS).map(|attempt| {
-            let seed = |_| {
-                attempt.hash(&mut seeds);
-                seeds.finish() as u32
-            };
-            Hasher::new(count, std::array::from_fn(seed))
-        });
-        let (hasher, shifts) = { hashers }
+        let (hasher, shifts) = hashers(pairs)
             .find_map(|hasher| Some((hasher, find_shifts(hasher, pairs)?)))
-            .ok_or_else(|| error!(Limit, "no hash table was found for {count} keys"))?;
+            .ok_or_else(|| error!(Limit, "no hash table was found for {} keys", pairs.len()))?;
 
         let longest = shifts.iter().copied().max().unwrap_or(0);
         let empty = Slot([0, default]);
@@ -162,6 +151,19 @@ impl Perfect {
     }
 }
 
+/// The hashers to try. Seeding them by the keys means that no list of keys can be chosen to fail.
+fn hashers(pairs: &[(i64, i64)]) -> impl Iterator<Item = Hasher> {
+    let mut seeds = DefaultHasher::new();
+    pairs.hash(&mut seeds);
+    (0..SEEDS).map(move |attempt| {
+        let seed = |_| {
+            attempt.hash(&mut seeds);
+            seeds.finish() as u32
+        };
+        Hasher::new(pairs.len() as u32, std::array::from_fn(seed))
+    })
+}
+
 /// A shift for each bucket, such that no two keys share a slot.
 fn find_shifts(hasher: Hasher, pairs: &[(i64, i64)]) -> Option<Vec<u16>> {
     let mut hashes: Vec<_> = pairs.iter().map(|&(key, _)| hasher.one(key)).collect();
@@ -193,14 +195,7 @@ mod tests {
     #[test]
     fn seeds_work_as_often_on_a_grid_as_on_random_keys() {
         let grid: Vec<_> = (0..1 << 19).map(|i| ((i % 512) << 32 | (i / 512), 0)).collect();
-        let works = |&attempt: &u32| {
-            let seeds = [1, 2, 3, 4].map(|i| {
-                let mut seeds = DefaultHasher::new();
-                (attempt, i).hash(&mut seeds);
-                seeds.finish() as u32
-            });
-            find_shifts(Hasher::new(grid.len() as u32, seeds), &grid).is_some()
-        };
-        assert!((0..16).filter(works).count() >= 5);
+        let works = |&hasher: &Hasher| find_shifts(hasher, &grid).is_some();
+        assert!(hashers(&grid).take(16).filter(works).count() >= 5);
     }
 }
