@@ -87,6 +87,7 @@ pub const PORTABLE: &[Pass] = passes![
 pub const MODEL: &[Pass] = passes![
     Infer: expand_layers,
     Infer: infer_types,
+    Simplify: fuse_log_softmax,
     Simplify: remove_identities optional,
     Simplify: widen_halves,
     Simplify: recall_folds optional,

@@ -91,6 +91,12 @@ impl Reduce {
         })
     }
 
+    /// The axis, if it sums just one and keeps it.
+    pub fn summed_axis(self, node: &Node<'_>) -> Option<usize> {
+        let &[axis] = &self.axes(node).ok()??[..] else { return None };
+        (self.reducer == Reducer::Sum && self.keep_dims).then_some(axis)
+    }
+
     /// The axes in order, if they are known.
     pub(crate) fn axes(self, node: &Node<'_>) -> Result<Option<Vec<usize>>> {
         let rank = node.input(0)?.rank();
