@@ -110,7 +110,7 @@ fn paused_requests_allocate_nothing() {
     let mut request = Request::new(Model::load(CARTPOLE).unwrap().session());
     request.reserve(100).unwrap();
     let entity = world.spawn(request).id();
-    world.insert_resource(Budget::steps(2));
+    world.insert_resource(Budget::work(2));
     schedule.add_systems(run_requests);
     let mut serve = |input: &Tensor| {
         world.get_mut::<Request>(entity).unwrap().submit(input).unwrap();

@@ -119,7 +119,7 @@ fn a_loop_pauses_between_steps_and_has_a_limit() {
     let model = doubling(Options::new().loop_limit(100));
     let mut request = Request::new(model.session());
     request.submit(start(20, 1.0, 1e9)).unwrap();
-    let calls = (1..).find(|_| request.advance(Budget::steps(1)).is_some()).unwrap();
+    let calls = (1..).find(|_| request.advance(&Budget::work(1)).is_some()).unwrap();
     assert!(calls >= 40, "{calls}");
     assert_eq!(*request.result().unwrap().unwrap(), run(&model, start(20, 1.0, 1e9)));
     assert_refused(

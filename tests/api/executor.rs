@@ -47,11 +47,14 @@ fn a_failed_request_keeps_its_error_and_can_be_used_again() {
     let mut request =
         pending(&Options::new().compile(g.finish()).unwrap(), &tensor(&[2], &[0i64, 2]));
     assert_refused(
-        request.advance(Budget::UNLIMITED).unwrap(),
+        request.advance(&Budget::UNLIMITED).unwrap(),
         "index 2 is out of range for 2 entries",
     );
     request.submit(tensor(&[2], &[1i64, -2])).unwrap();
-    assert_eq!(request.advance(Budget::UNLIMITED).unwrap().unwrap()[0], tensor(&[2], &[8f32, 7.0]));
+    assert_eq!(
+        request.advance(&Budget::UNLIMITED).unwrap().unwrap()[0],
+        tensor(&[2], &[8f32, 7.0])
+    );
 }
 
 #[test]

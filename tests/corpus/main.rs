@@ -47,7 +47,7 @@ fn step_by_step(model: &Model, inputs: &[(String, Tensor)]) -> (Outputs, usize) 
         (World::new(), Schedule::default(), Request::new(model.session()));
     request.submit(inputs).unwrap();
     let entity = world.spawn(request).id();
-    world.insert_resource(Budget::steps(1));
+    world.insert_resource(Budget::work(1));
     schedule.add_systems(run_requests);
     for frames in 1.. {
         schedule.run(&mut world);

@@ -133,8 +133,9 @@ fn binary_functions_match_on_every_pair() {
         let nodes = [Node::Input(0), Node::Input(1), Node::Binary(op, 0, 1)];
         let chain = Chain::new(&shape, &[dense_strides(&shape), dense_strides(&shape)], &nodes);
         let mut scratch = vec![0.0; chain.scratch_len()];
-        let results =
-            on_every_isa(a.len(), |isa, out| chain.run(isa, |i| [&a, &b][i], out, &mut scratch));
+        let results = on_every_isa(a.len(), |isa, out| {
+            chain.run(isa, |i| [&a, &b][i], (0, out), &mut scratch)
+        });
         for ((&a, &b), y) in a.iter().zip(&b).zip(results) {
             assert!(same(y, binary(op, a, b)), "{op:?}({a:e}, {b:e}) = {y:e}");
             if op == Binary::Pow {

@@ -7,7 +7,8 @@ use nervure_graph::{Graph, Id, TensorType, Terminal};
 use nervure_tensor::{DType, ErrorKind, Result, Shape, bail, ensure, error, join};
 
 use crate::foresight::Foresight;
-use crate::pipeline::{self, MODEL};
+use crate::margins::varying_axes;
+use crate::pipeline::{self, MODEL, Phase};
 use crate::row_candidates::{Candidate, row_candidates};
 use crate::specialisation::Compiler;
 use crate::{Form, Given, Job, Pattern, Script, Settings, Specialisation, ensure_supported};
@@ -84,12 +85,25 @@ impl Dispatcher {
 
     /// The specialisation for some inputs, and how many rows they have.
     pub fn find(&self, inputs: &[Given<'_>]) -> Result<(Arc<Specialisation>, usize)> {
+        self.find_among(inputs, true)
+    }
+
+    /// As [`Self::find`], but never with margins.
+    pub fn find_exact(&self, inputs: &[Given<'_>]) -> Result<(Arc<Specialisation>, usize)> {
+        self.find_among(inputs, false)
+    }
+
+    fn find_among(
+        &self,
+        inputs: &[Given<'_>],
+        allows_margins: bool,
+    ) -> Result<(Arc<Specialisation>, usize)> {
         self.check(|port| inputs[port])?;
-        if let Some(found) = self.cached(inputs) {
+        if let Some(found) = self.cached(inputs, allows_margins) {
             return Ok(found);
         }
         let _compiling = lock(&self.compiling);
-        if let Some(found) = self.cached(inputs) {
+        if let Some(found) = self.cached(inputs, allows_margins) {
             return Ok(found);
         }
         let is_frozen = self.compiler.is_frozen.load(Relaxed);
@@ -99,13 +113,20 @@ impl Dispatcher {
             "the model is frozen, and has no plan for {}",
             self.describe(inputs)
         );
-        let compiled = Arc::new(self.specialise(inputs).map_err(|error| match error.kind() {
-            // The model passed inference with its sizes open, so these ones are at fault.
-            ErrorKind::InvalidModel if !inputs.is_empty() => {
-                error!(InvalidInput, "the model can't take {}: {error}", self.describe(inputs))
-            }
-            _ => error,
-        })?);
+        let compiled =
+            Arc::new(self.specialise(inputs, allows_margins).map_err(
+                |error| match error.kind() {
+                    // The model passed inference with its sizes open, so these ones are at fault.
+                    ErrorKind::InvalidModel if !inputs.is_empty() => {
+                        error!(
+                            InvalidInput,
+                            "the model can't take {}: {error}",
+                            self.describe(inputs)
+                        )
+                    }
+                    _ => error,
+                },
+            )?);
         let mut cache = lock(&self.cache);
         cache.insert(0, compiled.clone());
         cache.truncate(self.settings().max_signatures);
@@ -197,27 +218,70 @@ impl Dispatcher {
         self.graph.main().inputs().iter().zip(&self.decides_shape).map(shape).collect()
     }
 
-    fn cached(&self, inputs: &[Given<'_>]) -> Option<(Arc<Specialisation>, usize)> {
+    fn cached(
+        &self,
+        inputs: &[Given<'_>],
+        allows_margins: bool,
+    ) -> Option<(Arc<Specialisation>, usize)> {
         let mut entries = lock(&self.cache);
         let (position, rows) = entries
             .iter()
             .enumerate()
+            .filter(|(_, entry)| allows_margins || entry.margins().is_none())
             .find_map(|(i, entry)| Some((i, entry.rows_of(|port| inputs[port])?)))?;
         entries[..=position].rotate_right(1);
         Some((entries[0].clone(), rows))
     }
 
-    fn specialise(&self, inputs: &[Given<'_>]) -> Result<Specialisation> {
-        let patterns = |row_axis: &dyn Fn(usize) -> Option<usize>| {
-            let pattern =
-                |(port, &given)| Pattern::of_input(given, row_axis(port), self.decides_shape[port]);
-            inputs.iter().enumerate().map(pattern).collect::<Result<Vec<_>>>()
-        };
+    /// Tiles are best if they serve every size that depends on data, and margins next.
+    fn specialise(&self, inputs: &[Given<'_>], allows_margins: bool) -> Result<Specialisation> {
+        let (mut obstacle, exact) = (None, self.patterns(inputs, |_| None)?);
+        let mut groups = varying_axes(&self.graph, inputs);
+        groups.retain(|group| group.iter().all(|&(port, _)| !self.decides_shape[port]));
+        // A user's pass might replace an operator with one that knows nothing of margins.
+        let is_rewritten =
+            self.compiler.job.added_passes.iter().any(|pass| pass.phase != Phase::Simplify);
+        if allows_margins && !groups.is_empty() && !is_rewritten {
+            let covers = |candidate: &Candidate| {
+                groups.iter().flatten().all(|&(port, axis)| candidate[port] == Some(axis))
+            };
+            if let Some(tiled) = self.tiled(inputs, covers, &mut obstacle)? {
+                return Ok(tiled);
+            }
+            let padded =
+                Specialisation::with_margins(&self.compiler, &self.graph, exact.clone(), groups);
+            if let Some(padded) = padded.filter(|own| own.rows_of(|port| inputs[port]).is_some()) {
+                return Ok(padded);
+            }
+        }
+        if let Some(tiled) = self.tiled(inputs, |_| true, &mut obstacle)? {
+            return Ok(tiled);
+        }
+        let obstacle = obstacle.unwrap_or_else(|| "no input has an axis of open size".to_owned());
+        Specialisation::whole(&self.compiler, &self.graph, exact, obstacle)
+    }
+
+    fn patterns(
+        &self,
+        inputs: &[Given<'_>],
+        row_axis: impl Fn(usize) -> Option<usize>,
+    ) -> Result<Vec<Pattern>> {
+        let pattern =
+            |(port, &given)| Pattern::of_input(given, row_axis(port), self.decides_shape[port]);
+        inputs.iter().enumerate().map(pattern).collect()
+    }
+
+    /// The first of the wanted ways to read some inputs as rows that keeps those independent.
+    fn tiled(
+        &self,
+        inputs: &[Given<'_>],
+        is_wanted: impl Fn(&Candidate) -> bool,
+        obstacle: &mut Option<String>,
+    ) -> Result<Option<Specialisation>> {
         // Streams belong to the model's rows, and a segment's rows may be something else.
         let draws = || self.graph.main().operators().any(|op| self.graph.operator(op).is_random());
         let candidates = if self.is_inner && draws() { &[] } else { &self.row_candidates[..] };
-        let mut obstacle = None;
-        for candidate in candidates {
+        for candidate in candidates.iter().filter(|candidate| is_wanted(candidate)) {
             let has_axis = |port: usize, axis| {
                 axis < inputs[port].shape.len()
                     && !matches!(inputs[port].dtype, DType::Sequence | DType::Absent)
@@ -230,18 +294,17 @@ impl Dispatcher {
                 obstacle.get_or_insert_with(|| "the inputs have no row count in common".to_owned());
                 continue;
             };
-            match Specialisation::tiled(&self.compiler, &self.graph, patterns(&axis)?) {
+            match Specialisation::tiled(&self.compiler, &self.graph, self.patterns(inputs, axis)?) {
                 Ok(tiled) => {
                     let plans = tiled.plans().expect("tiles are planned");
                     return plans
                         .compile_tiles(plans.program().tiles(rows).sizes())
-                        .map(|()| tiled);
+                        .map(|()| Some(tiled));
                 }
                 Err(reason) => _ = obstacle.get_or_insert_with(|| reason.to_string()),
             }
         }
-        let obstacle = obstacle.unwrap_or_else(|| "no input has an axis of open size".to_owned());
-        Specialisation::whole(&self.compiler, &self.graph, patterns(&|_| None)?, obstacle)
+        Ok(None)
     }
 
     fn describe(&self, inputs: &[Given<'_>]) -> String {

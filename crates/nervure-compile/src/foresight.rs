@@ -20,7 +20,6 @@ pub enum Known {
 pub struct Foresight<'a> {
     graph: &'a Graph,
     by_serial: Vec<Known>,
-    /// Empty unless every run can do without new plans for sizes that depend on data.
     raggedness: Vec<Raggedness>,
 }
 
@@ -30,20 +29,13 @@ enum Raggedness {
     None,
     /// A tensor with a size that depends on data.
     Ragged,
-    /// An operator that works across such a size.
+    /// An operator that works across such a size, and can do so between plans.
     Crossing,
 }
 
 impl<'a> Foresight<'a> {
     pub fn new(graph: &'a Graph, order: &[OpId]) -> Self {
-        // If some operator needs a plan for each size anyway, the others are faster in that plan.
-        let traced = vec![Raggedness::None; graph.serial_count()];
-        Self::trace(graph, order, traced)
-            .or_else(|| Self::trace(graph, order, Vec::new()))
-            .expect("only ragged tensors can stop it")
-    }
-
-    fn trace(graph: &'a Graph, order: &[OpId], raggedness: Vec<Raggedness>) -> Option<Self> {
+        let raggedness = vec![Raggedness::None; graph.serial_count()];
         let by_serial = vec![Known::FromShapes; graph.serial_count()];
         let mut foresight = Self { graph, by_serial, raggedness };
         for input in graph
@@ -62,9 +54,7 @@ impl<'a> Foresight<'a> {
         }
         for &op in order {
             let operator = graph.operator(op);
-            if !foresight.raggedness.is_empty() {
-                foresight.trace_raggedness(op)?;
-            }
+            foresight.trace_raggedness(op);
             let known = match foresight.of_operands(op) {
                 _ if operator.is_random() || foresight.is_crossing(op) => Known::InRun,
                 Known::FromSignature if operator.is_dynamic() => Known::InRun,
@@ -76,14 +66,14 @@ impl<'a> Foresight<'a> {
                 .flatten()
                 .for_each(|output| foresight.by_serial[output.serial()] = known);
         }
-        Some(foresight)
+        foresight
     }
 
-    /// Marks an operator and its outputs, unless it needs a plan for each size of a ragged input.
-    fn trace_raggedness(&mut self, op: OpId) -> Option<()> {
+    /// Marks an operator and its outputs.
+    fn trace_raggedness(&mut self, op: OpId) {
         let graph = self.graph;
         if graph.get::<Control>(op).is_some() {
-            return Some(());
+            return;
         }
         let is_ragged = |tensor: &TensorId| self.is_ragged(*tensor);
         let inputs = graph.inputs(op).iter().enumerate();
@@ -91,11 +81,11 @@ impl<'a> Foresight<'a> {
             inputs.filter_map(|(position, input)| Some((position, input.filter(is_ragged)?)));
         if !self.is_between_plans(op) {
             if ragged.clone().next().is_none() {
-                return Some(());
+                return;
             }
             if !ragged.clone().all(|(position, input)| keeps_rows_apart(graph, op, position, input))
+                && crossing_form(graph, op).is_some()
             {
-                crossing_form(graph, op).map(drop)?;
                 self.raggedness[op.serial()] = Raggedness::Crossing;
             }
         }
@@ -104,16 +94,15 @@ impl<'a> Foresight<'a> {
                 self.raggedness[output.serial()] = Raggedness::Ragged;
             }
         }
-        Some(())
     }
 
-    /// Whether a tensor has a size that depends on data, and no plan needs to know it.
+    /// Whether a tensor has a size that depends on data.
     pub fn is_ragged(&self, tensor: TensorId) -> bool {
-        matches!(self.raggedness.get(tensor.serial()), Some(Raggedness::Ragged))
+        matches!(self.raggedness[tensor.serial()], Raggedness::Ragged)
     }
 
     fn is_crossing(&self, op: OpId) -> bool {
-        matches!(self.raggedness.get(op.serial()), Some(Raggedness::Crossing))
+        matches!(self.raggedness[op.serial()], Raggedness::Crossing)
     }
 
     pub fn of(&self, tensor: TensorId) -> Known {

@@ -61,6 +61,8 @@ pub struct Job {
 pub struct Tile {
     /// Its rows. A tile of none is compiled as one row, without the outputs that have rows.
     pub rows: usize,
+    /// Whether the graph is for one row, and the plan is to add the axis of rows.
+    pub is_lifted: bool,
     /// How each input divides into rows.
     pub inputs: Vec<PortLayout>,
     /// How each output does.

@@ -7,6 +7,7 @@
 mod dispatcher;
 mod foresight;
 mod job;
+mod margins;
 mod nested;
 mod passes;
 mod pattern;
@@ -20,6 +21,7 @@ mod target;
 
 pub use dispatcher::Dispatcher;
 pub use job::{Job, Settings, Tile};
+pub use margins::Margins;
 pub use nested::{Routine, truth};
 pub use passes::memory::{Lifetime, assign_offsets};
 pub use passes::{infer, infer_downstream};

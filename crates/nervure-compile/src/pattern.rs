@@ -80,6 +80,21 @@ impl Pattern {
         Ok(Self { dtype, shape, rows, value: None })
     }
 
+    /// Makes an axis longer, by enough that a size which creeps up seldom needs a new plan.
+    pub(crate) fn add_margin(&mut self, axis: usize) {
+        self.shape[axis] += self.shape[axis] / 8 + 1;
+    }
+
+    /// The pattern of any number of these, along a new first axis.
+    pub(crate) fn lifted(&self) -> Result<Self> {
+        let shape = Shape::collect([1].iter().chain(&self.shape).copied().map(Ok))?;
+        Ok(Self {
+            shape: shape[..].into(),
+            rows: Some(RowAxis { axis: 0, inner: 1 }),
+            ..self.clone()
+        })
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -112,12 +127,26 @@ impl Pattern {
     #[inline]
     pub(crate) fn admits(&self, given: Given<'_>, rows: &mut Option<usize>) -> bool {
         let row_axis = self.rows.map_or(usize::MAX, |rows| rows.axis);
-        let fits = |(axis, (&size, &own))| {
+        self.admits_with(given, |axis, size, own| {
             size == if axis == row_axis { *rows.get_or_insert(size) } else { own }
-        };
+        })
+    }
+
+    /// Whether an input fits, where `fits` judges each axis by its given size and its own.
+    #[inline]
+    pub(crate) fn admits_with(
+        &self,
+        given: Given<'_>,
+        mut fits: impl FnMut(usize, usize, usize) -> bool,
+    ) -> bool {
         given.dtype == self.dtype
             && given.shape.len() == self.shape.len()
-            && given.shape.iter().zip(&self.shape).enumerate().all(fits)
+            && given
+                .shape
+                .iter()
+                .zip(&self.shape)
+                .enumerate()
+                .all(|(axis, (&size, &own))| fits(axis, size, own))
             && self.value.as_ref().is_none_or(|value| value.as_bytes() == given.bytes)
     }
 

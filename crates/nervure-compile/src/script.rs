@@ -12,6 +12,7 @@ use nervure_tensor::{Result, Tensor, error};
 
 use crate::Dispatcher;
 use crate::foresight::Foresight;
+use crate::margins::Ragged;
 use crate::nested::{Nested, Routine};
 use crate::specialisation::Compiler;
 
@@ -261,6 +262,9 @@ impl Writer<'_> {
         let mut part = graph.part(ops, &declared, &outputs)?;
         for (port, &input) in part.main().inputs().to_vec().iter().zip(&inputs) {
             part.set(port.tensor, self.foresight.of(input));
+            if self.foresight.is_ragged(input) {
+                part.set(port.tensor, Ragged);
+            }
         }
         let task = Task::Run(Arc::new(Dispatcher::segment(part, self.compiler)?));
         let given = |tensors: Vec<TensorId>| Vec::from_iter(tensors.into_iter().map(Some));

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use nervure_exec::{Plan, Program};
-use nervure_graph::{Graph, RowAxis, TensorType, Terminal};
-use nervure_tensor::Result;
+use nervure_graph::{Constant, Graph, RowAxis, TensorId, TensorType, Terminal};
+use nervure_tensor::{Result, ensure};
 
 use crate::pipeline::{self, PLAN, ROWS, SIGNATURE};
-use crate::{Given, Job, Pattern, Script, Tile};
+use crate::{Given, Job, Margins, Pattern, Script, Tile};
 
 /// A tile's widest tensor should be about this large, so that a layer's input, its output and a
 /// block of its weights share the L2 cache.
@@ -44,11 +44,17 @@ pub struct Plans {
     outputs: Vec<Pattern>,
     program: Program,
     rows: Rows,
+    margins: Option<Margins>,
 }
 
 enum Rows {
-    /// With the graph that the proof marked, which each size of tile is compiled from under this lock.
-    Independent { graph: Box<Mutex<Graph>>, inputs: Vec<Pattern>, compiler: Compiler },
+    /// With the graph that each size of tile is compiled from under this lock, and its inputs.
+    Independent {
+        graph: Box<Mutex<Graph>>,
+        inputs: Vec<Pattern>,
+        compiler: Compiler,
+        is_lifted: bool,
+    },
     /// Why there is no proof.
     Whole(String),
 }
@@ -77,10 +83,18 @@ impl Compiler {
             Some(rows) => Ok(TensorType::new(input.dtype(), input.shape(rows)?.iter().copied())),
             None => Ok(input.to_type()),
         };
-        let signature = inputs
-            .iter()
-            .map(|input| Ok((ty(input)?, input.value.clone())))
-            .collect::<Result<_>>()?;
+        self.with_types(source, inputs, inputs.iter().map(ty).collect::<Result<_>>()?)
+    }
+
+    /// The same for inputs of these types.
+    pub fn with_types(
+        &self,
+        source: &Graph,
+        inputs: &[Pattern],
+        types: Vec<TensorType>,
+    ) -> Result<Graph> {
+        let signature =
+            types.into_iter().zip(inputs.iter().map(|input| input.value.clone())).collect();
         let mut graph = source.untyped_copy();
         pipeline::run(
             &mut graph,
@@ -106,18 +120,50 @@ impl Specialisation {
 
         let with_rows =
             graph.main().tensors().filter(|&tensor| graph.get::<RowAxis>(tensor).is_some());
-        let widest = with_rows
-            .filter_map(|tensor| Pattern::of_tensor(&graph, tensor).ok())
-            .map(|row| row.bytes(1))
-            .fold(1, usize::max);
-        let fitting = TILE_BYTES / widest;
-        let program = program(&inputs, &outputs, fitting.min(USUAL_TILE));
+        let widest = widest(&graph, with_rows);
         let rows = Rows::Independent {
             graph: Box::new(graph.into()),
             inputs: inputs.clone(),
             compiler: compiler.clone(),
+            is_lifted: false,
         };
-        let mut plans = Box::new(Plans { outputs, program, rows });
+        Self::in_tiles(inputs, outputs, rows, widest)
+    }
+
+    /// Compiles for any number of sets of inputs like `inputs`, which each port has as a new first axis.
+    pub(crate) fn lifted(compiler: &Compiler, model: &Graph, inputs: Vec<Pattern>) -> Result<Self> {
+        let graph = compiler.specialised(model, &inputs, Some(1))?;
+        ensure!(
+            Script::of_specialised(&graph, compiler)?.is_none(),
+            Unsupported,
+            "it depends on data"
+        );
+        let lifted =
+            |ports: &[Pattern]| ports.iter().map(Pattern::lifted).collect::<Result<Vec<_>>>();
+        let (ports, outputs) =
+            (lifted(&inputs)?, lifted(&patterns(&graph, graph.main().outputs())?)?);
+        let computed =
+            graph.main().tensors().filter(|&tensor| graph.get::<Constant>(tensor).is_none());
+        let widest = widest(&graph, computed);
+        let rows = Rows::Independent {
+            graph: Box::new(graph.into()),
+            inputs,
+            compiler: compiler.clone(),
+            is_lifted: true,
+        };
+        Self::in_tiles(ports, outputs, rows, widest)
+    }
+
+    /// Sizes the tiles, for rows whose largest tensor has `widest` bytes.
+    fn in_tiles(
+        inputs: Vec<Pattern>,
+        outputs: Vec<Pattern>,
+        rows: Rows,
+        widest: usize,
+    ) -> Result<Self> {
+        let fitting = TILE_BYTES / widest;
+        let program = program(&inputs, &outputs, fitting.min(USUAL_TILE));
+        let mut plans = Box::new(Plans { outputs, program, rows, margins: None });
         if widest <= NARROW_ROW {
             plans.compile_tiles([1])?;
             let work = plans.program.plan(1).map_or(0, Plan::work).max(1);
@@ -142,12 +188,41 @@ impl Specialisation {
         {
             return Ok(Self { inputs, form: Form::Scripted(script) });
         }
+        Self::in_one_plan(compiler, graph, inputs, obstacle, None)
+    }
+
+    /// Compiles one plan for inputs like these, or shorter along some of `groups` of axes.
+    pub(crate) fn with_margins(
+        compiler: &Compiler,
+        model: &Graph,
+        mut inputs: Vec<Pattern>,
+        groups: Vec<Vec<(usize, usize)>>,
+    ) -> Option<Self> {
+        let (margins, marked) = Margins::prove(compiler, model, &mut inputs, groups)?;
+        let graph = compiler.specialised(&marked, &inputs, Some(1)).ok()?;
+        Self::in_one_plan(compiler, graph, inputs, "its sizes depend on data".into(), Some(margins))
+            .ok()
+    }
+
+    fn in_one_plan(
+        compiler: &Compiler,
+        mut graph: Graph,
+        inputs: Vec<Pattern>,
+        obstacle: String,
+        margins: Option<Margins>,
+    ) -> Result<Self> {
         let plan = compiler.plan(&mut graph, None)?;
         let outputs = patterns(&graph, graph.main().outputs())?;
         let program = program(&inputs, &outputs, 1);
         program.set_plan(1, plan);
-        let plans = Plans { outputs, program, rows: Rows::Whole(obstacle) };
+        let plans = Plans { outputs, program, rows: Rows::Whole(obstacle), margins };
         Ok(Self { inputs, form: Form::Planned(Box::new(plans)) })
+    }
+
+    /// Its margins, if it is one plan that has some.
+    #[inline]
+    pub fn margins(&self) -> Option<&Margins> {
+        self.plans()?.margins.as_ref()
     }
 
     /// Its plans, unless it is a script.
@@ -159,6 +234,9 @@ impl Specialisation {
     /// The number of rows in some inputs, if they have this signature. Without rows, it is 1.
     #[inline]
     pub fn rows_of<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Option<usize> {
+        if let Some(margins) = self.margins() {
+            return margins.admits(&self.inputs, input).then_some(1);
+        }
         let mut rows = None;
         self.inputs
             .iter()
@@ -204,7 +282,9 @@ impl Plans {
 
     /// Compiles the plan for each of these sizes of tile. With nothing to do, it takes no lock.
     pub fn compile_tiles(&self, sizes: impl IntoIterator<Item = usize>) -> Result<()> {
-        let Rows::Independent { graph, inputs, compiler } = &self.rows else { return Ok(()) };
+        let Rows::Independent { graph, inputs, compiler, is_lifted } = &self.rows else {
+            return Ok(());
+        };
         for rows in sizes.into_iter().filter(|&rows| self.program.plan(rows).is_none()) {
             let source = graph.lock().unwrap_or_else(PoisonError::into_inner);
             if self.program.plan(rows).is_none() {
@@ -213,12 +293,21 @@ impl Plans {
                     (self.program.inputs().to_vec(), self.program.outputs().to_vec());
                 self.program.set_plan(
                     rows,
-                    compiler.plan(&mut graph, Some(Tile { rows, inputs, outputs }))?,
+                    compiler.plan(
+                        &mut graph,
+                        Some(Tile { rows, is_lifted: *is_lifted, inputs, outputs }),
+                    )?,
                 );
             }
         }
         Ok(())
     }
+}
+
+/// The most bytes that one of some tensors has in a row.
+fn widest(graph: &Graph, tensors: impl Iterator<Item = TensorId>) -> usize {
+    let patterns = tensors.filter_map(|tensor| Pattern::of_tensor(graph, tensor).ok());
+    patterns.map(|row| row.bytes(1)).fold(1, usize::max)
 }
 
 fn patterns(graph: &Graph, ports: &[Terminal]) -> Result<Vec<Pattern>> {

@@ -8,13 +8,13 @@ use nervure_tensor::{AlignedBytes, Result};
 
 use crate::bindings::Buffer;
 use crate::io::{Address, Frame};
-use crate::{Bound, Plan, PortLayout, Program, Randomness};
+use crate::{Bound, Context, Plan, PortLayout, Program};
 
 /// A tile in progress.
 #[derive(Clone, Debug)]
 pub(crate) struct Cursor {
     pub rows: Range<usize>,
-    pub next_step: usize,
+    pub next_part: usize,
 }
 
 /// Aligned so that two threads' cursors don't share a cache line.
@@ -164,7 +164,7 @@ impl Lane {
         (program, plan): (&Program, &Plan),
         bound: &Bound<'_>,
         window: Window,
-        randomness: &'a Randomness,
+        Context { randomness, lengths, .. }: Context<'a>,
     ) -> Frame<'a> {
         self.inputs.point(&program.inputs, bound.inputs, window, false);
         self.outputs.point(&program.outputs, bound.outputs, window, true);
@@ -178,6 +178,7 @@ impl Lane {
             outputs: &self.outputs.addresses,
             first_row: window.first,
             randomness,
+            lengths,
         }
     }
 

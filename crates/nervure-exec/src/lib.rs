@@ -2,21 +2,28 @@
 //!
 //! A [`Plan`] is a flat list of steps over one arena. A [`Program`] holds the plans that serve one
 //! signature: one for each size of row tile, or a single one if rows depend on each other. A
-//! [`Runner`] holds the memory and the cursor of one run, and can stop after any step.
+//! [`Runner`] holds the memory and the cursor of one run, and can stop after any step, or after any
+//! cell of a large step's [`Grid`].
 
 mod bindings;
+mod control;
+mod grid;
 mod io;
 mod lane;
 mod plan;
 mod pool;
 mod program;
 mod runner;
+mod step;
 mod streams;
 
 pub use bindings::{Bindings, Bound};
+pub use control::Control;
+pub use grid::Grid;
 pub use io::Io;
-pub use plan::{Kernel, Operand, Place, Plan, Step};
+pub use plan::Plan;
 pub use pool::{Parallel, Pool};
 pub use program::{PortLayout, Program, Tiles};
-pub use runner::{Advanced, Context, Control, KeepGoing, Runner, Watcher};
+pub use runner::{Advanced, Context, Runner};
+pub use step::{Kernel, Live, Operand, Place, Step};
 pub use streams::{Randomness, Stream};

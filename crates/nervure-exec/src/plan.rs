@@ -2,63 +2,28 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
-use nervure_tensor::{Escaped, Result, Tensor, ensure, join};
+use nervure_tensor::{Escaped, Result, ensure, join};
 
-use crate::Io;
+use crate::{Io, Operand, Place, Step};
 
 /// The work, in multiply-adds, that makes waking another thread pay.
 pub(crate) const WORTH_A_THREAD: u64 = 1_500_000;
 
-/// A step's code, with its sizes already resolved.
-pub type Kernel = Box<dyn Fn(&Io<'_>) -> Result<()> + Send + Sync>;
-
-/// A block of memory that steps refer to.
-#[derive(Clone, Debug)]
-pub enum Place {
-    /// The run's own memory.
-    Arena,
-    /// The caller's input at this position.
-    Input(usize),
-    /// The caller's output at this position.
-    Output(usize),
-    /// Weights, shared by every plan and session.
-    Constant(Arc<Tensor>),
-}
-
-/// Some bytes of a [`Place`].
-#[derive(Clone, Debug)]
-pub struct Operand {
-    /// The block.
-    pub place: Place,
-    /// The bytes within it.
-    pub bytes: Range<usize>,
-}
-
-/// One call of a kernel.
-pub struct Step {
-    /// The code.
-    pub kernel: Kernel,
-    /// What it reads.
-    pub inputs: Vec<Operand>,
-    /// What it writes, scratch space included.
-    pub outputs: Vec<Operand>,
-    /// What it does, such as `gemm 1×8×128`.
-    pub label: String,
-    /// The nodes that it came from, for errors and profiles.
-    pub origin: Arc<str>,
-    /// Roughly its cost, in multiply-adds.
-    pub work: u64,
-    /// Exactly how many multiply-adds it does, if it is a product or a convolution, or else 0.
-    pub multiply_adds: u64,
+/// A step, or one cell of a step: the least that a run does at one go.
+pub(crate) struct Part {
+    pub step: usize,
+    pub cell: usize,
+    /// The work of the parts before it.
+    work_before: u64,
+    /// The end of its stage, if that is worth several threads.
+    pub spreads_until: Option<usize>,
 }
 
 /// Steps in stages. The steps of a stage don't depend on each other.
 pub struct Plan {
     pub(crate) steps: Vec<Step>,
-    /// For each step that starts a stage worth several threads, the end of that stage.
-    pub(crate) spreads_until: Vec<Option<usize>>,
+    pub(crate) parts: Vec<Part>,
     stages: Vec<Range<usize>>,
     arena_bytes: usize,
     pub(crate) input_bytes: Vec<usize>,
@@ -77,7 +42,7 @@ impl Plan {
     ) -> Result<Self> {
         let mut plan = Self {
             steps: Vec::new(),
-            spreads_until: Vec::new(),
+            parts: Vec::new(),
             stages: Vec::new(),
             arena_bytes,
             input_bytes,
@@ -86,16 +51,35 @@ impl Plan {
         };
         for stage in stages.into_iter().filter(|stage| !stage.is_empty()) {
             plan.check(&stage).map_err(|error| error.context("internal error"))?;
-            let range = plan.steps.len()..plan.steps.len() + stage.len();
-            let work = stage.iter().fold(0u64, |sum, step| sum.saturating_add(step.work));
-            let spare = work - stage.iter().map(|step| step.work).max().unwrap_or(0);
-            plan.spreads_until.push((spare >= WORTH_A_THREAD).then_some(range.end));
-            plan.spreads_until.resize(range.end, None);
-            plan.work = plan.work.saturating_add(work);
-            plan.stages.push(range);
-            plan.steps.extend(stage);
+            plan.push(stage);
         }
         Ok(plan)
+    }
+
+    fn push(&mut self, stage: Vec<Step>) {
+        let (first_step, first_part, work_before) = (self.steps.len(), self.parts.len(), self.work);
+        let mut largest = 0;
+        for (step, own) in (first_step..).zip(&stage) {
+            let work = (own.work / own.cells() as u64).max(1);
+            for cell in 0..own.cells() {
+                self.parts.push(Part { step, cell, work_before: self.work, spreads_until: None });
+                self.work = self.work.saturating_add(work);
+            }
+            largest = largest.max(work);
+        }
+        if (self.work - work_before).saturating_sub(largest) >= WORTH_A_THREAD {
+            let end = Some(self.parts.len());
+            self.parts[first_part..].iter_mut().for_each(|part| part.spreads_until = end);
+        }
+        self.steps.extend(stage);
+        self.stages.push(first_step..self.steps.len());
+    }
+
+    /// The work of some parts.
+    #[inline]
+    pub(crate) fn work_of(&self, parts: Range<usize>) -> u64 {
+        let before = |part: usize| self.parts.get(part).map_or(self.work, |part| part.work_before);
+        before(parts.end) - before(parts.start)
     }
 
     fn check(&self, stage: &[Step]) -> Result<()> {
@@ -108,7 +92,7 @@ impl Plan {
                 step.label
             );
             let reads = step.inputs.iter().map(|operand| (operand, false));
-            for (Operand { place, bytes }, writes) in
+            for (Operand { place, bytes, stride }, writes) in
                 reads.chain(step.outputs.iter().map(|o| (o, true)))
             {
                 let (writable, size) = match place {
@@ -117,7 +101,9 @@ impl Plan {
                     Place::Input(port) => (None, self.input_bytes.get(*port).copied()),
                     Place::Constant(tensor) => (None, Some(tensor.as_bytes().len())),
                 };
-                let fits = bytes.start <= bytes.end && size.is_some_and(|size| bytes.end <= size);
+                let end =
+                    stride.saturating_mul(step.repeats.saturating_sub(1)).saturating_add(bytes.end);
+                let fits = bytes.start <= bytes.end && size.is_some_and(|size| end <= size);
                 ensure!(
                     fits && (writable.is_some() || !writes),
                     InvalidModel,
@@ -125,7 +111,7 @@ impl Plan {
                     step.label
                 );
                 if let Some(block) = writable.filter(|_| !bytes.is_empty()) {
-                    accesses.push(((block, bytes.start), (block, bytes.end), writes, &step.label));
+                    accesses.push(((block, bytes.start), (block, end), writes, &step.label));
                 }
             }
         }
@@ -156,17 +142,6 @@ impl Plan {
     }
 }
 
-impl fmt::Display for Operand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Place::Arena => write!(f, "arena[{:?}]", self.bytes),
-            Place::Input(port) => write!(f, "in{port}[{:?}]", self.bytes),
-            Place::Output(port) => write!(f, "out{port}[{:?}]", self.bytes),
-            Place::Constant(tensor) => write!(f, "{}{:?}", tensor.dtype(), tensor.shape()),
-        }
-    }
-}
-
 /// The text form, for snapshots and debugging.
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -192,17 +167,9 @@ mod tests {
     use super::*;
 
     fn step(reads: Range<usize>, writes: Range<usize>) -> Step {
-        let arena = |bytes| vec![Operand { place: Place::Arena, bytes }];
+        let arena = |bytes| vec![Operand { place: Place::Arena, bytes, stride: 0 }];
         let (inputs, outputs) = (arena(reads), arena(writes));
-        Step {
-            kernel: Box::new(|_| Ok(())),
-            inputs,
-            outputs,
-            label: "s".into(),
-            origin: "".into(),
-            work: 0,
-            multiply_adds: 0,
-        }
+        Step { inputs, outputs, ..Step::new("s".into(), "".into(), 0, Box::new(|_| Ok(()))) }
     }
 
     fn accepts(stages: Vec<Vec<Step>>) -> bool {
@@ -217,5 +184,15 @@ mod tests {
         assert!(!accepts(vec![vec![step(0..4, 4..9), step(0..4, 8..12)]]));
         assert!(!accepts(vec![vec![step(0..12, 12..16), step(1..2, 4..8)]]));
         assert!(!accepts(vec![vec![step(0..4, 12..17)]]));
+    }
+
+    #[test]
+    fn every_repeat_of_a_step_is_checked() {
+        let repeated = |repeats, writes| {
+            let mut step = Step { repeats, ..step(8..12, writes) };
+            step.outputs[0].stride = 4;
+            accepts(vec![vec![step]])
+        };
+        assert!(repeated(2, 0..4) && !repeated(3, 0..4) && !repeated(2, 12..16));
     }
 }

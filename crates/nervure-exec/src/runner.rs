@@ -2,34 +2,17 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nervure_kernels::in_default_float_mode;
 use nervure_tensor::{Error, Result};
 
 use crate::io::{Address, Frame};
 use crate::lane::{Cursor, Lane, Window};
-use crate::{Bound, Parallel, Plan, Program, Randomness, Step, Tiles};
-
-/// Asked between steps, with the number that this thread has done in this call. False pauses.
-pub type KeepGoing<'a> = &'a (dyn Fn(usize) -> bool + Sync);
-
-/// Told how long each step took.
-pub type Watcher<'a> = &'a (dyn Fn(&Step, Duration) + Sync);
-
-/// What a caller can do to a run between its steps.
-#[derive(Clone, Copy, Default)]
-pub enum Control<'a> {
-    /// Nothing: it goes to its end.
-    #[default]
-    Free,
-    /// Pause it.
-    Paced(KeepGoing<'a>),
-    /// Time it.
-    Watched(Watcher<'a>),
-}
+use crate::{Bound, Control, Parallel, Plan, Program, Randomness, Tiles};
 
 /// What a run needs besides its buffers.
 #[derive(Clone, Copy)]
@@ -38,9 +21,11 @@ pub struct Context<'a> {
     pub program: &'a Program,
     /// The seed and streams.
     pub randomness: &'a Randomness,
+    /// The sizes that depend on data, if the plan has margins.
+    pub lengths: &'a [usize],
     /// The threads to use besides the caller's.
     pub parallel: Option<&'a dyn Parallel>,
-    /// What happens between steps.
+    /// What happens between its parts.
     pub control: Control<'a>,
 }
 
@@ -49,8 +34,8 @@ pub struct Context<'a> {
 pub struct Advanced {
     /// Whether the outputs are complete.
     pub finished: bool,
-    /// The most steps that any one thread did.
-    pub steps: usize,
+    /// The work that it did, in multiply-adds.
+    pub work: u64,
 }
 
 /// The memory and the position of a run. It is reused from one run to the next.
@@ -92,7 +77,13 @@ impl Runner {
         self.lanes.iter_mut().for_each(|lane| lane.cursor = None);
     }
 
-    /// Runs until the end or a pause, doing at least one step. After a pause, call it again with
+    /// Whether a run has been started, and nothing of it done.
+    #[inline]
+    pub fn is_fresh(&self) -> bool {
+        self.next_tile == 0
+    }
+
+    /// Runs until the end or a pause, doing at least one part. After a pause, call it again with
     /// the same contents in the buffers. An error ends the run.
     ///
     /// # Panics
@@ -104,15 +95,15 @@ impl Runner {
         let lanes = &mut self.lanes[..tiles.threads];
         let mut work = Work { bound, context, tiles, failure: Failure::default() };
 
-        let steps = match context.parallel.filter(|_| lanes.len() > 1) {
+        let done = match context.parallel.filter(|_| lanes.len() > 1) {
             Some(parallel) => {
                 work.context.parallel = None;
-                let (next_tile, steps) = (AtomicUsize::new(self.next_tile), AtomicUsize::new(0));
+                let (next_tile, done) = (AtomicUsize::new(self.next_tile), AtomicU64::new(0));
                 for_each_mut(parallel, lanes, |lane| {
-                    steps.fetch_max(work.drive(lane, || next_tile.fetch_add(1, Relaxed)), Relaxed);
+                    done.fetch_add(work.drive(lane, || next_tile.fetch_add(1, Relaxed)), Relaxed);
                 });
                 self.next_tile = next_tile.into_inner();
-                steps.into_inner()
+                done.into_inner()
             }
             None => {
                 let mut claim = || {
@@ -126,7 +117,7 @@ impl Runner {
         let finished =
             self.next_tile >= tiles.count() && lanes.iter().all(|lane| lane.cursor.is_none());
         self.tiles = (!finished).then_some(tiles);
-        Ok(Advanced { finished, steps })
+        Ok(Advanced { finished, work: done })
     }
 }
 
@@ -139,15 +130,15 @@ struct Work<'a> {
 }
 
 impl Work<'_> {
-    /// Works through tiles until none is left or it is time to pause, and returns the steps done.
+    /// Works through tiles until none is left or it is time to pause, and returns the work done.
     /// `claim` gives each tile's number once.
     #[inline]
-    fn drive(&self, lane: &mut Lane, mut claim: impl FnMut() -> usize) -> usize {
+    fn drive(&self, lane: &mut Lane, mut claim: impl FnMut() -> usize) -> u64 {
         let program = self.context.program;
         let mut done = 0;
         in_default_float_mode(|| {
-            while self.keeps_going(done) {
-                let fresh = || Some(Cursor { rows: self.tiles.get(claim())?, next_step: 0 });
+            while self.context.control.keeps_going(done) {
+                let fresh = || Some(Cursor { rows: self.tiles.get(claim())?, next_part: 0 });
                 let Some(mut cursor) = lane.cursor.clone().or_else(fresh) else { break };
                 let plan = program.plan(cursor.rows.len()).expect("plans are set before a run");
                 let window = Window {
@@ -156,18 +147,17 @@ impl Work<'_> {
                     total: self.tiles.rows,
                 };
                 // SAFETY: `advance` checked the buffers, tiles don't overlap, and each goes to one lane.
-                let frame = unsafe {
-                    lane.enter((program, plan), self.bound, window, self.context.randomness)
-                };
+                let frame =
+                    unsafe { lane.enter((program, plan), self.bound, window, self.context) };
 
                 // SAFETY: the frame fits the plan.
                 let result =
-                    unsafe { self.run_steps(&frame, plan, &mut cursor.next_step, &mut done) };
+                    unsafe { self.run_parts(&frame, plan, &mut cursor.next_part, &mut done) };
                 if let Err(error) = result {
                     return self.failure.record(window.first, error);
                 }
 
-                lane.cursor = (cursor.next_step < plan.steps.len()).then_some(cursor);
+                lane.cursor = (cursor.next_part < plan.parts.len()).then_some(cursor);
                 if lane.cursor.is_some() {
                     break;
                 }
@@ -178,90 +168,95 @@ impl Work<'_> {
         done
     }
 
-    /// Goes through a tile's steps until its end or a pause.
+    /// Goes through a tile's parts until its end or a pause.
     ///
     /// # Safety
     ///
     /// The frame must fit the plan.
     #[inline]
-    unsafe fn run_steps(
+    unsafe fn run_parts(
         &self,
         frame: &Frame<'_>,
         plan: &Plan,
         next: &mut usize,
-        done: &mut usize,
+        done: &mut u64,
     ) -> Result<()> {
+        let Context { control, parallel, .. } = self.context;
         // SAFETY: passed on to the caller.
-        let run = |step| unsafe { frame.run(step) };
-        if let (Control::Free, None) = (self.context.control, self.context.parallel) {
-            let first = std::mem::replace(next, plan.steps.len());
-            *done += plan.steps.len() - first;
-            return plan.steps[first..].iter().try_for_each(run);
+        let run = |step, cell| unsafe { frame.run(step, cell) };
+        if let (Control::Free, None, 0) = (control, parallel, *next) {
+            (*next, *done) = (plan.parts.len(), done.saturating_add(plan.work()));
+            return plan.steps.iter().try_for_each(|step| run(step, None));
         }
-        while *next < plan.steps.len() && self.keeps_going(*done) {
-            let (first, step) = (*next, &plan.steps[*next]);
-            let spread = self.context.parallel.zip(plan.spreads_until[first]);
-            *next += 1;
-            match (self.context.control, spread) {
-                (Control::Watched(watcher), _) => {
+        while let Some(part) = plan.parts.get(*next).filter(|_| control.keeps_going(*done)) {
+            let (first, step) = (*next, &plan.steps[part.step]);
+            *next = match (control, parallel.zip(part.spreads_until), part.cell) {
+                (Control::Watched(watcher), _, 0) => {
                     let start = Instant::now();
-                    run(step)?;
+                    run(step, None)?;
                     watcher(step, start.elapsed());
+                    first + step.cells()
                 }
-                (_, Some((parallel, end))) if self.keeps_going(*done + end - first - 1) => {
-                    // SAFETY: passed on to the caller, and a spread covers one stage.
-                    unsafe { run_stage(parallel, frame, &plan.steps[first..end]) }?;
-                    *next = end;
-                }
-                _ => run(step)?,
-            }
-            *done += *next - first;
+                // SAFETY: passed on to the caller, and these parts are of one stage.
+                (_, Some((parallel, end)), _) => unsafe {
+                    spread(parallel, frame, plan, first..end, control.after(*done))?
+                },
+                (Control::Free, _, 0) => run(step, None).map(|()| first + step.cells())?,
+                (.., cell) => run(step, Some(cell)).map(|()| first + 1)?,
+            };
+            *done = done.saturating_add(plan.work_of(first..*next));
         }
         Ok(())
     }
-
-    #[inline]
-    fn keeps_going(&self, done: usize) -> bool {
-        match self.context.control {
-            Control::Paced(keep_going) => done == 0 || keep_going(done),
-            Control::Free | Control::Watched(_) => true,
-        }
-    }
 }
 
-/// Spreads the steps of one stage over threads.
+/// Spreads some parts of one stage over threads, and gives the first that it left. They are started
+/// in order, so a budget of work ends where it would on one thread.
 ///
 /// # Safety
 ///
 /// As for [`Frame::run`].
-unsafe fn run_stage(parallel: &dyn Parallel, frame: &Frame<'_>, stage: &[Step]) -> Result<()> {
-    let failure = Failure::default();
-    for_each_index(parallel, stage.len(), |index| {
-        // SAFETY: passed on to the caller. Each step runs once.
-        if let Err(error) = in_default_float_mode(|| unsafe { frame.run(&stage[index]) }) {
-            failure.record(index, error);
-        }
+unsafe fn spread(
+    parallel: &dyn Parallel,
+    frame: &Frame<'_>,
+    plan: &Plan,
+    parts: Range<usize>,
+    control: Control<'_>,
+) -> Result<usize> {
+    let (next, failure) = (AtomicUsize::new(parts.start), Failure::default());
+    let may_start = |part| part < parts.end && control.keeps_going(plan.work_of(parts.start..part));
+    drain(parallel, parts.len(), &|| {
+        in_default_float_mode(|| {
+            while let Ok(number) =
+                next.try_update(Relaxed, Relaxed, |i| may_start(i).then_some(i + 1))
+            {
+                let part = &plan.parts[number];
+                // SAFETY: passed on to the caller. Each part runs once.
+                if let Err(error) = unsafe { frame.run(&plan.steps[part.step], Some(part.cell)) } {
+                    failure.record(number, error);
+                }
+            }
+        });
     });
-    failure.into_result()
+    failure.into_result().map(|()| next.into_inner())
 }
 
-/// Calls `task` once with each index, whatever a host's [`Parallel`] does with the closure.
-fn for_each_index(parallel: &dyn Parallel, count: usize, task: impl Fn(usize) + Sync) {
-    let next = AtomicUsize::new(0);
-    let drain = || {
-        std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
-            .take_while(|&i| i < count)
-            .for_each(&task)
-    };
-    parallel.share(count, &drain);
-    drain();
+/// Empties a shared list of tasks, whatever a host's [`Parallel`] does with the closure.
+fn drain(parallel: &dyn Parallel, count: usize, work: &(dyn Fn() + Sync)) {
+    parallel.share(count, work);
+    work();
 }
 
 fn for_each_mut<T: Send>(parallel: &dyn Parallel, items: &mut [T], task: impl Fn(&mut T) + Sync) {
-    let first = &Address(items.as_mut_ptr().cast());
-    for_each_index(parallel, items.len(), move |index| {
-        // SAFETY: each index is in bounds and comes once, while `items` is borrowed exclusively.
-        task(unsafe { &mut *{ *first }.0.cast::<T>().add(index) })
+    let (first, count) = (&Address(items.as_mut_ptr().cast()), items.len());
+    let next = AtomicUsize::new(0);
+    drain(parallel, count, &|| {
+        for index in
+            std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&i| i < count)
+        {
+            // SAFETY: each index is in bounds and comes once, while `items` is borrowed exclusively.
+            task(unsafe { &mut *{ *first }.0.cast::<T>().add(index) });
+        }
     });
 }
 

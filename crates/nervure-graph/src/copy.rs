@@ -7,8 +7,8 @@ use crate::graph::Catalogue;
 use crate::id::NewId;
 use crate::operator::Kind;
 use crate::{
-    Bodies, Constant, FileIndex, Followed, Graph, Hint, Id, Inputs, Notes, Origin, Outputs, Recipe,
-    RowAxis, Salt, Subgraph, Surmised, TensorType, Terminal, Uses,
+    Bodies, Constant, Extents, FileIndex, Followed, Graph, Hint, Id, Inputs, Notes, Origin,
+    Outputs, Recipe, RowAxis, Salt, Subgraph, Surmised, TensorType, Terminal, Uses,
 };
 
 /// The new entity of each serial number.
@@ -55,6 +55,7 @@ impl Graph {
     pub(crate) fn carry_facts(&self, id: impl Id, target: &mut EntityWorldMut<'_>, is_whole: bool) {
         let source = self.world.entity(id.entity());
         carry::<RowAxis>(source, target);
+        carry::<Extents>(source, target);
         if is_whole {
             carry::<TensorType>(source, target);
             carry::<Followed>(source, target);

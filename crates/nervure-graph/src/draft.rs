@@ -1,11 +1,15 @@
 //! A plan in the making: steps in order, over buffers that have no addresses yet.
 
+mod lifting;
+mod margins;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use bevy_ecs::entity::EntityHashMap;
 use bevy_ecs::prelude::*;
-use nervure_exec::{Kernel, Place};
+pub use margins::can_fill;
+use nervure_exec::{Grid, Kernel, Place, Step};
 use nervure_kernels::walk::Walk;
 use nervure_kernels::{Isa, copy};
 use nervure_tensor::{DType, Result, Shape, Tensor, error};
@@ -15,13 +19,15 @@ use crate::{Constant, Graph, Id, Lowering, OpId, TensorId, View};
 /// A position among a draft's buffers.
 pub type BufferId = usize;
 
-/// A block of memory. At most one step writes it.
+/// A block of memory. At most one step writes it, margins aside.
 #[derive(Debug)]
 pub struct Buffer {
     /// What it is part of.
     pub place: Place,
     /// Its size.
     pub bytes: usize,
+    /// The size of one row, if it has been lifted, or else 0.
+    pub row_bytes: usize,
 }
 
 /// Some bytes of a buffer.
@@ -33,17 +39,8 @@ pub struct Access {
     pub bytes: Range<usize>,
 }
 
-/// A [`Step`](nervure_exec::Step) whose operands are in buffers.
-#[allow(missing_docs)]
-pub struct DraftStep {
-    pub kernel: Kernel,
-    pub inputs: Vec<Access>,
-    pub outputs: Vec<Access>,
-    pub label: String,
-    pub origin: Arc<str>,
-    pub work: u64,
-    pub multiply_adds: u64,
-}
+/// A step whose operands are in buffers.
+pub type DraftStep = Step<Access>;
 
 /// What lowering has made so far.
 #[derive(Resource)]
@@ -54,6 +51,10 @@ pub struct Draft {
     pub steps: Vec<DraftStep>,
     pub(crate) isa: Isa,
     pub(crate) tile_rows: usize,
+    /// The rows that a graph for one row is lifted to, or 1.
+    lifted_rows: usize,
+    /// Whether new steps differ from row to row, whatever they read.
+    is_for_each_row: bool,
     pub(crate) views: EntityHashMap<View>,
 }
 
@@ -65,28 +66,49 @@ impl Draft {
             steps: Vec::new(),
             isa,
             tile_rows,
+            lifted_rows: 1,
+            is_for_each_row: false,
             views: EntityHashMap::default(),
         }
+    }
+
+    /// An empty draft for `rows` rows of a graph that was written for one.
+    pub fn lifted(isa: Isa, rows: usize) -> Self {
+        Self { lifted_rows: rows, ..Self::new(isa, 1) }
     }
 
     /// Says that a tensor is the caller's input at `port`.
     pub fn bind_input(&mut self, graph: &Graph, tensor: TensorId, port: usize) -> Result<()> {
         let (dtype, shape) = graph.known_type(tensor)?;
         let view = self.buffer(Place::Input(port), dtype, &shape)?;
+        self.lift(view.buffer);
         self.views.insert(tensor.entity(), view);
         Ok(())
     }
 
     /// Adds the steps of an operator whose inputs are all constant, bound or lowered.
     pub fn lower(&mut self, graph: &Graph, op: OpId) -> Result<()> {
-        Lowering::run(self, graph.node(op)).map_err(|error| error.context(graph.describe(op)))
+        self.fill_margins(graph, op)?;
+        self.is_for_each_row = graph.operator(op).is_random();
+        let before = self.steps.len();
+        Lowering::run(self, graph.node(op)).map_err(|error| error.context(graph.describe(op)))?;
+        if self.steps.len() > before {
+            self.skip_margin(graph, op);
+        }
+        Ok(())
     }
 
     /// Delivers a tensor as the caller's output at `port`: in place if it can be, or else by a copy.
     pub fn bind_output(&mut self, graph: &Graph, tensor: TensorId, port: usize) -> Result<()> {
         let mut view = self.view(graph, tensor)?;
-        let Buffer { place, bytes } = &self.buffers[view.buffer];
-        if !matches!(place, Place::Arena) || !view.is_dense() || view.bytes() != (0..*bytes) {
+        let Buffer { ref place, bytes, row_bytes } = self.buffers[view.buffer];
+        let whole = 0..if self.lifted_rows > 1 { row_bytes } else { bytes };
+        if !matches!(place, Place::Arena)
+            || !view.is_dense()
+            || view.bytes() != whole
+            || whole.is_empty()
+        {
+            self.is_for_each_row = true;
             view = self.copy(&view, format!("output {port}").into())?;
         }
         self.buffers[view.buffer].place = Place::Output(port);
@@ -106,7 +128,8 @@ impl Draft {
     }
 
     pub(crate) fn buffer(&mut self, place: Place, dtype: DType, shape: &[usize]) -> Result<View> {
-        self.buffers.push(Buffer { place, bytes: Shape::new(shape)?.elements() * dtype.size() });
+        let bytes = Shape::new(shape)?.elements() * dtype.size();
+        self.buffers.push(Buffer { place, bytes, row_bytes: 0 });
         Ok(View::whole(self.buffers.len() - 1, dtype, shape))
     }
 
@@ -120,31 +143,31 @@ impl Draft {
     }
 
     pub(crate) fn copy(&mut self, source: &View, origin: Arc<str>) -> Result<View> {
+        if self.is_lifted(source) {
+            let (sources, rows) = self.show_rows(std::slice::from_ref(source));
+            let target = self.copy(&sources[0], origin);
+            return self.hide_rows(target, rows);
+        }
         let target = self.buffer(Place::Arena, source.dtype(), source.shape())?;
-        let (walk, size) = (
-            Walk::new(source.shape(), [source.strides(), target.strides()]),
-            source.dtype().size(),
-        );
+        let walk = Walk::new(source.shape(), [source.strides(), target.strides()]);
         let kernel: Kernel = Box::new(move |io| {
-            copy::strided(&walk, size, io.input(0), io.output(0));
+            copy::to_block(&walk, io.input(0), io.block());
             Ok(())
         });
-        let (inputs, outputs) = (accesses([source]), accesses([&target]));
-        self.push(DraftStep {
-            kernel,
-            inputs,
-            outputs,
-            label: "copy".into(),
-            origin,
-            work: 4 * target.elements() as u64,
-            multiply_adds: 0,
+        let work = 4 * target.elements();
+        self.push(Step {
+            inputs: accesses([source]),
+            outputs: accesses([&target]),
+            grid: Some(Grid::of_rows([target.elements(), source.dtype().size()], work)),
+            ..Step::new("copy".into(), origin, work as u64, kernel)
         });
         Ok(target)
     }
 
     /// Adds a step, unless it writes nothing. So no kernel has to handle an empty result.
-    pub(crate) fn push(&mut self, step: DraftStep) {
+    pub(crate) fn push(&mut self, mut step: DraftStep) {
         if step.outputs.first().is_some_and(|result| !result.bytes.is_empty()) {
+            self.repeat(&mut step);
             self.steps.push(step);
         }
     }

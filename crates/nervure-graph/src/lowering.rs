@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use nervure_exec::{Io, Place};
+use nervure_exec::{Grid, Io, Place, Step};
 use nervure_kernels::Isa;
 use nervure_kernels::random::Key;
 use nervure_tensor::{DType, Result, Tensor, ensure, error};
 
-use crate::draft::{Draft, DraftStep, accesses};
+use crate::draft::{Draft, accesses};
 use crate::forms::Packed;
-use crate::{Id, Node, PackedInputs, RowAxis, Salt, Sizes, View};
+use crate::{Extents, Id, Node, PackedInputs, RowAxis, Salt, Sizes, View};
 
 /// What a step costs, which decides whether it is worth a thread. A bare number is a rough one.
 #[derive(Clone, Copy, Debug)]
@@ -150,19 +150,60 @@ impl<'a> Lowering<'a> {
         outputs: impl IntoIterator<Item = &'v View>,
         kernel: impl Fn(&Io<'_>) -> Result<()> + Send + Sync + 'static,
     ) {
+        self.divided_step(label, work, None, inputs, outputs, kernel);
+    }
+
+    /// As [`Self::step`]. With a grid, its kernel computes [`Io::block`], and each output after the
+    /// first is scratch space with a share for each cell.
+    #[doc(hidden)]
+    pub fn divided_step<'v>(
+        &mut self,
+        label: impl Into<String>,
+        work: impl Into<Work>,
+        grid: impl Into<Option<Grid>>,
+        inputs: impl IntoIterator<Item = &'v View>,
+        outputs: impl IntoIterator<Item = &'v View>,
+        kernel: impl Fn(&Io<'_>) -> Result<()> + Send + Sync + 'static,
+    ) {
         let (work, multiply_adds) = match work.into() {
             Work::Roughly(work) => (work as u64, 0),
             Work::Products(count) => (count as u64, count as u64),
         };
-        self.draft.push(DraftStep {
-            kernel: Box::new(kernel),
+        self.draft.push(Step {
             inputs: accesses(inputs),
             outputs: accesses(outputs),
-            label: label.into(),
-            origin: self.origin.clone(),
-            work,
             multiply_adds,
+            grid: grid.into(),
+            ..Step::new(label.into(), self.origin.clone(), work, Box::new(kernel))
         });
+    }
+
+    /// Whether a view differs from row to row, in a plan that lifts its graph to many rows.
+    #[doc(hidden)]
+    pub fn is_lifted(&self, view: &View) -> bool {
+        self.draft.is_lifted(view)
+    }
+
+    /// Has `emit` serve all lifted rows at once. Its views and its result have the rows as a first axis.
+    #[doc(hidden)]
+    pub fn across_rows(
+        &mut self,
+        views: &[View],
+        emit: impl FnOnce(&mut Self, &[View]) -> Result<View>,
+    ) -> Result<View> {
+        let (views, rows) = self.draft.show_rows(views);
+        let result = emit(self, &views);
+        self.draft.hide_rows(result, rows)
+    }
+
+    /// The axes of an input that have a margin.
+    #[doc(hidden)]
+    pub fn extents(&self, position: usize) -> Extents {
+        self.node
+            .input_id(position)
+            .and_then(|input| self.node.graph.get(input))
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// How an output divides among random streams: into runs of the first number of elements,

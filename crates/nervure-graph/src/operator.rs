@@ -7,7 +7,7 @@ use bevy_ecs::prelude::*;
 use nervure_tensor::{Result, bail};
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Evaluator, Formula, Int, Lowering, Node, Packing, TensorType};
+use crate::{Evaluator, Formula, Int, Lowering, Margin, Node, Packing, TensorType};
 
 /// An operator's rules. The type that has them holds its attributes, and is a component.
 ///
@@ -43,6 +43,19 @@ pub trait Operator: Debug + Send + Sync + 'static {
         _rows: RowAxis,
         _output: usize,
     ) -> Option<RowAxis> {
+        None
+    }
+
+    /// How it works along an axis of the input at `position` that has a margin, if it can. An axis
+    /// that [`Self::row_axis`] keeps needs no answer.
+    #[doc(hidden)]
+    fn margin(
+        &self,
+        _node: &Node<'_>,
+        _position: usize,
+        _axis: usize,
+        _output: usize,
+    ) -> Option<Margin> {
         None
     }
 

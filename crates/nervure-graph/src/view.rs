@@ -104,6 +104,14 @@ impl View {
         view
     }
 
+    /// Adds an outermost axis.
+    pub(crate) fn stacked(&self, size: usize, stride: usize) -> Self {
+        let mut view = self.clone();
+        view.shape.insert(0, size);
+        view.strides.insert(0, stride as isize);
+        view
+    }
+
     /// Repeats the elements to fill a shape that this one broadcasts to.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
         let mut strides = Strides::from_elem(0, shape.len());

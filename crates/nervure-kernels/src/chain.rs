@@ -155,19 +155,21 @@ impl Chain {
         self.scratch_len
     }
 
-    /// Evaluates the expression. `input` gives the span of the input at a position.
+    /// Evaluates the expression for the elements from `first` on, as many as `output` holds.
+    /// `input` gives the span of the input at a position.
     pub fn run<'a>(
         &self,
         isa: Isa,
         input: impl Fn(usize) -> &'a [f32],
-        output: &mut [f32],
+        (first, output): (usize, &mut [f32]),
         scratch: &mut [f32],
     ) {
-        assert!(output.len() == self.elements && scratch.len() >= self.scratch_len);
-        let mut start = 0;
-        while start < self.elements {
-            let len = self.block.min(self.elements - start);
-            let output = &mut output[start..][..len];
+        let end = first + output.len();
+        assert!(end <= self.elements && scratch.len() >= self.scratch_len);
+        let mut start = first;
+        while start < end {
+            let len = self.block.min(end - start);
+            let output = &mut output[start - first..][..len];
             for instruction in &self.instructions {
                 let (outputs, registers) = (output.as_mut_ptr(), scratch.as_mut_ptr());
                 let track = |place: &Place| match place {
@@ -182,7 +184,7 @@ impl Chain {
                 // register, padded to whole vectors. Only registers and the output are targets.
                 let sweep = |tracks| unsafe { Sweep::new(tracks, len) };
                 match instruction {
-                    Instruction::Load { once: true, .. } if start > 0 => {}
+                    Instruction::Load { once: true, .. } if start > first => {}
                     Instruction::Load { input: position, walk, register, .. } => {
                         let (source, register) = (input(*position), &mut scratch[*register..]);
                         dispatch!(isa, simd => gather(simd, walk, source, start, len, register));

@@ -3,19 +3,63 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_tensor::Text;
 
+use crate::Block;
 use crate::walk::{Walk, advance};
+
+/// Calls a function that is generic over a type of `$size` bytes.
+macro_rules! sized {
+    ($size:expr, $function:ident($($argument:expr),+; $source:expr, $target:expr)) => {
+        match $size {
+            // An empty slice may have any alignment.
+            _ if $target.is_empty() => {}
+            1 => $function::<u8>($($argument),+, $source, $target),
+            2 => $function::<u16>($($argument),+, cast_slice($source), cast_slice_mut($target)),
+            4 => $function::<u32>($($argument),+, cast_slice($source), cast_slice_mut($target)),
+            8 => $function::<u64>($($argument),+, cast_slice($source), cast_slice_mut($target)),
+            256 => $function::<Text>($($argument),+, cast_slice($source), cast_slice_mut($target)),
+            size => unreachable!("no element type has {size} bytes"),
+        }
+    };
+}
 
 /// Copies elements of `size` bytes along a walk over the source and the target.
 pub fn strided(walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
-    match size {
-        // An empty slice may have any alignment.
-        _ if target.is_empty() => {}
-        1 => strided_as::<u8>(walk, source, target),
-        2 => strided_as::<u16>(walk, cast_slice(source), cast_slice_mut(target)),
-        4 => strided_as::<u32>(walk, cast_slice(source), cast_slice_mut(target)),
-        8 => strided_as::<u64>(walk, cast_slice(source), cast_slice_mut(target)),
-        256 => strided_as::<Text>(walk, cast_slice(source), cast_slice_mut(target)),
-        _ => unreachable!("no element type has {size} bytes"),
+    sized!(size, strided_as(walk; source, target));
+}
+
+/// As [`strided`], to some of a dense target, which has a row of bytes for each element.
+pub fn to_block(walk: &Walk<2>, source: &[u8], target: Block<'_, u8>) {
+    let (elements, [count, size], target) = (target.rows(), target.size(), target.into_slice());
+    match elements.len() == count {
+        true => strided(walk, size, source, target),
+        false => sized!(size, from_element(walk, elements.start; source, target)),
+    }
+}
+
+fn from_element<T: Pod>(walk: &Walk<2>, first: usize, source: &[T], target: &mut [T]) {
+    for (starts, within) in walk.runs_within(first..first + target.len()) {
+        for i in within {
+            let [from, to] = advance(starts, walk.run_strides(), i as isize);
+            target[to - first] = source[from];
+        }
+    }
+}
+
+/// Copies what two dense tensors of one rank have in common, from their first elements on.
+pub fn corner(
+    (source_shape, source): (&[usize], &[u8]),
+    (target_shape, target): (&[usize], &mut [u8]),
+) {
+    if source.is_empty() || target.is_empty() {
+        return;
+    }
+    if source_shape.get(1..) == target_shape.get(1..) {
+        let len = source.len().min(target.len());
+        return target[..len].copy_from_slice(&source[..len]);
+    }
+    let sources = source.chunks_exact(source.len() / source_shape[0]);
+    for (from, to) in sources.zip(target.chunks_exact_mut(target.len() / target_shape[0])) {
+        corner((&source_shape[1..], from), (&target_shape[1..], to));
     }
 }
 

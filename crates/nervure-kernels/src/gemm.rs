@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use crate::Block;
 use crate::isa::{Isa, vectorized, with_token};
 use crate::lanes::{Hardware, LANES, Lanes, fma, load, load_columns, splat, store};
 use crate::math::at_least;
@@ -47,8 +48,23 @@ pub enum Layout {
 impl Gemm {
     /// Computes the product. A bias has one element a column.
     pub fn run(&self, isa: Isa, a: &[f32], b: &[f32], bias: Option<&[f32]>, c: &mut [f32]) {
+        if self.columns > 0 {
+            self.run_block(isa, a, b, bias, Block::whole(c, self.columns));
+        }
+    }
+
+    /// Computes a block of the product, which starts with a whole panel.
+    pub fn run_block(
+        &self,
+        isa: Isa,
+        a: &[f32],
+        b: &[f32],
+        bias: Option<&[f32]>,
+        mut c: Block<'_, f32>,
+    ) {
         let Self { rows, depth, columns, a_stride, .. } = *self;
-        if rows == 0 || columns == 0 {
+        assert!(c.size() == [rows, columns] && c.columns().start.is_multiple_of(PANEL));
+        if c.rows().is_empty() || c.columns().is_empty() {
             return;
         }
         let panels = columns.div_ceil(PANEL);
@@ -63,19 +79,21 @@ impl Gemm {
             let last_line = reach(panels, panel_stride) + reach(depth, b_stride);
             assert!(last_line + PANEL as u128 <= b.len() as u128);
         }
-        assert!(rows.checked_mul(columns) == Some(c.len()));
         assert!(bias.is_none_or(|bias| bias.len() == columns));
 
         let relu = matches!(self.activation, Some(Unary::Relu));
+        let (row, column) = (c.rows().start, c.columns().start);
         let mut operands = Operands {
-            a,
-            b,
-            bias,
-            c,
+            // With no depth, the operands may be empty.
+            a: a.get(row * a_stride..).unwrap_or(a),
+            b: b.get(column / PANEL * panel_stride..).unwrap_or(b),
+            bias: bias.map(|bias| &bias[column..]),
+            c: c.matrix().wrapping_add(row * columns + column),
             relu,
-            rows,
+            rows: c.rows().len(),
             depth,
-            columns,
+            columns: c.columns().len(),
+            c_stride: columns,
             a_stride,
             b_stride,
             panel_stride,
@@ -83,25 +101,27 @@ impl Gemm {
         with_token!(isa, simd => operands.multiply(simd));
         // Any other activation costs far more than a second pass over `C` does.
         if let Some(activation) = self.activation.filter(|_| !relu) {
-            activation.apply_in_place(isa, c);
+            c.for_each_run(|run| activation.apply_in_place(isa, run));
         }
     }
 }
 
-/// Operands that [`Gemm::run`] has checked against their sizes.
+/// A block's operands, which [`Gemm::run_block`] has checked against their sizes.
 ///
 /// The unsafe methods need the rows, panels and columns that they cover to lie within those sizes.
+#[derive(Clone, Copy)]
 struct Operands<'a> {
     a: &'a [f32],
     b: &'a [f32],
     bias: Option<&'a [f32]>,
-    c: &'a mut [f32],
+    c: *mut f32,
     relu: bool,
     rows: usize,
     depth: usize,
     columns: usize,
     a_stride: usize,
     b_stride: usize,
+    c_stride: usize,
     panel_stride: usize,
 }
 
@@ -192,7 +212,7 @@ impl Operands<'_> {
     ) -> usize {
         vectorized!(simd, {
             // A copy stays in registers, where a store to `C` can't be taken to change it.
-            let mut operands = Operands { c: &mut *self.c, ..*self };
+            let mut operands = *self;
             for row in rows.step_by(ROWS) {
                 for panel in panels.clone().step_by(PANELS) {
                     // SAFETY: the caller's ranges are whole tiles.
@@ -260,9 +280,9 @@ impl Operands<'_> {
                 }
             }
             for (r, sum) in sums.into_iter().enumerate() {
-                let start = (row + r) * columns + column;
+                let start = (row + r) * self.c_stride + column;
                 // SAFETY: as for the bias, and `c` has every row.
-                store(sum, unsafe { self.c.get_unchecked_mut(start..start + width) });
+                store(sum, unsafe { std::slice::from_raw_parts_mut(self.c.add(start), width) });
             }
         }
     }
@@ -273,7 +293,7 @@ impl Operands<'_> {
     unsafe fn strip<S: Hardware, const COLUMNS: usize>(&mut self, simd: S) -> usize {
         let rows = self.rows / LANES * LANES;
         vectorized!(simd, {
-            let mut operands = Operands { c: &mut *self.c, ..*self };
+            let mut operands = *self;
             for row in (0..rows).step_by(LANES) {
                 // SAFETY: all 16 rows exist, and the caller vouches for the rest.
                 unsafe { operands.upright_tile::<S, COLUMNS>(simd, row) };
@@ -322,7 +342,7 @@ impl Operands<'_> {
             }
             for (r, element) in sum.to_array().into_iter().enumerate() {
                 // SAFETY: `c` has every row and column.
-                *unsafe { self.c.get_unchecked_mut((row + r) * columns + column) } = element;
+                unsafe { *self.c.add((row + r) * self.c_stride + column) = element };
             }
         }
     }

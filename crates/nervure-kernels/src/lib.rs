@@ -9,6 +9,7 @@
 //!
 //! Kernels never allocate. A slice too short for its kernel is a bug in the caller, and panics.
 
+mod block;
 pub mod cast;
 pub mod chain;
 pub mod copy;
@@ -34,5 +35,6 @@ pub mod walk;
 mod wide;
 pub mod zip;
 
+pub use block::Block;
 pub use float_mode::in_default_float_mode;
 pub use isa::{InstructionSet, Isa};

@@ -1,5 +1,7 @@
 //! Row-major traversal of strided operands.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 /// The distance in elements between neighbours along each axis. Zero repeats an element.
@@ -96,17 +98,51 @@ impl<const N: usize> Walk<N> {
     /// Where each run starts in each operand.
     #[inline(always)]
     pub fn runs(&self) -> impl Iterator<Item = [usize; N]> {
-        let count =
-            if self.elements == 0 { 0 } else { self.outer.iter().map(|a| a.size).product() };
-        self.runs_from(0).take(count)
+        self.runs_from(0).take(self.run_count())
+    }
+
+    #[inline(always)]
+    fn run_count(&self) -> usize {
+        if self.elements == 0 { 0 } else { self.outer.iter().map(|axis| axis.size).product() }
+    }
+
+    /// The runs that reach some offsets in the last operand, along which the walk must only go
+    /// forward: where each starts, and which of its elements lie there.
+    #[inline]
+    pub(crate) fn runs_within(
+        &self,
+        offsets: Range<usize>,
+    ) -> impl Iterator<Item = ([usize; N], Range<usize>)> {
+        let (len, step) = (self.run.size, self.run.strides[N - 1] as usize);
+        let before = move |start: usize, offset: usize| match offset.saturating_sub(start) {
+            0 => 0,
+            distance if distance > (len - 1) * step => len,
+            distance => distance.div_ceil(step),
+        };
+        let (mut first, mut last) = (0, if offsets.start == 0 { 0 } else { self.run_count() });
+        while first < last {
+            let middle = first.midpoint(last);
+            let start = self.runs_from(middle).starts[N - 1];
+            if before(start, offsets.start) == len { first = middle + 1 } else { last = middle }
+        }
+        let runs = self.runs_from(first).take(self.run_count() - first);
+        runs.take_while(move |starts| starts[N - 1] < offsets.end).map(move |starts| {
+            (starts, before(starts[N - 1], offsets.start)..before(starts[N - 1], offsets.end))
+        })
     }
 
     /// Where each element lies in each operand.
     #[inline]
     pub fn offsets(&self) -> impl Iterator<Item = [usize; N]> {
+        self.offsets_from(0).take(self.elements)
+    }
+
+    /// As [`Self::offsets`] from the element numbered `first`, but starting over instead of ending.
+    #[inline]
+    pub fn offsets_from(&self, first: usize) -> impl Iterator<Item = [usize; N]> {
         let Axis { size, strides } = self.run;
-        self.runs()
-            .flat_map(move |starts| (0..size).map(move |i| advance(starts, strides, i as isize)))
+        let run = move |starts| (0..size).map(move |i| advance(starts, strides, i as isize));
+        self.runs_from(first / size).flat_map(run).skip(first % size)
     }
 
     /// As [`Self::runs`] from the run numbered `first`, but starting over instead of ending.

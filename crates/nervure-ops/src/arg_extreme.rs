@@ -2,7 +2,9 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::Pod;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
+};
 use nervure_kernels::reduce::{Axis, each_line};
 use nervure_tensor::{DType, Result, ensure};
 
@@ -92,6 +94,12 @@ impl Operator for ArgExtreme {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         reduced_rows(rows, &self.resolve(node).ok()?, self.keep_dims)
+    }
+
+    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        let worst = if self.largest { f64::NEG_INFINITY } else { f64::INFINITY };
+        let margin = Margin { needs_one: true, ..Margin::filled(worst, None) };
+        (self.resolve(node).ok()? == [axis] && !self.last).then_some(margin)
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
+    Dims, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, ensure};
@@ -110,6 +110,19 @@ impl Operator for MatMul {
         // Of the first input, all but the depth; of the second, the batch.
         (rows.axis + 1 + position < own).then_some(())?;
         if other == 1 { Some(rows) } else { rules::broadcast_rows(node, position, rows) }
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let (a, b, rank) = (node.optional(0)?, node.optional(1)?, node.output(0)?.rank());
+        let last = b.rank() - 1;
+        let depth = [
+            a.rank() - 1,
+            if self.weights == Packing::Transposed { last } else { last.saturating_sub(1) },
+        ];
+        if axis == *depth.get(position)? {
+            return (a.dims[depth[0]] == b.dims[depth[1]]).then(|| Margin::filled(0.0, None));
+        }
+        (position == 1 && axis + 1 >= last).then(|| Margin::ignored(rank - 1))
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

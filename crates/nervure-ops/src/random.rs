@@ -6,14 +6,15 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::Io;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
-    View,
+    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, Role, RowAxis, TensorType,
+    Types, View,
 };
+use nervure_kernels::copy;
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::random::{self, Key, Run};
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::softmax;
-use nervure_tensor::{DType, Result, ensure, error};
+use nervure_tensor::{DType, Result, Shape, ensure, error};
 
 use crate::{Compare, emit, rules};
 
@@ -104,7 +105,7 @@ impl Random {
                 Ok(())
             });
         }
-        Ok(result)
+        make_room_for_margins(lowering, result)
     }
 
     pub(crate) fn shaped(self, attributes: &mut Attributes) -> Result<Self> {
@@ -116,6 +117,22 @@ impl Random {
         let dims = dims.ok_or_else(|| error!(InvalidModel, "`shape` has a negative size"))?;
         Ok(Self { dims: Some(dims), dtype: self.dtype.or(Some(DType::F32)), ..self })
     }
+}
+
+/// Moves draws to where they would be in a tensor of the input's real shape.
+fn make_room_for_margins(lowering: &mut Lowering<'_>, draws: View) -> Result<View> {
+    let (extents, shape) = (lowering.extents(0), Shape::new(draws.shape())?);
+    if extents.0.is_empty() {
+        return Ok(draws);
+    }
+    let result = lowering.buffer(DType::F32, &shape)?;
+    lowering.step("spread draws", 4 * result.elements(), [&draws], [&result], move |io| {
+        let size = |(axis, &size)| Ok(extents.of(axis).map_or(size, |length| io.length(length)));
+        let real = Shape::collect(shape.iter().enumerate().map(size))?;
+        copy::corner((&real, &io.input(0)[..4 * real.elements()]), (&shape, io.output(0)));
+        Ok(())
+    });
+    Ok(result)
 }
 
 impl Operator for Random {
@@ -143,6 +160,10 @@ impl Operator for Random {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         Some(rows)
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        Some(Margin::ignored(axis))
     }
 
     fn is_random(&self) -> bool {

@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, Role, RowAxis, TensorType, Types,
+    View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
@@ -155,6 +156,18 @@ impl Operator for Reduce {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         reduced_rows(rows, &self.axes(node).ok()??, self.keep_dims)
+    }
+
+    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        let neutral = match self.reducer {
+            Reducer::Mean => return None,
+            Reducer::Max | Reducer::LogSumExp => f64::NEG_INFINITY,
+            Reducer::Min => f64::INFINITY,
+            Reducer::Prod => 1.0,
+            Reducer::L1 | Reducer::L2 | Reducer::LogSum | Reducer::Sum | Reducer::SumSquare => 0.0,
+        };
+        // The margin of a later axis would lie among the terms, and change their order.
+        (self.axes(node).ok()??.first() == Some(&axis)).then(|| Margin::filled(neutral, None))
     }
 
     fn computes_in_f32(&self) -> bool {

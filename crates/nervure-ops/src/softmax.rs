@@ -1,7 +1,8 @@
 //! Softmax and its logarithm.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_exec::Grid;
+use nervure_graph::{Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::softmax::softmax;
@@ -55,13 +56,18 @@ pub(crate) fn probabilities(
     let len: usize = axes.iter().map(|&axis| scores.shape()[axis]).product();
     let source = lowering.dense(&scores.swapped(axis, last))?;
     let (result, isa) = (lowering.buffer(DType::F32, source.shape())?, lowering.isa());
-    lowering.step(
+    let work = 32 * source.elements();
+    let grid = Grid::of_rows([source.elements() / len.max(1), len], work);
+    lowering.divided_step(
         format!("softmax of {len}"),
-        32 * source.elements(),
+        work,
+        grid,
         [&source],
         [&result],
         move |io| {
-            softmax(isa, len, io.input(0), io.output(0));
+            let block = io.block();
+            let source = &io.input(0)[block.rows().start * len..block.rows().end * len];
+            softmax(isa, len, source, block.into_slice());
             Ok(())
         },
     );
@@ -102,6 +108,11 @@ impl Operator for Softmax {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (!self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
+    }
+
+    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        // The margin of a later axis would lie among the terms, and change the order of the sum.
+        (self.axes(node).ok()?[0] == axis).then(|| Margin::filled(f64::NEG_INFINITY, Some(axis)))
     }
 
     fn computes_in_f32(&self) -> bool {

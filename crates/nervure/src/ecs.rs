@@ -39,7 +39,7 @@ pub fn run_requests(
     budget: Option<Res<Budget>>,
     mut queue: Local<Vec<(u64, Entity)>>,
 ) {
-    let mut allowance = budget.map_or(Budget::UNLIMITED, |budget| *budget).start();
+    let mut allowance = budget.as_deref().unwrap_or(&Budget::UNLIMITED).start();
     queue.clear();
     queue.extend(requests.iter().filter_map(|(entity, request)| Some((request.ticket()?, entity))));
     queue.sort_unstable();

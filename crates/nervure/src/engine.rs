@@ -4,6 +4,7 @@
 //! each subgraph, so a run can pause at any depth.
 
 mod control;
+mod padded;
 mod repeat;
 mod scripted;
 mod workspace;
@@ -30,25 +31,10 @@ pub(crate) struct Surroundings<'a> {
 }
 
 impl Surroundings<'_> {
-    /// Whether more may start after `done` steps of this call.
-    fn keeps_going(&self, done: usize) -> bool {
-        !matches!(self.control, Control::Paced(keep_going) if done > 0 && !keep_going(done))
-    }
-
-    /// Does a part of the run, after `done` steps of this call, and counts it as at least one more.
-    fn part(
-        self,
-        done: &mut usize,
-        part: impl FnOnce(Surroundings<'_>) -> Result<Advanced>,
-    ) -> Result<bool> {
-        let advanced = match (self.control, *done) {
-            (Control::Paced(keep_going), before) => part(Surroundings {
-                control: Control::Paced(&|steps| keep_going(before + steps)),
-                ..self
-            }),
-            _ => part(self),
-        }?;
-        *done += advanced.steps.max(1);
+    /// Does a part of the run, after `done` work in this call, and counts it as at least one more.
+    fn part(self, done: &mut u64, part: impl FnOnce(Self) -> Result<Advanced>) -> Result<bool> {
+        let advanced = part(Self { control: self.control.after(*done), ..self })?;
+        *done = done.saturating_add(advanced.work.max(1));
         Ok(advanced.finished)
     }
 }

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Operand, Plan, PortLayout, Step};
-use nervure_graph::draft::{Access, Draft, DraftStep};
+use nervure_graph::draft::{Access, Draft};
 use nervure_graph::{Graph, Terminal};
 use nervure_tensor::Result;
 
@@ -54,31 +54,15 @@ pub fn assemble(
     output_bytes: Vec<usize>,
 ) -> Result<Plan> {
     let Draft { buffers, steps, .. } = draft;
-    let resolve = |accesses: Vec<Access>| {
-        let operand = |Access { buffer, bytes }| {
-            let offset = memory.offsets[buffer];
-            Operand {
-                place: buffers[buffer].place.clone(),
-                bytes: offset + bytes.start..offset + bytes.end,
-            }
-        };
-        accesses.into_iter().map(operand).collect()
-    };
     let mut staged = Vec::<Vec<Step>>::new();
-    for (DraftStep { kernel, inputs, outputs, label, origin, work, multiply_adds }, &stage) in
-        steps.into_iter().zip(&stages.0)
-    {
+    for (step, &stage) in steps.into_iter().zip(&stages.0) {
         let Some(stage) = stage else { continue };
         staged.resize_with(staged.len().max(stage + 1), Vec::new);
-        staged[stage].push(Step {
-            kernel,
-            inputs: resolve(inputs),
-            outputs: resolve(outputs),
-            label,
-            origin,
-            work,
-            multiply_adds,
-        });
+        staged[stage].push(step.map(|Access { buffer, bytes }| {
+            let (offset, buffer) = (memory.offsets[buffer], &buffers[buffer]);
+            let bytes = offset + bytes.start..offset + bytes.end;
+            Operand { place: buffer.place.clone(), bytes, stride: buffer.row_bytes }
+        }));
     }
     Plan::new(staged, memory.arena_bytes, input_bytes, output_bytes)
 }

@@ -88,6 +88,7 @@ fn as_plan(
         Context {
             program: &program,
             randomness: &randomness,
+            lengths: &[],
             parallel: None,
             control: Control::Free,
         },

@@ -156,7 +156,14 @@ fn is_foldable(
     // A cast to a wider type is no broadcast, so count the result at a byte an element.
     let written = outputs.iter().map(elements).sum::<Option<usize>>();
     let operator = graph.operator(op);
-    let pays = |written| is_needed || written <= read + GROWTH;
+    // Weights are laid out in full anyway, and better once than in each run.
+    let are_weights = |&output: &TensorId| {
+        graph
+            .uses(output)
+            .readers()
+            .any(|(op, position)| graph.operator(op).packing(position).is_some())
+    };
+    let pays = |written| is_needed || written <= read + GROWTH || outputs.iter().any(are_weights);
     !operator.is_random()
         && !outputs.is_empty()
         && (operator.is_dynamic() || written.is_some_and(pays))

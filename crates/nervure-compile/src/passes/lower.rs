@@ -10,7 +10,10 @@ use crate::Job;
 /// Has each operator add its steps to a [`Draft`], and connects the ports.
 pub fn lower(graph: &mut Graph) -> Result<()> {
     let Job { settings, tile, .. } = Job::of(graph);
-    let mut draft = Draft::new(settings.isa, tile.as_ref().map_or(1, |tile| tile.rows.max(1)));
+    let mut draft = match tile {
+        Some(tile) if tile.is_lifted => Draft::lifted(settings.isa, tile.rows.max(1)),
+        _ => Draft::new(settings.isa, tile.as_ref().map_or(1, |tile| tile.rows.max(1))),
+    };
     for (port, input) in graph.main().inputs().iter().enumerate() {
         draft.bind_input(graph, input.tensor, port)?;
     }

@@ -42,20 +42,14 @@ impl Memory {
         let mut lifetimes = vec![Lifetime::default(); draft.buffers.len()];
         for (step, stage) in draft.steps.iter().zip(&stages.0) {
             let Some(stage) = *stage else { continue };
-            for output in step
-                .outputs
-                .iter()
-                .filter(|output| matches!(draft.buffers[output.buffer].place, Place::Arena))
-            {
-                lifetimes[output.buffer] = Lifetime {
-                    first: stage,
-                    last: stage,
-                    bytes: draft.buffers[output.buffer].bytes,
-                };
+            for access in step.outputs.iter().chain(&step.inputs) {
+                let (buffer, lifetime) =
+                    (&draft.buffers[access.buffer], &mut lifetimes[access.buffer]);
+                if lifetime.bytes == 0 && matches!(buffer.place, Place::Arena) {
+                    *lifetime = Lifetime { first: stage, last: stage, bytes: buffer.bytes };
+                }
+                lifetime.last = lifetime.last.max(stage);
             }
-            step.inputs.iter().for_each(|input| {
-                lifetimes[input.buffer].last = lifetimes[input.buffer].last.max(stage)
-            });
         }
         let (offsets, arena_bytes) = assign_offsets(&lifetimes);
         settings.ensure_fits(arena_bytes, || "a run's working memory".into())?;

@@ -37,7 +37,7 @@ fn counts_rows_as_data(graph: &Graph, tensor: TensorId) -> bool {
 }
 
 /// Whether a tensor's value depends on how many rows there are.
-fn counts_rows(graph: &Graph, tensor: TensorId) -> bool {
+pub fn counts_rows(graph: &Graph, tensor: TensorId) -> bool {
     graph.get::<Followed>(tensor).is_some_and(|values| values.known().is_none())
 }
 

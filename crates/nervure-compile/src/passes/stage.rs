@@ -10,7 +10,8 @@ use nervure_tensor::Result;
 #[derive(Resource)]
 pub struct Stages(pub Vec<Option<usize>>);
 
-/// Puts each step in the first stage after those of the steps that it reads from.
+/// Puts each step in the first stage after those of the steps that it reads from. One that fills a
+/// margin also waits for those that have used its buffer.
 pub fn stage(graph: &mut Graph) -> Result<()> {
     let stages = Stages::of(graph.world().resource());
     graph.world_mut().insert_resource(stages);
@@ -29,11 +30,18 @@ impl Stages {
             }
         }
 
-        let mut ready_at = vec![0; draft.buffers.len()];
+        let [mut ready_at, mut idle_at] = [(); 2].map(|()| vec![0; draft.buffers.len()]);
         for (step, stage) in draft.steps.iter().zip(&mut stages) {
             let Some(stage) = stage else { continue };
-            *stage = step.inputs.iter().map(|input| ready_at[input.buffer]).max().unwrap_or(0);
+            let reads = step.inputs.iter().map(|input| ready_at[input.buffer]);
+            *stage = reads
+                .chain(step.outputs.iter().map(|output| idle_at[output.buffer]))
+                .max()
+                .unwrap_or(0);
             step.outputs.iter().for_each(|output| ready_at[output.buffer] = *stage + 1);
+            for access in step.inputs.iter().chain(&step.outputs) {
+                idle_at[access.buffer] = idle_at[access.buffer].max(*stage + 1);
+            }
         }
         Self(stages)
     }

@@ -10,6 +10,7 @@ use std::ops::Range;
 use fearless_simd::{Bytes, i32x16, prelude::*};
 
 use super::dot::Dot;
+use crate::Block;
 use crate::isa::{Isa, dispatch, with_token};
 use crate::lanes::splat;
 use crate::pack::PANEL;
@@ -29,7 +30,14 @@ pub struct ByteConvolution {
 
 impl ByteConvolution {
     /// Convolves `source`, less `zero`, with weights that [`Filters::pack_bytes`] has laid out.
-    pub fn run(&self, isa: Isa, source: &[u8], zero: u8, weights: &[i32], target: &mut [i32]) {
+    pub fn run(
+        &self,
+        isa: Isa,
+        source: &[u8],
+        zero: u8,
+        weights: &[i32],
+        target: &mut Block<'_, i32>,
+    ) {
         let groups = Groups {
             count: self.filters.groups,
             factors: self.filters.channels.div_ceil(4),
@@ -49,15 +57,15 @@ pub fn remove_weight_zeros(
     isa: Isa,
     groups: usize,
     zeros: &[i32],
-    totals: &[i32],
-    sums: &mut [i32],
+    (sums, totals): (&[i32], &[i32]),
+    target: &mut [i32],
 ) {
     let columns = zeros.len() / groups;
     dispatch!(isa, _simd => {
-        let lines = sums.chunks_exact_mut(columns).zip(zeros.chunks_exact(columns).cycle());
-        for ((sums, zeros), total) in lines.zip(totals) {
-            for (sum, zero) in sums.iter_mut().zip(zeros) {
-                *sum = sum.wrapping_sub(zero.wrapping_mul(*total));
+        let lines = target.chunks_exact_mut(columns).zip(sums.chunks_exact(columns));
+        for (((target, sums), zeros), total) in lines.zip(zeros.chunks_exact(columns).cycle()).zip(totals) {
+            for ((result, sum), zero) in target.iter_mut().zip(sums).zip(zeros) {
+                *result = sum.wrapping_sub(zero.wrapping_mul(*total));
             }
         }
     });
@@ -94,7 +102,7 @@ impl<S: Dot> Arithmetic<S> for Quads {
         sums: [i32x16<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &mut [i32],
+        target: *mut i32,
     ) {
         // A store doesn't look at the bits, so the floats' serves.
         let mut rows = [splat(sums[0].simd, 0.0); ROWS];
@@ -102,6 +110,6 @@ impl<S: Dot> Arithmetic<S> for Quads {
             *row = sums.bitcast();
         }
         // SAFETY: the caller vouches for it.
-        unsafe { store_rows(rows, channels, offsets, bytemuck::cast_slice_mut(target)) };
+        unsafe { store_rows(rows, channels, offsets, target.cast()) };
     }
 }

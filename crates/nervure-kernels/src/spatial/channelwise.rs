@@ -9,6 +9,7 @@ use fearless_simd::prelude::*;
 use super::tiles::{Arithmetic, for_each_tile, opaque, store_rows, targets};
 use super::windows::{Region, Taps};
 use super::{Epilogue, Windows};
+use crate::Block;
 use crate::isa::{Isa, vectorized, with_token};
 use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat};
 use crate::math;
@@ -27,9 +28,9 @@ pub enum Pooling {
 }
 
 impl Pooling {
-    /// Pools a source whose channels are adjacent.
-    pub fn run(self, isa: Isa, windows: &Windows, source: &[f32], target: &mut [f32]) {
-        windows.check(source.len(), (windows.channels, 1), target.len());
+    /// Pools a source whose channels are adjacent, for a block that has every channel.
+    pub fn run(self, isa: Isa, windows: &Windows, source: &[f32], target: &mut Block<'_, f32>) {
+        check(windows, source, target);
         for region in &windows.regions {
             let divisor = match self {
                 Self::Max | Self::Sum => 1.0,
@@ -55,15 +56,20 @@ pub(super) fn depthwise(
     source: &[f32],
     weights: &[f32],
     epilogue: Epilogue<'_>,
-    target: &mut [f32],
+    target: &mut Block<'_, f32>,
 ) {
-    windows.check(source.len(), (windows.channels, 1), target.len());
+    check(windows, source, target);
     let weighted = Weighted { lines: weights.as_chunks().0, taps: windows.taps, epilogue };
     for region in &windows.regions {
         let operands = (region, windows.channels, source, &mut *target);
         // SAFETY: the slices were checked against the region's windows.
         unsafe { with_token!(isa, simd => cover(simd, weighted, operands)) };
     }
+}
+
+fn check(windows: &Windows, source: &[f32], target: &Block<'_, f32>) {
+    windows.check(source.len(), (windows.channels, 1), target);
+    assert_eq!(target.columns().len(), windows.channels);
 }
 
 /// Finds the first largest element of each window of one channel, and its offset in the source.
@@ -77,7 +83,7 @@ pub fn locate_largest<T: Copy + PartialOrd>(
 ) {
     let is_nan = |value: T| value.partial_cmp(&value).is_none();
     for region @ Region { taps, .. } in &windows.regions {
-        region.for_each_chunk(|pixels| {
+        region.for_each_chunk(0..values.len(), |pixels| {
             for &[start, target] in pixels {
                 let (mut best, mut found) = (lowest, -1);
                 for row in &taps.rows {
@@ -112,7 +118,7 @@ trait Fold: Copy {
         totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &mut [f32],
+        target: *mut f32,
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { store_rows(totals, channels, offsets, target) };
@@ -149,7 +155,7 @@ impl Fold for Quotient {
         mut totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &mut [f32],
+        target: *mut f32,
     ) {
         for total in &mut totals {
             *total /= self.0;
@@ -185,7 +191,7 @@ impl Fold for Weighted<'_> {
         totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &mut [f32],
+        target: *mut f32,
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { self.epilogue.finish(totals, channels, offsets, target) };
@@ -201,11 +207,11 @@ impl Fold for Weighted<'_> {
 unsafe fn cover<S: Hardware, F: Fold>(
     simd: S,
     fold: F,
-    (region, channels, source, target): (&Region, usize, &[f32], &mut [f32]),
+    (region, channels, source, target): (&Region, usize, &[f32], &mut Block<'_, f32>),
 ) {
-    region.for_each_chunk(|pixels| {
-        let operands = (&region.taps, channels, source, &mut *target);
-        // SAFETY: the pixels are the region's.
+    region.for_each_chunk(target.span(), |pixels| {
+        let operands = (&region.taps, channels, source, target.matrix());
+        // SAFETY: the pixels are the region's, and the block's.
         unsafe {
             if const { S::ACCUMULATORS == 1 } || pixels.len() <= 2 {
                 tiles::<S, F, 1>(simd, fold, pixels, operands);
@@ -224,7 +230,7 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
     simd: S,
     fold: F,
     pixels: &[[usize; 2]],
-    (taps, channels, source, target): (&Taps, usize, &[f32], &mut [f32]),
+    (taps, channels, source, target): (&Taps, usize, &[f32], *mut f32),
 ) {
     vectorized!(simd, {
         // Copies stay in registers, where a store to the target can't be taken to change them.
@@ -239,7 +245,7 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
                 for (start, [source, _]) in starts.iter_mut().zip(pixels) {
                     *start = start.wrapping_add(*source);
                 }
-                let mut vector = std::convert::identity(
+                let vector = std::convert::identity(
                     #[inline(always)]
                     |channel: usize, width: usize| {
                         let mut totals = [splat(simd, F::START); ROWS];

@@ -1,7 +1,8 @@
 //! `f32` convolution.
 //!
 //! Each result starts at zero and takes its products in order by fused multiply-adds. Taps in the
-//! padding are left out. The epilogue gives the bits that separate steps would.
+//! padding are left out. With no bias, zero is added, so that not even the sign of a zero shows
+//! whether a tap read a zero or was left out. The epilogue gives the bits that separate steps would.
 
 #![allow(unsafe_code)]
 
@@ -14,6 +15,7 @@ use super::planes::{self, Planes};
 use super::tiles::{Arithmetic, Groups, convolve, store_rows};
 use super::windows::Region;
 use super::{Filters, Windows};
+use crate::Block;
 use crate::isa::{Isa, with_token};
 use crate::lanes::{Hardware, Lanes, fma, load, splat};
 use crate::math::{at_least, at_most};
@@ -48,17 +50,19 @@ impl Epilogue<'_> {
 }
 
 impl Convolution {
-    /// Convolves `source` with weights that [`Filters::pack`] has laid out.
+    /// Convolves `source` with weights that [`Filters::pack`] has laid out, for a block of the
+    /// target. With several groups, the block must have every channel.
     pub fn run(
         &self,
         isa: Isa,
         source: &[f32],
         weights: &[f32],
         epilogue: Epilogue<'_>,
-        target: &mut [f32],
+        target: &mut Block<'_, f32>,
     ) {
         let Self { ref windows, filters, channel_stride } = *self;
-        assert!(epilogue.residual.is_none_or(|residual| residual.len() == target.len()));
+        let len: usize = windows.size().iter().product();
+        assert!(epilogue.residual.is_none_or(|residual| residual.len() == len));
         if filters.is_depthwise() {
             assert_eq!(channel_stride, 1);
             return depthwise(isa, windows, source, weights, epilogue, target);
@@ -70,15 +74,17 @@ impl Convolution {
             columns: filters.columns,
             lines: filters.taps * filters.channels,
         };
-        let is_planar = |region: &Region| filters.prefers_planes() && planes::suits(region);
+        let has_planes = filters.prefers_planes() && !target.columns().is_empty();
+        let is_planar = |region: &Region| has_planes && planes::suits(region);
         let (sizes, others) = ((windows, groups), &|region: &Region| !is_planar(region));
         with_token!(isa, simd => convolve(simd, epilogue, sizes, others, source, weights, target));
         for region in windows.regions.iter().filter(|region| is_planar(region)) {
             for (group, weights) in weights.as_chunks().0.chunks(groups.lines).enumerate() {
-                let (convolution, target) = (self, &mut *target);
+                let (convolution, span, target) = (self, target.span(), target.matrix());
                 let mut planes =
-                    Planes { convolution, region, group, source, weights, epilogue, target };
-                // SAFETY: the region suits, and `convolve` has checked the source.
+                    Planes { convolution, region, group, source, weights, epilogue, span, target };
+                // SAFETY: the region suits, and `convolve` has checked the source and the block, which
+                // has every channel since there is less than a panel in a group.
                 unsafe { with_token!(isa, simd => planes.run(simd)) };
             }
         }
@@ -111,14 +117,16 @@ impl<S: Hardware> Arithmetic<S> for Epilogue<'_> {
         mut sums: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &mut [f32],
+        target: *mut f32,
     ) {
         let (simd, Range { start, end }) = (sums[0].simd, channels.clone());
-        if let Some(bias) = self.bias {
-            let bias = load(simd, &bias[start..end]);
-            for sum in &mut sums {
-                *sum += bias;
-            }
+        let bias = if let Some(bias) = self.bias {
+            load(simd, &bias[start..end])
+        } else {
+            splat(simd, 0.0)
+        };
+        for sum in &mut sums {
+            *sum += bias;
         }
         if let Some(residual) = self.residual {
             for (sum, offset) in sums.iter_mut().zip(offsets) {

@@ -5,6 +5,8 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
 use super::windows::Region;
@@ -27,7 +29,9 @@ pub(super) struct Planes<'a> {
     /// The group's one panel.
     pub weights: &'a [[f32; LANES]],
     pub epilogue: Epilogue<'a>,
-    pub target: &'a mut [f32],
+    /// The part of the target that is to be written.
+    pub span: Range<usize>,
+    pub target: *mut f32,
 }
 
 impl Planes<'_> {
@@ -36,7 +40,7 @@ impl Planes<'_> {
     /// # Safety
     ///
     /// The region must be one of the convolution's that [`suits`], and the source must have been
-    /// checked against its windows. The same goes for the other methods.
+    /// checked against its windows. The caller must hold the span. The same goes for the other methods.
     pub unsafe fn run<S: Hardware>(&mut self, simd: S) {
         let columns = self.convolution.filters.columns;
         for first in (0..columns).step_by(4) {
@@ -63,10 +67,10 @@ impl Planes<'_> {
         let Region { starts, ref pixels, .. } = *self.region;
         let (len, step) = (pixels.run_len(), pixels.run_strides()[1] as usize);
         let (mut vectors, mut filled) = ([starts; VECTORS], 0);
-        for [source, target] in pixels.runs() {
+        for ([source, target], within) in self.region.runs(self.span.clone()) {
             // The last vector overlaps the one before it, so as not to read past the run.
-            for at in (0..len).step_by(LANES).map(|at| at.min(len - LANES)) {
-                vectors[filled] = [starts[0] + source + at, starts[1] + target + at * step];
+            for at in within.step_by(LANES).map(|at| at.min(len - LANES)) {
+                vectors[filled] = [source + at, target + at * step];
                 filled = (filled + 1) % VECTORS;
                 if filled == 0 {
                     // SAFETY: each vector lies in a run.
@@ -127,21 +131,21 @@ impl Planes<'_> {
     fn finish<S: Hardware>(&mut self, mut sums: Lanes<S>, channel: usize, pixel: usize) {
         let Epilogue { bias, residual, bounds: [least, greatest] } = self.epilogue;
         let (start, step) = (pixel + channel, self.region.pixels.run_strides()[1] as usize);
-        if let Some(bias) = bias {
-            sums += bias[channel];
-        }
+        sums += bias.map_or(0.0, |bias| bias[channel]);
         if let Some(residual) = residual {
             sums +=
                 Lanes::load_array(sums.simd, std::array::from_fn(|i| residual[start + i * step]));
         }
         let results = at_most(at_least(sums, least), greatest).to_array();
-        match step {
-            1 => self.target[start..][..LANES].copy_from_slice(&results),
-            _ => self.target[start..]
-                .iter_mut()
-                .step_by(step)
-                .zip(results)
-                .for_each(|(to, x)| *to = x),
+        if step == 1 && self.span.start <= start && start + LANES <= self.span.end {
+            // SAFETY: it lies in the span.
+            return unsafe { self.target.add(start).cast::<[f32; LANES]>().write(results) };
+        }
+        for (at, result) in (start..).step_by(step).zip(results) {
+            if self.span.contains(&at) {
+                // SAFETY: as above.
+                unsafe { *self.target.add(at) = result };
+            }
         }
     }
 }

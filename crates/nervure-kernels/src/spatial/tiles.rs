@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use super::windows::{Region, Taps, Windows};
+use crate::Block;
 use crate::isa::vectorized;
 use crate::lanes::{Hardware, Lanes, store};
 use crate::pack::PANEL;
@@ -35,13 +36,13 @@ pub(crate) trait Arithmetic<S>: Copy {
     ///
     /// # Safety
     ///
-    /// Each offset plus each channel must lie in the target.
+    /// Each offset plus each channel must lie in a block of the target that the caller holds.
     unsafe fn finish<const ROWS: usize>(
         self,
         sums: [Self::Lanes; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &mut [Self::Lane],
+        target: *mut Self::Lane,
     );
 }
 
@@ -64,10 +65,11 @@ struct Operands<'a, S, A: Arithmetic<S>> {
     groups: Groups,
     source: &'a [A::Factor],
     weights: &'a [[A::Lane; PANEL]],
-    target: &'a mut [A::Lane],
+    target: *mut A::Lane,
 }
 
-/// Checks the operands, and computes the regions that are wanted.
+/// Checks the operands, and computes a block of the regions that are wanted. Unless it has every
+/// channel, there must be one group, and the block must be whole panels of that.
 pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
     simd: S,
     arithmetic: A,
@@ -75,28 +77,36 @@ pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
     is_wanted: &dyn Fn(&Region) -> bool,
     source: &[A::Factor],
     weights: &[A::Lane],
-    target: &mut [A::Lane],
+    target: &mut Block<'_, A::Lane>,
 ) {
     let Groups { count, factors, factor_stride, columns, lines } = groups;
     let (weights, per_group) = (weights.as_chunks().0, columns.div_ceil(PANEL));
     let product = |a: usize, b| a.checked_mul(b).expect("the sizes are those of real tensors");
-    windows.check(source.len(), (product(count, factors), factor_stride), target.len());
+    windows.check(source.len(), (product(count, factors), factor_stride), target);
     assert!(windows.channels == product(count, columns) && product(windows.taps, factors) <= lines);
     assert_eq!(weights.len(), product(count * per_group, lines));
 
     let fitting = BLOCK_BYTES / (4 * PANEL * lines.max(1));
     let block = if fitting < 4 { 2 } else { fitting / 4 * 4 };
-    let mut operands = Operands { arithmetic, groups, source, weights, target };
-    for first in (0..count * per_group).step_by(block) {
-        let end = (first + block).min(count * per_group);
+    let (span, channels) = (target.span(), target.columns());
+    let is_panels =
+        channels.start % PANEL == 0 && (channels.end % PANEL == 0 || channels.end == columns);
+    let panels = match channels.len() == windows.channels {
+        true => 0..count * per_group,
+        false if count == 1 && is_panels => channels.start / PANEL..channels.end.div_ceil(PANEL),
+        false => panic!("a block splits a panel"),
+    };
+    let mut operands = Operands { arithmetic, groups, source, weights, target: target.matrix() };
+    for first in panels.clone().step_by(block) {
+        let end = (first + block).min(panels.end);
         for region in windows.regions.iter().filter(|region| is_wanted(region)) {
-            region.for_each_chunk(|pixels| {
+            region.for_each_chunk(span.clone(), |pixels| {
                 let (mut group, mut panel, mut left) =
                     (first / per_group, first % per_group, end - first);
                 while left > 0 {
                     let band = Band { taps: &region.taps, pixels, group, panel };
-                    // SAFETY: the pixels and taps are those of the checked windows, and the panels
-                    // are among the group's.
+                    // SAFETY: the pixels and taps are those of the checked windows, the panels are
+                    // among the group's, and both are the block's.
                     let done = unsafe { operands.widest(simd, band, left.min(per_group - panel)) };
                     (panel, left) = (panel + done, left - done);
                     if panel == per_group {
@@ -122,7 +132,7 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
     /// A copy stays in registers, where a store to the target can't be taken to change it.
     #[inline(always)]
     fn copy(&mut self) -> Operands<'_, S, A> {
-        Operands { target: &mut *self.target, ..*self }
+        Operands { ..*self }
     }
 
     /// Covers as many of `panels` panels as one tile can, and says how many that is.
@@ -277,18 +287,18 @@ pub(super) fn targets<const ROWS: usize>(pixels: &[[usize; 2]; ROWS]) -> [usize;
 ///
 /// # Safety
 ///
-/// Each offset plus each channel must lie in the target.
+/// Each offset plus each channel must lie in a block of the target that the caller holds.
 #[inline(always)]
 pub(crate) unsafe fn store_rows<S: Hardware, const ROWS: usize>(
     rows: [Lanes<S>; ROWS],
     channels: Range<usize>,
     offsets: &[usize; ROWS],
-    target: &mut [f32],
+    target: *mut f32,
 ) {
     for (row, offset) in rows.into_iter().zip(offsets) {
         // SAFETY: the caller vouches for it.
         store(row, unsafe {
-            target.get_unchecked_mut(offset + channels.start..offset + channels.end)
+            std::slice::from_raw_parts_mut(target.add(offset + channels.start), channels.len())
         });
     }
 }

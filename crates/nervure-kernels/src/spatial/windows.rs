@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use nervure_tensor::{Result, ensure};
 
+use crate::Block;
 use crate::walk::{Span, Strides, Walk, advance, dense_strides};
 
 /// The most regions, and the most rows of taps in all of them together.
@@ -218,12 +219,24 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    /// Visits the pixels a few at a time: where each one's first tap is, and where its result goes.
-    pub fn for_each_chunk(&self, mut visit: impl FnMut(&[[usize; 2]])) {
+    /// The runs of pixels that reach some offsets in the target: where each starts in the source and
+    /// in the target, and which of its pixels lie there.
+    #[inline]
+    pub fn runs(&self, span: Range<usize>) -> impl Iterator<Item = ([usize; 2], Range<usize>)> {
+        let [source, target] = self.starts;
+        let runs = self
+            .pixels
+            .runs_within(span.start.saturating_sub(target)..span.end.saturating_sub(target));
+        runs.map(move |(run, within)| ([source + run[0], target + run[1]], within))
+    }
+
+    /// Visits the pixels at some offsets in the target, a few at a time: where each one's first tap
+    /// is, and where its result goes.
+    pub fn for_each_chunk(&self, span: Range<usize>, mut visit: impl FnMut(&[[usize; 2]])) {
         let (mut chunk, mut filled) = ([[0; 2]; CHUNK], 0);
-        for run in self.pixels.runs() {
-            let mut pixel = [self.starts[0] + run[0], self.starts[1] + run[1]];
-            let mut left = self.pixels.run_len();
+        for (run, within) in self.runs(span) {
+            let mut pixel = advance(run, self.pixels.run_strides(), within.start as isize);
+            let mut left = within.len();
             while left > 0 {
                 let count = left.min(CHUNK - filled);
                 for slot in &mut chunk[filled..filled + count] {
@@ -312,9 +325,19 @@ impl Windows {
         Ok(windows)
     }
 
-    /// Checks the lengths of a target, and of a source with `channels` channels `stride` apart.
-    pub(crate) fn check(&self, source: usize, (channels, stride): (usize, usize), target: usize) {
-        assert_eq!(target, self.target_len);
+    /// The target as a matrix, with a row for each pixel.
+    pub fn size(&self) -> [usize; 2] {
+        [self.target_len / self.channels.max(1), self.channels]
+    }
+
+    /// Checks the sizes of a target, and of a source with `channels` channels `stride` apart.
+    pub(crate) fn check<T>(
+        &self,
+        source: usize,
+        (channels, stride): (usize, usize),
+        target: &Block<'_, T>,
+    ) {
+        assert_eq!(target.size(), self.size());
         if self.source_len > 0 && channels > 0 {
             // Wide arithmetic, so that absurd sizes can't wrap past the check.
             let reach = (channels - 1) as u128 * stride as u128;

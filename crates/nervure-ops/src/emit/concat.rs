@@ -18,6 +18,10 @@ pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Resul
         return Ok(parts[0].broadcast(&shape));
     }
 
+    if parts.iter().any(|part| lowering.is_lifted(part)) {
+        return lowering.across_rows(parts, |lowering, parts| concat(lowering, parts, axis + 1));
+    }
+
     let order = Order::like(parts, &shape);
     let whole = lowering.buffer(parts[0].dtype(), &order.sizes(&shape))?;
     let axis = order.position(axis);

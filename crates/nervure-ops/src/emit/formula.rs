@@ -1,11 +1,15 @@
 //! Element-wise formulas.
 
+use nervure_exec::Grid;
 use nervure_graph::{Formula, Lowering, View};
 use nervure_kernels::chain::{Chain, Node};
 use nervure_kernels::walk::Strides;
 use nervure_tensor::{DType, Result};
 
 use crate::spatial::layout::Order;
+
+/// A lifted row with more elements than this is worth a call of its own, which keeps its layout.
+const MOST_STACKED: usize = 4096;
 
 /// Evaluates a formula over inputs of one numeric type that broadcast to `shape`. For `f32` it is
 /// one step, whose result is channel-last if an input is, so it may not be dense.
@@ -15,6 +19,13 @@ pub fn formula(
     inputs: &[View],
     shape: &[usize],
 ) -> Result<View> {
+    let is_small = shape.iter().product::<usize>() <= MOST_STACKED;
+    if is_small && inputs.iter().any(|input| lowering.is_lifted(input)) {
+        let inputs = Vec::from_iter(inputs.iter().map(|input| input.broadcast(shape)));
+        return lowering.across_rows(&inputs, |lowering, inputs| {
+            self::formula(lowering, formula, inputs, inputs[0].shape())
+        });
+    }
     if inputs.iter().any(|input| input.dtype() != DType::F32) {
         return super::zip::stepwise(lowering, formula, inputs, shape);
     }
@@ -33,12 +44,26 @@ pub fn formula(
     let strides: Vec<Strides> =
         read.iter().map(|view| order.apply(view).strides().into()).collect();
     let (chain, isa) = (Chain::new(result.shape(), &strides, &formula.narrowed()), lowering.isa());
-    let scratch = lowering.buffer(DType::F32, &[chain.scratch_len()])?;
     let work = 4 * result.elements() * formula.nodes().len();
-    lowering.step(format!("map {formula:?}"), work, &read, [&result, &scratch], move |io| {
-        chain.run(isa, |position| io.input(position), io.output(0), io.output(1));
-        Ok(())
-    });
+    let grid = Grid::of_rows([result.elements(), 1], work);
+    let scratch = lowering.buffer(DType::F32, &[grid.count(), chain.scratch_len()])?;
+    lowering.divided_step(
+        format!("map {formula:?}"),
+        work,
+        grid,
+        &read,
+        [&result, &scratch],
+        move |io| {
+            let block = io.block();
+            chain.run(
+                isa,
+                |position| io.input(position),
+                (block.rows().start, block.into_slice()),
+                io.output(1),
+            );
+            Ok(())
+        },
+    );
     Ok(order.undo(&result))
 }
 

@@ -1,5 +1,6 @@
 //! Matrix products.
 
+use nervure_exec::Grid;
 use nervure_graph::{Lowering, Packing, Sizes, View, Work};
 use nervure_kernels::gemm::{Gemm, Layout};
 use nervure_kernels::pack::{Matrix, PANEL};
@@ -113,6 +114,14 @@ pub fn product(
             .filter(|(size, _)| **size == 1)
             .for_each(|(size, own)| *size = *own);
     }
+    if lowering.is_lifted(a)
+        && !bias.into_iter().chain([&weights.view]).any(|own| lowering.is_lifted(own))
+    {
+        return lowering
+            .across_rows(&[a.broadcast(&with_matrix(&batch, rows, depth))], |lowering, a| {
+                product(lowering, &a[0], weights, bias, activation)
+            });
+    }
     let result = lowering.buffer(DType::F32, &with_matrix(&batch, rows, weights.columns))?;
 
     // With one matrix on the right, the whole batch is one tall product.
@@ -141,34 +150,26 @@ pub fn product(
         lowering.dense(&flat.broadcast(&[gemm.columns]))
     };
     let bias = bias.map(|bias| row(lowering, bias)).transpose()?;
-    let (isa, has_bias, len) = (lowering.isa(), bias.is_some(), rows * gemm.columns);
+    let (isa, has_bias) = (lowering.isa(), bias.is_some());
     let label = describe(&batch, &gemm, has_bias);
     let inputs = [&a, &b].into_iter().chain(&bias);
-    lowering.step(
-        label,
-        Work::Products(result.elements().saturating_mul(depth)),
-        inputs,
-        [&result],
-        move |io| {
-            let (a, b, bias, c) =
-                (io.input(0), io.input(1), has_bias.then(|| io.input(2)), io.output(0));
-            if c.len() == len {
-                gemm.run(isa, a, b, bias, c);
-                return Ok(());
-            }
-            for ([a_start, b_start], c) in walk.offsets().zip(c.chunks_exact_mut(len)) {
-                // With no depth, the operands are empty.
-                gemm.run(
-                    isa,
-                    a.get(a_start..).unwrap_or(a),
-                    b.get(b_start..).unwrap_or(b),
-                    bias,
-                    c,
-                );
-            }
-            Ok(())
-        },
-    );
+    let work = Work::Products(result.elements().saturating_mul(depth));
+    let grid = Grid::of_product([batch.iter().product::<usize>() * rows, gemm.columns], depth);
+    lowering.divided_step(label, work, grid, inputs, [&result], move |io| {
+        let (a, b, bias, mut c) =
+            (io.input(0), io.input(1), has_bias.then(|| io.input(2)), io.block());
+        if c.size()[0] == rows {
+            gemm.run_block(isa, a, b, bias, c);
+            return Ok(());
+        }
+        let wanted = c.rows().start / rows..c.rows().end.div_ceil(rows);
+        for (number, [a_start, b_start]) in wanted.clone().zip(walk.offsets_from(wanted.start)) {
+            // With no depth, the operands are empty.
+            let (a, b) = (a.get(a_start..).unwrap_or(a), b.get(b_start..).unwrap_or(b));
+            gemm.run_block(isa, a, b, bias, c.layer(number, rows));
+        }
+        Ok(())
+    });
     Ok(result)
 }
 

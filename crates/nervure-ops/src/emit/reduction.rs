@@ -1,5 +1,6 @@
 //! Reductions over some axes.
 
+use nervure_exec::Grid;
 use nervure_graph::{Lowering, Sizes, View};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::{Axis, Reduction, each_line};
@@ -36,13 +37,22 @@ pub fn reduction(
     view: &View,
     axes: &[usize],
 ) -> Result<View> {
+    if lowering.is_lifted(view) {
+        let axes = Sizes::from_iter(axes.iter().map(|axis| axis + 1));
+        return lowering.across_rows(std::slice::from_ref(view), |lowering, views| {
+            self::reduction(lowering, reduction, &views[0], &axes)
+        });
+    }
     let (source, axis, shape) = lines(lowering, view, axes)?;
     let (result, isa) = (lowering.buffer(view.dtype(), &shape)?, lowering.isa());
     let (label, work) = (format!("reduce {reduction:?} of {}", axis.len), 4 * source.elements());
     let plain: fn(Reduction, Axis, &[u8], &mut [u8]) = match view.dtype() {
         DType::F32 => {
-            lowering.step(label, work, [&source], [&result], move |io| {
-                reduction.run(isa, axis, io.input(0), io.output(0));
+            let grid = Grid::of_rows([result.elements() / axis.inner.max(1), axis.inner], work);
+            lowering.divided_step(label, work, grid, [&source], [&result], move |io| {
+                let (block, len) = (io.block(), axis.len * axis.inner);
+                let source = &io.input(0)[block.rows().start * len..block.rows().end * len];
+                reduction.run(isa, axis, source, block.into_slice());
                 Ok(())
             });
             return Ok(result);

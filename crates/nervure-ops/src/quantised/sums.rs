@@ -1,5 +1,6 @@
 //! Exact sums of products of bytes, which convolutions and matrix products share.
 
+use nervure_exec::Grid;
 use nervure_graph::{Formula, Lowering, Sizes, View, Work};
 use nervure_kernels::quantised::{ByteConvolution, remove_weight_zeros};
 use nervure_kernels::spatial::{Direction, Filters, Slide, Windows};
@@ -8,7 +9,7 @@ use nervure_tensor::{DType, Result, Tensor};
 
 use super::affine::Terms;
 use crate::cast::convert;
-use crate::spatial::conv::result_shape;
+use crate::spatial::conv::{grid, result_shape};
 use crate::spatial::pad;
 
 /// Weights as the kernel reads them.
@@ -78,48 +79,61 @@ pub fn convolve(
     let mut quads = Sizes::from(source.shape());
     quads[source.rank() - 1] /= 4;
     let (strides, batch, isa) = (dense_strides(&quads), image.shape()[0], lowering.isa());
-    let mut plan = |filters: Filters| -> Result<_> {
-        let (strides, channels) = (&strides[..=slides.len()], filters.groups * filters.columns);
-        let sums = lowering.buffer(DType::I32, &result_shape(batch, &slides, channels))?;
-        let windows = Windows::new(batch, &slides, Direction::Forward, strides, channels)?;
-        Ok((ByteConvolution { windows, filters }, sums))
+    let sum = |lowering: &mut Lowering<'_>, filters: Filters, packed: &View| -> Result<View> {
+        let Filters { groups, channels, columns, taps, .. } = filters;
+        let sums = lowering.buffer(DType::I32, &result_shape(batch, &slides, groups * columns))?;
+        let windows = Windows::new(
+            batch,
+            &slides,
+            Direction::Forward,
+            &strides[..=slides.len()],
+            groups * columns,
+        )?;
+        let label = format!("byte product {groups} of {taps}×{channels}→{columns}");
+        let products = sums.elements().saturating_mul(taps * channels);
+        let (grid, convolution) =
+            (grid(&windows, &filters, products), ByteConvolution { windows, filters });
+        lowering.divided_step(
+            label,
+            Work::Products(products),
+            grid,
+            [&source, &zero, packed],
+            [&sums],
+            move |io| {
+                let zero = io.input::<u8>(1)[0] ^ flip;
+                convolution.run(isa, io.input(0), zero, io.input(2), &mut io.block());
+                Ok(())
+            },
+        );
+        Ok(sums)
     };
-    let (convolution, sums) = plan(*filters)?;
-    let Filters { groups, channels, columns, taps, .. } = *filters;
-    let label = format!("byte product {groups} of {taps}×{channels}→{columns}");
-    let work = Work::Products(sums.elements().saturating_mul(taps * channels));
-    let Some(zeros) = zeros else {
-        lowering.step(label, work, [&source, &zero, packed], [&sums], move |io| {
-            convolution.run(
-                isa,
-                io.input(0),
-                io.input::<u8>(1)[0] ^ flip,
-                io.input(2),
-                io.output(0),
-            );
-            Ok(())
-        });
-        return Ok(sums);
-    };
+    let sums = sum(lowering, *filters, packed)?;
+    let Some(zeros) = zeros else { return Ok(sums) };
 
     // A column of ones gives the total of each window, which the zero points multiply.
-    let (totalling, totals) = plan(Filters { columns: 1, ..*filters })?;
-    let one = lowering.constant(Tensor::scalar(1i8))?;
-    let ones = pack(lowering, &one.broadcast(&[groups, channels, taps]), totalling.filters)?;
-    lowering.step(
-        label,
+    let Filters { groups, channels, columns, taps, .. } = *filters;
+    let (one, totalling) =
+        (lowering.constant(Tensor::scalar(1i8))?, Filters { columns: 1, ..*filters });
+    let ones = pack(lowering, &one.broadcast(&[groups, channels, taps]), totalling)?;
+    let (totals, result) =
+        (sum(lowering, totalling, &ones)?, lowering.buffer(DType::I32, sums.shape())?);
+    let (width, work) = (groups * columns, 8 * result.elements());
+    let grid = Grid::of_rows([result.elements() / width.max(1), width], work);
+    lowering.divided_step(
+        "remove zero points",
         work,
-        [&source, &zero, packed, &ones, zeros],
-        [&sums, &totals],
+        grid,
+        [&sums, &totals, zeros],
+        [&result],
         move |io| {
-            let (zero, sums, totals) = (io.input::<u8>(1)[0] ^ flip, io.output(0), io.output(1));
-            convolution.run(isa, io.input(0), zero, io.input(2), sums);
-            totalling.run(isa, io.input(0), zero, io.input(3), totals);
-            remove_weight_zeros(isa, groups, io.input(4), totals, sums);
+            let block = io.block();
+            let (first, target) = (block.rows().start, block.into_slice());
+            let (sums, totals) = (&io.input(0)[first * width..], &io.input(1)[first * groups..]);
+            remove_weight_zeros(isa, groups, io.input(2), (sums, totals), target);
             Ok(())
         },
     );
-    Ok(sums)
+    Ok(result)
 }
 
 /// Dense `u8`s, which are signed ones raised by 128.

@@ -39,6 +39,7 @@ impl Kind {
 }
 
 /// In each method, the gates' terms from the hidden state may be overwritten.
+#[derive(Clone)]
 pub struct Cell {
     pub kind: Kind,
     pub isa: Isa,

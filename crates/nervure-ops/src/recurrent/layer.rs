@@ -1,6 +1,8 @@
 //! The attributes and operands that all recurrent layers have.
 
-use nervure_graph::{Attributes, Dim, Lowering, Node, Packing, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Attributes, Dim, Lowering, Margin, Node, Packing, RowAxis, TensorType, Types, View,
+};
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::cell::Cell;
@@ -114,6 +116,19 @@ impl Layer {
         is_batch.then_some(rows.at(if output == 0 { 2 * batch_axis } else { batch_axis }))
     }
 
+    /// Along time, the real length serves as each sequence's.
+    pub fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        let is_time = position == SEQUENCE && axis == usize::from(self.batch_first);
+        (is_time && !node.has_input(LENGTHS))
+            .then(|| Margin { axis: (output == 0).then_some(axis), ..Margin::ignored(axis) })
+    }
+
     /// A view with time or direction first, from one in the layout, or the other way round.
     fn standard(&self, view: &View) -> View {
         view.swapped(0, self.batch_first.into())
@@ -158,6 +173,7 @@ impl Layer {
             from_input,
             hidden_bias: biases.sliced(0, width, width, 1),
             lengths,
+            real_steps: lowering.extents(SEQUENCE).of(self.batch_first.into()),
             peepholes,
             states,
         })

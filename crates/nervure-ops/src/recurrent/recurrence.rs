@@ -1,6 +1,8 @@
 //! The loop over time, for one direction.
 
-use nervure_exec::Io;
+use std::ops::Range;
+
+use nervure_exec::{Grid, Io};
 use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::gemm::Gemm;
 use nervure_kernels::gemm::Layout;
@@ -9,7 +11,7 @@ use nervure_tensor::{DType, Result, bail};
 
 use super::cell::Cell;
 use super::cell::Kind;
-use crate::emit::Weights;
+use crate::emit::{self, Weights};
 
 /// What a direction reads, other than its weights.
 pub struct Operands {
@@ -17,6 +19,8 @@ pub struct Operands {
     pub from_input: View,
     pub hidden_bias: View,
     pub lengths: View,
+    /// The position among the run's lengths of one that no sequence goes past.
+    pub real_steps: Option<usize>,
     /// Empty if there are none.
     pub peepholes: View,
     /// The hidden state and the cell state, which is empty but for an LSTM.
@@ -29,6 +33,9 @@ pub struct Recurrence {
     gates: Gemm,
     candidate: Option<Candidate>,
     steps: usize,
+    real_steps: Option<usize>,
+    /// The times that this step covers.
+    times: Range<usize>,
     backward: bool,
 }
 
@@ -41,15 +48,50 @@ struct Candidate {
 }
 
 impl Recurrence {
-    /// Adds the step, and gives the history and the last states, each with a direction axis.
+    /// Gives the history and the last states, each with a direction axis. A long sequence takes
+    /// several steps, so that a run can pause between them.
     pub fn emit(
         lowering: &mut Lowering<'_>,
         cell: Cell,
         backward: bool,
         weights: &Weights,
-        operands: Operands,
+        mut operands: Operands,
     ) -> Result<[View; 3]> {
-        let Operands { from_input, hidden_bias, lengths, peepholes, states } = operands;
+        let (steps, work) = (
+            operands.from_input.shape()[0],
+            operands.from_input.elements().saturating_mul(weights.depth),
+        );
+        let len = steps.div_ceil(Grid::pieces(work)).max(1);
+        let (count, mut pieces) = (steps.div_ceil(len).max(1), Vec::new());
+        for piece in (0..count).map(|piece| if backward { count - 1 - piece } else { piece }) {
+            let times = piece * len..steps.min((piece + 1) * len);
+            let [history, hidden, memory] =
+                Self::emit_times(lowering, (cell.clone(), backward), weights, &operands, times)?;
+            operands.states = [hidden, memory];
+            pieces.push(history);
+        }
+        if backward {
+            pieces.reverse();
+        }
+        let [hidden, memory] = operands.states.map(|state| emit::unsqueezed(&state, 0));
+        Ok([emit::concat(lowering, &pieces, 0)?, hidden, memory])
+    }
+
+    fn emit_times(
+        lowering: &mut Lowering<'_>,
+        (cell, backward): (Cell, bool),
+        weights: &Weights,
+        operands: &Operands,
+        times: Range<usize>,
+    ) -> Result<[View; 3]> {
+        let &Operands {
+            ref from_input,
+            ref hidden_bias,
+            ref lengths,
+            real_steps,
+            ref peepholes,
+            ref states,
+        } = operands;
         let (steps, batch, units) = (from_input.shape()[0], from_input.shape()[1], weights.depth);
         let mut gates = weights.gemm(batch);
         let candidate = (cell.kind == Kind::Gru { resets_product: false }).then(|| {
@@ -63,13 +105,12 @@ impl Recurrence {
             }
         });
         let mut inputs = vec![weights.view.clone()];
-        for view in [&from_input, &hidden_bias, &lengths, &peepholes, &states[0], &states[1]] {
+        for view in [from_input, hidden_bias, lengths, peepholes, &states[0], &states[1]] {
             inputs.push(lowering.dense(view)?);
         }
         let mut buffer = |shape: &[usize]| lowering.buffer(DType::F32, shape);
-        let (hidden, memory) =
-            (buffer(&[1, batch, units])?, buffer(&[1, batch, states[1].shape()[1]])?);
-        let history = buffer(&[steps, 1, batch, units])?;
+        let (hidden, memory) = (buffer(&[batch, units])?, buffer(states[1].shape())?);
+        let history = buffer(&[times.len(), 1, batch, units])?;
         let second = candidate.as_ref().map_or(0, |candidate| units + candidate.gemm.columns);
         let scratch = buffer(&[batch, gates.columns + second])?;
         let name = match cell.kind {
@@ -78,14 +119,11 @@ impl Recurrence {
             Kind::Lstm { .. } => "lstm",
         };
         let work = Work::Products(history.elements().saturating_mul(weights.columns));
-        let recurrence = Self { cell, gates, candidate, steps, backward };
-        lowering.step(
-            format!("{name} {steps} of {batch}×{units}"),
-            work,
-            &inputs,
-            [&hidden, &memory, &history, &scratch],
-            move |io| recurrence.run(io),
-        );
+        let label = format!("{name} {} of {batch}×{units}", times.len());
+        let recurrence = Self { cell, gates, candidate, steps, real_steps, times, backward };
+        lowering.step(label, work, &inputs, [&hidden, &memory, &history, &scratch], move |io| {
+            recurrence.run(io)
+        });
         Ok([history, hidden, memory])
     }
 
@@ -105,8 +143,10 @@ impl Recurrence {
         memory.copy_from_slice(io.input(6));
         let (gates, scratch) = scratch.split_at_mut(batch * columns);
         let (reset, candidates) = scratch.split_at_mut(scratch.len().min(batch * units));
-        for count in 0..steps {
-            let time = if self.backward { steps - 1 - count } else { count };
+        let Range { start, end } = self.times;
+        let end = self.real_steps.map_or(end, |length| io.length(length).min(end));
+        for count in 0..end.saturating_sub(start) {
+            let time = if self.backward { end - 1 - count } else { start + count };
             let terms = |row: usize| &from_input[(time * batch + row) * width..][..width];
             let part = |row: usize, len: usize| row * len..(row + 1) * len;
             self.gates.run(cell.isa, hidden, weights, Some(&bias[..columns]), gates);
@@ -129,7 +169,7 @@ impl Recurrence {
                 );
             }
             for (row, &length) in lengths.iter().enumerate() {
-                let record = &mut history[part(time * batch + row, units)];
+                let record = &mut history[part((time - start) * batch + row, units)];
                 if time >= length as usize {
                     record.fill(0.0);
                     continue;

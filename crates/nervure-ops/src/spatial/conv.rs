@@ -1,9 +1,10 @@
 //! Convolution, plain and transposed.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::Grid;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType,
-    Types, View, Work,
+    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes,
+    TensorType, Types, View, Work,
 };
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
@@ -163,18 +164,20 @@ impl Conv {
             Direction::Forward => result.elements().saturating_mul(filters.channels),
             Direction::Transposed => source.elements().saturating_mul(filters.columns),
         };
-        lowering.step(
+        let products = products.saturating_mul(filters.taps);
+        lowering.divided_step(
             self.describe(&filters, &slides, [has_bias, has_residual]),
-            Work::Products(products.saturating_mul(filters.taps)),
+            Work::Products(products),
+            grid(&convolution.windows, &filters, products),
             [&source, packed].into_iter().chain(&bias).chain(&residual),
             [&result],
             move |io| {
-                let (bias, target) = (has_bias.then(|| io.input(2)), io.output(0));
+                let (bias, mut target) = (has_bias.then(|| io.input(2)), io.block());
                 let residual = has_residual.then(|| io.input(2 + usize::from(has_bias)));
                 let epilogue = Epilogue { bias, residual, bounds };
-                convolution.run(isa, io.input(0), io.input(1), epilogue, target);
+                convolution.run(isa, io.input(0), io.input(1), epilogue, &mut target);
                 if let Some(Finish::Function(function)) = finish {
-                    function.apply_in_place(isa, target);
+                    target.for_each_run(|run| function.apply_in_place(isa, run));
                 }
                 Ok(())
             },
@@ -230,6 +233,16 @@ impl Conv {
     }
 }
 
+/// The cells of a convolution that takes `work`. Only the channels of a lone group can be divided.
+pub(crate) fn grid(windows: &Windows, filters: &Filters, work: usize) -> Grid {
+    let size @ [pixels, channels] = windows.size();
+    match filters.groups {
+        1 => Grid::of_product(size, work / (pixels * channels).max(1)),
+        // Few products share each load, so they take longer.
+        _ => Grid::of_rows(size, work.saturating_mul(2)),
+    }
+}
+
 /// `[batch, axes…, channels]`.
 pub(crate) fn result_shape(batch: usize, slides: &[Slide], channels: usize) -> Sizes {
     [batch].into_iter().chain(slides.iter().map(|slide| slide.output)).chain([channels]).collect()
@@ -260,6 +273,18 @@ impl Operator for Conv {
         _: usize,
     ) -> Option<RowAxis> {
         (matches!(position, 0 | 3) && self.keeps_rows(node.optional(1)?, rows)).then_some(rows)
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let (filters, along) = (node.optional(1)?, axis.checked_sub(2)?);
+        let (rank, kernel) = (filters.rank() - 2, filters.dims.get(axis)?.known()?);
+        match position {
+            0 if !self.window.is_pointwise(along, rank, kernel) => {
+                self.window.margin(along, rank, kernel, 0.0)
+            }
+            3 => Some(Margin::ignored(axis)),
+            _ => None,
+        }
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -2,8 +2,10 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::Pod;
+use nervure_exec::Grid;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType, Types,
+    View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
@@ -12,7 +14,7 @@ use nervure_tensor::{DType, Result, ensure};
 
 use super::conv::result_shape;
 use super::layout::{self, Order};
-use super::window::{self, Window};
+use super::window::{self, Padding, Window};
 use crate::{emit, rules};
 
 /// What is computed of the elements that are pooled.
@@ -154,10 +156,18 @@ pub fn pool(
     let strides = layout::pixel_strides(&source);
     let windows = Windows::new(batch, slides, Direction::Forward, &strides, channels)?;
     let label = format!("pool {pooling:?} to {:?}", result.shape());
-    lowering.step(label, work(&result, slides), [&source], [&result], move |io| {
-        pooling.run(isa, &windows, io.input(0), io.output(0));
-        Ok(())
-    });
+    let work = work(&result, slides);
+    lowering.divided_step(
+        label,
+        work,
+        Grid::of_rows(windows.size(), work),
+        [&source],
+        [&result],
+        move |io| {
+            pooling.run(isa, &windows, io.input(0), &mut io.block());
+            Ok(())
+        },
+    );
     Ok(Order::channel_last(image.rank()).undo(&result))
 }
 
@@ -193,6 +203,18 @@ impl Operator for Pool {
         let is_pointwise = |axis| self.window.is_pointwise(axis, kernel.len(), kernel[axis]);
         // An index counts the rows before its own.
         (output == 0 && rows.axis.checked_sub(2).is_none_or(is_pointwise)).then_some(rows)
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, output: usize) -> Option<Margin> {
+        let (Window { kernel, padding, .. }, axis) = (&self.window, axis.checked_sub(2)?);
+        let is_padded =
+            !matches!(padding, Padding::Listed(pads) if pads.iter().all(|&pad| pad == 0));
+        let fill = match self.statistic {
+            Statistic::Max => f64::NEG_INFINITY,
+            Statistic::Mean if is_padded => return None,
+            _ => 0.0,
+        };
+        self.window.margin(axis, kernel.len(), kernel[axis], fill).filter(|_| output == 0)
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The attributes that convolution and pooling share, and the sizes that follow from them.
 
-use nervure_graph::{Attributes, Dim, Dims, TensorType};
+use nervure_graph::{Attributes, Dim, Dims, Margin, Stretch, TensorType};
 use nervure_kernels::spatial::{Direction, Slide};
 use nervure_tensor::{Result, Shape, bail, ensure, error};
 
@@ -141,6 +141,31 @@ impl Window {
             && is(&self.output_padding, 0)
             && self.output_shape.is_empty()
             && self.listed_pads(axis, rank) == [0, 0]
+    }
+
+    /// How it works along an axis whose margin holds `fill` in place of the padding, unless its
+    /// geometry depends on the axis's size.
+    pub fn margin(&self, axis: usize, rank: usize, kernel: usize, fill: f64) -> Option<Margin> {
+        let [stride, dilation] = [&self.strides, &self.dilations]
+            .map(|list| list.get(axis).map_or(1, |&own| own as i128));
+        let (extent, [before, after]) =
+            ((kernel as i128 - 1) * dilation + 1, self.listed_pads(axis, rank));
+        let extra = self.output_padding.get(axis).map_or(0, |&extra| extra as i128);
+        let stretch = match (self.direction, &self.padding) {
+            _ if self.rounds_up || !self.output_shape.is_empty() => return None,
+            (Direction::Forward, Padding::Same { .. }) => (stride == 1).then_some(Stretch::NONE)?,
+            (Direction::Forward, _) => {
+                Stretch { times: 1, plus: before + after - extent + stride, over: stride }
+            }
+            (Direction::Transposed, Padding::Same { .. }) => {
+                Stretch { times: stride, plus: 0, over: 1 }
+            }
+            (Direction::Transposed, _) => {
+                Stretch { times: stride, plus: extent + extra - stride - before - after, over: 1 }
+            }
+        };
+        let reach = usize::try_from(extent + stride + after + extra).ok()?;
+        Some(Margin { reach, stretch, needs_one: true, ..Margin::filled(fill, Some(axis + 2)) })
     }
 
     /// Its geometry along each axis, for sizes that [`Self::output_dims`] has accepted.

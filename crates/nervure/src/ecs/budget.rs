@@ -1,58 +1,136 @@
 //! How much may be done in one frame.
 
+use std::fmt;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Advanced, Control};
 
-/// How much the executor may do at one go. It always does at least one step, so runs finish.
-#[derive(Resource, Clone, Copy, Debug, Default, PartialEq, Eq)]
+use crate::Result;
+
+/// How much the executor may do at one go. It always does a little, so runs finish.
+///
+/// A large operator is done in parts of about 0.1 ms, and no part starts once the budget is spent.
+#[derive(Resource, Clone, Default)]
 pub struct Budget {
-    time: Option<Duration>,
-    steps: Option<usize>,
+    limit: Limit,
+    clock: Option<Arc<dyn Fn() -> Duration + Send + Sync>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Limit {
+    #[default]
+    None,
+    Time(Duration),
+    Work(u64),
 }
 
 impl Budget {
     /// Every run goes to its end.
-    pub const UNLIMITED: Self = Self { time: None, steps: None };
+    pub const UNLIMITED: Self = Self { limit: Limit::None, clock: None };
 
-    /// No step starts after this much time.
+    /// This much time.
     pub const fn time(time: Duration) -> Self {
-        Self { time: Some(time), steps: None }
+        Self { limit: Limit::Time(time), clock: None }
     }
 
-    /// No thread does more than this many steps. A step is one kernel on one tile of rows.
-    pub const fn steps(steps: usize) -> Self {
-        Self { time: None, steps: Some(steps) }
+    /// This much work, in multiply-adds, of which a core does some 30 million in a millisecond.
+    ///
+    /// It ends in the same place on any machine and any number of threads, as lockstep games need.
+    /// Another release of Nervure may count differently.
+    pub const fn work(multiply_adds: u64) -> Self {
+        Self { limit: Limit::Work(multiply_adds), clock: None }
     }
 
-    pub(crate) fn start(self) -> Allowance {
-        let deadline = self.time.and_then(|time| Instant::now().checked_add(time));
-        Allowance { deadline, steps: self.steps }
+    /// Tells time by the host's clock, which gives the time since any fixed moment.
+    #[must_use]
+    pub fn with_clock(self, clock: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        Self { clock: Some(Arc::new(clock)), ..self }
+    }
+
+    pub(crate) fn start(&self) -> Allowance {
+        let mut allowance = Allowance { budget: self.clone(), started: Duration::ZERO, done: 0 };
+        allowance.started = allowance.elapsed();
+        allowance
     }
 }
 
-/// What is left of a budget.
+impl fmt::Debug for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Budget").field(&self.limit).finish()
+    }
+}
+
+/// A budget that is being spent.
 pub(crate) struct Allowance {
-    deadline: Option<Instant>,
-    steps: Option<usize>,
+    budget: Budget,
+    started: Duration,
+    done: u64,
+}
+
+/// What something takes, in the terms of either kind of budget.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cost {
+    pub seconds: f64,
+    pub work: u64,
 }
 
 impl Allowance {
-    pub fn is_unlimited(&self) -> bool {
-        self.deadline.is_none() && self.steps.is_none()
+    /// The time since it started.
+    pub fn elapsed(&self) -> Duration {
+        static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let now = self.budget.clock.as_ref().map_or_else(|| EPOCH.elapsed(), |clock| clock());
+        now.saturating_sub(self.started)
     }
 
-    /// Whether another step may follow `done` of them.
-    pub fn allows(&self, done: usize) -> bool {
-        self.steps.is_none_or(|steps| done < steps)
-            && self.deadline.is_none_or(|deadline| Instant::now() < deadline)
-    }
-
+    /// Whether nothing more may start.
     pub fn is_spent(&self) -> bool {
-        !self.allows(0)
+        self.done > 0
+            && match self.budget.limit {
+                Limit::None => false,
+                Limit::Time(time) => self.elapsed() >= time,
+                Limit::Work(work) => self.done >= work,
+            }
     }
 
-    pub fn deduct(&mut self, done: usize) {
-        self.steps = self.steps.map(|steps| steps.saturating_sub(done));
+    /// How many things of one cost to take on next. It is 0 only if something has been done.
+    pub fn room_for(&self, cost: Cost) -> usize {
+        let room = match self.budget.limit {
+            Limit::None => usize::MAX,
+            // A time is only a forecast, so some is kept back until the next look at the clock.
+            Limit::Time(time) => {
+                (0.75 * time.saturating_sub(self.elapsed()).as_secs_f64() / cost.seconds) as usize
+            }
+            Limit::Work(work) => {
+                (work.saturating_sub(self.done) / cost.work.max(1)).try_into().unwrap_or(usize::MAX)
+            }
+        };
+        room.max((self.done == 0).into())
+    }
+
+    /// Whether leaving a thing of this cost for the next frame could waste much of the budget.
+    pub fn is_large(&self, cost: Cost) -> bool {
+        match self.budget.limit {
+            Limit::None => false,
+            Limit::Time(time) => 16.0 * cost.seconds > time.as_secs_f64(),
+            Limit::Work(work) => cost.work > work / 16,
+        }
+    }
+
+    /// Has a run go on for as long as the budget lasts, and says whether it finished.
+    pub fn pace(&mut self, run: impl FnOnce(Control<'_>) -> Result<Advanced>) -> Result<bool> {
+        let advanced = match self.budget.limit {
+            Limit::None => run(Control::Free),
+            Limit::Time(time) => run(Control::Timed(&|| self.elapsed() < time)),
+            Limit::Work(work) => run(Control::Counted(work).after(self.done)),
+        };
+        self.deduct(advanced.as_ref().map_or(0, |advanced| advanced.work));
+        advanced.map(|advanced| advanced.finished)
+    }
+
+    /// Counts work that has been done, which is never nothing.
+    pub fn deduct(&mut self, work: u64) {
+        self.done = self.done.saturating_add(work.max(1));
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Control;
 
 use super::Budget;
 use super::budget::Allowance;
@@ -64,7 +63,7 @@ impl Request {
     }
 
     /// Works on a pending run without any world, and then gives [`Self::result`].
-    pub fn advance(&mut self, budget: Budget) -> Option<Result<&Outputs>> {
+    pub fn advance(&mut self, budget: &Budget) -> Option<Result<&Outputs>> {
         if self.is_pending() {
             self.spend(&mut budget.start());
         }
@@ -87,16 +86,9 @@ impl Request {
     }
 
     pub(super) fn spend(&mut self, allowance: &mut Allowance) {
-        let keep_going = |done| allowance.allows(done);
-        let control =
-            if allowance.is_unlimited() { Control::Free } else { Control::Paced(&keep_going) };
-        match self.session.resume(&self.inputs, control) {
-            Ok(advanced) => {
-                allowance.deduct(advanced.steps);
-                if advanced.finished {
-                    self.state = State::Finished;
-                }
-            }
+        match allowance.pace(|control| self.session.resume(&self.inputs, control)) {
+            Ok(false) => {}
+            Ok(true) => self.state = State::Finished,
             Err(error) => self.state = State::Failed(error),
         }
     }

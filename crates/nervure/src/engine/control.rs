@@ -68,10 +68,10 @@ impl ControlRun {
             self.is_started = false;
             self.repeat.begin(control, routine, argument)?;
         }
-        let (mut steps, limit) = (0, self.settings.loop_limit);
+        let (mut work, limit) = (0, self.settings.loop_limit);
         while self.repeat.has_more() {
-            if !around.keeps_going(steps) {
-                return Ok(Advanced { finished: false, steps });
+            if !around.control.keeps_going(work) {
+                return Ok(Advanced { finished: false, work });
             }
             let is_new = !std::mem::replace(&mut self.is_started, true);
             if is_new {
@@ -90,14 +90,14 @@ impl ControlRun {
                 workspace.start(input)?;
             }
             let randomness = &around.randomness.nested(*trip);
-            if !around.part(&mut steps, |around| {
+            if !around.part(&mut work, |around| {
                 workspace.advance(input, produced, Surroundings { randomness, ..around })
             })? {
-                return Ok(Advanced { finished: false, steps });
+                return Ok(Advanced { finished: false, work });
             }
             self.is_started = false;
             self.repeat.collect(control, results)?;
         }
-        self.repeat.finish(control, routine, results).map(|()| Advanced { finished: true, steps })
+        self.repeat.finish(control, routine, results).map(|()| Advanced { finished: true, work })
     }
 }

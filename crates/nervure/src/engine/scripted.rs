@@ -59,19 +59,19 @@ impl ScriptRun {
         outputs: &mut [Tensor],
         around: Surroundings<'_>,
     ) -> Result<Advanced> {
-        let mut steps = 0;
+        let mut work = 0;
         while let Some(action) = script.actions.get(self.next) {
-            let is_done = around.keeps_going(steps)
-                && around.part(&mut steps, |around| self.act(action, input, around))?;
+            let is_done = around.control.keeps_going(work)
+                && around.part(&mut work, |around| self.act(action, input, around))?;
             if !is_done {
-                return Ok(Advanced { finished: false, steps });
+                return Ok(Advanced { finished: false, work });
             }
             (self.next, self.is_started) = (self.next + 1, false);
         }
         for (output, source) in outputs.iter_mut().zip(&script.outputs) {
             find(source, input, &self.results).copy_to(output)?;
         }
-        Ok(Advanced { finished: true, steps })
+        Ok(Advanced { finished: true, work })
     }
 
     fn act(
@@ -103,8 +103,10 @@ impl ScriptRun {
                     memory_limit: self.settings.memory_limit,
                     isa: self.settings.isa,
                 };
-                in_default_float_mode(|| evaluate(&operands, &mut results, scratch))
-                    .map(|()| Advanced { finished: true, steps: 1 })
+                in_default_float_mode(|| evaluate(&operands, &mut results, scratch)).map(|()| {
+                    let bytes = results.tensors.iter().map(|result| result.as_bytes().len() as u64);
+                    Advanced { finished: true, work: bytes.sum() }
+                })
             }
             (Task::Control(control, subgraphs), State::Control(run)) => {
                 run.advance(is_new, (control, subgraphs), &argument, results, around)

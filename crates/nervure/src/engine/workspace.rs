@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use nervure_compile::{Dispatcher, Form, Given, Plans, Specialisation};
-use nervure_exec::{Advanced, Bindings, Bound, Context, Runner, Tiles};
+use nervure_exec::{Advanced, Bindings, Bound, Context, Control, Runner, Tiles};
 
+use super::padded::Padded;
 use super::scripted::ScriptRun;
 use super::{Feed, Surroundings};
 use crate::{Result, Tensor};
@@ -20,6 +21,7 @@ pub(crate) struct Workspace {
     are_outputs_sized: bool,
     runner: Runner,
     bindings: Bindings,
+    padded: Padded,
 }
 
 struct Recent {
@@ -31,7 +33,7 @@ impl Workspace {
     pub fn new(dispatcher: Arc<Dispatcher>, threads: usize) -> Self {
         let main = dispatcher.graph().main();
         let bindings = Bindings::new(main.inputs().len(), main.outputs().len());
-        let (recent, runner) = Default::default();
+        let (recent, runner, padded) = Default::default();
         Self {
             dispatcher,
             threads,
@@ -40,6 +42,7 @@ impl Workspace {
             are_outputs_sized: false,
             runner,
             bindings,
+            padded,
         }
     }
 
@@ -76,6 +79,50 @@ impl Workspace {
         {
             return run.advance(script, &input, outputs, around);
         }
+        if self.recent[0].specialisation.margins().is_some() {
+            return self.advance_padded(&input, outputs, around);
+        }
+        self.advance_planned(input, outputs, around)
+    }
+
+    fn advance_padded(
+        &mut self,
+        input: Feed<'_, '_>,
+        outputs: &mut [Tensor],
+        around: Surroundings<'_>,
+    ) -> Result<Advanced> {
+        let specialisation = self.recent[0].specialisation.clone();
+        let margins = specialisation.margins().expect("the caller checked");
+        if self.runner.is_fresh() {
+            self.padded.take_in((margins, &specialisation.inputs), input, outputs.len())?;
+        }
+        let mut held = [&mut self.padded.inputs, &mut self.padded.outputs].map(std::mem::take);
+        let [inputs, results] = &mut held;
+        self.forget_outputs();
+        let advanced = self.advance_planned(|port| Given::from(&inputs[port]), results, around);
+        [self.padded.inputs, self.padded.outputs] = held;
+        match advanced {
+            Ok(Advanced { finished: true, .. }) => {
+                self.padded.give_out(margins, outputs).and(advanced)
+            }
+            Ok(_) => advanced,
+            // What lay in a margin may be the cause, and a message should give the real sizes.
+            Err(error) => {
+                let inputs = Vec::from_iter((0..specialisation.inputs.len()).map(input));
+                self.remember(self.dispatcher.find_exact(&inputs).map_err(|_| error)?.0);
+                self.switch(input)?;
+                self.advance_planned(input, outputs, around)
+            }
+        }
+    }
+
+    #[inline]
+    fn advance_planned<'a>(
+        &mut self,
+        input: impl Fn(usize) -> Given<'a>,
+        outputs: &mut [Tensor],
+        around: Surroundings<'_>,
+    ) -> Result<Advanced> {
         let were_sized = std::mem::take(&mut self.are_outputs_sized);
         let advanced = self.advance_into(input, around, |bound, plans, rows| {
             for (port, (tensor, pattern)) in outputs.iter_mut().zip(plans.outputs()).enumerate() {
@@ -106,11 +153,19 @@ impl Workspace {
         bind: impl FnOnce(&mut Bound<'b>, &Plans, usize) -> Result<()>,
     ) -> Result<Advanced> {
         let planned = self.recent[0].specialisation.plans().zip(self.ready);
-        let (plans, (rows, _)) = planned.expect("a planned run was started");
+        let (plans, (rows, tiles)) = planned.expect("a planned run was started");
+        // A budget of work must end in the same place however many threads there are.
+        if matches!(control, Control::Counted(_))
+            && self.runner.is_fresh()
+            && tiles != plans.program().tiles(rows)
+        {
+            start_tiles(&mut self.runner, plans, plans.program().tiles(rows))?;
+        }
         let (program, mut bound) = (plans.program(), self.bindings.bind());
         (0..program.inputs().len()).for_each(|port| bound.set_input(port, input(port).bytes));
         bind(&mut bound, plans, rows)?;
-        self.runner.advance(&mut bound, Context { program, randomness, parallel, control })
+        let lengths = &self.padded.lengths;
+        self.runner.advance(&mut bound, Context { program, randomness, lengths, parallel, control })
     }
 
     /// Prepares for any run of a planned specialisation with at most `rows` rows.
@@ -164,9 +219,7 @@ impl Workspace {
         // How far to spread is judged by the plan for the largest tile.
         plans.compile_tiles(plans.program().tiles(rows).sizes().take(1))?;
         let tiles = plans.program().spread_tiles(rows, self.threads);
-        plans.compile_tiles(tiles.sizes())?;
-        self.runner.reserve(plans.program(), tiles)?;
-        self.runner.start(tiles);
+        start_tiles(&mut self.runner, plans, tiles)?;
         self.ready = Some((rows, tiles));
         Ok(rows)
     }
@@ -187,4 +240,9 @@ impl Workspace {
             plans.outputs().iter().map(|output| output.bytes(rows)).fold(0, usize::saturating_add);
         self.dispatcher.settings().ensure_fits(bytes, || "the outputs".into())
     }
+}
+
+fn start_tiles(runner: &mut Runner, plans: &Plans, tiles: Tiles) -> Result<()> {
+    plans.compile_tiles(tiles.sizes())?;
+    runner.reserve(plans.program(), tiles).map(|()| runner.start(tiles))
 }

@@ -1,0 +1,92 @@
+//! How a large step divides into cells, between which a run can pause and over which threads spread.
+
+use std::ops::Range;
+
+/// The work in a cell, in multiply-adds: about a twentieth of a millisecond.
+const CELL_WORK: usize = 2 << 20;
+
+/// Past this many, cells grow instead.
+const MOST_CELLS: usize = 1 << 14;
+
+/// A product with fewer rows than this waits for its weights, and takes as long as if it had them.
+const SLOWEST_ROWS: usize = 16;
+
+/// A cell of a product has this many rows if it can, to repay loading its weights.
+const FEWEST_ROWS: usize = 48;
+
+/// The columns that the widest tiles of a product cover. Half as many are nearly as fast.
+const TILE_COLUMNS: usize = 64;
+
+/// A step's result as a dense matrix, cut into cells. The cut depends on nothing but sizes, so a
+/// budget of work ends in the same place on every machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    pub(crate) size: [usize; 2],
+    cell: [usize; 2],
+}
+
+impl Grid {
+    /// Cells of whole rows, for a step that takes `work` in all.
+    pub fn of_rows(size @ [height, width]: [usize; 2], work: usize) -> Self {
+        Self { size, cell: [height.div_ceil(Self::pieces(work)).max(1), width.max(1)] }
+    }
+
+    /// Cells of a product, each of whose results sums `depth` terms.
+    pub fn of_product(size @ [height, width]: [usize; 2], depth: usize) -> Self {
+        let results = height.max(SLOWEST_ROWS).saturating_mul(width);
+        let share = results.div_ceil(Self::pieces(results.saturating_mul(depth)));
+        let columns = match share / height.clamp(SLOWEST_ROWS, FEWEST_ROWS) {
+            fitting if fitting >= width => width.max(1),
+            fitting => (fitting / TILE_COLUMNS * TILE_COLUMNS).max(TILE_COLUMNS / 2),
+        };
+        let bands = (height / (share / columns).max(FEWEST_ROWS)).max(1);
+        Self { size, cell: [height.div_ceil(bands).max(1), columns] }
+    }
+
+    /// Into how many pieces that much work should be cut.
+    pub fn pieces(work: usize) -> usize {
+        (work / CELL_WORK).clamp(1, MOST_CELLS)
+    }
+
+    /// The number of cells.
+    pub fn count(&self) -> usize {
+        (self.bands() * self.size[1].div_ceil(self.cell[1])).max(1)
+    }
+
+    /// The rows and columns of a cell. Those that share columns, and so weights, follow each other.
+    pub(crate) fn cell(&self, number: usize) -> [Range<usize>; 2] {
+        let places = [number % self.bands(), number / self.bands()];
+        [0, 1].map(|axis| {
+            let start = places[axis] * self.cell[axis];
+            start..self.size[axis].min(start + self.cell[axis])
+        })
+    }
+
+    fn bands(&self) -> usize {
+        self.size[0].div_ceil(self.cell[0]).max(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cells_cover_each_element_once() {
+        for size @ [height, width] in [[1, 1000], [49, 512], [3136, 64], [97, 33], [5, 1]] {
+            for depth in [0, 9, 576, 4608, 1 << 30] {
+                let work = height * width * depth;
+                for grid in [Grid::of_product(size, depth), Grid::of_rows(size, work)] {
+                    let mut visits = vec![0; height * width];
+                    for [rows, columns] in (0..grid.count()).map(|number| grid.cell(number)) {
+                        assert!(columns.start % 16 == 0);
+                        rows.for_each(|row| {
+                            columns.clone().for_each(|i| visits[row * width + i] += 1)
+                        });
+                    }
+                    assert!(visits.iter().all(|&count| count == 1), "{grid:?}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Sizes that depend on data, in a plan that has room to spare.
+//!
+//! Such a plan gives each of those axes a capacity. A run uses a leading length of it, and the
+//! margin beyond holds nothing of value. An operator that works along the axis says what the margin
+//! must be filled with to make no difference.
+
+use bevy_ecs::prelude::*;
+use smallvec::SmallVec;
+
+/// The axes of a tensor that have a margin, each with its length's position among the run's.
+#[derive(Component, Clone, Debug, Default, PartialEq, Eq)]
+pub struct Extents(pub SmallVec<[(usize, usize); 2]>);
+
+impl Extents {
+    /// The position of an axis's length, if it has a margin.
+    pub fn of(&self, axis: usize) -> Option<usize> {
+        self.0.iter().find(|&&(own, _)| own == axis).map(|&(_, length)| length)
+    }
+}
+
+/// How an operator works along an input's axis that has a margin.
+#[derive(Clone, Copy, Debug)]
+pub struct Margin {
+    /// What the margin must hold, unless anything will do. An infinity stands for a type's extreme.
+    pub fill: Option<f64>,
+    /// How far into it the operator can see.
+    pub reach: usize,
+    /// The axis of the output that this one becomes, unless it is used up.
+    pub axis: Option<usize>,
+    /// How that one's length follows from this one's.
+    pub stretch: Stretch,
+    /// Whether it can't take or give a length of 0.
+    pub needs_one: bool,
+}
+
+impl Margin {
+    /// It becomes `axis` or is used up, and all of its margin must hold `fill`.
+    pub fn filled(fill: f64, axis: Option<usize>) -> Self {
+        Self { fill: Some(fill), axis, ..Self::ignored(0) }
+    }
+
+    /// It becomes `axis`, and its margin is never looked at.
+    pub fn ignored(axis: usize) -> Self {
+        let (reach, stretch) = (usize::MAX, Stretch::NONE);
+        Self { fill: None, reach, axis: Some(axis), stretch, needs_one: false }
+    }
+}
+
+/// The function `(length * times + plus) / over`, rounded down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Stretch {
+    pub times: i128,
+    pub plus: i128,
+    pub over: i128,
+}
+
+impl Stretch {
+    /// Leaves a length as it is.
+    pub const NONE: Self = Self { times: 1, plus: 0, over: 1 };
+
+    /// What a length becomes.
+    pub fn apply(self, length: usize) -> usize {
+        ((length as i128 * self.times + self.plus) / self.over).max(0) as usize
+    }
+
+    /// The least length that becomes at least `result`.
+    pub fn least_for(self, result: usize) -> usize {
+        let scaled = result as i128 * self.over - self.plus;
+        usize::try_from((scaled + self.times - 1).max(0) / self.times).unwrap_or(usize::MAX)
+    }
+}
