@@ -1,5 +1,7 @@
 //! Properties of the compiler, on random graphs.
 
+mod margins;
+
 use nervure::graph::{Builder, Constant, Graph, Saver, TensorType, extract};
 use nervure::{Dim, InstructionSet, Options, Outputs, Tensor};
 use nervure_compile::{Lifetime, assign_offsets};

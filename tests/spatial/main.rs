@@ -1,5 +1,6 @@
 //! The operators on signals and images against plain references, on every instruction set.
 
+mod cells;
 mod conv;
 mod geometry;
 mod harness;
