@@ -138,6 +138,7 @@ fn smaller_data_dependent_runs_allocate_nothing() {
         let joined = g.op("Concat", Attributes::new().with("axis", 0i64), [rows, entries])?;
         let best = g.op("TopK", Attributes::new().with("axis", 0i64), [joined, one])?;
         let places = g.op("Unsqueeze", Attributes::new(), [found, one])?;
+        let turned = g.transpose(rows, &[1, 0])?;
         let outputs = [
             g.sub(rows, mean)?,
             g.op("Shape", Attributes::new(), [rows])?,
@@ -146,6 +147,9 @@ fn smaller_data_dependent_runs_allocate_nothing() {
             g.op("ScatterND", Attributes::new(), [entries, places, rows])?,
             g.gather(joined, found, 0)?,
             best,
+            g.softmax(rows, 0)?,
+            g.matmul(rows, turned)?,
+            g.matmul(turned, rows)?,
         ];
         for (number, output) in outputs.into_iter().enumerate() {
             g.output(format!("y{number}").as_str(), output)?;

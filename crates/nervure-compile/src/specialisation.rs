@@ -181,7 +181,7 @@ impl Specialisation {
         inputs: Vec<Pattern>,
         obstacle: String,
     ) -> Result<Self> {
-        let mut graph = compiler.specialised(model, &inputs, Some(1))?;
+        let graph = compiler.specialised(model, &inputs, Some(1))?;
         // A branch that has been inlined may bring in what the model itself doesn't have.
         if model.each::<crate::nested::Nested>().next().is_some()
             && let Some(script) = Script::of_specialised(&graph, compiler)?
