@@ -5,7 +5,7 @@ use std::time::Duration;
 use criterion::{BenchmarkId, Criterion, Throughput};
 use nervure::Options;
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Budget, Request, run_requests};
+use nervure::ecs::{Budget, Request, run_models};
 
 use crate::models::{POLICY_WIDTH, noise, policy};
 
@@ -29,7 +29,7 @@ pub fn system(criterion: &mut Criterion) {
         requests.iter_mut().for_each(|mut request| request.submit(&input).unwrap());
     };
     let (mut world, mut frame) = (World::new(), Schedule::default());
-    frame.add_systems((submit, run_requests).chain());
+    frame.add_systems((submit, run_models).chain());
     world.spawn_batch((0..REQUESTS).map(|_| Request::new(model.session())));
 
     let mut group = criterion.benchmark_group("executor");

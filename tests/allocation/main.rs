@@ -3,12 +3,14 @@
 use std::alloc::System;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use libtest_mimic::{Arguments, Trial};
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Budget, Request, run_requests};
+use nervure::ecs::{Agent, Budget, Crowd, Request, run_models};
 use nervure::graph::{Attributes, Builder, Constant, Saver, TensorId};
 use nervure::{DType, Dim, Model, Options, RemapTable, Tensor};
+use nervure_tests::agents::{self, Action, Export, Index, Senses};
 use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -25,6 +27,7 @@ fn main() {
             the_count_sees_a_cold_run,
             paused_requests_allocate_nothing,
             smaller_data_dependent_runs_allocate_nothing,
+            churning_crowds_neither_allocate_nor_compile,
             a_table_allocates_once,
             saving_holds_one_constant_at_a_time,
             compiling_keeps_one_copy_of_a_weight,
@@ -111,7 +114,7 @@ fn paused_requests_allocate_nothing() {
     request.reserve(100).unwrap();
     let entity = world.spawn(request).id();
     world.insert_resource(Budget::work(2));
-    schedule.add_systems(run_requests);
+    schedule.add_systems(run_models);
     let mut serve = |input: &Tensor| {
         world.get_mut::<Request>(entity).unwrap().submit(input).unwrap();
         while world.get::<Request>(entity).unwrap().is_pending() {
@@ -172,6 +175,44 @@ fn smaller_data_dependent_runs_allocate_nothing() {
         let found = tensor(&[count], &Vec::from_iter(0..count as i64));
         let (own, expected) = (session.run(mask).unwrap(), planned.run(&found).unwrap());
         assert!(own.values().eq(expected.values()), "with {count} rows");
+    }
+}
+
+fn churning_crowds_neither_allocate_nor_compile() {
+    const PEAK: usize = 400;
+    let budgets = [
+        Budget::UNLIMITED,
+        Budget::work(1),
+        Budget::work(5_000_000),
+        Budget::time(Duration::from_micros(300)),
+    ];
+    for (export, threads) in
+        [(Export::Batched, 1), (Export::Batched, 2), (Export::Single, 1), (Export::Single, 2)]
+    {
+        let (mut world, model) =
+            (World::new(), agents::policy(export, &Options::new().threads(threads)));
+        let crowd = world.spawn(Crowd::new(&model, &agents::wiring()).unwrap()).id();
+        let (mut random, mut agents, compiled) =
+            (fastrand::Rng::with_seed(0), Vec::new(), model.plans_compiled());
+        for frame in 0..200 {
+            random.shuffle(&mut agents);
+            agents
+                .drain(random.usize(..=agents.len())..)
+                .for_each(|agent| _ = world.despawn(agent));
+            let count = if frame == 0 { PEAK } else { random.usize(agents.len()..=PEAK) };
+            agents.resize_with(count, || {
+                let agent = Agent::new(crowd, random.u64(..)).with_priority(random.u16(..3));
+                world.spawn((agent, Senses::noise(0), Index::<0>(0), Action::noise(0))).id()
+            });
+            world.insert_resource(budgets[(frame + 1) / 5 % 4].clone());
+            // In the first two frames the world grows, and the executor's queries with it.
+            assert!(allocations(|| run_models(&mut world)) == 0 || frame < 2, "in frame {frame}");
+        }
+        assert_eq!(model.plans_compiled(), compiled);
+
+        let snapshot = |world: &World| drop(world.get::<Agent>(agents[0]).cloned());
+        snapshot(&world);
+        assert_eq!(allocations(|| snapshot(&world)), 0);
     }
 }
 

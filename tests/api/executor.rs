@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Budget, Request, run_requests};
+use nervure::ecs::{Budget, Request, run_models};
 use nervure::graph::{Attributes, Builder};
 use nervure::{DType, Dim, Model, Options, Stream};
 use nervure_tests::{CARTPOLE, assert_refused, noise, run, tensor};
@@ -21,7 +21,7 @@ fn the_oldest_request_is_served_first_and_none_starves() {
     let [older, newer] = [pending(&model, &input), pending(&model, &input)];
     let (newer, older) = (world.spawn(newer).id(), world.spawn(older).id());
     world.insert_resource(Budget::time(Duration::ZERO));
-    schedule.add_systems(run_requests);
+    schedule.add_systems(run_models);
 
     let mut frames = [0, 0];
     for (entity, frames) in [older, newer].into_iter().zip(&mut frames) {

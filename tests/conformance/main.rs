@@ -1,13 +1,14 @@
 //! ONNX's own operator tests, as `scripts/onnx_cases.py` writes them to `NERVURE_ONNX_CASES`.
 //!
 //! A case in `known-failures.txt` must fail in the way that it says. Any other must pass, optimised
-//! or not, with the same bits on every instruction set.
+//! or not, with the same bits on every instruction set, and when it is lifted to many rows.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use nervure::{DType, ErrorKind, InstructionSet, Options, Outputs, Tensor, TensorView};
+use nervure_tests::lifting::check_lifting;
 use nervure_tests::numbers;
 
 type Check = fn(&Path) -> Result<(), Failed>;
@@ -87,6 +88,7 @@ fn passes(case: &Path) -> Result<(), Failed> {
             same.map_err(|fault| format!("with {options:?}: {fault}"))?;
         }
     }
+    check_lifting(&Options::new().read(case.join("model.onnx"))?, &values(case, "input_")?);
     Ok(())
 }
 

@@ -1,10 +1,11 @@
 //! Real models, end to end.
 
+mod crowds;
 mod draws;
 
 use libtest_mimic::Arguments;
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Budget, Request, run_requests};
+use nervure::ecs::{Budget, Request, run_models};
 use nervure::graph::Saver;
 use nervure::{InstructionSet, Model, Options, Outputs, Stream, Tensor};
 use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
@@ -16,6 +17,7 @@ fn main() {
         trials("has_the_same_bits_everywhere", &GROUPS, has_the_same_bits_everywhere),
         trials("is_right_once_saved", &GROUPS, is_right_once_saved),
         trials("has_independent_rows", &["policies"], has_independent_rows),
+        crowds::all(),
         trials("draws_fairly", &["policies"], draws::draws_fairly),
         trials("feeds_state_back", &GROUPS[..2], feeds_state_back),
     ];
@@ -48,7 +50,7 @@ fn step_by_step(model: &Model, inputs: &[(String, Tensor)]) -> (Outputs, usize) 
     request.submit(inputs).unwrap();
     let entity = world.spawn(request).id();
     world.insert_resource(Budget::work(1));
-    schedule.add_systems(run_requests);
+    schedule.add_systems(run_models);
     for frames in 1.. {
         schedule.run(&mut world);
         if let Some(result) = world.get::<Request>(entity).unwrap().result() {

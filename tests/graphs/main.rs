@@ -5,6 +5,7 @@ mod margins;
 use nervure::graph::{Builder, Constant, Graph, Saver, TensorType, extract};
 use nervure::{Dim, InstructionSet, Options, Outputs, Tensor};
 use nervure_compile::{Lifetime, assign_offsets};
+use nervure_tests::lifting::check_lifting;
 use nervure_tests::random_graph::{ROWS, RandomGraph};
 use nervure_tests::{assert_same_bits, noise, run, same_bits, seeded};
 use proptest::prelude::*;
@@ -37,6 +38,12 @@ proptest! {
         }
         let scalar = Options::new().simd(InstructionSet::Scalar).optimize(false);
         assert_same_bits(&outputs(&random.with_open_rows(), scalar, &random.inputs), &plain, &random.graph);
+    }
+
+    #[test]
+    fn lifting_changes_no_bit(seed: u64, steps in 1..30usize) {
+        let random = RandomGraph::new(seed, steps);
+        prop_assume!(check_lifting(&exposed(&random.graph), &random.inputs));
     }
 
     #[test]

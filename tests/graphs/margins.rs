@@ -22,7 +22,8 @@ enum Link {
 }
 
 fn links() -> impl Strategy<Value = Vec<Link>> {
-    let ops = prop::sample::select(&["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"][..]);
+    let ops =
+        prop::sample::select(&["Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"][..]);
     let window = (ops, 2..5usize, 1..3i64, [0..2i64, 0..2i64])
         .prop_map(|(op, kernel, stride, pads)| Link::Window { op, kernel, stride, pads });
     let others = [
@@ -38,11 +39,16 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
     let (time, plain) = (g.constant(None, tensor(&[1], &[2i64])), Attributes::new);
     match link {
         Link::Window { op, kernel, stride, pads } => {
-            let mut attributes = plain().with("kernel_shape", vec![kernel as i64]).with("strides", vec![stride]).with("pads", pads.to_vec());
+            let mut attributes = plain()
+                .with("kernel_shape", vec![kernel as i64])
+                .with("strides", vec![stride])
+                .with("pads", pads.to_vec());
             if op == "AveragePool" {
                 attributes = attributes.with("count_include_pad", 1i64);
             }
-            let filters = op.starts_with("Conv").then(|| g.constant(None, noise(1, &[CHANNELS, CHANNELS, kernel])));
+            let filters = op
+                .starts_with("Conv")
+                .then(|| g.constant(None, noise(1, &[CHANNELS, CHANNELS, kernel])));
             g.op(op, attributes, [x].into_iter().chain(filters))
         }
         Link::Along("CumSum") => {
@@ -52,7 +58,8 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
         Link::Along(op) => g.op(op, plain(), [x]),
         Link::Reduced(op) => g.op(op, plain(), [x, time]).and_then(|reduced| g.sub(x, reduced)),
         Link::Residual => {
-            let same = self::link(g, x, Link::Window { op: "Conv", kernel: 3, stride: 1, pads: [1, 1] })?;
+            let same =
+                self::link(g, x, Link::Window { op: "Conv", kernel: 3, stride: 1, pads: [1, 1] })?;
             g.add(x, same).and_then(|sum| g.tanh(sum))
         }
         Link::Attention => {
@@ -61,8 +68,10 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
         }
         Link::Recurrent => {
             let units = CHANNELS / 2;
-            let [w, r] = [CHANNELS, units].map(|depth| g.constant(None, noise(2, &[2, 3 * units, depth])));
-            let attributes = plain().with("hidden_size", units as i64).with("direction", "bidirectional");
+            let [w, r] =
+                [CHANNELS, units].map(|depth| g.constant(None, noise(2, &[2, 3 * units, depth])));
+            let attributes =
+                plain().with("hidden_size", units as i64).with("direction", "bidirectional");
             let sequence = g.transpose(x, &[2, 0, 1])?;
             let history = g.op("GRU", attributes, [sequence, w, r])?;
             let turned = g.transpose(history, &[2, 1, 3, 0])?;
@@ -133,7 +142,10 @@ proptest! {
 #[test]
 fn a_margin_causes_no_error_and_hides_none() {
     let mut g = Builder::new("lookup");
-    let (ids, keep) = (g.input("ids", DType::I64, [LONGEST]).unwrap(), g.input("keep", DType::Bool, [LONGEST]).unwrap());
+    let (ids, keep) = (
+        g.input("ids", DType::I64, [LONGEST]).unwrap(),
+        g.input("keep", DType::Bool, [LONGEST]).unwrap(),
+    );
     let (axis, five) = (g.scalar(0i64), g.scalar(5i64));
     let picked = g.op("Compress", Attributes::new().with("axis", 0i64), [ids, keep]).unwrap();
     // The zeros of a margin become -5, which is out of range.

@@ -11,12 +11,14 @@ use proptest::prelude::*;
 fn check(op: &str, attributes: Attributes, shapes: &[&[usize]], work: u64) -> usize {
     let mut g = Builder::new(op);
     let x = g.input("x", DType::F32, shapes[0].iter().copied()).unwrap();
-    let constants: Vec<_> = (1..).zip(&shapes[1..]).map(|(seed, shape)| g.constant(None, noise(seed, shape))).collect();
+    let constants: Vec<_> =
+        (1..).zip(&shapes[1..]).map(|(seed, shape)| g.constant(None, noise(seed, shape))).collect();
     let y = g.op(op, attributes, [x].into_iter().chain(constants)).and_then(|y| g.tanh(y)).unwrap();
     g.output("y", y).unwrap();
 
     let (graph, x): (_, Tensor) = (g.finish(), noise(0, shapes[0]));
-    let [alone, shared] = [1, 2].map(|threads| Options::new().threads(threads).compile(graph.clone()).unwrap());
+    let [alone, shared] =
+        [1, 2].map(|threads| Options::new().threads(threads).compile(graph.clone()).unwrap());
     let expected = run(&alone, &x);
     assert_same_bits(&run(&shared, &x), &expected, "on two threads");
     let calls = [alone, shared].map(|model| {
@@ -61,7 +63,11 @@ fn each_kind_of_large_step_can_pause_inside() {
         ("ReduceSum", plain(), &[&[50, 3]]),
         ("Transpose", plain(), &[&[1500, 1301]]),
         ("Abs", plain(), &[&[999, 1001]]),
-        ("GRU", plain().with("hidden_size", 99i64).with("direction", "reverse"), &[&[500, 1, 2], &[1, 297, 2], &[1, 297, 99]]),
+        (
+            "GRU",
+            plain().with("hidden_size", 99i64).with("direction", "reverse"),
+            &[&[500, 1, 2], &[1, 297, 2], &[1, 297, 99]],
+        ),
     ];
     for (op, attributes, shapes) in cases {
         let (calls, is_small) = (check(op, attributes, shapes, 1), op == "ReduceSum");

@@ -1,6 +1,8 @@
 //! What the test suites share.
 
+pub mod agents;
 pub mod corpus;
+pub mod lifting;
 pub mod onnx;
 pub mod random_graph;
 

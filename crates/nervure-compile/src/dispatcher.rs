@@ -1,5 +1,7 @@
 //! Finds the specialisation for some inputs, and compiles it the first time.
 
+mod agents;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -173,29 +175,31 @@ impl Dispatcher {
 
     /// Checks inputs against what the model declares.
     pub fn check<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Result<()> {
-        let ports = if self.is_inner { &[] } else { self.graph.main().inputs() };
-        for (port, Terminal { tensor, declared, .. }) in ports.iter().enumerate() {
-            let (Given { dtype, shape, .. }, name) =
-                (input(port), || self.graph.describe_tensor(*tensor));
-            if declared.is_optional && dtype == DType::Absent {
-                continue;
-            }
-            if let Some(needed) = declared.dtype.filter(|&needed| needed != dtype) {
-                bail!(InvalidInput, "input {} holds {dtype}, but the model needs {needed}", name());
-            }
-            if let Some(dims) = &declared.dims {
-                let mut sizes = dims.iter().zip(shape);
-                let fits = dims.len() == shape.len()
-                    && sizes.all(|(dim, &size)| dim.known().is_none_or(|own| own == size));
-                ensure!(
-                    fits,
-                    InvalidInput,
-                    "input {} has shape {shape:?}, but the model needs [{}]",
-                    name(),
-                    join(dims)
-                );
-            }
+        let ports = if self.is_inner { 0 } else { self.graph.main().inputs().len() };
+        (0..ports).try_for_each(|port| self.check_input(port, input(port)))
+    }
+
+    /// Checks one of them.
+    pub fn check_input(&self, port: usize, Given { dtype, shape, .. }: Given<'_>) -> Result<()> {
+        let Terminal { tensor, declared, .. } = &self.graph.main().inputs()[port];
+        let name = || self.graph.describe_tensor(*tensor);
+        if declared.is_optional && dtype == DType::Absent {
+            return Ok(());
         }
+        if let Some(needed) = declared.dtype.filter(|&needed| needed != dtype) {
+            bail!(InvalidInput, "input {} holds {dtype}, but the model needs {needed}", name());
+        }
+        let Some(dims) = &declared.dims else { return Ok(()) };
+        let mut sizes = dims.iter().zip(shape);
+        let fits = dims.len() == shape.len()
+            && sizes.all(|(dim, &size)| dim.known().is_none_or(|own| own == size));
+        ensure!(
+            fits,
+            InvalidInput,
+            "input {} has shape {shape:?}, but the model needs [{}]",
+            name(),
+            join(dims)
+        );
         Ok(())
     }
 

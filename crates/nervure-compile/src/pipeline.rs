@@ -104,6 +104,9 @@ pub const MODEL: &[Pass] = passes![
     Materialise: lay_out_tables,
 ];
 
+/// What is done to a model again once it has lost some inputs and outputs.
+pub const NARROWED: &[Pass] = passes![Simplify: remove_dead_code, Simplify: fold_constants optional, Simplify: remove_dead_code,];
+
 /// What is done for a signature, ahead of [`ROWS`] or [`PLAN`].
 pub const SIGNATURE: &[Pass] = passes![
     Specialise: specialise,

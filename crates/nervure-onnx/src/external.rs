@@ -1,5 +1,6 @@
 //! Weights that are still in files: the model's own, or those beside it.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
@@ -7,15 +8,28 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
 use nervure_tensor::{Error, Result, ensure, error};
+use prost::Message;
+use prost::bytes::Bytes;
 
 use crate::proto::{self, Entry};
 
-/// The file that a model came from, if it did.
-#[derive(Clone, Default)]
-pub struct Files(Option<Arc<DataFile>>);
+/// Where a model's external data is.
+#[derive(Clone)]
+pub enum Files {
+    /// Beside the file that it came from.
+    Beside(Arc<DataFile>),
+    /// In memory, by location.
+    Given(HashMap<String, Bytes>),
+}
+
+impl Default for Files {
+    fn default() -> Self {
+        Self::Given(HashMap::new())
+    }
+}
 
 /// A file, and what it was like when the model was read.
-struct DataFile {
+pub struct DataFile {
     /// As it was given, for messages.
     shown: PathBuf,
     path: PathBuf,
@@ -31,9 +45,10 @@ struct Stamp {
 }
 
 /// Some bytes of a file, which were all there.
-pub struct Extent {
-    file: Arc<DataFile>,
-    offset: u64,
+pub enum Extent {
+    /// From this offset on.
+    Stored(Arc<DataFile>, u64),
+    Given(Bytes),
 }
 
 impl Stamp {
@@ -45,12 +60,12 @@ impl Stamp {
 impl Files {
     pub fn new(shown: &Path, file: File, metadata: &Metadata) -> std::io::Result<Self> {
         let (path, stamp) = (std::path::absolute(shown)?, Stamp::of(metadata));
-        Ok(Self(Some(Arc::new(DataFile {
+        Ok(Self::Beside(Arc::new(DataFile {
             shown: shown.into(),
             path,
             stamp,
             open: Some(file.into()),
-        }))))
+        })))
     }
 
     /// Finds the `len` bytes of a tensor that was skipped in the model's own file.
@@ -61,10 +76,12 @@ impl Files {
             InvalidModel,
             "its shape needs {len} bytes, but it has {given}"
         );
-        let file =
-            self.0.clone().filter(|file| extent.offset.saturating_add(given) <= file.stamp.len);
-        let file = file.ok_or_else(|| error!(InvalidModel, "it has a field that ONNX doesn't"))?;
-        Ok(Extent { file, offset: extent.offset })
+        match self {
+            Self::Beside(file) if extent.offset.saturating_add(given) <= file.stamp.len => {
+                Ok(Extent::Stored(file.clone(), extent.offset))
+            }
+            _ => Err(error!(InvalidModel, "it has a field that ONNX doesn't")),
+        }
     }
 
     /// Finds the `len` bytes that a tensor's entries point to.
@@ -78,21 +95,11 @@ impl Files {
         };
         let location = entry("location")
             .ok_or_else(|| error!(InvalidModel, "its external data has no location"))?;
-        let model = self.0.as_ref().ok_or_else(|| {
-            error!(InvalidInput, "its data is in `{location}`, so load the model from a path")
-        })?;
-        // Links are followed: caches such as Hugging Face's are made of them.
-        let stays_inside = Path::new(location)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(
-            stays_inside,
+            stays_inside(location),
             InvalidModel,
             "its data is in `{location}`, outside the model's folder"
         );
-
-        let (shown, path) =
-            (model.shown.with_file_name(location), model.path.with_file_name(location));
         let (offset, stated) =
             (number("offset")?.unwrap_or(0), number("length")?.unwrap_or(len as u64));
         ensure!(
@@ -100,29 +107,91 @@ impl Files {
             InvalidModel,
             "its shape needs {len} bytes, but its external data has {stated}"
         );
+        let end = offset.saturating_add(stated);
+        let ensure_long_enough = |shown: &Path, len: u64| {
+            ensure!(
+                len >= end,
+                InvalidModel,
+                "`{}` has {len} bytes, but {end} are needed: it is cut short, or a Git LFS pointer",
+                shown.display()
+            );
+            Ok(())
+        };
+        let model = match self {
+            Self::Beside(model) => model,
+            Self::Given(files) => {
+                let bytes = files.get(location).ok_or_else(|| {
+                    error!(
+                        InvalidInput,
+                        "its data is in `{location}`, so load the model from a path"
+                    )
+                })?;
+                ensure_long_enough(location.as_ref(), bytes.len() as u64)?;
+                return Ok(Extent::Given(bytes.slice(offset as usize..end as usize)));
+            }
+        };
+        let (shown, path) =
+            (model.shown.with_file_name(location), model.path.with_file_name(location));
         let metadata = std::fs::metadata(&path).map_err(|cause| Error::reading(&shown, cause))?;
         // Opening a pipe could block.
         ensure!(metadata.is_file(), InvalidModel, "`{}` isn't a file", shown.display());
-        let (stamp, end) = (Stamp::of(&metadata), offset.saturating_add(stated));
-        ensure!(
-            stamp.len >= end,
-            InvalidModel,
-            "`{}` has {} bytes, but {end} are needed: it is cut short, or a Git LFS pointer",
-            shown.display(),
-            stamp.len
-        );
-        Ok(Extent { file: Arc::new(DataFile { shown, path, stamp, open: None }), offset })
+        ensure_long_enough(&shown, metadata.len())?;
+        Ok(Extent::Stored(
+            Arc::new(DataFile { shown, path, stamp: Stamp::of(&metadata), open: None }),
+            offset,
+        ))
     }
+}
+
+/// Links are followed: caches such as Hugging Face's are made of them.
+fn stays_inside(location: &str) -> bool {
+    Path::new(location)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// The files in its folder that a model keeps data in. Any fault in it is left for reading to report.
+pub fn locations(model: Bytes) -> BTreeSet<String> {
+    let model = proto::Model::decode(model).unwrap_or_default();
+    let bodies = model
+        .functions
+        .into_iter()
+        .map(|function| proto::Graph { nodes: function.nodes, ..Default::default() });
+    let (mut graphs, mut found) = (Vec::from_iter(bodies.chain(model.graph)), BTreeSet::new());
+    while let Some(graph) = graphs.pop() {
+        let (mut tensors, mut sparse) = (graph.initializers, graph.sparse_initializers);
+        for attribute in graph.nodes.into_iter().flat_map(|node| node.attributes) {
+            graphs.extend(attribute.graph.and_then(|bytes| proto::Graph::decode(bytes).ok()));
+            tensors.extend(attribute.tensor.map(|tensor| *tensor));
+            sparse.extend(attribute.sparse_tensor.map(|tensor| *tensor));
+        }
+        tensors.extend(sparse.into_iter().flat_map(|own| [own.values, own.indices]).flatten());
+        let entries = tensors
+            .into_iter()
+            .filter(|tensor| tensor.is_external)
+            .flat_map(|tensor| tensor.external);
+        found.extend(
+            entries
+                .filter(|own| own.key == "location" && stays_inside(&own.value))
+                .map(|own| own.value),
+        );
+    }
+    found
 }
 
 impl Extent {
     /// Reads the bytes, unless the file has changed.
     pub fn read_into(&self, target: &mut [u8]) -> Result<()> {
-        let DataFile { shown, path, stamp, open } = &*self.file;
+        let (DataFile { shown, path, stamp, open }, offset) = match self {
+            Self::Stored(file, offset) => (&**file, *offset),
+            Self::Given(bytes) => {
+                target.copy_from_slice(bytes);
+                return Ok(());
+            }
+        };
         let failed = |cause| Error::reading(shown, cause);
         let mut read = |mut file: &File| {
-            let result =
-                file.seek(SeekFrom::Start(self.offset)).and_then(|_| file.read_exact(target));
+            let result = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(target));
             // Looking afterwards catches a change during the read too.
             let is_same = Stamp::of(&file.metadata().map_err(failed)?) == *stamp;
             ensure!(is_same, Io, "`{}` has changed since the model was read", shown.display());

@@ -14,5 +14,5 @@ mod tensor;
 mod types;
 
 pub use export::{REMAP, write, write_file};
-pub use model::{Limits, OPSETS, read, read_file};
+pub use model::{Limits, OPSETS, external_files, read, read_file};
 pub use tensor::decode_tensor;

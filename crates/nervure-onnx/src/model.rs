@@ -11,7 +11,7 @@ use nervure_tensor::{Error, Result, ensure, error, io_error};
 use prost::Message;
 use prost::bytes::Bytes;
 
-use crate::external::Files;
+use crate::external::{self, Files};
 use crate::functions::Functions;
 use crate::import::Importer;
 use crate::{proto, skim};
@@ -39,12 +39,15 @@ pub fn read_file(path: &Path, registry: &Registry, limits: Limits) -> Result<Gra
     decode(bytes, files, registry, limits)
 }
 
-/// The files that hold the main graph's external data, if `path` is a model.
+/// The files that hold the external data of the model at `path`, if there is one.
 pub(crate) fn external_locations(path: &Path) -> Option<BTreeSet<String>> {
     let (bytes, _) = path.is_file().then(|| open(path).ok())??;
-    let weights = proto::Model::decode(Bytes::from(bytes)).ok()?.graph?.initializers;
-    let entries = weights.into_iter().flat_map(|weight| weight.external);
-    Some(entries.filter(|entry| entry.key == "location").map(|entry| entry.value).collect())
+    Some(external::locations(bytes.into()))
+}
+
+/// The files that hold a model's external data, as paths from its folder.
+pub fn external_files(bytes: &[u8]) -> Vec<String> {
+    external::locations(Bytes::copy_from_slice(bytes)).into_iter().collect()
 }
 
 fn open(path: &Path) -> Result<(Vec<u8>, Files)> {
@@ -67,9 +70,15 @@ fn open(path: &Path) -> Result<(Vec<u8>, Files)> {
     Ok((bytes, Files::new(path, file, &metadata).map_err(io_error)?))
 }
 
-/// As [`read_file`], from the bytes of a model that has no external data.
-pub fn read(bytes: Vec<u8>, registry: &Registry, limits: Limits) -> Result<Graph> {
-    decode(bytes, Files::default(), registry, limits)
+/// As [`read_file`], from the bytes of a model and of each of its [`external_files`].
+pub fn read(
+    bytes: Vec<u8>,
+    files: Vec<(String, Vec<u8>)>,
+    registry: &Registry,
+    limits: Limits,
+) -> Result<Graph> {
+    let files = files.into_iter().map(|(name, bytes)| (name, bytes.into())).collect();
+    decode(bytes, Files::Given(files), registry, limits)
 }
 
 fn decode(bytes: Vec<u8>, files: Files, registry: &Registry, limits: Limits) -> Result<Graph> {

@@ -1,53 +1,51 @@
-//! The executor as a system, which spreads runs over frames.
+//! Models in a `bevy_ecs` world: crowds of agents, and runs that outlast a frame.
 //!
-//! A [`Request`] is a component that holds one run. [`run_requests`] works through the pending ones
-//! in a world until that frame's [`Budget`] is spent, and goes on in the next.
+//! A [`Crowd`] decides for every [`Agent`] that names it. Its [`Wiring`] says which of their components
+//! are the model's inputs and outputs. A [`Request`] holds one run on plain tensors. [`run_models`]
+//! serves both until the frame's [`Budget`] is spent, and goes on in the next.
 //!
 //! ```
-//! use nervure::ecs::{Budget, Request, bevy_ecs::prelude::*, run_requests};
-//! # use nervure::{Model, TensorView};
-//! # let model = Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../../assets/cartpole.onnx"))?;
+//! use bytemuck::{Pod, Zeroable};
+//! use nervure::ecs::bevy_ecs::{self, prelude::*};
+//! use nervure::ecs::{Agent, Crowd, Wiring, run_models};
+//! # let model = nervure::Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../../assets/cartpole.onnx"))?;
 //!
-//! let mut request = Request::new(model.session());
-//! request.submit(TensorView::new(&[1, 4], &[0.0f32, 0.0, 0.1, 0.5])?)?;
+//! #[derive(Component, Clone, Copy, Pod, Zeroable)]
+//! #[repr(C)]
+//! struct Pole([f32; 4]);
 //!
-//! let (mut world, mut frame) = (World::new(), Schedule::default());
-//! world.insert_resource(Budget::time(std::time::Duration::from_millis(2)));
-//! let agent = world.spawn(request).id();
-//! frame.add_systems(run_requests);
-//! let outputs = loop {
-//!     frame.run(&mut world);
-//!     if let Some(result) = world.get::<Request>(agent).unwrap().result() {
-//!         break result?;
-//!     }
-//! };
-//! assert_eq!(outputs["action"].as_slice::<i64>()?, [1]);
+//! #[derive(Component, Clone, Copy, Pod, Zeroable)]
+//! #[repr(C)]
+//! struct Push(i64);
+//!
+//! let mut world = World::new();
+//! let wiring = Wiring::new().input::<Pole>("observation").output::<Push>("action");
+//! let crowd = world.spawn(Crowd::new(&model, &wiring)?).id();
+//! let cart = world.spawn((Agent::new(crowd, 0), Pole([0.0, 0.0, 0.1, 0.5]), Push(0))).id();
+//! run_models(&mut world);
+//! assert_eq!(world.get::<Push>(cart).unwrap().0, 1);
 //! # Ok::<(), nervure::Error>(())
 //! ```
 
+mod access;
+mod agent;
 mod budget;
+mod crowd;
+mod executor;
+mod job;
+mod memory;
+mod policy;
+mod queue;
 mod request;
+mod server;
+mod turns;
+mod wiring;
 
+pub use agent::{Agent, Cadence};
 pub use bevy_ecs;
-use bevy_ecs::prelude::*;
 pub use budget::Budget;
+pub use crowd::{Crowd, Report};
+pub use executor::{FrameNumber, run_models};
+pub use job::Job;
 pub use request::Request;
-
-/// Runs pending requests, oldest first, within the world's [`Budget`] if it has one.
-pub fn run_requests(
-    mut requests: Query<(Entity, &mut Request)>,
-    budget: Option<Res<Budget>>,
-    mut queue: Local<Vec<(u64, Entity)>>,
-) {
-    let mut allowance = budget.as_deref().unwrap_or(&Budget::UNLIMITED).start();
-    queue.clear();
-    queue.extend(requests.iter().filter_map(|(entity, request)| Some((request.ticket()?, entity))));
-    queue.sort_unstable();
-    for &(_, entity) in &queue {
-        let (_, mut request) = requests.get_mut(entity).expect("it was just listed");
-        request.spend(&mut allowance);
-        if allowance.is_spent() {
-            break;
-        }
-    }
-}
+pub use wiring::Wiring;

@@ -3,6 +3,7 @@
 //! A [`Workspace`] serves one dispatcher. For a script it holds a workspace for each segment and
 //! each subgraph, so a run can pause at any depth.
 
+mod batch;
 mod control;
 mod padded;
 mod repeat;
@@ -11,6 +12,7 @@ mod workspace;
 
 use std::cell::Cell;
 
+pub(crate) use batch::{Batch, Column};
 use nervure_compile::Given;
 use nervure_exec::{Advanced, Control, Parallel, Randomness};
 pub(crate) use workspace::Workspace;

@@ -41,6 +41,12 @@ impl Model {
         Options::new().load_bytes(bytes)
     }
 
+    /// The files that hold the weights of the model with these bytes, as paths from its folder. Most
+    /// have none. A host that reads files for itself gives them to [`Options::load_bytes_with`].
+    pub fn external_files(bytes: &[u8]) -> Vec<String> {
+        nervure_onnx::external_files(bytes)
+    }
+
     /// Starts a session, which runs the model.
     pub fn session(&self) -> Session {
         Session::new(self.clone())

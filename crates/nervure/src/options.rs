@@ -133,7 +133,16 @@ impl Options {
 
     /// Loads a model from its file's bytes. It can't have external data.
     pub fn load_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Model> {
-        self.compile(self.import(bytes.into())?)
+        self.load_bytes_with(bytes, [])
+    }
+
+    /// Loads a model from its file's bytes, and those of each of its [`Model::external_files`].
+    pub fn load_bytes_with(
+        &self,
+        bytes: impl Into<Vec<u8>>,
+        files: impl IntoIterator<Item = (String, Vec<u8>)>,
+    ) -> Result<Model> {
+        self.compile(self.import(bytes.into(), files.into_iter().collect())?)
     }
 
     /// Reads a model's file as a graph, to inspect or edit. It needn't be one that can run.
@@ -144,7 +153,7 @@ impl Options {
 
     /// As [`Self::read`], from the file's bytes.
     pub fn read_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Graph> {
-        inferred(self.import(bytes.into())?)
+        inferred(self.import(bytes.into(), Vec::new())?)
     }
 
     /// Makes a model of a graph.
@@ -168,8 +177,8 @@ impl Options {
         nervure_onnx::read_file(path, self.chosen_target().typing().registry(), self.limits)
     }
 
-    fn import(&self, bytes: Vec<u8>) -> Result<Graph> {
-        nervure_onnx::read(bytes, self.chosen_target().typing().registry(), self.limits)
+    fn import(&self, bytes: Vec<u8>, files: Vec<(String, Vec<u8>)>) -> Result<Graph> {
+        nervure_onnx::read(bytes, files, self.chosen_target().typing().registry(), self.limits)
             .map_err(|error| error.context("can't load the model"))
     }
 

@@ -94,28 +94,40 @@ impl Allowance {
             }
     }
 
+    pub fn is_limited(&self) -> bool {
+        !matches!(self.budget.limit, Limit::None)
+    }
+
     /// How many things of one cost to take on next. It is 0 only if something has been done.
-    pub fn room_for(&self, cost: Cost) -> usize {
-        let room = match self.budget.limit {
-            Limit::None => usize::MAX,
+    pub fn room_for(&self, cost: Option<Cost>) -> usize {
+        let room = match (self.budget.limit, cost) {
+            (Limit::None, _) => usize::MAX,
+            (_, None) => 1,
             // A time is only a forecast, so some is kept back until the next look at the clock.
-            Limit::Time(time) => {
-                (0.75 * time.saturating_sub(self.elapsed()).as_secs_f64() / cost.seconds) as usize
+            (Limit::Time(time), Some(Cost { seconds, .. })) => {
+                (0.75 * time.saturating_sub(self.elapsed()).as_secs_f64() / seconds) as usize
             }
-            Limit::Work(work) => {
-                (work.saturating_sub(self.done) / cost.work.max(1)).try_into().unwrap_or(usize::MAX)
+            (Limit::Work(allowed), Some(Cost { work, .. })) => {
+                (allowed.saturating_sub(self.done) / work).try_into().unwrap_or(usize::MAX)
             }
         };
         room.max((self.done == 0).into())
     }
 
     /// Whether leaving a thing of this cost for the next frame could waste much of the budget.
-    pub fn is_large(&self, cost: Cost) -> bool {
+    pub fn is_large(&self, cost: Option<Cost>) -> bool {
         match self.budget.limit {
             Limit::None => false,
-            Limit::Time(time) => 16.0 * cost.seconds > time.as_secs_f64(),
-            Limit::Work(work) => cost.work > work / 16,
+            Limit::Time(time) => cost.is_none_or(|cost| 16.0 * cost.seconds > time.as_secs_f64()),
+            Limit::Work(work) => cost.is_none_or(|cost| cost.work > work / 16),
         }
+    }
+
+    /// Counts some work ahead, if work is what counts, so that it needn't be paced.
+    pub fn prepay(&mut self, work: u64) -> bool {
+        let counts = matches!(self.budget.limit, Limit::Work(_));
+        self.deduct(if counts { work } else { 0 });
+        counts
     }
 
     /// Has a run go on for as long as the budget lasts, and says whether it finished.
@@ -130,7 +142,7 @@ impl Allowance {
     }
 
     /// Counts work that has been done, which is never nothing.
-    pub fn deduct(&mut self, work: u64) {
+    fn deduct(&mut self, work: u64) {
         self.done = self.done.saturating_add(work.max(1));
     }
 }

@@ -1,0 +1,70 @@
+//! The plugin.
+
+use std::sync::Arc;
+
+use bevy_app::prelude::*;
+use bevy_asset::{AssetApp, AssetEventSystems};
+use bevy_diagnostic::{Diagnostic, DiagnosticPath, RegisterDiagnostic};
+use bevy_ecs::prelude::*;
+use bevy_ecs::schedule::{InternedScheduleLabel, ScheduleLabel};
+use nervure::Options;
+use nervure::ecs::{FrameNumber, run_models};
+
+use crate::asset::ModelLoader;
+use crate::crowd_model::compile_crowds;
+use crate::diagnostics::{Totals, add_up, publish};
+use crate::{ComputePool, ModelAsset};
+
+/// Loads models as assets, and runs crowds and requests within the [`Budget`](crate::Budget) resource,
+/// if there is one. Add it after Bevy's `TaskPoolPlugin` and `AssetPlugin`.
+#[derive(Debug)]
+#[must_use]
+pub struct NervurePlugin {
+    schedule: InternedScheduleLabel,
+    options: Options,
+}
+
+/// The systems that read agents' inputs, run the models and write the outputs. Sense before it, and
+/// act after it.
+#[derive(SystemSet, Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Inference;
+
+impl NervurePlugin {
+    /// The milliseconds that crowds took of a frame.
+    pub const TIME: DiagnosticPath = DiagnosticPath::const_new("nervure/time");
+    /// The agents that got a decision in a frame.
+    pub const SERVED: DiagnosticPath = DiagnosticPath::const_new("nervure/served");
+    /// The most frames by which a decision was late.
+    pub const STALENESS: DiagnosticPath = DiagnosticPath::const_new("nervure/staleness");
+
+    /// Puts [`Inference`] in another schedule than `Update`. Each run of that is a frame to agents
+    /// and to the budget.
+    pub fn in_schedule(self, schedule: impl ScheduleLabel) -> Self {
+        Self { schedule: schedule.intern(), ..self }
+    }
+
+    /// Loads models with these options. The default ones spread runs over the [`ComputePool`].
+    pub fn with_options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+}
+
+impl Default for NervurePlugin {
+    fn default() -> Self {
+        Self { schedule: Update.intern(), options: Options::new().parallel(Arc::new(ComputePool)) }
+    }
+}
+
+impl Plugin for NervurePlugin {
+    fn build(&self, app: &mut App) {
+        app.init_asset::<ModelAsset>()
+            .register_asset_loader(ModelLoader(self.options.clone()))
+            .register_diagnostic(Diagnostic::new(Self::TIME).with_suffix("ms"))
+            .register_diagnostic(Diagnostic::new(Self::SERVED))
+            .register_diagnostic(Diagnostic::new(Self::STALENESS).with_suffix(" frames"))
+            .init_resource::<FrameNumber>()
+            .init_resource::<Totals>()
+            .add_systems(self.schedule, (run_models, add_up).chain().in_set(Inference))
+            .add_systems(Last, (compile_crowds.after(AssetEventSystems), publish).after(Inference));
+    }
+}

@@ -1,0 +1,174 @@
+//! The plugin in a running app.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use bevy_app::prelude::*;
+use bevy_asset::prelude::*;
+use bevy_diagnostic::{DiagnosticsPlugin, DiagnosticsStore};
+use bevy_ecs::prelude::*;
+use bevy_nervure::{Agent, CrowdModel, ModelAsset, NervurePlugin, Wiring, in_background};
+use bevy_time::{Fixed, Time, TimePlugin, TimeUpdateStrategy};
+use bytemuck::{Pod, Zeroable};
+use nervure::graph::{Builder, Graph, Saver};
+use nervure::{DType, Options, Tensor};
+
+const WIDTH: usize = 2048;
+
+#[derive(Component, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Action {
+    weight: f32,
+    count: f32,
+}
+
+/// Gives one of its weights, and how many decisions it has made.
+fn counter(weight: f32, output: &str) -> Graph {
+    let mut g = Builder::new("counter");
+    let (one, weights) = (
+        g.scalar(1f32),
+        g.constant(None, Tensor::from_vec(&[WIDTH], vec![weight; WIDTH]).unwrap()),
+    );
+    let next = g.input("count", DType::F32, [1]).and_then(|count| g.add(count, one)).unwrap();
+    let zero = g.sub(next, next).and_then(|zero| g.cast(zero, DType::I64)).unwrap();
+    let action =
+        g.gather(weights, zero, 0).and_then(|weight| g.concat(&[weight, next], 0)).unwrap();
+    g.output(output, action).and_then(|()| g.output("next", next)).unwrap();
+    g.finish()
+}
+
+fn wiring() -> Wiring {
+    Wiring::new().output::<Action>("action").state("next", "count")
+}
+
+fn app(folder: &Path, plugin: NervurePlugin) -> App {
+    let assets = AssetPlugin {
+        file_path: folder.to_str().unwrap().into(),
+        watch_for_changes_override: Some(true),
+        ..Default::default()
+    };
+    let mut app = App::new();
+    app.add_plugins((TaskPoolPlugin::default(), TimePlugin, DiagnosticsPlugin, assets, plugin));
+    app
+}
+
+fn spawn(app: &mut App, model: Handle<ModelAsset>, wiring: Wiring) -> [Entity; 2] {
+    let crowd = app.world_mut().spawn(CrowdModel::new(model, wiring)).id();
+    [crowd, app.world_mut().spawn((Agent::new(crowd, 0), Action::zeroed())).id()]
+}
+
+fn action(app: &App, agent: Entity) -> Action {
+    *app.world().get(agent).unwrap()
+}
+
+#[track_caller]
+fn run_until(app: &mut App, mut is_done: impl FnMut(&App) -> bool) {
+    let start = Instant::now();
+    while !is_done(app) {
+        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
+        app.update();
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// Collects what is logged.
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Log {
+    fn has(&self, part: &str) -> bool {
+        String::from_utf8_lossy(&self.0.lock().unwrap()).contains(part)
+    }
+}
+
+#[test]
+fn a_rewritten_file_takes_over_and_a_broken_one_doesnt() {
+    let (folder, log) = (tempfile::tempdir().unwrap(), Log::default());
+    let writer = log.clone();
+    tracing_subscriber::fmt().with_writer(move || writer.clone()).init();
+    std::fs::create_dir(folder.path().join("models")).unwrap();
+    let path = folder.path().join("models/counter.onnx");
+    let save = |weight, output, is_external| {
+        Saver::new().external_data(is_external).save(&counter(weight, output), &path).unwrap()
+    };
+    save(1.0, "action", true);
+    assert_eq!(nervure::Model::external_files(&std::fs::read(&path).unwrap()).len(), 1);
+
+    let mut app = app(folder.path(), NervurePlugin::default());
+    let model = app.world().resource::<AssetServer>().load("models/counter.onnx");
+    let [crowd, agent] = spawn(&mut app, model, wiring());
+    run_until(&mut app, |app| action(app, agent).weight == 1.0);
+    // From here on it decides in every frame, and never loses count.
+    let mut count = action(&app, agent).count;
+    let mut expect = |app: &mut App, is_done: &dyn Fn(&App) -> bool| {
+        run_until(app, |app| {
+            assert_eq!(action(app, agent).count, count);
+            count += 1.0;
+            is_done(app)
+        });
+        count -= 1.0;
+        action(app, agent).weight
+    };
+
+    save(2.0, "action", false);
+    expect(&mut app, &|app| action(app, agent).weight == 2.0);
+    std::fs::write(&path, "not a model").unwrap();
+    assert_eq!(expect(&mut app, &|_| log.has("it isn't an ONNX model")), 2.0);
+    save(3.0, "renamed", false);
+    assert_eq!(
+        expect(&mut app, &|_| log
+            .has("can't use `models/counter.onnx`: there is no output `action`")),
+        2.0
+    );
+    assert!(app.world().get::<CrowdModel>(crowd).unwrap().error().is_some());
+    save(4.0, "action", true);
+    expect(&mut app, &|app| action(app, agent).weight == 4.0);
+
+    let data = nervure::Model::external_files(&std::fs::read(&path).unwrap()).remove(0);
+    std::fs::write(path.with_file_name(data), bytemuck::bytes_of(&[5f32; WIDTH])).unwrap();
+    expect(&mut app, &|app| action(app, agent).weight == 5.0);
+}
+
+fn add_counter(app: &mut App, wiring: Wiring) -> Entity {
+    let model = ModelAsset(Options::new().compile(counter(1.0, "action")).unwrap());
+    let model = app.world_mut().resource_mut::<Assets<ModelAsset>>().add(model);
+    spawn(app, model, wiring)[1]
+}
+
+#[test]
+fn a_fixed_schedule_decides_in_each_step_and_diagnostics_add_them_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut app = app(folder.path(), NervurePlugin::default().in_schedule(FixedUpdate));
+    app.insert_resource(Time::<Fixed>::from_hz(100.0));
+    app.insert_resource(TimeUpdateStrategy::ManualDuration(Duration::from_millis(30)));
+    let agent = add_counter(&mut app, wiring());
+    run_until(&mut app, |app| action(app, agent).count > 0.0);
+
+    let before = action(&app, agent).count;
+    app.update();
+    assert_eq!(action(&app, agent).count, before + 3.0);
+    let value =
+        |path| app.world().resource::<DiagnosticsStore>().get_measurement(&path).unwrap().value;
+    assert_eq!([NervurePlugin::SERVED, NervurePlugin::STALENESS].map(value), [3.0, 0.0]);
+    assert!(value(NervurePlugin::TIME) > 0.0);
+}
+
+#[test]
+fn a_background_crowd_delivers_when_it_is_done() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut app = app(folder.path(), NervurePlugin::default());
+    let agent = add_counter(&mut app, wiring().background(in_background));
+    run_until(&mut app, |app| action(app, agent).count == 5.0);
+    assert_eq!(app.world().get::<Agent>(agent).unwrap().stream().step(), 5);
+}

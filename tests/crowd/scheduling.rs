@@ -1,0 +1,166 @@
+//! Who is served when.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use nervure::Options;
+use nervure::ecs::bevy_ecs::entity_disabling::Disabled;
+use nervure::ecs::bevy_ecs::prelude::*;
+use nervure::ecs::{Agent, Budget, Cadence, Crowd, FrameNumber, Request, run_models};
+use nervure_tests::agents::{Export, policy, wiring};
+use nervure_tests::{CARTPOLE, noise, seeded};
+use proptest::prelude::*;
+
+use crate::{agent, decisions, frame, spawn, spawn_crowd};
+
+/// Enough for a few dozen agents.
+const WORK: Budget = Budget::work(3_000_000);
+
+fn crowd_of(world: &mut World, count: u64) -> (Entity, Vec<Entity>) {
+    let crowd = spawn_crowd(world, Export::Batched);
+    (crowd, (0..count).map(|id| spawn(world, Agent::new(crowd, id))).collect())
+}
+
+#[test]
+fn an_agent_decides_as_often_as_it_asks() {
+    let mut world = World::new();
+    let crowd = spawn_crowd(&mut world, Export::Batched);
+    let cadences = [Cadence::Every(1), Cadence::Every(4), Cadence::OnDemand];
+    let agents =
+        cadences.map(|cadence| spawn(&mut world, Agent::new(crowd, 0).with_cadence(cadence)));
+    let after = |world: &mut World, frames| {
+        (0..frames).for_each(|_| assert_eq!(frame(world, crowd).longest_wait, 0));
+        agents.map(|own| decisions(world, own))
+    };
+    assert_eq!(after(&mut world, 9), [9, 3, 0]);
+    agents.iter().for_each(|&own| agent(&mut world, own).request());
+    assert_eq!(after(&mut world, 1), [10, 4, 1]);
+    assert_eq!(after(&mut world, 3), [13, 4, 1]);
+    agent(&mut world, agents[2]).set_cadence(Cadence::Every(2));
+    assert_eq!(after(&mut world, 4), [17, 5, 3]);
+}
+
+#[test]
+fn equals_take_turns_and_a_priority_starves_no_one() {
+    let mut world = World::new();
+    let (crowd, agents) = crowd_of(&mut world, 500);
+    world.insert_resource(WORK);
+    let served = frame(&mut world, crowd).served;
+    let fair_turn = agents.len().div_ceil(served) as u64;
+    assert!(fair_turn > 5);
+    assert!((0..100).all(|_| frame(&mut world, crowd).longest_wait < fair_turn));
+    let counts = agents.iter().map(|&own| decisions(&world, own));
+    assert_eq!(counts.clone().max().unwrap() - counts.min().unwrap(), 1);
+
+    // These alone would use up the budget.
+    let (urgent, others) = agents.split_at(2 * served);
+    urgent.iter().for_each(|&own| agent(&mut world, own).set_priority(40));
+    let before = [urgent[0], others[0]].map(|own| decisions(&world, own));
+    assert!((0..200).all(|_| frame(&mut world, crowd).longest_wait <= 40 + fair_turn));
+    let gains =
+        [decisions(&world, urgent[0]) - before[0], decisions(&world, others[0]) - before[1]];
+    assert!(gains[0] > 10 * gains[1] && gains[1] >= 3, "{gains:?}");
+}
+
+#[test]
+fn crowds_and_requests_share_one_budget() {
+    let mut world = World::new();
+    let [(first, many), (second, few)] = [300, 30].map(|count| crowd_of(&mut world, count));
+    world.insert_resource(WORK);
+    let room = frame(&mut world, first).served;
+    let mut request = Request::new(nervure::Model::load(CARTPOLE).unwrap().session());
+    request.submit(noise(0, &[1, 4])).unwrap();
+    let request = world.spawn(request).id();
+    for _ in 0..100 {
+        let served =
+            frame(&mut world, first).served + world.get::<Crowd>(second).unwrap().report().served;
+        assert!((room - 1..=room).contains(&served));
+    }
+    assert!(decisions(&world, many[299]).abs_diff(decisions(&world, few[29])) <= 1);
+    assert!(!world.get::<Request>(request).unwrap().is_pending());
+}
+
+#[test]
+fn a_large_run_pauses_and_outlives_its_agent() {
+    let mut world = World::new();
+    let (crowd, agents) = crowd_of(&mut world, 2);
+    world.insert_resource(Budget::work(1));
+    assert_eq!(frame(&mut world, crowd).served, 0);
+    world.despawn(agents[0]);
+    let frames = (1..100).find(|_| frame(&mut world, crowd).served > 0).unwrap();
+    assert!(frames > 8 && decisions(&world, agents[1]) == 1, "{frames}");
+}
+
+#[test]
+fn a_budget_of_time_follows_the_hosts_clock() {
+    let (mut world, speed, now) = (World::new(), Arc::new(AtomicU64::new(0)), AtomicU64::new(0));
+    let (crowd, _) = crowd_of(&mut world, 3000);
+    let tick = speed.clone();
+    let clock = move || Duration::from_secs(now.fetch_add(tick.load(Relaxed), Relaxed));
+    world.insert_resource(Budget::time(Duration::from_secs(50)).with_clock(clock));
+    assert_eq!(frame(&mut world, crowd).served, 3000);
+    speed.store(1, Relaxed);
+    let served = Vec::from_iter((0..20).map(|_| frame(&mut world, crowd).served));
+    assert!(
+        served.iter().all(|&count| count < 1000) && served.iter().sum::<usize>() > 0,
+        "{served:?}"
+    );
+}
+
+#[test]
+fn a_disabled_agent_waits_until_it_is_enabled() {
+    let mut world = World::new();
+    let (crowd, agents) = crowd_of(&mut world, 2);
+    world.entity_mut(agents[0]).insert(Disabled);
+    assert!((0..3).all(|_| frame(&mut world, crowd).served == 1));
+    world.entity_mut(agents[0]).remove::<Disabled>();
+    assert_eq!(frame(&mut world, crowd).served, 2);
+}
+
+/// How many decisions each agent has had, frame by frame.
+fn history(world: &mut World, agents: &[Entity], frames: usize) -> Vec<Vec<u64>> {
+    let step = |_| {
+        run_models(world);
+        agents.iter().map(|&own| decisions(world, own)).collect()
+    };
+    (0..frames).map(step).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded(24))]
+
+    #[test]
+    fn a_budget_of_work_gives_one_schedule_on_any_threads_and_after_a_rollback(
+        export in prop::sample::select(&[Export::Batched, Export::Single, Export::Dynamic][..]),
+        power in 15..25u32,
+        kinds in prop::collection::vec((1..4u32, 0..3u16), 150),
+    ) {
+        let histories = [1, 3].map(|threads| {
+            let mut world = World::new();
+            let crowd = world.spawn(Crowd::new(&policy(export, &Options::new().threads(threads)), &wiring()).unwrap()).id();
+            world.insert_resource(Budget::work(1 << power));
+            let new = |(id, &(frames, priority))| Agent::new(crowd, id).with_cadence(Cadence::Every(frames)).with_priority(priority);
+            let mut all = Vec::from_iter((0..).zip(&kinds).map(new));
+            // Nor does the order of spawning matter.
+            if threads > 1 {
+                all.reverse();
+            }
+            let mut agents = Vec::from_iter(all.into_iter().map(|own| spawn(&mut world, own)));
+            agents.sort_by_key(|&own| world.get::<Agent>(own).unwrap().stream().id());
+
+            let start = history(&mut world, &agents, 10);
+            let (number, saved) = (*world.resource::<FrameNumber>(), Vec::from_iter(agents.iter().map(|&own| agent(&mut world, own).clone())));
+            let rest = history(&mut world, &agents, 15);
+            // A run that is paused isn't part of a snapshot.
+            if power > 21 && export != Export::Dynamic {
+                world.insert_resource(number);
+                agents.iter().zip(saved).for_each(|(&own, saved)| *agent(&mut world, own) = saved);
+                assert_eq!(history(&mut world, &agents, 15), rest);
+            }
+            (start, rest)
+        });
+        prop_assert_eq!(&histories[0], &histories[1]);
+        prop_assert!(histories[0].1[14].iter().any(|&count| count > 0));
+    }
+}

@@ -1,0 +1,88 @@
+//! A model lifted to several rows, against each row run alone.
+
+use nervure::graph::Graph;
+use nervure::{DType, Options, Tensor};
+use nervure_compile::{Dispatcher, Given, Job, Settings};
+use nervure_exec::{Bindings, Context, Control, Randomness, Runner};
+use nervure_kernels::Isa;
+
+use crate::same_bits;
+
+/// Lifts a graph to rows that have `inputs`, but for every other one, whose floats are reversed. It
+/// says whether there was anything to check: a graph may draw, depend on data, or have rows already.
+#[track_caller]
+pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> bool {
+    const ROWS: usize = 5;
+    let settings = Settings {
+        isa: Isa::best(),
+        optimize: true,
+        memory_limit: 1 << 32,
+        max_signatures: 4,
+        loop_limit: 0,
+    };
+    let dispatcher = Dispatcher::new(graph.clone(), Job::new(settings, [].into())).unwrap();
+    let together = dispatcher.for_agents(&Vec::from_iter(inputs.iter().map(Given::from))).unwrap();
+    let draws = graph.main().operators().any(|op| graph.operator(op).is_random());
+    let Some(lifted) = together
+        .filter(|own| !draws && own.inputs[0].shape(1).unwrap().len() > inputs[0].shape().len())
+    else {
+        return false;
+    };
+
+    let mut session = Options::new().compile(graph.clone()).unwrap().session();
+    let rows = [inputs.to_vec(), inputs.iter().map(reversed).collect()];
+    let Ok(expected) =
+        rows.iter().map(|row| session.run(row).cloned()).collect::<Result<Vec<_>, _>>()
+    else {
+        return false;
+    };
+    let stacked = |port: usize| {
+        let bytes =
+            Vec::from_iter((0..ROWS).flat_map(|row| rows[row % 2][port].as_bytes()).copied());
+        let mut tensor = Tensor::default();
+        tensor.resize(DType::U8, &[bytes.len()]).unwrap().copy_from_slice(&bytes);
+        tensor
+    };
+    let (given, plans) = (Vec::from_iter((0..inputs.len()).map(stacked)), lifted.plans().unwrap());
+    let mut results = Vec::from_iter(
+        plans.outputs().iter().map(|own| Tensor::zeros(DType::U8, &[own.bytes(ROWS)]).unwrap()),
+    );
+
+    let (program, mut runner, mut bindings) =
+        (plans.program(), Runner::default(), Bindings::new(given.len(), results.len()));
+    runner.reserve(program, program.tiles(ROWS)).unwrap();
+    runner.start(program.tiles(ROWS));
+    let mut bound = bindings.bind();
+    given.iter().enumerate().for_each(|(port, own)| bound.set_input(port, own.as_bytes()));
+    results
+        .iter_mut()
+        .enumerate()
+        .for_each(|(port, own)| bound.set_output(port, own.bytes_mut().unwrap()));
+    let randomness = &Randomness::default();
+    runner
+        .advance(
+            &mut bound,
+            Context { program, randomness, lengths: &[], parallel: None, control: Control::Free },
+        )
+        .unwrap();
+
+    for row in 0..ROWS {
+        for (result, (port, expected)) in results.iter().zip(expected[row % 2].items()) {
+            let (mut actual, len) = (Tensor::default(), expected.as_bytes().len());
+            actual
+                .resize(expected.dtype(), expected.shape())
+                .unwrap()
+                .copy_from_slice(&result.as_bytes()[row * len..][..len]);
+            assert!(
+                same_bits(&actual, expected),
+                "in lifted row {row}, {port} is {actual:?}, not {expected:?}"
+            );
+        }
+    }
+    true
+}
+
+fn reversed(tensor: &Tensor) -> Tensor {
+    let Ok(elements) = tensor.as_slice::<f32>() else { return tensor.clone() };
+    Tensor::from_vec(tensor.shape(), elements.iter().rev().copied().collect()).unwrap()
+}
