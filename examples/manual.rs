@@ -8,6 +8,9 @@ mod readme {}
 #[doc = include_str!("../docs/running.md")]
 mod running {}
 
+#[doc = include_str!("../docs/bevy.md")]
+mod bevy {}
+
 #[doc = include_str!("../docs/remap.md")]
 mod remap {}
 

@@ -16,7 +16,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 from peer import Arrays, MismatchError, check_all, compare, run_nervure, run_peer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
-VOICES = "rhasspy/piper-voices"
+VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 
 def text(length: int) -> Arrays:
@@ -87,10 +87,6 @@ def check_fused() -> None:
 
 
 if __name__ == "__main__":
-    files = [
-        (MINILM, "onnx/model.onnx"),
-        (MINILM, "onnx/model_quantized.onnx"),
-        (VOICES, "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
-    ]
+    files = [(MINILM, "onnx/model.onnx"), (MINILM, "onnx/model_quantized.onnx"), VOICE]
     check_fused()
     check_all("large models", files, check)

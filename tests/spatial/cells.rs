@@ -60,7 +60,7 @@ fn each_kind_of_large_step_can_pause_inside() {
         ("MatMul", plain(), &[&[7, 150, 200], &[7, 200, 90]]),
         ("MaxPool", plain().with("kernel_shape", vec![9i64, 9]), &[&[1, 17, 90, 91]]),
         ("Softmax", plain(), &[&[1001, 333]]),
-        ("ReduceSum", plain(), &[&[50, 3]]),
+        ("GlobalMaxPool", plain(), &[&[3, 333, 50, 51]]),
         ("Transpose", plain(), &[&[1500, 1301]]),
         ("Abs", plain(), &[&[999, 1001]]),
         (
@@ -70,7 +70,7 @@ fn each_kind_of_large_step_can_pause_inside() {
         ),
     ];
     for (op, attributes, shapes) in cases {
-        let (calls, is_small) = (check(op, attributes, shapes, 1), op == "ReduceSum");
-        assert_eq!(calls > 4, !is_small, "{op} took {calls} calls");
+        let calls = check(op, attributes, shapes, 1);
+        assert!(calls > 4, "{op} took {calls} calls");
     }
 }

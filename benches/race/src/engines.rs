@@ -1,5 +1,6 @@
 //! The engines, each in its best set-up behind the same two traits.
 
+mod crowd;
 mod hashbrown;
 mod nervure;
 mod onnx_runtime;
@@ -10,7 +11,7 @@ mod tract;
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nervure_tensor::Tensor;
 
 use crate::workload::Workload;
@@ -21,6 +22,11 @@ pub trait Engine {
 
     /// Opens the workload's model and binds its inputs.
     fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>>;
+
+    /// Opens the workload's model, and runs it on each of some sets of inputs in the workload's order.
+    fn run_each(&self, _: &Workload, _inputs: &[Vec<Tensor>]) -> Result<()> {
+        bail!("the race can't change this engine's inputs")
+    }
 }
 
 /// A model that is ready to run on a workload's inputs.

@@ -40,6 +40,9 @@ struct Arguments {
     /// The folder of cases, each GROUP/NAME/{model.onnx, inputs.npz, expected.npz, case.json}
     #[arg(long, value_name = "FOLDER", env = "NERVURE_CORPUS")]
     corpus: PathBuf,
+    /// The folder of large cases, which `scripts/large_cases.py` writes
+    #[arg(long, value_name = "FOLDER", default_value = "target/large-cases")]
+    large: PathBuf,
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {
@@ -62,6 +65,7 @@ impl Arguments {
         let cases = suite.cases.iter().filter(|case| case.contains(only));
         let load = |&case: &&'static str| match suite.source {
             Source::Corpus(group) => Workload::load(&self.corpus.join(group), suite, case),
+            Source::Large => Workload::load(&self.large, suite, case),
             Source::Tables => tables::workload(suite, case),
         };
         cases.map(load).collect()

@@ -4,10 +4,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use nervure_tensor::Tensor;
 
 use crate::check::check;
-use crate::engines::{Engine, Entrant, Name, Runner};
+use crate::engines::{Engine, Entrant, Name};
+use crate::timing::Clock;
 use crate::suites::Measure;
 use crate::workload::Workload;
 use crate::{idle, timing};
@@ -51,12 +51,12 @@ impl Heat {
 
 /// Times each entrant that gives the right outputs for about `length` in all.
 pub fn race(workload: &Workload, entrants: &[&Entrant], length: Duration) -> Result<Heat> {
-    let mut lanes: Vec<_> = entrants.iter().map(|it| qualify(&*it.engine, workload)).collect();
+    let mut lanes: Vec<_> = entrants.iter().map(|it| qualify(it, workload)).collect();
     for _ in 0..ROUNDS {
         for slot in &mut lanes {
             let Ok(lane) = slot else { continue };
             idle::wait_for_other_threads()?;
-            match attempt("can't run", || timing::take_turn(&mut *lane.runner, length / ROUNDS)) {
+            match attempt("can't run", || timing::take_turn(&mut lane.clock, length / ROUNDS)) {
                 Ok(samples) => lane.samples.extend(samples),
                 Err(failure) => *slot = Err(failure),
             }
@@ -68,21 +68,28 @@ pub fn race(workload: &Workload, entrants: &[&Entrant], length: Duration) -> Res
 }
 
 struct Lane<'a> {
-    runner: Box<dyn Runner + 'a>,
+    clock: Clock<'a>,
     samples: Vec<f64>,
 }
 
-fn qualify<'a>(engine: &'a dyn Engine, workload: &'a Workload) -> Result<Lane<'a>, Failure> {
+fn qualify<'a>(Entrant { name, engine }: &'a Entrant, workload: &'a Workload) -> Result<Lane<'a>, Failure> {
+    let engine = &**engine;
     let mut runner = attempt("can't load", || engine.load(workload))?;
     // A warm run can take another path than the first, and is the one that most suites time.
     for _ in 0..2 {
         let outputs = attempt("can't run", || runner.outputs())?;
         attempt("wrong outputs", || check(&outputs, &workload.expected))?;
     }
-    if workload.measure == Measure::FirstResult {
-        runner = Box::new(ColdStart { engine, workload });
-    }
-    Ok(Lane { runner, samples: Vec::new() })
+    let clock: Clock<'a> = match workload.measure {
+        Measure::FirstResult => Box::new(|calls| cold_starts(engine, workload, calls)),
+        Measure::Agents(agents) if *name != Name::Nervure => Box::new(move |calls| runner.time(calls * agents)),
+        Measure::Texts(count) => {
+            let texts = attempt("can't run", || workload.texts(count))?;
+            Box::new(move |calls| timing::time_calls(calls, || engine.run_each(workload, &texts)))
+        }
+        _ => Box::new(move |calls| runner.time(calls)),
+    };
+    Ok(Lane { clock, samples: Vec::new() })
 }
 
 /// An engine's error or panic ends only its own heat.
@@ -93,24 +100,13 @@ fn attempt<T>(summary: &'static str, step: impl FnOnce() -> Result<T>) -> Result
 }
 
 /// Loads the model afresh for every call. Unloading is off the clock.
-struct ColdStart<'a> {
-    engine: &'a dyn Engine,
-    workload: &'a Workload,
-}
-
-impl Runner for ColdStart<'_> {
-    fn outputs(&mut self) -> Result<Vec<Tensor>> {
-        self.engine.load(self.workload)?.outputs()
+fn cold_starts(engine: &dyn Engine, workload: &Workload, calls: u32) -> Result<Duration> {
+    let mut total = Duration::ZERO;
+    for _ in 0..calls {
+        let start = Instant::now();
+        let mut runner = engine.load(workload)?;
+        runner.time(1)?;
+        total += start.elapsed();
     }
-
-    fn time(&mut self, calls: u32) -> Result<Duration> {
-        let mut total = Duration::ZERO;
-        for _ in 0..calls {
-            let start = Instant::now();
-            let mut runner = self.engine.load(self.workload)?;
-            runner.time(1)?;
-            total += start.elapsed();
-        }
-        Ok(total)
-    }
+    Ok(total)
 }

@@ -21,6 +21,8 @@ pub struct Suite {
 pub enum Source {
     /// A folder of the corpus.
     Corpus(&'static str),
+    /// The folder that `scripts/large_cases.py` wrote.
+    Large,
     /// They are generated.
     Tables,
 }
@@ -32,6 +34,10 @@ pub enum Measure {
     WarmRun,
     /// Everything from opening the file to the first outputs.
     FirstResult,
+    /// A decision for each of this many agents: Nervure serves a crowd, and a peer runs in a loop.
+    Agents(u32),
+    /// From opening the file to the last result for this many texts, each cut to a random length.
+    Texts(usize),
 }
 
 const POLICIES: Suite = Suite {
@@ -60,7 +66,15 @@ const CROWD: Suite = Suite {
     ..POLICIES
 };
 
-pub const SUITES: [Suite; 5] = [
+const LARGE: Suite = Suite {
+    name: "large",
+    description: "One warm run, on one thread.",
+    source: Source::Large,
+    cases: &["resnet-50", "minilm", "minilm-quantised", "piper"],
+    ..POLICIES
+};
+
+pub const SUITES: [Suite; 11] = [
     Suite {
         name: "one-agent",
         description: "One warm run of one row, on one thread.",
@@ -82,6 +96,50 @@ pub const SUITES: [Suite; 5] = [
         description: "One warm run of 4,096 rows, on two threads.",
         threads: 2,
         ..CROWD
+    },
+    Suite {
+        name: "lifted",
+        description: "A decision for 4,096 agents from a file with a batch of 1, on one thread. \
+                      Nervure's time is a whole frame of a crowd, and a peer's is a loop.",
+        cases: &["mujoco-go1"],
+        measure: Measure::Agents(4096),
+        ..POLICIES
+    },
+    Suite {
+        name: "stream",
+        description: "One warm run of one frame of sound, on one thread.",
+        source: Source::Corpus("models"),
+        cases: &["silero-vad", "dtln-1", "gtcrn", "openlipsync"],
+        ..POLICIES
+    },
+    Suite {
+        name: "vision",
+        description: "One warm run, on one thread.",
+        source: Source::Corpus("models"),
+        cases: &[
+            "mlagents-gridworld",
+            "yunet-dynamic",
+            "ultraface-slim-320",
+            "selfie-segmentation-barracuda",
+            "tinyhack-cinecla-qdq",
+        ],
+        ..POLICIES
+    },
+    LARGE,
+    Suite {
+        name: "large-threads",
+        description: "One warm run, on two threads.",
+        threads: 2,
+        ..LARGE
+    },
+    Suite {
+        name: "texts",
+        description: "From opening the file to the last result for 200 texts of 8 to 128 tokens, \
+                      on one thread.",
+        cases: &["minilm"],
+        measure: Measure::Texts(200),
+        peers: &[Name::OnnxRuntime],
+        ..LARGE
     },
     Suite {
         name: "first-result",

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::engines::Runner;
+/// Times that many calls in a row.
+pub type Clock<'a> = Box<dyn FnMut(u32) -> Result<Duration> + 'a>;
 
 /// Calls are grouped to last this long, which makes the cost of reading the clock negligible.
 const SHORTEST_SAMPLE: Duration = Duration::from_micros(50);
@@ -18,21 +19,21 @@ pub fn time_calls(calls: u32, mut call: impl FnMut() -> Result<()>) -> Result<Du
     Ok(start.elapsed())
 }
 
-/// Warms `runner` up again, then samples its seconds per call for `length`, and at least once.
-pub fn take_turn(runner: &mut dyn Runner, length: Duration) -> Result<Vec<f64>> {
-    let calls = warm_up(runner, length / 4)?;
+/// Warms an engine up again, then samples its seconds per call for `length`, and at least once.
+pub fn take_turn(clock: &mut Clock<'_>, length: Duration) -> Result<Vec<f64>> {
+    let calls = warm_up(clock, length / 4)?;
     let (start, mut samples) = (Instant::now(), Vec::new());
     while samples.is_empty() || start.elapsed() < length {
-        samples.push(runner.time(calls)?.as_secs_f64() / f64::from(calls));
+        samples.push(clock(calls)?.as_secs_f64() / f64::from(calls));
     }
     Ok(samples)
 }
 
 /// Refills the caches that other engines emptied, and finds how many calls make a sample.
-fn warm_up(runner: &mut dyn Runner, length: Duration) -> Result<u32> {
+fn warm_up(clock: &mut Clock<'_>, length: Duration) -> Result<u32> {
     let (start, mut calls) = (Instant::now(), 1);
     loop {
-        if runner.time(calls)? < SHORTEST_SAMPLE {
+        if clock(calls)? < SHORTEST_SAMPLE {
             calls *= 2;
         } else if start.elapsed() >= length {
             return Ok(calls);

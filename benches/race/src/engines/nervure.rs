@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nervure::{Options, Session, Tensor, TensorView};
 
+use super::crowd::Quadrupeds;
+use crate::suites::Measure;
 use super::{Engine, Runner, locked_version};
 use crate::timing::time_calls;
 use crate::workload::Workload;
@@ -25,12 +27,24 @@ impl Engine for Nervure {
 
     fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>> {
         let model = Options::new().threads(workload.threads).load(&workload.model)?;
+        if let Measure::Agents(agents) = workload.measure {
+            return Ok(Box::new(Quadrupeds::new(&model, workload, agents)?));
+        }
         let inputs = model
             .inputs()
             .iter()
             .map(|port| Ok(workload.input(port.name().context("an input has no name")?)?.view()))
             .collect::<Result<_>>()?;
         Ok(Box::new(Loaded { session: model.session(), inputs, workload }))
+    }
+
+    fn run_each(&self, workload: &Workload, inputs: &[Vec<Tensor>]) -> Result<()> {
+        let mut session = Options::new().threads(workload.threads).load(&workload.model)?.session();
+        for tensors in inputs {
+            let names = workload.inputs.iter().map(|(name, _)| name.as_str());
+            black_box(session.run(&names.zip(tensors).collect::<Vec<_>>()[..])?);
+        }
+        Ok(())
     }
 }
 

@@ -79,18 +79,14 @@ impl Engine for OnnxRuntime {
 
     fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>> {
         let fixed_dims = match workload.measure {
-            Measure::WarmRun => self.named_dims(workload)?,
+            Measure::WarmRun | Measure::Agents(_) => self.named_dims(workload)?,
             // Learning the names takes a second load, which would be on the clock.
-            Measure::FirstResult => Vec::new(),
+            Measure::FirstResult | Measure::Texts(_) => Vec::new(),
         };
         let session = self.open(workload, &fixed_dims)?;
         let mut binding = session.create_binding()?;
         for (name, tensor) in &workload.inputs {
-            let mut input = allocate_like(tensor, &session)?;
-            with_shared_element!(tensor.dtype(), T => {
-                input.try_extract_tensor_mut::<T>()?.1.copy_from_slice(tensor.as_slice()?);
-            });
-            binding.bind_input(name, &input)?;
+            binding.bind_input(name, &copy_of(tensor, &session)?)?;
         }
         let mut misdeclared = Vec::new();
         for Expected { name, tensor, .. } in &workload.expected {
@@ -102,6 +98,25 @@ impl Engine for OnnxRuntime {
         }
         Ok(Box::new(Loaded { binding, session, misdeclared, workload }))
     }
+
+    fn run_each(&self, workload: &Workload, inputs: &[Vec<Tensor>]) -> Result<()> {
+        let mut session = self.open(workload, &[])?;
+        for tensors in inputs {
+            let named = workload.inputs.iter().zip(tensors);
+            let named = named.map(|((name, _), tensor)| Ok((name.as_str(), copy_of(tensor, &session)?)));
+            let named = named.collect::<Result<Vec<_>>>()?;
+            session.run(named)?;
+        }
+        Ok(())
+    }
+}
+
+fn copy_of(tensor: &Tensor, session: &Session) -> Result<DynTensor> {
+    let mut copy = allocate_like(tensor, session)?;
+    with_shared_element!(tensor.dtype(), T => {
+        copy.try_extract_tensor_mut::<T>()?.1.copy_from_slice(tensor.as_slice()?);
+    });
+    Ok(copy)
 }
 
 fn fits_declaration(session: &Session, name: &str, tensor: &Tensor) -> bool {

@@ -38,7 +38,8 @@ impl Engine for OpenVino {
             // Left alone, it picks bf16 where the CPU has it.
             (RwPropertyKey::HintInferencePrecision, "f32"),
             (RwPropertyKey::InferenceNumThreads, &threads),
-            (RwPropertyKey::HintEnableCpuPinning, &std::env::var("PIN").unwrap_or("NO".into())),
+            // It would pin the calling thread, which the other engines share.
+(RwPropertyKey::HintEnableCpuPinning, "NO"),
         ];
         core.set_properties(&DeviceType::CPU, settings)?;
 
