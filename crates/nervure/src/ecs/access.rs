@@ -3,23 +3,25 @@
 use std::any::type_name;
 use std::fmt;
 
+use bevy_ecs::archetype::Archetype;
 use bevy_ecs::change_detection::Tick;
-use bevy_ecs::component::Mutable;
-use bevy_ecs::entity_disabling::Disabled;
+use bevy_ecs::component::{ComponentId, Mutable};
+use bevy_ecs::entity_disabling::DefaultQueryFilters;
 use bevy_ecs::prelude::*;
-use bevy_ecs::query::Allow;
+use bevy_ecs::query::QueryData;
 use bytemuck::Pod;
 
 use super::Agent;
 use super::agent::Mind;
+use super::turns::Turn;
+use crate::engine::Column;
 
 /// One type of component, as bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Link {
     pub name: &'static str,
     pub size: usize,
-    pub read: for<'a> fn(&'a EntityMut<'_>) -> Option<&'a [u8]>,
-    pub write: fn(&mut EntityMut<'_>, &[u8]),
+    pub open: fn(&mut World) -> (ComponentId, Box<dyn Carrier>),
 }
 
 impl Link {
@@ -27,18 +29,15 @@ impl Link {
         Self {
             name: type_name::<T>(),
             size: size_of::<T>(),
-            read: |entity| entity.get::<T>().map(bytemuck::bytes_of),
-            write: |_, _| {},
+            open: |world| (world.register_component::<T>(), Box::new(query::<&T>(world))),
         }
     }
 
     pub fn writing<T: Component<Mutability = Mutable> + Pod>() -> Self {
-        let write = |entity: &mut EntityMut<'_>, bytes: &[u8]| {
-            if let Some(mut component) = entity.get_mut::<T>() {
-                *component = bytemuck::pod_read_unaligned(bytes);
-            }
-        };
-        Self { write, ..Self::reading::<T>() }
+        Self {
+            open: |world| (world.register_component::<T>(), Box::new(query::<&mut T>(world))),
+            ..Self::reading::<T>()
+        }
     }
 }
 
@@ -48,21 +47,55 @@ impl fmt::Debug for Link {
     }
 }
 
+/// A link in one world.
+pub(super) trait Carrier: Send + Sync {
+    /// Copies each member's component to its row, or from it. One that has none is passed over.
+    fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column);
+}
+
+impl<T: Component + Pod> Carrier for QueryState<&'static T> {
+    fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column) {
+        let components = self.query(world).iter_many_inner(members.iter().map(|turn| turn.entity()));
+        for (row, component) in components.enumerate() {
+            if let Ok(component) = component {
+                column.row_mut(row).copy_from_slice(bytemuck::bytes_of(component));
+            }
+        }
+    }
+}
+
+impl<T: Component<Mutability = Mutable> + Pod> Carrier for QueryState<&'static mut T> {
+    fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column) {
+        let mut components = self.query_mut(world);
+        for (row, turn) in members.iter().enumerate() {
+            if let Ok(mut component) = components.get_mut(turn.entity()) {
+                *component = bytemuck::pod_read_unaligned(column.row(row));
+            }
+        }
+    }
+}
+
+/// The components that hide an entity from queries.
+pub(super) fn disabling(world: &World) -> Vec<ComponentId> {
+    world.get_resource().into_iter().flat_map(DefaultQueryFilters::disabling_ids).collect()
+}
+
+/// A query that disabled entities match too.
+fn query<D: QueryData>(world: &mut World) -> QueryState<D> {
+    let (ids, mut builder) = (disabling(world), QueryBuilder::new(world));
+    for id in ids {
+        builder.or(|either| _ = either.with_id(id).without_id(id));
+    }
+    builder.build()
+}
+
 /// One type of [`Agent`].
 #[derive(Clone, Copy)]
-pub(super) struct Role {
-    pub mind: for<'a> fn(&'a mut EntityMut<'_>) -> Option<Mut<'a, Mind>>,
-    pub roster: fn(&mut World) -> Box<dyn Roster>,
-}
+pub(super) struct Role(pub fn(&mut World) -> Box<dyn Roster>);
 
 impl Role {
     pub fn of<R: 'static>() -> Self {
-        Self {
-            mind: |entity| {
-                Some(entity.get_mut::<Agent<R>>()?.map_unchanged(|agent| &mut agent.mind))
-            },
-            roster: |world| Box::new(Agents::<R>::new(world)),
-        }
+        Self(|world| Box::new(query::<Member<R>>(world)))
     }
 }
 
@@ -77,11 +110,19 @@ pub(super) trait Roster: Send + Sync {
         since: Option<Tick>,
         visit: &mut dyn FnMut(Entity, &mut Mind),
     );
+
+    /// Lets `work` look them up.
+    fn open(&mut self, world: &mut World, work: &mut dyn FnMut(&mut dyn Minds));
 }
 
-type Agents<R> = QueryState<(Entity, &'static mut Agent<R>), Allow<Disabled>>;
+/// Finds an agent, and what else its entity has.
+pub(super) trait Minds {
+    fn find(&mut self, entity: Entity) -> Option<(Mut<'_, Mind>, &Archetype)>;
+}
 
-impl<R: 'static> Roster for Agents<R> {
+type Member<R> = (Entity, &'static mut Agent<R>, &'static Archetype);
+
+impl<R: 'static> Roster for QueryState<Member<R>> {
     fn count(&mut self, world: &World) -> usize {
         self.iter(world).size_hint().1.unwrap_or(0)
     }
@@ -93,10 +134,21 @@ impl<R: 'static> Roster for Agents<R> {
         visit: &mut dyn FnMut(Entity, &mut Mind),
     ) {
         let now = world.change_tick();
-        self.iter_mut(world).for_each(|(entity, mut agent)| {
+        self.iter_mut(world).for_each(|(entity, mut agent, _)| {
             if since.is_none_or(|since| agent.last_changed().is_newer_than(since, now)) {
                 visit(entity, &mut agent.bypass_change_detection().mind);
             }
         });
+    }
+
+    fn open(&mut self, world: &mut World, work: &mut dyn FnMut(&mut dyn Minds)) {
+        work(&mut self.query_mut(world));
+    }
+}
+
+impl<R: 'static> Minds for Query<'_, '_, Member<R>> {
+    fn find(&mut self, entity: Entity) -> Option<(Mut<'_, Mind>, &Archetype)> {
+        let (_, agent, archetype) = self.get_mut(entity).ok()?;
+        Some((agent.map_unchanged(|agent| &mut agent.mind), archetype))
     }
 }

@@ -29,10 +29,10 @@ impl<T: Ord + Copy> Queue<T> {
         self.others.reserve(len.saturating_sub(self.others.len()));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: T) {
         match self.in_order.back() {
-            Some(last) if item < *last => self.others.push(Reverse(item)),
+            Some(last) if item < *last => self.push_other(item),
             _ => self.in_order.push_back(item),
         }
     }
@@ -43,13 +43,24 @@ impl<T: Ord + Copy> Queue<T> {
         self.in_order.front().map(|&own| other.map_or(own, |other| other.min(own))).or(other)
     }
 
-    #[inline]
-    pub fn pop(&mut self) -> Option<T> {
+    /// Takes the least item, if it is wanted.
+    #[inline(always)]
+    pub fn pop_if(&mut self, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         match (self.others.peek(), self.in_order.front()) {
             (Some(Reverse(other)), own) if own.is_none_or(|own| other < own) => {
-                self.others.pop().map(|own| own.0)
+                is_wanted(other).then(|| self.pop_other())?
             }
-            _ => self.in_order.pop_front(),
+            (_, own) => is_wanted(own?).then(|| self.in_order.pop_front())?,
         }
+    }
+
+    #[inline(never)]
+    fn pop_other(&mut self) -> Option<T> {
+        self.others.pop().map(|own| own.0)
+    }
+
+    #[inline(never)]
+    fn push_other(&mut self, item: T) {
+        self.others.push(Reverse(item));
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use bevy_ecs::change_detection::Tick;
 use bevy_ecs::prelude::*;
-use bevy_ecs::world::WorldId;
 use nervure_exec::Control;
 
+use self::exchange::Access;
 use super::access::{Role, Roster};
 use super::agent::{Cadence, Mind};
 use super::budget::{Allowance, Cost};
@@ -43,13 +43,12 @@ pub(super) struct Server {
     /// If the batch is one large run, the frame from which it has waited to go on.
     paused_since: Option<u64>,
     turns: Turns,
-    /// The agents in its role, and when they were last looked at.
-    roster: Option<(Box<dyn Roster>, Tick)>,
+    /// It is out while it is in use.
+    access: Option<Access>,
     /// The work for one agent, if that is known ahead.
     work: Option<u64>,
     /// The seconds that recent batches took, and the agents that they had.
     pace: [f64; 2],
-    world: Option<WorldId>,
     crowd: Entity,
     frame: u64,
     report: Report,
@@ -69,10 +68,9 @@ impl Server {
             gathered_in: None,
             paused_since: None,
             turns: Turns::new(),
-            roster: None,
+            access: None,
             work,
             pace: [work.unwrap_or(0) as f64 / WORK_A_SECOND, 1.0],
-            world: None,
             crowd: Entity::PLACEHOLDER,
             frame: 0,
             report: Report::default(),
@@ -91,24 +89,22 @@ impl Server {
         allowance: &Allowance,
     ) {
         let started = allowance.elapsed();
-        self.roster.take_if(|_| self.world != Some(world.id()));
-        self.world = Some(world.id());
-        let is_in_step = self.roster.is_some() && self.crowd == crowd && self.frame < frame;
+        self.access.take_if(|access| access.world != world.id());
+        let is_in_step = self.access.is_some() && self.crowd == crowd && self.frame < frame;
         (self.crowd, self.frame) = (crowd, frame);
         self.gathered_in.take_if(|_| !is_in_step);
         if let Some((_, mailbox)) = self.background.as_ref().filter(|_| self.batch.is_none()) {
             self.batch = mailbox.exchange(None);
         }
 
-        let (mut roster, seen) =
-            self.roster.take().unwrap_or_else(|| ((self.role.roster)(world), world.change_tick()));
-        self.reserve(roster.count(world));
-        if !(is_in_step && self.enrol(world, &mut *roster, Some(seen))) {
-            self.turns.clear();
-            self.enrol(world, &mut *roster, None);
-        }
-        self.roster = Some((roster, seen));
+        let mut access = self.access.take().unwrap_or_else(|| Access::new(world, self.role, &self.policy));
+        self.reserve(access.roster.count(world));
         self.turns.wake(frame);
+        if !(is_in_step && self.enrol(world, &mut *access.roster, Some(access.seen))) {
+            self.turns.clear();
+            self.enrol(world, &mut *access.roster, None);
+        }
+        self.access = Some(access);
         self.report =
             Report { time: allowance.elapsed().saturating_sub(started), ..Report::default() };
     }
@@ -162,6 +158,13 @@ impl Server {
 
     /// Works on one batch, of agents with ranks up to `last_rank`. Says whether it could do more.
     pub fn serve(&mut self, world: &mut World, allowance: &mut Allowance, last_rank: i64) -> bool {
+        let mut access = self.access.take().expect("the frame has begun");
+        let can_go_on = self.serve_through((world, &mut access), allowance, last_rank);
+        self.access = Some(access);
+        can_go_on
+    }
+
+    fn serve_through(&mut self, (world, access): (&mut World, &mut Access), allowance: &mut Allowance, last_rank: i64) -> bool {
         let (started, Some(mut batch)) = (allowance.elapsed(), self.batch.take()) else {
             return false;
         };
@@ -174,7 +177,7 @@ impl Server {
                 self.batch = Some(batch);
                 return false;
             }
-            self.gather(world, &mut batch, room, last_rank);
+            self.gather((world, access), &mut batch, room, last_rank);
             let work = self.work.unwrap_or(0).saturating_mul(self.members.len() as u64);
             is_paid = !is_large && work > 0 && allowance.prepay(work);
         }
@@ -185,7 +188,7 @@ impl Server {
             None if is_paid => batch.advance(Control::Free).finished,
             None => allowance.pace(|control| Ok(batch.advance(control))) == Ok(true),
         };
-        let agents = if is_done { self.scatter(world, &mut batch) } else { 0 };
+        let agents = if is_done { self.scatter((world, access), &mut batch) } else { 0 };
         self.paused_since = (is_large && !is_done).then_some(self.frame + 1);
         match self.background.as_ref().filter(|_| !is_done) {
             Some((spawn, mailbox)) => spawn(mailbox.job(batch)),
@@ -205,11 +208,13 @@ impl Server {
 
     /// Ends the frame. What is changed from `now` on is the user's doing.
     pub fn end(&mut self, world: &mut World, now: Tick) -> Report {
-        self.roster.iter_mut().for_each(|(_, seen)| *seen = now);
-        let next = self.turns.peek().filter(|&turn| self.is_current(world, turn));
+        let (mut access, mut next) = (self.access.take().expect("the frame has begun"), self.turns.peek());
+        access.roster.open(world, &mut |minds| next = next.filter(|&turn| self.owner(minds, turn).is_some()));
+        access.seen = now;
+        self.access = Some(access);
         for turn in next.iter().chain(self.members.first()) {
             self.report.longest_wait =
-                self.report.longest_wait.max(self.frame.saturating_sub(turn.due()));
+                self.report.longest_wait.max(self.frame.saturating_sub(turn.due));
         }
         std::mem::take(&mut self.report)
     }

@@ -14,30 +14,38 @@ pub(super) struct Turn {
     /// When it fell due, less its head start.
     pub rank: i64,
     id: u64,
-    pub entity: Entity,
-    priority: u16,
+    /// As bits: with plain words alone, it is copied without stalling on its own stores.
+    entity: u64,
+    pub due: u64,
 }
 
 impl Turn {
     #[inline]
     pub fn of(entity: Entity, mind: &Mind) -> Self {
         let rank = mind.due.min(i64::MAX as u64) as i64 - i64::from(mind.priority);
-        Self { rank, id: mind.stream.id(), entity, priority: mind.priority }
+        Self { rank, id: mind.stream.id(), entity: entity.to_bits(), due: mind.due }
     }
 
     #[inline]
-    pub fn due(self) -> u64 {
-        (self.rank + i64::from(self.priority)) as u64
+    pub fn entity(self) -> Entity {
+        Entity::from_bits(self.entity)
+    }
+
+    /// Has it name no entity.
+    pub fn cancel(&mut self) {
+        self.entity = Entity::PLACEHOLDER.to_bits();
     }
 
     /// Its rank if it had fallen due in another frame.
     pub fn rank_from(self, frame: u64) -> i64 {
-        frame as i64 - i64::from(self.priority)
+        self.rank.wrapping_add(frame.wrapping_sub(self.due) as i64)
     }
 }
 
 pub(super) struct Turns {
     due: Queue<Turn>,
+    /// Those that are due in the next frame, as most are.
+    next: Queue<Turn>,
     later: Queue<(u64, Turn)>,
     /// The most agents that there have been.
     agents: usize,
@@ -45,7 +53,7 @@ pub(super) struct Turns {
 
 impl Turns {
     pub fn new() -> Self {
-        Self { due: Queue::new(), later: Queue::new(), agents: 0 }
+        Self { due: Queue::new(), next: Queue::new(), later: Queue::new(), agents: 0 }
     }
 
     pub fn agents(&self) -> usize {
@@ -57,32 +65,40 @@ impl Turns {
         self.agents = agents;
         // Those that are being served come back on top of a full queue.
         self.due.reserve(3 * agents);
+        self.next.reserve(3 * agents);
         self.later.reserve(3 * agents);
     }
 
     pub fn is_full(&self) -> bool {
-        self.due.len() + self.later.len() >= 2 * self.agents
+        self.due.len() + self.next.len() + self.later.len() >= 2 * self.agents
     }
 
     pub fn clear(&mut self) {
         self.due.clear();
+        self.next.clear();
         self.later.clear();
     }
 
     /// Gives an agent its turn, if it wants one.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, entity: Entity, mind: &Mind, frame: u64) {
         match mind.due {
             Mind::NEVER => {}
             due if due <= frame => self.due.push(Turn::of(entity, mind)),
+            due if due - 1 == frame => self.next.push(Turn::of(entity, mind)),
             due => self.later.push((due, Turn::of(entity, mind))),
         }
     }
 
-    /// Lets in those whose time has come.
+    /// Lets in those whose time has come. Nothing may have been added in this frame.
     pub fn wake(&mut self, frame: u64) {
-        while let Some((_, turn)) = self.later.peek().filter(|&(due, _)| due <= frame) {
-            self.later.pop();
+        if self.due.len() == 0 {
+            std::mem::swap(&mut self.due, &mut self.next);
+        }
+        while let Some(turn) = self.next.pop_if(|_| true) {
+            self.due.push(turn);
+        }
+        while let Some((_, turn)) = self.later.pop_if(|&(due, _)| due <= frame) {
             self.due.push(turn);
         }
     }
@@ -92,13 +108,11 @@ impl Turns {
         self.due.peek()
     }
 
-    /// Takes the first turn, and any copies of it.
+    /// Takes the first turn and any copies of it, unless its rank is past `last_rank`.
     #[inline]
-    pub fn pop(&mut self) -> Option<Turn> {
-        let turn = self.due.pop()?;
-        while self.due.peek() == Some(turn) {
-            self.due.pop();
-        }
+    pub fn pop_up_to(&mut self, last_rank: i64) -> Option<Turn> {
+        let turn = self.due.pop_if(|turn| turn.rank <= last_rank)?;
+        while self.due.pop_if(|next| *next == turn).is_some() {}
         Some(turn)
     }
 }
