@@ -41,7 +41,10 @@ fn main() -> Result<()> {
     println!("| Work | 99th percentile | Mean share used | Longest wait over a fair turn |");
     println!("|---|--:|--:|--:|");
     many_agents(&Model::load(corpus.join("policies/mlagents-hallway/model.onnx"))?)?;
-    one_large_run(&Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../target/large-cases/resnet-50/model.onnx"))?)
+    one_large_run(&Model::load(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../target/large-cases/resnet-50/model.onnx"
+    ))?)
 }
 
 fn app(budget: Budget) -> App {
@@ -67,10 +70,12 @@ fn percentile(mut samples: Vec<f64>, share: usize) -> f64 {
 fn overhead(file: PathBuf) -> Result<()> {
     const AGENTS: usize = 10_000;
     let (mut app, model) = (app(Budget::UNLIMITED), Model::load(&file)?);
-    let wiring = Wiring::new().input::<Floats<8>>("obs_0").output::<Floats<2>>("continuous_actions");
+    let wiring =
+        Wiring::new().input::<Floats<8>>("obs_0").output::<Floats<2>>("continuous_actions");
     let crowd = app.world_mut().spawn(Crowd::new(&model, &wiring)?).id();
     let senses: Vec<_> = (0..AGENTS).map(|_| Floats::<8>::random()).collect();
-    let agents = (0..).zip(&senses).map(|(id, &own)| (Agent::new(crowd, id), own, Floats::<2>::zeroed()));
+    let agents =
+        (0..).zip(&senses).map(|(id, &own)| (Agent::new(crowd, id), own, Floats::<2>::zeroed()));
     app.world_mut().spawn_batch(agents);
 
     let mut graph = Builder::edit(Options::new().read(&file)?);
@@ -89,7 +94,10 @@ fn overhead(file: PathBuf) -> Result<()> {
         runs.push(started.elapsed().as_secs_f64());
     }
     let [frame, run] = [frames, runs].map(|times| 1e3 * percentile(times, 50));
-    println!("{AGENTS} agents take {frame:.2} ms, and a bare run {run:.2} ms: {:.3}×\n", frame / run);
+    println!(
+        "{AGENTS} agents take {frame:.2} ms, and a bare run {run:.2} ms: {:.3}×\n",
+        frame / run
+    );
     Ok(())
 }
 
@@ -118,7 +126,8 @@ fn many_agents(model: &Model) -> Result<()> {
 
 /// Starts the run again whenever it ends. The frames in which it does so count too.
 fn one_large_run(model: &Model) -> Result<()> {
-    let (mut app, image) = (app(Budget::time(BUDGET)), Tensor::zeros(DType::F32, &[1, 3, 224, 224])?);
+    let (mut app, image) =
+        (app(Budget::time(BUDGET)), Tensor::zeros(DType::F32, &[1, 3, 224, 224])?);
     let request = app.world_mut().spawn(Request::new(model.session())).id();
     let mut times = Vec::new();
     for _ in 0..FRAMES {

@@ -14,6 +14,7 @@ use crate::same_bits;
 pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> bool {
     const ROWS: usize = 5;
     let settings = Settings {
+        half_weights: false,
         isa: Isa::best(),
         optimize: true,
         memory_limit: 1 << 32,

@@ -18,6 +18,9 @@ pub struct Setup {
     /// Use avx512, avx2, neon or scalar, instead of the fastest that this CPU has
     #[arg(long, value_name = "SET")]
     simd: Option<InstructionSet>,
+    /// Round the weights of dense and recurrent layers to f16, which is faster and less exact
+    #[arg(long)]
+    half_weights: bool,
     /// The seed of random operators, and of inputs that are made up
     #[arg(long, value_name = "S", default_value_t = 0)]
     pub seed: u64,
@@ -25,7 +28,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn options(&self) -> Options {
-        self.simd.into_iter().fold(Options::new().threads(self.threads.into()), Options::simd)
+        let options = Options::new().threads(self.threads.into()).half_weights(self.half_weights);
+        self.simd.into_iter().fold(options, Options::simd)
     }
 
     pub fn session(&self, model: &Model) -> Session {

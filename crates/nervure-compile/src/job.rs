@@ -17,6 +17,8 @@ pub struct Settings {
     pub isa: Isa,
     /// Whether to run the passes that only make a model faster.
     pub optimize: bool,
+    /// Whether to round the weights of products to `f16`.
+    pub half_weights: bool,
     /// The most bytes that a plan's arena, or a run's outputs, may take.
     pub memory_limit: usize,
     /// The most signatures that the dispatcher keeps.

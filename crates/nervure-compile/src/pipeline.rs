@@ -88,6 +88,8 @@ pub const MODEL: &[Pass] = passes![
     Infer: expand_layers,
     Infer: infer_types,
     Simplify: fuse_log_softmax,
+    Simplify: fuse_gelu,
+    Simplify: use_integers,
     Simplify: remove_identities optional,
     Simplify: widen_halves,
     Simplify: recall_folds optional,
@@ -97,10 +99,13 @@ pub const MODEL: &[Pass] = passes![
     Simplify: fuse_remaps optional,
     Simplify: fuse_swish optional,
     Simplify: fuse_products optional,
+    Simplify: fuse_layer_norms optional,
+    Simplify: fuse_integers optional,
     Simplify: detach_bodies,
     Simplify: remove_dead_code,
     NameOutputs: name_outputs,
     Materialise: materialise_constants,
+    Materialise: halve_weights,
     Materialise: lay_out_tables,
 ];
 
@@ -123,7 +128,9 @@ pub const ROWS: &[Pass] = passes![ProveRows: prove_rows,];
 pub const PLAN: &[Pass] = passes![
     Fuse: fuse_products optional,
     Fuse: fuse_convolutions optional,
+    Fuse: fuse_integers optional,
     Fuse: fuse_elementwise optional,
+    Fuse: fuse_attention optional,
     Pack: pack_weights optional,
     Lower: lower,
     Stage: stage,

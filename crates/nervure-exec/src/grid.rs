@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
-/// The work in a cell, in multiply-adds: about a twentieth of a millisecond.
-const CELL_WORK: usize = 2 << 20;
+/// The work in a cell of a product, in multiply-adds: about a fortieth of a millisecond.
+const CELL_WORK: usize = 1 << 20;
+
+/// Other cells have no weights to load, so they can be this many times smaller, and share out better.
+const FINER: usize = 4;
 
 /// Past this many, cells grow instead.
 const MOST_CELLS: usize = 1 << 14;
@@ -28,7 +31,14 @@ pub struct Grid {
 impl Grid {
     /// Cells of whole rows, for a step that takes `work` in all.
     pub fn of_rows(size @ [height, width]: [usize; 2], work: usize) -> Self {
-        Self { size, cell: [height.div_ceil(Self::pieces(work)).max(1), width.max(1)] }
+        let rows = height.div_ceil(Self::pieces(work.saturating_mul(FINER)));
+        // Cells of a flat list start on whole cache lines.
+        Self::of_bands(size, if width <= 8 { rows.next_multiple_of(64) } else { rows })
+    }
+
+    /// Cells of at least `rows` whole rows.
+    pub fn of_bands(size @ [height, width]: [usize; 2], rows: usize) -> Self {
+        Self { size, cell: [rows.max(height.div_ceil(MOST_CELLS)).max(1), width.max(1)] }
     }
 
     /// Cells of a product, each of whose results sums `depth` terms.

@@ -60,6 +60,35 @@ impl Frame<'_> {
     }
 }
 
+impl Step {
+    /// Runs a step that reads only constants, whose outputs are the whole of ports 0, 1 and so on.
+    ///
+    /// # Panics
+    ///
+    /// If it has other operands, or repeats.
+    pub fn run_alone(&self, outputs: &mut [&mut [u8]]) -> Result<()> {
+        let is_constant = |Operand { place, bytes, .. }: &Operand| matches!(place, Place::Constant(value) if value.as_bytes().get(bytes.clone()).is_some());
+        let is_port = |(port, Operand { place, bytes, .. }): (usize, &Operand)| {
+            matches!(place, Place::Output(own) if *own == port)
+                && *bytes == (0..outputs[port].len())
+        };
+        assert!(
+            self.inputs.iter().all(is_constant) && self.outputs.iter().enumerate().all(is_port)
+        );
+        assert!(self.repeats == 1 && outputs.len() <= Io::MAX_OUTPUTS);
+        let frame = Frame {
+            arena: Address(std::ptr::null_mut()),
+            inputs: &[],
+            outputs: &Vec::from_iter(outputs.iter_mut().map(|bytes| Address(bytes.as_mut_ptr()))),
+            first_row: 0,
+            randomness: &Randomness::default(),
+            lengths: &[],
+        };
+        // SAFETY: every operand was just checked, and the outputs are borrowed exclusively.
+        nervure_kernels::in_default_float_mode(|| unsafe { frame.run(self, None) })
+    }
+}
+
 /// What a kernel reads and writes during one call.
 pub struct Io<'a> {
     frame: &'a Frame<'a>,

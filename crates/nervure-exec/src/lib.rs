@@ -16,6 +16,7 @@ mod program;
 mod runner;
 mod step;
 mod streams;
+mod team;
 
 pub use bindings::{Bindings, Bound};
 pub use control::Control;

@@ -10,13 +10,21 @@ use crate::{Io, Operand, Place, Step};
 /// The work, in multiply-adds, that makes waking another thread pay.
 pub(crate) const WORTH_A_THREAD: u64 = 1_500_000;
 
+/// The same for a thread that is awake already.
+const WORTH_SHARING: u64 = 100_000;
+
+/// Threads stay awake through this much work for one of them, which is about what waking them takes.
+const WORTH_WAITING: u64 = 3_000_000;
+
 /// A step, or one cell of a step: the least that a run does at one go.
 pub(crate) struct Part {
     pub step: usize,
     pub cell: usize,
     /// The work of the parts before it.
     work_before: u64,
-    /// The end of its stage, if that is worth several threads.
+    /// The first part of its stage.
+    pub waits_for: usize,
+    /// The end of the stages that threads should go through together, if it is in some.
     pub spreads_until: Option<usize>,
 }
 
@@ -49,30 +57,50 @@ impl Plan {
             output_bytes,
             work: 0,
         };
+        // The parts that threads could go through together so far, and the work that they could share.
+        let (mut team, mut shared) = (0..0, 0);
         for stage in stages.into_iter().filter(|stage| !stage.is_empty()) {
             plan.check(&stage).map_err(|error| error.context("internal error"))?;
-            plan.push(stage);
+            let (first, spare) = (plan.parts.len(), plan.push(stage));
+            if spare < WORTH_SHARING {
+                continue;
+            }
+            if team.is_empty() || plan.work_of(team.end..first) > WORTH_WAITING {
+                plan.spread(team, shared);
+                (team, shared) = (first..first, 0);
+            }
+            (team.end, shared) = (plan.parts.len(), shared.saturating_add(spare));
         }
+        plan.spread(team, shared);
         Ok(plan)
     }
 
-    fn push(&mut self, stage: Vec<Step>) {
-        let (first_step, first_part, work_before) = (self.steps.len(), self.parts.len(), self.work);
+    /// Adds a stage, and gives its work beyond that of its largest part.
+    fn push(&mut self, stage: Vec<Step>) -> u64 {
+        let (first_step, waits_for, work_before) = (self.steps.len(), self.parts.len(), self.work);
         let mut largest = 0;
         for (step, own) in (first_step..).zip(&stage) {
             let work = (own.work / own.cells() as u64).max(1);
             for cell in 0..own.cells() {
-                self.parts.push(Part { step, cell, work_before: self.work, spreads_until: None });
+                self.parts.push(Part {
+                    step,
+                    cell,
+                    work_before: self.work,
+                    waits_for,
+                    spreads_until: None,
+                });
                 self.work = self.work.saturating_add(work);
             }
             largest = largest.max(work);
         }
-        if (self.work - work_before).saturating_sub(largest) >= WORTH_A_THREAD {
-            let end = Some(self.parts.len());
-            self.parts[first_part..].iter_mut().for_each(|part| part.spreads_until = end);
-        }
         self.steps.extend(stage);
         self.stages.push(first_step..self.steps.len());
+        (self.work - work_before).saturating_sub(largest)
+    }
+
+    fn spread(&mut self, parts: Range<usize>, shared: u64) {
+        let end = (shared >= WORTH_A_THREAD).then_some(parts.end);
+        self.parts[parts].iter_mut().for_each(|part| part.spreads_until = end);
     }
 
     /// The work of some parts.

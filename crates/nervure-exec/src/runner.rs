@@ -2,16 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use nervure_kernels::in_default_float_mode;
-use nervure_tensor::{Error, Result};
+use nervure_tensor::Result;
 
 use crate::io::{Address, Frame};
 use crate::lane::{Cursor, Lane, Window};
+use crate::team::{Failure, drain, spread};
 use crate::{Bound, Control, Parallel, Plan, Program, Randomness, Tiles};
 
 /// What a run needs besides its buffers.
@@ -197,7 +196,7 @@ impl Work<'_> {
                     watcher(step, start.elapsed());
                     first + step.cells()
                 }
-                // SAFETY: passed on to the caller, and these parts are of one stage.
+                // SAFETY: passed on to the caller.
                 (_, Some((parallel, end)), _) => unsafe {
                     spread(parallel, frame, plan, first..end, control.after(*done))?
                 },
@@ -208,43 +207,6 @@ impl Work<'_> {
         }
         Ok(())
     }
-}
-
-/// Spreads some parts of one stage over threads, and gives the first that it left. They are started
-/// in order, so a budget of work ends where it would on one thread.
-///
-/// # Safety
-///
-/// As for [`Frame::run`].
-unsafe fn spread(
-    parallel: &dyn Parallel,
-    frame: &Frame<'_>,
-    plan: &Plan,
-    parts: Range<usize>,
-    control: Control<'_>,
-) -> Result<usize> {
-    let (next, failure) = (AtomicUsize::new(parts.start), Failure::default());
-    let may_start = |part| part < parts.end && control.keeps_going(plan.work_of(parts.start..part));
-    drain(parallel, parts.len(), &|| {
-        in_default_float_mode(|| {
-            while let Ok(number) =
-                next.try_update(Relaxed, Relaxed, |i| may_start(i).then_some(i + 1))
-            {
-                let part = &plan.parts[number];
-                // SAFETY: passed on to the caller. Each part runs once.
-                if let Err(error) = unsafe { frame.run(&plan.steps[part.step], Some(part.cell)) } {
-                    failure.record(number, error);
-                }
-            }
-        });
-    });
-    failure.into_result().map(|()| next.into_inner())
-}
-
-/// Empties a shared list of tasks, whatever a host's [`Parallel`] does with the closure.
-fn drain(parallel: &dyn Parallel, count: usize, work: &(dyn Fn() + Sync)) {
-    parallel.share(count, work);
-    work();
 }
 
 fn for_each_mut<T: Send>(parallel: &dyn Parallel, items: &mut [T], task: impl Fn(&mut T) + Sync) {
@@ -258,26 +220,4 @@ fn for_each_mut<T: Send>(parallel: &dyn Parallel, items: &mut [T], task: impl Fn
             task(unsafe { &mut *{ *first }.0.cast::<T>().add(index) });
         }
     });
-}
-
-/// Keeps the error that one thread would have met first. Only a failing run takes the lock.
-#[derive(Default)]
-struct Failure(Mutex<Option<(usize, Error)>>);
-
-impl Failure {
-    #[cold]
-    fn record(&self, position: usize, error: Error) {
-        let mut first = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if first.as_ref().is_none_or(|(earliest, _)| position < *earliest) {
-            *first = Some((position, error));
-        }
-    }
-
-    #[inline]
-    fn into_result(self) -> Result<()> {
-        self.0
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner)
-            .map_or(Ok(()), |(_, error)| Err(error))
-    }
 }

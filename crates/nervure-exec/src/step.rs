@@ -57,6 +57,8 @@ pub struct Step<O = Operand> {
     pub live: Option<Live>,
     /// How often the kernel is called: once, or once for each row if it was written for one row.
     pub repeats: usize,
+    /// Whether it only copies its one input to its one output, byte for byte.
+    pub is_move: bool,
 }
 
 /// The leading share of a grid's rows that a run needs: one of its lengths, out of `capacity`.
@@ -83,12 +85,16 @@ impl<O> Step<O> {
             grid,
             live,
             repeats: 1,
+            is_move: false,
         }
     }
 
-    /// The same step with its operands in another form.
-    pub fn map<P>(self, operand: impl Fn(O) -> P) -> Step<P> {
+    /// The same step with other operands, and those that it had.
+    pub fn exchange<P>(self, [inputs, outputs]: [Vec<P>; 2]) -> (Step<P>, [Vec<O>; 2]) {
         let Self {
+            kernel, label, origin, work, multiply_adds, grid, live, repeats, is_move, ..
+        } = self;
+        let step = Step {
             kernel,
             inputs,
             outputs,
@@ -99,10 +105,9 @@ impl<O> Step<O> {
             grid,
             live,
             repeats,
-        } = self;
-        let [inputs, outputs] =
-            [inputs, outputs].map(|own| own.into_iter().map(&operand).collect());
-        Step { kernel, inputs, outputs, label, origin, work, multiply_adds, grid, live, repeats }
+            is_move,
+        };
+        (step, [self.inputs, self.outputs])
     }
 
     /// How many calls it may be divided into.

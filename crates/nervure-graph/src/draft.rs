@@ -2,6 +2,8 @@
 
 mod lifting;
 mod margins;
+mod moves;
+mod settling;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,7 +21,7 @@ use crate::{Constant, Graph, Id, Lowering, OpId, TensorId, View};
 /// A position among a draft's buffers.
 pub type BufferId = usize;
 
-/// A block of memory. At most one step writes it, margins aside.
+/// A block of memory. At most one step writes each of its bytes, margins aside.
 #[derive(Debug)]
 pub struct Buffer {
     /// What it is part of.
@@ -55,6 +57,8 @@ pub struct Draft {
     lifted_rows: usize,
     /// Whether new steps differ from row to row, whatever they read.
     is_for_each_row: bool,
+    /// Whether a margin has been filled.
+    fills_margins: bool,
     pub(crate) views: EntityHashMap<View>,
 }
 
@@ -68,6 +72,7 @@ impl Draft {
             tile_rows,
             lifted_rows: 1,
             is_for_each_row: false,
+            fills_margins: false,
             views: EntityHashMap::default(),
         }
     }
@@ -149,19 +154,26 @@ impl Draft {
             return self.hide_rows(target, rows);
         }
         let target = self.buffer(Place::Arena, source.dtype(), source.shape())?;
+        self.copy_into(source, &target, origin);
+        Ok(target)
+    }
+
+    /// Copies to a dense view.
+    pub(crate) fn copy_into(&mut self, source: &View, target: &View, origin: Arc<str>) {
         let walk = Walk::new(source.shape(), [source.strides(), target.strides()]);
+        let quickest = walk.clone().in_any_order();
         let kernel: Kernel = Box::new(move |io| {
-            copy::to_block(&walk, io.input(0), io.block());
+            copy::to_block([&quickest, &walk], io.input(0), io.block());
             Ok(())
         });
         let work = 4 * target.elements();
         self.push(Step {
             inputs: accesses([source]),
-            outputs: accesses([&target]),
+            outputs: accesses([target]),
             grid: Some(Grid::of_rows([target.elements(), source.dtype().size()], work)),
+            is_move: source.is_dense(),
             ..Step::new("copy".into(), origin, work as u64, kernel)
         });
-        Ok(target)
     }
 
     /// Adds a step, unless it writes nothing. So no kernel has to handle an empty result.

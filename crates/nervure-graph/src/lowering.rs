@@ -74,7 +74,8 @@ impl<'a> Lowering<'a> {
         (0..self.node.input_count()).map(|position| self.input(position)).collect()
     }
 
-    /// An input as `[matrices, panels, depth, 16]`, if it has been packed ahead of time.
+    /// An input as `[matrices, panels, depth, 16]`, if it has been packed ahead of time. Matrices
+    /// that are kept as `f16`s have half as many `f32`s in a line.
     pub fn packed(&mut self, position: usize) -> Result<Option<View>> {
         let packed = self.node.graph.get::<PackedInputs>(self.node.op);
         let found = packed.and_then(|packed| packed.0.iter().find(|(own, _)| *own == position));
@@ -130,6 +131,12 @@ impl<'a> Lowering<'a> {
     /// The same elements side by side, copied only if they aren't yet.
     pub fn dense(&mut self, view: &View) -> Result<View> {
         if view.is_dense() { Ok(view.clone()) } else { self.draft.copy(view, self.origin.clone()) }
+    }
+
+    /// Copies a view to a dense part of a buffer.
+    #[doc(hidden)]
+    pub fn copy_into(&mut self, source: &View, target: &View) {
+        self.draft.copy_into(source, target, self.origin.clone());
     }
 
     /// The same elements in another shape, copied only if strides can't express it.

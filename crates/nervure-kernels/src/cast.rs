@@ -7,6 +7,8 @@ mod narrow;
 mod text;
 mod vector;
 
+pub(crate) use vector::widen_half;
+
 use std::cmp::Ordering;
 
 use bytemuck::{bytes_of, pod_read_unaligned};

@@ -72,6 +72,7 @@ pub struct Chain {
     elements: usize,
     block: usize,
     scratch_len: usize,
+    local_input: Option<usize>,
 }
 
 impl Chain {
@@ -91,7 +92,8 @@ impl Chain {
             node.operands().for_each(|operand| last_reader[operand] = position);
         }
 
-        let mut chain = Self { instructions: Vec::new(), elements, block, scratch_len: 0 };
+        let mut chain =
+            Self { instructions: Vec::new(), elements, block, scratch_len: 0, local_input: None };
         let mut places = Vec::with_capacity(nodes.len());
         let mut free = Vec::new();
         for (position, &node) in nodes.iter().enumerate() {
@@ -150,6 +152,12 @@ impl Chain {
         chain
     }
 
+    /// Has a dense input start where each run's output does, rather than at the first element.
+    #[must_use]
+    pub fn with_local_input(self, position: usize) -> Self {
+        Self { local_input: Some(position), ..self }
+    }
+
     /// The elements of scratch space that [`Self::run`] needs.
     pub fn scratch_len(&self) -> usize {
         self.scratch_len
@@ -174,7 +182,8 @@ impl Chain {
                 let (outputs, registers) = (output.as_mut_ptr(), scratch.as_mut_ptr());
                 let track = |place: &Place| match place {
                     Place::Input(position) => {
-                        Track::exact(input(*position)[start..][..len].as_ptr(), len)
+                        let skipped = if self.local_input == Some(*position) { first } else { 0 };
+                        Track::exact(input(*position)[start - skipped..][..len].as_ptr(), len)
                     }
                     Place::Constant(lanes) => Track::repeated(lanes),
                     Place::Register(offset) => Track::padded(registers.wrapping_add(*offset)),

@@ -27,17 +27,23 @@ pub fn strided(walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
     sized!(size, strided_as(walk; source, target));
 }
 
-/// As [`strided`], to some of a dense target, which has a row of bytes for each element.
-pub fn to_block(walk: &Walk<2>, source: &[u8], target: Block<'_, u8>) {
+/// As [`strided`], to some of a dense target, which has a row of bytes for each element. The
+/// first walk serves for all of it, and the second, which must be in order, for a part.
+pub fn to_block([whole, walk]: [&Walk<2>; 2], source: &[u8], target: Block<'_, u8>) {
     let (elements, [count, size], target) = (target.rows(), target.size(), target.into_slice());
     match elements.len() == count {
-        true => strided(walk, size, source, target),
+        true => strided(whole, size, source, target),
         false => sized!(size, from_element(walk, elements.start; source, target)),
     }
 }
 
 fn from_element<T: Pod>(walk: &Walk<2>, first: usize, source: &[T], target: &mut [T]) {
     for (starts, within) in walk.runs_within(first..first + target.len()) {
+        if walk.run_strides() == [1, 1] {
+            let [from, to] = starts.map(|start| start + within.start);
+            target[to - first..][..within.len()].copy_from_slice(&source[from..][..within.len()]);
+            continue;
+        }
         for i in within {
             let [from, to] = advance(starts, walk.run_strides(), i as isize);
             target[to - first] = source[from];
@@ -122,4 +128,15 @@ pub fn gather<I: Copy + Into<i64>>(
         }
     }
     Ok(())
+}
+
+/// Writes each update of `bytes` bytes over the target's entry at its place, which must be in range.
+pub fn scatter(places: &[i64], bytes: usize, updates: &[u8], target: &mut [u8]) {
+    for (&place, update) in places.iter().zip(updates.chunks_exact(bytes.max(1))) {
+        let entry = &mut target[place as usize * bytes..];
+        match bytes {
+            4 => entry[..4].copy_from_slice(&update[..4]),
+            _ => entry[..bytes].copy_from_slice(update),
+        }
+    }
 }

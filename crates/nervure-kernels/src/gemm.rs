@@ -15,6 +15,7 @@ use crate::lanes::{Hardware, LANES, Lanes, fma, load, load_columns, splat, store
 use crate::math::at_least;
 use crate::pack::PANEL;
 use crate::pointwise::Unary;
+use crate::prefetch::prefetch;
 
 /// How much of `B` to sweep all rows over before moving on, so that it stays in the L2 cache.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -41,8 +42,25 @@ pub struct Gemm {
 pub enum Layout {
     /// As [`crate::pack`] leaves it.
     Packed,
+    /// The same as `f16`s, two in the place of each `f32`.
+    PackedHalves,
     /// Row-major with this distance between rows. The columns must fill whole panels.
     Rows(usize),
+}
+
+impl Layout {
+    /// The distance between panels of this depth, and between the lines of one.
+    pub fn strides(self, depth: usize) -> [usize; 2] {
+        match self {
+            Self::Rows(stride) => [PANEL, stride],
+            _ => [depth * self.line_len(), self.line_len()],
+        }
+    }
+
+    /// The `f32`s' worth of memory in one line of a panel.
+    pub fn line_len(self) -> usize {
+        if matches!(self, Self::PackedHalves) { PANEL / 2 } else { PANEL }
+    }
 }
 
 impl Gemm {
@@ -68,16 +86,13 @@ impl Gemm {
             return;
         }
         let panels = columns.div_ceil(PANEL);
-        let (panel_stride, b_stride) = match self.b_layout {
-            Layout::Packed => (depth * PANEL, PANEL),
-            Layout::Rows(stride) => (PANEL, stride),
-        };
+        let [panel_stride, b_stride] = self.b_layout.strides(depth);
         // Wide arithmetic, so that absurd sizes can't wrap past the checks.
         let reach = |count: usize, stride: usize| (count - 1) as u128 * stride as u128;
         if depth > 0 {
             assert!(reach(rows, a_stride) + depth as u128 <= a.len() as u128);
             let last_line = reach(panels, panel_stride) + reach(depth, b_stride);
-            assert!(last_line + PANEL as u128 <= b.len() as u128);
+            assert!(last_line + self.b_layout.line_len() as u128 <= b.len() as u128);
         }
         assert!(bias.is_none_or(|bias| bias.len() == columns));
 
@@ -97,8 +112,12 @@ impl Gemm {
             a_stride,
             b_stride,
             panel_stride,
+            next_block: 0,
         };
-        with_token!(isa, simd => operands.multiply(simd));
+        match self.b_layout {
+            Layout::PackedHalves => with_token!(isa, simd => operands.multiply::<_, true>(simd)),
+            _ => with_token!(isa, simd => operands.multiply::<_, false>(simd)),
+        }
         // Any other activation costs far more than a second pass over `C` does.
         if let Some(activation) = self.activation.filter(|_| !relu) {
             c.for_each_run(|run| activation.apply_in_place(isa, run));
@@ -123,20 +142,22 @@ struct Operands<'a> {
     b_stride: usize,
     c_stride: usize,
     panel_stride: usize,
+    /// The distance to the weights that will be read next, or 0 if they aren't worth fetching ahead.
+    next_block: usize,
 }
 
 impl Operands<'_> {
     #[inline(always)]
-    fn multiply<S: Hardware>(&mut self, simd: S) {
+    fn multiply<S: Hardware, const HALF: bool>(&mut self, simd: S) {
         let Self { rows, depth, columns, .. } = *self;
         let mut panels = columns.div_ceil(PANEL);
         if const { S::ACCUMULATORS == 1 } || rows == 1 {
             // SAFETY: these are the checked sizes.
-            return unsafe { self.bands::<S, 1>(simd, 0..rows, 0..panels) };
+            return unsafe { self.bands::<S, HALF, 1>(simd, 0..rows, 0..panels) };
         }
 
         // A last panel that is mostly padding goes faster with a lane for each row.
-        if matches!(columns % PANEL, 1..=4) && rows >= LANES && depth >= 4 {
+        if const { !HALF } && matches!(columns % PANEL, 1..=4) && rows >= LANES && depth >= 4 {
             panels -= 1;
             // SAFETY: there are enough products, and the last panel has that many columns.
             unsafe {
@@ -146,20 +167,28 @@ impl Operands<'_> {
                     3 => self.strip::<S, 3>(simd),
                     _ => self.strip::<S, 4>(simd),
                 };
-                self.block(simd, done..rows, panels..panels + 1);
+                self.block::<S, HALF>(simd, done..rows, panels..panels + 1);
             }
         }
 
         let width = (BLOCK_BYTES / (4 * PANEL * depth.max(1)) / 4).max(1) * 4;
         for first in (0..panels).step_by(width) {
+            let (end, stride) = (panels.min(first + width), self.panel_stride);
+            let has_next = self.b_stride <= PANEL && (end + 1) * stride <= self.b.len();
+            self.next_block = if has_next { (end - first) * stride } else { 0 };
             // SAFETY: these are the checked rows and some of the checked panels.
-            unsafe { self.block(simd, 0..rows, first..panels.min(first + width)) };
+            unsafe { self.block::<S, HALF>(simd, 0..rows, first..end) };
         }
     }
 
     /// Covers some rows and panels with the tallest tiles that fit.
     #[inline(never)]
-    unsafe fn block<S: Hardware>(&mut self, simd: S, rows: Range<usize>, panels: Range<usize>) {
+    unsafe fn block<S: Hardware, const HALF: bool>(
+        &mut self,
+        simd: S,
+        rows: Range<usize>,
+        panels: Range<usize>,
+    ) {
         // Four and four run at full speed, but six and two would wait for memory.
         let sixes = (rows.len() / 6).saturating_sub(usize::from(matches!(rows.len() % 6, 2 | 3)));
         let fours = rows.start + sixes * 6;
@@ -167,16 +196,16 @@ impl Operands<'_> {
         let last = rows.end - rows.len() % 2;
         // SAFETY: the ranges split the caller's rows into whole bands.
         unsafe {
-            self.bands::<S, 6>(simd, rows.start..fours, panels.clone());
-            self.bands::<S, 4>(simd, fours..twos, panels.clone());
-            self.bands::<S, 2>(simd, twos..last, panels.clone());
-            self.bands::<S, 1>(simd, last..rows.end, panels);
+            self.bands::<S, HALF, 6>(simd, rows.start..fours, panels.clone());
+            self.bands::<S, HALF, 4>(simd, fours..twos, panels.clone());
+            self.bands::<S, HALF, 2>(simd, twos..last, panels.clone());
+            self.bands::<S, HALF, 1>(simd, last..rows.end, panels);
         }
     }
 
     /// Covers a multiple of `ROWS` rows of some panels with the widest tiles that fit.
     #[inline(always)]
-    unsafe fn bands<S: Hardware, const ROWS: usize>(
+    unsafe fn bands<S: Hardware, const HALF: bool, const ROWS: usize>(
         &mut self,
         simd: S,
         rows: Range<usize>,
@@ -190,13 +219,13 @@ impl Operands<'_> {
                 if const { S::ACCUMULATORS >= 4 * ROWS } && left >= 4 && left != 5 {
                     // Three and two keep more sums in flight than four and one.
                     let tiles = left / 4 - usize::from(left % 4 == 1);
-                    self.tiles::<S, ROWS, 4>(simd, rows, first..first + tiles * 4)
+                    self.tiles::<S, HALF, ROWS, 4>(simd, rows, first..first + tiles * 4)
                 } else if const { S::ACCUMULATORS >= 4 * ROWS } && left >= 3 {
-                    self.tiles::<S, ROWS, 3>(simd, rows, first..first + 3)
+                    self.tiles::<S, HALF, ROWS, 3>(simd, rows, first..first + 3)
                 } else if const { S::ACCUMULATORS >= 2 * ROWS } && left >= 2 {
-                    self.tiles::<S, ROWS, 2>(simd, rows, first..first + left / 2 * 2)
+                    self.tiles::<S, HALF, ROWS, 2>(simd, rows, first..first + left / 2 * 2)
                 } else {
-                    self.tiles::<S, ROWS, 1>(simd, rows, first..panels.end)
+                    self.tiles::<S, HALF, ROWS, 1>(simd, rows, first..panels.end)
                 }
             };
         }
@@ -204,7 +233,7 @@ impl Operands<'_> {
 
     /// Covers multiples of `ROWS` rows and `PANELS` panels, and returns the next panel.
     #[inline(never)]
-    unsafe fn tiles<S: Hardware, const ROWS: usize, const PANELS: usize>(
+    unsafe fn tiles<S: Hardware, const HALF: bool, const ROWS: usize, const PANELS: usize>(
         &mut self,
         simd: S,
         rows: Range<usize>,
@@ -213,10 +242,14 @@ impl Operands<'_> {
         vectorized!(simd, {
             // A copy stays in registers, where a store to `C` can't be taken to change it.
             let mut operands = *self;
-            for row in rows.step_by(ROWS) {
+            for (band, row) in rows.step_by(ROWS).enumerate() {
+                // The first few bands each fetch one of the next block's panels for every tile.
+                let fetches = band < PANELS && operands.next_block > 0;
+                let ahead =
+                    if fetches { operands.next_block + band * operands.panel_stride } else { 0 };
                 for panel in panels.clone().step_by(PANELS) {
                     // SAFETY: the caller's ranges are whole tiles.
-                    unsafe { operands.tile::<S, ROWS, PANELS>(simd, row, panel) };
+                    unsafe { operands.tile::<S, HALF, ROWS, PANELS>(simd, [row, panel], ahead) };
                 }
             }
         });
@@ -225,11 +258,11 @@ impl Operands<'_> {
 
     /// Computes `ROWS` rows of `PANELS` panels in registers.
     #[inline(always)]
-    unsafe fn tile<S: Hardware, const ROWS: usize, const PANELS: usize>(
+    unsafe fn tile<S: Hardware, const HALF: bool, const ROWS: usize, const PANELS: usize>(
         &mut self,
         simd: S,
-        row: usize,
-        panel: usize,
+        [row, panel]: [usize; 2],
+        ahead: usize,
     ) {
         let Self { depth, columns, a_stride, b_stride, panel_stride, .. } = *self;
         let a = self.a.as_ptr().wrapping_add(row * a_stride);
@@ -240,9 +273,18 @@ impl Operands<'_> {
             |k: usize| {
                 let mut weights = [splat(simd, 0.0); PANELS];
                 for (p, weight) in weights.iter_mut().enumerate() {
+                    let line = b.wrapping_add(k * b_stride + p * panel_stride);
                     // SAFETY: `run` checked the last line of the last panel.
-                    let line = unsafe { &*b.add(k * b_stride + p * panel_stride).cast() };
-                    *weight = Lanes::load_array_ref(simd, line);
+                    *weight = unsafe {
+                        if HALF {
+                            simd.load_halves(&*line.cast())
+                        } else {
+                            Lanes::load_array_ref(simd, &*line.cast())
+                        }
+                    };
+                }
+                if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
+                    prefetch::<2, _>(b.wrapping_add(k * b_stride + ahead));
                 }
                 for r in 0..ROWS {
                     // SAFETY: `run` checked the last element of the last row.

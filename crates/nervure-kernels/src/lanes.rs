@@ -4,13 +4,15 @@
 
 use fearless_simd::{Fallback, f32x4, f32x16, mask32x16, prelude::*};
 
+use crate::narrow::Narrow;
+
 /// One register on AVX-512, two on AVX2, four on NEON.
 pub type Lanes<S> = f32x16<S>;
 
 pub const LANES: usize = 16;
 
 /// An instruction set that kernels are compiled for.
-pub trait Hardware: Simd {
+pub trait Hardware: Narrow {
     /// How many vectors of sums fit the registers beside a product's operands.
     const ACCUMULATORS: usize;
 

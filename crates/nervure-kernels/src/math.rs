@@ -13,7 +13,7 @@ use crate::lanes::{Hardware, Lanes, fma, splat};
 const LN_2_REST: f32 = (std::f64::consts::LN_2 - LN_2 as f64) as f32;
 
 /// Adding this to a small number rounds it to an integer, which lands in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
 
 /// Horner's rule, highest power first.
 #[inline(always)]
@@ -33,7 +33,7 @@ fn raise<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
 
 /// The smaller, or `a` on a tie or a NaN.
 #[inline(always)]
-fn lower<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
+pub fn lower<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
     if S::PREFERS_SECOND { b.min(a) } else { a.simd_gt(b).select(b, a) }
 }
 
@@ -208,6 +208,31 @@ pub fn erf<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     let near = fma(polynomial(magnitude * magnitude, NEAR), magnitude, magnitude);
     let far = -exp_m1_of_negative(polynomial(magnitude - 1.0, FAR));
     with_sign_of(x, magnitude.simd_lt(1.0).select(near, far))
+}
+
+/// `x Φ(x)`, where `Φ` is the normal distribution. It is within 1.5e-7 times the larger of `|x|` and 1.
+#[inline(always)]
+pub fn gelu<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
+    /// `log2 Φ(-a)`.
+    const TAIL: [f32; 9] = [
+        -1.243_930_3e-6,
+        2.068_324_7e-5,
+        -1.003_027_65e-4,
+        -3.338_358_4e-4,
+        7.301_576_4e-3,
+        -0.052_643_39,
+        -0.459_167_2,
+        -1.151_108_9,
+        -1.0,
+    ];
+    const POWER_OF_TWO: [f32; 6] =
+        [1.326_473e-3, 9.671_517e-3, 0.055_507_34, 0.240_222_42, 0.693_147, 1.0];
+    let magnitude = at_most(x.abs(), 6.0);
+    let exponent = polynomial(magnitude, TAIL);
+    let rounded = exponent + ROUNDER;
+    let fraction = polynomial(exponent - (rounded - ROUNDER), POWER_OF_TWO);
+    let tail = Lanes::from_bits(fraction.to_bits() + (rounded.to_bits() << 23));
+    fma(-magnitude, tail, at_least(x, 0.0))
 }
 
 /// `sin(πx)` for `|x| ≤ ½`, within 2e-7.

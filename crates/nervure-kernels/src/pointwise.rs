@@ -29,6 +29,7 @@ pub enum Unary {
     Sigmoid,
     /// `x * sigmoid(x)`, with the bits that the two steps would give.
     Silu,
+    Gelu,
     Softplus,
     Relu,
     LeakyRelu {
@@ -114,6 +115,7 @@ impl Unary {
             Self::Tanh => map!(isa, sweep, |x, _| math::tanh(x)),
             Self::Sigmoid => map!(isa, sweep, |x, _| math::sigmoid(x)),
             Self::Silu => map!(isa, sweep, |x, _| x * math::sigmoid(x)),
+            Self::Gelu => map!(isa, sweep, |x, _| math::gelu(x)),
             Self::Softplus => map!(isa, sweep, |x, _| math::softplus(x)),
             Self::Relu => map!(isa, sweep, |x, _| math::at_least(x, 0.0)),
             Self::LeakyRelu { alpha } => {

@@ -2,11 +2,13 @@
 
 mod blocks;
 mod codes;
+mod coding;
 mod convolution;
 mod dot;
 mod gguf;
 
 pub use blocks::BlockProduct;
 pub use codes::Packer;
-pub use convolution::{ByteConvolution, remove_weight_zeros};
+pub use coding::{Coding, range};
+pub use convolution::{ByteConvolution, finish_sums, remove_weight_zeros};
 pub use gguf::BlockFormat;

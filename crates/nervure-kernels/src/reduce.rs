@@ -76,7 +76,7 @@ combiners! {
 
 /// Reduces adjacent elements.
 #[inline(always)]
-fn of_row<S: Hardware, C: Combine>(simd: S, row: &[f32]) -> f32 {
+pub(crate) fn of_row<S: Hardware, C: Combine>(simd: S, row: &[f32]) -> f32 {
     let mut total = splat(simd, C::IDENTITY);
     let (whole, rest) = row.as_chunks();
     for vector in whole {

@@ -9,6 +9,9 @@ use crate::reduce::{Axis, Max, Reduction, Sum, of_lanes};
 /// The most rows that take each step together.
 const ROWS: usize = 128;
 
+/// Shorter rows are faster an element at a time.
+const FEWEST_FOR_VECTORS: usize = 4;
+
 /// Writes `exp(x - max)` for each row of `len` elements: a softmax before its division.
 pub fn unnormalised(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
     if is_tiny(len, source) {
@@ -27,6 +30,10 @@ pub fn softmax(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
     for_each_block(len, source, target, |source, target, totals| {
         exponentials(isa, len, source, target, totals);
         Reduction::Sum.run(isa, Axis { len, inner: 1 }, target, totals);
+        if len < FEWEST_FOR_VECTORS {
+            let rows = target.chunks_exact_mut(len).zip(&*totals);
+            return rows.for_each(|(row, sum)| row.iter_mut().for_each(|weight| *weight /= sum));
+        }
         dispatch!(isa, simd => {
             for (row, &sum) in target.chunks_exact_mut(len).zip(&*totals) {
                 let (whole, rest) = row.as_chunks_mut::<LANES>();
@@ -77,6 +84,14 @@ fn for_each_block(
 
 fn exponentials(isa: Isa, len: usize, source: &[f32], target: &mut [f32], maxima: &mut [f32]) {
     Reduction::Max.run(isa, Axis { len, inner: 1 }, source, maxima);
+    if len < FEWEST_FOR_VECTORS {
+        for ((row, target), max) in
+            source.chunks_exact(len).zip(target.chunks_exact_mut(len)).zip(&*maxima)
+        {
+            row.iter().zip(target).for_each(|(x, shifted)| *shifted = x - max);
+        }
+        return Unary::Exp.apply_in_place(isa, target);
+    }
     dispatch!(isa, simd => {
         let (len, source, target) = (len, source, &mut *target);
         for (row, &max) in maxima.iter().enumerate() {

@@ -7,17 +7,23 @@
 mod blend;
 mod channelwise;
 mod convolution;
+mod depthwise;
 mod filters;
 mod planes;
 mod sample;
+pub(crate) mod target;
 pub(crate) mod tiles;
 mod transpose;
 mod windows;
+mod winograd;
 
 pub use blend::Blend;
 pub use channelwise::{Pooling, locate_largest};
-pub use convolution::{Convolution, Epilogue};
+pub use convolution::Convolution;
+pub use depthwise::{Depthwise, Samples};
 pub use filters::Filters;
 pub use sample::{Border, Filter, Footprint, cubic, sample};
+pub use target::{Epilogue, Target};
 pub use transpose::transpose;
 pub use windows::{Direction, Slide, Windows};
+pub use winograd::{Band, Winograd};

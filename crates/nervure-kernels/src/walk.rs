@@ -78,6 +78,17 @@ impl<const N: usize> Walk<N> {
         }
     }
 
+    /// The same elements, in another order if that makes runs much longer.
+    #[must_use]
+    pub fn in_any_order(mut self) -> Self {
+        let Axis { size, strides } = self.run;
+        let is_slow = size < if strides == [1; N] { 2 } else { 8 };
+        if let Some(next) = self.outer.first_mut().filter(|next| is_slow && next.size > 2 * size) {
+            std::mem::swap(next, &mut self.run);
+        }
+        self
+    }
+
     /// The number of elements in a run.
     #[inline(always)]
     pub fn run_len(&self) -> usize {

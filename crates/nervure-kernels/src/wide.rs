@@ -35,6 +35,7 @@ impl Unary {
             Self::Erf => libm::erf(x),
             Self::Sigmoid => 1.0 / (1.0 + libm::exp(-x)),
             Self::Silu => x * Self::Sigmoid.of_f64(x),
+            Self::Gelu => 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2),
             Self::Softplus => Self::Relu.of_f64(x) + libm::log1p(libm::exp(-x.abs())),
             Self::Relu if x < 0.0 => 0.0,
             Self::LeakyRelu { alpha } if x < 0.0 => x * f64::from(alpha),

@@ -19,7 +19,6 @@ pub enum Activation {
     Celu {
         alpha: f32,
     },
-    Gelu,
     GeluByTanh,
     HardSigmoid {
         alpha: f32,
@@ -48,7 +47,7 @@ impl Activation {
 
     pub(crate) fn gelu(attributes: &mut Attributes) -> Result<Self> {
         match attributes.take::<String>("approximate")?.as_deref() {
-            None | Some("none") => Ok(Self::Gelu),
+            None | Some("none") => Ok(Self::Function(Unary::Gelu)),
             Some("tanh") => Ok(Self::GeluByTanh),
             Some(other) => bail!(Unsupported, "with `approximate` = {other:?}"),
         }
@@ -98,7 +97,6 @@ impl Activation {
                 let negative = (x.zip(Binary::Min, 0.0) / alpha).map(curve);
                 x.map(Unary::Relu) + negative * alpha
             }
-            Self::Gelu => x * 0.5 * ((x * FRAC_1_SQRT_2).map(Unary::Erf) + 1.0),
             Self::GeluByTanh => {
                 let cubic = (x * x * 0.044_715 + 1.0) * x * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
                 // (tanh(c) + 1) / 2, in a form that doesn't cancel when c is negative.
@@ -119,7 +117,7 @@ impl Operator for Activation {
         match self {
             Self::Function(function) => function_name(*function),
             Self::Celu { .. } => "Celu",
-            Self::Gelu | Self::GeluByTanh => "Gelu",
+            Self::GeluByTanh => "Gelu",
             Self::HardSigmoid { .. } => "HardSigmoid",
             Self::HardSwish => "HardSwish",
             Self::Mish => "Mish",
@@ -168,6 +166,7 @@ fn function_name(function: Unary) -> &'static str {
         Unary::Erf => "Erf",
         Unary::Exp => "Exp",
         Unary::Floor => "Floor",
+        Unary::Gelu => "Gelu",
         Unary::LeakyRelu { .. } => "LeakyRelu",
         Unary::Log => "Log",
         Unary::Neg => "Neg",

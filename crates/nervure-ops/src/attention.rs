@@ -1,10 +1,12 @@
 //! Attention, and the positions that it is given.
 
+mod fused;
 pub(crate) mod heads;
 mod linear;
 mod rotary;
 mod standard;
 
+pub use fused::FusedAttention;
 pub use linear::LinearAttention;
 pub use rotary::RotaryEmbedding;
 pub use standard::Attention;

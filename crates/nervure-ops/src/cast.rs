@@ -1,6 +1,7 @@
 //! Conversion between element types.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::Grid;
 use nervure_graph::{
     AnyOperator, Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
@@ -132,8 +133,14 @@ pub(crate) fn convert_by(
     Order::of(view).within(view, |view| {
         let (source, result) = (lowering.dense(view)?, lowering.buffer(to, view.shape())?);
         let (label, work) = (format!("cast to {to}"), 8 * result.elements());
-        lowering.step(label, work, [&source], [&result], move |io| {
-            conversion.run(isa, io.input(0), io.output(0))
+        let grid = Grid::of_rows([result.elements(), to.size()], work);
+        lowering.divided_step(label, work, grid, [&source], [&result], move |io| {
+            let (block, size) = (io.block(), from.size());
+            conversion.run(
+                isa,
+                &io.input(0)[block.rows().start * size..block.rows().end * size],
+                block.into_slice(),
+            )
         });
         Ok(result)
     })

@@ -11,7 +11,7 @@ mod values;
 mod zip;
 
 pub use concat::concat;
-pub use formula::{formula, formula_of_inputs};
+pub use formula::{formula, formula_of_inputs, operands};
 pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::with_number;

@@ -10,6 +10,8 @@ pub use gelu::BiasedGelu;
 pub use normalization::{EmbedLayerNormalization, SkipLayerNormalization};
 pub use products::{FusedGemm, FusedMatMul};
 
+use nervure_kernels::pointwise::Unary;
+
 use crate::Activation;
 use crate::RmsNormalization;
 use crate::catalogue::{ONE, THREE, TWO, catalogue, plain};
@@ -23,7 +25,7 @@ catalogue! {
     "com.microsoft.FastGelu": ONE.optional(1), plain(BiasedGelu { by_tanh: true });
     "com.microsoft.FusedGemm": TWO.optional(1), FusedGemm::new;
     "com.microsoft.FusedMatMul": TWO, FusedMatMul::new;
-    "com.microsoft.Gelu": ONE, plain(Activation::Gelu);
+    "com.microsoft.Gelu": ONE, plain(Activation::Function(Unary::Gelu));
     "com.microsoft.MultiHeadAttention": ONE.optional(9).outputs(4), MultiHeadAttention::new;
     "com.microsoft.QuickGelu": ONE,
         |attributes| Ok(Activation::Swish { alpha: attributes.take_or("alpha", 1.702)? });

@@ -1,10 +1,12 @@
 //! Layer and batch normalisation.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::Grid;
 use nervure_graph::{
     AnyOperator, Attributes, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types,
     View,
 };
+use nervure_kernels::normalise::Normalisation;
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, ensure, error};
 
@@ -12,7 +14,10 @@ use crate::norms::{centred, rescaled, variance};
 use crate::reduce::reduced_dims;
 use crate::{emit, rules};
 
-/// Standardises its input over the trailing axes, then applies a scale and an optional bias.
+/// Shorter rows go faster through separate steps, which work on many at once.
+const SHORTEST_ROW: usize = 32;
+
+/// Standardises its input over the trailing axes, then applies an optional scale and bias.
 /// Its optional outputs are the mean and the inverse of the standard deviation.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct LayerNormalization {
@@ -34,6 +39,52 @@ impl LayerNormalization {
     fn axes(self, node: &Node<'_>) -> Result<Vec<usize>> {
         let rank = node.input(0)?.rank();
         Ok((rules::axis(self.axis, rank)?..rank).collect())
+    }
+
+    /// The result as one step, for rows that are the last `axes` axes and share their scale and bias.
+    fn fused(
+        self,
+        lowering: &mut Lowering<'_>,
+        input: &View,
+        axes: usize,
+        terms: [&Option<View>; 2],
+    ) -> Result<Option<View>> {
+        let row = &input.shape()[input.rank() - axes..];
+        let len = row.iter().product::<usize>();
+        let is_shared = |term: &View| term.shape().iter().rev().skip(axes).all(|&size| size == 1);
+        if input.dtype() != DType::F32
+            || len < SHORTEST_ROW
+            || input.elements() == 0
+            || !terms.into_iter().flatten().all(is_shared)
+        {
+            return Ok(None);
+        }
+        let mut inputs = vec![lowering.dense(input)?];
+        for term in terms.into_iter().flatten() {
+            inputs.push(lowering.dense(&term.broadcast(row))?);
+        }
+        let (result, isa) = (lowering.buffer(DType::F32, input.shape())?, lowering.isa());
+        let ([has_scale, has_bias], work) = (terms.map(Option::is_some), 12 * result.elements());
+        let grid = Grid::of_rows([result.elements() / len, len], work);
+        lowering.divided_step(
+            format!("normalise rows of {len}"),
+            work,
+            grid,
+            &inputs,
+            [&result],
+            move |io| {
+                let (scale, block) = (has_scale.then(|| io.input(1)), io.block());
+                let bias = has_bias.then(|| io.input(1 + usize::from(has_scale)));
+                let source = &io.input(0)[block.rows().start * len..];
+                Normalisation { len, epsilon: self.epsilon, scale, bias }.run(
+                    isa,
+                    source,
+                    block.into_slice(),
+                );
+                Ok(())
+            },
+        );
+        Ok(Some(result))
     }
 }
 
@@ -67,7 +118,12 @@ impl Operator for LayerNormalization {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
-        let (scale, bias) = (lowering.input(1)?, lowering.optional(2)?);
+        let (scale, bias) = (lowering.optional(1)?, lowering.optional(2)?);
+        if lowering.node().output_count() == 1
+            && let Some(result) = self.fused(lowering, &input, axes.len(), [&scale, &bias])?
+        {
+            return lowering.set_output(0, result);
+        }
         let [deviations, mean] = centred(lowering, &input, &axes)?;
         let [result, inverse] = rescaled(lowering, &deviations, &axes, self.epsilon, scale, bias)?;
         for (position, statistic) in [(1, mean), (2, inverse)] {
@@ -97,6 +153,13 @@ impl BatchNormalization {
             true => TrainingBatchNormalization { stored, momentum }.into(),
             false => stored.into(),
         })
+    }
+
+    /// What each channel is multiplied by, and what is then added, as formulas of its inputs.
+    pub fn terms(self) -> [Formula; 2] {
+        let x = Formula::input;
+        let factor = x(1) / (x(4) + self.epsilon).map(Unary::Sqrt);
+        [factor.clone(), x(2) - x(3) * factor]
     }
 
     fn result(node: &Node<'_>) -> Result<TensorType> {
@@ -129,16 +192,17 @@ impl BatchNormalization {
         Ok(inputs)
     }
 
-    fn standardise(self, lowering: &mut Lowering<'_>, mut inputs: Vec<View>) -> Result<()> {
-        let x = Formula::input;
-        inputs[1] = emit::formula(
+    fn standardise(self, lowering: &mut Lowering<'_>, inputs: Vec<View>) -> Result<()> {
+        let (x, [factor, shift]) = (
+            Formula::input,
+            self.terms().map(|own| emit::formula(lowering, &own, &inputs, inputs[1].shape())),
+        );
+        let result = emit::formula(
             lowering,
-            &(x(1) / (x(4) + self.epsilon).map(Unary::Sqrt)),
-            &inputs,
-            inputs[1].shape(),
+            &(x(0) * x(1) + x(2)),
+            &[inputs[0].clone(), factor?, shift?],
+            inputs[0].shape(),
         )?;
-        let result =
-            emit::formula(lowering, &((x(0) - x(3)) * x(1) + x(2)), &inputs, inputs[0].shape())?;
         let result = emit::cast(lowering, &result, lowering.node().input(0)?.dtype)?;
         lowering.set_output(0, result)
     }

@@ -4,10 +4,11 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{
     Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
-use nervure_kernels::pointwise::Unary;
+use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, bail};
 
 use crate::reduce::Reducer;
+use crate::spatial::pool::map;
 use crate::{emit, rules};
 
 /// Divides by the root of the mean square over the trailing axes, then applies a scale.
@@ -35,25 +36,30 @@ impl RmsNormalization {
     }
 }
 
-/// Divides by the root of the mean square over the sorted `axes`, then applies a scale and an
-/// optional bias. Also gives the inverse of that root.
+/// Divides by the root of the mean square over the sorted `axes`, then applies an optional scale
+/// and bias. Also gives the inverse of that root.
 pub(crate) fn rescaled(
     lowering: &mut Lowering<'_>,
     input: &View,
     axes: &[usize],
     epsilon: f32,
-    scale: View,
+    scale: Option<View>,
     bias: Option<View>,
 ) -> Result<[View; 2]> {
     let (squares, x) = (Reducer::SumSquare.emit(lowering, input, axes)?, Formula::input);
     let count = axes.iter().map(|&axis| input.shape()[axis]).product::<usize>() as f64;
-    let inverse = (x(0) / count + epsilon).map(Unary::Sqrt).map(Unary::Reciprocal);
-    let inverse =
-        emit::formula(lowering, &inverse, std::slice::from_ref(&squares), squares.shape())?;
-    let scaled = x(0) * x(1) * x(2);
-    let formula = if bias.is_some() { scaled + x(3) } else { scaled };
-    let inputs: Vec<_> = [input.clone(), inverse.clone(), scale].into_iter().chain(bias).collect();
-    Ok([emit::formula(lowering, &formula, &inputs, input.shape())?, inverse])
+    let root = map(lowering, &(x(0) / count + epsilon).map(Unary::Sqrt), &squares)?;
+    let (mut formula, mut inputs) = (x(0) / x(1), vec![input.clone(), root.clone()]);
+    for (function, operand) in [(Binary::Mul, scale), (Binary::Add, bias)] {
+        if let Some(operand) = operand {
+            formula = formula.zip(function, x(inputs.len()));
+            inputs.push(operand);
+        }
+    }
+    Ok([
+        emit::formula(lowering, &formula, &inputs, input.shape())?,
+        map(lowering, &x(0).map(Unary::Reciprocal), &root)?,
+    ])
 }
 
 /// The deviations from the mean over the sorted `axes`, and that mean.
@@ -111,7 +117,7 @@ impl Operator for RmsNormalization {
         );
         let (input, scale) =
             (emit::cast(lowering, &input, common)?, emit::cast(lowering, &scale, common)?);
-        let [result, inverse] = rescaled(lowering, &input, &axes, self.epsilon, scale, None)?;
+        let [result, inverse] = rescaled(lowering, &input, &axes, self.epsilon, Some(scale), None)?;
         let (result, inverse) =
             (emit::cast(lowering, &result, dtype)?, emit::cast(lowering, &inverse, DType::F32)?);
         lowering.set_output(0, result)?;

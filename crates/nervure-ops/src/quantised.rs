@@ -5,6 +5,7 @@
 
 mod affine;
 mod bits;
+mod codes;
 mod conv;
 mod layers;
 mod linear;
@@ -17,10 +18,12 @@ use nervure_graph::Arity;
 use nervure_kernels::pointwise::{Binary, Unary};
 
 use self::bits::{BitCast, DequantizePacked, Pack, Unpack};
-use self::conv::IntegerConv;
+pub(crate) use self::codes::Codes;
+pub use self::conv::IntegerConv;
 pub use self::layers::QuantisedLayer;
-use self::linear::{DequantizeLinear, DynamicQuantizeLinear, QuantizeLinear};
-use self::matmul::IntegerMatMul;
+use self::linear::DynamicQuantizeLinear;
+pub use self::linear::{DequantizeLinear, QuantizeLinear};
+pub use self::matmul::IntegerMatMul;
 use self::matmul_bits::MatMulNBits;
 use self::requantised::Requantised;
 use crate::catalogue::{ONE, THREE, TWO, catalogue, plain};

@@ -98,6 +98,13 @@ impl Reduce {
         (self.reducer == Reducer::Sum && self.keep_dims).then_some(axis)
     }
 
+    /// The first axis, if it takes the mean of the last few and keeps them.
+    pub fn averaged_from(self, node: &Node<'_>) -> Option<usize> {
+        let axes = self.axes(node).ok()??;
+        let is_trailing = axes.first()? + axes.len() == node.optional(0)?.rank();
+        (self.reducer == Reducer::Mean && self.keep_dims && is_trailing).then(|| axes[0])
+    }
+
     /// The axes in order, if they are known.
     pub(crate) fn axes(self, node: &Node<'_>) -> Result<Option<Vec<usize>>> {
         let rank = node.input(0)?.rank();

@@ -78,6 +78,14 @@ pub(crate) fn resolve_cut(start: i64, end: i64, step: i64, size: usize) -> (usiz
     (start as usize, (reach.max(0) as u64).div_ceil(step.unsigned_abs()) as usize)
 }
 
+impl Slice {
+    /// Whether it is known to keep a leading part of each axis.
+    pub fn keeps_starts(node: &Node<'_>) -> bool {
+        let is_leading = |cut: &Cut| cut.start == Int::Known(0) && cut.step == 1;
+        matches!(Cut::all(node), Ok(Some(cuts)) if cuts.iter().all(is_leading))
+    }
+}
+
 impl Operator for Slice {
     fn name(&self) -> &str {
         "Slice"

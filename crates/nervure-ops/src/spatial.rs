@@ -6,6 +6,7 @@
 mod causal;
 pub(crate) mod conv;
 mod deform;
+pub(crate) mod finishing;
 mod grid;
 pub(crate) mod layout;
 mod normalization;
@@ -17,6 +18,7 @@ mod resize;
 mod scatter;
 mod space_depth;
 pub(crate) mod window;
+mod winograd;
 
 pub use conv::{Conv, Finish};
 use nervure_kernels::spatial::Direction;
@@ -25,7 +27,8 @@ use self::causal::CausalConv;
 use self::deform::DeformConv;
 use self::grid::{AffineGrid, GridSample};
 use self::normalization::{GroupNormalization, Lrn};
-use self::pad::{CenterCropPad, Pad};
+use self::pad::CenterCropPad;
+pub use self::pad::Pad;
 use self::pool::{GlobalPool, Pool, Statistic};
 use self::regions::RoiPool;
 use self::resize::Resize;

@@ -15,7 +15,7 @@ use crate::{Error, InstructionSet, Model, Parallel, Result};
 
 const MOST_THREADS: usize = 1024;
 
-/// How to load a model. No option changes a bit of its results.
+/// How to load a model. No option but [`Self::half_weights`] changes a bit of its results.
 ///
 /// ```
 /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
@@ -29,6 +29,7 @@ pub struct Options {
     simd: Option<InstructionSet>,
     threads: Threads,
     optimize: bool,
+    half_weights: bool,
     memory_limit: usize,
     max_signatures: usize,
     loop_limit: u64,
@@ -50,6 +51,7 @@ impl Options {
             simd: None,
             threads: Threads::Own(1),
             optimize: true,
+            half_weights: false,
             memory_limit: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
             max_signatures: 64,
             loop_limit: 1 << 20,
@@ -78,6 +80,15 @@ impl Options {
     /// Whether to run the passes that only make a model faster. The default is to run them.
     pub fn optimize(self, optimize: bool) -> Self {
         Self { optimize, ..self }
+    }
+
+    /// Whether to round the weights of dense and recurrent layers to `f16`. The default is not to.
+    ///
+    /// They then take half the memory, and half the time to read, which is most of what one agent costs.
+    /// Each changes by at most 2⁻¹¹ of its size, or 2⁻²⁵ if that is more. Sums are still `f32`, and
+    /// results still have the same bits everywhere.
+    pub fn half_weights(self, half_weights: bool) -> Self {
+        Self { half_weights, ..self }
     }
 
     /// Refuses weights, working memory or outputs that would pass `bytes`. The default is 16 GiB.
@@ -163,13 +174,14 @@ impl Options {
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
-        let Self { optimize, memory_limit, max_signatures, loop_limit, .. } = *self;
+        let Self { optimize, half_weights, memory_limit, max_signatures, loop_limit, .. } = *self;
         ensure!(max_signatures > 0, InvalidInput, "a model must keep at least one signature");
         let isa = match self.simd {
             Some(set) => self.chosen_target().with_instruction_set(set).context()?.isa(),
             None => self.chosen_target().context()?.isa(),
         };
-        let settings = Settings { isa, optimize, memory_limit, max_signatures, loop_limit };
+        let settings =
+            Settings { isa, optimize, half_weights, memory_limit, max_signatures, loop_limit };
         Ok(Job::new(settings, self.passes.as_slice().into()))
     }
 

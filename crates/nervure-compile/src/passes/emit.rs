@@ -58,11 +58,13 @@ pub fn assemble(
     for (step, &stage) in steps.into_iter().zip(&stages.0) {
         let Some(stage) = stage else { continue };
         staged.resize_with(staged.len().max(stage + 1), Vec::new);
-        staged[stage].push(step.map(|Access { buffer, bytes }| {
+        let operand = |&Access { buffer, ref bytes }: &Access| {
             let (offset, buffer) = (memory.offsets[buffer], &buffers[buffer]);
             let bytes = offset + bytes.start..offset + bytes.end;
             Operand { place: buffer.place.clone(), bytes, stride: buffer.row_bytes }
-        }));
+        };
+        let operands = [&step.inputs, &step.outputs].map(|own| own.iter().map(operand).collect());
+        staged[stage].push(step.exchange(operands).0);
     }
     Plan::new(staged, memory.arena_bytes, input_bytes, output_bytes)
 }

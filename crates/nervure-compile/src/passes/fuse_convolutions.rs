@@ -1,62 +1,114 @@
-//! Fusion of a convolution with what is added to it and its activation. No bit of the result changes.
+//! Fusion of a convolution with what comes before and after it. No bit of the result changes, unless
+//! a weight isn't finite.
 
-use nervure_graph::{Graph, Node, OpId};
+use nervure_graph::{Constant, Graph, OpId, Origin, TensorType};
 use nervure_kernels::pointwise::Binary;
-use nervure_ops::spatial::{Conv, Finish};
-use nervure_ops::{Activation, Arithmetic, Clip};
+use nervure_ops::spatial::{Conv, Pad};
+use nervure_ops::{BatchNormalization, Elementwise, Slice};
 use nervure_tensor::{DType, Result};
 
-/// Has each [`Conv`] absorb a residual and an activation that follow it alone.
+use super::infer::infer;
+use super::matching::{either_way, finish, with_inputs};
+
+/// Has each [`Conv`] absorb the padding before it, and what follows it alone: a crop, a batch
+/// normalisation or its like, a residual and an activation.
 pub fn fuse_convolutions(graph: &mut Graph) -> Result<()> {
+    if graph.each::<Conv>().next().is_none() {
+        return Ok(());
+    }
     for op in graph.order()? {
-        absorb_residual(graph, op).or_else(|| absorb_activation(graph, op));
+        absorb_normalisation(graph, op)?;
+        absorb_padding(graph, op)
+            .or_else(|| absorb_crop(graph, op))
+            .or_else(|| absorb_list(graph, op, Binary::Mul, Conv::SCALE))
+            .or_else(|| absorb_list(graph, op, Binary::Add, Conv::SHIFT))
+            .or_else(|| absorb_residual(graph, op))
+            .or_else(|| absorb_activation(graph, op));
     }
     Ok(())
 }
 
-/// The `f32` convolution with no activation that feeds only this input.
-fn open_source(graph: &Graph, op: OpId, position: usize) -> Option<(OpId, Conv)> {
+/// The `f32` convolution that feeds only this input, if it has no activation and none of some inputs.
+fn open_source(graph: &Graph, op: OpId, position: usize, free: &[usize]) -> Option<(OpId, Conv)> {
     let source = graph.sole_source(op, position)?;
-    let conv = graph.get::<Conv>(source).filter(|conv| conv.finish.is_none())?;
-    (graph.node(source).output(0)?.dtype == DType::F32).then(|| (source, conv.clone()))
+    let (conv, node) =
+        (graph.get::<Conv>(source).filter(|conv| conv.finish.is_none())?, graph.node(source));
+    let is_open =
+        node.output(0)?.dtype == DType::F32 && !free.iter().any(|&own| node.has_input(own));
+    is_open.then(|| (source, conv.clone()))
+}
+
+fn absorb_padding(graph: &mut Graph, op: OpId) -> Option<()> {
+    let (conv, source) = (graph.get::<Conv>(op)?, graph.sole_source(op, 0)?);
+    let amounts = graph.get::<Pad>(source)?.zeros(&graph.node(source))?;
+    let padded = conv.padded(amounts.strip_prefix(&[[0; 2]; 2])?)?;
+    graph.rewrite(op, padded, &with_inputs(graph, op, 0, &graph.inputs(source)[..1]), &[source]);
+    Some(())
+}
+
+/// Causal networks pad both ends, and then cut one off.
+fn absorb_crop(graph: &mut Graph, op: OpId) -> Option<()> {
+    let (Slice, node) = (graph.get(op)?, graph.node(op));
+    let (source, conv) =
+        open_source(graph, op, 0, &[Conv::RESIDUAL]).filter(|_| Slice::keeps_starts(&node))?;
+    let (before, after) = (node.optional(0)?.sizes()?, node.output(0)?.sizes()?);
+    let amounts = Vec::from_iter(before.iter().zip(&after).map(|(before, after)| before - after));
+    let cropped = conv.cropped(amounts.strip_prefix(&[0; 2]).filter(|_| !after.contains(&0))?)?;
+    graph.rewrite(op, cropped, &graph.inputs(source).clone(), &[source]);
+    Some(())
+}
+
+fn absorb_normalisation(graph: &mut Graph, op: OpId) -> Result<()> {
+    let is_plain = |_: &_| graph.node(op).inputs().all(|ty| ty.dtype == DType::F32);
+    let Some(normalisation) = graph.get::<BatchNormalization>(op).copied().filter(is_plain) else {
+        return Ok(());
+    };
+    let Some((source, conv)) =
+        open_source(graph, op, 0, &[Conv::RESIDUAL, Conv::SCALE, Conv::SHIFT])
+    else {
+        return Ok(());
+    };
+    // The terms don't read the image, so a list takes its place.
+    let (statistics, mut terms) = (with_inputs(graph, op, 0, &graph.inputs(op)[1..2]), Vec::new());
+    for formula in normalisation.terms() {
+        let term = Some(graph.add_tensor(graph.owner(op), None));
+        let maker =
+            graph.add_operator(graph.owner(op), Elementwise(formula), &statistics, &[term])?;
+        graph.set(maker, graph.get::<Origin>(op).cloned().unwrap_or_default());
+        infer(graph, maker)?;
+        terms.push(term);
+    }
+    graph.rewrite(op, conv, &with_inputs(graph, source, Conv::SCALE, &terms), &[source]);
+    Ok(())
+}
+
+/// Absorbs a function of the result and a constant that varies only by channel, as the input at `slot`.
+fn absorb_list(graph: &mut Graph, op: OpId, function: Binary, slot: usize) -> Option<()> {
+    either_way(graph, op, function).find_map(|(position, [result, list])| {
+        let (source, conv) =
+            open_source(graph, op, position, &[slot, Conv::SHIFT, Conv::RESIDUAL])?;
+        let (shape, sizes) =
+            (graph.get::<Constant>(list)?.shape(), graph.get::<TensorType>(result)?.sizes()?);
+        let mut axes = (sizes.len().checked_sub(shape.len())?..).zip(shape);
+        axes.all(|(axis, &size)| size == 1 || (axis, size) == (1, sizes[1])).then(|| {
+            graph.rewrite(op, conv, &with_inputs(graph, source, slot, &[Some(list)]), &[source])
+        })
+    })
 }
 
 fn absorb_residual(graph: &mut Graph, op: OpId) -> Option<()> {
-    let (Arithmetic(Binary::Add), &[first, second]) = (graph.get(op)?, &**graph.inputs(op)) else {
-        return None;
-    };
-    let ty = graph.node(op).optional(0)?;
-    (first != second && ty.sizes().is_some() && graph.node(op).optional(1)? == ty).then_some(())?;
-    [(0, second), (1, first)].into_iter().find_map(|(position, residual)| {
-        let (source, conv) = open_source(graph, op, position)?;
-        let mut inputs = graph.inputs(source).to_vec();
-        inputs.resize(4, None);
-        let is_free = std::mem::replace(&mut inputs[3], residual).is_none();
-        is_free.then(|| graph.rewrite(op, conv, &inputs, &[source]))
+    either_way(graph, op, Binary::Add).find_map(|(position, [result, residual])| {
+        let (source, conv) = open_source(graph, op, position, &[Conv::RESIDUAL])?;
+        let ty = graph.get::<TensorType>(result).filter(|ty| ty.sizes().is_some())?;
+        let inputs = with_inputs(graph, source, Conv::RESIDUAL, &[Some(residual)]);
+        (result != residual && graph.get(residual) == Some(ty))
+            .then(|| graph.rewrite(op, conv, &inputs, &[source]))
     })
 }
 
 fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
-    let finish = match (graph.get(op), graph.get::<Clip>(op)) {
-        (Some(&Activation::Function(function)), _) => function.into(),
-        (_, Some(_)) => {
-            let node = graph.node(op);
-            Finish::Clamp([bound(&node, 1, f32::NEG_INFINITY)?, bound(&node, 2, f32::INFINITY)?])
-        }
-        _ => return None,
-    };
-    let (source, mut conv) = open_source(graph, op, 0)?;
+    let (finish, (source, mut conv)) = (finish(graph, op)?, open_source(graph, op, 0, &[])?);
     conv.finish = Some(finish);
-    let inputs = graph.inputs(source).clone();
-    graph.rewrite(op, conv, &inputs, &[source]);
+    graph.rewrite(op, conv, &graph.inputs(source).clone(), &[source]);
     Some(())
-}
-
-/// One of a clip's bounds, if it is omitted or one constant number.
-fn bound(node: &Node<'_>, position: usize, omitted: f32) -> Option<f32> {
-    if !node.has_input(position) {
-        return Some(omitted);
-    }
-    let &[bound] = node.value(position)?.as_slice::<f32>().ok()? else { return None };
-    (!bound.is_nan()).then_some(bound)
 }

@@ -2,8 +2,10 @@
 
 use nervure_graph::{Graph, OpId, TensorId};
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_ops::{Activation, Arithmetic, Reduce, Softmax};
+use nervure_ops::{Reduce, Softmax};
 use nervure_tensor::Result;
+
+use super::matching::{argument, operands, producer};
 
 /// Makes `x - log(sum(exp(x)))` one operator. Taken literally, its sum rounds the unlikely choices
 /// away and gives the likeliest a logarithm of 0. That changes bits, so the pass isn't optional.
@@ -19,13 +21,10 @@ pub fn fuse_log_softmax(graph: &mut Graph) -> Result<()> {
 
 /// Other readers of the pieces make no difference, so that no result depends on what is asked for.
 fn spelled_out(graph: &Graph, op: OpId) -> Option<(TensorId, usize, [OpId; 3])> {
-    let source = |op, position: usize| graph.uses(graph.inputs(op)[position]?).producer();
-    let is = |op: &OpId, function| graph.get(*op) == Some(&Activation::Function(function));
-    (graph.get(op) == Some(&Arithmetic(Binary::Sub))).then_some(())?;
-    let log = source(op, 1).filter(|op| is(op, Unary::Log))?;
-    let sum = source(log, 0)?;
+    let [scores, logarithm] = operands(graph, op, Binary::Sub)?;
+    let log = producer(graph, logarithm)?;
+    let sum = producer(graph, argument(graph, log, Unary::Log)?)?;
     let axis = graph.get::<Reduce>(sum)?.summed_axis(&graph.node(sum))?;
-    let exp = source(sum, 0).filter(|op| is(op, Unary::Exp))?;
-    let scores = graph.inputs(op)[0].filter(|&own| Some(own) == graph.inputs(exp)[0])?;
-    Some((scores, axis, [log, sum, exp]))
+    let exp = producer(graph, graph.inputs(sum)[0]?)?;
+    (argument(graph, exp, Unary::Exp)? == scores).then_some((scores, axis, [log, sum, exp]))
 }

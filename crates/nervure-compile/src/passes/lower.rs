@@ -18,7 +18,11 @@ pub fn lower(graph: &mut Graph) -> Result<()> {
         draft.bind_input(graph, input.tensor, port)?;
     }
     for op in graph.order()? {
-        draft.lower(graph, op)?;
+        if settings.optimize {
+            draft.lower_and_settle(graph, op)?
+        } else {
+            draft.lower(graph, op)?
+        }
     }
     for (port, output) in graph.main().outputs().iter().enumerate() {
         let is_empty = tile.as_ref().is_some_and(|tile| {
@@ -27,6 +31,9 @@ pub fn lower(graph: &mut Graph) -> Result<()> {
         if !is_empty {
             draft.bind_output(graph, output.tensor, port)?;
         }
+    }
+    if settings.optimize {
+        draft.elide_moves();
     }
     graph.world_mut().insert_resource(draft);
     Ok(())

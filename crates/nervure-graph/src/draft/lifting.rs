@@ -24,8 +24,8 @@ impl Draft {
 
     /// Gives a buffer the new axis.
     pub(super) fn lift(&mut self, buffer: usize) {
-        if self.lifted_rows > 1 {
-            let buffer = &mut self.buffers[buffer];
+        let buffer = &mut self.buffers[buffer];
+        if self.lifted_rows > 1 && buffer.row_bytes == 0 {
             (buffer.row_bytes, buffer.bytes) =
                 (buffer.bytes, buffer.bytes.saturating_mul(self.lifted_rows));
         }

@@ -19,6 +19,7 @@ impl Draft {
             for &(axis, length) in &extents.0 {
                 let margin = graph.operator(op).margin(&graph.node(op), position, axis, 0);
                 let Some(Margin { fill: Some(value), reach, .. }) = margin else { continue };
+                self.fills_margins = true;
                 let mut view = self.view(graph, input)?;
                 // A margin is nobody's data, so it is filled in place wherever it has bytes of its own.
                 if !matches!(self.buffers[view.buffer].place, Place::Arena)
@@ -67,9 +68,9 @@ impl Draft {
                 continue;
             };
             let bytes = self.buffers[view.buffer].bytes;
-            for &(axis, length) in
-                extents.0.iter().filter(|_| step.outputs[0].buffer == view.buffer)
-            {
+            for &(axis, length) in extents.0.iter().filter(|_| {
+                step.outputs[0].buffer == view.buffer && step.outputs[0].bytes.len() == bytes
+            }) {
                 let capacity = view.shape()[axis];
                 if view.strides()[axis] * (capacity * view.dtype().size()) as isize
                     == bytes as isize

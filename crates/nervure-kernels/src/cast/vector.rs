@@ -40,7 +40,7 @@ const REBIAS: u32 = (127 - 15) << 23;
 const NORMAL: u32 = REBIAS + (1 << 23);
 
 #[inline(always)]
-fn widen_half(half: u16) -> u32 {
+pub(crate) fn widen_half(half: u16) -> u32 {
     let (sign, shifted) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff) << 13);
     let subnormal = f32::from_bits(shifted + NORMAL) - f32::from_bits(NORMAL);
     let normal = shifted + if half & 0x7c00 == 0x7c00 { 2 * REBIAS } else { REBIAS };

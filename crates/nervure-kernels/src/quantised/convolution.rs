@@ -9,15 +9,15 @@ use std::ops::Range;
 
 use fearless_simd::{Bytes, i32x16, prelude::*};
 
-use super::dot::Dot;
-use crate::Block;
+use super::dot::{Dot, Usual};
 use crate::isa::{Isa, dispatch, with_token};
-use crate::lanes::splat;
+use crate::lanes::{Hardware, Lanes, load, splat};
 use crate::pack::PANEL;
-use crate::spatial::tiles::{Arithmetic, Groups, convolve, store_rows};
-use crate::spatial::{Filters, Windows};
+use crate::spatial::target::{Format, for_each_vector};
+use crate::spatial::tiles::{Arithmetic, Groups, convolve};
+use crate::spatial::{Filters, Target, Windows};
 
-/// A convolution of `u8`s with `i8`s, to a dense channel-last target of `i32`s.
+/// A convolution of `u8`s with `i8`s, to a dense channel-last target.
 ///
 /// The source is channel-last, with each group's channels padded to a multiple of four.
 #[derive(Clone, Debug)]
@@ -30,14 +30,7 @@ pub struct ByteConvolution {
 
 impl ByteConvolution {
     /// Convolves `source`, less `zero`, with weights that [`Filters::pack_bytes`] has laid out.
-    pub fn run(
-        &self,
-        isa: Isa,
-        source: &[u8],
-        zero: u8,
-        weights: &[i32],
-        target: &mut Block<'_, i32>,
-    ) {
+    pub fn run(&self, isa: Isa, source: &[u8], zero: u8, weights: &[i32], target: &Target<'_>) {
         let groups = Groups {
             count: self.filters.groups,
             factors: self.filters.channels.div_ceil(4),
@@ -45,9 +38,14 @@ impl ByteConvolution {
             columns: self.filters.columns,
             lines: self.filters.packed_byte_shape()[2],
         };
-        let (quads, sizes, source) =
-            (Quads { zero }, (&self.windows, groups), source.as_chunks().0);
-        with_token!(isa, simd => convolve(simd, quads, sizes, &|_| true, source, weights, target));
+        let (sizes, source) = ((&self.windows, groups), source.as_chunks().0);
+        #[cfg(target_arch = "aarch64")]
+        if let crate::isa::Token::Neon(simd) = isa.token
+            && let Some(dot) = super::dot::Signed::detect()
+        {
+            return convolve(simd, Quads { zero, dot }, sizes, &|_| true, source, weights, target);
+        }
+        with_token!(isa, simd => convolve(simd, Quads { zero, dot: Usual }, sizes, &|_| true, source, weights, target));
     }
 }
 
@@ -71,12 +69,54 @@ pub fn remove_weight_zeros(
     });
 }
 
-#[derive(Clone, Copy)]
-struct Quads {
-    zero: u8,
+/// Passes the target's share of some sums through its epilogue. It must have every channel.
+pub fn finish_sums(isa: Isa, sums: &[i32], target: &Target<'_>) {
+    let [pixels, width] = target.size;
+    assert_eq!((sums.len(), target.channels.len()), (pixels * width, width));
+    dispatch!(isa, simd => {
+        for offset in target.pixels().map(|pixel| pixel * width) {
+            for_each_vector(width, #[inline(always)] |channel, len| {
+                let sums = load(simd, bytemuck::cast_slice(&sums[offset + channel..][..len])).bitcast();
+                // SAFETY: the pixel and the channels are the target's.
+                unsafe { Quads::<Usual>::write([sums], channel..channel + len, &[offset], target) };
+            });
+        }
+    });
 }
 
-impl<S: Dot> Arithmetic<S> for Quads {
+#[derive(Clone, Copy)]
+struct Quads<D> {
+    zero: u8,
+    dot: D,
+}
+
+impl<D> Quads<D> {
+    /// As [`Target::write`], which also says when it is safe.
+    #[inline(always)]
+    unsafe fn write<S: Hardware, const ROWS: usize>(
+        sums: [i32x16<S>; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &Target<'_>,
+    ) {
+        let mut rows = [splat(sums[0].simd, 0.0); ROWS];
+        if let Format::Sums = target.format {
+            // A store doesn't look at the bits, so the floats' serves.
+            for (row, sums) in rows.iter_mut().zip(sums) {
+                *row = sums.bitcast();
+            }
+            // SAFETY: the caller vouches for it.
+            return unsafe { target.store(rows, channels, offsets) };
+        }
+        for (row, sums) in rows.iter_mut().zip(sums) {
+            *row = Lanes::float_from(sums);
+        }
+        // SAFETY: as above.
+        unsafe { target.write(rows, channels, offsets) };
+    }
+}
+
+impl<S: Hardware, D: Dot<S>> Arithmetic<S> for Quads<D> {
     type Factor = [u8; 4];
     type Lane = i32;
     type Lanes = i32x16<S>;
@@ -88,28 +128,23 @@ impl<S: Dot> Arithmetic<S> for Quads {
 
     #[inline(always)]
     fn start(self, simd: S, panel: &[[i32; PANEL]]) -> i32x16<S> {
-        i32x16::load_array_ref(simd, &panel[panel.len() - 1]) * -i32::from(self.zero)
+        i32x16::load_array_ref(simd, &panel[panel.len() - 1])
+            * (D::LOWERED_BY - i32::from(self.zero))
     }
 
     #[inline(always)]
-    fn add(simd: S, sums: i32x16<S>, factors: [u8; 4], weights: i32x16<S>) -> i32x16<S> {
-        simd.dot(sums, factors, weights)
+    fn add(self, simd: S, sums: i32x16<S>, factors: [u8; 4], weights: i32x16<S>) -> i32x16<S> {
+        self.dot.dot(simd, sums, factors, weights)
     }
 
     #[inline(always)]
     unsafe fn finish<const ROWS: usize>(
-        self,
         sums: [i32x16<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: *mut i32,
+        target: &Target<'_>,
     ) {
-        // A store doesn't look at the bits, so the floats' serves.
-        let mut rows = [splat(sums[0].simd, 0.0); ROWS];
-        for (row, sums) in rows.iter_mut().zip(sums) {
-            *row = sums.bitcast();
-        }
         // SAFETY: the caller vouches for it.
-        unsafe { store_rows(rows, channels, offsets, target.cast()) };
+        unsafe { Self::write(sums, channels, offsets, target) };
     }
 }

@@ -6,14 +6,21 @@ use fearless_simd::{Fallback, i32x16, prelude::*};
 
 use crate::lanes::Hardware;
 
-/// An instruction set's way to multiply bytes.
-pub trait Dot: Hardware {
+/// A way to multiply bytes.
+pub trait Dot<S: Hardware>: Copy {
+    /// What it takes off each factor first.
+    const LOWERED_BY: i32 = 0;
+
     /// Adds to each lane the products of its four `i8` weights with the four factors. Sums wrap.
     #[inline(always)]
-    fn dot(self, sums: i32x16<Self>, factors: [u8; 4], weights: i32x16<Self>) -> i32x16<Self> {
-        i32x16::load_array(self, plain(sums.to_array(), factors, weights.to_array()))
+    fn dot(self, simd: S, sums: i32x16<S>, factors: [u8; 4], weights: i32x16<S>) -> i32x16<S> {
+        i32x16::load_array(simd, plain(sums.to_array(), factors, weights.to_array()))
     }
 }
+
+/// The way that every CPU with an instruction set has.
+#[derive(Clone, Copy)]
+pub struct Usual;
 
 #[inline]
 fn plain(mut sums: [i32; 16], factors: [u8; 4], weights: [i32; 16]) -> [i32; 16] {
@@ -25,10 +32,61 @@ fn plain(mut sums: [i32; 16], factors: [u8; 4], weights: [i32; 16]) -> [i32; 16]
     sums
 }
 
-impl Dot for Fallback {}
+impl Dot<Fallback> for Usual {}
 
 #[cfg(target_arch = "aarch64")]
-impl Dot for fearless_simd::Neon {}
+pub use arm::Signed;
+
+#[cfg(target_arch = "aarch64")]
+mod arm {
+    use std::arch::aarch64::*;
+
+    use bytemuck::cast;
+    use fearless_simd::{Neon, i32x16, prelude::*};
+
+    use super::{Dot, Usual};
+
+    impl Dot<Neon> for Usual {}
+
+    /// Proof of `sdot`, which nearly every core since 2018 has. Its factors are signed.
+    #[derive(Clone, Copy)]
+    pub struct Signed(());
+
+    impl Signed {
+        pub fn detect() -> Option<Self> {
+            std::arch::is_aarch64_feature_detected!("dotprod").then_some(Self(()))
+        }
+    }
+
+    impl Dot<Neon> for Signed {
+        const LOWERED_BY: i32 = 128;
+
+        #[inline(always)]
+        fn dot(
+            self,
+            simd: Neon,
+            sums: i32x16<Neon>,
+            factors: [u8; 4],
+            weights: i32x16<Neon>,
+        ) -> i32x16<Neon> {
+            let factors: int32x4_t = cast([u32::from_ne_bytes(factors) ^ 0x8080_8080; 4]);
+            let [mut sums, weights]: [[int32x4_t; 4]; 2] =
+                cast([sums.to_array(), weights.to_array()]);
+            for (sums, weights) in sums.iter_mut().zip(weights) {
+                // SAFETY: the instruction was detected. Its intrinsic isn't stable.
+                unsafe {
+                    std::arch::asm!(
+                        ".arch_extension dotprod",
+                        "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                        inout(vreg) *sums, in(vreg) weights, in(vreg) factors,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+            }
+            i32x16::load_array(simd, cast(sums))
+        }
+    }
+}
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
@@ -36,19 +94,31 @@ mod x86 {
 
     use fearless_simd::{Avx2, Avx512, i32x8, i32x16, prelude::*};
 
-    impl super::Dot for Avx512 {
+    impl super::Dot<Avx512> for super::Usual {
         #[inline(always)]
-        fn dot(self, sums: i32x16<Self>, factors: [u8; 4], weights: i32x16<Self>) -> i32x16<Self> {
-            let factors = i32x16::splat(self, i32::from_ne_bytes(factors));
+        fn dot(
+            self,
+            simd: Avx512,
+            sums: i32x16<Avx512>,
+            factors: [u8; 4],
+            weights: i32x16<Avx512>,
+        ) -> i32x16<Avx512> {
+            let factors = i32x16::splat(simd, i32::from_ne_bytes(factors));
             // SAFETY: the token proves VNNI.
             unsafe { _mm512_dpbusd_epi32(sums.into(), factors.into(), weights.into()) }
-                .simd_into(self)
+                .simd_into(simd)
         }
     }
 
-    impl super::Dot for Avx2 {
+    impl super::Dot<Avx2> for super::Usual {
         #[inline(always)]
-        fn dot(self, sums: i32x16<Self>, factors: [u8; 4], weights: i32x16<Self>) -> i32x16<Self> {
+        fn dot(
+            self,
+            _: Avx2,
+            sums: i32x16<Avx2>,
+            factors: [u8; 4],
+            weights: i32x16<Avx2>,
+        ) -> i32x16<Avx2> {
             let (low, high) = weights.split();
             sums + products(factors, low).combine(products(factors, high))
         }

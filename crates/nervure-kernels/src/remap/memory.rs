@@ -1,4 +1,4 @@
-//! Hints for memory that is read at random.
+//! Memory that is read at random.
 
 #![allow(unsafe_code)]
 
@@ -20,21 +20,4 @@ pub fn filled<T: Copy>(value: T, len: usize) -> Vec<T> {
     }
     table.resize(len, value);
     table
-}
-
-/// Starts bringing a value into the cache.
-#[inline(always)]
-pub fn prefetch<T>(value: &T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 has the instruction.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: it is a hint, which changes nothing.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) std::ptr::from_ref(value), options(nostack, readonly, preserves_flags));
-    }
-    let _ = value;
 }

@@ -12,8 +12,9 @@ use fearless_simd::{i64x2, i64x4, prelude::*};
 use nervure_tensor::{Result, error};
 
 use super::hash::{BLOCK, Hasher, Hashes};
-use super::memory::{filled, prefetch};
+use super::memory::filled;
 use crate::isa::{Isa, dispatch};
+use crate::prefetch::prefetch;
 
 /// A table of more slots than this misses the nearer caches, and gains from prefetching.
 const CACHED_SLOTS: usize = 16384;
@@ -98,7 +99,7 @@ impl Perfect {
                 values,
                 #[inline(always)]
                 |i| {
-                    prefetch(next_slots[i]);
+                    prefetch::<1, _>(next_slots[i]);
                     slots[i]
                 },
             );

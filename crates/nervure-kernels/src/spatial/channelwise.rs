@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::tiles::{Arithmetic, for_each_tile, opaque, store_rows, targets};
+use super::target::for_each_vector;
+use super::tiles::{for_each_tile, opaque, targets};
 use super::windows::{Region, Taps};
-use super::{Epilogue, Windows};
+use super::{Epilogue, Target, Windows};
 use crate::Block;
 use crate::isa::{Isa, vectorized, with_token};
 use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat};
@@ -30,6 +31,7 @@ pub enum Pooling {
 impl Pooling {
     /// Pools a source whose channels are adjacent, for a block that has every channel.
     pub fn run(self, isa: Isa, windows: &Windows, source: &[f32], target: &mut Block<'_, f32>) {
+        let target = &Target::floats(target, Epilogue::NONE);
         check(windows, source, target);
         for region in &windows.regions {
             let divisor = match self {
@@ -38,7 +40,7 @@ impl Pooling {
                 Self::Mean => (region.taps.rows.len() * region.taps.len).max(1) as f32,
                 Self::PaddedMean => region.padded_taps.max(1.0),
             };
-            let operands = (region, windows.channels, source, &mut *target);
+            let operands = (region, windows.channels, source, target);
             // SAFETY: the slices were checked against the region's windows.
             unsafe {
                 match self {
@@ -55,21 +57,20 @@ pub(super) fn depthwise(
     windows: &Windows,
     source: &[f32],
     weights: &[f32],
-    epilogue: Epilogue<'_>,
-    target: &mut Block<'_, f32>,
+    target: &Target<'_>,
 ) {
     check(windows, source, target);
-    let weighted = Weighted { lines: weights.as_chunks().0, taps: windows.taps, epilogue };
+    let weighted = Weighted { lines: weights.as_chunks().0, taps: windows.taps };
     for region in &windows.regions {
-        let operands = (region, windows.channels, source, &mut *target);
+        let operands = (region, windows.channels, source, target);
         // SAFETY: the slices were checked against the region's windows.
         unsafe { with_token!(isa, simd => cover(simd, weighted, operands)) };
     }
 }
 
-fn check(windows: &Windows, source: &[f32], target: &Block<'_, f32>) {
+fn check(windows: &Windows, source: &[f32], target: &Target<'_>) {
     windows.check(source.len(), (windows.channels, 1), target);
-    assert_eq!(target.columns().len(), windows.channels);
+    assert_eq!(target.channels.len(), windows.channels);
 }
 
 /// Finds the first largest element of each window of one channel, and its offset in the source.
@@ -111,17 +112,17 @@ trait Fold: Copy {
 
     fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, weights: Lanes<S>) -> Lanes<S>;
 
-    /// As [`Arithmetic::finish`], which also says when it is safe.
+    /// As [`Target::store`], which also says when it is safe.
     #[inline(always)]
     unsafe fn finish<S: Hardware, const ROWS: usize>(
         self,
         totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: *mut f32,
+        target: &Target<'_>,
     ) {
         // SAFETY: the caller vouches for it.
-        unsafe { store_rows(totals, channels, offsets, target) };
+        unsafe { target.store(totals, channels, offsets) };
     }
 }
 
@@ -155,13 +156,13 @@ impl Fold for Quotient {
         mut totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: *mut f32,
+        target: &Target<'_>,
     ) {
         for total in &mut totals {
             *total /= self.0;
         }
         // SAFETY: the caller vouches for it.
-        unsafe { store_rows(totals, channels, offsets, target) };
+        unsafe { target.store(totals, channels, offsets) };
     }
 }
 
@@ -169,7 +170,6 @@ impl Fold for Quotient {
 struct Weighted<'a> {
     lines: &'a [[f32; LANES]],
     taps: usize,
-    epilogue: Epilogue<'a>,
 }
 
 impl Fold for Weighted<'_> {
@@ -191,10 +191,10 @@ impl Fold for Weighted<'_> {
         totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: *mut f32,
+        target: &Target<'_>,
     ) {
         // SAFETY: the caller vouches for it.
-        unsafe { self.epilogue.finish(totals, channels, offsets, target) };
+        unsafe { target.write(totals, channels, offsets) };
     }
 }
 
@@ -207,10 +207,10 @@ impl Fold for Weighted<'_> {
 unsafe fn cover<S: Hardware, F: Fold>(
     simd: S,
     fold: F,
-    (region, channels, source, target): (&Region, usize, &[f32], &mut Block<'_, f32>),
+    (region, channels, source, target): (&Region, usize, &[f32], &Target<'_>),
 ) {
-    region.for_each_chunk(target.span(), |pixels| {
-        let operands = (&region.taps, channels, source, target.matrix());
+    region.for_each_chunk(target.span.clone(), |pixels| {
+        let operands = (&region.taps, channels, source, target);
         // SAFETY: the pixels are the region's, and the block's.
         unsafe {
             if const { S::ACCUMULATORS == 1 } || pixels.len() <= 2 {
@@ -230,7 +230,7 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
     simd: S,
     fold: F,
     pixels: &[[usize; 2]],
-    (taps, channels, source, target): (&Taps, usize, &[f32], *mut f32),
+    (taps, channels, source, target): (&Taps, usize, &[f32], &Target<'_>),
 ) {
     vectorized!(simd, {
         // Copies stay in registers, where a store to the target can't be taken to change them.
@@ -245,7 +245,8 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
                 for (start, [source, _]) in starts.iter_mut().zip(pixels) {
                     *start = start.wrapping_add(*source);
                 }
-                let vector = std::convert::identity(
+                for_each_vector(
+                    channels,
                     #[inline(always)]
                     |channel: usize, width: usize| {
                         let mut totals = [splat(simd, F::START); ROWS];
@@ -267,12 +268,6 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
                         unsafe { fold.finish(totals, channel..channel + width, &offsets, target) };
                     },
                 );
-                for whole in 0..channels / LANES {
-                    vector(whole * LANES, LANES);
-                }
-                if channels % LANES > 0 {
-                    vector(channels / LANES * LANES, channels % LANES);
-                }
             },
         );
     });

@@ -5,12 +5,10 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-
 use fearless_simd::prelude::*;
 
 use super::windows::Region;
-use super::{Convolution, Epilogue};
+use super::{Convolution, Epilogue, Target};
 use crate::isa::vectorized;
 use crate::lanes::{Hardware, LANES, Lanes, fma, splat};
 use crate::math::{at_least, at_most};
@@ -28,10 +26,8 @@ pub(super) struct Planes<'a> {
     pub source: &'a [f32],
     /// The group's one panel.
     pub weights: &'a [[f32; LANES]],
-    pub epilogue: Epilogue<'a>,
-    /// The part of the target that is to be written.
-    pub span: Range<usize>,
-    pub target: *mut f32,
+    /// It holds floats.
+    pub target: &'a Target<'a>,
 }
 
 impl Planes<'_> {
@@ -40,7 +36,7 @@ impl Planes<'_> {
     /// # Safety
     ///
     /// The region must be one of the convolution's that [`suits`], and the source must have been
-    /// checked against its windows. The caller must hold the span. The same goes for the other methods.
+    /// checked against its windows. The same goes for the other methods.
     pub unsafe fn run<S: Hardware>(&mut self, simd: S) {
         let columns = self.convolution.filters.columns;
         for first in (0..columns).step_by(4) {
@@ -67,7 +63,7 @@ impl Planes<'_> {
         let Region { starts, ref pixels, .. } = *self.region;
         let (len, step) = (pixels.run_len(), pixels.run_strides()[1] as usize);
         let (mut vectors, mut filled) = ([starts; VECTORS], 0);
-        for ([source, target], within) in self.region.runs(self.span.clone()) {
+        for ([source, target], within) in self.region.runs(self.target.span.clone()) {
             // The last vector overlaps the one before it, so as not to read past the run.
             for at in within.step_by(LANES).map(|at| at.min(len - LANES)) {
                 vectors[filled] = [source + at, target + at * step];
@@ -129,22 +125,27 @@ impl Planes<'_> {
     /// Stores one channel of the vector of pixels that starts at `pixel` in the target.
     #[inline(always)]
     fn finish<S: Hardware>(&mut self, mut sums: Lanes<S>, channel: usize, pixel: usize) {
-        let Epilogue { bias, residual, bounds: [least, greatest] } = self.epilogue;
+        let Epilogue { bias, scale, shift, residual, bounds: [least, greatest] } =
+            self.target.epilogue;
+        let (span, target) = (&self.target.span, self.target.start.cast::<f32>());
         let (start, step) = (pixel + channel, self.region.pixels.run_strides()[1] as usize);
         sums += bias.map_or(0.0, |bias| bias[channel]);
+        // Neither 1 nor -0 changes a bit.
+        sums =
+            sums * scale.map_or(1.0, |own| own[channel]) + shift.map_or(-0.0, |own| own[channel]);
         if let Some(residual) = residual {
             sums +=
                 Lanes::load_array(sums.simd, std::array::from_fn(|i| residual[start + i * step]));
         }
         let results = at_most(at_least(sums, least), greatest).to_array();
-        if step == 1 && self.span.start <= start && start + LANES <= self.span.end {
+        if step == 1 && span.start <= start && start + LANES <= span.end {
             // SAFETY: it lies in the span.
-            return unsafe { self.target.add(start).cast::<[f32; LANES]>().write(results) };
+            return unsafe { target.add(start).cast::<[f32; LANES]>().write(results) };
         }
         for (at, result) in (start..).step_by(step).zip(results) {
-            if self.span.contains(&at) {
+            if span.contains(&at) {
                 // SAFETY: as above.
-                unsafe { *self.target.add(at) = result };
+                unsafe { *target.add(at) = result };
             }
         }
     }

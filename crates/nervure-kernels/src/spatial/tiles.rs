@@ -7,11 +7,12 @@
 
 use std::ops::Range;
 
+use super::Target;
 use super::windows::{Region, Taps, Windows};
-use crate::Block;
 use crate::isa::vectorized;
-use crate::lanes::{Hardware, Lanes, store};
+use crate::lanes::Hardware;
 use crate::pack::PANEL;
+use crate::prefetch::prefetch;
 
 /// How many bytes of weights to sweep all pixels over before moving on, so that they stay in L2.
 const BLOCK_BYTES: usize = 384 << 10;
@@ -20,7 +21,7 @@ const BLOCK_BYTES: usize = 384 << 10;
 pub(crate) trait Arithmetic<S>: Copy {
     /// What the source holds for one line of weights.
     type Factor: Copy;
-    /// A lane of the weights or of the target.
+    /// A lane of the weights.
     type Lane: Copy;
     /// A vector of those.
     type Lanes: Copy;
@@ -30,19 +31,20 @@ pub(crate) trait Arithmetic<S>: Copy {
     /// What the sums of a panel start from.
     fn start(self, simd: S, panel: &[[Self::Lane; PANEL]]) -> Self::Lanes;
 
-    fn add(simd: S, sums: Self::Lanes, factor: Self::Factor, weights: Self::Lanes) -> Self::Lanes;
-
-    /// Finishes and stores some channels, at most a vector of them, of the pixels at `offsets`.
-    ///
-    /// # Safety
-    ///
-    /// Each offset plus each channel must lie in a block of the target that the caller holds.
-    unsafe fn finish<const ROWS: usize>(
+    fn add(
         self,
+        simd: S,
+        sums: Self::Lanes,
+        factor: Self::Factor,
+        weights: Self::Lanes,
+    ) -> Self::Lanes;
+
+    /// Passes sums on to [`Target::write`], which also says when it is safe.
+    unsafe fn finish<const ROWS: usize>(
         sums: [Self::Lanes; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: *mut Self::Lane,
+        target: &Target<'_>,
     );
 }
 
@@ -65,7 +67,7 @@ struct Operands<'a, S, A: Arithmetic<S>> {
     groups: Groups,
     source: &'a [A::Factor],
     weights: &'a [[A::Lane; PANEL]],
-    target: *mut A::Lane,
+    target: &'a Target<'a>,
 }
 
 /// Checks the operands, and computes a block of the regions that are wanted. Unless it has every
@@ -77,7 +79,7 @@ pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
     is_wanted: &dyn Fn(&Region) -> bool,
     source: &[A::Factor],
     weights: &[A::Lane],
-    target: &mut Block<'_, A::Lane>,
+    target: &Target<'_>,
 ) {
     let Groups { count, factors, factor_stride, columns, lines } = groups;
     let (weights, per_group) = (weights.as_chunks().0, columns.div_ceil(PANEL));
@@ -88,7 +90,7 @@ pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
 
     let fitting = BLOCK_BYTES / (4 * PANEL * lines.max(1));
     let block = if fitting < 4 { 2 } else { fitting / 4 * 4 };
-    let (span, channels) = (target.span(), target.columns());
+    let (span, channels) = (target.span.clone(), target.channels.clone());
     let is_panels =
         channels.start % PANEL == 0 && (channels.end % PANEL == 0 || channels.end == columns);
     let panels = match channels.len() == windows.channels {
@@ -96,7 +98,7 @@ pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
         false if count == 1 && is_panels => channels.start / PANEL..channels.end.div_ceil(PANEL),
         false => panic!("a block splits a panel"),
     };
-    let mut operands = Operands { arithmetic, groups, source, weights, target: target.matrix() };
+    let mut operands = Operands { arithmetic, groups, source, weights, target };
     for first in panels.clone().step_by(block) {
         let end = (first + block).min(panels.end);
         for region in windows.regions.iter().filter(|region| is_wanted(region)) {
@@ -183,12 +185,17 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
     #[inline(never)]
     unsafe fn tiles<const ROWS: usize, const PANELS: usize>(&mut self, simd: S, band: Band<'_>) {
         vectorized!(simd, {
-            let mut operands = self.copy();
+            let (mut operands, mut number) = (self.copy(), 0);
             for_each_tile::<ROWS>(
                 band.pixels,
                 #[inline(always)]
-                // SAFETY: these are some of the caller's pixels.
-                |pixels| unsafe { operands.tile::<ROWS, PANELS>(simd, band, pixels) },
+                |pixels| {
+                    // The first few tiles each fetch one of the panels that come next.
+                    let ahead = if number < PANELS { PANELS + number } else { 0 };
+                    // SAFETY: these are some of the caller's pixels.
+                    unsafe { operands.tile::<ROWS, PANELS>(simd, band, pixels, ahead) };
+                    number += 1;
+                },
             );
         });
     }
@@ -200,10 +207,12 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
         simd: S,
         band: Band<'_>,
         pixels: &[[usize; 2]; ROWS],
+        ahead: usize,
     ) {
         let Groups { factors, factor_stride, columns, lines, .. } = self.groups;
         let Band { taps, group, panel, .. } = band;
         let weights = &self.weights[(group * columns.div_ceil(PANEL) + panel) * lines..];
+        let ahead = if ahead * lines < weights.len() { ahead * lines } else { 0 };
         let mut sums = [[self.arithmetic.start(simd, &weights[..lines]); ROWS]; PANELS];
         for (p, sums) in sums.iter_mut().enumerate().skip(1) {
             *sums = [self.arithmetic.start(simd, &weights[p * lines..][..lines]); ROWS];
@@ -229,11 +238,14 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
                         // SAFETY: the tap is in the kernel, all of whose lines each panel has.
                         *vector = A::load(simd, unsafe { &*line.add(p * lines) });
                     }
+                    if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
+                        prefetch::<2, _>(line.wrapping_add(ahead));
+                    }
                     for r in 0..ROWS {
                         // SAFETY: the tap is in the source, whose every factor was checked.
                         let factor = unsafe { *starts[r].add(at) };
                         for p in 0..PANELS {
-                            sums[p][r] = A::add(simd, sums[p][r], factor, vectors[p]);
+                            sums[p][r] = self.arithmetic.add(simd, sums[p][r], factor, vectors[p]);
                         }
                     }
                     (line, at) = (line.wrapping_add(1), at.wrapping_add(stride));
@@ -250,10 +262,10 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
             // SAFETY: the pixels are in the target, and the channels are among their own.
             unsafe {
                 if p + 1 < PANELS || column + PANEL <= columns {
-                    self.arithmetic.finish(sums, channel..channel + PANEL, &offsets, self.target);
+                    A::finish(sums, channel..channel + PANEL, &offsets, self.target);
                 } else {
                     let channels = channel..channel + columns % PANEL;
-                    self.arithmetic.finish(sums, channels, &offsets, self.target);
+                    A::finish(sums, channels, &offsets, self.target);
                 }
             }
         }
@@ -281,26 +293,6 @@ pub(super) fn targets<const ROWS: usize>(pixels: &[[usize; 2]; ROWS]) -> [usize;
         *offset = *target;
     }
     offsets
-}
-
-/// Stores some channels of the pixels at `offsets`.
-///
-/// # Safety
-///
-/// Each offset plus each channel must lie in a block of the target that the caller holds.
-#[inline(always)]
-pub(crate) unsafe fn store_rows<S: Hardware, const ROWS: usize>(
-    rows: [Lanes<S>; ROWS],
-    channels: Range<usize>,
-    offsets: &[usize; ROWS],
-    target: *mut f32,
-) {
-    for (row, offset) in rows.into_iter().zip(offsets) {
-        // SAFETY: the caller vouches for it.
-        store(row, unsafe {
-            std::slice::from_raw_parts_mut(target.add(offset + channels.start), channels.len())
-        });
-    }
 }
 
 /// Hides a value from the optimiser, at no cost.

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use nervure_tensor::{Result, ensure};
 
-use crate::Block;
+use super::Target;
 use crate::walk::{Span, Strides, Walk, advance, dense_strides};
 
 /// The most regions, and the most rows of taps in all of them together.
@@ -132,6 +132,11 @@ impl Steps {
 }
 
 impl Slide {
+    /// Each of `len` positions reads its own.
+    pub fn pointwise(len: usize) -> Self {
+        Self { input: len, output: len, kernel: 1, stride: 1, dilation: 1, pads: [0; 2] }
+    }
+
     /// From one tap that a pixel reads to the next: the distance in the source and in the kernel.
     fn tap_steps(&self, direction: Direction) -> (usize, isize) {
         if direction == Direction::Forward {
@@ -331,13 +336,13 @@ impl Windows {
     }
 
     /// Checks the sizes of a target, and of a source with `channels` channels `stride` apart.
-    pub(crate) fn check<T>(
+    pub(crate) fn check(
         &self,
         source: usize,
         (channels, stride): (usize, usize),
-        target: &Block<'_, T>,
+        target: &Target<'_>,
     ) {
-        assert_eq!(target.size(), self.size());
+        assert_eq!(target.size, self.size());
         if self.source_len > 0 && channels > 0 {
             // Wide arithmetic, so that absurd sizes can't wrap past the check.
             let reach = (channels - 1) as u128 * stride as u128;

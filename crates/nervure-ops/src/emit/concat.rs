@@ -7,7 +7,10 @@ use nervure_tensor::Result;
 
 use crate::spatial::layout::Order;
 
-/// Joins views that agree in all other axes, as one step. The result is channel-last if a part is.
+/// Parts of this size are worth a step each, which is dropped if the part can be written in place.
+const LARGE_PART: usize = 1024;
+
+/// Joins views that agree in all other axes. The result is channel-last if a part is.
 pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Result<View> {
     let mut shape = Sizes::from(parts[0].shape());
     shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
@@ -26,11 +29,20 @@ pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Resul
     let whole = lowering.buffer(parts[0].dtype(), &order.sizes(&shape))?;
     let axis = order.position(axis);
     let (size, mut start) = (whole.dtype().size(), 0);
+    if whole.shape()[..axis].iter().all(|&size| size == 1)
+        && whole.elements() >= LARGE_PART * parts.len()
+    {
+        for part in parts.iter().map(|part| order.apply(part)) {
+            lowering.copy_into(&part, &whole.sliced(axis, start, part.shape()[axis], 1));
+            start += part.shape()[axis];
+        }
+        return Ok(order.undo(&whole));
+    }
     let place = |part: &View| {
         let part = order.apply(part);
         let offset = start * whole.strides()[axis] as usize * size;
         start += part.shape()[axis];
-        (Walk::new(part.shape(), [part.strides(), whole.strides()]), offset)
+        (Walk::new(part.shape(), [part.strides(), whole.strides()]).in_any_order(), offset)
     };
     let places: Vec<_> = parts.iter().map(place).collect();
     lowering.step("concat", 4 * whole.elements(), parts, [&whole], move |io| {

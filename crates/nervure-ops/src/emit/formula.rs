@@ -32,13 +32,7 @@ pub fn formula(
     if let [Node::Input(position)] = *formula.nodes() {
         return Ok(inputs[position].broadcast(shape));
     }
-    let mut read = Vec::new();
-    let formula = formula.substitute(|position| {
-        lowering.scalar(&inputs[position]).map(Formula::from).unwrap_or_else(|| {
-            read.push(inputs[position].broadcast(shape));
-            Formula::input(read.len() - 1)
-        })
-    });
+    let (formula, read) = operands(lowering, formula, inputs, shape);
     let order = Order::like(&read, shape);
     let result = lowering.buffer(DType::F32, &order.sizes(shape))?;
     let strides: Vec<Strides> =
@@ -65,6 +59,23 @@ pub fn formula(
         },
     );
     Ok(order.undo(&result))
+}
+
+/// A formula with its constant inputs written in, and the other inputs, broadcast to `shape`.
+pub fn operands(
+    lowering: &Lowering<'_>,
+    formula: &Formula,
+    inputs: &[View],
+    shape: &[usize],
+) -> (Formula, Vec<View>) {
+    let mut read = Vec::new();
+    let formula = formula.substitute(|position| {
+        lowering.scalar(&inputs[position]).map(Formula::from).unwrap_or_else(|| {
+            read.push(inputs[position].broadcast(shape));
+            Formula::input(read.len() - 1)
+        })
+    });
+    (formula, read)
 }
 
 /// Lowers an operator whose one output is a formula of its inputs.

@@ -39,9 +39,9 @@ impl Weights {
         };
         let (batch, [height, width]) = split_matrix(&shape);
         let (depth, columns) = if is_transposed { (width, height) } else { (height, width) };
-        let view = lowering
-            .reshape(&packed, &with_matrix(batch, columns.div_ceil(PANEL) * depth, PANEL))?;
-        Ok(Self { view, layout: Layout::Packed, depth, columns })
+        let layout = if packed.shape()[3] == PANEL { Layout::Packed } else { Layout::PackedHalves };
+        let shape = with_matrix(batch, columns.div_ceil(PANEL) * depth, layout.line_len());
+        Ok(Self { view: lowering.reshape(&packed, &shape)?, layout, depth, columns })
     }
 
     /// A view of `[…, depth, columns]`, read in place if the kernel can.
@@ -64,20 +64,17 @@ impl Weights {
         let (matrix, walk) =
             (Matrix { depth, columns, strides }, Walk::new(batch, [batch_strides]));
         let origin = Span::of(&[depth, columns], &strides).origin;
-        lowering.step(
-            format!("pack {depth}×{columns}"),
-            16 * packed.elements(),
-            [view],
-            [&packed],
-            move |io| {
-                for ([start], target) in
-                    walk.offsets().zip(io.output(0).chunks_exact_mut(lines * PANEL))
-                {
-                    matrix.pack(io.input(0), start + origin, target);
-                }
-                Ok(())
-            },
-        );
+        let (label, work) = (format!("pack {depth}×{columns}"), 16 * packed.elements());
+        let grid = Grid::of_rows([batch.iter().product(), lines * PANEL], work);
+        lowering.divided_step(label, work, grid, [view], [&packed], move |io| {
+            let block = io.block();
+            let starts = walk.offsets_from(block.rows().start);
+            for (target, [start]) in block.into_slice().chunks_exact_mut(lines * PANEL).zip(starts)
+            {
+                matrix.pack(io.input(0), start + origin, target);
+            }
+            Ok(())
+        });
         Ok(Self { view: packed, layout: Layout::Packed, depth, columns })
     }
 

@@ -93,12 +93,12 @@ pub fn scatter(
     merge: Merge,
 ) -> Result<View> {
     let dtype = table.dtype();
-    let (combine, reduction): (Combine, _) = match (dtype, merge) {
+    let combine: Option<(Combine, _)> = match (dtype, merge) {
         (_, Merge::Mean) => return means(lowering, table, places, updates),
-        (_, Merge::Replace) => (|_, update, entry| entry.copy_from_slice(update), Binary::Add),
-        (DType::Bool, Merge::By(Binary::Add)) => (combine::<u8>, Binary::Max),
-        (DType::Bool, Merge::By(op)) => (combine::<u8>, op),
-        (_, Merge::By(op)) => (with_number!(dtype, T => combine::<T>), op),
+        (_, Merge::Replace) => None,
+        (DType::Bool, Merge::By(Binary::Add)) => Some((combine::<u8>, Binary::Max)),
+        (DType::Bool, Merge::By(op)) => Some((combine::<u8>, op)),
+        (_, Merge::By(op)) => Some((with_number!(dtype, T => combine::<T>), op)),
     };
     let (table, updates) = (lowering.dense(table)?, lowering.dense(updates)?);
     let result = lowering.buffer(dtype, table.shape())?;
@@ -107,6 +107,10 @@ pub fn scatter(
     lowering.step("scatter", work, [&table, places, &updates], [&result], move |io| {
         let target = io.output::<u8>(0);
         target.copy_from_slice(io.input(0));
+        let Some((combine, reduction)) = combine else {
+            copy::scatter(io.input(1), bytes, io.input(2), target);
+            return Ok(());
+        };
         for (&place, update) in io.input::<i64>(1).iter().zip(io.input(2).chunks(bytes.max(1))) {
             combine(reduction, update, &mut target[place as usize * bytes..][..bytes]);
         }

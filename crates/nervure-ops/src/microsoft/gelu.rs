@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, Types};
+use nervure_kernels::pointwise::Unary;
 use nervure_tensor::Result;
 
 use crate::Activation;
@@ -21,7 +22,8 @@ impl BiasedGelu {
         } else {
             Formula::input(0)
         };
-        if self.by_tanh { Activation::GeluByTanh } else { Activation::Gelu }.of(&sum)
+        if self.by_tanh { Activation::GeluByTanh } else { Activation::Function(Unary::Gelu) }
+            .of(&sum)
     }
 }
 

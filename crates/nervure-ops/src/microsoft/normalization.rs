@@ -76,7 +76,8 @@ impl Operator for SkipLayerNormalization {
             true => (centred(lowering, &total, &axes)?, lowering.optional(3)?),
             false => ([total.clone(), emit::filled(lowering, DType::F32, 0.0, &[])?], None),
         };
-        let [result, inverse] = rescaled(lowering, &deviations, &axes, self.epsilon, scale, shift)?;
+        let [result, inverse] =
+            rescaled(lowering, &deviations, &axes, self.epsilon, Some(scale), shift)?;
         for (position, statistic) in [(1, mean.broadcast(inverse.shape())), (2, inverse)] {
             let statistic = emit::cast(lowering, &statistic, DType::F32)?;
             lowering.set_output(position, statistic)?;
@@ -184,7 +185,7 @@ impl Operator for EmbedLayerNormalization {
         let (total, scale, shift) =
             (sum(lowering, &terms)?, lowering.input(SCALE)?, lowering.optional(SHIFT)?);
         let [deviations, _] = centred(lowering, &total, &[2])?;
-        let [result, _] = rescaled(lowering, &deviations, &[2], self.epsilon, scale, shift)?;
+        let [result, _] = rescaled(lowering, &deviations, &[2], self.epsilon, Some(scale), shift)?;
         [result, lengths, total]
             .into_iter()
             .enumerate()

@@ -4,27 +4,41 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{
     Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types, View,
 };
-use nervure_kernels::spatial::Direction;
+use nervure_kernels::spatial::{Direction, Samples};
 use nervure_tensor::{DType, Result, ensure};
 
+use super::Codes;
 use super::affine::{self, Terms};
 use super::sums::{self, Weights};
 use crate::cast::convert;
 use crate::spatial::Conv;
-use crate::spatial::conv::known_shape;
+use crate::spatial::conv::{known_shape, result_shape, summing};
+use crate::spatial::finishing::Finishing;
 use crate::spatial::layout::{self, Order};
 
 /// With this many products of bytes or fewer, a sum in `f32` is exact.
 const MOST_EXACT_TAPS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
 
-/// `ConvInteger`, which gives the sums, or `QLinearConv`, which quantises them again.
+/// A convolution of bytes.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct IntegerConv {
-    conv: Conv,
-    is_scaled: bool,
+    /// Its geometry, and any activation that fusion has given it.
+    pub conv: Conv,
+    form: Form,
 }
 
-/// Where both have the image's zero point, and where `QLinearConv` has its further inputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    /// `ConvInteger`, which gives the sums.
+    Sums,
+    /// `QLinearConv`, which adds an `i32` bias, scales the sums once, and rounds.
+    Linear,
+    /// It has the same inputs, but scales the sums to real numbers and adds a real bias. Those are the
+    /// result, unless it has a scale to quantise them to this type by.
+    Real(Option<DType>),
+}
+
+/// Where all have the image's zero point, and where `QLinearConv` has its further inputs.
 const IMAGE_ZERO: usize = 2;
 const IMAGE_SCALE: usize = 1;
 const FILTER_SCALE: usize = 4;
@@ -33,37 +47,113 @@ const RESULT_ZERO: usize = 7;
 const BIAS: usize = 8;
 
 impl IntegerConv {
-    pub fn unscaled(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self { conv: Conv::new(Direction::Forward, attributes)?, is_scaled: false })
+    /// The position of the result's scale, which its zero point follows.
+    pub const RESULT_SCALE: usize = RESULT_SCALE;
+
+    pub(crate) fn unscaled(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { conv: Conv::new(Direction::Forward, attributes)?, form: Form::Sums })
     }
 
-    pub fn scaled(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self { is_scaled: true, ..Self::unscaled(attributes)? })
+    pub(crate) fn scaled(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self { form: Form::Linear, ..Self::unscaled(attributes)? })
+    }
+
+    /// What a forward convolution of dequantised operands comes to. Its inputs are the codes, scale and
+    /// zero point of the image, the same of the filters, two that are omitted, and the bias.
+    pub fn real(conv: &Conv) -> Option<Self> {
+        (conv.window.direction == Direction::Forward && conv.finish.is_none())
+            .then(|| Self { conv: conv.clone(), form: Form::Real(None) })
+    }
+
+    /// Whether its result is real.
+    pub fn is_real(&self) -> bool {
+        self.form == Form::Real(None)
+    }
+
+    /// The same with its real result quantised. Its activation may only be a clamp.
+    #[must_use]
+    pub fn quantised(&self, dtype: DType) -> Self {
+        Self { form: Form::Real(Some(dtype)), ..self.clone() }
     }
 
     /// The positions of the filters and of their zero points.
     fn filters(&self) -> [usize; 2] {
-        if self.is_scaled { [3, 5] } else { [1, 3] }
+        if self.form == Form::Sums { [1, 3] } else { [3, 5] }
     }
 
-    /// The sums, as `i32`s or as `f32`s that are exact.
-    fn sums(&self, lowering: &mut Lowering<'_>) -> Result<View> {
+    fn finishing(&self, lowering: &mut Lowering<'_>) -> Result<Option<Finishing>> {
+        if self.form == Form::Sums {
+            return Ok(None);
+        }
+        let (mut terms, bias) = (Terms::default(), lowering.optional(BIAS)?);
+        let count = lowering.input(FILTER_SCALE)?.elements();
+        let mut scale = terms.scalar(lowering, IMAGE_SCALE)?
+            * per_filter(lowering, &mut terms, FILTER_SCALE, 2)?;
+        let (bias, shift, codes) = match self.form {
+            Form::Real(dtype) => {
+                (None, bias, dtype.map(|own| Codes::at(lowering, own, RESULT_SCALE)).transpose()?)
+            }
+            _ => {
+                scale = scale / terms.scalar(lowering, RESULT_SCALE)?;
+                let zero = lowering.input(RESULT_ZERO)?;
+                let bias = bias.map(|bias| convert(lowering, &bias, DType::F32)).transpose()?;
+                (bias, None, Some(Codes { dtype: zero.dtype(), scale: None, zero: Some(zero) }))
+            }
+        };
+        let lists = [bias, Some(terms.emit(lowering, &scale, &[count])?), shift];
+        Ok(Some(Finishing { lists, codes, ..Finishing::default() }.followed_by(self.conv.finish)))
+    }
+
+    /// A dot product of bytes runs across channels, and here there is only one. So it sums in `f32`.
+    fn depthwise(
+        &self,
+        lowering: &mut Lowering<'_>,
+        shape: &[usize],
+        finishing: Finishing,
+    ) -> Result<View> {
+        let (image, [position, zeros], mut terms) =
+            (lowering.input(0)?, self.filters(), Terms::default());
+        let zeros = per_filter(lowering, &mut terms, zeros, shape.len() + 1)?;
+        let centred =
+            lowering.input(position).and_then(|codes| terms.read(lowering, &codes))? - zeros;
+        let packed =
+            terms.emit(lowering, &centred, shape).and_then(|own| self.conv.pack(lowering, &own))?;
+
+        let codes =
+            Codes { dtype: image.dtype(), scale: None, zero: lowering.optional(IMAGE_ZERO)? };
+        let (filters, slides) =
+            (self.conv.filters(shape), self.conv.window.slides(&image.shape()[2..], &shape[2..])?);
+        let source = layout::with_adjacent_channels(lowering, &image)?;
+        let Some(depthwise) = self.conv.depthwise(&source, &slides, filters) else {
+            let centred = codes.dequantise(lowering, &image)?;
+            return self.conv.emit_with(lowering, &centred, (&packed, shape), finishing);
+        };
+        let result =
+            finishing.buffer(lowering, &result_shape(image.shape()[0], &slides, filters.groups))?;
+        let (mut inputs, isa) = (vec![source, packed], lowering.isa());
+        let (coding, inputs) = (codes.bind(&mut inputs), Vec::from_iter(&inputs));
+        let step = summing(
+            "byte conv",
+            (filters, &slides),
+            &result,
+            result.elements() * filters.taps,
+            &inputs,
+        );
+        finishing.step(lowering, step, &result, move |io, target| {
+            depthwise.run(isa, Samples::Codes(io.input(0), coding(io)), io.input(1), target);
+        })?;
+        Ok(Order::channel_last(image.rank()).undo(&result))
+    }
+
+    /// The result, or else the sums as `i32`s or as `f32`s that are exact.
+    fn emit(&self, lowering: &mut Lowering<'_>) -> Result<View> {
         let (node, image, [position, zeros]) =
             (lowering.node(), lowering.input(0)?, self.filters());
-        let shape = known_shape(&node, position)?;
+        let (shape, finishing) = (known_shape(&node, position)?, self.finishing(lowering)?);
         let filters = self.conv.filters(&shape);
-        // A dot product of bytes runs across channels, and here there is only one.
         if filters.is_depthwise() && filters.taps <= MOST_EXACT_TAPS {
-            let (mut terms, codes) = (Terms::default(), lowering.input(position)?);
-            let centred = terms.read(lowering, &image)? - terms.scalar(lowering, IMAGE_ZERO)?;
-            let image = terms.emit(lowering, &centred, image.shape())?;
-            let zeros = per_filter(lowering, &mut terms, zeros, shape.len() + 1)?;
-            let centred = terms.read(lowering, &codes)? - zeros;
-            let weights = terms.emit(lowering, &centred, &shape)?;
-            let packed = self.conv.pack(lowering, &weights)?;
-            return self.conv.emit(lowering, &image, (&packed, &shape), [None, None]);
+            return self.depthwise(lowering, &shape, finishing.unwrap_or_default());
         }
-
         let packed = match lowering.packed(position)? {
             Some(packed) => packed,
             None => {
@@ -76,8 +166,9 @@ impl IntegerConv {
         order.within(&image, |image| {
             let mut grouped = Sizes::from(&image.shape()[..image.rank() - 1]);
             grouped.extend([filters.groups, filters.channels]);
-            let image = lowering.reshape(image, &grouped)?;
-            sums::convolve(lowering, (&image, zero), &Weights { filters, packed, zeros }, &slides)
+            let (image, weights) =
+                (lowering.reshape(image, &grouped)?, Weights { filters, packed, zeros });
+            sums::convolve(lowering, (&image, zero), &weights, &slides, finishing.as_ref())
         })
     }
 }
@@ -99,11 +190,12 @@ fn per_filter(
 
 impl Operator for IntegerConv {
     fn name(&self) -> &str {
-        if self.is_scaled { "QLinearConv" } else { "ConvInteger" }
+        if self.form == Form::Sums { "ConvInteger" } else { "QLinearConv" }
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let ([filters, zeros], scale) = (self.filters(), |at| self.is_scaled.then_some(at));
+        let ([filters, zeros], scale) =
+            (self.filters(), |at| (self.form != Form::Sums).then_some(at));
         let (bias, of_filters) = (node.optional(BIAS), [scale(FILTER_SCALE), Some(zeros)]);
         let dims = self.conv.dims(node.input(0)?, node.input(filters)?, bias)?;
         let of_image = [scale(IMAGE_SCALE), Some(IMAGE_ZERO)];
@@ -114,8 +206,12 @@ impl Operator for IntegerConv {
             let is_scalar = list.elements().is_none_or(|len| len == 1);
             ensure!(fits || is_scalar, InvalidModel, "{list} doesn't fit {} filters", dims[1]);
         }
-        if !self.is_scaled {
-            return Ok(TensorType { dtype: DType::I32, dims }.into());
+        match self.form {
+            Form::Sums => return Ok(TensorType { dtype: DType::I32, dims }.into()),
+            Form::Real(dtype) => {
+                return Ok(TensorType { dtype: dtype.unwrap_or(DType::F32), dims }.into());
+            }
+            Form::Linear => {}
         }
         ensure!(bias.is_none_or(|own| own.dtype == DType::I32), InvalidModel, "its bias isn't i32");
         let dtype = affine::byte_type(node, RESULT_ZERO)?;
@@ -139,22 +235,10 @@ impl Operator for IntegerConv {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (sums, mut terms) = (self.sums(lowering)?, Terms::default());
-        if !self.is_scaled {
-            let result = convert(lowering, &sums, DType::I32)?;
-            return lowering.set_output(0, result);
+        let mut result = self.emit(lowering)?;
+        if self.form == Form::Sums {
+            result = convert(lowering, &result, DType::I32)?;
         }
-        let (rank, shape) = (sums.rank(), sums.shape());
-        let biased = terms.read(lowering, &sums)? + per_filter(lowering, &mut terms, BIAS, rank)?;
-        let mut scales = Terms::default();
-        let scale = scales.scalar(lowering, IMAGE_SCALE)?
-            * per_filter(lowering, &mut scales, FILTER_SCALE, 2)?
-            / scales.scalar(lowering, RESULT_SCALE)?;
-        let scale = scales.emit(lowering, &scale, &shape[1..2])?;
-        let scale = layout::per_channel(lowering, &scale, rank)?;
-        let parts = [biased * terms.read(lowering, &scale)?, terms.scalar(lowering, RESULT_ZERO)?];
-        let dtype = lowering.node().input(RESULT_ZERO)?.dtype;
-        let result = terms.quantise(lowering, parts, (dtype, shape))?;
         lowering.set_output(0, result)
     }
 }

@@ -6,15 +6,13 @@ use nervure_graph::{
     View,
 };
 use nervure_kernels::cast::{self, Rounding};
-use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure, error};
 
+use super::Codes;
 use super::affine::{Terms, integer_range};
 use crate::cast::{convert, convert_by};
-use crate::spatial::layout::Order;
+use crate::rules;
 use crate::spatial::window::size;
-use crate::{emit, rules};
 
 /// Which elements share a scale and a zero point: all, those at one position along an axis, or
 /// each block of neighbours along it.
@@ -118,7 +116,14 @@ pub struct QuantizeLinear {
 }
 
 impl QuantizeLinear {
-    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+    /// The type of its codes, if it takes `f32`s to bytes with one `f32` scale.
+    pub fn plain_bytes(&self, node: &Node<'_>) -> Option<DType> {
+        let is_plain = self.precision.is_none_or(|own| own == DType::F32)
+            && node.optional(0)?.dtype == DType::F32;
+        self.code_type(node).ok().filter(|&dtype| is_plain && Codes::suit(node, dtype))
+    }
+
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self {
             granularity: Granularity::new(attributes)?,
             to: take_type(attributes, "output_dtype")?,
@@ -164,6 +169,10 @@ impl Operator for QuantizeLinear {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, input, mut terms) = (lowering.node(), lowering.input(0)?, Terms::default());
+        if let Some(dtype) = self.plain_bytes(&node) {
+            let codes = Codes::at(lowering, dtype, 1)?.quantise(lowering, &input)?;
+            return lowering.set_output(0, codes);
+        }
         let (dtype, shape) = (self.code_type(&node)?, input.shape());
         let scale = self.granularity.read(lowering, &mut terms, 1, shape)?;
         let mut scaled = terms.read(lowering, &input)? / scale;
@@ -194,7 +203,17 @@ pub struct DequantizeLinear {
 }
 
 impl DequantizeLinear {
-    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+    /// Whether it takes bytes to `f32`s, with one `f32` scale or with one for each position along `axis`.
+    pub fn is_plain_bytes(&self, node: &Node<'_>, axis: Option<usize>) -> bool {
+        let (Some(codes), Some(scale)) = (node.optional(0), node.optional(1)) else { return false };
+        let is_along = self.granularity.block == 0
+            && axis.is_some()
+            && rules::axis(self.granularity.axis, codes.rank()).ok() == axis
+            && matches!((codes.dtype, scale.dtype), (DType::I8 | DType::U8, DType::F32));
+        self.to.is_none_or(|own| own == DType::F32) && (is_along || Codes::suit(node, codes.dtype))
+    }
+
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         let to = take_type(attributes, "output_dtype")?;
         Ok(Self { granularity: Granularity::new(attributes)?, to })
     }
@@ -227,6 +246,10 @@ impl Operator for DequantizeLinear {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (codes, mut terms) = (lowering.input(0)?, Terms::default());
+        if self.is_plain_bytes(&lowering.node(), None) {
+            let values = Codes::at(lowering, codes.dtype(), 1)?.dequantise(lowering, &codes)?;
+            return lowering.set_output(0, values);
+        }
         let dtype = self.to.unwrap_or(lowering.node().input(1)?.dtype);
         let scale = self.granularity.read(lowering, &mut terms, 1, codes.shape())?;
         let zero = self.granularity.read(lowering, &mut terms, 2, codes.shape())?;
@@ -245,22 +268,10 @@ pub struct DynamicQuantizeLinear;
 impl DynamicQuantizeLinear {
     /// The codes, the scale and the zero point.
     pub fn emit(lowering: &mut Lowering<'_>, input: &View) -> Result<[View; 3]> {
-        let (order, mut terms) = (Order::of(input), Terms::default());
-        let all = lowering.reshape(&order.apply(input), &[input.elements()])?;
-        let mut extreme = |reduction, toward_zero| -> Result<Formula> {
-            let found = emit::reduction(lowering, reduction, &all, &[0])?.indexed(0, 0);
-            Ok(terms.read(lowering, &found)?.zip(toward_zero, 0.0))
-        };
-        let least = extreme(Reduction::Min, Binary::Min)?;
-        let range = extreme(Reduction::Max, Binary::Max)? - &least;
-        // An input of zeros has a scale of 1.
-        let scale = &range / 255.0 + (Formula::from(1.0) - range.map(Unary::Sign));
-        let scale = terms.emit(lowering, &scale, &[])?;
-        let divisor = terms.read(lowering, &scale)?;
-        let shift = least.map(Unary::Neg) / &divisor;
-        let zero = terms.quantise(lowering, [shift, 0.0.into()], (DType::U8, &[]))?;
-        let parts = [terms.read(lowering, input)? / divisor, terms.read(lowering, &zero)?];
-        Ok([terms.quantise(lowering, parts, (DType::U8, input.shape()))?, scale, zero])
+        let codes = Codes::spanning(lowering, input)?;
+        let [scale, zero] =
+            [&codes.scale, &codes.zero].map(|own| own.clone().expect("it chose both"));
+        Ok([codes.quantise(lowering, input)?, scale, zero])
     }
 }
 

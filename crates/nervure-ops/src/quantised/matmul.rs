@@ -7,12 +7,16 @@ use nervure_graph::{
 use nervure_kernels::spatial::Slide;
 use nervure_tensor::{DType, Result, ensure};
 
+use super::Codes;
 use super::affine::{self, Terms};
 use super::linear::DynamicQuantizeLinear;
 use super::sums::{self, Weights};
 use crate::cast::convert;
+use crate::spatial::Finish;
 use crate::spatial::conv::known_shape;
+use crate::spatial::finishing::Finishing;
 use crate::{MatMul, rules};
+use nervure_kernels::pointwise::Binary;
 
 /// A position at which no operator here has an input.
 const NONE: usize = 15;
@@ -32,9 +36,19 @@ pub struct IntegerMatMul {
     packing: Packing,
     /// Of `QGemm`: a further scale, and whether the first input is transposed.
     gemm: Option<(f32, bool)>,
+    /// Applied to a real result. Only fusion gives it this or the next, and only if it [`Self::is_open`].
+    pub finish: Option<Finish>,
+    /// The type that a real result is quantised to, by the scale at [`Self::RESULT_SCALE`].
+    pub codes: Option<DType>,
 }
 
 impl IntegerMatMul {
+    /// Where [`Self::TO_FLOAT`] has its bias.
+    pub const BIAS: usize = 6;
+    /// Where fusion puts the scale of its codes, which their zero point follows.
+    pub const RESULT_SCALE: usize = 7;
+
+    /// `MatMulInteger`.
     pub const UNSCALED: Self = Self {
         name: "MatMulInteger",
         of_input: [NONE, 2],
@@ -44,8 +58,10 @@ impl IntegerMatMul {
         bias: NONE,
         packing: Packing::Plain,
         gemm: None,
+        finish: None,
+        codes: None,
     };
-    pub const SCALED: Self = Self {
+    pub(crate) const SCALED: Self = Self {
         name: "QLinearMatMul",
         of_input: [1, 2],
         of_weights: [4, 5],
@@ -53,22 +69,47 @@ impl IntegerMatMul {
         weights: 3,
         ..Self::UNSCALED
     };
-    pub const DYNAMIC: Self = Self {
+    pub(crate) const DYNAMIC: Self = Self {
         name: "DynamicQuantizeMatMul",
         of_input: [NONE; 2],
         of_weights: [2, 3],
         bias: 4,
         ..Self::UNSCALED
     };
+    /// Its inputs are two of codes, their scales, their zero points, and a real bias.
     pub const TO_FLOAT: Self = Self {
         name: "MatMulIntegerToFloat",
         of_input: [2, 4],
         of_weights: [3, 5],
-        bias: 6,
+        bias: Self::BIAS,
         ..Self::UNSCALED
     };
 
-    pub fn gemm(attributes: &mut Attributes) -> Result<Self> {
+    /// The same with its weights read in this way.
+    #[must_use]
+    pub fn with_packing(self, packing: Packing) -> Self {
+        Self { packing, ..self }
+    }
+
+    /// Whether it is a [`Self::TO_FLOAT`] whose `f32` result could be finished further in the same step.
+    pub fn is_open(&self, node: &Node<'_>) -> bool {
+        let is_plain =
+            node.output(0).is_some_and(|own| own.dtype == DType::F32) && self.is_by_column(node);
+        self.name == Self::TO_FLOAT.name && is_plain
+    }
+
+    /// Whether it has one matrix of weights, and its scale and bias vary only by column.
+    fn is_by_column(&self, node: &Node<'_>) -> bool {
+        let is_row =
+            |ty: &TensorType| ty.dims.iter().rev().skip(1).all(|dim| *dim == Dim::Known(1));
+        node.optional(self.weights).is_some_and(|weights| weights.rank() == 2)
+            && [self.of_weights[0], self.bias]
+                .into_iter()
+                .filter_map(|at| node.optional(at))
+                .all(is_row)
+    }
+
+    pub(crate) fn gemm(attributes: &mut Attributes) -> Result<Self> {
         let is_transposed = attributes.take_or("transB", false)?;
         Ok(Self {
             name: "QGemm",
@@ -89,6 +130,9 @@ impl IntegerMatMul {
     }
 
     fn result_type(&self, node: &Node<'_>) -> Result<DType> {
+        if let Some(dtype) = self.codes {
+            return Ok(dtype);
+        }
         match (node.has_input(self.of_result[0]), node.optional(self.of_weights[0])) {
             (true, _) => affine::byte_type(node, self.of_result[1]),
             (false, Some(scale)) => Ok(scale.dtype),
@@ -96,8 +140,13 @@ impl IntegerMatMul {
         }
     }
 
-    /// The sums as `[batch…, rows, columns]`, even where an operand is a vector.
-    fn sums(&self, lowering: &mut Lowering<'_>, a: &View, zero: Option<View>) -> Result<View> {
+    /// The sums, finished or not, as `[batch…, rows, columns]`, even where an operand is a vector.
+    fn sums(
+        &self,
+        lowering: &mut Lowering<'_>,
+        (a, zero): (&View, Option<View>),
+        finishing: Option<&Finishing>,
+    ) -> Result<View> {
         let (node, mut a) = (lowering.node(), a.clone());
         let mut b_shape = known_shape(&node, self.weights)?;
         if b_shape.len() == 1 {
@@ -130,45 +179,59 @@ impl IntegerMatMul {
         let rows = matrix[0] * if is_tall { batch.iter().product() } else { 1 };
         let all = a.broadcast(&with(&batch, matrix));
         let image = lowering.reshape(&all, &[1, filters.groups, rows, matrix[1]])?.swapped(1, 2);
-        let slide =
-            Slide { input: rows, output: rows, kernel: 1, stride: 1, dilation: 1, pads: [0; 2] };
         let weights = Weights { filters, packed, zeros };
-        let sums = sums::convolve(lowering, (&image, zero), &weights, &[slide])?;
+        let sums = sums::convolve(
+            lowering,
+            (&image, zero),
+            &weights,
+            &[Slide::pointwise(rows)],
+            finishing,
+        )?;
         let sums = lowering.reshape(&sums, &[rows, filters.groups, columns])?.swapped(0, 1);
         lowering.reshape(&sums, &with(&batch, &[matrix[0], columns]))
     }
 
-    /// Scales the sums and adds the bias, and quantises them if the result has a scale.
-    fn rescale(&self, lowering: &mut Lowering<'_>, sums: &View, scale: &View) -> Result<View> {
-        let (node, mut terms, mut scales) = (lowering.node(), Terms::default(), Terms::default());
+    /// What is done to the sums of a first input that has this scale.
+    fn finishing(&self, lowering: &mut Lowering<'_>, scale: &View) -> Result<Finishing> {
+        let (node, mut terms) = (lowering.node(), Terms::default());
         let (scale, mut of_weights) =
             (lowering.reshape(scale, &[])?, lowering.input(self.of_weights[0])?);
         if of_weights.elements() == 1 {
             of_weights = lowering.reshape(&of_weights, &[])?;
         }
-        let mut scale = scales.read(lowering, &scale)? * scales.read(lowering, &of_weights)?;
+        let mut scale = terms.read(lowering, &scale)? * terms.read(lowering, &of_weights)?;
         if let Some((alpha, _)) = self.gemm {
             scale = scale * alpha;
         }
-        let is_quantised = node.has_input(self.of_result[0]);
-        if is_quantised {
-            scale = scale / scales.scalar(lowering, self.of_result[0])?;
+        let mut codes =
+            self.codes.map(|dtype| Codes::at(lowering, dtype, Self::RESULT_SCALE)).transpose()?;
+        if node.has_input(self.of_result[0]) {
+            scale = scale / terms.scalar(lowering, self.of_result[0])?;
+            let zero = lowering.input(self.of_result[1])?;
+            codes = Some(Codes { dtype: zero.dtype(), scale: None, zero: Some(zero) });
         }
-        let scale = scales.emit(lowering, &scale, of_weights.shape())?;
-
-        let (total, scale) = (terms.read(lowering, sums)?, terms.read(lowering, &scale)?);
-        let scaled = match lowering.optional(self.bias)? {
-            Some(bias) if self.gemm.is_some() => (total + terms.read(lowering, &bias)?) * scale,
-            Some(bias) => total * scale + terms.read(lowering, &bias)?,
-            None => total * scale,
-        };
-        let dtype = self.result_type(&node)?;
-        if is_quantised {
-            let zero = terms.scalar(lowering, self.of_result[1])?;
-            return terms.quantise(lowering, [scaled, zero], (dtype, sums.shape()));
-        }
-        terms.emit(lowering, &scaled, sums.shape()).and_then(|real| convert(lowering, &real, dtype))
+        let scale = Some(terms.emit(lowering, &scale, of_weights.shape())?);
+        let bias = lowering
+            .optional(self.bias)?
+            .map(|own| convert(lowering, &own, DType::F32))
+            .transpose()?;
+        let lists = if self.gemm.is_some() { [bias, scale, None] } else { [None, scale, bias] };
+        Ok(Finishing { lists, codes, ..Finishing::default() }.followed_by(self.finish))
     }
+}
+
+/// Finishes sums whose bias, scale or shift broadcasts in any way.
+fn finish_apart(lowering: &mut Lowering<'_>, sums: &View, finishing: Finishing) -> Result<View> {
+    let mut terms = Terms::default();
+    let mut formula = terms.read(lowering, sums)?;
+    for (function, list) in [Binary::Add, Binary::Mul, Binary::Add].into_iter().zip(finishing.lists)
+    {
+        if let Some(list) = list {
+            formula = formula.zip(function, terms.read(lowering, &list)?);
+        }
+    }
+    let real = terms.emit(lowering, &formula, sums.shape())?;
+    finishing.codes.map_or(Ok(real.clone()), |codes| codes.quantise(lowering, &real))
 }
 
 impl Operator for IntegerMatMul {
@@ -207,7 +270,8 @@ impl Operator for IntegerMatMul {
             }
         }
         if let Some(bias) = node.optional(self.bias) {
-            let is_typed = bias.dtype == if self.gemm.is_some() { DType::I32 } else { dtype };
+            let real = if self.codes.is_some() { DType::F32 } else { dtype };
+            let is_typed = bias.dtype == if self.gemm.is_some() { DType::I32 } else { real };
             ensure!(is_typed, InvalidModel, "its bias can't be {bias}");
             rules::broadcast_into(if self.gemm.is_some() { &dims } else { &columns }, bias)?;
         }
@@ -246,9 +310,14 @@ impl Operator for IntegerMatMul {
             let a = if self.transposes_input() { input.swapped(0, 1) } else { input };
             (a, lowering.optional(self.of_input[0])?, lowering.optional(self.of_input[1])?)
         };
-        let sums = self.sums(lowering, &a, zero)?;
-        let result =
-            scale.map_or(Ok(sums.clone()), |scale| self.rescale(lowering, &sums, &scale))?;
+        let finishing = scale.map(|scale| self.finishing(lowering, &scale)).transpose()?;
+        let is_fused = self.is_by_column(&lowering.node());
+        let mut result =
+            self.sums(lowering, (&a, zero), finishing.as_ref().filter(|_| is_fused))?;
+        if let Some(finishing) = finishing.filter(|_| !is_fused) {
+            result = finish_apart(lowering, &result, finishing)?;
+        }
+        let result = convert(lowering, &result, self.result_type(&lowering.node())?)?;
         let result = lowering.reshape(&result, &lowering.output_shape(0)?)?;
         lowering.set_output(0, result)
     }

@@ -1,15 +1,16 @@
 //! Exact sums of products of bytes, which convolutions and matrix products share.
 
-use nervure_exec::Grid;
-use nervure_graph::{Formula, Lowering, Sizes, View, Work};
-use nervure_kernels::quantised::{ByteConvolution, remove_weight_zeros};
-use nervure_kernels::spatial::{Direction, Filters, Slide, Windows};
+use nervure_exec::{Grid, Io};
+use nervure_graph::{Formula, Lowering, Sizes, View};
+use nervure_kernels::quantised::{ByteConvolution, finish_sums, remove_weight_zeros};
+use nervure_kernels::spatial::{Direction, Filters, Slide, Target, Windows};
 use nervure_kernels::walk::dense_strides;
 use nervure_tensor::{DType, Result, Tensor};
 
 use super::affine::Terms;
 use crate::cast::convert;
-use crate::spatial::conv::{grid, result_shape};
+use crate::spatial::conv::{result_shape, summing};
+use crate::spatial::finishing::{Finishing, Summing};
 use crate::spatial::pad;
 
 /// Weights as the kernel reads them.
@@ -56,13 +57,14 @@ pub fn weight_zeros(
     lowering.dense(&zeros).map(Some)
 }
 
-/// Convolves bytes that are `[batch, axes…, groups, channels]`, less their zero point. The sums are
-/// `[batch, axes…, groups * columns]`.
+/// Convolves bytes that are `[batch, axes…, groups, channels]`, less their zero point. The result is
+/// `[batch, axes…, groups * columns]`: finished, or else the `i32` sums.
 pub fn convolve(
     lowering: &mut Lowering<'_>,
     (image, zero): (&View, Option<View>),
     weights: &Weights,
     slides: &[Slide],
+    finishing: Option<&Finishing>,
 ) -> Result<View> {
     let Weights { filters, packed, zeros } = weights;
     let zero = zero.map_or_else(|| pad::zero(lowering, image), Ok)?;
@@ -79,9 +81,17 @@ pub fn convolve(
     let mut quads = Sizes::from(source.shape());
     quads[source.rank() - 1] /= 4;
     let (strides, batch, isa) = (dense_strides(&quads), image.shape()[0], lowering.isa());
-    let sum = |lowering: &mut Lowering<'_>, filters: Filters, packed: &View| -> Result<View> {
+    let sum = |lowering: &mut Lowering<'_>,
+               filters: Filters,
+               packed: &View,
+               finishing: Option<&Finishing>|
+     -> Result<View> {
         let Filters { groups, channels, columns, taps, .. } = filters;
-        let sums = lowering.buffer(DType::I32, &result_shape(batch, &slides, groups * columns))?;
+        let shape = result_shape(batch, &slides, groups * columns);
+        let sums = match finishing {
+            Some(finishing) => finishing.buffer(lowering, &shape)?,
+            None => lowering.buffer(DType::I32, &shape)?,
+        };
         let windows = Windows::new(
             batch,
             &slides,
@@ -89,25 +99,35 @@ pub fn convolve(
             &strides[..=slides.len()],
             groups * columns,
         )?;
-        let label = format!("byte product {groups} of {taps}×{channels}→{columns}");
-        let products = sums.elements().saturating_mul(taps * channels);
-        let (grid, convolution) =
-            (grid(&windows, &filters, products), ByteConvolution { windows, filters });
-        lowering.divided_step(
-            label,
-            Work::Products(products),
-            grid,
-            [&source, &zero, packed],
-            [&sums],
-            move |io| {
-                let zero = io.input::<u8>(1)[0] ^ flip;
-                convolution.run(isa, io.input(0), zero, io.input(2), &mut io.block());
-                Ok(())
-            },
+        let (convolution, inputs) =
+            (ByteConvolution { windows, filters }, [&source, &zero, packed]);
+        let step = summing(
+            "byte conv",
+            (filters, &slides),
+            &sums,
+            sums.elements().saturating_mul(taps * channels),
+            &inputs,
         );
+        let kernel = move |io: &Io<'_>, target: &Target<'_>| {
+            convolution.run(isa, io.input(0), io.input::<u8>(1)[0] ^ flip, io.input(2), target);
+        };
+        match finishing {
+            Some(finishing) => finishing.step(lowering, step, &sums, kernel)?,
+            None => lowering.divided_step(
+                step.label,
+                step.work,
+                step.grid,
+                inputs,
+                [&sums],
+                move |io| {
+                    kernel(io, &Target::sums(&mut io.block()));
+                    Ok(())
+                },
+            ),
+        }
         Ok(sums)
     };
-    let sums = sum(lowering, *filters, packed)?;
+    let sums = sum(lowering, *filters, packed, finishing.filter(|_| zeros.is_none()))?;
     let Some(zeros) = zeros else { return Ok(sums) };
 
     // A column of ones gives the total of each window, which the zero points multiply.
@@ -116,7 +136,7 @@ pub fn convolve(
         (lowering.constant(Tensor::scalar(1i8))?, Filters { columns: 1, ..*filters });
     let ones = pack(lowering, &one.broadcast(&[groups, channels, taps]), totalling)?;
     let (totals, result) =
-        (sum(lowering, totalling, &ones)?, lowering.buffer(DType::I32, sums.shape())?);
+        (sum(lowering, totalling, &ones, None)?, lowering.buffer(DType::I32, sums.shape())?);
     let (width, work) = (groups * columns, 8 * result.elements());
     let grid = Grid::of_rows([result.elements() / width.max(1), width], work);
     lowering.divided_step(
@@ -133,7 +153,12 @@ pub fn convolve(
             Ok(())
         },
     );
-    Ok(result)
+    let Some(finishing) = finishing else { return Ok(result) };
+    let finished = finishing.buffer(lowering, result.shape())?;
+    let step = Summing { label: "finish sums".into(), work: work.into(), grid, inputs: &[&result] };
+    finishing
+        .step(lowering, step, &finished, move |io, target| finish_sums(isa, io.input(0), target))?;
+    Ok(finished)
 }
 
 /// Dense `u8`s, which are signed ones raised by 128.

@@ -5,7 +5,6 @@ use std::ops::Range;
 use nervure_exec::{Grid, Io};
 use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::gemm::Gemm;
-use nervure_kernels::gemm::Layout;
 use nervure_kernels::pack::PANEL;
 use nervure_tensor::{DType, Result, bail};
 
@@ -100,8 +99,7 @@ impl Recurrence {
             Candidate {
                 gemm: Gemm { columns: 3 * units - first_column, ..gates },
                 first_column,
-                first_weight: first_column
-                    * if matches!(weights.layout, Layout::Packed) { units } else { 1 },
+                first_weight: first_column / PANEL * weights.layout.strides(units)[0],
             }
         });
         let mut inputs = vec![weights.view.clone()];

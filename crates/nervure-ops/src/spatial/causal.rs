@@ -84,7 +84,7 @@ impl Operator for CausalConv {
             finish: self.activation.map(Into::into),
         };
         let packed = conv.pack(lowering, &filters)?;
-        let result = conv.emit(lowering, &samples, (&packed, filters.shape()), [bias, None])?;
+        let result = conv.emit(lowering, &samples, (&packed, filters.shape()), bias)?;
         lowering.set_output(0, result)?;
         lowering.set_output(1, samples.sliced(2, len, history, 1))
     }

@@ -8,11 +8,15 @@ use nervure_graph::{
 };
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::spatial::{Convolution, Direction, Epilogue, Filters, Slide, Windows};
-use nervure_tensor::{DType, Result, bail, ensure, error, join};
+use nervure_kernels::spatial::{
+    Convolution, Depthwise, Direction, Filters, Samples, Slide, Windows, Winograd,
+};
+use nervure_tensor::{Result, bail, ensure, error, join};
 
+use super::finishing::{Finishing, Summing};
 use super::layout::{self, Order};
 use super::window::{self, Window};
+use super::winograd;
 use crate::{emit, rules};
 
 /// With this many channels or fewer, a row-major image is read in place. With more, its planes
@@ -20,7 +24,7 @@ use crate::{emit, rules};
 const MOST_PLANES: usize = 8;
 
 /// Convolves an image with filters, then adds an optional bias and an optional residual, which has
-/// the type of the result.
+/// the type of the result. Between the two, fusion may give it a scale and a shift for each channel.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct Conv {
     pub(crate) window: Window,
@@ -51,6 +55,27 @@ impl From<Unary> for Finish {
 }
 
 impl Conv {
+    /// The position of the residual.
+    pub const RESIDUAL: usize = 3;
+    /// That of the scale.
+    pub const SCALE: usize = 4;
+    /// That of the shift.
+    pub const SHIFT: usize = 5;
+
+    /// The same for an image that is shorter by these amounts at the ends of each axis after the
+    /// channels, which were zeros.
+    pub fn padded(&self, amounts: &[[i64; 2]]) -> Option<Self> {
+        Some(Self { window: self.window.padded(amounts)?, ..self.clone() })
+    }
+
+    /// The same without the last few results along each axis, if those are there because of padding.
+    pub fn cropped(&self, amounts: &[usize]) -> Option<Self> {
+        let stride = |axis| self.window.strides.get(axis).map_or(1, |&own| own as i64);
+        let less =
+            |(axis, &cut): (usize, &usize)| Some([0, -(cut as i64).checked_mul(stride(axis))?]);
+        self.padded(&amounts.iter().enumerate().map(less).collect::<Option<Vec<_>>>()?)
+    }
+
     pub(crate) fn new(direction: Direction, attributes: &mut Attributes) -> Result<Self> {
         let mut window = Window::new(direction, attributes)?;
         if direction == Direction::Transposed {
@@ -78,7 +103,11 @@ impl Conv {
     }
 
     pub(crate) fn weights(&self) -> Packing {
+        let Window { strides, dilations, .. } = &self.window;
+        let is_unstrided = strides.iter().all(|&stride| stride == 1)
+            && dilations.iter().all(|&dilation| dilation <= Winograd::MOST_DILATION);
         match self.window.direction {
+            Direction::Forward if is_unstrided && self.groups == 1 => Packing::UnstridedFilters,
             Direction::Forward => Packing::Filters { groups: self.groups },
             Direction::Transposed => Packing::TransposedFilters { groups: self.groups },
         }
@@ -129,63 +158,112 @@ impl Conv {
         self.weights().filters(shape).expect("inference checked the groups")
     }
 
-    /// Convolves an image with packed filters of `shape`.
+    /// Convolves an image with packed filters of `shape`, adds a bias, and applies its activation.
     pub(crate) fn emit(
         &self,
         lowering: &mut Lowering<'_>,
         image: &View,
+        filters: (&View, &[usize]),
+        bias: Option<View>,
+    ) -> Result<View> {
+        self.emit_with(
+            lowering,
+            image,
+            filters,
+            Finishing { lists: [bias, None, None], ..Finishing::default() },
+        )
+    }
+
+    /// The same with any finishing, to which its activation is added.
+    pub(crate) fn emit_with(
+        &self,
+        lowering: &mut Lowering<'_>,
+        image: &View,
         (packed, shape): (&View, &[usize]),
-        [bias, residual]: [Option<View>; 2],
+        finishing: Finishing,
     ) -> Result<View> {
         rules::require_f32(image.dtype())?;
         let (filters, order) = (self.filters(shape), Order::channel_last(image.rank()));
         let slides = self.window.slides(&image.shape()[2..], &shape[2..])?;
-        let source = self.lay_out(lowering, image, &filters, &slides)?;
         let (batch, channels) = (image.shape()[0], filters.groups * filters.columns);
-        let result = lowering.buffer(DType::F32, &result_shape(batch, &slides, channels))?;
-        let strides = layout::pixel_strides(&source);
+        let finishing = finishing.followed_by(self.finish);
+        let result = finishing.buffer(lowering, &result_shape(batch, &slides, channels))?;
+        if result.elements() == 0 {
+            return Ok(order.undo(&result));
+        }
+        let source = self.lay_out(lowering, image, &filters, &slides)?;
+        match self.weights() == Packing::UnstridedFilters && Winograd::points(shape).is_some() {
+            true => winograd::convolve(
+                lowering,
+                (&source, &slides),
+                (packed, filters),
+                &finishing,
+                &result,
+            )?,
+            false => {
+                self.direct(lowering, (&source, &slides), (packed, filters), &finishing, &result)?
+            }
+        }
+        let result = order.undo(&result);
+        let Some(Finish::HardSigmoid([alpha, beta])) = self.finish else { return Ok(result) };
+        let gate = (Formula::input(0) * alpha + beta).zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
+        emit::formula(lowering, &gate, std::slice::from_ref(&result), result.shape())
+    }
+
+    /// The faster kernel for depthwise filters over a channel-last source, if it has their geometry.
+    pub(crate) fn depthwise(
+        &self,
+        source: &View,
+        slides: &[Slide],
+        filters: Filters,
+    ) -> Option<Depthwise> {
+        (filters.is_depthwise() && self.window.direction == Direction::Forward).then_some(())?;
+        Depthwise::new(source.shape()[0], slides, &layout::pixel_strides(source), filters.groups)
+    }
+
+    fn direct(
+        &self,
+        lowering: &mut Lowering<'_>,
+        (source, slides): (&View, &[Slide]),
+        (packed, filters): (&View, Filters),
+        finishing: &Finishing,
+        result: &View,
+    ) -> Result<()> {
+        let products = match self.window.direction {
+            Direction::Forward => result.elements().saturating_mul(filters.channels),
+            Direction::Transposed => source.elements().saturating_mul(filters.columns),
+        };
+        let (inputs, isa) = ([source, packed], lowering.isa());
+        let step = summing(
+            "conv",
+            (filters, slides),
+            result,
+            products.saturating_mul(filters.taps),
+            &inputs,
+        );
+        if let Some(depthwise) = self.depthwise(source, slides, filters) {
+            return finishing.step(lowering, step, result, move |io, target| {
+                depthwise.run(isa, Samples::Floats(io.input(0)), io.input(1), target);
+            });
+        }
+        let (strides, channels) = (layout::pixel_strides(source), filters.groups * filters.columns);
         let convolution = Convolution {
-            windows: Windows::new(batch, &slides, self.window.direction, &strides, channels)?,
+            windows: Windows::new(
+                source.shape()[0],
+                slides,
+                self.window.direction,
+                &strides,
+                channels,
+            )?,
             filters,
             channel_stride: match source.elements() {
                 0 => 1,
                 _ => source.strides()[source.rank() - 1].unsigned_abs(),
             },
         };
-
-        let bias = bias.map(|bias| lowering.dense(&bias)).transpose()?;
-        let residual =
-            residual.map(|view| layout::dense(lowering, &order.apply(&view))).transpose()?;
-        let (isa, finish) = (lowering.isa(), self.finish);
-        let (has_bias, has_residual) = (bias.is_some(), residual.is_some());
-        let bounds =
-            if let Some(Finish::Clamp(own)) = finish { own } else { Epilogue::NONE.bounds };
-        let products = match self.window.direction {
-            Direction::Forward => result.elements().saturating_mul(filters.channels),
-            Direction::Transposed => source.elements().saturating_mul(filters.columns),
-        };
-        let products = products.saturating_mul(filters.taps);
-        lowering.divided_step(
-            self.describe(&filters, &slides, [has_bias, has_residual]),
-            Work::Products(products),
-            grid(&convolution.windows, &filters, products),
-            [&source, packed].into_iter().chain(&bias).chain(&residual),
-            [&result],
-            move |io| {
-                let (bias, mut target) = (has_bias.then(|| io.input(2)), io.block());
-                let residual = has_residual.then(|| io.input(2 + usize::from(has_bias)));
-                let epilogue = Epilogue { bias, residual, bounds };
-                convolution.run(isa, io.input(0), io.input(1), epilogue, &mut target);
-                if let Some(Finish::Function(function)) = finish {
-                    target.for_each_run(|run| function.apply_in_place(isa, run));
-                }
-                Ok(())
-            },
-        );
-        let result = order.undo(&result);
-        let Some(Finish::HardSigmoid([alpha, beta])) = finish else { return Ok(result) };
-        let gate = (Formula::input(0) * alpha + beta).zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
-        emit::formula(lowering, &gate, std::slice::from_ref(&result), result.shape())
+        finishing.step(lowering, step, result, move |io, target| {
+            convolution.run(isa, io.input(0), io.input(1), target)
+        })
     }
 
     /// An image as `[batch, axes…, channels]`, lying in memory in the way that is read fastest.
@@ -211,35 +289,44 @@ impl Conv {
     /// Lays out filters that weren't packed ahead of time.
     pub(crate) fn pack(&self, lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
         rules::require_f32(view.dtype())?;
-        let (source, filters) = (lowering.dense(view)?, self.filters(view.shape()));
-        let packed = lowering.buffer(DType::F32, &filters.packed_shape())?;
-        lowering.step("pack filters", 16 * packed.elements(), [&source], [&packed], move |io| {
-            filters.pack(io.input(0), io.output(0));
-            Ok(())
-        });
-        Ok(packed)
-    }
-
-    fn describe(&self, filters: &Filters, slides: &[Slide], addends: [bool; 2]) -> String {
-        let Filters { groups, channels, columns, .. } = filters;
-        let sizes = |size: fn(&Slide) -> usize| join(slides.iter().map(size)).replace(", ", "×");
-        let (kernel, output) = (sizes(|slide| slide.kernel), sizes(|slide| slide.output));
-        let times = if *groups > 1 { format!("{groups} of ") } else { String::new() };
-        let mut label = format!("conv {kernel}, {times}{channels}→{columns} at {output}");
-        let names = [" + bias", " + residual"].into_iter().zip(addends);
-        label.extend(names.filter_map(|(name, is_added)| is_added.then_some(name)));
-        label.extend(self.finish.map(|finish| format!(", {finish:?}")));
-        label
+        pack(lowering, view, self.weights())
     }
 }
 
-/// The cells of a convolution that takes `work`. Only the channels of a lone group can be divided.
-pub(crate) fn grid(windows: &Windows, filters: &Filters, work: usize) -> Grid {
-    let size @ [pixels, channels] = windows.size();
-    match filters.groups {
-        1 => Grid::of_product(size, work / (pixels * channels).max(1)),
-        // Few products share each load, so they take longer.
-        _ => Grid::of_rows(size, work.saturating_mul(2)),
+/// Lays out weights that weren't packed ahead of time.
+pub(crate) fn pack(lowering: &mut Lowering<'_>, view: &View, packing: Packing) -> Result<View> {
+    let (source, dtype, shape) = (lowering.dense(view)?, view.dtype(), Sizes::from(view.shape()));
+    let (packed_type, packed_shape) =
+        packing.result(dtype, &shape).expect("inference checked the filters");
+    let packed = lowering.buffer(packed_type, &packed_shape)?;
+    lowering.step("pack filters", 16 * packed.elements(), [&source], [&packed], move |io| {
+        packing.pack((dtype, &shape), io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(packed)
+}
+
+/// The step of a convolution to a channel-last result. Only the channels of a lone group can be divided.
+pub(crate) fn summing<'a>(
+    name: &str,
+    (filters, slides): (Filters, &[Slide]),
+    result: &View,
+    products: usize,
+    inputs: &'a [&'a View],
+) -> Summing<'a> {
+    let Filters { groups, channels, columns, .. } = filters;
+    let sizes = |size: fn(&Slide) -> usize| join(slides.iter().map(size)).replace(", ", "×");
+    let (kernel, output) = (sizes(|slide| slide.kernel), sizes(|slide| slide.output));
+    let times = if groups > 1 { format!("{groups} of ") } else { String::new() };
+    let size = [result.elements() / (groups * columns).max(1), groups * columns];
+    Summing {
+        label: format!("{name} {kernel}, {times}{channels}→{columns} at {output}"),
+        work: Work::Products(products),
+        grid: match groups {
+            1 => Grid::of_product(size, products / result.elements().max(1)),
+            _ => Grid::of_rows(size, products),
+        },
+        inputs,
     }
 }
 
@@ -301,8 +388,17 @@ impl Operator for Conv {
             Some(packed) => packed,
             None => lowering.input(1).and_then(|filters| self.pack(lowering, &filters))?,
         };
-        let addends = [lowering.optional(2)?, lowering.optional(3)?];
-        let result = self.emit(lowering, &image, (&packed, &shape), addends)?;
+        let lists = [
+            lowering.optional(2)?,
+            lowering.optional(Self::SCALE)?,
+            lowering.optional(Self::SHIFT)?,
+        ];
+        let (order, residual) =
+            (Order::channel_last(image.rank()), lowering.optional(Self::RESIDUAL)?);
+        let residual =
+            residual.map(|view| layout::dense(lowering, &order.apply(&view))).transpose()?;
+        let finishing = Finishing { lists, residual, ..Finishing::default() };
+        let result = self.emit_with(lowering, &image, (&packed, &shape), finishing)?;
         lowering.set_output(0, result)
     }
 }

@@ -115,7 +115,7 @@ impl Operator for DeformConv {
         let filters = lowering.reshape(&filters, &shape)?;
         let packed = pointwise.pack(lowering, &filters)?;
         let image = Order::channel_last(shape.len()).undo(&patches);
-        let result = pointwise.emit(lowering, &image, (&packed, &shape), [bias, None])?;
+        let result = pointwise.emit(lowering, &image, (&packed, &shape), bias)?;
         lowering.set_output(0, result)
     }
 }

@@ -27,10 +27,18 @@ enum Mode {
 pub struct Pad(Mode);
 
 impl Pad {
-    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         use Mode::*;
         let modes = [("constant", Constant), ("reflect", Reflect), ("edge", Edge), ("wrap", Wrap)];
         take_choice(attributes, "mode", &modes).map(Self)
+    }
+
+    /// What each axis gains, if it is known to be zeros.
+    pub fn zeros(self, node: &Node<'_>) -> Option<Vec<[i64; 2]>> {
+        let is_zero = !node.has_input(2) || node.value(2)?.as_bytes().iter().all(|&byte| byte == 0);
+        let amounts = Self::amounts(node).ok()??;
+        (self.0 == Mode::Constant && is_zero && amounts.as_flattened().iter().all(|&own| own >= 0))
+            .then_some(amounts)
     }
 
     /// What each axis gains at its start and at its end, if that is known.
@@ -227,7 +235,7 @@ fn pad(
     let size = whole.dtype().size();
     let place = |(piece, offset): &(View, usize)| {
         let piece = order.apply(piece);
-        (Walk::new(piece.shape(), [piece.strides(), whole.strides()]), offset * size)
+        (Walk::new(piece.shape(), [piece.strides(), whole.strides()]).in_any_order(), offset * size)
     };
     let places: Vec<_> = pieces.iter().map(place).collect();
     let sources = pieces.iter().map(|(piece, _)| piece);

@@ -95,6 +95,22 @@ impl Window {
         })
     }
 
+    /// The same with more padding, or less, if it is a forward one that lists enough.
+    pub fn padded(&self, amounts: &[[i64; 2]]) -> Option<Self> {
+        (self.direction == Direction::Forward && matches!(self.padding, Padding::Listed(_)))
+            .then_some(())?;
+        let rank = amounts.len();
+        let pad = |at: usize| {
+            let total = self.listed_pads(at % rank, rank)[at / rank]
+                + i128::from(amounts[at % rank][at / rank]);
+            (0..=MOST.into()).contains(&total).then_some(total as usize)
+        };
+        Some(Self {
+            padding: Padding::Listed((0..2 * rank).map(pad).collect::<Option<_>>()?),
+            ..self.clone()
+        })
+    }
+
     /// The kernel that the attribute gives, for an operator that has no weights to tell it.
     pub fn own_kernel(&self) -> Dims {
         self.kernel.iter().map(|&size| size.into()).collect()

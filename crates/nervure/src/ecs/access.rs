@@ -55,7 +55,8 @@ pub(super) trait Carrier: Send + Sync {
 
 impl<T: Component + Pod> Carrier for QueryState<&'static T> {
     fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column) {
-        let components = self.query(world).iter_many_inner(members.iter().map(|turn| turn.entity()));
+        let components =
+            self.query(world).iter_many_inner(members.iter().map(|turn| turn.entity()));
         for (row, component) in components.enumerate() {
             if let Ok(component) = component {
                 column.row_mut(row).copy_from_slice(bytemuck::bytes_of(component));

@@ -97,7 +97,8 @@ impl Server {
             self.batch = mailbox.exchange(None);
         }
 
-        let mut access = self.access.take().unwrap_or_else(|| Access::new(world, self.role, &self.policy));
+        let mut access =
+            self.access.take().unwrap_or_else(|| Access::new(world, self.role, &self.policy));
         self.reserve(access.roster.count(world));
         self.turns.wake(frame);
         if !(is_in_step && self.enrol(world, &mut *access.roster, Some(access.seen))) {
@@ -164,7 +165,12 @@ impl Server {
         can_go_on
     }
 
-    fn serve_through(&mut self, (world, access): (&mut World, &mut Access), allowance: &mut Allowance, last_rank: i64) -> bool {
+    fn serve_through(
+        &mut self,
+        (world, access): (&mut World, &mut Access),
+        allowance: &mut Allowance,
+        last_rank: i64,
+    ) -> bool {
         let (started, Some(mut batch)) = (allowance.elapsed(), self.batch.take()) else {
             return false;
         };
@@ -208,8 +214,11 @@ impl Server {
 
     /// Ends the frame. What is changed from `now` on is the user's doing.
     pub fn end(&mut self, world: &mut World, now: Tick) -> Report {
-        let (mut access, mut next) = (self.access.take().expect("the frame has begun"), self.turns.peek());
-        access.roster.open(world, &mut |minds| next = next.filter(|&turn| self.owner(minds, turn).is_some()));
+        let (mut access, mut next) =
+            (self.access.take().expect("the frame has begun"), self.turns.peek());
+        access.roster.open(world, &mut |minds| {
+            next = next.filter(|&turn| self.owner(minds, turn).is_some())
+        });
         access.seen = now;
         self.access = Some(access);
         for turn in next.iter().chain(self.members.first()) {

@@ -46,10 +46,11 @@ impl Access {
             needs.wired.push((id, link.name));
             carrier
         };
-        let inputs = policy.sources.iter().enumerate().filter_map(|(column, source)| match source {
-            Source::Component(link) => Some((column, open(link))),
-            Source::State(_) => None,
-        });
+        let inputs =
+            policy.sources.iter().enumerate().filter_map(|(column, source)| match source {
+                Source::Component(link) => Some((column, open(link))),
+                Source::State(_) => None,
+            });
         let (inputs, outputs) = (inputs.collect(), policy.outputs.iter().map(open).collect());
         let (roster, seen) = (role.0(world), world.change_tick());
         Self { world: world.id(), roster, seen, inputs, outputs, needs }
@@ -110,7 +111,13 @@ impl Server {
 
     /// Gives an agent a row and copies its state there, or else ends its turn.
     #[inline]
-    fn admit(&mut self, batch: &mut Batch, turn: Turn, mind: &mut Mind, hindrance: Option<Hindrance>) {
+    fn admit(
+        &mut self,
+        batch: &mut Batch,
+        turn: Turn,
+        mind: &mut Mind,
+        hindrance: Option<Hindrance>,
+    ) {
         let checked = match hindrance {
             Some(Hindrance::Disabled) => {
                 // Nothing tells when it is enabled again, so it is looked at in each frame.
@@ -145,7 +152,11 @@ impl Server {
     }
 
     /// Gives the agents of a batch their results, and gives their number.
-    pub(super) fn scatter(&mut self, (world, access): (&mut World, &mut Access), batch: &mut Batch) -> usize {
+    pub(super) fn scatter(
+        &mut self,
+        (world, access): (&mut World, &mut Access),
+        batch: &mut Batch,
+    ) -> usize {
         let (mut members, mut errors) =
             (std::mem::take(&mut self.members), std::mem::take(&mut batch.errors));
         access.roster.open(world, &mut |minds| {

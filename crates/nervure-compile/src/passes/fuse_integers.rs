@@ -1,0 +1,127 @@
+//! Fusion of a layer of bytes with what follows it. No bit of the result changes.
+
+use nervure_graph::{Dim, Graph, OpId, TensorId, TensorType};
+use nervure_kernels::pointwise::Binary;
+use nervure_ops::Cast;
+use nervure_ops::quantised::{IntegerConv, IntegerMatMul, QuantizeLinear};
+use nervure_ops::spatial::Finish;
+use nervure_tensor::{DType, Result, Tensor};
+
+use super::matching::{either_way, finish, with_inputs};
+
+/// Has each absorb its scaling, its bias, its activation and the quantising of its result.
+pub fn fuse_integers(graph: &mut Graph) -> Result<()> {
+    if graph.each::<IntegerConv>().next().is_none()
+        && graph.each::<IntegerMatMul>().next().is_none()
+    {
+        return Ok(());
+    }
+    for op in graph.order()? {
+        absorb_scale(graph, op)
+            .or_else(|| absorb_bias(graph, op))
+            .or_else(|| absorb_activation(graph, op))
+            .or_else(|| absorb_quantising(graph, op));
+    }
+    Ok(())
+}
+
+/// Whether a tensor has one number, or one for each of a product's columns.
+fn is_row(graph: &Graph, list: TensorId, product: OpId) -> Option<()> {
+    let (list, result) = (graph.get::<TensorType>(list)?, graph.node(product).output(0)?);
+    let fits = list.dims.iter().all(|dim| *dim == Dim::Known(1))
+        || list.dims[..] == result.dims[result.rank().checked_sub(1)?..];
+    (fits && list.rank() <= 1 && result.rank() >= 2).then_some(())
+}
+
+/// Dynamic quantisation leaves a product, a cast and a multiplication.
+fn absorb_scale(graph: &mut Graph, op: OpId) -> Option<()> {
+    either_way(graph, op, Binary::Mul).find_map(|(position, [sums, scale])| {
+        let cast = graph
+            .sole_source(op, position)
+            .filter(|&own| graph.get(own) == Some(&Cast { to: Some(DType::F32) }))?;
+        let source = graph
+            .sole_source(cast, 0)
+            .filter(|&own| graph.get(own) == Some(&IntegerMatMul::UNSCALED))?;
+        (sums != scale && graph.node(source).optional(1)?.rank() == 2)
+            .then(|| is_row(graph, scale, source))??;
+        let one = graph.add_constant(graph.owner(op), Tensor::scalar(1.0f32));
+        let given = |position: usize| graph.inputs(source).get(position).copied().flatten();
+        let inputs = [given(0), given(1), Some(one), Some(scale), given(2), given(3)];
+        graph.rewrite(op, IntegerMatMul::TO_FLOAT, &inputs, &[cast, source]);
+        Some(())
+    })
+}
+
+fn open_product(graph: &Graph, source: OpId) -> Option<IntegerMatMul> {
+    graph.get::<IntegerMatMul>(source).copied().filter(|own| own.is_open(&graph.node(source)))
+}
+
+fn open_convolution(graph: &Graph, source: OpId) -> Option<IntegerConv> {
+    graph.get::<IntegerConv>(source).filter(|own| own.is_real()).cloned()
+}
+
+fn absorb_bias(graph: &mut Graph, op: OpId) -> Option<()> {
+    either_way(graph, op, Binary::Add).find_map(|(position, [_, bias])| {
+        let source = graph
+            .sole_source(op, position)
+            .filter(|&own| !graph.node(own).has_input(IntegerMatMul::BIAS))?;
+        let product = open_product(graph, source).filter(|own| own.finish.is_none())?;
+        is_row(graph, bias, source)?;
+        graph.rewrite(
+            op,
+            product,
+            &with_inputs(graph, source, IntegerMatMul::BIAS, &[Some(bias)]),
+            &[source],
+        );
+        Some(())
+    })
+}
+
+fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
+    let (finish, source) = (finish(graph, op)?, graph.sole_source(op, 0)?);
+    let inputs = graph.inputs(source).clone();
+    if let Some(mut product) = open_product(graph, source) {
+        return product
+            .finish
+            .replace(finish)
+            .is_none()
+            .then(|| graph.rewrite(op, product, &inputs, &[source]));
+    }
+    let mut layer = open_convolution(graph, source)?;
+    layer
+        .conv
+        .finish
+        .replace(finish)
+        .is_none()
+        .then(|| graph.rewrite(op, layer, &inputs, &[source]))
+}
+
+fn absorb_quantising(graph: &mut Graph, op: OpId) -> Option<()> {
+    let (dtype, source) =
+        (graph.get::<QuantizeLinear>(op)?.plain_bytes(&graph.node(op))?, graph.sole_source(op, 0)?);
+    let coding = graph.inputs(op)[1..].to_vec();
+    let is_in_registers = |finish| {
+        matches!(finish, None | Some(Finish::Clamp(_))) && !coding.contains(&graph.inputs(op)[0])
+    };
+    if let Some(mut product) = open_product(graph, source).filter(|own| is_in_registers(own.finish))
+    {
+        product.codes = Some(dtype);
+        graph.rewrite(
+            op,
+            product,
+            &with_inputs(graph, source, IntegerMatMul::RESULT_SCALE, &coding),
+            &[source],
+        );
+        return Some(());
+    }
+    let layer = open_convolution(graph, source)
+        .filter(|own| is_in_registers(own.conv.finish))?
+        .quantised(dtype);
+    graph.rewrite(
+        op,
+        layer,
+        &with_inputs(graph, source, IntegerConv::RESULT_SCALE, &coding),
+        &[source],
+    );
+    Some(())
+}

@@ -1,0 +1,38 @@
+//! Rounding weights to `f16`, if the user has asked for it.
+
+use nervure_graph::{Constant, Graph};
+use nervure_tensor::{Result, Tensor, f16};
+
+use crate::Job;
+
+/// Rounds each large matrix that only products read. Packing then finds that `f16`s can hold it.
+pub fn halve_weights(graph: &mut Graph) -> Result<()> {
+    if !Job::of(graph).settings.half_weights {
+        return Ok(());
+    }
+    for tensor in Vec::from_iter(graph.main().tensors()) {
+        let (Some(constant), uses) = (graph.get::<Constant>(tensor), graph.uses(tensor)) else {
+            continue;
+        };
+        let may_halve = |(op, position)| {
+            graph
+                .operator(op)
+                .packing(position)
+                .is_some_and(|own| own.may_halve(constant.dtype(), constant.shape()))
+        };
+        if constant.is_deferred()
+            || uses.is_output()
+            || !uses.is_used()
+            || !uses.readers().all(may_halve)
+        {
+            continue;
+        }
+        let mut value = Tensor::clone(&*constant.value()?);
+        let weights = value.as_mut_slice::<f32>()?;
+        if weights.iter().all(|weight| weight.abs() <= f16::MAX.to_f32()) {
+            weights.iter_mut().for_each(|weight| *weight = f16::from_f32(*weight).to_f32());
+            graph.set_constant(tensor, Constant::new(value));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! What the passes that recognise patterns share.
+
+use nervure_graph::{Constant, Graph, OpId, TensorId, TensorType};
+use nervure_kernels::pointwise::{Binary, Unary};
+use nervure_ops::spatial::Finish;
+use nervure_ops::{Activation, Arithmetic, Clip};
+use nervure_tensor::DType;
+
+/// The operator that writes a tensor, whoever else reads that.
+pub fn producer(graph: &Graph, tensor: TensorId) -> Option<OpId> {
+    graph.uses(tensor).producer()
+}
+
+/// The two operands of an operator, if it is this function.
+pub fn operands(graph: &Graph, op: OpId, function: Binary) -> Option<[TensorId; 2]> {
+    let &[Some(a), Some(b)] = &**graph.inputs(op) else { return None };
+    (graph.get(op) == Some(&Arithmetic(function))).then_some([a, b])
+}
+
+/// The same in both orders, each with the position of the first.
+pub fn either_way(
+    graph: &Graph,
+    op: OpId,
+    function: Binary,
+) -> impl Iterator<Item = (usize, [TensorId; 2])> + use<> {
+    operands(graph, op, function).into_iter().flat_map(|[a, b]| [(0, [a, b]), (1, [b, a])])
+}
+
+/// The operand of an operator, if it is this function.
+pub fn argument(graph: &Graph, op: OpId, function: Unary) -> Option<TensorId> {
+    graph
+        .inputs(op)
+        .first()
+        .copied()
+        .flatten()
+        .filter(|_| graph.get(op) == Some(&Activation::Function(function)))
+}
+
+/// A constant `f32`, if it is one number that has no more axes than `beside`, which is `f32` too.
+pub fn scalar(graph: &Graph, tensor: TensorId, beside: TensorId) -> Option<f32> {
+    let (constant, ty) = (graph.get::<Constant>(tensor)?, graph.get::<TensorType>(beside)?);
+    let fits = constant.bytes() == size_of::<f32>() && constant.shape().len() <= ty.rank();
+    (fits && ty.dtype == DType::F32 && !constant.is_deferred()).then_some(())?;
+    constant.value().ok()?.as_slice().ok()?.first().copied()
+}
+
+/// An operator as the activation of a convolution, if it can be one.
+pub fn finish(graph: &Graph, op: OpId) -> Option<Finish> {
+    if let Some(&Activation::Function(function)) = graph.get(op) {
+        return Some(function.into());
+    }
+    let (Clip, inputs) = (graph.get(op)?, graph.inputs(op));
+    let bound = |position: usize, omitted| match inputs.get(position).copied().flatten() {
+        Some(bound) => scalar(graph, bound, inputs[0]?).filter(|bound| !bound.is_nan()),
+        None => Some(omitted),
+    };
+    Some(Finish::Clamp([bound(1, f32::NEG_INFINITY)?, bound(2, f32::INFINITY)?]))
+}
+
+/// An operator's inputs, with others from `position` on.
+pub fn with_inputs(
+    graph: &Graph,
+    op: OpId,
+    position: usize,
+    others: &[Option<TensorId>],
+) -> Vec<Option<TensorId>> {
+    let mut inputs = graph.inputs(op).to_vec();
+    inputs.resize(inputs.len().max(position + others.len()), None);
+    inputs[position..][..others.len()].copy_from_slice(others);
+    inputs
+}

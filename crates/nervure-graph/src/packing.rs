@@ -1,0 +1,159 @@
+//! The layouts in which kernels read weights.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use nervure_kernels::pack::{Matrix, PANEL};
+use nervure_kernels::spatial::{Filters, Winograd};
+use nervure_tensor::{DType, Result, Tensor};
+
+/// Fewer weights than this stay in the nearest cache as they are.
+const FEWEST_HALVED: usize = 2048;
+
+/// How a kernel reads some weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Packing {
+    /// As the right-hand side of a product. Their last two axes are `[depth, columns]`.
+    Plain,
+    /// The same, but those axes are `[columns, depth]`.
+    Transposed,
+    /// As a convolution's filters: `[groups * columns, channels, taps…]`.
+    Filters {
+        /// The number of groups.
+        groups: usize,
+    },
+    /// As one group of filters that moves a pixel at a time, and so may use Winograd's way.
+    UnstridedFilters,
+    /// As a transposed convolution's filters: `[groups * channels, columns, taps…]`.
+    TransposedFilters {
+        /// The number of groups.
+        groups: usize,
+    },
+}
+
+/// A packing, as it applies to one type and shape.
+enum Layout {
+    Matrices(usize, Matrix),
+    Floats(Filters),
+    Bytes(Filters),
+    /// With the number of points. It can't be undone.
+    Winograd(usize, Filters),
+}
+
+impl Packing {
+    /// Whether weights of this type and shape can be packed in this way.
+    pub fn applies_to(self, dtype: DType, shape: &[usize]) -> bool {
+        self.layout(dtype, shape).is_some()
+    }
+
+    /// Weights of this shape as a convolution's. Matrices are groups that have one tap.
+    pub fn filters(self, shape: &[usize]) -> Option<Filters> {
+        let (groups, [outer, inner], taps) = match self {
+            Self::Plain | Self::Transposed => {
+                let (batch, matrix) = shape.split_last_chunk()?;
+                (batch.iter().product(), *matrix, 1)
+            }
+            Self::UnstridedFilters => return Self::Filters { groups: 1 }.filters(shape),
+            Self::Filters { groups } | Self::TransposedFilters { groups } => {
+                let (&[outer, inner], taps) = shape.split_first_chunk()?;
+                (outer.checked_rem(groups)? == 0).then_some(())?;
+                (groups, [outer / groups, inner], taps.iter().product())
+            }
+        };
+        let channels_first = matches!(self, Self::Plain | Self::TransposedFilters { .. });
+        let (channels, columns) = if channels_first { (outer, inner) } else { (inner, outer) };
+        Some(Filters { groups, channels, columns, taps, channels_first })
+    }
+
+    /// The type and the shape that packing gives, if it applies.
+    #[doc(hidden)]
+    pub fn result(self, dtype: DType, shape: &[usize]) -> Option<(DType, [usize; 4])> {
+        Some(match self.layout(dtype, shape)? {
+            Layout::Matrices(count, matrix) => {
+                let [panels, depth, width] = matrix.packed_shape();
+                (DType::F32, [count, panels, depth, width])
+            }
+            Layout::Floats(filters) => (DType::F32, filters.packed_shape()),
+            Layout::Winograd(points, Filters { channels, columns, .. }) => {
+                (DType::F32, [points, columns.div_ceil(PANEL), channels, PANEL])
+            }
+            Layout::Bytes(filters) => (DType::I32, filters.packed_byte_shape()),
+        })
+    }
+
+    /// Lays out dense weights that it applies to, in the type and the shape of [`Self::result`].
+    #[doc(hidden)]
+    pub fn pack(self, (dtype, shape): (DType, &[usize]), source: &[u8], packed: &mut [u8]) {
+        match self.layout(dtype, shape).expect("the packing applies") {
+            _ if packed.is_empty() => {}
+            Layout::Matrices(count, matrix) => {
+                let targets = packed.chunks_exact_mut(packed.len() / count);
+                for (number, target) in targets.enumerate() {
+                    matrix.pack(
+                        cast_slice(source),
+                        number * matrix.depth * matrix.columns,
+                        cast_slice_mut(target),
+                    );
+                }
+            }
+            Layout::Floats(filters) => filters.pack(cast_slice(source), cast_slice_mut(packed)),
+            Layout::Winograd(_, filters) => {
+                Winograd::pack(filters, cast_slice(source), cast_slice_mut(packed))
+            }
+            Layout::Bytes(filters) => {
+                filters.pack_bytes(source, dtype == DType::I8, cast_slice_mut(packed))
+            }
+        }
+    }
+
+    /// Undoes [`Self::pack`], for a packing that [`Self::is_lossless`].
+    pub(crate) fn unpack(self, packed: &Tensor, value: &mut Tensor) -> Result<()> {
+        let (is_signed, len) =
+            (value.dtype() == DType::I8, packed.shape()[1..].iter().product::<usize>());
+        match self.layout(value.dtype(), value.shape()).expect("the packing applies") {
+            Layout::Matrices(_, matrix) => {
+                for (number, source) in packed.as_slice()?.chunks_exact(len.max(1)).enumerate() {
+                    matrix.unpack(
+                        source,
+                        value.as_mut_slice()?,
+                        number * matrix.depth * matrix.columns,
+                    );
+                }
+            }
+            Layout::Floats(filters) => filters.unpack(packed.as_slice()?, value.as_mut_slice()?),
+            Layout::Bytes(filters) => {
+                filters.unpack_bytes(packed.as_slice()?, is_signed, value.bytes_mut()?)
+            }
+            Layout::Winograd(..) => unreachable!("it has rounded the weights"),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_lossless(self, dtype: DType, shape: &[usize]) -> bool {
+        !matches!(self.layout(dtype, shape), Some(Layout::Winograd(..)))
+    }
+
+    /// Whether it makes matrices of `f32` weights that are large enough to be worth keeping as `f16`s.
+    #[doc(hidden)]
+    pub fn may_halve(self, dtype: DType, shape: &[usize]) -> bool {
+        matches!(self.layout(dtype, shape), Some(Layout::Matrices(..)))
+            && shape.iter().product::<usize>() >= FEWEST_HALVED
+    }
+
+    fn layout(self, dtype: DType, shape: &[usize]) -> Option<Layout> {
+        let filters @ Filters { groups, channels: depth, columns, .. } = self.filters(shape)?;
+        let matrices = |strides| Layout::Matrices(groups, Matrix { depth, columns, strides });
+        match (dtype, self) {
+            (DType::F32, Self::Plain) => Some(matrices([columns as isize, 1])),
+            (DType::F32, Self::Transposed) => Some(matrices([1, depth as isize])),
+            (DType::F32, Self::UnstridedFilters) if let Some(points) = Winograd::points(shape) => {
+                Some(Layout::Winograd(points, filters))
+            }
+            (DType::F32, _) => Some(Layout::Floats(filters)),
+            // A panel of bytes would hold one depthwise filter, and be 64 times its size.
+            (DType::I8 | DType::U8, _) if !filters.is_depthwise() && !shape.contains(&0) => {
+                Some(Layout::Bytes(filters))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,261 @@
+//! The usual depthwise convolutions, a row of pixels at a time.
+//!
+//! Neighbouring windows overlap, so each sample is loaded once for all that read it. Sums take their
+//! taps in the same order as in the general kernel, so no bit changes.
+
+#![allow(unsafe_code)]
+
+use fearless_simd::prelude::*;
+
+use super::target::for_each_vector;
+use super::{Slide, Target};
+use crate::isa::{Isa, vectorized, with_token};
+use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat};
+use crate::quantised::Coding;
+
+/// A forward depthwise convolution along one or two axes.
+#[derive(Clone, Copy, Debug)]
+pub struct Depthwise {
+    batch: usize,
+    down: Slide,
+    across: Slide,
+    /// The distance between the source's images, rows and pixels. Its channels are adjacent.
+    strides: [usize; 3],
+    channels: usize,
+}
+
+/// The source of a [`Depthwise`].
+#[derive(Clone, Copy, Debug)]
+pub enum Samples<'a> {
+    /// Real numbers.
+    Floats(&'a [f32]),
+    /// Bytes, which count as their distance from the zero point.
+    Codes(&'a [u8], Coding),
+}
+
+impl Depthwise {
+    /// A kernel for this geometry, if there is one. The strides are as for [`super::Windows::new`].
+    pub fn new(batch: usize, slides: &[Slide], strides: &[isize], channels: usize) -> Option<Self> {
+        let (down, across, strides) = match (slides, strides) {
+            (&[across], &[image, pixel]) => (Slide::pointwise(1), across, [image, 0, pixel]),
+            (&[down, across], &[image, row, pixel]) => (down, across, [image, row, pixel]),
+            _ => return None,
+        };
+        let is_usual = matches!((across.kernel, across.stride, across.dilation), (3 | 5, 1 | 2, 1));
+        let is_small = |own: Slide| {
+            own.kernel.max(own.stride).max(own.dilation) < 64 && (0..64).contains(&own.pads[0])
+        };
+        let is_filled = ![batch, down.input, across.input, channels].contains(&0);
+        (is_usual && is_small(down) && is_small(across) && is_filled).then(|| Self {
+            batch,
+            down,
+            across,
+            strides: strides.map(isize::unsigned_abs),
+            channels,
+        })
+    }
+
+    /// Convolves with weights that [`super::Filters::pack`] has laid out, for every channel.
+    pub fn run(&self, isa: Isa, source: Samples<'_>, weights: &[f32], target: &Target<'_>) {
+        match source {
+            Samples::Floats(floats) => self.run_on(isa, floats, floats.len(), weights, target),
+            Samples::Codes(codes, coding) => {
+                self.run_on(isa, (codes, coding), codes.len(), weights, target)
+            }
+        }
+    }
+
+    fn run_on<R: Source>(
+        &self,
+        isa: Isa,
+        source: R,
+        len: usize,
+        weights: &[f32],
+        target: &Target<'_>,
+    ) {
+        let Self { batch, down, across, strides, channels } = *self;
+        let sizes = [batch, down.input, across.input].into_iter().zip(strides);
+        let reach = sizes.map(|(size, stride)| (size - 1) as u128 * stride as u128).sum::<u128>();
+        assert!(reach + channels as u128 <= len as u128);
+        assert_eq!(
+            (target.size, target.channels.len()),
+            ([batch * down.output * across.output, channels], channels)
+        );
+        assert_eq!(weights.len(), channels.next_multiple_of(LANES) * down.kernel * across.kernel);
+
+        let mut pixels = target.pixels();
+        while !pixels.is_empty() {
+            let (line, first) = (pixels.start / across.output, pixels.start % across.output);
+            let top = (line % down.output * down.stride) as isize - down.pads[0] as isize;
+            let row = Row {
+                geometry: self,
+                source,
+                weights: weights.as_chunks().0,
+                target,
+                image: line / down.output * strides[0],
+                top,
+                start: line * across.output * channels,
+                first,
+                end: across.output.min(first + pixels.len()),
+            };
+            // SAFETY: the operands were checked, and these pixels are the target's.
+            unsafe {
+                match (across.kernel, across.stride) {
+                    (3, 1) => with_token!(isa, simd => row.cover::<_, 3, 1>(simd)),
+                    (3, _) => with_token!(isa, simd => row.cover::<_, 3, 2>(simd)),
+                    (_, 1) => with_token!(isa, simd => row.cover::<_, 5, 1>(simd)),
+                    _ => with_token!(isa, simd => row.cover::<_, 5, 2>(simd)),
+                }
+            }
+            pixels.start += row.end - first;
+        }
+    }
+}
+
+trait Source: Copy {
+    /// # Safety
+    ///
+    /// That many elements must lie there.
+    unsafe fn load<S: Hardware>(self, simd: S, at: usize, len: usize) -> Lanes<S>;
+}
+
+impl Source for &[f32] {
+    #[inline(always)]
+    unsafe fn load<S: Hardware>(self, simd: S, at: usize, len: usize) -> Lanes<S> {
+        // SAFETY: the caller vouches for it.
+        load(simd, unsafe { std::slice::from_raw_parts(self.as_ptr().add(at), len) })
+    }
+}
+
+impl Source for (&[u8], Coding) {
+    #[inline(always)]
+    unsafe fn load<S: Hardware>(self, simd: S, at: usize, len: usize) -> Lanes<S> {
+        // SAFETY: the caller vouches for it.
+        self.1.centred(simd, unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(at), len) })
+    }
+}
+
+/// Pixels `first..end` of one row of the target.
+#[derive(Clone, Copy)]
+struct Row<'a, R> {
+    geometry: &'a Depthwise,
+    source: R,
+    weights: &'a [[f32; LANES]],
+    target: &'a Target<'a>,
+    /// Where its image starts in the source.
+    image: usize,
+    /// The source's row for its first taps, which may lie in the padding.
+    top: isize,
+    /// Where the whole row starts in the target.
+    start: usize,
+    first: usize,
+    end: usize,
+}
+
+/// Each method needs operands that have been checked, and its geometry's kernel and stride.
+impl<R: Source> Row<'_, R> {
+    /// A last tile overlaps the one before it, rather than going pixel by pixel.
+    #[inline(always)]
+    unsafe fn cover<S: Hardware, const TAPS: usize, const STRIDE: usize>(&self, simd: S) {
+        let (mut next, len) = (self.first, self.end - self.first);
+        while next < self.end {
+            // SAFETY: each tile is no wider than the row.
+            next = unsafe {
+                if const { S::ACCUMULATORS >= 24 } && len >= 8 && self.end - next > 4 {
+                    self.tiles::<S, TAPS, STRIDE, 8>(simd, next)
+                } else if const { S::ACCUMULATORS > 1 } && len >= 4 && self.end - next > 1 {
+                    self.tiles::<S, TAPS, STRIDE, 4>(simd, next)
+                } else {
+                    self.tiles::<S, TAPS, STRIDE, 1>(simd, next)
+                }
+            };
+        }
+    }
+
+    /// Covers at least one tile from `next` on, and returns the pixel after the last.
+    #[inline(never)]
+    unsafe fn tiles<S: Hardware, const TAPS: usize, const STRIDE: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        next: usize,
+    ) -> usize {
+        vectorized!(simd, {
+            // A copy stays in registers, where a store to the target can't be taken to change it.
+            let (row, mut first) = (*self, next.min(self.end - WIDTH));
+            while first + WIDTH <= row.end {
+                for_each_vector(
+                    row.geometry.channels,
+                    #[inline(always)]
+                    // SAFETY: the tile lies in the row, and the channels are among its own.
+                    |channel, len| unsafe {
+                        row.tile::<S, TAPS, STRIDE, WIDTH>(simd, first, channel, len)
+                    },
+                );
+                first += WIDTH;
+            }
+            first
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn tile<S: Hardware, const TAPS: usize, const STRIDE: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        first: usize,
+        channel: usize,
+        len: usize,
+    ) {
+        let Depthwise { down, across, strides: [_, row_stride, pixel_stride], channels, .. } =
+            *self.geometry;
+        let left = (first * STRIDE).wrapping_sub(across.pads[0] as usize);
+        let lines = self.weights[channel / LANES * down.kernel * TAPS..][..down.kernel * TAPS]
+            .as_chunks::<TAPS>()
+            .0;
+        let (mut sums, mut y) = ([splat(simd, 0.0); WIDTH], self.top as usize);
+        // What lies before the source has wrapped, and so lies after it.
+        for lines in lines {
+            if y < down.input {
+                let mut at = (self.image + y * row_stride + channel)
+                    .wrapping_add(left.wrapping_mul(pixel_stride));
+                let mut weights = [sums[0]; TAPS];
+                for (weights, line) in weights.iter_mut().zip(lines) {
+                    *weights = Lanes::load_array_ref(simd, line);
+                }
+                unrolled(
+                    #[inline(always)]
+                    |x| {
+                        if x < (WIDTH - 1) * STRIDE + TAPS && left.wrapping_add(x) < across.input {
+                            // SAFETY: the pixel lies in the source, whose every channel was checked.
+                            let samples = unsafe { self.source.load(simd, at, len) };
+                            for (tap, &weights) in weights.iter().enumerate() {
+                                if x >= tap
+                                    && (x - tap) % STRIDE == 0
+                                    && let Some(sum) = sums.get_mut((x - tap) / STRIDE)
+                                {
+                                    *sum = fma(samples, weights, *sum);
+                                }
+                            }
+                        }
+                        at = super::tiles::opaque(at.wrapping_add(pixel_stride));
+                    },
+                );
+            }
+            y = y.wrapping_add(down.dilation);
+        }
+        let mut offsets = [0; WIDTH];
+        for (pixel, offset) in (first..).zip(&mut offsets) {
+            *offset = self.start + pixel * channels;
+        }
+        // SAFETY: the caller vouches for the pixels and the channels.
+        unsafe { self.target.write(sums, channel..channel + len, &offsets) };
+    }
+}
+
+/// Visits each column that the widest tile can read. As a loop, it would keep the sums in memory.
+#[inline(always)]
+fn unrolled(mut visit: impl FnMut(usize)) {
+    macro_rules! each {
+        ($($x:literal)+) => { $(visit($x);)+ };
+    }
+    each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
+}

@@ -1,0 +1,181 @@
+//! Where a convolution's sums go, and what is done to them on the way.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::slice::from_raw_parts_mut;
+
+use crate::Block;
+use crate::lanes::{Hardware, LANES, Lanes, load, splat, store};
+use crate::math::{at_least, at_most};
+use crate::quantised::Coding;
+
+/// What is done to the sums while they are in registers, in this order. It gives the bits that
+/// separate steps would. With no bias, zero is added, so that not even the sign of a zero shows
+/// whether a tap read a zero or was left out.
+#[derive(Clone, Copy, Debug)]
+pub struct Epilogue<'a> {
+    /// Added, with an element for each channel.
+    pub bias: Option<&'a [f32]>,
+    /// A factor for each channel.
+    pub scale: Option<&'a [f32]>,
+    /// Added, with an element for each channel.
+    pub shift: Option<&'a [f32]>,
+    /// Added, with the layout of the target.
+    pub residual: Option<&'a [f32]>,
+    /// The least and the greatest result. Neither is NaN.
+    pub bounds: [f32; 2],
+}
+
+impl Epilogue<'_> {
+    /// Leaves the sums as they are.
+    pub const NONE: Self = Self {
+        bias: None,
+        scale: None,
+        shift: None,
+        residual: None,
+        bounds: [f32::NEG_INFINITY, f32::INFINITY],
+    };
+}
+
+/// Sole access to a block of a channel-last result, which has a row for each pixel.
+#[derive(Debug)]
+pub struct Target<'a> {
+    pub(crate) size: [usize; 2],
+    /// Where the block's pixels start and end among the result's elements.
+    pub(crate) span: Range<usize>,
+    pub(crate) channels: Range<usize>,
+    pub(crate) epilogue: Epilogue<'a>,
+    pub(crate) format: Format,
+    pub(crate) start: *mut u8,
+    borrows: PhantomData<&'a mut [u8]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Format {
+    Floats,
+    Codes(Coding),
+    /// Sums of integers, as they are.
+    Sums,
+}
+
+impl<'a> Target<'a> {
+    /// For real results.
+    pub fn floats(block: &'a mut Block<'_, f32>, epilogue: Epilogue<'a>) -> Self {
+        Self::new(block, epilogue, Format::Floats)
+    }
+
+    /// For results that are quantised.
+    pub fn codes(block: &'a mut Block<'_, u8>, epilogue: Epilogue<'a>, coding: Coding) -> Self {
+        Self::new(block, epilogue, Format::Codes(coding))
+    }
+
+    /// For the bare sums of a convolution of bytes.
+    pub fn sums(block: &'a mut Block<'_, i32>) -> Self {
+        Self::new(block, Epilogue::NONE, Format::Sums)
+    }
+
+    fn new<T>(block: &'a mut Block<'_, T>, epilogue: Epilogue<'a>, format: Format) -> Self {
+        let (size @ [pixels, width], Epilogue { bias, scale, shift, residual, .. }) =
+            (block.size(), epilogue);
+        assert!([bias, scale, shift].iter().flatten().all(|list| list.len() == width));
+        assert!(residual.is_none_or(|residual| residual.len() == pixels * width));
+        let (span, channels, start) = (block.span(), block.columns(), block.matrix().cast());
+        Self { size, span, channels, epilogue, format, start, borrows: PhantomData }
+    }
+
+    /// Its pixels.
+    pub(crate) fn pixels(&self) -> Range<usize> {
+        self.span.start / self.size[1].max(1)..self.span.end / self.size[1].max(1)
+    }
+
+    /// Finishes and stores some channels, at most a vector of them, of the pixels at `offsets`.
+    ///
+    /// # Safety
+    ///
+    /// The channels and the pixels must be the block's.
+    #[inline(always)]
+    pub(crate) unsafe fn write<S: Hardware, const ROWS: usize>(
+        &self,
+        mut sums: [Lanes<S>; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+    ) {
+        let Self {
+            epilogue: Epilogue { bias, scale, shift, residual, bounds }, format, start, ..
+        } = *self;
+        let (simd, first, len) = (sums[0].simd, channels.start, channels.len());
+        let part = std::convert::identity(
+            #[inline(always)]
+            // SAFETY: `new` checked that each list has every channel, and the residual every pixel.
+            |list: &[f32], offset: usize| {
+                load(simd, unsafe {
+                    std::slice::from_raw_parts(list.as_ptr().add(offset + first), len)
+                })
+            },
+        );
+        let bias = if let Some(bias) = bias { part(bias, 0) } else { splat(simd, 0.0) };
+        for sum in &mut sums {
+            *sum += bias;
+        }
+        if let Some(scale) = scale {
+            let scale = part(scale, 0);
+            for sum in &mut sums {
+                *sum *= scale;
+            }
+        }
+        if let Some(shift) = shift {
+            let shift = part(shift, 0);
+            for sum in &mut sums {
+                *sum += shift;
+            }
+        }
+        if let Some(residual) = residual {
+            for (sum, &offset) in sums.iter_mut().zip(offsets) {
+                *sum += part(residual, offset);
+            }
+        }
+        for sum in &mut sums {
+            *sum = at_most(at_least(*sum, bounds[0]), bounds[1]);
+        }
+        let Format::Codes(coding) = format else {
+            // SAFETY: the caller vouches for the place, and the other formats have four bytes.
+            return unsafe { self.store(sums, channels, offsets) };
+        };
+        for (sum, offset) in sums.into_iter().zip(offsets) {
+            // SAFETY: the caller vouches for it.
+            coding.store(sum, unsafe { from_raw_parts_mut(start.add(offset + first), len) });
+        }
+    }
+
+    /// Stores results as they are.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::write`], and the target mustn't be one of codes.
+    #[inline(always)]
+    pub(crate) unsafe fn store<S: Hardware, const ROWS: usize>(
+        &self,
+        rows: [Lanes<S>; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+    ) {
+        let start = self.start.cast::<f32>().wrapping_add(channels.start);
+        for (row, &offset) in rows.into_iter().zip(offsets) {
+            // SAFETY: the caller vouches for it.
+            store(row, unsafe { from_raw_parts_mut(start.add(offset), channels.len()) });
+        }
+    }
+}
+
+/// Visits `channels` channels a vector at a time. Whole vectors get code of their own.
+#[inline(always)]
+pub(crate) fn for_each_vector(channels: usize, mut visit: impl FnMut(usize, usize)) {
+    for whole in 0..channels / LANES {
+        visit(whole * LANES, LANES);
+    }
+    if channels % LANES > 0 {
+        visit(channels / LANES * LANES, channels % LANES);
+    }
+}

@@ -1,0 +1,319 @@
+//! Winograd's convolution, for three taps along each of one or two axes.
+//!
+//! A tile of two results along an axis takes four products rather than six. Samples and filters are
+//! each turned into four *points*, a matrix product sums each point over the channels, and the sums are
+//! turned back. Only adding and halving are needed, so it is about as exact as the direct way, and a
+//! result depends on nothing outside its own window. An infinite sample may give NaN instead.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::target::for_each_vector;
+use super::{Filters, Slide, Target};
+use crate::isa::{Isa, dispatch};
+use crate::lanes::{Hardware, LANES, Lanes, load, splat, store};
+
+/// A band has at least this many tiles, to repay loading the weights.
+const FEWEST_TILES: usize = 96;
+
+/// The floats that a band's points and their sums should come to, so as to stay in the L2 cache.
+const BAND_LEN: usize = 160 << 10;
+
+/// The geometry of a convolution with a stride of 1.
+#[derive(Clone, Copy, Debug)]
+pub struct Winograd {
+    batch: usize,
+    /// A signal has only the first.
+    down: Slide,
+    across: Option<Slide>,
+    /// The distance between the source's images, and along each axis. Its channels are adjacent.
+    strides: [usize; 3],
+    channels: usize,
+    columns: usize,
+}
+
+/// Some tiles, which are all that write some adjacent pixels.
+#[derive(Clone, Debug)]
+pub struct Band {
+    /// Their numbers.
+    pub tiles: Range<usize>,
+    /// Those of the pixels.
+    pub pixels: Range<usize>,
+}
+
+impl Winograd {
+    /// The most dilation at which few enough tiles hang over the end.
+    pub const MOST_DILATION: usize = 8;
+
+    /// The points in a tile, if filters of this shape have enough channels to repay the turning.
+    pub fn points(shape: &[usize]) -> Option<usize> {
+        match *shape {
+            [columns, channels, 3] if columns.min(channels) >= 96 => Some(4),
+            [columns, channels, 3, 3] if columns.min(channels) >= 32 => Some(16),
+            _ => None,
+        }
+    }
+
+    /// Turns one group of filters into a [packed](crate::pack) matrix for each point.
+    pub fn pack(filters: Filters, source: &[f32], packed: &mut [f32]) {
+        type Line = [f32; LANES];
+        let turn = |[a, b, c]: [Line; 3]| -> [Line; 4] {
+            let half = |sign: f32| std::array::from_fn(|i| 0.5 * (a[i] + c[i] + sign * b[i]));
+            [a, half(1.0), half(-1.0), c]
+        };
+        let Filters { channels, columns, taps, .. } = filters;
+        let (lines, count) = (packed.as_chunks_mut().0, columns.div_ceil(LANES) * channels);
+        for line in 0..count {
+            let (first, channel, mut own) =
+                (line / channels * LANES, line % channels, [[0.0; LANES]; 9]);
+            for lane in 0..LANES.min(columns - first) {
+                let filter = &source[((first + lane) * channels + channel) * taps..][..taps];
+                own.iter_mut().zip(filter).for_each(|(tap, &weight)| tap[lane] = weight);
+            }
+            let rows = [0, 3, 6].map(|at| turn([own[at], own[at + 1], own[at + 2]]));
+            for x in 0..4 {
+                if taps == 3 {
+                    lines[x * count + line] = rows[0][x];
+                    continue;
+                }
+                for (y, point) in turn([rows[0][x], rows[1][x], rows[2][x]]).into_iter().enumerate()
+                {
+                    lines[(4 * y + x) * count + line] = point;
+                }
+            }
+        }
+    }
+
+    /// For one or two slides. The strides are as for [`super::Windows::new`].
+    pub fn new(batch: usize, slides: &[Slide], strides: &[isize], filters: Filters) -> Self {
+        let strides =
+            std::array::from_fn(|axis| strides.get(axis).map_or(0, |own| own.unsigned_abs()));
+        let Filters { channels, columns, .. } = filters;
+        Self { batch, down: slides[0], across: slides.get(1).copied(), strides, channels, columns }
+    }
+
+    /// The floats that a tile's points take. An odd line keeps tiles from sharing a set of the cache.
+    pub fn tile_len(&self) -> usize {
+        self.point_count() * self.channels + LANES
+    }
+
+    fn point_count(&self) -> usize {
+        if self.across.is_some() { 16 } else { 4 }
+    }
+
+    /// The tiles and the pixels across a row.
+    fn row(&self) -> [usize; 2] {
+        self.across.map_or([1; 2], |across| [tile_count(across), across.output])
+    }
+
+    /// Cuts the work into at most `most` bands of about equal size.
+    pub fn bands(&self, most: usize) -> impl Iterator<Item = Band> {
+        // A strip is the rows that interleaved tiles share.
+        let (Slide { output, dilation, .. }, [row_tiles, row_pixels]) = (self.down, self.row());
+        let (per_image, rows) = (output.div_ceil(2 * dilation), tile_count(self.down));
+        let (strips, tiles) = (self.batch * per_image, self.batch * rows * row_tiles);
+        let wanted =
+            (BAND_LEN / (self.point_count() * (self.channels + self.columns))).max(FEWEST_TILES);
+        let count = (tiles / wanted).clamp(1, most).min(strips);
+        let start = move |band: usize| {
+            let strip = (band as u128 * strips as u128 / count as u128) as usize;
+            let (image, row) = (strip / per_image, strip % per_image * dilation);
+            [(image * rows + row) * row_tiles, (image * output + 2 * row) * row_pixels]
+        };
+        (0..count).map(move |band| {
+            let ([tile, pixel], [next_tile, next_pixel]) = (start(band), start(band + 1));
+            Band { tiles: tile..next_tile, pixels: pixel..next_pixel }
+        })
+    }
+
+    /// Some tiles' images, and the positions of their first results.
+    #[inline(always)]
+    fn places(&self, tiles: Range<usize>) -> impl Iterator<Item = [usize; 3]> {
+        let (rows, width) = (tile_count(self.down), self.row()[0]);
+        let dilations = [self.down.dilation, self.across.map_or(1, |across| across.dilation)];
+        let position = |tile: usize, dilation| {
+            if dilation == 1 { 2 * tile } else { 2 * tile - tile % dilation }
+        };
+        let mut next =
+            [tiles.start / width / rows, tiles.start / width % rows, tiles.start % width];
+        tiles.map(move |_| {
+            let [image, y, x] = next;
+            next = match (x + 1 < width, y + 1 < rows) {
+                (true, _) => [image, y, x + 1],
+                (_, true) => [image, y + 1, 0],
+                _ => [image + 1, 0, 0],
+            };
+            [image, position(y, dilations[0]), position(x, dilations[1])]
+        })
+    }
+
+    /// Turns the samples of some tiles into `[tiles, points, channels]`, each [`Self::tile_len`] long.
+    pub fn turn_samples(&self, isa: Isa, source: &[f32], tiles: Range<usize>, target: &mut [f32]) {
+        match self.across {
+            Some(across) => {
+                dispatch!(isa, simd => self.samples::<_, 4>(simd, across, source, tiles, target))
+            }
+            None => {
+                dispatch!(isa, simd => self.samples::<_, 1>(simd, Slide::pointwise(1), source, tiles, target))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn samples<S: Hardware, const WIDTH: usize>(
+        &self,
+        simd: S,
+        across: Slide,
+        source: &[f32],
+        tiles: Range<usize>,
+        target: &mut [f32],
+    ) {
+        let Self { down, strides, channels, .. } = *self;
+        let offset = |slide: Slide, stride: usize, first: usize, i: usize| {
+            let at = (first + i * slide.dilation) as i64 - slide.pads[0];
+            (0..slide.input as i64).contains(&at).then(|| at as usize * stride)
+        };
+        for ([image, y, x], target) in
+            self.places(tiles).zip(target.chunks_exact_mut(self.tile_len()))
+        {
+            let mut pixels = [[None; WIDTH]; 4];
+            for (i, row) in pixels.iter_mut().enumerate() {
+                for (j, pixel) in row.iter_mut().enumerate() {
+                    let place =
+                        offset(down, strides[1], y, i).zip(offset(across, strides[2], x, j));
+                    *pixel = place
+                        .map(|(y, x)| source[image * strides[0] + y + x..][..channels].as_ptr());
+                }
+            }
+            let target = target[..4 * WIDTH * channels].as_mut_ptr();
+            for_each_vector(
+                channels,
+                #[inline(always)]
+                |channel, len| {
+                    let mut rows = [[splat(simd, 0.0); WIDTH]; 4];
+                    for (row, pixels) in rows.iter_mut().zip(&pixels) {
+                        for (samples, pixel) in row.iter_mut().zip(pixels) {
+                            if let Some(pixel) = pixel {
+                                // SAFETY: the pixel was sliced to all of its channels.
+                                *samples = load(simd, unsafe {
+                                    std::slice::from_raw_parts(pixel.add(channel), len)
+                                });
+                            }
+                        }
+                        if let Some(row) = row.as_mut_array() {
+                            *row = to_points(*row);
+                        }
+                    }
+                    for j in 0..WIDTH {
+                        let points = to_points([rows[0][j], rows[1][j], rows[2][j], rows[3][j]]);
+                        for (i, point) in points.into_iter().enumerate() {
+                            let at = (i * WIDTH + j) * channels + channel;
+                            // SAFETY: the target was sliced to all of the tile's points.
+                            store(point, unsafe {
+                                std::slice::from_raw_parts_mut(target.add(at), len)
+                            });
+                        }
+                    }
+                },
+            );
+        }
+    }
+
+    /// Turns a band's `[points, tiles, columns]` sums into results. The target is of that band alone.
+    pub fn turn_sums(&self, isa: Isa, band: &Band, sums: &[f32], target: &Target<'_>) {
+        assert_eq!(
+            (target.size, target.channels.len()),
+            ([band.pixels.len(), self.columns], self.columns)
+        );
+        assert_eq!(sums.len(), self.point_count() * band.tiles.len() * self.columns);
+        match self.across {
+            Some(across) => {
+                dispatch!(isa, simd => self.sums::<_, 4>(simd, across, band, sums, target))
+            }
+            None => {
+                dispatch!(isa, simd => self.sums::<_, 1>(simd, Slide::pointwise(1), band, sums, target))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn sums<S: Hardware, const WIDTH: usize>(
+        &self,
+        simd: S,
+        across: Slide,
+        band: &Band,
+        sums: &[f32],
+        target: &Target<'_>,
+    ) {
+        let (Self { down, columns, .. }, wanted) = (*self, target.pixels());
+        let plane = band.tiles.len() * columns;
+        for (tile, [image, y, x]) in self.places(band.tiles.clone()).enumerate() {
+            let mut offsets = [None; 4];
+            for (i, offset) in offsets.iter_mut().enumerate() {
+                let (y, x) = (y + i / 2 * down.dilation, x + i % 2 * across.dilation);
+                let pixel =
+                    ((image * down.output + y) * across.output + x).wrapping_sub(band.pixels.start);
+                *offset = (y < down.output && x < across.output && wanted.contains(&pixel))
+                    .then(|| pixel * columns);
+            }
+            if offsets == [None; 4] {
+                continue;
+            }
+            for_each_vector(
+                columns,
+                #[inline(always)]
+                |column, len| {
+                    let (first, mut rows) =
+                        (sums[tile * columns + column..].as_ptr(), [[splat(simd, 0.0); 2]; 4]);
+                    for (i, row) in rows.iter_mut().enumerate() {
+                        let mut points = [row[0]; 4];
+                        for (j, point) in points.iter_mut().enumerate().take(WIDTH) {
+                            // SAFETY: `turn_sums` checked that each point has every tile and column.
+                            *point = load(simd, unsafe {
+                                std::slice::from_raw_parts(first.add((i * WIDTH + j) * plane), len)
+                            });
+                        }
+                        *row = if WIDTH == 4 { to_results(points) } else { [points[0]; 2] };
+                    }
+                    let [a, c] = to_results([rows[0][0], rows[1][0], rows[2][0], rows[3][0]]);
+                    let [b, d] = to_results([rows[0][1], rows[1][1], rows[2][1], rows[3][1]]);
+                    let channels = column..column + len;
+                    // SAFETY: the pixels are the target's, which has every channel.
+                    unsafe {
+                        match offsets {
+                            [Some(p), Some(q), Some(r), Some(s)] if WIDTH == 4 => {
+                                target.write([a, b, c, d], channels, &[p, q, r, s])
+                            }
+                            [Some(p), None, Some(r), None] => {
+                                target.write([a, c], channels, &[p, r])
+                            }
+                            _ => {
+                                for (result, offset) in [a, b, c, d].into_iter().zip(offsets) {
+                                    if let Some(offset) = offset {
+                                        target.write([result], channels.clone(), &[offset]);
+                                    }
+                                }
+                            }
+                        }
+                    }
+                },
+            );
+        }
+    }
+}
+
+/// A tile's two results lie a dilation apart, so that they share their taps.
+fn tile_count(Slide { output, dilation, .. }: Slide) -> usize {
+    output / (2 * dilation) * dilation + (output % (2 * dilation)).min(dilation)
+}
+
+#[inline(always)]
+fn to_points<S: Hardware>([a, b, c, d]: [Lanes<S>; 4]) -> [Lanes<S>; 4] {
+    [a - c, b + c, c - b, b - d]
+}
+
+#[inline(always)]
+fn to_results<S: Hardware>([a, b, c, d]: [Lanes<S>; 4]) -> [Lanes<S>; 2] {
+    [a + b + c, b - c - d]
+}

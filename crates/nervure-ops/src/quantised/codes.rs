@@ -1,0 +1,124 @@
+//! Bytes that share one `f32` scale and one zero point, which have kernels of their own.
+
+use bytemuck::Pod;
+use nervure_exec::{Grid, Io};
+use nervure_graph::{Lowering, Node, View};
+use nervure_kernels::Isa;
+use nervure_kernels::quantised::{Coding, range};
+use nervure_tensor::{DType, Result};
+
+use crate::spatial::layout::Order;
+
+/// How many numbers have their range found at one go.
+const CHUNK: usize = 8192;
+
+/// The operands of a [`Coding`].
+#[derive(Clone)]
+pub struct Codes {
+    pub dtype: DType,
+    /// Without it, the scale is 1.
+    pub scale: Option<View>,
+    /// Without it, the zero point is 0.
+    pub zero: Option<View>,
+}
+
+impl Codes {
+    /// Whether a node's inputs 1 and 2 are the scale and the zero point of such codes.
+    pub fn suit(node: &Node<'_>, dtype: DType) -> bool {
+        matches!(dtype, DType::I8 | DType::U8)
+            && node.optional(1).is_some_and(|scale| scale.dtype == DType::F32)
+            && node.inputs().skip(1).all(|own| own.elements() == Some(1))
+    }
+
+    /// Those whose scale is the input at `position`, with their zero point after it.
+    pub fn at(lowering: &mut Lowering<'_>, dtype: DType, position: usize) -> Result<Self> {
+        Ok(Self {
+            dtype,
+            scale: lowering.optional(position)?,
+            zero: lowering.optional(position + 1)?,
+        })
+    }
+
+    /// Adds its operands to a step's inputs, and gives the way for the kernel to read them.
+    pub fn bind(&self, inputs: &mut Vec<View>) -> impl Fn(&Io<'_>) -> Coding + Copy + use<> {
+        let [scale, zero] = [&self.scale, &self.zero].map(|operand| {
+            inputs.push(operand.clone()?);
+            Some(inputs.len() - 1)
+        });
+        let is_signed = self.dtype == DType::I8;
+        move |io| Coding {
+            scale: scale.map_or(1.0, |position| io.input(position)[0]),
+            zero: zero.map_or(0, |position| io.input(position)[0]),
+            is_signed,
+        }
+    }
+
+    /// The codes of some `f32`s.
+    pub fn quantise(&self, lowering: &mut Lowering<'_>, values: &View) -> Result<View> {
+        self.convert(lowering, "quantise", (values, self.dtype), Coding::quantise)
+    }
+
+    /// The `f32`s that some codes stand for.
+    pub fn dequantise(&self, lowering: &mut Lowering<'_>, codes: &View) -> Result<View> {
+        self.convert(lowering, "dequantise", (codes, DType::F32), Coding::dequantise)
+    }
+
+    fn convert<A: Pod, B: Pod>(
+        &self,
+        lowering: &mut Lowering<'_>,
+        label: &str,
+        (view, to): (&View, DType),
+        kernel: fn(Coding, Isa, &[A], &mut [B]),
+    ) -> Result<View> {
+        Order::of(view).within(view, |view| {
+            let (mut inputs, result) =
+                (vec![lowering.dense(view)?], lowering.buffer(to, view.shape())?);
+            let (coding, isa, work) =
+                (self.bind(&mut inputs), lowering.isa(), 8 * result.elements());
+            let grid = Grid::of_rows([result.elements(), 1], work);
+            lowering.divided_step(label, work, grid, &inputs, [&result], move |io| {
+                let block = io.block();
+                kernel(coding(io), isa, &io.input(0)[block.rows()], block.into_slice());
+                Ok(())
+            });
+            Ok(result)
+        })
+    }
+
+    /// The `u8`s that span some `f32`s and zero.
+    pub fn spanning(lowering: &mut Lowering<'_>, values: &View) -> Result<Self> {
+        let (source, isa) = (lowering.dense(&Order::of(values).apply(values))?, lowering.isa());
+        let (size, work) = ([source.elements().div_ceil(CHUNK), 2], 4 * source.elements());
+        let ranges = lowering.buffer(DType::F32, &size)?;
+        lowering.divided_step(
+            "find range",
+            work,
+            Grid::of_bands(size, 4),
+            [&source],
+            [&ranges],
+            move |io| {
+                let block = io.block();
+                let chunks = io.input(0).chunks(CHUNK).skip(block.rows().start);
+                chunks
+                    .zip(block.into_slice().as_chunks_mut().0)
+                    .for_each(|(chunk, own)| *own = range(isa, chunk));
+                Ok(())
+            },
+        );
+        let (scale, zero) = (lowering.buffer(DType::F32, &[])?, lowering.buffer(DType::U8, &[])?);
+        lowering.step(
+            "choose codes",
+            4 * ranges.elements(),
+            [&ranges],
+            [&scale, &zero],
+            move |io| {
+                let [least, greatest] = range(isa, io.input(0));
+                let scale = if least == greatest { 1.0 } else { (greatest - least) / 255.0 };
+                io.output(0)[0] = scale;
+                Coding { scale, zero: 0, is_signed: false }.quantise(isa, &[-least], io.output(1));
+                Ok(())
+            },
+        );
+        Ok(Self { dtype: DType::U8, scale: Some(scale), zero: Some(zero) })
+    }
+}

@@ -1,0 +1,97 @@
+//! What a convolution or a product of bytes does to its sums in the same step.
+
+use nervure_exec::{Grid, Io};
+use nervure_graph::{Lowering, View, Work};
+use nervure_kernels::pointwise::Unary;
+use nervure_kernels::spatial::{Epilogue, Target};
+use nervure_tensor::{DType, Result};
+
+use super::Finish;
+use crate::quantised::Codes;
+
+/// The operands of an [`Epilogue`], and what follows that. The default leaves the sums as they are.
+#[derive(Clone, Default)]
+pub struct Finishing {
+    /// The bias, the scale and the shift. Each has one number, or one for each channel.
+    pub lists: [Option<View>; 3],
+    /// Dense, in the layout of the result.
+    pub residual: Option<View>,
+    pub bounds: Option<[f32; 2]>,
+    /// Applied to real results.
+    pub function: Option<Unary>,
+    /// Unless there is a function, results may be quantised.
+    pub codes: Option<Codes>,
+}
+
+/// A step whose kernel writes through a [`Target`].
+pub struct Summing<'a> {
+    pub label: String,
+    pub work: Work,
+    pub grid: Grid,
+    pub inputs: &'a [&'a View],
+}
+
+impl Finishing {
+    /// With an activation, if it is one that needs no step of its own.
+    pub fn followed_by(self, finish: Option<Finish>) -> Self {
+        match finish {
+            Some(Finish::Clamp(bounds)) => Self { bounds: Some(bounds), ..self },
+            Some(Finish::Function(function)) => Self { function: Some(function), ..self },
+            Some(Finish::HardSigmoid(_)) | None => self,
+        }
+    }
+
+    /// A buffer for results of a shape that ends with the channels.
+    pub fn buffer(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<View> {
+        lowering.buffer(self.codes.as_ref().map_or(DType::F32, |codes| codes.dtype), shape)
+    }
+
+    /// Adds a step that writes `result`, which is all or part of a [`Self::buffer`].
+    pub fn step(
+        &self,
+        lowering: &mut Lowering<'_>,
+        Summing { mut label, work, grid, inputs }: Summing<'_>,
+        result: &View,
+        kernel: impl Fn(&Io<'_>, &Target<'_>) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let mut inputs = Vec::from_iter(inputs.iter().map(|&view| view.clone()));
+        let mut places = [None; 4];
+        let operands = self.lists.iter().chain([&self.residual]).zip([
+            " + bias",
+            " × scale",
+            " + shift",
+            " + residual",
+        ]);
+        for (number, (operand, name)) in operands.enumerate() {
+            let Some(mut operand) = operand.clone() else { continue };
+            if number < self.lists.len() {
+                let flat = lowering.reshape(&operand, &[operand.elements()])?;
+                operand = lowering.dense(&flat.broadcast(&result.shape()[result.rank() - 1..]))?;
+            }
+            places[number] = Some(inputs.len());
+            inputs.push(operand);
+            label += name;
+        }
+        let (isa, &Self { bounds, function, .. }) = (lowering.isa(), self);
+        let coding = self.codes.as_ref().map(|codes| codes.bind(&mut inputs));
+        label.extend(bounds.map(|bounds| format!(", Clamp({bounds:?})")));
+        label.extend(function.map(|function| format!(", {function:?}")));
+        label.extend(coding.map(|_| format!(", to {}", result.dtype())));
+        let bounds = bounds.unwrap_or(Epilogue::NONE.bounds);
+        lowering.divided_step(label, work, grid, &inputs, [result], move |io| {
+            let [bias, scale, shift, residual] = places.map(|place| Some(io.input(place?)));
+            let epilogue = Epilogue { bias, scale, shift, residual, bounds };
+            if let Some(coding) = coding {
+                kernel(io, &Target::codes(&mut io.block(), epilogue, coding(io)));
+                return Ok(());
+            }
+            let mut block = io.block();
+            kernel(io, &Target::floats(&mut block, epilogue));
+            if let Some(function) = function {
+                block.for_each_run(|run| function.apply_in_place(isa, run));
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+}
