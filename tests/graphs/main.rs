@@ -1,5 +1,6 @@
 //! Properties of the compiler, on random graphs.
 
+mod fusions;
 mod margins;
 
 use nervure::graph::{Builder, Constant, Graph, Saver, TensorType, extract};

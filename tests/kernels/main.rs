@@ -2,6 +2,7 @@
 
 mod cast;
 mod chain;
+mod coding;
 mod copy;
 mod gemm;
 mod lstm;

@@ -119,3 +119,16 @@ fn limits_and_zeros_are_exact() {
     assert_same(&images(Unary::Log, &[-0.0, 0.0, 1.0, INF]), &[-INF, -INF, 0.0, INF], "log");
     assert_same(&images(Unary::Softplus, &[-INF, 200.0, INF]), &[0.0, 200.0, INF], "softplus");
 }
+
+#[test]
+fn gelu_keeps_its_bound() {
+    let inputs = sample();
+    for (&x, y) in inputs.iter().zip(images(Unary::Gelu, &inputs)).filter(|(x, _)| x.is_finite()) {
+        let exact = 0.5 * f64::from(x) * libm::erfc(-f64::from(x) / 2f64.sqrt());
+        assert!(
+            (f64::from(y) - exact).abs() <= 1.5e-7 * f64::from(x.clamp(1.0, INF)),
+            "{y:e} at {x:e}"
+        );
+    }
+    assert_same(&images(Unary::Gelu, &[0.0, INF, f32::NAN]), &[0.0, INF, f32::NAN], "gelu");
+}

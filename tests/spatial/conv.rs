@@ -45,6 +45,17 @@ proptest! {
     #![proptest_config(seeded(30))]
 
     #[test]
+    fn depthwise_rows_give_the_same_bits(
+        (width, kernel, stride) in (5..40usize, prop::sample::select(&[3usize, 5][..]), 1..3usize),
+        (pads, channels, has_rows) in ([0..4usize, 0..4usize], 2..40usize, any::<bool>()),
+        key in key(),
+    ) {
+        let down = Axis { input: 5, kernel: 3, stride, dilation: 2, pads: [2, 1] };
+        let axes = has_rows.then_some(down).into_iter().chain([Axis { input: width, kernel, stride, dilation: 1, pads }]);
+        check(&Geometry { axes: axes.collect(), is_transposed: false }, 2, (channels, 1, 1), key);
+    }
+
+    #[test]
     fn a_lane_for_each_pixel_gives_the_same_bits(
         (width, kernel, dilation) in (30..70usize, 8..12usize, 1..3usize),
         sizes in (1..3usize, 2..5usize, 1..9usize),

@@ -12,3 +12,4 @@ mod resize;
 #[allow(dead_code)]
 #[path = "../kernels/support.rs"]
 mod support;
+mod winograd;

@@ -5,14 +5,14 @@ use nervure_tensor::{DType, Tensor, bf16, f16, with_element};
 
 use crate::workload::Expected;
 
-/// Compares outputs with the expected ones, which are in the same order.
-pub fn check(outputs: &[Tensor], expected: &[Expected]) -> Result<()> {
+/// Compares outputs with the expected ones, which are in the same order, within `leeway` times their bounds.
+pub fn check(outputs: &[Tensor], expected: &[Expected], leeway: f64) -> Result<()> {
     let (given, needed) = (outputs.len(), expected.len());
     ensure!(given == needed, "it gave {given} outputs, not {needed}");
     for (output, Expected { name, tensor, tolerance }) in outputs.iter().zip(expected) {
         let [given, needed] = [output, tensor].map(|t| format!("{}{:?}", t.dtype(), t.shape()));
         ensure!(given == needed, "`{name}` is {given}, not {needed}");
-        if let Some(tolerance) = *tolerance {
+        if let Some(tolerance) = tolerance.map(|own| own * leeway) {
             let error = largest_error(output, tensor)?;
             ensure!(error <= tolerance, "`{name}` is off by {error:.1e}, past {tolerance:e}");
         }
@@ -52,7 +52,7 @@ mod tests {
     fn passes(output: &[f32], expected: &[f32], tolerance: Option<f64>) -> bool {
         let [output, tensor] =
             [output, expected].map(|x| Tensor::from_slice(&[x.len()], x).unwrap());
-        check(&[output], &[Expected { name: String::new(), tensor, tolerance }]).is_ok()
+        check(&[output], &[Expected { name: String::new(), tensor, tolerance }], 1.0).is_ok()
     }
 
     #[test]

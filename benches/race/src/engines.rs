@@ -11,6 +11,7 @@ mod tract;
 use std::fmt;
 use std::time::Duration;
 
+use ::nervure::{InstructionSet, Options};
 use anyhow::{Context, Result, bail};
 use nervure_tensor::Tensor;
 
@@ -49,6 +50,17 @@ pub enum Name {
     Rten,
     Tract,
     Hashbrown,
+    /// Nervure, held to AVX2.
+    Avx2,
+    /// Nervure, with `f16` weights.
+    Half,
+}
+
+impl Name {
+    /// Whether it is Nervure in another set-up, which is timed only if it is asked for, and is no peer.
+    pub fn is_variant(self) -> bool {
+        matches!(self, Self::Avx2 | Self::Half)
+    }
 }
 
 impl fmt::Display for Name {
@@ -60,6 +72,8 @@ impl fmt::Display for Name {
             Self::Rten => "rten",
             Self::Tract => "tract",
             Self::Hashbrown => "hashbrown",
+            Self::Avx2 => "On AVX2",
+            Self::Half => "With `f16`",
         })
     }
 }
@@ -74,7 +88,9 @@ impl Entrant {
     pub fn start(name: Name) -> Result<Self> {
         let advice = || format!("can't load {name}'s library, which `benches/race/run` installs");
         let engine: Box<dyn Engine> = match name {
-            Name::Nervure => Box::new(nervure::Nervure),
+            Name::Nervure => Box::new(nervure::Nervure(Options::new())),
+            Name::Avx2 => Box::new(nervure::Nervure(Options::new().simd(InstructionSet::Avx2))),
+            Name::Half => Box::new(nervure::Nervure(Options::new().half_weights(true))),
             Name::OnnxRuntime => Box::new(onnx_runtime::OnnxRuntime::start().with_context(advice)?),
             Name::OpenVino => Box::new(openvino::OpenVino::start().with_context(advice)?),
             Name::Rten => Box::new(rten::Rten),

@@ -31,7 +31,7 @@ struct Arguments {
     /// Race only the workloads whose names contain this
     #[arg(long, value_name = "SUBSTRING")]
     only: Option<String>,
-    /// The peers to race, with commas between [default: all]
+    /// The peers to race, with commas between [default: all other engines]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Name>,
     /// How long to time each engine on each workload
@@ -57,7 +57,11 @@ impl Arguments {
 
     fn engines(&self, suite: &Suite) -> impl Iterator<Item = Name> {
         let is_wanted = |peer: &Name| self.peers.is_empty() || self.peers.contains(peer);
-        [Name::Nervure].into_iter().chain(suite.peers.iter().copied().filter(is_wanted))
+        let variants = self.peers.iter().copied().filter(|name| name.is_variant());
+        [Name::Nervure]
+            .into_iter()
+            .chain(variants)
+            .chain(suite.peers.iter().copied().filter(is_wanted))
     }
 
     fn workloads(&self, suite: &Suite) -> Result<Vec<Workload>> {

@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow};
 
 use crate::check::check;
 use crate::engines::{Engine, Entrant, Name};
-use crate::timing::Clock;
 use crate::suites::Measure;
+use crate::timing::Clock;
 use crate::workload::Workload;
 use crate::{idle, timing};
 
@@ -35,7 +35,7 @@ impl Heat {
 
     pub fn fastest_peer(&self) -> Option<(Name, f64)> {
         self.finishers()
-            .filter(|&(name, _)| name != Name::Nervure)
+            .filter(|&(name, _)| name != Name::Nervure && !name.is_variant())
             .min_by(|a, b| a.1.total_cmp(&b.1))
     }
 
@@ -72,17 +72,24 @@ struct Lane<'a> {
     samples: Vec<f64>,
 }
 
-fn qualify<'a>(Entrant { name, engine }: &'a Entrant, workload: &'a Workload) -> Result<Lane<'a>, Failure> {
+fn qualify<'a>(
+    Entrant { name, engine }: &'a Entrant,
+    workload: &'a Workload,
+) -> Result<Lane<'a>, Failure> {
     let engine = &**engine;
     let mut runner = attempt("can't load", || engine.load(workload))?;
+    // The cases' bounds are for exact weights.
+    let leeway = if *name == Name::Half { 100.0 } else { 1.0 };
     // A warm run can take another path than the first, and is the one that most suites time.
     for _ in 0..2 {
         let outputs = attempt("can't run", || runner.outputs())?;
-        attempt("wrong outputs", || check(&outputs, &workload.expected))?;
+        attempt("wrong outputs", || check(&outputs, &workload.expected, leeway))?;
     }
     let clock: Clock<'a> = match workload.measure {
         Measure::FirstResult => Box::new(|calls| cold_starts(engine, workload, calls)),
-        Measure::Agents(agents) if *name != Name::Nervure => Box::new(move |calls| runner.time(calls * agents)),
+        Measure::Agents(agents) if *name != Name::Nervure && !name.is_variant() => {
+            Box::new(move |calls| runner.time(calls * agents))
+        }
         Measure::Texts(count) => {
             let texts = attempt("can't run", || workload.texts(count))?;
             Box::new(move |calls| timing::time_calls(calls, || engine.run_each(workload, &texts)))

@@ -56,9 +56,13 @@ impl Workload {
     /// Its inputs, each one row of tokens, cut to `count` lengths from 8 up.
     pub fn texts(&self, count: usize) -> Result<Vec<Vec<Tensor>>> {
         let (mut random, longest) = (fastrand::Rng::with_seed(0), self.inputs[0].1.shape()[1]);
-        let cut = |tokens: &Tensor, len| Ok(Tensor::from_slice(&[1, len], &tokens.as_slice::<i64>()?[..len])?);
+        let cut = |tokens: &Tensor, len| {
+            Ok(Tensor::from_slice(&[1, len], &tokens.as_slice::<i64>()?[..len])?)
+        };
         let lengths = (0..count).map(|_| random.usize(8..=longest));
-        lengths.map(|len| self.inputs.iter().map(|(_, tokens)| cut(tokens, len)).collect()).collect()
+        lengths
+            .map(|len| self.inputs.iter().map(|(_, tokens)| cut(tokens, len)).collect())
+            .collect()
     }
 
     pub fn input(&self, name: &str) -> Result<&Tensor> {

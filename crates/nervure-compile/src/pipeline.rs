@@ -130,6 +130,7 @@ pub const PLAN: &[Pass] = passes![
     Fuse: fuse_convolutions optional,
     Fuse: fuse_integers optional,
     Fuse: fuse_elementwise optional,
+    Fuse: keep_bytes optional,
     Fuse: fuse_attention optional,
     Pack: pack_weights optional,
     Lower: lower,

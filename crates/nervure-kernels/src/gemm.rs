@@ -283,9 +283,6 @@ impl Operands<'_> {
                         }
                     };
                 }
-                if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
-                    prefetch::<2, _>(b.wrapping_add(k * b_stride + ahead));
-                }
                 for r in 0..ROWS {
                     // SAFETY: `run` checked the last element of the last row.
                     let factor = splat(simd, unsafe { *a.add(r * a_stride + k) });
@@ -297,12 +294,20 @@ impl Operands<'_> {
         );
         // Narrow tiles would spend too many of their instructions on addresses and the loop.
         let unrolled = if const { PANELS == 1 && ROWS > 2 } { depth / 4 } else { 0 };
+        let fetch = |lines: Range<usize>| {
+            if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
+                lines.for_each(|k| prefetch::<2, _>(b.wrapping_add(k * b_stride + ahead)));
+            }
+        };
         for four in 0..unrolled {
+            // Among the products, these would have LLVM hoist loads and spill sums.
+            fetch(four * 4..four * 4 + 4);
             for i in 0..4 {
                 add(four * 4 + i);
             }
         }
         for k in unrolled * 4..depth {
+            fetch(k..k + 1);
             add(k);
         }
 

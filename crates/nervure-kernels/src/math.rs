@@ -210,7 +210,7 @@ pub fn erf<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     with_sign_of(x, magnitude.simd_lt(1.0).select(near, far))
 }
 
-/// `x Φ(x)`, where `Φ` is the normal distribution. It is within 1.5e-7 times the larger of `|x|` and 1.
+/// `x Φ(x)`, where `Φ` is the normal distribution. It is within 1.5e-7 times the larger of `x` and 1.
 #[inline(always)]
 pub fn gelu<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     /// `log2 Φ(-a)`.

@@ -73,8 +73,9 @@ mod x86 {
     impl Narrow for Avx512 {
         #[inline(always)]
         fn load_halves(self, halves: &[u16; LANES]) -> Lanes<Self> {
-            // SAFETY: the token proves the feature.
-            unsafe { _mm512_cvtph_ps(cast(*halves)) }.simd_into(self)
+            // SAFETY: the token proves the feature. Only this form can read straight from memory.
+            unsafe { _mm512_cvt_roundph_ps::<_MM_FROUND_CUR_DIRECTION>(cast(*halves)) }
+                .simd_into(self)
         }
 
         #[inline(always)]

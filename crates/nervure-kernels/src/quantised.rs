@@ -6,9 +6,11 @@ mod coding;
 mod convolution;
 mod dot;
 mod gguf;
+mod translate;
 
 pub use blocks::BlockProduct;
 pub use codes::Packer;
 pub use coding::{Coding, range};
 pub use convolution::{ByteConvolution, finish_sums, remove_weight_zeros};
 pub use gguf::BlockFormat;
+pub use translate::translate;

@@ -13,6 +13,7 @@ mod matmul;
 mod matmul_bits;
 mod requantised;
 mod sums;
+mod tabulated;
 
 use nervure_graph::Arity;
 use nervure_kernels::pointwise::{Binary, Unary};
@@ -26,6 +27,7 @@ pub use self::linear::{DequantizeLinear, QuantizeLinear};
 pub use self::matmul::IntegerMatMul;
 use self::matmul_bits::MatMulNBits;
 use self::requantised::Requantised;
+pub use self::tabulated::Tabulated;
 use crate::catalogue::{ONE, THREE, TWO, catalogue, plain};
 
 catalogue! {

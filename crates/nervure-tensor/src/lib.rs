@@ -9,6 +9,7 @@ mod error;
 mod npy;
 #[cfg(feature = "npy")]
 pub mod npz;
+mod pages;
 mod sequence;
 mod shape;
 mod storage;
@@ -22,6 +23,7 @@ pub use display::{Escaped, join};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use pages::prefer_huge_pages;
 pub use shape::Shape;
 pub use storage::AlignedBytes;
 pub use tensor::Tensor;

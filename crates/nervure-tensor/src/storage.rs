@@ -41,6 +41,7 @@ impl AlignedBytes {
         self.lines.try_reserve_exact(lines - self.lines.len()).map_err(|_| {
             error!(Limit, "out of memory for {} bytes", lines.saturating_mul(Self::ALIGN))
         })?;
+        crate::prefer_huge_pages(self.lines.spare_capacity_mut());
         self.lines.resize(lines, CacheLine::zeroed());
         Ok(())
     }

@@ -25,10 +25,13 @@ pub struct Quadrupeds(World);
 
 impl Quadrupeds {
     pub fn new(model: &Model, workload: &Workload, agents: u32) -> Result<Self> {
-        let (mut world, wiring) = (World::new(), Wiring::new().input::<Senses>(0).output::<Joints>(0));
+        let (mut world, wiring) =
+            (World::new(), Wiring::new().input::<Senses>(0).output::<Joints>(0));
         let crowd = world.spawn(Crowd::new(model, &wiring)?).id();
         let senses = Senses(workload.inputs[0].1.as_slice()?.try_into()?);
-        world.spawn_batch((0..agents).map(|id| (Agent::new(crowd, id.into()), senses, Joints::zeroed())));
+        world.spawn_batch(
+            (0..agents).map(|id| (Agent::new(crowd, id.into()), senses, Joints::zeroed())),
+        );
         Ok(Self(world))
     }
 }

@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use nervure::{Options, Session, Tensor, TensorView};
 
 use super::crowd::Quadrupeds;
-use crate::suites::Measure;
 use super::{Engine, Runner, locked_version};
+use crate::suites::Measure;
 use crate::timing::time_calls;
 use crate::workload::Workload;
 
-pub struct Nervure;
+pub struct Nervure(pub Options);
 
 struct Loaded<'a> {
     session: Session,
@@ -26,7 +26,7 @@ impl Engine for Nervure {
     }
 
     fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>> {
-        let model = Options::new().threads(workload.threads).load(&workload.model)?;
+        let model = self.0.clone().threads(workload.threads).load(&workload.model)?;
         if let Measure::Agents(agents) = workload.measure {
             return Ok(Box::new(Quadrupeds::new(&model, workload, agents)?));
         }
@@ -39,7 +39,7 @@ impl Engine for Nervure {
     }
 
     fn run_each(&self, workload: &Workload, inputs: &[Vec<Tensor>]) -> Result<()> {
-        let mut session = Options::new().threads(workload.threads).load(&workload.model)?.session();
+        let mut session = self.0.clone().threads(workload.threads).load(&workload.model)?.session();
         for tensors in inputs {
             let names = workload.inputs.iter().map(|(name, _)| name.as_str());
             black_box(session.run(&names.zip(tensors).collect::<Vec<_>>()[..])?);

@@ -103,7 +103,8 @@ impl Engine for OnnxRuntime {
         let mut session = self.open(workload, &[])?;
         for tensors in inputs {
             let named = workload.inputs.iter().zip(tensors);
-            let named = named.map(|((name, _), tensor)| Ok((name.as_str(), copy_of(tensor, &session)?)));
+            let named =
+                named.map(|((name, _), tensor)| Ok((name.as_str(), copy_of(tensor, &session)?)));
             let named = named.collect::<Result<Vec<_>>>()?;
             session.run(named)?;
         }

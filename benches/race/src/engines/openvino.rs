@@ -39,7 +39,7 @@ impl Engine for OpenVino {
             (RwPropertyKey::HintInferencePrecision, "f32"),
             (RwPropertyKey::InferenceNumThreads, &threads),
             // It would pin the calling thread, which the other engines share.
-(RwPropertyKey::HintEnableCpuPinning, "NO"),
+            (RwPropertyKey::HintEnableCpuPinning, "NO"),
         ];
         core.set_properties(&DeviceType::CPU, settings)?;
 

@@ -121,6 +121,8 @@ impl<S: Hardware, D: Dot<S>> Arithmetic<S> for Quads<D> {
     type Lane = i32;
     type Lanes = i32x16<S>;
 
+    const IS_CRAMPED: bool = D::WIDENS;
+
     #[inline(always)]
     fn load(simd: S, line: &[i32; PANEL]) -> i32x16<S> {
         i32x16::load_array_ref(simd, line)

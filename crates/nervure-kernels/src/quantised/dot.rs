@@ -11,6 +11,9 @@ pub trait Dot<S: Hardware>: Copy {
     /// What it takes off each factor first.
     const LOWERED_BY: i32 = 0;
 
+    /// Whether it keeps its operands in twice the registers.
+    const WIDENS: bool = false;
+
     /// Adds to each lane the products of its four `i8` weights with the four factors. Sums wrap.
     #[inline(always)]
     fn dot(self, simd: S, sums: i32x16<S>, factors: [u8; 4], weights: i32x16<S>) -> i32x16<S> {
@@ -41,8 +44,7 @@ pub use arm::Signed;
 mod arm {
     use std::arch::aarch64::*;
 
-    use bytemuck::cast;
-    use fearless_simd::{Neon, i32x16, prelude::*};
+    use fearless_simd::{Neon, i32x4, i32x16, prelude::*};
 
     use super::{Dot, Usual};
 
@@ -69,21 +71,28 @@ mod arm {
             factors: [u8; 4],
             weights: i32x16<Neon>,
         ) -> i32x16<Neon> {
-            let factors: int32x4_t = cast([u32::from_ne_bytes(factors) ^ 0x8080_8080; 4]);
-            let [mut sums, weights]: [[int32x4_t; 4]; 2] =
-                cast([sums.to_array(), weights.to_array()]);
-            for (sums, weights) in sums.iter_mut().zip(weights) {
-                // SAFETY: the instruction was detected. Its intrinsic isn't stable.
-                unsafe {
-                    std::arch::asm!(
-                        ".arch_extension dotprod",
-                        "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
-                        inout(vreg) *sums, in(vreg) weights, in(vreg) factors,
-                        options(pure, nomem, nostack, preserves_flags),
-                    );
-                }
-            }
-            i32x16::load_array(simd, cast(sums))
+            let factors =
+                i32x4::splat(simd, (u32::from_ne_bytes(factors) ^ 0x8080_8080).cast_signed());
+            let add = std::convert::identity(
+                #[inline(always)]
+                |sums: i32x4<Neon>, weights: i32x4<Neon>| {
+                    let mut sums: int32x4_t = sums.into();
+                    // SAFETY: the instruction was detected. Its intrinsic isn't stable.
+                    unsafe {
+                        std::arch::asm!(
+                            ".arch_extension dotprod",
+                            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                            inout(vreg) sums, in(vreg) int32x4_t::from(weights), in(vreg) int32x4_t::from(factors),
+                            options(pure, nomem, nostack, preserves_flags),
+                        );
+                    }
+                    i32x4::simd_from(simd, sums)
+                },
+            );
+            let ((sums_low, sums_high), (low, high)) = (sums.split(), weights.split());
+            let [(a, b), (c, d), (p, q), (r, s)] =
+                [sums_low.split(), sums_high.split(), low.split(), high.split()];
+            add(a, p).combine(add(b, q)).combine(add(c, r).combine(add(d, s)))
         }
     }
 }
@@ -111,6 +120,8 @@ mod x86 {
     }
 
     impl super::Dot<Avx2> for super::Usual {
+        const WIDENS: bool = true;
+
         #[inline(always)]
         fn dot(
             self,

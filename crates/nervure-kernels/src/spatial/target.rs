@@ -9,7 +9,11 @@ use std::slice::from_raw_parts_mut;
 use crate::Block;
 use crate::lanes::{Hardware, LANES, Lanes, load, splat, store};
 use crate::math::{at_least, at_most};
+use crate::prefetch::prefetch;
 use crate::quantised::Coding;
+
+/// A result with fewer elements is taken to be in the L2 cache.
+const CACHED_LEN: usize = 64 << 10;
 
 /// What is done to the sums while they are in registers, in this order. It gives the bits that
 /// separate steps would. With no bias, zero is added, so that not even the sign of a zero shows
@@ -90,6 +94,26 @@ impl<'a> Target<'a> {
         self.span.start / self.size[1].max(1)..self.span.end / self.size[1].max(1)
     }
 
+    /// Starts fetching what [`Self::write`] will touch of some vectors of channels, from `channel` on.
+    #[inline(always)]
+    pub(crate) fn fetch<const VECTORS: usize>(
+        &self,
+        channel: usize,
+        offsets: impl IntoIterator<Item = usize>,
+    ) {
+        if matches!(self.format, Format::Codes(_)) || self.size[0] * self.size[1] < CACHED_LEN {
+            return;
+        }
+        for offset in offsets {
+            for at in (0..VECTORS).map(|vector| offset + channel + vector * LANES) {
+                prefetch::<2, _>(self.start.cast::<f32>().wrapping_add(at));
+                if let Some(residual) = self.epilogue.residual {
+                    prefetch::<2, _>(residual.as_ptr().wrapping_add(at));
+                }
+            }
+        }
+    }
+
     /// Finishes and stores some channels, at most a vector of them, of the pixels at `offsets`.
     ///
     /// # Safety
@@ -136,8 +160,15 @@ impl<'a> Target<'a> {
                 *sum += part(residual, offset);
             }
         }
-        for sum in &mut sums {
-            *sum = at_most(at_least(*sum, bounds[0]), bounds[1]);
+        if bounds[0] > f32::NEG_INFINITY {
+            for sum in &mut sums {
+                *sum = at_least(*sum, bounds[0]);
+            }
+        }
+        if bounds[1] < f32::INFINITY {
+            for sum in &mut sums {
+                *sum = at_most(*sum, bounds[1]);
+            }
         }
         let Format::Codes(coding) = format else {
             // SAFETY: the caller vouches for the place, and the other formats have four bytes.

@@ -26,6 +26,9 @@ pub(crate) trait Arithmetic<S>: Copy {
     /// A vector of those.
     type Lanes: Copy;
 
+    /// Whether its operands take so many registers that a tile should be shorter.
+    const IS_CRAMPED: bool = false;
+
     fn load(simd: S, line: &[Self::Lane; PANEL]) -> Self::Lanes;
 
     /// What the sums of a panel start from.
@@ -150,6 +153,8 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
                     3 | 5 => self.band::<6, 3>(simd, band),
                     _ => self.band::<6, 4>(simd, band),
                 }
+            } else if const { A::IS_CRAMPED } {
+                self.band::<4, 1>(simd, band)
             } else if const { S::ACCUMULATORS >= 6 } {
                 self.band::<6, 1>(simd, band)
             } else {
@@ -220,6 +225,12 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
         let mut starts = [self.source.as_ptr().wrapping_add(group * factors * factor_stride); ROWS];
         for (start, [source, _]) in starts.iter_mut().zip(pixels) {
             *start = start.wrapping_add(*source);
+        }
+
+        if columns > PANELS * PANEL {
+            // The hardware doesn't foresee pieces of pixels.
+            self.target
+                .fetch::<PANELS>(group * columns + panel * PANEL, pixels.map(|[_, target]| target));
         }
 
         // A row of taps is one long run where both operands carry on from each tap to the next.

@@ -89,7 +89,8 @@ impl Operator for FusedAttention {
                 values.gemm(shape[axes]),
             ],
             matrices: Walk::new(&shape[..axes], [0, 1, 2].map(|i| &read[i].strides()[..axes])),
-            block_rows: BLOCK / keys.columns,
+            // Half blocks fit the L1 cache, but too few rows wouldn't repay loading the keys.
+            block_rows: (BLOCK / keys.columns).min((BLOCK / 2 / keys.columns).max(24)),
             chain,
         };
         let (result, rows) =

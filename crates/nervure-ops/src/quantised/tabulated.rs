@@ -1,0 +1,68 @@
+//! A function from codes to codes, as a table.
+
+use bevy_ecs::prelude::*;
+use nervure_exec::Grid;
+use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_kernels::quantised::translate;
+use nervure_tensor::{DType, Result, Tensor};
+
+use super::Codes;
+use crate::spatial::layout::Order;
+use crate::spatial::pool::map;
+
+/// Dequantises bytes, applies a formula of one input, and quantises the result, all by looking each byte
+/// up. Its inputs are the bytes, their scale and zero point, and those of the result. Fusion makes it.
+#[derive(Component, Clone, Debug, PartialEq)]
+pub struct Tabulated {
+    /// The function of real numbers.
+    pub formula: Formula,
+    /// The type of the result.
+    pub dtype: DType,
+}
+
+impl Operator for Tabulated {
+    fn name(&self) -> &str {
+        "Tabulated"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        Ok(TensorType { dtype: self.dtype, dims: node.input(0)?.dims.clone() }.into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (position == 0).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, isa) = (lowering.input(0)?, lowering.isa());
+        let all = lowering.constant(Tensor::from_bytes(
+            input.dtype(),
+            &[256],
+            &Vec::from_iter(0..=u8::MAX),
+        )?)?;
+        let values = Codes::at(lowering, input.dtype(), 1)?.dequantise(lowering, &all)?;
+        let images = map(lowering, &self.formula, &values)?;
+        let table = Codes::at(lowering, self.dtype, 3)?.quantise(lowering, &images)?;
+        let result = Order::of(&input).within(&input, |view| {
+            let (source, result) =
+                (lowering.dense(view)?, lowering.buffer(self.dtype, view.shape())?);
+            let (work, grid) =
+                (result.elements(), Grid::of_rows([result.elements(), 1], result.elements()));
+            lowering.divided_step(
+                "look up bytes",
+                work,
+                grid,
+                [&source, &table],
+                [&result],
+                move |io| {
+                    let (block, table) =
+                        (io.block(), io.input(1).as_array().expect("it has each byte"));
+                    translate(isa, table, &io.input(0)[block.rows()], block.into_slice());
+                    Ok(())
+                },
+            );
+            Ok(result)
+        })?;
+        lowering.set_output(0, result)
+    }
+}
