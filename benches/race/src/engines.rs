@@ -2,6 +2,7 @@
 
 mod crowd;
 mod hashbrown;
+mod litert;
 mod nervure;
 mod onnx_runtime;
 mod openvino;
@@ -47,6 +48,7 @@ pub enum Name {
     #[value(alias = "ort")]
     OnnxRuntime,
     OpenVino,
+    LiteRt,
     Rten,
     Tract,
     Hashbrown,
@@ -69,6 +71,7 @@ impl fmt::Display for Name {
             Self::Nervure => "Nervure",
             Self::OnnxRuntime => "ONNX Runtime",
             Self::OpenVino => "OpenVINO",
+            Self::LiteRt => "LiteRT",
             Self::Rten => "rten",
             Self::Tract => "tract",
             Self::Hashbrown => "hashbrown",
@@ -93,6 +96,7 @@ impl Entrant {
             Name::Half => Box::new(nervure::Nervure(Options::new().half_weights(true))),
             Name::OnnxRuntime => Box::new(onnx_runtime::OnnxRuntime::start().with_context(advice)?),
             Name::OpenVino => Box::new(openvino::OpenVino::start().with_context(advice)?),
+            Name::LiteRt => Box::new(litert::LiteRt::start().with_context(advice)?),
             Name::Rten => Box::new(rten::Rten),
             Name::Tract => Box::new(tract::Tract),
             Name::Hashbrown => Box::new(hashbrown::Hashbrown),

@@ -37,7 +37,7 @@ struct Arguments {
     /// How long to time each engine on each workload
     #[arg(long, value_name = "S", default_value = "1", value_parser = parse_seconds)]
     seconds: Duration,
-    /// The folder of cases, each GROUP/NAME/{model.onnx, inputs.npz, expected.npz, case.json}
+    /// The folder of cases, each GROUP/NAME/{model.*, inputs.npz, expected.npz, case.json}
     #[arg(long, value_name = "FOLDER", env = "NERVURE_CORPUS")]
     corpus: PathBuf,
     /// The folder of large cases, which `scripts/large_cases.py` writes

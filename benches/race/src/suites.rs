@@ -74,7 +74,7 @@ const LARGE: Suite = Suite {
     ..POLICIES
 };
 
-pub const SUITES: [Suite; 11] = [
+pub const SUITES: [Suite; 12] = [
     Suite {
         name: "one-agent",
         description: "One warm run of one row, on one thread.",
@@ -123,6 +123,20 @@ pub const SUITES: [Suite; 11] = [
             "selfie-segmentation-barracuda",
             "tinyhack-cinecla-qdq",
         ],
+        ..POLICIES
+    },
+    Suite {
+        name: "tflite",
+        description: "One warm run of a TFLite model, on one thread.",
+        source: Source::Corpus("tflite"),
+        cases: &[
+            "mediapipe-face-detection",
+            "mediapipe-hand-landmark",
+            "dtln-1-float",
+            "mlperf-kws-int8",
+            "mlperf-vww-int8",
+        ],
+        peers: &[Name::LiteRt, Name::OpenVino],
         ..POLICIES
     },
     LARGE,

@@ -42,9 +42,10 @@ impl Workload {
         let expected = with_tolerances(outputs, &notes)
             .with_context(|| format!("can't read `{}`", notes.display()))?;
         let Suite { threads, measure, .. } = *suite;
+        let model = Some(folder.join("model.tflite")).filter(|path| path.exists());
         Ok(Self {
             name,
-            model: folder.join("model.onnx"),
+            model: model.unwrap_or_else(|| folder.join("model.onnx")),
             inputs,
             expected,
             threads,

@@ -35,6 +35,6 @@ impl AssetLoader for ModelLoader {
     }
 
     fn extensions(&self) -> &[&str] {
-        &["onnx"]
+        &["onnx", "tflite"]
     }
 }

@@ -55,7 +55,7 @@ struct Timing {
 impl Bench {
     pub fn execute(self) -> Result<String> {
         let opened = Instant::now();
-        let model = self.setup.options().load(&self.setup.model)?;
+        let model = self.setup.options().load(&self.setup.model.path)?;
         let loading = opened.elapsed();
         let inputs = self.setup.feed.gather(&model, self.setup.seed)?;
         let fed = Instant::now();

@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 
 use nervure::graph::{Graph, Saver, extract};
-use nervure::{Options, Result};
+use nervure::Result;
 
 use crate::inspect::ports_table;
 use crate::selection::{Selection, subgraph};
+use crate::source::Source;
 
 #[derive(clap::Args)]
 pub struct Convert {
-    /// The model's file
-    model: PathBuf,
+    #[command(flatten)]
+    model: Source,
     /// The file to write
     #[arg(value_name = "OUT.onnx")]
     output: PathBuf,
@@ -30,14 +31,14 @@ pub struct Extract {
     /// The operators' indices in the file, such as 3-9,12
     #[arg(long, value_name = "LIST")]
     operators: Selection,
-    /// The subgraph that they are in
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    subgraph: usize,
+    /// The subgraph that they are in, if not the main one
+    #[arg(long, value_name = "N")]
+    subgraph: Option<usize>,
 }
 
 impl Convert {
     pub fn execute(self) -> Result<String> {
-        self.save(&Options::new().read(&self.model)?).map(|()| String::new())
+        self.save(&self.model.read()?).map(|()| String::new())
     }
 
     fn save(&self, graph: &Graph) -> Result<()> {
@@ -50,7 +51,7 @@ impl Convert {
 
 impl Extract {
     pub fn execute(self) -> Result<String> {
-        let graph = Options::new().read(&self.convert.model)?;
+        let graph = self.convert.model.read()?;
         let part =
             extract(&graph, self.operators.operators(&graph, subgraph(&graph, self.subgraph)?)?)?;
         self.convert.save(&part)?;

@@ -4,31 +4,31 @@ mod cost;
 mod dot;
 mod drawing;
 mod facts;
+mod listing;
 mod svg;
 mod text;
 
-use std::path::PathBuf;
-
 use nervure::graph::{Graph, Subgraph, TensorId};
-use nervure::{Options, Result};
+use nervure::Result;
 pub use text::ports_table;
 
 use self::drawing::Drawing;
 use crate::invalid;
-use crate::selection::{Selection, subgraph};
+use crate::selection::{Selection, file_index, listing_of, subgraph, subgraphs};
+use crate::source::Source;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("form"))]
 pub struct Inspect {
-    /// The model's file
-    model: PathBuf,
+    #[command(flatten)]
+    model: Source,
     /// List operators with their attributes: all, or indices in the file such as 3-9,12
     #[arg(long, value_name = "LIST", num_args = 0..=1, default_missing_value = "all")]
     operators: Option<Selection>,
     /// List tensors with their types and values: all, or names or indices with commas between
     #[arg(long, value_name = "LIST", num_args = 0..=1, default_missing_value = "all")]
     tensors: Option<String>,
-    /// Show only this subgraph. Chosen lists and drawings are of subgraph 0 by default
+    /// Show only this subgraph. Chosen lists and drawings are of the main one by default
     #[arg(long, value_name = "N")]
     subgraph: Option<usize>,
     /// Print one JSON object
@@ -44,8 +44,8 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self) -> Result<String> {
-        let graph = Options::new().read(&self.model)?;
-        let chosen = subgraph(&graph, self.subgraph.unwrap_or(0))?;
+        let graph = self.model.read()?;
+        let chosen = subgraph(&graph, self.subgraph)?;
         let operators = |own: &Subgraph| {
             self.operators.as_ref().map(|list| list.operators(&graph, own)).transpose()
         };
@@ -57,15 +57,19 @@ impl Inspect {
         let is_all = |list: &String| list == "all";
         let is_narrowed = self.operators.as_ref().is_some_and(|list| !list.is_all())
             || !self.tensors.iter().all(is_all);
-        let all = graph.subgraphs().iter().map(|&id| graph.subgraph(id));
-        let shown = all.filter(|own| {
+        let shown = subgraphs(&graph).into_iter().filter(|own| {
             own.index() == chosen.index() || !(is_narrowed || self.subgraph.is_some())
         });
         let report = |own| {
             let tensors =
                 self.tensors.as_ref().map(|list| tensors(&graph, own, list)).transpose()?;
             // A weight that is still in its file is read only if it is asked for by name.
-            facts::subgraph(&graph, own, operators(own)?, tensors, !self.tensors.iter().all(is_all))
+            let reads_values = !self.tensors.iter().all(is_all);
+            let mut report = facts::subgraph(&graph, own, operators(own)?, tensors, reads_values)?;
+            if let Some(listed) = listing_of(&graph, own) {
+                listing::restate(&mut report, &graph, own, listed, self.operators.as_ref());
+            }
+            Ok(report)
         };
         let report = facts::model(&graph, shown.map(report).collect::<Result<_>>()?);
         Ok(if self.json { format!("{report}\n") } else { text::render(&report) })
@@ -78,9 +82,12 @@ fn tensors(graph: &Graph, subgraph: &Subgraph, list: &str) -> Result<Vec<TensorI
     };
     let find = |key: &str| {
         let found = named(key).or_else(|| subgraph.tensor_at(key.parse().ok()?));
-        found.ok_or_else(|| invalid(format!("subgraph {} has no tensor `{key}`", subgraph.index())))
+        found.ok_or_else(|| invalid(format!("subgraph {} has no tensor `{key}`", file_index(graph, subgraph))))
     };
     match (list, named(list)) {
+        ("all", _) if listing_of(graph, subgraph).is_some() => {
+            Ok((0..).map_while(|index| subgraph.tensor_at(index)).collect())
+        }
         ("all", _) => Ok(subgraph.tensors().collect()),
         // A name may hold a comma.
         (_, Some(only)) => Ok(vec![only]),

@@ -10,6 +10,8 @@ mod profile;
 mod run;
 mod selection;
 mod setup;
+mod source;
+mod stream;
 mod table;
 
 use std::io::{ErrorKind, Write};

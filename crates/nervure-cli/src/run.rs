@@ -8,6 +8,7 @@ use nervure::{Port, Result, Tensor, npz};
 use crate::elements::{summary, type_text};
 use crate::expect::Expected;
 use crate::setup::Setup;
+use crate::stream;
 use crate::table::table;
 
 #[derive(clap::Args)]
@@ -23,15 +24,21 @@ pub struct Run {
     /// The largest difference allowed in a float, as a share of its tensor's largest magnitude or of 1
     #[arg(long, value_name = "T", default_value_t = 1e-4, requires = "expect")]
     tolerance: f64,
+    /// Take each input's first axis as steps, run them in turn in one session, and stack the outputs
+    #[arg(long, conflicts_with_all = ["expect", "rows"])]
+    stream: bool,
+    /// With --stream, have each step's OUTPUT become the next step's INPUT, starting from zeros
+    #[arg(long, num_args = 2, value_names = ["OUTPUT", "INPUT"], requires = "stream")]
+    feed_back: Vec<String>,
 }
 
 impl Run {
     pub fn execute(self) -> Result<String> {
-        let (options, path) = (self.setup.options(), &self.setup.model);
+        let (options, path) = (self.setup.options(), &self.setup.model.path);
         let (model, own_outputs, expected) = match &self.expect {
             Some(archive) => {
                 let graph = options.read(path)?;
-                let own_outputs = graph.main().outputs().len();
+                let own_outputs = graph.main().outputs().iter().filter(|own| own.variable.is_none()).count();
                 let (expected, graph) = Expected::expose(archive, graph)?;
                 (options.compile(graph)?, own_outputs, Some(expected))
             }
@@ -39,8 +46,20 @@ impl Run {
         };
         let inputs = self.setup.feed.gather(&model, self.setup.seed)?;
         let mut session = self.setup.session(&model);
+        if self.stream {
+            self.feed_back.chunks(2).try_for_each(|pair| session.feed_back(&pair[0], &pair[1]))?;
+            let stacks = stream::run(&mut session, &inputs)?;
+            return self.report(model.outputs().iter().zip(&stacks));
+        }
         let outputs = session.run(&inputs)?;
-        let named: Vec<_> = outputs.items().take(own_outputs).map(named).collect();
+        let report = self.report(outputs.items().take(own_outputs))?;
+        let verdict = expected.map(|expected| expected.check(outputs, self.tolerance)).transpose()?;
+        Ok(report + &verdict.unwrap_or_default())
+    }
+
+    /// Summarises the outputs, and writes them if that is asked for.
+    fn report<'a>(&self, outputs: impl Iterator<Item = (&'a Port, &'a Tensor)>) -> Result<String> {
+        let named: Vec<_> = outputs.map(named).collect();
         if let Some(path) = &self.output {
             // A model may list an output twice.
             let mut seen = HashSet::new();
@@ -48,9 +67,7 @@ impl Run {
             npz::write(path, distinct.map(|(name, tensor)| (name.as_str(), tensor.view())))?;
         }
         let row = |(name, tensor): (String, &Tensor)| [name, type_text(tensor), summary(tensor)];
-        let verdict =
-            expected.map(|expected| expected.check(outputs, self.tolerance)).transpose()?;
-        Ok(table("", named.into_iter().map(row)) + &verdict.unwrap_or_default())
+        Ok(table("", named.into_iter().map(row)))
     }
 }
 

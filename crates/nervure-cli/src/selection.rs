@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use nervure::Result;
-use nervure::graph::{FileIndex, Graph, OpId, Subgraph};
+use nervure::graph::{FileIndex, Graph, Listing, OpId, Subgraph};
 
 use crate::invalid;
 
@@ -41,6 +41,10 @@ impl Selection {
         self.0.is_none()
     }
 
+    pub fn contains(&self, index: usize) -> bool {
+        self.0.as_ref().is_none_or(|ranges| ranges.iter().any(|range| range.contains(&index)))
+    }
+
     /// A `Constant` node has an index, but is a tensor and no operator.
     pub fn operators(&self, graph: &Graph, subgraph: &Subgraph) -> Result<Vec<OpId>> {
         let Some(ranges) = &self.0 else { return Ok(subgraph.operators().collect()) };
@@ -48,18 +52,35 @@ impl Selection {
         if let Some(past) = ranges.iter().map(|range| *range.end()).find(|&last| last >= count) {
             return Err(invalid(format!(
                 "there is no operator {past}: subgraph {} has {count}, numbered from 0",
-                subgraph.index()
+                file_index(graph, subgraph)
             )));
         }
-        let is_chosen = |index: &FileIndex| ranges.iter().any(|range| range.contains(&index.get()));
+        let is_chosen = |index: &FileIndex| self.contains(index.get());
         Ok(subgraph.operators().filter(|&op| graph.get(op).is_some_and(is_chosen)).collect())
     }
 }
 
-pub fn subgraph(graph: &Graph, index: usize) -> Result<&Subgraph> {
-    let count = graph.subgraphs().len();
-    let id = graph.subgraphs().get(index);
-    id.map(|&id| graph.subgraph(id)).ok_or_else(|| {
-        invalid(format!("there is no subgraph {index}: the model has {count}, numbered from 0"))
+pub fn listing_of<'a>(graph: &'a Graph, subgraph: &Subgraph) -> Option<&'a Listing> {
+    graph.get(graph.subgraphs()[subgraph.index()])
+}
+
+pub fn file_index(graph: &Graph, subgraph: &Subgraph) -> usize {
+    listing_of(graph, subgraph).map_or(subgraph.index(), |listing| listing.index)
+}
+
+/// The file's own subgraphs, in its order. A TFLite model's graph also has copies of them.
+pub fn subgraphs(graph: &Graph) -> Vec<&Subgraph> {
+    let is_listed = |own| listing_of(graph, own).is_some();
+    let mut all = Vec::from_iter(graph.subgraphs().iter().map(|&id| graph.subgraph(id)));
+    all.retain(|own| is_listed(own) == is_listed(graph.main()));
+    all.sort_by_key(|own| file_index(graph, own));
+    all
+}
+
+/// The subgraph that has `index` in the file, or else the main one.
+pub fn subgraph(graph: &Graph, index: Option<usize>) -> Result<&Subgraph> {
+    let (Some(index), all) = (index, subgraphs(graph)) else { return Ok(graph.main()) };
+    all.get(index).copied().ok_or_else(|| {
+        invalid(format!("there is no subgraph {index}: the model has {}, numbered from 0", all.len()))
     })
 }

@@ -1,15 +1,14 @@
 //! The arguments that say how to run a model.
 
-use std::path::PathBuf;
-
 use nervure::{InstructionSet, Model, Options, Session};
 
 use crate::feed::Feed;
+use crate::source::Source;
 
 #[derive(clap::Args)]
 pub struct Setup {
-    /// The model's file
-    pub model: PathBuf,
+    #[command(flatten)]
+    pub model: Source,
     #[command(flatten)]
     pub feed: Feed,
     /// How many threads a run may use
@@ -28,7 +27,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn options(&self) -> Options {
-        let options = Options::new().threads(self.threads.into()).half_weights(self.half_weights);
+        let options = self.model.options().threads(self.threads.into()).half_weights(self.half_weights);
         self.simd.into_iter().fold(options, Options::simd)
     }
 

@@ -1,5 +1,6 @@
 //! The passes, a file each. [`pipeline`](crate::pipeline) gives their order.
 
+mod cancel_transposes;
 mod dead_code;
 mod emit;
 mod evaluate;
@@ -35,6 +36,7 @@ mod surmise;
 mod use_integers;
 mod widen_halves;
 
+pub use cancel_transposes::cancel_transposes;
 pub use dead_code::remove_dead_code;
 pub use emit::{Emitted, emit};
 pub use expand_layers::expand_layers;

@@ -91,6 +91,7 @@ pub const MODEL: &[Pass] = passes![
     Simplify: fuse_gelu,
     Simplify: use_integers,
     Simplify: remove_identities optional,
+    Simplify: cancel_transposes optional,
     Simplify: widen_halves,
     Simplify: recall_folds optional,
     Simplify: remove_dead_code,

@@ -7,8 +7,8 @@ use crate::graph::Catalogue;
 use crate::id::NewId;
 use crate::operator::Kind;
 use crate::{
-    Bodies, Constant, Extents, FileIndex, Followed, Graph, Hint, Id, Inputs, Notes, Origin,
-    Outputs, Recipe, RowAxis, Salt, Subgraph, Surmised, TensorType, Terminal, Uses,
+    Bodies, Constant, Extents, FileIndex, Followed, Graph, Hint, Id, Inputs, Listing, Notes, Origin,
+    Outputs, Quantisation, Recipe, RowAxis, Salt, Storage, Subgraph, Surmised, TensorType, Terminal, Uses,
 };
 
 /// The new entity of each serial number.
@@ -63,6 +63,9 @@ impl Graph {
             carry::<Surmised>(source, target);
             carry::<Recipe>(source, target);
             carry::<Notes>(source, target);
+            carry::<Quantisation>(source, target);
+            carry::<Storage>(source, target);
+            carry::<Listing>(source, target);
         }
         self.world.resource::<Catalogue>().carriers.iter().for_each(|carry| carry(source, target));
     }

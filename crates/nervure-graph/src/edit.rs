@@ -68,18 +68,23 @@ impl Graph {
             self.set(tensor, ty);
         }
         self.edit::<Uses>(tensor).is_input = true;
-        let terminal = Terminal { tensor, names: self.names(tensor).to_vec(), declared };
+        let terminal = self.terminal(tensor, declared);
         self.edit_owner(tensor).inputs.push(terminal);
         Ok(())
     }
 
     /// Makes a tensor its subgraph's next output.
     pub fn add_output(&mut self, tensor: TensorId, declared: Declared) {
-        let terminal = Terminal { tensor, names: self.names(tensor).to_vec(), declared };
+        let terminal = self.terminal(tensor, declared);
         let outputs = &mut self.edit_owner(tensor).into_inner().outputs;
         outputs.push(terminal);
         let port = outputs.len() - 1;
         self.edit::<Uses>(tensor).output_ports.push(port);
+    }
+
+    fn terminal(&self, tensor: TensorId, declared: Declared) -> Terminal {
+        let (names, quantisation) = (self.names(tensor).to_vec(), self.get(tensor).cloned());
+        Terminal { tensor, names, declared, quantisation, variable: None }
     }
 
     /// Gives an output one more name.

@@ -94,6 +94,17 @@ impl Graph {
         self.get::<Bodies>(op).map_or(&[], |bodies| bodies)
     }
 
+    /// The main subgraph, and those that its operators run, directly or not.
+    pub fn reachable_subgraphs(&self) -> Vec<SubgraphId> {
+        let (mut reached, mut next) = (self.subgraphs()[..1].to_vec(), 0);
+        while let Some(&id) = reached.get(next) {
+            let bodies = self.subgraph(id).operators().flat_map(|op| self.bodies(op));
+            reached.extend(bodies.map(|body| self.subgraphs()[body.subgraph]));
+            next += 1;
+        }
+        reached
+    }
+
     /// A constant's value. If it is deferred this calls its maker, and an error names the constant.
     pub fn value(&self, tensor: TensorId) -> Result<Arc<Tensor>> {
         let constant = self.get::<Constant>(tensor);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bevy_ecs::prelude::*;
 use nervure_tensor::DType;
 
-use crate::{Dims, Notes, OpId, TensorId, TensorType};
+use crate::{Dims, Notes, OpId, Quantisation, TensorId, TensorType, Variable};
 
 /// A function from ordered inputs to ordered outputs. A model's first subgraph is the one that runs.
 #[derive(Component, Clone, Debug)]
@@ -84,6 +84,10 @@ pub struct Terminal {
     pub names: Vec<Arc<str>>,
     /// What the file says of it. For an output this is a hint: real exports get it wrong.
     pub declared: Declared,
+    /// What its integers stand for, if the file says.
+    pub quantisation: Option<Quantisation>,
+    /// The variable that it takes in or gives out, if it is there for that.
+    pub variable: Option<Arc<Variable>>,
 }
 
 /// A type as a file declares it.

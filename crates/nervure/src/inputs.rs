@@ -134,7 +134,7 @@ impl Order {
         self.0.fill(Self::MISSING);
         // Inputs with no key skip those that have a state, unless all are given.
         let skips = |port: usize| {
-            items.len() < states.len() && states.get(port).is_some_and(Option::is_some)
+            items.len() < ports.shown().len() && states.get(port).is_some_and(Option::is_some)
         };
         for (item, (place, next)) in
             items.iter().zip((0..).filter(|&port| !skips(port)).enumerate())
@@ -172,7 +172,7 @@ fn fill_in<'a>(
     }
     for port in left_out {
         if let Some(state) = states[port.position()].as_mut().filter(|state| state.is_blank) {
-            state.zero(port, ports, given)?;
+            state.restart(port, ports, given)?;
         }
     }
     Ok(())

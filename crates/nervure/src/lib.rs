@@ -38,13 +38,14 @@ mod profile;
 mod session;
 mod signature;
 mod state;
+mod variables;
 
 pub use buffer::OutputBuffer;
 pub use inputs::{Input, Inputs};
 pub use key::Key;
 pub use model::Model;
 pub use nervure_exec::{Parallel, Stream};
-pub use nervure_graph::Dim;
+pub use nervure_graph::{Dim, Quantisation};
 pub use nervure_kernels::InstructionSet;
 pub use nervure_ops::remap::RemapTable;
 #[cfg(feature = "npy")]

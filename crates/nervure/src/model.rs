@@ -9,6 +9,8 @@ use nervure_compile::Dispatcher;
 use crate::graph::Graph;
 use crate::inputs::Order;
 use crate::port::{Ports, Side};
+use crate::state::State;
+use crate::variables::{Feedback, feedbacks};
 use crate::{Inputs, InstructionSet, Key, Options, Parallel, Port, Result, Session, Signature};
 
 /// A model's weights and plans. Clones share them, and so do all of its sessions, on any threads.
@@ -21,14 +23,25 @@ pub(crate) struct Shared {
     pub dispatcher: Arc<Dispatcher>,
     pub inputs: Ports,
     pub outputs: Arc<Ports>,
+    pub feedbacks: Vec<Feedback>,
     pub parallel: Option<Arc<dyn Parallel>>,
 }
 
 impl Model {
-    pub(crate) fn new(dispatcher: Dispatcher, parallel: Option<Arc<dyn Parallel>>) -> Self {
+    pub(crate) fn new(dispatcher: Dispatcher, parallel: Option<Arc<dyn Parallel>>) -> Result<Self> {
         let inputs = Ports::new(dispatcher.graph(), Side::Input);
         let outputs = Arc::new(Ports::new(dispatcher.graph(), Side::Output));
-        Self(Arc::new(Shared { dispatcher: Arc::new(dispatcher), inputs, outputs, parallel }))
+        let (feedbacks, dispatcher) = (feedbacks(&dispatcher)?, Arc::new(dispatcher));
+        Ok(Self(Arc::new(Shared { dispatcher, inputs, outputs, feedbacks, parallel })))
+    }
+
+    /// For each input of the graph, the state that a new session has for it.
+    pub(crate) fn first_states(&self) -> Vec<Option<State>> {
+        let mut states = Vec::from_iter(self.0.inputs.all.iter().map(|_| None));
+        for Feedback { input, output, initial } in &self.0.feedbacks {
+            states[*input] = Some(State::new(*output, Some(initial.clone())));
+        }
+        states
     }
 
     /// Loads a model's file with the default [`Options`].
@@ -44,7 +57,7 @@ impl Model {
     /// The files that hold the weights of the model with these bytes, as paths from its folder. Most
     /// have none. A host that reads files for itself gives them to [`Options::load_bytes_with`].
     pub fn external_files(bytes: &[u8]) -> Vec<String> {
-        nervure_onnx::external_files(bytes)
+        if nervure_tflite::is_tflite(bytes) { Vec::new() } else { nervure_onnx::external_files(bytes) }
     }
 
     /// Starts a session, which runs the model.
@@ -54,22 +67,28 @@ impl Model {
 
     /// The inputs, in order.
     pub fn inputs(&self) -> &[Port] {
-        &self.0.inputs.all
+        self.0.inputs.shown()
     }
 
     /// The outputs, in order.
     pub fn outputs(&self) -> &[Port] {
-        &self.0.outputs.all
+        self.0.outputs.shown()
     }
 
-    /// One input.
+    /// The values that it keeps from one run to the next, as TFLite models can. Each session and each
+    /// agent has its own. They are the keys of [`Session::state`], and runs leave them out.
+    pub fn variables(&self) -> &[Port] {
+        &self.0.inputs.all[self.inputs().len()..]
+    }
+
+    /// One input, or one variable.
     pub fn input(&self, key: impl Key) -> Result<&Port> {
-        Ok(&self.inputs()[self.0.inputs.position(key.address())?])
+        Ok(&self.0.inputs.all[self.0.inputs.position(key.address())?])
     }
 
     /// One output.
     pub fn output(&self, key: impl Key) -> Result<&Port> {
-        Ok(&self.outputs()[self.0.outputs.position(key.address())?])
+        Ok(&self.0.outputs.all[self.0.outputs.position(key.address())?])
     }
 
     /// The instruction set that its kernels use.
@@ -87,9 +106,9 @@ impl Model {
     /// If shapes or branches depend on data, it runs the example, and compiles for where that leads.
     pub fn compile(&self, example: impl Inputs) -> Result<Signature> {
         let mut order = Order::new(&self.0.inputs);
-        let mut states: Vec<_> = self.inputs().iter().map(|_| None).collect();
+        let mut states = self.first_states();
         let input = order.arrange(&self.0.inputs, &example, &mut states)?;
-        let inputs: Vec<_> = (0..self.inputs().len()).map(input).collect();
+        let inputs: Vec<_> = (0..self.0.inputs.all.len()).map(input).collect();
         let (specialisation, _) = self.0.dispatcher.find(&inputs)?;
         if specialisation.plans().is_none() {
             self.session().run(example)?;

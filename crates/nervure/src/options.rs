@@ -1,5 +1,7 @@
 //! The choices that are made when a model is loaded.
 
+mod import;
+
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,11 +13,13 @@ use nervure_onnx::Limits;
 use nervure_tensor::ensure;
 
 use crate::graph::{Graph, Phase};
+use crate::variables::with_variables_last;
 use crate::{Error, InstructionSet, Model, Parallel, Result};
 
 const MOST_THREADS: usize = 1024;
 
-/// How to load a model. No option but [`Self::half_weights`] changes a bit of its results.
+/// How to load a model. No option but [`Self::half_weights`] and [`Self::entry_point`] changes a bit
+/// of its results.
 ///
 /// ```
 /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
@@ -34,6 +38,7 @@ pub struct Options {
     max_signatures: usize,
     loop_limit: u64,
     limits: Limits,
+    entry_point: Option<String>,
     passes: Vec<AddedPass>,
 }
 
@@ -56,6 +61,7 @@ impl Options {
             max_signatures: 64,
             loop_limit: 1 << 20,
             passes: Vec::new(),
+            entry_point: None,
             limits: Limits { nesting: 32, inlined_nodes: 1 << 18 },
         }
     }
@@ -103,7 +109,8 @@ impl Options {
         Self { limits: Limits { nesting: depth, ..self.limits }, ..self }
     }
 
-    /// Refuses a model whose functions, inlined, make more nodes than this. The default is 2¹⁸.
+    /// Refuses a model whose inlined functions or copied subgraphs make more nodes than this.
+    /// The default is 2¹⁸.
     pub fn inlining_limit(self, nodes: usize) -> Self {
         Self { limits: Limits { inlined_nodes: nodes, ..self.limits }, ..self }
     }
@@ -116,6 +123,12 @@ impl Options {
     /// Keeps the plans of this many signatures, those used most recently. The default is 64.
     pub fn max_signatures(self, count: usize) -> Self {
         Self { max_signatures: count, ..self }
+    }
+
+    /// Enters a TFLite model by one of the signatures that its file names, such as `encode`. The
+    /// default is the file's first subgraph.
+    pub fn entry_point(self, signature: impl Into<String>) -> Self {
+        Self { entry_point: Some(signature.into()), ..self }
     }
 
     /// Takes operators from a target of your own, instead of [`Target::global`].
@@ -136,7 +149,7 @@ impl Options {
         self
     }
 
-    /// Loads a model's file, and any external data beside it.
+    /// Loads a model's file, and any external data beside it. Its first bytes say which format it has.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
         self.import_file(path).and_then(|graph| self.compile(graph)).map_err(in_file(path))
@@ -170,7 +183,7 @@ impl Options {
     /// Makes a model of a graph.
     pub fn compile(&self, graph: Graph) -> Result<Model> {
         ensure!(!graph.subgraphs().is_empty(), InvalidModel, "the graph is empty");
-        Ok(Model::new(Dispatcher::new(graph, self.job()?)?, self.threads.start()?))
+        Model::new(Dispatcher::new(with_variables_last(graph), self.job()?)?, self.threads.start()?)
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
@@ -183,15 +196,6 @@ impl Options {
         let settings =
             Settings { isa, optimize, half_weights, memory_limit, max_signatures, loop_limit };
         Ok(Job::new(settings, self.passes.as_slice().into()))
-    }
-
-    fn import_file(&self, path: &Path) -> Result<Graph> {
-        nervure_onnx::read_file(path, self.chosen_target().typing().registry(), self.limits)
-    }
-
-    fn import(&self, bytes: Vec<u8>, files: Vec<(String, Vec<u8>)>) -> Result<Graph> {
-        nervure_onnx::read(bytes, files, self.chosen_target().typing().registry(), self.limits)
-            .map_err(|error| error.context("can't load the model"))
     }
 
     fn chosen_target(&self) -> &Target {

@@ -43,22 +43,22 @@ impl Outputs {
 
     /// The number of outputs.
     pub fn len(&self) -> usize {
-        self.tensors.len()
+        self.ports.shown().len()
     }
 
     /// Whether the model has no outputs.
     pub fn is_empty(&self) -> bool {
-        self.tensors.is_empty()
+        self.len() == 0
     }
 
     /// The ports, in order.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &Port> {
-        self.ports.all.iter()
+        self.ports.shown().iter()
     }
 
     /// The tensors, in order.
     pub fn values(&self) -> impl ExactSizeIterator<Item = &Tensor> {
-        self.tensors.iter()
+        self.tensors[..self.len()].iter()
     }
 
     /// Each port with its tensor, in order.
@@ -107,13 +107,13 @@ impl<'a> IntoIterator for &'a Outputs {
     type IntoIter = std::iter::Zip<std::slice::Iter<'a, Port>, std::slice::Iter<'a, Tensor>>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.ports.all.iter().zip(&self.tensors)
+        self.ports.shown().iter().zip(&self.tensors)
     }
 }
 
 impl PartialEq for Outputs {
     fn eq(&self, other: &Self) -> bool {
-        self.tensors == other.tensors
+        self.values().eq(other.values())
     }
 }
 

@@ -10,7 +10,7 @@ use nervure_ops::ZipMap;
 use nervure_tensor::{error, join};
 
 use crate::key::sealed::Address;
-use crate::{DType, Dim, Error, Escaped, Result, Tensor};
+use crate::{DType, Dim, Error, Escaped, Quantisation, Result, Tensor};
 
 /// One input or output of one model. As a [`Key`](crate::Key), it is the fastest to look up.
 #[derive(Clone)]
@@ -22,6 +22,8 @@ struct Facts {
     names: Vec<Arc<str>>,
     ty: Declared,
     labels: Option<Tensor>,
+    quantisation: Option<Quantisation>,
+    is_variable: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,6 +70,11 @@ impl Port {
         self.0.labels.as_ref()
     }
 
+    /// The scale and the zero point that its integers have, if the file says. TFLite files do.
+    pub fn quantisation(&self) -> Option<&Quantisation> {
+        self.0.quantisation.as_ref()
+    }
+
     fn title(&self) -> String {
         self.name().map_or(self.position().to_string(), |name| format!("`{}`", Escaped(name)))
     }
@@ -90,7 +97,10 @@ impl Hash for Port {
 /// Shows ``input `obs_0` ``, or the position if it has no name.
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.0.side, self.title())
+        match self.0.is_variable {
+            true => write!(f, "variable {}", self.title()),
+            false => write!(f, "{} {}", self.0.side, self.title()),
+        }
     }
 }
 
@@ -103,7 +113,9 @@ impl fmt::Debug for Port {
 /// All of a model's inputs, or all of its outputs.
 pub(crate) struct Ports {
     side: Side,
+    /// Those of variables come last.
     pub all: Vec<Port>,
+    shown: usize,
     by_name: BTreeMap<Arc<str>, usize>,
 }
 
@@ -111,8 +123,9 @@ impl Ports {
     pub fn new(graph: &Graph, side: Side) -> Self {
         let main = graph.main();
         let terminals = if side == Side::Input { main.inputs() } else { main.outputs() };
-        let mut ports = Self { side, all: Vec::new(), by_name: BTreeMap::new() };
-        for (position, Terminal { tensor, names, declared, .. }) in terminals.iter().enumerate() {
+        let shown = terminals.iter().filter(|own| own.variable.is_none()).count();
+        let mut ports = Self { side, all: Vec::new(), shown, by_name: BTreeMap::new() };
+        for (position, Terminal { tensor, names, declared, quantisation, .. }) in terminals.iter().enumerate() {
             // A file's output shapes are only hints.
             let mut ty = declared.clone();
             match graph.get::<TensorType>(*tensor) {
@@ -120,20 +133,29 @@ impl Ports {
                 Some(inferred) => ty = inferred.clone().into(),
                 None => ty.dims = None,
             }
-            for name in names {
+            let is_variable = position >= shown;
+            for name in names.iter().filter(|_| side == Side::Input || !is_variable) {
                 ports.by_name.entry(name.clone()).or_insert(position);
             }
             let zip_map = graph.uses(*tensor).producer().and_then(|op| graph.get::<ZipMap>(op));
             let (names, labels) = (names.clone(), zip_map.map(|zip_map| zip_map.labels.clone()));
-            ports.all.push(Port(Arc::new(Facts { side, position, names, ty, labels })));
+            let quantisation = quantisation.clone();
+            let facts = Facts { side, position, names, ty, labels, quantisation, is_variable };
+            ports.all.push(Port(Arc::new(facts)));
         }
         ports
+    }
+
+    /// Those that aren't for variables.
+    #[inline]
+    pub fn shown(&self) -> &[Port] {
+        &self.all[..self.shown]
     }
 
     #[inline]
     pub fn position(&self, address: Address<'_>) -> Result<usize> {
         let found = match address {
-            Address::Position(position) => (position < self.all.len()).then_some(position),
+            Address::Position(position) => (position < self.shown).then_some(position),
             Address::Name(name) => self.by_name.get(name).copied(),
             Address::Port(port) => {
                 (self.all.get(port.position()) == Some(port)).then(|| port.position())
@@ -144,7 +166,7 @@ impl Ports {
 
     /// Says which ports there are, for a message.
     pub fn listed(&self) -> String {
-        match &self.all[..] {
+        match self.shown() {
             [] => format!("the model has no {}s", self.side),
             [only] => format!("the model's {} is {}", self.side, only.title()),
             all => format!("the model's {}s are {}", self.side, join(all.iter().map(Port::title))),

@@ -46,7 +46,7 @@ impl Session {
         );
         Self {
             order: Order::new(&model.0.inputs),
-            states: model.inputs().iter().map(|_| None).collect(),
+            states: model.first_states(),
             run: Run { model, workspace, randomness: Randomness::default(), trips: 0, outputs },
         }
     }

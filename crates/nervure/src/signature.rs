@@ -15,14 +15,15 @@ use crate::{DType, Dim};
 pub struct Signature(pub(crate) Arc<Specialisation>);
 
 impl Signature {
-    /// The type and shape of each input. The row count is a size named `rows`.
+    /// The type and shape of each input, and then of each variable. The row count is a size named
+    /// `rows`.
     ///
     /// It is empty if the model depends on data throughout, and this one signature serves any inputs.
     pub fn inputs(&self) -> Vec<(DType, Vec<Dim>)> {
         parts(&self.0.inputs)
     }
 
-    /// The type and shape of each output, unless the run depends on data.
+    /// The type and shape of each output, and then of each variable, unless the run depends on data.
     pub fn outputs(&self) -> Option<Vec<(DType, Vec<Dim>)>> {
         Some(parts(self.0.plans()?.outputs()))
     }

@@ -1,5 +1,7 @@
 //! Outputs that a session feeds back to inputs.
 
+use std::sync::Arc;
+
 use nervure_compile::Given;
 use nervure_tensor::{Shape, error};
 
@@ -9,23 +11,32 @@ use crate::{Dim, Port, Result, Tensor, TensorView};
 pub(crate) struct State {
     pub output: usize,
     pub value: Tensor,
-    /// Whether it has been reset, so that it is zeros in a shape that the next run settles.
+    /// Whether it has been reset, so that the next run starts it again.
     pub is_blank: bool,
+    /// What a variable starts as. Any other state starts as zeros.
+    pub initial: Option<Arc<Tensor>>,
 }
 
 impl State {
+    pub fn new(output: usize, initial: Option<Arc<Tensor>>) -> Self {
+        Self { output, value: Tensor::default(), is_blank: true, initial }
+    }
+
     pub fn set(&mut self, value: TensorView<'_>) -> Result<()> {
         self.value.assign(value).map(|()| self.is_blank = false)
     }
 
-    /// Becomes zeros. An open size is that of a given input with the same name for it, or else the
-    /// first open size of any given input, or else 1.
-    pub fn zero<'a>(
+    /// Becomes its initial value, or else zeros. An open size of those is that of a given input with
+    /// the same name for it, or else the first open size of any given input, or else 1.
+    pub fn restart<'a>(
         &mut self,
         own: &Port,
         ports: &[Port],
         given: impl Fn(usize) -> Option<Given<'a>>,
     ) -> Result<()> {
+        if let Some(initial) = &self.initial {
+            return self.value.assign(initial.view());
+        }
         let ty = own.dtype().zip(own.shape());
         let (dtype, dims) = ty.ok_or_else(|| {
             error!(InvalidInput, "{own} has no declared shape, so set its state first")

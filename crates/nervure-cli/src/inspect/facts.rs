@@ -1,10 +1,10 @@
 //! What `inspect` reports, as JSON. The text form is made from it.
 
 use nervure::graph::{
-    Attribute, Constant, Declared, FileIndex, Graph, OpId, Origin, Recipe, Subgraph, Survey,
+    Attribute, Constant, Declared, FileIndex, Graph, OpId, Origin, Recipe, Storage, Subgraph, Survey,
     TensorId, Terminal, Unsupported,
 };
-use nervure::{Dim, Options, Result, Tensor};
+use nervure::{Dim, Options, Quantisation, Result, Tensor};
 use serde_json::{Map, Value, json};
 
 use super::cost::multiply_adds;
@@ -97,7 +97,16 @@ pub fn subgraph(
 }
 
 pub fn ports(graph: &Graph, ports: &[Terminal]) -> Value {
-    let port = |port: &Terminal| typed(graph, port.tensor, port.names.first().map(|name| &**name));
+    let port = |port: &Terminal| {
+        let mut report = typed(graph, port.tensor, port.names.first().map(|name| &**name));
+        if port.names.len() > 1 {
+            report["aliases"] = port.names[1..].iter().map(|name| &**name).collect();
+        }
+        if port.variable.is_some() {
+            report["variable"] = true.into();
+        }
+        report
+    };
     ports.iter().map(port).collect()
 }
 
@@ -120,23 +129,30 @@ fn typed(graph: &Graph, tensor: TensorId, name: Option<&str>) -> Value {
         Dim::Unknown => Value::Null,
         _ => json!(dim.to_string()),
     };
-    json!({
+    let mut report = json!({
         "name": name,
         "type": type_text(graph, tensor),
         "dtype": dtype.map(|dtype| dtype.to_string()),
         "shape": dims.map(|dims| dims.iter().map(dim).collect::<Value>()),
-    })
+    });
+    if let Some(Quantisation { scales, zero_points, axis, .. }) = graph.get(tensor) {
+        let scales = attribute(&scales[..].into());
+        report["quantisation"] = json!({ "scales": scales, "zero_points": **zero_points, "axis": axis });
+    }
+    report
 }
 
-fn name(graph: &Graph, tensor: TensorId) -> Option<&str> {
-    graph.names(tensor).first().map(|name| &**name)
+pub fn named(graph: &Graph, tensor: TensorId) -> Value {
+    typed(graph, tensor, graph.names(tensor).first().map(|name| &**name))
+}
+
+pub fn attributes<'a>(all: impl Iterator<Item = (&'a str, &'a Attribute)>) -> Map<String, Value> {
+    all.map(|(name, value)| (name.to_owned(), attribute(value))).collect()
 }
 
 fn operator(graph: &Graph, op: OpId) -> Value {
     let recipe = graph.get::<Recipe>(op);
-    let attributes = recipe.iter().flat_map(|recipe| recipe.attributes().iter());
-    let mut attributes: Map<_, _> =
-        attributes.map(|(name, value)| (name.to_owned(), attribute(value))).collect();
+    let mut attributes = attributes(recipe.iter().flat_map(|recipe| recipe.attributes().iter()));
     attributes.extend(
         graph
             .bodies(op)
@@ -149,7 +165,7 @@ fn operator(graph: &Graph, op: OpId) -> Value {
             .iter()
             .filter(|tensor| tensor.is_none_or(|tensor| graph.get::<FileIndex>(tensor).is_some()));
         in_file
-            .map(|tensor| tensor.map(|tensor| typed(graph, tensor, name(graph, tensor))))
+            .map(|tensor| tensor.map(|tensor| named(graph, tensor)))
             .collect()
     };
     json!({
@@ -185,11 +201,18 @@ fn values(tensor: &Tensor, most: usize) -> Value {
 }
 
 fn tensor(graph: &Graph, tensor: TensorId, reads_values: bool) -> Result<Value> {
-    let (mut report, uses) = (typed(graph, tensor, name(graph, tensor)), graph.uses(tensor));
+    let (mut report, uses) = (named(graph, tensor), graph.uses(tensor));
     let index = |op| graph.get(op).map(|index: &FileIndex| index.get());
     report["index"] = json!(graph.get(tensor).map(|index: &FileIndex| index.get()));
     report["producer"] = json!(uses.producer().and_then(index));
-    report["readers"] = uses.readers().filter_map(|(op, _)| index(op)).collect();
+    let mut readers = Vec::from_iter(uses.readers().filter_map(|(op, _)| index(op)));
+    readers.dedup();
+    report["readers"] = readers.into();
+    if let Some(Storage { type_name, buffer, bytes, is_sparse, is_variable, .. }) = graph.get(tensor) {
+        report["storage"] = json!({
+            "type": type_name, "buffer": buffer, "bytes": bytes, "sparse": is_sparse, "variable": is_variable,
+        });
+    }
     report["constant"] = graph.get::<Constant>(tensor).is_some().into();
     if graph.get::<Constant>(tensor).is_some_and(|constant| reads_values || !constant.is_deferred())
     {

@@ -49,15 +49,44 @@ pub fn ports_table(graph: &Graph, subgraph: &Subgraph, indent: &str) -> String {
 fn ports(inputs: &Value, outputs: &Value, indent: &str) -> String {
     let sides = [("input", inputs), ("output", outputs)].into_iter();
     let rows = sides.flat_map(|(side, ports)| {
-        list(ports)
-            .iter()
-            .map(move |port| [side.into(), plain(&port["name"]), plain(&port["type"])])
+        // A variable is one input and one output.
+        let shown = list(ports).iter().filter(move |port| side == "input" || port["variable"] != true);
+        shown.map(move |port| {
+            let mut label = if port["variable"] == true { "variable" } else { side }.to_owned();
+            if let Some(index) = port["index"].as_u64() {
+                label += &format!(" tensor {index}");
+            }
+            let names = [&port["name"]].into_iter().chain(list(&port["aliases"])).map(plain);
+            [label, names.collect::<Vec<_>>().join(" or "), type_text(port)]
+        })
     });
     table(indent, rows)
 }
 
+/// A tensor's type, with what its integers stand for.
+fn type_text(report: &Value) -> String {
+    let (ty, coding) = (plain(&report["type"]), &report["quantisation"]);
+    match (list(&coding["scales"]), list(&coding["zero_points"])) {
+        ([], _) => ty,
+        ([scale], [zero]) => format!("{ty}, scale {scale}, zero point {zero}"),
+        (scales, _) => format!("{ty}, {} scales along axis {}", scales.len(), coding["axis"]),
+    }
+}
+
+/// How a TFLite file holds a tensor.
+fn storage_text(storage: &Value) -> String {
+    let flags = ["sparse", "variable"].into_iter().filter(|&flag| storage[flag] == true);
+    let words = flags.chain(storage["type"].as_str()).collect::<Vec<_>>().join(" ");
+    match (storage["buffer"].as_u64(), storage["bytes"].as_u64()) {
+        (Some(buffer), Some(size)) => format!("{words} in buffer {buffer}, {}; ", bytes(size)),
+        _ if words.is_empty() => words,
+        _ => words + "; ",
+    }
+}
+
 fn subgraph(report: &Value) -> String {
     let mut text = format!("subgraph {} `{}`\n", report["index"], Escaped(&plain(&report["name"])));
+    text += &table("  ", list(&report["signatures"]).iter().map(|own| ["signature".into(), plain(own)]));
     text += &ports(&report["inputs"], &report["outputs"], "  ");
     let figure =
         |key: &str, show: fn(u64) -> String| report[key].as_u64().map_or("not known".into(), show);
@@ -107,14 +136,15 @@ fn tensors(tensors: &[Value]) -> String {
         let source = match (&report["summary"], &report["producer"]) {
             (Value::String(summary), _) => summary.clone(),
             _ if report["constant"] == true => "a constant: name it to read it".into(),
+            (_, Value::Null) if report["storage"].is_object() => "no operator writes it".into(),
             (_, Value::Null) => "an input".into(),
             (_, index) => format!("from operator {index}"),
         };
         [
             format!("tensor {}", plain(&report["index"])),
             plain(&report["name"]),
-            plain(&report["type"]),
-            source,
+            type_text(report),
+            storage_text(&report["storage"]) + &source,
         ]
     };
     table("  ", tensors.iter().map(row))

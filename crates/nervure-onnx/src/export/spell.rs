@@ -84,8 +84,10 @@ pub fn as_filed(graph: &Graph, op: OpId) -> Option<Vec<Option<TensorId>>> {
 /// The nodes for an operator, in a model of `opset`.
 pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
     let recipe = graph.get::<Recipe>(op);
-    let recipe = recipe.ok_or_else(|| {
-        error!(Unsupported, "it wasn't made through a registry, so it has no ONNX form")
+    let recipe = recipe.ok_or_else(|| match graph.get(op) {
+        Some(Unsupported { reason: Some(reason), .. }) => error!(Unsupported, "it has no ONNX form {reason}"),
+        Some(_) => error!(Unsupported, "it has no ONNX form"),
+        None => error!(Unsupported, "it wasn't made through a registry, so it has no ONNX form"),
     })?;
     let (inputs, attributes) = (own_inputs(graph, op), recipe.attributes().clone());
     let dialect = match recipe.dialect() {

@@ -149,8 +149,8 @@ impl<Role> Agent<Role> {
         self.mind.stream = stream;
     }
 
-    /// Its recurrent states, one after another in the order that they were wired, in this machine's
-    /// byte order. It is empty while they are all zeros because it is new or has been reset.
+    /// Its recurrent states in the order that they were wired, and then its model's variables, in this
+    /// machine's byte order. It is empty while the agent is new or has been reset.
     pub fn state(&self) -> &[u8] {
         self.mind.memory.bytes()
     }
@@ -160,7 +160,7 @@ impl<Role> Agent<Role> {
         self.mind.memory.set(bytes);
     }
 
-    /// Has its recurrent states start from zeros again.
+    /// Has its recurrent states start from zeros again, and its variables from their initial values.
     pub fn reset_state(&mut self) {
         self.set_state(&[]);
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::DType;
+use crate::{DType, Tensor};
 
 /// One state, known by the input that it feeds.
 #[derive(Debug, PartialEq)]
@@ -11,6 +11,18 @@ pub(super) struct Slot {
     pub input: String,
     pub dtype: DType,
     pub bytes: Range<usize>,
+    /// What a variable starts as. Any other state starts as zeros.
+    pub initial: Option<Arc<Tensor>>,
+}
+
+impl Slot {
+    #[inline]
+    fn start(&self, target: &mut [u8]) {
+        match &self.initial {
+            Some(initial) => target.copy_from_slice(initial.as_bytes()),
+            None => target.fill(0),
+        }
+    }
 }
 
 /// How a crowd's states are laid out, and the buffers that no agent has at present.
@@ -43,7 +55,7 @@ impl Home {
     }
 }
 
-/// No bytes stand for zeros, so a new agent's memory isn't touched until its turn.
+/// No bytes stand for the initial states, so a new agent's memory isn't touched until its turn.
 #[derive(Debug, Default)]
 pub(super) struct Memory {
     bytes: Vec<u8>,
@@ -88,9 +100,10 @@ impl Memory {
                         (&old.input, old.dtype, old.bytes.len())
                             == (&new.input, new.dtype, new.bytes.len())
                     };
-                    if let Some(old) = own.slots.iter().find(fits) {
-                        moved.bytes[new.bytes.clone()]
-                            .copy_from_slice(&self.bytes[old.bytes.clone()]);
+                    let target = &mut moved.bytes[new.bytes.clone()];
+                    match own.slots.iter().find(fits) {
+                        Some(old) => target.copy_from_slice(&self.bytes[old.bytes.clone()]),
+                        None => new.start(target),
                     }
                 }
                 *self = moved;
@@ -103,7 +116,7 @@ impl Memory {
     pub fn read(&self, slot: &Slot, target: &mut [u8]) {
         match self.bytes.get(slot.bytes.clone()) {
             Some(own) => target.copy_from_slice(own),
-            None => target.fill(0),
+            None => slot.start(target),
         }
     }
 
@@ -111,6 +124,7 @@ impl Memory {
     pub fn holds(&self, slot: &Slot, value: &[u8]) -> bool {
         self.bytes
             .get(slot.bytes.clone())
+            .or(slot.initial.as_ref().map(|own| own.as_bytes()))
             .map_or_else(|| value.iter().all(|&byte| byte == 0), |own| own == value)
     }
 

@@ -35,11 +35,12 @@ impl Policy {
             wiring.outputs.iter().map(|own| &own.0).chain(wiring.states.iter().map(|own| &own.0));
         let ports = names
             .map(|name| model.0.outputs.position(name.address()))
+            .chain(model.0.feedbacks.iter().map(|own| Ok(own.output)))
             .collect::<Result<Vec<_>>>()?;
         let (dispatcher, read) = model.0.dispatcher.narrowed(&constants, &ports)?;
 
         let unwired = Vec::from_iter(
-            read.iter().filter(|&&port| sources[port].is_none()).map(|&port| &model.inputs()[port]),
+            read.iter().filter(|&&port| sources[port].is_none()).map(|&port| &model.0.inputs.all[port]),
         );
         ensure!(unwired.is_empty(), InvalidInput, "nothing is wired to {}", join(&unwired));
         let one = Vec::from_iter(read.iter().map(|&port| Given::from(&examples[port])));
@@ -54,7 +55,7 @@ impl Policy {
         let planned = batch.output_types().map(Result::<Vec<_>>::from_iter).transpose()?;
         for (number, (&port, &width)) in ports.iter().zip(&widths).enumerate() {
             let (port, slot) = (
-                &model.outputs()[port],
+                &model.0.outputs.all[port],
                 number.checked_sub(outputs.len()).map(|slot| &slots[slot]),
             );
             let inferred = || {
@@ -95,12 +96,14 @@ struct Inputs {
 
 impl Inputs {
     fn of(model: &Model, wiring: &Wiring) -> Result<Self> {
-        let count = model.inputs().len();
+        let count = model.0.inputs.all.len();
         let (mut sources, mut examples) = (vec![None; count], vec![Tensor::default(); count]);
         let (mut constants, mut slots, mut is_wired) =
             (Vec::new(), Vec::<Slot>::new(), vec![false; count]);
         let mut claim = |name: &Name| {
-            let port = &model.inputs()[model.0.inputs.position(name.address())?];
+            let port = &model.0.inputs.all[model.0.inputs.position(name.address())?];
+            let is_input = port.position() < model.inputs().len();
+            ensure!(is_input, InvalidInput, "{port} is each agent's own, and can't be wired");
             ensure!(
                 !std::mem::replace(&mut is_wired[port.position()], true),
                 InvalidInput,
@@ -113,14 +116,17 @@ impl Inputs {
             examples[port.position()] = example(port, Some(*link))?;
             sources[port.position()] = Some(Source::Component(*link));
         }
-        for (_, name) in &wiring.states {
-            let (port, start) = (claim(name)?, slots.last().map_or(0, |slot| slot.bytes.end));
+        let wired = wiring.states.iter().map(|(_, name)| Ok((claim(name)?, None)));
+        let own = model.0.feedbacks.iter().map(|own| Ok((&model.0.inputs.all[own.input], Some(&own.initial))));
+        for state in wired.chain(own) {
+            let ((port, initial), start) = (state?, slots.last().map_or(0, |slot| slot.bytes.end));
             let zeros = example(port, None)?;
             sources[port.position()] = Some(Source::State(slots.len()));
             slots.push(Slot {
                 input: port.to_string(),
                 dtype: zeros.dtype(),
                 bytes: start..start + zeros.as_bytes().len(),
+                initial: initial.cloned(),
             });
             examples[port.position()] = zeros;
         }

@@ -29,7 +29,7 @@ enum State {
 impl Request {
     /// A request with nothing to do yet.
     pub fn new(session: Session) -> Self {
-        let inputs = vec![Tensor::default(); session.model().inputs().len()];
+        let inputs = vec![Tensor::default(); session.model().0.inputs.all.len()];
         Self { session, inputs, state: State::Idle }
     }
 

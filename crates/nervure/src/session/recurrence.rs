@@ -17,18 +17,19 @@ impl Session {
         if let Some((given, needed)) = output.dtype().zip(input.dtype()).filter(|(a, b)| a != b) {
             bail!(InvalidInput, "{output} holds {given}, but {input} needs {needed}");
         }
-        let state = State { output: output.position(), value: Tensor::default(), is_blank: true };
-        self.states[input.position()] = Some(state);
+        let state = &mut self.states[input.position()];
+        *state = Some(State::new(output.position(), state.take().and_then(|own| own.initial)));
         Ok(())
     }
 
-    /// What the next run will feed an input. There is none before the first run or after a reset.
+    /// What the next run will feed an input or a variable. There is none before the first run or after
+    /// a reset.
     pub fn state(&self, input: impl Key) -> Result<Option<&Tensor>> {
         let state = self.states[self.fed_input(input)?].as_ref();
         Ok(state.filter(|state| !state.is_blank).map(|state| &state.value))
     }
 
-    /// Sets what the next run will feed an input, such as a state that was saved.
+    /// Sets what the next run will feed an input or a variable, such as a state that was saved.
     pub fn set_state<'a>(
         &mut self,
         input: impl Key,
@@ -38,7 +39,8 @@ impl Session {
         self.states[position].as_mut().map_or(Ok(()), |state| state.set(value.into()))
     }
 
-    /// Has every state start from zeros again, with as many rows as the next run has.
+    /// Has every state start from zeros again, with as many rows as the next run has, and every
+    /// variable from its initial value.
     pub fn reset_state(&mut self) {
         self.states.iter_mut().flatten().for_each(|state| state.is_blank = true);
     }

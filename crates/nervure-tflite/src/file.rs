@@ -1,0 +1,153 @@
+//! A file's contents, decoded, with every index checked.
+
+use std::sync::Arc;
+
+use nervure_graph::ListedOperator;
+use nervure_tensor::{Result, ensure, error};
+
+use crate::buffers::Buffer;
+use crate::flatbuffer::{Reader, Table};
+use crate::tensors::StoredTensor;
+use crate::{builtins, options};
+
+/// How many of a file's first bytes [`is_tflite`] needs.
+pub const IDENTIFIED_WITHIN: usize = 8;
+
+/// The only version of the schema since 2017.
+const VERSION: u32 = 3;
+
+/// Whether a file that starts like this is TFLite, or Samsung ONE's variant of it.
+pub fn is_tflite(start: &[u8]) -> bool {
+    Flavour::of(start).is_some()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flavour {
+    Tflite,
+    Circle,
+}
+
+impl Flavour {
+    fn of(start: &[u8]) -> Option<Self> {
+        match start.get(4..IDENTIFIED_WITHIN)? {
+            b"TFL3" => Some(Self::Tflite),
+            b"CIR0" => Some(Self::Circle),
+            _ => None,
+        }
+    }
+}
+
+pub struct File {
+    pub subgraphs: Vec<StoredSubgraph>,
+    pub signatures: Vec<Signature>,
+}
+
+pub struct StoredSubgraph {
+    pub name: String,
+    pub tensors: Vec<StoredTensor>,
+    pub inputs: Vec<usize>,
+    pub outputs: Vec<usize>,
+    pub operators: Arc<[ListedOperator]>,
+    /// Only a Circle file can say so.
+    pub is_channel_first: bool,
+}
+
+/// A named way in, with names of its own for a subgraph's tensors.
+pub struct Signature {
+    pub name: String,
+    pub subgraph: usize,
+    pub inputs: Vec<(String, usize)>,
+    pub outputs: Vec<(String, usize)>,
+}
+
+/// An operator's type, and whether it is a custom one.
+type Code = (Arc<str>, bool);
+
+impl File {
+    pub fn decode(bytes: Vec<u8>) -> Result<Self> {
+        let flavour = Flavour::of(&bytes);
+        let flavour = flavour.ok_or_else(|| error!(InvalidModel, "it isn't a TFLite model"))?;
+        let bytes = Arc::new(bytes);
+        let reader = Reader::new(&bytes);
+        let model = reader.root()?;
+        let version = model.get::<u32>(0)?;
+        ensure!(
+            version == VERSION || flavour == Flavour::Circle,
+            Unsupported,
+            "it has version {version} of the schema, and Nervure reads {VERSION}"
+        );
+        let codes = model.each(1, "operator code", |code| decode_code(code, flavour))?;
+        let buffers = model.each(4, "buffer", |buffer| Buffer::decode(buffer, &bytes))?;
+        let subgraphs = model
+            .each(2, "subgraph", |own| StoredSubgraph::decode(own, flavour, &codes, &buffers))?;
+        ensure!(!subgraphs.is_empty(), InvalidModel, "it has no subgraph");
+        let signatures = model.each(7, "signature", |own| Signature::decode(own, &subgraphs))?;
+        Ok(Self { subgraphs, signatures })
+    }
+}
+
+/// Checks an index into a list of `count` of `what`.
+pub fn index(given: impl Into<i64>, count: usize, what: &str) -> Result<usize> {
+    let given = given.into();
+    let index = usize::try_from(given).ok().filter(|&index| index < count);
+    index.ok_or_else(|| error!(InvalidModel, "it refers to {what} {given}, but there are {count}"))
+}
+
+fn decode_code(table: Table<'_>, flavour: Flavour) -> Result<Code> {
+    // Old files have only a byte for it. New ones have both, with the byte capped.
+    let (old, new) = (i32::from(table.get::<i8>(0)?), table.get::<i32>(3)?);
+    let number = if old.min(new) < 0 { old.min(new) } else { old.max(new) };
+    Ok(match builtins::name(number, flavour) {
+        Some("CUSTOM") => (table.text(1)?.into(), true),
+        Some(name) => (name.into(), false),
+        None => (format!("BUILTIN_{number}").into(), false),
+    })
+}
+
+fn tensor_indices(table: Table<'_>, slot: usize, count: usize) -> Result<Vec<usize>> {
+    table.list::<i32>(slot)?.into_iter().map(|own| index(own, count, "tensor")).collect()
+}
+
+impl StoredSubgraph {
+    fn decode(table: Table<'_>, flavour: Flavour, codes: &[Code], buffers: &[Buffer]) -> Result<Self> {
+        let tensors = table.each(0, "tensor", |tensor| StoredTensor::decode(tensor, buffers))?;
+        let operators = table.each(3, "operator", |own| decode_operator(own, codes, tensors.len()))?;
+        Ok(Self {
+            name: table.text(4)?,
+            inputs: tensor_indices(table, 1, tensors.len())?,
+            outputs: tensor_indices(table, 2, tensors.len())?,
+            operators: operators.into(),
+            is_channel_first: flavour == Flavour::Circle && table.get::<i8>(5)? == 1,
+            tensors,
+        })
+    }
+}
+
+fn decode_operator(table: Table<'_>, codes: &[Code], tensors: usize) -> Result<ListedOperator> {
+    let mut operator = ListedOperator::default();
+    let code = &codes[index(table.get::<u32>(0)?, codes.len(), "operator code")?];
+    (operator.type_name, operator.is_custom) = code.clone();
+    operator.options = match operator.is_custom {
+        true => options::custom(&operator.type_name, &table.list(5)?),
+        false => options::builtin(&operator.type_name, table)?,
+    };
+    let input = |own: i32| (own != -1).then(|| index(own, tensors, "tensor")).transpose();
+    operator.inputs = table.list(1)?.into_iter().map(input).collect::<Result<_>>()?;
+    operator.outputs = tensor_indices(table, 2, tensors)?;
+    operator.intermediates = tensor_indices(table, 8, tensors)?;
+    Ok(operator)
+}
+
+impl Signature {
+    fn decode(table: Table<'_>, subgraphs: &[StoredSubgraph]) -> Result<Self> {
+        let subgraph = index(table.get::<u32>(4)?, subgraphs.len(), "subgraph")?;
+        let count = subgraphs[subgraph].tensors.len();
+        let entry = |own: Table<'_>| Ok((own.text(0)?, index(own.get::<u32>(1)?, count, "tensor")?));
+        Ok(Self {
+            name: table.text(2)?,
+            subgraph,
+            inputs: table.each(0, "input", entry)?,
+            outputs: table.each(1, "output", entry)?,
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! Reading FlatBuffers. Every offset is checked as it is followed.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use nervure_tensor::{Error, Result, ensure, error};
+
+/// Offsets may share their targets, so a small file could unfold without end. Decoding may cover
+/// this many times its size.
+const MOST_UNFOLDING: usize = 16;
+
+/// What decoding a table counts as.
+const TABLE_BYTES: usize = 16;
+
+pub struct Reader<'a> {
+    bytes: &'a [u8],
+    allowance: Cell<usize>,
+}
+
+/// A little-endian number.
+pub trait Scalar: Copy + Default {
+    fn decode(bytes: &[u8]) -> Self;
+}
+
+macro_rules! scalars {
+    ($($type:ty),+) => {$(
+        impl Scalar for $type {
+            fn decode(bytes: &[u8]) -> Self {
+                Self::from_le_bytes(bytes.try_into().expect("the caller cut it to size"))
+            }
+        }
+    )+};
+}
+
+scalars!(i8, u8, u16, i32, u32, i64, u64, f32);
+
+fn damaged(what: &str) -> Error {
+    error!(InvalidModel, "it is cut short or damaged: {what}")
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, allowance: bytes.len().saturating_mul(MOST_UNFOLDING).into() }
+    }
+
+    pub fn root(&'a self) -> Result<Table<'a>> {
+        self.table(self.follow(0)?)
+    }
+
+    /// Some bytes of the file, which must all be there.
+    pub fn range(&self, start: u64, len: u64) -> Result<Range<usize>> {
+        let end = start.checked_add(len).filter(|&end| end <= self.bytes.len() as u64);
+        let end = end.ok_or_else(|| damaged("an offset leads past its end"))?;
+        Ok(start as usize..end as usize)
+    }
+
+    /// Counts some bytes as decoded.
+    pub fn spend(&self, bytes: usize) -> Result<()> {
+        let left = self.allowance.get();
+        ensure!(
+            bytes <= left,
+            Limit,
+            "its tables overlap, and unfold to over {MOST_UNFOLDING} times its size"
+        );
+        self.allowance.set(left - bytes);
+        Ok(())
+    }
+
+    fn scalar<T: Scalar>(&self, at: u64) -> Result<T> {
+        Ok(T::decode(&self.bytes[self.range(at, size_of::<T>() as u64)?]))
+    }
+
+    fn follow(&self, at: u64) -> Result<u64> {
+        Ok(at + u64::from(self.scalar::<u32>(at)?))
+    }
+
+    fn table(&'a self, start: u64) -> Result<Table<'a>> {
+        self.spend(TABLE_BYTES)?;
+        let layout = start.checked_sub_signed(self.scalar::<i32>(start)?.into());
+        let layout = layout.ok_or_else(|| damaged("an offset leads before its start"))?;
+        // A layout starts with its own size and the table's.
+        let len = self.scalar::<u16>(layout)?.checked_sub(4);
+        let len = len.ok_or_else(|| damaged("a table has no layout"))?;
+        Ok(Table { reader: self, start, slots: &self.bytes[self.range(layout + 4, len.into())?] })
+    }
+}
+
+/// A record whose fields go by number. One that is absent reads as its default.
+#[derive(Clone, Copy)]
+pub struct Table<'a> {
+    pub reader: &'a Reader<'a>,
+    start: u64,
+    slots: &'a [u8],
+}
+
+impl<'a> Table<'a> {
+    fn place(&self, slot: usize) -> Option<u64> {
+        let offset = u16::decode(self.slots.get(2 * slot..2 * slot + 2)?);
+        (offset != 0).then(|| self.start + u64::from(offset))
+    }
+
+    /// The first field from `slot` on that is present.
+    pub fn first_from(&self, slot: usize) -> Result<Option<usize>> {
+        self.reader.spend(self.slots.len())?;
+        Ok((slot..self.slots.len() / 2).find(|&slot| self.has(slot)))
+    }
+
+    pub fn has(&self, slot: usize) -> bool {
+        self.place(slot).is_some()
+    }
+
+    pub fn get<T: Scalar>(&self, slot: usize) -> Result<T> {
+        self.get_or(slot, T::default())
+    }
+
+    pub fn get_or<T: Scalar>(&self, slot: usize, default: T) -> Result<T> {
+        self.place(slot).map_or(Ok(default), |at| self.reader.scalar(at))
+    }
+
+    pub fn table(&self, slot: usize) -> Result<Option<Self>> {
+        self.place(slot).map(|at| self.reader.table(self.reader.follow(at)?)).transpose()
+    }
+
+    /// Where the items of a list lie in the file.
+    pub fn span(&self, slot: usize, item_bytes: usize) -> Result<Range<usize>> {
+        let Some(at) = self.place(slot) else { return Ok(0..0) };
+        let start = self.reader.follow(at)?;
+        let count = u64::from(self.reader.scalar::<u32>(start)?);
+        self.reader.range(start + 4, count * item_bytes as u64)
+    }
+
+    pub fn list<T: Scalar>(&self, slot: usize) -> Result<Vec<T>> {
+        let span = self.span(slot, size_of::<T>())?;
+        self.reader.spend(span.len())?;
+        Ok(self.reader.bytes[span].chunks_exact(size_of::<T>()).map(T::decode).collect())
+    }
+
+    pub fn text(&self, slot: usize) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.list(slot)?).into_owned())
+    }
+
+    /// Decodes each of a list of tables. An error says which it was, as a `what`.
+    pub fn each<T>(
+        &self,
+        slot: usize,
+        what: &str,
+        mut decode: impl FnMut(Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let item = |(index, at): (usize, usize)| {
+            let table = self.reader.follow(at as u64).and_then(|start| self.reader.table(start));
+            let decoded = table.and_then(&mut decode);
+            decoded.map_err(|error| error.context(format_args!("{what} {index}")))
+        };
+        self.span(slot, 4)?.step_by(4).enumerate().map(item).collect()
+    }
+}

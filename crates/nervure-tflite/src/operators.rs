@@ -1,0 +1,55 @@
+//! What each of a file's operators becomes, by family.
+
+mod arithmetic;
+mod control;
+mod fixed_point;
+mod indexing;
+mod integer_lstm;
+mod layers;
+mod lstm;
+mod recurrent;
+mod reductions;
+mod resampling;
+mod resources;
+mod shaping;
+mod slicing;
+mod spatial;
+
+use nervure_graph::{ListedOperator, TensorId};
+use nervure_tensor::Result;
+
+use crate::translator::{Call, Translator};
+
+/// An operator's results.
+type Results = Result<Vec<TensorId>>;
+
+type Translation = for<'a> fn(&mut Translator<'a>, &Call<'a>) -> Results;
+
+type Family = &'static [(&'static str, Translation)];
+
+const BUILT_IN: [Family; 11] = [
+    arithmetic::ALL,
+    control::ALL,
+    indexing::ALL,
+    layers::ALL,
+    recurrent::ALL,
+    reductions::ALL,
+    resampling::ALL,
+    resources::ALL,
+    shaping::ALL,
+    slicing::ALL,
+    spatial::ALL,
+];
+
+const CUSTOM: [Family; 1] = [spatial::CUSTOM];
+
+pub fn find(operator: &ListedOperator) -> Option<Translation> {
+    let families = if operator.is_custom { &CUSTOM[..] } else { &BUILT_IN };
+    let found = families.iter().copied().flatten().find(|own| *own.0 == *operator.type_name);
+    found.map(|own| own.1)
+}
+
+/// The names of the operators that can be read.
+pub fn imported_operators() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.into_iter().chain(CUSTOM).flatten().map(|own| own.0)
+}

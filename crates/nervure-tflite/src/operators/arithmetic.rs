@@ -1,0 +1,194 @@
+//! Operators that work element by element.
+
+use std::f64::consts::PI;
+
+use nervure_graph::{Attributes, TensorId};
+use nervure_tensor::{DType, Result, ensure};
+
+use super::{Family, Results};
+use crate::translator::{Call, Translator, emit, scalar};
+
+pub const ALL: Family = &[
+    ("ABS", |t, call| plain::<1>(t, call, "Abs")),
+    ("ADD", |t, call| plain::<2>(t, call, "Add")),
+    ("ADD_N", add_all),
+    ("ATAN2", atan2),
+    ("BITWISE_XOR", |t, call| plain::<2>(t, call, "BitwiseXor")),
+    ("CAST", cast),
+    ("CEIL", |t, call| plain::<1>(t, call, "Ceil")),
+    ("COS", |t, call| plain::<1>(t, call, "Cos")),
+    // Sparse weights are expanded as they are read.
+    ("DENSIFY", |_, call| Ok(vec![call.input(0)?.tensor])),
+    ("DEQUANTIZE", dequantize),
+    ("DIV", |t, call| plain::<2>(t, call, "Div")),
+    ("ELU", |t, call| plain::<1>(t, call, "Elu")),
+    ("EQUAL", |t, call| plain::<2>(t, call, "Equal")),
+    ("EXP", |t, call| plain::<1>(t, call, "Exp")),
+    ("FAKE_QUANT", fake_quant),
+    ("FLOOR", |t, call| plain::<1>(t, call, "Floor")),
+    ("FLOOR_DIV", floor_div),
+    ("FLOOR_MOD", floor_mod),
+    ("GELU", gelu),
+    ("GREATER", |t, call| plain::<2>(t, call, "Greater")),
+    ("GREATER_EQUAL", |t, call| plain::<2>(t, call, "GreaterOrEqual")),
+    ("HARD_SWISH", |t, call| plain::<1>(t, call, "HardSwish")),
+    ("LEAKY_RELU", |t, call| {
+        real(t, call, |t, [x]| Ok(emit!(t, "LeakyRelu", [x], alpha = call.float("alpha"))))
+    }),
+    ("LESS", |t, call| plain::<2>(t, call, "Less")),
+    ("LESS_EQUAL", |t, call| plain::<2>(t, call, "LessOrEqual")),
+    ("LOG", |t, call| plain::<1>(t, call, "Log")),
+    ("LOGICAL_AND", |t, call| plain::<2>(t, call, "And")),
+    ("LOGICAL_NOT", |t, call| plain::<1>(t, call, "Not")),
+    ("LOGICAL_OR", |t, call| plain::<2>(t, call, "Or")),
+    ("LOGISTIC", |t, call| plain::<1>(t, call, "Sigmoid")),
+    ("MAXIMUM", |t, call| plain::<2>(t, call, "Max")),
+    ("MINIMUM", |t, call| plain::<2>(t, call, "Min")),
+    ("MUL", |t, call| plain::<2>(t, call, "Mul")),
+    ("NEG", |t, call| plain::<1>(t, call, "Neg")),
+    ("NOT_EQUAL", |t, call| real(t, call, |t, [a, b]| Ok(emit!(t, "Not", [emit!(t, "Equal", [a, b])])))),
+    ("POW", |t, call| plain::<2>(t, call, "Pow")),
+    ("PRELU", |t, call| plain::<2>(t, call, "PRelu")),
+    ("QUANTIZE", |t, call| real(t, call, |_, [x]| Ok(x))),
+    ("RELU", activation),
+    ("RELU6", activation),
+    ("RELU_0_TO_1", activation),
+    ("RELU_N1_TO_1", activation),
+    ("ROUND", |t, call| plain::<1>(t, call, "Round")),
+    ("RSQRT", |t, call| real(t, call, |t, [x]| Ok(emit!(t, "Reciprocal", [emit!(t, "Sqrt", [x])])))),
+    ("SELECT", select),
+    ("SELECT_V2", select),
+    ("SIGN", |t, call| plain::<1>(t, call, "Sign")),
+    ("SIN", |t, call| plain::<1>(t, call, "Sin")),
+    ("SQRT", |t, call| plain::<1>(t, call, "Sqrt")),
+    ("SQUARE", |t, call| real(t, call, |t, [x]| Ok(emit!(t, "Mul", [x, x])))),
+    ("SQUARED_DIFFERENCE", squared_difference),
+    ("SUB", |t, call| plain::<2>(t, call, "Sub")),
+    ("TANH", activation),
+];
+
+/// An operator that is a function of the real values of its `N` inputs.
+pub fn real<const N: usize>(
+    t: &mut Translator<'_>,
+    call: &Call<'_>,
+    function: impl FnOnce(&mut Translator<'_>, [TensorId; N]) -> Result<TensorId>,
+) -> Results {
+    let operands = call.exactly::<N>()?;
+    let mut values = operands.map(|operand| operand.tensor);
+    for (value, operand) in values.iter_mut().zip(operands) {
+        *value = t.real(operand)?;
+    }
+    let result = function(t, values)?;
+    t.finish(call, result)
+}
+
+/// One that the registry has as it is.
+pub fn plain<const N: usize>(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
+    real::<N>(t, call, |t, values| Ok(t.operator(key, Attributes::new(), values, 1)?[0]))
+}
+
+fn activation(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    real(t, call, |t, [x]| t.activated(x, &call.listed.type_name, call.input(0)?.real_dtype()))
+}
+
+fn add_all(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let mut sum = t.real(call.input(0)?)?;
+    for &term in &call.all()?[1..] {
+        sum = emit!(t, "Add", [sum, t.real(term)?]);
+    }
+    t.finish(call, sum)
+}
+
+fn atan2(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    real(t, call, |t, [y, x]| {
+        let dtype = call.input(0)?.real_dtype();
+        let (zero, ahead, back) = (scalar(dtype, 0.0)?, scalar(dtype, PI)?, scalar(dtype, -PI)?);
+        // The reciprocal tells -0 from 0.
+        let mut is_negative = |own: TensorId| -> Result<_> {
+            let least = emit!(t, "Min", [own, emit!(t, "Reciprocal", [own])]);
+            Ok(emit!(t, "Less", [least, zero.clone()]))
+        };
+        let (is_below, is_left) = (is_negative(y)?, is_negative(x)?);
+        let slope = emit!(t, "Where", [emit!(t, "Equal", [y, zero]), y, emit!(t, "Div", [y, x])]);
+        let angle = emit!(t, "Atan", [slope]);
+        let turned = emit!(t, "Add", [angle, emit!(t, "Where", [is_below, back, ahead])]);
+        Ok(emit!(t, "Where", [is_left, turned, angle]))
+    })
+}
+
+fn cast(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [x] = call.exactly()?;
+    Ok(vec![t.cast(x.tensor, x.dtype, call.output_dtype(0)?)?])
+}
+
+fn dequantize(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [x] = call.exactly()?;
+    ensure!(x.real_dtype().is_float(), InvalidModel, "its input has no scale");
+    let real = t.real(x)?;
+    Ok(vec![t.cast(real, x.real_dtype(), call.output_dtype(0)?)?])
+}
+
+/// Rounds to evenly spaced levels, whose range is nudged so that zero is one of them.
+fn fake_quant(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let (bits, least, most) = (call.int("num_bits"), call.float("min"), call.float("max"));
+    ensure!((2..=16).contains(&bits) && least < most, InvalidModel, "it has no levels to round to");
+    ensure!(!call.flag("narrow_range"), Unsupported, "with a narrow range");
+    let top = ((1 << bits) - 1) as f32;
+    let step = (most - least) / top;
+    let zero = libm::roundf(-least / step).clamp(0.0, top);
+    let (least, most) = (-zero * step, (top - zero) * step);
+    real(t, call, |t, [x]| {
+        let above = emit!(t, "Sub", [emit!(t, "Clip", [x, least, most]), least]);
+        let level = emit!(t, "Add", [emit!(t, "Mul", [above, 1.0 / step]), 0.5]);
+        Ok(emit!(t, "Add", [emit!(t, "Mul", [emit!(t, "Floor", [level]), step]), least]))
+    })
+}
+
+fn floor_div(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    real(t, call, |t, [a, b]| {
+        if call.input(0)?.real_dtype().is_float() {
+            return Ok(emit!(t, "Floor", [emit!(t, "Div", [a, b])]));
+        }
+        // The multiple of `b` may not fit the type, though the quotient does.
+        let dtype = call.input(0)?.dtype;
+        let (a, b) = (t.cast(a, dtype, DType::I64)?, t.cast(b, dtype, DType::I64)?);
+        let quotient = emit!(t, "Div", [emit!(t, "Sub", [a, emit!(t, "Mod", [a, b])]), b]);
+        t.cast(quotient, DType::I64, dtype)
+    })
+}
+
+fn floor_mod(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    real(t, call, |t, [a, b]| {
+        let dtype = call.input(0)?.real_dtype();
+        if !dtype.is_float() {
+            return Ok(emit!(t, "Mod", [a, b]));
+        }
+        // ONNX has only the truncating remainder for floats.
+        let rest = emit!(t, "Mod", [a, b], fmod = true);
+        let signs = emit!(t, "Mul", [rest, emit!(t, "Sign", [b])]);
+        let is_opposite = emit!(t, "Less", [signs, scalar(dtype, 0.0)?]);
+        Ok(emit!(t, "Where", [is_opposite, emit!(t, "Add", [rest, b]), rest]))
+    })
+}
+
+fn gelu(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let form = if call.flag("approximate") { "tanh" } else { "none" };
+    real(t, call, |t, [x]| Ok(emit!(t, "Gelu", [x], approximate = form)))
+}
+
+fn select(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [condition, a, b] = call.exactly()?;
+    let mut chosen = condition.tensor;
+    // In the first version, a list chooses whole slices along the first axis.
+    if *call.listed.type_name == *"SELECT" && condition.rank() == 1 && a.rank() > 1 {
+        chosen = emit!(t, "Unsqueeze", [chosen, Vec::from_iter(1..a.rank() as i64)]);
+    }
+    Ok(vec![emit!(t, "Where", [chosen, a, b])])
+}
+
+fn squared_difference(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    real(t, call, |t, [a, b]| {
+        let difference = emit!(t, "Sub", [a, b]);
+        Ok(emit!(t, "Mul", [difference, difference]))
+    })
+}

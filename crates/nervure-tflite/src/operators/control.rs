@@ -1,0 +1,156 @@
+//! Operators that run other subgraphs.
+
+use std::collections::BTreeSet;
+
+use nervure_graph::{Attribute, Attributes, TensorId, TensorType, Unsupported};
+use nervure_tensor::{DType, Result, bail, ensure};
+
+use super::{Family, Results};
+use crate::file::index;
+use crate::translator::{Argument, Call, Resource, Translator, emit};
+
+pub const ALL: Family = &[
+    ("CALL_ONCE", call_once),
+    ("IF", branch),
+    ("STABLEHLO_COMPOSITE", composite),
+    ("WHILE", repeat),
+];
+
+fn callee(t: &Translator<'_>, call: &Call<'_>, role: &str) -> Result<usize> {
+    let name = format!("{role}_subgraph_index");
+    ensure!(call.listed.options.get(&name).is_some(), InvalidModel, "it names no subgraph");
+    index(call.int(&name), t.file.subgraphs.len(), "subgraph")
+}
+
+fn arguments(call: &Call<'_>) -> Results {
+    Ok(call.all()?.into_iter().map(|own| own.tensor).collect())
+}
+
+/// A named layer, such as attention, that comes with its own spelling in plainer operators.
+fn composite(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    t.inline(callee(t, call, "decomposition")?, &arguments(call)?)
+}
+
+/// What it assigns becomes each variable's initial value, so it has no part in a run.
+fn call_once(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let callee = callee(t, call, "init")?;
+    t.ensure_outermost()?;
+    if !t.state.called.insert(callee) {
+        return Ok(Vec::new());
+    }
+    let (before, mut initial) = (t.state.values.clone(), Vec::new());
+    let translated = t.body(&[], |t, _| {
+        t.state.initialiser = Some(t.subgraph());
+        t.inline(callee, &[])?;
+        let stand_in = t.graph.subgraph(t.subgraph()).operators().find_map(|op| t.graph.get(op));
+        if let Some(Unsupported { name, .. }) = stand_in {
+            bail!(Unsupported, "of a subgraph that needs {name}");
+        }
+        let is_kept = before.iter().all(|(variable, value)| t.state.values[variable] == *value);
+        ensure!(is_kept, Unsupported, "that sets a variable which is in use already");
+        let new = t.state.values.iter().filter(|own| !before.contains_key(own.0));
+        let (variables, values): (Vec<_>, Vec<_>) = new.map(|own| (own.0.clone(), *own.1)).unzip();
+        initial.extend(variables.into_iter().zip(t.evaluated(&values)?));
+        Ok(Vec::new())
+    });
+    t.state.initialiser = None;
+    translated?;
+    initial.into_iter().try_for_each(|(variable, value)| t.declare(&variable, value, None).map(drop))?;
+    Ok(Vec::new())
+}
+
+/// The variables that go in and out of some subgraphs: all, if those could change any.
+fn threaded(t: &mut Translator<'_>, callees: &[usize]) -> Result<Vec<Resource>> {
+    let (file, mut pending, mut seen) = (t.file, callees.to_vec(), BTreeSet::new());
+    let mut may_assign = false;
+    while let Some(subgraph) = pending.pop() {
+        let Some(stored) = file.subgraphs.get(subgraph).filter(|_| seen.insert(subgraph)) else { continue };
+        t.spend_on_elements(64 * (stored.tensors.len() + stored.operators.len()))?;
+        for (index, own) in stored.tensors.iter().enumerate().filter(|own| own.1.storage.is_variable) {
+            t.variable(&Resource::Tensor { subgraph, index }, own)?;
+            may_assign = true;
+        }
+        for operator in &*stored.operators {
+            may_assign |= *operator.type_name == *"ASSIGN_VARIABLE";
+            pending.extend(operator.options.iter().filter_map(|(name, value)| match *value {
+                Attribute::Int(own) if name.ends_with("_subgraph_index") => Some(own as usize),
+                _ => None,
+            }));
+        }
+    }
+    Ok(t.state.values.keys().filter(|_| may_assign).cloned().collect())
+}
+
+fn values(t: &Translator<'_>, variables: &[Resource]) -> Vec<TensorId> {
+    variables.iter().map(|variable| t.state.values[variable]).collect()
+}
+
+/// Takes the variables' new values off the end of an operator's results.
+fn keep(t: &mut Translator<'_>, variables: &[Resource], mut results: Vec<TensorId>) -> Results {
+    for (variable, value) in variables.iter().zip(results.split_off(results.len() - variables.len())) {
+        t.assign(variable, value, t.state.dtypes[variable])?;
+    }
+    Ok(results)
+}
+
+/// Translates a subgraph whose results must have the types of the caller's.
+fn run(t: &mut Translator<'_>, call: &Call<'_>, callee: usize, arguments: &[TensorId]) -> Results {
+    let stored = &t.file.subgraphs[callee];
+    let given = stored.outputs.iter().map(|&index| &stored.tensors[index].dtype);
+    let fits = given.eq(call.listed.outputs.iter().map(|&index| &call.tensors[index].dtype));
+    ensure!(fits, InvalidModel, "its outputs differ from those of subgraph {callee}");
+    t.inline(callee, arguments)
+}
+
+fn branch(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let callees = [callee(t, call, "then")?, callee(t, call, "else")?];
+    let (condition, arguments) = (call.input(0)?, arguments(call)?);
+    let (variables, mut bodies) = (threaded(t, &callees)?, Vec::new());
+    for (attribute, callee) in ["then_branch", "else_branch"].into_iter().zip(callees) {
+        let fill = |t: &mut Translator<'_>, _: &[_]| {
+            Ok([run(t, call, callee, &arguments[1..])?, values(t, &variables)].concat())
+        };
+        bodies.push((attribute, t.body(&[], fill)?));
+    }
+    let count = call.listed.outputs.len() + variables.len();
+    let results = t.control(("If", Attributes::new()), vec![condition.into()], bodies, count)?;
+    keep(t, &variables, results)
+}
+
+fn holds(t: &mut Translator<'_>, test: usize, arguments: &[TensorId]) -> Result<TensorId> {
+    let [condition] = t.inline(test, arguments)?[..] else {
+        bail!(InvalidModel, "its condition must have one output")
+    };
+    let is_scalar = t.graph.get::<TensorType>(condition).is_some_and(|ty| ty.rank() == 0);
+    Ok(if is_scalar { condition } else { emit!(t, "Reshape", [condition, Vec::new()]) })
+}
+
+/// `Loop` tests its condition after each trip, so there is a copy of the test ahead of it too.
+fn repeat(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let (test, step) = (callee(t, call, "cond")?, callee(t, call, "body")?);
+    let (variables, starts) = (threaded(t, &[test, step])?, arguments(call)?);
+    let (count, outputs) = (starts.len(), call.listed.outputs.len());
+    ensure!(count == outputs, InvalidModel, "it has {count} inputs, but {outputs} outputs");
+    let first = holds(t, test, &starts)?;
+
+    let own = call.all()?.into_iter().map(|operand| operand.dtype);
+    let dtypes = own.chain(variables.iter().map(|variable| t.state.dtypes[variable]));
+    let mut inputs = [DType::I64, DType::Bool].map(|own| TensorType::new(own, [0; 0]).into()).to_vec();
+    inputs.extend(Translator::carried(dtypes));
+    let body = t.body(&inputs, |t, inputs| {
+        let (carried, held) = inputs[2..].split_at(count);
+        carried.iter().zip(&starts).for_each(|(&inner, &outer)| t.state.alias(inner, outer));
+        t.state.values.extend(variables.iter().cloned().zip(held.iter().copied()));
+        let next = run(t, call, step, carried)?;
+        let handles = &t.state.handles;
+        let is_steady = next.iter().zip(carried).all(|(new, old)| handles.get(new) == handles.get(old));
+        ensure!(is_steady, Unsupported, "that swaps resources from one trip to the next");
+        Ok([vec![holds(t, test, &next)?], next, values(t, &variables)].concat())
+    })?;
+
+    let carried = [&[first][..], &starts, &values(t, &variables)].concat();
+    let inputs = [Argument::Omitted].into_iter().chain(carried.into_iter().map(Into::into)).collect();
+    let results = t.control(("Loop", Attributes::new()), inputs, vec![("body", body)], count + variables.len())?;
+    results.iter().zip(starts).for_each(|(&result, start)| t.state.alias(result, start));
+    keep(t, &variables, results)
+}

@@ -1,0 +1,51 @@
+//! Matrix products.
+
+use nervure_graph::TensorId;
+use nervure_tensor::{Result, ensure};
+
+use super::{Family, Results};
+use crate::translator::{Call, Operand, Size, Translator, emit};
+
+pub const ALL: Family = &[("BATCH_MATMUL", batch_product), ("FULLY_CONNECTED", dense)];
+
+/// Each row of `x`, which has `rank` axes, times each row of a matrix of weights.
+pub fn project<'a>(
+    t: &mut Translator<'a>,
+    (x, rank): (TensorId, usize),
+    (weights, input): (&Operand<'a>, &Operand<'a>),
+    bias: Option<TensorId>,
+) -> Result<TensorId> {
+    if rank == 2 {
+        return Ok(emit!(t, "Gemm", [x, t.weights(weights, input)?, bias], transB = true));
+    }
+    let columns = t.transposed(weights, &[1, 0])?;
+    let product = emit!(t, "MatMul", [x, t.weights(&columns, input)?]);
+    Ok(if bias.is_some() { emit!(t, "Add", [product, bias]) } else { product })
+}
+
+fn dense<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
+    let (mut x, weights) = (call.input(0)?.clone(), call.input(1)?.of_rank(2)?);
+    let format = call.text("weights_format").unwrap_or("DEFAULT");
+    ensure!(format == "DEFAULT", Unsupported, "with weights in the format {format}");
+    let is_matrix = x.rank() == 2 && x.size(1).is_some() && x.size(1) == weights.size(1);
+    let mut rank = x.rank();
+    if !is_matrix && !call.flag("keep_num_dims") {
+        let shape = [Size::Known(-1), t.extent(weights, 1)?];
+        (x.tensor, rank) = (emit!(t, "Reshape", [&x, t.list(shape)?]), 2);
+    }
+    let (rows, bias) = (t.real(&x)?, t.bias(call.optional(2), &x, weights)?);
+    let result = project(t, (rows, rank), (weights, &x), bias)?;
+    t.finish(call, result)
+}
+
+fn batch_product<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
+    let [a, b] = call.exactly()?;
+    let mut arranged = |operand: &Operand<'a>, option: &str| {
+        let mut order = Vec::from_iter(0..operand.rank());
+        order.swap(operand.axis(-2)?, operand.axis(-1)?);
+        if call.flag(option) { t.transposed(operand, &order) } else { Ok(operand.clone()) }
+    };
+    let (a, b) = (arranged(a, "adj_x")?, arranged(b, "adj_y")?);
+    let product = emit!(t, "MatMul", [t.real(&a)?, t.weights(&b, &a)?]);
+    t.finish(call, product)
+}

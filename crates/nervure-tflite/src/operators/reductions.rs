@@ -1,0 +1,88 @@
+//! Operators that work along whole axes.
+
+use nervure_graph::Attributes;
+use nervure_tensor::{DType, ensure};
+
+use super::arithmetic::{plain, real};
+use super::{Family, Results};
+use crate::translator::{Call, Size, Translator, emit, scalar};
+
+pub const ALL: Family = &[
+    ("ARG_MAX", |t, call| extreme(t, call, "ArgMax")),
+    ("ARG_MIN", |t, call| extreme(t, call, "ArgMin")),
+    ("CUMSUM", cumulative_sum),
+    ("L2_NORMALIZATION", normalise),
+    ("LOG_SOFTMAX", |t, call| plain::<1>(t, call, "LogSoftmax")),
+    ("MEAN", |t, call| reduce(t, call, "ReduceMean")),
+    ("REDUCE_ALL", |t, call| reduce(t, call, "ReduceMin")),
+    ("REDUCE_ANY", |t, call| reduce(t, call, "ReduceMax")),
+    ("REDUCE_MAX", |t, call| reduce(t, call, "ReduceMax")),
+    ("REDUCE_MIN", |t, call| reduce(t, call, "ReduceMin")),
+    ("REDUCE_PROD", |t, call| reduce(t, call, "ReduceProd")),
+    ("SOFTMAX", softmax),
+    ("SUM", |t, call| reduce(t, call, "ReduceSum")),
+    ("TOPK_V2", top_k),
+];
+
+/// The least length that a vector is divided by.
+const LEAST_LENGTH: f64 = 1e-6;
+
+fn reduce(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
+    let [x, axes] = call.exactly()?;
+    let mut axes = t.sizes(axes)?;
+    // An axis may be listed twice.
+    if let Some(known) = axes.iter().map(|axis| axis.known()).collect::<Option<Vec<_>>>() {
+        let mut own = known.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>, _>>()?;
+        own.sort_unstable();
+        own.dedup();
+        axes = own.into_iter().map(|axis| Size::Known(axis as i64)).collect();
+    }
+    let (mut values, dtype) = (t.real(x)?, x.real_dtype());
+    if !axes.is_empty() {
+        let working = if dtype == DType::Bool { DType::U8 } else { dtype };
+        let numbers = t.cast(values, dtype, working)?;
+        let reduced = emit!(t, key, [numbers, t.list(axes)?], keepdims = call.flag("keep_dims"));
+        values = t.cast(reduced, working, dtype)?;
+    }
+    t.finish(call, values)
+}
+
+fn extreme(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
+    let [x, axis] = call.exactly()?;
+    let numbers = if x.dtype == DType::Bool { t.cast(x.tensor, x.dtype, DType::U8)? } else { x.tensor };
+    let position = emit!(t, key, [numbers], axis = t.known_axis(axis)?, keepdims = false);
+    Ok(vec![t.cast(position, DType::I64, call.output_dtype(0)?)?])
+}
+
+fn cumulative_sum(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let ([x, axis], exclusive) = (call.exactly()?, call.flag("exclusive"));
+    let (values, axis) = (t.real(x)?, t.known_axis(axis)?);
+    let sums = emit!(t, "CumSum", [values, axis], exclusive = exclusive, reverse = call.flag("reverse"));
+    t.finish(call, sums)
+}
+
+fn normalise(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    real(t, call, |t, [x]| {
+        let least = scalar(call.input(0)?.real_dtype(), LEAST_LENGTH)?;
+        Ok(emit!(t, "Div", [x, emit!(t, "Max", [emit!(t, "ReduceL2", [x, [-1]]), least])]))
+    })
+}
+
+fn softmax(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    real(t, call, |t, [mut x]| {
+        let beta = call.float("beta");
+        if beta != 1.0 {
+            x = emit!(t, "Mul", [x, scalar(call.input(0)?.real_dtype(), beta.into())?]);
+        }
+        Ok(emit!(t, "Softmax", [x]))
+    })
+}
+
+fn top_k(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [x, count] = call.exactly()?;
+    let count = t.sizes(count)?;
+    ensure!(count.len() == 1, InvalidModel, "it needs one count, not {}", count.len());
+    let count = t.list(count)?;
+    let found = t.operator("TopK", Attributes::new(), [x.tensor, count], 2)?;
+    Ok(vec![found[0], t.cast(found[1], DType::I64, call.output_dtype(1)?)?])
+}

@@ -1,0 +1,217 @@
+//! Cutting, padding and reversing.
+
+use nervure_graph::TensorId;
+use nervure_tensor::{DType, Result, Shape, bail, ensure};
+
+use super::{Family, Results};
+use crate::translator::{Call, Operand, Size, Translator, emit, scalar};
+
+pub const ALL: Family = &[
+    ("DYNAMIC_UPDATE_SLICE", update_slice),
+    ("MIRROR_PAD", mirror_pad),
+    ("PAD", pad),
+    ("PADV2", pad),
+    ("REVERSE_SEQUENCE", reverse_sequences),
+    ("REVERSE_V2", reverse),
+    ("SLICE", slice),
+    ("STRIDED_SLICE", strided_slice),
+];
+
+/// The cut along one axis.
+struct Cut {
+    axis: i64,
+    start: Size,
+    end: Size,
+    step: i64,
+}
+
+fn cut(t: &mut Translator<'_>, x: TensorId, cuts: &[Cut]) -> Result<TensorId> {
+    if cuts.is_empty() {
+        return Ok(x);
+    }
+    let starts = t.list(cuts.iter().map(|own| own.start))?;
+    let ends = t.list(cuts.iter().map(|own| own.end))?;
+    let (axes, steps): (Vec<_>, Vec<_>) = cuts.iter().map(|own| (own.axis, own.step)).unzip();
+    Ok(emit!(t, "Slice", [x, starts, ends, axes, steps]))
+}
+
+/// Where a cut that goes all the way starts and ends.
+fn whole(step: i64) -> [Size; 2] {
+    if step > 0 { [0, i64::MAX] } else { [-1, i64::MIN] }.map(Size::Known)
+}
+
+fn slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [x, starts, counts] = call.exactly()?;
+    let (starts, counts, mut cuts) = (t.sizes(starts)?, t.sizes(counts)?, Vec::new());
+    ensure!(starts.len() == counts.len(), InvalidModel, "its lists differ in length");
+    for (axis, (start, count)) in starts.into_iter().zip(counts).enumerate() {
+        let end = match count.known() {
+            Some(-1) => Size::Known(i64::MAX),
+            Some(..-1) => bail!(InvalidModel, "a size is negative"),
+            Some(_) => t.calculate("Add", start, count)?,
+            // A count of -1 takes the rest, as any that is large enough does.
+            None => {
+                let minus_one_or_zero = t.calculate("Min", count, 0)?;
+                let excess = t.calculate("Mul", minus_one_or_zero, Shape::MAX_ELEMENTS as i64)?;
+                let count = t.calculate("Sub", count, excess)?;
+                t.calculate("Add", start, count)?
+            }
+        };
+        let is_past = |bound: Size| bound.known().zip(x.size(axis)).is_some_and(|(own, size)| own > size);
+        let is_outside = start.known().is_some_and(|own| own < 0) || (is_past(end) && count != Size::Known(-1));
+        ensure!(!is_outside, InvalidModel, "it reaches outside axis {axis}");
+        if [start, end] != whole(1) {
+            cuts.push(Cut { axis: axis as i64, start, end, step: 1 });
+        }
+    }
+    Ok(vec![cut(t, x.tensor, &cuts)?])
+}
+
+/// Each entry of its lists is a range, one position, a new axis, or an ellipsis for all other axes.
+fn strided_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [x, starts, ends, steps] = call.exactly()?;
+    let (starts, ends, steps) = (t.sizes(starts)?, t.sizes(ends)?, t.known(steps, "steps")?);
+    let count = steps.len();
+    ensure!([starts.len(), ends.len()] == [count; 2], InvalidModel, "its lists differ in length");
+    ensure!(count <= 32, InvalidModel, "its lists are longer than its masks");
+    let has = |mask: &str, entry: usize| call.int(mask) >> entry & 1 == 1;
+    let ellipsis = (0..count).find(|&entry| has("ellipsis_mask", entry));
+    let is_new = |entry| has("new_axis_mask", entry) && Some(entry) != ellipsis;
+    let is_position = |entry| has("shrink_axis_mask", entry) && !is_new(entry);
+    // An entry's axis, among those for which `counts` holds. Past an ellipsis it is from the end.
+    let axis = |entry: usize, counts: &dyn Fn(usize) -> bool| match ellipsis {
+        Some(own) if entry > own => -((entry..count).filter(|&own| counts(own)).count() as i64),
+        _ => (0..entry).filter(|&own| counts(own)).count() as i64,
+    };
+
+    let (mut x, operand) = (x.tensor, x);
+    let (mut cuts, mut dropped, mut added) = (Vec::new(), Vec::new(), Vec::new());
+    for entry in (0..count).filter(|&entry| Some(entry) != ellipsis) {
+        if is_new(entry) {
+            added.push(axis(entry, &|own| !is_position(own)));
+            continue;
+        }
+        let (axis, step) = (axis(entry, &|own| !is_new(own)), steps[entry]);
+        let [mut start, mut end] = whole(step);
+        if !has("begin_mask", entry) {
+            start = starts[entry];
+        }
+        if is_position(entry) {
+            dropped.push(axis);
+            match start {
+                Size::Known(at) => {
+                    let end = if at == -1 { i64::MAX } else { at.saturating_add(1) };
+                    cuts.push(Cut { axis, start, end: end.into(), step: 1 });
+                }
+                Size::Computed(at) => x = emit!(t, "Gather", [x, at], axis = axis),
+            }
+            continue;
+        }
+        if !has("end_mask", entry) {
+            let origin = if call.flag("offset") { starts[entry] } else { Size::Known(0) };
+            end = if origin == Size::Known(0) { ends[entry] } else { t.calculate("Add", origin, ends[entry])? };
+        }
+        // Going backward from before the first position, ONNX would still take that one.
+        let size = operand.size(operand.axis(axis)?);
+        if step < 0 && start.known().zip(size).is_some_and(|(start, size)| start < -size) {
+            [start, end] = [Size::Known(0); 2];
+        }
+        if step != 1 || [start, end] != whole(1) {
+            cuts.push(Cut { axis, start, end, step });
+        }
+    }
+    x = cut(t, x, &cuts)?;
+    for (key, axes) in [("Squeeze", dropped), ("Unsqueeze", added)] {
+        if !axes.is_empty() {
+            x = emit!(t, key, [x, axes]);
+        }
+    }
+    Ok(vec![x])
+}
+
+fn reverse(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let ([x, axes], [start, end]) = (call.exactly()?, whole(-1));
+    let cuts = t.known(axes, "axes")?.into_iter().map(|axis| Cut { axis, start, end, step: -1 });
+    Ok(vec![cut(t, x.tensor, &Vec::from_iter(cuts))?])
+}
+
+fn reverse_sequences<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
+    let [x, lengths] = call.exactly()?;
+    let first = [x.axis(call.int("seq_dim"))?, x.axis(call.int("batch_dim"))?];
+    let order = Vec::from_iter(first.into_iter().chain((0..x.rank()).filter(|own| !first.contains(own))));
+    let reversed = emit!(t, "ReverseSequence", [&t.transposed(x, &order)?, t.longs(lengths)?]);
+    let mut back = Vec::from_iter(0..order.len() as i64);
+    back.sort_by_key(|&position| order[position as usize]);
+    Ok(vec![emit!(t, "Transpose", [reversed], perm = back)])
+}
+
+/// What is added to or taken from the start and the end of each of some axes.
+pub fn pairs(t: &mut Translator<'_>, amounts: &Operand<'_>, axes: usize) -> Result<Vec<[Size; 2]>> {
+    let sizes = t.sizes(amounts)?;
+    let fits = sizes.len() == 2 * axes && sizes.iter().all(|own| own.known().is_none_or(|own| own >= 0));
+    ensure!(fits, InvalidModel, "it needs two amounts that aren't negative for each of {axes} axes");
+    Ok(sizes.as_chunks().0.to_vec())
+}
+
+fn listed(t: &mut Translator<'_>, amounts: &[[Size; 2]]) -> Result<TensorId> {
+    t.list([0, 1].into_iter().flat_map(|side| amounts.iter().map(move |own| own[side])))
+}
+
+/// The first input, padded with `fill` or else with whatever stands for zero.
+pub fn padded(
+    t: &mut Translator<'_>,
+    call: &Call<'_>,
+    amounts: &[[Size; 2]],
+    fill: Option<TensorId>,
+) -> Result<TensorId> {
+    let x = call.input(0)?;
+    let zero = call.output(0)?.coding().map(|own| scalar(x.dtype, own.zero_points[0] as f64));
+    let fill = fill.or(zero.transpose()?.map(|zero| t.constant(zero)));
+    Ok(emit!(t, "Pad", [x, listed(t, amounts)?, fill]))
+}
+
+fn pad(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let amounts = pairs(t, call.input(1)?, call.input(0)?.rank())?;
+    Ok(vec![padded(t, call, &amounts, call.optional(2).map(|fill| fill.tensor))?])
+}
+
+fn mirror_pad(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [x, amounts] = call.exactly()?;
+    let (amounts, mut result) = (pairs(t, amounts, x.rank())?, x.tensor);
+    match call.text("mode").unwrap_or("REFLECT") {
+        "REFLECT" => return Ok(vec![emit!(t, "Pad", [x, listed(t, &amounts)?], mode = "reflect")]),
+        mode => ensure!(mode == "SYMMETRIC", Unsupported, "with the mode {mode}"),
+    }
+    // ONNX has no mode that repeats the edge, so the ends are cut from a reversed copy.
+    for (axis, [before, after]) in (0..).zip(amounts).filter(|own| own.1 != [Size::Known(0); 2]) {
+        let ([start, end], size) = (whole(-1), t.extent(x, axis as usize)?);
+        let fits = |own: Size| own.known().zip(size.known()).is_none_or(|(own, size)| own <= size);
+        ensure!(fits(before) && fits(after), InvalidModel, "it mirrors more than axis {axis} holds");
+        let reversed = cut(t, result, &[Cut { axis, start, end, step: -1 }])?;
+        let ends = [[t.calculate("Sub", size, before)?, size], [Size::Known(0), after]];
+        let [head, tail] = ends.map(|[start, end]| cut(t, reversed, &[Cut { axis, start, end, step: 1 }]));
+        result = t.concat(vec![head?, result, tail?], axis)?;
+    }
+    Ok(vec![result])
+}
+
+/// It scatters the update, so that no shape depends on where that goes.
+fn update_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [x, update, starts] = call.exactly()?;
+    let (starts, rank) = (t.sizes(starts)?, update.of_rank(x.rank())?.rank());
+    ensure!(starts.len() == rank, InvalidModel, "it needs a start for each of {rank} axes");
+    let mut places = t.constant(scalar(DType::I64, 0.0)?);
+    for (axis, start) in starts.into_iter().enumerate() {
+        let (size, len) = (t.extent(x, axis)?, t.extent(update, axis)?);
+        let room = t.calculate("Sub", size, len)?;
+        ensure!(room.known().is_none_or(|own| own >= 0), InvalidModel, "its update is too large");
+        let start = if room == Size::Known(0) { room } else { t.calculate("Min", start, room)? };
+        let start = t.calculate("Max", start, 0)?;
+        let steps = emit!(t, "Range", [0i64, emit!(t, "Squeeze", [t.list([len])?]), 1i64]);
+        let above = emit!(t, "Mul", [emit!(t, "Unsqueeze", [places, [-1]]), t.list([size])?]);
+        places = emit!(t, "Add", [emit!(t, "Add", [above, steps]), t.list([start])?]);
+    }
+    let [all, places, new] = [x.tensor, places, update.tensor].map(|own| -> Result<_> { Ok(emit!(t, "Reshape", [own, [-1]])) });
+    let updated = emit!(t, "ScatterElements", [all?, places?, new?]);
+    Ok(vec![emit!(t, "Reshape", [updated, emit!(t, "Shape", [x])])])
+}

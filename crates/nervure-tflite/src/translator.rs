@@ -1,0 +1,283 @@
+//! Walking a file's subgraphs, and turning each operator into some of the registry's.
+//!
+//! Each of the file's tensors keeps its type and its layout, so a graph can be cut or compared at
+//! any of them. What that costs in transposes and conversions, the compiler takes out again.
+
+mod call;
+mod coding;
+mod emit;
+mod nested;
+mod sizes;
+mod state;
+
+use std::collections::{HashMap, HashSet};
+use std::mem::{replace, take};
+
+use nervure_graph::{
+    Constant, Graph, Hint, Id, ListedOperator, OpId, SubgraphId, TensorId, TensorType, Unsupported,
+};
+use nervure_tensor::{ErrorKind, Result, Tensor, bail, ensure};
+
+pub use self::call::{Call, Operand};
+pub(crate) use self::emit::emit;
+pub use self::emit::{Argument, scalar};
+use self::nested::Scope;
+pub use self::sizes::{Size, integers};
+pub use self::state::{Resource, State};
+use crate::file::{File, StoredSubgraph};
+use crate::import::Host;
+use crate::{operators, options};
+
+/// How many nodes may be made for each operand and tensor in the file, before the limit counts.
+const NODES_PER_ITEM: usize = 32;
+
+pub struct Translator<'a> {
+    pub graph: Graph,
+    pub file: &'a File,
+    pub host: &'a Host<'a>,
+    pub state: State,
+    /// The subgraph being filled, after those around it.
+    scopes: Vec<Scope>,
+    /// What the operator being translated has made so far.
+    made: Made,
+    /// The index that its nodes get, if they stand in for a call of its subgraph.
+    caller: Option<usize>,
+    depth: usize,
+    /// How many more nodes may be made.
+    room: usize,
+    /// Whether a fault only makes a stand-in, as it does in a subgraph that is not to be run.
+    is_lenient: bool,
+}
+
+#[derive(Default)]
+struct Made {
+    operators: Vec<OpId>,
+    tensors: Vec<TensorId>,
+    /// The new values of variables.
+    assignments: Vec<(Resource, TensorId)>,
+}
+
+/// One walk through one of the file's subgraphs.
+struct Frame<'a> {
+    index: usize,
+    stored: &'a StoredSubgraph,
+    values: HashMap<usize, TensorId>,
+    /// Whether its tensors get their indices in the file.
+    is_listed: bool,
+}
+
+impl<'a> Translator<'a> {
+    pub fn new(graph: Graph, file: &'a File, host: &'a Host<'a>) -> Self {
+        let items = |own: &StoredSubgraph| {
+            let operands = own.operators.iter().map(|op| 1 + op.inputs.len() + op.outputs.len());
+            own.tensors.len() + own.outputs.len() + operands.sum::<usize>()
+        };
+        let room = file.subgraphs.iter().map(items).sum::<usize>().saturating_mul(NODES_PER_ITEM);
+        let (state, scopes, made, caller, depth, is_lenient) = Default::default();
+        let room = room.saturating_add(host.inlined_nodes);
+        Self { graph, file, host, state, scopes, made, caller, depth, room, is_lenient }
+    }
+
+    /// Fills `id` with one of the file's subgraphs, as one that a run might enter.
+    pub fn root(&mut self, index: usize, id: SubgraphId, is_entry: bool) -> Result<()> {
+        (self.scopes, self.is_lenient) = (vec![Scope::new(id)], !is_entry);
+        self.state.start_again();
+        let (stored, values) = (&self.file.subgraphs[index], HashMap::new());
+        let mut frame = Frame { index, stored, values, is_listed: true };
+        for &input in &stored.inputs {
+            let tensor = self.graph.add_tensor(id, None);
+            self.bind(&mut frame, input, tensor)?;
+            self.graph.add_input(tensor, stored.tensors[input].declared())?;
+        }
+        for (tensor, &index) in self.walk(&mut frame)?.into_iter().zip(&stored.outputs) {
+            let inferred = self.graph.get::<TensorType>(tensor).cloned();
+            let declared = inferred.map_or_else(|| stored.tensors[index].declared(), Into::into);
+            self.graph.add_output(tensor, declared);
+        }
+        self.give_variables_out()?;
+        for (index, own) in stored.tensors.iter().enumerate() {
+            if !frame.values.contains_key(&index) {
+                let tensor = self.graph.add_tensor(id, None);
+                own.value.clone().into_iter().for_each(|own| self.graph.set_constant(tensor, own));
+                self.bind(&mut frame, index, tensor)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Translates a subgraph in the place of the operator that calls it, and gives its results.
+    pub fn inline(&mut self, index: usize, arguments: &[TensorId]) -> Result<Vec<TensorId>> {
+        let (stored, limit) = (&self.file.subgraphs[index], self.host.nesting);
+        ensure!(self.depth < limit, Limit, "its subgraphs nest deeper than the limit of {limit}");
+        let (given, needed) = (arguments.len(), stored.inputs.len());
+        ensure!(given == needed, InvalidModel, "subgraph {index} takes {needed} inputs, not {given}");
+        self.spend(1 + given + stored.outputs.len())?;
+        let values = stored.inputs.iter().copied().zip(arguments.iter().copied()).collect();
+        self.depth += 1;
+        let results = self.walk(&mut Frame { index, stored, values, is_listed: false });
+        self.depth -= 1;
+        results.map_err(|error| match error.kind() {
+            ErrorKind::Limit => error,
+            _ => error.context(format_args!("in subgraph {index}")),
+        })
+    }
+
+    fn walk(&mut self, frame: &mut Frame<'a>) -> Result<Vec<TensorId>> {
+        for (index, operator) in frame.stored.operators.iter().enumerate() {
+            let caller = self.caller;
+            let (outer, place) = (take(&mut self.made), *self.caller.get_or_insert(index));
+            let done = self.translate(frame, operator, place);
+            (self.made, self.caller) = (outer, caller);
+            done.map_err(|error| error.context(format_args!("{} (node {index})", operator.type_name)))?;
+        }
+        frame.stored.outputs.iter().map(|&output| self.value(frame, output)).collect()
+    }
+
+    fn translate(&mut self, frame: &mut Frame<'a>, operator: &'a ListedOperator, place: usize) -> Result<()> {
+        self.spend(1 + operator.inputs.len() + operator.outputs.len())?;
+        let input = |own: &Option<usize>| own.map(|own| self.value(frame, own)).transpose();
+        let inputs = operator.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
+        let (results, name) = match self.results(frame, operator, &inputs) {
+            Ok(results) => (results, &*operator.type_name),
+            Err(error)
+                if error.kind() == ErrorKind::Unsupported
+                    || (self.is_lenient && error.kind() != ErrorKind::Limit) =>
+            {
+                self.made.assignments.clear();
+                self.prune(&[]);
+                let reason = Some(error.to_string()).filter(|reason| !reason.is_empty());
+                let stand_in = Unsupported::new(&operator.type_name, reason.as_deref());
+                (self.stand_in(stand_in, &inputs, operator.outputs.len())?, "")
+            }
+            Err(error) => return Err(error),
+        };
+        for op in take(&mut self.made.operators) {
+            self.graph.place_operator(op, place, name);
+        }
+        self.state.values.extend(take(&mut self.made.assignments));
+        operator.outputs.iter().zip(results).try_for_each(|(&index, own)| self.bind(frame, index, own))
+    }
+
+    /// An operator's results, each a tensor that is new.
+    fn results(
+        &mut self,
+        frame: &Frame<'a>,
+        operator: &'a ListedOperator,
+        inputs: &[Option<TensorId>],
+    ) -> Result<Vec<TensorId>> {
+        let Some(translation) = operators::find(operator) else { bail!(Unsupported, "") };
+        ensure!(!frame.stored.is_channel_first, Unsupported, "with channels first");
+        let has_unknown = operator.options.get(options::UNKNOWN).is_some();
+        ensure!(!has_unknown, Unsupported, "with an option that Nervure doesn't know");
+        let call = Call::new(&self.graph, frame, operator, inputs)?;
+        let mut results = translation(self, &call)?;
+        let (listed, given) = (operator.outputs.len(), results.len());
+        ensure!(listed == given, InvalidModel, "it has {listed} outputs, but gives {given}");
+
+        let mut fresh = HashSet::<_>::from_iter(self.made.tensors.iter().copied());
+        for (position, result) in results.iter_mut().enumerate() {
+            if !fresh.remove(result) {
+                let source = replace(result, emit!(self, "Identity", [*result]));
+                self.state.alias(*result, source);
+            }
+            let stored = call.output(position)?;
+            let found = self.graph.get::<TensorType>(*result).map(|ty| ty.dtype);
+            let is_as_stored = found.is_none_or(|found| stored.dtype == Ok(found));
+            ensure!(is_as_stored, Unsupported, "with a result of {}", stored.storage.type_name);
+        }
+        self.prune(&results);
+        Ok(results)
+    }
+
+    /// Removes what the operator has made that neither its results nor a variable needs.
+    fn prune(&mut self, results: &[TensorId]) {
+        let (graph, Made { operators, tensors, assignments }) = (&mut self.graph, &mut self.made);
+        let kept = HashSet::<_>::from_iter(results.iter().chain(assignments.iter().map(|own| &own.1)));
+        for &op in operators.iter().rev() {
+            let is_needed = |own: &TensorId| kept.contains(own) || graph.uses(*own).is_used();
+            // A nested subgraph may hold a stand-in, which must still be refused.
+            if !graph.outputs(op).iter().flatten().any(is_needed) && graph.bodies(op).is_empty() {
+                graph.remove_operator(op);
+            }
+        }
+        operators.retain(|&op| graph.contains(op));
+        take(tensors).iter().filter(|own| !kept.contains(own)).for_each(|&own| graph.remove_if_orphaned(own));
+    }
+
+    /// What one of the file's tensors holds at this point.
+    fn value(&mut self, frame: &mut Frame<'a>, index: usize) -> Result<TensorId> {
+        let (stored, known) = (&frame.stored.tensors[index], frame.values.get(&index).copied());
+        if stored.storage.is_variable && stored.dtype.is_ok() {
+            let variable = Resource::Tensor { subgraph: frame.index, index };
+            if known.is_none() || self.state.values.contains_key(&variable) {
+                let tensor = self.variable(&variable, stored)?;
+                if known.is_none() && frame.is_listed {
+                    self.bind(frame, index, tensor)?;
+                }
+                return Ok(tensor);
+            }
+        }
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        let value = match (&stored.value, &stored.dtype) {
+            (Some(value), _) => Ok(value.clone()),
+            (None, &Ok(dtype)) if stored.shape.elements() == 0 => {
+                Ok(Constant::new(Tensor::zeros(dtype, &stored.shape)?))
+            }
+            (None, Ok(_)) => bail!(InvalidModel, "it needs tensor {index}, which nothing has written"),
+            (None, Err(reason)) => Err(reason),
+        };
+        let (subgraph, tensor) = (self.subgraph(), self.graph.add_tensor(self.subgraph(), None));
+        match value {
+            Ok(value) => self.graph.set_constant(tensor, value),
+            Err(reason) => {
+                let stand_in = Unsupported::new("a constant", Some(reason));
+                self.graph.add_operator(subgraph, stand_in, &[], &[Some(tensor)])?;
+            }
+        }
+        self.bind(frame, index, tensor).map(|()| tensor)
+    }
+
+    /// Has a new tensor stand for one of the file's.
+    fn bind(&mut self, frame: &mut Frame<'a>, index: usize, tensor: TensorId) -> Result<()> {
+        let (stored, graph) = (&frame.stored.tensors[index], &mut self.graph);
+        let is_new = frame.values.insert(index, tensor).is_none();
+        ensure!(is_new, InvalidModel, "tensor {index} is defined twice");
+        if stored.name.is_some() {
+            graph.set_names(tensor, stored.name.clone());
+        }
+        if frame.is_listed {
+            graph.place_tensor(tensor, index);
+            graph.set(tensor, stored.storage.clone());
+            stored.quantisation.iter().for_each(|own| graph.set(tensor, own.clone()));
+            if graph.get::<TensorType>(tensor).is_none() {
+                graph.set(tensor, Hint(stored.declared()));
+            }
+        }
+        Ok(())
+    }
+
+    fn spend(&mut self, nodes: usize) -> Result<()> {
+        let limit = self.host.inlined_nodes;
+        ensure!(nodes <= self.room, Limit, "it unfolds to more than the limit of {limit} nodes");
+        self.room -= nodes;
+        Ok(())
+    }
+
+    /// The values of some tensors that depend on no input.
+    pub fn evaluated(&mut self, tensors: &[TensorId]) -> Result<Vec<Constant>> {
+        let graph = &self.graph;
+        let given = tensors.iter().map(|&own| graph.get::<Constant>(own).cloned());
+        if let Some(constants) = given.collect() {
+            return Ok(constants);
+        }
+        let is_needed = graph.upstream(tensors.iter().copied(), |_| false);
+        let mut ops = graph.order_of(&[self.subgraph()])?;
+        ops.retain(|op| is_needed[op.serial()]);
+        let part = graph.part(&ops, &[], tensors)?;
+        ensure!(part.verify().is_ok(), Unsupported, "that sets a resource up from an input");
+        self.spend(is_needed.len() / NODES_PER_ITEM)?;
+        Ok((self.host.evaluate)(part)?.into_iter().map(Constant::new).collect())
+    }
+}

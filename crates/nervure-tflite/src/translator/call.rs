@@ -1,0 +1,147 @@
+//! One of the file's operators, as its translation sees it.
+
+use nervure_graph::{
+    Attribute, Dim, Dims, Graph, ListedOperator, Quantisation, TensorId, TensorType,
+};
+use nervure_tensor::{DType, Result, ensure, error};
+
+use super::{Frame, Resource};
+use crate::tensors::StoredTensor;
+
+pub struct Call<'a> {
+    pub listed: &'a ListedOperator,
+    pub tensors: &'a [StoredTensor],
+    inputs: Vec<Option<Operand<'a>>>,
+}
+
+/// An input.
+#[derive(Clone)]
+pub struct Operand<'a> {
+    pub tensor: TensorId,
+    pub dtype: DType,
+    /// Its inferred shape. Where that stops, as past control flow, only the file's rank is trusted.
+    pub dims: Dims,
+    /// What it is dequantised by.
+    pub coding: Option<Quantisation>,
+    pub stored: &'a StoredTensor,
+    /// What it is known by, if operators change it in place.
+    pub variable: Option<Resource>,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(
+        graph: &Graph,
+        frame: &Frame<'a>,
+        listed: &'a ListedOperator,
+        inputs: &[Option<TensorId>],
+    ) -> Result<Self> {
+        let tensors = &frame.stored.tensors;
+        let operand = |(index, tensor): (usize, TensorId)| {
+            let (stored, inferred) = (&tensors[index], graph.get::<TensorType>(tensor));
+            let dtype = stored.supported_dtype()?;
+            let found = inferred.map_or(dtype, |ty| ty.dtype);
+            ensure!(found == dtype, InvalidModel, "tensor {index} should hold {dtype}, not {found}");
+            let open = || stored.dims.iter().map(|_| Dim::Unknown).collect();
+            let variable = Resource::Tensor { subgraph: frame.index, index };
+            Ok(Operand {
+                tensor,
+                dtype,
+                dims: inferred.map_or_else(open, |ty| ty.dims.clone()),
+                coding: stored.coding().cloned(),
+                stored,
+                variable: stored.storage.is_variable.then_some(variable),
+            })
+        };
+        let inputs = listed.inputs.iter().zip(inputs);
+        let inputs = inputs.map(|(index, &tensor)| index.zip(tensor).map(operand).transpose());
+        let inputs = inputs.collect::<Result<_>>()?;
+        listed.outputs.iter().try_for_each(|&index| tensors[index].supported_dtype().map(drop))?;
+        Ok(Self { listed, tensors, inputs })
+    }
+
+    pub fn optional(&self, position: usize) -> Option<&Operand<'a>> {
+        self.inputs.get(position)?.as_ref()
+    }
+
+    pub fn input(&self, position: usize) -> Result<&Operand<'a>> {
+        self.optional(position).ok_or_else(|| error!(InvalidModel, "input {position} is missing"))
+    }
+
+    /// All of its inputs, of which it must have `N`.
+    pub fn exactly<const N: usize>(&self) -> Result<[&Operand<'a>; N]> {
+        let count = self.inputs.len();
+        self.all()?.try_into().map_err(|_| error!(InvalidModel, "it has {count} inputs, but takes {N}"))
+    }
+
+    /// All of its inputs, of which none may be omitted.
+    pub fn all(&self) -> Result<Vec<&Operand<'a>>> {
+        (0..self.inputs.len()).map(|position| self.input(position)).collect()
+    }
+
+    pub fn output(&self, position: usize) -> Result<&'a StoredTensor> {
+        let stored = self.listed.outputs.get(position).map(|&index| &self.tensors[index]);
+        stored.ok_or_else(|| error!(InvalidModel, "output {position} is missing"))
+    }
+
+    pub fn output_dtype(&self, position: usize) -> Result<DType> {
+        self.output(position)?.supported_dtype()
+    }
+
+    /// An option. If the operator has no table of them, each is zero.
+    pub fn int(&self, name: &str) -> i64 {
+        if let Some(&Attribute::Int(value)) = self.listed.options.get(name) { value } else { 0 }
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
+        self.int(name) != 0
+    }
+
+    pub fn float(&self, name: &str) -> f32 {
+        if let Some(&Attribute::Float(value)) = self.listed.options.get(name) { value } else { 0.0 }
+    }
+
+    pub fn ints(&self, name: &str) -> Option<&'a [i64]> {
+        if let Attribute::Ints(list) = self.listed.options.get(name)? { Some(list) } else { None }
+    }
+
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        if let Attribute::Text(text) = self.listed.options.get(name)? { Some(text) } else { None }
+    }
+}
+
+impl Operand<'_> {
+    pub fn rank(&self) -> usize {
+        self.dims.len()
+    }
+
+    /// Checks that it has so many axes.
+    pub fn of_rank(&self, rank: usize) -> Result<&Self> {
+        let own = self.rank();
+        ensure!(own == rank, InvalidModel, "it needs a tensor of {rank} axes, not one of {own}");
+        Ok(self)
+    }
+
+    /// An axis, of which a negative one counts from the end.
+    pub fn axis(&self, given: i64) -> Result<usize> {
+        let rank = self.rank();
+        let axis = usize::try_from(if given < 0 { given + rank as i64 } else { given }).ok();
+        let axis = axis.filter(|&axis| axis < rank);
+        axis.ok_or_else(|| error!(InvalidModel, "axis {given} is out of range for {rank} axes"))
+    }
+
+    /// The size of an axis, if it is the same in every run.
+    pub fn size(&self, axis: usize) -> Option<i64> {
+        self.dims.get(axis)?.known().map(|size| size as i64)
+    }
+
+    /// As [`Self::size`], or else the file's word for it. It is for uses that fail if that is wrong.
+    pub fn likely_size(&self, axis: usize) -> Result<i64> {
+        let size = self.size(axis).or_else(|| Some(self.stored.dims.get(axis)?.known()? as i64));
+        size.ok_or_else(|| error!(Unsupported, "where the size of axis {axis} isn't known"))
+    }
+
+    /// The type that arithmetic on it is done in.
+    pub fn real_dtype(&self) -> DType {
+        if self.coding.is_some() { DType::F32 } else { self.dtype }
+    }
+}

@@ -1,0 +1,107 @@
+//! Building the subgraphs that control flow runs.
+
+use std::collections::HashMap;
+
+use nervure_graph::{Attributes, Constant, Declared, SubgraphId, TensorId, TensorType};
+use nervure_tensor::{DType, Result};
+
+use super::{Argument, Translator};
+
+/// A subgraph that is being filled.
+pub(super) struct Scope {
+    pub subgraph: SubgraphId,
+    /// The tensors of the scope around it that feed its last inputs.
+    captured: Vec<TensorId>,
+    /// What stands in it for each tensor from outside.
+    copies: HashMap<TensorId, TensorId>,
+}
+
+/// A subgraph that is ready to be given to an operator.
+pub struct Body(Scope);
+
+impl Scope {
+    pub fn new(subgraph: SubgraphId) -> Self {
+        Self { subgraph, captured: Vec::new(), copies: HashMap::new() }
+    }
+}
+
+fn of_any_shape(dtype: DType) -> Declared {
+    let mut declared = Declared::default();
+    declared.dtype = Some(dtype);
+    declared
+}
+
+impl Translator<'_> {
+    /// Builds a subgraph with inputs of these types. `fill` gives its outputs, and may read any tensor
+    /// from outside. What it does to variables is forgotten, unless it gives them out too.
+    pub fn body(
+        &mut self,
+        inputs: &[Declared],
+        fill: impl FnOnce(&mut Self, &[TensorId]) -> Result<Vec<TensorId>>,
+    ) -> Result<Body> {
+        self.spend(1 + inputs.len() + self.state.values.len())?;
+        let model_name = self.graph.main().model_name().to_owned();
+        let subgraph = self.graph.add_subgraph("body", &model_name);
+        let input = |declared: &Declared| {
+            let tensor = self.graph.add_tensor(subgraph, None);
+            self.graph.add_input(tensor, declared.clone()).map(|()| tensor)
+        };
+        let inputs = inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
+
+        let outer = (self.caller.take(), self.state.values.clone());
+        self.scopes.push(Scope::new(subgraph));
+        let filled = fill(self, &inputs).and_then(|outputs| {
+            outputs.into_iter().try_for_each(|output| {
+                let own = self.reach(output, self.scopes.len() - 1)?;
+                self.graph.add_output(own, Declared::default());
+                Ok(())
+            })
+        });
+        let scope = self.scopes.pop().expect("it was pushed above");
+        (self.caller, self.state.values) = outer;
+        filled.map(|()| Body(scope))
+    }
+
+    /// The types of a subgraph's inputs, whose shapes may change from one trip to the next.
+    pub fn carried(dtypes: impl IntoIterator<Item = DType>) -> Vec<Declared> {
+        dtypes.into_iter().map(of_any_shape).collect()
+    }
+
+    /// Adds an operator that runs subgraphs, and gives its outputs.
+    pub fn control(
+        &mut self,
+        (key, attributes): (&str, Attributes),
+        inputs: Vec<Argument>,
+        bodies: Vec<(&str, Body)>,
+        outputs: usize,
+    ) -> Result<Vec<TensorId>> {
+        let (op, results) = self.unchecked(key, attributes, inputs, outputs)?;
+        for (attribute, Body(scope)) in bodies {
+            self.graph.add_body(op, attribute, scope.subgraph, &scope.captured);
+        }
+        Ok(results)
+    }
+
+    /// What stands for a tensor in the scope at `level`, which captures it if need be.
+    pub(super) fn reach(&mut self, tensor: TensorId, level: usize) -> Result<TensorId> {
+        let Scope { subgraph, ref copies, .. } = self.scopes[level];
+        if self.graph.owner(tensor) == subgraph {
+            return Ok(tensor);
+        }
+        if let Some(&copy) = copies.get(&tensor).filter(|&&copy| self.graph.contains(copy)) {
+            return Ok(copy);
+        }
+        let copy = self.graph.add_tensor(subgraph, None);
+        match self.graph.get::<Constant>(tensor).cloned() {
+            Some(constant) => self.graph.set_constant(copy, constant),
+            None => {
+                let outer = self.reach(tensor, level - 1)?;
+                self.scopes[level].captured.push(outer);
+                let ty = self.graph.get::<TensorType>(tensor).cloned();
+                self.graph.add_input(copy, ty.map(Declared::from).unwrap_or_default())?;
+            }
+        }
+        self.scopes[level].copies.insert(tensor, copy);
+        Ok(copy)
+    }
+}

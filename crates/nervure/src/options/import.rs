@@ -1,0 +1,66 @@
+//! Choosing a file's importer.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use nervure_tensor::{ensure, error, io_error};
+use nervure_tflite::{Host, IDENTIFIED_WITHIN, is_tflite};
+
+use super::{Options, Threads};
+use crate::Result;
+use crate::graph::{Graph, Registry};
+
+impl Options {
+    pub(super) fn import_file(&self, path: &Path) -> Result<Graph> {
+        let file = File::open(path).map_err(io_error)?;
+        let (metadata, mut bytes) = (file.metadata().map_err(io_error)?, Vec::new());
+        (&file).take(IDENTIFIED_WITHIN as u64).read_to_end(&mut bytes).map_err(io_error)?;
+        // An ONNX file is skimmed where it lies, but a pipe can be read only once.
+        if metadata.is_file() && !is_tflite(&bytes) {
+            self.ensure_no_entry_point()?;
+            return nervure_onnx::read_file(path, self.registry(), self.limits);
+        }
+        let limit = self.memory_limit as u64;
+        let too_large = || error!(Limit, "it is larger than the memory limit of {limit} bytes");
+        ensure!(metadata.len() <= limit, Limit, "{}", too_large());
+        bytes.try_reserve_exact(metadata.len() as usize).map_err(|_| too_large())?;
+        file.take(limit).read_to_end(&mut bytes).map_err(io_error)?;
+        ensure!(bytes.len() as u64 <= limit, Limit, "{}", too_large());
+        self.decode(bytes, Vec::new())
+    }
+
+    pub(super) fn import(&self, bytes: Vec<u8>, files: Vec<(String, Vec<u8>)>) -> Result<Graph> {
+        self.decode(bytes, files).map_err(|error| error.context("can't load the model"))
+    }
+
+    fn decode(&self, bytes: Vec<u8>, files: Vec<(String, Vec<u8>)>) -> Result<Graph> {
+        if !is_tflite(&bytes) {
+            self.ensure_no_entry_point()?;
+            return nervure_onnx::read(bytes, files, self.registry(), self.limits);
+        }
+        let evaluate = |graph| {
+            let (threads, passes) = (Threads::Own(1), Vec::new());
+            let plain = Self { threads, passes, half_weights: false, ..self.clone() };
+            Ok(plain.compile(graph)?.session().run(())?.values().cloned().collect())
+        };
+        let host = Host {
+            registry: self.registry(),
+            infer: nervure_compile::infer,
+            evaluate: &evaluate,
+            nesting: self.limits.nesting,
+            inlined_nodes: self.limits.inlined_nodes,
+        };
+        nervure_tflite::read(bytes, self.entry_point.as_deref(), &host)
+    }
+
+    fn ensure_no_entry_point(&self) -> Result<()> {
+        self.entry_point.as_ref().map_or(Ok(()), |name| {
+            Err(error!(UnknownKey, "there is no signature `{name}`: only TFLite models have them"))
+        })
+    }
+
+    fn registry(&self) -> &Registry {
+        self.chosen_target().typing().registry()
+    }
+}
