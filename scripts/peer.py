@@ -1,4 +1,4 @@
-"""What the checks against ONNX Runtime share."""
+"""What the checks against other runtimes share."""
 
 import os
 import subprocess
@@ -20,7 +20,7 @@ COMMAND = os.environ.get("NERVURE", "target/debug/nervure")
 
 
 class MismatchError(Exception):
-    """Nervure failed, or disagreed with ONNX Runtime."""
+    """Nervure failed, or disagreed with its peer."""
 
 
 def nervure(*arguments: object) -> str:

@@ -8,6 +8,9 @@ use std::sync::OnceLock;
 use nervure_graph::Constant;
 use nervure_tensor::{Result, ensure};
 
+/// Past this, a sum of 1 alone would overflow a gate.
+const MOST_FACTOR: f32 = 65536.0;
+
 /// A real factor, as `mantissa / 2³¹ / divisor`. Each division rounds.
 pub struct Multiplier {
     pub mantissa: i64,
@@ -16,7 +19,7 @@ pub struct Multiplier {
 
 impl Multiplier {
     pub fn new(factor: f32) -> Result<Self> {
-        ensure!((0.0..2.0).contains(&factor), Unsupported, "on i8, with scales in a ratio of {factor}");
+        ensure!((0.0..MOST_FACTOR).contains(&factor), Unsupported, "on i8, with scales in a ratio of {factor}");
         let (fraction, exponent) = libm::frexp(factor.into());
         let mantissa = (fraction * (1u64 << 31) as f64) as i64;
         Ok(match exponent {

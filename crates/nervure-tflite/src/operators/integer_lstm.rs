@@ -14,9 +14,6 @@ use crate::translator::{Call, Operand, Translator, emit, scalar};
 /// The bits before the point of a gate's sum, which has 12 after it.
 const SUM_BITS: u32 = 3;
 
-/// What a sum is clamped to before it is scaled, so that the product fits.
-const MOST_SUM: i64 = i32::MAX as i64;
-
 /// A tensor's one scale and zero point.
 fn coding(own: Option<&Quantisation>) -> Result<(f32, i64)> {
     let own = own.filter(|own| own.scales.len() == 1 && (-128..128).contains(&own.zero_points[0]));
@@ -56,7 +53,7 @@ impl Product {
         let sums = emit!(t, "MatMulInteger", [codes, self.weights, self.zero]);
         let mut sums = t.cast(sums, DType::I32, DType::I64)?;
         if bias.is_some() {
-            sums = emit!(t, "Clip", [emit!(t, "Add", [sums, bias]), -MOST_SUM, MOST_SUM]);
+            sums = emit!(t, "Add", [sums, bias]);
         }
         scaled(t, sums, self.multipliers)
     }

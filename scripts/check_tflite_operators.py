@@ -1,0 +1,79 @@
+"""Holds each operator that Nervure reads from TFLite to LiteRT, on small generated models.
+
+Each model runs for several steps, as it is and with its inputs' sizes left open. If it isn't
+quantised, ONNX Runtime also runs what `nervure convert` writes. An argument picks models by name.
+"""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from peer import Arrays, check_all, compare, nervure, run_nervure, run_peer
+from tflite import elementwise, layers, litert, moving, stateful
+from tflite.build import Model
+from tflite.cases import CASES, Case
+
+FAMILIES = (elementwise, layers, moving, stateful)
+MANUAL = Path(__file__).parent.parent / "docs/tflite.md"
+# Its kernel takes the size of its result from the file.
+NEEDS_FIXED_SIZES = "Convolution2DTransposeBias"
+
+
+def settle_shapes(model: Model) -> None:
+    """Gives the main subgraph's results the shapes that they have in LiteRT, as a converter does."""
+    interpreter = litert.start(model.encoded(), delegates=False)
+    litert.step(interpreter, litert.at(model.inputs, 0))
+    written = {index for operator in model.main.stored.operators for index in operator.outputs}
+    for found in interpreter.get_tensor_details():
+        if found["index"] in written:
+            model.main.stored.tensors[found["index"]].shape = found["shape"].tolist()
+
+
+def open_sizes(model: Model) -> None:
+    for index in model.main.stored.inputs:
+        tensor = model.main.stored.tensors[index]
+        if len(tensor.shape) > 1 and model.inputs[tensor.name].dtype != np.int32:
+            tensor.shapeSignature = [-1] * (len(tensor.shape) - 1) + tensor.shape[-1:]
+
+
+def bounds(case: Case, model: Model, expected: Arrays) -> dict[str, float | None]:
+    coded = {tensor.name for tensor in model.main.stored.tensors if tensor.quantization}
+    return {
+        name: case.share if value.dtype.kind == "f" else case.codes * (name in coded)
+        for name, value in expected.items()
+    }
+
+
+def check(case: Case) -> None:
+    model = Model(case.name, case.fill)
+    if not case.delegates:
+        settle_shapes(model)
+    expected = litert.stream(litert.start(model.encoded(), delegates=case.delegates), model.inputs)
+    tolerance = bounds(case, model, expected)
+    with tempfile.TemporaryDirectory() as folder:
+        path, converted = Path(folder, "model.tflite"), Path(folder, "model.onnx")
+        path.write_bytes(model.encoded())
+        compare(run_nervure(path, model.inputs, "--stream"), expected, tolerance)
+        if not any(tensor.quantization for tensor in model.main.stored.tensors):
+            nervure("convert", path, converted)
+            compare(run_peer(converted, litert.at(model.inputs, 0)), litert.at(expected, 0), tolerance)
+        if NEEDS_FIXED_SIZES not in model.operators:
+            open_sizes(model)
+            path.write_bytes(model.encoded())
+            compare(run_nervure(path, model.inputs, "--stream"), expected, tolerance)
+
+
+def unchecked_operators() -> set[str]:
+    """A test holds the manual's list to the importer's."""
+    listed = MANUAL.read_text().split("-->")[1].split("<!--")[0]
+    checked = {name for case in CASES for name in Model(case.name, case.fill).operators}
+    return set(re.findall(r"`(\w+)`", listed)) ^ checked
+
+
+if __name__ == "__main__":
+    wanted = sys.argv[1] if sys.argv[1:] else ""
+    check_all("TFLite operators", [case for case in CASES if wanted in case.name], check)
+    if missing := unchecked_operators():
+        sys.exit(f"these are listed or checked, but not both: {sorted(missing)}")

@@ -1,0 +1,1 @@
+"""Small TFLite models, and LiteRT as the peer that runs them."""
