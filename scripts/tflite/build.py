@@ -175,6 +175,8 @@ class Model:
         if name not in self.operators:
             number = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
             code = schema.OperatorCodeT(deprecatedBuiltinCode=min(number, 127), builtinCode=number)
+            # Its first version was withdrawn.
+            code.version = 2 if name == "BROADCAST_TO" else 1
             code.customCode = name if number == schema.BuiltinOperator.CUSTOM else None
             self.stored.operatorCodes.append(code)
             self.operators.append(name)

@@ -94,8 +94,8 @@ def slicing(g: Graph, dtype: str, is_given: bool) -> list[Tensor]:
         ([1, 0, -2], [3, 0, 9], [1, 1, 1], {"ellipsisMask": 2, "shrinkAxisMask": 4}),
         ([0, 1, 0, 0], [0, 3, 0, 0], [1, 1, 1, 1], {"newAxisMask": 9, "ellipsisMask": 4}),
         ([1, 0, 2], [2, 0, 4], [1, 1, 1], {"shrinkAxisMask": 1, "newAxisMask": 2}),
-        ([1, 2], [2, 3], [1, 1], {"offset": True}),
-        ([3, 9], [1, -9], [1, -1], {}),
+        ([1, 2, 0, 3], [2, 3, 1, 1], [1, 1, 1, 1], {"offset": True}),
+        ([-9, 9], [3, -9], [1, -1], {}),
     ),
     is_given=(False, True),
 )

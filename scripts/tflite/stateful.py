@@ -82,7 +82,6 @@ def rnn(g: Graph, time_major: bool) -> list[Tensor]:
     ]
 
 
-@case(kind=("LSTM", "RNN"), time_major=(False, True), merges=(False, True))
 def both_ways(g: Graph, kind: str, time_major: bool, merges: bool) -> list[Tensor]:
     inputs: list[Any] = [g.input(sequence(4, time_major))]
     if kind == "RNN":
@@ -94,6 +93,12 @@ def both_ways(g: Graph, kind: str, time_major: bool, merges: bool) -> list[Tenso
     name = f"BIDIRECTIONAL_SEQUENCE_{kind}:BidirectionalSequence{kind}"
     g.ops(name, inputs, results, fusedActivationFunction="TANH", timeMajor=time_major, mergeOutputs=merges)
     return results
+
+
+case(kind=("LSTM", "RNN"), time_major=[True], merges=(False, True))(both_ways)
+# With the batch first and merged outputs, LiteRT's LSTM is wrong for all but the first sequence.
+case(kind=["LSTM"], time_major=[False], merges=[False])(both_ways)
+case(kind=["RNN"], time_major=[False], merges=(False, True))(both_ways)
 
 
 @case(codes=1, dtype=("f4", "i1"), rank=(1, 2))
