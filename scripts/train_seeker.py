@@ -1,4 +1,6 @@
-"""Trains the crowd demo's policy, and saves it as assets/seeker.onnx. It needs `pip install jax onnx`.
+"""Trains the crowd demo's policy, and saves it as assets/seeker.onnx.
+
+It needs `pip install jax onnx`.
 
 An agent has to reach a spot that it can't see. All it is told is how near that is, and whether its
 last move made it warmer or colder. One reading gives no direction, so it must remember its moves.
