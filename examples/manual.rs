@@ -22,3 +22,6 @@ mod editing {}
 
 #[doc = include_str!("../docs/saving.md")]
 mod saving {}
+
+#[doc = include_str!("../docs/tflite.md")]
+mod tflite {}

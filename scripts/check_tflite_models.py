@@ -17,12 +17,17 @@ STEPS = 100
 
 def varied(inputs: Arrays) -> Arrays:
     """Each step's inputs are the case's, turned further along their last axis."""
-    return {name: np.stack([np.roll(it, step, -1) for step in range(STEPS)]) for name, it in inputs.items()}
+    return {
+        name: np.stack([np.roll(it, step, -1) for step in range(STEPS)])
+        for name, it in inputs.items()
+    }
 
 
 def check_stream(model: Path, inputs: Arrays, notes: dict[str, Any]) -> None:
     pairs = [(pair["output"], pair["input"]) for pair in notes.get("state", [])]
-    steps = varied({name: it for name, it in inputs.items() if all(name != own for _, own in pairs)})
+    steps = varied(
+        {name: it for name, it in inputs.items() if all(name != own for _, own in pairs)}
+    )
     expected = litert.stream(litert.start(model.read_bytes(), delegates=True), steps, pairs)
     options = [word for pair in pairs for word in ("--feed-back", *pair)]
     actual = run_nervure(model, steps, "--stream", *options)
@@ -67,4 +72,6 @@ def check(case: Path) -> None:
 
 
 if __name__ == "__main__":
-    check_all("TFLite models", sorted(Path(os.environ["NERVURE_CORPUS"], "tflite").iterdir()), check)
+    check_all(
+        "TFLite models", sorted(Path(os.environ["NERVURE_CORPUS"], "tflite").iterdir()), check
+    )

@@ -46,10 +46,15 @@ def bounds(case: Case, model: Model, expected: Arrays) -> dict[str, float | None
     }
 
 
-def check(case: Case) -> None:
+def built(case: Case) -> Model:
     model = Model(case.name, case.fill)
     if not case.delegates:
         settle_shapes(model)
+    return model
+
+
+def check(case: Case) -> None:
+    model = built(case)
     expected = litert.stream(litert.start(model.encoded(), delegates=case.delegates), model.inputs)
     tolerance = bounds(case, model, expected)
     with tempfile.TemporaryDirectory() as folder:
@@ -58,7 +63,9 @@ def check(case: Case) -> None:
         compare(run_nervure(path, model.inputs, "--stream"), expected, tolerance)
         if not any(tensor.quantization for tensor in model.main.stored.tensors):
             nervure("convert", path, converted)
-            compare(run_peer(converted, litert.at(model.inputs, 0)), litert.at(expected, 0), tolerance)
+            compare(
+                run_peer(converted, litert.at(model.inputs, 0)), litert.at(expected, 0), tolerance
+            )
         if NEEDS_FIXED_SIZES not in model.operators:
             open_sizes(model)
             path.write_bytes(model.encoded())

@@ -33,5 +33,7 @@ fn run(model: &Model, open_size: usize) -> Option<()> {
         Some(tensor)
     };
     let inputs: Vec<_> = model.inputs().iter().map(input).collect::<Option<_>>()?;
-    model.session().run(inputs).ok().map(drop)
+    let mut session = model.session();
+    // A second run takes what the first left in the variables.
+    (0..=model.variables().len().min(1)).try_for_each(|_| session.run(&inputs).ok().map(drop))
 }

@@ -118,11 +118,15 @@ class Graph:
         self.stored.tensors[tensor.index].isVariable = True
         return tensor
 
-    def ops(self, name: str, inputs: Sequence[Any], outputs: Sequence[Tensor], **options: Any) -> Any:
+    def ops(
+        self, name: str, inputs: Sequence[Any], outputs: Sequence[Tensor], **options: Any
+    ) -> Any:
         """`name` may end with a colon and its table of options. A plain value is a constant."""
         name, _, table = name.partition(":")
         operator = schema.OperatorT(opcodeIndex=self.model.code(name))
-        operands = [it if it is None or isinstance(it, Tensor) else self.constant(it) for it in inputs]
+        operands = [
+            it if it is None or isinstance(it, Tensor) else self.constant(it) for it in inputs
+        ]
         operator.inputs = [-1 if it is None else it.index for it in operands]
         operator.outputs = [it.index for it in outputs]
         if table:
@@ -145,12 +149,16 @@ class Graph:
     ) -> Tensor:
         """An operator with one result, which is like its first tensor unless that is given."""
         first = next((it for it in inputs if isinstance(it, Tensor)), Tensor(0, "f4", None))
-        result = self.tensor(shape, dtype or first.dtype, coding or (None if dtype else first.coding))
+        result = self.tensor(
+            shape, dtype or first.dtype, coding or (None if dtype else first.coding)
+        )
         self.ops(name, inputs, [result], **options)
         return result
 
     def give(self, results: Tensor | Sequence[Tensor]) -> int:
-        self.stored.outputs = [it.index for it in ([results] if isinstance(results, Tensor) else results)]
+        self.stored.outputs = [
+            it.index for it in ([results] if isinstance(results, Tensor) else results)
+        ]
         return self.index
 
     def subgraph(self, fill: "Recipe") -> int:

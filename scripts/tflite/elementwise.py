@@ -8,7 +8,17 @@ from tflite.build import Graph, Tensor
 from tflite.cases import BYTES, CODINGS, case
 
 POSITIVE = ("LOG", "RSQRT", "SQRT")
-UNARY = ("ABS", "ELU", "EXP", "GELU:Gelu", "HARD_SWISH", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
+UNARY = (
+    "ABS",
+    "ELU",
+    "EXP",
+    "GELU:Gelu",
+    "HARD_SWISH",
+    "RELU",
+    "RELU6",
+    "RELU_0_TO_1",
+    "RELU_N1_TO_1",
+)
 ROUNDING = ("CEIL", "FLOOR", "ROUND", "SIGN")
 FUSED = ("ADD:Add", "MUL:Mul", "SUB:Sub")
 COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL")
@@ -81,7 +91,10 @@ def fused(g: Graph, name: str, dtype: str, activation: str) -> Tensor:
     return g.op(name, [a, b], coding=wider, fusedActivationFunction=activation)
 
 
-@case(name=("DIV:Div", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"), dtype=("f4", "i4"))
+@case(
+    name=("DIV:Div", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"),
+    dtype=("f4", "i4"),
+)
 def binary(g: Graph, name: str, dtype: str) -> Tensor:
     return g.op(name, [g.input([5, 4], dtype, low=-9), g.constant([3, -2, 7, -5], dtype)])
 
@@ -100,7 +113,10 @@ def powers_and_angles(g: Graph) -> list[Tensor]:
 
 @case(name=COMPARISONS, dtype=("f4", "i8", "i1"))
 def comparison(g: Graph, name: str, dtype: str) -> Tensor:
-    a, b = (g.given(g.random.integers(0, 3, it).astype(dtype), CODINGS.get(dtype)) for it in ([4, 5, 4], [4, 4]))
+    a, b = (
+        g.given(g.random.integers(0, 3, it).astype(dtype), CODINGS.get(dtype))
+        for it in ([4, 5, 4], [4, 4])
+    )
     return g.op(name, [a, b], "b1")
 
 

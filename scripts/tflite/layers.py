@@ -35,7 +35,10 @@ def operands(
 
 def dense_layer(g: Graph, kind: Kind, shape: Shape, keeps: bool) -> Tensor:
     inputs, coding = operands(g, kind, shape, [19, 24])
-    options: dict[str, Any] = {"keepNumDims": keeps, "fusedActivationFunction": "RELU6" if keeps else "NONE"}
+    options: dict[str, Any] = {
+        "keepNumDims": keeps,
+        "fusedActivationFunction": "RELU6" if keeps else "NONE",
+    }
     return g.op("FULLY_CONNECTED:FullyConnected", inputs, coding=coding, **options)
 
 
@@ -60,7 +63,9 @@ def sparse_weights(g: Graph, block: tuple[int, int] | None, dtype: str) -> Tenso
     listed = schema.DimensionMetadataT(format=schema.DimensionType.SPARSE_CSR)
     listed.arraySegmentsType, listed.arrayIndicesType = 1, 3 if block else 2
     listed.arraySegments = schema.Int32VectorT([0, *np.cumsum(is_kept.sum(1))])
-    listed.arrayIndices = (schema.Uint8VectorT if block else schema.Uint16VectorT)(is_kept.nonzero()[1].tolist())
+    listed.arrayIndices = (schema.Uint8VectorT if block else schema.Uint16VectorT)(
+        is_kept.nonzero()[1].tolist()
+    )
     blocked = [axis for axis, size in enumerate((high, wide)) if size > 1]
     sizes = [len(is_kept), *((high, wide)[axis] for axis in blocked)]
     levels = [schema.DimensionMetadataT(denseSize=size) for size in sizes]
@@ -76,20 +81,28 @@ def sparse_weights(g: Graph, block: tuple[int, int] | None, dtype: str) -> Tenso
 def products(g: Graph, dtype: str, left: bool, right: bool, batch: Shape) -> Tensor:
     a = g.input([2, 1, *([6, 4] if left else [4, 6])], dtype, CODINGS.get(dtype))
     b = g.input([*batch, *([5, 6] if right else [6, 5])], dtype, a.coding)
-    return g.op("BATCH_MATMUL:BatchMatMul", [a, b], coding=a.coding and (0.2, 1), adjX=left, adjY=right)
+    return g.op(
+        "BATCH_MATMUL:BatchMatMul", [a, b], coding=a.coding and (0.2, 1), adjX=left, adjY=right
+    )
 
 
 def convolution(g: Graph, kind: Kind, name: str, padding: str, moves: tuple[int, ...]) -> Tensor:
     filters, axis = ([1, 3, 2, 8], 3) if "DEPTHWISE" in name else ([7, 3, 2, 4], 0)
     inputs, coding = operands(g, kind, [2, 9, 8, 4], filters, axis)
-    options: dict[str, Any] = dict(zip(("strideH", "strideW", "dilationHFactor", "dilationWFactor"), moves, strict=True))
+    options: dict[str, Any] = dict(
+        zip(("strideH", "strideW", "dilationHFactor", "dilationWFactor"), moves, strict=True)
+    )
     options |= {"depthMultiplier": 2} if axis else {"fusedActivationFunction": "RELU"}
     return g.op(name, inputs, coding=coding, padding=padding, **options)
 
 
 CONVOLUTIONS = ("CONV_2D:Conv2D", "DEPTHWISE_CONV_2D:DepthwiseConv2D")
-case(codes=1, kind=EXACT, name=CONVOLUTIONS, padding=PADDINGS, moves=((2, 3, 1, 1), (1, 1, 2, 3)))(convolution)
-case(share=0.02, kind=DYNAMIC[1:], name=CONVOLUTIONS, padding=["SAME"], moves=[(1, 1, 1, 1)])(convolution)
+case(codes=1, kind=EXACT, name=CONVOLUTIONS, padding=PADDINGS, moves=((2, 3, 1, 1), (1, 1, 2, 3)))(
+    convolution
+)
+case(share=0.02, kind=DYNAMIC[1:], name=CONVOLUTIONS, padding=["SAME"], moves=[(1, 1, 1, 1)])(
+    convolution
+)
 
 
 @case()
@@ -119,14 +132,25 @@ def transposed(g: Graph, kind: Kind, padding: str, kernel: int, short: int) -> T
     (x, weights, bias), coding = operands(g, kind, [2, 4, 3, 5], [6, kernel, kernel, 5])
     shape = [2, spread(4, kernel, 2, padding) - short, spread(3, kernel, 3, padding) - short, 6]
     name = "TRANSPOSE_CONV:TransposeConv"
-    return g.op(name, [shape, weights, x, bias], x.dtype, coding, padding=padding, strideH=2, strideW=3)
+    return g.op(
+        name, [shape, weights, x, bias], x.dtype, coding, padding=padding, strideH=2, strideW=3
+    )
 
 
 @case(padding=PADDINGS)
 def transposed_to_a_given_size(g: Graph, padding: str) -> Tensor:
     (x, weights, _), _ = operands(g, FLOAT, [1, 4, 3, 5], [6, 3, 3, 5])
-    shape = g.given(np.array([[1, spread(4, 3, 2, padding) - 1, spread(3, 3, 2, padding), 6]], "i4"))
-    return g.op("TRANSPOSE_CONV:TransposeConv", [shape, weights, x], "f4", padding=padding, strideH=2, strideW=2)
+    shape = g.given(
+        np.array([[1, spread(4, 3, 2, padding) - 1, spread(3, 3, 2, padding), 6]], "i4")
+    )
+    return g.op(
+        "TRANSPOSE_CONV:TransposeConv",
+        [shape, weights, x],
+        "f4",
+        padding=padding,
+        strideH=2,
+        strideW=2,
+    )
 
 
 @case(delegates=True, padding=PADDINGS, kernel=(2, 4))
@@ -150,7 +174,9 @@ def volumes(g: Graph, padding: str) -> list[Tensor]:
 @case(codes=1, dtype=BYTES, padding=PADDINGS, window=((3, 2, 2, 1), (1, 2, 3, 4), (7, 8, 7, 8)))
 def pools(g: Graph, dtype: str, padding: str, window: tuple[int, ...]) -> list[Tensor]:
     x = g.input([2, 7, 8, 5], dtype, CODINGS.get(dtype))
-    options: dict[str, Any] = dict(zip(("filterHeight", "filterWidth", "strideH", "strideW"), window, strict=True))
+    options: dict[str, Any] = dict(
+        zip(("filterHeight", "filterWidth", "strideH", "strideW"), window, strict=True)
+    )
     names = ["AVERAGE", "MAX", *["L2"] * (dtype == "f4")]
     return [g.op(f"{name}_POOL_2D:Pool2D", [x], padding=padding, **options) for name in names]
 
@@ -161,7 +187,12 @@ def local_normalisation(g: Graph) -> Tensor:
     return g.op(name, [g.input([2, 3, 3, 9])], radius=2, bias=1.5, alpha=0.3, beta=0.6)
 
 
-@case(codes=1, dtype=BYTES, size=([9, 14], [2, 3], [1, 1]), way=("", "alignCorners", "halfPixelCenters"))
+@case(
+    codes=1,
+    dtype=BYTES,
+    size=([9, 14], [2, 3], [1, 1]),
+    way=("", "alignCorners", "halfPixelCenters"),
+)
 def resizing(g: Graph, dtype: str, size: Shape, way: str) -> list[Tensor]:
     x = g.input([2, 4, 5, 3], dtype, CODINGS.get(dtype))
     options: dict[str, Any] = {way: True} if way else {}

@@ -24,7 +24,9 @@ def step(interpreter: Any, inputs: Arrays) -> Arrays:
     for port in interpreter.get_input_details():
         interpreter.set_tensor(port["index"], inputs[port["name"]])
     interpreter.invoke()
-    outputs = {it["name"]: interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()}
+    outputs = {
+        it["name"]: interpreter.get_tensor(it["index"]) for it in interpreter.get_output_details()
+    }
     return {name: it.astype(str) if it.dtype.kind in "OS" else it for name, it in outputs.items()}
 
 

@@ -52,7 +52,9 @@ def measuring(g: Graph, is_given: bool) -> list[Tensor]:
 @case(dtype=KINDS, axis=(1, -1))
 def joining(g: Graph, dtype: str, axis: int) -> list[Tensor]:
     x, y, size = data(g, dtype), data(g, dtype), {1: 5, -1: 6}[axis]
-    slices, equal, unequal = ([g.tensor([], dtype, x.coding) for _ in range(n)] for n in (size, size, 3))
+    slices, equal, unequal = (
+        [g.tensor([], dtype, x.coding) for _ in range(n)] for n in (size, size, 3)
+    )
     g.ops("UNPACK:Unpack", [x], slices, num=size, axis=axis)
     g.ops("SPLIT:Split", [axis, x], equal, numSplits=size)
     g.ops("SPLIT_V:SplitV", [x, [1, -1, 2], axis], unequal, numSplits=3)
@@ -94,7 +96,6 @@ def slicing(g: Graph, dtype: str, is_given: bool) -> list[Tensor]:
         ([1, 0, -2], [3, 0, 9], [1, 1, 1], {"ellipsisMask": 2, "shrinkAxisMask": 4}),
         ([0, 1, 0, 0], [0, 3, 0, 0], [1, 1, 1, 1], {"newAxisMask": 9, "ellipsisMask": 4}),
         ([1, 0, 2], [2, 0, 4], [1, 1, 1], {"shrinkAxisMask": 1, "newAxisMask": 2}),
-        ([1, 2, 0, 3], [2, 3, 1, 1], [1, 1, 1, 1], {"offset": True}),
         ([-9, 9], [3, -9], [1, -1], {}),
     ),
     is_given=(False, True),
@@ -103,6 +104,15 @@ def strided(g: Graph, cut: Any, is_given: bool) -> Tensor:
     starts, ends, steps, masks = cut
     inputs = [data(g, "f4"), integers(g, starts, is_given), integers(g, ends, is_given), steps]
     return g.op("STRIDED_SLICE:StridedSlice", inputs, **masks)
+
+
+@case()
+def strided_by_lengths(g: Graph) -> Tensor:
+    return g.op(
+        "STRIDED_SLICE:StridedSlice",
+        [data(g, "f4"), [1, 2, 0, 3], [2, 3, 1, 1], [1] * 4],
+        offset=True,
+    )
 
 
 @case(dtype=KINDS, axes=((0, 0), (-1, 0), (1, 1), (3, 1), (3, -1)))

@@ -14,7 +14,9 @@ def sequence(steps: int, time_major: bool) -> Shape:
     return [steps, BATCH, FEATURES] if time_major else [BATCH, steps, FEATURES]
 
 
-def lstm_operands(g: Graph, form: str, stored: str = "f4") -> tuple[list[Any], list[Any], list[Any]]:
+def lstm_operands(
+    g: Graph, form: str, stored: str = "f4"
+) -> tuple[list[Any], list[Any], list[Any]]:
     """The weights, the states and the norms of an LSTM with the parts that `form` names."""
     outputs, coding = 7 if "projection" in form else CELLS, (0.004, 0) if stored == "i1" else None
 
@@ -26,7 +28,9 @@ def lstm_operands(g: Graph, form: str, stored: str = "f4") -> tuple[list[Any], l
     weights = gates([CELLS, FEATURES], stored) + gates([CELLS, outputs], stored)
     weights += gates([CELLS], count=3) if "peephole" in form else [None] * 3
     weights += gates([CELLS])
-    weights += [g.weights([outputs, CELLS]), g.weights([outputs])] if outputs != CELLS else [None] * 2
+    weights += (
+        [g.weights([outputs, CELLS]), g.weights([outputs])] if outputs != CELLS else [None] * 2
+    )
     states = [g.variable([BATCH, outputs]), g.variable([BATCH, CELLS])]
     return weights, states, gates([CELLS]) if "norm" in form else [None] * 4
 
@@ -45,7 +49,9 @@ def lstm_step(g: Graph, form: str, activation: str) -> Tensor:
 def lstm(g: Graph, form: str, steps: int, time_major: bool, stored: str) -> Tensor:
     weights, states, norms = lstm_operands(g, form, stored)
     inputs = [g.input(sequence(steps, time_major)), *weights, *states, *norms]
-    return g.op(SEQUENCE_LSTM, inputs, fusedActivationFunction="TANH", timeMajor=time_major, **CLIPS)
+    return g.op(
+        SEQUENCE_LSTM, inputs, fusedActivationFunction="TANH", timeMajor=time_major, **CLIPS
+    )
 
 
 case(share=5e-5, form=FORMS[::5], steps=(1, 6, 130), time_major=(False, True), stored=["f4"])(lstm)
@@ -56,9 +62,17 @@ case(share=0.02, form=["plain"], steps=[6], time_major=[False], stored=["i1"])(l
 def integer_lstm(g: Graph, is_coupled: bool, steps: int, cell_bits: int, clip: float) -> Tensor:
     x, shown = g.input(sequence(steps, False), "i1", (0.04, 11)), (0.0071, -4)
     scales = [None if is_coupled and it == 0 else 0.004 * (1 + it) for it in range(4)]
-    weights = [it and g.weights([CELLS, n], "i1", (it, 0)) for n in (FEATURES, CELLS) for it in scales]
-    biases = [it and g.constant(g.random.integers(-4000, 4000, CELLS), "i4", (0.04 * it, 0)) for it in scales]
-    states = g.variable([BATCH, CELLS], "i1", shown), g.variable([BATCH, CELLS], "i2", (2.0 ** (cell_bits - 15), 0))
+    weights = [
+        it and g.weights([CELLS, n], "i1", (it, 0)) for n in (FEATURES, CELLS) for it in scales
+    ]
+    biases = [
+        it and g.constant(g.random.integers(-4000, 4000, CELLS), "i4", (0.04 * it, 0))
+        for it in scales
+    ]
+    states = (
+        g.variable([BATCH, CELLS], "i1", shown),
+        g.variable([BATCH, CELLS], "i2", (2.0 ** (cell_bits - 15), 0)),
+    )
     inputs = [x, *weights, None, None, None, *biases, None, None, *states, *[None] * 4]
     result = g.tensor([], "i1", shown)
     operator = g.ops(SEQUENCE_LSTM, inputs, [result], fusedActivationFunction="TANH", cellClip=clip)
@@ -91,7 +105,14 @@ def both_ways(g: Graph, kind: str, time_major: bool, merges: bool) -> list[Tenso
         inputs += [*forward[0], *backward[0], *forward[1], *backward[1], *[None] * 9]
     results = [g.tensor([]) for _ in range(2 - merges)]
     name = f"BIDIRECTIONAL_SEQUENCE_{kind}:BidirectionalSequence{kind}"
-    g.ops(name, inputs, results, fusedActivationFunction="TANH", timeMajor=time_major, mergeOutputs=merges)
+    g.ops(
+        name,
+        inputs,
+        results,
+        fusedActivationFunction="TANH",
+        timeMajor=time_major,
+        mergeOutputs=merges,
+    )
     return results
 
 
@@ -151,8 +172,13 @@ def branches(g: Graph, assigns: bool) -> list[Tensor]:
 
     initialise(g)
     inputs = [g.given(np.array([[True], [False], [True]])), g.input([3])]
-    taken, other = g.subgraph(then), g.subgraph(lambda own: own.op("NEG", [own.parameter([3])], shape=[3]))
-    result = g.op("IF:If", inputs, "f4", shape=[3], thenSubgraphIndex=taken, elseSubgraphIndex=other)
+    taken, other = (
+        g.subgraph(then),
+        g.subgraph(lambda own: own.op("NEG", [own.parameter([3])], shape=[3])),
+    )
+    result = g.op(
+        "IF:If", inputs, "f4", shape=[3], thenSubgraphIndex=taken, elseSubgraphIndex=other
+    )
     return [result, add_to(g, handle(g, "stored"), result)]
 
 
@@ -174,7 +200,9 @@ def loops(g: Graph, work: str) -> list[Tensor]:
     trips = g.given(np.array([3] if work == "grows" else [2, 0, 5], "i4"))
     results = [g.tensor([], "i4"), g.tensor([3]), g.tensor([], "RESOURCE")]
     inputs = [trips, g.input([3]), handle(g, "stored")]
-    g.ops("WHILE:While", inputs, results, condSubgraphIndex=test, bodySubgraphIndex=g.subgraph(body))
+    g.ops(
+        "WHILE:While", inputs, results, condSubgraphIndex=test, bodySubgraphIndex=g.subgraph(body)
+    )
     return [*results[:2], add_to(g, handle(g, "stored"), g.input([3]))]
 
 
@@ -188,8 +216,13 @@ def composite(g: Graph) -> Tensor:
 
     result, index = g.tensor([2, 3, 4]), g.subgraph(attention)
     inputs = [g.input([2, 3, 4]), g.input([2, 5, 4])]
-    table = g.ops("STABLEHLO_COMPOSITE:StableHLOComposite", inputs, [result], decompositionSubgraphIndex=index)
-    table.builtinOptions2.name, table.builtinOptions2.compositeAttributes = "acme.attention", [0, 0, 1, 0, 0, 36, 1]
+    table = g.ops(
+        "STABLEHLO_COMPOSITE:StableHLOComposite", inputs, [result], decompositionSubgraphIndex=index
+    )
+    table.builtinOptions2.name, table.builtinOptions2.compositeAttributes = (
+        "acme.attention",
+        [0, 0, 1, 0, 0, 36, 1],
+    )
     return result
 
 
@@ -199,20 +232,38 @@ def tables(g: Graph, from_text: bool) -> list[Tensor]:
     (keys, key), (values, value) = [(numbers, "i8"), (words, "U")][:: -1 if from_text else 1]
 
     def table(own: Graph) -> Tensor:
-        return own.op("HASHTABLE:Hashtable", [], "RESOURCE", shape=[1], tableId=3, keyDtype=key, valueDtype=value)
+        return own.op(
+            "HASHTABLE:Hashtable",
+            [],
+            "RESOURCE",
+            shape=[1],
+            tableId=3,
+            keyDtype=key,
+            valueDtype=value,
+        )
 
     def fill(init: Graph) -> list[Tensor]:
-        init.ops("HASHTABLE_IMPORT", [table(init), init.constant(keys, key), init.constant(values, value)], [])
+        init.ops(
+            "HASHTABLE_IMPORT",
+            [table(init), init.constant(keys, key), init.constant(values, value)],
+            [],
+        )
         return []
 
     g.ops("CALL_ONCE:CallOnce", [], [], initSubgraphIndex=g.subgraph(fill))
     queries = g.given(g.random.choice(np.append(keys, "z" if from_text else 9), [4, 2, 5]))
     own, default = table(g), g.constant([-1] if from_text else ["none"], value)
-    return [g.op("HASHTABLE_FIND", [own, queries, default], value), g.op("HASHTABLE_SIZE", [own], "i8")]
+    return [
+        g.op("HASHTABLE_FIND", [own, queries, default], value),
+        g.op("HASHTABLE_SIZE", [own], "i8"),
+    ]
 
 
 @case()
 def sorted_table(g: Graph) -> list[Tensor]:
-    queries, results = g.given(g.random.integers(-3, 9, [4, 12], "i4")), [g.tensor([]), g.tensor([], "u1")]
+    queries, results = (
+        g.given(g.random.integers(-3, 9, [4, 12], "i4")),
+        [g.tensor([]), g.tensor([], "u1")],
+    )
     g.ops("HASHTABLE_LOOKUP", [queries, [-2, 0, 3, 7], g.weights([4, 3])], results)
     return results

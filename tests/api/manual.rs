@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use nervure::graph::standard_registry;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md");
-
 fn operator_table() -> String {
     let (registry, mut domains) = (standard_registry(), BTreeMap::<_, Vec<_>>::new());
     for entry in registry.entries() {
@@ -21,13 +19,27 @@ fn operator_table() -> String {
     )
 }
 
-#[test]
-fn the_operator_table_lists_the_registry() {
-    let page = std::fs::read_to_string(PAGE).unwrap().replace("\r\n", "\n");
+/// Checks what a page has between its two marks.
+fn check(name: &str, made: &str) {
+    let path = format!("{}/../docs/{name}", env!("CARGO_MANIFEST_DIR"));
+    let page = std::fs::read_to_string(&path).unwrap().replace("\r\n", "\n");
     let (start, end) = (page.find("-->\n").unwrap() + 4, page.find("<!-- End").unwrap());
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(PAGE, [&page[..start], &operator_table(), &page[end..]].concat()).unwrap();
+        std::fs::write(path, [&page[..start], made, &page[end..]].concat()).unwrap();
     } else {
-        assert_eq!(page[start..end], operator_table(), "run this test with UPDATE_DOCS=1");
+        assert_eq!(&page[start..end], made, "run this test with UPDATE_DOCS=1");
     }
+}
+
+#[test]
+fn the_operator_table_lists_the_registry() {
+    check("operators.md", &operator_table());
+}
+
+#[test]
+fn the_tflite_page_lists_what_is_imported() {
+    let mut names =
+        Vec::from_iter(nervure_tflite::imported_operators().map(|own| format!("`{own}`")));
+    names.sort();
+    check("tflite.md", &format!("\nThese {} are read: {}.\n\n", names.len(), names.join(", ")));
 }

@@ -31,10 +31,10 @@ pub fn all() -> Vec<Trial> {
 fn has_the_same_bits_lifted(case: &Case) {
     let (model, mut inputs) = (Model::load(case.model()).unwrap(), case.inputs());
     inputs.sort_by_key(|(name, _)| model.input(name).unwrap().position());
-    check_lifting(
-        &Options::new().read(case.model()).unwrap(),
-        &Vec::from_iter(inputs.into_iter().map(|own| own.1)),
-    );
+    let graph = Options::new().read(case.model()).unwrap();
+    let variables = graph.main().inputs().iter().filter_map(|port| port.variable.as_ref());
+    let initial = variables.map(|own| Tensor::clone(&own.initial.value().unwrap()));
+    check_lifting(&graph, &Vec::from_iter(inputs.into_iter().map(|own| own.1).chain(initial)));
 }
 
 fn dense<const INPUTS: usize, const OUTPUTS: usize>(case: &Case) {

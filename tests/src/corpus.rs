@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::numbers;
 
-/// The groups of ONNX models.
-pub const GROUPS: [&str; 4] = ["policies", "models", "exports", "pitfalls"];
+/// The groups of models that run.
+pub const GROUPS: [&str; 5] = ["policies", "models", "tflite", "exports", "pitfalls"];
 
 /// One model, with its inputs and what it should give.
 #[derive(Clone)]
@@ -53,7 +53,8 @@ pub fn trials(name: &str, groups: &[&str], test: fn(&Case)) -> Vec<Trial> {
 impl Case {
     /// The model's file.
     pub fn model(&self) -> PathBuf {
-        self.folder.join("model.onnx")
+        let others = ["model.tflite", "model.circle"].map(|name| self.folder.join(name));
+        others.into_iter().find(|path| path.exists()).unwrap_or(self.folder.join("model.onnx"))
     }
 
     /// The inputs by name.

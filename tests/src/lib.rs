@@ -5,6 +5,7 @@ pub mod corpus;
 pub mod lifting;
 pub mod onnx;
 pub mod random_graph;
+pub mod tflite;
 
 use nervure::{DType, Element, Model, Outputs, Tensor, TensorView};
 use nervure_kernels::cast::converter;

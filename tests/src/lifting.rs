@@ -30,7 +30,12 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> bool {
         return false;
     };
 
-    let mut session = Options::new().compile(graph.clone()).unwrap().session();
+    // Variables are given and compared as any port is.
+    let mut plain = graph.clone();
+    plain.edit_ports(plain.subgraphs()[0], |inputs, outputs| {
+        inputs.iter_mut().chain(outputs).for_each(|port| port.variable = None);
+    });
+    let mut session = Options::new().compile(plain).unwrap().session();
     let rows = [inputs.to_vec(), inputs.iter().map(reversed).collect()];
     let Ok(expected) =
         rows.iter().map(|row| session.run(row).cloned()).collect::<Result<Vec<_>, _>>()

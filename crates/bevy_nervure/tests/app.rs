@@ -172,3 +172,23 @@ fn a_background_crowd_delivers_when_it_is_done() {
     run_until(&mut app, |app| action(app, agent).count == 5.0);
     assert_eq!(app.world().get::<Agent>(agent).unwrap().stream().step(), 5);
 }
+
+#[test]
+fn a_tflite_asset_gives_each_agent_its_variables() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("sum.tflite");
+    std::fs::write(path, nervure_tests::tflite::accumulator().bytes()).unwrap();
+    let mut app = app(folder.path(), NervurePlugin::default());
+    let model = app.world().resource::<AssetServer>().load_untyped("sum.tflite");
+    let loaded = |app: &App| {
+        let untyped = app.world().resource::<Assets<bevy_asset::LoadedUntypedAsset>>().get(&model);
+        untyped.map(|own| own.handle.clone().typed())
+    };
+    run_until(&mut app, |app| loaded(app).is_some());
+    let ones = Tensor::from_slice(&[1, 2], &[1f32; 2]).unwrap();
+    let (model, wiring) =
+        (loaded(&app).unwrap(), Wiring::new().constant("x", ones).output::<Action>("y"));
+    let [_, agent] = spawn(&mut app, model, wiring);
+    run_until(&mut app, |app| action(app, agent).count == 23.0);
+    assert_eq!(action(&app, agent).weight, 13.0);
+}

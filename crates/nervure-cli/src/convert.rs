@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use nervure::graph::{Graph, Saver, extract};
 use nervure::Result;
+use nervure::graph::{Graph, Saver, extract};
 
 use crate::inspect::ports_table;
 use crate::selection::{Selection, subgraph};

@@ -8,8 +8,8 @@ mod listing;
 mod svg;
 mod text;
 
-use nervure::graph::{Graph, Subgraph, TensorId};
 use nervure::Result;
+use nervure::graph::{Graph, Subgraph, TensorId};
 pub use text::ports_table;
 
 use self::drawing::Drawing;
@@ -82,7 +82,9 @@ fn tensors(graph: &Graph, subgraph: &Subgraph, list: &str) -> Result<Vec<TensorI
     };
     let find = |key: &str| {
         let found = named(key).or_else(|| subgraph.tensor_at(key.parse().ok()?));
-        found.ok_or_else(|| invalid(format!("subgraph {} has no tensor `{key}`", file_index(graph, subgraph))))
+        found.ok_or_else(|| {
+            invalid(format!("subgraph {} has no tensor `{key}`", file_index(graph, subgraph)))
+        })
     };
     match (list, named(list)) {
         ("all", _) if listing_of(graph, subgraph).is_some() => {

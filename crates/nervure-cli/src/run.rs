@@ -38,7 +38,8 @@ impl Run {
         let (model, own_outputs, expected) = match &self.expect {
             Some(archive) => {
                 let graph = options.read(path)?;
-                let own_outputs = graph.main().outputs().iter().filter(|own| own.variable.is_none()).count();
+                let own_outputs =
+                    graph.main().outputs().iter().filter(|own| own.variable.is_none()).count();
                 let (expected, graph) = Expected::expose(archive, graph)?;
                 (options.compile(graph)?, own_outputs, Some(expected))
             }
@@ -53,7 +54,8 @@ impl Run {
         }
         let outputs = session.run(&inputs)?;
         let report = self.report(outputs.items().take(own_outputs))?;
-        let verdict = expected.map(|expected| expected.check(outputs, self.tolerance)).transpose()?;
+        let verdict =
+            expected.map(|expected| expected.check(outputs, self.tolerance)).transpose()?;
         Ok(report + &verdict.unwrap_or_default())
     }
 

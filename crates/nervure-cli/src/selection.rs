@@ -81,6 +81,9 @@ pub fn subgraphs(graph: &Graph) -> Vec<&Subgraph> {
 pub fn subgraph(graph: &Graph, index: Option<usize>) -> Result<&Subgraph> {
     let (Some(index), all) = (index, subgraphs(graph)) else { return Ok(graph.main()) };
     all.get(index).copied().ok_or_else(|| {
-        invalid(format!("there is no subgraph {index}: the model has {}, numbered from 0", all.len()))
+        invalid(format!(
+            "there is no subgraph {index}: the model has {}, numbered from 0",
+            all.len()
+        ))
     })
 }

@@ -27,7 +27,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn options(&self) -> Options {
-        let options = self.model.options().threads(self.threads.into()).half_weights(self.half_weights);
+        let options =
+            self.model.options().threads(self.threads.into()).half_weights(self.half_weights);
         self.simd.into_iter().fold(options, Options::simd)
     }
 

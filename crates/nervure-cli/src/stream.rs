@@ -10,14 +10,17 @@ pub fn run(session: &mut Session, inputs: &[(Port, Tensor)]) -> Result<Vec<Tenso
     let steps = inputs.first().and_then(count).filter(|&steps| steps > 0);
     let steps = steps.filter(|&steps| inputs.iter().all(|own| count(own) == Some(steps)));
     let steps = steps.ok_or_else(|| {
-        invalid("with --stream, each input needs the same number of steps along an extra first axis")
+        invalid(
+            "with --stream, each input needs the same number of steps along an extra first axis",
+        )
     })?;
 
     let mut stacks = Vec::new();
     for step in 0..steps {
         let slice = |(port, all): &(Port, Tensor)| {
             let (mut own, len) = (Tensor::default(), all.as_bytes().len() / steps);
-            own.resize(all.dtype(), &all.shape()[1..])?.copy_from_slice(&all.as_bytes()[step * len..][..len]);
+            own.resize(all.dtype(), &all.shape()[1..])?
+                .copy_from_slice(&all.as_bytes()[step * len..][..len]);
             Ok((port.clone(), own))
         };
         let outputs = session.run(inputs.iter().map(slice).collect::<Result<Vec<_>>>()?);
@@ -30,7 +33,8 @@ pub fn run(session: &mut Session, inputs: &[(Port, Tensor)]) -> Result<Vec<Tenso
             if stacks[position].shape() != shape {
                 return Err(invalid(format!("{port} changes its shape in step {step}")));
             }
-            stacks[position].resize(own.dtype(), &shape)?[step * len..][..len].copy_from_slice(own.as_bytes());
+            stacks[position].resize(own.dtype(), &shape)?[step * len..][..len]
+                .copy_from_slice(own.as_bytes());
         }
     }
     Ok(stacks)

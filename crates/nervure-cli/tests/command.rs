@@ -7,6 +7,7 @@ use libtest_mimic::{Arguments, Trial};
 use nervure::{DType, Model, Tensor, npz};
 use nervure_tests::corpus::{Case, GROUPS, trials};
 use nervure_tests::onnx::{file, graph, input, node};
+use nervure_tests::tflite::{accumulator, dense, two_ways_in};
 use nervure_tests::{CARTPOLE, noise, run, tensor};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -22,9 +23,15 @@ fn main() {
         inspect_counts_and_lists,
         names_stay_text_in_every_form,
         expect_names_the_first_difference,
-        extract_cuts_at_file_indices
+        extract_cuts_at_file_indices,
+        stream_keeps_state_and_signatures_are_chosen,
+        inspect_shows_a_tflite_file_as_it_is
     ];
-    let all = [own, trials("runs_and_inspects", &GROUPS, runs_and_inspects)];
+    let all = [
+        own,
+        trials("runs_and_inspects", &GROUPS, runs_and_inspects),
+        trials("is_listed", &["circle"], is_listed),
+    ];
     libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().collect()).exit();
 }
 
@@ -36,6 +43,10 @@ impl Desk {
         let folder = tempfile::tempdir().unwrap();
         std::fs::copy(CARTPOLE, folder.path().join("m.onnx")).unwrap();
         Self(folder)
+    }
+
+    fn write(&self, name: &str, bytes: Vec<u8>) {
+        std::fs::write(self.0.path().join(name), bytes).unwrap();
     }
 
     fn arrays(&self, name: &str, arrays: &[(&str, &Tensor)]) {
@@ -223,4 +234,59 @@ fn extract_cuts_at_file_indices() {
         desk.read("out.npz"),
         [("a".into(), tensor(&[2], &[0f32, 2.0])), ("y".into(), tensor(&[2], &[-3f32, -4.0]))]
     );
+}
+
+fn stream_keeps_state_and_signatures_are_chosen() {
+    let desk = Desk::new();
+    desk.write("sum.tflite", accumulator().bytes());
+    desk.arrays("x.npz", &[("x", &tensor(&[2, 1, 2], &[1f32, 2.0, 3.0, 4.0]))]);
+    desk.says(0, "run sum.tflite --inputs x.npz --stream --output y.npz", "f32[2, 1, 2]");
+    assert_eq!(desk.read("y.npz"), [("y".into(), tensor(&[2, 1, 2], &[11f32, 22.0, 14.0, 26.0]))]);
+    desk.arrays("none.npz", &[("x", &tensor::<f32>(&[0, 1, 2], &[]))]);
+    desk.says(1, "run sum.tflite --inputs none.npz --stream", "the same number of steps");
+
+    desk.write("two.tflite", two_ways_in().bytes());
+    desk.arrays("given.npz", &[("given", &tensor(&[2], &[1f32, -2.0]))]);
+    desk.says(0, "run two.tflite --signature negate --inputs given.npz --output y.npz", "f32[2]");
+    assert_eq!(desk.read("y.npz"), [("y".into(), tensor(&[2], &[-1f32, 2.0]))]);
+    desk.says(1, "convert two.tflite out.onnx --signature other", "the model has `keep`, `negate`");
+}
+
+fn inspect_shows_a_tflite_file_as_it_is() {
+    let (desk, mut file) = (Desk::new(), dense());
+    let bytes = file.constant("by\x1btes", &tensor(&[3], &[1i8, 2, 3]));
+    file.quantise(bytes, 0.5, -3);
+    file.options(8, Vec::new());
+    desk.write("dense.tflite", file.bytes());
+    let report = &desk.json("inspect dense.tflite --json --operators --tensors")["subgraphs"][0];
+    let (operator, tensor) = (&report["operators"][0], &report["tensors"][3]);
+    assert_eq!(report["operators_by_type"], json!({ "FULLY_CONNECTED": 1 }));
+    assert_eq!(operator["attributes"]["fused_activation_function"], "NONE");
+    assert_eq!(
+        [&operator["inputs"][1]["index"], &operator["inputs"][2]],
+        [&json!(2), &Value::Null]
+    );
+    assert_eq!(tensor["quantisation"], json!({ "scales": [0.5], "zero_points": [-3], "axis": 0 }));
+    let row = "by\\u{1b}tes  i8[3], scale 0.5, zero point -3  INT8 in buffer 2, 3 B";
+    desk.says(0, "inspect dense.tflite --tensors 3", row);
+
+    desk.write("sum.tflite", accumulator().bytes());
+    desk.says(0, "inspect sum.tflite", "variable  total  f32[1, 2]");
+    desk.says(0, "inspect sum.tflite --subgraph 1 --operators 1", "operator 1 ASSIGN_VARIABLE");
+    desk.says(1, "inspect sum.tflite --subgraph 2", "the model has 2");
+}
+
+/// Each operator of each subgraph is there, and writes the tensors that say it does.
+fn is_listed(case: &Case) {
+    let model = case.model();
+    let arguments = ["inspect", model.to_str().unwrap(), "--json", "--operators", "--tensors"];
+    let report: Value = Desk::new().exits(0, arguments).0.parse().unwrap();
+    for subgraph in report["subgraphs"].as_array().unwrap() {
+        let operators = subgraph["operators"].as_array().unwrap();
+        assert!(!operators.is_empty() && subgraph["operator_count"] == operators.len());
+        for operator in operators {
+            let written = operator["outputs"][0]["index"].as_u64().unwrap() as usize;
+            assert_eq!(subgraph["tensors"][written]["producer"], operator["index"]);
+        }
+    }
 }

@@ -8,7 +8,8 @@ use nervure_tensor::{Result, bail, ensure, join};
 /// Refuses a graph that has stand-ins for unsupported nodes, and lists all of them.
 pub fn ensure_supported(graph: &Graph) -> Result<()> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
-    for op in graph.reachable_subgraphs().into_iter().flat_map(|id| graph.subgraph(id).operators()) {
+    for op in graph.reachable_subgraphs().into_iter().flat_map(|id| graph.subgraph(id).operators())
+    {
         if let Some(Unsupported { name, reason, .. }) = graph.get(op) {
             kinds
                 .entry((name, reason))

@@ -7,8 +7,9 @@ use crate::graph::Catalogue;
 use crate::id::NewId;
 use crate::operator::Kind;
 use crate::{
-    Bodies, Constant, Extents, FileIndex, Followed, Graph, Hint, Id, Inputs, Listing, Notes, Origin,
-    Outputs, Quantisation, Recipe, RowAxis, Salt, Storage, Subgraph, Surmised, TensorType, Terminal, Uses,
+    Bodies, Constant, Extents, FileIndex, Followed, Graph, Hint, Id, Inputs, Listing, Notes,
+    Origin, Outputs, Quantisation, Recipe, RowAxis, Salt, Storage, Subgraph, Surmised, TensorType,
+    Terminal, Uses,
 };
 
 /// The new entity of each serial number.

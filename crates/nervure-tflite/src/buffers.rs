@@ -95,8 +95,11 @@ fn strings(bytes: &[u8], count: usize) -> Result<Vec<Text>> {
     ensure!(word(0) == Some(count), InvalidModel, "its buffer doesn't hold {count} strings");
     let string = |number: usize| {
         let own = word(number + 1).zip(word(number + 2)).and_then(|(from, to)| bytes.get(from..to));
-        let own = own.ok_or_else(|| error!(InvalidModel, "string {number} is outside its buffer"))?;
-        Text::new(str::from_utf8(own).map_err(|_| error!(Unsupported, "string {number} isn't UTF-8"))?)
+        let own =
+            own.ok_or_else(|| error!(InvalidModel, "string {number} is outside its buffer"))?;
+        Text::new(
+            str::from_utf8(own).map_err(|_| error!(Unsupported, "string {number} isn't UTF-8"))?,
+        )
     };
     (0..count).map(string).collect()
 }

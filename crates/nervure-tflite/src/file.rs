@@ -109,9 +109,15 @@ fn tensor_indices(table: Table<'_>, slot: usize, count: usize) -> Result<Vec<usi
 }
 
 impl StoredSubgraph {
-    fn decode(table: Table<'_>, flavour: Flavour, codes: &[Code], buffers: &[Buffer]) -> Result<Self> {
+    fn decode(
+        table: Table<'_>,
+        flavour: Flavour,
+        codes: &[Code],
+        buffers: &[Buffer],
+    ) -> Result<Self> {
         let tensors = table.each(0, "tensor", |tensor| StoredTensor::decode(tensor, buffers))?;
-        let operators = table.each(3, "operator", |own| decode_operator(own, codes, tensors.len()))?;
+        let operators =
+            table.each(3, "operator", |own| decode_operator(own, codes, tensors.len()))?;
         Ok(Self {
             name: table.text(4)?,
             inputs: tensor_indices(table, 1, tensors.len())?,
@@ -142,7 +148,8 @@ impl Signature {
     fn decode(table: Table<'_>, subgraphs: &[StoredSubgraph]) -> Result<Self> {
         let subgraph = index(table.get::<u32>(4)?, subgraphs.len(), "subgraph")?;
         let count = subgraphs[subgraph].tensors.len();
-        let entry = |own: Table<'_>| Ok((own.text(0)?, index(own.get::<u32>(1)?, count, "tensor")?));
+        let entry =
+            |own: Table<'_>| Ok((own.text(0)?, index(own.get::<u32>(1)?, count, "tensor")?));
         Ok(Self {
             name: table.text(2)?,
             subgraph,

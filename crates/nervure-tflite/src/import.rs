@@ -80,7 +80,8 @@ fn name_ports(
     let sides = [(&signature.inputs, &stored.inputs), (&signature.outputs, &stored.outputs)];
     let mut aliases = [Vec::new(), Vec::new()];
     for ((named, ports), aliases) in sides.into_iter().zip(&mut aliases) {
-        let positions: HashMap<_, _> = ports.iter().enumerate().rev().map(|(a, b)| (b, a)).collect();
+        let positions: HashMap<_, _> =
+            ports.iter().enumerate().rev().map(|(a, b)| (b, a)).collect();
         let mut taken: HashSet<_> =
             ports.iter().filter_map(|&port| stored.tensors[port].name.as_deref()).collect();
         for (name, tensor) in named {

@@ -19,7 +19,10 @@ pub struct Sparsity {
 enum Level {
     Dense(usize),
     /// The positions under each entry of the level above are a run of `positions`.
-    Listed { runs: Vec<usize>, positions: Vec<usize> },
+    Listed {
+        runs: Vec<usize>,
+        positions: Vec<usize>,
+    },
 }
 
 impl Sparsity {
@@ -79,7 +82,8 @@ impl Sparsity {
         if shape.contains(&0) {
             return Ok(Vec::new());
         }
-        let (mut places, misfit) = (vec![0], || error!(InvalidModel, "its sparse indices are damaged"));
+        let (mut places, misfit) =
+            (vec![0], || error!(InvalidModel, "its sparse indices are damaged"));
         for (level, (size, stride)) in self.levels.iter().zip(self.steps(shape)?) {
             let mut below = Vec::new();
             match level {
@@ -92,7 +96,8 @@ impl Sparsity {
                     for (place, run) in places.into_iter().zip(runs.windows(2)) {
                         let own = positions.get(run[0]..run[1]).filter(|own| own.len() <= size);
                         let own = own.filter(|own| own.iter().all(|&position| position < size));
-                        below.extend(own.ok_or_else(misfit)?.iter().map(|own| place + own * stride));
+                        below
+                            .extend(own.ok_or_else(misfit)?.iter().map(|own| place + own * stride));
                     }
                 }
                 _ => return Err(misfit()),

@@ -110,7 +110,11 @@ impl<'a> Translator<'a> {
         let (stored, limit) = (&self.file.subgraphs[index], self.host.nesting);
         ensure!(self.depth < limit, Limit, "its subgraphs nest deeper than the limit of {limit}");
         let (given, needed) = (arguments.len(), stored.inputs.len());
-        ensure!(given == needed, InvalidModel, "subgraph {index} takes {needed} inputs, not {given}");
+        ensure!(
+            given == needed,
+            InvalidModel,
+            "subgraph {index} takes {needed} inputs, not {given}"
+        );
         self.spend(1 + given + stored.outputs.len())?;
         let values = stored.inputs.iter().copied().zip(arguments.iter().copied()).collect();
         self.depth += 1;
@@ -128,12 +132,19 @@ impl<'a> Translator<'a> {
             let (outer, place) = (take(&mut self.made), *self.caller.get_or_insert(index));
             let done = self.translate(frame, operator, place);
             (self.made, self.caller) = (outer, caller);
-            done.map_err(|error| error.context(format_args!("{} (node {index})", operator.type_name)))?;
+            done.map_err(|error| {
+                error.context(format_args!("{} (node {index})", operator.type_name))
+            })?;
         }
         frame.stored.outputs.iter().map(|&output| self.value(frame, output)).collect()
     }
 
-    fn translate(&mut self, frame: &mut Frame<'a>, operator: &'a ListedOperator, place: usize) -> Result<()> {
+    fn translate(
+        &mut self,
+        frame: &mut Frame<'a>,
+        operator: &'a ListedOperator,
+        place: usize,
+    ) -> Result<()> {
         self.spend(1 + operator.inputs.len() + operator.outputs.len())?;
         let input = |own: &Option<usize>| own.map(|own| self.value(frame, own)).transpose();
         let inputs = operator.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
@@ -155,7 +166,11 @@ impl<'a> Translator<'a> {
             self.graph.place_operator(op, place, name);
         }
         self.state.values.extend(take(&mut self.made.assignments));
-        operator.outputs.iter().zip(results).try_for_each(|(&index, own)| self.bind(frame, index, own))
+        operator
+            .outputs
+            .iter()
+            .zip(results)
+            .try_for_each(|(&index, own)| self.bind(frame, index, own))
     }
 
     /// An operator's results, each a tensor that is new.
@@ -192,7 +207,8 @@ impl<'a> Translator<'a> {
     /// Removes what the operator has made that neither its results nor a variable needs.
     fn prune(&mut self, results: &[TensorId]) {
         let (graph, Made { operators, tensors, assignments }) = (&mut self.graph, &mut self.made);
-        let kept = HashSet::<_>::from_iter(results.iter().chain(assignments.iter().map(|own| &own.1)));
+        let kept =
+            HashSet::<_>::from_iter(results.iter().chain(assignments.iter().map(|own| &own.1)));
         for &op in operators.iter().rev() {
             let is_needed = |own: &TensorId| kept.contains(own) || graph.uses(*own).is_used();
             // A nested subgraph may hold a stand-in, which must still be refused.
@@ -201,7 +217,10 @@ impl<'a> Translator<'a> {
             }
         }
         operators.retain(|&op| graph.contains(op));
-        take(tensors).iter().filter(|own| !kept.contains(own)).for_each(|&own| graph.remove_if_orphaned(own));
+        take(tensors)
+            .iter()
+            .filter(|own| !kept.contains(own))
+            .for_each(|&own| graph.remove_if_orphaned(own));
     }
 
     /// What one of the file's tensors holds at this point.
@@ -225,7 +244,9 @@ impl<'a> Translator<'a> {
             (None, &Ok(dtype)) if stored.shape.elements() == 0 => {
                 Ok(Constant::new(Tensor::zeros(dtype, &stored.shape)?))
             }
-            (None, Ok(_)) => bail!(InvalidModel, "it needs tensor {index}, which nothing has written"),
+            (None, Ok(_)) => {
+                bail!(InvalidModel, "it needs tensor {index}, which nothing has written")
+            }
             (None, Err(reason)) => Err(reason),
         };
         let (subgraph, tensor) = (self.subgraph(), self.graph.add_tensor(self.subgraph(), None));

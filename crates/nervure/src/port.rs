@@ -125,7 +125,9 @@ impl Ports {
         let terminals = if side == Side::Input { main.inputs() } else { main.outputs() };
         let shown = terminals.iter().filter(|own| own.variable.is_none()).count();
         let mut ports = Self { side, all: Vec::new(), shown, by_name: BTreeMap::new() };
-        for (position, Terminal { tensor, names, declared, quantisation, .. }) in terminals.iter().enumerate() {
+        for (position, Terminal { tensor, names, declared, quantisation, .. }) in
+            terminals.iter().enumerate()
+        {
             // A file's output shapes are only hints.
             let mut ty = declared.clone();
             match graph.get::<TensorType>(*tensor) {

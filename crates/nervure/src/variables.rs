@@ -20,12 +20,14 @@ pub(crate) struct Feedback {
 /// has left without its partner becomes a port like any other.
 pub(crate) fn with_variables_last(mut graph: Graph) -> Graph {
     let key = |port: &Terminal| port.variable.as_ref().map(Arc::as_ptr);
-    let numbered = |ports: &[Terminal]| HashMap::<_, _>::from_iter(ports.iter().filter_map(key).zip(0usize..));
+    let numbered =
+        |ports: &[Terminal]| HashMap::<_, _>::from_iter(ports.iter().filter_map(key).zip(0usize..));
     graph.edit_ports(graph.subgraphs()[0], |inputs, outputs| {
         let (taken, given) = (numbered(inputs), numbered(outputs));
         for ports in [inputs, outputs] {
             for port in ports.iter_mut() {
-                let is_paired = key(port).is_some_and(|own| taken.contains_key(&own) && given.contains_key(&own));
+                let is_paired = key(port)
+                    .is_some_and(|own| taken.contains_key(&own) && given.contains_key(&own));
                 port.variable.take_if(|_| !is_paired);
             }
             ports.sort_by_key(|port| key(port).map(|own| taken[&own]));
@@ -40,7 +42,10 @@ pub(crate) fn feedbacks(dispatcher: &Dispatcher) -> Result<Vec<Feedback>> {
     let variables = Vec::from_iter(main.inputs().iter().filter_map(|port| port.variable.as_ref()));
     let bytes = variables.iter().map(|own| own.initial.bytes()).fold(0, usize::saturating_add);
     ensure!(bytes <= limit, Limit, "its variables need {bytes} bytes, and the limit is {limit}");
-    let [inputs, outputs] = [main.inputs(), main.outputs()].map(|own| own.len() - variables.len()..);
+    let [inputs, outputs] =
+        [main.inputs(), main.outputs()].map(|own| own.len() - variables.len()..);
     let ports = variables.iter().zip(inputs.zip(outputs));
-    ports.map(|(own, (input, output))| Ok(Feedback { input, output, initial: own.initial.value()? })).collect()
+    ports
+        .map(|(own, (input, output))| Ok(Feedback { input, output, initial: own.initial.value()? }))
+        .collect()
 }

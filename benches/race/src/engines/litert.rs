@@ -71,8 +71,13 @@ impl Runner for Loaded<'_> {
     fn outputs(&mut self) -> Result<Vec<Tensor>> {
         self.ask("outputs")?;
         let outputs = npz::read(self.folder.path().join("outputs.npz"))?;
-        let find = |name: &String| outputs.iter().find(|own| own.0 == *name).map(|own| own.1.clone());
-        self.workload.expected.iter().map(|it| find(&it.name).context("an output is missing")).collect()
+        let find =
+            |name: &String| outputs.iter().find(|own| own.0 == *name).map(|own| own.1.clone());
+        self.workload
+            .expected
+            .iter()
+            .map(|it| find(&it.name).context("an output is missing"))
+            .collect()
     }
 
     fn time(&mut self, calls: u32) -> Result<Duration> {

@@ -1,8 +1,8 @@
 //! What `inspect` reports, as JSON. The text form is made from it.
 
 use nervure::graph::{
-    Attribute, Constant, Declared, FileIndex, Graph, OpId, Origin, Recipe, Storage, Subgraph, Survey,
-    TensorId, Terminal, Unsupported,
+    Attribute, Constant, Declared, FileIndex, Graph, OpId, Origin, Recipe, Storage, Subgraph,
+    Survey, TensorId, Terminal, Unsupported,
 };
 use nervure::{Dim, Options, Quantisation, Result, Tensor};
 use serde_json::{Map, Value, json};
@@ -137,7 +137,8 @@ fn typed(graph: &Graph, tensor: TensorId, name: Option<&str>) -> Value {
     });
     if let Some(Quantisation { scales, zero_points, axis, .. }) = graph.get(tensor) {
         let scales = attribute(&scales[..].into());
-        report["quantisation"] = json!({ "scales": scales, "zero_points": **zero_points, "axis": axis });
+        report["quantisation"] =
+            json!({ "scales": scales, "zero_points": **zero_points, "axis": axis });
     }
     report
 }
@@ -164,9 +165,7 @@ fn operator(graph: &Graph, op: OpId) -> Value {
         let in_file = tensors
             .iter()
             .filter(|tensor| tensor.is_none_or(|tensor| graph.get::<FileIndex>(tensor).is_some()));
-        in_file
-            .map(|tensor| tensor.map(|tensor| named(graph, tensor)))
-            .collect()
+        in_file.map(|tensor| tensor.map(|tensor| named(graph, tensor))).collect()
     };
     json!({
         "index": graph.get(op).map(|index: &FileIndex| index.get()),
@@ -208,7 +207,9 @@ fn tensor(graph: &Graph, tensor: TensorId, reads_values: bool) -> Result<Value> 
     let mut readers = Vec::from_iter(uses.readers().filter_map(|(op, _)| index(op)));
     readers.dedup();
     report["readers"] = readers.into();
-    if let Some(Storage { type_name, buffer, bytes, is_sparse, is_variable, .. }) = graph.get(tensor) {
+    if let Some(Storage { type_name, buffer, bytes, is_sparse, is_variable, .. }) =
+        graph.get(tensor)
+    {
         report["storage"] = json!({
             "type": type_name, "buffer": buffer, "bytes": bytes, "sparse": is_sparse, "variable": is_variable,
         });

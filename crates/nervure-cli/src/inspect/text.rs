@@ -50,7 +50,8 @@ fn ports(inputs: &Value, outputs: &Value, indent: &str) -> String {
     let sides = [("input", inputs), ("output", outputs)].into_iter();
     let rows = sides.flat_map(|(side, ports)| {
         // A variable is one input and one output.
-        let shown = list(ports).iter().filter(move |port| side == "input" || port["variable"] != true);
+        let shown =
+            list(ports).iter().filter(move |port| side == "input" || port["variable"] != true);
         shown.map(move |port| {
             let mut label = if port["variable"] == true { "variable" } else { side }.to_owned();
             if let Some(index) = port["index"].as_u64() {
@@ -86,7 +87,10 @@ fn storage_text(storage: &Value) -> String {
 
 fn subgraph(report: &Value) -> String {
     let mut text = format!("subgraph {} `{}`\n", report["index"], Escaped(&plain(&report["name"])));
-    text += &table("  ", list(&report["signatures"]).iter().map(|own| ["signature".into(), plain(own)]));
+    text += &table(
+        "  ",
+        list(&report["signatures"]).iter().map(|own| ["signature".into(), plain(own)]),
+    );
     text += &ports(&report["inputs"], &report["outputs"], "  ");
     let figure =
         |key: &str, show: fn(u64) -> String| report[key].as_u64().map_or("not known".into(), show);

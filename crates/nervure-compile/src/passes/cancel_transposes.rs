@@ -32,7 +32,8 @@ pub fn cancel_transposes(graph: &mut Graph) -> Result<()> {
 /// A transpose's order, once inference has checked it.
 fn order_of(graph: &Graph, op: OpId) -> Option<Vec<i64>> {
     let order = graph.get::<Transpose>(op)?.order.as_ref()?;
-    (graph.node(op).output(0).is_some() && order.iter().all(|&axis| axis >= 0)).then(|| order.clone())
+    (graph.node(op).output(0).is_some() && order.iter().all(|&axis| axis >= 0))
+        .then(|| order.clone())
 }
 
 /// What a tensor is a transpose of, and in which order.
@@ -60,7 +61,12 @@ fn list(graph: &mut Graph, beside: OpId, values: Vec<i64>) -> Result<Option<Tens
 }
 
 /// A tensor in another order, straight from whatever it is a transpose of.
-fn transposed(graph: &mut Graph, beside: OpId, tensor: TensorId, order: &[i64]) -> Result<TensorId> {
+fn transposed(
+    graph: &mut Graph,
+    beside: OpId,
+    tensor: TensorId,
+    order: &[i64],
+) -> Result<TensorId> {
     let (source, order) = match untransposed(graph, tensor) {
         Some((source, first)) => (source, order.iter().map(|&axis| first[axis as usize]).collect()),
         None => (tensor, order.to_vec()),
@@ -75,14 +81,16 @@ fn join(graph: &mut Graph, op: OpId, order: &[i64]) -> Result<()> {
     let (&[Some(input)], &[Some(output)]) = (&**graph.inputs(op), &**graph.outputs(op)) else {
         return Ok(());
     };
-    let is_convolved = graph.uses(output).readers().any(|(own, _)| graph.get::<Conv>(own).is_some());
+    let is_convolved =
+        graph.uses(output).readers().any(|(own, _)| graph.get::<Conv>(own).is_some());
     let padding = graph.sole_source(op, 0).filter(|_| is_convolved).and_then(|source| {
         let pad = *graph.get::<Pad>(source)?;
         Some((source, pad, pad.zeros(&graph.node(source))?, graph.inputs(source)[0]?))
     });
     let result = match padding {
         Some((source, pad, amounts, unpadded)) => {
-            let side = |side: usize| order.iter().map(|&axis| amounts[axis as usize][side]).collect();
+            let side =
+                |side: usize| order.iter().map(|&axis| amounts[axis as usize][side]).collect();
             let pads = list(graph, op, [0, 1].map::<_, Vec<_>>(side).concat())?;
             let image = transposed(graph, op, unpadded, order)?;
             add(graph, source, pad, &[Some(image), pads])?.1
@@ -99,10 +107,12 @@ fn sink(graph: &mut Graph, op: OpId, convolved: &HashSet<OpId>) -> Result<Option
     macro_rules! any_of {
         ($($kind:ty),+) => { None$(.or_else(|| graph.get::<$kind>(op).cloned().map(AnyOperator::from)))+ };
     }
-    let (mut inputs, rank) = (graph.inputs(op).to_vec(), graph.node(op).output(0).map(TensorType::rank));
+    let (mut inputs, rank) =
+        (graph.inputs(op).to_vec(), graph.node(op).output(0).map(TensorType::rank));
     let order = inputs.iter().flatten().find_map(|&input| {
         let (source, order) = untransposed(graph, input)?;
-        (convolved.contains(&producer(graph, source)?) && Some(order.len()) == rank).then_some(order)
+        (convolved.contains(&producer(graph, source)?) && Some(order.len()) == rank)
+            .then_some(order)
     });
     let (Some(order), Some(operator)) = (order, any_of!(Activation, Arithmetic, Clip)) else {
         return Ok(None);
@@ -110,7 +120,9 @@ fn sink(graph: &mut Graph, op: OpId, convolved: &HashSet<OpId>) -> Result<Option
     let mut back = Vec::from_iter(0..order.len() as i64);
     back.sort_by_key(|&axis| order[axis as usize]);
     for input in inputs.iter_mut().flatten() {
-        let Some(ty) = graph.get::<TensorType>(*input).filter(|ty| ty.elements() != Some(1)) else { continue };
+        let Some(ty) = graph.get::<TensorType>(*input).filter(|ty| ty.elements() != Some(1)) else {
+            continue;
+        };
         let missing = Vec::from_iter(0..(order.len() - ty.rank()) as i64);
         if !missing.is_empty() {
             let axes = list(graph, op, missing)?;

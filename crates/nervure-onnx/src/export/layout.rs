@@ -123,7 +123,8 @@ impl<'a> Layout<'a> {
 
         let mut piece = Piece::default();
         // An input that has an initializer may be left out of a run.
-        for (input, variable) in inputs.iter().filter_map(|own| Some((own, own.variable.as_ref()?))) {
+        for (input, variable) in inputs.iter().filter_map(|own| Some((own, own.variable.as_ref()?)))
+        {
             let initial = values::tensor(&self.name(input.tensor), &*variable.initial.value()?)?;
             piece.field(5, Piece::of(initial.encode_to_vec()));
         }

@@ -85,7 +85,9 @@ pub fn as_filed(graph: &Graph, op: OpId) -> Option<Vec<Option<TensorId>>> {
 pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
     let recipe = graph.get::<Recipe>(op);
     let recipe = recipe.ok_or_else(|| match graph.get(op) {
-        Some(Unsupported { reason: Some(reason), .. }) => error!(Unsupported, "it has no ONNX form {reason}"),
+        Some(Unsupported { reason: Some(reason), .. }) => {
+            error!(Unsupported, "it has no ONNX form {reason}")
+        }
         Some(_) => error!(Unsupported, "it has no ONNX form"),
         None => error!(Unsupported, "it wasn't made through a registry, so it has no ONNX form"),
     })?;

@@ -46,7 +46,9 @@ pub const ALL: Family = &[
     ("MINIMUM", |t, call| plain::<2>(t, call, "Min")),
     ("MUL", |t, call| plain::<2>(t, call, "Mul")),
     ("NEG", |t, call| plain::<1>(t, call, "Neg")),
-    ("NOT_EQUAL", |t, call| real(t, call, |t, [a, b]| Ok(emit!(t, "Not", [emit!(t, "Equal", [a, b])])))),
+    ("NOT_EQUAL", |t, call| {
+        real(t, call, |t, [a, b]| Ok(emit!(t, "Not", [emit!(t, "Equal", [a, b])])))
+    }),
     ("POW", |t, call| plain::<2>(t, call, "Pow")),
     ("PRELU", |t, call| plain::<2>(t, call, "PRelu")),
     ("QUANTIZE", |t, call| real(t, call, |_, [x]| Ok(x))),
@@ -55,7 +57,9 @@ pub const ALL: Family = &[
     ("RELU_0_TO_1", activation),
     ("RELU_N1_TO_1", activation),
     ("ROUND", |t, call| plain::<1>(t, call, "Round")),
-    ("RSQRT", |t, call| real(t, call, |t, [x]| Ok(emit!(t, "Reciprocal", [emit!(t, "Sqrt", [x])])))),
+    ("RSQRT", |t, call| {
+        real(t, call, |t, [x]| Ok(emit!(t, "Reciprocal", [emit!(t, "Sqrt", [x])])))
+    }),
     ("SELECT", select),
     ("SELECT_V2", select),
     ("SIGN", |t, call| plain::<1>(t, call, "Sign")),

@@ -55,7 +55,9 @@ fn call_once(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     });
     t.state.initialiser = None;
     translated?;
-    initial.into_iter().try_for_each(|(variable, value)| t.declare(&variable, value, None).map(drop))?;
+    initial
+        .into_iter()
+        .try_for_each(|(variable, value)| t.declare(&variable, value, None).map(drop))?;
     Ok(Vec::new())
 }
 
@@ -64,9 +66,13 @@ fn threaded(t: &mut Translator<'_>, callees: &[usize]) -> Result<Vec<Resource>> 
     let (file, mut pending, mut seen) = (t.file, callees.to_vec(), BTreeSet::new());
     let mut may_assign = false;
     while let Some(subgraph) = pending.pop() {
-        let Some(stored) = file.subgraphs.get(subgraph).filter(|_| seen.insert(subgraph)) else { continue };
+        let Some(stored) = file.subgraphs.get(subgraph).filter(|_| seen.insert(subgraph)) else {
+            continue;
+        };
         t.spend_on_elements(64 * (stored.tensors.len() + stored.operators.len()))?;
-        for (index, own) in stored.tensors.iter().enumerate().filter(|own| own.1.storage.is_variable) {
+        for (index, own) in
+            stored.tensors.iter().enumerate().filter(|own| own.1.storage.is_variable)
+        {
             t.variable(&Resource::Tensor { subgraph, index }, own)?;
             may_assign = true;
         }
@@ -87,7 +93,9 @@ fn values(t: &Translator<'_>, variables: &[Resource]) -> Vec<TensorId> {
 
 /// Takes the variables' new values off the end of an operator's results.
 fn keep(t: &mut Translator<'_>, variables: &[Resource], mut results: Vec<TensorId>) -> Results {
-    for (variable, value) in variables.iter().zip(results.split_off(results.len() - variables.len())) {
+    for (variable, value) in
+        variables.iter().zip(results.split_off(results.len() - variables.len()))
+    {
         t.assign(variable, value, t.state.dtypes[variable])?;
     }
     Ok(results)
@@ -135,7 +143,8 @@ fn repeat(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 
     let own = call.all()?.into_iter().map(|operand| operand.dtype);
     let dtypes = own.chain(variables.iter().map(|variable| t.state.dtypes[variable]));
-    let mut inputs = [DType::I64, DType::Bool].map(|own| TensorType::new(own, [0; 0]).into()).to_vec();
+    let mut inputs =
+        [DType::I64, DType::Bool].map(|own| TensorType::new(own, [0; 0]).into()).to_vec();
     inputs.extend(Translator::carried(dtypes));
     let body = t.body(&inputs, |t, inputs| {
         let (carried, held) = inputs[2..].split_at(count);
@@ -143,14 +152,21 @@ fn repeat(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         t.state.values.extend(variables.iter().cloned().zip(held.iter().copied()));
         let next = run(t, call, step, carried)?;
         let handles = &t.state.handles;
-        let is_steady = next.iter().zip(carried).all(|(new, old)| handles.get(new) == handles.get(old));
+        let is_steady =
+            next.iter().zip(carried).all(|(new, old)| handles.get(new) == handles.get(old));
         ensure!(is_steady, Unsupported, "that swaps resources from one trip to the next");
         Ok([vec![holds(t, test, &next)?], next, values(t, &variables)].concat())
     })?;
 
     let carried = [&[first][..], &starts, &values(t, &variables)].concat();
-    let inputs = [Argument::Omitted].into_iter().chain(carried.into_iter().map(Into::into)).collect();
-    let results = t.control(("Loop", Attributes::new()), inputs, vec![("body", body)], count + variables.len())?;
+    let inputs =
+        [Argument::Omitted].into_iter().chain(carried.into_iter().map(Into::into)).collect();
+    let results = t.control(
+        ("Loop", Attributes::new()),
+        inputs,
+        vec![("body", body)],
+        count + variables.len(),
+    )?;
     results.iter().zip(starts).for_each(|(&result, start)| t.state.alias(result, start));
     keep(t, &variables, results)
 }

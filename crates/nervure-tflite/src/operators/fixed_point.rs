@@ -19,7 +19,11 @@ pub struct Multiplier {
 
 impl Multiplier {
     pub fn new(factor: f32) -> Result<Self> {
-        ensure!((0.0..MOST_FACTOR).contains(&factor), Unsupported, "on i8, with scales in a ratio of {factor}");
+        ensure!(
+            (0.0..MOST_FACTOR).contains(&factor),
+            Unsupported,
+            "on i8, with scales in a ratio of {factor}"
+        );
         let (fraction, exponent) = libm::frexp(factor.into());
         let mantissa = (fraction * (1u64 << 31) as f64) as i64;
         Ok(match exponent {
@@ -65,7 +69,10 @@ impl Function {
                 if x > 0 { upper } else { ONE - upper }
             }
             // With one more bit before the point, the same code is twice the number.
-            Self::Tanh => x.signum() * saturate(4 * (two_over_one_plus(exp(-x.abs(), bits + 1)) - QUARTER_SCALE_ONE)),
+            Self::Tanh => {
+                x.signum()
+                    * saturate(4 * (two_over_one_plus(exp(-x.abs(), bits + 1)) - QUARTER_SCALE_ONE))
+            }
         }
     }
 }
@@ -90,7 +97,8 @@ fn halved(x: i32, count: u32) -> i32 {
 /// `e^x` for a negative `x`: a series within its last quarter, times a factor for each higher bit.
 fn exp(x: i32, bits: u32) -> i32 {
     static FACTORS: OnceLock<[i32; 8]> = OnceLock::new();
-    let factors = FACTORS.get_or_init(|| std::array::from_fn(|at| fixed(libm::exp(-f64::from(1 << at) / 8.0), 0)));
+    let factors = FACTORS
+        .get_or_init(|| std::array::from_fn(|at| fixed(libm::exp(-f64::from(1 << at) / 8.0), 0)));
     let quarter = 1 << (13 - bits);
     let rest = (x & (quarter - 1)) - quarter;
     let quarters = (rest - x) / quarter;
@@ -109,5 +117,7 @@ fn exp(x: i32, bits: u32) -> i32 {
 fn two_over_one_plus(x: i32) -> i32 {
     let half = halved(x + ONE, 1);
     let start = fixed(48.0 / 17.0, 2) + times(half, fixed(-32.0 / 17.0, 2));
-    (0..3).fold(start, |guess, _| guess + saturate(4 * times(guess, QUARTER_SCALE_ONE - times(half, guess))))
+    (0..3).fold(start, |guess, _| {
+        guess + saturate(4 * times(guess, QUARTER_SCALE_ONE - times(half, guess)))
+    })
 }

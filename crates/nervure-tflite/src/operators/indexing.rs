@@ -25,11 +25,16 @@ fn embed(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [ids, table] = call.exactly()?;
     let ids = indices(t, ids)?;
     let rows = emit!(t, "Gather", [table, ids]);
-    let Some(coding) = table.coding.as_ref().filter(|_| call.output_dtype(0) == Ok(DType::F32)) else {
+    let Some(coding) = table.coding.as_ref().filter(|_| call.output_dtype(0) == Ok(DType::F32))
+    else {
         return Ok(vec![t.cast(rows, table.dtype, call.output_dtype(0)?)?]);
     };
     let is_symmetric = coding.zero_points.iter().all(|&zero| zero == 0);
-    ensure!(is_symmetric && table.dtype == DType::I8, Unsupported, "on a table that has zero points");
+    ensure!(
+        is_symmetric && table.dtype == DType::I8,
+        Unsupported,
+        "on a table that has zero points"
+    );
     if coding.scales.len() == 1 {
         return Ok(vec![t.real(&Operand { tensor: rows, ..table.clone() })?]);
     }
@@ -54,7 +59,8 @@ fn gather<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let moved = t.transposed(x, &Vec::from_iter(order))?;
     let tuples = emit!(t, "Unsqueeze", [t.longs(positions)?, [-1]]);
     let found = emit!(t, "GatherND", [&moved, tuples], batch_dims = batches as i64);
-    let [batches, picked, axis, rank] = [batches, positions.rank(), axis, rank].map(|own| own as i64);
+    let [batches, picked, axis, rank] =
+        [batches, positions.rank(), axis, rank].map(|own| own as i64);
     let [between, end] = [axis, rank - 1].map(|own| picked + own - batches);
     let back = (0..batches).chain(picked..between).chain(batches..picked).chain(between..end);
     Ok(vec![emit!(t, "Transpose", [found], perm = Vec::from_iter(back))])

@@ -17,7 +17,8 @@ const SUM_BITS: u32 = 3;
 /// A tensor's one scale and zero point.
 fn coding(own: Option<&Quantisation>) -> Result<(f32, i64)> {
     let own = own.filter(|own| own.scales.len() == 1 && (-128..128).contains(&own.zero_points[0]));
-    let own = own.ok_or_else(|| error!(Unsupported, "on i8, without one scale for each operand"))?;
+    let own =
+        own.ok_or_else(|| error!(Unsupported, "on i8, without one scale for each operand"))?;
     Ok((own.scales[0], own.zero_points[0]))
 }
 
@@ -35,21 +36,36 @@ impl Product {
         input: &Operand<'_>,
         weights: fn(&Gate<'a, 'b>) -> &'b Operand<'a>,
     ) -> Result<Self> {
-        let ((scale, zero), mut factors) = (coding(input.coding.as_ref())?, [Vec::new(), Vec::new()]);
+        let ((scale, zero), mut factors) =
+            (coding(input.coding.as_ref())?, [Vec::new(), Vec::new()]);
         for own in layer.gates.iter().map(weights) {
             let (own_scale, own_zero) = coding(own.coding.as_ref())?;
-            ensure!((own.dtype, own_zero) == (DType::I8, 0), Unsupported, "with weights that aren't symmetric");
+            ensure!(
+                (own.dtype, own_zero) == (DType::I8, 0),
+                Unsupported,
+                "with weights that aren't symmetric"
+            );
             let Multiplier { mantissa, divisor } = Multiplier::new(own_scale * scale * 4096.0)?;
             for (list, factor) in factors.iter_mut().zip([mantissa, divisor]) {
                 list.push(emit!(t, "Expand", [factor, [own.likely_size(0)?]]));
             }
         }
         let [mantissas, divisors] = factors.map(|own| t.concat(own, 0));
-        let weights = emit!(t, "Transpose", [layer.stacked(t, |_, gate| Ok(weights(gate).tensor))?]);
-        Ok(Self { weights, zero: t.constant(scalar(DType::I8, zero as f64)?), multipliers: [mantissas?, divisors?] })
+        let weights =
+            emit!(t, "Transpose", [layer.stacked(t, |_, gate| Ok(weights(gate).tensor))?]);
+        Ok(Self {
+            weights,
+            zero: t.constant(scalar(DType::I8, zero as f64)?),
+            multipliers: [mantissas?, divisors?],
+        })
     }
 
-    fn of(&self, t: &mut Translator<'_>, codes: TensorId, bias: Option<TensorId>) -> Result<TensorId> {
+    fn of(
+        &self,
+        t: &mut Translator<'_>,
+        codes: TensorId,
+        bias: Option<TensorId>,
+    ) -> Result<TensorId> {
         let sums = emit!(t, "MatMulInteger", [codes, self.weights, self.zero]);
         let mut sums = t.cast(sums, DType::I32, DType::I64)?;
         if bias.is_some() {
@@ -66,7 +82,11 @@ fn divided(t: &mut Translator<'_>, x: TensorId, divisor: TensorId) -> Result<Ten
 }
 
 /// Applies a [`Multiplier`]. Its first rounding takes halves upward.
-fn scaled(t: &mut Translator<'_>, x: TensorId, [mantissa, divisor]: [TensorId; 2]) -> Result<TensorId> {
+fn scaled(
+    t: &mut Translator<'_>,
+    x: TensorId,
+    [mantissa, divisor]: [TensorId; 2],
+) -> Result<TensorId> {
     let nudged = emit!(t, "Add", [emit!(t, "Mul", [x, mantissa]), 1i64 << 30]);
     let floored = emit!(t, "Sub", [nudged, emit!(t, "Mod", [nudged, 1i64 << 31])]);
     let high = emit!(t, "Div", [floored, 1i64 << 31]);
@@ -90,10 +110,18 @@ pub fn run<'a>(t: &mut Translator<'a>, call: &Call<'a>, layer: &Layer<'a, '_>) -
         return Err(error!(Unsupported, "on i8, with gates of 8 bits"));
     };
     let (x, [hidden, cell]) = (call.input(0)?, layer.memories.each_ref().map(|own| own.operand));
-    ensure!((hidden.dtype, cell.dtype) == (DType::I8, DType::I16), InvalidModel, "its states must be i8 and i16");
+    ensure!(
+        (hidden.dtype, cell.dtype) == (DType::I8, DType::I16),
+        InvalidModel,
+        "its states must be i8 and i16"
+    );
     let cell_scale = coding(cell.coding.as_ref())?.0;
     let cell_bits = 15.0 + libm::roundf(libm::log2f(cell_scale));
-    ensure!((0.0..=6.0).contains(&cell_bits), Unsupported, "with a cell whose scale is {cell_scale}");
+    ensure!(
+        (0.0..=6.0).contains(&cell_bits),
+        Unsupported,
+        "with a cell whose scale is {cell_scale}"
+    );
     let (hidden_scale, hidden_zero) = coding(call.tensors[last].quantisation.as_ref())?;
     let to_hidden = Multiplier::new(1.0 / hidden_scale / (1 << 30) as f32)?;
     let clip = call.float("cell_clip") / cell_scale;
@@ -104,17 +132,25 @@ pub fn run<'a>(t: &mut Translator<'a>, call: &Call<'a>, layer: &Layer<'a, '_>) -
 
     let bias = layer.stacked(t, |t, gate| t.longs(gate.bias))?;
     let drive = Product::new(t, layer, x, |gate| gate.weights)?.of(t, x.tensor, Some(bias))?;
-    let (drive, recurrent) = (saturated(t, drive)?, Product::new(t, layer, hidden, |gate| gate.recurrent)?);
-    let functions = [(Function::Sigmoid, SUM_BITS), (Function::Tanh, SUM_BITS), (Function::Tanh, cell_bits as u32)];
-    let [sigmoid, tanh, cell_tanh] = functions.map(|(function, bits)| t.constant(table(function, bits)));
+    let (drive, recurrent) =
+        (saturated(t, drive)?, Product::new(t, layer, hidden, |gate| gate.recurrent)?);
+    let functions = [
+        (Function::Sigmoid, SUM_BITS),
+        (Function::Tanh, SUM_BITS),
+        (Function::Tanh, cell_bits as u32),
+    ];
+    let [sigmoid, tanh, cell_tanh] =
+        functions.map(|(function, bits)| t.constant(table(function, bits)));
     let factors = [1 << 15, 1 << (15 + cell_bits as u32), to_hidden.mantissa, to_hidden.divisor];
-    let [unit, to_cell, mantissa, divisor] = factors.map(|own: i64| t.constant(nervure_tensor::Tensor::scalar(own)));
+    let [unit, to_cell, mantissa, divisor] =
+        factors.map(|own: i64| t.constant(nervure_tensor::Tensor::scalar(own)));
 
     recur(t, call, (drive, DType::I64), &layer.memories, false, &|t, drive, states| {
         let sums = emit!(t, "Add", [drive, recurrent.of(t, states[0], None)?]);
         let sums = saturated(t, sums)?;
         let (sums, output) = (t.split(sums, 1, layer.gates.len())?, layer.gates.len() - 1);
-        let (kept, new) = (looked_up(t, sigmoid, sums[output - 2])?, looked_up(t, tanh, sums[output - 1])?);
+        let (kept, new) =
+            (looked_up(t, sigmoid, sums[output - 2])?, looked_up(t, tanh, sums[output - 1])?);
         let taken = match output {
             3 => looked_up(t, sigmoid, sums[0])?,
             _ => emit!(t, "Sub", [i64::from(i16::MAX), kept]),
@@ -123,7 +159,8 @@ pub fn run<'a>(t: &mut Translator<'a>, call: &Call<'a>, layer: &Layer<'a, '_>) -
         let new = emit!(t, "Mul", [taken, new]);
         let cell = emit!(t, "Add", [divided(t, old, unit)?, divided(t, new, to_cell)?]);
         let cell = emit!(t, "Clip", [cell, i64::from(least), i64::from(most)]);
-        let shown = emit!(t, "Mul", [looked_up(t, sigmoid, sums[output])?, looked_up(t, cell_tanh, cell)?]);
+        let shown =
+            emit!(t, "Mul", [looked_up(t, sigmoid, sums[output])?, looked_up(t, cell_tanh, cell)?]);
         let hidden = emit!(t, "Add", [scaled(t, shown, [mantissa, divisor])?, hidden_zero]);
         let hidden = emit!(t, "Clip", [hidden, i64::from(i8::MIN), i64::from(i8::MAX)]);
         Ok(vec![t.cast(hidden, DType::I64, DType::I8)?, t.cast(cell, DType::I64, DType::I16)?])

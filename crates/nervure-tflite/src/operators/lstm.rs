@@ -39,7 +39,11 @@ struct Positions {
 pub fn one_way<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let kernel = call.text("kernel_type").unwrap_or("FULL");
     ensure!(kernel == "FULL", Unsupported, "with the kernel {kernel}");
-    ensure!(!call.flag("diagonal_recurrent_tensors"), Unsupported, "with diagonal recurrent weights");
+    ensure!(
+        !call.flag("diagonal_recurrent_tensors"),
+        Unsupported,
+        "with diagonal recurrent weights"
+    );
     let layer = Layer::new(t, call, Positions { weights: 1, states: 18, norms: Some(20) }, false)?;
     Ok(vec![match call.input(0)?.dtype {
         DType::I8 => integer_lstm::run(t, call, &layer)?,
@@ -58,7 +62,12 @@ pub fn both_ways<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
 }
 
 impl<'a, 'b> Layer<'a, 'b> {
-    fn new(t: &mut Translator<'a>, call: &'b Call<'a>, at: Positions, is_backward: bool) -> Result<Self> {
+    fn new(
+        t: &mut Translator<'a>,
+        call: &'b Call<'a>,
+        at: Positions,
+        is_backward: bool,
+    ) -> Result<Self> {
         // Old files give an empty tensor for one that they leave out.
         let optional = |position| call.optional(position).filter(|own| own.size(0) != Some(0));
         let gate = |number: usize| {
@@ -71,8 +80,10 @@ impl<'a, 'b> Layer<'a, 'b> {
                 norm: at.norms.and_then(|first| optional(first + number)),
             })
         };
-        let gates: Vec<_> = (optional(at.weights).map_or(1, |_| 0)..4).map(gate).collect::<Result<_>>()?;
-        let (cells, outputs) = (gates[0].recurrent.likely_size(0)?, gates[0].recurrent.likely_size(1)?);
+        let gates: Vec<_> =
+            (optional(at.weights).map_or(1, |_| 0)..4).map(gate).collect::<Result<_>>()?;
+        let (cells, outputs) =
+            (gates[0].recurrent.likely_size(0)?, gates[0].recurrent.likely_size(1)?);
         for own in gates.iter().flat_map(|own| [own.weights, own.recurrent, own.bias]) {
             ensure!(own.likely_size(0)? == cells, InvalidModel, "its gates differ in size");
         }
@@ -97,47 +108,71 @@ impl<'a, 'b> Layer<'a, 'b> {
     fn run(&self, t: &mut Translator<'a>, call: &Call<'a>) -> Result<TensorId> {
         let x = call.input(0)?;
         ensure!(x.dtype == DType::F32, Unsupported, "on {}", x.dtype);
-        let real = |t: &mut Translator<'a>, own: Option<&Operand<'a>>| own.map(|own| t.weights(own, x)).transpose();
+        let real = |t: &mut Translator<'a>, own: Option<&Operand<'a>>| {
+            own.map(|own| t.weights(own, x)).transpose()
+        };
         let weights = self.stacked(t, |t, gate| t.weights(gate.weights, x))?;
         let mut drive = emit!(t, "MatMul", [x, emit!(t, "Transpose", [weights])]);
         let is_normalised = self.gates.iter().any(|gate| gate.norm.is_some());
         if !is_normalised {
             drive = emit!(t, "Add", [drive, self.stacked(t, |t, gate| t.weights(gate.bias, x))?]);
         }
-        let (recurrent, mut extras) = (self.stacked(t, |t, gate| t.weights(gate.recurrent, x))?, Vec::new());
+        let (recurrent, mut extras) =
+            (self.stacked(t, |t, gate| t.weights(gate.recurrent, x))?, Vec::new());
         for Gate { peephole, norm, bias, .. } in &self.gates {
-            ensure!(norm.is_some() == is_normalised, InvalidModel, "only some gates are normalised");
+            ensure!(
+                norm.is_some() == is_normalised,
+                InvalidModel,
+                "only some gates are normalised"
+            );
             extras.push([real(t, *peephole)?, real(t, *norm)?, real(t, Some(bias))?]);
         }
         let projection = real(t, self.projection.map(|own| own.0))?;
         let projection_bias = real(t, self.projection.and_then(|own| own.1))?;
 
-        recur(t, call, (drive, DType::F32), &self.memories, self.is_backward, &|t, drive, states| {
-            let fed_back = emit!(t, "Gemm", [states[0], recurrent], transB = true);
-            let sums = emit!(t, "Add", [drive, fed_back]);
-            let (sums, output) = (t.split(sums, 1, extras.len())?, extras.len() - 1);
-            let gate = |t: &mut Translator<'a>, number: usize, cell: TensorId| -> Result<_> {
-                let (mut sum, [peephole, norm, bias]) = (sums[number], extras[number]);
-                if peephole.is_some() {
-                    sum = emit!(t, "Add", [sum, emit!(t, "Mul", [cell, peephole])]);
+        recur(
+            t,
+            call,
+            (drive, DType::F32),
+            &self.memories,
+            self.is_backward,
+            &|t, drive, states| {
+                let fed_back = emit!(t, "Gemm", [states[0], recurrent], transB = true);
+                let sums = emit!(t, "Add", [drive, fed_back]);
+                let (sums, output) = (t.split(sums, 1, extras.len())?, extras.len() - 1);
+                let gate = |t: &mut Translator<'a>, number: usize, cell: TensorId| -> Result<_> {
+                    let (mut sum, [peephole, norm, bias]) = (sums[number], extras[number]);
+                    if peephole.is_some() {
+                        sum = emit!(t, "Add", [sum, emit!(t, "Mul", [cell, peephole])]);
+                    }
+                    if norm.is_some() {
+                        sum = emit!(t, "LayerNormalization", [sum, norm, bias], epsilon = EPSILON);
+                    }
+                    if number == output - 1 {
+                        t.activated(sum, activation(call), DType::F32)
+                    } else {
+                        Ok(emit!(t, "Sigmoid", [sum]))
+                    }
+                };
+                let (kept, new) =
+                    (gate(t, output - 2, states[1])?, gate(t, output - 1, states[1])?);
+                let taken =
+                    if output == 3 { gate(t, 0, states[1])? } else { emit!(t, "Sub", [1.0, kept]) };
+                let cell = emit!(
+                    t,
+                    "Add",
+                    [emit!(t, "Mul", [kept, states[1]]), emit!(t, "Mul", [taken, new])]
+                );
+                let cell = clipped(t, cell, call.float("cell_clip"))?;
+                let squashed = t.activated(cell, activation(call), DType::F32)?;
+                let mut hidden = emit!(t, "Mul", [gate(t, output, cell)?, squashed]);
+                if projection.is_some() {
+                    hidden = emit!(t, "Gemm", [hidden, projection, projection_bias], transB = true);
+                    hidden = clipped(t, hidden, call.float("proj_clip"))?;
                 }
-                if norm.is_some() {
-                    sum = emit!(t, "LayerNormalization", [sum, norm, bias], epsilon = EPSILON);
-                }
-                if number == output - 1 { t.activated(sum, activation(call), DType::F32) } else { Ok(emit!(t, "Sigmoid", [sum])) }
-            };
-            let (kept, new) = (gate(t, output - 2, states[1])?, gate(t, output - 1, states[1])?);
-            let taken = if output == 3 { gate(t, 0, states[1])? } else { emit!(t, "Sub", [1.0, kept]) };
-            let cell = emit!(t, "Add", [emit!(t, "Mul", [kept, states[1]]), emit!(t, "Mul", [taken, new])]);
-            let cell = clipped(t, cell, call.float("cell_clip"))?;
-            let squashed = t.activated(cell, activation(call), DType::F32)?;
-            let mut hidden = emit!(t, "Mul", [gate(t, output, cell)?, squashed]);
-            if projection.is_some() {
-                hidden = emit!(t, "Gemm", [hidden, projection, projection_bias], transB = true);
-                hidden = clipped(t, hidden, call.float("proj_clip"))?;
-            }
-            Ok(vec![hidden, cell])
-        })
+                Ok(vec![hidden, cell])
+            },
+        )
     }
 }
 

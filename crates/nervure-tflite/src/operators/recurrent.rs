@@ -31,13 +31,18 @@ pub struct Memory<'a, 'b> {
 impl<'a, 'b> Memory<'a, 'b> {
     pub fn open(t: &mut Translator<'a>, operand: &'b Operand<'a>, width: i64) -> Result<Self> {
         let is_matrix = operand.rank() == 2 && operand.size(1) == Some(width);
-        let rows = if is_matrix { operand.tensor } else { emit!(t, "Reshape", [operand, vec![-1, width]]) };
+        let rows = if is_matrix {
+            operand.tensor
+        } else {
+            emit!(t, "Reshape", [operand, vec![-1, width]])
+        };
         Ok(Self { operand, rows })
     }
 
     fn close(&self, t: &mut Translator<'a>, rows: TensorId) -> Result<()> {
         let variable = self.operand.variable.as_ref();
-        let variable = variable.ok_or_else(|| error!(InvalidModel, "its state isn't a variable"))?;
+        let variable =
+            variable.ok_or_else(|| error!(InvalidModel, "its state isn't a variable"))?;
         let shape = Vec::from_iter(self.operand.stored.shape.iter().map(|&size| size as i64));
         let value = emit!(t, "Reshape", [rows, shape]);
         t.assign(variable, value, self.operand.dtype)
@@ -89,7 +94,8 @@ pub fn recur<'a>(
                 attributes.insert(format!("scan_{side}_directions"), vec![i64::from(is_backward)]);
             }
             let inputs = states.into_iter().chain([drive]).map(Into::into).collect();
-            states = t.control(("Scan", attributes), inputs, vec![("body", body)], memories.len() + 1)?;
+            states =
+                t.control(("Scan", attributes), inputs, vec![("body", body)], memories.len() + 1)?;
             states[memories.len()]
         }
     };
@@ -113,7 +119,12 @@ pub fn ensure_no_second_input(call: &Call<'_>, position: usize) -> Result<()> {
 }
 
 /// A layer with no gates, whose weights, recurrent weights, bias and state start at `first`.
-fn plain<'a>(t: &mut Translator<'a>, call: &Call<'a>, first: usize, is_backward: bool) -> Result<TensorId> {
+fn plain<'a>(
+    t: &mut Translator<'a>,
+    call: &Call<'a>,
+    first: usize,
+    is_backward: bool,
+) -> Result<TensorId> {
     let (x, weights, recurrent) = (call.input(0)?, call.input(first)?, call.input(first + 1)?);
     ensure!(x.dtype == DType::F32, Unsupported, "on {}", x.dtype);
     let bias = t.bias(call.optional(first + 2), x, weights)?;
@@ -134,9 +145,12 @@ fn plain_both_ways<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
 
 /// Each filter takes one feature of the input, and weighs its last few values. A unit sums `rank` filters.
 fn filter_bank<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
-    let (x, features, times) = (call.input(0)?.of_rank(2)?, call.input(1)?, call.input(2)?.of_rank(2)?);
+    let (x, features, times) =
+        (call.input(0)?.of_rank(2)?, call.input(1)?, call.input(2)?.of_rank(2)?);
     let (filters, length, rank) = (times.likely_size(0)?, times.likely_size(1)?, call.int("rank"));
-    let (Some(0), Size::Known(width)) = (filters.checked_rem(rank), t.calculate("Mul", filters, length)?) else {
+    let (Some(0), Size::Known(width)) =
+        (filters.checked_rem(rank), t.calculate("Mul", filters, length)?)
+    else {
         bail!(InvalidModel, "a rank of {rank} doesn't divide {filters} filters")
     };
     let (memory, real) = (Memory::open(t, call.input(4)?, width)?, t.real(x)?);

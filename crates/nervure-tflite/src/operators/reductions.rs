@@ -49,7 +49,8 @@ fn reduce(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
 
 fn extreme(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
     let [x, axis] = call.exactly()?;
-    let numbers = if x.dtype == DType::Bool { t.cast(x.tensor, x.dtype, DType::U8)? } else { x.tensor };
+    let numbers =
+        if x.dtype == DType::Bool { t.cast(x.tensor, x.dtype, DType::U8)? } else { x.tensor };
     let position = emit!(t, key, [numbers], axis = t.known_axis(axis)?, keepdims = false);
     Ok(vec![t.cast(position, DType::I64, call.output_dtype(0)?)?])
 }
@@ -57,7 +58,8 @@ fn extreme(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
 fn cumulative_sum(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let ([x, axis], exclusive) = (call.exactly()?, call.flag("exclusive"));
     let (values, axis) = (t.real(x)?, t.known_axis(axis)?);
-    let sums = emit!(t, "CumSum", [values, axis], exclusive = exclusive, reverse = call.flag("reverse"));
+    let sums =
+        emit!(t, "CumSum", [values, axis], exclusive = exclusive, reverse = call.flag("reverse"));
     t.finish(call, sums)
 }
 

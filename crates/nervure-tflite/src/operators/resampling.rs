@@ -42,7 +42,12 @@ fn new_sizes(t: &mut Translator<'_>, call: &Call<'_>) -> Result<Vec<Size>> {
     Ok(sizes)
 }
 
-fn resized(t: &mut Translator<'_>, call: &Call<'_>, image: TensorId, mode: &str) -> Result<TensorId> {
+fn resized(
+    t: &mut Translator<'_>,
+    call: &Call<'_>,
+    image: TensorId,
+    mode: &str,
+) -> Result<TensorId> {
     let (mapping, rounding) = match alignment(call)? {
         (true, _) => ("align_corners", "round_prefer_ceil"),
         (_, true) => ("half_pixel", "round_prefer_ceil"),
@@ -69,8 +74,10 @@ fn bilinear(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 /// Where a new pixel falls on the edge between two old ones, rounding decides. So with known sizes
 /// the positions are listed, as LiteRT's own arithmetic gives them.
 fn nearest(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let (x, sizes, (has_corners, has_centres)) = (call.input(0)?, new_sizes(t, call)?, alignment(call)?);
-    let known = |axis: usize| x.size(axis).zip(sizes[axis - 1].known()).filter(|own| own.1 <= MOST_LISTED);
+    let (x, sizes, (has_corners, has_centres)) =
+        (call.input(0)?, new_sizes(t, call)?, alignment(call)?);
+    let known =
+        |axis: usize| x.size(axis).zip(sizes[axis - 1].known()).filter(|own| own.1 <= MOST_LISTED);
     let Some((heights, widths)) = known(1).zip(known(2)) else {
         return Ok(vec![resized(t, call, x.tensor, "nearest")?]);
     };
@@ -78,7 +85,10 @@ fn nearest(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     for (axis, (old, new)) in [(2, widths), (1, heights)] {
         let corner = i64::from(has_corners && new > 1);
         let scale = (old - corner) as f32 / (new - corner) as f32;
-        let (offset, round) = (if has_centres { 0.5 } else { 0.0 }, if has_corners { libm::roundf } else { libm::floorf });
+        let (offset, round) = (
+            if has_centres { 0.5 } else { 0.0 },
+            if has_corners { libm::roundf } else { libm::floorf },
+        );
         let source = |at: i64| (round((at as f32 + offset) * scale) as i64).min(old - 1);
         image = emit!(t, "Gather", [image, Vec::from_iter((0..new).map(source))], axis = axis);
     }
@@ -110,7 +120,8 @@ fn space_to_batch(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         merged.push(count);
     }
     let axes = 0..block.len() as i64;
-    let (within, across) = (axes.clone().map(|own| 2 * own + 2), axes.clone().map(|own| 2 * own + 1));
+    let (within, across) =
+        (axes.clone().map(|own| 2 * own + 2), axes.clone().map(|own| 2 * own + 1));
     let order = within.chain([0]).chain(across).chain([2 * axes.end + 1]);
     Ok(vec![shuffled(t, image, [apart, merged], order.collect(), sizes[sizes.len() - 1])?])
 }
@@ -125,7 +136,8 @@ fn batch_to_space(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         ends.push(t.calculate("Sub", whole, after)?);
     }
     let count = block.len();
-    let apart = block.into_iter().map(Size::Known).chain([merged[0]]).chain(sizes[1..=count].to_vec());
+    let apart =
+        block.into_iter().map(Size::Known).chain([merged[0]]).chain(sizes[1..=count].to_vec());
     let (channels, count) = (sizes[count + 1], count as i64);
     let paired = (0..count).flat_map(|axis| [count + 1 + axis, axis]);
     let order = [count].into_iter().chain(paired).chain([2 * count + 1]).collect();

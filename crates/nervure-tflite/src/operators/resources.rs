@@ -18,7 +18,8 @@ pub const ALL: Family = &[
     ("HASHTABLE_SIZE", table_size),
     ("READ_VARIABLE", read),
     ("VAR_HANDLE", |t, call| {
-        let [container, name] = ["container", "shared_name"].map(|own| call.text(own).unwrap_or("").into());
+        let [container, name] =
+            ["container", "shared_name"].map(|own| call.text(own).unwrap_or("").into());
         handle(t, Resource::Named { container, name })
     }),
 ];
@@ -89,7 +90,8 @@ impl Keys {
         t.spend_on_elements(count)?;
         Ok(match keys.as_slice::<Text>() {
             Ok(texts) => {
-                let (keys, rows) = distinct(texts.iter().map(|own| own.as_str().to_owned()).collect());
+                let (keys, rows) =
+                    distinct(texts.iter().map(|own| own.as_str().to_owned()).collect());
                 Self { listed: listed.with("keys_strings", keys), rows, count }
             }
             Err(_) => {
@@ -102,7 +104,8 @@ impl Keys {
     /// The row of each query, which for a stranger is the one after the last.
     fn rows_of(self, t: &mut Translator<'_>, queries: &Operand<'_>) -> Result<TensorId> {
         let queries = if queries.dtype == DType::Text { queries.tensor } else { t.longs(queries)? };
-        let attributes = self.listed.with("values_int64s", self.rows).with("default_int64", self.count as i64);
+        let attributes =
+            self.listed.with("values_int64s", self.rows).with("default_int64", self.count as i64);
         Ok(t.operator("ai.onnx.ml.LabelEncoder", attributes, [queries], 1)?[0])
     }
 }
@@ -117,14 +120,20 @@ fn find(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 /// It gives each query's row of values, or zeros, and whether it found one.
 fn look_up(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [queries, keys, values] = call.exactly()?;
-    let Some(keys) = t.value_of(keys)? else { bail!(Unsupported, "with keys computed during the run") };
+    let Some(keys) = t.value_of(keys)? else {
+        bail!(Unsupported, "with keys computed during the run")
+    };
     let (keys, rank) = (Keys::of(t, &keys)?, values.axis(-1)? + 1);
     let count = keys.count as i64;
     ensure!(values.likely_size(0)? == count, InvalidModel, "it needs a row for each key");
     let rows = keys.rows_of(t, queries)?;
     let mut amounts = vec![0; 2 * rank];
     amounts[rank] = 1;
-    let blank = if values.dtype == DType::Text { Tensor::scalar(Text::default()) } else { scalar(values.dtype, 0.0)? };
+    let blank = if values.dtype == DType::Text {
+        Tensor::scalar(Text::default())
+    } else {
+        scalar(values.dtype, 0.0)?
+    };
     let found = emit!(t, "Gather", [emit!(t, "Pad", [values, amounts, blank]), rows]);
     Ok(vec![found, emit!(t, "Cast", [emit!(t, "Less", [rows, count])], to = DType::U8)])
 }

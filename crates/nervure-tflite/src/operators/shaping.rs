@@ -96,7 +96,8 @@ fn unpack(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn split(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let ([axis, x], count) = (call.exactly()?, call.listed.outputs.len());
     let axis = t.known_axis(axis)?;
-    let is_even = x.size(x.axis(axis)?).is_none_or(|size| size.checked_rem(count as i64) == Some(0));
+    let is_even =
+        x.size(x.axis(axis)?).is_none_or(|size| size.checked_rem(count as i64) == Some(0));
     ensure!(is_even, InvalidModel, "axis {axis} can't be cut into {count} equal parts");
     t.split(x.tensor, axis, count)
 }
@@ -132,7 +133,12 @@ fn squeeze(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn reshape(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let sizes = match (call.optional(1).filter(|own| own.rank() == 1), call.ints("new_shape")) {
         (Some(list), _) if list.size(0).is_none() => {
-            return Ok(vec![emit!(t, "Reshape", [call.input(0)?, t.longs(list)?], allowzero = true)]);
+            return Ok(vec![emit!(
+                t,
+                "Reshape",
+                [call.input(0)?, t.longs(list)?],
+                allowzero = true
+            )]);
         }
         (Some(list), _) => t.sizes(list)?,
         // Old files have it as an option, and write a scalar's so.
@@ -141,7 +147,8 @@ fn reshape(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         (None, _) => call.output(0)?.shape.iter().map(|&size| Size::Known(size as i64)).collect(),
     };
     // ONNX takes a 0 to mean the input's size, unless it is told otherwise.
-    let may_be_empty = !sizes.contains(&Size::Known(-1)) && sizes.iter().any(|own| own.known().is_none_or(|own| own == 0));
+    let may_be_empty = !sizes.contains(&Size::Known(-1))
+        && sizes.iter().any(|own| own.known().is_none_or(|own| own == 0));
     Ok(vec![emit!(t, "Reshape", [call.input(0)?, t.list(sizes)?], allowzero = may_be_empty)])
 }
 

@@ -57,8 +57,10 @@ fn slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
                 t.calculate("Add", start, count)?
             }
         };
-        let is_past = |bound: Size| bound.known().zip(x.size(axis)).is_some_and(|(own, size)| own > size);
-        let is_outside = start.known().is_some_and(|own| own < 0) || (is_past(end) && count != Size::Known(-1));
+        let is_past =
+            |bound: Size| bound.known().zip(x.size(axis)).is_some_and(|(own, size)| own > size);
+        let is_outside =
+            start.known().is_some_and(|own| own < 0) || (is_past(end) && count != Size::Known(-1));
         ensure!(!is_outside, InvalidModel, "it reaches outside axis {axis}");
         if [start, end] != whole(1) {
             cuts.push(Cut { axis: axis as i64, start, end, step: 1 });
@@ -109,7 +111,11 @@ fn strided_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         }
         if !has("end_mask", entry) {
             let origin = if call.flag("offset") { starts[entry] } else { Size::Known(0) };
-            end = if origin == Size::Known(0) { ends[entry] } else { t.calculate("Add", origin, ends[entry])? };
+            end = if origin == Size::Known(0) {
+                ends[entry]
+            } else {
+                t.calculate("Add", origin, ends[entry])?
+            };
         }
         // Going backward from before the first position, ONNX would still take that one.
         let size = operand.size(operand.axis(axis)?);
@@ -138,7 +144,8 @@ fn reverse(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn reverse_sequences<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let [x, lengths] = call.exactly()?;
     let first = [x.axis(call.int("seq_dim"))?, x.axis(call.int("batch_dim"))?];
-    let order = Vec::from_iter(first.into_iter().chain((0..x.rank()).filter(|own| !first.contains(own))));
+    let order =
+        Vec::from_iter(first.into_iter().chain((0..x.rank()).filter(|own| !first.contains(own))));
     let reversed = emit!(t, "ReverseSequence", [&t.transposed(x, &order)?, t.longs(lengths)?]);
     let mut back = Vec::from_iter(0..order.len() as i64);
     back.sort_by_key(|&position| order[position as usize]);
@@ -148,8 +155,13 @@ fn reverse_sequences<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
 /// What is added to or taken from the start and the end of each of some axes.
 pub fn pairs(t: &mut Translator<'_>, amounts: &Operand<'_>, axes: usize) -> Result<Vec<[Size; 2]>> {
     let sizes = t.sizes(amounts)?;
-    let fits = sizes.len() == 2 * axes && sizes.iter().all(|own| own.known().is_none_or(|own| own >= 0));
-    ensure!(fits, InvalidModel, "it needs two amounts that aren't negative for each of {axes} axes");
+    let fits =
+        sizes.len() == 2 * axes && sizes.iter().all(|own| own.known().is_none_or(|own| own >= 0));
+    ensure!(
+        fits,
+        InvalidModel,
+        "it needs two amounts that aren't negative for each of {axes} axes"
+    );
     Ok(sizes.as_chunks().0.to_vec())
 }
 
@@ -186,10 +198,15 @@ fn mirror_pad(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     for (axis, [before, after]) in (0..).zip(amounts).filter(|own| own.1 != [Size::Known(0); 2]) {
         let ([start, end], size) = (whole(-1), t.extent(x, axis as usize)?);
         let fits = |own: Size| own.known().zip(size.known()).is_none_or(|(own, size)| own <= size);
-        ensure!(fits(before) && fits(after), InvalidModel, "it mirrors more than axis {axis} holds");
+        ensure!(
+            fits(before) && fits(after),
+            InvalidModel,
+            "it mirrors more than axis {axis} holds"
+        );
         let reversed = cut(t, result, &[Cut { axis, start, end, step: -1 }])?;
         let ends = [[t.calculate("Sub", size, before)?, size], [Size::Known(0), after]];
-        let [head, tail] = ends.map(|[start, end]| cut(t, reversed, &[Cut { axis, start, end, step: 1 }]));
+        let [head, tail] =
+            ends.map(|[start, end]| cut(t, reversed, &[Cut { axis, start, end, step: 1 }]));
         result = t.concat(vec![head?, result, tail?], axis)?;
     }
     Ok(vec![result])
@@ -211,7 +228,8 @@ fn update_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         let above = emit!(t, "Mul", [emit!(t, "Unsqueeze", [places, [-1]]), t.list([size])?]);
         places = emit!(t, "Add", [emit!(t, "Add", [above, steps]), t.list([start])?]);
     }
-    let [all, places, new] = [x.tensor, places, update.tensor].map(|own| -> Result<_> { Ok(emit!(t, "Reshape", [own, [-1]])) });
+    let [all, places, new] = [x.tensor, places, update.tensor]
+        .map(|own| -> Result<_> { Ok(emit!(t, "Reshape", [own, [-1]])) });
     let updated = emit!(t, "ScatterElements", [all?, places?, new?]);
     Ok(vec![emit!(t, "Reshape", [updated, emit!(t, "Shape", [x])])])
 }

@@ -20,7 +20,11 @@ pub const ALL: Family = &[
 
 pub const CUSTOM: Family = &[("Convolution2DTransposeBias", transposed_with_bias)];
 
-pub fn channels_second<'a>(t: &mut Translator<'a>, image: &Operand<'a>, rank: usize) -> Result<Operand<'a>> {
+pub fn channels_second<'a>(
+    t: &mut Translator<'a>,
+    image: &Operand<'a>,
+    rank: usize,
+) -> Result<Operand<'a>> {
     t.transposed(image, &Vec::from_iter([0, rank - 1].into_iter().chain(1..rank - 1)))
 }
 
@@ -56,8 +60,13 @@ impl Slide {
             let dilation = format!("dilation_{axis}_factor");
             let dilation = call.listed.options.get(&dilation).map_or(1, |_| call.int(&dilation));
             let stride = call.int(&format!("stride_{axis}"));
-            let fits = [kernel, stride, dilation].iter().all(|own| (1..=i32::MAX.into()).contains(own));
-            ensure!(fits, InvalidModel, "its window, its strides and its dilations must be positive");
+            let fits =
+                [kernel, stride, dilation].iter().all(|own| (1..=i32::MAX.into()).contains(own));
+            ensure!(
+                fits,
+                InvalidModel,
+                "its window, its strides and its dilations must be positive"
+            );
             Ok(Self { kernel, stride, dilation, is_padded })
         };
         kernel.iter().zip(&["d", "h", "w"][3 - kernel.len()..]).map(slide).collect()
@@ -88,7 +97,9 @@ impl Slide {
     fn attributes(slides: &[Self]) -> Attributes {
         let list = |field: fn(&Self) -> i64| Vec::from_iter(slides.iter().map(field));
         let attributes = Attributes::new().with("kernel_shape", list(|own| own.kernel));
-        attributes.with("strides", list(|own| own.stride)).with("dilations", list(|own| own.dilation))
+        attributes
+            .with("strides", list(|own| own.stride))
+            .with("dilations", list(|own| own.dilation))
     }
 }
 
@@ -98,7 +109,12 @@ fn listed(pads: &[[Size; 2]]) -> Option<Vec<i64>> {
 }
 
 /// The attributes of a window over an image whose channels are second.
-fn window(t: &mut Translator<'_>, call: &Call<'_>, image: &Operand<'_>, kernel: &[i64]) -> Result<Attributes> {
+fn window(
+    t: &mut Translator<'_>,
+    call: &Call<'_>,
+    image: &Operand<'_>,
+    kernel: &[i64],
+) -> Result<Attributes> {
     let (slides, mut pads) = (Slide::all(call, kernel)?, Vec::new());
     for (axis, slide) in (2..).zip(&slides) {
         let size = t.extent(image, axis)?;
@@ -111,7 +127,11 @@ fn window(t: &mut Translator<'_>, call: &Call<'_>, image: &Operand<'_>, kernel: 
 }
 
 /// Filters with their axes in the registry's order, and the sizes of their window.
-fn filters<'a>(t: &mut Translator<'a>, stored: &Operand<'a>, order: &[usize]) -> Result<(Operand<'a>, Vec<i64>)> {
+fn filters<'a>(
+    t: &mut Translator<'a>,
+    stored: &Operand<'a>,
+    order: &[usize],
+) -> Result<(Operand<'a>, Vec<i64>)> {
     let kernel = order[2..].iter().map(|&axis| stored.likely_size(axis));
     Ok((t.transposed(stored, order)?, kernel.collect::<Result<_>>()?))
 }
@@ -122,7 +142,11 @@ fn convolve<'a>(t: &mut Translator<'a>, call: &Call<'a>, order: &[usize]) -> Res
     let groups = x.likely_size(rank - 1)?.checked_div(stored.likely_size(order[1])?);
     let groups = groups.ok_or_else(|| error!(InvalidModel, "its filters have no channels"))?;
     let attributes = window(t, call, &image, &kernel)?.with("group", groups);
-    let operands = [Some(t.real(&image)?), Some(t.weights(&weights, x)?), t.bias(call.optional(2), x, stored)?];
+    let operands = [
+        Some(t.real(&image)?),
+        Some(t.weights(&weights, x)?),
+        t.bias(call.optional(2), x, stored)?,
+    ];
     let result = t.operator("Conv", attributes, operands, 1)?[0];
     finish(t, call, result, rank)
 }
@@ -136,7 +160,8 @@ fn transposed<'a>(t: &mut Translator<'a>, call: &Call<'a>, order: &[usize]) -> R
 /// MediaPipe's. It has no input for the shape of its result, so LiteRT takes the file's.
 fn transposed_with_bias<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let (x, result) = (call.input(0)?.of_rank(4)?, call.output(0)?);
-    let is_fixed = result.dims.len() == 4 && (1..3).all(|axis| x.stored.dims.get(axis).is_some_and(|own| own.known().is_some()));
+    let is_fixed = result.dims.len() == 4
+        && (1..3).all(|axis| x.stored.dims.get(axis).is_some_and(|own| own.known().is_some()));
     ensure!(is_fixed, Unsupported, "on an image whose size isn't fixed");
     let sizes = [1, 2].map(|axis| Size::Known(result.shape[axis] as i64));
     spread(t, call, (x, call.optional(2)), &[3, 0, 1, 2], &sizes)
@@ -155,7 +180,8 @@ fn spread<'a>(
     let (slides, mut cuts, mut pads) = (Slide::all(call, &kernel)?, Vec::new(), Vec::new());
     for (axis, (slide, &size)) in (2..).zip(slides.iter().zip(sizes)) {
         let ([start, _], len) = (slide.padding(t, size)?, t.extent(&image, axis)?);
-        let (end, reach) = (t.calculate("Add", start, size)?, t.calculate("Mul", len, slide.stride)?);
+        let (end, reach) =
+            (t.calculate("Add", start, size)?, t.calculate("Mul", len, slide.stride)?);
         let whole = t.calculate("Add", reach, slide.extent() - slide.stride)?;
         pads.push([start, t.calculate("Sub", whole, end)?]);
         cuts.push([start, end]);
@@ -163,7 +189,8 @@ fn spread<'a>(
     let operands = [Some(t.real(&image)?), Some(t.weights(&weights, x)?), t.bias(bias, x, stored)?];
     let result = match listed(&pads) {
         Some(pads) => {
-            let extra = Vec::from_iter(pads[rank - 2..].iter().map(|pad| pad.saturating_neg().max(0)));
+            let extra =
+                Vec::from_iter(pads[rank - 2..].iter().map(|pad| pad.saturating_neg().max(0)));
             let pads = Vec::from_iter(pads.iter().map(|&pad| pad.max(0)));
             let attributes = Slide::attributes(&slides).with("pads", pads);
             t.operator("ConvTranspose", attributes.with("output_padding", extra), operands, 1)?[0]
@@ -182,7 +209,8 @@ fn spread<'a>(
 
 fn pool<'a>(t: &mut Translator<'a>, call: &Call<'a>, key: &str, is_of_squares: bool) -> Results {
     let image = channels_second(t, call.input(0)?, 4)?;
-    let attributes = window(t, call, &image, &[call.int("filter_height"), call.int("filter_width")])?;
+    let attributes =
+        window(t, call, &image, &[call.int("filter_height"), call.int("filter_width")])?;
     let mut values = t.real(&image)?;
     if is_of_squares {
         values = emit!(t, "Mul", [values, values]);
@@ -197,7 +225,9 @@ fn pool<'a>(t: &mut Translator<'a>, call: &Call<'a>, key: &str, is_of_squares: b
 fn normalise_locally<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let (image, size) = (channels_second(t, call.input(0)?, 4)?, 2 * call.int("radius") + 1);
     // ONNX scales the mean of the squares, and TFLite their sum.
-    let (alpha, beta, bias) = (call.float("alpha") * size as f32, call.float("beta"), call.float("bias"));
-    let result = emit!(t, "LRN", [t.real(&image)?], size = size, alpha = alpha, beta = beta, bias = bias);
+    let (alpha, beta, bias) =
+        (call.float("alpha") * size as f32, call.float("beta"), call.float("bias"));
+    let result =
+        emit!(t, "LRN", [t.real(&image)?], size = size, alpha = alpha, beta = beta, bias = bias);
     finish(t, call, result, 4)
 }

@@ -40,7 +40,11 @@ impl<'a> Call<'a> {
             let (stored, inferred) = (&tensors[index], graph.get::<TensorType>(tensor));
             let dtype = stored.supported_dtype()?;
             let found = inferred.map_or(dtype, |ty| ty.dtype);
-            ensure!(found == dtype, InvalidModel, "tensor {index} should hold {dtype}, not {found}");
+            ensure!(
+                found == dtype,
+                InvalidModel,
+                "tensor {index} should hold {dtype}, not {found}"
+            );
             let open = || stored.dims.iter().map(|_| Dim::Unknown).collect();
             let variable = Resource::Tensor { subgraph: frame.index, index };
             Ok(Operand {
@@ -70,7 +74,9 @@ impl<'a> Call<'a> {
     /// All of its inputs, of which it must have `N`.
     pub fn exactly<const N: usize>(&self) -> Result<[&Operand<'a>; N]> {
         let count = self.inputs.len();
-        self.all()?.try_into().map_err(|_| error!(InvalidModel, "it has {count} inputs, but takes {N}"))
+        self.all()?
+            .try_into()
+            .map_err(|_| error!(InvalidModel, "it has {count} inputs, but takes {N}"))
     }
 
     /// All of its inputs, of which none may be omitted.

@@ -45,7 +45,8 @@ impl<'a> Translator<'a> {
         weights: &Operand<'_>,
     ) -> Result<Option<TensorId>> {
         let Some(bias) = bias.filter(|bias| bias.size(0) != Some(0)) else { return Ok(None) };
-        let list = if bias.rank() == 1 { bias.tensor } else { emit!(self, "Reshape", [bias, [-1]]) };
+        let list =
+            if bias.rank() == 1 { bias.tensor } else { emit!(self, "Reshape", [bias, [-1]]) };
         let codings = input.coding.as_ref().zip(weights.coding.as_ref());
         let Some((first, second)) = codings.filter(|_| bias.dtype.is_integer()) else {
             return self.weights(&Operand { tensor: list, ..bias.clone() }, input).map(Some);
@@ -72,7 +73,9 @@ impl<'a> Translator<'a> {
     /// An operand as a tensor of the file would hold it.
     pub fn recoded(&mut self, operand: &Operand<'_>, stored: &StoredTensor) -> Result<TensorId> {
         let is_coded = operand.coding.is_some() && stored.coding().is_some();
-        if !is_coded || (operand.coding.as_ref() == stored.coding() && stored.dtype == Ok(operand.dtype)) {
+        if !is_coded
+            || (operand.coding.as_ref() == stored.coding() && stored.dtype == Ok(operand.dtype))
+        {
             return Ok(operand.tensor);
         }
         let real = self.real(operand)?;
@@ -98,7 +101,8 @@ impl<'a> Translator<'a> {
         let (stored, name) = (call.output(0)?, call.text("fused_activation_function"));
         // Only a recurrent layer applies it: LiteRT's other kernels refuse it or leave it out.
         ensure!(name != Some("TANH"), Unsupported, "with the activation TANH");
-        let dtype = if stored.coding().is_some() { DType::F32 } else { stored.supported_dtype()? };
+        let dtype =
+            if stored.coding().is_some() { DType::F32 } else { stored.supported_dtype()? };
         let activated = self.activated(real, name.unwrap_or("NONE"), dtype)?;
         Ok(vec![self.coded(activated, stored)?])
     }

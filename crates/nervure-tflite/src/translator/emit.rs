@@ -109,7 +109,8 @@ impl Translator<'_> {
         let kind = self.host.registry.get(key);
         let kind = kind.ok_or_else(|| error!(Unsupported, "without `{key}` in the registry"))?;
         let inputs = self.resolved(inputs)?;
-        let added = self.add(kind.build(attributes.clone(), &inputs, outputs)?, &inputs, outputs)?;
+        let added =
+            self.add(kind.build(attributes.clone(), &inputs, outputs)?, &inputs, outputs)?;
         let (domain, name) = key.rsplit_once('.').unwrap_or(("", key));
         self.graph.set(added.0, Recipe::new(domain, name, attributes, None));
         Ok(added)

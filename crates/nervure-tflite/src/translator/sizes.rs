@@ -53,9 +53,14 @@ impl Translator<'_> {
     pub fn sizes(&mut self, operand: &Operand<'_>) -> Result<Vec<Size>> {
         let dtype = operand.dtype;
         ensure!(dtype.is_integer(), InvalidModel, "it needs integers, not {dtype}");
-        let count = (0..operand.rank())
-            .try_fold(1i64, |count, axis| operand.likely_size(axis).map(|own| count.saturating_mul(own)))?;
-        ensure!(count <= MOST_COMPUTED, Limit, "a list has {count} sizes, and the limit is {MOST_COMPUTED}");
+        let count = (0..operand.rank()).try_fold(1i64, |count, axis| {
+            operand.likely_size(axis).map(|own| count.saturating_mul(own))
+        })?;
+        ensure!(
+            count <= MOST_COMPUTED,
+            Limit,
+            "a list has {count} sizes, and the limit is {MOST_COMPUTED}"
+        );
         if let Some(value) = self.value_of(operand)? {
             return Ok(integers(&value)?.into_iter().map(Size::Known).collect());
         }
@@ -103,7 +108,11 @@ impl Translator<'_> {
     pub fn extent(&mut self, operand: &Operand<'_>, axis: usize) -> Result<Size> {
         Ok(match operand.size(axis) {
             Some(size) => Size::Known(size),
-            None => Size::Computed(emit!(self, "Gather", [emit!(self, "Shape", [operand]), [axis as i64]])),
+            None => Size::Computed(emit!(
+                self,
+                "Gather",
+                [emit!(self, "Shape", [operand]), [axis as i64]]
+            )),
         })
     }
 
@@ -135,7 +144,9 @@ impl Translator<'_> {
             "Min" => Some(a.min(b)),
             _ => Some(a.max(b)),
         };
-        result.map(Size::Known).ok_or_else(|| error!(InvalidModel, "the sizes {a} and {b} don't fit"))
+        result
+            .map(Size::Known)
+            .ok_or_else(|| error!(InvalidModel, "the sizes {a} and {b} don't fit"))
     }
 }
 

@@ -13,8 +13,14 @@ use crate::tensors::StoredTensor;
 /// What a variable or a table is known by, throughout a model.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
-    Tensor { subgraph: usize, index: usize },
-    Named { container: Arc<str>, name: Arc<str> },
+    Tensor {
+        subgraph: usize,
+        index: usize,
+    },
+    Named {
+        container: Arc<str>,
+        name: Arc<str>,
+    },
     Table(i64),
     /// One that a subgraph is given, when that stands alone.
     Given(TensorId),
@@ -77,7 +83,10 @@ impl Translator<'_> {
             }
             Ok(value)
         })?;
-        stored.quantisation.iter().for_each(|own| _ = self.state.codings.insert(resource.clone(), own.clone()));
+        stored
+            .quantisation
+            .iter()
+            .for_each(|own| _ = self.state.codings.insert(resource.clone(), own.clone()));
         self.declare(resource, stored.value.clone().unwrap_or(blank), stored.name.clone())
     }
 
@@ -126,7 +135,11 @@ impl Translator<'_> {
         let ty = |tensor: &TensorId| self.graph.get::<TensorType>(*tensor)?.sizes();
         if let Some((old, new)) = self.state.values.get(resource).and_then(ty).zip(ty(&value)) {
             let is_allowed = old == new || self.is_initialising();
-            ensure!(is_allowed, Unsupported, "that changes a variable's shape from {old:?} to {new:?}");
+            ensure!(
+                is_allowed,
+                Unsupported,
+                "that changes a variable's shape from {old:?} to {new:?}"
+            );
         }
         self.made.assignments.push((resource.clone(), value));
         Ok(())
@@ -142,7 +155,8 @@ impl Translator<'_> {
             self.graph.add_output(value, ty.map_or_else(open, Declared::from));
         }
         self.graph.edit_ports(subgraph, |inputs, outputs| {
-            let [first_input, first_output] = [inputs.len(), outputs.len()].map(|len| len - ports.len());
+            let [first_input, first_output] =
+                [inputs.len(), outputs.len()].map(|len| len - ports.len());
             let others = inputs[..first_input].iter().chain(&outputs[..first_output]);
             let mut taken = HashSet::<_>::from_iter(others.flat_map(|port| port.names.clone()));
             let pairs = inputs[first_input..].iter_mut().zip(&mut outputs[first_output..]);

@@ -40,7 +40,9 @@ impl Policy {
         let (dispatcher, read) = model.0.dispatcher.narrowed(&constants, &ports)?;
 
         let unwired = Vec::from_iter(
-            read.iter().filter(|&&port| sources[port].is_none()).map(|&port| &model.0.inputs.all[port]),
+            read.iter()
+                .filter(|&&port| sources[port].is_none())
+                .map(|&port| &model.0.inputs.all[port]),
         );
         ensure!(unwired.is_empty(), InvalidInput, "nothing is wired to {}", join(&unwired));
         let one = Vec::from_iter(read.iter().map(|&port| Given::from(&examples[port])));
@@ -117,7 +119,11 @@ impl Inputs {
             sources[port.position()] = Some(Source::Component(*link));
         }
         let wired = wiring.states.iter().map(|(_, name)| Ok((claim(name)?, None)));
-        let own = model.0.feedbacks.iter().map(|own| Ok((&model.0.inputs.all[own.input], Some(&own.initial))));
+        let own = model
+            .0
+            .feedbacks
+            .iter()
+            .map(|own| Ok((&model.0.inputs.all[own.input], Some(&own.initial))));
         for state in wired.chain(own) {
             let ((port, initial), start) = (state?, slots.last().map_or(0, |slot| slot.bytes.end));
             let zeros = example(port, None)?;

@@ -1,0 +1,20 @@
+//! TFLite files. `scripts/check_tflite_operators.py` holds each operator's results to LiteRT's.
+
+mod as_found;
+mod damaged;
+mod plans;
+mod state;
+
+use nervure::{Inputs, Model, Session};
+use nervure_tests::tflite::File;
+
+#[track_caller]
+fn load(file: &File) -> Model {
+    Model::load_bytes(file.bytes()).unwrap()
+}
+
+/// The elements of a run's first output.
+#[track_caller]
+fn floats(session: &mut Session, inputs: impl Inputs) -> Vec<f32> {
+    session.run(inputs).unwrap()[0].as_slice().unwrap().to_vec()
+}

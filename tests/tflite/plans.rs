@@ -1,0 +1,55 @@
+//! What the translation adds, the compiler must take out again.
+
+use nervure::{DType, Options, Tensor};
+use nervure_tests::tflite::{Field, File, code};
+use nervure_tests::{assert_same_bits, noise, run, tensor};
+
+use crate::load;
+
+/// The label of each step. The plan must give the bits of one that isn't optimised.
+#[track_caller]
+fn steps(file: &File, x: &Tensor) -> Vec<String> {
+    let (model, plain) =
+        (load(file), Options::new().optimize(false).load_bytes(file.bytes()).unwrap());
+    assert_same_bits(&run(&model, x), &run(&plain, x), "once optimised");
+    model.session().profile(x, 1).unwrap().into_iter().map(|step| step.label.to_string()).collect()
+}
+
+fn convolve(file: &mut File, inputs: &[i32], result: i32) {
+    file.operator(code::CONV_2D, inputs, &[result]);
+    file.options(1, [0, 1, 2].map(|slot| (slot, Field::Number(1))).into());
+}
+
+#[test]
+fn a_residual_block_is_one_step() {
+    let (mut file, shape) = (File::default(), [1, 6, 6, 4]);
+    let (x, y) = (file.input("x", DType::F32, &shape), file.output("y", DType::F32, &shape));
+    let [padded, convolved, sum] = [""; 3].map(|name| file.tensor(name, DType::F32, &shape));
+    let amounts = file.constant("", &tensor(&[4, 2], &[0, 0, 2, 0, 1, 1, 0, 0]));
+    let filters = file.constant("", &noise(0, &[4, 3, 3, 4]));
+    file.operator(code::PAD, &[x, amounts], &[padded]);
+    convolve(&mut file, &[padded, filters, -1], convolved);
+    file.operator(code::ADD, &[x, convolved], &[sum]);
+    file.operator(code::RELU, &[sum], &[y]);
+    let steps = steps(&file, &noise(1, &[1, 6, 6, 4]));
+    assert!(matches!(&steps[..], [only] if only.starts_with("conv")), "{steps:?}");
+}
+
+#[test]
+fn bytes_go_through_integer_kernels_and_tables() {
+    let (mut file, shape) = (File::default(), [1, 4, 4, 16]);
+    let (x, y) = (file.input("x", DType::I8, &shape), file.output("y", DType::I8, &shape));
+    let every_code = Vec::from_iter(i8::MIN..=i8::MAX);
+    let filters = file.constant("", &tensor(&[16, 1, 1, 16], &every_code));
+    let convolved = file.tensor("", DType::I8, &shape);
+    for (tensor, scale, zero) in
+        [(x, 0.02, 3), (filters, 0.001, 0), (convolved, 0.05, -9), (y, 1.0 / 256.0, -128)]
+    {
+        file.quantise(tensor, scale, zero);
+    }
+    convolve(&mut file, &[x, filters, -1], convolved);
+    file.operator(code::LOGISTIC, &[convolved], &[y]);
+    let steps = steps(&file, &tensor(&[1, 4, 4, 16], &every_code));
+    let [.., layer, function] = &steps[..] else { panic!("{steps:?}") };
+    assert!(layer.starts_with("byte") && function == "look up bytes", "{steps:?}");
+}
