@@ -22,7 +22,7 @@ NEEDS_FIXED_SIZES = "Convolution2DTransposeBias"
 
 
 def settle_shapes(model: Model) -> None:
-    """Gives the main subgraph's results the shapes that they have in LiteRT, as a converter does."""
+    """Gives the main subgraph's results their shapes in LiteRT, as a converter does."""
     interpreter = litert.start(model.encoded(), delegates=False)
     litert.step(interpreter, litert.at(model.inputs, 0))
     written = {index for operator in model.main.stored.operators for index in operator.outputs}

@@ -1,4 +1,4 @@
-"""Writes the small TFLite models that the operators are checked on to a folder, to seed a fuzzer."""
+"""Writes the small TFLite models of the operator checks to a folder, to seed a fuzzer."""
 
 import sys
 from pathlib import Path

@@ -179,7 +179,7 @@ fn a_tflite_asset_gives_each_agent_its_variables() {
     let path = folder.path().join("sum.tflite");
     std::fs::write(path, nervure_tests::tflite::accumulator().bytes()).unwrap();
     let mut app = app(folder.path(), NervurePlugin::default());
-    let model = app.world().resource::<AssetServer>().load_untyped("sum.tflite");
+    let model = app.world().resource::<AssetServer>().load_builder().load_untyped("sum.tflite");
     let loaded = |app: &App| {
         let untyped = app.world().resource::<Assets<bevy_asset::LoadedUntypedAsset>>().get(&model);
         untyped.map(|own| own.handle.clone().typed())
