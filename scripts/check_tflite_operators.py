@@ -35,7 +35,9 @@ def open_sizes(model: Model) -> None:
     for index in model.main.stored.inputs:
         tensor = model.main.stored.tensors[index]
         if len(tensor.shape) > 1 and model.inputs[tensor.name].dtype != np.int32:
-            tensor.shapeSignature = [-1] * (len(tensor.shape) - 1) + tensor.shape[-1:]
+            tensor.shapeSignature = (
+                tensor.shapeSignature or [-1] * (len(tensor.shape) - 1) + tensor.shape[-1:]
+            )
 
 
 def bounds(case: Case, model: Model, expected: Arrays) -> dict[str, float | None]:

@@ -210,3 +210,19 @@ def regrouping(g: Graph, dtype: str) -> list[Tensor]:
         g.op("BATCH_TO_SPACE_ND", [x, [3, 1], [[1, 2], [0, 1]]]),
         g.op("BATCH_TO_SPACE_ND", [g.op("SPACE_TO_BATCH_ND", [row, [4], [[0, 1]]]), [4], [[2, 0]]]),
     ]
+
+
+@case(share=0.02)
+def signed_bytes_stored_as_unsigned(g: Graph) -> list[Tensor]:
+    weights, ids = g.weights([9, 24], "u1", (0.003, 0)), g.given(np.array([[3, 0, 8]], "i4"))
+    dense = g.op("FULLY_CONNECTED:FullyConnected", [g.input([3, 24]), weights, g.weights([9])])
+    return [dense, g.op("EMBEDDING_LOOKUP", [ids, weights], "f4")]
+
+
+@case(name=CONVOLUTIONS)
+def convolution_of_any_shape(g: Graph, name: str) -> Tensor:
+    filters, axis = ([1, 3, 2, 8], 3) if "DEPTHWISE" in name else ([7, 3, 2, 4], 0)
+    inputs, _ = operands(g, FLOAT, [1, 5, 6, 4], filters, axis)
+    g.stored.tensors[inputs[0].index].shapeSignature = [-1] * 4
+    options: dict[str, Any] = {"depthMultiplier": 2} if axis else {}
+    return g.op(name, inputs, padding="SAME", strideH=2, strideW=2, **options)

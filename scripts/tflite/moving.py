@@ -141,3 +141,26 @@ def embedding(g: Graph, scales: int) -> Tensor:
     coding = (np.linspace(0.01, 0.02, scales), 0) if scales else None
     table = g.weights([9, 40], "i1" if scales else "f4", coding)
     return g.op("EMBEDDING_LOOKUP", [g.given(g.random.integers(0, 9, [4, 5], "i4")), table], "f4")
+
+
+@case(dtype=("f4", "i4"))
+def scattering(g: Graph, dtype: str) -> list[Tensor]:
+    x, ids = g.input([6, 3], dtype), g.given(g.random.integers(-2, 4, [4, 6], "i4"))
+    values, default = g.input([3], dtype), g.constant(7, dtype)
+    return [
+        *(g.op(f"UNSORTED_SEGMENT_{it}", [x, ids, 5]) for it in ("MAX", "MIN", "PROD", "SUM")),
+        g.op("SPARSE_TO_DENSE:SparseToDense", [[[0, 1], [2, 0], [2, 3]], [3, 4], values, default]),
+        g.op("SPARSE_TO_DENSE:SparseToDense", [[1, 4], [6], g.input([], dtype), default]),
+        g.op("MATRIX_DIAG", [x]),
+        *(g.op("MATRIX_SET_DIAG", [it, values]) for it in (x, g.input([3, 5], dtype))),
+    ]
+
+
+@case(share=0.03)
+def draws(g: Graph) -> list[Tensor]:
+    """The numbers differ, so it gives their means and those of their squares."""
+    count, scores = 200_000, g.input([1, 3])
+    samples = [g.op(it, [[count]], "f4") for it in ("RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM")]
+    samples.append(g.op("CAST", [g.op("MULTINOMIAL", [scores, count], "i8")], "f4"))
+    samples += [g.op("SQUARE", [it]) for it in samples]
+    return [g.op("MEAN:Reducer", [it, [-1]]) for it in samples]

@@ -1,7 +1,8 @@
 //! What the translation adds, the compiler must take out again.
 
+use nervure::graph::Constant;
 use nervure::{DType, Options, Tensor};
-use nervure_tests::tflite::{Field, File, code};
+use nervure_tests::tflite::{Field, File, code, list};
 use nervure_tests::{assert_same_bits, noise, run, tensor};
 
 use crate::load;
@@ -52,4 +53,21 @@ fn bytes_go_through_integer_kernels_and_tables() {
     let steps = steps(&file, &tensor(&[1, 4, 4, 16], &every_code));
     let [.., layer, function] = &steps[..] else { panic!("{steps:?}") };
     assert!(layer.starts_with("byte") && function == "look up bytes", "{steps:?}");
+}
+
+#[test]
+fn layers_that_share_weights_prepare_them_once() {
+    let (mut file, shape) = (File::default(), [1, 2, 2, 32]);
+    let (mut x, codes) = (file.input("x", DType::F32, &shape), [3i8; 32 * 32]);
+    let filters = file.constant("", &tensor(&[32, 1, 1, 32], &codes));
+    file.set(filters, 4, Field::Table(vec![(2, list(&[0.01f32; 32]))]));
+    for _ in 0..20 {
+        let result = file.tensor("", DType::F32, &shape);
+        convolve(&mut file, &[x, filters, -1], result);
+        x = result;
+    }
+    file.last().outputs.push(x);
+    let model = load(&file);
+    let constants = model.graph().main().tensors().filter_map(|own| model.graph().get(own));
+    assert_eq!(constants.map(Constant::bytes).sum::<usize>(), 4 * codes.len());
 }

@@ -63,7 +63,7 @@ pub use name_outputs::name_outputs;
 pub use pack::pack_weights;
 pub use recall::recall_folds;
 pub use remaps::{fuse_remaps, lay_out_tables};
-pub use repeats::merge_repeats;
+pub use repeats::{merge_repeats, share_weights};
 pub use rows::prove_rows;
 pub use specialise::specialise;
 pub use stage::stage;

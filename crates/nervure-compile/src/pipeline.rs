@@ -93,6 +93,7 @@ pub const MODEL: &[Pass] = passes![
     Simplify: remove_identities optional,
     Simplify: cancel_transposes optional,
     Simplify: widen_halves,
+    Simplify: share_weights optional,
     Simplify: recall_folds optional,
     Simplify: remove_dead_code,
     Simplify: fold_constants optional,

@@ -37,7 +37,7 @@ const NAMES: &str = "\
     STABLEHLO_COMPOSITE STABLEHLO_SHIFT_LEFT STABLEHLO_CBRT STABLEHLO_CASE";
 
 /// Circle numbers its own downward, from -2.
-const CIRCLE_NAMES: &str = "INSTANCE_NORM BCQ_FULLY_CONNECTED BCQ_GATHER";
+const CIRCLE_NAMES: &str = "INSTANCE_NORM BCQ_FULLY_CONNECTED BCQ_GATHER GRU RMS_NORM ROPE";
 
 pub fn name(code: i32, flavour: Flavour) -> Option<&'static str> {
     let (names, position) = match flavour {

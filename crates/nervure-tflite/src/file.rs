@@ -98,7 +98,7 @@ fn decode_code(table: Table<'_>, flavour: Flavour) -> Result<Code> {
     let (old, new) = (i32::from(table.get::<i8>(0)?), table.get::<i32>(3)?);
     let number = if old.min(new) < 0 { old.min(new) } else { old.max(new) };
     Ok(match builtins::name(number, flavour) {
-        Some("CUSTOM") => (table.text(1)?.into(), true),
+        Some("CUSTOM") => (table.word(1)?.into(), true),
         Some(name) => (name.into(), false),
         None => (format!("BUILTIN_{number}").into(), false),
     })
@@ -115,11 +115,12 @@ impl StoredSubgraph {
         codes: &[Code],
         buffers: &[Buffer],
     ) -> Result<Self> {
-        let tensors = table.each(0, "tensor", |tensor| StoredTensor::decode(tensor, buffers))?;
+        let tensors =
+            table.each(0, "tensor", |tensor| StoredTensor::decode(tensor, flavour, buffers))?;
         let operators =
             table.each(3, "operator", |own| decode_operator(own, codes, tensors.len()))?;
         Ok(Self {
-            name: table.text(4)?,
+            name: table.word(4)?,
             inputs: tensor_indices(table, 1, tensors.len())?,
             outputs: tensor_indices(table, 2, tensors.len())?,
             operators: operators.into(),

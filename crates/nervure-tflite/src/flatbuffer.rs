@@ -12,6 +12,8 @@ const MOST_UNFOLDING: usize = 16;
 /// What decoding a table counts as.
 const TABLE_BYTES: usize = 16;
 
+const LONGEST_WORD: usize = 1024;
+
 pub struct Reader<'a> {
     bytes: &'a [u8],
     allowance: Cell<usize>,
@@ -137,6 +139,17 @@ impl<'a> Table<'a> {
 
     pub fn text(&self, slot: usize) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.list(slot)?).into_owned())
+    }
+
+    /// A string that may be copied for each of many nodes, and so must be short.
+    pub fn word(&self, slot: usize) -> Result<String> {
+        let len = self.span(slot, 1)?.len();
+        ensure!(
+            len <= LONGEST_WORD,
+            Limit,
+            "a name has {len} bytes, and the limit is {LONGEST_WORD}"
+        );
+        self.text(slot)
     }
 
     /// Decodes each of a list of tables. An error says which it was, as a `what`.

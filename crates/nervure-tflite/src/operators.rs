@@ -7,6 +7,7 @@ mod indexing;
 mod integer_lstm;
 mod layers;
 mod lstm;
+mod random;
 mod recurrent;
 mod reductions;
 mod resampling;
@@ -27,11 +28,12 @@ type Translation = for<'a> fn(&mut Translator<'a>, &Call<'a>) -> Results;
 
 type Family = &'static [(&'static str, Translation)];
 
-const BUILT_IN: [Family; 11] = [
+const BUILT_IN: [Family; 12] = [
     arithmetic::ALL,
     control::ALL,
     indexing::ALL,
     layers::ALL,
+    random::ALL,
     recurrent::ALL,
     reductions::ALL,
     resampling::ALL,

@@ -151,7 +151,7 @@ pub fn builtin(name: &str, operator: Table<'_>) -> Result<Attributes> {
             Flag(default) => (table.get_or(slot, u8::from(default))? != 0).into(),
             Float => table.get::<f32>(slot)?.into(),
             Ints => Vec::from_iter(table.list::<i32>(slot)?.into_iter().map(i64::from)).into(),
-            Text => table.text(slot)?.into(),
+            Text => table.word(slot)?.into(),
             Choice(names) => choice(names, table.get::<u8>(slot)?.into()),
             Unused => continue,
         };

@@ -6,7 +6,7 @@ use nervure_graph::{Constant, Declared, Dim, Dims, Quantisation, Storage, Tensor
 use nervure_tensor::{DType, Result, Shape, ensure, error};
 
 use crate::buffers::{Buffer, Encoding};
-use crate::file::index;
+use crate::file::{Flavour, index};
 use crate::flatbuffer::Table;
 use crate::sparse::Sparsity;
 
@@ -58,7 +58,7 @@ fn element_type(name: &str) -> Option<(DType, usize)> {
 }
 
 impl StoredTensor {
-    pub fn decode(table: Table<'_>, buffers: &[Buffer]) -> Result<Self> {
+    pub fn decode(table: Table<'_>, flavour: Flavour, buffers: &[Buffer]) -> Result<Self> {
         let (shape, dims) = decode_shape(table)?;
         let (code, mut storage) = (table.get::<i8>(1)?, Storage::default());
         let type_name = usize::try_from(code).ok().and_then(|code| TYPE_NAMES.get(code));
@@ -78,7 +78,13 @@ impl StoredTensor {
         let has_details = parameters.map(|own| own.get::<u8>(4)).transpose()?.unwrap_or(0) != 0;
         let ty = match ty {
             _ if has_details => Err("with blockwise or custom quantisation".into()),
-            _ if table.get::<u32>(10)? != 0 => Err("with weights in another file".into()),
+            // The formats give this field different meanings.
+            _ if flavour == Flavour::Circle && table.get::<u8>(10)? != 0 => {
+                Err("with compressed weights".into())
+            }
+            _ if flavour == Flavour::Tflite && table.get::<u32>(10)? != 0 => {
+                Err("with weights in another file".into())
+            }
             Some((dtype, bits)) if bits == dtype.bits() || buffer.is_some() => Ok((dtype, bits)),
             _ => Err(format!("on {}", storage.type_name)),
         };

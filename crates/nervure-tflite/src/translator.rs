@@ -19,6 +19,7 @@ use nervure_graph::{
 use nervure_tensor::{ErrorKind, Result, Tensor, bail, ensure};
 
 pub use self::call::{Call, Operand};
+use self::coding::Parameters;
 pub(crate) use self::emit::emit;
 pub use self::emit::{Argument, scalar};
 use self::nested::Scope;
@@ -36,6 +37,7 @@ pub struct Translator<'a> {
     pub file: &'a File,
     pub host: &'a Host<'a>,
     pub state: State,
+    parameters: Parameters,
     /// The subgraph being filled, after those around it.
     scopes: Vec<Scope>,
     /// What the operator being translated has made so far.
@@ -73,9 +75,9 @@ impl<'a> Translator<'a> {
             own.tensors.len() + own.outputs.len() + operands.sum::<usize>()
         };
         let room = file.subgraphs.iter().map(items).sum::<usize>().saturating_mul(NODES_PER_ITEM);
-        let (state, scopes, made, caller, depth, is_lenient) = Default::default();
+        let (state, parameters, scopes, made, caller, depth, is_lenient) = Default::default();
         let room = room.saturating_add(host.inlined_nodes);
-        Self { graph, file, host, state, scopes, made, caller, depth, room, is_lenient }
+        Self { graph, file, host, state, parameters, scopes, made, caller, depth, room, is_lenient }
     }
 
     /// Fills `id` with one of the file's subgraphs, as one that a run might enter.

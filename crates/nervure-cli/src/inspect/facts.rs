@@ -214,6 +214,7 @@ fn tensor(graph: &Graph, tensor: TensorId, reads_values: bool) -> Result<Value> 
             "type": type_name, "buffer": buffer, "bytes": bytes, "sparse": is_sparse, "variable": is_variable,
         });
     }
+    report["input"] = uses.is_input().into();
     report["constant"] = graph.get::<Constant>(tensor).is_some().into();
     if graph.get::<Constant>(tensor).is_some_and(|constant| reads_values || !constant.is_deferred())
     {

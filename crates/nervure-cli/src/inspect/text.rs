@@ -140,7 +140,7 @@ fn tensors(tensors: &[Value]) -> String {
         let source = match (&report["summary"], &report["producer"]) {
             (Value::String(summary), _) => summary.clone(),
             _ if report["constant"] == true => "a constant: name it to read it".into(),
-            (_, Value::Null) if report["storage"].is_object() => "no operator writes it".into(),
+            (_, Value::Null) if report["input"] != true => "nothing writes it".into(),
             (_, Value::Null) => "an input".into(),
             (_, index) => format!("from operator {index}"),
         };

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use nervure_graph::{Constant, Graph, TensorId, TensorType};
+use nervure_graph::{Constant, Graph, Id, OpId, TensorId, TensorType};
 use nervure_tensor::Result;
 
 /// Constants up to this size are compared by value: exporters write each literal afresh.
@@ -14,13 +14,37 @@ enum Operand {
     Omitted,
     Tensor(TensorId),
     Literal(TensorType, Vec<u8>),
+    /// A larger constant, by its identity.
+    Constant(u64),
 }
 
 /// Keeps the first of several operators with the same type, attributes and inputs.
 pub fn merge_repeats(graph: &mut Graph) -> Result<()> {
+    merge(graph, |_, _| true)
+}
+
+/// As [`merge_repeats`], for what prepares weights that several layers share. Folding would
+/// otherwise make a copy for each.
+pub fn share_weights(graph: &mut Graph) -> Result<()> {
+    let mut is_fixed = vec![false; graph.serial_count()];
+    merge(graph, |graph, op| {
+        let is_known =
+            |own: &TensorId| is_fixed[own.serial()] || graph.get::<Constant>(*own).is_some();
+        let inputs = graph.inputs(op).iter().flatten();
+        if !inputs.clone().all(is_known) {
+            return false;
+        }
+        graph.outputs(op).iter().flatten().for_each(|own| is_fixed[own.serial()] = true);
+        inputs.take(1).any(|&first| {
+            graph.uses(first).readers().len() > 1 || graph.uses(first).producer().is_some()
+        })
+    })
+}
+
+fn merge(graph: &mut Graph, mut is_wanted: impl FnMut(&Graph, OpId) -> bool) -> Result<()> {
     let mut seen = HashMap::new();
     for op in graph.order()? {
-        if graph.operator(op).is_random() || !graph.bodies(op).is_empty() {
+        if !is_wanted(graph, op) || graph.operator(op).is_random() || !graph.bodies(op).is_empty() {
             continue;
         }
         let inputs = graph
@@ -49,15 +73,11 @@ pub fn merge_repeats(graph: &mut Graph) -> Result<()> {
 
 fn operand(graph: &Graph, input: Option<TensorId>) -> Result<Operand> {
     let Some(tensor) = input else { return Ok(Operand::Omitted) };
-    Ok(
-        match graph
-            .get::<Constant>(tensor)
-            .filter(|constant| constant.bytes() <= LITERAL_BYTES && !constant.is_deferred())
-        {
-            Some(literal) => {
-                Operand::Literal(literal.tensor_type(), literal.value()?.as_bytes().to_vec())
-            }
-            None => Operand::Tensor(tensor),
-        },
-    )
+    Ok(match graph.get::<Constant>(tensor) {
+        Some(literal) if literal.bytes() <= LITERAL_BYTES && !literal.is_deferred() => {
+            Operand::Literal(literal.tensor_type(), literal.value()?.as_bytes().to_vec())
+        }
+        Some(constant) => Operand::Constant(constant.identity()),
+        None => Operand::Tensor(tensor),
+    })
 }

@@ -4,14 +4,21 @@ use nervure_graph::TensorId;
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
 use super::{Family, Results};
-use crate::translator::{Call, Operand, Translator, emit, scalar};
+use crate::translator::{Call, Operand, Size, Translator, emit, scalar};
 
 pub const ALL: Family = &[
     ("EMBEDDING_LOOKUP", embed),
     ("GATHER", gather),
     ("GATHER_ND", gather_tuples),
+    ("MATRIX_DIAG", diagonal),
+    ("MATRIX_SET_DIAG", set_diagonal),
     ("ONE_HOT", one_hot),
     ("SCATTER_ND", scatter),
+    ("SPARSE_TO_DENSE", sparse_to_dense),
+    ("UNSORTED_SEGMENT_MAX", |t, call| segments(t, call, "max", f32::MIN)),
+    ("UNSORTED_SEGMENT_MIN", |t, call| segments(t, call, "min", f32::MAX)),
+    ("UNSORTED_SEGMENT_PROD", |t, call| segments(t, call, "mul", 1.0)),
+    ("UNSORTED_SEGMENT_SUM", |t, call| segments(t, call, "add", 0.0)),
     ("WHERE", find_true),
 ];
 
@@ -29,20 +36,18 @@ fn embed(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     else {
         return Ok(vec![t.cast(rows, table.dtype, call.output_dtype(0)?)?]);
     };
-    let is_symmetric = coding.zero_points.iter().all(|&zero| zero == 0);
-    ensure!(
-        is_symmetric && table.dtype == DType::I8,
-        Unsupported,
-        "on a table that has zero points"
-    );
+    let rows = t.signed(&Operand { tensor: rows, ..table.clone() })?;
     if coding.scales.len() == 1 {
-        return Ok(vec![t.real(&Operand { tensor: rows, ..table.clone() })?]);
+        return Ok(vec![t.real(&rows)?]);
     }
+    t.spend_on_elements(coding.scales.len())?;
+    let is_symmetric = coding.zero_points.iter().all(|&zero| zero == 0);
+    ensure!(is_symmetric, Unsupported, "on a table that has a zero point for each row");
     ensure!(coding.axis == 0, Unsupported, "on a table that has a scale for each column");
     let mut shape = vec![1; table.stored.shape.len()];
     shape[0] = coding.scales.len();
     let scales = emit!(t, "Gather", [Tensor::from_slice(&shape, &coding.scales)?, ids]);
-    Ok(vec![emit!(t, "Mul", [t.cast(rows, table.dtype, DType::F32)?, scales])])
+    Ok(vec![emit!(t, "Mul", [t.cast(rows.tensor, rows.dtype, DType::F32)?, scales])])
 }
 
 fn gather<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
@@ -77,7 +82,8 @@ fn one_hot(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let later = if axis == -1 { 0 } else { chosen.rank() as i64 - axis };
     ensure!(axis >= -1 && later >= 0, InvalidModel, "axis {axis} is out of range");
     let depth = t.sizes(depth)?;
-    let mut classes = emit!(t, "Range", [0i64, emit!(t, "Squeeze", [t.list(depth)?]), 1i64]);
+    ensure!(depth.len() == 1, InvalidModel, "it needs one depth, not {}", depth.len());
+    let mut classes = t.counting(depth[0])?;
     if later > 0 {
         classes = emit!(t, "Unsqueeze", [classes, Vec::from_iter(1..=later)]);
     }
@@ -94,4 +100,65 @@ fn scatter(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn find_true(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let found = emit!(t, "Transpose", [emit!(t, "NonZero", [call.input(0)?])]);
     Ok(vec![t.cast(found, DType::I64, call.output_dtype(0)?)?])
+}
+
+fn sparse_to_dense(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [places, shape, values, default] = call.exactly()?;
+    let mut tuples = t.longs(places)?;
+    if places.rank() < 2 {
+        tuples = emit!(t, "Reshape", [tuples, vec![-1, 1]]);
+    }
+    let count = emit!(t, "Gather", [emit!(t, "Shape", [tuples]), [0]]);
+    let blank = emit!(t, "Expand", [default, t.longs(shape)?]);
+    Ok(vec![emit!(t, "ScatterND", [blank, tuples, emit!(t, "Expand", [values, count])])])
+}
+
+/// Combines the slices that share an id. Those whose id is negative go to a spare last segment.
+fn segments(t: &mut Translator<'_>, call: &Call<'_>, reduction: &str, start: f32) -> Results {
+    let [x, ids, count] = call.exactly()?;
+    let (count, mut shape) = (t.sizes(count)?, Vec::new());
+    ensure!(count.len() == 1, InvalidModel, "it needs one count, not {}", count.len());
+    shape.push(t.calculate("Add", count[0], 1)?);
+    for axis in ids.rank()..x.rank() {
+        shape.push(t.extent(x, axis)?);
+    }
+    let bounds = if x.dtype == DType::I32 {
+        [i32::MIN, i32::MAX].map(f64::from)
+    } else {
+        [f64::MIN, f64::MAX]
+    };
+    let start = scalar(x.dtype, f64::from(start).clamp(bounds[0], bounds[1]))?;
+    let tuples = emit!(t, "Unsqueeze", [emit!(t, "Max", [t.longs(ids)?, -1i64]), [-1]]);
+    let blank = emit!(t, "Expand", [start, t.list(shape)?]);
+    let combined = emit!(t, "ScatterND", [blank, tuples, x], reduction = reduction);
+    Ok(vec![emit!(t, "Slice", [combined, [0], t.list(count)?, [0]])])
+}
+
+/// Matrices of `sizes` that have `values` along their diagonals, and `others` elsewhere.
+fn with_diagonal(
+    t: &mut Translator<'_>,
+    values: &Operand<'_>,
+    sizes: [Size; 2],
+    others: TensorId,
+) -> Results {
+    let [rows, columns] = [t.counting(sizes[0])?, t.counting(sizes[1])?];
+    let is_diagonal = emit!(t, "Equal", [emit!(t, "Unsqueeze", [rows, [1]]), columns]);
+    // A tall matrix has more rows than values.
+    let len = t.extent(values, values.axis(-1)?)?;
+    let last = t.calculate("Sub", len, 1)?;
+    let by_row = emit!(t, "Gather", [values, emit!(t, "Min", [rows, t.list([last])?])], axis = -1);
+    Ok(vec![emit!(t, "Where", [is_diagonal, emit!(t, "Unsqueeze", [by_row, [-1]]), others])])
+}
+
+fn diagonal(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [values] = call.exactly()?;
+    let (size, zero) =
+        (t.extent(values, values.axis(-1)?)?, t.constant(scalar(values.dtype, 0.0)?));
+    with_diagonal(t, values, [size; 2], zero)
+}
+
+fn set_diagonal(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let [x, values] = call.exactly()?;
+    let sizes = [t.extent(x, x.axis(-2)?)?, t.extent(x, x.axis(-1)?)?];
+    with_diagonal(t, values, sizes, x.tensor)
 }

@@ -224,7 +224,7 @@ fn update_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         ensure!(room.known().is_none_or(|own| own >= 0), InvalidModel, "its update is too large");
         let start = if room == Size::Known(0) { room } else { t.calculate("Min", start, room)? };
         let start = t.calculate("Max", start, 0)?;
-        let steps = emit!(t, "Range", [0i64, emit!(t, "Squeeze", [t.list([len])?]), 1i64]);
+        let steps = t.counting(len)?;
         let above = emit!(t, "Mul", [emit!(t, "Unsqueeze", [places, [-1]]), t.list([size])?]);
         places = emit!(t, "Add", [emit!(t, "Add", [above, steps]), t.list([start])?]);
     }

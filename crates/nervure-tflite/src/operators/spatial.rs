@@ -139,7 +139,12 @@ fn filters<'a>(
 fn convolve<'a>(t: &mut Translator<'a>, call: &Call<'a>, order: &[usize]) -> Results {
     let (x, stored, rank) = (call.input(0)?, call.input(1)?, order.len());
     let (image, (weights, kernel)) = (channels_second(t, x, rank)?, filters(t, stored, order)?);
-    let groups = x.likely_size(rank - 1)?.checked_div(stored.likely_size(order[1])?);
+    // The run checks this, so where the channels aren't known the usual case will do.
+    let groups = match (x.likely_size(rank - 1), call.int("depth_multiplier")) {
+        (Ok(channels), _) => channels.checked_div(stored.likely_size(order[1])?),
+        (Err(_), 0) => Some(1),
+        (Err(_), multiplier) => stored.likely_size(order[0])?.checked_div(multiplier),
+    };
     let groups = groups.ok_or_else(|| error!(InvalidModel, "its filters have no channels"))?;
     let attributes = window(t, call, &image, &kernel)?.with("group", groups);
     let operands = [

@@ -3,13 +3,18 @@
 //! A quantised operator is spelled as its real one between `DequantizeLinear` and `QuantizeLinear`.
 //! The compiler turns those into integer kernels and tables.
 
-use nervure_graph::{Quantisation, TensorId};
+use std::collections::HashMap;
+
+use nervure_graph::{Constant, Quantisation, TensorId};
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::{Call, Operand, Translator, emit, scalar};
 use crate::tensors::StoredTensor;
 
-/// The scales and the zero points, as operands.
+/// The scales and the zero points of each of the file's tensors, by where its scales lie. Layers that
+/// share weights then share these too, and the compiler can prepare them once.
+pub(super) type Parameters = HashMap<(*const f32, DType), [Constant; 2]>;
+
 fn parameters(coding: &Quantisation, dtype: DType) -> Result<[Tensor; 2]> {
     let (count, least) = (coding.scales.len(), -1 << (dtype.bits() - 1));
     let range = if dtype == DType::U8 { 0..256 } else { least..-least };
@@ -23,18 +28,39 @@ fn parameters(coding: &Quantisation, dtype: DType) -> Result<[Tensor; 2]> {
 }
 
 impl<'a> Translator<'a> {
+    fn parameters(&mut self, coding: &Quantisation, dtype: DType) -> Result<[TensorId; 2]> {
+        let key = (coding.scales.as_ptr(), dtype);
+        let known = self.parameters.get(&key).cloned();
+        let own = known
+            .map_or_else(|| parameters(coding, dtype).map(|own| own.map(Constant::new)), Ok)?;
+        self.parameters.insert(key, own.clone());
+        Ok(own.map(|own| self.constant(own)))
+    }
+
     /// An operand as the numbers that it stands for.
     pub fn real(&mut self, operand: &Operand<'_>) -> Result<TensorId> {
         let Some(coding) = &operand.coding else { return Ok(operand.tensor) };
-        let [scale, zero] = parameters(coding, operand.dtype)?;
+        let [scale, zero] = self.parameters(coding, operand.dtype)?;
         Ok(emit!(self, "DequantizeLinear", [operand, scale, zero], axis = coding.axis as i64))
     }
 
     /// A layer's weights, in the type that its input is computed in.
     pub fn weights(&mut self, weights: &Operand<'_>, input: &Operand<'_>) -> Result<TensorId> {
-        let (real, from, to) = (self.real(weights)?, weights.real_dtype(), input.real_dtype());
+        let signed = if input.coding.is_none() { self.signed(weights)? } else { weights.clone() };
+        let (real, from, to) = (self.real(&signed)?, weights.real_dtype(), input.real_dtype());
         ensure!(from.is_float() || from == to, Unsupported, "with weights of {from} and no scale");
         self.cast(real, from, to)
+    }
+
+    /// The weights of a layer that computes in floats. Before the format had `i8`, converters wrote
+    /// signed bytes as `u8` with no zero point.
+    pub fn signed<'b>(&mut self, weights: &Operand<'b>) -> Result<Operand<'b>> {
+        let mut own = weights.clone();
+        if own.dtype == DType::U8 && own.coding.as_ref().is_some_and(|own| own.zero_points[0] == 0)
+        {
+            (own.tensor, own.dtype) = (self.cast(own.tensor, DType::U8, DType::I8)?, DType::I8);
+        }
+        Ok(own)
     }
 
     /// A layer's bias. An integer one is in units of the product of its operands' scales.
@@ -51,6 +77,7 @@ impl<'a> Translator<'a> {
         let Some((first, second)) = codings.filter(|_| bias.dtype.is_integer()) else {
             return self.weights(&Operand { tensor: list, ..bias.clone() }, input).map(Some);
         };
+        self.spend_on_elements(second.scales.len())?;
         let scales = Vec::from_iter(second.scales.iter().map(|scale| scale * first.scales[0]));
         let scales = match scales[..] {
             [only] => Tensor::scalar(only),
@@ -66,7 +93,7 @@ impl<'a> Translator<'a> {
     pub fn coded(&mut self, real: TensorId, stored: &StoredTensor) -> Result<TensorId> {
         let Some(coding) = stored.coding() else { return Ok(real) };
         ensure!(!coding.scales.contains(&0.0), InvalidModel, "its result has a scale of 0");
-        let [scale, zero] = parameters(coding, stored.supported_dtype()?)?;
+        let [scale, zero] = self.parameters(coding, stored.supported_dtype()?)?;
         Ok(emit!(self, "QuantizeLinear", [real, scale, zero], axis = coding.axis as i64))
     }
 

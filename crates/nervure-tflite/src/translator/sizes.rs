@@ -130,6 +130,11 @@ impl Translator<'_> {
         self.concat(parts, 0)
     }
 
+    /// The numbers from 0 to just below `count`.
+    pub fn counting(&mut self, count: Size) -> Result<TensorId> {
+        Ok(emit!(self, "Range", [0i64, emit!(self, "Squeeze", [self.list([count])?]), 1i64]))
+    }
+
     /// Applies `Add`, `Sub`, `Mul`, `Div`, `Min` or `Max`, at once if it can.
     pub fn calculate(&mut self, key: &str, a: impl Into<Size>, b: impl Into<Size>) -> Result<Size> {
         let (a, b) = (a.into(), b.into());
