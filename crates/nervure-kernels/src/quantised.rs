@@ -4,13 +4,16 @@ mod blocks;
 mod codes;
 mod coding;
 mod convolution;
+mod depthwise;
 mod dot;
 mod gguf;
 mod translate;
 
 pub use blocks::BlockProduct;
 pub use codes::Packer;
+pub(crate) use coding::Quantiser;
 pub use coding::{Coding, range};
 pub use convolution::{ByteConvolution, finish_sums, remove_weight_zeros};
+pub use depthwise::{ByteDepthwise, DepthwiseOperands};
 pub use gguf::BlockFormat;
 pub use translate::translate;

@@ -5,6 +5,9 @@ use fearless_simd::{prelude::*, u32x16};
 use crate::isa::{Isa, dispatch};
 use crate::lanes::{Hardware, LANES, Lanes, fold, load, splat, store};
 use crate::math::{self, ROUNDER, at_least, at_most};
+use crate::narrow::Narrow;
+
+const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 
 /// What some bytes stand for.
 #[derive(Clone, Copy, Debug)]
@@ -22,11 +25,12 @@ impl Coding {
     pub fn quantise(self, isa: Isa, source: &[f32], target: &mut [u8]) {
         assert_eq!(source.len(), target.len());
         let (whole, rest) = target.as_chunks_mut::<LANES>();
+        let quantiser = self.quantiser(UNBOUNDED);
         dispatch!(isa, simd => {
             for (values, codes) in source.as_chunks().0.iter().zip(whole) {
-                self.store(Lanes::load_array_ref(simd, values), codes);
+                Narrow::store_bytes(quantiser.codes([Lanes::load_array_ref(simd, values)])[0], codes);
             }
-            self.store(load(simd, &source[source.len() - rest.len()..]), rest);
+            Narrow::store_bytes(quantiser.codes([load(simd, &source[source.len() - rest.len()..])])[0], rest);
         });
     }
 
@@ -55,16 +59,56 @@ impl Coding {
         Lanes::from_bits(bits) - (ROUNDER + f32::from(self.zero ^ self.flip()))
     }
 
-    /// Quantises as many leading lanes as fit.
-    #[inline(always)]
-    pub(crate) fn store<S: Hardware>(self, mut values: Lanes<S>, target: &mut [u8]) {
-        if self.scale != 1.0 {
-            values /= self.scale;
-        }
+    /// The way to quantise numbers that are first raised to one bound and then lowered to another.
+    #[inline]
+    pub(crate) fn quantiser(self, bounds @ [least, most]: [f32; 2]) -> Quantiser {
         let below = f32::from(self.zero ^ self.flip());
-        let steps = at_most(at_least(values, -below), 255.0 - below) + ROUNDER;
-        let codes = steps.to_bits() + u32::from(self.zero);
-        S::store_bytes(values.is_nan().select(u32x16::splat(values.simd, 0), codes), target);
+        // Dividing by such a scale keeps numbers in order, so one clamp afterwards serves for both.
+        let is_ordinary = self.scale > 0.0 && self.scale.is_finite();
+        let ends = if is_ordinary { [least / self.scale, most / self.scale] } else { UNBOUNDED };
+        Quantiser {
+            bounds: Some(bounds).filter(|_| !is_ordinary),
+            scale: self.scale,
+            steps: ends.map(|end| end.clamp(-below, 255.0 - below)),
+            zero: self.zero.into(),
+        }
+    }
+}
+
+/// A [`Coding`], worked out for a kernel's inner loop.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quantiser {
+    /// Bounds that must be applied before the division.
+    bounds: Option<[f32; 2]>,
+    scale: f32,
+    /// The least and the greatest quotient.
+    steps: [f32; 2],
+    zero: u32,
+}
+
+impl Quantiser {
+    /// Each lane's code is its low byte. The vectors take each stage together, since one alone is a
+    /// long chain.
+    #[inline(always)]
+    pub fn codes<S: Hardware, const N: usize>(&self, mut values: [Lanes<S>; N]) -> [u32x16<S>; N] {
+        if let Some([least, most]) = self.bounds {
+            for value in &mut values {
+                *value = at_most(at_least(*value, least), most);
+            }
+        }
+        if self.scale != 1.0 {
+            for value in &mut values {
+                *value /= self.scale;
+            }
+        }
+        let (mut steps, mut codes) = (values, [u32x16::splat(values[0].simd, 0); N]);
+        for step in &mut steps {
+            *step = at_most(at_least(*step, self.steps[0]), self.steps[1]);
+        }
+        for ((code, step), value) in codes.iter_mut().zip(steps).zip(values) {
+            *code = value.is_nan().select(*code, (step + ROUNDER).to_bits() + self.zero);
+        }
+        codes
     }
 }
 

@@ -10,7 +10,7 @@ use crate::Block;
 use crate::lanes::{Hardware, LANES, Lanes, load, splat, store};
 use crate::math::{at_least, at_most};
 use crate::prefetch::prefetch;
-use crate::quantised::Coding;
+use crate::quantised::{Coding, Quantiser};
 
 /// A result with fewer elements is taken to be in the L2 cache.
 const CACHED_LEN: usize = 64 << 10;
@@ -59,7 +59,8 @@ pub struct Target<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Format {
     Floats,
-    Codes(Coding),
+    /// It applies the bounds too.
+    Codes(Quantiser),
     /// Sums of integers, as they are.
     Sums,
 }
@@ -72,7 +73,7 @@ impl<'a> Target<'a> {
 
     /// For results that are quantised.
     pub fn codes(block: &'a mut Block<'_, u8>, epilogue: Epilogue<'a>, coding: Coding) -> Self {
-        Self::new(block, epilogue, Format::Codes(coding))
+        Self::new(block, epilogue, Format::Codes(coding.quantiser(epilogue.bounds)))
     }
 
     /// For the bare sums of a convolution of bytes.
@@ -160,6 +161,15 @@ impl<'a> Target<'a> {
                 *sum += part(residual, offset);
             }
         }
+        if let Format::Codes(quantiser) = format {
+            for (codes, offset) in quantiser.codes(sums).into_iter().zip(offsets) {
+                // SAFETY: the caller vouches for it.
+                S::store_bytes(codes, unsafe {
+                    from_raw_parts_mut(start.add(offset + first), len)
+                });
+            }
+            return;
+        }
         if bounds[0] > f32::NEG_INFINITY {
             for sum in &mut sums {
                 *sum = at_least(*sum, bounds[0]);
@@ -170,14 +180,8 @@ impl<'a> Target<'a> {
                 *sum = at_most(*sum, bounds[1]);
             }
         }
-        let Format::Codes(coding) = format else {
-            // SAFETY: the caller vouches for the place, and the other formats have four bytes.
-            return unsafe { self.store(sums, channels, offsets) };
-        };
-        for (sum, offset) in sums.into_iter().zip(offsets) {
-            // SAFETY: the caller vouches for it.
-            coding.store(sum, unsafe { from_raw_parts_mut(start.add(offset + first), len) });
-        }
+        // SAFETY: the caller vouches for the place, and the other formats have four bytes.
+        unsafe { self.store(sums, channels, offsets) }
     }
 
     /// Stores results as they are.

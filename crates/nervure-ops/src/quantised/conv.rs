@@ -4,6 +4,7 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{
     Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types, View,
 };
+use nervure_kernels::quantised::{ByteDepthwise, DepthwiseOperands};
 use nervure_kernels::spatial::{Direction, Samples};
 use nervure_tensor::{DType, Result, ensure};
 
@@ -130,6 +131,7 @@ impl IntegerConv {
         };
         let result =
             finishing.buffer(lowering, &result_shape(image.shape()[0], &slides, filters.groups))?;
+        let in_patches = ByteDepthwise::new(&slides, &layout::pixel_strides(&source));
         let (mut inputs, isa) = (vec![source, packed], lowering.isa());
         let (coding, inputs) = (codes.bind(&mut inputs), Vec::from_iter(&inputs));
         let step = summing(
@@ -139,9 +141,22 @@ impl IntegerConv {
             result.elements() * filters.taps,
             &inputs,
         );
-        finishing.step(lowering, step, &result, move |io, target| {
-            depthwise.run(isa, Samples::Codes(io.input(0), coding(io)), io.input(1), target);
-        })?;
+        match in_patches.filter(|_| finishing.codes.is_some()) {
+            Some(kernel) => {
+                finishing.bare_step(lowering, step, &result, move |io, epilogue, own| {
+                    let (source, coding) =
+                        ((io.input(0), coding(io)), own.expect("the result is bytes"));
+                    kernel.run(
+                        isa,
+                        DepthwiseOperands { source, weights: io.input(1), epilogue, coding },
+                        io.block(),
+                    );
+                })?
+            }
+            None => finishing.step(lowering, step, &result, move |io, target| {
+                depthwise.run(isa, Samples::Codes(io.input(0), coding(io)), io.input(1), target);
+            })?,
+        }
         Ok(Order::channel_last(image.rank()).undo(&result))
     }
 

@@ -3,6 +3,7 @@
 use nervure_exec::{Grid, Io};
 use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::pointwise::Unary;
+use nervure_kernels::quantised::Coding;
 use nervure_kernels::spatial::{Epilogue, Target};
 use nervure_tensor::{DType, Result};
 
@@ -50,9 +51,30 @@ impl Finishing {
     pub fn step(
         &self,
         lowering: &mut Lowering<'_>,
-        Summing { mut label, work, grid, inputs }: Summing<'_>,
+        step: Summing<'_>,
         result: &View,
         kernel: impl Fn(&Io<'_>, &Target<'_>) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let (isa, function) = (lowering.isa(), self.function);
+        self.bare_step(lowering, step, result, move |io, epilogue, coding| {
+            if let Some(coding) = coding {
+                return kernel(io, &Target::codes(&mut io.block(), epilogue, coding));
+            }
+            let mut block = io.block();
+            kernel(io, &Target::floats(&mut block, epilogue));
+            if let Some(function) = function {
+                block.for_each_run(|run| function.apply_in_place(isa, run));
+            }
+        })
+    }
+
+    /// As [`Self::step`], for a kernel that finishes its sums and writes its block itself.
+    pub fn bare_step(
+        &self,
+        lowering: &mut Lowering<'_>,
+        Summing { mut label, work, grid, inputs }: Summing<'_>,
+        result: &View,
+        kernel: impl Fn(&Io<'_>, Epilogue<'_>, Option<Coding>) + Send + Sync + 'static,
     ) -> Result<()> {
         let mut inputs = Vec::from_iter(inputs.iter().map(|&view| view.clone()));
         let mut places = [None; 4];
@@ -72,7 +94,7 @@ impl Finishing {
             inputs.push(operand);
             label += name;
         }
-        let (isa, &Self { bounds, function, .. }) = (lowering.isa(), self);
+        let &Self { bounds, function, .. } = self;
         let coding = self.codes.as_ref().map(|codes| codes.bind(&mut inputs));
         label.extend(bounds.map(|bounds| format!(", Clamp({bounds:?})")));
         label.extend(function.map(|function| format!(", {function:?}")));
@@ -81,15 +103,7 @@ impl Finishing {
         lowering.divided_step(label, work, grid, &inputs, [result], move |io| {
             let [bias, scale, shift, residual] = places.map(|place| Some(io.input(place?)));
             let epilogue = Epilogue { bias, scale, shift, residual, bounds };
-            if let Some(coding) = coding {
-                kernel(io, &Target::codes(&mut io.block(), epilogue, coding(io)));
-                return Ok(());
-            }
-            let mut block = io.block();
-            kernel(io, &Target::floats(&mut block, epilogue));
-            if let Some(function) = function {
-                block.for_each_run(|run| function.apply_in_place(isa, run));
-            }
+            kernel(io, epilogue, coding.map(|coding| coding(io)));
             Ok(())
         });
         Ok(())
