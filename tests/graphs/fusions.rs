@@ -2,7 +2,7 @@
 
 use nervure::ecs::{Budget, Request};
 use nervure::graph::{Attributes, Builder, TensorId};
-use nervure::{DType, InstructionSet, Options, Outputs, Tensor};
+use nervure::{DType, Dim, InstructionSet, Options, Outputs, Tensor};
 use nervure_tests::{assert_same_bits, noise, numbers, run, seeded};
 use proptest::prelude::*;
 
@@ -225,6 +225,33 @@ fn a_gelu_is_recognised_in_any_order() {
         let outputs = [s.op("Mul", &[y, factors[order[2]]]), s.op("Gelu", &[s.x])];
         let outputs = s.check(&outputs, &["!Erf"]);
         assert_eq!(outputs[0], outputs[1]);
+    }
+}
+
+#[test]
+fn a_reshape_stops_measuring_only_where_it_keeps_a_size() {
+    for (axes, measures_itself) in [([0, 1], true), ([1, 0], true), ([0, 1], false)] {
+        let mut g = Builder::new("sketch");
+        let x = g.input("x", DType::F32, [Dim::Unknown, Dim::Unknown, Dim::Known(6)]).unwrap();
+        let mut s = Sketch { g, x, input: noise(1, &[4, 5, 6]) };
+        let other = s.with("Transpose", Attributes::new().with("perm", vec![1i64, 0, 2]), &[x]);
+        let shape = s.op("Shape", &[if measures_itself { x } else { other }]);
+        let (front, rest) = (s.list(&[0]), s.list(&[2, -1]));
+        let [a, b] = axes.map(|axis: i64| {
+            let index = s.g.constant(None, Tensor::scalar(axis));
+            let size = s.op("Gather", &[shape, index]);
+            s.op("Unsqueeze", &[size, front])
+        });
+        let list = s.with("Concat", Attributes::new().with("axis", 0i64), &[a, b, rest]);
+        let y = s.op("Reshape", &[x, list]);
+        s.g.output(None, y).unwrap();
+
+        let model = Options::new().compile(s.g.finish()).unwrap();
+        let keeps_sizes = measures_itself && axes == [0, 1];
+        assert_eq!(model.graph().main().operators().count() == 1, keeps_sizes);
+        let outputs = run(&model, &s.input);
+        assert_eq!(outputs[0].shape(), if keeps_sizes { [4, 5, 2, 3] } else { [5, 4, 2, 3] });
+        assert_eq!(outputs[0].as_bytes(), s.input.as_bytes());
     }
 }
 

@@ -96,6 +96,8 @@ pub const MODEL: &[Pass] = passes![
     Simplify: remove_dead_code,
     Simplify: fold_constants optional,
     Simplify: merge_repeats optional,
+    Simplify: spell_out_reshapes optional,
+    Simplify: remove_dead_code,
     Simplify: fuse_remaps optional,
     Simplify: fuse_swish optional,
     Simplify: fuse_products optional,

@@ -75,7 +75,7 @@ impl Graph {
             for serial in
                 tensors.map(Id::serial).chain(operators.map(Id::serial)).chain([id.serial()])
             {
-                new.0[serial] = world.spawn_empty().id();
+                new.0[serial] = world.entity_allocator().alloc();
             }
         }
 
@@ -89,11 +89,12 @@ impl Graph {
                     readers: uses.readers().map(|(op, position)| (new.of(op), position)).collect(),
                     output_ports: uses.output_ports.clone(),
                 };
-                let mut entity = world.entity_mut(new.of(tensor).entity());
-                entity.insert((new.of(tensor), owner, uses, self.names(tensor).clone()));
-                if let Some(constant) = self.get::<Constant>(tensor) {
-                    entity.insert((constant.tensor_type(), constant.clone()));
-                }
+                let id = new.of(tensor);
+                let parts = (id, owner, uses, self.names(tensor).clone());
+                let mut entity = match self.get::<Constant>(tensor) {
+                    Some(own) => spawn(&mut world, id, (parts, own.tensor_type(), own.clone())),
+                    None => spawn(&mut world, id, parts),
+                };
                 if is_whole {
                     carry::<FileIndex>(self.world.entity(tensor.entity()), &mut entity);
                 }
@@ -102,14 +103,8 @@ impl Graph {
             for op in old.operators() {
                 let edges =
                     (Inputs(new.each(self.inputs(op))), Outputs(new.each(self.outputs(op))));
-                let mut entity = world.entity_mut(new.of(op).entity());
-                entity.insert((
-                    new.of(op),
-                    owner,
-                    edges,
-                    self.component::<Origin>(op).clone(),
-                    *self.component::<Salt>(op),
-                ));
+                let facts = (self.component::<Origin>(op).clone(), *self.component::<Salt>(op));
+                let mut entity = spawn(&mut world, new.of(op), (new.of(op), owner, edges, facts));
                 let source = self.world.entity(op.entity());
                 self.component::<Kind>(op).duplicate(source).attach(&mut entity);
                 carry::<Bodies>(source, &mut entity);
@@ -129,11 +124,7 @@ impl Graph {
                 file_tensors: new.each(if is_whole { &old.file_tensors } else { &[] }),
                 file_operators: new.each(if is_whole { &old.file_operators } else { &[] }),
             };
-            self.carry_facts(
-                id,
-                world.entity_mut(owner.0.entity()).insert((owner.0, subgraph)),
-                is_whole,
-            );
+            self.carry_facts(id, &mut spawn(&mut world, owner.0, (owner.0, subgraph)), is_whole);
         }
         let subgraphs = self.subgraphs().iter().map(|&id| new.of(id)).collect();
         world
@@ -148,6 +139,11 @@ impl Clone for Graph {
     fn clone(&self) -> Self {
         self.copy(true)
     }
+}
+
+/// Spawns an entity whole, since each later insertion moves it to another table.
+fn spawn(world: &mut World, id: impl Id, parts: impl Bundle) -> EntityWorldMut<'_> {
+    world.spawn_at(id.entity(), parts).expect("each id is spawned once")
 }
 
 fn carry<C: Component + Clone>(source: EntityRef<'_>, target: &mut EntityWorldMut<'_>) {

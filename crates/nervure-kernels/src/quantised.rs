@@ -6,6 +6,7 @@ mod coding;
 mod convolution;
 mod dot;
 mod gguf;
+mod quads;
 mod translate;
 
 pub use blocks::BlockProduct;
@@ -13,4 +14,5 @@ pub use codes::Packer;
 pub use coding::{Coding, range};
 pub use convolution::{ByteConvolution, finish_sums, remove_weight_zeros};
 pub use gguf::BlockFormat;
+pub use quads::Quadding;
 pub use translate::translate;

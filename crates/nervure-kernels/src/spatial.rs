@@ -7,6 +7,7 @@
 mod blend;
 mod channelwise;
 mod convolution;
+mod course;
 mod depthwise;
 mod filters;
 mod planes;

@@ -39,6 +39,12 @@ impl ByteConvolution {
             lines: self.filters.packed_byte_shape()[2],
         };
         let (sizes, source) = ((&self.windows, groups), source.as_chunks().0);
+        #[cfg(target_arch = "x86_64")]
+        if let crate::isa::Token::Avx2(simd) = isa.token
+            && let Some(dot) = super::dot::Vnni::detect()
+        {
+            return convolve(simd, Quads { zero, dot }, sizes, &|_| true, source, weights, target);
+        }
         #[cfg(target_arch = "aarch64")]
         if let crate::isa::Token::Neon(simd) = isa.token
             && let Some(dot) = super::dot::Signed::detect()

@@ -98,6 +98,9 @@ mod arm {
 }
 
 #[cfg(target_arch = "x86_64")]
+pub use x86::Vnni;
+
+#[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
 
@@ -135,6 +138,50 @@ mod x86 {
         }
     }
 
+    /// Proof of AVX-VNNI, which Intel's cores have had since Alder Lake, with or without AVX-512.
+    #[derive(Clone, Copy)]
+    pub struct Vnni(());
+
+    impl Vnni {
+        pub fn detect() -> Option<Self> {
+            is_x86_feature_detected!("avxvnni").then_some(Self(()))
+        }
+    }
+
+    impl super::Dot<Avx2> for Vnni {
+        #[inline(always)]
+        fn dot(
+            self,
+            simd: Avx2,
+            sums: i32x16<Avx2>,
+            factors: [u8; 4],
+            weights: i32x16<Avx2>,
+        ) -> i32x16<Avx2> {
+            let factors = i32x8::splat(simd, i32::from_ne_bytes(factors)).into();
+            let ((a, b), (low, high)) = (sums.split(), weights.split());
+            // SAFETY: the token proves AVX2, and the instruction was detected.
+            let (a, b) = unsafe {
+                (add_dot(a.into(), factors, low.into()), add_dot(b.into(), factors, high.into()))
+            };
+            i32x8::simd_from(simd, a).combine(i32x8::simd_from(simd, b))
+        }
+    }
+
+    /// The intrinsic wouldn't be inlined into code that is compiled for AVX2 alone.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    unsafe fn add_dot(mut sums: __m256i, factors: __m256i, weights: __m256i) -> __m256i {
+        // SAFETY: the caller has detected the instruction.
+        unsafe {
+            std::arch::asm!(
+                "{{vex}} vpdpbusd {0}, {1}, {2}",
+                inout(ymm_reg) sums, in(ymm_reg) factors, in(ymm_reg) weights,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        sums
+    }
+
     /// `vpmaddubsw` would saturate, so the even and the odd bytes are widened and go in turn.
     #[inline(always)]
     fn products(factors: [u8; 4], weights: i32x8<Avx2>) -> i32x8<Avx2> {
@@ -149,6 +196,42 @@ mod x86 {
             let odd =
                 _mm256_madd_epi16(_mm256_srli_epi16::<8>(factors), _mm256_srai_epi16::<8>(weights));
             _mm256_add_epi32(even, odd).simd_into(simd)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::isa::{Isa, Token, with_token};
+
+    /// A run takes only the best way that the CPU has, so the others are checked here.
+    fn check<S: Hardware, D: Dot<S>>(simd: S, dot: D) {
+        let extremes = [[0; 4], [255; 4], [255, 0, 128, 127], [1, 200, 33, 255]];
+        let weights = std::array::from_fn(|i| match i {
+            0 => i32::from_ne_bytes([0x80; 4]),
+            1 => i32::from_ne_bytes([0x7f; 4]),
+            _ => (i as i32).wrapping_mul(0x3d4d_51cb),
+        });
+        let totals = plain([0; 16], [1; 4], weights);
+        for factors in extremes {
+            let sums = i32x16::load_array(simd, totals.map(|total| total * D::LOWERED_BY));
+            let result = dot.dot(simd, sums, factors, i32x16::load_array(simd, weights));
+            assert_eq!(result.to_array(), plain([0; 16], factors, weights));
+        }
+    }
+
+    #[test]
+    fn every_way_is_exact() {
+        for isa in Isa::available() {
+            with_token!(isa, simd => check(simd, Usual));
+            match isa.token {
+                #[cfg(target_arch = "x86_64")]
+                Token::Avx2(simd) => Vnni::detect().into_iter().for_each(|dot| check(simd, dot)),
+                #[cfg(target_arch = "aarch64")]
+                Token::Neon(simd) => Signed::detect().into_iter().for_each(|dot| check(simd, dot)),
+                _ => {}
+            }
         }
     }
 }

@@ -182,13 +182,20 @@ impl<R: Source> Row<'_, R> {
         vectorized!(simd, {
             // A copy stays in registers, where a store to the target can't be taken to change it.
             let (row, mut first) = (*self, next.min(self.end - WIDTH));
+            let Depthwise { across, channels, .. } = *row.geometry;
+            let inner = across.input.saturating_sub((WIDTH - 1) * STRIDE + TAPS - 1);
             while first + WIDTH <= row.end {
+                let is_inner = (first * STRIDE).wrapping_sub(across.pads[0] as usize) < inner;
                 for_each_vector(
-                    row.geometry.channels,
+                    channels,
                     #[inline(always)]
                     // SAFETY: the tile lies in the row, and the channels are among its own.
                     |channel, len| unsafe {
-                        row.tile::<S, TAPS, STRIDE, WIDTH>(simd, first, channel, len)
+                        if const { WIDTH > 1 } && is_inner {
+                            row.tile::<S, TAPS, STRIDE, WIDTH, true>(simd, first, channel, len);
+                        } else {
+                            row.tile::<S, TAPS, STRIDE, WIDTH, false>(simd, first, channel, len);
+                        }
                     },
                 );
                 first += WIDTH;
@@ -197,8 +204,15 @@ impl<R: Source> Row<'_, R> {
         })
     }
 
+    /// An inner tile has no tap in the padding to either side.
     #[inline(always)]
-    unsafe fn tile<S: Hardware, const TAPS: usize, const STRIDE: usize, const WIDTH: usize>(
+    unsafe fn tile<
+        S: Hardware,
+        const TAPS: usize,
+        const STRIDE: usize,
+        const WIDTH: usize,
+        const IS_INNER: bool,
+    >(
         &self,
         simd: S,
         first: usize,
@@ -224,7 +238,10 @@ impl<R: Source> Row<'_, R> {
                 unrolled(
                     #[inline(always)]
                     |x| {
-                        if x < (WIDTH - 1) * STRIDE + TAPS && left.wrapping_add(x) < across.input {
+                        if x >= (WIDTH - 1) * STRIDE + TAPS {
+                            return;
+                        }
+                        if IS_INNER || left.wrapping_add(x) < across.input {
                             // SAFETY: the pixel lies in the source, whose every channel was checked.
                             let samples = unsafe { self.source.load(simd, at, len) };
                             for (tap, &weights) in weights.iter().enumerate() {
@@ -242,9 +259,9 @@ impl<R: Source> Row<'_, R> {
             }
             y = y.wrapping_add(down.dilation);
         }
-        let mut offsets = [0; WIDTH];
-        for (pixel, offset) in (first..).zip(&mut offsets) {
-            *offset = self.start + pixel * channels;
+        let (mut offsets, mut next) = ([0; WIDTH], self.start + first * channels);
+        for offset in &mut offsets {
+            (*offset, next) = (next, super::tiles::opaque(next + channels));
         }
         // SAFETY: the caller vouches for the pixels and the channels.
         unsafe { self.target.write(sums, channel..channel + len, &offsets) };

@@ -8,7 +8,8 @@
 use std::ops::Range;
 
 use super::Target;
-use super::windows::{Region, Taps, Windows};
+use super::course::Course;
+use super::windows::{Region, Windows};
 use crate::isa::vectorized;
 use crate::lanes::Hardware;
 use crate::pack::PANEL;
@@ -102,14 +103,19 @@ pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
         false => panic!("a block splits a panel"),
     };
     let mut operands = Operands { arithmetic, groups, source, weights, target };
+    let mut list = None;
     for first in panels.clone().step_by(block) {
         let end = (first + block).min(panels.end);
         for region in windows.regions.iter().filter(|region| is_wanted(region)) {
+            if region.runs(span.clone()).next().is_none() {
+                continue;
+            }
+            let course = Course::new(&region.taps, (factors, factor_stride), &mut list);
             region.for_each_chunk(span.clone(), |pixels| {
                 let (mut group, mut panel, mut left) =
                     (first / per_group, first % per_group, end - first);
                 while left > 0 {
-                    let band = Band { taps: &region.taps, pixels, group, panel };
+                    let band = Band { course: &course, pixels, group, panel };
                     // SAFETY: the pixels and taps are those of the checked windows, the panels are
                     // among the group's, and both are the block's.
                     let done = unsafe { operands.widest(simd, band, left.min(per_group - panel)) };
@@ -126,7 +132,7 @@ pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
 /// Some pixels of a region, from one panel of a group on.
 #[derive(Clone, Copy)]
 struct Band<'a> {
-    taps: &'a Taps,
+    course: &'a Course<'a>,
     pixels: &'a [[usize; 2]],
     group: usize,
     panel: usize,
@@ -134,12 +140,6 @@ struct Band<'a> {
 
 /// Each unsafe method needs a band of the checked windows, whose group has the panels that it covers.
 impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
-    /// A copy stays in registers, where a store to the target can't be taken to change it.
-    #[inline(always)]
-    fn copy(&mut self) -> Operands<'_, S, A> {
-        Operands { ..*self }
-    }
-
     /// Covers as many of `panels` panels as one tile can, and says how many that is.
     #[inline(always)]
     unsafe fn widest(&mut self, simd: S, band: Band<'_>, panels: usize) -> usize {
@@ -189,93 +189,134 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
 
     #[inline(never)]
     unsafe fn tiles<const ROWS: usize, const PANELS: usize>(&mut self, simd: S, band: Band<'_>) {
+        let Groups { factors, factor_stride, columns, lines, .. } = self.groups;
+        let Band { course, pixels, group, panel } = band;
+        let weights = &self.weights[(group * columns.div_ceil(PANEL) + panel) * lines..];
+        let tile = Tile::<S, A> {
+            arithmetic: self.arithmetic,
+            source: self.source.as_ptr().wrapping_add(group * factors * factor_stride),
+            weights: weights.as_ptr(),
+            lines,
+            channel: group * columns + panel * PANEL,
+            last_width: PANEL.min(columns - (panel + PANELS - 1) * PANEL),
+            target: self.target,
+        };
+        // The hardware doesn't foresee pieces of pixels.
+        let fetches_target = columns > PANELS * PANEL;
         vectorized!(simd, {
-            let (mut operands, mut number) = (self.copy(), 0);
+            // Copies stay in registers, where a store to the target can't be taken to change them.
+            let (tile, fetches_target) = ({ tile }, fetches_target);
+            let mut firsts = [tile.arithmetic.start(simd, &weights[..lines]); PANELS];
+            for (p, first) in firsts.iter_mut().enumerate().skip(1) {
+                *first = tile.arithmetic.start(simd, &weights[p * lines..][..lines]);
+            }
+            let mut next_panels = PANELS * lines..(2 * PANELS * lines).min(weights.len());
             for_each_tile::<ROWS>(
-                band.pixels,
+                pixels,
                 #[inline(always)]
                 |pixels| {
+                    if fetches_target {
+                        tile.target.fetch::<PANELS>(tile.channel, targets(pixels));
+                    }
                     // The first few tiles each fetch one of the panels that come next.
-                    let ahead = if number < PANELS { PANELS + number } else { 0 };
-                    // SAFETY: these are some of the caller's pixels.
-                    unsafe { operands.tile::<ROWS, PANELS>(simd, band, pixels, ahead) };
-                    number += 1;
+                    let ahead = if next_panels.is_empty() { 0 } else { next_panels.start };
+                    next_panels.start += tile.lines;
+                    // SAFETY: these are some of the caller's pixels, and its panels.
+                    unsafe { tile.compute(simd, course, firsts, pixels, ahead) };
                 },
             );
         });
     }
+}
 
-    /// Computes some of a band's pixels in registers.
+/// What the tiles of a band share.
+struct Tile<'a, S, A: Arithmetic<S>> {
+    arithmetic: A,
+    /// The group's first factor.
+    source: *const A::Factor,
+    /// The first panel.
+    weights: *const [A::Lane; PANEL],
+    lines: usize,
+    /// The first panel's first channel in the target.
+    channel: usize,
+    /// The channels in the last panel.
+    last_width: usize,
+    target: &'a Target<'a>,
+}
+
+impl<S: Hardware, A: Arithmetic<S>> Tile<'_, S, A> {
+    /// Computes some pixels in registers, from the sums that each panel starts with.
+    ///
+    /// # Safety
+    ///
+    /// The pixels, their course and the panels must be those of a checked band.
     #[inline(always)]
-    unsafe fn tile<const ROWS: usize, const PANELS: usize>(
-        &mut self,
+    unsafe fn compute<const ROWS: usize, const PANELS: usize>(
+        &self,
         simd: S,
-        band: Band<'_>,
+        course: &Course<'_>,
+        firsts: [A::Lanes; PANELS],
         pixels: &[[usize; 2]; ROWS],
         ahead: usize,
     ) {
-        let Groups { factors, factor_stride, columns, lines, .. } = self.groups;
-        let Band { taps, group, panel, .. } = band;
-        let weights = &self.weights[(group * columns.div_ceil(PANEL) + panel) * lines..];
-        let ahead = if ahead * lines < weights.len() { ahead * lines } else { 0 };
-        let mut sums = [[self.arithmetic.start(simd, &weights[..lines]); ROWS]; PANELS];
-        for (p, sums) in sums.iter_mut().enumerate().skip(1) {
-            *sums = [self.arithmetic.start(simd, &weights[p * lines..][..lines]); ROWS];
+        let mut sums = [[firsts[0]; ROWS]; PANELS];
+        for (sums, first) in sums.iter_mut().zip(firsts) {
+            *sums = [first; ROWS];
         }
-        let mut starts = [self.source.as_ptr().wrapping_add(group * factors * factor_stride); ROWS];
+        let mut starts = [self.source; ROWS];
         for (start, [source, _]) in starts.iter_mut().zip(pixels) {
             *start = start.wrapping_add(*source);
         }
-
-        if columns > PANELS * PANEL {
-            // The hardware doesn't foresee pieces of pixels.
-            self.target
-                .fetch::<PANELS>(group * columns + panel * PANEL, pixels.map(|[_, target]| target));
-        }
-
-        // A row of taps is one long run where both operands carry on from each tap to the next.
-        let stride = if factors == 1 { taps.source_step } else { factor_stride };
-        let is_one_run = taps.tap_step == 1 && taps.source_step == factors.wrapping_mul(stride);
-        let (runs, len) = if is_one_run { (1, taps.len * factors) } else { (taps.len, factors) };
-        // With no channels the operands are empty, however many taps they claim.
-        for row in if factors == 0 { &[][..] } else { &taps.rows } {
-            for run in 0..runs {
-                let tap = row.tap.wrapping_add_signed(run as isize * taps.tap_step);
-                let mut line = weights.as_ptr().wrapping_add(tap * factors);
-                let mut at = row.source + run * taps.source_step;
-                for _ in 0..len {
-                    let mut vectors = [sums[0][0]; PANELS];
-                    for (p, vector) in vectors.iter_mut().enumerate() {
-                        // SAFETY: the tap is in the kernel, all of whose lines each panel has.
-                        *vector = A::load(simd, unsafe { &*line.add(p * lines) });
+        let mut add = std::convert::identity(
+            #[inline(always)]
+            |at: usize, line: *const [A::Lane; PANEL]| {
+                let mut vectors = firsts;
+                for (p, vector) in vectors.iter_mut().enumerate() {
+                    // SAFETY: the tap is in the kernel, all of whose lines each panel has.
+                    *vector = A::load(simd, unsafe { &*line.add(p * self.lines) });
+                }
+                for r in 0..ROWS {
+                    // SAFETY: the tap is in the source, whose every factor was checked.
+                    let factor = unsafe { *starts[r].add(at) };
+                    for p in 0..PANELS {
+                        sums[p][r] = self.arithmetic.add(simd, sums[p][r], factor, vectors[p]);
                     }
-                    if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
-                        prefetch::<2, _>(line.wrapping_add(ahead));
-                    }
-                    for r in 0..ROWS {
-                        // SAFETY: the tap is in the source, whose every factor was checked.
-                        let factor = unsafe { *starts[r].add(at) };
-                        for p in 0..PANELS {
-                            sums[p][r] = self.arithmetic.add(simd, sums[p][r], factor, vectors[p]);
-                        }
-                    }
-                    (line, at) = (line.wrapping_add(1), at.wrapping_add(stride));
-                    // LLVM would otherwise spend a register and an addition on each pixel's address.
-                    at = opaque(at);
+                }
+            },
+        );
+        match *course {
+            Course::Listed(places) => {
+                let mut line = self.weights;
+                for &at in places {
+                    add(at as usize, line);
+                    line = line.wrapping_add(1);
                 }
             }
+            Course::Runs(runs) => runs.for_each(
+                #[inline(always)]
+                |mut at, line| {
+                    let mut line = self.weights.wrapping_add(line);
+                    for _ in 0..runs.len {
+                        if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
+                            prefetch::<2, _>(line.wrapping_add(ahead));
+                        }
+                        add(at, line);
+                        // LLVM would otherwise spend a register and an addition on each pixel's address.
+                        (line, at) = (line.wrapping_add(1), opaque(at.wrapping_add(runs.stride)));
+                    }
+                },
+            ),
         }
 
         let offsets = targets(pixels);
         for (p, sums) in sums.into_iter().enumerate() {
-            let column = (panel + p) * PANEL;
-            let channel = group * columns + column;
+            let channel = self.channel + p * PANEL;
             // SAFETY: the pixels are in the target, and the channels are among their own.
             unsafe {
-                if p + 1 < PANELS || column + PANEL <= columns {
+                if p + 1 < PANELS || self.last_width == PANEL {
                     A::finish(sums, channel..channel + PANEL, &offsets, self.target);
                 } else {
-                    let channels = channel..channel + columns % PANEL;
+                    let channels = channel..channel + self.last_width % PANEL;
                     A::finish(sums, channels, &offsets, self.target);
                 }
             }

@@ -2,7 +2,7 @@
 
 use nervure_exec::{Grid, Io};
 use nervure_graph::{Formula, Lowering, Sizes, View};
-use nervure_kernels::quantised::{ByteConvolution, finish_sums, remove_weight_zeros};
+use nervure_kernels::quantised::{ByteConvolution, Quadding, finish_sums, remove_weight_zeros};
 use nervure_kernels::spatial::{Direction, Filters, Slide, Target, Windows};
 use nervure_kernels::walk::dense_strides;
 use nervure_tensor::{DType, Result, Tensor};
@@ -11,7 +11,7 @@ use super::affine::Terms;
 use crate::cast::convert;
 use crate::spatial::conv::{result_shape, summing};
 use crate::spatial::finishing::{Finishing, Summing};
-use crate::spatial::pad;
+use crate::spatial::{layout, pad};
 
 /// Weights as the kernel reads them.
 pub struct Weights {
@@ -68,12 +68,7 @@ pub fn convolve(
 ) -> Result<View> {
     let Weights { filters, packed, zeros } = weights;
     let zero = zero.map_or_else(|| pad::zero(lowering, image), Ok)?;
-    // The sums start from those of all the weights, so the padding has to be there to be read.
-    let mut amounts = vec![[0; 2]];
-    amounts.extend(slides.iter().map(|slide| slide.pads));
-    amounts.extend([[0; 2], [0, (filters.channels.wrapping_neg() % 4) as i64]]);
-    let padded = pad::pad_with(lowering, image, &amounts, &zero)?;
-    let source = unsigned(lowering, &padded)?;
+    let source = in_quads(lowering, image, &zero, slides)?;
     let flip = if image.dtype() == DType::I8 { 0x80 } else { 0 };
 
     let unpadded = |(slide, &input): (&Slide, _)| Slide { input, pads: [0; 2], ..*slide };
@@ -161,16 +156,40 @@ pub fn convolve(
     Ok(finished)
 }
 
-/// Dense `u8`s, which are signed ones raised by 128.
-fn unsigned(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
-    let source = lowering.dense(view)?;
-    if view.dtype() == DType::U8 {
+/// An image as the kernel reads it: dense `u8`s, with each group's channels in whole fours. The sums
+/// start from those of all the weights, so the padding has to be there to be read.
+fn in_quads(
+    lowering: &mut Lowering<'_>,
+    image: &View,
+    zero: &View,
+    slides: &[Slide],
+) -> Result<View> {
+    let pads = [[0; 2]].into_iter().chain(slides.iter().map(|slide| slide.pads));
+    let pads = Vec::from_iter(pads.chain([[0; 2]; 2]));
+    let crops = Vec::from_iter(pads.iter().map(|ends| ends.map(|pad| pad.min(0))));
+    let mut source = pad::pad_with(lowering, image, &crops, zero)?;
+    let padded = |(&size, ends): (&usize, &[i64; 2])| (size as i64 + ends[0] + ends[1]) as usize;
+    let mut shape = Sizes::from_iter(image.shape().iter().zip(&pads).map(padded));
+    let last = shape.len() - 1;
+    shape[last] = shape[last].next_multiple_of(4);
+    let is_whole = source.shape() == &shape[..];
+    if !layout::runs_forward(&source) || (is_whole && source.dtype() == DType::U8) {
+        source = lowering.dense(&source)?;
+    }
+    if is_whole && source.dtype() == DType::U8 {
         return Ok(source);
     }
-    let result = lowering.buffer(DType::U8, view.shape())?;
-    lowering.step("raise to u8", result.elements(), [&source], [&result], |io| {
-        let pairs = io.input::<u8>(0).iter().zip(io.output::<u8>(0));
-        pairs.for_each(|(from, to)| *to = from ^ 0x80);
+
+    let result = lowering.buffer(DType::U8, &shape)?;
+    shape[last] /= 4;
+    let strides = dense_strides(&shape);
+    let starts =
+        pads.iter().zip(&strides).map(|(ends, &own)| ends[0].max(0) as usize * own as usize);
+    let (isa, is_signed) = (lowering.isa(), source.dtype() == DType::I8);
+    let quadding =
+        Quadding::new(source.shape(), [source.strides(), &strides], starts.sum(), is_signed);
+    lowering.step("lay out bytes", result.elements(), [&source, zero], [&result], move |io| {
+        quadding.run(isa, io.input(0), io.input(1)[0], io.output(0));
         Ok(())
     });
     Ok(result)

@@ -1,0 +1,92 @@
+//! Laying an image of bytes out as a [`ByteConvolution`](super::ByteConvolution) reads it.
+
+use crate::isa::{Isa, dispatch};
+use crate::walk::Walk;
+
+/// Copies a strided image into a padded one, whose channels are `u8`s in whole fours.
+#[derive(Clone, Debug)]
+pub struct Quadding {
+    /// Over the pixels of the source, and of the target in fours of bytes.
+    pixels: Walk<2>,
+    elements: usize,
+    channels: usize,
+    channel_stride: usize,
+    /// The four at which the first pixel goes.
+    start: usize,
+    /// What makes a byte unsigned.
+    flip: u8,
+}
+
+impl Quadding {
+    /// For a shape that ends with the channels. No stride is negative, and the target's count fours.
+    pub fn new(shape: &[usize], strides: [&[isize]; 2], start: usize, is_signed: bool) -> Self {
+        let last = shape.len() - 1;
+        Self {
+            pixels: Walk::new(&shape[..last], strides.map(|own| &own[..last])),
+            elements: shape.iter().product(),
+            channels: shape[last],
+            channel_stride: strides[0][last].unsigned_abs(),
+            start,
+            flip: u8::from(is_signed) << 7,
+        }
+    }
+
+    /// Writes all of the target. Its padding stands for the source's `zero`.
+    pub fn run(&self, isa: Isa, source: &[u8], zero: u8, target: &mut [u8]) {
+        let Self { ref pixels, elements, channels, channel_stride, start, flip } = *self;
+        let (len, [step, target_step]) =
+            (pixels.run_len(), pixels.run_strides().map(isize::unsigned_abs));
+        if target.len() > elements {
+            target.fill(zero ^ flip);
+        }
+        let is_dense = channel_stride == 1 && [step, 4 * target_step] == [channels; 2];
+        dispatch!(isa, _simd => {
+            for [from, to] in pixels.runs().filter(|_| elements > 0) {
+                let (source, target) = (&source[from..], &mut target[4 * (start + to)..]);
+                if is_dense {
+                    copy_flipped(&source[..len * channels], flip, target);
+                } else if channel_stride == 1 && channels > 4 {
+                    for i in 0..len {
+                        let pixel = &source[i * step..][..channels];
+                        copy_flipped(pixel, flip, &mut target[4 * i * target_step..]);
+                    }
+                } else {
+                    for (first, quad) in (0..channels).step_by(4).zip(0..) {
+                        // A spare byte repeats the last channel. Its weights are zeros.
+                        let planes = [0, 1, 2, 3]
+                            .map(|i| &source[(first + i).min(channels - 1) * channel_stride..]);
+                        let target = &mut target.as_chunks_mut().0[quad..];
+                        match [step, target_step] {
+                            [1, 1] => interleave(planes, len, [1, 1], flip, target),
+                            steps => interleave(planes, len, steps, flip, target),
+                        }
+                    }
+                }
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn copy_flipped(source: &[u8], flip: u8, target: &mut [u8]) {
+    for (to, from) in target[..source.len()].iter_mut().zip(source) {
+        *to = from ^ flip;
+    }
+}
+
+#[inline(always)]
+fn interleave(
+    [a, b, c, d]: [&[u8]; 4],
+    len: usize,
+    [step, target_step]: [usize; 2],
+    flip: u8,
+    target: &mut [[u8; 4]],
+) {
+    let (last, flips) = ((len - 1) * step, u32::from_ne_bytes([flip; 4]));
+    let (a, b, c, d) = (&a[..=last], &b[..=last], &c[..=last], &d[..=last]);
+    let target = &mut target[..=(len - 1) * target_step];
+    for i in 0..len {
+        let bytes = [a[i * step], b[i * step], c[i * step], d[i * step]];
+        target[i * target_step] = (u32::from_ne_bytes(bytes) ^ flips).to_ne_bytes();
+    }
+}
