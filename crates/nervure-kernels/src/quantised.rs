@@ -7,6 +7,7 @@ mod convolution;
 mod depthwise;
 mod dot;
 mod gguf;
+mod quads;
 mod translate;
 
 pub use blocks::BlockProduct;
@@ -16,4 +17,5 @@ pub use coding::{Coding, range};
 pub use convolution::{ByteConvolution, finish_sums, remove_weight_zeros};
 pub use depthwise::{ByteDepthwise, DepthwiseOperands};
 pub use gguf::BlockFormat;
+pub use quads::Quadding;
 pub use translate::translate;
