@@ -25,7 +25,7 @@ impl Coding {
     pub fn quantise(self, isa: Isa, source: &[f32], target: &mut [u8]) {
         assert_eq!(source.len(), target.len());
         let (whole, rest) = target.as_chunks_mut::<LANES>();
-        let quantiser = self.quantiser(UNBOUNDED);
+        let quantiser = self.quantiser(UNBOUNDED, true);
         dispatch!(isa, simd => {
             for (values, codes) in source.as_chunks().0.iter().zip(whole) {
                 Narrow::store_bytes(quantiser.codes([Lanes::load_array_ref(simd, values)])[0], codes);
@@ -61,7 +61,7 @@ impl Coding {
 
     /// The way to quantise numbers that are first raised to one bound and then lowered to another.
     #[inline]
-    pub(crate) fn quantiser(self, bounds @ [least, most]: [f32; 2]) -> Quantiser {
+    pub(crate) fn quantiser(self, bounds @ [least, most]: [f32; 2], may_be_nan: bool) -> Quantiser {
         let below = f32::from(self.zero ^ self.flip());
         // Dividing by such a scale keeps numbers in order, so one clamp afterwards serves for both.
         let is_ordinary = self.scale > 0.0 && self.scale.is_finite();
@@ -71,6 +71,7 @@ impl Coding {
             scale: self.scale,
             steps: ends.map(|end| end.clamp(-below, 255.0 - below)),
             zero: self.zero.into(),
+            may_be_nan: may_be_nan || !is_ordinary,
         }
     }
 }
@@ -84,6 +85,7 @@ pub(crate) struct Quantiser {
     /// The least and the greatest quotient.
     steps: [f32; 2],
     zero: u32,
+    may_be_nan: bool,
 }
 
 impl Quantiser {
@@ -105,8 +107,13 @@ impl Quantiser {
         for step in &mut steps {
             *step = at_most(at_least(*step, self.steps[0]), self.steps[1]);
         }
-        for ((code, step), value) in codes.iter_mut().zip(steps).zip(values) {
-            *code = value.is_nan().select(*code, (step + ROUNDER).to_bits() + self.zero);
+        for (code, step) in codes.iter_mut().zip(steps) {
+            *code = (step + ROUNDER).to_bits() + self.zero;
+        }
+        if self.may_be_nan {
+            for (code, step) in codes.iter_mut().zip(steps) {
+                *code = step.is_nan().select(u32x16::splat(step.simd, 0), *code);
+            }
         }
         codes
     }

@@ -1,4 +1,4 @@
-//! The 3×3 depthwise convolution from bytes to bytes, which is half the layers of a small image model.
+//! The 3×3 depthwise convolution with no stride, from bytes to bytes, as small image models have it.
 //!
 //! It takes a patch of the image a vector of channels at a time. The patch is widened once, with its
 //! padding, so the sums need no test and their weights stay in registers. They are exact in any order.
@@ -23,7 +23,7 @@ const PITCH: usize = 16;
 /// How many pixels go through each stage together, so that none waits for its last.
 const GROUP: usize = 6;
 
-/// A place in a patch is a byte. This has room for a window at any, so that no load needs a check.
+/// It has room for a window at any place below 256, so that no load needs a check.
 type Patch<S> = [Lanes<S>; 256 + (SIDE - 1) * (PITCH + 1)];
 
 /// A forward depthwise convolution of a channel-last image of bytes.
@@ -62,15 +62,15 @@ impl ByteDepthwise {
     pub fn new(slides: &[Slide], strides: &[isize]) -> Option<Self> {
         let (&[down, across], &[image, row, pixel]) = (slides, strides) else { return None };
         let is_usual = |own: Slide| {
-            matches!((own.kernel, own.stride, own.dilation, own.pads[0]), (SIDE, 1 | 2, 1, 0..=2))
+            matches!((own.kernel, own.stride, own.dilation, own.pads[0]), (SIDE, 1, 1, 0..=2))
                 && own.output > 0
         };
         if !is_usual(down) || !is_usual(across) {
             return None;
         }
         // Tiles of about one size leave no sliver at the end.
-        let tile = [down, across]
-            .map(|own| own.output.div_ceil(own.output.div_ceil((PITCH - SIDE) / own.stride + 1)));
+        let tile =
+            [down, across].map(|own| own.output.div_ceil(own.output.div_ceil(PITCH - SIDE + 1)));
         Some(Self { down, across, strides: [image, row, pixel].map(isize::unsigned_abs), tile })
     }
 
@@ -79,7 +79,7 @@ impl ByteDepthwise {
         let (pixels, channels) = (target.rows(), target.size()[1]);
         let (target, width, height) = (target.into_slice(), self.across.output, self.down.output);
         let DepthwiseOperands { source, weights, epilogue, coding } = operands;
-        let quantiser = coding.quantiser(epilogue.bounds);
+        let quantiser = epilogue.quantiser(coding);
         dispatch!(isa, simd => {
             let (mut patch, mut places) = ([splat(simd, 0.0); _], [Place::default(); PITCH * PITCH]);
             let mut next = pixels.start;
@@ -121,7 +121,7 @@ impl ByteDepthwise {
         let (width, count) = (tile.columns.len(), tile.rows.len() * tile.columns.len());
         for (y, line) in list[..count].chunks_mut(width).enumerate() {
             for (x, place) in line.iter_mut().enumerate() {
-                let patch = (y * self.down.stride * PITCH + x * self.across.stride) as u8;
+                let patch = y * PITCH + x;
                 *place = Place { patch, target: (y * self.across.output + x) * channels };
             }
         }
@@ -138,8 +138,8 @@ impl ByteDepthwise {
             (self.across, &tile.columns, self.strides[2]),
         ];
         let [(rows, height), (columns, width)] = axes.map(|(slide, results, stride)| {
-            let (first, pad) = (results.start * slide.stride, slide.pads[0] as usize);
-            let reach = (results.len() - 1) * slide.stride + SIDE;
+            let (first, pad) = (results.start, slide.pads[0] as usize);
+            let reach = results.len() + SIDE - 1;
             source += first.saturating_sub(pad) * stride;
             (pad.saturating_sub(first)..(pad + slide.input).saturating_sub(first).min(reach), reach)
         });
@@ -174,7 +174,8 @@ impl ByteDepthwise {
 /// Where a pixel's window starts in the patch, and where its result goes, from the tile's first.
 #[derive(Clone, Copy, Default)]
 struct Place {
-    patch: u8,
+    /// It is below 256. A byte would leave a gap in the struct, which makes a list slow to clear.
+    patch: usize,
     target: usize,
 }
 
@@ -240,8 +241,7 @@ impl<S: Hardware> Vector<S> {
         let ([bias, scale, shift], mut sums) = (self.lists, [self.taps[0]; GROUP]);
         for (number, &tap) in self.taps.iter().enumerate() {
             for (sum, place) in sums.iter_mut().zip(group) {
-                let sample =
-                    patch[usize::from(place.patch) + number / SIDE * PITCH + number % SIDE];
+                let sample = patch[place.patch % 256 + number / SIDE * PITCH + number % SIDE];
                 *sum = if number == 0 { sample * tap } else { sample.mul_add(tap, *sum) };
             }
         }

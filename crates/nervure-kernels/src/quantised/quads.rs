@@ -45,6 +45,8 @@ impl Quadding {
                 let (source, target) = (&source[from..], &mut target[4 * (start + to)..]);
                 if is_dense {
                     copy_flipped(&source[..len * channels], flip, target);
+                } else if channel_stride == 1 && [channels, step, target_step] == [3, 3, 1] {
+                    spread_colours(&source[..3 * len], flip, target);
                 } else if channel_stride == 1 && channels > 4 {
                     for i in 0..len {
                         let pixel = &source[i * step..][..channels];
@@ -71,6 +73,14 @@ impl Quadding {
 fn copy_flipped(source: &[u8], flip: u8, target: &mut [u8]) {
     for (to, from) in target[..source.len()].iter_mut().zip(source) {
         *to = from ^ flip;
+    }
+}
+
+/// Gives each of a run of three-byte pixels a fourth, which repeats the third.
+#[inline(always)]
+fn spread_colours(source: &[u8], flip: u8, target: &mut [u8]) {
+    for (&[a, b, c], quad) in source.as_chunks().0.iter().zip(target.as_chunks_mut().0) {
+        *quad = [a ^ flip, b ^ flip, c ^ flip, c ^ flip];
     }
 }
 

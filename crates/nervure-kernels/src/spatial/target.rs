@@ -41,6 +41,15 @@ impl Epilogue<'_> {
         residual: None,
         bounds: [f32::NEG_INFINITY, f32::INFINITY],
     };
+
+    /// The way to quantise finite sums that have been through all of it but the bounds.
+    #[inline]
+    pub(crate) fn quantiser(&self, coding: Coding) -> Quantiser {
+        // With no early exit, the test is vectorised.
+        let is_finite = |list: &[f32]| list.iter().fold(true, |all, own| all & own.is_finite());
+        let mut lists = [self.bias, self.scale, self.shift].into_iter().flatten();
+        coding.quantiser(self.bounds, self.residual.is_some() || !lists.all(is_finite))
+    }
 }
 
 /// Sole access to a block of a channel-last result, which has a row for each pixel.
@@ -71,9 +80,9 @@ impl<'a> Target<'a> {
         Self::new(block, epilogue, Format::Floats)
     }
 
-    /// For results that are quantised.
+    /// For results that are quantised. Their sums must be finite, as those of bytes are.
     pub fn codes(block: &'a mut Block<'_, u8>, epilogue: Epilogue<'a>, coding: Coding) -> Self {
-        Self::new(block, epilogue, Format::Codes(coding.quantiser(epilogue.bounds)))
+        Self::new(block, epilogue, Format::Codes(epilogue.quantiser(coding)))
     }
 
     /// For the bare sums of a convolution of bytes.

@@ -1,0 +1,75 @@
+//! The 3×3 depthwise kernel of bytes, and the quantising that all kernels of bytes share.
+
+use nervure::DType;
+use nervure_kernels::quantised::{ByteDepthwise, Coding, DepthwiseOperands};
+use nervure_kernels::spatial::{Epilogue, Slide};
+use nervure_kernels::{Block, Isa};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use crate::geometry::indices;
+use crate::support::{key, seeded, values};
+use crate::{bytes, integers};
+
+const BATCH: usize = 2;
+
+fn slide() -> impl Strategy<Value = Slide> {
+    let slide = |(input, before, after): (usize, i64, i64)| {
+        let output = (input + (before + after) as usize).checked_sub(2).filter(|&own| own > 0)?;
+        Some(Slide { input, output, kernel: 3, stride: 1, dilation: 1, pads: [before, after] })
+    };
+    (1..32usize, 0..3i64, 0..5i64).prop_filter_map("a window must fit", slide)
+}
+
+proptest! {
+    #![proptest_config(seeded(60))]
+
+    #[test]
+    fn any_block_has_the_codes_of_separate_steps(
+        (down, across, channels, cut) in (slide(), slide(), 1..36usize, any::<Index>()),
+        (zeros, is_signed) in any::<([u8; 2], bool)>(),
+        scale in select(&[0.37f32, 0.37, 0.37, 1.0, -0.5, 0.0, f32::INFINITY][..]),
+        bounds in select(&[[f32::NEG_INFINITY, f32::INFINITY], [0.0, 6.0], [-3.0, 1e9], [2.0, 1.0]][..]),
+        first_factor in select(&[0.002f32, 0.002, f32::INFINITY, f32::NAN][..]),
+        key in key(),
+    ) {
+        let number = |byte: u8| if is_signed { f32::from(byte.cast_signed()) } else { f32::from(byte) };
+        let image = bytes(key, DType::U8, &[BATCH, down.input, across.input, channels]);
+        let weights = integers(&bytes(key.with(1), DType::I8, &[channels.div_ceil(16), 9, 16]));
+        let weights = Vec::from_iter(weights.into_iter().map(|own| own as f32));
+        let [bias, mut factors, shift] = [(2, 900.0), (3, 0.002), (4, 3.0)].map(|(own, most)| values(key.with(own), channels, most));
+        factors[0] = first_factor;
+
+        let code = |index: Vec<usize>| {
+            let [n, y, x, c] = index[..] else { unreachable!() };
+            let term = |tap: usize| {
+                let at = |own: Slide, at: usize| at.checked_sub(own.pads[0] as usize).filter(|&at| at < own.input);
+                let pixel = (n * down.input + at(down, y + tap / 3)?) * across.input + at(across, x + tap % 3)?;
+                let sample = number(image.as_bytes()[pixel * channels + c]) - number(zeros[0]);
+                Some(sample * weights[(c / 16 * 9 + tap) * 16 + c % 16])
+            };
+            let real = ((0..9).filter_map(term).sum::<f32>() + bias[c]) * factors[c] + shift[c];
+            let bounded = if real.is_nan() { real } else { real.max(bounds[0]).min(bounds[1]) };
+            let code = (bounded / scale).round_ties_even() + number(zeros[1]);
+            if is_signed { (code as i8).cast_unsigned() } else { code as u8 }
+        };
+        let pixels = BATCH * down.output * across.output;
+        let expected = Vec::from_iter(indices(&[BATCH, down.output, across.output, channels]).into_iter().map(code));
+
+        let strides = [down.input * across.input, across.input, 1].map(|own| (own * channels) as isize);
+        let (kernel, cut) = (ByteDepthwise::new(&[down, across], &strides).unwrap(), cut.index(pixels));
+        let operands = DepthwiseOperands {
+            source: (image.as_bytes(), Coding { scale: 1.0, zero: zeros[0], is_signed }),
+            weights: &weights,
+            epilogue: Epilogue { bias: Some(&bias), scale: Some(&factors), shift: Some(&shift), residual: None, bounds },
+            coding: Coding { scale, zero: zeros[1], is_signed },
+        };
+        for isa in Isa::available() {
+            let mut codes = vec![0; expected.len()];
+            for rows in [cut..pixels, 0..cut] {
+                kernel.run(isa, operands, Block::whole(&mut codes, channels).within(rows, 0..channels));
+            }
+            prop_assert_eq!(&codes, &expected);
+        }
+    }
+}
