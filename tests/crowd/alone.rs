@@ -165,9 +165,9 @@ impl Simulation {
     fn frame(&mut self) {
         run_models(&mut self.world);
         let frame = self.world.resource::<FrameNumber>().0;
-        for jobs in self.jobs.iter().filter(|_| frame % 3 > 0) {
+        for jobs in self.jobs.iter().filter(|_| !frame.is_multiple_of(3)) {
             // Some are lost, and must be offered again.
-            jobs.lock().unwrap().drain(..).filter(|_| frame % 7 > 0).for_each(Job::run);
+            jobs.lock().unwrap().drain(..).filter(|_| !frame.is_multiple_of(7)).for_each(Job::run);
         }
 
         let mut all = self.world.query::<(&Agent, &mut Senses, &Index, &Action, &mut Expected)>();

@@ -135,7 +135,7 @@ fn mistakes_have_a_message_and_a_status() {
     desk.says(1, "run m.onnx --input observation=none.npy", "can't read `none.npy`");
     desk.says(1, "run name.npz", "it isn't an ONNX model");
     desk.says(1, "convert m.onnx no/folder/out.onnx", "can't save `no/folder/out.onnx`");
-    desk.says(2, "run m.onnx --simd sse", "isn't one of avx512, avx2, neon, scalar");
+    desk.says(2, "run m.onnx --simd sse", "isn't one of avx512, avx2, neon, simd128, scalar");
     desk.says(2, "bench m.onnx --runs 1 --seconds 1", "cannot be used with");
     desk.says(2, "extract m.onnx out.onnx --operators 3-1", "rising ranges");
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use fearless_simd::{Fallback, Level};
+use fearless_simd::Fallback;
 use nervure_tensor::{Error, Result, error, join};
 
 /// A family of vector instructions. All of them give the same results.
@@ -16,12 +16,15 @@ pub enum InstructionSet {
     Avx2,
     /// 64-bit ARM's NEON.
     Neon,
+    /// WebAssembly's vectors, in a build that enables them. It emulates fused multiply-add.
+    Simd128,
     /// Plain code for any CPU. It emulates fused multiply-add, which makes it slow.
     Scalar,
 }
 
 impl InstructionSet {
-    const FASTEST_FIRST: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Scalar];
+    const FASTEST_FIRST: [Self; 5] =
+        [Self::Avx512, Self::Avx2, Self::Neon, Self::Simd128, Self::Scalar];
 
     /// The sets that this CPU has, fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -29,14 +32,15 @@ impl InstructionSet {
     }
 
     fn token(self) -> Option<Token> {
-        let level = Level::new();
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => level.as_avx512().map(Token::Avx512),
+            Self::Avx512 => fearless_simd::Level::new().as_avx512().map(Token::Avx512),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => level.as_avx2().map(Token::Avx2),
+            Self::Avx2 => fearless_simd::Level::new().as_avx2().map(Token::Avx2),
             #[cfg(target_arch = "aarch64")]
-            Self::Neon => level.as_neon().map(Token::Neon),
+            Self::Neon => fearless_simd::Level::new().as_neon().map(Token::Neon),
+            #[cfg(target_feature = "simd128")]
+            Self::Simd128 => fearless_simd::Level::new().as_wasm_simd128().map(Token::Simd128),
             Self::Scalar => Some(Token::Scalar(Fallback::new())),
             _ => None,
         }
@@ -49,6 +53,7 @@ impl fmt::Display for InstructionSet {
             Self::Avx512 => "avx512",
             Self::Avx2 => "avx2",
             Self::Neon => "neon",
+            Self::Simd128 => "simd128",
             Self::Scalar => "scalar",
         })
     }
@@ -79,6 +84,8 @@ pub(crate) enum Token {
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "aarch64")]
     Neon(fearless_simd::Neon),
+    #[cfg(target_feature = "simd128")]
+    Simd128(fearless_simd::WasmSimd128),
     Scalar(Fallback),
 }
 
@@ -127,6 +134,8 @@ macro_rules! with_token {
             $crate::isa::Token::Avx2($simd) => $body,
             #[cfg(target_arch = "aarch64")]
             $crate::isa::Token::Neon($simd) => $body,
+            #[cfg(target_feature = "simd128")]
+            $crate::isa::Token::Simd128($simd) => $body,
             $crate::isa::Token::Scalar($simd) => $body,
         }
     };

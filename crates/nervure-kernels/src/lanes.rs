@@ -87,6 +87,27 @@ impl Hardware for fearless_simd::Neon {
     const ACCUMULATORS: usize = 6;
 }
 
+#[cfg(all(target_feature = "simd128", not(feature = "fast-wasm")))]
+impl Hardware for fearless_simd::WasmSimd128 {
+    const ACCUMULATORS: usize = 1;
+
+    // As for scalar code.
+    #[inline(never)]
+    fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {
+        a.mul_add_precise(b, c)
+    }
+}
+
+#[cfg(all(target_feature = "simd128", feature = "fast-wasm"))]
+impl Hardware for fearless_simd::WasmSimd128 {
+    const ACCUMULATORS: usize = 6;
+
+    #[inline(always)]
+    fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {
+        a.mul_add(b, c)
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;

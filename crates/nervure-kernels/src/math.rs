@@ -225,6 +225,7 @@ pub fn gelu<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
         -1.151_108_9,
         -1.0,
     ];
+    #[expect(clippy::approx_constant, reason = "it is fitted, and a little under ln 2")]
     const POWER_OF_TWO: [f32; 6] =
         [1.326_473e-3, 9.671_517e-3, 0.055_507_34, 0.240_222_42, 0.693_147, 1.0];
     let magnitude = at_most(x.abs(), 6.0);

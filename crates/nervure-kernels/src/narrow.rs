@@ -56,6 +56,9 @@ impl Narrow for Fallback {}
 #[cfg(target_arch = "aarch64")]
 impl Narrow for fearless_simd::Neon {}
 
+#[cfg(target_feature = "simd128")]
+impl Narrow for fearless_simd::WasmSimd128 {}
+
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;

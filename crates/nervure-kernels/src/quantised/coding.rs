@@ -120,6 +120,7 @@ impl Quantiser {
 }
 
 /// The least and the greatest of some numbers and zero. The latter is NaN if any is.
+#[expect(clippy::redundant_closure, reason = "only a closure can be made to inline")]
 pub fn range(isa: Isa, source: &[f32]) -> [f32; 2] {
     dispatch!(isa, simd => {
         let mut extremes = [[splat(simd, 0.0); 2]; 2];

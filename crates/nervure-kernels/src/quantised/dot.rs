@@ -37,6 +37,37 @@ fn plain(mut sums: [i32; 16], factors: [u8; 4], weights: [i32; 16]) -> [i32; 16]
 
 impl Dot<Fallback> for Usual {}
 
+#[cfg(target_feature = "simd128")]
+mod wasm {
+    use std::arch::wasm32::*;
+
+    use fearless_simd::{WasmSimd128, i32x4, i32x16, prelude::*};
+
+    impl super::Dot<WasmSimd128> for super::Usual {
+        const WIDENS: bool = true;
+
+        #[inline(always)]
+        fn dot(
+            self,
+            simd: WasmSimd128,
+            sums: i32x16<WasmSimd128>,
+            factors: [u8; 4],
+            weights: i32x16<WasmSimd128>,
+        ) -> i32x16<WasmSimd128> {
+            let (factors, (low, high)) =
+                (u32x4_splat(u32::from_ne_bytes(factors)), weights.split());
+            let (evens, odds) = (v128_and(factors, u16x8_splat(0xff)), u16x8_shr(factors, 8));
+            let products = |weights: i32x4<WasmSimd128>| {
+                let even = i32x4_dot_i16x8(evens, i16x8_shr(i16x8_shl(weights.into(), 8), 8));
+                let odd = i32x4_dot_i16x8(odds, i16x8_shr(weights.into(), 8));
+                i32x4::simd_from(simd, i32x4_add(even, odd))
+            };
+            let [(a, b), (c, d)] = [low.split(), high.split()];
+            sums + products(a).combine(products(b)).combine(products(c).combine(products(d)))
+        }
+    }
+}
+
 #[cfg(target_arch = "aarch64")]
 pub use arm::Signed;
 

@@ -142,8 +142,8 @@ impl<'a> Target<'a> {
         let (simd, first, len) = (sums[0].simd, channels.start, channels.len());
         let part = std::convert::identity(
             #[inline(always)]
-            // SAFETY: `new` checked that each list has every channel, and the residual every pixel.
             |list: &[f32], offset: usize| {
+                // SAFETY: `new` checked that each list has every channel, and the residual every pixel.
                 load(simd, unsafe {
                     std::slice::from_raw_parts(list.as_ptr().add(offset + first), len)
                 })
@@ -219,7 +219,7 @@ pub(crate) fn for_each_vector(channels: usize, mut visit: impl FnMut(usize, usiz
     for whole in 0..channels / LANES {
         visit(whole * LANES, LANES);
     }
-    if channels % LANES > 0 {
+    if !channels.is_multiple_of(LANES) {
         visit(channels / LANES * LANES, channels % LANES);
     }
 }

@@ -205,6 +205,7 @@ impl Winograd {
                             *row = to_points(*row);
                         }
                     }
+                    #[expect(clippy::needless_range_loop, reason = "it is a column of the rows")]
                     for j in 0..WIDTH {
                         let points = to_points([rows[0][j], rows[1][j], rows[2][j], rows[3][j]]);
                         for (i, point) in points.into_iter().enumerate() {

@@ -15,6 +15,9 @@ pub struct Job {
     mailbox: Mailbox,
 }
 
+/// The host's way to have another thread run a job.
+pub(super) type Spawner = Arc<dyn Fn(Job) + Send + Sync>;
+
 /// Where a job leaves its batch.
 #[derive(Clone, Default)]
 pub(super) struct Mailbox(Arc<Mutex<Option<Box<Batch>>>>);

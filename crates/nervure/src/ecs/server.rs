@@ -2,7 +2,6 @@
 
 mod exchange;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bevy_ecs::change_detection::Tick;
@@ -13,10 +12,10 @@ use self::exchange::Access;
 use super::access::{Role, Roster};
 use super::agent::{Cadence, Mind};
 use super::budget::{Allowance, Cost};
-use super::job::Mailbox;
+use super::job::{Mailbox, Spawner};
 use super::policy::Policy;
 use super::turns::{Turn, Turns};
-use super::{Job, Report, Wiring};
+use super::{Report, Wiring};
 use crate::engine::Batch;
 use crate::{Model, Result};
 
@@ -35,7 +34,7 @@ pub(super) struct Server {
     role: Role,
     /// It is out while a job has it.
     batch: Option<Box<Batch>>,
-    background: Option<(Arc<dyn Fn(Job) + Send + Sync>, Mailbox)>,
+    background: Option<(Spawner, Mailbox)>,
     /// The agents in the batch.
     members: Vec<Turn>,
     /// The frame in which they were read, unless time has since been wound back.

@@ -9,6 +9,7 @@ use bytemuck::Pod;
 
 use super::Job;
 use super::access::{Link, Role};
+use super::job::Spawner;
 use crate::key::sealed::Address;
 use crate::{Key, Tensor};
 
@@ -26,7 +27,7 @@ pub struct Wiring {
     pub(super) constants: Vec<(Name, Tensor)>,
     pub(super) role: Role,
     pub(super) seed: u64,
-    pub(super) background: Option<Arc<dyn Fn(Job) + Send + Sync>>,
+    pub(super) background: Option<Spawner>,
 }
 
 /// A key that outlasts its model, so that a reloaded one can be wired in the same way.
