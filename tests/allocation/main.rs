@@ -28,6 +28,7 @@ fn main() {
             paused_requests_allocate_nothing,
             smaller_data_dependent_runs_allocate_nothing,
             churning_crowds_neither_allocate_nor_compile,
+            ten_million_runs_hold_no_more_memory,
             a_table_allocates_once,
             saving_holds_one_constant_at_a_time,
             compiling_keeps_one_copy_of_a_weight,
@@ -60,6 +61,20 @@ fn the_count_sees_a_cold_run() {
     let (mut session, input) = (Model::load(CARTPOLE).unwrap().session(), noise(0, &[3, 4]));
     assert!(allocations(|| _ = session.run(&input).unwrap()) > 0);
     assert_eq!(allocations(|| _ = session.run(&input).unwrap()), 0);
+}
+
+fn ten_million_runs_hold_no_more_memory() {
+    let mut g = Builder::new("counter");
+    let count = g.input("count", DType::I64, [1]).unwrap();
+    let one = g.scalar(1i64);
+    g.add(count, one).and_then(|next| g.output("next", next)).unwrap();
+    let mut session = Options::new().compile(g.finish()).unwrap().session();
+    session.feed_back("next", "count").unwrap();
+    session.run(()).unwrap();
+    let held = bytes_held();
+    assert_eq!(allocations(|| (1..10_000_000).for_each(|_| _ = session.run(()).unwrap())), 0);
+    assert_eq!(bytes_held(), held);
+    assert_eq!(session.state("count").unwrap(), Some(&tensor(&[1], &[10_000_000i64])));
 }
 
 fn a_warm_run_allocates_nothing(case: &Case) {

@@ -91,3 +91,14 @@ fn limits_and_bad_options_are_refused() {
     assert_refused(Model::load(CARTPOLE).unwrap().session().reserve(usize::MAX), "limit");
     assert_refused(Options::new().threads(0).load(CARTPOLE), "1 to 1024 threads, not 0");
 }
+
+#[test]
+fn a_registry_can_have_only_some_built_in_operators() {
+    let load = |registry| {
+        nervure::Options::new().target(nervure::graph::Target::new(|| registry)).load(CARTPOLE)
+    };
+    let (rows, all) = (noise(0, &[3, 4]), Model::load(CARTPOLE).unwrap());
+    let few = load(nervure::graph::registry!["ArgMax", "Gemm", "Softmax", "Tanh", "Gemm"]).unwrap();
+    assert_eq!(run(&few, &rows), run(&all, &rows));
+    assert_refused(load(nervure::graph::registry!["ArgMax", "Gemm", "Tanh"]), "Softmax");
+}

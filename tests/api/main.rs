@@ -6,6 +6,7 @@ mod control_flow;
 mod deferred;
 mod dispatch;
 mod executor;
+mod layers;
 mod manual;
 mod ports;
 mod remap;

@@ -9,6 +9,7 @@ use serde_json::json;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 use crate::profile::Profile;
+use crate::progress::{self, during};
 use crate::setup::Setup;
 use crate::table::table;
 
@@ -54,14 +55,15 @@ struct Timing {
 
 impl Bench {
     pub fn execute(self) -> Result<String> {
-        let opened = Instant::now();
-        let model = self.setup.options().load(&self.setup.model.path)?;
-        let loading = opened.elapsed();
+        let (options, path) = (self.setup.options(), &self.setup.model.path);
+        let (model, loading) = during("loading", || timed(|| options.load(path)))?;
         let inputs = self.setup.feed.gather(&model, self.setup.seed)?;
-        let fed = Instant::now();
-        let mut session = self.setup.session(&model);
-        session.run(&inputs)?;
-        let first_result = loading + fed.elapsed();
+        let first = || {
+            let mut session = self.setup.session(&model);
+            session.run(&inputs).map(drop).map(|()| session)
+        };
+        let (mut session, running) = during("running", || timed(first))?;
+        let first_result = loading + running;
 
         let timing = self.time(|| session.run(black_box(&inputs)).map(|it| _ = black_box(it)))?;
         let (median, p99) = (timing.quantile(0.5), timing.quantile(0.99));
@@ -99,16 +101,14 @@ impl Bench {
     }
 
     fn time(&self, mut run: impl FnMut() -> Result<()>) -> Result<Timing> {
-        let mut timed = |runs: u64| {
-            let start = Instant::now();
-            (0..runs).try_for_each(|_| run()).map(|()| start.elapsed())
-        };
+        let mut timed = |runs: u64| timed(|| (0..runs).try_for_each(|_| run())).map(|own| own.1);
         // Finding the size of a group warms the caches too.
         let mut group = 1;
         while timed(group)?.min(timed(group)?) < GROUP {
             group *= 2;
         }
 
+        let bar = progress::bar("timing", self.runs.unwrap_or(self.seconds.as_millis() as u64));
         let (mut timing, start) = (Timing::default(), Instant::now());
         loop {
             let runs = self.runs.map_or(group, |runs| group.min(runs - timing.runs));
@@ -117,12 +117,18 @@ impl Bench {
             timing.allocations += region.change().allocations + region.change().reallocations;
             timing.samples.push(time.as_nanos() as f64 / runs as f64);
             timing.runs += runs;
+            bar.set_position(self.runs.map_or(start.elapsed().as_millis() as u64, |_| timing.runs));
             if self.runs.map_or(start.elapsed() >= self.seconds, |runs| timing.runs == runs) {
                 timing.samples.sort_by(f64::total_cmp);
                 return Ok(timing);
             }
         }
     }
+}
+
+fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
+    let start = Instant::now();
+    work().map(|result| (result, start.elapsed()))
 }
 
 impl Timing {

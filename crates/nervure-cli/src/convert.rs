@@ -6,6 +6,7 @@ use nervure::Result;
 use nervure::graph::{Graph, Saver, extract};
 
 use crate::inspect::ports_table;
+use crate::progress::during;
 use crate::selection::{Selection, subgraph};
 use crate::source::Source;
 
@@ -42,10 +43,8 @@ impl Convert {
     }
 
     fn save(&self, graph: &Graph) -> Result<()> {
-        Saver::new()
-            .optimize(self.optimize)
-            .external_data(self.external_data)
-            .save(graph, &self.output)
+        let saver = Saver::new().optimize(self.optimize).external_data(self.external_data);
+        during("saving", || saver.save(graph, &self.output))
     }
 }
 

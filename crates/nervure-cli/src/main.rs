@@ -7,6 +7,7 @@ mod expect;
 mod feed;
 mod inspect;
 mod profile;
+mod progress;
 mod run;
 mod selection;
 mod setup;
@@ -17,7 +18,7 @@ mod table;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Runs, times, inspects and converts neural networks.
 ///
@@ -35,6 +36,11 @@ enum Command {
     Convert(convert::Convert),
     /// Cut some operators out as a model of their own
     Extract(convert::Extract),
+    /// Print a script that has a shell complete this command's arguments
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -44,6 +50,7 @@ fn main() -> ExitCode {
         Command::Inspect(inspect) => inspect.execute(),
         Command::Convert(convert) => convert.execute(),
         Command::Extract(extract) => extract.execute(),
+        Command::Completions { shell } => Ok(completions(shell)),
     };
     let cause = match report.map(|report| std::io::stdout().write_all(report.as_bytes())) {
         Err(error) => error.to_string(),
@@ -53,6 +60,12 @@ fn main() -> ExitCode {
     };
     eprintln!("error: {cause}");
     ExitCode::FAILURE
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "nervure", &mut script);
+    String::from_utf8_lossy(&script).into()
 }
 
 /// An error in what the user gave.

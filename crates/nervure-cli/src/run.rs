@@ -7,6 +7,7 @@ use nervure::{Port, Result, Tensor, npz};
 
 use crate::elements::{summary, type_text};
 use crate::expect::Expected;
+use crate::progress::during;
 use crate::setup::Setup;
 use crate::stream;
 use crate::table::table;
@@ -37,13 +38,13 @@ impl Run {
         let (options, path) = (self.setup.options(), &self.setup.model.path);
         let (model, own_outputs, expected) = match &self.expect {
             Some(archive) => {
-                let graph = options.read(path)?;
+                let graph = self.setup.model.read()?;
                 let own_outputs =
                     graph.main().outputs().iter().filter(|own| own.variable.is_none()).count();
                 let (expected, graph) = Expected::expose(archive, graph)?;
-                (options.compile(graph)?, own_outputs, Some(expected))
+                (during("loading", || options.compile(graph))?, own_outputs, Some(expected))
             }
-            None => (options.load(path)?, usize::MAX, None),
+            None => (during("loading", || options.load(path))?, usize::MAX, None),
         };
         let inputs = self.setup.feed.gather(&model, self.setup.seed)?;
         let mut session = self.setup.session(&model);
@@ -52,7 +53,7 @@ impl Run {
             let stacks = stream::run(&mut session, &inputs)?;
             return self.report(model.outputs().iter().zip(&stacks));
         }
-        let outputs = session.run(&inputs)?;
+        let outputs = during("running", || session.run(&inputs))?;
         let report = self.report(outputs.items().take(own_outputs))?;
         let verdict =
             expected.map(|expected| expected.check(outputs, self.tolerance)).transpose()?;

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use nervure::graph::Graph;
 use nervure::{Options, Result};
 
+use crate::progress::during;
+
 #[derive(clap::Args)]
 pub struct Source {
     /// The model's file: ONNX, TFLite or Circle
@@ -21,6 +23,6 @@ impl Source {
     }
 
     pub fn read(&self) -> Result<Graph> {
-        self.options().read(&self.path)
+        during("reading", || self.options().read(&self.path))
     }
 }

@@ -2,7 +2,7 @@
 
 use nervure::{Port, Result, Session, Tensor};
 
-use crate::invalid;
+use crate::{invalid, progress};
 
 /// Runs each step in turn, and gives each output with its steps along a new first axis.
 pub fn run(session: &mut Session, inputs: &[(Port, Tensor)]) -> Result<Vec<Tensor>> {
@@ -16,7 +16,7 @@ pub fn run(session: &mut Session, inputs: &[(Port, Tensor)]) -> Result<Vec<Tenso
     })?;
 
     let mut stacks = Vec::new();
-    for step in 0..steps {
+    for step in progress::bar("running", steps as u64).wrap_iter(0..steps) {
         let slice = |(port, all): &(Port, Tensor)| {
             let (mut own, len) = (Tensor::default(), all.as_bytes().len() / steps);
             own.resize(all.dtype(), &all.shape()[1..])?

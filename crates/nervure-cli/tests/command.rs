@@ -20,6 +20,7 @@ fn main() {
         run_takes_doubles_and_makes_up_inputs,
         mistakes_have_a_message_and_a_status,
         bench_reports_its_figures,
+        completions_know_the_options,
         inspect_counts_and_lists,
         names_stay_text_in_every_form,
         expect_names_the_first_difference,
@@ -138,6 +139,13 @@ fn mistakes_have_a_message_and_a_status() {
     desk.says(2, "run m.onnx --simd sse", "isn't one of avx512, avx2, neon, simd128, scalar");
     desk.says(2, "bench m.onnx --runs 1 --seconds 1", "cannot be used with");
     desk.says(2, "extract m.onnx out.onnx --operators 3-1", "rising ranges");
+}
+
+fn completions_know_the_options() {
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let (script, _) = Desk::new().exits(0, ["completions", shell]);
+        assert!(script.contains("half-weights") && script.contains("extract"), "{shell}");
+    }
 }
 
 fn bench_reports_its_figures() {

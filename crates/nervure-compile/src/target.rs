@@ -39,10 +39,12 @@ impl Target {
         Self { typing: Arc::new(typing), forced: None, context: Arc::default() }
     }
 
-    /// The default, which has every built-in operator.
+    /// The default. It has every built-in operator, or none without the `operators` feature.
     pub fn global() -> &'static Self {
-        static GLOBAL: LazyLock<Target> =
-            LazyLock::new(|| Target::new(nervure_ops::standard_registry));
+        static GLOBAL: LazyLock<Target> = LazyLock::new(|| match cfg!(feature = "operators") {
+            true => Target::new(nervure_ops::standard_registry),
+            false => Target::new(Registry::default),
+        });
         &GLOBAL
     }
 

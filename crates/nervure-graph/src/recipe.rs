@@ -8,6 +8,9 @@ use nervure_tensor::{Result, Tensor};
 use crate::forms::Held;
 use crate::{Attributes, Constant};
 
+/// The key of a remap of one column of ids, which no format has an operator for.
+pub const REMAP: &str = "nervure.Remap";
+
 /// The key and the attributes that a registry made an operator from. One that a pass made has none.
 #[derive(Component, Clone)]
 pub struct Recipe(Arc<Parts>);

@@ -18,7 +18,6 @@ use nervure_tensor::{Result, ensure, error, write_atomically};
 
 use self::layout::Layout;
 use self::piece::Piece;
-pub use self::spell::REMAP;
 use crate::model::MOST_BYTES;
 
 /// The bytes of a model that has no external data.

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use nervure_graph::Limits;
 use nervure_tensor::{Result, ensure, error};
 use prost::Message;
 
 use crate::model::default_opset;
-use crate::{Limits, proto};
+use crate::proto;
 
 /// Inlining may copy this many bytes for each node that it may make.
 const BYTES_A_NODE: usize = 256;
@@ -146,17 +147,5 @@ impl Site<'_> {
         let weights = graph.initializers.iter_mut().chain(sparse).map(|tensor| &mut tensor.name);
         values.map(|value| &mut value.name).chain(weights).for_each(|name| self.rename(name));
         graph.nodes.iter_mut().try_for_each(|node| self.node(node, depth))
-    }
-}
-
-impl Limits {
-    pub(crate) fn check_nesting(self, depth: usize) -> Result<()> {
-        let most = self.nesting;
-        ensure!(
-            depth <= most,
-            Limit,
-            "subgraphs or functions nest deeper than the limit of {most}"
-        );
-        Ok(())
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::mem::take;
 
 use nervure_graph::{
-    AnyOperator, Attributes, Constant, Declared, Dialect, Graph, Hint, Notes, Recipe, Registry,
-    SubgraphId, TensorId, Unsupported,
+    AnyOperator, Attributes, Constant, Declared, Dialect, Graph, Hint, Limits, Notes, Recipe,
+    Registry, SubgraphId, TensorId, Unsupported,
 };
 use nervure_tensor::{Error, ErrorKind, Result, ensure, error};
 use prost::Message;
@@ -15,7 +15,7 @@ use crate::external::Files;
 use crate::functions::Functions;
 use crate::model::{default_opset, is_default_domain};
 use crate::proto::{self, kind};
-use crate::{Limits, OPSETS, attributes, tensor, types};
+use crate::{OPSETS, attributes, tensor, types};
 
 pub struct Importer<'a> {
     graph: Graph,

@@ -3,6 +3,7 @@
 
 mod adapt;
 mod attributes;
+#[cfg(feature = "write")]
 mod export;
 mod external;
 mod functions;
@@ -13,6 +14,7 @@ mod skim;
 mod tensor;
 mod types;
 
-pub use export::{REMAP, write, write_file};
-pub use model::{Limits, OPSETS, external_files, read, read_file};
+#[cfg(feature = "write")]
+pub use export::{write, write_file};
+pub use model::{OPSETS, external_files, read, read_file};
 pub use tensor::decode_tensor;

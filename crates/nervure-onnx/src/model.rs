@@ -1,12 +1,11 @@
 //! From a file to its messages.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use nervure_graph::{Graph, Notes, Registry};
+use nervure_graph::{Graph, Limits, Notes, Registry};
 use nervure_tensor::{Error, Result, ensure, error, io_error};
 use prost::Message;
 use prost::bytes::Bytes;
@@ -22,15 +21,6 @@ pub const OPSETS: RangeInclusive<i64> = 7..=29;
 /// Protobuf's limit on a message.
 pub(crate) const MOST_BYTES: u64 = i32::MAX as u64;
 
-/// How much of a file's word is taken before it is refused.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// How deep subgraphs and calls of functions may nest.
-    pub nesting: usize,
-    /// How many nodes inlining functions may make.
-    pub inlined_nodes: usize,
-}
-
 /// Reads a model's file. Its large weights are deferred, and so is its large external data.
 ///
 /// A node that can't be run becomes a stand-in, so that the rest can still be inspected.
@@ -40,7 +30,8 @@ pub fn read_file(path: &Path, registry: &Registry, limits: Limits) -> Result<Gra
 }
 
 /// The files that hold the external data of the model at `path`, if there is one.
-pub(crate) fn external_locations(path: &Path) -> Option<BTreeSet<String>> {
+#[cfg(feature = "write")]
+pub(crate) fn external_locations(path: &Path) -> Option<std::collections::BTreeSet<String>> {
     let (bytes, _) = path.is_file().then(|| open(path).ok())??;
     Some(external::locations(bytes.into()))
 }

@@ -11,8 +11,10 @@ pub(crate) const ONE: Arity = Arity::inputs(1);
 pub(crate) const TWO: Arity = Arity::inputs(2);
 pub(crate) const THREE: Arity = Arity::inputs(3);
 
-/// Each operator's key, and the maker of its type.
-pub(crate) type Catalogue = &'static [(&'static str, fn() -> OperatorType)];
+/// An operator's key, and the maker of its type.
+type BuiltIn = (&'static str, fn() -> OperatorType);
+
+pub(crate) type Catalogue = &'static [BuiltIn];
 
 /// Defines a family's `CATALOGUE`, with a line for each operator.
 macro_rules! catalogue {
@@ -24,28 +26,69 @@ macro_rules! catalogue {
 
 pub(crate) use catalogue;
 
+const FAMILIES: [Catalogue; 13] = [
+    CATALOGUE,
+    algebra::CATALOGUE,
+    attention::CATALOGUE,
+    indexing::CATALOGUE,
+    maths::CATALOGUE,
+    microsoft::CATALOGUE,
+    ml::CATALOGUE,
+    signal::CATALOGUE,
+    recurrent::CATALOGUE,
+    dynamic::CATALOGUE,
+    quantised::CATALOGUE,
+    spatial::CATALOGUE,
+    remap::CATALOGUE,
+];
+
 /// A registry of every built-in operator. Each is made when a model first uses it.
 pub fn standard_registry() -> Registry {
-    let families = [
-        CATALOGUE,
-        algebra::CATALOGUE,
-        attention::CATALOGUE,
-        indexing::CATALOGUE,
-        maths::CATALOGUE,
-        microsoft::CATALOGUE,
-        ml::CATALOGUE,
-        signal::CATALOGUE,
-        recurrent::CATALOGUE,
-        dynamic::CATALOGUE,
-        quantised::CATALOGUE,
-        spatial::CATALOGUE,
-        remap::CATALOGUE,
-    ];
+    registry_of(FAMILIES.into_iter().flatten().copied())
+}
+
+/// Makes a registry of the built-in operators with these keys, and links no others.
+///
+/// A key that isn't built in fails the build. `nervure inspect` lists those that a model uses.
+#[macro_export]
+macro_rules! registry {
+    ($($key:expr),* $(,)?) => {
+        $crate::registry_of([$(const { $crate::built_in($key) }),*])
+    };
+}
+
+#[doc(hidden)]
+pub fn registry_of(entries: impl IntoIterator<Item = BuiltIn>) -> Registry {
     let mut registry = Registry::default();
-    for &(key, maker) in families.into_iter().flatten() {
-        registry.insert_with(key, maker).expect("the keys differ");
+    for (key, maker) in entries {
+        // A key that is listed twice is the same operator.
+        _ = registry.insert_with(key, maker);
     }
     registry
+}
+
+/// Looks an operator up while the program is compiled, so that the tables aren't linked.
+#[doc(hidden)]
+pub const fn built_in(key: &str) -> BuiltIn {
+    let mut families = FAMILIES.as_slice();
+    while let [family, later @ ..] = families {
+        let mut entries = *family;
+        while let [entry, rest @ ..] = entries {
+            if is_same(entry.0.as_bytes(), key.as_bytes()) {
+                return *entry;
+            }
+            entries = rest;
+        }
+        families = later;
+    }
+    panic!("no built-in operator has this key")
+}
+
+const fn is_same(a: &[u8], b: &[u8]) -> bool {
+    match (a, b) {
+        ([a, a_rest @ ..], [b, b_rest @ ..]) => *a == *b && is_same(a_rest, b_rest),
+        _ => a.len() == b.len(),
+    }
 }
 
 /// Builds an operator that has no attributes.
@@ -164,4 +207,14 @@ catalogue! {
     "Unsqueeze": TWO, plain(Unsqueeze);
     "Where": THREE, plain(Where);
     "Xor": TWO, plain(Compare::Xor);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_keys_differ() {
+        assert_eq!(standard_registry().entries().count(), FAMILIES.concat().len());
+    }
 }

@@ -51,7 +51,7 @@ pub use activation::Activation;
 pub use arg_extreme::ArgExtreme;
 pub use arithmetic::Arithmetic;
 pub use cast::Cast;
-pub use catalogue::standard_registry;
+pub use catalogue::{built_in, registry_of, standard_registry};
 pub use clip::Clip;
 pub use compare::{Compare, Not};
 pub use concat::Concat;

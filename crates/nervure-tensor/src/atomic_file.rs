@@ -1,10 +1,10 @@
 //! Writes a file all at once or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use crate::{Error, Result, error};
+use crate::{Result, io_error};
 
 /// Has `write` fill a file beside `path`, and renames it into place, so no reader sees half a file.
 pub fn write_atomically(
@@ -33,9 +33,4 @@ pub fn write_atomically(
     buffered(draft.as_file())?;
     draft.as_file().sync_all().map_err(io_error)?;
     draft.persist(path).map(drop).map_err(|failure| io_error(failure.error))
-}
-
-/// An error that has yet to be told its file.
-pub fn io_error(cause: io::Error) -> Error {
-    error!(Io, "{cause}")
 }

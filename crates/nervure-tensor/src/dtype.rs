@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::{CheckedBitPattern, NoUninit};
 use half::{bf16, f16};
 
-use crate::Text;
+use crate::{Result, Text, ensure};
 
 /// A Rust type that a tensor can hold.
 pub trait Element:
@@ -151,6 +151,16 @@ impl DType {
             Self::F6E2M3 | Self::F6E3M2 => 6,
             _ => 8 * self.size(),
         }
+    }
+
+    /// Checks that some bytes, if there are any, start where an element may.
+    #[doc(hidden)]
+    #[inline]
+    pub fn check_alignment(self, bytes: &[u8]) -> Result<()> {
+        let needed = if self == Self::Text { 1 } else { self.size() };
+        let is_aligned = bytes.is_empty() || bytes.as_ptr().addr().is_multiple_of(needed);
+        ensure!(is_aligned, InvalidInput, "{self} must start at a multiple of {needed} bytes");
+        Ok(())
     }
 
     /// The byte in memory of an element of 8 bits or fewer, from its low bits.

@@ -72,6 +72,11 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// An error that has yet to be told its file.
+pub fn io_error(cause: std::io::Error) -> Error {
+    Error::new(ErrorKind::Io, cause)
+}
+
 /// Makes an [`Error`] from an [`ErrorKind`] variant and a format string.
 #[macro_export]
 macro_rules! error {

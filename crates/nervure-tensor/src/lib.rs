@@ -18,10 +18,10 @@ mod text;
 mod view;
 
 #[cfg(feature = "write")]
-pub use atomic_file::{io_error, write_atomically};
+pub use atomic_file::write_atomically;
 pub use display::{Escaped, join};
 pub use dtype::{DType, Element};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, io_error};
 pub use half::{bf16, f16};
 pub use pages::prefer_huge_pages;
 pub use shape::Shape;

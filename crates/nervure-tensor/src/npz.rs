@@ -19,9 +19,9 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::atomic_file::{io_error, write_atomically};
 use crate::npy::signature::Format;
 use crate::{Error, Result, Tensor, TensorView, ensure, error, npy};
+use crate::{io_error, write_atomically};
 
 /// What NumPy adds to a key to name its member of the archive.
 const MEMBER_SUFFIX: &str = ".npy";

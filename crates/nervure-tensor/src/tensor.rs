@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::view::{check_element, invalid_elements};
-use crate::{AlignedBytes, DType, Element, Error, Result, Shape, TensorView, ensure};
+use crate::view::{check_bytes, check_element, invalid_elements};
+use crate::{AlignedBytes, DType, Element, Error, Result, Shape, TensorView};
 
 /// A tensor that owns its elements, which lie in row-major order.
 ///
@@ -49,19 +49,7 @@ impl Tensor {
     /// Copies elements that are given as bytes, in this machine's byte order. It is how to make a
     /// tensor of a type that Rust lacks.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
-        let (needed, given) = (Shape::new(shape)?.elements() * dtype.size(), bytes.len());
-        ensure!(
-            needed == given,
-            InvalidInput,
-            "{dtype}{shape:?} needs {needed} bytes, not {given}"
-        );
-        let is_valid = |&byte: &u8| match dtype {
-            DType::Sequence | DType::Absent => false,
-            DType::Bool => byte <= 1,
-            _ => dtype.extend(byte) == byte,
-        };
-        let fits = dtype.size() > 1 || bytes.iter().all(is_valid);
-        ensure!(fits, InvalidInput, "one of the bytes isn't a valid {dtype}");
+        check_bytes(dtype, shape, bytes)?;
         let mut tensor = Self::default();
         tensor.resize(dtype, shape)?.copy_from_slice(bytes);
         Ok(tensor)

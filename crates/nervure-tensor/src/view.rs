@@ -26,6 +26,14 @@ impl<'a> TensorView<'a> {
         Ok(Self { dtype: T::DTYPE, shape, bytes: bytemuck::cast_slice(elements) })
     }
 
+    /// Views elements that are given as bytes, in this machine's byte order. They must be aligned as
+    /// their type is.
+    #[inline]
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Result<Self> {
+        check_bytes(dtype, shape, bytes)?;
+        dtype.check_alignment(bytes).map(|()| Self::from_parts(dtype, shape, bytes))
+    }
+
     /// Views the parts of another tensor.
     #[doc(hidden)]
     pub fn from_parts(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Self {
@@ -69,6 +77,18 @@ impl<'a> TensorView<'a> {
         tensor.assign(*self)?;
         Ok(tensor)
     }
+}
+
+pub(crate) fn check_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
+    let (needed, given) = (Shape::new(shape)?.elements().saturating_mul(dtype.size()), bytes.len());
+    ensure!(needed == given, InvalidInput, "{dtype}{shape:?} needs {needed} bytes, not {given}");
+    let are_valid = match dtype {
+        DType::Sequence | DType::Absent => bytes.is_empty(),
+        DType::Bool => bytes.iter().all(|&byte| byte <= 1),
+        _ => dtype.bits() >= 8 || bytes.iter().all(|&byte| dtype.extend(byte) == byte),
+    };
+    ensure!(are_valid, InvalidInput, "one of the bytes isn't a valid {dtype}");
+    Ok(())
 }
 
 #[inline]

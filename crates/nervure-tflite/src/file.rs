@@ -10,16 +10,8 @@ use crate::flatbuffer::{Reader, Table};
 use crate::tensors::StoredTensor;
 use crate::{builtins, options};
 
-/// How many of a file's first bytes [`is_tflite`] needs.
-pub const IDENTIFIED_WITHIN: usize = 8;
-
 /// The only version of the schema since 2017.
 const VERSION: u32 = 3;
-
-/// Whether a file that starts like this is TFLite, or Samsung ONE's variant of it.
-pub fn is_tflite(start: &[u8]) -> bool {
-    Flavour::of(start).is_some()
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Flavour {
@@ -29,7 +21,7 @@ pub enum Flavour {
 
 impl Flavour {
     fn of(start: &[u8]) -> Option<Self> {
-        match start.get(4..IDENTIFIED_WITHIN)? {
+        match start.get(4..8)? {
             b"TFL3" => Some(Self::Tflite),
             b"CIR0" => Some(Self::Circle),
             _ => None,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use nervure_graph::{Graph, Listing, OpId, Registry, SubgraphId};
+use nervure_graph::{Graph, Limits, Listing, OpId, Registry, SubgraphId};
 use nervure_tensor::{Result, Tensor, bail, error, join};
 
 use crate::file::{File, Signature, StoredSubgraph};
@@ -17,10 +17,8 @@ pub struct Host<'a> {
     pub infer: fn(&mut Graph, OpId) -> Result<()>,
     /// Runs a graph that has no inputs, for the values that a model computes once.
     pub evaluate: &'a dyn Fn(Graph) -> Result<Vec<Tensor>>,
-    /// How deep subgraphs may nest.
-    pub nesting: usize,
-    /// How many nodes may come of copying subgraphs and unrolling sequences.
-    pub inlined_nodes: usize,
+    /// How far nesting, copying subgraphs and unrolling sequences may go.
+    pub limits: Limits,
 }
 
 /// Reads a model. Its main subgraph is that of the named signature, or else the file's first.

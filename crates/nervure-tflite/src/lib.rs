@@ -15,6 +15,5 @@ mod sparse;
 mod tensors;
 mod translator;
 
-pub use file::{IDENTIFIED_WITHIN, is_tflite};
 pub use import::{Host, read};
 pub use operators::imported_operators;

@@ -76,7 +76,7 @@ impl<'a> Translator<'a> {
         };
         let room = file.subgraphs.iter().map(items).sum::<usize>().saturating_mul(NODES_PER_ITEM);
         let (state, parameters, scopes, made, caller, depth, is_lenient) = Default::default();
-        let room = room.saturating_add(host.inlined_nodes);
+        let room = room.saturating_add(host.limits.inlined_nodes);
         Self { graph, file, host, state, parameters, scopes, made, caller, depth, room, is_lenient }
     }
 
@@ -109,7 +109,7 @@ impl<'a> Translator<'a> {
 
     /// Translates a subgraph in the place of the operator that calls it, and gives its results.
     pub fn inline(&mut self, index: usize, arguments: &[TensorId]) -> Result<Vec<TensorId>> {
-        let (stored, limit) = (&self.file.subgraphs[index], self.host.nesting);
+        let (stored, limit) = (&self.file.subgraphs[index], self.host.limits.nesting);
         ensure!(self.depth < limit, Limit, "its subgraphs nest deeper than the limit of {limit}");
         let (given, needed) = (arguments.len(), stored.inputs.len());
         ensure!(
@@ -282,7 +282,7 @@ impl<'a> Translator<'a> {
     }
 
     fn spend(&mut self, nodes: usize) -> Result<()> {
-        let limit = self.host.inlined_nodes;
+        let limit = self.host.limits.inlined_nodes;
         ensure!(nodes <= self.room, Limit, "it unfolds to more than the limit of {limit} nodes");
         self.room -= nodes;
         Ok(())

@@ -20,6 +20,18 @@ enum Memory<'a> {
 }
 
 impl<'a> OutputBuffer<'a> {
+    /// Room for elements of a type that is known only at run time. It must be aligned as they are.
+    #[inline]
+    pub fn from_bytes(dtype: DType, bytes: &'a mut [u8]) -> Result<Self> {
+        dtype.check_alignment(bytes)?;
+        let len = bytes.len();
+        let is_whole = len.is_multiple_of(dtype.size());
+        ensure!(is_whole, InvalidInput, "{len} bytes aren't a whole number of {dtype}");
+        // Even no bytes must be aligned, since they may be cast.
+        let bytes = if len == 0 { bytemuck::cast_slice_mut::<u64, _>(&mut []) } else { bytes };
+        Ok(Self(Memory::Elements(dtype, bytes)))
+    }
+
     /// Its bytes, once it is known to fit.
     #[inline]
     pub(crate) fn fit(self, port: &Port, needed: DType, shape: &[usize]) -> Result<&'a mut [u8]> {

@@ -26,6 +26,7 @@
 
 mod builder;
 mod extract;
+#[cfg(feature = "save")]
 mod save;
 mod survey;
 
@@ -42,7 +43,10 @@ pub use nervure_graph::{
     Storage, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types, Unsupported, Uses,
     Variable, View, Work,
 };
+#[doc(inline)]
+pub use nervure_ops::registry;
 pub use nervure_ops::remap::{Reads, Remap};
 pub use nervure_ops::standard_registry;
+#[cfg(feature = "save")]
 pub use save::Saver;
 pub use survey::Survey;

@@ -59,3 +59,6 @@ pub use port::Port;
 pub use profile::StepProfile;
 pub use session::Session;
 pub use signature::Signature;
+
+/// Whether `Instant` works. In a web page it panics.
+const HAS_CLOCK: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));

@@ -57,11 +57,7 @@ impl Model {
     /// The files that hold the weights of the model with these bytes, as paths from its folder. Most
     /// have none. A host that reads files for itself gives them to [`Options::load_bytes_with`].
     pub fn external_files(bytes: &[u8]) -> Vec<String> {
-        if nervure_tflite::is_tflite(bytes) {
-            Vec::new()
-        } else {
-            nervure_onnx::external_files(bytes)
-        }
+        crate::options::external_files(bytes)
     }
 
     /// Starts a session, which runs the model.

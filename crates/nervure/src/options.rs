@@ -1,22 +1,21 @@
 //! The choices that are made when a model is loaded.
 
 mod import;
+mod threads;
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use nervure_compile::pipeline::{self, AddedPass, INSPECTION};
 use nervure_compile::{Dispatcher, Job, Settings, Target};
-use nervure_exec::Pool;
-use nervure_onnx::Limits;
+use nervure_graph::Limits;
 use nervure_tensor::ensure;
 
+pub(crate) use self::import::external_files;
+use self::threads::Threads;
 use crate::graph::{Graph, Phase};
 use crate::variables::with_variables_last;
 use crate::{Error, InstructionSet, Model, Parallel, Result};
-
-const MOST_THREADS: usize = 1024;
 
 /// How to load a model. No option but [`Self::half_weights`] and [`Self::entry_point`] changes a bit
 /// of its results.
@@ -42,12 +41,6 @@ pub struct Options {
     passes: Vec<AddedPass>,
 }
 
-#[derive(Clone)]
-enum Threads {
-    Own(usize),
-    Lent(Arc<dyn Parallel>),
-}
-
 impl Options {
     /// The defaults.
     pub fn new() -> Self {
@@ -68,7 +61,7 @@ impl Options {
 
     /// Spreads large runs over up to `threads` threads, the caller's included. The default is 1.
     ///
-    /// The others belong to the model, and sleep between runs.
+    /// The others belong to the model, and sleep between runs. They need the `threads` feature.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Threads::Own(threads), ..self }
     }
@@ -214,31 +207,5 @@ fn in_file(path: &Path) -> impl FnOnce(Error) -> Error {
 impl Default for Options {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl Threads {
-    fn start(&self) -> Result<Option<Arc<dyn Parallel>>> {
-        Ok(match *self {
-            Self::Own(1) => None,
-            Self::Own(threads) => {
-                ensure!(
-                    (1..=MOST_THREADS).contains(&threads),
-                    InvalidInput,
-                    "a model can use 1 to {MOST_THREADS} threads, not {threads}"
-                );
-                Some(Arc::new(Pool::new(threads)?))
-            }
-            Self::Lent(ref parallel) => Some(parallel.clone()),
-        })
-    }
-}
-
-impl fmt::Debug for Threads {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Own(threads) => threads.fmt(f),
-            Self::Lent(parallel) => write!(f, "{} of the host's", parallel.threads()),
-        }
     }
 }

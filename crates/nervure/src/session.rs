@@ -63,6 +63,7 @@ impl Session {
 
     /// Runs the model `runs` times, and times each step. Reading the clock adds a little to each.
     pub fn profile(&mut self, inputs: impl Inputs, runs: usize) -> Result<Vec<StepProfile>> {
+        ensure!(crate::HAS_CLOCK, Unsupported, "this target has no clock to profile by");
         let profiler = Profiler::default();
         for _ in 0..runs {
             self.run_under(&inputs, Control::Watched(&|step, time| profiler.record(step, time)))?;

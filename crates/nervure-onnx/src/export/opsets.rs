@@ -1,9 +1,9 @@
 //! Which versions of the operator sets a model is written for.
 
-use nervure_graph::{Graph, OpId, Recipe};
+use nervure_graph::{Graph, OpId, REMAP, Recipe};
 use prost::Message;
 
-use super::spell::{REMAP, as_filed};
+use super::spell::as_filed;
 use crate::model::is_default_domain;
 use crate::proto;
 

@@ -1,13 +1,12 @@
 //! The standard nodes that stand for an operator.
 
-use nervure_graph::{Attributes, Constant, Graph, OpId, Recipe, TensorId, TensorType, Unsupported};
+use nervure_graph::{
+    Attributes, Constant, Graph, OpId, REMAP, Recipe, TensorId, TensorType, Unsupported,
+};
 use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
 
 use super::opsets::ML_DOMAIN;
 use crate::adapt::{Operand, Spelling};
-
-/// The key of a remap that reads a column. Its attributes are a `LabelEncoder`'s, and `column`.
-pub const REMAP: &str = "nervure.Remap";
 
 /// One node. The last of an operator's has that operator's outputs, and any other has one.
 pub struct Written {

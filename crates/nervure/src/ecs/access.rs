@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::fmt;
+use std::sync::Arc;
 
 use bevy_ecs::archetype::Archetype;
 use bevy_ecs::change_detection::Tick;
@@ -9,7 +10,6 @@ use bevy_ecs::component::{ComponentId, Mutable};
 use bevy_ecs::entity_disabling::DefaultQueryFilters;
 use bevy_ecs::prelude::*;
 use bevy_ecs::query::QueryData;
-use bytemuck::Pod;
 
 use super::Agent;
 use super::agent::Mind;
@@ -17,29 +17,38 @@ use super::turns::Turn;
 use crate::engine::Column;
 
 /// One type of component, as bytes.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Link {
     pub name: &'static str,
     pub size: usize,
-    pub open: fn(&mut World) -> (ComponentId, Box<dyn Carrier>),
+    pub open: Arc<Open>,
 }
+
+type Open = dyn Fn(&mut World) -> (ComponentId, Box<dyn Carrier>) + Send + Sync;
 
 impl Link {
-    pub fn reading<T: Component + Pod>() -> Self {
-        Self {
-            name: type_name::<T>(),
-            size: size_of::<T>(),
-            open: |world| (world.register_component::<T>(), Box::new(query::<&T>(world))),
-        }
+    pub fn reading<T: Component>(size: usize, read: impl Read<T>) -> Self {
+        let open = move |world: &mut World| -> (_, Box<dyn Carrier>) {
+            (world.register_component::<T>(), Box::new((query::<&T>(world), read.clone())))
+        };
+        Self { name: type_name::<T>(), size, open: Arc::new(open) }
     }
 
-    pub fn writing<T: Component<Mutability = Mutable> + Pod>() -> Self {
-        Self {
-            open: |world| (world.register_component::<T>(), Box::new(query::<&mut T>(world))),
-            ..Self::reading::<T>()
-        }
+    pub fn writing<T: Component<Mutability = Mutable>>(size: usize, write: impl Write<T>) -> Self {
+        let open = move |world: &mut World| -> (_, Box<dyn Carrier>) {
+            (world.register_component::<T>(), Box::new((query::<&mut T>(world), write.clone())))
+        };
+        Self { name: type_name::<T>(), size, open: Arc::new(open) }
     }
 }
+
+pub(super) trait Read<T>: Fn(&T, &mut [u8]) + Clone + Send + Sync + 'static {}
+
+impl<T, F: Fn(&T, &mut [u8]) + Clone + Send + Sync + 'static> Read<T> for F {}
+
+pub(super) trait Write<T>: Fn(&mut T, &[u8]) + Clone + Send + Sync + 'static {}
+
+impl<T, F: Fn(&mut T, &[u8]) + Clone + Send + Sync + 'static> Write<T> for F {}
 
 impl fmt::Debug for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -53,24 +62,24 @@ pub(super) trait Carrier: Send + Sync {
     fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column);
 }
 
-impl<T: Component + Pod> Carrier for QueryState<&'static T> {
+impl<T: Component, F: Read<T>> Carrier for (QueryState<&'static T>, F) {
     fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column) {
         let components =
-            self.query(world).iter_many_inner(members.iter().map(|turn| turn.entity()));
+            self.0.query(world).iter_many_inner(members.iter().map(|turn| turn.entity()));
         for (row, component) in components.enumerate() {
             if let Ok(component) = component {
-                column.row_mut(row).copy_from_slice(bytemuck::bytes_of(component));
+                self.1(component, column.row_mut(row));
             }
         }
     }
 }
 
-impl<T: Component<Mutability = Mutable> + Pod> Carrier for QueryState<&'static mut T> {
+impl<T: Component<Mutability = Mutable>, F: Write<T>> Carrier for (QueryState<&'static mut T>, F) {
     fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column) {
-        let mut components = self.query_mut(world);
+        let mut components = self.0.query_mut(world);
         for (row, turn) in members.iter().enumerate() {
             if let Ok(mut component) = components.get_mut(turn.entity()) {
-                *component = bytemuck::pod_read_unaligned(column.row(row));
+                self.1(&mut component, column.row(row));
             }
         }
     }

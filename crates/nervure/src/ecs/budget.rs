@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Advanced, Control};
 
-use crate::Result;
+use crate::{HAS_CLOCK, Result};
 
 /// How much the executor may do at one go. It always does a little, so runs finish.
 ///
@@ -31,6 +31,9 @@ impl Budget {
     pub const UNLIMITED: Self = Self { limit: Limit::None, clock: None };
 
     /// This much time.
+    ///
+    /// A web page has no clock that Rust can read by itself, so give it one [there](Self::with_clock).
+    /// Otherwise each nanosecond stands for one multiply-add.
     pub const fn time(time: Duration) -> Self {
         Self { limit: Limit::Time(time), clock: None }
     }
@@ -51,6 +54,9 @@ impl Budget {
 
     pub(crate) fn start(&self) -> Allowance {
         let mut allowance = Allowance { budget: self.clone(), started: Duration::ZERO, done: 0 };
+        if let (Limit::Time(time), None, false) = (self.limit, &self.clock, HAS_CLOCK) {
+            allowance.budget.limit = Limit::Work(time.as_nanos().try_into().unwrap_or(u64::MAX));
+        }
         allowance.started = allowance.elapsed();
         allowance
     }
@@ -80,7 +86,8 @@ impl Allowance {
     /// The time since it started.
     pub fn elapsed(&self) -> Duration {
         static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-        let now = self.budget.clock.as_ref().map_or_else(|| EPOCH.elapsed(), |clock| clock());
+        let own = || if HAS_CLOCK { EPOCH.elapsed() } else { Duration::ZERO };
+        let now = self.budget.clock.as_ref().map_or_else(own, |clock| clock());
         now.saturating_sub(self.started)
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Policy {
     pub home: Arc<Home>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Source {
     Component(Link),
     /// The slot at this position.
@@ -46,7 +46,7 @@ impl Policy {
         );
         ensure!(unwired.is_empty(), InvalidInput, "nothing is wired to {}", join(&unwired));
         let one = Vec::from_iter(read.iter().map(|&port| Given::from(&examples[port])));
-        let outputs = Vec::from_iter(wiring.outputs.iter().map(|own| own.1));
+        let outputs = Vec::from_iter(wiring.outputs.iter().map(|own| own.1.clone()));
         let widths = Vec::from_iter(
             outputs.iter().map(|link| link.size).chain(slots.iter().map(|slot| slot.bytes.len())),
         );
@@ -72,7 +72,7 @@ impl Policy {
                 continue;
             };
             match slot {
-                None => ensure_size(port, dtype, shape.elements(), outputs[number])?,
+                None => ensure_size(port, dtype, shape.elements(), &outputs[number])?,
                 Some(Slot { input, dtype: own, .. }) => ensure!(
                     (dtype, shape.elements() * dtype.size()) == (*own, width),
                     InvalidInput,
@@ -82,7 +82,7 @@ impl Policy {
                 ),
             }
         }
-        let sources = read.iter().filter_map(|&port| sources[port]).collect();
+        let sources = read.iter().filter_map(|&port| sources[port].clone()).collect();
         Ok((Self { sources, outputs, home: Arc::new(Home::new(slots)) }, batch))
     }
 }
@@ -115,8 +115,8 @@ impl Inputs {
         };
         for (name, link) in &wiring.inputs {
             let port = claim(name)?;
-            examples[port.position()] = example(port, Some(*link))?;
-            sources[port.position()] = Some(Source::Component(*link));
+            examples[port.position()] = example(port, Some(link))?;
+            sources[port.position()] = Some(Source::Component(link.clone()));
         }
         let wired = wiring.states.iter().map(|(_, name)| Ok((claim(name)?, None)));
         let own = model
@@ -147,7 +147,7 @@ impl Inputs {
 
 /// One agent's input. Its batch is the first axis that could be, and other open sizes are 1, but for
 /// the last, which a component settles.
-fn example(port: &Port, link: Option<Link>) -> Result<Tensor> {
+fn example(port: &Port, link: Option<&Link>) -> Result<Tensor> {
     let ty = port.dtype().zip(port.shape());
     let (dtype, dims) = ty.ok_or_else(|| {
         error!(InvalidInput, "{port} has no declared shape, so it can't be wired")
@@ -171,7 +171,7 @@ fn ensure_size(
     port: &Port,
     dtype: DType,
     elements: usize,
-    Link { name, size, .. }: Link,
+    &Link { name, size, .. }: &Link,
 ) -> Result<()> {
     ensure_plain(port, dtype)?;
     let bytes = elements * dtype.size();

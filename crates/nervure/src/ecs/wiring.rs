@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bevy_ecs::component::Mutable;
 use bevy_ecs::prelude::*;
-use bytemuck::Pod;
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::Job;
 use super::access::{Link, Role};
@@ -66,14 +66,35 @@ impl Wiring {
     /// Feeds an input from each agent's `T`.
     ///
     /// If the input has an open size besides its batch, such as a number of samples, `T` settles it.
-    pub fn input<T: Component + Pod>(mut self, input: impl Key) -> Self {
-        self.inputs.push((Name::of(input), Link::reading::<T>()));
-        self
+    pub fn input<T: Component + Pod>(self, input: impl Key) -> Self {
+        self.input_with(input, size_of::<T>(), |own: &T, row| row.copy_from_slice(bytes_of(own)))
     }
 
     /// Writes an output to each agent's `T`, which counts as changed when a decision comes.
-    pub fn output<T: Component<Mutability = Mutable> + Pod>(mut self, output: impl Key) -> Self {
-        self.outputs.push((Name::of(output), Link::writing::<T>()));
+    pub fn output<T: Component<Mutability = Mutable> + Pod>(self, output: impl Key) -> Self {
+        self.output_with(output, size_of::<T>(), |own: &mut T, row| *own = pod_read_unaligned(row))
+    }
+
+    /// As [`Self::input`], for a component that isn't plain bytes: `read` fills in all of the agent's
+    /// `bytes`. It is called only for agents that are being served.
+    pub fn input_with<T: Component>(
+        mut self,
+        input: impl Key,
+        bytes: usize,
+        read: impl Fn(&T, &mut [u8]) + Clone + Send + Sync + 'static,
+    ) -> Self {
+        self.inputs.push((Name::of(input), Link::reading(bytes, read)));
+        self
+    }
+
+    /// As [`Self::output`], for a component that isn't plain bytes: `write` gets the agent's `bytes`.
+    pub fn output_with<T: Component<Mutability = Mutable>>(
+        mut self,
+        output: impl Key,
+        bytes: usize,
+        write: impl Fn(&mut T, &[u8]) + Clone + Send + Sync + 'static,
+    ) -> Self {
+        self.outputs.push((Name::of(output), Link::writing(bytes, write)));
         self
     }
 

@@ -118,9 +118,9 @@ impl Builder {
         let attributes = attributes.with("default_int64", table.default_value());
         match *reads {
             Reads::Column(Some(column)) => {
-                recipe(nervure_onnx::REMAP, attributes.with("column", column))
+                recipe(nervure_graph::REMAP, attributes.with("column", column))
             }
-            Reads::Column(None) => recipe(nervure_onnx::REMAP, attributes),
+            Reads::Column(None) => recipe(nervure_graph::REMAP, attributes),
             _ => recipe("ai.onnx.ml.LabelEncoder", attributes),
         }
     }

@@ -1,0 +1,181 @@
+//! The members of a crowd.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use nervure::Stream;
+use nervure::ecs::bevy_ecs::prelude::*;
+use nervure::ecs::{Agent, Cadence};
+
+use crate::crowd::{Hosted, NervureCrowd};
+use crate::foreign::{array, slice, target};
+use crate::state::NervureStream;
+use crate::status::{Failure, NERVURE_OK, NERVURE_STALE, NervureStatus, Outcome, invalid};
+use crate::wiring::Record;
+
+/// A member of a crowd. Using it counts as using the crowd.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct NervureAgent {
+    /// Opaque.
+    pub crowd: u64,
+    /// Opaque.
+    pub id: u64,
+}
+
+impl NervureAgent {
+    pub fn of(crowd: NervureCrowd, entity: Entity) -> Self {
+        Self { crowd: crowd.id, id: entity.to_bits() }
+    }
+
+    fn with_entity(self, work: impl FnOnce(&mut Hosted, Entity) -> Outcome) -> NervureStatus {
+        NervureCrowd { id: self.crowd }.with(|own| {
+            let stale = || Failure::new(NERVURE_STALE, "the agent was destroyed, or never made");
+            let entity = Entity::try_from_bits(self.id);
+            let entity = entity.filter(|&entity| own.world.get::<Agent>(entity).is_some());
+            work(own, entity.ok_or_else(stale)?)
+        })
+    }
+
+    fn read(self, work: impl FnOnce(&Agent) -> Outcome) -> NervureStatus {
+        self.with_entity(|own, entity| work(own.world.get(entity).expect("it was just found")))
+    }
+
+    fn change(self, work: impl FnOnce(&mut Agent) -> Outcome) -> NervureStatus {
+        self.with_entity(|own, entity| {
+            work(&mut own.world.get_mut::<Agent>(entity).expect("it was just found"))
+        })
+    }
+
+    fn set(self, work: impl FnOnce(&mut Agent)) -> NervureStatus {
+        self.change(|agent| {
+            work(agent);
+            Ok(())
+        })
+    }
+}
+
+/// Adds an agent that decides every frame, and whose record is at this position in your array.
+///
+/// The `id` chooses its random stream. Give each agent its own, and the same one on every machine.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_create(
+    crowd: NervureCrowd,
+    id: u64,
+    record: usize,
+    agent: Option<&mut MaybeUninit<NervureAgent>>,
+) -> NervureStatus {
+    crowd.with(|own| {
+        let agent = target(agent)?;
+        own.last_record = own.last_record.max(Some(record));
+        let entity = own.world.spawn((Agent::new(own.crowd, id), Record(record))).id();
+        agent.write(NervureAgent::of(crowd, entity));
+        Ok(())
+    })
+}
+
+/// Says that its record has moved, as when the last of an array fills a gap.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_set_record(agent: NervureAgent, record: usize) -> NervureStatus {
+    agent.with_entity(|own, entity| {
+        own.last_record = own.last_record.max(Some(record));
+        own.world.entity_mut(entity).insert(Record(record));
+        Ok(())
+    })
+}
+
+/// Has it decide every that many frames, or for 0 only on request.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_set_cadence(agent: NervureAgent, frames: u32) -> NervureStatus {
+    let cadence = if frames == 0 { Cadence::OnDemand } else { Cadence::Every(frames) };
+    agent.set(|own| own.set_cadence(cadence))
+}
+
+/// Gives it a head start of that many frames in the queue.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_set_priority(agent: NervureAgent, frames: u16) -> NervureStatus {
+    agent.set(|own| own.set_priority(frames))
+}
+
+/// Asks for a decision as soon as the budget allows.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_request(agent: NervureAgent) -> NervureStatus {
+    agent.set(Agent::request)
+}
+
+/// Fails as its last turn did, if that gave no decision.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_check(agent: NervureAgent) -> NervureStatus {
+    agent.read(|own| own.error().map_or(Ok(()), |error| Err(error.clone().into())))
+}
+
+/// Gives its random stream, whose step counts its decisions.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_stream(
+    agent: NervureAgent,
+    stream: Option<&mut MaybeUninit<NervureStream>>,
+) -> NervureStatus {
+    agent.read(|own| {
+        target(stream)?.write(NervureStream { id: own.stream().id(), step: own.stream().step() });
+        Ok(())
+    })
+}
+
+/// Moves it to another random stream, or to another step of its own.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_set_stream(
+    agent: NervureAgent,
+    stream: NervureStream,
+) -> NervureStatus {
+    agent.set(|own| own.set_stream(Stream::new(stream.id, stream.step)))
+}
+
+/// Gives the size of its states, and copies them to `data` unless that is null. They are in the order
+/// that they were wired, and then come the model's variables. A new agent has no bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_agent_state(
+    agent: NervureAgent,
+    data: *mut c_void,
+    capacity: usize,
+    bytes: Option<&mut MaybeUninit<usize>>,
+) -> NervureStatus {
+    agent.read(|own| {
+        let (bytes, len) = (target(bytes)?, own.state().len());
+        if !data.is_null() {
+            if capacity < len {
+                return Err(invalid(format_args!("the state has {len} bytes, not {capacity}")));
+            }
+            let room = array::<u8>("the state", data.cast(), len)?;
+            // SAFETY: by the header's conditions, it has room for that many.
+            unsafe { own.state().as_ptr().copy_to(room.cast(), len) };
+        }
+        bytes.write(len);
+        Ok(())
+    })
+}
+
+/// Sets its states, as from a saved game. No bytes reset them. With the wrong size, its turns fail.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_agent_set_state(
+    agent: NervureAgent,
+    data: *const c_void,
+    bytes: usize,
+) -> NervureStatus {
+    agent.change(|own| {
+        // SAFETY: the header's conditions.
+        own.set_state(unsafe { slice("the state", data.cast(), bytes)? });
+        Ok(())
+    })
+}
+
+/// Removes an agent, even in the middle of its decision.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_destroy(agent: NervureAgent) -> NervureStatus {
+    if (agent.crowd, agent.id) == (0, 0) {
+        return NERVURE_OK;
+    }
+    agent.with_entity(|own, entity| {
+        own.world.despawn(entity);
+        Ok(())
+    })
+}

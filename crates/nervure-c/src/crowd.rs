@@ -1,0 +1,140 @@
+//! Crowds, each in a world of its own.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use nervure::ecs::bevy_ecs::prelude::*;
+use nervure::ecs::{Budget, Crowd, Wiring, run_models};
+
+use crate::agent::NervureAgent;
+use crate::budget::NervureBudget;
+use crate::foreign::{array, target};
+use crate::handles::Table;
+use crate::model::NervureModel;
+use crate::status::{NervureStatus, Outcome, guard, invalid};
+use crate::wiring::{NervureWiring, Record, Records};
+
+/// A model that decides for many agents, in batches and within a budget.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct NervureCrowd {
+    /// Opaque.
+    pub id: u64,
+}
+
+/// What a crowd did in one frame.
+#[repr(C)]
+pub struct NervureReport {
+    /// The agents that got a decision.
+    pub served: usize,
+    /// The agents that got an error instead, and whose records and states are as they were.
+    pub failed: usize,
+    /// The first of those, or all zeros.
+    pub first_failure: NervureAgent,
+    /// The most frames by which a decision was late, or by which the next in line already is.
+    pub longest_wait: u64,
+}
+
+pub struct Hosted {
+    pub world: World,
+    pub crowd: Entity,
+    /// No agent's record is past this one, though perhaps none is this one any more.
+    pub last_record: Option<usize>,
+    wiring: Wiring,
+    records: Records,
+    places: QueryState<&'static Record>,
+}
+
+static CROWDS: Table<Hosted> = Table::new("crowd");
+
+impl NervureCrowd {
+    pub fn with(self, work: impl FnOnce(&mut Hosted) -> Outcome) -> NervureStatus {
+        guard(|| CROWDS.change(self.id, work))
+    }
+}
+
+impl Hosted {
+    fn ensure_covered(&mut self, count: usize) -> Outcome {
+        if self.last_record >= Some(count) {
+            self.last_record = self.places.iter(&self.world).map(|record| record.0).max();
+        }
+        self.last_record.filter(|&last| last >= count).map_or(Ok(()), |last| {
+            Err(invalid(format_args!("an agent has record {last}, but there are only {count}")))
+        })
+    }
+}
+
+/// Checks a wiring against a model, and compiles for any number of agents.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_crowd_create(
+    model: NervureModel,
+    wiring: Option<&NervureWiring>,
+    crowd: Option<&mut MaybeUninit<NervureCrowd>>,
+) -> NervureStatus {
+    guard(|| {
+        let wiring = wiring.ok_or_else(|| invalid("the pointer to the wiring is null"))?;
+        // SAFETY: the header's conditions, and only `nervure_crowd_run` runs the world.
+        let ((wiring, records), mut world) = (unsafe { wiring.translate()? }, World::new());
+        world.init_resource::<Budget>();
+        let own = world.spawn(Crowd::new(&model.get()?, &wiring)?).id();
+        let places = world.query();
+        let hosted = Hosted { world, crowd: own, last_record: None, wiring, records, places };
+        target(crowd)?.write(NervureCrowd { id: CROWDS.insert(hosted)? });
+        Ok(())
+    })
+}
+
+/// Does one frame's work: serves the agents that have waited longest, until the budget is spent.
+///
+/// It touches only the records of those that it serves. `report` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_crowd_run(
+    crowd: NervureCrowd,
+    records: *mut c_void,
+    record_count: usize,
+    budget: NervureBudget,
+    report: Option<&mut MaybeUninit<NervureReport>>,
+) -> NervureStatus {
+    crowd.with(|own| {
+        let bytes = record_count.saturating_mul(own.records.stride);
+        own.records.set(array::<u8>("the records", records.cast(), bytes)?.cast());
+        own.ensure_covered(record_count)?;
+        *own.world.resource_mut() = budget.checked()?;
+        run_models(&mut own.world);
+        // What an app would do between frames.
+        own.world.clear_trackers();
+        own.world.check_change_ticks();
+
+        let done = own.world.get::<Crowd>(own.crowd).expect("it is never despawned").report();
+        let first = done.first_failure.as_ref().map(|own| NervureAgent::of(crowd, own.0));
+        if let Some(report) = report {
+            report.write(NervureReport {
+                served: done.served,
+                failed: done.failed,
+                first_failure: first.unwrap_or(NervureAgent { crowd: 0, id: 0 }),
+                longest_wait: done.longest_wait,
+            });
+        }
+        Ok(())
+    })
+}
+
+/// Swaps in another model, wired in the same way. Agents keep each state that has the same name and
+/// size there. If it fails, the old model stays.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_crowd_set_model(
+    crowd: NervureCrowd,
+    model: NervureModel,
+) -> NervureStatus {
+    crowd.with(|own| {
+        let compiled = Crowd::new(&model.get()?, &own.wiring)?;
+        own.world.entity_mut(own.crowd).insert(compiled);
+        Ok(())
+    })
+}
+
+/// Frees a crowd and its agents.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_crowd_destroy(crowd: NervureCrowd) -> NervureStatus {
+    guard(|| CROWDS.remove(crowd.id))
+}

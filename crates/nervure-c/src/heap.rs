@@ -1,0 +1,23 @@
+//! Memory for a web page, which can pass only addresses within the module's own.
+
+use std::alloc::Layout;
+
+fn layout(bytes: usize) -> Option<Layout> {
+    Layout::from_size_align(bytes.max(1), 16).ok()
+}
+
+/// Gives room for some bytes, or null.
+#[unsafe(no_mangle)]
+extern "C" fn nervure_allocate(bytes: usize) -> *mut u8 {
+    // SAFETY: the layout isn't empty.
+    layout(bytes).map_or(std::ptr::null_mut(), |own| unsafe { std::alloc::alloc_zeroed(own) })
+}
+
+/// Takes back what `nervure_allocate` gave for that many bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nervure_free(start: *mut u8, bytes: usize) {
+    if let Some(layout) = layout(bytes).filter(|_| !start.is_null()) {
+        // SAFETY: it was allocated with this layout.
+        unsafe { std::alloc::dealloc(start, layout) }
+    }
+}

@@ -1,0 +1,112 @@
+//! Describing a model's inputs, outputs and variables.
+
+use std::ffi::{CString, c_char};
+use std::mem::MaybeUninit;
+
+use nervure::{Dim, Port};
+
+use crate::foreign::{c_text, target};
+use crate::model::{Loaded, MODELS, NervureModel};
+use crate::status::{Failure, NERVURE_UNKNOWN_KEY, NervureStatus, Outcome, guard, invalid};
+use crate::tensor::{NERVURE_OTHER, NervureType, number_of};
+
+/// Which of a model's ports are meant.
+pub type NervureSide = i32;
+
+/// What a run takes.
+pub const NERVURE_INPUTS: NervureSide = 0;
+/// What a run gives.
+pub const NERVURE_OUTPUTS: NervureSide = 1;
+/// What a TFLite model keeps from one run to the next.
+pub const NERVURE_VARIABLES: NervureSide = 2;
+
+/// An input, an output or a variable. Its pointers last until the model's handle is destroyed.
+#[repr(C)]
+pub struct NervurePort {
+    /// Its name in the file, or an empty text.
+    pub name: *const c_char,
+    /// The type of its elements.
+    pub dtype: NervureType,
+    /// How many axes it has, or -1 if that depends on the run.
+    pub rank: i32,
+    /// The size of each, or -1 for one that is open, such as the batch.
+    pub shape: *const i64,
+    /// How many scales its integers have: none, one, or one for each position along `scale_axis`.
+    pub scale_count: usize,
+    /// The axis along which the scales differ.
+    pub scale_axis: usize,
+    /// An integer stands for its scale times its distance from its zero point.
+    pub scales: *const f32,
+    /// One for each scale.
+    pub zero_points: *const i64,
+}
+
+/// A port, with what C needs in another form.
+pub struct Description {
+    port: Port,
+    name: CString,
+    shape: Vec<i64>,
+}
+
+impl Description {
+    pub fn of(port: &Port) -> Self {
+        let size = |dim: &Dim| dim.known().map_or(-1, |size| size as i64);
+        let shape = port.shape().unwrap_or_default().iter().map(size).collect();
+        Self { port: port.clone(), name: c_text(port.name().unwrap_or_default()), shape }
+    }
+
+    fn lend(&self) -> NervurePort {
+        let coding = self.port.quantisation();
+        NervurePort {
+            name: self.name.as_ptr(),
+            dtype: self.port.dtype().map_or(NERVURE_OTHER, number_of),
+            rank: self.port.shape().map_or(-1, |dims| dims.len() as i32),
+            shape: self.shape.as_ptr(),
+            scale_count: coding.map_or(0, |own| own.scales.len()),
+            scale_axis: coding.map_or(0, |own| own.axis),
+            scales: coding.map_or(std::ptr::null(), |own| own.scales.as_ptr()),
+            zero_points: coding.map_or(std::ptr::null(), |own| own.zero_points.as_ptr()),
+        }
+    }
+}
+
+fn ports(loaded: &Loaded, side: NervureSide) -> Outcome<&[Description]> {
+    match side {
+        NERVURE_INPUTS | NERVURE_OUTPUTS | NERVURE_VARIABLES => Ok(&loaded.ports[side as usize]),
+        _ => Err(invalid(format_args!("{side} isn't a side of a model"))),
+    }
+}
+
+/// Counts a model's inputs, outputs or variables.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_model_port_count(
+    model: NervureModel,
+    side: NervureSide,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> NervureStatus {
+    guard(|| {
+        target(count)?.write(MODELS.read(model.id, |loaded| Ok(ports(loaded, side)?.len()))?);
+        Ok(())
+    })
+}
+
+/// Describes one of them.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_model_port(
+    model: NervureModel,
+    side: NervureSide,
+    position: usize,
+    port: Option<&mut MaybeUninit<NervurePort>>,
+) -> NervureStatus {
+    let describe = |loaded: &Loaded| {
+        let all = ports(loaded, side)?;
+        all.get(position).map(Description::lend).ok_or_else(|| {
+            let message = format!("there is no port at position {position} of {}", all.len());
+            Failure::new(NERVURE_UNKNOWN_KEY, message)
+        })
+    };
+    guard(|| {
+        target(port)?.write(MODELS.read(model.id, describe)?);
+        Ok(())
+    })
+}

@@ -1,0 +1,179 @@
+//! Running a session: at one go, or within a budget.
+
+use std::mem::MaybeUninit;
+
+use nervure::ecs::Request;
+use nervure::{Model, OutputBuffer, Outputs, TensorView};
+
+use crate::budget::NervureBudget;
+use crate::foreign::{overlap, slice, slice_mut, span, target};
+use crate::session::{Loans, NervureSession, Running};
+use crate::status::{NervureStatus, Outcome, invalid};
+use crate::tensor::{NervureBuffer, NervureTensor, dtype_of, find_input, find_output};
+
+/// Empties a list, and keeps its memory for items of another lifetime.
+fn recycled<A, B>(list: &mut Vec<A>) -> Vec<B> {
+    std::mem::take(list).into_iter().filter_map(|_| None).collect()
+}
+
+/// Lends `work` the caller's inputs, each after its port's position.
+///
+/// # Safety
+///
+/// The header's conditions hold for each of them.
+#[inline]
+unsafe fn with_inputs<R>(
+    own: &mut Running,
+    given: &[NervureTensor],
+    work: impl FnOnce(&mut Running, &[(usize, TensorView<'_>)]) -> Outcome<R>,
+) -> Outcome<R> {
+    own.loans.end(given.iter().map(NervureTensor::span))?;
+    let (mut inputs, model) = (recycled(&mut own.inputs), &own.model);
+    let listed = given.iter().enumerate().try_for_each(|(position, tensor)| {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let port = find_input(model, tensor.name, position)?;
+            inputs.push((port.position(), tensor.view(port)?));
+        }
+        Ok(())
+    });
+    let result = listed.and_then(|()| work(own, &inputs));
+    own.inputs = recycled(&mut inputs);
+    result
+}
+
+/// Points each tensor that is wanted at the output that it names.
+///
+/// # Safety
+///
+/// The header's conditions hold for the list and its names.
+#[inline]
+unsafe fn lend_outputs(
+    (model, loans, outputs): (&Model, &mut Loans, &Outputs),
+    (wanted, count): (*mut NervureTensor, usize),
+) -> Outcome {
+    // SAFETY: passed on to the caller. The run is over, so the list may be that of the inputs.
+    let wanted = unsafe { slice_mut("the outputs", wanted, count)? };
+    wanted.iter_mut().enumerate().try_for_each(|(position, tensor)| {
+        // SAFETY: passed on to the caller.
+        let port = unsafe { find_output(model, tensor.name, position)? };
+        loans.lend(tensor, port, outputs.get(port)?)
+    })
+}
+
+/// Checks that each output that is wanted exists, before a run changes any state.
+///
+/// # Safety
+///
+/// As for [`lend_outputs`].
+unsafe fn check_names(model: &Model, (wanted, count): (*mut NervureTensor, usize)) -> Outcome {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        for (position, tensor) in slice("the outputs", wanted, count)?.iter().enumerate() {
+            find_output(model, tensor.name, position)?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs a model, and points each of `outputs` at the result that it names. Give those only a name, and
+/// zeros. They are the session's own, and last until it next runs, reserves or has its state set.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_session_run(
+    session: NervureSession,
+    inputs: *const NervureTensor,
+    input_count: usize,
+    outputs: *mut NervureTensor,
+    output_count: usize,
+) -> NervureStatus {
+    // SAFETY: the header's conditions.
+    session.with(|own| unsafe {
+        check_names(&own.model, (outputs, output_count))?;
+        with_inputs(own, slice("the inputs", inputs, input_count)?, |own, inputs| {
+            let results = own.request.session_mut().run(inputs)?;
+            lend_outputs((&own.model, &mut own.loans, results), (outputs, output_count))
+        })
+    })
+}
+
+/// Runs a model, and writes the outputs that you want straight into your own buffers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_session_run_into(
+    session: NervureSession,
+    inputs: *const NervureTensor,
+    input_count: usize,
+    outputs: *const NervureBuffer,
+    output_count: usize,
+) -> NervureStatus {
+    // SAFETY: the header's conditions, and no buffer overlaps anything else.
+    session.with(|own| unsafe {
+        let given = slice("the inputs", inputs, input_count)?;
+        let wanted = slice("the outputs", outputs, output_count)?;
+        let spans = || wanted.iter().map(|buffer| span(buffer.data, buffer.bytes));
+        for (position, room) in spans().enumerate() {
+            let mut others = spans().take(position).chain(given.iter().map(NervureTensor::span));
+            if others.any(|other| overlap(&other, &room)) {
+                return Err(invalid(format_args!("buffer {position} overlaps another argument")));
+            }
+        }
+        own.loans.end(spans().chain(given.iter().map(NervureTensor::span)))?;
+        with_inputs(own, given, |own, inputs| {
+            let (mut buffers, model) = (recycled(&mut own.buffers), &own.model);
+            let result = wanted.iter().enumerate().try_for_each(|(position, buffer)| {
+                let port = find_output(model, buffer.name, position)?;
+                let room = slice_mut("a buffer", buffer.data.cast(), buffer.bytes)?;
+                let room = OutputBuffer::from_bytes(dtype_of(buffer.dtype)?, room);
+                buffers.push((port.position(), room.map_err(|error| error.context(port))?));
+                Ok(())
+            });
+            let run = |()| Ok(own.request.session_mut().run_into(inputs, buffers.drain(..))?);
+            let result = result.and_then(run);
+            own.buffers = recycled(&mut buffers);
+            result
+        })
+    })
+}
+
+/// Copies some inputs for a run that can outlast a frame. Any call that changes the session drops it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_session_submit(
+    session: NervureSession,
+    inputs: *const NervureTensor,
+    input_count: usize,
+) -> NervureStatus {
+    // SAFETY: the header's conditions.
+    session.with(|own| unsafe {
+        let given = slice("the inputs", inputs, input_count)?;
+        with_inputs(own, given, |own, inputs| Ok(own.request.submit(inputs)?))
+    })
+}
+
+/// Goes on with the run that was submitted. Once it is finished, `outputs` are as for a plain run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_session_advance(
+    session: NervureSession,
+    budget: NervureBudget,
+    outputs: *mut NervureTensor,
+    output_count: usize,
+    is_finished: Option<&mut MaybeUninit<bool>>,
+) -> NervureStatus {
+    session.with(|own| {
+        let (is_finished, budget) = (target(is_finished)?, budget.checked()?);
+        ensure_submitted(&own.request)?;
+        if own.request.is_pending() {
+            own.loans.end(std::iter::empty())?;
+        }
+        let results = own.request.advance(&budget).transpose()?;
+        if let Some(results) = results {
+            // SAFETY: the header's conditions.
+            unsafe { lend_outputs((&own.model, &mut own.loans, results), (outputs, output_count))? }
+        }
+        is_finished.write(results.is_some());
+        Ok(())
+    })
+}
+
+fn ensure_submitted(request: &Request) -> Outcome {
+    let is_idle = !request.is_pending() && request.result().is_none();
+    if is_idle { Err(invalid("no run has been submitted")) } else { Ok(()) }
+}

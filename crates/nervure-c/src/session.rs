@@ -1,0 +1,102 @@
+//! Making sessions, and what they keep so that a warm call allocates nothing.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use nervure::ecs::Request;
+use nervure::{Model, OutputBuffer, Port, Tensor, TensorView};
+
+use crate::foreign::{overlap, target};
+use crate::handles::Table;
+use crate::model::NervureModel;
+use crate::status::{NervureStatus, Outcome, guard, invalid};
+use crate::tensor::NervureTensor;
+
+/// The memory, the outputs and the state of one run at a time.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct NervureSession {
+    /// Opaque.
+    pub id: u64,
+}
+
+pub struct Running {
+    pub model: Model,
+    pub request: Request,
+    pub loans: Loans,
+    /// Both are empty between calls.
+    pub inputs: Vec<(usize, TensorView<'static>)>,
+    pub buffers: Vec<(usize, OutputBuffer<'static>)>,
+}
+
+/// The session's own memory that the caller has been shown, and so could pass back.
+pub struct Loans(Vec<Range<usize>>);
+
+static SESSIONS: Table<Running> = Table::new("session");
+
+impl NervureSession {
+    #[inline]
+    pub fn with(self, work: impl FnOnce(&mut Running) -> Outcome) -> NervureStatus {
+        guard(|| SESSIONS.change(self.id, work))
+    }
+}
+
+impl Loans {
+    pub fn lend(&mut self, lent: &mut NervureTensor, port: &Port, own: &Tensor) -> Outcome {
+        lent.point_at(port, own)?;
+        if !self.0.contains(&lent.span()) {
+            self.0.push(lent.span());
+        }
+        Ok(())
+    }
+
+    /// Ends the loans, unless a call that would write over them is given one.
+    pub fn end(&mut self, mut given: impl Iterator<Item = Range<usize>>) -> Outcome {
+        if given.any(|given| self.0.iter().any(|lent| overlap(lent, &given))) {
+            return Err(invalid(
+                "an argument is the session's own memory: copy it, or feed it back",
+            ));
+        }
+        self.0.clear();
+        Ok(())
+    }
+}
+
+/// Starts a session. Make one for each thread.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_session_create(
+    model: NervureModel,
+    session: Option<&mut MaybeUninit<NervureSession>>,
+) -> NervureStatus {
+    guard(|| {
+        let model = model.get()?;
+        let (inputs, outputs) = (model.inputs().len(), model.outputs().len());
+        let running = Running {
+            request: Request::new(model.session()),
+            loans: Loans(Vec::with_capacity(inputs + outputs + model.variables().len())),
+            inputs: Vec::with_capacity(inputs),
+            buffers: Vec::with_capacity(outputs),
+            model,
+        };
+        target(session)?.write(NervureSession { id: SESSIONS.insert(running)? });
+        Ok(())
+    })
+}
+
+/// Compiles and allocates now, so that no run of up to `max_rows` rows does.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_session_reserve(
+    session: NervureSession,
+    max_rows: usize,
+) -> NervureStatus {
+    session.with(|own| {
+        own.loans.end(std::iter::empty())?;
+        Ok(own.request.reserve(max_rows)?)
+    })
+}
+
+/// Frees a session.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_session_destroy(session: NervureSession) -> NervureStatus {
+    guard(|| SESSIONS.remove(session.id))
+}

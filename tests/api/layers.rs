@@ -1,0 +1,47 @@
+//! The rules for what each crate may know, which the architecture page states.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+/// Each crate, with all of ours and of Bevy's that it may depend on.
+const RULES: [(&str, &str); 12] = [
+    ("nervure-tensor", ""),
+    ("nervure-kernels", "tensor"),
+    ("nervure-exec", "tensor kernels"),
+    ("nervure-graph", "tensor kernels exec bevy_ecs"),
+    ("nervure-ops", "tensor kernels exec graph bevy_ecs"),
+    ("nervure-compile", "tensor kernels exec graph ops bevy_ecs"),
+    ("nervure-onnx", "tensor graph"),
+    ("nervure-tflite", "tensor graph"),
+    ("nervure", "tensor kernels exec graph ops compile onnx tflite bevy_ecs"),
+    (
+        "bevy_nervure",
+        "nervure bevy_app bevy_asset bevy_diagnostic bevy_ecs bevy_reflect bevy_tasks",
+    ),
+    ("nervure-cli", "nervure"),
+    ("nervure-c", "nervure"),
+];
+
+#[test]
+fn crates_depend_only_on_what_they_may() {
+    let arguments = ["metadata", "--no-deps", "--offline", "--format-version=1"];
+    let metadata = Command::new(env!("CARGO")).args(arguments).output().unwrap().stdout;
+    let metadata: Value = serde_json::from_slice(&metadata).unwrap();
+    let packages = metadata["packages"].as_array().unwrap();
+    let published = Vec::from_iter(packages.iter().filter(|own| own["publish"].is_null()));
+    assert_eq!(published.len(), RULES.len(), "each published crate has a rule");
+
+    for package in published {
+        let (name, allowed) = RULES.into_iter().find(|rule| package["name"] == rule.0).unwrap();
+        let needed = package["dependencies"].as_array().unwrap().iter();
+        for other in
+            needed.filter(|own| own["kind"] != "dev").filter_map(|own| own["name"].as_str())
+        {
+            let is_ruled = other.starts_with("nervure") || other.starts_with("bevy");
+            let is_allowed =
+                allowed.split(' ').any(|own| own == other.trim_start_matches("nervure-"));
+            assert!(!is_ruled || is_allowed, "{name} mustn't depend on {other}");
+        }
+    }
+}
