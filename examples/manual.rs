@@ -11,6 +11,9 @@ mod running {}
 #[doc = include_str!("../docs/bevy.md")]
 mod bevy {}
 
+#[doc = include_str!("../docs/embedding.md")]
+mod embedding {}
+
 #[doc = include_str!("../docs/remap.md")]
 mod remap {}
 

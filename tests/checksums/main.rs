@@ -1,4 +1,4 @@
-//! One set of checksums, which every CPU and target must give. `scripts/check_targets.sh` runs others.
+//! One set of checksums, which every CPU and target must give.
 //!
 //! After a change that is meant to alter bits: `UPDATE_CHECKSUMS=1 cargo test --test checksums`.
 

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use fearless_simd::{Fallback, f32x4, f32x16, mask32x16, prelude::*};
+use fearless_simd::{Fallback, f32x4, f32x8, f32x16, mask32x16, prelude::*};
 
 use crate::narrow::Narrow;
 
@@ -11,10 +11,16 @@ pub type Lanes<S> = f32x16<S>;
 
 pub const LANES: usize = 16;
 
+/// The lanes in half a vector. Most networks' channels come in multiples of this.
+pub const HALF: usize = LANES / 2;
+
 /// An instruction set that kernels are compiled for.
 pub trait Hardware: Narrow {
     /// How many vectors of sums fit the registers beside a product's operands.
     const ACCUMULATORS: usize;
+
+    /// Whether half a vector is half the work, and so worth code of its own.
+    const HALVES: bool = matches!(Self::ACCUMULATORS, 2..24);
 
     /// Whether `a.max(b)` and `a.min(b)` give `b` on a tie or a NaN, as a compare and a select do.
     const PREFERS_SECOND: bool = false;
@@ -216,6 +222,26 @@ pub fn load<S: Hardware>(simd: S, source: &[f32]) -> Lanes<S> {
     match source.first_chunk() {
         Some(whole) => Lanes::load_array_ref(simd, whole),
         None => simd.load_few(source),
+    }
+}
+
+/// Loads `len` elements from `at` on, at most 16. The other lanes hold anything.
+///
+/// # Safety
+///
+/// Those elements must lie in the slice.
+#[inline(always)]
+pub unsafe fn load_part<S: Hardware>(simd: S, source: &[f32], at: usize, len: usize) -> Lanes<S> {
+    // SAFETY: it is given the caller's length, or one that has been checked.
+    let part = |len| unsafe { std::slice::from_raw_parts(source.as_ptr().add(at), len) };
+    match len {
+        HALF if S::HALVES => {
+            let half = f32x8::from_slice(simd, part(HALF));
+            half.combine(half)
+        }
+        // Reading on into the next pixel is faster than AVX2's masked load.
+        ..LANES if S::HALVES && at + LANES <= source.len() => load(simd, part(LANES)),
+        _ => load(simd, part(len)),
     }
 }
 

@@ -146,6 +146,12 @@ impl<S: Hardware, D: Dot<S>> Arithmetic<S> for Quads<D> {
     }
 
     #[inline(always)]
+    fn low_half(sums: i32x16<S>) -> i32x16<S> {
+        let (low, _) = sums.split();
+        low.combine(low)
+    }
+
+    #[inline(always)]
     unsafe fn finish<const ROWS: usize>(
         sums: [i32x16<S>; ROWS],
         channels: Range<usize>,

@@ -12,7 +12,7 @@ use crate::Block;
 use crate::isa::{Isa, dispatch};
 use crate::lanes::{Hardware, LANES, Lanes, load, splat};
 use crate::narrow::Narrow;
-use crate::spatial::target::for_each_vector;
+use crate::spatial::target::for_each_vector_or_half;
 use crate::spatial::{Epilogue, Slide};
 
 const SIDE: usize = 3;
@@ -94,7 +94,7 @@ impl ByteDepthwise {
                     let places = self.places(&tile, channels, &mut places);
                     let (start, inside) = ((next - pixels.start + left - first) * channels, self.inside(&tile));
                     inside.clear_around(&mut patch);
-                    for_each_vector(channels, #[inline(always)] |channel, len| {
+                    for_each_vector_or_half(simd, channels, #[inline(always)] |channel, len| {
                         self.widen(&inside, source, (channel, len), &mut patch);
                         let filters = Vector::load(simd, weights, epilogue, (channel, len));
                         for group in places {

@@ -88,6 +88,12 @@ impl<S: Hardware> Arithmetic<S> for Floats {
     }
 
     #[inline(always)]
+    fn low_half(sums: Lanes<S>) -> Lanes<S> {
+        let (low, _) = sums.split();
+        low.combine(low)
+    }
+
+    #[inline(always)]
     unsafe fn finish<const ROWS: usize>(
         sums: [Lanes<S>; ROWS],
         channels: Range<usize>,

@@ -7,10 +7,10 @@
 
 use fearless_simd::prelude::*;
 
-use super::target::for_each_vector;
+use super::target::for_each_vector_or_half;
 use super::{Slide, Target};
 use crate::isa::{Isa, vectorized, with_token};
-use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat};
+use crate::lanes::{Hardware, LANES, Lanes, fma, load_part, splat};
 use crate::quantised::Coding;
 
 /// A forward depthwise convolution along one or two axes.
@@ -123,7 +123,7 @@ impl Source for &[f32] {
     #[inline(always)]
     unsafe fn load<S: Hardware>(self, simd: S, at: usize, len: usize) -> Lanes<S> {
         // SAFETY: the caller vouches for it.
-        load(simd, unsafe { std::slice::from_raw_parts(self.as_ptr().add(at), len) })
+        unsafe { load_part(simd, self, at, len) }
     }
 }
 
@@ -186,7 +186,8 @@ impl<R: Source> Row<'_, R> {
             let inner = across.input.saturating_sub((WIDTH - 1) * STRIDE + TAPS - 1);
             while first + WIDTH <= row.end {
                 let is_inner = (first * STRIDE).wrapping_sub(across.pads[0] as usize) < inner;
-                for_each_vector(
+                for_each_vector_or_half(
+                    simd,
                     channels,
                     #[inline(always)]
                     // SAFETY: the tile lies in the row, and the channels are among its own.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::slice::from_raw_parts_mut;
 
 use crate::Block;
-use crate::lanes::{Hardware, LANES, Lanes, load, splat, store};
+use crate::lanes::{HALF, Hardware, LANES, Lanes, load_part, splat, store};
 use crate::math::{at_least, at_most};
 use crate::prefetch::prefetch;
 use crate::quantised::{Coding, Quantiser};
@@ -144,9 +144,7 @@ impl<'a> Target<'a> {
             #[inline(always)]
             |list: &[f32], offset: usize| {
                 // SAFETY: `new` checked that each list has every channel, and the residual every pixel.
-                load(simd, unsafe {
-                    std::slice::from_raw_parts(list.as_ptr().add(offset + first), len)
-                })
+                unsafe { load_part(simd, list, offset + first, len) }
             },
         );
         let bias = if let Some(bias) = bias { part(bias, 0) } else { splat(simd, 0.0) };
@@ -221,5 +219,24 @@ pub(crate) fn for_each_vector(channels: usize, mut visit: impl FnMut(usize, usiz
     }
     if !channels.is_multiple_of(LANES) {
         visit(channels / LANES * LANES, channels % LANES);
+    }
+}
+
+/// As [`for_each_vector`], with code of its own for a last half too, where that is less work.
+#[inline(always)]
+#[expect(clippy::redundant_closure, reason = "only a closure can be made to inline")]
+pub(crate) fn for_each_vector_or_half<S: Hardware>(
+    _: S,
+    channels: usize,
+    mut visit: impl FnMut(usize, usize),
+) {
+    let is_half = S::HALVES && channels % LANES == HALF;
+    for_each_vector(
+        if is_half { channels - HALF } else { channels },
+        #[inline(always)]
+        |channel, len| visit(channel, len),
+    );
+    if is_half {
+        visit(channels - HALF, HALF);
     }
 }

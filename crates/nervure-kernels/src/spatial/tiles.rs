@@ -11,7 +11,7 @@ use super::Target;
 use super::course::Course;
 use super::windows::{Region, Windows};
 use crate::isa::vectorized;
-use crate::lanes::Hardware;
+use crate::lanes::{HALF, Hardware};
 use crate::pack::PANEL;
 use crate::prefetch::prefetch;
 
@@ -42,6 +42,9 @@ pub(crate) trait Arithmetic<S>: Copy {
         factor: Self::Factor,
         weights: Self::Lanes,
     ) -> Self::Lanes;
+
+    /// The low half twice, which lets the compiler drop all work on the high half.
+    fn low_half(sums: Self::Lanes) -> Self::Lanes;
 
     /// Passes sums on to [`Target::write`], which also says when it is safe.
     unsafe fn finish<const ROWS: usize>(
@@ -153,12 +156,18 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
                     3 | 5 => self.band::<6, 3>(simd, band),
                     _ => self.band::<6, 4>(simd, band),
                 }
+            } else if const { S::HALVES }
+                && self.groups.columns - band.panel * PANEL <= HALF
+                && band.pixels.len() >= 8
+            {
+                self.tiles::<8, 1, true>(simd, band);
+                1
             } else if const { A::IS_CRAMPED } {
                 self.band::<4, 1>(simd, band)
             } else if const { S::ACCUMULATORS >= 6 } {
                 self.band::<6, 1>(simd, band)
             } else {
-                self.tiles::<1, 1>(simd, band);
+                self.tiles::<1, 1, false>(simd, band);
                 1
             }
         }
@@ -176,19 +185,24 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
         // SAFETY: these are the caller's pixels and panels.
         unsafe {
             if !tall.is_empty() {
-                self.tiles::<ROWS, PANELS>(simd, Band { pixels: tall, ..band });
+                self.tiles::<ROWS, PANELS, false>(simd, Band { pixels: tall, ..band });
             }
             match left {
                 0 => {}
-                1 => self.tiles::<1, PANELS>(simd, Band { pixels: short, ..band }),
-                _ => self.tiles::<4, PANELS>(simd, Band { pixels: short, ..band }),
+                1 => self.tiles::<1, PANELS, false>(simd, Band { pixels: short, ..band }),
+                _ => self.tiles::<4, PANELS, false>(simd, Band { pixels: short, ..band }),
             }
         }
         PANELS
     }
 
+    /// A half tile is for a last panel whose channels fit in half a vector.
     #[inline(never)]
-    unsafe fn tiles<const ROWS: usize, const PANELS: usize>(&mut self, simd: S, band: Band<'_>) {
+    unsafe fn tiles<const ROWS: usize, const PANELS: usize, const IS_HALF: bool>(
+        &mut self,
+        simd: S,
+        band: Band<'_>,
+    ) {
         let Groups { factors, factor_stride, columns, lines, .. } = self.groups;
         let Band { course, pixels, group, panel } = band;
         let weights = &self.weights[(group * columns.div_ceil(PANEL) + panel) * lines..];
@@ -222,7 +236,9 @@ impl<S: Hardware, A: Arithmetic<S>> Operands<'_, S, A> {
                     let ahead = if next_panels.is_empty() { 0 } else { next_panels.start };
                     next_panels.start += tile.lines;
                     // SAFETY: these are some of the caller's pixels, and its panels.
-                    unsafe { tile.compute(simd, course, firsts, pixels, ahead) };
+                    unsafe {
+                        tile.compute::<ROWS, PANELS, IS_HALF>(simd, course, firsts, pixels, ahead)
+                    };
                 },
             );
         });
@@ -251,7 +267,7 @@ impl<S: Hardware, A: Arithmetic<S>> Tile<'_, S, A> {
     ///
     /// The pixels, their course and the panels must be those of a checked band.
     #[inline(always)]
-    unsafe fn compute<const ROWS: usize, const PANELS: usize>(
+    unsafe fn compute<const ROWS: usize, const PANELS: usize, const IS_HALF: bool>(
         &self,
         simd: S,
         course: &Course<'_>,
@@ -297,7 +313,7 @@ impl<S: Hardware, A: Arithmetic<S>> Tile<'_, S, A> {
                 |mut at, line| {
                     let mut line = self.weights.wrapping_add(line);
                     for _ in 0..runs.len {
-                        if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
+                        if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 && !IS_HALF } {
                             prefetch::<2, _>(line.wrapping_add(ahead));
                         }
                         add(at, line);
@@ -309,14 +325,19 @@ impl<S: Hardware, A: Arithmetic<S>> Tile<'_, S, A> {
         }
 
         let offsets = targets(pixels);
-        for (p, sums) in sums.into_iter().enumerate() {
-            let channel = self.channel + p * PANEL;
+        for (p, mut sums) in sums.into_iter().enumerate() {
+            let (channel, whole) = (self.channel + p * PANEL, if IS_HALF { HALF } else { PANEL });
+            if IS_HALF {
+                for sums in &mut sums {
+                    *sums = A::low_half(*sums);
+                }
+            }
             // SAFETY: the pixels are in the target, and the channels are among their own.
             unsafe {
-                if p + 1 < PANELS || self.last_width == PANEL {
-                    A::finish(sums, channel..channel + PANEL, &offsets, self.target);
+                if p + 1 < PANELS || self.last_width == whole {
+                    A::finish(sums, channel..channel + whole, &offsets, self.target);
                 } else {
-                    let channels = channel..channel + self.last_width % PANEL;
+                    let channels = channel..channel + self.last_width % whole;
                     A::finish(sums, channels, &offsets, self.target);
                 }
             }
