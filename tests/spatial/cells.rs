@@ -17,8 +17,9 @@ fn check(op: &str, attributes: Attributes, shapes: &[&[usize]], work: u64) -> us
     g.output("y", y).unwrap();
 
     let (graph, x): (_, Tensor) = (g.finish(), noise(0, shapes[0]));
+    let threads = if cfg!(target_family = "wasm") { 1 } else { 2 };
     let [alone, shared] =
-        [1, 2].map(|threads| Options::new().threads(threads).compile(graph.clone()).unwrap());
+        [1, threads].map(|threads| Options::new().threads(threads).compile(graph.clone()).unwrap());
     let expected = run(&alone, &x);
     assert_same_bits(&run(&shared, &x), &expected, "on two threads");
     let calls = [alone, shared].map(|model| {

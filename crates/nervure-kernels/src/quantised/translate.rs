@@ -108,16 +108,18 @@ mod arm {
 mod wasm {
     use std::arch::wasm32::*;
 
-    use bytemuck::cast;
-
     #[inline(always)]
-    pub fn look_up(table: &[u8; 256], bytes: [u8; 16]) -> [u8; 16] {
-        let (mut places, mut found) = (cast(bytes), u8x16_splat(0));
-        for &sixteen in table.as_chunks::<16>().0 {
-            // A place past 15 finds zero.
-            found = v128_or(found, u8x16_swizzle(cast(sixteen), places));
-            places = u8x16_sub(places, u8x16_splat(16));
+    pub fn look_up(table: &[u8; 256], mut bytes: [u8; 16]) -> [u8; 16] {
+        // SAFETY: each access is of 16 bytes, and needs no alignment.
+        unsafe {
+            let (mut places, mut found) = (v128_load(bytes.as_ptr().cast()), u8x16_splat(0));
+            for sixteen in table.as_chunks::<16>().0 {
+                // A place past 15 finds zero.
+                found = v128_or(found, u8x16_swizzle(v128_load(sixteen.as_ptr().cast()), places));
+                places = u8x16_sub(places, u8x16_splat(16));
+            }
+            v128_store(bytes.as_mut_ptr().cast(), found);
         }
-        cast(found)
+        bytes
     }
 }

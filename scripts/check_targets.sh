@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Runs the kernel tests and the checksums on other CPUs, from x86-64 Linux, and checks that the crates
+# build for other systems: check_targets.sh [x86|arm|wasm|systems]...
+#
+# It needs qemu-user, gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and Node.js, and either the targets
+# from rustup, or the standard library's source and wasi-libc.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/cross.sh
+
+suites=(-p nervure-tests --test checksums --test kernels --test quantised --test spatial)
+
+x86() {
+    # Haswell has AVX2 but no AVX-512, and Nehalem has only scalar code.
+    for cpu in Haswell-v4,check=off Nehalem; do
+        CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="qemu-x86_64 -cpu $cpu" cargo test "${suites[@]}"
+    done
+}
+
+arm() {
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+    # The first has the dot product, and the second hasn't.
+    for cpu in neoverse-n1 cortex-a72; do
+        CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -cpu $cpu -L /usr/aarch64-linux-gnu" \
+            cross aarch64-unknown-linux-gnu test "${suites[@]}"
+    done
+}
+
+wasm() {
+    local flags=-Ctarget-feature=+simd128 libc=/usr/lib/wasm32-wasi
+    [[ -d $(rustc --print sysroot)/lib/rustlib/wasm32-wasip1 ]] || flags+=" -L $libc"
+    CARGO_TARGET_WASM32_WASIP1_RUSTFLAGS=$flags RUST_TEST_THREADS=1 \
+        CARGO_TARGET_WASM32_WASIP1_RUNNER="node --no-warnings $PWD/scripts/run_wasi.mjs" \
+        cross wasm32-wasip1 test "${suites[@]}"
+}
+
+systems() {
+    for target in x86_64-pc-windows-msvc aarch64-apple-darwin; do
+        cross $target check -p nervure -p nervure-c -p nervure-cli -p bevy_nervure
+    done
+}
+
+(($#)) || set -- x86 arm wasm systems
+for part; do
+    case $part in
+    x86 | arm | wasm | systems) $part ;;
+    *) echo "error: \`$part\` isn't one of x86, arm, wasm, systems" >&2 && exit 2 ;;
+    esac
+done

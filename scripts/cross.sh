@@ -1,0 +1,14 @@
+# Shared by the scripts that build for other targets.
+
+# cross TARGET COMMAND [ARGUMENT...] runs Cargo for a target. If rustup hasn't installed that, it builds
+# the standard library from the source in RUST_SOURCE, or from the rust-src component.
+cross() {
+    local target=$1 command=$2
+    shift 2
+    if [[ -d $(rustc --print sysroot)/lib/rustlib/$target ]]; then
+        cargo "$command" --target "$target" "$@"
+    else
+        env RUSTC_BOOTSTRAP=1 ${RUST_SOURCE:+"__CARGO_TESTS_ONLY_SRC_ROOT=$RUST_SOURCE"} \
+            cargo "$command" --target "$target" -Zbuild-std=std,panic_abort "$@"
+    fi
+}
