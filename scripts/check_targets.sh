@@ -28,7 +28,7 @@ arm() {
 
 wasm() {
     local flags=-Ctarget-feature=+simd128 libc=/usr/lib/wasm32-wasi
-    [[ -d $(rustc --print sysroot)/lib/rustlib/wasm32-wasip1 ]] || flags+=" -L $libc"
+    is_installed wasm32-wasip1 || flags+=" -L $libc"
     CARGO_TARGET_WASM32_WASIP1_RUSTFLAGS=$flags RUST_TEST_THREADS=1 \
         CARGO_TARGET_WASM32_WASIP1_RUNNER="node --no-warnings $PWD/scripts/run_wasi.mjs" \
         cross wasm32-wasip1 test "${suites[@]}"
