@@ -61,10 +61,12 @@ fn misses_by_rounding(case: &Path) -> Result<(), Failed> {
         return Err("it is listed as a known failure, but it passes".into());
     }
     for (actual, expected) in run(case, Options::new())?.values().zip(values(case, "output_")?) {
-        let epsilon =
-            if expected.dtype() == DType::F16 { 1.0 / 1024.0 } else { f32::EPSILON.into() };
         let largest = numbers(expected.view()).into_iter().map(f64::abs).fold(1.0, f64::max);
-        compare(actual.view(), expected.view(), Some([0.0, 2.0 * epsilon * largest]))?;
+        compare(
+            actual.view(),
+            expected.view(),
+            Some([0.0, 2.0 * f64::from(f32::EPSILON) * largest]),
+        )?;
     }
     Ok(())
 }

@@ -71,4 +71,4 @@ pub use spell_out_reshapes::spell_out_reshapes;
 pub use stage::stage;
 pub use surmise::surmise_types;
 pub use use_integers::use_integers;
-pub use widen_halves::widen_halves;
+pub use widen_halves::{widen_halves, widen_other_halves};

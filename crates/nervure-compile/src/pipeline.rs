@@ -90,9 +90,9 @@ pub const MODEL: &[Pass] = passes![
     Simplify: fuse_log_softmax,
     Simplify: fuse_gelu,
     Simplify: use_integers,
+    Simplify: widen_halves,
     Simplify: remove_identities optional,
     Simplify: cancel_transposes optional,
-    Simplify: widen_halves,
     Simplify: share_weights optional,
     Simplify: recall_folds optional,
     Simplify: remove_dead_code,
@@ -119,9 +119,9 @@ pub const NARROWED: &[Pass] = passes![Simplify: remove_dead_code, Simplify: fold
 /// What is done for a signature, ahead of [`ROWS`] or [`PLAN`].
 pub const SIGNATURE: &[Pass] = passes![
     Specialise: specialise,
-    Fold: widen_halves,
+    Fold: widen_other_halves,
     Fold: fold_constants,
-    Fold: widen_halves,
+    Fold: widen_other_halves,
     Fold: remove_dead_code,
 ];
 

@@ -41,6 +41,10 @@ impl Operator for Where {
         rules::broadcast_rows(node, position, rows)
     }
 
+    fn computes_in_f32(&self) -> bool {
+        true
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (inputs, shape) = (lowering.inputs()?, lowering.output_shape(0)?);
         let result = emit::select(lowering, [&inputs[0], &inputs[1], &inputs[2]], &shape)?;

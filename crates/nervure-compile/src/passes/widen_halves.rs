@@ -10,8 +10,19 @@ use super::infer::infer;
 
 /// Puts casts around each operator that computes in `f32` and is given `f16` or `bf16`.
 ///
-/// Each operator still rounds its own results. Folding then widens a weight once, ahead of packing.
+/// One such operator reads another's results before they are rounded, which is quicker and more exact.
+/// That changes bits, so no optional pass may come first. Folding widens a weight once, ahead of packing.
 pub fn widen_halves(graph: &mut Graph) -> Result<()> {
+    widen_all(graph, true)
+}
+
+/// The same for operators that had no types then. By now optional passes have changed what reads
+/// what, so each rounds its results.
+pub fn widen_other_halves(graph: &mut Graph) -> Result<()> {
+    widen_all(graph, false)
+}
+
+fn widen_all(graph: &mut Graph, chains: bool) -> Result<()> {
     if !graph.main().tensors().any(|tensor| half_type(graph, tensor).is_some()) {
         return Ok(());
     }
@@ -19,15 +30,35 @@ pub fn widen_halves(graph: &mut Graph) -> Result<()> {
     for op in graph.order()? {
         infer(graph, op)?;
         let is_typed = |&output| graph.get::<TensorType>(output).is_some();
-        if graph.operator(op).computes_in_f32() && graph.outputs(op).iter().flatten().all(is_typed)
+        if chains && let Some((wide, output)) = passed_on(graph, op, &widened) {
+            widened.insert(output, wide);
+        } else if graph.operator(op).computes_in_f32()
+            && graph.outputs(op).iter().flatten().all(is_typed)
         {
-            widen(graph, op, &mut widened)?;
+            let results = widen(graph, op, &mut widened)?;
+            widened.extend(results.into_iter().filter(|_| chains));
         }
     }
     Ok(())
 }
 
-fn widen(graph: &mut Graph, op: OpId, widened: &mut HashMap<TensorId, TensorId>) -> Result<()> {
+/// The wide form of what an operator passes on unchanged, and its output.
+fn passed_on(
+    graph: &Graph,
+    op: OpId,
+    widened: &HashMap<TensorId, TensorId>,
+) -> Option<(TensorId, TensorId)> {
+    let wide = *widened.get(&(*graph.inputs(op).first()?)?)?;
+    let output = (*graph.outputs(op).first()?).filter(|&own| half_type(graph, own).is_some())?;
+    graph.operator(op).is_identity(&graph.node(op)).then_some((wide, output))
+}
+
+/// Gives each result that it rounds, and what that is rounded from.
+fn widen(
+    graph: &mut Graph,
+    op: OpId,
+    widened: &mut HashMap<TensorId, TensorId>,
+) -> Result<Vec<(TensorId, TensorId)>> {
     let inputs = graph.inputs(op).clone();
     for (position, &input) in inputs.iter().enumerate() {
         let is_data = graph.operator(op).role(position) == Role::Data;
@@ -51,14 +82,16 @@ fn widen(graph: &mut Graph, op: OpId, widened: &mut HashMap<TensorId, TensorId>)
     let halves: Vec<_> =
         outputs.filter_map(|&output| Some((output, half_type(graph, output)?))).collect();
     infer(graph, op)?;
+    let mut results = Vec::new();
     for (output, dtype) in halves {
         if half_type(graph, output).is_none() {
             let rounded = graph.add_tensor(graph.owner(op), None);
             graph.replace_uses(output, rounded);
             add_cast(graph, op, output, rounded, dtype)?;
+            results.push((rounded, output));
         }
     }
-    Ok(())
+    Ok(results)
 }
 
 /// Adds a cast that profiles and errors attribute to the nodes of `beside`.
