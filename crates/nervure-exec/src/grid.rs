@@ -17,6 +17,9 @@ const SLOWEST_ROWS: usize = 16;
 /// A cell of a product has this many rows if it can, to repay loading its weights.
 const FEWEST_ROWS: usize = 48;
 
+/// The rows that the tallest tiles of a product cover.
+const TILE_ROWS: usize = 6;
+
 /// The columns that the widest tiles of a product cover. Half as many are nearly as fast.
 const TILE_COLUMNS: usize = 64;
 
@@ -49,8 +52,10 @@ impl Grid {
             fitting if fitting >= width => width.max(1),
             fitting => (fitting / TILE_COLUMNS * TILE_COLUMNS).max(TILE_COLUMNS / 2),
         };
-        let bands = (height / (share / columns).max(FEWEST_ROWS)).max(1);
-        Self { size, cell: [height.div_ceil(bands).max(1), columns] }
+        // In a deep product, that many rows would put off the next pause.
+        let fewest = (share / columns * 3 / 2).clamp(2 * TILE_ROWS, FEWEST_ROWS);
+        let bands = (height / (share / columns).max(fewest)).max(1);
+        Self { size, cell: [height.div_ceil(bands).max(1).next_multiple_of(TILE_ROWS), columns] }
     }
 
     /// Into how many pieces that much work should be cut.
