@@ -75,8 +75,9 @@ impl Ports {
         tile: usize,
         is_alone: bool,
     ) -> Result<()> {
-        self.addresses.resize(ports.len(), Address(std::ptr::null_mut()));
-        self.staging.resize_with(ports.len(), AlignedBytes::default);
+        let count = self.addresses.len().max(ports.len());
+        self.addresses.resize(count, Address(std::ptr::null_mut()));
+        self.staging.resize_with(count, AlignedBytes::default);
         let later_tile = Window { first: 1, len: tile, total: usize::MAX };
         for (staging, &port) in self.staging.iter_mut().zip(ports) {
             if !is_alone && later_tile.offset(port, are_outputs).is_none() {

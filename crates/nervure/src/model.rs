@@ -96,7 +96,8 @@ impl Model {
         self.0.dispatcher.settings().isa.set()
     }
 
-    /// The graph, as simplified for all signatures.
+    /// The graph, as simplified for all signatures. It may be a copy, which has only those of your own
+    /// components that [`Graph::keep_in_copies`] has named.
     pub fn graph(&self) -> &Graph {
         self.0.dispatcher.graph()
     }

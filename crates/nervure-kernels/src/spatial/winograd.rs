@@ -20,6 +20,10 @@ const FEWEST_TILES: usize = 96;
 /// The floats that a band's points and their sums should come to, so as to stay in the L2 cache.
 const BAND_LEN: usize = 160 << 10;
 
+/// The most weights in a tap of a signal's filters. Their points then fit in 1 MiB. Any more would come
+/// from memory, where a third more to read costs a short signal what the fewer products save.
+const MOST_SIGNAL_WEIGHTS: usize = 1 << 16;
+
 /// The geometry of a convolution with a stride of 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Winograd {
@@ -49,6 +53,9 @@ impl Winograd {
     /// The points in a tile, if filters of this shape have enough channels to repay the turning.
     pub fn points(shape: &[usize]) -> Option<usize> {
         match *shape {
+            [columns, channels, 3] if columns.saturating_mul(channels) > MOST_SIGNAL_WEIGHTS => {
+                None
+            }
             [columns, channels, 3] if columns.min(channels) >= 96 => Some(4),
             [columns, channels, 3, 3] if columns.min(channels) >= 32 => Some(16),
             _ => None,

@@ -22,8 +22,8 @@ impl Padded {
         outputs: usize,
     ) -> Result<()> {
         margins.measure(&input, &mut self.lengths);
-        self.inputs.resize_with(patterns.len(), Tensor::default);
-        self.outputs.resize_with(outputs, Tensor::default);
+        self.inputs.resize_with(self.inputs.len().max(patterns.len()), Tensor::default);
+        self.outputs.resize_with(self.outputs.len().max(outputs), Tensor::default);
         for (port, (tensor, pattern)) in self.inputs.iter_mut().zip(patterns).enumerate() {
             let (given, shape) = (input(port), pattern.shape(1)?);
             let bytes = tensor.resize(given.dtype, &shape)?;

@@ -6,6 +6,7 @@ use nervure_graph::{Operands, Results};
 use nervure_kernels::in_default_float_mode;
 
 use super::control::ControlRun;
+use super::workspace::Scratch;
 use super::{Feed, Surroundings, Workspace};
 use crate::{Result, Tensor};
 
@@ -17,6 +18,7 @@ pub(super) struct ScriptRun {
     settings: Settings,
     states: Vec<State>,
     results: Vec<Vec<Tensor>>,
+    scratch: Scratch,
     next: usize,
     /// Whether the next action is under way.
     is_started: bool,
@@ -24,7 +26,8 @@ pub(super) struct ScriptRun {
 
 enum State {
     Segment(Box<Workspace>),
-    Scratch(Vec<usize>),
+    /// With its scratch space.
+    Operator(Vec<usize>),
     Control(Box<ControlRun>),
 }
 
@@ -34,7 +37,7 @@ impl ScriptRun {
             Task::Run(dispatcher) => {
                 State::Segment(Box::new(Workspace::new(dispatcher.clone(), threads)))
             }
-            Task::Evaluate(_) => State::Scratch(Vec::new()),
+            Task::Evaluate(_) => State::Operator(Vec::new()),
             Task::Control(..) => State::Control(Box::new(ControlRun::new(settings, threads))),
         };
         let results =
@@ -43,6 +46,7 @@ impl ScriptRun {
             settings,
             states: script.actions.iter().map(state).collect(),
             results,
+            scratch: Scratch::default(),
             next: 0,
             is_started: false,
         }
@@ -88,12 +92,14 @@ impl ScriptRun {
         let advanced = match (&action.task, &mut self.states[self.next]) {
             (_, State::Segment(workspace)) => {
                 let input = |port| argument(port).expect("a segment has all of its inputs");
-                if is_new {
-                    workspace.start(input)?;
-                }
-                workspace.advance(input, results, around)
+                workspace.with_scratch(&mut self.scratch, |workspace| {
+                    if is_new {
+                        workspace.start(input)?;
+                    }
+                    workspace.advance(input, results, around)
+                })
             }
-            (Task::Evaluate(evaluate), State::Scratch(scratch)) => {
+            (Task::Evaluate(evaluate), State::Operator(scratch)) => {
                 let operands = Operands {
                     count: action.inputs.len(),
                     get: &|position| argument(position).map(Given::view),

@@ -19,8 +19,14 @@ pub(crate) struct Workspace {
     ready: Option<(usize, Tiles)>,
     /// Whether the caller's outputs have the shapes for that.
     are_outputs_sized: bool,
-    runner: Runner,
     bindings: Bindings,
+    scratch: Scratch,
+}
+
+/// What a plan needs only while it runs. It never shrinks, so the segments of a script can share one.
+#[derive(Default)]
+pub(super) struct Scratch {
+    runner: Runner,
     padded: Padded,
 }
 
@@ -33,17 +39,28 @@ impl Workspace {
     pub fn new(dispatcher: Arc<Dispatcher>, threads: usize) -> Self {
         let main = dispatcher.graph().main();
         let bindings = Bindings::new(main.inputs().len(), main.outputs().len());
-        let (recent, runner, padded) = Default::default();
+        let (recent, scratch) = Default::default();
         Self {
             dispatcher,
             threads,
             recent,
             ready: None,
             are_outputs_sized: false,
-            runner,
             bindings,
-            padded,
+            scratch,
         }
+    }
+
+    /// Does some work with `scratch` in place of its own. It must be the same one each time.
+    pub(super) fn with_scratch<T>(
+        &mut self,
+        scratch: &mut Scratch,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        std::mem::swap(&mut self.scratch, scratch);
+        let result = work(self);
+        std::mem::swap(&mut self.scratch, scratch);
+        result
     }
 
     /// Begins a run, and gives its number of rows.
@@ -54,7 +71,7 @@ impl Workspace {
             .filter(|&(rows, _)| self.recent[0].specialisation.rows_of(input) == Some(rows))
         {
             Some((rows, tiles)) => {
-                self.runner.start(tiles);
+                self.scratch.runner.start(tiles);
                 Ok(rows)
             }
             None => self.switch(&input),
@@ -93,17 +110,18 @@ impl Workspace {
     ) -> Result<Advanced> {
         let specialisation = self.recent[0].specialisation.clone();
         let margins = specialisation.margins().expect("the caller checked");
-        if self.runner.is_fresh() {
-            self.padded.take_in((margins, &specialisation.inputs), input, outputs.len())?;
+        if self.scratch.runner.is_fresh() {
+            self.scratch.padded.take_in((margins, &specialisation.inputs), input, outputs.len())?;
         }
-        let mut held = [&mut self.padded.inputs, &mut self.padded.outputs].map(std::mem::take);
+        let mut held =
+            [&mut self.scratch.padded.inputs, &mut self.scratch.padded.outputs].map(std::mem::take);
         let [inputs, results] = &mut held;
         self.forget_outputs();
         let advanced = self.advance_planned(|port| Given::from(&inputs[port]), results, around);
-        [self.padded.inputs, self.padded.outputs] = held;
+        [self.scratch.padded.inputs, self.scratch.padded.outputs] = held;
         match advanced {
             Ok(Advanced { finished: true, .. }) => {
-                self.padded.give_out(margins, outputs).and(advanced)
+                self.scratch.padded.give_out(margins, outputs).and(advanced)
             }
             Ok(_) => advanced,
             // What lay in a margin may be the cause, and a message should give the real sizes.
@@ -156,16 +174,18 @@ impl Workspace {
         let (plans, (rows, tiles)) = planned.expect("a planned run was started");
         // A budget of work must end in the same place however many threads there are.
         if matches!(control, Control::Counted(_))
-            && self.runner.is_fresh()
+            && self.scratch.runner.is_fresh()
             && tiles != plans.program().tiles(rows)
         {
-            start_tiles(&mut self.runner, plans, plans.program().tiles(rows))?;
+            start_tiles(&mut self.scratch.runner, plans, plans.program().tiles(rows))?;
         }
         let (program, mut bound) = (plans.program(), self.bindings.bind());
         (0..program.inputs().len()).for_each(|port| bound.set_input(port, input(port).bytes));
         bind(&mut bound, plans, rows)?;
-        let lengths = &self.padded.lengths;
-        self.runner.advance(&mut bound, Context { program, randomness, lengths, parallel, control })
+        let lengths = &self.scratch.padded.lengths;
+        self.scratch
+            .runner
+            .advance(&mut bound, Context { program, randomness, lengths, parallel, control })
     }
 
     /// Prepares for any run of a planned specialisation with at most `rows` rows.
@@ -180,9 +200,9 @@ impl Workspace {
         plans.compile_tiles(plans.tile_sizes(rows))?;
         let most_rows = if plans.obstacle().is_some() { 1 } else { rows.max(1) };
         let (threads, is_alone) = (self.threads.min(most_rows), most_rows == 1);
-        plans
-            .tile_sizes(rows)
-            .try_for_each(|size| self.runner.reserve_tile(plans.program(), size, threads, is_alone))
+        plans.tile_sizes(rows).try_for_each(|size| {
+            self.scratch.runner.reserve_tile(plans.program(), size, threads, is_alone)
+        })
     }
 
     #[inline(never)]
@@ -219,7 +239,7 @@ impl Workspace {
         // How far to spread is judged by the plan for the largest tile.
         plans.compile_tiles(plans.program().tiles(rows).sizes().take(1))?;
         let tiles = plans.program().spread_tiles(rows, self.threads);
-        start_tiles(&mut self.runner, plans, tiles)?;
+        start_tiles(&mut self.scratch.runner, plans, tiles)?;
         self.ready = Some((rows, tiles));
         Ok(rows)
     }
