@@ -12,7 +12,7 @@ use nervure::graph::{Attributes, Builder, Constant, Saver, TensorId};
 use nervure::{DType, Dim, Model, Options, RemapTable, Tensor};
 use nervure_tests::agents::{self, Action, Export, Index, Senses};
 use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
-use nervure_tests::{CARTPOLE, noise, tensor};
+use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
@@ -27,6 +27,7 @@ fn main() {
             the_count_sees_a_cold_run,
             paused_requests_allocate_nothing,
             smaller_data_dependent_runs_allocate_nothing,
+            shorter_signals_allocate_nothing,
             churning_crowds_neither_allocate_nor_compile,
             ten_million_runs_hold_no_more_memory,
             a_table_allocates_once,
@@ -190,6 +191,19 @@ fn smaller_data_dependent_runs_allocate_nothing() {
         let found = tensor(&[count], &Vec::from_iter(0..count as i64));
         let (own, expected) = (session.run(mask).unwrap(), planned.run(&found).unwrap());
         assert!(own.values().eq(expected.values()), "with {count} rows");
+    }
+}
+
+fn shorter_signals_allocate_nothing() {
+    let signal = noise(0, &[1, chains::CHANNELS, chains::LONGEST]);
+    // A transform of 64 points needs less room than one of 63.
+    let masks = [64, 63, 20, 33, 12, 62].map(chains::first);
+    for link in chains::other_links() {
+        let links = [link, chains::Link::Residual];
+        let mut session = chains::model(&links, None, Options::new()).unwrap().session();
+        let mut run = |mask| _ = session.run([&signal, mask]).unwrap();
+        run(&masks[0]);
+        assert_eq!(allocations(|| masks.iter().for_each(run)), 0, "{link:?}");
     }
 }
 

@@ -3,7 +3,7 @@ use nervure::graph::Attributes;
 use proptest::prelude::*;
 
 use crate::geometry::indices;
-use crate::harness::run;
+use crate::harness::{run, run_unplanned};
 use crate::support::seeded;
 
 /// Where a position outside an axis reads, found a step at a time.
@@ -48,6 +48,21 @@ proptest! {
         let pads: Vec<_> = axes.iter().map(|axis| axis.1).chain(axes.iter().map(|axis| axis.2)).collect();
         let numbered = Tensor::from_vec(&shape, (0..shape.iter().product::<usize>() as i16).collect())?;
         let inputs = [numbered, Tensor::from_vec(&[pads.len()], pads)?, Tensor::scalar(-1i16)];
-        prop_assert_eq!(run("Pad", &Attributes::new().with("mode", mode), &inputs), expected);
+        let attributes = Attributes::new().with("mode", mode);
+        prop_assert_eq!(&run("Pad", &attributes, &inputs), &expected);
+        prop_assert_eq!(run_unplanned("Pad", &attributes, &inputs)?, expected);
+    }
+
+    #[test]
+    fn tiling_is_padding_that_wraps(axes in prop::collection::vec((1..4i64, 1..4i64), 1..4)) {
+        let shape = Vec::from_iter(axes.iter().map(|axis| axis.0 as usize));
+        let numbered = Tensor::from_vec(&shape, (0..shape.iter().product::<usize>() as i16).collect())?;
+        let ends = axes.iter().map(|(size, count)| size * (count - 1));
+        let pads = Tensor::from_vec(&[2 * axes.len()], axes.iter().map(|_| 0).chain(ends).collect())?;
+        let expected = run("Pad", &Attributes::new().with("mode", "wrap"), &[numbered.clone(), pads]);
+
+        let inputs = [numbered, Tensor::from_vec(&[axes.len()], axes.iter().map(|axis| axis.1).collect())?];
+        prop_assert_eq!(&run("Tile", &Attributes::new(), &inputs), &expected);
+        prop_assert_eq!(run_unplanned("Tile", &Attributes::new(), &inputs)?, expected);
     }
 }

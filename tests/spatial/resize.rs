@@ -3,7 +3,7 @@ use nervure::graph::Attributes;
 use proptest::prelude::*;
 
 use crate::geometry::indices;
-use crate::harness::{floats, run};
+use crate::harness::{floats, run, run_unplanned};
 use crate::support::{key, seeded};
 
 proptest! {
@@ -30,5 +30,26 @@ proptest! {
             let expected: f32 = terms.map(|(at, value)| near(y, at[0]) * near(x, at[1]) * value).sum();
             prop_assert!((actual - expected).abs() < 1e-5, "{actual} isn't {expected} at {index:?}");
         }
+    }
+
+    #[test]
+    fn sizes_that_depend_on_data_give_the_same_bits(
+        mode in prop::sample::select(&["nearest", "linear", "cubic"][..]),
+        mapping in prop::sample::select(&["half_pixel", "align_corners", "asymmetric"][..]),
+        axes in prop::collection::vec((1..9usize, 0..14i64), 1..5),
+        (antialias, by_scales) in any::<(bool, bool)>(),
+        key in key(),
+    ) {
+        let (old, new): (Vec<_>, Vec<_>) = axes.into_iter().unzip();
+        let mut inputs = vec![floats(key, &old), Tensor::default(), Tensor::default()];
+        match by_scales {
+            true => inputs[2] = Tensor::from_vec(&[new.len()], new.iter().map(|&n| n as f32 / 6.0 + 0.5).collect())?,
+            false => inputs.push(Tensor::from_vec(&[new.len()], new)?),
+        }
+        let attributes = Attributes::new()
+            .with("mode", mode)
+            .with("coordinate_transformation_mode", mapping)
+            .with("antialias", i64::from(antialias));
+        prop_assert_eq!(run_unplanned("Resize", &attributes, &inputs)?, run("Resize", &attributes, &inputs));
     }
 }

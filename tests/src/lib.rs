@@ -1,6 +1,7 @@
 //! What the test suites share.
 
 pub mod agents;
+pub mod chains;
 pub mod corpus;
 pub mod lifting;
 pub mod onnx;

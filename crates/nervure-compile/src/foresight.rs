@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{Constant, Dim, Graph, Id, OpId, Role, RowAxis, TensorId, TensorType};
-use nervure_ops::dynamic::{Control, crossing_form, resizing_form};
+use nervure_ops::dynamic::Control;
 use nervure_tensor::{DType, Shape};
 
 /// When a tensor's value is known. On an input, it overrides what the type suggests.
@@ -84,7 +84,7 @@ impl<'a> Foresight<'a> {
                 return;
             }
             if !ragged.clone().all(|(position, input)| keeps_rows_apart(graph, op, position, input))
-                && crossing_form(graph, op).is_some()
+                && has_evaluator(graph, op)
             {
                 self.raggedness[op.serial()] = Raggedness::Crossing;
             }
@@ -139,9 +139,7 @@ impl<'a> Foresight<'a> {
             None if self.graph.operator(op).is_dynamic() => {
                 self.of_operands(op) != Known::FromShapes
             }
-            None => {
-                self.late_shapes(op).next().is_some() && resizing_form(self.graph, op).is_some()
-            }
+            None => self.late_shapes(op).next().is_some() && has_evaluator(self.graph, op),
         }
     }
 
@@ -169,6 +167,10 @@ impl<'a> Foresight<'a> {
         }
         decides
     }
+}
+
+fn has_evaluator(graph: &Graph, op: OpId) -> bool {
+    graph.operator(op).evaluator(&graph.node(op)).is_some()
 }
 
 /// Whether one plan can serve every size of a ragged input, as tiles of rows.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use nervure_graph::{Constant, Evaluator, Graph, Id, OpId, TensorId, Terminal};
-use nervure_ops::dynamic::{Control, crossing_form};
+use nervure_ops::dynamic::Control;
 use nervure_tensor::{Result, Tensor, error};
 
 use crate::Dispatcher;
@@ -229,7 +229,7 @@ impl Writer<'_> {
                 Box::new(Subgraphs { nested, compiler: self.compiler.clone() }),
             ),
             _ => {
-                let evaluator = graph.operator(op).evaluator().or_else(|| crossing_form(graph, op));
+                let evaluator = graph.operator(op).evaluator(&graph.node(op));
                 Task::Evaluate(
                     evaluator
                         .ok_or_else(|| error!(Unsupported, "{origin} can't run between plans"))?,

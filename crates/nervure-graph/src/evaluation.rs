@@ -1,5 +1,6 @@
 //! Running an operator whose shapes depend on data, outside any plan.
 
+use bytemuck::Pod;
 use nervure_kernels::Isa;
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, ensure, error};
 
@@ -52,6 +53,20 @@ impl<'a> Operands<'a> {
         ))
     }
 
+    /// The same of an input that must be given.
+    pub fn list(
+        &self,
+        position: usize,
+    ) -> Result<impl ExactSizeIterator<Item = i64> + Clone + use<'a>> {
+        self.integers(position)?.ok_or_else(|| error!(InvalidModel, "input {position} is missing"))
+    }
+
+    /// An input that lists a size for each axis.
+    pub fn sizes(&self, position: usize) -> Result<Shape> {
+        let size = |own: i64| own.try_into().map_err(|_| error!(InvalidInput, "a size is {own}"));
+        Shape::collect(self.list(position)?.map(size))
+    }
+
     /// An input of one integer, which may be omitted.
     pub fn integer(&self, position: usize) -> Result<Option<i64>> {
         let Some(mut integers) = self.integers(position)? else { return Ok(None) };
@@ -87,6 +102,19 @@ impl Results<'_> {
         let held = self.tensor(position)?.as_bytes().len();
         self.ensure_fits(held + Shape::new(shape)?.elements() * dtype.size())?;
         self.tensor(position)?.push_blank(dtype, shape)
+    }
+
+    /// Some of an evaluator's scratch space, as `len` elements of another type.
+    pub fn borrow<'s, T: Pod>(
+        &self,
+        scratch: &'s mut Vec<usize>,
+        len: usize,
+    ) -> Result<&'s mut [T]> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        self.ensure_fits(bytes)?;
+        let words = (bytes + align_of::<T>()).div_ceil(size_of::<usize>());
+        scratch.resize(scratch.len().max(words), 0);
+        Ok(&mut bytemuck::pod_align_to_mut(scratch).1[..len])
     }
 
     /// Checks a size against the memory limit.

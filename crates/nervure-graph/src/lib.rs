@@ -48,7 +48,7 @@ pub use graph::Graph;
 pub use id::{Id, OpId, SubgraphId, TensorId};
 pub use limits::Limits;
 pub use lowering::{Lowering, Work};
-pub use margin::{Extents, Margin, Stretch};
+pub use margin::{Extents, Fill, Margin, Stretch};
 pub use node::Node;
 pub use operator::{AnyOperator, Operator, Role, RowAxis, Types, Unsupported};
 pub use packing::Packing;

@@ -213,6 +213,14 @@ impl<'a> Lowering<'a> {
             .unwrap_or_default()
     }
 
+    /// A view that is shaped like the first input, with zeros in any margin of `axis`.
+    #[doc(hidden)]
+    pub fn without_margin(&mut self, view: View, axis: usize) -> Result<View> {
+        let Some(length) = self.extents(0).of(axis) else { return Ok(view) };
+        let zero = self.draft.number(0.0, view.dtype())?;
+        self.draft.fill_margin(view, (axis, length), usize::MAX, &zero, self.origin.clone())
+    }
+
     /// How an output divides among random streams: into runs of the first number of elements,
     /// which belong to each of the second number of rows in turn.
     pub fn row_runs(&self, position: usize) -> Result<(usize, usize)> {

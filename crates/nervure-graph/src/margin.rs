@@ -21,8 +21,8 @@ impl Extents {
 /// How an operator works along an input's axis that has a margin.
 #[derive(Clone, Copy, Debug)]
 pub struct Margin {
-    /// What the margin must hold, unless anything will do. An infinity stands for a type's extreme.
-    pub fill: Option<f64>,
+    /// What the margin must hold, unless anything will do.
+    pub fill: Option<Fill>,
     /// How far into it the operator can see.
     pub reach: usize,
     /// The axis of the output that this one becomes, unless it is used up.
@@ -33,10 +33,19 @@ pub struct Margin {
     pub needs_one: bool,
 }
 
+/// What a margin must hold.
+#[derive(Clone, Copy, Debug)]
+pub enum Fill {
+    /// An infinity stands for a type's extreme.
+    Number(f64),
+    /// The one element of the input at this position, such as a zero point, or 0 if that is omitted.
+    Input(usize),
+}
+
 impl Margin {
     /// It becomes `axis` or is used up, and all of its margin must hold `fill`.
     pub fn filled(fill: f64, axis: Option<usize>) -> Self {
-        Self { fill: Some(fill), axis, ..Self::ignored(0) }
+        Self { fill: Some(Fill::Number(fill)), axis, ..Self::ignored(0) }
     }
 
     /// It becomes `axis`, and its margin is never looked at.

@@ -48,6 +48,12 @@ impl<'a> Node<'a> {
         self.graph.get(self.input_id(position)?)
     }
 
+    /// The element type of an input, as inferred or else as its file declares it.
+    #[doc(hidden)]
+    pub fn dtype(&self, position: usize) -> Option<DType> {
+        self.graph.declaration(self.input_id(position)?).dtype
+    }
+
     /// The type of an input that must be given.
     pub fn input(&self, position: usize) -> Result<&'a TensorType> {
         self.optional(position).ok_or_else(|| error!(InvalidModel, "input {position} is missing"))

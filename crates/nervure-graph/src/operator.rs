@@ -75,9 +75,10 @@ pub trait Operator: Debug + Send + Sync + 'static {
         false
     }
 
-    /// How it runs instead.
+    /// How it runs between plans, with the bits that a plan gives. Unless it is dynamic, that is
+    /// only for sizes that depend on data, each of which would otherwise take a plan of its own.
     #[doc(hidden)]
-    fn evaluator(&self) -> Option<Evaluator> {
+    fn evaluator(&self, _node: &Node<'_>) -> Option<Evaluator> {
         None
     }
 

@@ -18,7 +18,7 @@ mod transpose;
 mod windows;
 mod winograd;
 
-pub use blend::Blend;
+pub use blend::{Blend, Term};
 pub use channelwise::{Pooling, locate_largest};
 pub use convolution::Convolution;
 pub use depthwise::{Depthwise, Samples};

@@ -2,21 +2,18 @@
 
 mod axis;
 mod control;
-mod crossing;
 mod optional;
-mod sequence;
-mod shaping;
+pub(crate) mod sequence;
 mod sift;
+pub(crate) mod strided;
 mod suppression;
 mod unique;
 
 pub use axis::Along;
 pub use control::{Control, ScanAxes};
-pub use crossing::crossing_form;
 use nervure_graph::Arity;
 pub use optional::Optional;
 pub use sequence::Sequence;
-pub use shaping::resizing_form;
 pub use sift::{Compress, NonZero};
 pub use suppression::NonMaxSuppression;
 pub use unique::Unique;
@@ -54,7 +51,7 @@ macro_rules! evaluated {
             true
         }
 
-        fn evaluator(&self) -> Option<nervure_graph::Evaluator> {
+        fn evaluator(&self, _: &nervure_graph::Node<'_>) -> Option<nervure_graph::Evaluator> {
             let own = *self;
             Some(Box::new(move |operands, results, scratch| {
                 own.evaluate(operands, results, scratch)

@@ -1,9 +1,13 @@
 //! Repeating elements to fill a shape. Neither operator copies anything.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
-use nervure_tensor::{Result, Tensor, ensure};
+use nervure_graph::{
+    Attributes, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, TensorType,
+    Types,
+};
+use nervure_tensor::{Result, Shape, Tensor, bail, ensure};
 
+use crate::dynamic::strided::{copy_out, dense_axes};
 use crate::rules;
 
 /// Broadcasts its first input with the shape that its second lists.
@@ -38,6 +42,10 @@ impl Operator for Expand {
 
     fn repeats(&self) -> bool {
         true
+    }
+
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        Some(Box::new(|operands, results, _| expand(operands, results)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -85,9 +93,36 @@ impl Operator for ConstantOfShape {
         true
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let value = self.value.clone();
+        Some(Box::new(move |operands, results, _| {
+            let target = results.shaped(0, value.dtype(), &operands.sizes(0)?)?;
+            for element in target.chunks_exact_mut(value.dtype().size()) {
+                element.copy_from_slice(value.as_bytes());
+            }
+            Ok(())
+        }))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let value = lowering.constant(self.value.clone())?;
         let result = lowering.reshape(&value, &[])?.broadcast(&lowering.output_shape(0)?);
         lowering.set_output(0, result)
     }
+}
+
+fn expand(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+    let (input, listed) = (operands.tensor(0)?, operands.sizes(1)?);
+    let rank = listed.len().max(input.shape().len());
+    let mut axes = dense_axes(&input, rank);
+    for (axis, &size) in axes[..rank].iter_mut().rev().zip(listed.iter().rev()) {
+        match axis.0 {
+            own if own == size || size == 1 => {}
+            1 => *axis = (size, 0),
+            _ => bail!(InvalidInput, "shapes {:?} and {listed:?} don't broadcast", input.shape()),
+        }
+    }
+    let shape = Shape::collect(axes[..rank].iter().map(|axis| Ok(axis.0)))?;
+    copy_out(&input, 0, &axes[..rank], results.shaped(0, input.dtype(), &shape)?);
+    Ok(())
 }

@@ -1,11 +1,15 @@
 //! Looking entries up by index.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{
+    Attributes, Evaluator, Int, Lowering, Node, Operands, Operator, Results, RowAxis, TensorType,
+    Types,
+};
 use nervure_kernels::copy;
 use nervure_tensor::{DType, Result};
 
-use crate::indexing::out_of_range;
+use crate::dynamic::Along;
+use crate::indexing::{out_of_range, resolve};
 use crate::rules;
 
 /// Replaces one axis of its first input by the entries that its second names.
@@ -62,6 +66,11 @@ impl Operator for Gather {
         }
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let axis = self.axis;
+        Some(Box::new(move |operands, results, places| gather(axis, operands, results, places)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, table, shape) = (lowering.node(), lowering.input(0)?, lowering.output_shape(0)?);
         let axis = self.resolve(&node)?;
@@ -90,4 +99,22 @@ impl Operator for Gather {
         });
         lowering.set_output(0, result)
     }
+}
+
+fn gather(
+    axis: i64,
+    operands: &Operands<'_>,
+    results: &mut Results<'_>,
+    places: &mut Vec<usize>,
+) -> Result<()> {
+    let (table, indices) = (operands.tensor(0)?, operands.tensor(1)?);
+    let (shape, axis) = (table.shape(), rules::axis(axis, table.shape().len())?);
+    places.clear();
+    for index in operands.list(1)? {
+        places.push(resolve(index, shape[axis])?);
+    }
+    let shape = rules::joined(&[&shape[..axis], indices.shape(), &shape[axis + 1..]])?;
+    let target = results.shaped(0, table.dtype(), &shape)?;
+    Along::of(&table, axis).gather(table.as_bytes(), places.iter().copied(), target);
+    Ok(())
 }

@@ -1,13 +1,14 @@
 //! Sums, means, extremes and norms over some axes.
 
 use bevy_ecs::prelude::*;
+use bytemuck::cast_slice_mut;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, Role, RowAxis, TensorType, Types,
-    View,
+    Attributes, Dim, Evaluator, Formula, Lowering, Margin, Node, Operator, Results, Role, RowAxis,
+    TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::reduce::Reduction;
-use nervure_tensor::{DType, Result};
+use nervure_kernels::reduce::{Axis, Reduction};
+use nervure_tensor::{DType, Result, Shape, TensorView, ensure};
 
 use crate::{emit, rules};
 
@@ -181,10 +182,55 @@ impl Operator for Reduce {
         true
     }
 
+    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
+        let (own, axes, dtype) = (*self, self.axes(node).ok()??, node.dtype(0)?);
+        let (first, last) = (*axes.first()?, *axes.last()?);
+        let reduction = match own.reducer {
+            _ if last - first >= axes.len() || !matches!(dtype, DType::F32 | DType::I64) => None,
+            Reducer::Mean if dtype == DType::F32 => Some(Reduction::Sum),
+            Reducer::Sum => Some(Reduction::Sum),
+            Reducer::Max => Some(Reduction::Max),
+            Reducer::Min => Some(Reduction::Min),
+            Reducer::Prod => Some(Reduction::Product),
+            _ => None,
+        }?;
+        Some(Box::new(move |operands, results, _| {
+            reduce(own, reduction, first..last + 1, operands.tensor(0)?, results)
+        }))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?.unwrap_or_default());
         let reduced = self.reducer.emit(lowering, &input, &axes)?;
         let result = lowering.reshape(&reduced, &lowering.output_shape(0)?)?;
         lowering.set_output(0, result)
     }
+}
+
+fn reduce(
+    own: Reduce,
+    reduction: Reduction,
+    axes: std::ops::Range<usize>,
+    input: TensorView<'_>,
+    results: &mut Results<'_>,
+) -> Result<()> {
+    let shape = input.shape();
+    ensure!(axes.end <= shape.len(), InvalidInput, "shape {shape:?} has no axis {}", axes.end - 1);
+    let (before, after) = (&shape[..axes.start], &shape[axes.end..]);
+    let kept = &[1; Shape::MAX_RANK][..if own.keep_dims { axes.len() } else { 0 }];
+    let (isa, axis) =
+        (results.isa, Axis { len: shape[axes].iter().product(), inner: after.iter().product() });
+    let target = results.shaped(0, input.dtype(), &rules::joined(&[before, kept, after])?)?;
+    match input.dtype() {
+        _ if target.is_empty() => {}
+        DType::I64 => emit::plain_reduction::<i64>(reduction, axis, input.as_bytes(), target),
+        _ => {
+            let (source, target) = (input.as_slice()?, cast_slice_mut(target));
+            reduction.run(isa, axis, source, target);
+            if own.reducer == Reducer::Mean {
+                target.iter_mut().for_each(|sum| *sum /= axis.len as f32);
+            }
+        }
+    }
+    Ok(())
 }

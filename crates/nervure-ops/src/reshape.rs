@@ -2,9 +2,10 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
+    Attributes, Dim, Dims, Evaluator, Int, Lowering, Node, Operands, Operator, Results, Role,
+    RowAxis, TensorType, Types,
 };
-use nervure_tensor::{Result, error, join};
+use nervure_tensor::{Result, Shape, error, join};
 
 use crate::rules;
 
@@ -84,6 +85,11 @@ impl Operator for Reshape {
     }
 
     keeps_order!();
+
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let allow_zero = self.allow_zero;
+        Some(Box::new(move |operands, results, _| reshape(allow_zero, operands, results)))
+    }
 }
 
 /// The product of `above` over that of `below`, unless it can't be whole.
@@ -134,4 +140,35 @@ impl Operator for Flatten {
     }
 
     keeps_order!();
+}
+
+fn reshape(allow_zero: bool, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+    let (input, listed) = (operands.tensor(0)?, operands.list(1)?);
+    let misfit = || {
+        error!(
+            InvalidInput,
+            "shape {:?} can't become {:?}",
+            input.shape(),
+            Vec::from_iter(listed.clone())
+        )
+    };
+    let with_free = |free: usize| {
+        Shape::collect(listed.clone().enumerate().map(|(axis, listed)| match listed {
+            -1 => Ok(free),
+            0 if !allow_zero => input.shape().get(axis).copied().ok_or_else(misfit),
+            _ => listed.try_into().map_err(|_| misfit()),
+        }))
+    };
+    let (elements, free_axes) = (
+        input.shape().iter().product::<usize>(),
+        listed.clone().filter(|&size| size == -1).count(),
+    );
+    let free =
+        if free_axes == 0 { Some(1) } else { elements.checked_div(with_free(1)?.elements()) };
+    let shape = with_free(free.filter(|_| free_axes <= 1).ok_or_else(misfit)?)?;
+    if shape.elements() != elements {
+        return Err(misfit());
+    }
+    results.shaped(0, input.dtype(), &shape)?.copy_from_slice(input.as_bytes());
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 use nervure_graph::{Dim, Dims, Int, Node, RowAxis, TensorType};
 use nervure_tensor::{DType, Error, Result, Shape, ensure, error, join};
+use smallvec::SmallVec;
 
 use crate::emit::converted;
 
@@ -14,8 +15,16 @@ pub fn axis(axis: i64, rank: usize) -> Result<usize> {
 
 /// Several axes, which must differ.
 pub fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
-    let mut resolved = Vec::new();
-    for &given in given {
+    distinct_axes(given.iter().copied(), rank).map(SmallVec::into_vec)
+}
+
+/// Something for each axis, which needs no allocation.
+pub type PerAxis<T> = SmallVec<[T; Shape::MAX_RANK]>;
+
+/// As [`axes`], for use during a run.
+pub fn distinct_axes(given: impl IntoIterator<Item = i64>, rank: usize) -> Result<PerAxis<usize>> {
+    let mut resolved = PerAxis::new();
+    for given in given {
         let axis = axis(given, rank)?;
         ensure!(!resolved.contains(&axis), InvalidModel, "axis {axis} is listed twice");
         resolved.push(axis);
@@ -223,4 +232,9 @@ pub fn require_f32(dtype: DType) -> Result<()> {
 /// The error for an element type that has no kernel.
 pub fn unsupported(dtype: DType) -> Error {
     error!(Unsupported, "it isn't supported for {dtype}")
+}
+
+/// The sizes of some lists in turn.
+pub fn joined(parts: &[&[usize]]) -> Result<Shape> {
+    Shape::collect(parts.iter().copied().flatten().copied().map(Ok))
 }

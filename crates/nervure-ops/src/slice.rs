@@ -1,9 +1,12 @@
 //! Evenly spaced parts of a tensor.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Dim, Int, Lowering, Node, Operator, Role, RowAxis, Types};
-use nervure_tensor::{Result, ensure};
+use nervure_graph::{
+    Dim, Evaluator, Int, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
+};
+use nervure_tensor::{Result, Shape, ensure};
 
+use crate::dynamic::strided::{copy_out, dense_axes};
 use crate::rules;
 
 /// Cuts its first input by lists of starts and ends, and optional lists of axes and steps.
@@ -67,7 +70,7 @@ impl Cut {
 }
 
 /// The first position and the count of a cut along an axis of `size`.
-pub(crate) fn resolve_cut(start: i64, end: i64, step: i64, size: usize) -> (usize, usize) {
+fn resolve_cut(start: i64, end: i64, step: i64, size: usize) -> (usize, usize) {
     let size = size as i64;
     let [start, end] = [start, end].map(|bound| if bound < 0 { bound + size } else { bound });
     let (start, reach) = match step {
@@ -122,6 +125,10 @@ impl Operator for Slice {
         Some(rows)
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        Some(Box::new(|operands, results, _| slice(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let mut view = lowering.input(0)?;
         for cut in Cut::all(&lowering.node())?.unwrap_or_default() {
@@ -131,4 +138,31 @@ impl Operator for Slice {
         }
         lowering.set_output(0, view)
     }
+}
+
+fn slice(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+    let (input, starts, ends) = (operands.tensor(0)?, operands.list(1)?, operands.list(2)?);
+    let (rank, mut cut_axes, mut steps) =
+        (input.shape().len(), operands.integers(3)?, operands.integers(4)?);
+    let are_alike = ends.len() == starts.len()
+        && cut_axes.iter().chain(&steps).all(|list| list.len() == starts.len());
+    ensure!(are_alike, InvalidInput, "its lists differ in length");
+    let (mut axes, mut origin, mut is_cut) =
+        (dense_axes(&input, rank), 0, [false; Shape::MAX_RANK]);
+    for (number, (start, end)) in (0..).zip(starts.zip(ends)) {
+        let axis = rules::axis(cut_axes.as_mut().and_then(Iterator::next).unwrap_or(number), rank)?;
+        let step = steps.as_mut().and_then(Iterator::next).unwrap_or(1);
+        ensure!(step != 0, InvalidInput, "a step is 0");
+        ensure!(
+            !std::mem::replace(&mut is_cut[axis], true),
+            InvalidInput,
+            "axis {axis} is listed twice"
+        );
+        let ((first, len), stride) = (resolve_cut(start, end, step, axes[axis].0), axes[axis].1);
+        origin += first as isize * stride;
+        axes[axis] = (len, if len > 1 { stride * step as isize } else { 0 });
+    }
+    let shape = Shape::collect(axes[..rank].iter().map(|axis| Ok(axis.0)))?;
+    copy_out(&input, origin, &axes[..rank], results.shaped(0, input.dtype(), &shape)?);
+    Ok(())
 }

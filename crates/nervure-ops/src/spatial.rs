@@ -4,6 +4,7 @@
 //! buffers. Each operator takes any layout, so a network is transposed only at its ends.
 
 mod causal;
+mod center_crop;
 pub(crate) mod conv;
 mod deform;
 pub(crate) mod finishing;
@@ -24,10 +25,10 @@ pub use conv::{Conv, Finish};
 use nervure_kernels::spatial::Direction;
 
 use self::causal::CausalConv;
+use self::center_crop::CenterCropPad;
 use self::deform::DeformConv;
 use self::grid::{AffineGrid, GridSample};
 use self::normalization::{GroupNormalization, Lrn};
-use self::pad::CenterCropPad;
 pub use self::pad::Pad;
 use self::pool::{GlobalPool, Pool, Statistic};
 use self::regions::RoiPool;

@@ -13,7 +13,8 @@ use crate::Settings;
 
 /// The values of the outputs that an operator doesn't omit.
 pub fn evaluate(graph: &Graph, op: OpId, settings: Settings) -> Result<Vec<Tensor>> {
-    match graph.operator(op).evaluator() {
+    let operator = graph.operator(op);
+    match operator.is_dynamic().then(|| operator.evaluator(&graph.node(op))).flatten() {
         Some(evaluator) => between_plans(graph, op, &evaluator, settings)
             .map_err(|error| error.context(graph.describe(op))),
         None => as_plan(

@@ -1,11 +1,13 @@
 //! Drafting for tensors that have [margins](crate::Margin).
 
-use nervure_exec::{Live, Place, Step};
+use std::sync::Arc;
+
+use nervure_exec::{Io, Live, Place, Step};
 use nervure_kernels::walk::Walk;
-use nervure_tensor::{DType, Result, bail};
+use nervure_tensor::{DType, Result, Tensor, bail};
 
 use super::{Draft, accesses};
-use crate::{Extents, Graph, Id, Margin, OpId, Sizes};
+use crate::{Extents, Fill, Graph, Id, Margin, OpId, Sizes, View};
 
 impl Draft {
     /// Fills the margins of an operator's inputs as it needs them.
@@ -18,44 +20,60 @@ impl Draft {
             };
             for &(axis, length) in &extents.0 {
                 let margin = graph.operator(op).margin(&graph.node(op), position, axis, 0);
-                let Some(Margin { fill: Some(value), reach, .. }) = margin else { continue };
-                self.fills_margins = true;
-                let mut view = self.view(graph, input)?;
-                // A margin is nobody's data, so it is filled in place wherever it has bytes of its own.
-                if !matches!(self.buffers[view.buffer].place, Place::Arena)
-                    || view.strides()[axis] <= 0
-                {
-                    view = self.copy(&view, graph.describe(op).into())?;
-                    self.views.insert(input.entity(), view.clone());
-                }
-                let (element, stride) =
-                    (bytes_of(value, view.dtype())?, view.strides()[axis] as usize);
-                let (mut others, capacity) = (Sizes::from(view.shape()), view.shape()[axis]);
-                others[axis] = 1;
-                let walk = Walk::new(&others, [view.strides()]);
-                let work =
-                    4 * (view.elements() / capacity.max(1) * reach.min(capacity / 8 + 1)) as u64;
-                let kernel = move |io: &nervure_exec::Io<'_>| {
-                    let (first, target, size) =
-                        (io.length(length), io.output::<u8>(0), element.len());
-                    for [start] in walk.offsets() {
-                        for at in first..capacity.min(first.saturating_add(reach)) {
-                            target[(start + at * stride) * size..][..size]
-                                .copy_from_slice(&element);
-                        }
+                let Some(Margin { fill: Some(fill), reach, .. }) = margin else { continue };
+                let view = self.view(graph, input)?;
+                let element = match fill {
+                    Fill::Input(at) if let Some(&Some(given)) = graph.inputs(op).get(at) => {
+                        self.view(graph, given)?
                     }
-                    Ok(())
+                    Fill::Input(_) => self.number(0.0, view.dtype())?,
+                    Fill::Number(value) => self.number(value, view.dtype())?,
                 };
-                let step = Step::new(
-                    "fill margin".into(),
-                    graph.describe(op).into(),
-                    work,
-                    Box::new(kernel),
-                );
-                self.push(Step { outputs: accesses([&view]), ..step });
+                let origin = graph.describe(op).into();
+                let filled = self.fill_margin(view, (axis, length), reach, &element, origin)?;
+                self.views.insert(input.entity(), filled);
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn number(&mut self, value: f64, dtype: DType) -> Result<View> {
+        let mut element = Tensor::zeros(dtype, &[])?;
+        element.bytes_mut()?.copy_from_slice(&bytes_of(value, dtype)?);
+        self.constant(element.into())
+    }
+
+    /// The same view, with `element` in the first `reach` places of an axis's margin.
+    pub(crate) fn fill_margin(
+        &mut self,
+        mut view: View,
+        (axis, length): (usize, usize),
+        reach: usize,
+        element: &View,
+        origin: Arc<str>,
+    ) -> Result<View> {
+        self.fills_margins = true;
+        // A margin is nobody's data, so it is filled in place wherever it has bytes of its own.
+        if !matches!(self.buffers[view.buffer].place, Place::Arena) || view.strides()[axis] <= 0 {
+            view = self.copy(&view, origin.clone())?;
+        }
+        let (mut others, capacity) = (Sizes::from(view.shape()), view.shape()[axis]);
+        others[axis] = 1;
+        let (walk, stride) = (Walk::new(&others, [view.strides()]), view.strides()[axis] as usize);
+        let work = 4 * (view.elements() / capacity.max(1) * reach.min(capacity / 8 + 1)) as u64;
+        let kernel = move |io: &Io<'_>| {
+            let (first, element, target) = (io.length(length), io.input(0), io.output::<u8>(0));
+            for [start] in walk.offsets() {
+                for at in first..capacity.min(first.saturating_add(reach)) {
+                    target[(start + at * stride) * element.len()..][..element.len()]
+                        .copy_from_slice(element);
+                }
+            }
+            Ok(())
+        };
+        let step = Step::new("fill margin".into(), origin, work, Box::new(kernel));
+        self.push(Step { inputs: accesses([element]), outputs: accesses([&view]), ..step });
+        Ok(view)
     }
 
     /// Has an operator's last step leave out its result's margin, if that lies at the end of the buffer.
@@ -93,6 +111,8 @@ fn bytes_of(value: f64, dtype: DType) -> Result<Vec<u8>> {
         DType::F64 => value.to_ne_bytes().into(),
         DType::I32 => (value as i32).to_ne_bytes().into(),
         DType::I64 => (value as i64).to_ne_bytes().into(),
+        DType::U8 => vec![value as u8],
+        DType::I8 => (value as i8).to_ne_bytes().into(),
         _ => bail!(Unsupported, "it can't fill a margin of {dtype}"),
     })
 }

@@ -1,24 +1,36 @@
 //! Resampling along one axis.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::isa::{Isa, dispatch};
 use crate::lanes::{Hardware, LANES, load, splat, store};
 
 /// Makes each position along the middle axis of `[outer, len, inner]` a weighted sum of old ones.
 ///
 /// Products are rounded and then added in order, so the bits don't depend on `inner`.
-#[derive(Clone, Debug)]
-pub struct Blend {
+#[derive(Clone, Copy, Debug)]
+pub struct Blend<'a> {
     /// The old size of the axis.
     pub len: usize,
     /// The product of the later axes.
     pub inner: usize,
     /// The terms of each sum, at least 1.
     pub taps: usize,
-    /// For each new position in turn, its terms: an old position and a weight.
-    pub terms: Vec<(u32, f32)>,
+    /// For each new position in turn, its terms.
+    pub terms: &'a [Term],
 }
 
-impl Blend {
+/// One term of a [`Blend`]'s sum.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Term {
+    /// The old position.
+    pub at: u32,
+    /// What that is multiplied by.
+    pub weight: f32,
+}
+
+impl Blend<'_> {
     /// Resamples a source that isn't empty.
     pub fn run(&self, isa: Isa, source: &[f32], target: &mut [f32]) {
         let targets = target.chunks_exact_mut(self.terms.len() / self.taps * self.inner);
@@ -32,8 +44,9 @@ impl Blend {
 
     fn elements(&self, source: &[f32], target: &mut [f32]) {
         for (terms, result) in self.terms.chunks_exact(self.taps).zip(target) {
-            *result =
-                terms.iter().fold(0.0, |sum, &(at, weight)| sum + source[at as usize] * weight);
+            *result = terms
+                .iter()
+                .fold(0.0, |sum, &Term { at, weight }| sum + source[at as usize] * weight);
         }
     }
 
@@ -43,7 +56,7 @@ impl Blend {
         for (terms, line) in self.terms.chunks_exact(self.taps).zip(lines) {
             for (vector, target) in line.chunks_mut(LANES).enumerate() {
                 let mut sum = splat(simd, 0.0);
-                for &(at, weight) in terms {
+                for &Term { at, weight } in terms {
                     sum +=
                         load(simd, &source[at as usize * self.inner + vector * LANES..]) * weight;
                 }

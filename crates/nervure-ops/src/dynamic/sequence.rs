@@ -92,7 +92,7 @@ fn collect<'a>(
     Ok(())
 }
 
-pub(super) fn concat<'a>(
+pub fn concat<'a>(
     items: impl Iterator<Item = TensorView<'a>> + Clone,
     axis: i64,
     adds_axis: bool,

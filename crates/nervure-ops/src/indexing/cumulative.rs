@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{Attributes, Lowering, Margin, Node, Operator, Role, RowAxis, Types};
+use nervure_graph::{Attributes, Fill, Lowering, Margin, Node, Operator, Role, RowAxis, Types};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::Axis;
 use nervure_tensor::{DType, Result};
@@ -75,7 +75,8 @@ impl Operator for Cumulative {
 
     fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
         let neutral = Some(if self.op == Binary::Add { 0.0 } else { 1.0 }).filter(|_| self.reverse);
-        (Self::axis(node).ok()?? == axis).then(|| Margin { fill: neutral, ..Margin::ignored(axis) })
+        (Self::axis(node).ok()?? == axis)
+            .then(|| Margin { fill: neutral.map(Fill::Number), ..Margin::ignored(axis) })
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Lowering, Margin, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
@@ -62,6 +62,10 @@ impl Operator for Trilu {
         _: usize,
     ) -> Option<RowAxis> {
         (position == 0 && rows.axis + 2 < node.optional(0)?.rank()).then_some(rows)
+    }
+
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        (position == 0).then(|| Margin::ignored(axis))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,8 +1,11 @@
 //! Evenly spaced numbers.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Int, Lowering, Node, Operator, Role, TensorType, Types};
-use nervure_tensor::{DType, Result, bail, ensure};
+use nervure_graph::{
+    Attributes, Dim, Evaluator, Int, Lowering, Node, Operands, Operator, Results, Role, TensorType,
+    Types,
+};
+use nervure_tensor::{DType, Result, bail, ensure, with_element};
 
 use crate::{emit, rules};
 
@@ -86,6 +89,10 @@ impl Operator for Range {
         Some((0..len).map(|i| Int::Known(term(terms, i))).collect())
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        Some(Box::new(|operands, results, _| range(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (terms, len) = rules::settled(Self::resolve(&lowering.node())?)?;
         let wide = match terms {
@@ -101,4 +108,36 @@ impl Operator for Range {
         let result = emit::cast(lowering, &wide, lowering.node().input(0)?.dtype)?;
         lowering.set_output(0, result)
     }
+}
+
+fn range(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+    let dtype = operands.tensor(0)?.dtype();
+    macro_rules! limits {
+        ($T:ty) => {
+            match [0, 1, 2].map(|position| operands.tensor(position)?.as_slice::<$T>()) {
+                [Ok(&[start]), Ok(&[limit]), Ok(&[delta])] if delta != <$T>::default() => {
+                    (start, limit, delta)
+                }
+                _ => bail!(
+                    InvalidInput,
+                    "it needs three scalars of one type, and a step that isn't 0"
+                ),
+            }
+        };
+    }
+    with_element!(dtype, T in [I16: i16, I32: i32, I64: i64] => {
+        let (start, limit, delta) = limits!(T);
+        let reach = (i128::from(limit) - i128::from(start)) * i128::from(delta.signum());
+        let len = reach.max(0).cast_unsigned().div_ceil(delta.unsigned_abs().into());
+        let target = results.shaped(0, dtype, &[len.try_into().unwrap_or(usize::MAX)])?;
+        let values = std::iter::successors(Some(start), |value| Some(value.wrapping_add(delta)));
+        bytemuck::cast_slice_mut(target).iter_mut().zip(values).for_each(|(own, value)| *own = value);
+    }, else with_element!(dtype, T in [F32: f32, F64: f64] => {
+        let [start, limit, delta] = <[T; 3]>::from(limits!(T)).map(f64::from);
+        let len = libm::ceil((limit - start) / delta);
+        ensure!(!len.is_nan(), InvalidInput, "its limits give no length");
+        let target = bytemuck::cast_slice_mut::<_, T>(results.shaped(0, dtype, &[len as usize])?);
+        target.iter_mut().enumerate().for_each(|(position, own)| *own = (start + position as f64 * delta) as T);
+    }, else return Err(rules::unsupported(dtype))));
+    Ok(())
 }

@@ -1,13 +1,15 @@
 //! Repeating a whole tensor.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Dim, Dims, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types};
+use nervure_graph::{
+    Dim, Dims, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Sizes,
+    TensorType, Types,
+};
 use nervure_kernels::copy;
-use nervure_kernels::walk::Strides;
-use nervure_kernels::walk::Walk;
-use nervure_kernels::walk::dense_strides;
-use nervure_tensor::{Result, ensure};
+use nervure_kernels::walk::{Strides, Walk, dense_strides};
+use nervure_tensor::{Result, Shape, ensure};
 
+use crate::dynamic::strided::{copy_out, dense_axes};
 use crate::rules;
 
 /// Repeats its first input along each axis, as often as its second lists.
@@ -45,6 +47,10 @@ impl Operator for Tile {
         true
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        Some(Box::new(|operands, results, _| tile(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
         if input.shape().iter().zip(&shape).all(|(&own, &size)| own == size || own == 1) {
@@ -67,4 +73,17 @@ impl Operator for Tile {
         }
         lowering.set_output(0, result)
     }
+}
+
+fn tile(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+    let (input, counts) = (operands.tensor(0)?, operands.sizes(1)?);
+    let (sizes, rank) = (input.shape(), counts.len());
+    ensure!(sizes.len() == rank, InvalidInput, "it lists {rank} repeats for shape {sizes:?}");
+    let shape = Shape::collect(sizes.iter().zip(&*counts).map(|(a, &b)| Ok(a.saturating_mul(b))))?;
+    let mut pairs = [[(1, 0); 2]; Shape::MAX_RANK];
+    for ((pair, &count), axis) in pairs.iter_mut().zip(&*counts).zip(dense_axes(&input, rank)) {
+        *pair = [(count, 0), axis];
+    }
+    copy_out(&input, 0, pairs[..rank].as_flattened(), results.shaped(0, input.dtype(), &shape)?);
+    Ok(())
 }

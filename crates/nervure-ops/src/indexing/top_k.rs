@@ -1,10 +1,15 @@
 //! The largest or smallest few elements.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View};
+use bytemuck::pod_read_unaligned as read;
+use nervure_graph::{
+    Attributes, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, TensorType,
+    Types, View,
+};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::gather_along;
+use crate::dynamic::Along;
 use crate::{emit, rules};
 
 const SIGN: u64 = 1 << 63;
@@ -35,13 +40,13 @@ impl TopK {
     }
 
     /// A key that ascends as floats come in the wanted order.
-    pub(crate) fn float_key(self, x: f64) -> u64 {
+    fn float_key(self, x: f64) -> u64 {
         // Adding 0 makes the two zeros one.
         let bits = if x.is_nan() { !SIGN } else { (x + 0.0).to_bits() };
         self.unsigned_key(if bits & SIGN == 0 { bits | SIGN } else { !bits })
     }
 
-    pub(crate) fn signed_key(self, x: i64) -> u64 {
+    fn signed_key(self, x: i64) -> u64 {
         self.unsigned_key(x.cast_unsigned() ^ SIGN)
     }
 
@@ -97,6 +102,16 @@ impl Operator for TopK {
         true
     }
 
+    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
+        let key: Key = match node.dtype(0)? {
+            DType::F32 => |own, bytes| own.float_key(read::<f32>(bytes).into()),
+            DType::I64 => |own, bytes| own.signed_key(read(bytes)),
+            _ => return None,
+        };
+        let own = *self;
+        Some(Box::new(move |operands, results, order| top(own, key, operands, results, order)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axis) = (lowering.input(0)?, self.resolve(&lowering.node())?);
         let (last, len) = (input.rank() - 1, input.shape()[axis]);
@@ -130,4 +145,46 @@ impl Operator for TopK {
         lowering.set_output(0, values)?;
         lowering.set_output(1, positions)
     }
+}
+
+type Key = fn(TopK, &[u8]) -> u64;
+
+fn top(
+    own: TopK,
+    key: Key,
+    operands: &Operands<'_>,
+    results: &mut Results<'_>,
+    order: &mut Vec<usize>,
+) -> Result<()> {
+    let (input, wanted) = (operands.tensor(0)?, operands.integer(1)?.unwrap_or(0));
+    let (axis, size) = (rules::axis(own.axis, input.shape().len())?, input.dtype().size());
+    let Along { blocks, len, bytes } = Along::of(&input, axis);
+    ensure!((0..=len as i64).contains(&wanted), InvalidInput, "it can't take {wanted} of {len}");
+    let (count, inner) = (wanted as usize, bytes / size);
+    let shape = Along::spliced(input.shape(), axis..axis + 1, Some(count))?;
+    results.shaped(0, input.dtype(), &shape)?;
+    // The node may leave out the positions.
+    if results.tensors.len() > 1 {
+        results.shaped(1, DType::I64, &shape)?;
+    }
+    for (block, column) in (0..blocks * inner).map(|line| (line / inner, line % inner)) {
+        let element =
+            |i: usize| &input.as_bytes()[((block * len + i) * inner + column) * size..][..size];
+        let rank = |&i: &usize| (key(own, element(i)), i);
+        order.clear();
+        order.extend(0..len);
+        if count < len {
+            order.select_nth_unstable_by_key(count, rank);
+        }
+        order[..count].sort_unstable_by_key(rank);
+        for (place, &i) in order[..count].iter().enumerate() {
+            let at = (block * count + place) * inner + column;
+            for (result, value) in
+                results.tensors.iter_mut().zip([element(i), &(i as i64).to_ne_bytes()])
+            {
+                result.bytes_mut()?[at * value.len()..][..value.len()].copy_from_slice(value);
+            }
+        }
+    }
+    Ok(())
 }

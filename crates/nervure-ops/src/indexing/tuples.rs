@@ -2,11 +2,13 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dims, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Dims, Evaluator, Lowering, Node, Operands, Operator, Results, RowAxis, Sizes,
+    TensorType, Types, View,
 };
-use nervure_tensor::{DType, Result, error};
+use nervure_tensor::{DType, Result, TensorView, error};
 
 use super::places::{self, Merge};
+use super::resolve;
 use crate::{emit, rules};
 
 /// Takes the slice of its first input that each tuple, along the last axis of its second, names.
@@ -33,7 +35,7 @@ impl ScatterNd {
         Ok(Self { merge: Merge::new(attributes)? })
     }
 
-    pub(crate) fn replaces(self) -> bool {
+    fn replaces(self) -> bool {
         self.merge == Merge::Replace
     }
 }
@@ -148,10 +150,38 @@ impl Operator for ScatterNd {
         self.merge != Merge::Replace
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        self.replaces().then_some(())?;
+        Some(Box::new(|operands, results, _| scatter(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, updates) = (lowering.input(0)?, lowering.input(2)?);
         let (places, _) = locate(lowering, data.shape(), 0)?;
         let result = places::scatter(lowering, &data, &places, &updates, self.merge)?;
         lowering.set_output(0, result)
     }
+}
+
+fn scatter(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+    let (data, indices, updates) = (operands.tensor(0)?, operands.tensor(1)?, operands.tensor(2)?);
+    let misfit = || {
+        let [data, indices, updates] = [&data, &indices, &updates].map(TensorView::shape);
+        error!(InvalidInput, "indices {indices:?} and updates {updates:?} don't fit {data:?}")
+    };
+    let (&len, tuples) = indices.shape().split_last().ok_or_else(misfit)?;
+    let (sizes, slice) = data.shape().split_at_checked(len).ok_or_else(misfit)?;
+    if updates.dtype() != data.dtype() || *updates.shape() != *rules::joined(&[tuples, slice])? {
+        return Err(misfit());
+    }
+    let target = results.shaped(0, data.dtype(), data.shape())?;
+    target.copy_from_slice(data.as_bytes());
+    let bytes = slice.iter().product::<usize>() * data.dtype().size();
+    let mut indices = operands.list(1)?;
+    for update in updates.as_bytes().chunks_exact(bytes.max(1)) {
+        let deeper = |place, (&size, index)| resolve(index, size).map(|own| place * size + own);
+        let place = sizes.iter().zip(&mut indices).try_fold(0, deeper)?;
+        target[place * bytes..][..bytes].copy_from_slice(update);
+    }
+    Ok(())
 }

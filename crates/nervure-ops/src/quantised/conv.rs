@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Fill, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes,
+    TensorType, Types, View,
 };
 use nervure_kernels::quantised::{ByteDepthwise, DepthwiseOperands};
 use nervure_kernels::spatial::{Direction, Samples};
@@ -243,6 +244,11 @@ impl Operator for IntegerConv {
     ) -> Option<RowAxis> {
         (position == 0 && self.conv.keeps_rows(node.optional(self.filters()[0])?, rows))
             .then_some(rows)
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let margin = self.conv.image_margin(node.optional(self.filters()[0])?, axis)?;
+        (position == 0).then_some(Margin { fill: Some(Fill::Input(IMAGE_ZERO)), ..margin })
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

@@ -2,8 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types,
-    View,
+    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType,
+    Types, View,
 };
 use nervure_kernels::cast::{self, Rounding};
 use nervure_tensor::{DType, Result, ensure, error};
@@ -286,6 +286,11 @@ impl Operator for DynamicQuantizeLinear {
         let scalar = |dtype| TensorType { dtype, dims: Dims::new() };
         let codes = TensorType { dtype: DType::U8, ..input.clone() };
         Ok([codes, scalar(DType::F32), scalar(DType::U8)].into_iter().collect())
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, output: usize) -> Option<Margin> {
+        // The range always takes in 0.
+        Some(Margin::filled(0.0, (output == 0).then_some(axis)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

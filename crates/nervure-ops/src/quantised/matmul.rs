@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Dim, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types,
+    View,
 };
 use nervure_kernels::spatial::Slide;
 use nervure_tensor::{DType, Result, ensure};
@@ -295,6 +296,13 @@ impl Operator for IntegerMatMul {
             true => (rows.axis == 1).then(|| rows.at(0)),
             false => (rows.axis + 1 < node.optional(0)?.rank()).then_some(rows),
         }
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let is_row = position == 0 && axis + 1 < node.optional(0)?.rank();
+        // The range that it finds always takes in 0.
+        (is_row && self.is_dynamic() && self.is_by_column(node))
+            .then(|| Margin::filled(0.0, Some(axis)))
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

@@ -143,6 +143,14 @@ impl Conv {
         Ok([image.dims[0].clone(), written].into_iter().chain(axes).collect())
     }
 
+    /// How it works along an axis of its image that has a margin, unless that is position by position.
+    pub(crate) fn image_margin(&self, filters: &TensorType, axis: usize) -> Option<Margin> {
+        let (along, kernel) = (axis.checked_sub(2)?, filters.dims.get(axis)?.known()?);
+        let rank = filters.rank() - 2;
+        let is_pointwise = self.window.is_pointwise(along, rank, kernel);
+        self.window.margin(along, rank, kernel, 0.0).filter(|_| !is_pointwise)
+    }
+
     /// Whether the rows of an image stay apart under filters of this type.
     pub(crate) fn keeps_rows(&self, filters: &TensorType, rows: RowAxis) -> bool {
         let kernel = filters.dims.get(rows.axis).and_then(Dim::known);
@@ -363,12 +371,8 @@ impl Operator for Conv {
     }
 
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let (filters, along) = (node.optional(1)?, axis.checked_sub(2)?);
-        let (rank, kernel) = (filters.rank() - 2, filters.dims.get(axis)?.known()?);
         match position {
-            0 if !self.window.is_pointwise(along, rank, kernel) => {
-                self.window.margin(along, rank, kernel, 0.0)
-            }
+            0 => self.image_margin(node.optional(1)?, axis),
             3 => Some(Margin::ignored(axis)),
             _ => None,
         }

@@ -1,7 +1,7 @@
 //! Normalisation within one image.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_graph::{Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, Types, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::spatial::{Pooling, Slide};
@@ -48,8 +48,7 @@ impl GroupNormalization {
         if groups < channels {
             sums = emit::reduction(lowering, Reduction::Sum, &sums, &[2])?;
         }
-        let count = (image.elements() / (batch * groups)) as f32;
-        let results = pool::map(lowering, &of.substitute(|_| Formula::input(0) / count), &sums)?;
+        let results = pool::of_means(lowering, image, (&sums, channels / groups), &of)?;
         lowering.reshape(&results.broadcast(&grouped), each.shape())
     }
 }
@@ -79,6 +78,10 @@ impl Operator for GroupNormalization {
         (position == 0 && rows.axis == 0).then_some(rows)
     }
 
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        ((position, axis) == (0, 2)).then(|| Margin::filled(0.0, Some(axis)))
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -91,6 +94,7 @@ impl Operator for GroupNormalization {
         let mut inputs = vec![image.clone(), self.of_mean(lowering, &image, x(0))?];
         let centred = x(0) - x(1);
         let squares = emit::formula(lowering, &(&centred * &centred), &inputs, image.shape())?;
+        let squares = lowering.without_margin(squares, 2)?;
         let inverse = (x(0) + self.epsilon).map(Unary::Sqrt).map(Unary::Reciprocal);
         inputs.push(self.of_mean(lowering, &squares, inverse)?);
         for position in [1, 2] {

@@ -1,14 +1,19 @@
 //! Padding and cropping.
 
+use std::ops::Range;
+
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, Sizes, Types, View};
-use nervure_kernels::copy;
+use nervure_graph::{
+    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Sizes,
+    Types, View,
+};
 use nervure_kernels::walk::Walk;
+use nervure_kernels::{cast, copy};
 use nervure_tensor::{Result, Shape, Tensor, ensure, error};
 
 use super::layout::Order;
 use super::window::take_choice;
-use crate::rules;
+use crate::rules::{self, PerAxis};
 
 /// The most pieces that a result may be copied in. Only padding many times an axis's size nears it.
 const MOST_PIECES: usize = 1 << 14;
@@ -50,14 +55,64 @@ impl Pad {
             false => Some((0..rank).collect()),
         };
         let (Some(axes), Some(pads)) = (axes, node.ints(1)) else { return Ok(None) };
-        let (given, needed) = (pads.len(), 2 * axes.len());
-        ensure!(given == needed, InvalidModel, "it has {given} pads, but needs {needed}");
-        let mut amounts = vec![[0; 2]; rank];
-        for (i, &axis) in axes.iter().enumerate() {
-            amounts[axis] = [pads[i], pads[axes.len() + i]];
-        }
-        Ok(Some(amounts))
+        by_axis(rank, &axes, pads.into_iter()).map(|amounts| Some(amounts.into_vec()))
     }
+
+    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+        let input = operands.tensor(0)?;
+        let (dtype, sizes, rank) = (input.dtype(), input.shape(), input.shape().len());
+        let axes = match operands.integers(3)? {
+            Some(axes) => rules::distinct_axes(axes, rank)?,
+            None => (0..rank).collect(),
+        };
+        let amounts = by_axis(rank, &axes, operands.list(1)?)?;
+        let shape =
+            Shape::collect(sizes.iter().zip(&amounts).map(|(&size, &own)| padded(size, own)))?;
+        let mut room = [0u64; 2];
+        let fill = &mut bytemuck::cast_slice_mut(&mut room)[..dtype.size()];
+        if let Some(given) = operands.optional(2).filter(|own| !own.as_bytes().is_empty()) {
+            let misfit = || error!(InvalidInput, "it can't pad {dtype} with {given:?}");
+            match (given.as_bytes().len() == given.dtype().size(), given.dtype()) {
+                (false, _) => return Err(misfit()),
+                (_, own) if own == dtype => fill.copy_from_slice(given.as_bytes()),
+                (_, own) => cast::converter(own, dtype).ok_or_else(misfit)?(given.as_bytes(), fill),
+            }
+        }
+        let target = results.shaped(0, dtype, &shape)?;
+        if target.is_empty() {
+            return Ok(());
+        }
+        self.0.copy((sizes, input.as_bytes()), &amounts, fill, target)
+    }
+}
+
+/// From the starts of some axes and then their ends, to both ends of every axis.
+fn by_axis(
+    rank: usize,
+    axes: &[usize],
+    pads: impl ExactSizeIterator<Item = i64>,
+) -> Result<PerAxis<[i64; 2]>> {
+    let (given, needed, most) = (pads.len(), 2 * axes.len(), Shape::MAX_ELEMENTS as u64);
+    ensure!(given == needed, InvalidModel, "it has {given} pads, but needs {needed}");
+    let mut amounts = PerAxis::from_elem([0; 2], rank);
+    for (i, pad) in pads.enumerate() {
+        let fits = pad.unsigned_abs() <= most;
+        ensure!(fits, Limit, "padding of {pad} is past the limit of {most} elements");
+        amounts[axes[i % axes.len()]][i / axes.len()] = pad;
+    }
+    Ok(amounts)
+}
+
+fn padded(size: usize, amounts: [i64; 2]) -> Result<usize> {
+    usize::try_from(size as i64 + amounts[0] + amounts[1])
+        .map_err(|_| error!(InvalidModel, "{amounts:?} crops more than {size}"))
+}
+
+/// The positions of an axis that cropping leaves, and where the result starts relative to those.
+fn cropped(size: usize, [before, after]: [i64; 2]) -> (Range<usize>, i64) {
+    let first = (-before).clamp(0, size as i64);
+    let end = (size as i64 + after.min(0)).max(first);
+    (first as usize..end as usize, -before - first)
 }
 
 impl Operator for Pad {
@@ -88,13 +143,7 @@ impl Operator for Pad {
         };
         for (dim, amounts) in result.dims.iter_mut().zip(amounts).filter(|(_, own)| *own != [0; 2])
         {
-            let most = Shape::MAX_ELEMENTS as u64;
-            let fits = amounts.iter().all(|amount| amount.unsigned_abs() <= most);
-            ensure!(fits, Limit, "padding of {amounts:?} is past the limit of {most} elements");
-            let padded = |size| usize::try_from(size as i64 + amounts[0] + amounts[1]);
-            let size = dim.known().map(padded).transpose();
-            let size =
-                size.map_err(|_| error!(InvalidModel, "{amounts:?} crops more than {dim}"))?;
+            let size = dim.known().map(|size| padded(size, amounts)).transpose()?;
             *dim = size.map_or(Dim::Unknown, Dim::Known);
         }
         Ok(result.into())
@@ -112,6 +161,11 @@ impl Operator for Pad {
 
     fn is_identity(&self, node: &Node<'_>) -> bool {
         matches!(Self::amounts(node), Ok(Some(amounts)) if amounts.iter().all(|own| *own == [0; 2]))
+    }
+
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = *self;
+        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -152,15 +206,11 @@ struct Run {
 
 impl Mode {
     /// The runs that give positions `start..end` of an axis of `size`, which may lie outside it.
-    fn runs(self, size: i64, mut start: i64, end: i64) -> Result<Vec<Run>> {
-        let mut runs = Vec::new();
-        while start < end {
-            ensure!(
-                size > 0 || self == Self::Constant,
-                InvalidModel,
-                "it can't extend an empty axis"
-            );
-            ensure!(runs.len() < MOST_PIECES, Limit, "it repeats an axis over {MOST_PIECES} times");
+    fn runs(self, size: i64, mut start: i64, end: i64) -> Result<impl Iterator<Item = Run>> {
+        let has_source = size > 0 || self == Self::Constant || start >= end;
+        ensure!(has_source, InvalidModel, "it can't extend an empty axis");
+        Ok(std::iter::from_fn(move || {
+            (start < end).then_some(())?;
             let (to_the_start, period) =
                 (if start < 0 { -start } else { end - start }, 2 * size - 2);
             let (len, source) = match self {
@@ -177,10 +227,42 @@ impl Mode {
                 _ => (to_the_start, Some((start.clamp(0, size - 1), 0))),
             };
             let len = len.min(end - start);
-            runs.push(Run { len: len as usize, source: source.map(|(at, by)| (at as usize, by)) });
             start += len;
+            Some(Run { len: len as usize, source: source.map(|(at, by)| (at as usize, by)) })
+        }))
+    }
+
+    /// Pads a dense tensor into one that isn't empty, an axis at a time.
+    fn copy(
+        self,
+        (sizes, source): (&[usize], &[u8]),
+        amounts: &[[i64; 2]],
+        fill: &[u8],
+        mut target: &mut [u8],
+    ) -> Result<()> {
+        let is_plain = |amounts: &[[i64; 2]]| amounts.iter().all(|own| *own == [0; 2]);
+        if is_plain(amounts) {
+            target.copy_from_slice(source);
+            return Ok(());
         }
-        Ok(runs)
+        let (len, (kept, start)) = (padded(sizes[0], amounts[0])?, cropped(sizes[0], amounts[0]));
+        let (from, to) = (source.len() / sizes[0].max(1), target.len() / len);
+        for run in self.runs(kept.len() as i64, start, start + len as i64)? {
+            let part = target.split_off_mut(..run.len * to).expect("the runs cover it");
+            match run.source.map(|(first, step)| (kept.start + first, step)) {
+                None => part.chunks_exact_mut(fill.len()).for_each(|own| own.copy_from_slice(fill)),
+                Some((first, 1)) if is_plain(&amounts[1..]) => {
+                    part.copy_from_slice(&source[first * from..][..part.len()]);
+                }
+                Some((first, step)) => {
+                    for (i, part) in (0..).zip(part.chunks_exact_mut(to)) {
+                        let slice = &source[first.wrapping_add_signed(i * step) * from..][..from];
+                        self.copy((&sizes[1..], slice), &amounts[1..], fill, part)?;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -192,15 +274,12 @@ fn pad(
     amounts: &[[i64; 2]],
     fill: &View,
 ) -> Result<View> {
-    let padded = |(&size, [before, after]): (&usize, &[i64; 2])| size as i64 + before + after;
-    let shape: Sizes =
-        input.shape().iter().zip(amounts).map(|axis| padded(axis) as usize).collect();
-    let (mut kept, mut starts) = (input.clone(), Vec::new());
-    for (axis, (&size, &[before, after])) in input.shape().iter().zip(amounts).enumerate() {
-        let first = (-before).clamp(0, size as i64);
-        let end = (size as i64 + after.min(0)).max(first);
-        kept = kept.sliced(axis, first as usize, (end - first) as usize, 1);
-        starts.push(-before - first);
+    let (mut kept, mut starts, mut shape) = (input.clone(), Vec::new(), Sizes::new());
+    for (axis, (&size, &amounts)) in input.shape().iter().zip(amounts).enumerate() {
+        let (positions, start) = cropped(size, amounts);
+        kept = kept.sliced(axis, positions.start, positions.len(), 1);
+        starts.push(start);
+        shape.push(padded(size, amounts)?);
     }
     if kept.shape() == &shape[..] && starts.iter().all(|&start| start == 0) {
         return Ok(kept);
@@ -216,7 +295,8 @@ fn pad(
     let (mut pieces, mut filled) = (vec![(kept.clone(), 0)], Vec::new());
     for (axis, start) in starts.into_iter().enumerate() {
         let runs = mode.runs(kept.shape()[axis] as i64, start, start + shape[axis] as i64)?;
-        let count = pieces.len() * runs.len();
+        let runs = Vec::from_iter(runs.take(MOST_PIECES + 1));
+        let count = pieces.len().max(1) * runs.len();
         ensure!(count <= MOST_PIECES, Limit, "its padding has more than {MOST_PIECES} pieces");
         for (piece, mut offset) in std::mem::take(&mut pieces) {
             for &Run { len, source } in &runs {
@@ -247,65 +327,4 @@ fn pad(
         Ok(())
     });
     Ok(result)
-}
-
-/// Brings some axes to the sizes that its second input lists, by cropping or by padding with zeros,
-/// evenly at both ends.
-#[derive(Component, Clone, Debug, PartialEq)]
-pub struct CenterCropPad {
-    axes: Option<Vec<i64>>,
-}
-
-impl CenterCropPad {
-    pub fn new(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self { axes: attributes.take("axes")? })
-    }
-
-    fn axes(&self, node: &Node<'_>) -> Result<Vec<usize>> {
-        let rank = node.input(0)?.rank();
-        self.axes.as_ref().map_or_else(|| Ok((0..rank).collect()), |axes| rules::axes(axes, rank))
-    }
-}
-
-impl Operator for CenterCropPad {
-    fn name(&self) -> &str {
-        "CenterCropPad"
-    }
-
-    fn role(&self, position: usize) -> Role {
-        if position == 1 { Role::Shape } else { Role::Data }
-    }
-
-    fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (mut result, axes) = (node.input(0)?.clone(), self.axes(node)?);
-        let Some(sizes) = rules::listed_dims(node, 1)? else { return Ok(Types::default()) };
-        ensure!(
-            sizes.len() == axes.len(),
-            InvalidModel,
-            "its shape must list {} sizes",
-            axes.len()
-        );
-        axes.into_iter().zip(sizes).for_each(|(axis, size)| result.dims[axis] = size);
-        Ok(result.into())
-    }
-
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        let is_kept = node.optional(0)?.dims.get(rows.axis) == node.output(0)?.dims.get(rows.axis);
-        (position == 0 && is_kept).then_some(rows)
-    }
-
-    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
-        let gains = shape.iter().zip(input.shape()).map(|(&new, &old)| new as i64 - old as i64);
-        let amounts: Vec<_> = gains.map(|gain| [gain / 2, gain - gain / 2]).collect();
-        let fill = zero(lowering, &input)?;
-        let result = pad_with(lowering, &input, &amounts, &fill)?;
-        lowering.set_output(0, result)
-    }
 }

@@ -261,12 +261,33 @@ impl GlobalPool {
             Statistic::Max => reduce(lowering, Reduction::Max, image),
             Statistic::Norm(order) => norm(lowering, order, image.clone(), sum),
             Statistic::Mean | Statistic::PaddedMean => {
-                let count = image.shape()[2..].iter().product::<usize>() as f32;
                 let sums = sum(lowering, image)?;
-                map(lowering, &(Formula::input(0) / count), &sums)
+                of_means(lowering, image, (&sums, 1), &Formula::input(0))
             }
         }
     }
+}
+
+/// A function of means, from sums over the whole of so many `channels` of an image that is shaped
+/// like the first input.
+pub fn of_means(
+    lowering: &mut Lowering<'_>,
+    image: &View,
+    (sums, channels): (&View, usize),
+    function: &Formula,
+) -> Result<View> {
+    let (x, count) = (Formula::input, |axes: &[usize]| channels * axes.iter().product::<usize>());
+    let Some(length) = lowering.extents(0).of(2) else {
+        let count = count(&image.shape()[2..]) as f32;
+        return map(lowering, &function.substitute(|_| x(0) / count), sums);
+    };
+    let (each, count) = (count(&image.shape()[3..]), lowering.buffer(DType::F32, &[])?);
+    lowering.step("count", 1, [], [&count], move |io| {
+        io.output(0)[0] = (each * io.length(length)) as f32;
+        Ok(())
+    });
+    let inputs = [sums.clone(), emit::cast(lowering, &count, sums.dtype())?];
+    emit::formula(lowering, &function.substitute(|_| x(0) / x(1)), &inputs, sums.shape())
 }
 
 /// Reduces the whole of each channel where it lies. Either layout gives the same bits.
@@ -291,6 +312,11 @@ impl Operator for GlobalPool {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis < 2).then_some(rows)
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        let neutral = if self.0 == Statistic::Max { f64::NEG_INFINITY } else { 0.0 };
+        (axis == 2).then(|| Margin::filled(neutral, None))
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -4,11 +4,14 @@
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_graph::Attributes;
-use nervure_kernels::spatial::{Filter, cubic};
+use nervure_kernels::spatial::{Blend, Filter, Term, cubic};
+use nervure_kernels::{Isa, copy};
 use nervure_tensor::{Result, ensure};
 
 use super::window::take_choice;
+use crate::dynamic::Along;
 
 /// The most terms in the table of one axis.
 const MOST_TERMS: usize = 1 << 24;
@@ -130,29 +133,59 @@ impl Sampling {
         (rounded as i32).clamp(0, stretch.input as i32 - 1)
     }
 
-    /// How many terms each new position has, and those of some positions in turn.
-    pub fn terms(&self, stretch: Stretch, of: Range<usize>) -> Result<(usize, Vec<(u32, f32)>)> {
-        // Antialiasing widens the filter by as much as the image shrinks.
-        let squeeze = if self.antialias { f64::from(stretch.scale.min(1.0)) } else { 1.0 };
-        let radius = if self.filter == Filter::Cubic { 2.0 } else { 1.0 };
-        let reach = libm::ceil(radius / squeeze) as usize;
-        check_terms(reach.saturating_mul(2 * of.len()))?;
+    /// Antialiasing widens the filter by as much as the image shrinks.
+    fn squeeze(&self, stretch: Stretch) -> f64 {
+        if self.antialias { f64::from(stretch.scale.min(1.0)) } else { 1.0 }
+    }
 
-        let (last, mut terms) = (stretch.input as f64 - 1.0, Vec::new());
-        for position in of {
+    /// How many terms each of `count` new positions has.
+    pub fn taps(&self, stretch: Stretch, count: usize) -> Result<usize> {
+        let radius = if self.filter == Filter::Cubic { 2.0 } else { 1.0 };
+        let taps = (libm::ceil(radius / self.squeeze(stretch)) as usize).saturating_mul(2);
+        check_terms(taps.saturating_mul(count)).map(|()| taps)
+    }
+
+    /// Writes the terms of new positions in turn, from `first` on.
+    pub fn write_terms(&self, stretch: Stretch, first: usize, taps: usize, terms: &mut [Term]) {
+        let (last, squeeze) = (stretch.input as f64 - 1.0, self.squeeze(stretch));
+        for (position, terms) in (first..).zip(terms.chunks_exact_mut(taps)) {
             let x = f64::from(self.coordinate(stretch, position));
-            let taps = (0..2 * reach).map(|i| libm::floor(x) + (i + 1) as f64 - reach as f64);
+            let taps = (0..taps).map(|i| libm::floor(x) + (i + 1) as f64 - (taps / 2) as f64);
             let weight = |tap: f64| match self.exclude_outside && !(0.0..=last).contains(&tap) {
                 true => 0.0,
                 false => self.weight((tap - x).abs() * squeeze),
             };
             let total: f64 = taps.clone().map(weight).sum();
             let total = if total == 0.0 { 1.0 } else { total };
-            terms.extend(
-                taps.map(|tap| (tap.clamp(0.0, last) as u32, (weight(tap) / total) as f32)),
-            );
+            for (term, tap) in terms.iter_mut().zip(taps) {
+                *term =
+                    Term { at: tap.clamp(0.0, last) as u32, weight: (weight(tap) / total) as f32 };
+            }
         }
-        Ok((2 * reach, terms))
+    }
+
+    /// Resamples one axis of a dense tensor that isn't empty. `terms` has room for that axis's.
+    pub fn apply(
+        &self,
+        isa: Isa,
+        (stretch, along): (Stretch, Along),
+        terms: &mut [Term],
+        source: &[u8],
+        target: &mut [u8],
+    ) -> Result<()> {
+        if self.filter == Filter::Nearest {
+            let nearest = &mut cast_slice_mut(terms)[..stretch.output];
+            nearest.iter_mut().enumerate().for_each(|(at, own)| *own = self.nearest(stretch, at));
+            copy::gather(source, along.len, along.bytes, nearest, target)
+                .expect("the positions were clamped");
+            return Ok(());
+        }
+        let taps = self.taps(stretch, stretch.output)?;
+        let terms = &mut terms[..taps * stretch.output];
+        self.write_terms(stretch, 0, taps, terms);
+        let blend = Blend { len: along.len, inner: along.bytes / size_of::<f32>(), taps, terms };
+        blend.run(isa, cast_slice(source), cast_slice_mut(target));
+        Ok(())
     }
 
     fn weight(&self, distance: f64) -> f64 {

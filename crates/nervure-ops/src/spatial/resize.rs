@@ -1,23 +1,26 @@
 //! Resizing, an axis at a time.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use bevy_ecs::prelude::*;
+use bytemuck::cast_slice_mut;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types,
-    View,
+    Attributes, Dim, Evaluator, Formula, Lowering, Node, Operands, Operator, Results, Role,
+    RowAxis, Sizes, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::spatial::{Blend, Filter};
+use nervure_kernels::spatial::{Blend, Filter, Term};
 use nervure_kernels::{cast, copy};
-use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
+use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, bail, ensure, error};
 
 use super::layout::Order;
 use super::resample::{Mapping, Sampling, Stretch};
 use super::window::take_choice;
 use super::{pad, pool};
 use crate::cast::convert;
-use crate::rules;
+use crate::dynamic::Along;
+use crate::rules::{self, PerAxis};
 
 /// How the sizes that are asked for are met.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +43,9 @@ pub struct Resize {
 /// The new size of an axis and its scale, which is 1 if it is untouched and NaN if it isn't known.
 type Target = (Dim, f32);
 
+/// The crop that keeps all of an axis.
+const WHOLE: [f32; 2] = [0.0, 1.0];
+
 impl Resize {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
         use Fit::*;
@@ -52,40 +58,59 @@ impl Resize {
         })
     }
 
-    fn axes(&self, rank: usize) -> Result<Vec<usize>> {
-        self.axes.as_ref().map_or_else(|| Ok((0..rank).collect()), |axes| rules::axes(axes, rank))
+    fn axes(&self, rank: usize) -> Result<PerAxis<usize>> {
+        match &self.axes {
+            Some(axes) => rules::distinct_axes(axes.iter().copied(), rank),
+            None => Ok((0..rank).collect()),
+        }
     }
 
-    fn targets(&self, node: &Node<'_>) -> Result<Vec<Target>> {
-        let (input, axes) = (&node.input(0)?.dims, self.axes(node.input(0)?.rank())?);
-        let old: Vec<_> = axes.iter().map(|&axis| &input[axis]).collect();
+    fn targets(&self, node: &Node<'_>) -> Result<PerAxis<Target>> {
         // An empty list stands for one that is omitted.
         let len = |position| node.optional(position).map_or(Some(0), TensorType::elements);
-        let listed = match (len(2), len(3)) {
-            (None, _) | (_, None) => None,
-            (Some(len), Some(0)) if len == axes.len() => {
-                floats(node, 2)?.map(|scales| by_scales(&old, &scales)).transpose()?
+        self.targets_of(
+            &node.input(0)?.dims,
+            [2, 3].map(len),
+            || floats(node, 2),
+            || Ok(rules::listed_dims(node, 3)?.map(PerAxis::from_iter)),
+        )
+    }
+
+    /// Reads the scales or the sizes, whichever `lens` says it has.
+    fn targets_of(
+        &self,
+        input: &[Dim],
+        lens: [Option<usize>; 2],
+        scales: impl FnOnce() -> Result<Option<PerAxis<f32>>>,
+        sizes: impl FnOnce() -> Result<Option<PerAxis<Dim>>>,
+    ) -> Result<PerAxis<Target>> {
+        let axes = self.axes(input.len())?;
+        let old: PerAxis<_> = axes.iter().map(|&axis| &input[axis]).collect();
+        let listed = match lens {
+            [None, _] | [_, None] => None,
+            [Some(len), Some(0)] if len == axes.len() => {
+                scales()?.map(|scales| by_scales(&old, &scales)).transpose()?
             }
-            (Some(0), Some(len)) if len == axes.len() => {
-                rules::listed_dims(node, 3)?.map(|sizes| self.by_sizes(&old, &sizes)).transpose()?
+            [Some(0), Some(len)] if len == axes.len() => {
+                sizes()?.map(|sizes| self.by_sizes(&old, &sizes)).transpose()?
             }
             _ => bail!(InvalidModel, "it needs either {0} scales or {0} sizes", axes.len()),
         };
-        let mut targets: Vec<_> = input.iter().map(|dim| (dim.clone(), 1.0)).collect();
+        let mut targets: PerAxis<_> = input.iter().map(|dim| (dim.clone(), 1.0)).collect();
         for (i, &axis) in axes.iter().enumerate() {
             targets[axis] = listed.as_ref().map_or((Dim::Unknown, f32::NAN), |own| own[i].clone());
         }
         Ok(targets)
     }
 
-    fn by_sizes(&self, old: &[&Dim], sizes: &[Dim]) -> Result<Vec<Target>> {
+    fn by_sizes(&self, old: &[&Dim], sizes: &[Dim]) -> Result<PerAxis<Target>> {
         let scale = |(old, new): (&&Dim, &Dim)| match (old.known(), new.known()) {
             _ if *old == new && *new != Dim::Unknown => Ok(1.0),
             (Some(0), Some(_)) => Err(error!(InvalidModel, "it can't enlarge an empty axis")),
             (Some(old), Some(new)) => Ok(new as f32 / old as f32),
             _ => Ok(f32::NAN),
         };
-        let scales = old.iter().zip(sizes).map(scale).collect::<Result<Vec<_>>>()?;
+        let scales = old.iter().zip(sizes).map(scale).collect::<Result<PerAxis<_>>>()?;
         let common = match self.fit {
             Fit::Stretch => return Ok(sizes.iter().cloned().zip(scales).collect()),
             _ if scales.iter().any(|scale| scale.is_nan()) => f32::NAN,
@@ -98,7 +123,7 @@ impl Resize {
     /// The part of each axis that is kept, if that is known.
     fn crops(&self, node: &Node<'_>) -> Result<Option<Vec<[f32; 2]>>> {
         let rank = node.input(0)?.rank();
-        let (mut crops, axes) = (vec![[0.0, 1.0]; rank], self.axes(rank)?);
+        let (mut crops, axes) = (vec![WHOLE; rank], self.axes(rank)?);
         if self.sampling.mapping == Mapping::CropAndResize {
             let Some(region) = floats(node, 1)? else { return Ok(None) };
             let len = 2 * axes.len();
@@ -132,18 +157,88 @@ impl Resize {
                 Ok(())
             });
         } else {
-            let ((taps, terms), isa) = (self.sampling.terms(stretch, positions)?, lowering.isa());
-            let (blend, work) = (Blend { len, inner, taps, terms }, result.elements());
-            lowering.step(label, work.saturating_mul(4 * taps), [&source], [&result], move |io| {
-                blend.run(isa, io.input(0), io.output(0));
+            let (taps, isa) = (self.sampling.taps(stretch, positions.len())?, lowering.isa());
+            let mut terms = vec![Term::default(); taps * positions.len()];
+            self.sampling.write_terms(stretch, positions.start, taps, &mut terms);
+            let work = result.elements().saturating_mul(4 * taps);
+            lowering.step(label, work, [&source], [&result], move |io| {
+                Blend { len, inner, taps, terms: &terms }.run(isa, io.input(0), io.output(0));
                 Ok(())
             });
         }
         Ok(result)
     }
+
+    fn evaluate(
+        &self,
+        operands: &Operands<'_>,
+        results: &mut Results<'_>,
+        scratch: &mut Vec<usize>,
+    ) -> Result<()> {
+        let dims = |sizes: &[usize]| PerAxis::from_iter(sizes.iter().copied().map(Dim::Known));
+        let len = |at| Some(operands.optional(at).map_or(0, |own| own.shape().iter().product()));
+        let (input, isa) = (operands.tensor(0)?, results.isa);
+        if self.sampling.filter != Filter::Nearest {
+            rules::require_f32(input.dtype())?;
+        }
+        let targets = self.targets_of(
+            &dims(input.shape()),
+            [2, 3].map(len),
+            || as_floats(operands.tensor(2)?).map(Some),
+            || Ok(Some(dims(&operands.sizes(3)?))),
+        )?;
+        let shape = Shape::collect(targets.iter().map(|(dim, _)| rules::settled(dim.known())))?;
+        let stretches = stretches(input.shape(), &shape, &targets, std::iter::repeat(WHOLE));
+        let (size, mut terms) = (input.dtype().size(), 0);
+        for &(_, stretch) in stretches.iter().filter(|_| shape.elements() > 0) {
+            let count = self.sampling.inside(stretch)?.len();
+            terms = terms.max(count * self.sampling.taps(stretch, count)?);
+        }
+        // Nothing on the way is larger than both ends.
+        let bytes = input.as_bytes().len().max(shape.elements() * size);
+        let words = if stretches.len() > 1 { bytes.div_ceil(size_of::<Term>()) } else { 0 };
+        let (terms, rest) = results.borrow::<Term>(scratch, terms + 2 * words)?.split_at_mut(terms);
+        let (mut last, mut next) = cast_slice_mut(rest).split_at_mut(words * size_of::<Term>());
+        let (target, mut sizes) =
+            (results.shaped(0, input.dtype(), &shape)?, PerAxis::from_slice(input.shape()));
+        if stretches.is_empty() || target.is_empty() {
+            target.copy_from_slice(&input.as_bytes()[..target.len()]);
+            return Ok(());
+        }
+        for (number, &(axis, stretch)) in stretches.iter().enumerate() {
+            let bytes = |sizes: &[usize]| size * sizes.iter().product::<usize>();
+            let source = if number == 0 { input.as_bytes() } else { &last[..bytes(&sizes)] };
+            let along = Along::new(&sizes, size, axis);
+            sizes[axis] = stretch.output;
+            let is_last = number + 1 == stretches.len();
+            let result = if is_last { &mut *target } else { &mut next[..bytes(&sizes)] };
+            self.sampling.apply(isa, (stretch, along), terms, source, result)?;
+            std::mem::swap(&mut last, &mut next);
+        }
+        Ok(())
+    }
 }
 
-fn by_scales(old: &[&Dim], scales: &[f32]) -> Result<Vec<Target>> {
+/// The axes that change, in the order that they are sampled.
+fn stretches(
+    input: &[usize],
+    output: &[usize],
+    targets: &[Target],
+    crops: impl IntoIterator<Item = [f32; 2]>,
+) -> PerAxis<(usize, Stretch)> {
+    let mut stretches = PerAxis::new();
+    for (axis, (&(_, scale), crop)) in targets.iter().zip(crops).enumerate() {
+        let (input, output) = (input[axis], output[axis]);
+        if scale != 1.0 || crop != WHOLE || input != output {
+            stretches.push((axis, Stretch { input, output, scale, crop }));
+        }
+    }
+    // Shrinking first keeps what lies between small, and the last axis is the dearest.
+    stretches.sort_unstable_by_key(|(axis, own)| (own.output > own.input, Reverse(*axis)));
+    stretches
+}
+
+fn by_scales(old: &[&Dim], scales: &[f32]) -> Result<PerAxis<Target>> {
     let is_valid = scales.iter().all(|&scale| scale > 0.0 && scale.is_finite());
     ensure!(is_valid, InvalidModel, "its scales {scales:?} must be positive");
     Ok(old.iter().zip(scales).map(|(old, &by)| (scaled(old, by, libm::floorf), by)).collect())
@@ -158,15 +253,17 @@ fn scaled(dim: &Dim, scale: f32, round: fn(f32) -> f32) -> Dim {
 }
 
 /// The elements of a list of floats, if they are known.
-fn floats(node: &Node<'_>, position: usize) -> Result<Option<Vec<f32>>> {
-    let ty = node.input(position)?;
-    let convert = cast::converter(ty.dtype, DType::F32).filter(|_| ty.dtype.is_float());
-    let convert = convert.ok_or_else(|| error!(InvalidModel, "{ty} isn't a list of floats"))?;
-    Ok(node.value(position).map(|value| {
-        let mut floats = vec![0.0; value.shape().iter().product()];
-        convert(value.as_bytes(), bytemuck::cast_slice_mut(&mut floats));
-        floats
-    }))
+fn floats(node: &Node<'_>, position: usize) -> Result<Option<PerAxis<f32>>> {
+    rules::same_float([node.input(position)?])?;
+    node.value(position).map(|value| as_floats(value.view())).transpose()
+}
+
+fn as_floats(list: TensorView<'_>) -> Result<PerAxis<f32>> {
+    let (dtype, mut floats) =
+        (list.dtype(), PerAxis::from_elem(0.0, list.shape().iter().product()));
+    let convert = cast::converter(dtype, DType::F32).ok_or_else(|| rules::unsupported(dtype))?;
+    convert(list.as_bytes(), cast_slice_mut(&mut floats));
+    Ok(floats)
 }
 
 impl Operator for Resize {
@@ -198,7 +295,14 @@ impl Operator for Resize {
         (position == 0).then_some(())?;
         let (scale, crop) =
             (self.targets(node).ok()?[rows.axis].1, self.crops(node).ok()??[rows.axis]);
-        (scale == 1.0 && crop == [0.0, 1.0]).then_some(rows)
+        (scale == 1.0 && crop == WHOLE).then_some(rows)
+    }
+
+    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
+        let is_plain = self.sampling.filter == Filter::Nearest || node.dtype(0)? == DType::F32;
+        let own =
+            (is_plain && self.sampling.mapping != Mapping::CropAndResize).then(|| self.clone())?;
+        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -210,16 +314,7 @@ impl Operator for Resize {
             let empty = lowering.buffer(dtype, &shape)?;
             return lowering.set_output(0, empty);
         }
-        let mut stretches = Vec::new();
-        for (axis, ((_, scale), crop)) in self.targets(&node)?.into_iter().zip(crops).enumerate() {
-            if scale != 1.0 || crop != [0.0, 1.0] {
-                let (input, output) = (input.shape()[axis], shape[axis]);
-                stretches.push((axis, Stretch { input, output, scale, crop }));
-            }
-        }
-        // Shrinking first keeps what lies between small, and the last axis is the dearest.
-        stretches.sort_by_key(|(axis, own)| (own.output > own.input, std::cmp::Reverse(*axis)));
-
+        let stretches = stretches(input.shape(), &shape, &self.targets(&node)?, crops);
         let mut result = match dtype {
             _ if self.sampling.filter == Filter::Nearest => input,
             DType::F32 | DType::F16 | DType::BF16 | DType::I8 | DType::U8 => {
