@@ -28,6 +28,7 @@ pub enum Link {
     Instance,
     Groups,
     Triangle,
+    OnesLike,
     Spectrum,
     Frames,
     DynamicConv,
@@ -49,7 +50,7 @@ pub fn other_links() -> Vec<Link> {
             Pad("wrap", [0, 5]),
         ],
         &[Resize("nearest", 2.0), Resize("linear", 1.3), Resize("cubic", 0.7)],
-        &[Residual, Attention, Recurrent, Noise, Largest, Instance, Groups, Triangle],
+        &[Residual, Attention, Recurrent, Noise, Largest, Instance, Groups, Triangle, OnesLike],
         &[Spectrum, Frames, DynamicConv, DynamicProduct],
         &[1, CHANNELS].map(|groups| QuantisedConv { groups }),
     ]
@@ -137,6 +138,12 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
                 Link::Instance => g.op("InstanceNormalization", plain(), [x, scale, bias]),
                 _ => g.op("GroupNormalization", plain().with("num_groups", 4i64), [x, scale, bias]),
             }
+        }
+        Link::OnesLike => {
+            let (shape, one) = (g.op("Shape", plain(), [x])?, tensor(&[1], &[1f32]));
+            let ones = g.op("ConstantOfShape", plain().with("value", one), [shape])?;
+            let padded = self::link(g, ones, Link::Pad("constant", [1, -1]))?;
+            g.add(x, ones).and_then(|sum| g.mul(sum, padded))
         }
         Link::Triangle => g.op("Trilu", plain(), [x]),
         Link::Spectrum => {

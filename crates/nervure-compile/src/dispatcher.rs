@@ -1,26 +1,28 @@
 //! Finds the specialisation for some inputs, and compiles it the first time.
 
 mod agents;
+mod choice;
+mod inputs;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use nervure_graph::{Graph, Id, TensorType, Terminal};
-use nervure_tensor::{DType, ErrorKind, Result, Shape, bail, ensure, error, join};
+use nervure_graph::{Graph, Id};
+use nervure_tensor::{ErrorKind, Result, ensure, error};
 
+use crate::blueprint::Blueprint;
+use crate::compiler::Compiler;
 use crate::foresight::Foresight;
-use crate::margins::varying_axes;
-use crate::pipeline::{self, MODEL, Phase};
+use crate::pipeline::{self, MODEL};
 use crate::row_candidates::{Candidate, row_candidates};
-use crate::specialisation::Compiler;
-use crate::{Form, Given, Job, Pattern, Script, Settings, Specialisation, ensure_supported};
+use crate::{Form, Given, Job, Script, Settings, Specialisation, ensure_supported};
 
 /// Past this many tensors and operators, a graph is worth compacting.
 const LARGE_GRAPH: usize = 2000;
 
 /// A simplified graph, and a bounded cache of its specialisations.
 pub struct Dispatcher {
-    graph: Graph,
+    blueprint: Blueprint,
     compiler: Compiler,
     /// Whether it is a part of a model, whose inputs are only described and never checked.
     is_inner: bool,
@@ -47,15 +49,19 @@ impl Dispatcher {
 
     /// For a nested subgraph that has been simplified.
     pub(crate) fn inner(graph: Graph, compiler: &Compiler) -> Result<Self> {
-        let script = Script::of(&graph, compiler)?;
+        let (obstacle, whole) = (Script::obstacle(&graph)?, Arc::new(graph));
+        let script =
+            obstacle.map(|obstacle| Script::new(&whole, compiler, obstacle)).transpose()?;
         let script = script.map(|script| {
             Arc::new(Specialisation { inputs: Vec::new(), form: Form::Scripted(script) })
         });
-        Ok(Self { cache: Vec::from_iter(script).into(), ..Self::segment(graph, compiler)? })
+        let blueprint = Blueprint { whole, segment: None };
+        Ok(Self { cache: Vec::from_iter(script).into(), ..Self::planning(blueprint, compiler)? })
     }
 
     /// For a graph in which nothing runs between plans.
-    pub(crate) fn segment(graph: Graph, compiler: &Compiler) -> Result<Self> {
+    pub(crate) fn planning(blueprint: Blueprint, compiler: &Compiler) -> Result<Self> {
+        let graph = blueprint.graph()?;
         let (order, inputs) = (graph.order()?, graph.main().inputs());
         let deciders = Foresight::new(&graph, &order).shape_deciders(&order);
         let decides_shape: Vec<_> =
@@ -63,7 +69,7 @@ impl Dispatcher {
         Ok(Self {
             row_candidates: row_candidates(inputs, &decides_shape),
             decides_shape,
-            graph,
+            blueprint: blueprint.clone(),
             compiler: compiler.clone(),
             is_inner: true,
             cache: Mutex::default(),
@@ -71,9 +77,14 @@ impl Dispatcher {
         })
     }
 
-    /// The simplified graph.
+    /// The simplified graph. For a segment, it is the one that holds it.
     pub fn graph(&self) -> &Graph {
-        &self.graph
+        &self.blueprint.whole
+    }
+
+    /// How many inputs and outputs it has.
+    pub fn ports(&self) -> [usize; 2] {
+        self.blueprint.ports()
     }
 
     /// The model's settings.
@@ -180,55 +191,6 @@ impl Dispatcher {
         self.compiler.plans_compiled.load(Relaxed)
     }
 
-    /// Checks inputs against what the model declares.
-    pub fn check<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Result<()> {
-        let ports = if self.is_inner { 0 } else { self.graph.main().inputs().len() };
-        (0..ports).try_for_each(|port| self.check_input(port, input(port)))
-    }
-
-    /// Checks one of them.
-    pub fn check_input(&self, port: usize, Given { dtype, shape, .. }: Given<'_>) -> Result<()> {
-        let Terminal { tensor, declared, .. } = &self.graph.main().inputs()[port];
-        let name = || self.graph.describe_tensor(*tensor);
-        if declared.is_optional && dtype == DType::Absent {
-            return Ok(());
-        }
-        if let Some(needed) = declared.dtype.filter(|&needed| needed != dtype) {
-            bail!(InvalidInput, "input {} holds {dtype}, but the model needs {needed}", name());
-        }
-        let Some(dims) = &declared.dims else { return Ok(()) };
-        let mut sizes = dims.iter().zip(shape);
-        let fits = dims.len() == shape.len()
-            && sizes.all(|(dim, &size)| dim.known().is_none_or(|own| own == size));
-        ensure!(
-            fits,
-            InvalidInput,
-            "input {} has shape {shape:?}, but the model needs [{}]",
-            name(),
-            join(dims)
-        );
-        Ok(())
-    }
-
-    fn declared_shapes(&self, rows: usize) -> Result<Vec<(DType, Shape)>> {
-        let shape = |(input, &decides_shape): (&Terminal, &bool)| {
-            let open = |ty: &TensorType| ty.dims.iter().filter(|dim| dim.known().is_none()).count();
-            let ty = input.declared.to_type().filter(|ty| open(ty) <= 1 && !decides_shape);
-            let ty = ty.ok_or_else(|| {
-                let name = self.graph.describe_tensor(input.tensor);
-                error!(
-                    InvalidInput,
-                    "a row count doesn't settle input {name}: compile an example first"
-                )
-            })?;
-            Ok((
-                ty.dtype,
-                Shape::collect(ty.dims.iter().map(|dim| Ok(dim.known().unwrap_or(rows))))?,
-            ))
-        };
-        self.graph.main().inputs().iter().zip(&self.decides_shape).map(shape).collect()
-    }
-
     fn cached(
         &self,
         inputs: &[Given<'_>],
@@ -242,87 +204,6 @@ impl Dispatcher {
             .find_map(|(i, entry)| Some((i, entry.rows_of(|port| inputs[port])?)))?;
         entries[..=position].rotate_right(1);
         Some((entries[0].clone(), rows))
-    }
-
-    /// Tiles are best if they serve every size that depends on data, and margins next.
-    fn specialise(&self, inputs: &[Given<'_>], allows_margins: bool) -> Result<Specialisation> {
-        let (mut obstacle, exact) = (None, self.patterns(inputs, |_| None)?);
-        let mut groups = varying_axes(&self.graph, inputs);
-        groups.retain(|group| group.iter().all(|&(port, _)| !self.decides_shape[port]));
-        // A user's pass might replace an operator with one that knows nothing of margins.
-        let is_rewritten =
-            self.compiler.job.added_passes.iter().any(|pass| pass.phase != Phase::Simplify);
-        if allows_margins && !groups.is_empty() && !is_rewritten {
-            let covers = |candidate: &Candidate| {
-                groups.iter().flatten().all(|&(port, axis)| candidate[port] == Some(axis))
-            };
-            if let Some(tiled) = self.tiled(inputs, covers, &mut obstacle)? {
-                return Ok(tiled);
-            }
-            let padded =
-                Specialisation::with_margins(&self.compiler, &self.graph, exact.clone(), groups);
-            if let Some(padded) = padded.filter(|own| own.rows_of(|port| inputs[port]).is_some()) {
-                return Ok(padded);
-            }
-        }
-        if let Some(tiled) = self.tiled(inputs, |_| true, &mut obstacle)? {
-            return Ok(tiled);
-        }
-        let obstacle = obstacle.unwrap_or_else(|| "no input has an axis of open size".to_owned());
-        Specialisation::whole(&self.compiler, &self.graph, exact, obstacle)
-    }
-
-    fn patterns(
-        &self,
-        inputs: &[Given<'_>],
-        row_axis: impl Fn(usize) -> Option<usize>,
-    ) -> Result<Vec<Pattern>> {
-        let pattern =
-            |(port, &given)| Pattern::of_input(given, row_axis(port), self.decides_shape[port]);
-        inputs.iter().enumerate().map(pattern).collect()
-    }
-
-    /// The first of the wanted ways to read some inputs as rows that keeps those independent.
-    fn tiled(
-        &self,
-        inputs: &[Given<'_>],
-        is_wanted: impl Fn(&Candidate) -> bool,
-        obstacle: &mut Option<String>,
-    ) -> Result<Option<Specialisation>> {
-        // Streams belong to the model's rows, and a segment's rows may be something else.
-        let draws = || self.graph.main().operators().any(|op| self.graph.operator(op).is_random());
-        let candidates = if self.is_inner && draws() { &[] } else { &self.row_candidates[..] };
-        for candidate in candidates.iter().filter(|candidate| is_wanted(candidate)) {
-            let has_axis = |port: usize, axis| {
-                axis < inputs[port].shape.len()
-                    && !matches!(inputs[port].dtype, DType::Sequence | DType::Absent)
-            };
-            let axis = |port: usize| candidate[port].filter(|&axis| has_axis(port, axis));
-            let mut counts =
-                (0..inputs.len()).filter_map(|port| Some(inputs[port].shape[axis(port)?]));
-            let Some(rows) = counts.next().filter(|&first| counts.all(|count| count == first))
-            else {
-                obstacle.get_or_insert_with(|| "the inputs have no row count in common".to_owned());
-                continue;
-            };
-            match Specialisation::tiled(&self.compiler, &self.graph, self.patterns(inputs, axis)?) {
-                Ok(tiled) => {
-                    let plans = tiled.plans().expect("tiles are planned");
-                    return plans
-                        .compile_tiles(plans.program().tiles(rows).sizes())
-                        .map(|()| Some(tiled));
-                }
-                Err(reason) => _ = obstacle.get_or_insert_with(|| reason.to_string()),
-            }
-        }
-        Ok(None)
-    }
-
-    fn describe(&self, inputs: &[Given<'_>]) -> String {
-        join(inputs.iter().zip(self.graph.main().inputs()).map(|(given, port)| {
-            let ty = TensorType::new(given.dtype, given.shape.iter().copied());
-            format!("{} as {ty}", self.graph.describe_tensor(port.tensor))
-        }))
     }
 }
 

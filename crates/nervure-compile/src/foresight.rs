@@ -1,7 +1,10 @@
 //! How early each value can be known, which decides what a plan may take for granted.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Constant, Dim, Graph, Id, OpId, Role, RowAxis, TensorId, TensorType};
+use nervure_graph::{
+    Constant, Dim, Followed, Graph, Id, OpId, Role, RowAxis, TensorId, TensorType,
+};
+use nervure_ops::ConstantOfShape;
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{DType, Shape};
 
@@ -81,6 +84,10 @@ impl<'a> Foresight<'a> {
             inputs.filter_map(|(position, input)| Some((position, input.filter(is_ragged)?)));
         if !self.is_between_plans(op) {
             if ragged.clone().next().is_none() {
+                return;
+            }
+            if let Some(sizes) = sizes_only_to_fill(graph, op) {
+                self.raggedness[sizes.serial()] = Raggedness::Ragged;
                 return;
             }
             if !ragged.clone().all(|(position, input)| keeps_rows_apart(graph, op, position, input))
@@ -169,6 +176,19 @@ impl<'a> Foresight<'a> {
     }
 }
 
+/// The result of a `Shape` that only fills tensors, as in `zeros_like`. A plan can follow that.
+fn sizes_only_to_fill(graph: &Graph, op: OpId) -> Option<TensorId> {
+    let sizes = graph.get::<nervure_ops::Shape>(op).and(*graph.outputs(op).first()?)?;
+    let fills = |(reader, _)| graph.get::<ConstantOfShape>(reader).is_some();
+    let (uses, is_followed) = (graph.uses(sizes), graph.get::<Followed>(sizes).is_some());
+    (is_followed && !uses.is_output() && uses.readers().all(fills)).then_some(sizes)
+}
+
+/// Whether an input only lends the result its type, as in `CastLike`.
+pub fn lends_type(graph: &Graph, op: OpId, position: usize) -> bool {
+    position > 0 && graph.operator(op).role(position) == Role::Type
+}
+
 fn has_evaluator(graph: &Graph, op: OpId) -> bool {
     graph.operator(op).evaluator(&graph.node(op)).is_some()
 }
@@ -181,7 +201,7 @@ fn keeps_rows_apart(graph: &Graph, op: OpId, position: usize, input: TensorId) -
     let keeps = |axis| operator.row_axis(&node, position, RowAxis { axis, inner: 1 }, 0).is_some();
     let is_open = |(_, dim): &(usize, &Dim)| **dim == Dim::Unknown;
     only_regroups
-        || (position > 0 && operator.role(position) == Role::Type)
+        || lends_type(graph, op, position)
         || graph.get::<TensorType>(input).is_some_and(|ty| {
             ty.dims.iter().enumerate().filter(is_open).all(|(axis, _)| keeps(axis))
         })

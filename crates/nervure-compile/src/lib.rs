@@ -4,6 +4,8 @@
 //! simplified graph, and makes a [`Specialisation`] of it for each signature that it meets: its
 //! [`Plans`], or a [`Script`] if shapes or branches depend on data.
 
+mod blueprint;
+mod compiler;
 mod dispatcher;
 mod foresight;
 mod job;
@@ -12,6 +14,7 @@ mod nested;
 mod passes;
 mod pattern;
 pub mod pipeline;
+mod plans;
 mod refusal;
 mod row_candidates;
 mod schedule;
@@ -26,7 +29,8 @@ pub use nested::{Routine, truth};
 pub use passes::memory::{Lifetime, assign_offsets};
 pub use passes::{infer, infer_downstream};
 pub use pattern::{Given, Pattern};
+pub use plans::Plans;
 pub use refusal::ensure_supported;
 pub use script::{Action, Script, Source, Subgraphs, Task};
-pub use specialisation::{Form, Plans, Specialisation};
+pub use specialisation::{Form, Specialisation};
 pub use target::{Target, TargetContext, TypingContext};

@@ -4,8 +4,8 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{Extents, Graph, TensorType, Terminal};
 use nervure_tensor::{Result, Shape};
 
+use crate::compiler::Compiler;
 use crate::passes::{Length, follow_lengths, length_dim};
-use crate::specialisation::Compiler;
 use crate::{Given, Pattern};
 
 /// Marks a segment's input that has a size which depends on data.

@@ -9,9 +9,9 @@ use nervure_graph::{
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{DType, ErrorKind, Result, bail, ensure, error};
 
+use crate::compiler::Compiler;
 use crate::foresight::Known;
 use crate::pipeline::{self, MODEL};
-use crate::specialisation::Compiler;
 use crate::{Dispatcher, Job};
 
 /// An operator's subgraphs, in the order of [`Control::body_names`].

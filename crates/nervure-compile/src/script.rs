@@ -11,10 +11,10 @@ use nervure_ops::dynamic::Control;
 use nervure_tensor::{Result, Tensor, error};
 
 use crate::Dispatcher;
+use crate::blueprint::{Blueprint, Segment, SegmentInput};
+use crate::compiler::Compiler;
 use crate::foresight::Foresight;
-use crate::margins::Ragged;
 use crate::nested::{Nested, Routine};
-use crate::specialisation::Compiler;
 
 /// Actions in order.
 pub struct Script {
@@ -83,16 +83,14 @@ pub enum Source {
 }
 
 impl Script {
-    /// The script for a graph, unless one plan can serve it.
-    pub(crate) fn of(graph: &Graph, compiler: &Compiler) -> Result<Option<Self>> {
+    /// The first operator that keeps one plan from serving a graph.
+    pub(crate) fn obstacle(graph: &Graph) -> Result<Option<OpId>> {
         let order = graph.order()?;
-        let foresight = Foresight::new(graph, &order);
-        let obstacle = foresight.first_obstacle(&order);
-        obstacle.map(|obstacle| Self::new(graph, compiler, foresight, &order, obstacle)).transpose()
+        Ok(Foresight::new(graph, &order).first_obstacle(&order))
     }
 
-    /// As [`Self::of`] once a signature is applied, when a shape may need an input that isn't in it.
-    pub(crate) fn of_specialised(graph: &Graph, compiler: &Compiler) -> Result<Option<Self>> {
+    /// The same once a signature is applied, when a shape may need an input that isn't in it.
+    pub(crate) fn later_obstacle(graph: &Graph) -> Result<Option<OpId>> {
         let order = graph.order()?;
         let foresight = Foresight::new(graph, &order);
         let deciders = foresight.shape_deciders(&order);
@@ -105,17 +103,12 @@ impl Script {
             .iter()
             .find(is_open)
             .and_then(|input| graph.uses(input.tensor).readers().next());
-        let obstacle = foresight.first_obstacle(&order).or(reader.map(|(op, _)| op));
-        obstacle.map(|obstacle| Self::new(graph, compiler, foresight, &order, obstacle)).transpose()
+        Ok(foresight.first_obstacle(&order).or(reader.map(|(op, _)| op)))
     }
 
-    fn new(
-        graph: &Graph,
-        compiler: &Compiler,
-        foresight: Foresight<'_>,
-        order: &[OpId],
-        obstacle: OpId,
-    ) -> Result<Self> {
+    pub(crate) fn new(graph: &Arc<Graph>, compiler: &Compiler, obstacle: OpId) -> Result<Self> {
+        let order = &graph.order()?;
+        let foresight = Foresight::new(graph, order);
         let inputs = graph.main().inputs().iter().enumerate();
         let sources = inputs.map(|(port, input)| (input.tensor, Source::Input(port))).collect();
         let mut writer = Writer { graph, foresight, compiler, sources, actions: Vec::new() };
@@ -148,7 +141,7 @@ impl Script {
 }
 
 struct Writer<'a> {
-    graph: &'a Graph,
+    graph: &'a Arc<Graph>,
     foresight: Foresight<'a>,
     compiler: &'a Compiler,
     sources: HashMap<TensorId, Source>,
@@ -257,16 +250,18 @@ impl Writer<'_> {
             .filter(leaves)
             .collect();
 
-        let declared: Vec<_> =
-            inputs.iter().map(|&input| (input, graph.declaration(input))).collect();
-        let mut part = graph.part(ops, &declared, &outputs)?;
-        for (port, &input) in part.main().inputs().to_vec().iter().zip(&inputs) {
-            part.set(port.tensor, self.foresight.of(input));
-            if self.foresight.is_ragged(input) {
-                part.set(port.tensor, Ragged);
-            }
-        }
-        let task = Task::Run(Arc::new(Dispatcher::segment(part, self.compiler)?));
+        let described = |&tensor: &TensorId| SegmentInput {
+            tensor,
+            known: self.foresight.of(tensor),
+            is_ragged: self.foresight.is_ragged(tensor),
+        };
+        let segment = Segment {
+            ops: ops.to_vec(),
+            inputs: inputs.iter().map(described).collect(),
+            outputs: outputs.clone(),
+        };
+        let blueprint = Blueprint { whole: graph.clone(), segment: Some(Arc::new(segment)) };
+        let task = Task::Run(Arc::new(Dispatcher::planning(blueprint, self.compiler)?));
         let given = |tensors: Vec<TensorId>| Vec::from_iter(tensors.into_iter().map(Some));
         self.push(task, &given(inputs), &given(outputs), None)
     }

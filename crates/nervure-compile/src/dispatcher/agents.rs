@@ -7,8 +7,8 @@ use nervure_graph::Constant;
 use nervure_tensor::{Result, Tensor};
 
 use super::Dispatcher;
+use crate::compiler::Compiler;
 use crate::pipeline::{self, NARROWED};
-use crate::specialisation::Compiler;
 use crate::{Given, Job, Specialisation};
 
 impl Dispatcher {
@@ -19,7 +19,7 @@ impl Dispatcher {
         constants: &[(usize, Tensor)],
         outputs: &[usize],
     ) -> Result<(Self, Vec<usize>)> {
-        let mut graph = self.graph.clone();
+        let mut graph = self.graph().clone();
         let (main, inputs) = (graph.subgraphs()[0], graph.main().inputs().to_vec());
         for (port, value) in constants {
             graph.set_constant(inputs[*port].tensor, Constant::new(value.clone()));
@@ -55,7 +55,7 @@ impl Dispatcher {
         }
         // Only a limit can stop it, such as on the number of axes, which one agent alone is within.
         let lifted =
-            Specialisation::lifted(&self.compiler, &self.graph, self.patterns(one, |_| None)?);
+            Specialisation::lifted(&self.compiler, &self.blueprint, self.patterns(one, |_| None)?);
         Ok(lifted.ok().filter(|lifted| lifted.complete().is_ok()).map(Arc::new))
     }
 }

@@ -1,13 +1,13 @@
 //! Constant folding.
 
-use nervure_graph::{Constant, Dim, Followed, Graph, Id, OpId, Recipe, Role, TensorId, TensorType};
+use nervure_graph::{Constant, Dim, Followed, Graph, Id, OpId, Recipe, TensorId, TensorType};
 use nervure_tensor::{DType, ErrorKind, Result, Tensor};
 
 use super::evaluate::evaluate;
 use super::infer::infer;
 use super::materialise::materialise;
 use crate::Job;
-use crate::foresight::Foresight;
+use crate::foresight::{Foresight, lends_type};
 use crate::nested::inline_branch;
 
 /// A result may outgrow its inputs by this many bytes. Past that it is cheaper left as a broadcast.
@@ -106,15 +106,13 @@ fn computed_values(
     }))
 }
 
-/// An operator's inputs, but for one that only lends the result its type, as in `CastLike`.
+/// An operator's inputs, but for one that only lends its type.
 fn valued_inputs(graph: &Graph, op: OpId) -> Vec<TensorId> {
-    let lends_type = |position, input| {
-        position > 0
-            && graph.operator(op).role(position) == Role::Type
-            && graph.get::<Constant>(input).is_none()
+    let is_valued = |position, input| {
+        !lends_type(graph, op, position) || graph.get::<Constant>(input).is_some()
     };
     let inputs = graph.inputs(op).iter().enumerate();
-    inputs.filter_map(|(position, input)| input.filter(|&own| !lends_type(position, own))).collect()
+    inputs.filter_map(|(position, input)| input.filter(|&own| is_valued(position, own))).collect()
 }
 
 fn followed_value(graph: &Graph, outputs: &[TensorId]) -> Option<Result<Tensor>> {

@@ -6,6 +6,10 @@ use nervure_graph::Graph;
 use nervure_graph::draft::Draft;
 use nervure_tensor::Result;
 
+/// Steps with results this large take turns. Threads can share each, and branches that went side by
+/// side would all hold their buffers at once.
+const LARGE_BYTES: usize = 1 << 20;
+
 /// The stage of each step of a draft, and none for a step that no output needs.
 #[derive(Resource)]
 pub struct Stages(pub Vec<Option<usize>>);
@@ -31,13 +35,19 @@ impl Stages {
         }
 
         let [mut ready_at, mut idle_at] = [(); 2].map(|()| vec![0; draft.buffers.len()]);
+        let mut after_large = 0;
         for (step, stage) in draft.steps.iter().zip(&mut stages) {
             let Some(stage) = stage else { continue };
+            let is_large = step.grid.is_some() && step.outputs[0].bytes.len() >= LARGE_BYTES;
             let reads = step.inputs.iter().map(|input| ready_at[input.buffer]);
             *stage = reads
+                .chain(is_large.then_some(after_large))
                 .chain(step.outputs.iter().map(|output| idle_at[output.buffer]))
                 .max()
                 .unwrap_or(0);
+            if is_large {
+                after_large = *stage + 1;
+            }
             step.outputs.iter().for_each(|output| ready_at[output.buffer] = *stage + 1);
             for access in step.inputs.iter().chain(&step.outputs) {
                 idle_at[access.buffer] = idle_at[access.buffer].max(*stage + 1);

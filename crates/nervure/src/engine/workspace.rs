@@ -37,8 +37,8 @@ struct Recent {
 
 impl Workspace {
     pub fn new(dispatcher: Arc<Dispatcher>, threads: usize) -> Self {
-        let main = dispatcher.graph().main();
-        let bindings = Bindings::new(main.inputs().len(), main.outputs().len());
+        let [inputs, outputs] = dispatcher.ports();
+        let bindings = Bindings::new(inputs, outputs);
         let (recent, scratch) = Default::default();
         Self {
             dispatcher,
@@ -217,8 +217,7 @@ impl Workspace {
                 rows
             }
             None => {
-                let inputs: Vec<_> =
-                    (0..self.dispatcher.graph().main().inputs().len()).map(input).collect();
+                let inputs: Vec<_> = (0..self.dispatcher.ports()[0]).map(input).collect();
                 let (found, rows) = self.dispatcher.find(&inputs)?;
                 self.remember(found);
                 rows

@@ -1,0 +1,56 @@
+//! What a dispatcher compiles: a graph, or a segment of one.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use nervure_graph::{Graph, OpId, TensorId};
+use nervure_tensor::Result;
+
+use crate::foresight::Known;
+use crate::margins::Ragged;
+
+/// A model may have hundreds of segments, and a world takes 100 KiB however little it holds. So a
+/// segment is cut out only while it is being compiled.
+#[derive(Clone)]
+pub(crate) struct Blueprint {
+    pub whole: Arc<Graph>,
+    pub segment: Option<Arc<Segment>>,
+}
+
+pub(crate) struct Segment {
+    pub ops: Vec<OpId>,
+    pub inputs: Vec<SegmentInput>,
+    pub outputs: Vec<TensorId>,
+}
+
+pub(crate) struct SegmentInput {
+    pub tensor: TensorId,
+    pub known: Known,
+    pub is_ragged: bool,
+}
+
+impl Blueprint {
+    pub fn graph(&self) -> Result<Cow<'_, Graph>> {
+        let Some(Segment { ops, inputs, outputs }) = self.segment.as_deref() else {
+            return Ok(Cow::Borrowed(&self.whole));
+        };
+        let declared =
+            inputs.iter().map(|input| (input.tensor, self.whole.declaration(input.tensor)));
+        let mut part = self.whole.part(ops, &Vec::from_iter(declared), outputs)?;
+        for (port, input) in part.main().inputs().to_vec().iter().zip(inputs) {
+            part.set(port.tensor, input.known);
+            if input.is_ragged {
+                part.set(port.tensor, Ragged);
+            }
+        }
+        Ok(Cow::Owned(part))
+    }
+
+    /// How many inputs and outputs it has.
+    pub fn ports(&self) -> [usize; 2] {
+        match &self.segment {
+            Some(segment) => [segment.inputs.len(), segment.outputs.len()],
+            None => [self.whole.main().inputs().len(), self.whole.main().outputs().len()],
+        }
+    }
+}

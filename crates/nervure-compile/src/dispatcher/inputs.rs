@@ -1,0 +1,69 @@
+//! Inputs, against what a model declares of them.
+
+use nervure_graph::{TensorType, Terminal};
+use nervure_tensor::{DType, Result, Shape, bail, ensure, error, join};
+
+use super::Dispatcher;
+use crate::Given;
+
+impl Dispatcher {
+    /// Checks inputs against what the model declares.
+    pub fn check<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Result<()> {
+        let ports = if self.is_inner { 0 } else { self.graph().main().inputs().len() };
+        (0..ports).try_for_each(|port| self.check_input(port, input(port)))
+    }
+
+    /// Checks one of them.
+    pub fn check_input(&self, port: usize, Given { dtype, shape, .. }: Given<'_>) -> Result<()> {
+        let Terminal { tensor, declared, .. } = &self.graph().main().inputs()[port];
+        let name = || self.graph().describe_tensor(*tensor);
+        if declared.is_optional && dtype == DType::Absent {
+            return Ok(());
+        }
+        if let Some(needed) = declared.dtype.filter(|&needed| needed != dtype) {
+            bail!(InvalidInput, "input {} holds {dtype}, but the model needs {needed}", name());
+        }
+        let Some(dims) = &declared.dims else { return Ok(()) };
+        let mut sizes = dims.iter().zip(shape);
+        let fits = dims.len() == shape.len()
+            && sizes.all(|(dim, &size)| dim.known().is_none_or(|own| own == size));
+        ensure!(
+            fits,
+            InvalidInput,
+            "input {} has shape {shape:?}, but the model needs [{}]",
+            name(),
+            join(dims)
+        );
+        Ok(())
+    }
+
+    pub(super) fn declared_shapes(&self, rows: usize) -> Result<Vec<(DType, Shape)>> {
+        let shape = |(input, &decides_shape): (&Terminal, &bool)| {
+            let open = |ty: &TensorType| ty.dims.iter().filter(|dim| dim.known().is_none()).count();
+            let ty = input.declared.to_type().filter(|ty| open(ty) <= 1 && !decides_shape);
+            let ty = ty.ok_or_else(|| {
+                let name = self.graph().describe_tensor(input.tensor);
+                error!(
+                    InvalidInput,
+                    "a row count doesn't settle input {name}: compile an example first"
+                )
+            })?;
+            Ok((
+                ty.dtype,
+                Shape::collect(ty.dims.iter().map(|dim| Ok(dim.known().unwrap_or(rows))))?,
+            ))
+        };
+        self.graph().main().inputs().iter().zip(&self.decides_shape).map(shape).collect()
+    }
+
+    pub(super) fn describe(&self, inputs: &[Given<'_>]) -> String {
+        let tensor = |port: usize| match &self.blueprint.segment {
+            Some(segment) => segment.inputs[port].tensor,
+            None => self.graph().main().inputs()[port].tensor,
+        };
+        join(inputs.iter().enumerate().map(|(port, given)| {
+            let ty = TensorType::new(given.dtype, given.shape.iter().copied());
+            format!("{} as {ty}", self.graph().describe_tensor(tensor(port)))
+        }))
+    }
+}
