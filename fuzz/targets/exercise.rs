@@ -29,6 +29,8 @@ fn run(model: &Model, open_size: usize) -> Option<()> {
                 .for_each(|(own, value)| *own = *value);
         } else if let Ok(integers) = tensor.as_mut_slice::<i64>() {
             integers.fill(1);
+        } else if let Ok(truths) = tensor.as_mut_slice::<bool>() {
+            truths.iter_mut().enumerate().for_each(|(place, own)| *own = place != 4);
         }
         Some(tensor)
     };

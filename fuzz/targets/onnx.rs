@@ -45,7 +45,7 @@ fn change_list<T: Clone>(list: &mut Vec<T>, new: T, random: &mut Rng) {
 
 fn mutate(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
     let number = integer(random);
-    match random.u8(..8) {
+    match random.u8(..9) {
         0..3 => {
             let attribute = pick(&mut pick(&mut graph.nodes, random)?.attributes, random)?;
             match attribute.kind {
@@ -92,6 +92,7 @@ fn mutate(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
                 ..Default::default()
             });
         }
+        7 => sift(graph, random)?,
         _ => {
             let name = pick(&mut graph.inputs, random)
                 .map(|input| input.name.clone())
@@ -107,5 +108,32 @@ fn mutate(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
             }
         }
     }
+    Some(())
+}
+
+/// Has a node read only those parts of an input that a new one picks, so that sizes depend on data.
+fn sift(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
+    let (place, keep) =
+        (random.usize(..graph.nodes.len().max(1)), format!("keep{}", graph.nodes.len()));
+    let operand = pick(&mut graph.nodes.get_mut(place)?.inputs, random)?;
+    let whole = std::mem::replace(operand, format!("{keep}.picked"));
+    let axis = proto::Attribute {
+        name: "axis".into(),
+        kind: proto::kind::INT,
+        int: Some(random.i64(-2..3)),
+        ..Default::default()
+    };
+    let node = proto::Node {
+        operator: "Compress".into(),
+        inputs: vec![whole, keep.clone()],
+        outputs: vec![operand.clone()],
+        attributes: vec![axis],
+        ..Default::default()
+    };
+    graph.nodes.insert(place, node);
+    let dims = vec![proto::Dim { size: Some(random.i64(1..9)), name: None }];
+    let tensor = proto::TensorType { element_type: 9, shape: Some(proto::Shape { dims }) };
+    let ty = proto::Type { tensor: Some(tensor), ..Default::default() }.encode_to_vec().into();
+    graph.inputs.push(proto::Value { name: keep, ty, ..Default::default() });
     Some(())
 }

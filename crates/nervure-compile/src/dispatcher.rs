@@ -17,9 +17,6 @@ use crate::pipeline::{self, MODEL};
 use crate::row_candidates::{Candidate, row_candidates};
 use crate::{Form, Given, Job, Script, Settings, Specialisation, ensure_supported};
 
-/// Past this many tensors and operators, a graph is worth compacting.
-const LARGE_GRAPH: usize = 2000;
-
 /// A simplified graph, and a bounded cache of its specialisations.
 pub struct Dispatcher {
     blueprint: Blueprint,
@@ -40,10 +37,6 @@ impl Dispatcher {
     pub fn new(mut graph: Graph, job: Job) -> Result<Self> {
         ensure_supported(&graph)?;
         pipeline::run(&mut graph, MODEL, Some(job.clone()))?;
-        // A world keeps room for all that it ever held.
-        if graph.serial_count() > LARGE_GRAPH {
-            graph = graph.clone();
-        }
         Ok(Self { is_inner: false, ..Self::inner(graph, &Compiler::new(job))? })
     }
 

@@ -1,6 +1,7 @@
 //! The passes, a file each. [`pipeline`](crate::pipeline) gives their order.
 
 mod cancel_transposes;
+mod compact;
 mod dead_code;
 mod emit;
 mod evaluate;
@@ -38,6 +39,7 @@ mod use_integers;
 mod widen_halves;
 
 pub use cancel_transposes::cancel_transposes;
+pub use compact::compact;
 pub use dead_code::remove_dead_code;
 pub use emit::{Emitted, emit};
 pub use expand_layers::expand_layers;

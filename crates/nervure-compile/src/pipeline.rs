@@ -108,6 +108,7 @@ pub const MODEL: &[Pass] = passes![
     Simplify: detach_bodies,
     Simplify: remove_dead_code,
     NameOutputs: name_outputs,
+    Materialise: compact,
     Materialise: materialise_constants,
     Materialise: halve_weights,
     Materialise: lay_out_tables,
