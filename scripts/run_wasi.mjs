@@ -5,5 +5,15 @@ import { WASI } from "node:wasi";
 
 const args = process.argv.slice(2);
 const wasi = new WASI({ version: "preview1", args, env: process.env, preopens: { "/": "/" } });
-const { instance } = await WebAssembly.instantiate(await readFile(args[0]), wasi.getImportObject());
+// The standard library names these, and an old wasi-libc lacks them. As in a new one, no thread starts.
+const [succeeds, unsupported] = [() => 0, () => 58];
+const env = {
+  pthread_attr_init: succeeds,
+  pthread_attr_setstacksize: succeeds,
+  pthread_attr_destroy: succeeds,
+  pthread_create: unsupported,
+  pthread_detach: unsupported,
+  pthread_join: unsupported,
+};
+const { instance } = await WebAssembly.instantiate(await readFile(args[0]), { ...wasi.getImportObject(), env });
 process.exitCode = wasi.start(instance);

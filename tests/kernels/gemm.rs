@@ -103,6 +103,7 @@ fn a_sum_that_underflows_keeps_its_sign() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it catches panics")]
 fn short_operands_panic() {
     let runs = |gemm: Gemm, lens: [usize; 4]| {
         let [a, b, bias, mut c] = lens.map(|len| values(Key::new(0), len, 1.0));

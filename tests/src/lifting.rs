@@ -17,7 +17,7 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> bool {
         half_weights: false,
         isa: Isa::best(),
         optimize: true,
-        memory_limit: 1 << 32,
+        memory_limit: u32::MAX as usize,
         max_signatures: 4,
         loop_limit: 0,
     };
