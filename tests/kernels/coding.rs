@@ -4,6 +4,12 @@ use proptest::prelude::*;
 
 use crate::support::{assert_same, key, on_every_isa, seeded, spiked};
 
+/// An empty `Vec` points at no memory. A CPU allows a load there with every lane masked, but QEMU faults.
+fn allocated(values: impl Iterator<Item = f32>) -> Vec<f32> {
+    let values = Vec::from_iter(values);
+    if values.is_empty() { Vec::with_capacity(16) } else { values }
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
@@ -13,14 +19,14 @@ proptest! {
         scale in prop::sample::select(&[1.0f32, 0.5, 0.37, 9.0][..]), key in key(),
     ) {
         // Quarters make many ties.
-        let values = Vec::from_iter(spiked(key, len, 600.0, 0.05).iter().map(|x| x.round() / 4.0));
+        let values = allocated(spiked(key, len, 600.0, 0.05).iter().map(|x| x.round() / 4.0));
         let number = |byte: u8| if is_signed { f32::from(byte.cast_signed()) } else { f32::from(byte) };
         let code = |x: &f32| match (x / scale).round_ties_even() + number(zero) {
             sum if is_signed => (sum as i8).cast_unsigned(),
             sum => sum as u8,
         };
         let (coding, expected) = (Coding { scale, zero, is_signed }, Vec::from_iter(values.iter().map(code)));
-        let finite = Vec::from_iter(values.iter().copied().filter(|x| !x.is_nan()));
+        let finite = allocated(values.iter().copied().filter(|x| !x.is_nan()));
         for isa in Isa::available() {
             let mut codes = vec![0; len];
             coding.quantise(isa, &values, &mut codes);
