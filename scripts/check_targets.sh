@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the kernel tests and the checksums on other CPUs, from x86-64 Linux, and checks that the crates
-# build for other systems: check_targets.sh [x86|arm|wasm|systems]...
+# build for other systems: check_targets.sh [x86|arm|wasm|fast-wasm|systems]...
 #
 # It needs qemu-user, gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and Node.js, and either the targets
 # from rustup, or the standard library's source and wasi-libc.
@@ -26,24 +26,35 @@ arm() {
     done
 }
 
-wasm() {
+test_on_wasm() {
     local flags=-Ctarget-feature=+simd128 libc=/usr/lib/wasm32-wasi
     is_installed wasm32-wasip1 || flags+=" -L $libc"
     CARGO_TARGET_WASM32_WASIP1_RUSTFLAGS=$flags RUST_TEST_THREADS=1 \
         CARGO_TARGET_WASM32_WASIP1_RUNNER="node --no-warnings $PWD/scripts/run_wasi.mjs" \
-        cross wasm32-wasip1 test "${suites[@]}"
+        cross wasm32-wasip1 test "$@"
+}
+
+wasm() {
+    test_on_wasm "${suites[@]}"
+}
+
+fast-wasm() {
+    local fast=(-p nervure-tests --features fast-wasm)
+    test_on_wasm "${fast[@]}" --test fast_wasm -- --nocapture
+    test_on_wasm "${fast[@]}" --test corpus is_right::
 }
 
 systems() {
     for target in x86_64-pc-windows-msvc aarch64-apple-darwin; do
-        cross $target check -p nervure -p nervure-c -p nervure-cli -p bevy_nervure
+        # Otherwise blake3, which Bevy's assets use, needs that system's C compiler.
+        CARGO_FEATURE_PURE=1 cross $target check -p nervure -p nervure-c -p nervure-cli -p bevy_nervure
     done
 }
 
-(($#)) || set -- x86 arm wasm systems
+(($#)) || set -- x86 arm wasm fast-wasm systems
 for part; do
     case $part in
-    x86 | arm | wasm | systems) $part ;;
-    *) echo "error: \`$part\` isn't one of x86, arm, wasm, systems" >&2 && exit 2 ;;
+    x86 | arm | wasm | fast-wasm | systems) $part ;;
+    *) echo "error: \`$part\` isn't one of x86, arm, wasm, fast-wasm, systems" >&2 && exit 2 ;;
     esac
 done
