@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Times a model under Node.js with the same bits and with `fast-wasm`: measure_fast_wasm.sh MODEL [ROWS]
+set -euo pipefail
+model=$(realpath "${1:?name a model}")
+cd "$(dirname "$0")/.."
+
+built=${CARGO_TARGET_DIR:-target}
+scripts/build_web.sh --quiet --features fast-wasm
+cp web/nervure.wasm "$built/fast.wasm"
+# The default comes last, so that the page is left with it.
+scripts/build_web.sh --quiet
+cp web/nervure.wasm "$built/same-bits.wasm"
+node web/bench.js "$model" "${2:-1}" "$built/same-bits.wasm" "$built/fast.wasm"
