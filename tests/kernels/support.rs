@@ -61,7 +61,8 @@ pub fn assert_same(actual: &[f32], expected: &[f32], context: impl std::fmt::Deb
 /// Nothing on either side of the elements may change.
 #[track_caller]
 pub fn on_every_isa(len: usize, mut kernel: impl FnMut(Isa, &mut [f32])) -> Vec<f32> {
-    const MARGIN: usize = 19;
+    // The sanitizer sees reads too, but only outside an allocation.
+    const MARGIN: usize = if cfg!(nervure_asan) { 0 } else { 19 };
     const UNTOUCHED: f32 = -12_345.678;
     let mut agreed = None;
     for isa in Isa::available() {

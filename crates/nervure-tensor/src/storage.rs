@@ -1,5 +1,8 @@
 //! Bytes that start on a cache line.
 
+#[cfg(nervure_asan)]
+mod fence;
+
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, Zeroable};
@@ -11,7 +14,8 @@ use crate::{Result, error};
 struct CacheLine([u8; AlignedBytes::ALIGN]);
 
 /// A growable byte buffer aligned for any vector load. It never gives memory back.
-#[derive(Clone, Default)]
+#[derive(Default)]
+#[cfg_attr(not(nervure_asan), derive(Clone))]
 pub struct AlignedBytes {
     lines: Vec<CacheLine>,
     len: usize,
@@ -33,16 +37,22 @@ impl AlignedBytes {
     pub fn resize(&mut self, len: usize) -> Result<()> {
         self.reserve(len)?;
         self.len = len;
+        #[cfg(nervure_asan)]
+        self.fence();
         Ok(())
     }
 
     #[cold]
     fn grow(&mut self, lines: usize) -> Result<()> {
+        #[cfg(nervure_asan)]
+        self.unfence();
         self.lines.try_reserve_exact(lines - self.lines.len()).map_err(|_| {
             error!(Limit, "out of memory for {} bytes", lines.saturating_mul(Self::ALIGN))
         })?;
         crate::prefer_huge_pages(self.lines.spare_capacity_mut());
         self.lines.resize(lines, CacheLine::zeroed());
+        #[cfg(nervure_asan)]
+        self.fence();
         Ok(())
     }
 }
