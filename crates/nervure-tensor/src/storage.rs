@@ -5,19 +5,21 @@ mod fence;
 
 use std::ops::{Deref, DerefMut};
 
-use bytemuck::{Pod, Zeroable};
-
 use crate::{Result, error};
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; AlignedBytes::ALIGN]);
+/// As aligned as any allocation is. Asked for more, glibc never gives a freed block to the next one of
+/// its size, so each weight that is packed would leave a hole.
+type Word = u128;
+
+/// The words that may lie before the first cache line.
+const SLACK: usize = AlignedBytes::ALIGN / size_of::<Word>();
 
 /// A growable byte buffer aligned for any vector load. It never gives memory back.
 #[derive(Default)]
-#[cfg_attr(not(nervure_asan), derive(Clone))]
 pub struct AlignedBytes {
-    lines: Vec<CacheLine>,
+    words: Vec<Word>,
+    /// The offset of the first byte.
+    start: usize,
     len: usize,
 }
 
@@ -28,8 +30,7 @@ impl AlignedBytes {
     /// Makes sure that a later `resize` up to `len` won't allocate.
     #[inline]
     pub fn reserve(&mut self, len: usize) -> Result<()> {
-        let lines = len.div_ceil(Self::ALIGN);
-        if lines > self.lines.len() { self.grow(lines) } else { Ok(()) }
+        if len > self.capacity() { self.grow(len) } else { Ok(()) }
     }
 
     /// Sets the length. Bytes never written are zero, and the others keep their last value.
@@ -42,18 +43,41 @@ impl AlignedBytes {
         Ok(())
     }
 
+    /// It doesn't depend on the address, and so nor does which runs allocate.
+    #[inline]
+    fn capacity(&self) -> usize {
+        self.words.len().saturating_sub(SLACK) * size_of::<Word>()
+    }
+
     #[cold]
-    fn grow(&mut self, lines: usize) -> Result<()> {
+    fn grow(&mut self, len: usize) -> Result<()> {
         #[cfg(nervure_asan)]
         self.unfence();
-        self.lines.try_reserve_exact(lines - self.lines.len()).map_err(|_| {
-            error!(Limit, "out of memory for {} bytes", lines.saturating_mul(Self::ALIGN))
-        })?;
-        crate::prefer_huge_pages(self.lines.spare_capacity_mut());
-        self.lines.resize(lines, CacheLine::zeroed());
+        let (held, count) = (self.capacity(), (len.div_ceil(Self::ALIGN) + 1) * SLACK);
+        self.words
+            .try_reserve_exact(count - self.words.len())
+            .map_err(|_| error!(Limit, "out of memory for {len} bytes"))?;
+        crate::prefer_huge_pages(self.words.spare_capacity_mut());
+        self.words.resize(count, 0);
+        let all = bytemuck::cast_slice_mut::<_, u8>(&mut self.words);
+        let start = all.as_ptr().addr().wrapping_neg() % Self::ALIGN;
+        if start != self.start {
+            all.copy_within(self.start..self.start + held, start);
+            all[start + held..][..Self::ALIGN].fill(0);
+            self.start = start;
+        }
         #[cfg(nervure_asan)]
         self.fence();
         Ok(())
+    }
+}
+
+impl Clone for AlignedBytes {
+    fn clone(&self) -> Self {
+        let mut copy = Self::default();
+        copy.resize(self.len).expect("a clone needs memory");
+        copy.copy_from_slice(self);
+        copy
     }
 }
 
@@ -62,13 +86,35 @@ impl Deref for AlignedBytes {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.lines)[..self.len]
+        &bytemuck::cast_slice(&self.words)[self.start..self.start + self.len]
     }
 }
 
 impl DerefMut for AlignedBytes {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.len]
+        &mut bytemuck::cast_slice_mut(&mut self.words)[self.start..self.start + self.len]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn growing_keeps_the_alignment_and_the_bytes_and_adds_zeros() {
+        // Buffers that grow in turn keep moving to other offsets.
+        let mut buffers = [(); 5].map(|()| AlignedBytes::default());
+        for len in (1..3000).step_by(37) {
+            for bytes in &mut buffers {
+                let before = bytes.len();
+                bytes.resize(len).unwrap();
+                assert!(bytes.as_ptr().addr().is_multiple_of(AlignedBytes::ALIGN));
+                assert!((0..).zip(&bytes[..before]).all(|(at, &own)| own == (at | 1) as u8));
+                assert!(bytes[before..].iter().all(|&own| own == 0));
+                (0..).zip(&mut **bytes).for_each(|(at, own)| *own = (at | 1) as u8);
+                assert_eq!(*bytes.clone(), **bytes);
+            }
+        }
     }
 }

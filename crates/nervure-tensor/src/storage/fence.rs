@@ -11,30 +11,22 @@ unsafe extern "C" {
 }
 
 impl AlignedBytes {
-    /// Forbids every byte past the length.
+    /// Forbids every byte before the start or past the length.
     pub(super) fn fence(&self) {
         self.unfence();
-        let spare = &bytemuck::cast_slice::<_, u8>(&self.lines)[self.len..];
+        let spare = &bytemuck::cast_slice::<_, u8>(&self.words)[self.start + self.len..];
         // SAFETY: the bytes are this buffer's, and only the sanitizer's record of them changes.
-        unsafe { __asan_poison_memory_region(spare.as_ptr(), spare.len()) };
+        unsafe {
+            __asan_poison_memory_region(self.words.as_ptr().cast(), self.start);
+            __asan_poison_memory_region(spare.as_ptr(), spare.len());
+        }
     }
 
-    /// Allows every byte, so that the lines can be copied.
+    /// Allows every byte, so that the words can be copied.
     pub(super) fn unfence(&self) {
-        let all = bytemuck::cast_slice::<_, u8>(&self.lines);
+        let all = bytemuck::cast_slice::<_, u8>(&self.words);
         // SAFETY: as for `fence`.
         unsafe { __asan_unpoison_memory_region(all.as_ptr(), all.len()) };
-    }
-}
-
-/// Other threads may be cloning it too, so the fence stays up and the spare bytes become zeros.
-impl Clone for AlignedBytes {
-    fn clone(&self) -> Self {
-        let mut copy =
-            Self { lines: vec![bytemuck::Zeroable::zeroed(); self.lines.len()], ..*self };
-        copy.copy_from_slice(self);
-        copy.fence();
-        copy
     }
 }
 
