@@ -28,6 +28,7 @@ fn main() {
             paused_requests_allocate_nothing,
             smaller_data_dependent_runs_allocate_nothing,
             shorter_signals_allocate_nothing,
+            idle_segments_hold_little,
             churning_crowds_neither_allocate_nor_compile,
             ten_million_runs_hold_no_more_memory,
             a_table_allocates_once,
@@ -205,6 +206,23 @@ fn shorter_signals_allocate_nothing() {
         run(&masks[0]);
         assert_eq!(allocations(|| masks.iter().for_each(run)), 0, "{link:?}");
     }
+}
+
+fn idle_segments_hold_little() {
+    const SEGMENTS: usize = 50;
+    let (signal, mask) = (noise(0, &[1, chains::CHANNELS, chains::LONGEST]), chains::first(80));
+    let links = [chains::Link::Pad("edge", [1, -1]), chains::Link::Residual].repeat(SEGMENTS);
+    let held = |links| {
+        let before = bytes_held();
+        let mut session = chains::model(links, None, Options::new()).unwrap().session();
+        session.run([&signal, &mask]).unwrap();
+        (bytes_held() - before) as usize
+    };
+    // The first model leaves schedules behind.
+    held(&links[..2]);
+    // Their weights and results take about 20 KiB each, and a world would take 100 KiB more.
+    let each = held(&links) / SEGMENTS;
+    assert!(each < 64 << 10, "{each} bytes");
 }
 
 fn churning_crowds_neither_allocate_nor_compile() {

@@ -122,3 +122,18 @@ fn copies_of_one_model_draw_different_numbers() {
     let outputs = run(&Options::new().compile(g.finish()).unwrap(), ());
     assert_ne!(outputs[0], outputs[1]);
 }
+
+#[test]
+fn a_large_graph_shares_its_literals() -> nervure::Result<()> {
+    let mut g = Builder::new("long");
+    let mut x = g.input("x", DType::I64, [1])?;
+    for step in 0..1500i64 {
+        let term = g.scalar(step % 3 + 1);
+        x = g.add(x, term)?;
+    }
+    g.output("y", x)?;
+    let model = Options::new().compile(g.finish())?;
+    assert_eq!(run(&model, tensor(&[1], &[7i64]))["y"], tensor(&[1], &[3007i64]));
+    assert_eq!(model.graph().main().tensors().count(), 1 + 1500 + 3);
+    Ok(())
+}

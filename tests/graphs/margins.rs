@@ -19,10 +19,13 @@ proptest! {
         links in links(),
         counts in prop::collection::vec(1..=LONGEST, 4),
         optimize: bool,
+        is_warm in prop::bool::weighted(0.8),
     ) {
         let (x, padded) = (noise(0, &[1, CHANNELS, LONGEST]), model(&links, None, Options::new().optimize(optimize)).unwrap());
         let mut session = padded.session();
-        session.run([&x, &first(LONGEST)]).unwrap();
+        if is_warm {
+            session.run([&x, &first(LONGEST)]).unwrap();
+        }
         for count in counts {
             let compiled = padded.plans_compiled();
             session.set_step(0);
@@ -32,7 +35,7 @@ proptest! {
                 (Ok(actual), Ok(expected)) => {
                     assert_same_bits(actual, &expected, count);
                     // A window may use up a short axis on the way, which takes a plan of its own.
-                    prop_assert!(count < 48 || padded.plans_compiled() == compiled, "with {count}");
+                    prop_assert!(!is_warm || count < 48 || padded.plans_compiled() == compiled, "with {count}");
                 }
                 (actual, expected) => prop_assert_eq!(actual.is_ok(), expected.is_ok()),
             }

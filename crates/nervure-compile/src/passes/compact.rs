@@ -3,6 +3,8 @@
 use nervure_graph::Graph;
 use nervure_tensor::Result;
 
+use super::remove_dead_code;
+use super::repeats::share_literals;
 use crate::Job;
 
 /// Past this many tensors and operators, that repays a copy.
@@ -12,6 +14,8 @@ const LARGE_GRAPH: usize = 2000;
 /// are made next, and can then have that room.
 pub fn compact(graph: &mut Graph) -> Result<()> {
     if graph.serial_count() > LARGE_GRAPH {
+        share_literals(graph)?;
+        remove_dead_code(graph)?;
         let job = Job::of(graph).clone();
         *graph = graph.clone();
         graph.world_mut().insert_resource(job);

@@ -41,6 +41,20 @@ pub fn share_weights(graph: &mut Graph) -> Result<()> {
     })
 }
 
+/// Has all readers of equal literals read the first. The others are left unused.
+pub fn share_literals(graph: &mut Graph) -> Result<()> {
+    let mut seen = HashMap::new();
+    for op in graph.order()? {
+        for (position, &input) in graph.inputs(op).clone().iter().enumerate() {
+            if let (literal @ Operand::Literal(..), Some(own)) = (operand(graph, input)?, input) {
+                let first = *seen.entry((graph.owner(own), literal)).or_insert(own);
+                graph.set_input(op, position, first);
+            }
+        }
+    }
+    Ok(())
+}
+
 fn merge(graph: &mut Graph, mut is_wanted: impl FnMut(&Graph, OpId) -> bool) -> Result<()> {
     let mut seen = HashMap::new();
     for op in graph.order()? {
