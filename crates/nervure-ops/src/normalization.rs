@@ -37,8 +37,7 @@ impl LayerNormalization {
     }
 
     fn axes(self, node: &Node<'_>) -> Result<Vec<usize>> {
-        let rank = node.input(0)?.rank();
-        Ok((rules::axis(self.axis, rank)?..rank).collect())
+        rules::axes_from(self.axis, node.input(0)?.rank())
     }
 
     /// The result as one step, for rows that are the last `axes` axes and share their scale and bias.

@@ -31,8 +31,7 @@ impl RmsNormalization {
     }
 
     fn axes(self, node: &Node<'_>) -> Result<Vec<usize>> {
-        let rank = node.input(0)?.rank();
-        Ok((rules::axis(self.axis, rank)?..rank).collect())
+        rules::axes_from(self.axis, node.input(0)?.rank())
     }
 }
 

@@ -18,6 +18,11 @@ pub fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
     distinct_axes(given.iter().copied(), rank).map(SmallVec::into_vec)
 }
 
+/// An axis and all that follow it.
+pub fn axes_from(first: i64, rank: usize) -> Result<Vec<usize>> {
+    Ok((axis(first, rank)?..rank).collect())
+}
+
 /// Something for each axis, which needs no allocation.
 pub type PerAxis<T> = SmallVec<[T; Shape::MAX_RANK]>;
 

@@ -1,11 +1,14 @@
 //! Spectra, and the windows and filter banks that go with them. All compute in `f64`.
 
-mod fourier;
+mod dft;
+mod frames;
 mod mel;
+mod stft;
 mod window;
 
-pub use fourier::{Dft, Stft};
+pub use dft::Dft;
 pub use mel::MelWeightMatrix;
+pub use stft::Stft;
 pub use window::Window;
 
 use nervure_graph::Arity;

@@ -9,8 +9,9 @@ use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure, error};
 
 use super::affine::{self, Terms};
+use crate::spatial::global_pool::GlobalPool;
 use crate::spatial::layout::Order;
-use crate::spatial::pool::{GlobalPool, Pool, Statistic};
+use crate::spatial::pool::{Pool, Statistic};
 use crate::{emit, rules};
 
 /// Dequantises its operands, computes in `f32`, and quantises the result. Each operand is followed

@@ -11,7 +11,7 @@ use super::affine::Terms;
 use crate::cast::convert;
 use crate::spatial::conv::{result_shape, summing};
 use crate::spatial::finishing::{Finishing, Summing};
-use crate::spatial::{layout, pad};
+use crate::spatial::{layout, padding};
 
 /// Weights as the kernel reads them.
 pub struct Weights {
@@ -67,7 +67,7 @@ pub fn convolve(
     finishing: Option<&Finishing>,
 ) -> Result<View> {
     let Weights { filters, packed, zeros } = weights;
-    let zero = zero.map_or_else(|| pad::zero(lowering, image), Ok)?;
+    let zero = zero.map_or_else(|| padding::zero(lowering, image), Ok)?;
     let source = in_quads(lowering, image, &zero, slides)?;
     let flip = if image.dtype() == DType::I8 { 0x80 } else { 0 };
 
@@ -167,7 +167,7 @@ fn in_quads(
     let pads = [[0; 2]].into_iter().chain(slides.iter().map(|slide| slide.pads));
     let pads = Vec::from_iter(pads.chain([[0; 2]; 2]));
     let crops = Vec::from_iter(pads.iter().map(|ends| ends.map(|pad| pad.min(0))));
-    let mut source = pad::pad_with(lowering, image, &crops, zero)?;
+    let mut source = padding::pad_with(lowering, image, &crops, zero)?;
     let padded = |(&size, ends): (&usize, &[i64; 2])| (size as i64 + ends[0] + ends[1]) as usize;
     let mut shape = Sizes::from_iter(image.shape().iter().zip(&pads).map(padded));
     let last = shape.len() - 1;

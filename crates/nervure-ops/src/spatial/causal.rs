@@ -6,7 +6,7 @@ use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{Result, bail, ensure, error};
 
 use super::conv::Conv;
-use super::pad;
+use super::padding;
 use super::window::{Window, size, take_choice};
 use crate::{emit, rules};
 
@@ -75,7 +75,7 @@ impl Operator for CausalConv {
         let history = self.history(filters.shape()[2]);
         let past = match lowering.optional(3)? {
             Some(past) => past,
-            None => pad::zero(lowering, &chunk)?.broadcast(&[batch, channels, history]),
+            None => padding::zero(lowering, &chunk)?.broadcast(&[batch, channels, history]),
         };
         let samples = emit::concat(lowering, &[past, chunk], 2)?;
         let conv = Conv {

@@ -4,7 +4,7 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, Types};
 use nervure_tensor::{Result, ensure};
 
-use super::pad::{pad_with, zero};
+use super::padding::{pad_with, zero};
 use crate::rules;
 
 /// Brings some axes to the sizes that its second input lists, by cropping or by padding with zeros,

@@ -7,7 +7,7 @@ use nervure_kernels::reduce::Reduction;
 use nervure_kernels::spatial::{Pooling, Slide};
 use nervure_tensor::{DType, Result, ensure};
 
-use super::{layout, pool, window};
+use super::{global_pool, layout, pool, window};
 use crate::{emit, rules};
 
 /// Standardises each group of channels of each image, then applies a scale and a bias.
@@ -43,12 +43,12 @@ impl GroupNormalization {
         let (batch, channels) = (image.shape()[0], image.shape()[1]);
         let groups = self.groups.unwrap_or(channels);
         let grouped = [batch, groups, channels / groups];
-        let each = pool::reduce(lowering, Reduction::Sum, image)?;
+        let each = global_pool::reduce(lowering, Reduction::Sum, image)?;
         let mut sums = lowering.reshape(&each, &grouped)?;
         if groups < channels {
             sums = emit::reduction(lowering, Reduction::Sum, &sums, &[2])?;
         }
-        let results = pool::of_means(lowering, image, (&sums, channels / groups), &of)?;
+        let results = global_pool::of_means(lowering, image, (&sums, channels / groups), &of)?;
         lowering.reshape(&results.broadcast(&grouped), each.shape())
     }
 }

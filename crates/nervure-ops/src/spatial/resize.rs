@@ -17,7 +17,7 @@ use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, bail, ensure, err
 use super::layout::Order;
 use super::resample::{Mapping, Sampling, Stretch};
 use super::window::take_choice;
-use super::{pad, pool};
+use super::{padding, pool};
 use crate::cast::convert;
 use crate::dynamic::Along;
 use crate::rules::{self, PerAxis};
@@ -333,7 +333,7 @@ impl Operator for Resize {
         if self.sampling.mapping == Mapping::CropAndResize {
             let outside = lowering.constant(Tensor::scalar(self.outside))?;
             let outside = convert(lowering, &outside, result.dtype())?;
-            result = pad::pad_with(lowering, &result, &margins, &outside)?;
+            result = padding::pad_with(lowering, &result, &margins, &outside)?;
         }
         if dtype.is_integer() && result.dtype() == DType::F32 {
             result = pool::map(lowering, &Formula::input(0).map(Unary::Round), &result)?;

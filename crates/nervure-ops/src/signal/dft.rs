@@ -1,0 +1,157 @@
+//! The discrete Fourier transform.
+
+use bevy_ecs::prelude::*;
+use bytemuck::cast_slice_mut;
+use nervure_graph::{
+    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
+};
+use nervure_kernels::fft::Fft;
+use nervure_tensor::{DType, Result, ensure};
+
+use super::frames::{Frames, check_parts};
+use crate::{emit, rules};
+
+/// The transform along the axis that its third input names, cut or padded to its second.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+pub struct Dft {
+    /// Whether it goes from a spectrum to a signal.
+    pub inverse: bool,
+    /// Whether the signal is real, and the spectrum only its first half.
+    pub one_sided: bool,
+}
+
+impl Dft {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self {
+            inverse: attributes.take_or("inverse", false)?,
+            one_sided: attributes.take_or("onesided", false)?,
+        })
+    }
+
+    fn axis(node: &Node<'_>) -> Result<Option<usize>> {
+        let rank = node.input(0)?.rank();
+        let axis = if node.has_input(2) { rules::integer(node, 2)? } else { Some(-2) };
+        axis.map(|axis| signal_axis(axis, rank)).transpose()
+    }
+
+    fn frames(self, node: &Node<'_>, axis: usize) -> Result<Option<Frames>> {
+        let len = match node.has_input(1) {
+            true => rules::length(node, 1)?.known(),
+            false => node.input(0)?.dims[axis].known().map(|points| self.usual_len(points)),
+        };
+        Ok(len.map(|len| self.frame_of(len)))
+    }
+
+    fn usual_len(self, points: usize) -> usize {
+        if self.inverse && self.one_sided { 2 * points.saturating_sub(1) } else { points }
+    }
+
+    fn frame_of(self, len: usize) -> Frames {
+        Frames { len, count: 1, hop: 0, inverse: self.inverse, one_sided: self.one_sided }
+    }
+
+    /// Its tables are made in each run, at about the cost of a few lines.
+    fn evaluate(
+        self,
+        operands: &Operands<'_>,
+        results: &mut Results<'_>,
+        scratch: &mut Vec<usize>,
+    ) -> Result<()> {
+        let signal = operands.tensor(0)?;
+        let (sizes, source) = (signal.shape(), signal.as_slice::<f32>()?);
+        let axis = signal_axis(operands.integer(2)?.unwrap_or(-2), sizes.len())?;
+        let (points, parts) = (sizes[axis], sizes[sizes.len() - 1]);
+        let stated = operands.integer(1)?.map(|len| rules::size("its length", len)).transpose()?;
+        let frames = self.frame_of(stated.unwrap_or(self.usual_len(points)));
+        let (fft, [kept, kept_parts]) = (frames.fft()?, frames.result());
+        // A shorter transform needs more room than one whose length is a power of two.
+        let roomy = Fft::new(frames.len | 1);
+        let room = results.borrow(scratch, roomy.tables_len() + roomy.buffer_len())?;
+        let (tables, buffer) = room.split_at_mut(fft.tables_len());
+        fft.write_tables(tables);
+
+        let between = &sizes[axis + 1..sizes.len() - 1];
+        let shape = rules::joined(&[&sizes[..axis], &[kept], between, &[kept_parts]])?;
+        let inner = between.iter().product::<usize>();
+        let target = results.shaped(0, DType::F32, &shape)?;
+        for line in 0..shape.elements() / (kept * kept_parts) {
+            let place = |point, of| (line / inner * of + point) * inner + line % inner;
+            let point = |point| {
+                let own = &source[place(point, points) * parts..][..parts];
+                [0, 1].map(|part| own.get(part).map_or(0.0, |&value| value.into()))
+            };
+            frames.load((0..points).map(point), &[], buffer);
+            fft.run(tables, buffer);
+            for (point, &value) in buffer[..kept].iter().enumerate() {
+                let value = frames.finish(value).map(|part| part as f32);
+                cast_slice_mut(target)[place(point, kept) * kept_parts..][..kept_parts]
+                    .copy_from_slice(&value[..kept_parts]);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn signal_axis(given: i64, rank: usize) -> Result<usize> {
+    let axis = rules::axis(given, rank)?;
+    ensure!(axis + 1 < rank, InvalidModel, "the last axis holds no signal");
+    Ok(axis)
+}
+
+impl Operator for Dft {
+    fn name(&self) -> &str {
+        "DFT"
+    }
+
+    fn role(&self, position: usize) -> Role {
+        if position > 0 { Role::Shape } else { Role::Data }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let mut result = node.input(0)?.clone();
+        rules::same_float([&result])?;
+        check_parts(&result)?;
+        let is_complex = result.dims.pop() == Some(Dim::Known(2));
+        ensure!(
+            !(is_complex && self.one_sided && !self.inverse),
+            InvalidModel,
+            "a complex signal has no one-sided spectrum"
+        );
+        match Self::axis(node)? {
+            Some(axis) => {
+                result.dims[axis] = self
+                    .frames(node, axis)?
+                    .map_or(Dim::Unknown, |frames| frames.result()[0].into())
+            }
+            None => result.dims.fill(Dim::Unknown),
+        }
+        result.dims.push(Dim::Known(if self.inverse && self.one_sided { 1 } else { 2 }));
+        Ok(result.into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (Self::axis(node).ok()?? != rows.axis).then_some(rows)
+    }
+
+    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
+        // Inference has then checked the parts.
+        let (signal, own) = (node.optional(0)?, *self);
+        signal.dims.last()?.known().filter(|_| signal.dtype == DType::F32)?;
+        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (node, signal, mut shape) =
+            (lowering.node(), lowering.input(0)?, lowering.output_shape(0)?);
+        let (axis, last) = (rules::settled(Self::axis(&node)?)?, signal.rank() - 2);
+        let wide = rules::settled(self.frames(&node, axis)?)?.emit(
+            lowering,
+            &signal.swapped(axis, last),
+            None,
+        )?;
+        shape.swap(axis, last);
+        let result = emit::cast(lowering, &wide, signal.dtype())?;
+        let result = lowering.reshape(&result, &shape)?.swapped(axis, last);
+        lowering.set_output(0, result)
+    }
+}
