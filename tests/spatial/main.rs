@@ -12,4 +12,5 @@ mod resize;
 #[allow(dead_code)]
 #[path = "../kernels/support.rs"]
 mod support;
+mod unplanned;
 mod winograd;

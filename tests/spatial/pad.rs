@@ -3,8 +3,9 @@ use nervure::graph::Attributes;
 use proptest::prelude::*;
 
 use crate::geometry::indices;
-use crate::harness::{run, run_unplanned};
+use crate::harness::run;
 use crate::support::seeded;
+use crate::unplanned::run_unplanned;
 
 /// Where a position outside an axis reads, found a step at a time.
 fn source(mode: &str, size: i64, mut at: i64) -> Option<i64> {

@@ -3,8 +3,9 @@ use nervure::graph::Attributes;
 use proptest::prelude::*;
 
 use crate::geometry::indices;
-use crate::harness::{floats, run, run_unplanned};
+use crate::harness::{floats, run};
 use crate::support::{key, seeded};
+use crate::unplanned::run_unplanned;
 
 proptest! {
     #![proptest_config(seeded(40))]
