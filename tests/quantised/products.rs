@@ -60,6 +60,25 @@ proptest! {
         prop_assert_eq!(integers(&run("MatMulInteger", &Attributes::new(), &inputs[..given])), expected);
     }
 
+    /// AVX2 has a quicker way for weights whose every pair is small enough.
+    #[test]
+    fn one_large_pair_of_weights_does_not_saturate(
+        (rows, pairs, columns) in (1..10usize, 1..20usize, 1..50usize),
+        place in any::<[prop::sample::Index; 2]>(),
+        large in prop::sample::select(&[[64, 64], [64, 65], [-128, 0], [-128, -1], [127, -128]]),
+        key in key(),
+    ) {
+        let small = integers(&bytes(key, DType::I8, &[2 * pairs, columns]));
+        let mut b: Vec<i8> = small.iter().map(|weight| (weight / 2) as i8).collect();
+        let at = 2 * place[0].index(pairs) * columns + place[1].index(columns);
+        [b[at], b[at + columns]] = large;
+        let sum = |column| b[column..].iter().step_by(columns).map(|&weight| 255 * i32::from(weight)).sum();
+        let expected: Vec<i32> = (0..rows).flat_map(|_| 0..columns).map(sum).collect();
+        let a = Tensor::from_vec(&[rows, 2 * pairs], vec![255u8; rows * 2 * pairs])?;
+        let inputs = [a, Tensor::from_vec(&[2 * pairs, columns], b)?];
+        prop_assert_eq!(integers(&run("MatMulInteger", &Attributes::new(), &inputs)), expected);
+    }
+
     #[test]
     fn a_product_with_few_bits_is_that_with_their_values(
         (rows, depth, columns) in (1..8usize, 1..50usize, 1..80usize),

@@ -205,7 +205,10 @@ impl Graph {
                 self.edit::<Origin>(op).0.extend(nodes);
             }
         }
-        self.edit::<Origin>(op).0.sort();
+        // One node of a file can become several operators.
+        let nodes = &mut self.edit::<Origin>(op).0;
+        nodes.sort();
+        nodes.dedup();
         former.iter().flatten().for_each(|&tensor| self.remove_if_orphaned(tensor));
     }
 

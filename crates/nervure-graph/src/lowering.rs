@@ -121,10 +121,16 @@ impl<'a> Lowering<'a> {
         self.draft.constant(Arc::new(value))
     }
 
+    /// The whole of the constant that a view is a part of, if it is.
+    #[doc(hidden)]
+    pub fn constant_behind(&self, view: &View) -> Option<&Tensor> {
+        let Place::Constant(value) = &self.draft.buffers[view.buffer].place else { return None };
+        Some(value)
+    }
+
     /// The one value that a view repeats, if it is a constant `f32`.
     pub fn scalar(&self, view: &View) -> Option<f32> {
-        let Place::Constant(value) = &self.draft.buffers[view.buffer].place else { return None };
-        let bytes = value.as_bytes()[view.bytes()].try_into().ok()?;
+        let bytes = self.constant_behind(view)?.as_bytes()[view.bytes()].try_into().ok()?;
         (view.dtype() == DType::F32).then(|| f32::from_ne_bytes(bytes))
     }
 

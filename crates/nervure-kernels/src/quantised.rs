@@ -14,7 +14,7 @@ pub use blocks::BlockProduct;
 pub use codes::Packer;
 pub(crate) use coding::Quantiser;
 pub use coding::{Coding, range};
-pub use convolution::{ByteConvolution, finish_sums, remove_weight_zeros};
+pub use convolution::{ByteConvolution, finish_sums, remove_weight_zeros, widen};
 pub use depthwise::{ByteDepthwise, DepthwiseOperands};
 pub use gguf::BlockFormat;
 pub use quads::Quadding;

@@ -5,11 +5,12 @@
 
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use fearless_simd::{Bytes, i32x16, prelude::*};
 
-use super::dot::{Dot, Usual};
+use super::dot::{Dot, Usual, Wide};
 use crate::isa::{Isa, dispatch, with_token};
 use crate::lanes::{Hardware, Lanes, load, splat};
 use crate::pack::PANEL;
@@ -26,9 +27,21 @@ pub struct ByteConvolution {
     pub windows: Windows,
     /// The sizes of its weights.
     pub filters: Filters,
+    /// Whether its source has been through [`widen`], as it must if [`Self::needs_widening`].
+    pub is_widened: bool,
 }
 
 impl ByteConvolution {
+    /// Whether the quickest products of this CPU could saturate, with packed weights that may be known.
+    pub fn needs_widening(isa: Isa, filters: Filters, weights: Option<&[i32]>) -> bool {
+        let can_saturate = match isa.token {
+            #[cfg(target_arch = "x86_64")]
+            crate::isa::Token::Avx2(_) => super::dot::Vnni::detect().is_none(),
+            _ => false,
+        };
+        can_saturate && weights.is_none_or(|weights| filters.has_saturating_pair(weights))
+    }
+
     /// Convolves `source`, less `zero`, with weights that [`Filters::pack_bytes`] has laid out.
     pub fn run(&self, isa: Isa, source: &[u8], zero: u8, weights: &[i32], target: &Target<'_>) {
         let groups = Groups {
@@ -38,21 +51,55 @@ impl ByteConvolution {
             columns: self.filters.columns,
             lines: self.filters.packed_byte_shape()[2],
         };
-        let (sizes, source) = ((&self.windows, groups), source.as_chunks().0);
+        let sizes = (&self.windows, groups);
+        #[cfg(target_arch = "x86_64")]
+        if let crate::isa::Token::Avx2(simd) = isa.token
+            && self.is_widened
+        {
+            let (quads, source) =
+                (Quads::new(zero, super::dot::Widened), bytemuck::cast_slice(source));
+            return convolve(simd, quads, sizes, &|_| true, source, weights, target);
+        }
+        let source = source.as_chunks().0;
         #[cfg(target_arch = "x86_64")]
         if let crate::isa::Token::Avx2(simd) = isa.token
             && let Some(dot) = super::dot::Vnni::detect()
         {
-            return convolve(simd, Quads { zero, dot }, sizes, &|_| true, source, weights, target);
+            return convolve(
+                simd,
+                Quads::new(zero, dot),
+                sizes,
+                &|_| true,
+                source,
+                weights,
+                target,
+            );
         }
         #[cfg(target_arch = "aarch64")]
         if let crate::isa::Token::Neon(simd) = isa.token
             && let Some(dot) = super::dot::Signed::detect()
         {
-            return convolve(simd, Quads { zero, dot }, sizes, &|_| true, source, weights, target);
+            return convolve(
+                simd,
+                Quads::new(zero, dot),
+                sizes,
+                &|_| true,
+                source,
+                weights,
+                target,
+            );
         }
-        with_token!(isa, simd => convolve(simd, Quads { zero, dot: Usual }, sizes, &|_| true, source, weights, target));
+        with_token!(isa, simd => convolve(simd, Quads::new(zero, Usual), sizes, &|_| true, source, weights, target));
     }
+}
+
+/// Gives each four of bytes two words, once, which every panel would otherwise do for itself.
+pub fn widen(isa: Isa, source: &[u8], target: &mut [u32]) {
+    dispatch!(isa, _simd => {
+        for (wide, &quad) in bytemuck::cast_slice_mut(target).iter_mut().zip(source.as_chunks().0) {
+            *wide = Wide::new(quad);
+        }
+    });
 }
 
 /// Corrects the sums of `groups` groups for the weights' zero points, of which each channel has one.
@@ -91,12 +138,17 @@ pub fn finish_sums(isa: Isa, sums: &[i32], target: &Target<'_>) {
 }
 
 #[derive(Clone, Copy)]
-struct Quads<D> {
+struct Quads<D, F = [u8; 4]> {
     zero: u8,
     dot: D,
+    factors: PhantomData<F>,
 }
 
-impl<D> Quads<D> {
+impl<D, F> Quads<D, F> {
+    fn new(zero: u8, dot: D) -> Self {
+        Self { zero, dot, factors: PhantomData }
+    }
+
     /// As [`Target::write`], which also says when it is safe.
     #[inline(always)]
     unsafe fn write<S: Hardware, const ROWS: usize>(
@@ -122,12 +174,12 @@ impl<D> Quads<D> {
     }
 }
 
-impl<S: Hardware, D: Dot<S>> Arithmetic<S> for Quads<D> {
-    type Factor = [u8; 4];
+impl<S: Hardware, F: Copy, D: Dot<S, F>> Arithmetic<S> for Quads<D, F> {
+    type Factor = F;
     type Lane = i32;
     type Lanes = i32x16<S>;
 
-    const IS_CRAMPED: bool = D::WIDENS;
+    const IS_CRAMPED: bool = D::IS_CRAMPED;
 
     #[inline(always)]
     fn load(simd: S, line: &[i32; PANEL]) -> i32x16<S> {
@@ -141,7 +193,7 @@ impl<S: Hardware, D: Dot<S>> Arithmetic<S> for Quads<D> {
     }
 
     #[inline(always)]
-    fn add(self, simd: S, sums: i32x16<S>, factors: [u8; 4], weights: i32x16<S>) -> i32x16<S> {
+    fn add(self, simd: S, sums: i32x16<S>, factors: F, weights: i32x16<S>) -> i32x16<S> {
         self.dot.dot(simd, sums, factors, weights)
     }
 

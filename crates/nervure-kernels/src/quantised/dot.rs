@@ -2,22 +2,36 @@
 
 #![allow(unsafe_code)]
 
+use bytemuck::{Pod, Zeroable};
 use fearless_simd::{Fallback, i32x16, prelude::*};
 
 use crate::lanes::Hardware;
 
-/// A way to multiply bytes.
-pub trait Dot<S: Hardware>: Copy {
+/// A way to multiply bytes, which takes four factors as an `F`.
+pub trait Dot<S: Hardware, F = [u8; 4]>: Copy {
     /// What it takes off each factor first.
     const LOWERED_BY: i32 = 0;
 
-    /// Whether it keeps its operands in twice the registers.
-    const WIDENS: bool = false;
+    /// Whether it needs registers besides those of its operands.
+    const IS_CRAMPED: bool = false;
 
     /// Adds to each lane the products of its four `i8` weights with the four factors. Sums wrap.
+    fn dot(self, simd: S, sums: i32x16<S>, factors: F, weights: i32x16<S>) -> i32x16<S>;
+}
+
+/// Four factors as 16-bit numbers. An array would be loaded whole, and split in scalar registers.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wide {
+    evens: i32,
+    odds: i32,
+}
+
+impl Wide {
     #[inline(always)]
-    fn dot(self, simd: S, sums: i32x16<S>, factors: [u8; 4], weights: i32x16<S>) -> i32x16<S> {
-        i32x16::load_array(simd, plain(sums.to_array(), factors, weights.to_array()))
+    pub fn new(factors: [u8; 4]) -> Self {
+        let factors = i32::from_ne_bytes(factors);
+        Self { evens: factors & 0x00ff_00ff, odds: (factors >> 8) & 0x00ff_00ff }
     }
 }
 
@@ -35,7 +49,26 @@ fn plain(mut sums: [i32; 16], factors: [u8; 4], weights: [i32; 16]) -> [i32; 16]
     sums
 }
 
-impl Dot<Fallback> for Usual {}
+macro_rules! plainly {
+    ($set:ty) => {
+        impl Dot<$set> for Usual {
+            #[inline(always)]
+            fn dot(
+                self,
+                simd: $set,
+                sums: i32x16<$set>,
+                factors: [u8; 4],
+                weights: i32x16<$set>,
+            ) -> i32x16<$set> {
+                i32x16::load_array(simd, plain(sums.to_array(), factors, weights.to_array()))
+            }
+        }
+    };
+}
+
+plainly!(Fallback);
+#[cfg(target_arch = "aarch64")]
+plainly!(fearless_simd::Neon);
 
 #[cfg(target_feature = "simd128")]
 mod wasm {
@@ -44,7 +77,7 @@ mod wasm {
     use fearless_simd::{WasmSimd128, i32x4, i32x16, prelude::*};
 
     impl super::Dot<WasmSimd128> for super::Usual {
-        const WIDENS: bool = true;
+        const IS_CRAMPED: bool = true;
 
         #[inline(always)]
         fn dot(
@@ -77,9 +110,7 @@ mod arm {
 
     use fearless_simd::{Neon, i32x4, i32x16, prelude::*};
 
-    use super::{Dot, Usual};
-
-    impl Dot<Neon> for Usual {}
+    use super::Dot;
 
     /// Proof of `sdot`, which nearly every core since 2018 has. Its factors are signed.
     #[derive(Clone, Copy)]
@@ -129,7 +160,7 @@ mod arm {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub use x86::Vnni;
+pub use x86::{Vnni, Widened};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
@@ -153,19 +184,67 @@ mod x86 {
         }
     }
 
+    /// It sums pairs of products in 16 bits, so it is exact only for weights that can't saturate.
     impl super::Dot<Avx2> for super::Usual {
-        const WIDENS: bool = true;
+        const IS_CRAMPED: bool = true;
 
         #[inline(always)]
         fn dot(
             self,
-            _: Avx2,
+            simd: Avx2,
             sums: i32x16<Avx2>,
             factors: [u8; 4],
             weights: i32x16<Avx2>,
         ) -> i32x16<Avx2> {
+            let factors = i32x8::splat(simd, i32::from_ne_bytes(factors)).into();
+            let products = std::convert::identity(
+                #[inline(always)]
+                |weights: i32x8<Avx2>| {
+                    // SAFETY: the token proves AVX2.
+                    i32x8::simd_from(simd, unsafe {
+                        let pairs = _mm256_maddubs_epi16(factors, weights.into());
+                        _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
+                    })
+                },
+            );
             let (low, high) = weights.split();
-            sums + products(factors, low).combine(products(factors, high))
+            sums + products(low).combine(products(high))
+        }
+    }
+
+    /// Exact for any weights. It takes the even and the odd bytes in turn, as 16-bit numbers.
+    #[derive(Clone, Copy)]
+    pub struct Widened;
+
+    impl super::Dot<Avx2, super::Wide> for Widened {
+        const IS_CRAMPED: bool = true;
+
+        #[inline(always)]
+        fn dot(
+            self,
+            simd: Avx2,
+            sums: i32x16<Avx2>,
+            factors: super::Wide,
+            weights: i32x16<Avx2>,
+        ) -> i32x16<Avx2> {
+            let evens = i32x8::splat(simd, factors.evens).into();
+            let odds = i32x8::splat(simd, factors.odds).into();
+            let products = std::convert::identity(
+                #[inline(always)]
+                |weights: i32x8<Avx2>| {
+                    // SAFETY: the token proves AVX2.
+                    i32x8::simd_from(simd, unsafe {
+                        let even = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(weights.into()));
+                        let odd = _mm256_srai_epi16::<8>(weights.into());
+                        _mm256_add_epi32(
+                            _mm256_madd_epi16(evens, even),
+                            _mm256_madd_epi16(odds, odd),
+                        )
+                    })
+                },
+            );
+            let (low, high) = weights.split();
+            sums + products(low).combine(products(high))
         }
     }
 
@@ -212,23 +291,6 @@ mod x86 {
         }
         sums
     }
-
-    /// `vpmaddubsw` would saturate, so the even and the odd bytes are widened and go in turn.
-    #[inline(always)]
-    fn products(factors: [u8; 4], weights: i32x8<Avx2>) -> i32x8<Avx2> {
-        let (simd, weights): (_, __m256i) = (weights.simd, weights.into());
-        // SAFETY: the token proves the feature.
-        unsafe {
-            let factors = _mm256_set1_epi32(i32::from_ne_bytes(factors));
-            let even = _mm256_madd_epi16(
-                _mm256_and_si256(factors, _mm256_set1_epi16(0xff)),
-                _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(weights)),
-            );
-            let odd =
-                _mm256_madd_epi16(_mm256_srli_epi16::<8>(factors), _mm256_srai_epi16::<8>(weights));
-            _mm256_add_epi32(even, odd).simd_into(simd)
-        }
-    }
 }
 
 #[cfg(test)]
@@ -236,32 +298,41 @@ mod tests {
     use super::*;
     use crate::isa::{Isa, Token, with_token};
 
+    const ANY: [[i8; 4]; 3] = [[-128; 4], [127; 4], [127, -128, -128, 127]];
+    const UNSATURATING: [[i8; 4]; 3] = [[-128, 0, -64, -64], [127, 1, 64, 64], [127, -128, 5, 9]];
+
     /// A run takes only the best way that the CPU has, so the others are checked here.
-    fn check<S: Hardware, D: Dot<S>>(simd: S, dot: D) {
-        let extremes = [[0; 4], [255; 4], [255, 0, 128, 127], [1, 200, 33, 255]];
-        let weights = std::array::from_fn(|i| match i {
-            0 => i32::from_ne_bytes([0x80; 4]),
-            1 => i32::from_ne_bytes([0x7f; 4]),
-            _ => (i as i32).wrapping_mul(0x3d4d_51cb),
-        });
+    fn check<S: Hardware, F, D: Dot<S, F>>(
+        (simd, dot): (S, D),
+        prepare: fn([u8; 4]) -> F,
+        weights: [[i8; 4]; 3],
+    ) {
+        let weights = std::array::from_fn(|lane| bytemuck::cast(weights[lane % 3]));
         let totals = plain([0; 16], [1; 4], weights);
-        for factors in extremes {
+        for factors in [[0; 4], [255; 4], [255, 0, 128, 127], [1, 200, 33, 255]] {
             let sums = i32x16::load_array(simd, totals.map(|total| total * D::LOWERED_BY));
-            let result = dot.dot(simd, sums, factors, i32x16::load_array(simd, weights));
+            let result = dot.dot(simd, sums, prepare(factors), i32x16::load_array(simd, weights));
             assert_eq!(result.to_array(), plain([0; 16], factors, weights));
         }
     }
 
     #[test]
     fn every_way_is_exact() {
+        let keep = std::convert::identity;
         for isa in Isa::available() {
-            with_token!(isa, simd => check(simd, Usual));
+            with_token!(isa, simd => check((simd, Usual), keep, UNSATURATING));
             match isa.token {
                 #[cfg(target_arch = "x86_64")]
-                Token::Avx2(simd) => Vnni::detect().into_iter().for_each(|dot| check(simd, dot)),
+                Token::Avx2(simd) => {
+                    check((simd, Widened), Wide::new, ANY);
+                    Vnni::detect().into_iter().for_each(|dot| check((simd, dot), keep, ANY));
+                }
                 #[cfg(target_arch = "aarch64")]
-                Token::Neon(simd) => Signed::detect().into_iter().for_each(|dot| check(simd, dot)),
-                _ => {}
+                Token::Neon(simd) => {
+                    check((simd, Usual), keep, ANY);
+                    Signed::detect().into_iter().for_each(|dot| check((simd, dot), keep, ANY));
+                }
+                _ => with_token!(isa, simd => check((simd, Usual), keep, ANY)),
             }
         }
     }

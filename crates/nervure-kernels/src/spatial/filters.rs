@@ -1,12 +1,16 @@
 //! The layout in which a convolution reads its weights.
 //!
 //! Each group is a matrix in [panels](crate::pack), with a line for each channel of each tap. Bytes
-//! go four channels to a lane, and each of their panels ends with a line of its columns' sums.
+//! go four channels to a lane, and each of their panels ends with two more lines: whether each column
+//! has a pair whose products can overflow 16 bits, and the columns' sums.
 
 use crate::pack::PANEL;
 
 /// The channels that share a lane when weights are bytes.
 pub(crate) const QUAD: usize = 4;
+
+/// The magnitude of two weights' sum, up to which their products with `u8`s fit an `i16` together.
+const LARGEST_SAFE_PAIR: i32 = i16::MAX as i32 / u8::MAX as i32;
 
 /// The sizes of some dense weights, and the order that they lie in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +65,7 @@ impl Filters {
 
     /// The packed shape of bytes, in `i32` lanes.
     pub fn packed_byte_shape(&self) -> [usize; 4] {
-        let lines = self.taps * self.channels.div_ceil(QUAD) + 1;
+        let lines = self.taps * self.channels.div_ceil(QUAD) + 2;
         [self.groups, self.columns.div_ceil(PANEL), lines, PANEL]
     }
 
@@ -72,14 +76,21 @@ impl Filters {
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(packed);
         self.for_each::<QUAD>(lines, |from, to| bytes[to] = source[from] ^ flip);
         for panel in packed.as_chunks_mut::<PANEL>().0.chunks_exact_mut(lines) {
-            let (sums, lines) = panel.split_last_mut().expect("a panel has its sums");
+            let (lines, [saturates, sums]) = panel.split_last_chunk_mut().expect("it has them");
             for line in lines {
-                for (sum, lane) in sums.iter_mut().zip(line) {
-                    let quad = lane.to_ne_bytes().map(|byte| i32::from(byte.cast_signed()));
-                    *sum = sum.wrapping_add(quad.iter().sum());
+                for ((sum, saturates), lane) in sums.iter_mut().zip(&mut *saturates).zip(line) {
+                    let [a, b, c, d] = lane.to_ne_bytes().map(|byte| i32::from(byte.cast_signed()));
+                    *sum = sum.wrapping_add(a + b + c + d);
+                    *saturates |= i32::from((a + b).abs().max((c + d).abs()) > LARGEST_SAFE_PAIR);
                 }
             }
         }
+    }
+
+    /// Whether two adjacent products with some packed bytes can overflow 16 bits when they are summed.
+    pub(crate) fn has_saturating_pair(&self, packed: &[i32]) -> bool {
+        let lines = self.packed_byte_shape()[2];
+        packed.as_chunks().0.chunks_exact(lines).any(|panel| panel[lines - 2] != [0; PANEL])
     }
 
     /// Undoes [`Self::pack_bytes`].

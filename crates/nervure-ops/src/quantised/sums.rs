@@ -2,7 +2,9 @@
 
 use nervure_exec::{Grid, Io};
 use nervure_graph::{Formula, Lowering, Sizes, View};
-use nervure_kernels::quantised::{ByteConvolution, Quadding, finish_sums, remove_weight_zeros};
+use nervure_kernels::quantised::{
+    ByteConvolution, Quadding, finish_sums, remove_weight_zeros, widen,
+};
 use nervure_kernels::spatial::{Direction, Filters, Slide, Target, Windows};
 use nervure_kernels::walk::dense_strides;
 use nervure_tensor::{DType, Result, Tensor};
@@ -76,6 +78,9 @@ pub fn convolve(
     let mut quads = Sizes::from(source.shape());
     quads[source.rank() - 1] /= 4;
     let (strides, batch, isa) = (dense_strides(&quads), image.shape()[0], lowering.isa());
+    let known = lowering.constant_behind(packed).map(Tensor::as_slice).transpose()?;
+    let is_widened = ByteConvolution::needs_widening(isa, *filters, known);
+    let source = if is_widened { widened(lowering, &source)? } else { source };
     let sum = |lowering: &mut Lowering<'_>,
                filters: Filters,
                packed: &View,
@@ -95,7 +100,7 @@ pub fn convolve(
             groups * columns,
         )?;
         let (convolution, inputs) =
-            (ByteConvolution { windows, filters }, [&source, &zero, packed]);
+            (ByteConvolution { windows, filters, is_widened }, [&source, &zero, packed]);
         let step = summing(
             "byte conv",
             (filters, &slides),
@@ -154,6 +159,16 @@ pub fn convolve(
     finishing
         .step(lowering, step, &finished, move |io, target| finish_sums(isa, io.input(0), target))?;
     Ok(finished)
+}
+
+/// Bytes in fours, as a kernel that widens them reads them.
+fn widened(lowering: &mut Lowering<'_>, quads: &View) -> Result<View> {
+    let (isa, words) = (lowering.isa(), lowering.buffer(DType::U32, &[quads.elements() / 2])?);
+    lowering.step("widen bytes", words.elements(), [quads], [&words], move |io| {
+        widen(isa, io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(words)
 }
 
 /// An image as the kernel reads it: dense `u8`s, with each group's channels in whole fours. The sums
