@@ -111,15 +111,21 @@ fn many_agents(model: &Model) -> Result<()> {
     let senses = || (Floats::<105>::random(), Floats::<3>::random(), Floats([1.0; 5]));
     app.world_mut().spawn_batch((0..AGENTS).map(|id| (Agent::new(crowd, id), senses(), Choice(0))));
 
-    let (mut times, mut served, mut longest_wait) = (Vec::new(), 0, 0);
-    for _ in 0..FRAMES {
+    // The decisions made before each frame.
+    let (mut times, mut served) = (Vec::new(), vec![0]);
+    let (mut turn, mut most_served_meanwhile) = (0, 0);
+    for ended in 1..=FRAMES {
         times.push(frame(&mut app));
         let report = app.world().get::<Crowd>(crowd).expect("it was spawned").report();
-        (served, longest_wait) = (served + report.served, report.longest_wait.max(longest_wait));
+        served.push(served[ended - 1] + report.served);
+        let frames = report.longest_wait as usize + 1;
+        turn = turn.max(frames);
+        most_served_meanwhile = most_served_meanwhile.max(served[ended] - served[ended - frames]);
     }
-    let fair_turn = AGENTS as f64 * FRAMES as f64 / served as f64;
-    let turn = longest_wait + 1;
-    let wait = format!("{turn} / {fair_turn:.0} frames = {:.2}×", turn as f64 / fair_turn);
+    let fair_turn = AGENTS as f64 * FRAMES as f64 / served[FRAMES] as f64;
+    // The second ratio leaves out changes in the machine's speed.
+    let ratios = [turn as f64 / fair_turn, most_served_meanwhile as f64 / AGENTS as f64];
+    let wait = format!("{:.2}× in frames, {:.2}× in decisions", ratios[0], ratios[1]);
     row("100,000 `mlagents-hallway` agents", times, &wait);
     Ok(())
 }
