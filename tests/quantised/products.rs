@@ -2,13 +2,63 @@ use nervure::graph::Attributes;
 use nervure::{DType, Tensor};
 use proptest::prelude::*;
 
-use crate::geometry::{channels, geometry, indices};
+use crate::geometry::{Axis, Geometry, channels, geometry, indices};
 use crate::harness::{floats, run};
 use crate::support::{assert_same, key, seeded};
 use crate::{bytes, integers};
 
 fn types() -> impl Strategy<Value = [DType; 2]> {
     prop::array::uniform2(prop_oneof![Just(DType::U8), Just(DType::I8)])
+}
+
+/// Holds a convolution whose weights are centred to the plain sums.
+fn check_centred(axes: Vec<Axis>, inputs: [Tensor; 3]) {
+    let (geometry, filters) = (Geometry { axes, is_transposed: false }, &inputs[1]);
+    let sizes = (1, filters.shape()[1], filters.shape()[0]);
+    let centre = if filters.dtype() == DType::U8 { 128 } else { 0 };
+    let w_zero = Tensor::from_bytes(filters.dtype(), &[], &[centre]).unwrap();
+    let [x, w, x_zero] = inputs.each_ref().map(integers);
+    let product = |&(i, j): &(usize, usize)| (x[i] - x_zero[0]) * (w[j] - i32::from(centre));
+    let products = geometry.products(inputs[0].shape()[0], sizes);
+    let expected: Vec<i32> = products.iter().map(|own| own.1.iter().map(product).sum()).collect();
+    let inputs = [&inputs[..], &[w_zero]].concat();
+    assert_eq!(integers(&run("ConvInteger", &geometry.attributes(), &inputs)), expected);
+}
+
+#[test]
+fn the_largest_sums_of_three_by_three_filters_are_exact() {
+    let axis = Axis { input: 8, kernel: 3, stride: 1, dilation: 1, pads: [0; 2] };
+    for channels in [1024, 2048] {
+        let x = Tensor::from_vec(&[1, channels, 8, 8], vec![255u8; channels * 64]).unwrap();
+        let w = Tensor::from_vec(&[32, channels, 3, 3], vec![-128i8; channels * 288]).unwrap();
+        let sums = run(
+            "ConvInteger",
+            &Geometry { axes: vec![axis; 2], is_transposed: false }.attributes(),
+            &[x, w],
+        );
+        assert_eq!(integers(&sums), vec![-128 * 255 * 9 * channels as i32; 32 * 36]);
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(12))]
+
+    /// AVX2 takes them in Winograd's way.
+    #[test]
+    fn deep_three_by_three_convolutions_are_exact(
+        axes in prop::collection::vec((3..10usize, 1..3usize, [0..3usize, 0..3usize]), 2),
+        (vectors, columns) in (2..4usize, 32..50usize),
+        [first, second] in types(),
+        key in key(),
+    ) {
+        let axis = |&(output, dilation, pads): &(usize, usize, [usize; 2])| {
+            Axis { input: output + 2 * dilation - pads[0] - pads[1], kernel: 3, stride: 1, dilation, pads }
+        };
+        let axes: Vec<_> = axes.iter().map(axis).collect();
+        let x = bytes(key, first, &[2, 16 * vectors, axes[0].input, axes[1].input]);
+        let w = bytes(key.with(1), second, &[columns, 16 * vectors, 3, 3]);
+        check_centred(axes, [x, w, bytes(key.with(2), first, &[])]);
+    }
 }
 
 proptest! {

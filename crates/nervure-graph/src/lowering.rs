@@ -9,7 +9,7 @@ use nervure_tensor::{DType, Result, Tensor, ensure, error};
 
 use crate::draft::{Draft, accesses};
 use crate::forms::Packed;
-use crate::{Extents, Id, Node, PackedInputs, RowAxis, Salt, Sizes, View};
+use crate::{Extents, Id, Node, PackedInputs, Packing, RowAxis, Salt, Sizes, View};
 
 /// What a step costs, which decides whether it is worth a thread. A bare number is a rough one.
 #[derive(Clone, Copy, Debug)]
@@ -79,12 +79,23 @@ impl<'a> Lowering<'a> {
     pub fn packed(&mut self, position: usize) -> Result<Option<View>> {
         let packed = self.node.graph.get::<PackedInputs>(self.node.op);
         let found = packed.and_then(|packed| packed.0.iter().find(|(own, _)| *own == position));
-        found
-            .map(|(_, packed)| match packed {
-                Packed::Made(value) => self.draft.constant(value.clone()),
-                Packed::Unmade(dtype, shape) => self.draft.unmade(*dtype, shape),
-            })
-            .transpose()
+        found.map(|(_, packed)| self.view_of(packed)).transpose()
+    }
+
+    /// An input in a packing that only some plans want, if it is a constant to which that applies.
+    /// Those plans share it.
+    #[doc(hidden)]
+    pub fn packed_as(&mut self, position: usize, packing: Packing) -> Result<Option<View>> {
+        let weights = self.node.constant(position);
+        let weights = weights.filter(|own| packing.applies_to(own.dtype(), own.shape()));
+        weights.map(|weights| self.view_of(&weights.packed(packing)?)).transpose()
+    }
+
+    fn view_of(&mut self, packed: &Packed) -> Result<View> {
+        match packed {
+            Packed::Made(value) => self.draft.constant(value.clone()),
+            Packed::Unmade(dtype, shape) => self.draft.unmade(*dtype, shape),
+        }
     }
 
     /// The shape of an output that the node has.

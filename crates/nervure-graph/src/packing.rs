@@ -23,6 +23,9 @@ pub enum Packing {
     },
     /// As one group of filters that moves a pixel at a time, and so may use Winograd's way.
     UnstridedFilters,
+    /// As Winograd's points of 3 × 3 filters of bytes, which only some CPUs use.
+    #[doc(hidden)]
+    BytePoints,
     /// As a transposed convolution's filters: `[groups * channels, columns, taps…]`.
     TransposedFilters {
         /// The number of groups.
@@ -37,6 +40,8 @@ enum Layout {
     Bytes(Filters),
     /// With the number of points. It can't be undone.
     Winograd(usize, Filters),
+    /// It isn't undone either.
+    BytePoints(Filters),
 }
 
 impl Packing {
@@ -52,7 +57,9 @@ impl Packing {
                 let (batch, matrix) = shape.split_last_chunk()?;
                 (batch.iter().product(), *matrix, 1)
             }
-            Self::UnstridedFilters => return Self::Filters { groups: 1 }.filters(shape),
+            Self::UnstridedFilters | Self::BytePoints => {
+                return Self::Filters { groups: 1 }.filters(shape);
+            }
             Self::Filters { groups } | Self::TransposedFilters { groups } => {
                 let (&[outer, inner], taps) = shape.split_first_chunk()?;
                 (outer.checked_rem(groups)? == 0).then_some(())?;
@@ -77,6 +84,9 @@ impl Packing {
                 (DType::F32, [points, columns.div_ceil(PANEL), channels, PANEL])
             }
             Layout::Bytes(filters) => (DType::I32, filters.packed_byte_shape()),
+            Layout::BytePoints(Filters { channels, columns, .. }) => {
+                (DType::I32, [16, columns.div_ceil(PANEL), channels / 2, PANEL])
+            }
         })
     }
 
@@ -102,6 +112,9 @@ impl Packing {
             Layout::Bytes(filters) => {
                 filters.pack_bytes(source, dtype == DType::I8, cast_slice_mut(packed))
             }
+            Layout::BytePoints(filters) => {
+                filters.pack_byte_points(source, dtype == DType::I8, cast_slice_mut(packed))
+            }
         }
     }
 
@@ -123,13 +136,13 @@ impl Packing {
             Layout::Bytes(filters) => {
                 filters.unpack_bytes(packed.as_slice()?, is_signed, value.bytes_mut()?)
             }
-            Layout::Winograd(..) => unreachable!("it has rounded the weights"),
+            Layout::Winograd(..) | Layout::BytePoints(_) => unreachable!("it isn't lossless"),
         }
         Ok(())
     }
 
     pub(crate) fn is_lossless(self, dtype: DType, shape: &[usize]) -> bool {
-        !matches!(self.layout(dtype, shape), Some(Layout::Winograd(..)))
+        !matches!(self.layout(dtype, shape), Some(Layout::Winograd(..) | Layout::BytePoints(_)))
     }
 
     /// Whether it makes matrices of `f32` weights that are large enough to be worth keeping as `f16`s.
@@ -143,6 +156,10 @@ impl Packing {
         let filters @ Filters { groups, channels: depth, columns, .. } = self.filters(shape)?;
         let matrices = |strides| Layout::Matrices(groups, Matrix { depth, columns, strides });
         match (dtype, self) {
+            (_, Self::BytePoints) => {
+                let is_bytes = matches!((dtype, shape), (DType::I8 | DType::U8, [_, _, 3, 3]));
+                (is_bytes && filters.has_byte_points()).then_some(Layout::BytePoints(filters))
+            }
             (DType::F32, Self::Plain) => Some(matrices([columns as isize, 1])),
             (DType::F32, Self::Transposed) => Some(matrices([1, depth as isize])),
             (DType::F32, Self::UnstridedFilters) if let Some(points) = Winograd::points(shape) => {

@@ -9,6 +9,8 @@ mod dot;
 mod gguf;
 mod quads;
 mod translate;
+#[cfg(target_arch = "x86_64")]
+mod winograd;
 
 pub use blocks::BlockProduct;
 pub use codes::Packer;
@@ -19,3 +21,5 @@ pub use depthwise::{ByteDepthwise, DepthwiseOperands};
 pub use gguf::BlockFormat;
 pub use quads::Quadding;
 pub use translate::translate;
+#[cfg(target_arch = "x86_64")]
+pub use winograd::ByteWinograd;

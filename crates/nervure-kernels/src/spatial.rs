@@ -16,7 +16,7 @@ pub(crate) mod target;
 pub(crate) mod tiles;
 mod transpose;
 mod windows;
-mod winograd;
+pub(crate) mod winograd;
 
 pub use blend::{Blend, Term};
 pub use channelwise::{Pooling, locate_largest};

@@ -14,6 +14,8 @@ mod matmul_bits;
 mod requantised;
 mod sums;
 mod tabulated;
+#[cfg(target_arch = "x86_64")]
+mod winograd;
 
 use nervure_graph::Arity;
 use nervure_kernels::pointwise::{Binary, Unary};

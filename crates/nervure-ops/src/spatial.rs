@@ -21,7 +21,7 @@ mod resize;
 mod scatter;
 mod space_depth;
 pub(crate) mod window;
-mod winograd;
+pub(crate) mod winograd;
 
 pub use conv::{Conv, Finish};
 use nervure_kernels::spatial::Direction;

@@ -131,10 +131,34 @@ pub fn finish_sums(isa: Isa, sums: &[i32], target: &Target<'_>) {
             for_each_vector(width, #[inline(always)] |channel, len| {
                 let sums = load(simd, bytemuck::cast_slice(&sums[offset + channel..][..len])).bitcast();
                 // SAFETY: the pixel and the channels are the target's.
-                unsafe { Quads::<Usual>::write([sums], channel..channel + len, &[offset], target) };
+                unsafe { write_sums([sums], channel..channel + len, &[offset], target) };
             });
         }
     });
+}
+
+/// As [`Target::write`], which also says when it is safe.
+#[inline(always)]
+pub(super) unsafe fn write_sums<S: Hardware, const ROWS: usize>(
+    sums: [i32x16<S>; ROWS],
+    channels: Range<usize>,
+    offsets: &[usize; ROWS],
+    target: &Target<'_>,
+) {
+    let mut rows = [splat(sums[0].simd, 0.0); ROWS];
+    if let Format::Sums = target.format {
+        // A store doesn't look at the bits, so the floats' serves.
+        for (row, sums) in rows.iter_mut().zip(sums) {
+            *row = sums.bitcast();
+        }
+        // SAFETY: the caller vouches for it.
+        return unsafe { target.store(rows, channels, offsets) };
+    }
+    for (row, sums) in rows.iter_mut().zip(sums) {
+        *row = Lanes::float_from(sums);
+    }
+    // SAFETY: as above.
+    unsafe { target.write(rows, channels, offsets) };
 }
 
 #[derive(Clone, Copy)]
@@ -147,30 +171,6 @@ struct Quads<D, F = [u8; 4]> {
 impl<D, F> Quads<D, F> {
     fn new(zero: u8, dot: D) -> Self {
         Self { zero, dot, factors: PhantomData }
-    }
-
-    /// As [`Target::write`], which also says when it is safe.
-    #[inline(always)]
-    unsafe fn write<S: Hardware, const ROWS: usize>(
-        sums: [i32x16<S>; ROWS],
-        channels: Range<usize>,
-        offsets: &[usize; ROWS],
-        target: &Target<'_>,
-    ) {
-        let mut rows = [splat(sums[0].simd, 0.0); ROWS];
-        if let Format::Sums = target.format {
-            // A store doesn't look at the bits, so the floats' serves.
-            for (row, sums) in rows.iter_mut().zip(sums) {
-                *row = sums.bitcast();
-            }
-            // SAFETY: the caller vouches for it.
-            return unsafe { target.store(rows, channels, offsets) };
-        }
-        for (row, sums) in rows.iter_mut().zip(sums) {
-            *row = Lanes::float_from(sums);
-        }
-        // SAFETY: as above.
-        unsafe { target.write(rows, channels, offsets) };
     }
 }
 
@@ -211,6 +211,6 @@ impl<S: Hardware, F: Copy, D: Dot<S, F>> Arithmetic<S> for Quads<D, F> {
         target: &Target<'_>,
     ) {
         // SAFETY: the caller vouches for it.
-        unsafe { Self::write(sums, channels, offsets, target) };
+        unsafe { write_sums(sums, channels, offsets, target) };
     }
 }

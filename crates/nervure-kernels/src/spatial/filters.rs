@@ -4,6 +4,7 @@
 //! go four channels to a lane, and each of their panels ends with two more lines: whether each column
 //! has a pair whose products can overflow 16 bits, and the columns' sums.
 
+use super::Winograd;
 use crate::pack::PANEL;
 
 /// The channels that share a lane when weights are bytes.
@@ -98,6 +99,31 @@ impl Filters {
         let (lines, flip) = (self.packed_byte_shape()[2], if is_signed { 0 } else { 0x80 });
         let bytes: &[u8] = bytemuck::cast_slice(packed);
         self.for_each::<QUAD>(lines, |to, from| target[to] = bytes[from] ^ flip);
+    }
+
+    /// Whether 3 × 3 filters of bytes have whole vectors of channels, and enough to repay turning them.
+    /// The upper bounds keep their points within 2 MiB, and four times a sum within an `i32`.
+    pub fn has_byte_points(&self) -> bool {
+        let Self { groups, channels, columns, taps, .. } = *self;
+        (groups, taps) == (1, 9)
+            && channels.is_multiple_of(PANEL)
+            && (32..=1024).contains(&channels)
+            && (32..=(1 << 16) / channels).contains(&columns)
+    }
+
+    /// Packs bytes as four times [`Winograd`]'s points, with two channels' `i16`s in each lane.
+    /// Unsigned ones are lowered by 128.
+    pub fn pack_byte_points(&self, source: &[u8], is_signed: bool, packed: &mut [[i16; 2]]) {
+        let flip = if is_signed { 0 } else { 0x80 };
+        let weights =
+            Vec::from_iter(source.iter().map(|byte| f32::from((byte ^ flip).cast_signed())));
+        let mut points = vec![0.0; 2 * packed.len()];
+        Winograd::pack(*self, &weights, &mut points);
+        for (line, lines) in packed.chunks_exact_mut(PANEL).zip(points.chunks_exact(2 * PANEL)) {
+            for (lane, pair) in line.iter_mut().enumerate() {
+                *pair = [lines[lane], lines[PANEL + lane]].map(|point| (4.0 * point) as i16);
+            }
+        }
     }
 
     fn for_each_float(&self, visit: impl FnMut(usize, usize)) {

@@ -7,12 +7,16 @@
 
 #![allow(unsafe_code)]
 
+mod numbers;
+
 use std::ops::Range;
 
+use self::numbers::{Floats, Vector};
+pub(crate) use self::numbers::{Samples, Sums};
 use super::target::for_each_vector;
 use super::{Filters, Slide, Target};
 use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, Lanes, load, splat, store};
+use crate::lanes::LANES;
 
 /// A band has at least this many tiles, to repay loading the weights.
 const FEWEST_TILES: usize = 96;
@@ -114,12 +118,17 @@ impl Winograd {
         self.across.map_or([1; 2], |across| [tile_count(across), across.output])
     }
 
+    /// The tiles in all of its images.
+    pub fn tiles(&self) -> usize {
+        self.batch.saturating_mul(tile_count(self.down)).saturating_mul(self.row()[0])
+    }
+
     /// Cuts the work into at most `most` bands of about equal size.
     pub fn bands(&self, most: usize) -> impl Iterator<Item = Band> {
         // A strip is the rows that interleaved tiles share.
         let (Slide { output, dilation, .. }, [row_tiles, row_pixels]) = (self.down, self.row());
         let (per_image, rows) = (output.div_ceil(2 * dilation), tile_count(self.down));
-        let (strips, tiles) = (self.batch * per_image, self.batch * rows * row_tiles);
+        let (strips, tiles) = (self.batch * per_image, self.tiles());
         let wanted =
             (BAND_LEN / (self.point_count() * (self.channels + self.columns))).max(FEWEST_TILES);
         let count = (tiles / wanted).clamp(1, most).min(strips);
@@ -158,24 +167,25 @@ impl Winograd {
     /// Turns the samples of some tiles into `[tiles, points, channels]`, each [`Self::tile_len`] long.
     pub fn turn_samples(&self, isa: Isa, source: &[f32], tiles: Range<usize>, target: &mut [f32]) {
         match self.across {
-            Some(across) => {
-                dispatch!(isa, simd => self.samples::<_, 4>(simd, across, source, tiles, target))
+            Some(_) => {
+                dispatch!(isa, simd => self.samples::<_, 4>(Floats(simd), source, tiles, target))
             }
             None => {
-                dispatch!(isa, simd => self.samples::<_, 1>(simd, Slide::pointwise(1), source, tiles, target))
+                dispatch!(isa, simd => self.samples::<_, 1>(Floats(simd), source, tiles, target))
             }
         }
     }
 
+    /// A tile is `WIDTH` samples across: 4 in an image, and 1 in a signal.
     #[inline(always)]
-    fn samples<S: Hardware, const WIDTH: usize>(
+    pub(crate) fn samples<N: Samples, const WIDTH: usize>(
         &self,
-        simd: S,
-        across: Slide,
-        source: &[f32],
+        numbers: N,
+        source: &[N::Sample],
         tiles: Range<usize>,
-        target: &mut [f32],
+        target: &mut [N::Point],
     ) {
+        let across = self.across.unwrap_or(Slide::pointwise(1));
         let Self { down, strides, channels, .. } = *self;
         let offset = |slide: Slide, stride: usize, first: usize, i: usize| {
             let at = (first + i * slide.dilation) as i64 - slide.pads[0];
@@ -198,12 +208,12 @@ impl Winograd {
                 channels,
                 #[inline(always)]
                 |channel, len| {
-                    let mut rows = [[splat(simd, 0.0); WIDTH]; 4];
+                    let mut rows = [[numbers.zeros(); WIDTH]; 4];
                     for (row, pixels) in rows.iter_mut().zip(&pixels) {
                         for (samples, pixel) in row.iter_mut().zip(pixels) {
                             if let Some(pixel) = pixel {
                                 // SAFETY: the pixel was sliced to all of its channels.
-                                *samples = load(simd, unsafe {
+                                *samples = numbers.load(unsafe {
                                     std::slice::from_raw_parts(pixel.add(channel), len)
                                 });
                             }
@@ -218,7 +228,7 @@ impl Winograd {
                         for (i, point) in points.into_iter().enumerate() {
                             let at = (i * WIDTH + j) * channels + channel;
                             // SAFETY: the target was sliced to all of the tile's points.
-                            store(point, unsafe {
+                            N::store(point, unsafe {
                                 std::slice::from_raw_parts_mut(target.add(at), len)
                             });
                         }
@@ -230,32 +240,25 @@ impl Winograd {
 
     /// Turns a band's `[points, tiles, columns]` sums into results. The target is of that band alone.
     pub fn turn_sums(&self, isa: Isa, band: &Band, sums: &[f32], target: &Target<'_>) {
-        assert_eq!(
-            (target.size, target.channels.len()),
-            ([band.pixels.len(), self.columns], self.columns)
-        );
-        assert_eq!(sums.len(), self.point_count() * band.tiles.len() * self.columns);
+        let sums = (sums, [self.columns, band.tiles.len() * self.columns]);
         match self.across {
-            Some(across) => {
-                dispatch!(isa, simd => self.sums::<_, 4>(simd, across, band, sums, target))
-            }
-            None => {
-                dispatch!(isa, simd => self.sums::<_, 1>(simd, Slide::pointwise(1), band, sums, target))
-            }
+            Some(_) => dispatch!(isa, simd => self.sums::<_, 4>(Floats(simd), band, sums, target)),
+            None => dispatch!(isa, simd => self.sums::<_, 1>(Floats(simd), band, sums, target)),
         }
     }
 
+    /// The sums come with the distances between their tiles and between their points.
     #[inline(always)]
-    fn sums<S: Hardware, const WIDTH: usize>(
+    pub(crate) fn sums<N: Sums, const WIDTH: usize>(
         &self,
-        simd: S,
-        across: Slide,
+        numbers: N,
         band: &Band,
-        sums: &[f32],
+        (sums, [tile_stride, point_stride]): (&[f32], [usize; 2]),
         target: &Target<'_>,
     ) {
+        let across = self.across.unwrap_or(Slide::pointwise(1));
         let (Self { down, columns, .. }, wanted) = (*self, target.pixels());
-        let plane = band.tiles.len() * columns;
+        assert_eq!((target.size, target.channels.len()), ([band.pixels.len(), columns], columns));
         for (tile, [image, y, x]) in self.places(band.tiles.clone()).enumerate() {
             let mut offsets = [None; 4];
             for (i, offset) in offsets.iter_mut().enumerate() {
@@ -268,18 +271,22 @@ impl Winograd {
             if offsets == [None; 4] {
                 continue;
             }
+            let sums = &sums[tile * tile_stride..][..(4 * WIDTH - 1) * point_stride + columns];
             for_each_vector(
                 columns,
                 #[inline(always)]
                 |column, len| {
-                    let (first, mut rows) =
-                        (sums[tile * columns + column..].as_ptr(), [[splat(simd, 0.0); 2]; 4]);
+                    let first = &sums[column..];
+                    let (mut rows, first) = ([[numbers.load(&first[..len]); 2]; 4], first.as_ptr());
                     for (i, row) in rows.iter_mut().enumerate() {
                         let mut points = [row[0]; 4];
                         for (j, point) in points.iter_mut().enumerate().take(WIDTH) {
-                            // SAFETY: `turn_sums` checked that each point has every tile and column.
-                            *point = load(simd, unsafe {
-                                std::slice::from_raw_parts(first.add((i * WIDTH + j) * plane), len)
+                            // SAFETY: the tile was sliced to every column of its last point.
+                            *point = numbers.load(unsafe {
+                                std::slice::from_raw_parts(
+                                    first.add((i * WIDTH + j) * point_stride),
+                                    len,
+                                )
                             });
                         }
                         *row = if WIDTH == 4 { to_results(points) } else { [points[0]; 2] };
@@ -291,15 +298,15 @@ impl Winograd {
                     unsafe {
                         match offsets {
                             [Some(p), Some(q), Some(r), Some(s)] if WIDTH == 4 => {
-                                target.write([a, b, c, d], channels, &[p, q, r, s])
+                                N::write([a, b, c, d], channels, &[p, q, r, s], target)
                             }
                             [Some(p), None, Some(r), None] => {
-                                target.write([a, c], channels, &[p, r])
+                                N::write([a, c], channels, &[p, r], target)
                             }
                             _ => {
                                 for (result, offset) in [a, b, c, d].into_iter().zip(offsets) {
                                     if let Some(offset) = offset {
-                                        target.write([result], channels.clone(), &[offset]);
+                                        N::write([result], channels.clone(), &[offset], target);
                                     }
                                 }
                             }
@@ -317,11 +324,11 @@ fn tile_count(Slide { output, dilation, .. }: Slide) -> usize {
 }
 
 #[inline(always)]
-fn to_points<S: Hardware>([a, b, c, d]: [Lanes<S>; 4]) -> [Lanes<S>; 4] {
+fn to_points<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 4] {
     [a - c, b + c, c - b, b - d]
 }
 
 #[inline(always)]
-fn to_results<S: Hardware>([a, b, c, d]: [Lanes<S>; 4]) -> [Lanes<S>; 2] {
+fn to_results<V: Vector>([a, b, c, d]: [V; 4]) -> [V; 2] {
     [a + b + c, b - c - d]
 }

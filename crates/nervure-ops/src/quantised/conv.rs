@@ -179,6 +179,16 @@ impl IntegerConv {
         let zeros = sums::weight_zeros(lowering, node.input(position)?.dtype, zeros, &shape[..1])?;
         let slides = self.conv.window.slides(&image.shape()[2..], &shape[2..])?;
         let (order, zero) = (Order::channel_last(image.rank()), lowering.optional(IMAGE_ZERO)?);
+        #[cfg(target_arch = "x86_64")]
+        if self.conv.weights() == Packing::UnstridedFilters && zeros.is_none() {
+            let codes = Codes { dtype: image.dtype(), scale: None, zero: zero.clone() };
+            let (source, weights) = ((&codes, &slides[..]), (position, filters));
+            if let Some(result) =
+                super::winograd::convolve(lowering, source, weights, finishing.as_ref())?
+            {
+                return Ok(order.undo(&result));
+            }
+        }
         order.within(&image, |image| {
             let mut grouped = Sizes::from(&image.shape()[..image.rank() - 1]);
             grouped.extend([filters.groups, filters.channels]);

@@ -88,10 +88,7 @@ pub fn convolve(
      -> Result<View> {
         let Filters { groups, channels, columns, taps, .. } = filters;
         let shape = result_shape(batch, &slides, groups * columns);
-        let sums = match finishing {
-            Some(finishing) => finishing.buffer(lowering, &shape)?,
-            None => lowering.buffer(DType::I32, &shape)?,
-        };
+        let sums = Summing::buffer(lowering, finishing, &shape)?;
         let windows = Windows::new(
             batch,
             &slides,
@@ -111,20 +108,7 @@ pub fn convolve(
         let kernel = move |io: &Io<'_>, target: &Target<'_>| {
             convolution.run(isa, io.input(0), io.input::<u8>(1)[0] ^ flip, io.input(2), target);
         };
-        match finishing {
-            Some(finishing) => finishing.step(lowering, step, &sums, kernel)?,
-            None => lowering.divided_step(
-                step.label,
-                step.work,
-                step.grid,
-                inputs,
-                [&sums],
-                move |io| {
-                    kernel(io, &Target::sums(&mut io.block()));
-                    Ok(())
-                },
-            ),
-        }
+        step.add(lowering, finishing, &sums, kernel)?;
         Ok(sums)
     };
     let sums = sum(lowering, *filters, packed, finishing.filter(|_| zeros.is_none()))?;

@@ -32,6 +32,39 @@ pub struct Summing<'a> {
     pub inputs: &'a [&'a View],
 }
 
+impl Summing<'_> {
+    /// A buffer for finished results, or else for the `i32` sums of bytes.
+    pub fn buffer(
+        lowering: &mut Lowering<'_>,
+        finishing: Option<&Finishing>,
+        shape: &[usize],
+    ) -> Result<View> {
+        match finishing {
+            Some(finishing) => finishing.buffer(lowering, shape),
+            None => lowering.buffer(DType::I32, shape),
+        }
+    }
+
+    /// Adds the step, which writes all or part of a [`Self::buffer`].
+    pub fn add(
+        self,
+        lowering: &mut Lowering<'_>,
+        finishing: Option<&Finishing>,
+        result: &View,
+        kernel: impl Fn(&Io<'_>, &Target<'_>) + Send + Sync + 'static,
+    ) -> Result<()> {
+        if let Some(finishing) = finishing {
+            return finishing.step(lowering, self, result, kernel);
+        }
+        let Self { label, work, grid, inputs } = self;
+        lowering.divided_step(label, work, grid, inputs.iter().copied(), [result], move |io| {
+            kernel(io, &Target::sums(&mut io.block()));
+            Ok(())
+        });
+        Ok(())
+    }
+}
+
 impl Finishing {
     /// With an activation, if it is one that needs no step of its own.
     pub fn followed_by(self, finish: Option<Finish>) -> Self {

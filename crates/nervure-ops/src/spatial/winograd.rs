@@ -1,9 +1,12 @@
 //! Convolution in Winograd's way: three steps for each band of the image.
 
-use nervure_exec::Grid;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use nervure_exec::{Grid, Io};
 use nervure_graph::{Lowering, View};
 use nervure_kernels::gemm::Layout;
-use nervure_kernels::spatial::{Filters, Slide, Winograd};
+use nervure_kernels::spatial::{Band, Filters, Slide, Target, Winograd};
 use nervure_tensor::{DType, Result};
 
 use super::finishing::{Finishing, Summing};
@@ -32,43 +35,66 @@ pub fn convolve(
     };
     let view = lowering.reshape(packed, &[points, panels * depth, width])?;
     let weights = Weights { view, layout: Layout::Packed, depth, columns };
-    let matrix = [result.elements() / columns, columns];
-    let mut earlier = None;
-    for band in winograd.bands(MOST_BANDS) {
-        let (size, first) = ([band.tiles.len(), winograd.tile_len()], band.tiles.start);
-        let turned = lowering.buffer(DType::F32, &size)?;
-        let work = TURNING * turned.elements();
-        // Waiting for the band before lets this one have its memory, which is still in the cache.
-        let inputs = [source].into_iter().chain(&earlier);
-        lowering.divided_step(
-            "turn samples",
-            work,
-            Grid::of_rows(size, work),
-            inputs,
-            [&turned],
-            move |io| {
-                let block = io.block();
-                let tiles = first + block.rows().start..first + block.rows().end;
-                winograd.turn_samples(isa, io.input(0), tiles, block.into_slice());
-                Ok(())
-            },
-        );
+    let sum = |lowering: &mut Lowering<'_>, band: &Band, earlier: Option<&View>| {
+        let tiles = band.tiles.len();
+        let turned = lowering.buffer(DType::F32, &[tiles, winograd.tile_len()])?;
+        let inputs = [source].into_iter().chain(earlier);
+        turn_samples(lowering, band, inputs, &turned, move |io, tiles, target| {
+            winograd.turn_samples(isa, io.input(0), tiles, target);
+        });
         let samples = lowering
-            .reshape(&turned.sliced(1, 0, points * channels, 1), &[size[0], points, channels])?;
-        let sums = emit::product(lowering, &samples.swapped(0, 1), &weights, None, None)?;
+            .reshape(&turned.sliced(1, 0, points * channels, 1), &[tiles, points, channels])?;
+        emit::product(lowering, &samples.swapped(0, 1), &weights, None, None)
+    };
+    let turn = move |band: &Band, io: &Io<'_>, target: &Target<'_>| {
+        winograd.turn_sums(isa, band, io.input(0), target);
+    };
+    in_bands(lowering, &winograd, (Some(finishing), result), sum, turn)
+}
 
-        let mut part = |view: &View| {
+/// Adds the step that writes a band's turned samples, which have a row for each tile.
+pub fn turn_samples<'v, T: Pod>(
+    lowering: &mut Lowering<'_>,
+    band: &Band,
+    inputs: impl IntoIterator<Item = &'v View>,
+    turned: &'v View,
+    kernel: impl Fn(&Io<'_>, Range<usize>, &mut [T]) + Send + Sync + 'static,
+) {
+    let (work, first) = (TURNING * turned.elements(), band.tiles.start);
+    let grid = Grid::of_rows([band.tiles.len(), turned.shape()[1]], work);
+    lowering.divided_step("turn samples", work, grid, inputs, [turned], move |io| {
+        let block = io.block();
+        kernel(io, first + block.rows().start..first + block.rows().end, block.into_slice());
+        Ok(())
+    });
+}
+
+/// Has `sum` add the steps that sum each band's points, and adds one in which `turn` makes results.
+///
+/// `sum` should wait for the sums of the band before, which it is given. It can then have that band's
+/// memory, which is still in the cache.
+pub fn in_bands(
+    lowering: &mut Lowering<'_>,
+    winograd: &Winograd,
+    (finishing, result): (Option<&Finishing>, &View),
+    sum: impl Fn(&mut Lowering<'_>, &Band, Option<&View>) -> Result<View>,
+    turn: impl Fn(&Band, &Io<'_>, &Target<'_>) + Copy + Send + Sync + 'static,
+) -> Result<()> {
+    let (columns, mut earlier) = (result.shape()[result.rank() - 1], None);
+    let matrix = [result.elements() / columns, columns];
+    for band in winograd.bands(MOST_BANDS) {
+        let sums = sum(lowering, &band, earlier.as_ref())?;
+        let mut part = |view: &View| -> Result<View> {
             Ok(lowering.reshape(view, &matrix)?.sliced(0, band.pixels.start, band.pixels.len(), 1))
         };
-        let residual: Result<_> = finishing.residual.as_ref().map(&mut part).transpose();
-        let (target, finishing) =
-            (part(result)?, Finishing { residual: residual?, ..finishing.clone() });
+        let (target, mut finishing) = (part(result)?, finishing.cloned());
+        if let Some(Finishing { residual: Some(residual), .. }) = &mut finishing {
+            *residual = part(residual)?;
+        }
         let work = TURNING * sums.elements();
         let grid = Grid::of_rows([band.pixels.len(), columns], work);
         let step = Summing { label: "turn sums".into(), work: work.into(), grid, inputs: &[&sums] };
-        finishing.step(lowering, step, &target, move |io, target| {
-            winograd.turn_sums(isa, &band, io.input(0), target)
-        })?;
+        step.add(lowering, finishing.as_ref(), &target, move |io, target| turn(&band, io, target))?;
         earlier = Some(sums);
     }
     Ok(())
