@@ -40,7 +40,8 @@ mod tests {
 
     fn allowed(bytes: &AlignedBytes) -> usize {
         let is_allowed = |at| __asan_address_is_poisoned(bytes.as_ptr().wrapping_add(at)) == 0;
-        (0..).take_while(|&at| is_allowed(at)).count()
+        // An empty clone has no memory, so there is nothing to ask about.
+        (0..size_of_val(&*bytes.words)).take_while(|&at| is_allowed(at)).count()
     }
 
     #[test]
