@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measures what Nervure adds to a stripped program that runs one policy, and how long that takes to
-# build from nothing. It fails at 3 MB. Arguments go to Cargo, such as --config profile.release.lto=false.
+# build from nothing. It fails at 3 MB. Arguments go to Cargo, such as --config profile.release.opt-level=3.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -25,6 +25,9 @@ nervure = { path = "$checkout/crates/nervure", default-features = false, feature
 lto = true
 codegen-units = 1
 strip = true
+panic = "abort"
+opt-level = "z"
+package.nervure-kernels.opt-level = 3
 END
 cat >src/bin/policy.rs <<'END'
 use nervure::graph::{Target, registry};

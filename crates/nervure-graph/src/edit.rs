@@ -181,6 +181,16 @@ impl Graph {
         self.edit::<Names>(new).0.extend(names);
     }
 
+    /// An operator that a pass has made from `source`, whose type it has or is an heir of. Unlike
+    /// `into`, this links the type's code only into programs that can have such a source.
+    #[doc(hidden)]
+    pub fn heir<T: Component>(&self, source: OpId, operator: T) -> AnyOperator {
+        match self.get::<T>(source) {
+            Some(_) => AnyOperator::of_kind(operator, *self.component::<Kind>(source)),
+            None => self.operator(source).heir(&operator).expect("its source lists its heirs"),
+        }
+    }
+
     /// Has `op` compute the same outputs in another way. Any operator among `absorbed` that this
     /// leaves unread is removed, and `op` then stands for its nodes too.
     pub fn rewrite(

@@ -1,5 +1,6 @@
 //! What an operator type must say about itself.
 
+use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -102,6 +103,12 @@ pub trait Operator: Debug + Send + Sync + 'static {
     fn packing(&self, _position: usize) -> Option<Packing> {
         None
     }
+
+    /// An operator of another type that a pass may make from it, for [`crate::Graph::heir`].
+    #[doc(hidden)]
+    fn heir(&self, _operator: &dyn Any) -> Option<AnyOperator> {
+        None
+    }
 }
 
 /// What an operator needs of an input.
@@ -154,6 +161,17 @@ pub struct AnyOperator(Box<Attach>);
 type Attach = dyn FnOnce(&mut EntityWorldMut<'_>);
 
 impl AnyOperator {
+    /// A copy of an operator, if it is a `T`.
+    #[doc(hidden)]
+    pub fn if_a<T: Into<Self> + Clone + 'static>(operator: &dyn Any) -> Option<Self> {
+        operator.downcast_ref::<T>().map(|operator| operator.clone().into())
+    }
+
+    /// The kind must be that of `T`.
+    pub(crate) fn of_kind<T: Component>(operator: T, kind: Kind) -> Self {
+        Self(Box::new(move |entity| _ = entity.insert((operator, kind))))
+    }
+
     pub(crate) fn attach(self, entity: &mut EntityWorldMut<'_>) {
         (self.0)(entity);
     }
@@ -161,7 +179,7 @@ impl AnyOperator {
 
 impl<T: Operator + Component + Clone + PartialEq> From<T> for AnyOperator {
     fn from(operator: T) -> Self {
-        Self(Box::new(|entity| _ = entity.insert((operator, Kind::of::<T>()))))
+        Self::of_kind(operator, Kind::of::<T>())
     }
 }
 

@@ -42,7 +42,12 @@ fn absorb_padding(graph: &mut Graph, op: OpId) -> Option<()> {
     let (conv, source) = (graph.get::<Conv>(op)?, graph.sole_source(op, 0)?);
     let amounts = graph.get::<Pad>(source)?.zeros(&graph.node(source))?;
     let padded = conv.padded(amounts.strip_prefix(&[[0; 2]; 2])?)?;
-    graph.rewrite(op, padded, &with_inputs(graph, op, 0, &graph.inputs(source)[..1]), &[source]);
+    graph.rewrite(
+        op,
+        graph.heir(op, padded),
+        &with_inputs(graph, op, 0, &graph.inputs(source)[..1]),
+        &[source],
+    );
     Some(())
 }
 
@@ -54,7 +59,7 @@ fn absorb_crop(graph: &mut Graph, op: OpId) -> Option<()> {
     let (before, after) = (node.optional(0)?.sizes()?, node.output(0)?.sizes()?);
     let amounts = Vec::from_iter(before.iter().zip(&after).map(|(before, after)| before - after));
     let cropped = conv.cropped(amounts.strip_prefix(&[0; 2]).filter(|_| !after.contains(&0))?)?;
-    graph.rewrite(op, cropped, &graph.inputs(source).clone(), &[source]);
+    graph.rewrite(op, graph.heir(source, cropped), &graph.inputs(source).clone(), &[source]);
     Some(())
 }
 
@@ -78,7 +83,12 @@ fn absorb_normalisation(graph: &mut Graph, op: OpId) -> Result<()> {
         infer(graph, maker)?;
         terms.push(term);
     }
-    graph.rewrite(op, conv, &with_inputs(graph, source, Conv::SCALE, &terms), &[source]);
+    graph.rewrite(
+        op,
+        graph.heir(source, conv),
+        &with_inputs(graph, source, Conv::SCALE, &terms),
+        &[source],
+    );
     Ok(())
 }
 
@@ -91,7 +101,12 @@ fn absorb_list(graph: &mut Graph, op: OpId, function: Binary, slot: usize) -> Op
             (graph.get::<Constant>(list)?.shape(), graph.get::<TensorType>(result)?.sizes()?);
         let mut axes = (sizes.len().checked_sub(shape.len())?..).zip(shape);
         axes.all(|(axis, &size)| size == 1 || (axis, size) == (1, sizes[1])).then(|| {
-            graph.rewrite(op, conv, &with_inputs(graph, source, slot, &[Some(list)]), &[source])
+            graph.rewrite(
+                op,
+                graph.heir(source, conv),
+                &with_inputs(graph, source, slot, &[Some(list)]),
+                &[source],
+            )
         })
     })
 }
@@ -102,13 +117,13 @@ fn absorb_residual(graph: &mut Graph, op: OpId) -> Option<()> {
         let ty = graph.get::<TensorType>(result).filter(|ty| ty.sizes().is_some())?;
         let inputs = with_inputs(graph, source, Conv::RESIDUAL, &[Some(residual)]);
         (result != residual && graph.get(residual) == Some(ty))
-            .then(|| graph.rewrite(op, conv, &inputs, &[source]))
+            .then(|| graph.rewrite(op, graph.heir(source, conv), &inputs, &[source]))
     })
 }
 
 fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
     let (finish, (source, mut conv)) = (finish(graph, op)?, open_source(graph, op, 0, &[])?);
     conv.finish = Some(finish);
-    graph.rewrite(op, conv, &graph.inputs(source).clone(), &[source]);
+    graph.rewrite(op, graph.heir(source, conv), &graph.inputs(source).clone(), &[source]);
     Some(())
 }

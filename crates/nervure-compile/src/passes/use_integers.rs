@@ -49,7 +49,7 @@ fn convolution(graph: &mut Graph, op: OpId) -> Option<()> {
     (first != second).then(|| {
         graph.rewrite(
             op,
-            conv,
+            graph.heir(first, conv),
             [image, filters, [None, None, bias]].as_flattened(),
             &[first, second],
         )
@@ -75,6 +75,11 @@ fn product(graph: &mut Graph, op: OpId) -> Option<()> {
         (dequantised(graph, op, 0, None)?, dequantised(graph, op, 1, Some(columns))?);
     let inputs = [a[0], b[0], a[1], b[1], a[2], b[2], graph.inputs(op).get(2).copied().flatten()];
     (first != second).then(|| {
-        graph.rewrite(op, IntegerMatMul::TO_FLOAT.with_packing(packing), &inputs, &[first, second])
+        graph.rewrite(
+            op,
+            graph.heir(first, IntegerMatMul::TO_FLOAT.with_packing(packing)),
+            &inputs,
+            &[first, second],
+        )
     })
 }

@@ -1,5 +1,7 @@
 //! ONNX Runtime's quantised forms of whole layers. Each is its float layer on dequantised operands.
 
+use std::any::Any;
+
 use bevy_ecs::prelude::*;
 use nervure_graph::{
     AnyOperator, Attributes, Graph, Lowering, Node, OpId, Operator, Origin, TensorId, Types,
@@ -51,14 +53,14 @@ impl QuantisedLayer {
     pub fn expand(self, graph: &mut Graph, op: OpId) -> Result<()> {
         #[rustfmt::skip]
         let (layer, operands): (AnyOperator, &[Operand]) = match self {
-            Self::Lstm(layer) => (layer.into(), &[
+            Self::Lstm(layer) => (graph.heir(op, layer), &[
                 Plain(0), Gates([1, 8, 9]), Gates([2, 10, 11]),
                 Plain(3), Plain(4), Plain(5), Plain(6), Plain(7),
             ]),
-            Self::Attention(layer) => (layer.into(), &[
+            Self::Attention(layer) => (graph.heir(op, layer), &[
                 Codes([0, 3, 6]), Codes([1, 4, 7]), Plain(2), Plain(5), Plain(8),
             ]),
-            Self::Embedding(layer) => (layer.into(), &[
+            Self::Embedding(layer) => (graph.heir(op, layer), &[
                 Plain(0), Plain(1), Codes([2, 8, 13]), Codes([3, 9, 14]), Codes([4, 10, 15]),
                 Codes([5, 11, 16]), Codes([6, 12, 17]), Plain(7),
             ]),
@@ -118,6 +120,14 @@ impl Operator for QuantisedLayer {
             Self::Lstm(_) => "DynamicQuantizeLSTM",
             Self::Attention(_) => "QAttention",
             Self::Embedding(_) => "QEmbedLayerNormalization",
+        }
+    }
+
+    fn heir(&self, layer: &dyn Any) -> Option<AnyOperator> {
+        match self {
+            Self::Lstm(_) => AnyOperator::if_a::<Lstm>(layer),
+            Self::Attention(_) => AnyOperator::if_a::<SelfAttention>(layer),
+            Self::Embedding(_) => AnyOperator::if_a::<EmbedLayerNormalization>(layer),
         }
     }
 

@@ -1,15 +1,17 @@
 //! Between real numbers and their codes.
 
+use std::any::Any;
+
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType,
-    Types, View,
+    AnyOperator, Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, RowAxis, Sizes,
+    TensorType, Types, View,
 };
 use nervure_kernels::cast::{self, Rounding};
 use nervure_tensor::{DType, Result, ensure, error};
 
-use super::Codes;
 use super::affine::{Terms, integer_range};
+use super::{Codes, IntegerConv, IntegerMatMul};
 use crate::cast::{convert, convert_by};
 use crate::rules;
 use crate::spatial::window::size;
@@ -222,6 +224,11 @@ impl DequantizeLinear {
 impl Operator for DequantizeLinear {
     fn name(&self) -> &str {
         "DequantizeLinear"
+    }
+
+    fn heir(&self, layer: &dyn Any) -> Option<AnyOperator> {
+        AnyOperator::if_a::<IntegerConv>(layer)
+            .or_else(|| AnyOperator::if_a::<IntegerMatMul>(layer))
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
