@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-rounds=${1:-5}
+rounds=${1:-20}
 host=$(rustc --print host-tuple)
 # Stable Rust ships the sanitizer, but hides its flag. The cfg gives buffers their exact size.
 export RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address --cfg nervure_asan"

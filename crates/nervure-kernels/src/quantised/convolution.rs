@@ -44,6 +44,32 @@ impl ByteConvolution {
 
     /// Convolves `source`, less `zero`, with weights that [`Filters::pack_bytes`] has laid out.
     pub fn run(&self, isa: Isa, source: &[u8], zero: u8, weights: &[i32], target: &Target<'_>) {
+        let operands = (source, zero, weights);
+        #[cfg(target_arch = "x86_64")]
+        if let crate::isa::Token::Avx2(simd) = isa.token {
+            if self.is_widened {
+                return self.run_with(simd, super::dot::Widened, operands, target);
+            }
+            if let Some(dot) = super::dot::Vnni::detect() {
+                return self.run_with(simd, dot, operands, target);
+            }
+        }
+        #[cfg(target_arch = "aarch64")]
+        if let crate::isa::Token::Neon(simd) = isa.token
+            && let Some(dot) = super::dot::Signed::detect()
+        {
+            return self.run_with(simd, dot, operands, target);
+        }
+        with_token!(isa, simd => self.run_with(simd, Usual, operands, target));
+    }
+
+    fn run_with<S: Hardware, F: bytemuck::Pod, D: Dot<S, F>>(
+        &self,
+        simd: S,
+        dot: D,
+        (source, zero, weights): (&[u8], u8, &[i32]),
+        target: &Target<'_>,
+    ) {
         let groups = Groups {
             count: self.filters.groups,
             factors: self.filters.channels.div_ceil(4),
@@ -51,45 +77,9 @@ impl ByteConvolution {
             columns: self.filters.columns,
             lines: self.filters.packed_byte_shape()[2],
         };
-        let sizes = (&self.windows, groups);
-        #[cfg(target_arch = "x86_64")]
-        if let crate::isa::Token::Avx2(simd) = isa.token
-            && self.is_widened
-        {
-            let (quads, source) =
-                (Quads::new(zero, super::dot::Widened), bytemuck::cast_slice(source));
-            return convolve(simd, quads, sizes, &|_| true, source, weights, target);
-        }
-        let source = source.as_chunks().0;
-        #[cfg(target_arch = "x86_64")]
-        if let crate::isa::Token::Avx2(simd) = isa.token
-            && let Some(dot) = super::dot::Vnni::detect()
-        {
-            return convolve(
-                simd,
-                Quads::new(zero, dot),
-                sizes,
-                &|_| true,
-                source,
-                weights,
-                target,
-            );
-        }
-        #[cfg(target_arch = "aarch64")]
-        if let crate::isa::Token::Neon(simd) = isa.token
-            && let Some(dot) = super::dot::Signed::detect()
-        {
-            return convolve(
-                simd,
-                Quads::new(zero, dot),
-                sizes,
-                &|_| true,
-                source,
-                weights,
-                target,
-            );
-        }
-        with_token!(isa, simd => convolve(simd, Quads::new(zero, Usual), sizes, &|_| true, source, weights, target));
+        let quads = Quads { zero, dot, factors: PhantomData::<F> };
+        let source = bytemuck::cast_slice(source);
+        convolve(simd, quads, (&self.windows, groups), &|_| true, source, weights, target);
     }
 }
 
@@ -162,16 +152,10 @@ pub(super) unsafe fn write_sums<S: Hardware, const ROWS: usize>(
 }
 
 #[derive(Clone, Copy)]
-struct Quads<D, F = [u8; 4]> {
+struct Quads<D, F> {
     zero: u8,
     dot: D,
     factors: PhantomData<F>,
-}
-
-impl<D, F> Quads<D, F> {
-    fn new(zero: u8, dot: D) -> Self {
-        Self { zero, dot, factors: PhantomData }
-    }
 }
 
 impl<S: Hardware, F: Copy, D: Dot<S, F>> Arithmetic<S> for Quads<D, F> {

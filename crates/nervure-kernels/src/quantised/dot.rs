@@ -298,16 +298,29 @@ mod tests {
     use super::*;
     use crate::isa::{Isa, Token, with_token};
 
-    const ANY: [[i8; 4]; 3] = [[-128; 4], [127; 4], [127, -128, -128, 127]];
-    const UNSATURATING: [[i8; 4]; 3] = [[-128, 0, -64, -64], [127, 1, 64, 64], [127, -128, 5, 9]];
+    const ANY: Weights = |lane| match lane {
+        0 => [-128; 4],
+        1 => [127; 4],
+        2 => [127, -128, -128, 127],
+        _ => bytemuck::cast((lane as i32).wrapping_mul(0x3d4d_51cb)),
+    };
+
+    const UNSATURATING: Weights = |lane| match lane {
+        0 => [-128, 0, -64, -64],
+        1 => [127, 1, 64, 64],
+        2 => [127, -128, 5, 9],
+        _ => ANY(lane).map(|weight| weight / 2),
+    };
+
+    type Weights = fn(usize) -> [i8; 4];
 
     /// A run takes only the best way that the CPU has, so the others are checked here.
     fn check<S: Hardware, F, D: Dot<S, F>>(
         (simd, dot): (S, D),
         prepare: fn([u8; 4]) -> F,
-        weights: [[i8; 4]; 3],
+        weights: Weights,
     ) {
-        let weights = std::array::from_fn(|lane| bytemuck::cast(weights[lane % 3]));
+        let weights = std::array::from_fn(|lane| bytemuck::cast(weights(lane)));
         let totals = plain([0; 16], [1; 4], weights);
         for factors in [[0; 4], [255; 4], [255, 0, 128, 127], [1, 200, 33, 255]] {
             let sums = i32x16::load_array(simd, totals.map(|total| total * D::LOWERED_BY));

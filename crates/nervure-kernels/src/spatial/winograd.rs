@@ -259,6 +259,7 @@ impl Winograd {
         let across = self.across.unwrap_or(Slide::pointwise(1));
         let (Self { down, columns, .. }, wanted) = (*self, target.pixels());
         assert_eq!((target.size, target.channels.len()), ([band.pixels.len(), columns], columns));
+        assert_eq!(sums.len(), self.point_count() * band.tiles.len() * columns);
         for (tile, [image, y, x]) in self.places(band.tiles.clone()).enumerate() {
             let mut offsets = [None; 4];
             for (i, offset) in offsets.iter_mut().enumerate() {
