@@ -1,5 +1,8 @@
 //! What is allocated, and when. The count covers every thread, so the tests run one at a time.
 
+mod shortened;
+mod unforeseen;
+
 use std::alloc::System;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
@@ -15,6 +18,9 @@ use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
+use crate::shortened::other_operators_shorten_too;
+use crate::unforeseen::{computed_sizes_allocate_nothing, sizes_vary_through_control_flow};
+
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
@@ -28,6 +34,9 @@ fn main() {
             paused_requests_allocate_nothing,
             smaller_data_dependent_runs_allocate_nothing,
             shorter_signals_allocate_nothing,
+            other_operators_shorten_too,
+            computed_sizes_allocate_nothing,
+            sizes_vary_through_control_flow,
             idle_segments_hold_little,
             churning_crowds_neither_allocate_nor_compile,
             ten_million_runs_hold_no_more_memory,
@@ -43,6 +52,7 @@ fn main() {
             &["policies/mlagents-hallway"],
             recurrence_allocates_nothing,
         ),
+        shortened::trials(),
     ];
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit();

@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use nervure::{DType, ErrorKind, InstructionSet, Options, Outputs, Tensor, TensorView};
+use nervure::{DType, ErrorKind, InstructionSet, Options, Outputs, TensorView};
 use nervure_tests::lifting::check_lifting;
 use nervure_tests::numbers;
+use nervure_tests::onnx::case_values;
 
 type Check = fn(&Path) -> Result<(), Failed>;
 
@@ -44,7 +45,7 @@ fn trials(folder: &Path) -> Vec<Trial> {
 
 fn run(case: &Path, options: Options) -> nervure::Result<Outputs> {
     let model = options.load(case.join("model.onnx"))?;
-    model.session().run(values(case, "input_")?).cloned()
+    model.session().run(case_values(case, "input_")?).cloned()
 }
 
 fn is_refused(case: &Path) -> Result<(), Failed> {
@@ -60,7 +61,8 @@ fn misses_by_rounding(case: &Path) -> Result<(), Failed> {
     if passes(case).is_ok() {
         return Err("it is listed as a known failure, but it passes".into());
     }
-    for (actual, expected) in run(case, Options::new())?.values().zip(values(case, "output_")?) {
+    for (actual, expected) in run(case, Options::new())?.values().zip(case_values(case, "output_")?)
+    {
         let largest = numbers(expected.view()).into_iter().map(f64::abs).fold(1.0, f64::max);
         compare(
             actual.view(),
@@ -75,7 +77,7 @@ fn passes(case: &Path) -> Result<(), Failed> {
     let facts: serde_json::Value = serde_json::from_slice(&std::fs::read(case.join("case.json"))?)?;
     let tolerance = (facts["is_random"] == false)
         .then(|| ["rtol", "atol"].map(|key| facts[key].as_f64().unwrap()));
-    let (outputs, expected) = (run(case, Options::new())?, values(case, "output_")?);
+    let (outputs, expected) = (run(case, Options::new())?, case_values(case, "output_")?);
     if outputs.len() != expected.len() {
         return Err(format!("{} outputs, not {}", outputs.len(), expected.len()).into());
     }
@@ -90,18 +92,8 @@ fn passes(case: &Path) -> Result<(), Failed> {
             same.map_err(|fault| format!("with {options:?}: {fault}"))?;
         }
     }
-    check_lifting(&Options::new().read(case.join("model.onnx"))?, &values(case, "input_")?);
+    check_lifting(&Options::new().read(case.join("model.onnx"))?, &case_values(case, "input_")?);
     Ok(())
-}
-
-fn values(folder: &Path, prefix: &str) -> nervure::Result<Vec<Tensor>> {
-    let paths = (0..).map(|number| folder.join(format!("{prefix}{number}.pb")));
-    let value = |path: PathBuf| match std::fs::read(&path) {
-        Ok(bytes) if bytes.is_empty() => Ok(Tensor::absent()),
-        Ok(bytes) => nervure_onnx::decode_tensor(&bytes),
-        Err(_) => Tensor::sequence(values(&path, "")?.iter().map(Tensor::view)),
-    };
-    paths.take_while(|path| path.exists()).map(value).collect()
 }
 
 /// With no tolerance, as for a random value, only the type and the shape are compared.

@@ -1,5 +1,7 @@
 //! ONNX files written message by message, for what a builder wouldn't make.
 
+use std::path::{Path, PathBuf};
+
 use nervure::{DType, Tensor};
 pub use nervure_onnx::proto;
 use nervure_onnx::proto::kind;
@@ -40,6 +42,12 @@ pub fn ints(name: &str, values: &[i64]) -> proto::Attribute {
         ints: values.into(),
         ..Default::default()
     }
+}
+
+/// An attribute of text.
+pub fn text(name: &str, value: &str) -> proto::Attribute {
+    let text = Some(value.into());
+    proto::Attribute { name: name.into(), kind: kind::TEXT, text, ..Default::default() }
 }
 
 /// An attribute that holds a subgraph.
@@ -101,4 +109,15 @@ pub fn model(opset: i64, graph: proto::Graph) -> proto::Model {
 /// The bytes of a model of a graph.
 pub fn file(opset: i64, graph: proto::Graph) -> Vec<u8> {
     model(opset, graph).encode_to_vec()
+}
+
+/// The inputs or the outputs of one of ONNX's operator tests, by the start of their files' names.
+pub fn case_values(folder: &Path, prefix: &str) -> nervure::Result<Vec<Tensor>> {
+    let paths = (0..).map(|number| folder.join(format!("{prefix}{number}.pb")));
+    let value = |path: PathBuf| match std::fs::read(&path) {
+        Ok(bytes) if bytes.is_empty() => Ok(Tensor::absent()),
+        Ok(bytes) => nervure_onnx::decode_tensor(&bytes),
+        Err(_) => Tensor::sequence(case_values(&path, "")?.iter().map(Tensor::view)),
+    };
+    paths.take_while(|path| path.exists()).map(value).collect()
 }

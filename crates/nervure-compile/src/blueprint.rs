@@ -40,7 +40,7 @@ impl Blueprint {
         for (port, input) in part.main().inputs().to_vec().iter().zip(inputs) {
             part.set(port.tensor, input.known);
             if input.is_ragged {
-                part.set(port.tensor, Ragged);
+                part.set(port.tensor, Ragged::IntoSegment);
             }
         }
         Ok(Cow::Owned(part))

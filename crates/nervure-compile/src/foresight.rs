@@ -8,6 +8,9 @@ use nervure_ops::ConstantOfShape;
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{DType, Shape};
 
+use crate::margins::Ragged;
+use crate::nested::{Nested, Routine};
+
 /// When a tensor's value is known. On an input, it overrides what the type suggests.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Known {
@@ -24,6 +27,14 @@ pub struct Foresight<'a> {
     graph: &'a Graph,
     by_serial: Vec<Known>,
     raggedness: Vec<Raggedness>,
+}
+
+/// What depends on data in an input of control flow, of what could shape its subgraph's tensors.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unforeseen {
+    Size,
+    /// The values of a short list of integers.
+    Values,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,6 +65,9 @@ impl<'a> Foresight<'a> {
             let usual = if is_short || is_a_shape { Known::FromSignature } else { Known::InRun };
             foresight.by_serial[input.tensor.serial()] =
                 graph.get(input.tensor).copied().unwrap_or(usual);
+            if graph.get(input.tensor) == Some(&Ragged::IntoSubgraph) {
+                foresight.raggedness[input.tensor.serial()] = Raggedness::Ragged;
+            }
         }
         for &op in order {
             let operator = graph.operator(op);
@@ -75,8 +89,8 @@ impl<'a> Foresight<'a> {
     /// Marks an operator and its outputs.
     fn trace_raggedness(&mut self, op: OpId) {
         let graph = self.graph;
-        if graph.get::<Control>(op).is_some() {
-            return;
+        if let Some(control) = graph.get::<Control>(op) {
+            return self.trace_control(op, control);
         }
         let is_ragged = |tensor: &TensorId| self.is_ragged(*tensor);
         let inputs = graph.inputs(op).iter().enumerate();
@@ -97,7 +111,35 @@ impl<'a> Foresight<'a> {
             }
         }
         for &output in graph.outputs(op).iter().flatten() {
-            if graph.get::<TensorType>(output).is_none_or(|ty| ty.dims.contains(&Dim::Unknown)) {
+            if may_be_ragged(graph, output) {
+                self.raggedness[output.serial()] = Raggedness::Ragged;
+            }
+        }
+    }
+
+    fn trace_control(&mut self, op: OpId, control: &Control) {
+        let (graph, outputs) = (self.graph, self.graph.outputs(op));
+        let Some(Nested(routines)) = graph.get(op) else { return };
+        let is_given_one = graph.inputs(op).iter().flatten().any(|&input| self.is_ragged(input));
+        // What isn't carried from trip to trip has an entry for each.
+        let (stacked_from, do_trips_vary) = match (control, &routines[0]) {
+            (Control::Loop, body) => {
+                let is_late = |input: &TensorId| self.of(*input) == Known::InRun;
+                let is_counted_late = graph.inputs(op).iter().take(2).flatten().any(is_late);
+                (body.declared[0].len() - 2, is_counted_late || !body.keeps_condition())
+            }
+            (Control::Scan(axes), body) => (body.declared[0].len() - axes.scanned, is_given_one),
+            _ => (0, false),
+        };
+        for (position, output) in outputs.iter().enumerate() {
+            let gives = |routine: &Routine| {
+                let mut captured = routine.captures.iter().filter_map(|&at| graph.inputs(op)[at]);
+                let is_swayed = is_given_one || captured.any(|own| self.unforeseen(own).is_some());
+                routine.gives_ragged(outputs.len() - 1 - position, is_swayed)
+            };
+            if let Some(output) = output
+                && ((do_trips_vary && position >= stacked_from) || routines.iter().any(gives))
+            {
                 self.raggedness[output.serial()] = Raggedness::Ragged;
             }
         }
@@ -106,6 +148,14 @@ impl<'a> Foresight<'a> {
     /// Whether a tensor has a size that depends on data.
     pub fn is_ragged(&self, tensor: TensorId) -> bool {
         matches!(self.raggedness[tensor.serial()], Raggedness::Ragged)
+    }
+
+    pub fn unforeseen(&self, tensor: TensorId) -> Option<Unforeseen> {
+        let is_short = self.graph.get(tensor).is_some_and(could_be_a_shape);
+        match self.is_ragged(tensor) {
+            true => Some(Unforeseen::Size),
+            false => (is_short && self.of(tensor) == Known::InRun).then_some(Unforeseen::Values),
+        }
     }
 
     fn is_crossing(&self, op: OpId) -> bool {
@@ -174,6 +224,11 @@ impl<'a> Foresight<'a> {
         }
         decides
     }
+}
+
+/// Whether a tensor's type leaves room for a size that depends on data.
+pub fn may_be_ragged(graph: &Graph, tensor: TensorId) -> bool {
+    graph.get::<TensorType>(tensor).is_none_or(|ty| ty.dims.contains(&Dim::Unknown))
 }
 
 /// The result of a `Shape` that only fills tensors, as in `zeros_like`. A plan can follow that.

@@ -8,9 +8,13 @@ use crate::compiler::Compiler;
 use crate::passes::{Length, follow_lengths, length_dim};
 use crate::{Given, Pattern};
 
-/// Marks a segment's input that has a size which depends on data.
-#[derive(Component, Clone, Copy)]
-pub(crate) struct Ragged;
+/// Marks an input that has a size which depends on data.
+#[derive(Component, Clone, Copy, PartialEq)]
+pub(crate) enum Ragged {
+    /// What can't be planned for that size has been cut away.
+    IntoSegment,
+    IntoSubgraph,
+}
 
 /// Which axes of a plan's ports have margins, and how their lengths follow from each other.
 pub struct Margins {

@@ -10,7 +10,8 @@ use nervure_ops::dynamic::Control;
 use nervure_tensor::{DType, ErrorKind, Result, bail, ensure, error};
 
 use crate::compiler::Compiler;
-use crate::foresight::Known;
+use crate::foresight::{Foresight, Known, Unforeseen, may_be_ragged};
+use crate::margins::Ragged;
 use crate::pipeline::{self, MODEL};
 use crate::{Dispatcher, Job};
 
@@ -26,13 +27,48 @@ pub struct Routine {
     pub declared: [Vec<Declared>; 2],
     /// The operator's inputs that it captures.
     pub captures: Vec<usize>,
+    /// For each output, whether the subgraph itself gives it a size that depends on data.
+    makes_ragged: Vec<bool>,
     dispatcher: OnceLock<Result<Arc<Dispatcher>>>,
 }
 
 impl Routine {
-    pub(crate) fn dispatcher(&self, compiler: &Compiler) -> Result<Arc<Dispatcher>> {
-        let make = || Dispatcher::inner(self.graph.clone()?, compiler).map(Arc::new);
+    /// `given` describes each of its operator's inputs.
+    pub(crate) fn dispatcher(
+        &self,
+        compiler: &Compiler,
+        control: &Control,
+        given: &[Option<Unforeseen>],
+    ) -> Result<Arc<Dispatcher>> {
+        let make = || {
+            let mut graph = self.graph.clone()?;
+            let fed = (0..self.declared[0].len()).map(|port| match (control, port) {
+                // After the trip and the condition, a loop feeds back its outputs from the second on.
+                (Control::Loop, 2..) if self.makes_ragged[port - 1] => Some(Unforeseen::Size),
+                (Control::Loop, 2..) => given[port],
+                _ => None,
+            });
+            let marks = fed.chain(self.captures.iter().map(|&position| given[position]));
+            for (input, mark) in graph.main().inputs().to_vec().iter().zip(marks) {
+                match mark {
+                    Some(Unforeseen::Size) => graph.set(input.tensor, Ragged::IntoSubgraph),
+                    Some(Unforeseen::Values) => graph.set(input.tensor, Known::InRun),
+                    None => {}
+                }
+            }
+            Dispatcher::inner(graph, compiler).map(Arc::new)
+        };
         self.dispatcher.get_or_init(make).clone()
+    }
+
+    /// Whether an output, counted from the last, may have a size that depends on data. `is_swayed`
+    /// says whether an input is [`Unforeseen`].
+    pub(crate) fn gives_ragged(&self, from_last: usize, is_swayed: bool) -> bool {
+        let (Ok(graph), port) = (&self.graph, self.declared[1].len() - 1 - from_last) else {
+            return false;
+        };
+        let is_open = may_be_ragged(graph, graph.main().outputs()[port].tensor);
+        self.makes_ragged[port] || (is_swayed && is_open)
     }
 
     pub(crate) fn made_dispatcher(&self) -> Option<Arc<Dispatcher>> {
@@ -170,7 +206,13 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
             .map(|()| graph)
             .map_err(|error| error.context(format_args!("in `{}`", body.attribute)))?),
     };
-    Ok(Routine { graph, declared, captures, dispatcher: OnceLock::new() })
+    let mut makes_ragged = Vec::new();
+    if let Ok(graph) = &graph {
+        let foresight = Foresight::new(graph, &graph.order()?);
+        makes_ragged
+            .extend(graph.main().outputs().iter().map(|port| foresight.is_ragged(port.tensor)));
+    }
+    Ok(Routine { graph, declared, captures, makes_ragged, dispatcher: OnceLock::new() })
 }
 
 /// Replaces an `If` whose condition is a constant by the branch that it takes. Says whether it did.

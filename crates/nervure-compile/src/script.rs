@@ -13,7 +13,7 @@ use nervure_tensor::{Result, Tensor, error};
 use crate::Dispatcher;
 use crate::blueprint::{Blueprint, Segment, SegmentInput};
 use crate::compiler::Compiler;
-use crate::foresight::Foresight;
+use crate::foresight::{Foresight, Unforeseen};
 use crate::nested::{Nested, Routine};
 
 /// Actions in order.
@@ -52,6 +52,8 @@ pub enum Task {
 pub struct Subgraphs {
     nested: Nested,
     compiler: Compiler,
+    /// For each of the operator's inputs.
+    given: Vec<Option<Unforeseen>>,
 }
 
 impl Subgraphs {
@@ -61,8 +63,8 @@ impl Subgraphs {
     }
 
     /// The dispatcher of one of them, which is made when a run first reaches it.
-    pub fn dispatcher(&self, number: usize) -> Result<Arc<Dispatcher>> {
-        self.get(number).dispatcher(&self.compiler)
+    pub fn dispatcher(&self, control: &Control, number: usize) -> Result<Arc<Dispatcher>> {
+        self.get(number).dispatcher(&self.compiler, control, &self.given)
     }
 }
 
@@ -217,10 +219,11 @@ impl Writer<'_> {
     fn operator(&mut self, op: OpId) -> Result<()> {
         let (graph, origin) = (self.graph, self.graph.describe(op));
         let task = match (graph.get::<Control>(op), graph.get::<Nested>(op).cloned()) {
-            (Some(control), Some(nested)) => Task::Control(
-                control.clone(),
-                Box::new(Subgraphs { nested, compiler: self.compiler.clone() }),
-            ),
+            (Some(control), Some(nested)) => {
+                let given = graph.inputs(op).iter().map(|&own| self.foresight.unforeseen(own?));
+                let (compiler, given) = (self.compiler.clone(), given.collect());
+                Task::Control(control.clone(), Box::new(Subgraphs { nested, compiler, given }))
+            }
             _ => {
                 let evaluator = graph.operator(op).evaluator(&graph.node(op));
                 Task::Evaluate(

@@ -230,12 +230,17 @@ impl<'a> Lowering<'a> {
             .unwrap_or_default()
     }
 
-    /// A view that is shaped like the first input, with zeros in any margin of `axis`.
+    /// The same view, with `value` in the margin of an axis. That comes with its length's position.
     #[doc(hidden)]
-    pub fn without_margin(&mut self, view: View, axis: usize) -> Result<View> {
-        let Some(length) = self.extents(0).of(axis) else { return Ok(view) };
-        let zero = self.draft.number(0.0, view.dtype())?;
-        self.draft.fill_margin(view, (axis, length), usize::MAX, &zero, self.origin.clone())
+    pub fn fill_margin(&mut self, view: View, margin: (usize, usize), value: f64) -> Result<View> {
+        let element = self.number(value, view.dtype())?;
+        self.draft.fill_margin(view, margin, usize::MAX, &element, self.origin.clone())
+    }
+
+    /// One element. An infinity stands for a type's extreme.
+    #[doc(hidden)]
+    pub fn number(&mut self, value: f64, dtype: DType) -> Result<View> {
+        self.draft.number(value, dtype)
     }
 
     /// How an output divides among random streams: into runs of the first number of elements,

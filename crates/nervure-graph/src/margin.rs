@@ -5,6 +5,8 @@
 //! must be filled with to make no difference.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::Io;
+use nervure_tensor::{Result, Shape};
 use smallvec::SmallVec;
 
 /// The axes of a tensor that have a margin, each with its length's position among the run's.
@@ -15,6 +17,16 @@ impl Extents {
     /// The position of an axis's length, if it has a margin.
     pub fn of(&self, axis: usize) -> Option<usize> {
         self.0.iter().find(|&&(own, _)| own == axis).map(|&(_, length)| length)
+    }
+
+    /// The size in a run of an axis that has room for `capacity`.
+    pub fn size(&self, io: &Io<'_>, axis: usize, capacity: usize) -> usize {
+        self.of(axis).map_or(capacity, |length| io.length(length))
+    }
+
+    /// The same of every axis.
+    pub fn shape(&self, io: &Io<'_>, capacity: &[usize]) -> Result<Shape> {
+        Shape::collect(capacity.iter().enumerate().map(|(axis, &own)| Ok(self.size(io, axis, own))))
     }
 }
 
@@ -45,13 +57,13 @@ pub enum Fill {
 impl Margin {
     /// It becomes `axis` or is used up, and all of its margin must hold `fill`.
     pub fn filled(fill: f64, axis: Option<usize>) -> Self {
-        Self { fill: Some(Fill::Number(fill)), axis, ..Self::ignored(0) }
+        Self { fill: Some(Fill::Number(fill)), ..Self::unfilled(axis) }
     }
 
-    /// It becomes `axis`, and its margin is never looked at.
-    pub fn ignored(axis: usize) -> Self {
+    /// It becomes `axis` or is used up, and its margin may hold anything.
+    pub fn unfilled(axis: impl Into<Option<usize>>) -> Self {
         let (reach, stretch) = (usize::MAX, Stretch::NONE);
-        Self { fill: None, reach, axis: Some(axis), stretch, needs_one: false }
+        Self { fill: None, reach, axis: axis.into(), stretch, needs_one: false }
     }
 }
 

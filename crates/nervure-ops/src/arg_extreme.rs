@@ -3,8 +3,9 @@
 use bevy_ecs::prelude::*;
 use bytemuck::Pod;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
 };
+use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::{Axis, each_line};
 use nervure_tensor::{DType, Result, ensure};
 
@@ -99,7 +100,7 @@ impl Operator for ArgExtreme {
     fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
         let worst = if self.largest { f64::NEG_INFINITY } else { f64::INFINITY };
         let margin = Margin { needs_one: true, ..Margin::filled(worst, None) };
-        (self.resolve(node).ok()? == [axis] && !self.last).then_some(margin)
+        (self.resolve(node).ok()? == [axis]).then_some(margin)
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -108,7 +109,14 @@ impl Operator for ArgExtreme {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes) = (lowering.input(0)?, self.resolve(&lowering.node())?);
-        let positions = self.emit(lowering, &input, &axes)?;
+        let (mut positions, extents) = (self.emit(lowering, &input, &axes)?, lowering.extents(0));
+        if self.last && extents.of(axes[0]).is_some() {
+            // The margin wins only a tie among all the elements, which belongs to the last of them.
+            let len = emit::count(lowering, (&input, &extents), &axes, 1, DType::I64)?;
+            let within = Formula::input(0).zip(Binary::Min, Formula::input(1) - 1.0);
+            positions =
+                emit::formula(lowering, &within, &[positions.clone(), len], positions.shape())?;
+        }
         let result = lowering.reshape(&positions, &lowering.output_shape(0)?)?;
         lowering.set_output(0, result)
     }

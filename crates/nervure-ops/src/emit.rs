@@ -2,6 +2,7 @@
 
 mod concat;
 mod formula;
+mod margins;
 mod matmul;
 mod number;
 mod product;
@@ -12,11 +13,15 @@ mod zip;
 
 pub use concat::concat;
 pub use formula::{formula, formula_of_inputs, operands};
+pub use margins::{closed_up, count, neutral, of_means, spread_out};
 pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::with_number;
 pub use product::{Weights, product};
-pub use reduction::{lines, plain as plain_reduction, reduction};
+pub use reduction::{lines, plain as plain_reduction, reduction, reduction_within};
 pub use scalar::cast;
-pub use values::{converted, counting, dense_as, filled, generated, input_as, unsqueezed};
+pub use values::{
+    conversion, convert_into, converted, counting, dense_as, filled, generated, input_as,
+    number_in, unsqueezed,
+};
 pub use zip::{scalar_arithmetic, select, zip, zip_blocks};

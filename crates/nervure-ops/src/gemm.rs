@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types,
+    Attributes, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType, Types,
 };
 use nervure_tensor::{Result, ensure};
 
@@ -62,6 +62,19 @@ impl Gemm {
         lowering.set_output(0, result)
     }
 
+    /// The type of `A` as the product sees it.
+    fn operand(self, a: &TensorType) -> TensorType {
+        let ((first, second), mut a) = (self.swap(a.rank()), a.clone());
+        a.dims.swap(first, second);
+        a
+    }
+
+    /// Where the product sees an axis of an `A` of `rank`.
+    fn seen(self, rank: usize, axis: usize) -> usize {
+        let (first, second) = self.swap(rank);
+        if axis == first || axis == second { first + second - axis } else { axis }
+    }
+
     /// The axes of an `A` of `rank` that are exchanged, which may be one and the same.
     fn swap(self, rank: usize) -> (usize, usize) {
         if self.transpose_a && rank >= 2 { (rank - 2, rank - 1) } else { (0, 0) }
@@ -74,11 +87,9 @@ impl Operator for Gemm {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (mut a, b) = (node.input(0)?.clone(), node.input(1)?);
+        let (a, b) = (node.input(0)?, node.input(1)?);
         ensure!(a.rank() > 0 && b.rank() == 2, InvalidModel, "it can't multiply {a} by {b}");
-        let (first, second) = self.swap(a.rank());
-        a.dims.swap(first, second);
-        let dims = self.product().dims(&a, b)?;
+        let dims = self.product().dims(&self.operand(a), b)?;
         let dims =
             node.optional(2).map_or(Ok(dims.clone()), |c| rules::broadcast_into(&dims, c))?;
         Ok(TensorType { dtype: rules::same_dtype(node.inputs())?, dims }.into())
@@ -92,16 +103,18 @@ impl Operator for Gemm {
         _: usize,
     ) -> Option<RowAxis> {
         let rank = node.optional(position)?.rank();
-        let (first, second) = self.swap(rank);
-        let axis = [first, second]
-            .iter()
-            .position(|&axis| axis == rows.axis)
-            .map_or(rows.axis, |i| [second, first][i]);
+        let axis = self.seen(rank, rows.axis);
         match position {
             0 => (axis + 1 < rank).then_some(rows.at(axis)),
             1 => None,
             _ => rules::broadcast_rows(node, position, rows),
         }
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let (a, b) = (self.operand(node.optional(0)?), node.optional(1)?);
+        let axis = if position == 0 { self.seen(a.rank(), axis) } else { axis };
+        self.product().margin_of([&a, b], (position, axis), node.output(0)?)
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

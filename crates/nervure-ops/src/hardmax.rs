@@ -1,7 +1,7 @@
 //! Marking the largest element.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Sizes, Types};
+use nervure_graph::{Attributes, Lowering, Margin, Node, Operator, RowAxis, Sizes, Types, View};
 use nervure_tensor::Result;
 
 use crate::ArgExtreme;
@@ -38,20 +38,32 @@ impl Operator for Hardmax {
         self.0.row_axis(node, position, rows, output)
     }
 
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        self.0.margin(node, position, axis, output)
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, axes) = (lowering.input(0)?, self.0.axes(&lowering.node())?);
-        let best = ArgExtreme::FIRST_LARGEST.emit(lowering, &input, &axes)?;
-        let spanned: Sizes = (0..input.rank())
-            .map(|axis| if axes.contains(&axis) { input.shape()[axis] } else { 1 })
-            .collect();
-        let positions = emit::counting(lowering, spanned.iter().product())?;
-        let positions = lowering.reshape(&positions, &spanned)?;
-        let marks = crate::Compare::Equal.emit(lowering, [&best, &positions], input.shape())?;
-        let result = emit::cast(lowering, &marks, input.dtype())?;
-        lowering.set_output(0, result)
+        self.0.lower_as(lowering, marks)
     }
+}
+
+fn marks(lowering: &mut Lowering<'_>, input: &View, axes: &[usize]) -> Result<View> {
+    let best = ArgExtreme::FIRST_LARGEST.emit(lowering, input, axes)?;
+    let spanned: Sizes = (0..input.rank())
+        .map(|axis| if axes.contains(&axis) { input.shape()[axis] } else { 1 })
+        .collect();
+    let positions = emit::counting(lowering, spanned.iter().product())?;
+    let positions = lowering.reshape(&positions, &spanned)?;
+    let marks = crate::Compare::Equal.emit(lowering, [&best, &positions], input.shape())?;
+    emit::cast(lowering, &marks, input.dtype())
 }

@@ -2,9 +2,10 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::Unary;
+use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, bail, ensure};
 
 use crate::indexing::gather_along;
@@ -115,6 +116,23 @@ impl Operator for Loss {
         }
     }
 
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        let (scores, targets) = (&node.optional(0)?.dims, &node.optional(1)?.dims);
+        let are_paired = scores[..1].iter().chain(&scores[2..]).eq(targets);
+        let is_total = self.total.is_some() && output == 0 && are_paired;
+        match position {
+            0 => (is_total && axis != 1).then(|| Margin::unfilled(None)),
+            1 => is_total.then(|| Margin::filled(0.0, None)),
+            _ => None,
+        }
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -127,9 +145,13 @@ impl Operator for Loss {
         let [mut losses, weights] = self.terms(lowering, &logarithms)?;
         if let Some(total) = self.total {
             let axes: Vec<_> = (0..losses.rank()).collect();
-            losses = Reducer::Sum.emit(lowering, &losses, &axes)?;
+            let extents = lowering.extents(1);
+            let sum = |lowering: &mut Lowering<'_>, terms: &View| {
+                emit::reduction_within(lowering, Reduction::Sum, (terms, &extents), &axes)
+            };
+            losses = sum(lowering, &losses)?;
             if total == Reducer::Mean {
-                let weight = Reducer::Sum.emit(lowering, &weights, &axes)?;
+                let weight = sum(lowering, &weights)?;
                 losses = emit::formula(
                     lowering,
                     &(x(0) / x(1)),

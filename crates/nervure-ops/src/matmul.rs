@@ -47,6 +47,24 @@ impl MatMul {
         Ok(dims)
     }
 
+    /// How it works along the depth of some operands, or along the columns of the second.
+    pub(crate) fn margin_of(
+        self,
+        [a, b]: [&TensorType; 2],
+        (position, axis): (usize, usize),
+        result: &TensorType,
+    ) -> Option<Margin> {
+        let last = b.rank() - 1;
+        let depth = [
+            a.rank() - 1,
+            if self.weights == Packing::Transposed { last } else { last.saturating_sub(1) },
+        ];
+        if axis == *depth.get(position)? {
+            return (a.dims[depth[0]] == b.dims[depth[1]]).then(|| Margin::filled(0.0, None));
+        }
+        (position == 1 && axis + 1 >= last).then(|| Margin::unfilled(result.rank() - 1))
+    }
+
     /// The product of `a` with the second input, in the shape of the output.
     pub(crate) fn multiply(
         self,
@@ -113,16 +131,7 @@ impl Operator for MatMul {
     }
 
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let (a, b, rank) = (node.optional(0)?, node.optional(1)?, node.output(0)?.rank());
-        let last = b.rank() - 1;
-        let depth = [
-            a.rank() - 1,
-            if self.weights == Packing::Transposed { last } else { last.saturating_sub(1) },
-        ];
-        if axis == *depth.get(position)? {
-            return (a.dims[depth[0]] == b.dims[depth[1]]).then(|| Margin::filled(0.0, None));
-        }
-        (position == 1 && axis + 1 >= last).then(|| Margin::ignored(rank - 1))
+        self.margin_of([node.optional(0)?, node.optional(1)?], (position, axis), node.output(0)?)
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

@@ -3,14 +3,14 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::Grid;
 use nervure_graph::{
-    AnyOperator, Attributes, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types,
-    View,
+    AnyOperator, Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType,
+    Types, View,
 };
 use nervure_kernels::normalise::Normalisation;
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, ensure, error};
 
-use crate::norms::{centred, rescaled, variance};
+use crate::norms::{self, centred, rescaled, variance};
 use crate::reduce::reduced_dims;
 use crate::{emit, rules};
 
@@ -111,6 +111,16 @@ impl Operator for LayerNormalization {
         (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        norms::margin(node, &self.axes(node).ok()?, (position, axis), output)
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -118,7 +128,9 @@ impl Operator for LayerNormalization {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
         let (scale, bias) = (lowering.optional(1)?, lowering.optional(2)?);
+        let extents = lowering.extents(0);
         if lowering.node().output_count() == 1
+            && axes.iter().all(|&axis| extents.of(axis).is_none())
             && let Some(result) = self.fused(lowering, &input, axes.len(), [&scale, &bias])?
         {
             return lowering.set_output(0, result);
@@ -253,6 +265,10 @@ impl Operator for TrainingBatchNormalization {
         Ok([BatchNormalization::result(node)?, node.input(3)?.clone(), node.input(4)?.clone()]
             .into_iter()
             .collect())
+    }
+
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
+        (position == 0 && axis != 1).then(|| Margin::unfilled((output == 0).then_some(axis)))
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, bail};
@@ -46,8 +46,8 @@ pub(crate) fn rescaled(
     bias: Option<View>,
 ) -> Result<[View; 2]> {
     let (squares, x) = (Reducer::SumSquare.emit(lowering, input, axes)?, Formula::input);
-    let count = axes.iter().map(|&axis| input.shape()[axis]).product::<usize>() as f64;
-    let root = map(lowering, &(x(0) / count + epsilon).map(Unary::Sqrt), &squares)?;
+    let root = (x(0) + epsilon).map(Unary::Sqrt);
+    let root = emit::of_means(lowering, (input, axes), (&squares, 1), &root)?;
     let (mut formula, mut inputs) = (x(0) / x(1), vec![input.clone(), root.clone()]);
     for (function, operand) in [(Binary::Mul, scale), (Binary::Add, bias)] {
         if let Some(operand) = operand {
@@ -59,6 +59,18 @@ pub(crate) fn rescaled(
         emit::formula(lowering, &formula, &inputs, input.shape())?,
         map(lowering, &x(0).map(Unary::Reciprocal), &root)?,
     ])
+}
+
+/// How an operator that normalises over `axes` works along one of them, in an input that broadcasts
+/// to its first. Its later outputs are statistics.
+pub(crate) fn margin(
+    node: &Node<'_>,
+    axes: &[usize],
+    (position, axis): (usize, usize),
+    output: usize,
+) -> Option<Margin> {
+    let axis = axis + node.optional(0)?.rank() - node.optional(position)?.rank();
+    axes.contains(&axis).then(|| Margin::unfilled((output == 0).then_some(axis)))
 }
 
 /// The deviations from the mean over the sorted `axes`, and that mean.
@@ -101,6 +113,16 @@ impl Operator for RmsNormalization {
         _: usize,
     ) -> Option<RowAxis> {
         (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
+    }
+
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        margin(node, &self.axes(node).ok()?, (position, axis), output)
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -171,6 +193,16 @@ impl Operator for LpNormalization {
         (self.resolve(node).ok()? != rows.axis).then_some(rows)
     }
 
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        margin(node, &[self.resolve(node).ok()?], (position, axis), output)
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -220,6 +252,16 @@ impl Operator for MeanVarianceNormalization {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (!self.resolve(node).ok()?.contains(&rows.axis)).then_some(rows)
+    }
+
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        margin(node, &self.resolve(node).ok()?, (position, axis), output)
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -9,12 +9,11 @@ use nervure_graph::{
     Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, Role, RowAxis, TensorType,
     Types, View,
 };
-use nervure_kernels::copy;
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::random::{self, Key, Run};
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::softmax;
-use nervure_tensor::{DType, Result, Shape, ensure, error};
+use nervure_tensor::{DType, Result, ensure, error};
 
 use crate::{Compare, emit, rules};
 
@@ -105,7 +104,9 @@ impl Random {
                 Ok(())
             });
         }
-        make_room_for_margins(lowering, result)
+        // Each draw goes where it would be in a tensor with no margins.
+        let extents = lowering.extents(0);
+        emit::spread_out(lowering, (&result, &extents), &Vec::from_iter(0..result.rank()))
     }
 
     pub(crate) fn shaped(self, attributes: &mut Attributes) -> Result<Self> {
@@ -117,22 +118,6 @@ impl Random {
         let dims = dims.ok_or_else(|| error!(InvalidModel, "`shape` has a negative size"))?;
         Ok(Self { dims: Some(dims), dtype: self.dtype.or(Some(DType::F32)), ..self })
     }
-}
-
-/// Moves draws to where they would be in a tensor of the input's real shape.
-fn make_room_for_margins(lowering: &mut Lowering<'_>, draws: View) -> Result<View> {
-    let (extents, shape) = (lowering.extents(0), Shape::new(draws.shape())?);
-    if extents.0.is_empty() {
-        return Ok(draws);
-    }
-    let result = lowering.buffer(DType::F32, &shape)?;
-    lowering.step("spread draws", 4 * result.elements(), [&draws], [&result], move |io| {
-        let size = |(axis, &size)| Ok(extents.of(axis).map_or(size, |length| io.length(length)));
-        let real = Shape::collect(shape.iter().enumerate().map(size))?;
-        copy::corner((&real, &io.input(0)[..4 * real.elements()]), (&shape, io.output(0)));
-        Ok(())
-    });
-    Ok(result)
 }
 
 impl Operator for Random {
@@ -163,7 +148,7 @@ impl Operator for Random {
     }
 
     fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        Some(Margin::ignored(axis))
+        Some(Margin::unfilled(axis))
     }
 
     fn is_random(&self) -> bool {
@@ -238,6 +223,11 @@ impl Operator for Multinomial {
         (rows.axis == 0).then_some(rows)
     }
 
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        let classes = Margin { needs_one: true, ..Margin::filled(f64::NEG_INFINITY, None) };
+        Some(if axis == 0 { Margin::unfilled(axis) } else { classes })
+    }
+
     fn is_random(&self) -> bool {
         true
     }
@@ -309,6 +299,10 @@ impl Operator for Bernoulli {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         Some(rows)
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        Some(Margin::unfilled(axis))
     }
 
     fn is_random(&self) -> bool {

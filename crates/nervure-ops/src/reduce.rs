@@ -28,7 +28,8 @@ pub(crate) enum Reducer {
 }
 
 impl Reducer {
-    /// Reduces the sorted `axes`, which stay with a size of 1.
+    /// Reduces the sorted `axes` of a view that is shaped like the first input. They stay, with a
+    /// size of 1.
     pub(crate) fn emit(
         self,
         lowering: &mut Lowering<'_>,
@@ -41,11 +42,14 @@ impl Reducer {
             return emit::cast(lowering, &result, input.dtype());
         }
         let (x, y) = (Formula::input(0), Formula::input(1));
-        let count = axes.iter().map(|&axis| input.shape()[axis]).product::<usize>() as f64;
+        let extents = lowering.extents(0);
+        let reduce = |lowering: &mut Lowering<'_>, reduction, terms: &View| {
+            emit::reduction_within(lowering, reduction, (terms, &extents), axes)
+        };
         let mut inputs = vec![input.clone()];
         if self == Self::LogSumExp {
             // Shifting by the largest keeps `exp` in range. An infinite shift would give NaN.
-            let largest = emit::reduction(lowering, Reduction::Max, input, axes)?;
+            let largest = reduce(lowering, Reduction::Max, input)?;
             let most = if input.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
             let finite = x.zip(Binary::Max, -most).zip(Binary::Min, most);
             inputs.push(emit::formula(
@@ -56,19 +60,22 @@ impl Reducer {
             )?);
         }
         let (before, after) = match self {
-            Self::Max => return emit::reduction(lowering, Reduction::Max, input, axes),
-            Self::Min => return emit::reduction(lowering, Reduction::Min, input, axes),
-            Self::Prod => return emit::reduction(lowering, Reduction::Product, input, axes),
-            Self::Sum => return emit::reduction(lowering, Reduction::Sum, input, axes),
+            Self::Max => return reduce(lowering, Reduction::Max, input),
+            Self::Min => return reduce(lowering, Reduction::Min, input),
+            Self::Prod => return reduce(lowering, Reduction::Product, input),
+            Self::Sum => return reduce(lowering, Reduction::Sum, input),
+            Self::Mean => {
+                let sums = reduce(lowering, Reduction::Sum, input)?;
+                return emit::of_means(lowering, (input, axes), (&sums, 1), &x);
+            }
             Self::L1 => (x.map(Unary::Abs), x),
             Self::L2 => (&x * &x, x.map(Unary::Sqrt)),
             Self::LogSum => (x.clone(), x.map(Unary::Log)),
             Self::LogSumExp => ((&x - &y).map(Unary::Exp), x.map(Unary::Log) + y),
-            Self::Mean => (x.clone(), x / count),
             Self::SumSquare => (&x * &x, x),
         };
         let terms = emit::formula(lowering, &before, &inputs, input.shape())?;
-        inputs[0] = emit::reduction(lowering, Reduction::Sum, &terms, axes)?;
+        inputs[0] = reduce(lowering, Reduction::Sum, &terms)?;
         emit::formula(lowering, &after, &inputs, inputs[0].shape())
     }
 }
@@ -167,15 +174,7 @@ impl Operator for Reduce {
     }
 
     fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        let neutral = match self.reducer {
-            Reducer::Mean => return None,
-            Reducer::Max | Reducer::LogSumExp => f64::NEG_INFINITY,
-            Reducer::Min => f64::INFINITY,
-            Reducer::Prod => 1.0,
-            Reducer::L1 | Reducer::L2 | Reducer::LogSum | Reducer::Sum | Reducer::SumSquare => 0.0,
-        };
-        // The margin of a later axis would lie among the terms, and change their order.
-        (self.axes(node).ok()??.first() == Some(&axis)).then(|| Margin::filled(neutral, None))
+        self.axes(node).ok()??.contains(&axis).then(|| Margin::unfilled(None))
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -57,13 +57,19 @@ impl Cut {
         Some(resolve_cut(self.start.known()?, self.end.known()?, self.step, size))
     }
 
+    fn keeps_all(&self, dim: &Dim) -> bool {
+        let reaches_end = match &self.end {
+            Int::Size(end) => end == dim && *dim != Dim::Unknown,
+            // Exporters write the largest 32-bit or 64-bit integer for "to the end".
+            &Int::Known(end) => end >= dim.known().map_or(i32::MAX.into(), |size| size as i64),
+        };
+        self.start == Int::Known(0) && self.step == 1 && reaches_end
+    }
+
     fn size(&self, dim: &Dim) -> Dim {
-        // Exporters write the largest 32-bit or 64-bit integer for "to the end".
-        let reaches_end = self.end.known().is_some_and(|end| end >= i32::MAX.into())
-            || self.end == Int::Size(dim.clone());
         match dim.known() {
             Some(size) => self.resolve(size).map_or(Dim::Unknown, |(_, len)| len.into()),
-            None if self.start == Int::Known(0) && self.step == 1 && reaches_end => dim.clone(),
+            None if self.keeps_all(dim) => dim.clone(),
             None => Dim::Unknown,
         }
     }
@@ -120,9 +126,9 @@ impl Operator for Slice {
         )
     }
 
-    // Any real cut of the row axis makes its size unknown, which the caller refuses.
-    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        Some(rows)
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        let (cuts, dim) = (Cut::all(node).ok()??, &node.optional(0)?.dims[rows.axis]);
+        cuts.iter().all(|cut| cut.axis != rows.axis || cut.keeps_all(dim)).then_some(rows)
     }
 
     fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {

@@ -32,6 +32,20 @@ impl Softmax {
         let first = rules::axis(self.axis, rank)?;
         Ok((first..if self.spans_later_axes { rank } else { first + 1 }).collect())
     }
+
+    /// Lowers a function of the scores along its axes, to which a score of -∞ makes no difference.
+    pub(crate) fn lower_as(
+        self,
+        lowering: &mut Lowering<'_>,
+        function: fn(&mut Lowering<'_>, &View, &[usize]) -> Result<View>,
+    ) -> Result<()> {
+        let (scores, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
+        let extents = lowering.extents(0);
+        let scores = emit::closed_up(lowering, (&scores, &extents), &axes, f64::NEG_INFINITY)?;
+        let result = function(lowering, &scores, &axes)?;
+        let result = emit::spread_out(lowering, (&result, &extents), &axes)?;
+        lowering.set_output(0, result)
+    }
 }
 
 pub(crate) fn probabilities(
@@ -110,9 +124,8 @@ impl Operator for Softmax {
         (!self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
-    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        // The margin of a later axis would lie among the terms, and change the order of the sum.
-        (self.axes(node).ok()?[0] == axis).then(|| Margin::filled(f64::NEG_INFINITY, Some(axis)))
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        Some(Margin::unfilled(axis))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -120,10 +133,6 @@ impl Operator for Softmax {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (scores, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
-        let result = if self.logarithm { log_probabilities } else { probabilities }(
-            lowering, &scores, &axes,
-        )?;
-        lowering.set_output(0, result)
+        self.lower_as(lowering, if self.logarithm { log_probabilities } else { probabilities })
     }
 }

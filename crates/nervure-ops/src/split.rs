@@ -1,9 +1,12 @@
 //! Cutting a tensor into consecutive parts.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, Types};
+use nervure_graph::{
+    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
+};
 use nervure_tensor::{Result, ensure, error, join};
 
+use crate::dynamic::Along;
 use crate::rules;
 
 /// Cuts its first input into one part for each output, of the sizes that its second lists.
@@ -21,26 +24,24 @@ impl Split {
         Ok(Self { axis: attributes.take_or("axis", 0)?, parts: attributes.take("num_outputs")? })
     }
 
+    /// Checks the number of outputs, and that of the sizes if they are listed.
+    fn check_count(self, count: usize, listed: Option<usize>) -> Result<()> {
+        let stated = listed.map(|len| len as i64).or(self.parts).unwrap_or(count as i64);
+        let fits = stated == count as i64 && count > 0;
+        ensure!(fits, InvalidModel, "it has {count} outputs for {stated} parts");
+        Ok(())
+    }
+
     /// The axis, and each part's size along it.
     fn sizes(self, node: &Node<'_>) -> Result<(usize, Vec<Dim>)> {
         let (input, count) = (node.input(0)?, node.output_count());
         let axis = rules::axis(self.axis, input.rank())?;
-        let listed = if node.has_input(1) { rules::list_len(node, 1)? } else { None };
-        let stated = listed.map(|len| len as i64).or(self.parts).unwrap_or(count as i64);
-        ensure!(
-            stated == count as i64 && count > 0,
-            InvalidModel,
-            "it has {count} outputs for {stated} parts"
-        );
+        self.check_count(count, if node.has_input(1) { rules::list_len(node, 1)? } else { None })?;
 
         let sizes = match (node.values(1), input.dims[axis].known()) {
             (Some(listed), _) => listed.iter().map(|size| size.to_dim()).collect(),
             (None, Some(total)) if !node.has_input(1) => {
-                let most = total.div_ceil(count);
-                let last = total.checked_sub(most * (count - 1));
-                last.map(|last| {
-                    std::iter::repeat_n(most, count - 1).chain([last]).map(Dim::Known).collect()
-                })
+                (0..count).map(|part| equal_part(total, count, part).map(Dim::Known)).collect()
             }
             (None, _) => Some(vec![Dim::Unknown; count]),
         };
@@ -55,6 +56,35 @@ impl Split {
         );
         Ok((axis, sizes))
     }
+
+    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+        let (input, mut listed) = (operands.tensor(0)?, operands.integers(1)?);
+        let (axis, count) = (rules::axis(self.axis, input.shape().len())?, results.tensors.len());
+        self.check_count(count, listed.as_ref().map(ExactSizeIterator::len))?;
+        let (along, mut start) = (Along::of(&input, axis), 0);
+        let misfit = || error!(InvalidInput, "its parts don't make up an axis of {}", along.len);
+        for part in 0..count {
+            let size = match listed.as_mut().and_then(Iterator::next) {
+                Some(size) => usize::try_from(size).ok(),
+                None => equal_part(along.len, count, part),
+            };
+            let size = size.filter(|&size| size <= along.len - start).ok_or_else(misfit)?;
+            let shape = Along::spliced(input.shape(), axis..axis + 1, Some(size))?;
+            along.read(
+                input.as_bytes(),
+                start..start + size,
+                results.shaped(part, input.dtype(), &shape)?,
+            );
+            start += size;
+        }
+        if start == along.len { Ok(()) } else { Err(misfit()) }
+    }
+}
+
+/// The size of one of `count` equal parts, unless the others leave less than nothing for the last.
+fn equal_part(total: usize, count: usize, part: usize) -> Option<usize> {
+    let most = total.div_ceil(count);
+    if part + 1 < count { Some(most) } else { total.checked_sub(most * part) }
 }
 
 impl Operator for Split {
@@ -78,6 +108,11 @@ impl Operator for Split {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rules::axis(self.axis, node.optional(0)?.rank()).ok()? != rows.axis).then_some(rows)
+    }
+
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = *self;
+        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -98,7 +98,7 @@ impl Proof<'_> {
                 let kept =
                     || operator.row_axis(&node, position, RowAxis { axis, inner: 1 }, output);
                 let own = operator.margin(&node, position, axis, output);
-                let margin = match own.or_else(|| kept().map(|rows| Margin::ignored(rows.axis))) {
+                let margin = match own.or_else(|| kept().map(|rows| Margin::unfilled(rows.axis))) {
                     None if role == Role::Type => continue,
                     margin => margin.filter(|_| role != Role::Shape).ok_or(length)?,
                 };

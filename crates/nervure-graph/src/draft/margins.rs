@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nervure_exec::{Io, Live, Place, Step};
 use nervure_kernels::walk::Walk;
-use nervure_tensor::{DType, Result, Tensor, bail};
+use nervure_tensor::{DType, Result, Tensor, bail, with_element};
 
 use super::{Draft, accesses};
 use crate::{Extents, Fill, Graph, Id, Margin, OpId, Sizes, View};
@@ -109,10 +109,10 @@ fn bytes_of(value: f64, dtype: DType) -> Result<Vec<u8>> {
     Ok(match dtype {
         DType::F32 => (value as f32).to_ne_bytes().into(),
         DType::F64 => value.to_ne_bytes().into(),
-        DType::I32 => (value as i32).to_ne_bytes().into(),
-        DType::I64 => (value as i64).to_ne_bytes().into(),
-        DType::U8 => vec![value as u8],
-        DType::I8 => (value as i8).to_ne_bytes().into(),
-        _ => bail!(Unsupported, "it can't fill a margin of {dtype}"),
+        DType::Bool => vec![u8::from(value > 0.0)],
+        _ => with_element!(
+            dtype, T in integers => (value as T).to_ne_bytes().into(),
+            else bail!(Unsupported, "it can't fill a margin of {dtype}")
+        ),
     })
 }

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
 };
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::Shape;
@@ -151,6 +151,18 @@ impl Operator for Einsum {
         let equation = Equation::new(&self.equation, node).ok()?;
         let label = equation.inputs[position][rows.axis];
         Some(rows.at(equation.output.iter().position(|&own| own == label)?))
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let Equation { inputs, output, sizes } = Equation::new(&self.equation, node).ok()?;
+        let label = inputs[position][axis];
+        // Beside another summed axis, a margin would lie among the terms and change their order.
+        let is_alone = sizes.keys().filter(|own| !output.contains(own)).eq([&label]);
+        let axes = inputs.iter().flatten().zip(node.inputs().flat_map(|ty| &ty.dims));
+        let agree = axes.filter(|own| *own.0 == label).all(|own| *own.1 == sizes[&label]);
+        // A third operand without the axis could turn the margin's zeros into NaNs.
+        let stays_zero = inputs.len() <= 2 || inputs.iter().all(|own| own.contains(&label));
+        (is_alone && agree && stays_zero).then(|| Margin::filled(0.0, None))
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The pieces of dot-product attention. Its tensors are `[batch, heads, steps, width]`.
 
-use nervure_graph::{Attributes, Dim, Dims, Formula, Lowering, Node, TensorType, View};
+use nervure_graph::{Attributes, Dim, Dims, Formula, Lowering, Margin, Node, TensorType, View};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
 use crate::{emit, rules};
@@ -83,6 +83,63 @@ impl Shapes {
             scores: four([&batch, &q[1], &q[2], &steps]),
         })
     }
+}
+
+/// The inputs of an attention that have axes of steps. The queries are the first.
+pub struct Stepped<'a> {
+    /// The keys and the values.
+    pub pair: [usize; 2],
+    /// Those that broadcast to the scores.
+    pub terms: &'a [usize],
+    /// Whether a cache comes ahead of the keys, which then can't have a margin.
+    pub has_cache: bool,
+}
+
+impl Stepped<'_> {
+    /// How it works along the steps. Its outputs are the result, the keys, the values and the scores.
+    pub fn margin(
+        &self,
+        node: &Node<'_>,
+        (position, axis): (usize, usize),
+        output: usize,
+    ) -> Option<Margin> {
+        let from_end = |position, back| node.optional(position)?.dims.iter().rev().nth(back);
+        let [queries, keys, values] = [0, self.pair[0], self.pair[1]].map(|own| from_end(own, 1));
+        let covers_keys = |&term: &usize| {
+            from_end(term, 0).is_none_or(|own| Some(own) == keys || *own == Dim::Known(1))
+        };
+        let is_term = self.terms.contains(&position);
+        let is_of_keys = match node.optional(position)?.rank() - 1 - axis {
+            0 if is_term && from_end(position, 0) == keys => true,
+            1 if position == 0 || (is_term && from_end(position, 1) == queries) => false,
+            1 if self.pair.contains(&position) => true,
+            _ => return None,
+        };
+        let are_keys_whole =
+            keys == values && self.terms.iter().all(covers_keys) && !self.has_cache;
+        (are_keys_whole || !(is_of_keys || self.pair.contains(&position))).then_some(())?;
+        let axis = match (output, is_of_keys) {
+            (0, false) => Some(node.output(0)?.rank() - 2),
+            (1 | 2, true) | (3, false) => Some(2),
+            (3, true) => Some(3),
+            _ => None,
+        };
+        Some(Margin { needs_one: true, ..Margin::unfilled(axis) })
+    }
+}
+
+/// Makes the scores and the values count for nothing in any margin of the input that holds the keys.
+pub fn without_margin(
+    lowering: &mut Lowering<'_>,
+    keys: usize,
+    [scores, values]: [View; 2],
+) -> Result<[View; 2]> {
+    let steps = lowering.node().input(keys)?.rank() - 2;
+    let Some(length) = lowering.extents(keys).of(steps) else { return Ok([scores, values]) };
+    Ok([
+        lowering.fill_margin(scores, (3, length), f64::NEG_INFINITY)?,
+        lowering.fill_margin(values, (2, length), 0.0)?,
+    ])
 }
 
 /// The three sizes of a tensor whose heads lie side by side.

@@ -3,7 +3,7 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::Io;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types,
+    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, bail, ensure};
@@ -77,7 +77,7 @@ impl LinearAttention {
 
 impl Recurrence {
     /// A factor or a rate that is empty isn't applied.
-    fn run(self, io: &Io<'_>) {
+    fn run(self, io: &Io<'_>, real_steps: usize) {
         let Self { operator, steps, key_width, value_width } = self;
         let (heads, results_heads, size) =
             (operator.value_heads, operator.result_heads(), key_width * value_width);
@@ -90,7 +90,7 @@ impl Recurrence {
         states.copy_from_slice(past);
         for (number, state) in states.chunks_mut(size).enumerate() {
             let (row, head) = (number / heads, number % heads);
-            for token in row * steps..(row + 1) * steps {
+            for token in row * steps..row * steps + real_steps {
                 let own = token * heads + head;
                 let key = &keys[own / (heads / operator.key_heads) * key_width..][..key_width];
                 let value = &values[own * value_width..][..value_width];
@@ -189,6 +189,10 @@ impl Operator for LinearAttention {
         (rows.axis == 0).then_some(rows)
     }
 
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
+        (position != PAST && axis == 1).then(|| Margin::unfilled((output != 1).then_some(axis)))
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -233,13 +237,14 @@ impl Operator for LinearAttention {
             lowering.buffer(DType::F32, &[batch, recorded, heads, key_width, value_width])?;
         let scratch = lowering.buffer(DType::F32, &[value_width])?;
         let recurrence = Recurrence { operator: *self, steps, key_width, value_width };
+        let extents = lowering.extents(0);
         lowering.step(
             "linear attention",
             states.elements().saturating_mul(16 * steps),
             &inputs,
             [&states, &results, &history, &scratch],
             move |io| {
-                recurrence.run(io);
+                recurrence.run(io, extents.size(io, 1, steps));
                 Ok(())
             },
         );

@@ -74,8 +74,13 @@ impl Operator for RotaryEmbedding {
         rows: RowAxis,
         _: usize,
     ) -> Option<RowAxis> {
-        let is_table = matches!(position, 1 | 2) && node.has_input(POSITIONS);
-        (rows.axis == 0 && !is_table).then_some(rows)
+        let steps = node.optional(0)?.rank() - 2;
+        match (position, rows.axis) {
+            (0, axis) => (axis <= steps).then_some(rows),
+            (1 | 2, _) if node.has_input(POSITIONS) => None,
+            (_, 0) => Some(rows),
+            (_, axis) => (axis == 1).then_some(rows.at(steps)),
+        }
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -2,13 +2,13 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
-use super::heads::{self, Shapes};
+use super::heads::{self, Shapes, Stepped};
 use crate::Compare;
 use crate::softmax::probabilities;
 use crate::{emit, rules};
@@ -97,16 +97,11 @@ impl Attention {
             Some(lengths) => {
                 let lengths = emit::cast(lowering, &lengths, DType::I64)?;
                 let lengths = lowering.reshape(&lengths, &[shape[0], 1, 1, 1])?;
-                let offsets = Formula::input(0) - queries as f64;
-                [
-                    emit::formula(
-                        lowering,
-                        &offsets,
-                        std::slice::from_ref(&lengths),
-                        lengths.shape(),
-                    )?,
-                    lengths,
-                ]
+                let (given, extents) = (lowering.input(0)?, lowering.extents(0));
+                let count =
+                    emit::count(lowering, (&given, &extents), &[given.rank() - 2], 1, DType::I64)?;
+                let (offsets, x) = ([lengths.clone(), count], Formula::input);
+                [emit::formula(lowering, &(x(0) - x(1)), &offsets, lengths.shape())?, lengths]
             }
             None if self.reach == UNBOUNDED => return Ok(terms),
             None => [
@@ -201,6 +196,18 @@ impl Operator for Attention {
         (rows.axis == 0 && (position != MASK || node.optional(MASK)?.rank() == 4)).then_some(rows)
     }
 
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        let stepped =
+            Stepped { pair: [1, 2], terms: &[MASK], has_cache: node.has_input(PAST_KEYS) };
+        stepped.margin(node, (position, axis), output)
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -228,8 +235,9 @@ impl Operator for Attention {
         };
         let terms = self.bias_terms(lowering, products.dtype(), products.shape(), cached)?;
         let scores = heads::biased(lowering, &products, &capped, &terms)?;
+        let alike = emit::cast(lowering, &values, scores.dtype())?;
+        let [scores, alike] = heads::without_margin(lowering, 1, [scores, alike])?;
         let weights = self.weights(lowering, &scores, !terms.is_empty())?;
-        let alike = emit::cast(lowering, &values, weights.dtype())?;
         let result = heads::product(lowering, &weights, &alike)?;
         let result = if is_merged { heads::merge(lowering, &result)? } else { result };
         let shown = match self.shown_stage {

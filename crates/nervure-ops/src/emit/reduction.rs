@@ -1,7 +1,7 @@
 //! Reductions over some axes.
 
 use nervure_exec::Grid;
-use nervure_graph::{Lowering, Sizes, View};
+use nervure_graph::{Extents, Lowering, Sizes, View};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::{Axis, Reduction, each_line};
 use nervure_tensor::{DType, Result, with_element};
@@ -19,15 +19,30 @@ pub fn lines(
     let (shape, is_reduced) = (view.shape(), |axis: &usize| axes.contains(axis));
     let kept =
         (0..view.rank()).map(|axis| if is_reduced(&axis) { 1 } else { shape[axis] }).collect();
-    // The reduced axes gather where the last of them is.
-    let end = axes.last().map_or(0, |last| last + 1);
-    let before = (0..end).filter(|axis| !is_reduced(axis));
-    let order: Sizes = before.chain(axes.iter().copied()).chain(end..view.rank()).collect();
+    let (end, order) = (axes.last().map_or(0, |last| last + 1), gathered(axes, view.rank()));
     let axis = Axis {
         len: axes.iter().map(|&axis| shape[axis]).product(),
         inner: shape[end..].iter().product(),
     };
     Ok((lowering.dense(&view.permuted(&order))?, axis, kept))
+}
+
+/// The order in which the sorted `axes` stand together, where the last of them is.
+pub(super) fn gathered(axes: &[usize], rank: usize) -> Sizes {
+    let end = axes.last().map_or(0, |last| last + 1);
+    let before = (0..end).filter(|axis| !axes.contains(axis));
+    before.chain(axes.iter().copied()).chain(end..rank).collect()
+}
+
+/// As [`reduction`], for a view that may have margins along those axes.
+pub fn reduction_within(
+    lowering: &mut Lowering<'_>,
+    reduction: Reduction,
+    view: (&View, &Extents),
+    axes: &[usize],
+) -> Result<View> {
+    let terms = super::closed_up(lowering, view, axes, super::neutral(reduction))?;
+    self::reduction(lowering, reduction, &terms, axes)
 }
 
 /// Reduces the sorted `axes`, which stay with a size of 1.

@@ -1,8 +1,7 @@
 //! Conversion between element types.
 
 use nervure_graph::{Lowering, View};
-use nervure_kernels::cast::converter;
-use nervure_tensor::{DType, Result, error};
+use nervure_tensor::{DType, Result};
 
 /// Converts to another element type.
 pub fn cast(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View> {
@@ -10,8 +9,7 @@ pub fn cast(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View>
         return Ok(view.clone());
     }
     let (source, result) = (lowering.dense(view)?, lowering.buffer(to, view.shape())?);
-    let convert = converter(view.dtype(), to)
-        .ok_or_else(|| error!(Unsupported, "it can't convert {} to {to}", view.dtype()))?;
+    let convert = super::conversion(view.dtype(), to)?;
     lowering.step(
         format!("cast to {to}"),
         8 * result.elements(),

@@ -2,9 +2,8 @@
 
 use bytemuck::Pod;
 use nervure_graph::{Lowering, Sizes, View};
-use nervure_kernels::cast::converter;
-use nervure_tensor::Shape;
-use nervure_tensor::{DType, Result, Tensor, Text, error};
+use nervure_kernels::cast::{Converter, converter};
+use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, Text, ensure, error};
 
 /// One number, converted to `dtype` and repeated to fill a shape. For text it is the empty string.
 pub fn filled(
@@ -23,14 +22,25 @@ pub fn filled(
 
 /// A value in another element type.
 pub fn converted(value: &Tensor, to: DType) -> Result<Tensor> {
-    let from = value.dtype();
-    let convert = converter(from, to)
-        .ok_or_else(|| error!(Unsupported, "it can't convert {from} to {to}"))?;
     let mut result = Tensor::zeros(to, value.shape())?;
-    if !value.as_bytes().is_empty() {
-        convert(value.as_bytes(), result.bytes_mut()?);
-    }
-    Ok(result)
+    convert_into(value.view(), to, result.bytes_mut()?).map(|()| result)
+}
+
+/// As [`converted`], into bytes that have room for just that.
+pub fn convert_into(value: TensorView<'_>, to: DType, target: &mut [u8]) -> Result<()> {
+    conversion(value.dtype(), to).map(|convert| convert(value.as_bytes(), target))
+}
+
+/// What converts elements of one type to another.
+pub fn conversion(from: DType, to: DType) -> Result<Converter> {
+    converter(from, to).ok_or_else(|| error!(Unsupported, "it can't convert {from} to {to}"))
+}
+
+/// The one number that a value holds.
+pub fn number_in(value: TensorView<'_>) -> Result<f64> {
+    let (mut number, is_single) = (0f64, value.as_bytes().len() == value.dtype().size());
+    ensure!(is_single, InvalidInput, "{value:?} must be one number");
+    convert_into(value, DType::F64, bytemuck::bytes_of_mut(&mut number)).map(|()| number)
 }
 
 /// A tensor whose elements are a function of their row-major positions. `T` stores its type.

@@ -76,7 +76,7 @@ impl Operator for Cumulative {
     fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
         let neutral = Some(if self.op == Binary::Add { 0.0 } else { 1.0 }).filter(|_| self.reverse);
         (Self::axis(node).ok()?? == axis)
-            .then(|| Margin { fill: neutral.map(Fill::Number), ..Margin::ignored(axis) })
+            .then(|| Margin { fill: neutral.map(Fill::Number), ..Margin::unfilled(axis) })
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -139,6 +139,10 @@ impl Operator for LogCumSumExp {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (self.resolve(node).ok()? != rows.axis).then_some(rows)
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        Some(Margin::unfilled(axis))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -65,7 +65,7 @@ impl Operator for Trilu {
     }
 
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (position == 0).then(|| Margin::ignored(axis))
+        (position == 0).then(|| Margin::unfilled(axis))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -114,6 +114,10 @@ impl Operator for EyeLike {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(self.result(node)?.into())
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        Some(Margin::unfilled(axis))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

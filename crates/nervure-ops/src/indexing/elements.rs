@@ -1,10 +1,10 @@
 //! Gathering and scattering single elements along one axis.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
-use nervure_kernels::walk::Walk;
-use nervure_kernels::walk::dense_strides;
-use nervure_tensor::{DType, Result, ensure};
+use nervure_graph::{
+    Attributes, Dim, Evaluator, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+};
+use nervure_tensor::{DType, Result, Shape, ensure};
 
 use super::places::{self, Merge};
 use crate::{emit, rules};
@@ -64,22 +64,51 @@ fn places_along(
     axis: usize,
 ) -> Result<View> {
     let indices = emit::dense_as(lowering, indices, DType::I64)?;
-    let mut strides = dense_strides(shape);
-    let (entries, stride) = (shape[axis], std::mem::take(&mut strides[axis]) as usize);
-    let (walk, result) =
-        (Walk::new(indices.shape(), [&strides]), lowering.buffer(DType::I64, indices.shape())?);
+    let result = lowering.buffer(DType::I64, indices.shape())?;
+    let (sizes, counts) = (Sizes::from(shape), Sizes::from(indices.shape()));
     lowering.step("locate", 16 * result.elements(), [&indices], [&result], move |io| {
-        let (len, [step]) = (walk.run_len(), walk.run_strides());
-        let runs = io.input::<i64>(0).chunks(len).zip(io.output::<i64>(0).chunks_mut(len));
-        for ([start], (indices, targets)) in walk.runs().zip(runs) {
-            for (i, (&index, place)) in indices.iter().zip(targets).enumerate() {
-                *place =
-                    (start + i * step as usize + places::resolve(index, entries)? * stride) as i64;
-            }
-        }
-        Ok(())
+        locate([&sizes, &counts], axis, io.input(0), io.output(0))
     });
     Ok(result)
+}
+
+/// What [`places_along`] does, from the shapes of the data and of the indices.
+fn locate(
+    [sizes, counts]: [&[usize]; 2],
+    axis: usize,
+    indices: &[i64],
+    places: &mut [i64],
+) -> Result<()> {
+    let (last, stride) = (sizes.len() - 1, sizes[axis + 1..].iter().product::<usize>());
+    let (len, step, mut at) = (counts[last].max(1), usize::from(axis < last), [0; Shape::MAX_RANK]);
+    for (indices, places) in indices.chunks(len).zip(places.chunks_mut(len)) {
+        let deeper = |start, own: usize| start * sizes[own] + if own == axis { 0 } else { at[own] };
+        let start = (0..=last).fold(0, deeper);
+        for (i, (&index, place)) in indices.iter().zip(places).enumerate() {
+            *place = (start + i * step + places::resolve(index, sizes[axis])? * stride) as i64;
+        }
+        for (at, &count) in at.iter_mut().zip(&counts[..last]).rev() {
+            *at = if *at + 1 < count { *at + 1 } else { 0 };
+            if *at > 0 {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// As [`locate`], for shapes and an axis that no inference has checked.
+fn check_and_locate(
+    [sizes, counts]: [&[usize]; 2],
+    axis: i64,
+    indices: &[i64],
+    places: &mut [i64],
+) -> Result<usize> {
+    let axis = rules::axis(axis, sizes.len())?;
+    let fits = sizes.len() == counts.len()
+        && (0..sizes.len()).all(|own| own == axis || counts[own] <= sizes[own]);
+    ensure!(fits, InvalidInput, "indices {counts:?} don't fit {sizes:?}");
+    locate([sizes, counts], axis, indices, places).map(|()| indices.len())
 }
 
 /// What [`GatherElements`] gives.
@@ -114,6 +143,16 @@ impl Operator for GatherElements {
         (rows_pair_up(node, axis, rows) || (position == 1 && rows.axis == axis)).then_some(rows)
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let axis = self.axis;
+        Some(Box::new(move |operands, results, scratch| {
+            let (data, given) = (operands.tensor(0)?, operands.tensor(1)?);
+            let (indices, places) = places::room_to_locate(operands, results, scratch)?;
+            let count = check_and_locate([data.shape(), given.shape()], axis, indices, places)?;
+            places::gather_now(data, 1, &places[..count], given.shape(), results)
+        }))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, indices, axis) =
             (lowering.input(0)?, lowering.input(1)?, checked_axis(&lowering.node(), self.axis)?);
@@ -142,6 +181,18 @@ impl Operator for ScatterElements {
 
     fn computes_in_f32(&self) -> bool {
         self.merge != Merge::Replace
+    }
+
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let axis = self.axis;
+        places::scatterer(self.merge, move |[data, counts, updates], indices, places| {
+            ensure!(
+                counts == updates,
+                InvalidInput,
+                "updates {updates:?} don't fit indices {counts:?}"
+            );
+            check_and_locate([data, counts], axis, indices, places)
+        })
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,10 +1,10 @@
 //! Reading and writing a flat table of equal entries.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{Attributes, Lowering, View};
+use nervure_graph::{Attributes, Evaluator, Lowering, Operands, Results, View};
 use nervure_kernels::copy;
 use nervure_kernels::pointwise::Binary;
-use nervure_tensor::{DType, Error, Result, bail, error};
+use nervure_tensor::{DType, Error, Result, TensorView, bail, ensure, error};
 
 use crate::emit;
 use crate::emit::Number;
@@ -84,6 +84,87 @@ impl Merge {
     }
 }
 
+/// Applies updates one at a time.
+#[derive(Clone, Copy)]
+pub struct Writer(Option<(Combine, Binary)>);
+
+impl Writer {
+    /// There is none for a mean.
+    pub fn new(merge: Merge, dtype: DType) -> Result<Option<Self>> {
+        Ok(Some(Self(match (dtype, merge) {
+            (_, Merge::Mean) => return Ok(None),
+            (_, Merge::Replace) => None,
+            (DType::Bool, Merge::By(Binary::Add)) => Some((combine::<u8>, Binary::Max)),
+            (DType::Bool, Merge::By(op)) => Some((combine::<u8>, op)),
+            (_, Merge::By(op)) => Some((with_number!(dtype, T => combine::<T>), op)),
+        })))
+    }
+
+    /// What [`scatter`] does.
+    pub fn run(self, table: &[u8], places: &[i64], updates: &[u8], target: &mut [u8]) {
+        let bytes = updates.len() / places.len().max(1);
+        target.copy_from_slice(table);
+        let Some((combine, op)) = self.0 else {
+            return copy::scatter(places, bytes, updates, target);
+        };
+        for (&place, update) in places.iter().zip(updates.chunks(bytes.max(1))) {
+            combine(op, update, &mut target[place as usize * bytes..][..bytes]);
+        }
+    }
+}
+
+/// The evaluator of an operator that scatters its third input into its first. From the shapes of
+/// its three inputs and the indices, `locate` writes the places, and says how many there are.
+pub fn scatterer(
+    merge: Merge,
+    locate: impl Fn([&[usize]; 3], &[i64], &mut [i64]) -> Result<usize> + Send + Sync + 'static,
+) -> Option<Evaluator> {
+    (merge != Merge::Mean).then_some(())?;
+    Some(Box::new(move |operands, results, scratch| {
+        let (table, given, updates) =
+            (operands.tensor(0)?, operands.tensor(1)?, operands.tensor(2)?);
+        let (dtype, other) = (table.dtype(), updates.dtype());
+        ensure!(dtype == other, InvalidInput, "it mixes {dtype} and {other}");
+        let (indices, places) = room_to_locate(operands, results, scratch)?;
+        let count = locate([table.shape(), given.shape(), updates.shape()], indices, places)?;
+        let target = results.shaped(0, dtype, table.shape())?;
+        let writer = Writer::new(merge, dtype)?.expect("it takes no mean");
+        writer.run(table.as_bytes(), &places[..count], updates.as_bytes(), target);
+        Ok(())
+    }))
+}
+
+/// The second input as `i64`s, and room for as many places as it has indices or tuples.
+pub fn room_to_locate<'a>(
+    operands: &Operands<'_>,
+    results: &Results<'_>,
+    scratch: &'a mut Vec<usize>,
+) -> Result<(&'a [i64], &'a mut [i64])> {
+    let given = operands.list(1)?;
+    // Tuples may be empty.
+    let tuples = operands.tensor(1)?.shape().iter().rev().skip(1).product::<usize>();
+    let room = results.borrow(scratch, given.len() + given.len().max(tuples))?;
+    let (indices, places) = room.split_at_mut(given.len());
+    indices.iter_mut().zip(given).for_each(|(own, index)| *own = index);
+    Ok((indices, places))
+}
+
+/// Makes the first output what [`gather`] gives.
+pub fn gather_now(
+    table: TensorView<'_>,
+    entry: usize,
+    places: &[i64],
+    shape: &[usize],
+    results: &mut Results<'_>,
+) -> Result<()> {
+    let (bytes, target) = (entry * table.dtype().size(), results.shaped(0, table.dtype(), shape)?);
+    if !target.is_empty() {
+        copy::gather(table.as_bytes(), table.as_bytes().len() / bytes, bytes, places, target)
+            .expect("the places were checked");
+    }
+    Ok(())
+}
+
 /// Copies a table, then applies each of `updates` in order to the entry at its checked place.
 pub fn scatter(
     lowering: &mut Lowering<'_>,
@@ -93,27 +174,14 @@ pub fn scatter(
     merge: Merge,
 ) -> Result<View> {
     let dtype = table.dtype();
-    let combine: Option<(Combine, _)> = match (dtype, merge) {
-        (_, Merge::Mean) => return means(lowering, table, places, updates),
-        (_, Merge::Replace) => None,
-        (DType::Bool, Merge::By(Binary::Add)) => Some((combine::<u8>, Binary::Max)),
-        (DType::Bool, Merge::By(op)) => Some((combine::<u8>, op)),
-        (_, Merge::By(op)) => Some((with_number!(dtype, T => combine::<T>), op)),
+    let Some(writer) = Writer::new(merge, dtype)? else {
+        return means(lowering, table, places, updates);
     };
     let (table, updates) = (lowering.dense(table)?, lowering.dense(updates)?);
     let result = lowering.buffer(dtype, table.shape())?;
-    let bytes = updates.elements() / places.elements().max(1) * dtype.size();
     let work = 4 * result.elements() + 16 * updates.elements();
     lowering.step("scatter", work, [&table, places, &updates], [&result], move |io| {
-        let target = io.output::<u8>(0);
-        target.copy_from_slice(io.input(0));
-        let Some((combine, reduction)) = combine else {
-            copy::scatter(io.input(1), bytes, io.input(2), target);
-            return Ok(());
-        };
-        for (&place, update) in io.input::<i64>(1).iter().zip(io.input(2).chunks(bytes.max(1))) {
-            combine(reduction, update, &mut target[place as usize * bytes..][..bytes]);
-        }
+        writer.run(io.input(0), io.input(1), io.input(2), io.output(0));
         Ok(())
     });
     Ok(result)

@@ -1,7 +1,9 @@
 //! Moving the steps of each sequence in a batch by an amount of its own.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+};
 use nervure_tensor::{DType, Result, bail, ensure};
 
 use super::places;
@@ -48,19 +50,26 @@ impl Operator for ReverseSequence {
         if position == 0 { (rows.axis != 1 - axis).then_some(rows) } else { Some(rows.at(axis)) }
     }
 
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let lengths = Margin::filled(0.0, Some(self.batch_axis()));
+        Some(if position == 0 { Margin::unfilled(axis) } else { lengths })
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let data = lowering.input(0)?.swapped(0, self.batch_axis());
         let (leading, entry) = data.shape().split_at(2);
         let (lengths, steps) = (emit::input_as(lowering, 1, DType::I64)?, leading[1]);
         let places = lowering.buffer(DType::I64, leading)?;
+        let (extents, time_axis) = (lowering.extents(0), 1 - self.batch_axis());
         lowering.step("locate", 8 * places.elements(), [&lengths], [&places], move |io| {
+            let longest = extents.size(io, time_axis, steps);
             for (row, (&length, places)) in
                 io.input::<i64>(0).iter().zip(io.output::<i64>(0).chunks_mut(steps)).enumerate()
             {
                 ensure!(
-                    (0..=steps as i64).contains(&length),
+                    (0..=longest as i64).contains(&length),
                     InvalidInput,
-                    "a sequence of {steps} steps can't have length {length}"
+                    "a sequence of {longest} steps can't have length {length}"
                 );
                 for (time, place) in (0..).zip(places) {
                     *place =

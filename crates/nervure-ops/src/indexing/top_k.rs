@@ -1,12 +1,12 @@
 //! The largest or smallest few elements.
 
 use bevy_ecs::prelude::*;
-use bytemuck::pod_read_unaligned as read;
+use bytemuck::{Pod, pod_read_unaligned as read};
 use nervure_graph::{
     Attributes, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, TensorType,
     Types, View,
 };
-use nervure_tensor::{DType, Result, ensure};
+use nervure_tensor::{DType, Result, ensure, with_element};
 
 use super::gather_along;
 use crate::dynamic::Along;
@@ -105,8 +105,13 @@ impl Operator for TopK {
     fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
         let key: Key = match node.dtype(0)? {
             DType::F32 => |own, bytes| own.float_key(read::<f32>(bytes).into()),
-            DType::I64 => |own, bytes| own.signed_key(read(bytes)),
-            _ => return None,
+            DType::F64 => |own, bytes| own.float_key(read(bytes)),
+            DType::U64 => |own, bytes| own.unsigned_key(read(bytes)),
+            dtype => with_element!(
+                dtype, T in [I8: i8, I16: i16, I32: i32, I64: i64, U8: u8, U16: u16, U32: u32]
+                    => signed_key_of::<T>,
+                else return None
+            ),
         };
         let own = *self;
         Some(Box::new(move |operands, results, order| top(own, key, operands, results, order)))
@@ -148,6 +153,10 @@ impl Operator for TopK {
 }
 
 type Key = fn(TopK, &[u8]) -> u64;
+
+fn signed_key_of<T: Pod + Into<i64>>(own: TopK, bytes: &[u8]) -> u64 {
+    own.signed_key(read::<T>(bytes).into())
+}
 
 fn top(
     own: TopK,

@@ -2,13 +2,11 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dims, Evaluator, Lowering, Node, Operands, Operator, Results, RowAxis, Sizes,
-    TensorType, Types, View,
+    Attributes, Dims, Evaluator, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
-use nervure_tensor::{DType, Result, TensorView, error};
+use nervure_tensor::{DType, Result, Shape, ensure, error};
 
 use super::places::{self, Merge};
-use super::resolve;
 use crate::{emit, rules};
 
 /// Takes the slice of its first input that each tuple, along the last axis of its second, names.
@@ -34,10 +32,6 @@ impl ScatterNd {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self { merge: Merge::new(attributes)? })
     }
-
-    fn replaces(self) -> bool {
-        self.merge == Merge::Replace
-    }
 }
 
 /// The first axis of the data that lies within a slice, and the shape of all the slices together.
@@ -57,6 +51,45 @@ fn slices(node: &Node<'_>, batch_axes: usize) -> Result<Option<(usize, Dims)>> {
     Ok(Some((first, dims)))
 }
 
+/// Tuples of indices into data of known sizes.
+struct Tuples {
+    /// The sizes of the axes that a tuple indexes.
+    indexed: Shape,
+    count: usize,
+    per_batch: usize,
+    /// How many elements a slice has.
+    slice: usize,
+    /// The shape of all the slices together.
+    slices: Shape,
+}
+
+impl Tuples {
+    fn new(data: &[usize], indices: &[usize], batch_axes: usize) -> Result<Self> {
+        let misfit = || error!(InvalidInput, "indices {indices:?} don't fit {data:?}");
+        let (&len, tuples) = indices.split_last().ok_or_else(misfit)?;
+        let (batch, own) = tuples.split_at_checked(batch_axes).ok_or_else(misfit)?;
+        let rest = data.strip_prefix(batch).and_then(|rest| rest.split_at_checked(len));
+        let (indexed, slice) = rest.ok_or_else(misfit)?;
+        Ok(Self {
+            indexed: Shape::new(indexed)?,
+            count: tuples.iter().product(),
+            per_batch: own.iter().product(),
+            slice: slice.iter().product(),
+            slices: rules::joined(&[tuples, slice])?,
+        })
+    }
+
+    /// Writes which slice each tuple names.
+    fn locate(&self, indices: &[i64], places: &mut [i64]) -> Result<()> {
+        for (tuple, place) in places[..self.count].iter_mut().enumerate() {
+            let mut steps = indices[tuple * self.indexed.len()..].iter().zip(&*self.indexed);
+            let deeper = |place, (&index, &size)| Ok(place * size + places::resolve(index, size)?);
+            *place = steps.try_fold(tuple / self.per_batch, deeper)? as i64;
+        }
+        Ok(())
+    }
+}
+
 /// Which slice each tuple names, and how many elements a slice has.
 fn locate(
     lowering: &mut Lowering<'_>,
@@ -64,20 +97,12 @@ fn locate(
     batch_axes: usize,
 ) -> Result<(View, usize)> {
     let indices = emit::input_as(lowering, 1, DType::I64)?;
-    let (&len, tuples) = indices.shape().split_last().expect("inference checked the rank");
-    let (sizes, slice) = shape[batch_axes..].split_at(len);
-    let (sizes, per_batch) = (Sizes::from(sizes), tuples[batch_axes..].iter().product::<usize>());
-    let result = lowering.buffer(DType::I64, tuples)?;
+    let tuples = Tuples::new(shape, indices.shape(), batch_axes)?;
+    let (result, slice) = (lowering.buffer(DType::I64, &[tuples.count])?, tuples.slice);
     lowering.step("locate", 16 * indices.elements(), [&indices], [&result], move |io| {
-        let indices = io.input::<i64>(0);
-        for (tuple, place) in io.output::<i64>(0).iter_mut().enumerate() {
-            let mut steps = indices[tuple * len..].iter().zip(&sizes);
-            let deeper = |place, (&index, &size)| Ok(place * size + places::resolve(index, size)?);
-            *place = steps.try_fold(tuple / per_batch, deeper)? as i64;
-        }
-        Ok(())
+        tuples.locate(io.input(0), io.output(0))
     });
-    Ok((result, slice.iter().product()))
+    Ok((result, slice))
 }
 
 impl Operator for GatherNd {
@@ -107,6 +132,17 @@ impl Operator for GatherNd {
             0 => Some(rows.at(tuples + rows.axis.checked_sub(first)?)),
             _ => (rows.axis < tuples).then_some(rows),
         }
+    }
+
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let batch_axes = self.batch_axes;
+        Some(Box::new(move |operands, results, scratch| {
+            let data = operands.tensor(0)?;
+            let tuples = Tuples::new(data.shape(), operands.tensor(1)?.shape(), batch_axes)?;
+            let (indices, places) = places::room_to_locate(operands, results, scratch)?;
+            tuples.locate(indices, places)?;
+            places::gather_now(data, tuples.slice, &places[..tuples.count], &tuples.slices, results)
+        }))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -151,8 +187,15 @@ impl Operator for ScatterNd {
     }
 
     fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        self.replaces().then_some(())?;
-        Some(Box::new(|operands, results, _| scatter(operands, results)))
+        places::scatterer(self.merge, |[data, given, updates], indices, places| {
+            let tuples = Tuples::new(data, given, 0)?;
+            ensure!(
+                *updates == *tuples.slices,
+                InvalidInput,
+                "indices {given:?} and updates {updates:?} don't fit {data:?}"
+            );
+            tuples.locate(indices, places).map(|()| tuples.count)
+        })
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -161,27 +204,4 @@ impl Operator for ScatterNd {
         let result = places::scatter(lowering, &data, &places, &updates, self.merge)?;
         lowering.set_output(0, result)
     }
-}
-
-fn scatter(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-    let (data, indices, updates) = (operands.tensor(0)?, operands.tensor(1)?, operands.tensor(2)?);
-    let misfit = || {
-        let [data, indices, updates] = [&data, &indices, &updates].map(TensorView::shape);
-        error!(InvalidInput, "indices {indices:?} and updates {updates:?} don't fit {data:?}")
-    };
-    let (&len, tuples) = indices.shape().split_last().ok_or_else(misfit)?;
-    let (sizes, slice) = data.shape().split_at_checked(len).ok_or_else(misfit)?;
-    if updates.dtype() != data.dtype() || *updates.shape() != *rules::joined(&[tuples, slice])? {
-        return Err(misfit());
-    }
-    let target = results.shaped(0, data.dtype(), data.shape())?;
-    target.copy_from_slice(data.as_bytes());
-    let bytes = slice.iter().product::<usize>() * data.dtype().size();
-    let mut indices = operands.list(1)?;
-    for update in updates.as_bytes().chunks_exact(bytes.max(1)) {
-        let deeper = |place, (&size, index)| resolve(index, size).map(|own| place * size + own);
-        let place = sizes.iter().zip(&mut indices).try_fold(0, deeper)?;
-        target[place * bytes..][..bytes].copy_from_slice(update);
-    }
-    Ok(())
 }

@@ -2,11 +2,12 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType,
+    Types, View,
 };
 use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
 
-use crate::attention::heads::{self, Shapes};
+use crate::attention::heads::{self, Shapes, Stepped};
 use crate::emit::Weights;
 use crate::rules::fit;
 use crate::softmax::probabilities;
@@ -20,18 +21,26 @@ struct Core {
     is_causal: bool,
     /// What is added to the score of a masked key.
     penalty: f32,
+    /// The positions of the inputs that give the keys and the values.
+    pair: [usize; 2],
     /// The positions of two optional inputs.
     mask: usize,
     bias: usize,
 }
 
 impl Core {
-    fn new(attributes: &mut Attributes, mask: usize, bias: usize) -> Result<Self> {
+    fn new(
+        attributes: &mut Attributes,
+        pair: [usize; 2],
+        mask: usize,
+        bias: usize,
+    ) -> Result<Self> {
         Ok(Self {
             heads: heads::required_count(attributes, "num_heads")?,
             scale: attributes.take("scale")?.filter(|&scale| scale != 0.0),
             is_causal: attributes.take_or("unidirectional", false)?,
             penalty: attributes.take_or("mask_filter_value", -10_000.0)?,
+            pair,
             mask,
             bias,
         })
@@ -60,6 +69,19 @@ impl Core {
         rows.axis == 0
             && (position != self.bias
                 || node.optional(position).is_some_and(|bias| bias.rank() == 4))
+    }
+
+    fn margin(
+        self,
+        node: &Node<'_>,
+        input: (usize, usize),
+        output: usize,
+        has_cache: bool,
+    ) -> Option<Margin> {
+        // A mask of one axis lists lengths.
+        let has_flags = node.optional(self.mask).is_some_and(|mask| mask.rank() > 1);
+        let terms = &[self.bias, self.mask][..1 + usize::from(has_flags)];
+        Stepped { pair: self.pair, terms, has_cache }.margin(node, input, output)
     }
 
     /// The result, with its heads side by side. The first `cached` keys come before every query.
@@ -100,8 +122,10 @@ impl Core {
         }
         let scaled = Formula::input(0) * heads::scale(self.scale, queries.shape()[3]);
         let scores = heads::biased(lowering, &products, &scaled, &terms)?;
+        let [scores, values] =
+            heads::without_margin(lowering, self.pair[0], [scores, values.clone()])?;
         let weights = probabilities(lowering, &scores, &[3])?;
-        let result = heads::product(lowering, &weights, values)?;
+        let result = heads::product(lowering, &weights, &values)?;
         heads::merge(lowering, &result)
     }
 }
@@ -131,7 +155,7 @@ impl SelfAttention {
                 "`qkv_hidden_sizes` must list three widths, the first two equal"
             ),
         };
-        Ok(Self { core: Core::new(attributes, 3, 5)?, widths })
+        Ok(Self { core: Core::new(attributes, [0, 0], 3, 5)?, widths })
     }
 }
 
@@ -175,6 +199,16 @@ impl Operator for SelfAttention {
         (!matches!(position, 1 | 2) && self.core.has_rows(node, position, rows)).then_some(rows)
     }
 
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        self.core.margin(node, (position, axis), output, false)
+    }
+
     fn packing(&self, position: usize) -> Option<Packing> {
         (position == 1).then_some(Packing::Plain)
     }
@@ -211,7 +245,7 @@ impl MultiHeadAttention {
     const PAST_VALUES: usize = 7;
 
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Core::new(attributes, 4, 5).map(Self)
+        Core::new(attributes, [1, 2], 4, 5).map(Self)
     }
 }
 
@@ -261,6 +295,16 @@ impl Operator for MultiHeadAttention {
         _: usize,
     ) -> Option<RowAxis> {
         (position != Self::PROJECTION_BIAS && self.0.has_rows(node, position, rows)).then_some(rows)
+    }
+
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        self.0.margin(node, (position, axis), output, node.has_input(Self::PAST_KEYS))
     }
 
     fn computes_in_f32(&self) -> bool {

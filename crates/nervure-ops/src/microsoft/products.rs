@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types,
+    Attributes, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes, TensorType,
+    Types,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{Result, bail, ensure};
@@ -67,6 +68,16 @@ impl Operator for FusedGemm {
         self.gemm.row_axis(node, position, rows, output)
     }
 
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        self.gemm.margin(node, position, axis, output)
+    }
+
     fn packing(&self, position: usize) -> Option<Packing> {
         self.gemm.packing(position)
     }
@@ -115,6 +126,11 @@ impl FusedMatMul {
         order
     }
 
+    /// Where the product sees an axis of an operand.
+    fn seen(self, node: &Node<'_>, position: usize, axis: usize) -> Option<usize> {
+        self.order(position, node.optional(position)?.rank()).iter().position(|&own| own == axis)
+    }
+
     fn operand(self, node: &Node<'_>, position: usize) -> Result<TensorType> {
         let ty = node.input(position)?;
         Ok(TensorType::new(
@@ -141,11 +157,14 @@ impl Operator for FusedMatMul {
         rows: RowAxis,
         output: usize,
     ) -> Option<RowAxis> {
-        let axis = self
-            .order(position, node.optional(position)?.rank())
-            .iter()
-            .position(|&axis| axis == rows.axis)?;
+        let axis = self.seen(node, position, rows.axis)?;
         MatMul::default().row_axis(node, position, rows.at(axis), output)
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let (a, b) = (self.operand(node, 0).ok()?, self.operand(node, 1).ok()?);
+        let axis = self.seen(node, position, axis)?;
+        MatMul::default().margin_of([&a, &b], (position, axis), node.output(0)?)
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

@@ -6,7 +6,7 @@ use nervure_graph::{
     TensorType, Types, View,
 };
 use nervure_kernels::quantised::{ByteDepthwise, DepthwiseOperands};
-use nervure_kernels::spatial::{Direction, Samples};
+use nervure_kernels::spatial::{Direction, Samples, Slide};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::Codes;
@@ -123,9 +123,8 @@ impl IntegerConv {
 
         let codes =
             Codes { dtype: image.dtype(), scale: None, zero: lowering.optional(IMAGE_ZERO)? };
-        let (filters, slides) =
-            (self.conv.filters(shape), self.conv.window.slides(&image.shape()[2..], &shape[2..])?);
-        let source = layout::with_adjacent_channels(lowering, &image)?;
+        let (filters, (padded, slides)) = (self.conv.filters(shape), self.image(lowering, shape)?);
+        let source = layout::with_adjacent_channels(lowering, &padded)?;
         let Some(depthwise) = self.conv.depthwise(&source, &slides, filters) else {
             let centred = codes.dequantise(lowering, &image)?;
             return self.conv.emit_with(lowering, &centred, (&packed, shape), finishing);
@@ -161,10 +160,17 @@ impl IntegerConv {
         Ok(Order::channel_last(image.rank()).undo(&result))
     }
 
+    /// The image, and the geometry over it of filters of `shape`.
+    fn image(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<(View, Vec<Slide>)> {
+        let image = lowering.input(0)?;
+        self.conv.window.over(lowering, &image, &shape[2..], |lowering| {
+            lowering.optional(IMAGE_ZERO)?.map_or_else(|| lowering.number(0.0, image.dtype()), Ok)
+        })
+    }
+
     /// The result, or else the sums as `i32`s or as `f32`s that are exact.
     fn emit(&self, lowering: &mut Lowering<'_>) -> Result<View> {
-        let (node, image, [position, zeros]) =
-            (lowering.node(), lowering.input(0)?, self.filters());
+        let (node, [position, zeros]) = (lowering.node(), self.filters());
         let (shape, finishing) = (known_shape(&node, position)?, self.finishing(lowering)?);
         let filters = self.conv.filters(&shape);
         if filters.is_depthwise() && filters.taps <= MOST_EXACT_TAPS {
@@ -177,7 +183,7 @@ impl IntegerConv {
             }
         };
         let zeros = sums::weight_zeros(lowering, node.input(position)?.dtype, zeros, &shape[..1])?;
-        let slides = self.conv.window.slides(&image.shape()[2..], &shape[2..])?;
+        let (image, slides) = self.image(lowering, &shape)?;
         let (order, zero) = (Order::channel_last(image.rank()), lowering.optional(IMAGE_ZERO)?);
         #[cfg(target_arch = "x86_64")]
         if self.conv.weights() == Packing::UnstridedFilters && zeros.is_none() {

@@ -126,7 +126,7 @@ impl Layer {
     ) -> Option<Margin> {
         let is_time = position == SEQUENCE && axis == usize::from(self.batch_first);
         (is_time && !node.has_input(LENGTHS))
-            .then(|| Margin { axis: (output == 0).then_some(axis), ..Margin::ignored(axis) })
+            .then(|| Margin { axis: (output == 0).then_some(axis), ..Margin::unfilled(axis) })
     }
 
     /// A view with time or direction first, from one in the layout, or the other way round.

@@ -1,7 +1,7 @@
 //! The discrete Fourier transform.
 
 use bevy_ecs::prelude::*;
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_graph::{
     Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
 };
@@ -58,7 +58,9 @@ impl Dft {
         scratch: &mut Vec<usize>,
     ) -> Result<()> {
         let signal = operands.tensor(0)?;
-        let (sizes, source) = (signal.shape(), signal.as_slice::<f32>()?);
+        let (sizes, dtype, size) = (signal.shape(), signal.dtype(), signal.dtype().size());
+        let (widen, narrow) =
+            (emit::conversion(dtype, DType::F64)?, emit::conversion(DType::F64, dtype)?);
         let axis = signal_axis(operands.integer(2)?.unwrap_or(-2), sizes.len())?;
         let (points, parts) = (sizes[axis], sizes[sizes.len() - 1]);
         let stated = operands.integer(1)?.map(|len| rules::size("its length", len)).transpose()?;
@@ -73,19 +75,21 @@ impl Dft {
         let between = &sizes[axis + 1..sizes.len() - 1];
         let shape = rules::joined(&[&sizes[..axis], &[kept], between, &[kept_parts]])?;
         let inner = between.iter().product::<usize>();
-        let target = results.shaped(0, DType::F32, &shape)?;
+        let target = results.shaped(0, dtype, &shape)?;
         for line in 0..shape.elements() / (kept * kept_parts) {
             let place = |point, of| (line / inner * of + point) * inner + line % inner;
             let point = |point| {
-                let own = &source[place(point, points) * parts..][..parts];
-                [0, 1].map(|part| own.get(part).map_or(0.0, |&value| value.into()))
+                let mut value = [0.0; 2];
+                let own = &signal.as_bytes()[place(point, points) * parts * size..][..parts * size];
+                widen(own, cast_slice_mut(&mut value));
+                value
             };
             frames.load((0..points).map(point), &[], buffer);
             fft.run(tables, buffer);
             for (point, &value) in buffer[..kept].iter().enumerate() {
-                let value = frames.finish(value).map(|part| part as f32);
-                cast_slice_mut(target)[place(point, kept) * kept_parts..][..kept_parts]
-                    .copy_from_slice(&value[..kept_parts]);
+                let own =
+                    &mut target[place(point, kept) * kept_parts * size..][..kept_parts * size];
+                narrow(cast_slice(&frames.finish(value)), own);
             }
         }
         Ok(())
@@ -136,7 +140,7 @@ impl Operator for Dft {
     fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
         // Inference has then checked the parts.
         let (signal, own) = (node.optional(0)?, *self);
-        signal.dims.last()?.known().filter(|_| signal.dtype == DType::F32)?;
+        signal.dims.last()?.known()?;
         Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 

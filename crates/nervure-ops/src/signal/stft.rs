@@ -79,7 +79,7 @@ impl Operator for Stft {
         let [_, len, hop] = Self::sizes(node).ok()?.map(|size| size.map(|size| size as i128));
         let over = hop.filter(|&hop| hop > 0 && (position, axis) == (0, 1))?;
         let stretch = Stretch { times: 1, plus: over - len?, over };
-        Some(Margin { stretch, needs_one: true, ..Margin::ignored(axis) })
+        Some(Margin { stretch, needs_one: true, ..Margin::unfilled(axis) })
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

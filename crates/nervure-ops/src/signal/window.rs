@@ -3,7 +3,9 @@
 use std::f64::consts::TAU;
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Node, Operator, Role, TensorType, Types};
+use nervure_graph::{
+    Attributes, Evaluator, Lowering, Node, Operands, Operator, Results, Role, TensorType, Types,
+};
 use nervure_tensor::{DType, Result};
 
 use crate::{emit, rules};
@@ -42,6 +44,23 @@ impl Window {
             dtype: attributes.take_or("output_datatype", DType::F32)?,
         })
     }
+
+    fn at(self, position: usize, len: usize) -> f64 {
+        let ([constant, first, second], period) =
+            (self.weights, len as f64 - f64::from(!self.periodic));
+        let angle = TAU * position as f64 / period;
+        constant + first * libm::cos(angle) + second * libm::cos(2.0 * angle)
+    }
+
+    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+        let len = rules::size("size", emit::number_in(operands.tensor(0)?)? as i64)?;
+        let convert = emit::conversion(DType::F64, self.dtype)?;
+        let elements = results.shaped(0, self.dtype, &[len])?.chunks_exact_mut(self.dtype.size());
+        elements
+            .enumerate()
+            .for_each(|(i, own)| convert(bytemuck::bytes_of(&self.at(i, len)), own));
+        Ok(())
+    }
 }
 
 impl Operator for Window {
@@ -57,13 +76,16 @@ impl Operator for Window {
         Ok(TensorType::new(self.dtype, [rules::length(node, 0)?]).into())
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = *self;
+        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (shape, [constant, first, second]) = (lowering.output_shape(0)?, self.weights);
-        let period = shape[0] as f64 - f64::from(!self.periodic);
-        let wide = emit::generated(lowering, "window", (DType::F64, &shape), move |i| {
-            let angle = TAU * i as f64 / period;
-            constant + first * libm::cos(angle) + second * libm::cos(2.0 * angle)
-        })?;
+        let (shape, own) = (lowering.output_shape(0)?, *self);
+        let len = shape[0];
+        let wide =
+            emit::generated(lowering, "window", (DType::F64, &shape), move |i| own.at(i, len))?;
         let result = emit::cast(lowering, &wide, self.dtype)?;
         lowering.set_output(0, result)
     }

@@ -1,7 +1,10 @@
 //! Convolution of a stream, a chunk at a time.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_exec::Io;
+use nervure_graph::{
+    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{Result, bail, ensure, error};
 
@@ -64,6 +67,10 @@ impl Operator for CausalConv {
         (matches!(position, 0 | 3) && rows.axis == 0).then_some(rows)
     }
 
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
+        ((position, axis) == (0, 2)).then(|| Margin::filled(0.0, (output == 0).then_some(axis)))
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -86,6 +93,14 @@ impl Operator for CausalConv {
         let packed = conv.pack(lowering, &filters)?;
         let result = conv.emit(lowering, &samples, (&packed, filters.shape()), bias)?;
         lowering.set_output(0, result)?;
-        lowering.set_output(1, samples.sliced(2, len, history, 1))
+        let Some(length) = lowering.extents(0).of(2) else {
+            return lowering.set_output(1, samples.sliced(2, len, history, 1));
+        };
+        let zero = padding::zero(lowering, &samples)?;
+        let start =
+            move |io: &Io<'_>, axis| Ok(if axis == 2 { -(io.length(length) as i64) } else { 0 });
+        let state =
+            padding::moved(lowering, &samples, (&[batch, channels, history], &zero), start)?;
+        lowering.set_output(1, state)
     }
 }

@@ -1,11 +1,13 @@
 //! Cropping or padding evenly at both ends.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, Types};
-use nervure_tensor::{Result, ensure};
+use nervure_graph::{
+    Attributes, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
+};
+use nervure_tensor::{Result, Text, ensure};
 
-use super::padding::{pad_with, zero};
-use crate::rules;
+use super::padding::{Mode, pad_with, zero};
+use crate::rules::{self, PerAxis};
 
 /// Brings some axes to the sizes that its second input lists, by cropping or by padding with zeros,
 /// evenly at both ends.
@@ -19,10 +21,38 @@ impl CenterCropPad {
         Ok(Self { axes: attributes.take("axes")? })
     }
 
-    fn axes(&self, node: &Node<'_>) -> Result<Vec<usize>> {
-        let rank = node.input(0)?.rank();
-        self.axes.as_ref().map_or_else(|| Ok((0..rank).collect()), |axes| rules::axes(axes, rank))
+    /// The axes, for so many sizes.
+    fn axes(&self, rank: usize, sizes: usize) -> Result<PerAxis<usize>> {
+        let axes = match &self.axes {
+            Some(axes) => rules::distinct_axes(axes.iter().copied(), rank)?,
+            None => (0..rank).collect(),
+        };
+        ensure!(sizes == axes.len(), InvalidModel, "its shape must list {} sizes", axes.len());
+        Ok(axes)
     }
+
+    fn evaluate(&self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+        let (input, sizes) = (operands.tensor(0)?, operands.sizes(1)?);
+        let mut shape = PerAxis::from_slice(input.shape());
+        for (axis, &size) in self.axes(shape.len(), sizes.len())?.into_iter().zip(&*sizes) {
+            shape[axis] = size;
+        }
+        let (zero, source) = ([0; size_of::<Text>()], (input.shape(), input.as_bytes()));
+        match results.shaped(0, input.dtype(), &shape)? {
+            [] => Ok(()),
+            target => {
+                let (amounts, zero) =
+                    (amounts(input.shape(), &shape), &zero[..input.dtype().size()]);
+                Mode::Constant.copy(source, &amounts, zero, target)
+            }
+        }
+    }
+}
+
+/// What each axis gains at its start and at its end.
+fn amounts(old: &[usize], new: &[usize]) -> PerAxis<[i64; 2]> {
+    let gains = new.iter().zip(old).map(|(&new, &old)| new as i64 - old as i64);
+    gains.map(|gain| [gain / 2, gain - gain / 2]).collect()
 }
 
 impl Operator for CenterCropPad {
@@ -35,14 +65,9 @@ impl Operator for CenterCropPad {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (mut result, axes) = (node.input(0)?.clone(), self.axes(node)?);
+        let mut result = node.input(0)?.clone();
         let Some(sizes) = rules::listed_dims(node, 1)? else { return Ok(Types::default()) };
-        ensure!(
-            sizes.len() == axes.len(),
-            InvalidModel,
-            "its shape must list {} sizes",
-            axes.len()
-        );
+        let axes = self.axes(result.rank(), sizes.len())?;
         axes.into_iter().zip(sizes).for_each(|(axis, size)| result.dims[axis] = size);
         Ok(result.into())
     }
@@ -58,12 +83,15 @@ impl Operator for CenterCropPad {
         (position == 0 && is_kept).then_some(rows)
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = self.clone();
+        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
-        let gains = shape.iter().zip(input.shape()).map(|(&new, &old)| new as i64 - old as i64);
-        let amounts: Vec<_> = gains.map(|gain| [gain / 2, gain - gain / 2]).collect();
         let fill = zero(lowering, &input)?;
-        let result = pad_with(lowering, &input, &amounts, &fill)?;
+        let result = pad_with(lowering, &input, &amounts(input.shape(), &shape), &fill)?;
         lowering.set_output(0, result)
     }
 }

@@ -192,14 +192,16 @@ impl Conv {
     ) -> Result<View> {
         rules::require_f32(image.dtype())?;
         let (filters, order) = (self.filters(shape), Order::channel_last(image.rank()));
-        let slides = self.window.slides(&image.shape()[2..], &shape[2..])?;
+        let (image, slides) = self
+            .window
+            .over(lowering, image, &shape[2..], |lowering| lowering.number(0.0, image.dtype()))?;
         let (batch, channels) = (image.shape()[0], filters.groups * filters.columns);
         let finishing = finishing.followed_by(self.finish);
         let result = finishing.buffer(lowering, &result_shape(batch, &slides, channels))?;
         if result.elements() == 0 {
             return Ok(order.undo(&result));
         }
-        let source = self.lay_out(lowering, image, &filters, &slides)?;
+        let source = self.lay_out(lowering, &image, &filters, &slides)?;
         match self.weights() == Packing::UnstridedFilters && Winograd::points(shape).is_some() {
             true => winograd::convolve(
                 lowering,
@@ -373,7 +375,7 @@ impl Operator for Conv {
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
         match position {
             0 => self.image_margin(node.optional(1)?, axis),
-            3 => Some(Margin::ignored(axis)),
+            3 => Some(Margin::unfilled(axis)),
             _ => None,
         }
     }

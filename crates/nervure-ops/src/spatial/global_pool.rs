@@ -5,10 +5,10 @@ use nervure_graph::{
     Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::reduce::Reduction;
-use nervure_tensor::{DType, Result, ensure};
+use nervure_tensor::{Result, ensure};
 
 use super::layout::Order;
-use super::pool::{Statistic, map, norm};
+use super::pool::{Statistic, norm};
 use crate::emit;
 
 /// Pools the whole of each channel.
@@ -36,32 +36,23 @@ impl GlobalPool {
     }
 }
 
-/// A function of means, from sums over the whole of so many `channels` of an image that is shaped
+/// A function of means, from sums over the whole of so many channels of an image that is shaped
 /// like the first input.
 pub fn of_means(
     lowering: &mut Lowering<'_>,
     image: &View,
-    (sums, channels): (&View, usize),
+    sums: (&View, usize),
     function: &Formula,
 ) -> Result<View> {
-    let (x, count) = (Formula::input, |axes: &[usize]| channels * axes.iter().product::<usize>());
-    let Some(length) = lowering.extents(0).of(2) else {
-        let count = count(&image.shape()[2..]) as f32;
-        return map(lowering, &function.substitute(|_| x(0) / count), sums);
-    };
-    let (each, count) = (count(&image.shape()[3..]), lowering.buffer(DType::F32, &[])?);
-    lowering.step("count", 1, [], [&count], move |io| {
-        io.output(0)[0] = (each * io.length(length)) as f32;
-        Ok(())
-    });
-    let inputs = [sums.clone(), emit::cast(lowering, &count, sums.dtype())?];
-    emit::formula(lowering, &function.substitute(|_| x(0) / x(1)), &inputs, sums.shape())
+    emit::of_means(lowering, (image, &Vec::from_iter(2..image.rank())), sums, function)
 }
 
 /// Reduces the whole of each channel where it lies. Either layout gives the same bits.
 pub fn reduce(lowering: &mut Lowering<'_>, reduction: Reduction, image: &View) -> Result<View> {
+    let (extents, pixels) = (lowering.extents(0), Vec::from_iter(2..image.rank()));
+    let image = &emit::closed_up(lowering, (image, &extents), &pixels, emit::neutral(reduction))?;
     let order = Order::of(image);
-    let axes: Vec<_> = (2..image.rank()).map(|axis| order.position(axis)).collect();
+    let axes: Vec<_> = pixels.iter().map(|&axis| order.position(axis)).collect();
     order.within(image, |view| emit::reduction(lowering, reduction, view, &axes))
 }
 
@@ -83,8 +74,7 @@ impl Operator for GlobalPool {
     }
 
     fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        let neutral = if self.0 == Statistic::Max { f64::NEG_INFINITY } else { 0.0 };
-        (axis == 2).then(|| Margin::filled(neutral, None))
+        (axis >= 2).then(|| Margin::unfilled(None))
     }
 
     fn computes_in_f32(&self) -> bool {

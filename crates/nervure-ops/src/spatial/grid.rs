@@ -2,14 +2,15 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types,
+    Attributes, Dim, Evaluator, Lowering, Margin, Node, Operands, Operator, Results, Role, RowAxis,
+    Sizes, TensorType, Types,
 };
 use nervure_kernels::spatial::{Border, Filter, Footprint, sample};
 use nervure_tensor::{DType, Result, ensure, error};
 
-use super::layout::{Order, dense_f32};
+use super::layout::{Order, dense_f32, dense_planes};
 use super::window::{image_axes, take_choice};
-use crate::rules;
+use crate::rules::{self, PerAxis};
 
 /// The most axes of an image that is sampled between its pixels.
 pub const MOST_AXES: usize = 3;
@@ -63,8 +64,22 @@ impl Operator for GridSample {
         Ok(TensorType::new(image.dtype, dims.cloned()).into())
     }
 
-    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        (rows.axis == 0).then_some(rows)
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        match (position, rows.axis) {
+            (_, 0) | (0, 1) => Some(rows),
+            (0, _) => None,
+            (_, axis) => (axis + 1 < node.optional(1)?.rank()).then_some(rows.at(axis + 1)),
+        }
+    }
+
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        (position == 0 && axis >= 2).then(|| Margin::unfilled(None))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -72,26 +87,33 @@ impl Operator for GridSample {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (image, grid, own) = (dense_f32(lowering, 0)?, dense_f32(lowering, 1)?, *self);
+        let (image, grid, own) = (dense_planes(lowering)?, dense_f32(lowering, 1)?, *self);
         let (shape, order) = (lowering.output_shape(0)?, Order::channel_last(image.rank()));
         let result = lowering.buffer(DType::F32, &order.sizes(&shape))?;
         let (channels, each) = (shape[1], shape[2..].iter().product::<usize>());
-        let sizes = Sizes::from(&image.shape()[2..]);
+        let (capacity, extents) = (Sizes::from(image.shape()), lowering.extents(0));
+        let plane = capacity[2..].iter().product::<usize>();
         lowering.step(
             "sample grid",
             256 * result.elements(),
             [&image, &grid],
             [&result],
             move |io| {
-                let (images, points) = (io.input(0), io.input::<f32>(1).chunks_exact(sizes.len()));
+                let sizes = &extents.shape(io, &capacity)?[2..];
+                let (images, points) =
+                    (io.input::<f32>(0), io.input::<f32>(1).chunks_exact(sizes.len()));
                 let pixels = points.zip(io.output::<f32>(0).chunks_exact_mut(channels));
                 for (number, (point, pixel)) in pixels.enumerate() {
                     let axes = &mut [Footprint::default(); MOST_AXES][..sizes.len()];
-                    for ((axis, &size), &x) in axes.iter_mut().zip(&sizes).zip(point.iter().rev()) {
+                    for ((axis, &size), &x) in axes.iter_mut().zip(sizes).zip(point.iter().rev()) {
                         *axis = own.footprint(size, x);
                     }
                     for (channel, value) in pixel.iter_mut().enumerate() {
-                        *value = sample(images, number / each * channels + channel, axes);
+                        *value = sample(
+                            &images[(number / each * channels + channel) * plane..],
+                            0,
+                            axes,
+                        );
                     }
                 }
                 Ok(())
@@ -118,6 +140,47 @@ impl AffineGrid {
             false => (2 * pixel + 1) as f32 / size as f32 - 1.0,
         }
     }
+
+    fn dims(maps: &TensorType, image: &[Dim]) -> Result<PerAxis<Dim>> {
+        ensure!(matches!(image.len(), 4 | 5), InvalidModel, "its size must list 4 or 5 numbers");
+        let axes = image.len() - 2;
+        let needed =
+            TensorType::new(maps.dtype, [image[0].clone(), axes.into(), (axes + 1).into()]);
+        let merged = maps.dims.iter().zip(&needed.dims).map(|(a, b)| a.merge(b));
+        let merged = merged.collect::<Option<PerAxis<_>>>().filter(|_| maps.rank() == 3);
+        let merged = merged.ok_or_else(|| error!(InvalidModel, "it needs {needed}, not {maps}"))?;
+        let dims = [&merged[0]].into_iter().chain(&image[2..]).chain([&merged[1]]);
+        Ok(dims.cloned().collect())
+    }
+
+    /// Writes a grid of `shape`.
+    fn write(self, maps: &[f32], shape: &[usize], grid: &mut [f32]) {
+        let axes = shape.len() - 2;
+        for (mut number, point) in grid.chunks_exact_mut(axes).enumerate() {
+            let mut place = [1.0; MOST_AXES + 1];
+            for (x, &size) in place.iter_mut().zip(shape[1..=axes].iter().rev()) {
+                (*x, number) = (self.coordinate(size, number % size), number / size);
+            }
+            let rows = maps.chunks_exact(axes + 1).skip(number * axes);
+            for (x, row) in point.iter_mut().zip(rows) {
+                *x = row.iter().zip(place).fold(0.0, |sum, (weight, x)| sum + weight * x);
+            }
+        }
+    }
+
+    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+        let (maps, image) = (operands.tensor(0)?, operands.sizes(1)?);
+        let image = PerAxis::from_iter(image.iter().copied().map(Dim::Known));
+        let dims =
+            Self::dims(&TensorType::new(maps.dtype(), maps.shape().iter().copied()), &image)?;
+        let shape = Sizes::from_iter(dims.iter().map(Dim::least));
+        rules::require_f32(maps.dtype())?;
+        let grid = results.shaped(0, DType::F32, &shape)?;
+        if !grid.is_empty() {
+            self.write(maps.as_slice()?, &shape, bytemuck::cast_slice_mut(grid));
+        }
+        Ok(())
+    }
 }
 
 impl Operator for AffineGrid {
@@ -131,15 +194,8 @@ impl Operator for AffineGrid {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let Some(image) = rules::listed_dims(node, 1)? else { return Ok(Types::default()) };
-        ensure!(matches!(image.len(), 4 | 5), InvalidModel, "its size must list 4 or 5 numbers");
-        let (maps, axes) = (node.input(0)?, image.len() - 2);
-        let needed =
-            TensorType::new(maps.dtype, [image[0].clone(), axes.into(), (axes + 1).into()]);
-        let merged = maps.dims.iter().zip(&needed.dims).map(|(a, b)| a.merge(b));
-        let merged = merged.collect::<Option<Vec<Dim>>>().filter(|_| maps.rank() == 3);
-        let merged = merged.ok_or_else(|| error!(InvalidModel, "it needs {needed}, not {maps}"))?;
-        let dims = [&merged[0]].into_iter().chain(&image[2..]).chain([&merged[1]]);
-        Ok(TensorType::new(maps.dtype, dims.cloned()).into())
+        let maps = node.input(0)?;
+        Ok(TensorType::new(maps.dtype, Self::dims(maps, &image)?).into())
     }
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -150,20 +206,16 @@ impl Operator for AffineGrid {
         true
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = *self;
+        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (maps, shape, own) = (dense_f32(lowering, 0)?, lowering.output_shape(0)?, *self);
-        let (grid, axes) = (lowering.buffer(DType::F32, &shape)?, shape.len() - 2);
+        let grid = lowering.buffer(DType::F32, &shape)?;
         lowering.step("affine grid", 128 * grid.elements(), [&maps], [&grid], move |io| {
-            for (mut number, point) in io.output::<f32>(0).chunks_exact_mut(axes).enumerate() {
-                let mut place = [1.0; MOST_AXES + 1];
-                for (x, &size) in place.iter_mut().zip(shape[1..=axes].iter().rev()) {
-                    (*x, number) = (own.coordinate(size, number % size), number / size);
-                }
-                let rows = io.input::<f32>(0).chunks_exact(axes + 1).skip(number * axes);
-                for (x, row) in point.iter_mut().zip(rows) {
-                    *x = row.iter().zip(place).fold(0.0, |sum, (weight, x)| sum + weight * x);
-                }
-            }
+            own.write(io.input(0), &shape, io.output(0));
             Ok(())
         });
         lowering.set_output(0, grid)

@@ -109,3 +109,9 @@ pub fn dense_f32(lowering: &mut Lowering<'_>, position: usize) -> Result<View> {
     crate::rules::require_f32(input.dtype())?;
     lowering.dense(&input)
 }
+
+/// As [`dense_f32`] for the first input, with a run's pixels side by side at the start of each plane.
+pub fn dense_planes(lowering: &mut Lowering<'_>) -> Result<View> {
+    let (image, extents) = (dense_f32(lowering, 0)?, lowering.extents(0));
+    crate::emit::closed_up(lowering, (&image, &extents), &Vec::from_iter(2..image.rank()), 0.0)
+}

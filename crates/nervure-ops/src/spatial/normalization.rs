@@ -79,7 +79,7 @@ impl Operator for GroupNormalization {
     }
 
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        ((position, axis) == (0, 2)).then(|| Margin::filled(0.0, Some(axis)))
+        (position == 0 && axis >= 2).then(|| Margin::unfilled(axis))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -94,7 +94,6 @@ impl Operator for GroupNormalization {
         let mut inputs = vec![image.clone(), self.of_mean(lowering, &image, x(0))?];
         let centred = x(0) - x(1);
         let squares = emit::formula(lowering, &(&centred * &centred), &inputs, image.shape())?;
-        let squares = lowering.without_margin(squares, 2)?;
         let inverse = (x(0) + self.epsilon).map(Unary::Sqrt).map(Unary::Reciprocal);
         inputs.push(self.of_mean(lowering, &squares, inverse)?);
         for position in [1, 2] {
@@ -142,6 +141,10 @@ impl Operator for Lrn {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis != 1).then_some(rows)
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        (axis == 1).then(|| Margin::filled(0.0, Some(axis)))
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use nervure_exec::Io;
 use nervure_graph::{Lowering, Sizes, View};
 use nervure_kernels::copy;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::{Result, Tensor, ensure, error};
 
 use super::layout::Order;
+use crate::rules::PerAxis;
 
 /// The most pieces that a result may be copied in. Only padding many times an axis's size nears it.
 const MOST_PIECES: usize = 1 << 14;
@@ -47,6 +49,30 @@ pub fn pad_with(
     fill: &View,
 ) -> Result<View> {
     pad(lowering, Mode::Constant, input, amounts, fill)
+}
+
+/// Copies a view into one of `shape`, which is otherwise `fill`. A run says where it starts along
+/// each axis.
+pub fn moved(
+    lowering: &mut Lowering<'_>,
+    input: &View,
+    (shape, fill): (&[usize], &View),
+    start: impl Fn(&Io<'_>, usize) -> Result<i64> + Send + Sync + 'static,
+) -> Result<View> {
+    let order = Order::of(input);
+    let source = lowering.dense(&order.apply(input))?;
+    let result = lowering.buffer(input.dtype(), &order.sizes(shape))?;
+    let gain =
+        |axis: usize| (order.position(axis), shape[axis] as i64 - input.shape()[axis] as i64);
+    let (gains, sizes) = (Vec::from_iter((0..shape.len()).map(gain)), Sizes::from(source.shape()));
+    lowering.step("move", 4 * result.elements(), [&source, fill], [&result], move |io| {
+        let mut amounts = PerAxis::from_elem([0; 2], sizes.len());
+        for (axis, &(position, gain)) in gains.iter().enumerate() {
+            amounts[position] = start(io, axis).map(|start| [start, gain - start])?;
+        }
+        Mode::Constant.copy((&sizes, io.input(0)), &amounts, io.input(1), io.output(0))
+    });
+    Ok(order.undo(&result))
 }
 
 /// Along one axis, `len` positions of the result. They read the input from one position on with a

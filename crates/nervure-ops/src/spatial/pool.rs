@@ -93,7 +93,18 @@ impl Pool {
 
     /// Pools an `f32` image.
     pub fn emit(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
-        let slides = self.window.slides(&image.shape()[2..], &self.window.kernel)?;
+        let (divisors, (image, slides)) =
+            (self.divisors(lowering, image)?, self.over(lowering, image)?);
+        let image = &image;
+        if let Some(divisors) = divisors {
+            let (sums, x) = (pool(lowering, Pooling::Sum, &slides, image)?, Formula::input);
+            return emit::formula(
+                lowering,
+                &(x(0) / x(1)),
+                &[sums.clone(), divisors],
+                sums.shape(),
+            );
+        }
         match self.statistic {
             Statistic::Max => pool(lowering, Pooling::Max, &slides, image),
             Statistic::Mean => pool(lowering, Pooling::Mean, &slides, image),
@@ -114,6 +125,48 @@ impl Pool {
         }
     }
 
+    /// What padding counts as.
+    fn fill(&self) -> f64 {
+        if self.statistic == Statistic::Max { f64::NEG_INFINITY } else { 0.0 }
+    }
+
+    fn over(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<(View, Vec<Slide>)> {
+        let fill = |lowering: &mut Lowering<'_>| lowering.number(self.fill(), image.dtype());
+        self.window.over(lowering, image, &self.window.kernel, fill)
+    }
+
+    /// How many taps count toward each mean, if that depends on a size that only a run knows.
+    fn divisors(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<Option<View>> {
+        let (window, extents) = (self.window.clone(), lowering.extents(0));
+        let is_bare =
+            matches!(&window.padding, Padding::Listed(pads) if pads.iter().all(|&pad| pad == 0));
+        let (counts_padding, varies) = match self.statistic {
+            Statistic::Mean => (false, window.rounds_up || !is_bare),
+            Statistic::PaddedMean => (true, window.rounds_up),
+            _ => return Ok(None),
+        };
+        if !varies || extents.0.iter().all(|&(axis, _)| axis < 2) {
+            return Ok(None);
+        }
+        let planned = window.slides(&image.shape()[2..], &window.kernel)?;
+        let shape = Sizes::from_iter(planned.iter().map(|slide| slide.output));
+        let divisors = lowering.buffer(DType::F32, &shape)?;
+        lowering.step("count taps", work(&divisors, &planned), [], [&divisors], move |io| {
+            let (divisors, mut inner) = (io.output::<f32>(0), 1);
+            divisors.fill(1.0);
+            for (axis, &size) in shape.iter().enumerate().rev() {
+                let slide = window.during(io, &extents, &planned, axis)?;
+                for (position, run) in (0..size).cycle().zip(divisors.chunks_mut(inner)) {
+                    let taps = taps(&slide, position, counts_padding).max(1) as f32;
+                    run.iter_mut().for_each(|divisor| *divisor *= taps);
+                }
+                inner *= size;
+            }
+            Ok(())
+        });
+        Ok(Some(divisors))
+    }
+
     /// The maxima and their indices, which are their offsets once the image is dense.
     fn locate<T: Pod + PartialOrd + Send + Sync>(
         &self,
@@ -121,13 +174,13 @@ impl Pool {
         image: &View,
         lowest: T,
     ) -> Result<[View; 2]> {
+        let (image, slides) = self.over(lowering, image)?;
         let (rank, shape) = (image.rank(), lowering.output_shape(0)?);
         let flipped = |axis| if self.is_column_major && axis >= 2 { rank + 1 - axis } else { axis };
         let order: Sizes = (0..rank).map(flipped).collect();
         let source = lowering.dense(&image.permuted(&order))?.permuted(&order);
         let mut strides: Vec<_> = source.strides()[1..].iter().map(|stride| stride.abs()).collect();
         strides[0] = image.shape()[2..].iter().product::<usize>() as isize;
-        let slides = self.window.slides(&image.shape()[2..], &self.window.kernel)?;
         let windows = Windows::new(shape[0] * shape[1], &slides, Direction::Forward, &strides, 1)?;
         let results =
             [lowering.buffer(image.dtype(), &shape)?, lowering.buffer(DType::I64, &shape)?];
@@ -169,6 +222,14 @@ pub fn pool(
     Ok(Order::channel_last(image.rank()).undo(&result))
 }
 
+/// How many taps of the window at a position lie in the image, or also in its padding.
+fn taps(slide: &Slide, position: usize, counts_padding: bool) -> i64 {
+    let [before, after] = if counts_padding { slide.pads } else { [0; 2] };
+    let first = (position * slide.stride) as i64 - slide.pads[0];
+    let short_of = |end: i64| (end - first - 1).div_euclid(slide.dilation as i64) + 1;
+    short_of(slide.input as i64 + after).min(slide.kernel as i64) - short_of(-before).max(0)
+}
+
 /// Whether the last window reaches past the padding.
 fn overhangs(slide: &Slide) -> bool {
     let reach = |count: usize, step: usize| (count as i128 - 1) * step as i128;
@@ -204,15 +265,14 @@ impl Operator for Pool {
     }
 
     fn margin(&self, _: &Node<'_>, _: usize, axis: usize, output: usize) -> Option<Margin> {
-        let (Window { kernel, padding, .. }, axis) = (&self.window, axis.checked_sub(2)?);
-        let is_padded =
-            !matches!(padding, Padding::Listed(pads) if pads.iter().all(|&pad| pad == 0));
-        let fill = match self.statistic {
-            Statistic::Max => f64::NEG_INFINITY,
-            Statistic::Mean if is_padded => return None,
-            _ => 0.0,
-        };
-        self.window.margin(axis, kernel.len(), kernel[axis], fill).filter(|_| output == 0)
+        let (Window { kernel, dilations, rounds_up, .. }, axis) =
+            (&self.window, axis.checked_sub(2)?);
+        // Whether this is refused depends on the size.
+        let may_overhang = self.statistic == Statistic::PaddedMean
+            && *rounds_up
+            && dilations.iter().any(|&own| own > 1);
+        let margin = self.window.margin(axis, kernel.len(), kernel[axis], self.fill());
+        margin.filter(|_| output == 0 && !may_overhang)
     }
 
     fn computes_in_f32(&self) -> bool {

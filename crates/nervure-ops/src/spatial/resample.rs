@@ -164,25 +164,25 @@ impl Sampling {
         }
     }
 
-    /// Resamples one axis of a dense tensor that isn't empty. `terms` has room for that axis's.
+    /// Samples some positions along one axis of a dense tensor. `terms` has room for theirs.
     pub fn apply(
         &self,
         isa: Isa,
-        (stretch, along): (Stretch, Along),
+        (stretch, along, positions): (Stretch, Along, Range<usize>),
         terms: &mut [Term],
         source: &[u8],
         target: &mut [u8],
     ) -> Result<()> {
         if self.filter == Filter::Nearest {
-            let nearest = &mut cast_slice_mut(terms)[..stretch.output];
-            nearest.iter_mut().enumerate().for_each(|(at, own)| *own = self.nearest(stretch, at));
+            let nearest = &mut cast_slice_mut(terms)[..positions.len()];
+            positions.zip(&mut *nearest).for_each(|(at, own)| *own = self.nearest(stretch, at));
             copy::gather(source, along.len, along.bytes, nearest, target)
                 .expect("the positions were clamped");
             return Ok(());
         }
-        let taps = self.taps(stretch, stretch.output)?;
-        let terms = &mut terms[..taps * stretch.output];
-        self.write_terms(stretch, 0, taps, terms);
+        let taps = self.taps(stretch, positions.len())?;
+        let terms = &mut terms[..taps * positions.len()];
+        self.write_terms(stretch, positions.start, taps, terms);
         let blend = Blend { len: along.len, inner: along.bytes / size_of::<f32>(), taps, terms };
         blend.run(isa, cast_slice(source), cast_slice_mut(target));
         Ok(())

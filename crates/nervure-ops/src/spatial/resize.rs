@@ -1,25 +1,27 @@
 //! Resizing, an axis at a time.
 
+mod unplanned;
+
 use std::cmp::Reverse;
 use std::ops::Range;
 
 use bevy_ecs::prelude::*;
 use bytemuck::cast_slice_mut;
 use nervure_graph::{
-    Attributes, Dim, Evaluator, Formula, Lowering, Node, Operands, Operator, Results, Role,
-    RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Dim, Evaluator, Formula, Lowering, Node, Operator, Role, RowAxis, Sizes,
+    TensorType, Types, View,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::spatial::{Blend, Filter, Term};
 use nervure_kernels::{cast, copy};
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, bail, ensure, error};
+use smallvec::SmallVec;
 
 use super::layout::Order;
 use super::resample::{Mapping, Sampling, Stretch};
 use super::window::take_choice;
 use super::{padding, pool};
 use crate::cast::convert;
-use crate::dynamic::Along;
 use crate::rules::{self, PerAxis};
 
 /// How the sizes that are asked for are met.
@@ -42,6 +44,9 @@ pub struct Resize {
 
 /// The new size of an axis and its scale, which is 1 if it is untouched and NaN if it isn't known.
 type Target = (Dim, f32);
+
+/// A list with up to two numbers for each axis.
+type Floats = SmallVec<[f32; 2 * Shape::MAX_RANK]>;
 
 /// The crop that keeps all of an axis.
 const WHOLE: [f32; 2] = [0.0, 1.0];
@@ -81,7 +86,7 @@ impl Resize {
         &self,
         input: &[Dim],
         lens: [Option<usize>; 2],
-        scales: impl FnOnce() -> Result<Option<PerAxis<f32>>>,
+        scales: impl FnOnce() -> Result<Option<Floats>>,
         sizes: impl FnOnce() -> Result<Option<PerAxis<Dim>>>,
     ) -> Result<PerAxis<Target>> {
         let axes = self.axes(input.len())?;
@@ -121,11 +126,18 @@ impl Resize {
     }
 
     /// The part of each axis that is kept, if that is known.
-    fn crops(&self, node: &Node<'_>) -> Result<Option<Vec<[f32; 2]>>> {
-        let rank = node.input(0)?.rank();
-        let (mut crops, axes) = (vec![WHOLE; rank], self.axes(rank)?);
+    fn crops(&self, node: &Node<'_>) -> Result<Option<PerAxis<[f32; 2]>>> {
+        self.crops_of(node.input(0)?.rank(), || floats(node, 1))
+    }
+
+    fn crops_of(
+        &self,
+        rank: usize,
+        region: impl FnOnce() -> Result<Option<Floats>>,
+    ) -> Result<Option<PerAxis<[f32; 2]>>> {
+        let (mut crops, axes) = (PerAxis::from_elem(WHOLE, rank), self.axes(rank)?);
         if self.sampling.mapping == Mapping::CropAndResize {
-            let Some(region) = floats(node, 1)? else { return Ok(None) };
+            let Some(region) = region()? else { return Ok(None) };
             let len = 2 * axes.len();
             ensure!(region.len() == len, InvalidModel, "its `roi` must list {len} numbers");
             for (i, &axis) in axes.iter().enumerate() {
@@ -133,6 +145,15 @@ impl Resize {
             }
         }
         Ok(Some(crops))
+    }
+
+    /// The type that it samples elements of `dtype` in.
+    fn working_type(&self, dtype: DType) -> Result<DType> {
+        match dtype {
+            _ if self.sampling.filter == Filter::Nearest => Ok(dtype),
+            DType::F32 | DType::F16 | DType::BF16 | DType::I8 | DType::U8 => Ok(DType::F32),
+            _ => Err(rules::unsupported(dtype)),
+        }
     }
 
     /// Samples some positions along an axis, as one step.
@@ -167,55 +188,6 @@ impl Resize {
             });
         }
         Ok(result)
-    }
-
-    fn evaluate(
-        &self,
-        operands: &Operands<'_>,
-        results: &mut Results<'_>,
-        scratch: &mut Vec<usize>,
-    ) -> Result<()> {
-        let dims = |sizes: &[usize]| PerAxis::from_iter(sizes.iter().copied().map(Dim::Known));
-        let len = |at| Some(operands.optional(at).map_or(0, |own| own.shape().iter().product()));
-        let (input, isa) = (operands.tensor(0)?, results.isa);
-        if self.sampling.filter != Filter::Nearest {
-            rules::require_f32(input.dtype())?;
-        }
-        let targets = self.targets_of(
-            &dims(input.shape()),
-            [2, 3].map(len),
-            || as_floats(operands.tensor(2)?).map(Some),
-            || Ok(Some(dims(&operands.sizes(3)?))),
-        )?;
-        let shape = Shape::collect(targets.iter().map(|(dim, _)| rules::settled(dim.known())))?;
-        let stretches = stretches(input.shape(), &shape, &targets, std::iter::repeat(WHOLE));
-        let (size, mut terms) = (input.dtype().size(), 0);
-        for &(_, stretch) in stretches.iter().filter(|_| shape.elements() > 0) {
-            let count = self.sampling.inside(stretch)?.len();
-            terms = terms.max(count * self.sampling.taps(stretch, count)?);
-        }
-        // Nothing on the way is larger than both ends.
-        let bytes = input.as_bytes().len().max(shape.elements() * size);
-        let words = if stretches.len() > 1 { bytes.div_ceil(size_of::<Term>()) } else { 0 };
-        let (terms, rest) = results.borrow::<Term>(scratch, terms + 2 * words)?.split_at_mut(terms);
-        let (mut last, mut next) = cast_slice_mut(rest).split_at_mut(words * size_of::<Term>());
-        let (target, mut sizes) =
-            (results.shaped(0, input.dtype(), &shape)?, PerAxis::from_slice(input.shape()));
-        if stretches.is_empty() || target.is_empty() {
-            target.copy_from_slice(&input.as_bytes()[..target.len()]);
-            return Ok(());
-        }
-        for (number, &(axis, stretch)) in stretches.iter().enumerate() {
-            let bytes = |sizes: &[usize]| size * sizes.iter().product::<usize>();
-            let source = if number == 0 { input.as_bytes() } else { &last[..bytes(&sizes)] };
-            let along = Along::new(&sizes, size, axis);
-            sizes[axis] = stretch.output;
-            let is_last = number + 1 == stretches.len();
-            let result = if is_last { &mut *target } else { &mut next[..bytes(&sizes)] };
-            self.sampling.apply(isa, (stretch, along), terms, source, result)?;
-            std::mem::swap(&mut last, &mut next);
-        }
-        Ok(())
     }
 }
 
@@ -253,14 +225,13 @@ fn scaled(dim: &Dim, scale: f32, round: fn(f32) -> f32) -> Dim {
 }
 
 /// The elements of a list of floats, if they are known.
-fn floats(node: &Node<'_>, position: usize) -> Result<Option<PerAxis<f32>>> {
+fn floats(node: &Node<'_>, position: usize) -> Result<Option<Floats>> {
     rules::same_float([node.input(position)?])?;
     node.value(position).map(|value| as_floats(value.view())).transpose()
 }
 
-fn as_floats(list: TensorView<'_>) -> Result<PerAxis<f32>> {
-    let (dtype, mut floats) =
-        (list.dtype(), PerAxis::from_elem(0.0, list.shape().iter().product()));
+fn as_floats(list: TensorView<'_>) -> Result<Floats> {
+    let (dtype, mut floats) = (list.dtype(), Floats::from_elem(0.0, list.shape().iter().product()));
     let convert = cast::converter(dtype, DType::F32).ok_or_else(|| rules::unsupported(dtype))?;
     convert(list.as_bytes(), cast_slice_mut(&mut floats));
     Ok(floats)
@@ -298,10 +269,8 @@ impl Operator for Resize {
         (scale == 1.0 && crop == WHOLE).then_some(rows)
     }
 
-    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
-        let is_plain = self.sampling.filter == Filter::Nearest || node.dtype(0)? == DType::F32;
-        let own =
-            (is_plain && self.sampling.mapping != Mapping::CropAndResize).then(|| self.clone())?;
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = self.clone();
         Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 
@@ -315,13 +284,7 @@ impl Operator for Resize {
             return lowering.set_output(0, empty);
         }
         let stretches = stretches(input.shape(), &shape, &self.targets(&node)?, crops);
-        let mut result = match dtype {
-            _ if self.sampling.filter == Filter::Nearest => input,
-            DType::F32 | DType::F16 | DType::BF16 | DType::I8 | DType::U8 => {
-                convert(lowering, &input, DType::F32)?
-            }
-            _ => return Err(rules::unsupported(dtype)),
-        };
+        let mut result = convert(lowering, &input, self.working_type(dtype)?)?;
         let (order, mut margins) = (Order::of(&result), vec![[0; 2]; shape.len()]);
         for (axis, stretch) in stretches {
             let inside = self.sampling.inside(stretch)?;

@@ -1,11 +1,17 @@
 //! Trading an image's channels for its height and width.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, RowAxis, TensorType,
+    Types,
+};
+use nervure_kernels::walk::dense_strides;
 use nervure_tensor::{Result, bail, error};
 
 use super::layout::Order;
 use super::window::{size, take_choice};
+use crate::dynamic::strided::copy_out;
+use crate::rules;
 
 /// `DepthToSpace`, or its inverse `SpaceToDepth`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -25,15 +31,9 @@ impl SpaceDepth {
             channels_first: take_choice(attributes, "mode", &[("DCR", false), ("CRD", true)])?,
         })
     }
-}
 
-impl Operator for SpaceDepth {
-    fn name(&self) -> &str {
-        if self.to_space { "DepthToSpace" } else { "SpaceToDepth" }
-    }
-
-    fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (image, side) = (node.input(0)?, Dim::Known(self.block));
+    fn result(self, image: &TensorType) -> Result<TensorType> {
+        let side = Dim::Known(self.block);
         let [batch, channels, height, width] = &image.dims[..] else {
             bail!(InvalidModel, "{image} must have 4 axes")
         };
@@ -50,28 +50,61 @@ impl Operator for SpaceDepth {
             scaled(height, &side, self.to_space)?,
             scaled(width, &side, self.to_space)?,
         ];
-        Ok(TensorType::new(image.dtype, dims).into())
+        Ok(TensorType::new(image.dtype, dims))
+    }
+
+    /// How the input's axes are split, and their order in a channel-last result.
+    fn blocks(self, input: &[usize], output: &[usize]) -> ([usize; 6], [usize; 6]) {
+        let (deep, b) = (if self.to_space { input } else { output }, self.block);
+        let (n, c, h, w) = (deep[0], deep[1] / (b * b), deep[2], deep[3]);
+        match (self.to_space, self.channels_first) {
+            (true, false) => ([n, b, b, c, h, w], [0, 4, 1, 5, 2, 3]),
+            (true, true) => ([n, c, b, b, h, w], [0, 4, 2, 5, 3, 1]),
+            (false, false) => ([n, c, h, b, w, b], [0, 2, 4, 3, 5, 1]),
+            (false, true) => ([n, c, h, b, w, b], [0, 2, 4, 1, 3, 5]),
+        }
+    }
+
+    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+        let image = operands.tensor(0)?;
+        let result = self.result(&TensorType::new(image.dtype(), image.shape().iter().copied()))?;
+        let shape = rules::settled(result.sizes())?;
+        let target = results.shaped(0, image.dtype(), &shape)?;
+        if !target.is_empty() {
+            let (split, mut order) = self.blocks(image.shape(), &shape);
+            order[1..].rotate_right(if self.to_space { 1 } else { 3 });
+            let (strides, size) = (dense_strides(&split), image.dtype().size() as isize);
+            copy_out(&image, 0, &order.map(|axis| (split[axis], strides[axis] * size)), target);
+        }
+        Ok(())
+    }
+}
+
+impl Operator for SpaceDepth {
+    fn name(&self) -> &str {
+        if self.to_space { "DepthToSpace" } else { "SpaceToDepth" }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        Ok(self.result(node.input(0)?)?.into())
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis == 0).then_some(rows)
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = *self;
+        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (image, shape, b) = (lowering.input(0)?, lowering.output_shape(0)?, self.block);
+        let (image, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
         if image.elements() == 0 {
             let empty = lowering.buffer(image.dtype(), &shape)?;
             return lowering.set_output(0, empty);
         }
-        let deep = if self.to_space { image.shape() } else { &shape };
-        let (n, c, h, w) = (deep[0], deep[1] / (b * b), deep[2], deep[3]);
-        // The input's axes are split, and then put in the order of a channel-last result.
-        let (split, order) = match (self.to_space, self.channels_first) {
-            (true, false) => ([n, b, b, c, h, w], [0, 4, 1, 5, 2, 3]),
-            (true, true) => ([n, c, b, b, h, w], [0, 4, 2, 5, 3, 1]),
-            (false, false) => ([n, c, h, b, w, b], [0, 2, 4, 3, 5, 1]),
-            (false, true) => ([n, c, h, b, w, b], [0, 2, 4, 1, 3, 5]),
-        };
+        let (split, order) = self.blocks(image.shape(), &shape);
         let (blocks, layout) = (lowering.reshape(&image, &split)?, Order::channel_last(4));
         let result = lowering.reshape(&blocks.permuted(&order), &layout.sizes(&shape))?;
         lowering.set_output(0, layout.undo(&result))

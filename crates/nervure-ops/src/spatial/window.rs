@@ -1,8 +1,13 @@
 //! The attributes that convolution and pooling share, and the sizes that follow from them.
 
-use nervure_graph::{Attributes, Dim, Dims, Margin, Stretch, TensorType};
+use nervure_exec::Io;
+use nervure_graph::{
+    Attributes, Dim, Dims, Extents, Lowering, Margin, Sizes, Stretch, TensorType, View,
+};
 use nervure_kernels::spatial::{Direction, Slide};
 use nervure_tensor::{Result, Shape, bail, ensure, error};
+
+use super::padding;
 
 /// The largest size that an attribute may give.
 const MOST: i64 = i32::MAX as i64;
@@ -159,8 +164,8 @@ impl Window {
             && self.listed_pads(axis, rank) == [0, 0]
     }
 
-    /// How it works along an axis whose margin holds `fill` in place of the padding, unless its
-    /// geometry depends on the axis's size.
+    /// How it works along an axis whose margin holds `fill` in place of the padding, unless the
+    /// size of its result follows no [`Stretch`].
     pub fn margin(&self, axis: usize, rank: usize, kernel: usize, fill: f64) -> Option<Margin> {
         let [stride, dilation] = [&self.strides, &self.dilations]
             .map(|list| list.get(axis).map_or(1, |&own| own as i128));
@@ -168,8 +173,14 @@ impl Window {
             ((kernel as i128 - 1) * dilation + 1, self.listed_pads(axis, rank));
         let extra = self.output_padding.get(axis).map_or(0, |&extra| extra as i128);
         let stretch = match (self.direction, &self.padding) {
-            _ if self.rounds_up || !self.output_shape.is_empty() => return None,
-            (Direction::Forward, Padding::Same { .. }) => (stride == 1).then_some(Stretch::NONE)?,
+            _ if !self.output_shape.is_empty() => return None,
+            (Direction::Forward, Padding::Same { .. }) => {
+                Stretch { times: 1, plus: stride - 1, over: stride }
+            }
+            (Direction::Forward, _) if self.rounds_up => {
+                let plus = (after - extent + stride).min(0) + before + stride - 1;
+                (after <= extent).then_some(Stretch { times: 1, plus, over: stride })?
+            }
             (Direction::Forward, _) => {
                 Stretch { times: 1, plus: before + after - extent + stride, over: stride }
             }
@@ -188,6 +199,50 @@ impl Window {
     pub fn slides(&self, input: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
         let slide = |axis| self.slide(axis, input.len(), input[axis], kernel[axis]);
         (0..input.len()).map(slide).collect()
+    }
+
+    /// The geometry over an image that is shaped like the first input. Where the padding depends on
+    /// a size that only a run knows, the image comes back with it added, as `fill`.
+    pub fn over(
+        &self,
+        lowering: &mut Lowering<'_>,
+        image: &View,
+        kernel: &[usize],
+        fill: impl FnOnce(&mut Lowering<'_>) -> Result<View>,
+    ) -> Result<(View, Vec<Slide>)> {
+        let (mut slides, extents) =
+            (self.slides(&image.shape()[2..], kernel)?, lowering.extents(0));
+        let varies =
+            |(axis, slide): (usize, &Slide)| slide.stride > 1 && extents.of(axis).is_some();
+        let is_same = matches!(self.padding, Padding::Same { .. });
+        if !is_same || self.direction == Direction::Transposed || !(2..).zip(&slides).any(varies) {
+            return Ok((image.clone(), slides));
+        }
+        let (window, planned, fill) = (self.clone(), slides.clone(), fill(lowering)?);
+        let mut shape = Sizes::from(image.shape());
+        for (size, slide) in shape[2..].iter_mut().zip(&mut slides) {
+            *size = slide.output.saturating_sub(1) * slide.stride
+                + (slide.kernel - 1) * slide.dilation
+                + 1;
+            (slide.input, slide.pads) = (*size, [0; 2]);
+        }
+        let padded = padding::moved(lowering, image, (&shape, &fill), move |io, axis| {
+            axis.checked_sub(2)
+                .map_or(Ok(0), |along| Ok(window.during(io, &extents, &planned, along)?.pads[0]))
+        })?;
+        Ok((padded, slides))
+    }
+
+    /// What one of a plan's slides is in a run, over an image with these margins.
+    pub fn during(
+        &self,
+        io: &Io<'_>,
+        extents: &Extents,
+        planned: &[Slide],
+        axis: usize,
+    ) -> Result<Slide> {
+        let Slide { input, kernel, .. } = planned[axis];
+        self.slide(axis, planned.len(), extents.size(io, axis + 2, input), kernel)
     }
 
     fn listed_pads(&self, axis: usize, rank: usize) -> [i128; 2] {

@@ -49,7 +49,9 @@ impl ControlRun {
         };
         let workspace = match &mut self.workspaces[number] {
             Some(workspace) => workspace,
-            empty => empty.insert(Workspace::new(subgraphs.dispatcher(number)?, self.threads)),
+            empty => {
+                empty.insert(Workspace::new(subgraphs.dispatcher(control, number)?, self.threads))
+            }
         };
         let routine = subgraphs.get(number);
         let captured = |capture: usize| {

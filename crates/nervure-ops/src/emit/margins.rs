@@ -1,0 +1,127 @@
+//! Working along axes that have [margins](nervure_graph::Margin).
+
+use nervure_graph::{Extents, Formula, Lowering, View};
+use nervure_kernels::copy;
+use nervure_kernels::reduce::Reduction;
+use nervure_tensor::{DType, Result};
+
+use super::reduction::gathered;
+use super::{cast, filled, formula};
+
+/// How many elements a run has along some axes of a view, `times` over, in the type `dtype`.
+pub fn count(
+    lowering: &mut Lowering<'_>,
+    (view, extents): (&View, &Extents),
+    axes: &[usize],
+    times: usize,
+    dtype: DType,
+) -> Result<View> {
+    let (lengths, fixed) = (axes.iter().filter_map(|&axis| extents.of(axis)), axes.iter());
+    let fixed = fixed.filter(|&&axis| extents.of(axis).is_none()).map(|&axis| view.shape()[axis]);
+    let (lengths, fixed) = (Vec::from_iter(lengths), times * fixed.product::<usize>());
+    if lengths.is_empty() {
+        return filled(lowering, dtype, fixed as f64, &[]);
+    }
+    let count = lowering.buffer(DType::F64, &[])?;
+    lowering.step("count", 1, [], [&count], move |io| {
+        io.output(0)[0] = lengths.iter().fold(fixed, |count, &own| count * io.length(own)) as f64;
+        Ok(())
+    });
+    cast(lowering, &count, dtype)
+}
+
+/// A function of means, from the sums over some axes of a view that is shaped like the first input.
+/// Each sum takes in so many `lines`.
+pub fn of_means(
+    lowering: &mut Lowering<'_>,
+    (terms, axes): (&View, &[usize]),
+    (sums, lines): (&View, usize),
+    function: &Formula,
+) -> Result<View> {
+    let (x, extents) = (Formula::input, lowering.extents(0));
+    let inputs = [sums.clone(), count(lowering, (terms, &extents), axes, lines, sums.dtype())?];
+    formula(lowering, &function.substitute(|_| x(0) / x(1)), &inputs, sums.shape())
+}
+
+/// What makes no difference to a reduction.
+pub fn neutral(reduction: Reduction) -> f64 {
+    match reduction {
+        Reduction::Sum => 0.0,
+        Reduction::Product => 1.0,
+        Reduction::Min => f64::INFINITY,
+        Reduction::Max => f64::NEG_INFINITY,
+    }
+}
+
+/// Takes the sorted `axes` as one line, with a run's elements at its start and `fill` after them.
+/// So a sum of them has the order, and the bits, that it has with no margin.
+pub fn closed_up(
+    lowering: &mut Lowering<'_>,
+    (view, extents): (&View, &Extents),
+    axes: &[usize],
+    fill: f64,
+) -> Result<View> {
+    if has_gaps(extents, axes) {
+        return reflowed(lowering, (view, extents), axes, Some(fill));
+    }
+    match axes.first().and_then(|&axis| Some((axis, extents.of(axis)?))) {
+        Some(margin) => lowering.fill_margin(view.clone(), margin, fill),
+        None => Ok(view.clone()),
+    }
+}
+
+/// Undoes [`closed_up`].
+pub fn spread_out(
+    lowering: &mut Lowering<'_>,
+    (view, extents): (&View, &Extents),
+    axes: &[usize],
+) -> Result<View> {
+    if has_gaps(extents, axes) {
+        reflowed(lowering, (view, extents), axes, None)
+    } else {
+        Ok(view.clone())
+    }
+}
+
+/// Whether margins lie among the elements, and not just after them.
+fn has_gaps(extents: &Extents, axes: &[usize]) -> bool {
+    axes.iter().skip(1).any(|&axis| extents.of(axis).is_some())
+}
+
+/// Closes the gaps if it has a fill, and otherwise opens them.
+fn reflowed(
+    lowering: &mut Lowering<'_>,
+    (view, extents): (&View, &Extents),
+    axes: &[usize],
+    fill: Option<f64>,
+) -> Result<View> {
+    let order = gathered(axes, view.rank());
+    let position = |axis| order.iter().position(|&own| own == axis).expect("it has every axis");
+    let (source, first) = (lowering.dense(&view.permuted(&order))?, position(axes[0]));
+    let result = lowering.buffer(view.dtype(), source.shape())?;
+    let element = lowering.number(fill.unwrap_or(0.0), view.dtype())?;
+    let own = (0..).zip(axes).filter_map(|(at, &axis)| Some((at, extents.of(axis)?)));
+    let (extents, capacity) = (Extents(own.collect()), source.shape()[first..].to_vec());
+    lowering.step(
+        "move margins",
+        4 * result.elements(),
+        [&source, &element],
+        [&result],
+        move |io| {
+            let (shape, element) = (extents.shape(io, &capacity)?, io.input::<u8>(1));
+            let [used, bytes] =
+                [&shape[..], &capacity].map(|own| own.iter().product::<usize>() * element.len());
+            for (source, target) in io.input(0).chunks(bytes).zip(io.output(0).chunks_mut(bytes)) {
+                if fill.is_none() {
+                    copy::corner((&shape, &source[..used]), (&capacity, target));
+                    continue;
+                }
+                let (line, rest) = target.split_at_mut(used);
+                copy::corner((&capacity, source), (&shape, line));
+                rest.chunks_exact_mut(element.len()).for_each(|own| own.copy_from_slice(element));
+            }
+            Ok(())
+        },
+    );
+    Ok(result.permuted(&Vec::from_iter((0..view.rank()).map(position))))
+}
