@@ -8,6 +8,9 @@ const MOST_LISTED: usize = 256;
 /// A loop over a longer run costs little to start.
 const LONGEST_LISTED_RUN: usize = 12;
 
+/// The same for a course that is one run.
+const LONGEST_LISTED_LONE_RUN: usize = 32;
+
 /// Room for a [`Course::Listed`].
 pub(crate) type List = [u32; MOST_LISTED];
 
@@ -68,7 +71,8 @@ impl<'a> Course<'a> {
     ) -> Self {
         let runs = Runs::new(taps, factors, factor_stride);
         let count = runs.rows.len().saturating_mul(runs.per_row).saturating_mul(runs.len);
-        if runs.len > LONGEST_LISTED_RUN || count > MOST_LISTED || count == runs.len {
+        let longest = if count == runs.len { LONGEST_LISTED_LONE_RUN } else { LONGEST_LISTED_RUN };
+        if runs.len > longest || count > MOST_LISTED {
             return Self::Runs(runs);
         }
         let (list, mut next, mut fits) = (list.get_or_insert([0; MOST_LISTED]), 0, true);

@@ -87,13 +87,24 @@ impl Depthwise {
         while !pixels.is_empty() {
             let (line, first) = (pixels.start / across.output, pixels.start % across.output);
             let top = (line % down.output * down.stride) as isize - down.pads[0] as isize;
+            let taps_above = |y: isize| {
+                usize::try_from(y - top).unwrap_or(0).div_ceil(down.dilation).min(down.kernel)
+            };
+            let (skipped, reached) = (taps_above(0), taps_above(down.input as isize));
+            let y = top.wrapping_add_unsigned(skipped * down.dilation) as usize;
             let row = Row {
-                geometry: self,
+                across,
+                channels,
                 source,
-                weights: weights.as_chunks().0,
+                steps: [down.dilation.wrapping_mul(strides[1]), strides[2]],
+                lines: weights
+                    .as_ptr()
+                    .cast::<[f32; LANES]>()
+                    .wrapping_add(skipped * across.kernel),
+                taps: down.kernel * across.kernel,
+                rows: reached - skipped,
                 target,
-                image: line / down.output * strides[0],
-                top,
+                origin: (line / down.output * strides[0]).wrapping_add(y.wrapping_mul(strides[1])),
                 start: line * across.output * channels,
                 first,
                 end: across.output.min(first + pixels.len()),
@@ -138,14 +149,18 @@ impl Source for (&[u8], Coding) {
 /// Pixels `first..end` of one row of the target.
 #[derive(Clone, Copy)]
 struct Row<'a, R> {
-    geometry: &'a Depthwise,
+    across: Slide,
+    channels: usize,
     source: R,
-    weights: &'a [[f32; LANES]],
+    /// Where the first row of taps that lies in the source starts, and how many do.
+    origin: usize,
+    rows: usize,
+    /// The distance between those rows, and between pixels.
+    steps: [usize; 2],
+    /// The first vector of channels' weights for that row. Each vector has `taps` lines.
+    lines: *const [f32; LANES],
+    taps: usize,
     target: &'a Target<'a>,
-    /// Where its image starts in the source.
-    image: usize,
-    /// The source's row for its first taps, which may lie in the padding.
-    top: isize,
     /// Where the whole row starts in the target.
     start: usize,
     first: usize,
@@ -182,7 +197,7 @@ impl<R: Source> Row<'_, R> {
         vectorized!(simd, {
             // A copy stays in registers, where a store to the target can't be taken to change it.
             let (row, mut first) = (*self, next.min(self.end - WIDTH));
-            let Depthwise { across, channels, .. } = *row.geometry;
+            let Self { across, channels, .. } = row;
             let inner = across.input.saturating_sub((WIDTH - 1) * STRIDE + TAPS - 1);
             while first + WIDTH <= row.end {
                 let is_inner = (first * STRIDE).wrapping_sub(across.pads[0] as usize) < inner;
@@ -220,45 +235,42 @@ impl<R: Source> Row<'_, R> {
         channel: usize,
         len: usize,
     ) {
-        let Depthwise { down, across, strides: [_, row_stride, pixel_stride], channels, .. } =
-            *self.geometry;
+        let Self { across, channels, steps: [row_step, pixel_stride], .. } = *self;
         let left = (first * STRIDE).wrapping_sub(across.pads[0] as usize);
-        let lines = self.weights[channel / LANES * down.kernel * TAPS..][..down.kernel * TAPS]
-            .as_chunks::<TAPS>()
-            .0;
-        let (mut sums, mut y) = ([splat(simd, 0.0); WIDTH], self.top as usize);
-        // What lies before the source has wrapped, and so lies after it.
-        for lines in lines {
-            if y < down.input {
-                let mut at = (self.image + y * row_stride + channel)
-                    .wrapping_add(left.wrapping_mul(pixel_stride));
-                let mut weights = [sums[0]; TAPS];
-                for (weights, line) in weights.iter_mut().zip(lines) {
-                    *weights = Lanes::load_array_ref(simd, line);
-                }
-                unrolled(
-                    #[inline(always)]
-                    |x| {
-                        if x >= (WIDTH - 1) * STRIDE + TAPS {
-                            return;
-                        }
-                        if IS_INNER || left.wrapping_add(x) < across.input {
-                            // SAFETY: the pixel lies in the source, whose every channel was checked.
-                            let samples = unsafe { self.source.load(simd, at, len) };
-                            for (tap, &weights) in weights.iter().enumerate() {
-                                if x >= tap
-                                    && (x - tap) % STRIDE == 0
-                                    && let Some(sum) = sums.get_mut((x - tap) / STRIDE)
-                                {
-                                    *sum = fma(samples, weights, *sum);
-                                }
+        let mut start =
+            self.origin.wrapping_add(channel).wrapping_add(left.wrapping_mul(pixel_stride));
+        let (mut sums, mut lines) =
+            ([splat(simd, 0.0); WIDTH], self.lines.wrapping_add(channel / LANES * self.taps));
+        for _ in 0..self.rows {
+            let (mut at, mut weights) = (start, [sums[0]; TAPS]);
+            for weights in &mut weights {
+                // SAFETY: the row of taps is in the kernel, and the weights were checked.
+                (*weights, lines) =
+                    (Lanes::load_array_ref(simd, unsafe { &*lines }), lines.wrapping_add(1));
+            }
+            unrolled(
+                #[inline(always)]
+                |x| {
+                    if x >= (WIDTH - 1) * STRIDE + TAPS {
+                        return;
+                    }
+                    // What lies before the source has wrapped, and so lies after it.
+                    if IS_INNER || left.wrapping_add(x) < across.input {
+                        // SAFETY: the pixel lies in the source, whose every channel was checked.
+                        let samples = unsafe { self.source.load(simd, at, len) };
+                        for (tap, &weights) in weights.iter().enumerate() {
+                            if x >= tap
+                                && (x - tap) % STRIDE == 0
+                                && let Some(sum) = sums.get_mut((x - tap) / STRIDE)
+                            {
+                                *sum = fma(samples, weights, *sum);
                             }
                         }
-                        at = super::tiles::opaque(at.wrapping_add(pixel_stride));
-                    },
-                );
-            }
-            y = y.wrapping_add(down.dilation);
+                    }
+                    at = super::tiles::opaque(at.wrapping_add(pixel_stride));
+                },
+            );
+            start = super::tiles::opaque(start.wrapping_add(row_step));
         }
         let (mut offsets, mut next) = ([0; WIDTH], self.start + first * channels);
         for offset in &mut offsets {

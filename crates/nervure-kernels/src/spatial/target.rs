@@ -61,6 +61,8 @@ pub struct Target<'a> {
     pub(crate) channels: Range<usize>,
     pub(crate) epilogue: Epilogue<'a>,
     pub(crate) format: Format,
+    /// Whether each of the bounds can change a result.
+    is_bounded: [bool; 2],
     pub(crate) start: *mut u8,
     borrows: PhantomData<&'a mut [u8]>,
 }
@@ -96,7 +98,9 @@ impl<'a> Target<'a> {
         assert!([bias, scale, shift].iter().flatten().all(|list| list.len() == width));
         assert!(residual.is_none_or(|residual| residual.len() == pixels * width));
         let (span, channels, start) = (block.span(), block.columns(), block.matrix().cast());
-        Self { size, span, channels, epilogue, format, start, borrows: PhantomData }
+        let is_bounded =
+            [epilogue.bounds[0] > f32::NEG_INFINITY, epilogue.bounds[1] < f32::INFINITY];
+        Self { size, span, channels, epilogue, format, is_bounded, start, borrows: PhantomData }
     }
 
     /// Its pixels.
@@ -136,10 +140,9 @@ impl<'a> Target<'a> {
         channels: Range<usize>,
         offsets: &[usize; ROWS],
     ) {
-        let Self {
-            epilogue: Epilogue { bias, scale, shift, residual, bounds }, format, start, ..
-        } = *self;
-        let (simd, first, len) = (sums[0].simd, channels.start, channels.len());
+        // By reference, so that a shallow tile loads only what it uses.
+        let Epilogue { bias, scale, shift, residual, bounds } = &self.epilogue;
+        let (simd, first, len) = (sums[0].simd, channels.start, width(&channels));
         let part = std::convert::identity(
             #[inline(always)]
             |list: &[f32], offset: usize| {
@@ -168,21 +171,21 @@ impl<'a> Target<'a> {
                 *sum += part(residual, offset);
             }
         }
-        if let Format::Codes(quantiser) = format {
+        if let Format::Codes(quantiser) = &self.format {
             for (codes, offset) in quantiser.codes(sums).into_iter().zip(offsets) {
                 // SAFETY: the caller vouches for it.
                 S::store_bytes(codes, unsafe {
-                    from_raw_parts_mut(start.add(offset + first), len)
+                    from_raw_parts_mut(self.start.add(offset + first), len)
                 });
             }
             return;
         }
-        if bounds[0] > f32::NEG_INFINITY {
+        if self.is_bounded[0] {
             for sum in &mut sums {
                 *sum = at_least(*sum, bounds[0]);
             }
         }
-        if bounds[1] < f32::INFINITY {
+        if self.is_bounded[1] {
             for sum in &mut sums {
                 *sum = at_most(*sum, bounds[1]);
             }
@@ -206,9 +209,15 @@ impl<'a> Target<'a> {
         let start = self.start.cast::<f32>().wrapping_add(channels.start);
         for (row, &offset) in rows.into_iter().zip(offsets) {
             // SAFETY: the caller vouches for it.
-            store(row, unsafe { from_raw_parts_mut(start.add(offset), channels.len()) });
+            store(row, unsafe { from_raw_parts_mut(start.add(offset), width(&channels)) });
         }
     }
+}
+
+/// Unlike `len`, it is a constant for `start..start + LANES`, which might wrap.
+#[inline(always)]
+fn width(channels: &Range<usize>) -> usize {
+    channels.end.wrapping_sub(channels.start)
 }
 
 /// Visits `channels` channels a vector at a time. Whole vectors get code of their own.
