@@ -110,10 +110,10 @@ proptest! {
         prop_assert_eq!(integers(&run("MatMulInteger", &Attributes::new(), &inputs[..given])), expected);
     }
 
-    /// AVX2 has a quicker way for weights whose every pair is small enough.
+    /// AVX2 has a quicker way for each line of weights whose every pair is small enough.
     #[test]
     fn one_large_pair_of_weights_does_not_saturate(
-        (rows, pairs, columns) in (1..10usize, 1..20usize, 1..50usize),
+        (rows, pairs, columns) in (1..10usize, prop_oneof![1..20usize, 1000..1100usize], 1..50usize),
         place in any::<[prop::sample::Index; 2]>(),
         large in prop::sample::select(&[[64, 64], [64, 65], [-128, 0], [-128, -1], [127, -128]]),
         key in key(),

@@ -18,6 +18,9 @@ use crate::spatial::target::{Format, for_each_vector};
 use crate::spatial::tiles::{Arithmetic, Groups, convolve};
 use crate::spatial::{Filters, Target, Windows};
 
+/// A line that may saturate takes twice the work. Past this share of those, widening is quicker.
+const MOST_SATURATING: f32 = 0.35;
+
 /// A convolution of `u8`s with `i8`s, to a dense channel-last target.
 ///
 /// The source is channel-last, with each group's channels padded to a multiple of four.
@@ -27,19 +30,21 @@ pub struct ByteConvolution {
     pub windows: Windows,
     /// The sizes of its weights.
     pub filters: Filters,
-    /// Whether its source has been through [`widen`], as it must if [`Self::needs_widening`].
+    /// Whether its source has been through [`widen`], which is only for when [`Self::is_quicker_widened`].
     pub is_widened: bool,
 }
 
 impl ByteConvolution {
-    /// Whether the quickest products of this CPU could saturate, with packed weights that may be known.
-    pub fn needs_widening(isa: Isa, filters: Filters, weights: Option<&[i32]>) -> bool {
+    /// Whether the quickest products of this CPU would often saturate, with packed weights that may be
+    /// known.
+    pub fn is_quicker_widened(isa: Isa, filters: Filters, weights: Option<&[i32]>) -> bool {
         let can_saturate = match isa.token {
             #[cfg(target_arch = "x86_64")]
             crate::isa::Token::Avx2(_) => super::dot::Vnni::detect().is_none(),
             _ => false,
         };
-        can_saturate && weights.is_none_or(|weights| filters.has_saturating_pair(weights))
+        can_saturate
+            && weights.is_none_or(|weights| filters.saturating_share(weights) > MOST_SATURATING)
     }
 
     /// Convolves `source`, less `zero`, with weights that [`Filters::pack_bytes`] has laid out.
@@ -179,6 +184,17 @@ impl<S: Hardware, F: Copy, D: Dot<S, F>> Arithmetic<S> for Quads<D, F> {
     #[inline(always)]
     fn add(self, simd: S, sums: i32x16<S>, factors: F, weights: i32x16<S>) -> i32x16<S> {
         self.dot.dot(simd, sums, factors, weights)
+    }
+
+    #[inline(always)]
+    unsafe fn split(
+        end: *const [i32; PANEL],
+        line: usize,
+        weights: i32x16<S>,
+    ) -> Option<[i32x16<S>; 2]> {
+        // SAFETY: the caller vouches for the panel, which ends with its flags and its sums.
+        let is_split = D::SATURATES && Filters::may_saturate(unsafe { &*end.sub(2) }, line);
+        if is_split { Some([weights & 0x00ff_00ff, weights & !0x00ff_00ff]) } else { None }
     }
 
     #[inline(always)]

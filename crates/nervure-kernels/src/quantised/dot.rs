@@ -15,6 +15,9 @@ pub trait Dot<S: Hardware, F = [u8; 4]>: Copy {
     /// Whether it needs registers besides those of its operands.
     const IS_CRAMPED: bool = false;
 
+    /// Whether it is exact only for lines that can't saturate, or that have half of each pair.
+    const SATURATES: bool = false;
+
     /// Adds to each lane the products of its four `i8` weights with the four factors. Sums wrap.
     fn dot(self, simd: S, sums: i32x16<S>, factors: F, weights: i32x16<S>) -> i32x16<S>;
 }
@@ -184,9 +187,10 @@ mod x86 {
         }
     }
 
-    /// It sums pairs of products in 16 bits, so it is exact only for weights that can't saturate.
+    /// It sums pairs of products in 16 bits.
     impl super::Dot<Avx2> for super::Usual {
         const IS_CRAMPED: bool = true;
+        const SATURATES: bool = true;
 
         #[inline(always)]
         fn dot(

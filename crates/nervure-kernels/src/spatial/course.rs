@@ -9,7 +9,7 @@ const MOST_LISTED: usize = 256;
 const LONGEST_LISTED_RUN: usize = 12;
 
 /// The same for a course that is one run.
-const LONGEST_LISTED_LONE_RUN: usize = 32;
+const LONGEST_LISTED_LONE_RUN: usize = 64;
 
 /// Room for a [`Course::Listed`].
 pub(crate) type List = [u32; MOST_LISTED];

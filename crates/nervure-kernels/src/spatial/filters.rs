@@ -1,8 +1,8 @@
 //! The layout in which a convolution reads its weights.
 //!
 //! Each group is a matrix in [panels](crate::pack), with a line for each channel of each tap. Bytes
-//! go four channels to a lane, and each of their panels ends with two more lines: whether each column
-//! has a pair whose products can overflow 16 bits, and the columns' sums.
+//! go four channels to a lane, and each of their panels ends with two more lines: a bit for each line
+//! that has a pair whose products can overflow 16 bits, and the columns' sums.
 
 use super::Winograd;
 use crate::pack::PANEL;
@@ -78,20 +78,34 @@ impl Filters {
         self.for_each::<QUAD>(lines, |from, to| bytes[to] = source[from] ^ flip);
         for panel in packed.as_chunks_mut::<PANEL>().0.chunks_exact_mut(lines) {
             let (lines, [saturates, sums]) = panel.split_last_chunk_mut().expect("it has them");
-            for line in lines {
-                for ((sum, saturates), lane) in sums.iter_mut().zip(&mut *saturates).zip(line) {
+            for (number, line) in lines.iter().enumerate() {
+                let mut largest = 0;
+                for (sum, lane) in sums.iter_mut().zip(line) {
                     let [a, b, c, d] = lane.to_ne_bytes().map(|byte| i32::from(byte.cast_signed()));
                     *sum = sum.wrapping_add(a + b + c + d);
-                    *saturates |= i32::from((a + b).abs().max((c + d).abs()) > LARGEST_SAFE_PAIR);
+                    largest = largest.max((a + b).abs()).max((c + d).abs());
                 }
+                saturates[number / 32 % PANEL] |=
+                    i32::from(largest > LARGEST_SAFE_PAIR) << (number % 32);
             }
         }
     }
 
-    /// Whether two adjacent products with some packed bytes can overflow 16 bits when they are summed.
-    pub(crate) fn has_saturating_pair(&self, packed: &[i32]) -> bool {
+    /// Whether two adjacent products with a line of packed bytes may overflow 16 bits when they are
+    /// summed. A panel has 512 flags, which the lines of a deeper one share.
+    #[inline(always)]
+    pub(crate) fn may_saturate(flags: &[i32; PANEL], line: usize) -> bool {
+        flags[line / 32 % PANEL] & (1 << (line % 32)) != 0
+    }
+
+    /// The share of the lines of some packed bytes for which that is so.
+    pub(crate) fn saturating_share(&self, packed: &[i32]) -> f32 {
         let lines = self.packed_byte_shape()[2];
-        packed.as_chunks().0.chunks_exact(lines).any(|panel| panel[lines - 2] != [0; PANEL])
+        let panels = packed.as_chunks::<PANEL>().0.chunks_exact(lines);
+        let bits = panels.len() * (lines - 2).min(32 * PANEL);
+        let set =
+            panels.flat_map(|panel| panel[lines - 2]).map(|flags| flags.count_ones() as usize);
+        set.sum::<usize>() as f32 / bits.max(1) as f32
     }
 
     /// Undoes [`Self::pack_bytes`].

@@ -43,6 +43,20 @@ pub(crate) trait Arithmetic<S>: Copy {
         weights: Self::Lanes,
     ) -> Self::Lanes;
 
+    /// A line of weights as two parts, if adding it whole might not be exact.
+    ///
+    /// # Safety
+    ///
+    /// `end` must be the end of the line's panel.
+    #[inline(always)]
+    unsafe fn split(
+        _end: *const [Self::Lane; PANEL],
+        _line: usize,
+        _weights: Self::Lanes,
+    ) -> Option<[Self::Lanes; 2]> {
+        None
+    }
+
     /// The low half twice, which lets the compiler drop all work on the high half.
     fn low_half(sums: Self::Lanes) -> Self::Lanes;
 
@@ -286,14 +300,25 @@ impl<S: Hardware, A: Arithmetic<S>> Tile<'_, S, A> {
         let mut add = std::convert::identity(
             #[inline(always)]
             |at: usize, line: *const [A::Lane; PANEL]| {
+                // SAFETY: the tap is in the source, whose every factor was checked.
+                let factor = |r: usize| unsafe { *starts[r].add(at) };
                 let mut vectors = firsts;
                 for (p, vector) in vectors.iter_mut().enumerate() {
                     // SAFETY: the tap is in the kernel, all of whose lines each panel has.
                     *vector = A::load(simd, unsafe { &*line.add(p * self.lines) });
+                    let end = self.weights.wrapping_add((p + 1) * self.lines);
+                    // SAFETY: the line lies in the first panel, and this one ends there.
+                    let parts =
+                        unsafe { A::split(end, line.offset_from_unsigned(self.weights), *vector) };
+                    if let Some([part, rest]) = parts {
+                        for (r, sum) in sums[p].iter_mut().enumerate() {
+                            *sum = self.arithmetic.add(simd, *sum, factor(r), part);
+                        }
+                        *vector = rest;
+                    }
                 }
                 for r in 0..ROWS {
-                    // SAFETY: the tap is in the source, whose every factor was checked.
-                    let factor = unsafe { *starts[r].add(at) };
+                    let factor = factor(r);
                     for p in 0..PANELS {
                         sums[p][r] = self.arithmetic.add(simd, sums[p][r], factor, vectors[p]);
                     }

@@ -79,7 +79,7 @@ pub fn convolve(
     quads[source.rank() - 1] /= 4;
     let (strides, batch, isa) = (dense_strides(&quads), image.shape()[0], lowering.isa());
     let known = lowering.constant_behind(packed).map(Tensor::as_slice).transpose()?;
-    let is_widened = ByteConvolution::needs_widening(isa, *filters, known);
+    let is_widened = ByteConvolution::is_quicker_widened(isa, *filters, known);
     let source = if is_widened { widened(lowering, &source)? } else { source };
     let sum = |lowering: &mut Lowering<'_>,
                filters: Filters,
