@@ -66,15 +66,33 @@ fn nodes() -> impl Strategy<Value = Vec<Node>> {
     })
 }
 
+/// Runs of the functions that may share one loop, with the constants whose ties and signs matter.
+fn ramps() -> impl Strategy<Value = Vec<Node>> {
+    let ops = select(&[Binary::Mul, Binary::Mul, Binary::Add, Binary::Max, Binary::Min]);
+    let constants = select(&[0.0, -0.0, 1.0, -0.3, 3.0, f32::INFINITY, f32::NAN]);
+    let earlier = prop::option::weighted(0.25, any::<Index>());
+    let link = (ops, constants, earlier, prop::bool::weighted(0.2));
+    prop::collection::vec(link, 2..9).prop_map(|links| {
+        let mut nodes = vec![Node::Input(1), Node::Input(0)];
+        for (op, constant, earlier, is_swapped) in links {
+            let (last, len) = (nodes.len() - 1, nodes.len());
+            let other = earlier.map_or(len, |own| own.index(len));
+            let [a, b] = if is_swapped { [other, last] } else { [last, other] };
+            nodes.extend([Node::Constant(constant), Node::Binary(op, a, b)]);
+        }
+        nodes
+    })
+}
+
 proptest! {
-    #![proptest_config(seeded(1000))]
+    #![proptest_config(seeded(2000))]
 
     #[test]
     fn chains_match_their_nodes_one_by_one(
         (shape, strides) in shape().prop_flat_map(|shape| {
             (Just(shape.clone()), [(); INPUTS].map(|()| strides(&shape, true)))
         }),
-        nodes in nodes(),
+        nodes in prop_oneof![nodes(), ramps()],
         key in key(),
     ) {
         check(&shape, &strides, &nodes, key);

@@ -5,8 +5,11 @@
 
 #![allow(unsafe_code)]
 
+mod ramp;
+
 use fearless_simd::prelude::*;
 
+use self::ramp::{Form, Ramp};
 use crate::isa::{Isa, dispatch};
 use crate::lanes::{Hardware, LANES, load, splat, store};
 use crate::pointwise::{Binary, Unary};
@@ -63,6 +66,7 @@ enum Instruction {
     },
     Unary(Unary, Place, Place),
     Binary(Binary, Place, Place, Place),
+    Ramp(Ramp, Place, Place, Place),
 }
 
 /// An expression compiled for one shape.
@@ -87,17 +91,17 @@ impl Chain {
         let block = block_len(longest.filter(|_| elements > BLOCK).unwrap_or(1));
         // A load may write a whole vector from a block's last element.
         let register_len = elements.min(block).next_multiple_of(LANES) + LANES;
-        let mut last_reader = vec![0; nodes.len()];
-        for (position, node) in nodes.iter().enumerate() {
-            node.operands().for_each(|operand| last_reader[operand] = position);
+        let (forms, mut last_reader) = (Form::of(nodes), vec![0; nodes.len()]);
+        for (position, form) in forms.iter().enumerate() {
+            form.operands().for_each(|operand| last_reader[operand] = position);
         }
 
         let mut chain =
             Self { instructions: Vec::new(), elements, block, scratch_len: 0, local_input: None };
         let mut places = Vec::with_capacity(nodes.len());
         let mut free = Vec::new();
-        for (position, &node) in nodes.iter().enumerate() {
-            for operand in node.operands() {
+        for (position, form) in forms.into_iter().enumerate() {
+            for operand in form.operands() {
                 if let Place::Register(register) = places[operand]
                     && last_reader[operand] == position
                     && !free.contains(&register)
@@ -118,9 +122,18 @@ impl Chain {
                     Place::Register(register(true))
                 }
             };
-            let (place, instruction) = match node {
-                Node::Constant(value) => (Place::Constant([value; LANES]), None),
-                Node::Input(input) => match Walk::new(shape, [&inputs[input]]) {
+            let (place, instruction) = match form {
+                // Nothing reads it.
+                Form::Absorbed => (Place::Output, None),
+                Form::Ramp(ramp) => {
+                    let (gate, target) = (
+                        ramp.gate.map_or(Place::Constant([1.0; LANES]), |own| places[own]),
+                        target(),
+                    );
+                    (target, Some(Instruction::Ramp(ramp, places[ramp.source], gate, target)))
+                }
+                Form::Plain(Node::Constant(value)) => (Place::Constant([value; LANES]), None),
+                Form::Plain(Node::Input(input)) => match Walk::new(shape, [&inputs[input]]) {
                     walk if walk.is_one_run() && walk.run_strides() == [1] => {
                         (Place::Input(input), None)
                     }
@@ -135,11 +148,11 @@ impl Chain {
                         (Place::Register(register), Some(load))
                     }
                 },
-                Node::Unary(op, x) => {
+                Form::Plain(Node::Unary(op, x)) => {
                     let target = target();
                     (target, Some(Instruction::Unary(op, places[x], target)))
                 }
-                Node::Binary(op, a, b) => {
+                Form::Plain(Node::Binary(op, a, b)) => {
                     let squares = op == Binary::Pow && nodes[b] == Node::Constant(2.0);
                     let (op, b) = if squares { (Binary::Mul, a) } else { (op, b) };
                     let target = target();
@@ -204,6 +217,9 @@ impl Chain {
                     }
                     Instruction::Binary(op, a, b, target) => {
                         op.apply(isa, &sweep([track(a), track(b), track(target)]));
+                    }
+                    Instruction::Ramp(ramp, x, gate, target) => {
+                        ramp.apply(isa, &sweep([track(x), track(gate), track(target)]));
                     }
                 }
             }
