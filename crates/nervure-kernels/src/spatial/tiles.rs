@@ -301,7 +301,7 @@ impl<S: Hardware, A: Arithmetic<S>> Tile<'_, S, A> {
             #[inline(always)]
             |at: usize, line: *const [A::Lane; PANEL]| {
                 // SAFETY: the tap is in the source, whose every factor was checked.
-                let factor = |r: usize| unsafe { *starts[r].add(at) };
+                let factor = |start: *const A::Factor| unsafe { *start.add(at) };
                 let mut vectors = firsts;
                 for (p, vector) in vectors.iter_mut().enumerate() {
                     // SAFETY: the tap is in the kernel, all of whose lines each panel has.
@@ -311,14 +311,14 @@ impl<S: Hardware, A: Arithmetic<S>> Tile<'_, S, A> {
                     let parts =
                         unsafe { A::split(end, line.offset_from_unsigned(self.weights), *vector) };
                     if let Some([part, rest]) = parts {
-                        for (r, sum) in sums[p].iter_mut().enumerate() {
-                            *sum = self.arithmetic.add(simd, *sum, factor(r), part);
+                        for (sum, start) in sums[p].iter_mut().zip(starts) {
+                            *sum = self.arithmetic.add(simd, *sum, factor(start), part);
                         }
                         *vector = rest;
                     }
                 }
-                for r in 0..ROWS {
-                    let factor = factor(r);
+                for (r, start) in starts.into_iter().enumerate() {
+                    let factor = factor(start);
                     for p in 0..PANELS {
                         sums[p][r] = self.arithmetic.add(simd, sums[p][r], factor, vectors[p]);
                     }
