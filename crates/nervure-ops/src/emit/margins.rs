@@ -16,9 +16,9 @@ pub fn count(
     times: usize,
     dtype: DType,
 ) -> Result<View> {
-    let (lengths, fixed) = (axes.iter().filter_map(|&axis| extents.of(axis)), axes.iter());
-    let fixed = fixed.filter(|&&axis| extents.of(axis).is_none()).map(|&axis| view.shape()[axis]);
-    let (lengths, fixed) = (Vec::from_iter(lengths), times * fixed.product::<usize>());
+    let lengths = Vec::from_iter(axes.iter().filter_map(|&axis| extents.of(axis)));
+    let others = axes.iter().filter(|&&axis| extents.of(axis).is_none());
+    let fixed = times * others.map(|&axis| view.shape()[axis]).product::<usize>();
     if lengths.is_empty() {
         return filled(lowering, dtype, fixed as f64, &[]);
     }

@@ -43,7 +43,7 @@ impl Resize {
         let bytes = |sizes: &[usize]| working.size() * sizes.iter().product::<usize>();
         let words = bytes(input.shape()).max(bytes(&shape)).div_ceil(size_of::<Term>());
         let (rest, terms) =
-            results.borrow::<Words>(scratch, terms + 2 * words)?.split_at_mut(2 * words);
+            results.borrow::<Word>(scratch, terms + 2 * words)?.split_at_mut(2 * words);
         let (mut last, mut next) = cast_slice_mut(rest).split_at_mut(words * size_of::<Term>());
 
         let mut sizes = PerAxis::from_slice(input.shape());
@@ -89,7 +89,9 @@ impl Resize {
 }
 
 /// As large as a [`Term`], and aligned for any element.
-type Words = u64;
+type Word = u64;
+
+const _: () = assert!(size_of::<Word>() == size_of::<Term>());
 
 fn copy_as((from, source): (DType, &[u8]), (to, target): (DType, &mut [u8])) -> Result<()> {
     if from == to {
