@@ -17,6 +17,7 @@ use crate::spatial::Conv;
 use crate::spatial::conv::{known_shape, result_shape, summing};
 use crate::spatial::finishing::Finishing;
 use crate::spatial::layout::{self, Order};
+use crate::spatial::padding;
 
 /// With this many products of bytes or fewer, a sum in `f32` is exact.
 const MOST_EXACT_TAPS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
@@ -164,7 +165,7 @@ impl IntegerConv {
     fn image(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<(View, Vec<Slide>)> {
         let image = lowering.input(0)?;
         self.conv.window.over(lowering, &image, &shape[2..], |lowering| {
-            lowering.optional(IMAGE_ZERO)?.map_or_else(|| lowering.number(0.0, image.dtype()), Ok)
+            lowering.optional(IMAGE_ZERO)?.map_or_else(|| padding::zero(lowering, &image), Ok)
         })
     }
 

@@ -15,6 +15,7 @@ use nervure_tensor::{Result, bail, ensure, error, join};
 
 use super::finishing::{Finishing, Summing};
 use super::layout::{self, Order};
+use super::padding;
 use super::window::{self, Window};
 use super::winograd;
 use crate::{emit, rules};
@@ -194,7 +195,7 @@ impl Conv {
         let (filters, order) = (self.filters(shape), Order::channel_last(image.rank()));
         let (image, slides) = self
             .window
-            .over(lowering, image, &shape[2..], |lowering| lowering.number(0.0, image.dtype()))?;
+            .over(lowering, image, &shape[2..], |lowering| padding::zero(lowering, image))?;
         let (batch, channels) = (image.shape()[0], filters.groups * filters.columns);
         let finishing = finishing.followed_by(self.finish);
         let result = finishing.buffer(lowering, &result_shape(batch, &slides, channels))?;
