@@ -19,7 +19,11 @@ use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 use crate::shortened::other_operators_shorten_too;
-use crate::unforeseen::{computed_sizes_allocate_nothing, sizes_vary_through_control_flow};
+use crate::unforeseen::{
+    caches_of_any_length_allocate_nothing, computed_sizes_allocate_nothing,
+    halves_of_unknown_rank_are_summed_in_f32, sizes_are_tied_only_where_they_must_be,
+    sizes_vary_through_control_flow, values_that_a_loop_lengthens_allocate_nothing,
+};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -37,6 +41,10 @@ fn main() {
             other_operators_shorten_too,
             computed_sizes_allocate_nothing,
             sizes_vary_through_control_flow,
+            caches_of_any_length_allocate_nothing,
+            halves_of_unknown_rank_are_summed_in_f32,
+            values_that_a_loop_lengthens_allocate_nothing,
+            sizes_are_tied_only_where_they_must_be,
             idle_segments_hold_little,
             churning_crowds_neither_allocate_nor_compile,
             ten_million_runs_hold_no_more_memory,

@@ -99,6 +99,26 @@ pub fn other_operators_shorten_too() {
             vec![bytes(&[1, 2, 9, 11]), none, tensor(&[2], &[1.5f32, 0.7])],
             2,
         ),
+        ("Conv", plain(), floats(&[&[1, 5, 2, 2], &[7, 5, 1, 2], &[7]]), 2),
+        (
+            "MaxPool",
+            pooling(plain()),
+            vec![tensor(&[1, 1, 5, 6], &numbers(noise(0, &[30]).view()))],
+            2,
+        ),
+        (
+            "Einsum",
+            plain().with("equation", "abc,bcd,ed->a"),
+            floats(&[&[2, 5, 19], &[5, 19, 7], &[4, 7]]),
+            4,
+        ),
+        ("Einsum", plain().with("equation", "abc->b"), floats(&[&[21, 2, 19]]), 2),
+        (
+            "DeformConv",
+            plain().with("strides", vec![2i64, 1]),
+            floats(&[&[1, 1, 7, 5], &[1, 1, 1, 1], &[1, 2, 4, 5]]),
+            1,
+        ),
         ("ReverseSequence", plain(), vec![noise(0, &[7, 2]), tensor(&[2], &[2i64, 3])], 1),
         ("com.microsoft.FusedMatMul", plain().with("transA", 1i64), floats(&[&[5, 3], &[5, 4]]), 3),
         (
@@ -174,63 +194,74 @@ fn ways(inputs: &[Tensor]) -> BTreeSet<Axes> {
 fn shorten(graph: &Graph, inputs: &[Tensor], axes: &Axes) -> Option<usize> {
     let (size, given) =
         (inputs[axes[0].0].shape()[axes[0].1], axes.iter().map(|own| inputs[own.0].clone()));
-    let exact = |count| {
-        let model = model(graph, inputs, axes, Some(count))?;
+    let exact = |counts| {
+        let model = model(graph, inputs, axes, Some(counts))?;
         model.session().run(Vec::from_iter(given.clone())).cloned()
     };
-    // A size of 1 broadcasts, and an empty result has no steps, so either takes a plan of its own.
-    let counts = BTreeSet::from([size - 1, size - 2, size / 2, size.saturating_sub(4)]);
-    let shorter = counts.range(2..).filter_map(|&count| Some((count, exact(count).ok()?)));
-    let shorter = shorter.filter(|own| own.1.values().all(|own| !own.as_bytes().is_empty()));
-    let shorter = Vec::from_iter(shorter);
-    shorter.first()?;
+    let counts = BTreeSet::from([size - 1, size - 2, size / 2, size.saturating_sub(4), 1, 0]);
+    let apart = [[size - 1, size], [size, size - 1]].into_iter().filter(|_| axes.len() > 1);
+    let runs = counts.into_iter().rev().map(|count| [count; 2]).chain(apart);
+    let (taken, refused): (Vec<_>, Vec<_>) =
+        runs.map(|counts| (counts, exact(counts))).partition(|own| own.1.is_ok());
+    taken.iter().find(|own| own.0[0] > 1)?;
 
-    let with_mask = |count| {
-        let mask = tensor(&[size], &Vec::from_iter((0..size).map(|at| at < count)));
-        Vec::from_iter(given.clone().chain([mask]))
+    let with_masks = |counts: [usize; 2]| {
+        let mask = |count| tensor(&[size], &Vec::from_iter((0..size).map(|at| at < count)));
+        Vec::from_iter(given.clone().chain(counts.map(mask)))
     };
     let mut session = model(graph, inputs, axes, None).unwrap().session();
     let bytes = |outputs: &Outputs| outputs.values().map(|own| own.as_bytes().len()).sum::<usize>();
-    let most = bytes(session.run(with_mask(size)).unwrap());
+    let most = bytes(session.run(with_masks([size; 2])).unwrap());
     let mut total = 0;
-    for (count, expected) in shorter.into_iter().filter(|own| bytes(&own.1) <= most) {
-        let inputs = with_mask(count);
+    for (counts, expected) in taken {
+        let (inputs, expected, mut outputs) = (with_masks(counts), expected.unwrap(), None);
         session.set_step(0);
-        let mut outputs = None;
-        total += allocations(|| outputs = Some(session.run(&inputs).unwrap()));
-        assert_same_bits(outputs.unwrap(), &expected, format_args!("{axes:?} cut to {count}"));
+        let made = allocations(|| outputs = Some(session.run(&inputs).unwrap()));
+        assert_same_bits(outputs.unwrap(), &expected, format_args!("{axes:?} cut to {counts:?}"));
+        total += if bytes(&expected) <= most { made } else { 0 };
+    }
+    for (counts, _) in refused {
+        session.run(with_masks([size; 2])).unwrap();
+        assert!(session.run(with_masks(counts)).is_err(), "{axes:?} cut to {counts:?} is taken");
     }
     Some(total)
 }
 
-/// The graph, with its inputs as constants but for those that are shortened: to `count`, or else by
-/// a mask that comes last.
-fn model(graph: &Graph, inputs: &[Tensor], axes: &Axes, count: Option<usize>) -> Result<Model> {
+/// The graph, with its inputs as constants but for those that are shortened. The first of those has
+/// the first of `counts`, and the rest the second. Without counts, two masks come last.
+fn model(
+    graph: &Graph,
+    inputs: &[Tensor],
+    axes: &Axes,
+    counts: Option<[usize; 2]>,
+) -> Result<Model> {
     let (mut g, size) = (Builder::new("shortened"), inputs[axes[0].0].shape()[axes[0].1]);
     let mut operands = Vec::from_iter(inputs.iter().map(|own| g.constant(None, own.clone())));
     for &(port, _) in axes {
         let (dtype, shape) = (inputs[port].dtype(), inputs[port].shape());
         operands[port] = g.input(&format!("x{port}"), dtype, shape.iter().copied())?;
     }
-    let (key, kept) = match count {
-        Some(count) => {
-            ("Gather", g.constant(None, tensor(&[count], &Vec::from_iter(0..count as i64))))
+    let first = |count: usize| tensor(&[count], &Vec::from_iter(0..count as i64));
+    let (key, kept) = match counts {
+        Some(counts) => ("Gather", counts.map(|count| g.constant(None, first(count)))),
+        None => {
+            ("Compress", ["first", "rest"].map(|name| g.input(name, DType::Bool, [size]).unwrap()))
         }
-        None => ("Compress", g.input("mask", DType::Bool, [size])?),
     };
-    let cut = |g: &mut Builder, whole: TensorId, axis: usize| {
-        g.op(key, Attributes::new().with("axis", axis as i64), [whole, kept])
-    };
-    for &(port, axis) in axes {
+    for (number, &(port, axis)) in axes.iter().enumerate() {
+        let cut = |g: &mut Builder, whole: TensorId, axis: usize| {
+            g.op(key, Attributes::new().with("axis", axis as i64), [whole, kept[number.min(1)]])
+        };
         operands[port] = cut(&mut g, operands[port], axis)?;
-    }
-    // A margin starts as zeros. As NaNs, it spoils any result that reads it.
-    let ones = g.constant(None, tensor(&[size], &vec![1f32; size]));
-    let ones = cut(&mut g, ones, 0).and_then(|ones| g.div(ones, ones))?;
-    for &(port, axis) in axes.iter().filter(|own| inputs[own.0].dtype() == DType::F32) {
-        let shape = (axis..inputs[port].shape().len()).map(|own| if own == axis { -1 } else { 1 });
-        let factors = g.reshape(ones, &Vec::from_iter(shape))?;
-        operands[port] = g.mul(operands[port], factors)?;
+        if inputs[port].dtype() == DType::F32 {
+            // A margin starts as zeros. As NaNs, it spoils any result that reads it.
+            let ones = g.constant(None, tensor(&[size], &vec![1f32; size]));
+            let later = Vec::from_iter(1..(inputs[port].shape().len() - axis) as i64);
+            let later = g.constant(None, tensor(&[later.len()], &later));
+            let ones = cut(&mut g, ones, 0).and_then(|ones| g.div(ones, ones))?;
+            let factors = g.op("Unsqueeze", Attributes::new(), [ones, later])?;
+            operands[port] = g.mul(operands[port], factors)?;
+        }
     }
 
     let mut open = graph.clone();

@@ -1,7 +1,7 @@
 //! Sizes that a run computes, or that pass through branches and loops.
 
 use nervure::{DType, Model, Tensor};
-use nervure_tests::onnx::{body, file, graph, input, int, node, proto, text, weight};
+use nervure_tests::onnx::{body, file, graph, input, int, ints, node, proto, text, weight};
 use nervure_tests::{assert_same_bits, noise, run, tensor};
 
 use crate::allocations;
@@ -18,6 +18,20 @@ fn model(nodes: &[proto::Node], count: Option<usize>) -> Model {
         weight("corners", tensor(&[8], &[0f32, 0.0, -0.02, 0.01, 1.0, 1.0, 0.1, 0.07])),
         weight("mask", tensor(&[8], &[false, false, true, true, false, false, true, true])),
         weight("two", Tensor::scalar(2i64)),
+        weight("three", Tensor::scalar(3i64)),
+        weight("four", Tensor::scalar(4i64)),
+        weight("seven", Tensor::scalar(7i64)),
+        weight("square", noise(2, &[1, 1, 16, 16])),
+        weight("kernel", noise(3, &[1, 1, 2, 2])),
+        weight("taps", noise(4, &[1, 4, 1])),
+        list("four_list", &[4]),
+        list("window", &[2, 2]),
+        weight("twice", tensor(&[2, 1], &[1i64, 1])),
+        list("corner_axes", &[0, 1]),
+        list("corner", &[0, 0]),
+        list("sides", &[2, 3]),
+        list("steps", &[2]),
+        list("most", &[MOST as i64]),
         list("first", &[0]),
         list("one", &[1]),
         list("places", &[0, -1, 2, 11]),
@@ -41,7 +55,7 @@ fn model(nodes: &[proto::Node], count: Option<usize>) -> Model {
         node("Unsqueeze", "n first", "ns", []),
         node("Slice", "table first ns", "x", []),
     ];
-    Model::load_bytes(file(20, graph(inputs, weights, [&start, nodes].concat(), "y"))).unwrap()
+    Model::load_bytes(file(23, graph(inputs, weights, [&start, nodes].concat(), "y"))).unwrap()
 }
 
 fn check(nodes: &[proto::Node]) {
@@ -64,6 +78,13 @@ pub fn computed_sizes_allocate_nothing() {
         join("b a", "y"),
     ]);
     check(&[node("OneHot", "places n off_on", "y", [int("axis", 0)])]);
+    check(&[
+        node("Concat", "ns most", "sides_now", [int("axis", 0)]),
+        node("Mul", "ns most", "count", []),
+        node("Concat", "one four_list count", "shape", [int("axis", 0)]),
+        node("Expand", "taps shape", "columns", []),
+        node("Col2Im", "columns sides_now window", "y", [ints("pads", &[1, 1, 0, 0])]),
+    ]);
     check(&[node("HannWindow", "n", "y", [])]);
     check(&[join("ns ns", "sizes"), node("CenterCropPad", "table sizes", "y", [])]);
     check(&[
@@ -97,4 +118,104 @@ pub fn sizes_vary_through_control_flow() {
     };
     check(&[node("Loop", "two _ x", "last all", trip()), across("last", "y")]);
     check(&[node("Loop", "n _ table", "last all", trip()), across("all", "y")]);
+}
+
+pub fn values_that_a_loop_lengthens_allocate_nothing() {
+    let fed = |dims| {
+        [input("i", DType::I64, &[]), input("on", DType::Bool, &[]), input("old", DType::F32, dims)]
+    };
+    let trips = |start: &str, dims, nodes: &[proto::Node]| {
+        let body = body("body", graph(fed(dims), [], nodes, "on new"));
+        // More trips than a model keeps signatures.
+        [
+            node("Mul", "n seven", "many", []),
+            node("Loop", &format!("many _ {start}"), "last", [body]),
+            node("Softmax", "last", "y", [int("axis", 0)]),
+        ]
+    };
+    let appending = [
+        node("Softmax", "old", "shares", [int("axis", 0)]),
+        node("ReduceMax", "shares first", "row", []),
+        node("Concat", "old row", "new", [int("axis", 0)]),
+    ];
+    check(&trips("table", &[-1, 6], &appending));
+    let decoding = [
+        node("ReduceMean", "old steps", "step", []),
+        node("Attention", "step step step _ old old", "attended keys", [int("is_causal", 1)]),
+        node("Add", "keys attended", "sum", []),
+        node("Tanh", "sum", "new", []),
+    ];
+    check(&trips("image", &[1, 1, -1, 6], &decoding));
+}
+
+pub fn sizes_are_tied_only_where_they_must_be() {
+    let cut = |sizes, output| node("Slice", &format!("square corner {sizes} sides"), output, []);
+    let oblong = node("Concat", "ns most", "oblong", [int("axis", 0)]);
+    let strided = || [ints("strides", &[2, 2])];
+    let ways = [
+        // The sides are equal in the first run alone.
+        vec![node("Conv", "part kernel", "y", [])],
+        vec![
+            node("Transpose", "part", "turned", [ints("perm", &[0, 1, 3, 2])]),
+            node("MatMul", "part turned", "y", []),
+        ],
+    ];
+    for nodes in ways {
+        check(&[&[oblong.clone(), cut("oblong", "part")], &nodes[..]].concat());
+    }
+    // A skip connection needs its sides to be multiples of the strides.
+    check(&[
+        node("Div", "ns three", "third", []),
+        node("Mul", "third four", "side", []),
+        node("Concat", "side side", "even", [int("axis", 0)]),
+        cut("even", "part"),
+        node("Conv", "part kernel", "half", strided()),
+        node("Conv", "half kernel", "quarter", strided()),
+        node("ConvTranspose", "quarter kernel", "back", strided()),
+        node("Add", "half back", "merged", []),
+        node("ConvTranspose", "merged kernel", "whole", strided()),
+        node("Add", "part whole", "y", []),
+    ]);
+}
+
+pub fn caches_of_any_length_allocate_nothing() {
+    let cached = |rest: &[proto::Node]| {
+        let start = [
+            node("Unsqueeze", "x corner_axes", "past", []),
+            node("Unsqueeze", "table first", "new", []),
+            node("Add", "ns most", "total", []),
+            node("Concat", "one total", "shape", [int("axis", 0)]),
+            node("Concat", "x table", "all", [int("axis", 0)]),
+            node("ReduceSum", "all one", "sums", []),
+            node("Reshape", "sums shape", "bias", []),
+        ];
+        check(&[&start, rest].concat());
+    };
+    let heads = || [int("num_heads", 1), int("unidirectional", 1)];
+    let attention =
+        |inputs, outputs| node("com.microsoft.MultiHeadAttention", inputs, outputs, heads());
+    cached(&[attention("new new new _ _ _ past past", "result y")]);
+    cached(&[
+        node("Cast", "bias", "flags", [int("to", DType::I32.code())]),
+        attention("new new new _ flags _ past past", "y"),
+    ]);
+    let heads = [int("q_num_heads", 1), int("kv_num_heads", 1), int("is_causal", 1)];
+    cached(&[node("Attention", "new new new bias past past", "y", heads)]);
+}
+
+/// A loop's body has no types ahead of a run, so no pass has widened its operators.
+pub fn halves_of_unknown_rank_are_summed_in_f32() {
+    let fed = [
+        input("i", DType::I64, &[]),
+        input("on", DType::Bool, &[]),
+        input("old", DType::F16, &[-1, 6]),
+    ];
+    let scatter = [node("ScatterND", "old twice halves", "new", [text("reduction", "add")])];
+    let cast = |input, output| node("Cast", input, output, [int("to", DType::F16.code())]);
+    check(&[
+        cast("x", "start"),
+        node("Slice", "table first steps", "pair", []),
+        cast("pair", "halves"),
+        node("Loop", "two _ start", "y", [body("body", graph(fed, [], scatter, "on new"))]),
+    ]);
 }

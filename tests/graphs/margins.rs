@@ -17,7 +17,7 @@ proptest! {
     #[test]
     fn shorter_runs_are_right_and_compile_nothing(
         links in links(),
-        counts in prop::collection::vec(1..=LONGEST, 4),
+        counts in prop::collection::vec(prop_oneof![0..6usize, 0..=LONGEST], 4),
         optimize: bool,
         is_warm in prop::bool::weighted(0.8),
     ) {
@@ -34,8 +34,7 @@ proptest! {
             match (session.run([&x, &first(count)]), exact) {
                 (Ok(actual), Ok(expected)) => {
                     assert_same_bits(actual, &expected, count);
-                    // A window may use up a short axis on the way, which takes a plan of its own.
-                    prop_assert!(!is_warm || count < 48 || padded.plans_compiled() == compiled, "with {count}");
+                    prop_assert!(!is_warm || padded.plans_compiled() == compiled, "with {count}");
                 }
                 (actual, expected) => prop_assert_eq!(actual.is_ok(), expected.is_ok()),
             }

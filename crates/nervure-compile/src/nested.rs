@@ -11,6 +11,7 @@ use nervure_tensor::{DType, ErrorKind, Result, bail, ensure, error};
 
 use crate::compiler::Compiler;
 use crate::foresight::{Foresight, Known, Unforeseen, may_be_ragged};
+use crate::growth::resized_inputs;
 use crate::margins::Ragged;
 use crate::pipeline::{self, MODEL};
 use crate::{Dispatcher, Job};
@@ -195,7 +196,7 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
     }
     graph.edit_ports(main, |ports, _| *ports = inputs);
 
-    let graph = match pipeline::run(&mut graph, MODEL, Some(Job::of(outer).clone())) {
+    let mut graph = match pipeline::run(&mut graph, MODEL, Some(Job::of(outer).clone())) {
         Err(error)
             if *control == Control::If
                 && matches!(error.kind(), ErrorKind::InvalidModel | ErrorKind::InvalidInput) =>
@@ -207,7 +208,14 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
             .map_err(|error| error.context(format_args!("in `{}`", body.attribute)))?),
     };
     let mut makes_ragged = Vec::new();
-    if let Ok(graph) = &graph {
+    if let Ok(graph) = &mut graph {
+        if *control == Control::Loop {
+            let initial =
+                Vec::from_iter((2..body.captures.start).map(|at| outer.node(op).optional(at)));
+            resized_inputs(graph, &initial)
+                .into_iter()
+                .for_each(|own| graph.set(own, Ragged::IntoSubgraph));
+        }
         let foresight = Foresight::new(graph, &graph.order()?);
         makes_ragged
             .extend(graph.main().outputs().iter().map(|port| foresight.is_ragged(port.tensor)));

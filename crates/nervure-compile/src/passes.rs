@@ -58,7 +58,7 @@ pub use identities::remove_identities;
 pub use infer::infer_downstream;
 pub use infer::{infer, infer_types};
 pub use keep_bytes::keep_bytes;
-pub use lengths::{Length, follow_lengths, length_dim};
+pub use lengths::follow_lengths;
 pub use lower::lower;
 pub use materialise::materialise_constants;
 pub use memory::plan_memory;

@@ -80,9 +80,13 @@ impl Pattern {
         Ok(Self { dtype, shape, rows, value: None })
     }
 
-    /// Makes an axis longer, by enough that a size which creeps up seldom needs a new plan.
-    pub(crate) fn add_margin(&mut self, axis: usize) {
-        self.shape[axis] += self.shape[axis] / 8 + 1;
+    /// The size of an axis that isn't the rows'.
+    pub(crate) fn size(&self, axis: usize) -> usize {
+        self.shape[axis]
+    }
+
+    pub(crate) fn set_size(&mut self, axis: usize, size: usize) {
+        self.shape[axis] = size;
     }
 
     /// The pattern of any number of these, along a new first axis.

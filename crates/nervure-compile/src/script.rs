@@ -43,9 +43,17 @@ pub enum Task {
     /// Run a segment.
     Run(Arc<Dispatcher>),
     /// Run one operator.
-    Evaluate(Evaluator),
+    Evaluate(Unplanned),
     /// Run an operator's subgraphs.
     Control(Control, Box<Subgraphs>),
+}
+
+/// The operator of a [`Task::Evaluate`].
+pub struct Unplanned {
+    /// What computes it.
+    pub evaluator: Evaluator,
+    /// As [`nervure_graph::Operator::computes_in_f32`].
+    pub computes_in_f32: bool,
 }
 
 /// The subgraphs of a [`Task::Control`].
@@ -225,11 +233,11 @@ impl Writer<'_> {
                 Task::Control(control.clone(), Box::new(Subgraphs { nested, compiler, given }))
             }
             _ => {
-                let evaluator = graph.operator(op).evaluator(&graph.node(op));
-                Task::Evaluate(
-                    evaluator
-                        .ok_or_else(|| error!(Unsupported, "{origin} can't run between plans"))?,
-                )
+                let (operator, lack) = (graph.operator(op), || {
+                    error!(Unsupported, "{origin} can't run between plans")
+                });
+                let evaluator = operator.evaluator(&graph.node(op)).ok_or_else(lack)?;
+                Task::Evaluate(Unplanned { evaluator, computes_in_f32: operator.computes_in_f32() })
             }
         };
         self.push(task, graph.inputs(op), graph.outputs(op), Some(origin))

@@ -81,14 +81,14 @@ impl Specialisation {
         Ok(Self::planned(Plans::whole(compiler, graph, &inputs, obstacle)?, inputs))
     }
 
-    /// Compiles one plan for inputs like these, or shorter along some of `groups` of axes.
+    /// Compiles one plan for inputs like these, or shorter along some of `axes`.
     pub(crate) fn with_margins(
         compiler: &Compiler,
         model: &Graph,
         mut inputs: Vec<Pattern>,
-        groups: Vec<Vec<(usize, usize)>>,
+        axes: Vec<(usize, usize)>,
     ) -> Option<Self> {
-        let (margins, marked) = Margins::prove(compiler, model, &mut inputs, groups)?;
+        let (margins, marked) = Margins::prove(compiler, model, &mut inputs, axes)?;
         let graph = compiler.specialised(&marked, &inputs, Some(1)).ok()?;
         let mut plans =
             Plans::whole(compiler, graph, &inputs, "its sizes depend on data".into()).ok()?;

@@ -223,16 +223,17 @@ impl<'a> Lowering<'a> {
     /// The axes of an input that have a margin.
     #[doc(hidden)]
     pub fn extents(&self, position: usize) -> Extents {
-        self.node
-            .input_id(position)
-            .and_then(|input| self.node.graph.get(input))
-            .cloned()
-            .unwrap_or_default()
+        self.node.extents(position)
     }
 
-    /// The same view, with `value` in the margin of an axis. That comes with its length's position.
+    /// The same view, with `value` in the margin of an axis. That comes with what gives its length.
     #[doc(hidden)]
-    pub fn fill_margin(&mut self, view: View, margin: (usize, usize), value: f64) -> Result<View> {
+    pub fn fill_margin(
+        &mut self,
+        view: View,
+        margin: (usize, impl Fn(&Io<'_>) -> usize + Send + Sync + 'static),
+        value: f64,
+    ) -> Result<View> {
         let element = self.number(value, view.dtype())?;
         self.draft.fill_margin(view, margin, usize::MAX, &element, self.origin.clone())
     }

@@ -41,6 +41,8 @@ pub struct Margin {
     pub axis: Option<usize>,
     /// How that one's length follows from this one's.
     pub stretch: Stretch,
+    /// Another input's position and axis, if that one's length is added to this one's instead.
+    pub joined: Option<(usize, usize)>,
     /// Whether it can't take or give a length of 0.
     pub needs_one: bool,
 }
@@ -63,7 +65,7 @@ impl Margin {
     /// It becomes `axis` or is used up, and its margin may hold anything.
     pub fn unfilled(axis: impl Into<Option<usize>>) -> Self {
         let (reach, stretch) = (usize::MAX, Stretch::NONE);
-        Self { fill: None, reach, axis: axis.into(), stretch, needs_one: false }
+        Self { fill: None, reach, axis: axis.into(), stretch, joined: None, needs_one: false }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nervure_tensor::{DType, Result, Tensor, error};
 
-use crate::{Constant, Followed, Graph, Int, OpId, TensorId, TensorType};
+use crate::{Constant, Extents, Followed, Graph, Int, OpId, TensorId, TensorType};
 
 /// One operator in its graph. Operands go by position.
 #[derive(Clone, Copy)]
@@ -43,6 +43,11 @@ impl<'a> Node<'a> {
         self.input_id(position).is_some()
     }
 
+    /// Whether an output is wanted.
+    pub fn has_output(&self, position: usize) -> bool {
+        self.output_id(position).is_some()
+    }
+
     /// The type of an input that may be omitted.
     pub fn optional(&self, position: usize) -> Option<&'a TensorType> {
         self.graph.get(self.input_id(position)?)
@@ -68,6 +73,12 @@ impl<'a> Node<'a> {
     /// The type of an output, once it is inferred.
     pub fn output(&self, position: usize) -> Option<&'a TensorType> {
         self.graph.get(self.output_id(position)?)
+    }
+
+    /// The axes of an input that have a margin.
+    #[doc(hidden)]
+    pub fn extents(&self, position: usize) -> Extents {
+        self.input_id(position).and_then(|input| self.graph.get(input)).cloned().unwrap_or_default()
     }
 
     /// An input, if it is a constant.

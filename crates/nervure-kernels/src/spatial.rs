@@ -19,7 +19,7 @@ mod windows;
 pub(crate) mod winograd;
 
 pub use blend::{Blend, Term};
-pub use channelwise::{Pooling, locate_largest};
+pub use channelwise::Pooling;
 pub use convolution::Convolution;
 pub use depthwise::{Depthwise, Samples};
 pub use filters::Filters;

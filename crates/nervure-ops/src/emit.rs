@@ -13,7 +13,7 @@ mod zip;
 
 pub use concat::concat;
 pub use formula::{formula, formula_of_inputs, operands};
-pub use margins::{closed_up, count, neutral, of_means, spread_out};
+pub use margins::{appended, closed_up, count, neutral, of_means, spread_out};
 pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::with_number;

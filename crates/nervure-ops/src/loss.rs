@@ -40,8 +40,9 @@ impl Loss {
     /// The weighted loss of each target, and its weight.
     fn terms(self, lowering: &mut Lowering<'_>, logarithms: &View) -> Result<[View; 2]> {
         let (targets, x) = (emit::input_as(lowering, 1, DType::I64)?, Formula::input);
-        let (shape, dtype, classes, ignored) =
-            (targets.shape(), logarithms.dtype(), logarithms.shape()[1], self.ignored);
+        let (shape, dtype, ignored) = (targets.shape(), logarithms.dtype(), self.ignored);
+        let extents = lowering.extents(0);
+        let classes = emit::count(lowering, (logarithms, &extents), &[1], 1, DType::I64)?;
         let counts = emit::zip(
             lowering,
             "heed".into(),
@@ -52,18 +53,18 @@ impl Loss {
         let chosen = emit::zip(
             lowering,
             "check targets".into(),
-            [&targets],
+            [&targets, &classes],
             (DType::I64, shape),
-            move |[target]| match target {
+            move |[target, classes]| match target {
                 _ if Some(target) == ignored => Ok(0),
-                _ if (0..classes as i64).contains(&target) => Ok(target),
-                _ => Err(out_of_range(target, classes)),
+                _ if (0..classes).contains(&target) => Ok(target),
+                _ => Err(out_of_range(target, classes as usize)),
             },
         )?;
         let picked =
             gather_along(lowering, logarithms, &emit::unsqueezed(&chosen, 1), 1)?.indexed(1, 0);
         let weights = match lowering.optional(2)? {
-            Some(weights) => look_up(lowering, &weights, &chosen)?,
+            Some(weights) => look_up(lowering, (&weights, &lowering.extents(2)), &chosen)?,
             None => emit::filled(lowering, dtype, 1.0, shape)?,
         };
         let losses = emit::formula(
@@ -116,20 +117,15 @@ impl Operator for Loss {
         }
     }
 
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        let (scores, targets) = (&node.optional(0)?.dims, &node.optional(1)?.dims);
-        let are_paired = scores[..1].iter().chain(&scores[2..]).eq(targets);
-        let is_total = self.total.is_some() && output == 0 && are_paired;
-        match position {
-            0 => (is_total && axis != 1).then(|| Margin::unfilled(None)),
-            1 => is_total.then(|| Margin::filled(0.0, None)),
-            _ => None,
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
+        let (is_total, classes) = (self.total.is_some() && output == 0, (output == 1).then_some(1));
+        match (position, axis) {
+            (0, 1) => {
+                Some(Margin { needs_one: true, ..Margin::filled(f64::NEG_INFINITY, classes) })
+            }
+            (0, _) => is_total.then(|| Margin::unfilled(None)),
+            (1, _) => is_total.then(|| Margin::filled(0.0, None)),
+            _ => Some(Margin::unfilled(classes)),
         }
     }
 

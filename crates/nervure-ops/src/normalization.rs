@@ -237,6 +237,10 @@ impl Operator for BatchNormalization {
         (position == 0 && rows.axis != 1).then_some(rows)
     }
 
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        (position > 0 || axis == 1).then(|| Margin::unfilled(1))
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -268,7 +272,10 @@ impl Operator for TrainingBatchNormalization {
     }
 
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
-        (position == 0 && axis != 1).then(|| Margin::unfilled((output == 0).then_some(axis)))
+        let is_channel = position > 0 || axis == 1;
+        let axis =
+            if is_channel { Some(usize::from(output == 0)) } else { (output == 0).then_some(axis) };
+        Some(Margin::unfilled(axis))
     }
 
     fn computes_in_f32(&self) -> bool {

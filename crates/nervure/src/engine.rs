@@ -5,6 +5,7 @@
 
 mod batch;
 mod control;
+mod evaluation;
 mod padded;
 mod repeat;
 mod scripted;

@@ -18,19 +18,19 @@ impl Dispatcher {
     ) -> Result<Specialisation> {
         let (mut obstacle, exact) = (None, self.patterns(inputs, |_| None)?);
         let graph = &*self.blueprint.graph()?;
-        let mut groups = varying_axes(graph, inputs);
-        groups.retain(|group| group.iter().all(|&(port, _)| !self.decides_shape[port]));
+        let mut axes = varying_axes(graph, inputs);
+        axes.retain(|&(port, _)| !self.decides_shape[port]);
         // A user's pass might replace an operator with one that knows nothing of margins.
         let is_rewritten =
             self.compiler.job.added_passes.iter().any(|pass| pass.phase != Phase::Simplify);
-        if allows_margins && !groups.is_empty() && !is_rewritten {
+        if allows_margins && !axes.is_empty() && !is_rewritten {
             let covers = |candidate: &Candidate| {
-                groups.iter().flatten().all(|&(port, axis)| candidate[port] == Some(axis))
+                axes.iter().all(|&(port, axis)| candidate[port] == Some(axis))
             };
             if let Some(tiled) = self.tiled(graph, inputs, covers, &mut obstacle)? {
                 return Ok(tiled);
             }
-            let padded = Specialisation::with_margins(&self.compiler, graph, exact.clone(), groups);
+            let padded = Specialisation::with_margins(&self.compiler, graph, exact.clone(), axes);
             if let Some(padded) = padded.filter(|own| own.rows_of(|port| inputs[port]).is_some()) {
                 return Ok(padded);
             }

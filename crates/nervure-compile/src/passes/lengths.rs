@@ -3,51 +3,31 @@
 //! It is the proof of [rows](super::rows) with several named sizes, along which operators may work.
 //! The graph has been inferred with a name for each input size that depends on data.
 
+mod ties;
+
 use nervure_graph::draft::can_fill;
 use nervure_graph::{
-    Dim, Extents, Followed, Graph, Margin, OpId, Role, RowAxis, Stretch, TensorId, TensorType,
+    Dim, Extents, Followed, Graph, Margin, Node, OpId, Role, RowAxis, Stretch, TensorId, TensorType,
 };
 
 use super::infer::infer;
 use super::rows::counts_rows;
+use crate::lengths::{Lengths, Origin};
 
-/// One of a run's sizes that depend on data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Length {
-    /// The earlier length that it follows from, unless an input gives it.
-    pub source: Option<(usize, Stretch)>,
-    /// The least that it may be.
-    pub least: usize,
-}
-
-/// The size whose length is at a position among the run's.
-pub fn length_dim(position: usize) -> Dim {
-    Dim::named(position.to_string())
-}
-
-/// Marks each tensor that has margins with its [`Extents`], and gives the run's lengths, which start
-/// with the inputs' `given`. The error is one of those that has to be known ahead.
-pub fn follow_lengths(graph: &mut Graph, given: usize) -> Result<Vec<Length>, usize> {
-    let mut proof = Proof { lengths: vec![Length { source: None, least: 0 }; given], graph };
-    for input in proof.graph.main().inputs().to_vec() {
-        let extents = proof.graph.get(input.tensor).map(named_axes).unwrap_or_default();
-        proof.graph.set(input.tensor, extents);
+/// Marks each tensor that has margins with its [`Extents`], and adds to the inputs' `lengths` all
+/// that follow from them. The error is one of the inputs' that has to be known ahead.
+pub fn follow_lengths(graph: &mut Graph, lengths: &mut Lengths) -> Result<(), usize> {
+    for input in graph.main().inputs().to_vec() {
+        let extents = graph.get(input.tensor).map(named_axes).unwrap_or_default();
+        graph.set(input.tensor, extents);
     }
-    for op in proof.graph.order().map_err(|_| 0usize)? {
-        proof.follow(op).map_err(|length| proof.root(length))?;
-    }
-    let mut lengths = proof.lengths;
-    for position in (given..lengths.len()).rev() {
-        if let Length { source: Some((source, stretch)), least } = lengths[position] {
-            lengths[source].least = lengths[source].least.max(stretch.least_for(least));
-        }
-    }
-    Ok(lengths)
+    let (order, mut proof) = (graph.order().map_err(|_| 0usize)?, Proof { graph, lengths });
+    order.into_iter().try_for_each(|op| proof.follow(op).map_err(|own| proof.lengths.root(own)))
 }
 
 struct Proof<'a> {
     graph: &'a mut Graph,
-    lengths: Vec<Length>,
+    lengths: &'a mut Lengths,
 }
 
 /// Each method's error is the length that it can't follow.
@@ -65,6 +45,8 @@ impl Proof<'_> {
         if !is_typed || !graph.bodies(op).is_empty() || infer(self.graph, op).is_err() {
             return Err(suspect);
         }
+        self.tie(op)?;
+        infer(self.graph, op).map_err(|_| suspect)?;
         for (position, output) in outputs.iter().enumerate() {
             let Some(output) = *output else { continue };
             // A followed value is made from shapes and constants, and only shapes may be made of it.
@@ -95,6 +77,7 @@ impl Proof<'_> {
             for &(axis, length) in
                 self.graph.get::<Extents>(input).into_iter().flat_map(|own| &own.0)
             {
+                let length = self.lengths.name(length);
                 let kept =
                     || operator.row_axis(&node, position, RowAxis { axis, inner: 1 }, output);
                 let own = operator.margin(&node, position, axis, output);
@@ -107,8 +90,12 @@ impl Proof<'_> {
                 {
                     return Err(length);
                 }
-                let stretched = stretched(&mut self.lengths, length, margin);
-                carried.extend(margin.axis.map(|axis| (axis, stretched, own.is_none())));
+                let result =
+                    result_of(self.lengths, &node, (position, length), margin).ok_or(length)?;
+                for own in [length, result] {
+                    self.lengths.require(own, margin.needs_one.into());
+                }
+                carried.extend(margin.axis.map(|axis| (axis, result, own.is_none())));
             }
         }
         Ok(carried)
@@ -125,11 +112,11 @@ impl Proof<'_> {
         let mut ty = self.graph.get::<TensorType>(output).ok_or(suspect)?.clone();
         for &(axis, length, is_inferred) in carried {
             if !is_inferred && ty.dims[axis] == Dim::Unknown {
-                ty.dims[axis] = length_dim(length);
+                ty.dims[axis] = self.lengths.dim(length);
             }
         }
         if let Some(&(_, length, _)) =
-            carried.iter().find(|&&(axis, length, _)| ty.dims[axis] != length_dim(length))
+            carried.iter().find(|&&(axis, length, _)| ty.dims[axis] != self.lengths.dim(length))
         {
             return Err(length);
         }
@@ -147,37 +134,28 @@ impl Proof<'_> {
         self.graph.set(output, (ty, extents));
         if draws { Err(suspect) } else { Ok(()) }
     }
-
-    /// The input's length that one follows from.
-    fn root(&self, mut length: usize) -> usize {
-        while let Some((source, _)) = self.lengths[length].source {
-            length = source;
-        }
-        length
-    }
 }
 
-/// The position of what an operator makes of a length.
-fn stretched(lengths: &mut Vec<Length>, length: usize, margin: Margin) -> usize {
-    let source = Some((length, margin.stretch));
-    let known = || lengths.iter().position(|own| own.source == source);
-    let result = if margin.stretch == Stretch::NONE { Some(length) } else { known() };
-    let result = result.unwrap_or_else(|| {
-        lengths.push(Length { source, least: 0 });
-        lengths.len() - 1
-    });
-    for position in [length, result] {
-        lengths[position].least |= usize::from(margin.needs_one);
-    }
-    result
+/// What an operator makes of a length of the input at a position.
+fn result_of(
+    lengths: &mut Lengths,
+    node: &Node<'_>,
+    (position, length): (usize, usize),
+    margin: Margin,
+) -> Option<usize> {
+    let Some((other, axis)) = margin.joined else {
+        return Some(lengths.derived(Origin::Stretched(length, margin.stretch)));
+    };
+    let dim = node.optional(other)?.dims.get(axis)?;
+    let origin = match Lengths::in_dim(dim) {
+        Some((own, 1)) if other < position => Origin::Sum(own, length),
+        Some((own, 1)) => Origin::Sum(length, own),
+        _ => Origin::Stretched(length, Stretch { plus: dim.known()? as i128, ..Stretch::NONE }),
+    };
+    Some(lengths.derived(origin))
 }
 
 fn named_axes(ty: &TensorType) -> Extents {
-    let position = |dim: &Dim| match dim {
-        Dim::Named { name, factor: 1, .. } => name.parse().ok(),
-        _ => None,
-    };
-    Extents(
-        ty.dims.iter().enumerate().filter_map(|(axis, dim)| Some((axis, position(dim)?))).collect(),
-    )
+    let length = |(axis, dim)| Some((axis, Lengths::in_dim(dim).filter(|own| own.1 == 1)?.0));
+    Extents(ty.dims.iter().enumerate().filter_map(length).collect())
 }

@@ -30,7 +30,8 @@ impl Draft {
                     Fill::Number(value) => self.number(value, view.dtype())?,
                 };
                 let origin = graph.describe(op).into();
-                let filled = self.fill_margin(view, (axis, length), reach, &element, origin)?;
+                let start = move |io: &Io<'_>| io.length(length);
+                let filled = self.fill_margin(view, (axis, start), reach, &element, origin)?;
                 self.views.insert(input.entity(), filled);
             }
         }
@@ -43,11 +44,11 @@ impl Draft {
         self.constant(element.into())
     }
 
-    /// The same view, with `element` in the first `reach` places of an axis's margin.
+    /// The same view, with `element` in the first `reach` places of an axis's margin, from `start` on.
     pub(crate) fn fill_margin(
         &mut self,
         mut view: View,
-        (axis, length): (usize, usize),
+        (axis, start): (usize, impl Fn(&Io<'_>) -> usize + Send + Sync + 'static),
         reach: usize,
         element: &View,
         origin: Arc<str>,
@@ -62,10 +63,10 @@ impl Draft {
         let (walk, stride) = (Walk::new(&others, [view.strides()]), view.strides()[axis] as usize);
         let work = 4 * (view.elements() / capacity.max(1) * reach.min(capacity / 8 + 1)) as u64;
         let kernel = move |io: &Io<'_>| {
-            let (first, element, target) = (io.length(length), io.input(0), io.output::<u8>(0));
-            for [start] in walk.offsets() {
+            let (first, element, target) = (start(io), io.input(0), io.output::<u8>(0));
+            for [line] in walk.offsets() {
                 for at in first..capacity.min(first.saturating_add(reach)) {
-                    target[(start + at * stride) * element.len()..][..element.len()]
+                    target[(line + at * stride) * element.len()..][..element.len()]
                         .copy_from_slice(element);
                 }
             }

@@ -73,33 +73,6 @@ fn check(windows: &Windows, source: &[f32], target: &Target<'_>) {
     assert_eq!(target.channels.len(), windows.channels);
 }
 
-/// Finds the first largest element of each window of one channel, and its offset in the source.
-/// An empty window gives `lowest` and -1.
-pub fn locate_largest<T: Copy + PartialOrd>(
-    windows: &Windows,
-    source: &[T],
-    lowest: T,
-    values: &mut [T],
-    offsets: &mut [i64],
-) {
-    let is_nan = |value: T| value.partial_cmp(&value).is_none();
-    for region @ Region { taps, .. } in &windows.regions {
-        region.for_each_chunk(0..values.len(), |pixels| {
-            for &[start, target] in pixels {
-                let (mut best, mut found) = (lowest, -1);
-                for row in &taps.rows {
-                    for at in (0..taps.len).map(|i| start + row.source + i * taps.source_step) {
-                        if found < 0 || source[at] > best || (is_nan(source[at]) && !is_nan(best)) {
-                            (best, found) = (source[at], at as i64);
-                        }
-                    }
-                }
-                (values[target], offsets[target]) = (best, found);
-            }
-        });
-    }
-}
-
 /// A way to fold the taps of a window.
 trait Fold: Copy {
     const START: f32;

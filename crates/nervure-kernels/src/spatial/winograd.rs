@@ -54,13 +54,16 @@ impl Winograd {
     /// The most dilation at which few enough tiles hang over the end.
     pub const MOST_DILATION: usize = 8;
 
+    /// Filters that don't repay the turning with this many channels don't with any number.
+    pub const AMPLE_CHANNELS: usize = 96;
+
     /// The points in a tile, if filters of this shape have enough channels to repay the turning.
     pub fn points(shape: &[usize]) -> Option<usize> {
         match *shape {
             [columns, channels, 3] if columns.saturating_mul(channels) > MOST_SIGNAL_WEIGHTS => {
                 None
             }
-            [columns, channels, 3] if columns.min(channels) >= 96 => Some(4),
+            [columns, channels, 3] if columns.min(channels) >= Self::AMPLE_CHANNELS => Some(4),
             [columns, channels, 3, 3] if columns.min(channels) >= 32 => Some(16),
             _ => None,
         }

@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Dim, Extents, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType, Types,
+    View,
 };
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::Shape;
@@ -32,6 +33,19 @@ impl Einsum {
 struct Term {
     view: View,
     labels: Vec<Label>,
+}
+
+/// The axes among some that have a margin, in any of the operator's inputs.
+fn extents(lowering: &Lowering<'_>, equation: &Equation, labels: &[Label]) -> Extents {
+    let length = |label: &Label| {
+        let mut inputs = equation.inputs.iter().enumerate();
+        inputs.find_map(|(position, own)| {
+            lowering.extents(position).of(own.iter().position(|it| it == label)?)
+        })
+    };
+    Extents(
+        labels.iter().enumerate().filter_map(|(axis, own)| Some((axis, length(own)?))).collect(),
+    )
 }
 
 impl Term {
@@ -76,11 +90,13 @@ impl Term {
         mut self,
         lowering: &mut Lowering<'_>,
         is_needed: impl Fn(&Label) -> bool,
+        equation: &Equation,
     ) -> Result<Self> {
         let axes: Vec<_> =
             (0..self.labels.len()).filter(|&axis| !is_needed(&self.labels[axis])).collect();
         if !axes.is_empty() {
-            let sums = emit::reduction(lowering, Reduction::Sum, &self.view, &axes)?;
+            let terms = (&self.view, &extents(lowering, equation, &self.labels));
+            let sums = emit::reduction_within(lowering, Reduction::Sum, terms, &axes)?;
             self.view = axes.iter().rev().fold(sums, |view, &axis| view.indexed(axis, 0));
             self.labels.retain(is_needed);
         }
@@ -95,8 +111,16 @@ impl Term {
         is_needed: impl Fn(&Label) -> bool,
         equation: &Equation,
     ) -> Result<Self> {
-        let a = self.summed(lowering, |label| is_needed(label) || other.labels.contains(label))?;
-        let b = other.summed(lowering, |label| is_needed(label) || a.labels.contains(label))?;
+        let a = self.summed(
+            lowering,
+            |label| is_needed(label) || other.labels.contains(label),
+            equation,
+        )?;
+        let b = other.summed(
+            lowering,
+            |label| is_needed(label) || a.labels.contains(label),
+            equation,
+        )?;
         let (shared, rows): (Vec<Label>, Vec<_>) =
             a.labels.iter().partition(|label| b.labels.contains(label));
         let columns: Vec<_> =
@@ -108,10 +132,12 @@ impl Term {
             labels.iter().map(|label| equation.sizes[label].least()).collect::<Sizes>()
         };
         let mut matrices = |term: &Self, groups: [&[Label]; 3]| {
-            lowering.reshape(
-                &term.arranged(&groups.concat()),
-                &groups.map(|group| sizes(group).iter().product()),
-            )
+            let labels = groups.concat();
+            let summed =
+                Vec::from_iter((0..labels.len()).filter(|&axis| depth.contains(&labels[axis])));
+            let view = (&term.arranged(&labels), &extents(lowering, equation, &labels));
+            let view = emit::closed_up(lowering, view, &summed, 0.0)?;
+            lowering.reshape(&view, &groups.map(|group| sizes(group).iter().product()))
         };
         let (a, b) =
             (matrices(&a, [&batch, &rows, &depth])?, matrices(&b, [&batch, &depth, &columns])?);
@@ -154,15 +180,8 @@ impl Operator for Einsum {
     }
 
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let Equation { inputs, output, sizes } = Equation::new(&self.equation, node).ok()?;
-        let label = inputs[position][axis];
-        // Beside another summed axis, a margin would lie among the terms and change their order.
-        let is_alone = sizes.keys().filter(|own| !output.contains(own)).eq([&label]);
-        let axes = inputs.iter().flatten().zip(node.inputs().flat_map(|ty| &ty.dims));
-        let agree = axes.filter(|own| *own.0 == label).all(|own| *own.1 == sizes[&label]);
-        // A third operand without the axis could turn the margin's zeros into NaNs.
-        let stays_zero = inputs.len() <= 2 || inputs.iter().all(|own| own.contains(&label));
-        (is_alone && agree && stays_zero).then(|| Margin::filled(0.0, None))
+        let Equation { inputs, output, .. } = Equation::new(&self.equation, node).ok()?;
+        (!output.contains(&inputs[position][axis])).then(|| Margin::unfilled(None))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -184,7 +203,7 @@ impl Operator for Einsum {
             let next = term(lowering, position)?;
             result = result.contract(lowering, next, is_needed, &equation)?;
         }
-        let result = result.summed(lowering, |label| equation.output.contains(label))?;
+        let result = result.summed(lowering, |label| equation.output.contains(label), &equation)?;
         lowering.set_output(0, result.arranged(&equation.output))
     }
 }

@@ -2,8 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
-    Work,
+    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType,
+    Types, View, Work,
 };
 use nervure_tensor::{DType, Result};
 
@@ -41,6 +41,7 @@ impl GroupedMatMul {
         let (groups, stride, origin) =
             (weights.view.shape()[0], weights.view.strides()[0], weights.view.span().origin);
         let (gemm, isa, per_row) = (weights.gemm(1), lowering.isa(), shape[1]);
+        let extents = lowering.extents(1);
         let work = Work::Products(result.elements().saturating_mul(gemm.depth));
         lowering.step(
             "grouped gemm",
@@ -49,6 +50,7 @@ impl GroupedMatMul {
             [&result],
             move |io| {
                 let (rows, weights) = (io.input::<f32>(0), io.input::<f32>(1));
+                let groups = extents.size(io, 0, groups);
                 for (number, (&group, target)) in
                     io.input::<i64>(2).iter().zip(io.output(0).chunks_mut(gemm.columns)).enumerate()
                 {
@@ -71,7 +73,7 @@ impl GroupedMatMul {
     fn gathered(self, lowering: &mut Lowering<'_>) -> Result<View> {
         let (rows, weights, choices) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
         let weights = if self.weights == Packing::Plain { weights } else { weights.swapped(1, 2) };
-        let chosen = look_up(lowering, &weights, &choices)?;
+        let chosen = look_up(lowering, (&weights, &lowering.extents(1)), &choices)?;
         Ok(emit::matmul(lowering, &emit::unsqueezed(&emit::unsqueezed(&rows, 1), 1), &chosen)?
             .indexed(2, 0))
     }
@@ -101,6 +103,18 @@ impl Operator for GroupedMatMul {
         (position == 2 || (position, rows.axis) == (0, 0)).then_some(rows)
     }
 
+    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let depth = if self.weights == Packing::Plain { 1 } else { 2 };
+        match (position, axis) {
+            _ if [(0, 1), (1, depth)].contains(&(position, axis)) => {
+                Some(Margin::filled(0.0, None))
+            }
+            (1 | 3, 0) => Some(Margin::unfilled(None)),
+            (1 | 3, _) => Some(Margin::unfilled(2)),
+            _ => None,
+        }
+    }
+
     fn packing(&self, position: usize) -> Option<Packing> {
         (position == 1).then_some(self.weights)
     }
@@ -117,7 +131,7 @@ impl Operator for GroupedMatMul {
         };
         if let Some(biases) = lowering.optional(3)? {
             let choices = lowering.input(2)?;
-            let biases = look_up(lowering, &biases, &choices)?;
+            let biases = look_up(lowering, (&biases, &lowering.extents(3)), &choices)?;
             result = emit::formula(lowering, &(x(0) + x(1)), &[result, biases], &shape)?;
         }
         lowering.set_output(0, result)

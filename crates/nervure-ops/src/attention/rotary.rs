@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types,
+    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
 };
 use nervure_tensor::{Result, ensure};
 
@@ -83,6 +83,11 @@ impl Operator for RotaryEmbedding {
         }
     }
 
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let is_table = matches!(position, 1 | 2) && axis == 0 && node.has_input(POSITIONS);
+        is_table.then(|| Margin::unfilled(None))
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -98,7 +103,7 @@ impl Operator for RotaryEmbedding {
         for position in [1, 2] {
             let mut angles = lowering.input(position)?;
             if let Some(positions) = lowering.optional(POSITIONS)? {
-                angles = look_up(lowering, &angles, &positions)?;
+                angles = look_up(lowering, (&angles, &lowering.extents(position)), &positions)?;
             }
             operands.push(emit::unsqueezed(&angles, 1));
         }

@@ -11,6 +11,7 @@ use nervure_tensor::{DType, Result, Tensor, ensure};
 use super::heads::{self, Shapes, Stepped};
 use crate::Compare;
 use crate::softmax::probabilities;
+use crate::spatial::padding;
 use crate::{emit, rules};
 
 const MASK: usize = 3;
@@ -72,26 +73,14 @@ impl Attention {
         lowering: &mut Lowering<'_>,
         dtype: DType,
         shape: &[usize],
-        cached: usize,
     ) -> Result<Vec<View>> {
         let (queries, keys, mut terms) = (shape[2], shape[3], Vec::new());
         if let Some(mask) = lowering.optional(MASK)? {
-            let mut term = match mask.dtype() {
+            let term = match mask.dtype() {
                 DType::Bool => heads::penalties(lowering, &mask, dtype, f64::NEG_INFINITY)?,
                 _ => emit::cast(lowering, &mask, dtype)?,
             };
-            if let Some((&own, leading)) = mask.shape().split_last()
-                && own < keys
-            {
-                let padding = emit::filled(
-                    lowering,
-                    dtype,
-                    f64::NEG_INFINITY,
-                    &[leading, &[keys - own]].concat(),
-                )?;
-                term = emit::concat(lowering, &[term, padding], leading.len())?;
-            }
-            terms.push(term);
+            terms.push(over_all_keys(lowering, term, keys)?);
         }
         let bounds = match lowering.optional(LENGTHS)? {
             Some(lengths) => {
@@ -105,7 +94,7 @@ impl Attention {
             }
             None if self.reach == UNBOUNDED => return Ok(terms),
             None => [
-                lowering.constant(Tensor::scalar(cached as i64))?,
+                stepped(&lowering.node()).cached(lowering)?,
                 lowering.constant(Tensor::scalar(i64::MAX))?,
             ],
         };
@@ -134,6 +123,30 @@ impl Attention {
         let zero = emit::filled(lowering, dtype, 0.0, &[])?;
         emit::select(lowering, [&is_blind, &zero, &weights], weights.shape())
     }
+}
+
+fn stepped(node: &Node<'_>) -> Stepped<'static> {
+    Stepped { pair: [1, 2], terms: &[MASK], past: node.has_input(PAST_KEYS).then_some(PAST_KEYS) }
+}
+
+/// The mask's term, which hides any keys that the mask is too short for.
+fn over_all_keys(lowering: &mut Lowering<'_>, term: View, keys: usize) -> Result<View> {
+    let Some((&room, leading)) = term.shape().split_last() else { return Ok(term) };
+    let (last, extents) = (leading.len(), lowering.extents(MASK));
+    let count = stepped(&lowering.node()).keys(lowering)?;
+    if room == keys && extents.of(last).is_none() && !count.varies() {
+        return Ok(term);
+    }
+    let (shape, never) = ([leading, &[keys]].concat(), f64::NEG_INFINITY);
+    let (term, fill) = (
+        emit::closed_up(lowering, (&term, &extents), &[last], never)?,
+        lowering.number(never, term.dtype())?,
+    );
+    padding::moved(lowering, &term, (&shape, &fill), move |io, _| {
+        let (masked, keys) = (extents.size(io, last, room), count.in_run(io));
+        ensure!(masked <= keys, InvalidInput, "its mask is longer than its {keys} keys");
+        Ok(0)
+    })
 }
 
 impl Operator for Attention {
@@ -167,7 +180,11 @@ impl Operator for Attention {
             });
         }
         let Shapes { result, keys, values, scores } = Shapes::new(node, [q, k?, v?], PAST_KEYS)?;
-        let masked = node.optional(MASK).and_then(|mask| mask.dims.last()?.known());
+        // One with a margin is checked in each run.
+        let is_exact =
+            |mask: &&TensorType| node.extents(MASK).of(mask.rank().saturating_sub(1)).is_none();
+        let masked =
+            node.optional(MASK).filter(is_exact).and_then(|mask| mask.dims.last()?.known());
         ensure!(
             masked.zip(scores[3].known()).is_none_or(|(masked, keys)| masked <= keys),
             InvalidModel,
@@ -203,9 +220,7 @@ impl Operator for Attention {
         axis: usize,
         output: usize,
     ) -> Option<Margin> {
-        let stepped =
-            Stepped { pair: [1, 2], terms: &[MASK], has_cache: node.has_input(PAST_KEYS) };
-        stepped.margin(node, (position, axis), output)
+        stepped(node).margin(node, (position, axis), output)
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -220,11 +235,8 @@ impl Operator for Attention {
             heads::split(lowering, &keys, self.key_heads)?,
             heads::split(lowering, &values, self.key_heads)?,
         );
-        let cached = lowering.optional(PAST_KEYS)?.map_or(0, |past| past.shape()[2]);
-        let (keys, values) = (
-            heads::after_past(lowering, PAST_KEYS, keys)?,
-            heads::after_past(lowering, PAST_VALUES, values)?,
-        );
+        let stepped = stepped(&lowering.node());
+        let [keys, values] = stepped.after_past(lowering, [keys, values])?;
 
         let products = heads::product(lowering, &queries, &keys.swapped(2, 3))?;
         let scaled = Formula::input(0) * heads::scale(self.scale, queries.shape()[3]);
@@ -233,12 +245,14 @@ impl Operator for Attention {
         } else {
             scaled.clone()
         };
-        let terms = self.bias_terms(lowering, products.dtype(), products.shape(), cached)?;
+        let terms = self.bias_terms(lowering, products.dtype(), products.shape())?;
         let scores = heads::biased(lowering, &products, &capped, &terms)?;
         let alike = emit::cast(lowering, &values, scores.dtype())?;
-        let [scores, alike] = heads::without_margin(lowering, 1, [scores, alike])?;
-        let weights = self.weights(lowering, &scores, !terms.is_empty())?;
-        let result = heads::product(lowering, &weights, &alike)?;
+        let softmax = |lowering: &mut Lowering<'_>, scores: &View| {
+            self.weights(lowering, scores, !terms.is_empty())
+        };
+        let [weights, result] =
+            stepped.keys(lowering)?.weigh(lowering, [scores.clone(), alike], softmax)?;
         let result = if is_merged { heads::merge(lowering, &result)? } else { result };
         let shown = match self.shown_stage {
             0 => heads::biased(lowering, &products, &scaled, &[])?,

@@ -1,12 +1,14 @@
 //! Working along axes that have [margins](nervure_graph::Margin).
 
-use nervure_graph::{Extents, Formula, Lowering, View};
+use nervure_exec::Io;
+use nervure_graph::{Extents, Formula, Lowering, Sizes, View};
 use nervure_kernels::copy;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result};
 
 use super::reduction::gathered;
-use super::{cast, filled, formula};
+use super::{cast, concat, filled, formula};
+use crate::dynamic::Along;
 
 /// How many elements a run has along some axes of a view, `times` over, in the type `dtype`.
 pub fn count(
@@ -43,6 +45,31 @@ pub fn of_means(
     formula(lowering, &function.substitute(|_| x(0) / x(1)), &inputs, sums.shape())
 }
 
+/// Joins two views along an axis, with the second where the first one's margin starts.
+pub fn appended(
+    lowering: &mut Lowering<'_>,
+    (first, extents): (&View, &Extents),
+    second: &View,
+    axis: usize,
+) -> Result<View> {
+    let Some(length) = extents.of(axis) else {
+        return concat(lowering, &[first.clone(), second.clone()], axis);
+    };
+    let parts = [lowering.dense(first)?, lowering.dense(second)?];
+    let ([room, more], mut shape) =
+        ([first, second].map(|own| own.shape()[axis]), Sizes::from(first.shape()));
+    shape[axis] += more;
+    let result = lowering.buffer(first.dtype(), &shape)?;
+    let along = Along::new(&shape, first.dtype().size(), axis);
+    lowering.step("append", 4 * result.elements(), &parts, [&result], move |io| {
+        let (start, target) = (io.length(length), io.output(0));
+        along.write(target, 0..room, io.input(0));
+        along.write(target, start..start + more, io.input(1));
+        Ok(())
+    });
+    Ok(result)
+}
+
 /// What makes no difference to a reduction.
 pub fn neutral(reduction: Reduction) -> f64 {
     match reduction {
@@ -65,7 +92,9 @@ pub fn closed_up(
         return reflowed(lowering, (view, extents), axes, Some(fill));
     }
     match axes.first().and_then(|&axis| Some((axis, extents.of(axis)?))) {
-        Some(margin) => lowering.fill_margin(view.clone(), margin, fill),
+        Some((axis, length)) => {
+            lowering.fill_margin(view.clone(), (axis, move |io: &Io<'_>| io.length(length)), fill)
+        }
         None => Ok(view.clone()),
     }
 }

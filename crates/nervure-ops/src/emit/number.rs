@@ -19,6 +19,9 @@ pub trait Number: Pod + PartialOrd + Send + Sync {
     /// The remainder of a quotient that is truncated, or else floored.
     fn remainder(a: Self, b: Self, truncates: bool) -> Result<Self>;
 
+    /// The mean of `first` and some others, in order. An integer's is rounded down.
+    fn mean(first: Self, others: impl ExactSizeIterator<Item = Self>) -> Self;
+
     /// As [`Self::apply`], for anything but a division or a power.
     #[inline]
     fn combine(op: Binary, a: Self, b: Self) -> Self {
@@ -83,6 +86,11 @@ macro_rules! integers {
                 let is_done = truncates || rest == 0 || (rest < Self::ZERO) == (b < Self::ZERO);
                 Ok(if is_done { rest } else { rest + b })
             }
+
+            fn mean(first: Self, others: impl ExactSizeIterator<Item = Self>) -> Self {
+                let count = others.len() as i128 + 1;
+                others.fold(i128::from(first), |sum, own| sum + i128::from(own)).div_euclid(count) as Self
+            }
         }
     )+};
 }
@@ -139,6 +147,11 @@ macro_rules! floats {
                     rest if (rest < 0.0) == (b < 0.0) => rest,
                     rest => rest + b,
                 })
+            }
+
+            fn mean(first: Self, others: impl ExactSizeIterator<Item = Self>) -> Self {
+                let count = (others.len() + 1) as Self;
+                others.fold(first, |sum, own| sum + own) / count
             }
         }
     )+};

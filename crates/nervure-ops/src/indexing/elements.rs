@@ -53,7 +53,8 @@ fn checked_axis(node: &Node<'_>, axis: i64) -> Result<usize> {
 /// Whether rows lie across the indexed axis, and the data and the indices both have them.
 fn rows_pair_up(node: &Node<'_>, axis: usize, rows: RowAxis) -> bool {
     let size = |position| node.optional(position).map(|ty| &ty.dims[rows.axis]);
-    rows.axis != axis && size(0) == size(1)
+    // Two sizes that aren't known needn't be equal.
+    rows.axis != axis && size(0) == size(1) && size(0) != Some(&Dim::Unknown)
 }
 
 /// Where each index points in dense data of `shape`.
@@ -185,14 +186,14 @@ impl Operator for ScatterElements {
 
     fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
         let axis = self.axis;
-        places::scatterer(self.merge, move |[data, counts, updates], indices, places| {
+        Some(places::scatterer(self.merge, move |[data, counts, updates], indices, places| {
             ensure!(
                 counts == updates,
                 InvalidInput,
                 "updates {updates:?} don't fit indices {counts:?}"
             );
             check_and_locate([data, counts], axis, indices, places)
-        })
+        }))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Reading and writing a flat table of equal entries.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{Attributes, Evaluator, Lowering, Operands, Results, View};
+use nervure_graph::{Attributes, Evaluator, Extents, Lowering, Operands, Results, View};
 use nervure_kernels::copy;
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Error, Result, TensorView, bail, ensure, error};
@@ -42,19 +42,21 @@ pub fn gather(
 }
 
 /// Replaces each index by that entry of a table's first axis. No index may be negative.
-pub fn look_up(lowering: &mut Lowering<'_>, table: &View, indices: &View) -> Result<View> {
-    let (indices, entries) = (emit::cast(lowering, indices, DType::I64)?, table.shape()[0]);
+pub fn look_up(
+    lowering: &mut Lowering<'_>,
+    (table, extents): (&View, &Extents),
+    indices: &View,
+) -> Result<View> {
+    let entries = emit::count(lowering, (table, extents), &[0], 1, DType::I64)?;
+    let indices = emit::cast(lowering, indices, DType::I64)?;
     let places = emit::zip(
         lowering,
         "check indices".into(),
-        [&indices],
+        [&indices, &entries],
         (DType::I64, indices.shape()),
-        move |[index]: [i64; 1]| {
-            if (0..entries as i64).contains(&index) {
-                Ok(index)
-            } else {
-                Err(out_of_range(index, entries))
-            }
+        |[index, entries]: [i64; 2]| match (0..entries).contains(&index) {
+            true => Ok(index),
+            false => Err(out_of_range(index, entries as usize)),
         },
     )?;
     let entry = &table.shape()[1..];
@@ -86,29 +88,52 @@ impl Merge {
 
 /// Applies updates one at a time.
 #[derive(Clone, Copy)]
-pub struct Writer(Option<(Combine, Binary)>);
+pub enum Writer {
+    Replace,
+    By(Combine, Binary),
+    Mean(Average),
+}
+
+type Combine = fn(Binary, &[u8], &mut [u8]);
+type Average = fn(&[u8], &[i64], &mut [u8]);
 
 impl Writer {
-    /// There is none for a mean.
-    pub fn new(merge: Merge, dtype: DType) -> Result<Option<Self>> {
-        Ok(Some(Self(match (dtype, merge) {
-            (_, Merge::Mean) => return Ok(None),
-            (_, Merge::Replace) => None,
-            (DType::Bool, Merge::By(Binary::Add)) => Some((combine::<u8>, Binary::Max)),
-            (DType::Bool, Merge::By(op)) => Some((combine::<u8>, op)),
-            (_, Merge::By(op)) => Some((with_number!(dtype, T => combine::<T>), op)),
-        })))
+    pub fn new(merge: Merge, dtype: DType) -> Result<Self> {
+        Ok(match (dtype, merge) {
+            (_, Merge::Replace) => Self::Replace,
+            (DType::Bool, Merge::By(Binary::Add)) => Self::By(combine::<u8>, Binary::Max),
+            (DType::Bool, Merge::By(op)) => Self::By(combine::<u8>, op),
+            (_, Merge::By(op)) => Self::By(with_number!(dtype, T => combine::<T>), op),
+            (_, Merge::Mean) => Self::Mean(with_number!(dtype, T => average::<T>)),
+        })
     }
 
-    /// What [`scatter`] does.
-    pub fn run(self, table: &[u8], places: &[i64], updates: &[u8], target: &mut [u8]) {
+    /// What [`scatter`] does. A mean needs `order` to be as long as `places`.
+    pub fn run(
+        self,
+        [table, updates]: [&[u8]; 2],
+        places: &[i64],
+        order: &mut [i64],
+        target: &mut [u8],
+    ) {
         let bytes = updates.len() / places.len().max(1);
         target.copy_from_slice(table);
-        let Some((combine, op)) = self.0 else {
-            return copy::scatter(places, bytes, updates, target);
-        };
-        for (&place, update) in places.iter().zip(updates.chunks(bytes.max(1))) {
-            combine(op, update, &mut target[place as usize * bytes..][..bytes]);
+        match self {
+            _ if bytes == 0 => {}
+            Self::Replace => copy::scatter(places, bytes, updates, target),
+            Self::By(combine, op) => {
+                for (&place, update) in places.iter().zip(updates.chunks(bytes)) {
+                    combine(op, update, &mut target[place as usize * bytes..][..bytes]);
+                }
+            }
+            Self::Mean(average) => {
+                let place = |number: i64| places[number as usize] as usize;
+                order.iter_mut().zip(0..).for_each(|(own, number)| *own = number);
+                order.sort_unstable_by_key(|&number| (place(number), number));
+                for numbers in order.chunk_by(|&a, &b| place(a) == place(b)) {
+                    average(updates, numbers, &mut target[place(numbers[0]) * bytes..][..bytes]);
+                }
+            }
         }
     }
 }
@@ -118,9 +143,8 @@ impl Writer {
 pub fn scatterer(
     merge: Merge,
     locate: impl Fn([&[usize]; 3], &[i64], &mut [i64]) -> Result<usize> + Send + Sync + 'static,
-) -> Option<Evaluator> {
-    (merge != Merge::Mean).then_some(())?;
-    Some(Box::new(move |operands, results, scratch| {
+) -> Evaluator {
+    Box::new(move |operands, results, scratch| {
         let (table, given, updates) =
             (operands.tensor(0)?, operands.tensor(1)?, operands.tensor(2)?);
         let (dtype, other) = (table.dtype(), updates.dtype());
@@ -128,13 +152,14 @@ pub fn scatterer(
         let (indices, places) = room_to_locate(operands, results, scratch)?;
         let count = locate([table.shape(), given.shape(), updates.shape()], indices, places)?;
         let target = results.shaped(0, dtype, table.shape())?;
-        let writer = Writer::new(merge, dtype)?.expect("it takes no mean");
-        writer.run(table.as_bytes(), &places[..count], updates.as_bytes(), target);
+        let (places, order) = places.split_at_mut(count);
+        let (writer, parts) = (Writer::new(merge, dtype)?, [table.as_bytes(), updates.as_bytes()]);
+        writer.run(parts, places, &mut order[..count], target);
         Ok(())
-    }))
+    })
 }
 
-/// The second input as `i64`s, and room for as many places as it has indices or tuples.
+/// The second input as `i64`s, and room for twice as many places as it has indices or tuples.
 pub fn room_to_locate<'a>(
     operands: &Operands<'_>,
     results: &Results<'_>,
@@ -143,7 +168,7 @@ pub fn room_to_locate<'a>(
     let given = operands.list(1)?;
     // Tuples may be empty.
     let tuples = operands.tensor(1)?.shape().iter().rev().skip(1).product::<usize>();
-    let room = results.borrow(scratch, given.len() + given.len().max(tuples))?;
+    let room = results.borrow(scratch, given.len() + 2 * given.len().max(tuples))?;
     let (indices, places) = room.split_at_mut(given.len());
     indices.iter_mut().zip(given).for_each(|(own, index)| *own = index);
     Ok((indices, places))
@@ -173,42 +198,35 @@ pub fn scatter(
     updates: &View,
     merge: Merge,
 ) -> Result<View> {
-    let dtype = table.dtype();
-    let Some(writer) = Writer::new(merge, dtype)? else {
-        return means(lowering, table, places, updates);
-    };
+    let (writer, count) = (Writer::new(merge, table.dtype())?, places.elements());
+    // With nothing to write, no step would check the indices.
+    ensure!(
+        table.elements() > 0 || updates.elements() == 0,
+        InvalidInput,
+        "every index is out of range for 0 entries"
+    );
     let (table, updates) = (lowering.dense(table)?, lowering.dense(updates)?);
-    let result = lowering.buffer(dtype, table.shape())?;
-    let work = 4 * result.elements() + 16 * updates.elements();
-    lowering.step("scatter", work, [&table, places, &updates], [&result], move |io| {
-        writer.run(io.input(0), io.input(1), io.input(2), io.output(0));
+    let outputs = [
+        lowering.buffer(table.dtype(), table.shape())?,
+        lowering.buffer(DType::I64, &[if merge == Merge::Mean { count } else { 0 }])?,
+    ];
+    let work = 4 * table.elements() + 16 * updates.elements();
+    lowering.step("scatter", work, [&table, places, &updates], &outputs, move |io| {
+        writer.run([io.input(0), io.input(2)], io.input(1), io.output(1), io.output(0));
         Ok(())
     });
+    let [result, _] = outputs;
     Ok(result)
 }
 
-fn means(lowering: &mut Lowering<'_>, table: &View, places: &View, updates: &View) -> Result<View> {
-    let (dtype, shape, add) = (table.dtype(), table.shape(), Merge::By(Binary::Add));
-    // The sums of narrow integers need room.
-    let wide = if dtype.is_integer() && dtype != DType::U64 { DType::I64 } else { dtype };
-    let (table, updates) =
-        (emit::cast(lowering, table, wide)?, emit::cast(lowering, updates, wide)?);
-    let sums = scatter(lowering, &table, places, &updates, add)?;
-    let first = emit::filled(lowering, wide, 1.0, shape)?;
-    let ones = emit::filled(lowering, wide, 1.0, updates.shape())?;
-    let operands = [&sums, &scatter(lowering, &first, places, &ones, add)?];
-    let means = match wide {
-        DType::I64 => {
-            emit::zip(lowering, "mean".into(), operands, (wide, shape), |[sum, count]: [i64; 2]| {
-                Ok(sum.div_euclid(count))
-            })
-        }
-        _ => emit::scalar_arithmetic(lowering, Binary::Div, operands, shape),
-    }?;
-    emit::cast(lowering, &means, dtype)
+/// Makes an entry the mean of itself and the updates with these numbers.
+fn average<T: Number>(updates: &[u8], numbers: &[i64], entry: &mut [u8]) {
+    let (updates, entry) = (cast_slice::<_, T>(updates), cast_slice_mut::<_, T>(entry));
+    let len = entry.len();
+    for (at, own) in entry.iter_mut().enumerate() {
+        *own = T::mean(*own, numbers.iter().map(|&number| updates[number as usize * len + at]));
+    }
 }
-
-type Combine = fn(Binary, &[u8], &mut [u8]);
 
 fn combine<T: Number>(op: Binary, update: &[u8], entry: &mut [u8]) {
     for (own, &update) in cast_slice_mut::<_, T>(entry).iter_mut().zip(cast_slice(update)) {

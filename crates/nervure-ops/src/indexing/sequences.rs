@@ -2,11 +2,12 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+    Attributes, Dim, Evaluator, Lowering, Margin, Node, Operands, Operator, Results, RowAxis,
+    Sizes, TensorType, Types,
 };
 use nervure_tensor::{DType, Result, bail, ensure};
 
-use super::places;
+use super::places::{self, Writer};
 use crate::{emit, rules};
 
 /// Reverses the leading steps of each sequence, as many as its second input lists for it.
@@ -63,8 +64,10 @@ impl Operator for ReverseSequence {
         let (extents, time_axis) = (lowering.extents(0), 1 - self.batch_axis());
         lowering.step("locate", 8 * places.elements(), [&lengths], [&places], move |io| {
             let longest = extents.size(io, time_axis, steps);
-            for (row, (&length, places)) in
-                io.input::<i64>(0).iter().zip(io.output::<i64>(0).chunks_mut(steps)).enumerate()
+            // With no steps there is nothing to reverse, whatever the lengths.
+            let lengths = io.input::<i64>(0).iter().map(|&own| if longest > 0 { own } else { 0 });
+            for (row, (length, places)) in
+                lengths.zip(io.output::<i64>(0).chunks_mut(steps)).enumerate()
             {
                 ensure!(
                     (0..=longest as i64).contains(&length),
@@ -103,10 +106,63 @@ impl TensorScatter {
         Ok(Self { axis: attributes.take_or("axis", -2)?, circular })
     }
 
-    fn resolve(self, node: &Node<'_>) -> Result<usize> {
-        let axis = rules::axis(self.axis, node.input(0)?.rank())?;
+    fn resolve(self, rank: usize) -> Result<usize> {
+        let axis = rules::axis(self.axis, rank)?;
         ensure!(axis > 0, InvalidModel, "the steps can't lie along the batch axis");
         Ok(axis)
+    }
+
+    /// Writes the place of each new step, from the shapes of the cache and the update up to the steps.
+    fn locate(
+        self,
+        [cache, update]: [&[usize]; 2],
+        starts: &[i64],
+        places: &mut [i64],
+    ) -> Result<()> {
+        let axis = cache.len() - 1;
+        let (room, steps) = (cache[axis] as i64, update[axis]);
+        let per_row = cache[1..axis].iter().product::<usize>();
+        for (line, places) in places.chunks_mut(steps.max(1)).enumerate() {
+            let start = starts[line / per_row];
+            let fits = start >= 0 && (self.circular || start <= room - steps as i64);
+            ensure!(
+                fits,
+                InvalidInput,
+                "{steps} steps from {start} on don't fit a cache of {room}"
+            );
+            for (time, place) in (start % room..).zip(places) {
+                *place = line as i64 * room + time % room;
+            }
+        }
+        Ok(())
+    }
+
+    fn evaluate(
+        self,
+        operands: &Operands<'_>,
+        results: &mut Results<'_>,
+        scratch: &mut Vec<usize>,
+    ) -> Result<()> {
+        let (cache, update) = (operands.tensor(0)?, operands.tensor(1)?);
+        let (shapes @ [room, new], axis) =
+            ([cache.shape(), update.shape()], self.resolve(cache.shape().len())?);
+        let fits = |own: usize| new[own] == room[own] || (own == axis && new[own] < room[own]);
+        let fits = (cache.dtype(), room.len()) == (update.dtype(), new.len())
+            && (0..room.len()).all(fits)
+            && operands.optional(2).is_none_or(|starts| starts.shape() == &room[..1]);
+        ensure!(
+            fits,
+            InvalidInput,
+            "its update of {new:?}, or its positions, don't fit a cache of {room:?}"
+        );
+        let count = new[..=axis].iter().product::<usize>();
+        let (starts, places) = results.borrow(scratch, room[0] + count)?.split_at_mut(room[0]);
+        let given = operands.integers(2)?.into_iter().flatten().chain(std::iter::repeat(0));
+        starts.iter_mut().zip(given).for_each(|(own, start)| *own = start);
+        self.locate(shapes.map(|own| &own[..=axis]), starts, places)?;
+        let target = results.shaped(0, cache.dtype(), room)?;
+        Writer::Replace.run([cache.as_bytes(), update.as_bytes()], places, &mut [], target);
+        Ok(())
     }
 }
 
@@ -116,7 +172,8 @@ impl Operator for TensorScatter {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (cache, update, axis) = (node.input(0)?, node.input(1)?, self.resolve(node)?);
+        let (cache, update, axis) =
+            (node.input(0)?, node.input(1)?, self.resolve(node.input(0)?.rank())?);
         let mut dims = cache.dims.clone();
         dims[axis] = Dim::Unknown;
         dims = rules::fit_all(node, 1, &dims)?;
@@ -132,35 +189,26 @@ impl Operator for TensorScatter {
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        (rows.axis != self.resolve(node).ok()?).then_some(rows)
+        (rows.axis != self.resolve(node.optional(0)?.rank()).ok()?).then_some(rows)
+    }
+
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = *self;
+        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (cache, update, axis) =
-            (lowering.input(0)?, lowering.input(1)?, self.resolve(&lowering.node())?);
+        let (cache, update, own) = (lowering.input(0)?, lowering.input(1)?, *self);
+        let axis = self.resolve(cache.rank())?;
         let starts = match lowering.optional(2)? {
             Some(starts) => starts,
             None => emit::filled(lowering, DType::I64, 0.0, &cache.shape()[..1])?,
         };
         let starts = emit::dense_as(lowering, &starts, DType::I64)?;
-        let (room, steps, circular) =
-            (cache.shape()[axis] as i64, update.shape()[axis], self.circular);
-        let per_row = cache.shape()[1..axis].iter().product::<usize>();
-        let places = lowering.buffer(DType::I64, &update.shape()[..=axis])?;
+        let [room, new] = [&cache, &update].map(|view| Sizes::from(&view.shape()[..=axis]));
+        let places = lowering.buffer(DType::I64, &new)?;
         lowering.step("locate", 16 * places.elements(), [&starts], [&places], move |io| {
-            for (line, places) in io.output::<i64>(0).chunks_mut(steps).enumerate() {
-                let start = io.input::<i64>(0)[line / per_row];
-                let fits = start >= 0 && (circular || start <= room - steps as i64);
-                ensure!(
-                    fits,
-                    InvalidInput,
-                    "{steps} steps from {start} on don't fit a cache of {room}"
-                );
-                for (time, place) in (start % room..).zip(places) {
-                    *place = line as i64 * room + time % room;
-                }
-            }
-            Ok(())
+            own.locate([&room, &new], io.input(0), io.output(0))
         });
         let result = places::scatter(lowering, &cache, &places, &update, places::Merge::Replace)?;
         lowering.set_output(0, result)

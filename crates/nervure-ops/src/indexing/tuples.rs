@@ -187,7 +187,7 @@ impl Operator for ScatterNd {
     }
 
     fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        places::scatterer(self.merge, |[data, given, updates], indices, places| {
+        Some(places::scatterer(self.merge, |[data, given, updates], indices, places| {
             let tuples = Tuples::new(data, given, 0)?;
             ensure!(
                 *updates == *tuples.slices,
@@ -195,7 +195,7 @@ impl Operator for ScatterNd {
                 "indices {given:?} and updates {updates:?} don't fit {data:?}"
             );
             tuples.locate(indices, places).map(|()| tuples.count)
-        })
+        }))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

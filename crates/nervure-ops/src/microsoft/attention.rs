@@ -71,33 +71,34 @@ impl Core {
                 || node.optional(position).is_some_and(|bias| bias.rank() == 4))
     }
 
+    /// How it works along the steps. `past` is the position of a cache's keys.
     fn margin(
         self,
         node: &Node<'_>,
         input: (usize, usize),
         output: usize,
-        has_cache: bool,
+        past: Option<usize>,
     ) -> Option<Margin> {
-        // A mask of one axis lists lengths.
-        let has_flags = node.optional(self.mask).is_some_and(|mask| mask.rank() > 1);
-        let terms = &[self.bias, self.mask][..1 + usize::from(has_flags)];
-        Stepped { pair: self.pair, terms, has_cache }.margin(node, input, output)
+        // A mask starts with the batch, however few axes it has.
+        (input != (self.mask, 0)).then_some(())?;
+        Stepped { pair: self.pair, terms: &[self.bias, self.mask], past }
+            .margin(node, input, output)
     }
 
-    /// The result, with its heads side by side. The first `cached` keys come before every query.
+    /// The result, with its heads side by side, and the keys and the values after their cache.
     fn attend(
         self,
         lowering: &mut Lowering<'_>,
-        [queries, keys, values]: [&View; 3],
-        cached: usize,
-    ) -> Result<View> {
-        let products = heads::product(lowering, queries, &keys.swapped(2, 3))?;
+        [queries, keys, values]: [View; 3],
+        past: Option<usize>,
+    ) -> Result<[View; 3]> {
+        let stepped = Stepped { pair: self.pair, terms: &[], past };
+        let [keys, values] = stepped.after_past(lowering, [keys, values])?;
+        let products = heads::product(lowering, &queries, &keys.swapped(2, 3))?;
         let (dtype, batch, matrix) =
             (products.dtype(), products.shape()[0], [queries.shape()[2], keys.shape()[2]]);
-        let (offset, unlimited) = (
-            lowering.constant(Tensor::scalar(cached as i64))?,
-            lowering.constant(Tensor::scalar(i64::MAX))?,
-        );
+        let (offset, unlimited) =
+            (stepped.cached(lowering)?, lowering.constant(Tensor::scalar(i64::MAX))?);
         let mut terms: Vec<_> = lowering.optional(self.bias)?.into_iter().collect();
         if let Some(mask) = lowering.optional(self.mask)? {
             let mask = emit::cast(lowering, &mask, DType::I64)?;
@@ -122,11 +123,11 @@ impl Core {
         }
         let scaled = Formula::input(0) * heads::scale(self.scale, queries.shape()[3]);
         let scores = heads::biased(lowering, &products, &scaled, &terms)?;
-        let [scores, values] =
-            heads::without_margin(lowering, self.pair[0], [scores, values.clone()])?;
-        let weights = probabilities(lowering, &scores, &[3])?;
-        let result = heads::product(lowering, &weights, &values)?;
-        heads::merge(lowering, &result)
+        let softmax =
+            |lowering: &mut Lowering<'_>, scores: &View| probabilities(lowering, scores, &[3]);
+        let [_, result] =
+            stepped.keys(lowering)?.weigh(lowering, [scores, values.clone()], softmax)?;
+        Ok([heads::merge(lowering, &result)?, keys, values])
     }
 }
 
@@ -206,7 +207,7 @@ impl Operator for SelfAttention {
         axis: usize,
         output: usize,
     ) -> Option<Margin> {
-        self.core.margin(node, (position, axis), output, false)
+        self.core.margin(node, (position, axis), output, None)
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {
@@ -229,7 +230,7 @@ impl Operator for SelfAttention {
             heads::split(lowering, &projected.sliced(2, start, width, 1), Some(self.core.heads))
         };
         let parts = [part(0, q)?, part(q, k)?, part(q + k, v)?];
-        let result = self.core.attend(lowering, parts.each_ref(), 0)?;
+        let [result, ..] = self.core.attend(lowering, parts, None)?;
         lowering.set_output(0, result)
     }
 }
@@ -242,10 +243,13 @@ pub struct MultiHeadAttention(Core);
 impl MultiHeadAttention {
     const PROJECTION_BIAS: usize = 3;
     const PAST_KEYS: usize = 6;
-    const PAST_VALUES: usize = 7;
 
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Core::new(attributes, [1, 2], 4, 5).map(Self)
+    }
+
+    fn past(node: &Node<'_>) -> Option<usize> {
+        node.has_input(Self::PAST_KEYS).then_some(Self::PAST_KEYS)
     }
 }
 
@@ -304,7 +308,7 @@ impl Operator for MultiHeadAttention {
         axis: usize,
         output: usize,
     ) -> Option<Margin> {
-        self.0.margin(node, (position, axis), output, node.has_input(Self::PAST_KEYS))
+        self.0.margin(node, (position, axis), output, Self::past(node))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -323,14 +327,9 @@ impl Operator for MultiHeadAttention {
             }
             heads::split(lowering, &view, Some(self.0.heads))
         };
-        let (queries, keys, values) = (part(0)?, part(1)?, part(2)?);
-        let cached = lowering.optional(Self::PAST_KEYS)?.map_or(0, |past| past.shape()[2]);
-        let (keys, values) = (
-            heads::after_past(lowering, Self::PAST_KEYS, keys)?,
-            heads::after_past(lowering, Self::PAST_VALUES, values)?,
-        );
-        let result = self.0.attend(lowering, [&queries, &keys, &values], cached)?;
-        [result, keys, values]
+        let parts = [part(0)?, part(1)?, part(2)?];
+        self.0
+            .attend(lowering, parts, Self::past(&lowering.node()))?
             .into_iter()
             .enumerate()
             .try_for_each(|(position, view)| lowering.set_output(position, view))

@@ -180,7 +180,7 @@ impl Operator for EmbedLayerNormalization {
         for (position, ids) in [(WORDS, words), (POSITIONS, positions)].into_iter().chain(segments)
         {
             let table = lowering.input(position)?;
-            terms.push(look_up(lowering, &table, &ids)?);
+            terms.push(look_up(lowering, (&table, &lowering.extents(position)), &ids)?);
         }
         let (total, scale, shift) =
             (sum(lowering, &terms)?, lowering.input(SCALE)?, lowering.optional(SHIFT)?);

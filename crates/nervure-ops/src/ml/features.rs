@@ -1,7 +1,9 @@
 //! Choosing and joining columns.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+};
 use nervure_tensor::{DType, Result, ensure, error};
 
 use crate::indexing::out_of_range;
@@ -41,21 +43,26 @@ impl Operator for ArrayFeatureExtractor {
         Some(RowAxis { axis: last.max(1), inner: rows.inner * later })
     }
 
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        (position == 0 && axis + 1 == node.optional(0)?.rank()).then(|| Margin::unfilled(None))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (table, indices) = (lowering.input(0)?, emit::input_as(lowering, 1, DType::I64)?);
         let (table, shape) = (lowering.dense(&table)?, lowering.output_shape(0)?);
         let (entries, size) = (table.shape()[table.rank() - 1], table.dtype().size());
         let result = lowering.buffer(table.dtype(), &shape)?;
+        let (extents, last) = (lowering.extents(0), table.rank() - 1);
         lowering.step("gather", 8 * result.elements(), [&table, &indices], [&result], move |io| {
-            let indices = io.input::<i64>(1);
+            let (indices, count) = (io.input::<i64>(1), extents.size(io, last, entries));
             // Unlike in `Gather`, no index counts from the end.
-            let gathered = match indices.iter().find(|&&index| index < 0) {
-                Some(&negative) => Err(negative),
+            let gathered = match indices.iter().find(|index| !(0..count as i64).contains(index)) {
+                Some(&outside) => Err(outside),
                 None => {
                     nervure_kernels::copy::gather(io.input(0), entries, size, indices, io.output(0))
                 }
             };
-            gathered.map_err(|index| out_of_range(index, entries))
+            gathered.map_err(|index| out_of_range(index, count))
         });
         lowering.set_output(0, result)
     }

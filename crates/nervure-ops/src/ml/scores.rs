@@ -3,7 +3,9 @@
 use std::f64::consts::PI;
 use std::f64::consts::SQRT_2;
 
-use nervure_graph::{Attributes, Dim, Formula, Lowering, Node, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Attributes, Dim, Extents, Formula, Lowering, Node, RowAxis, TensorType, Types, View,
+};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
@@ -63,7 +65,7 @@ pub fn set_classes(
     let table = lowering.constant(labels.clone())?;
     let table = lowering.reshape(&table, &[table.elements()])?;
     let (labels, scores) = (
-        look_up(lowering, &table, &classes.indexed(1, 0))?,
+        look_up(lowering, (&table, &Extents::default()), &classes.indexed(1, 0))?,
         emit::cast(lowering, scores, DType::F32)?,
     );
     lowering.set_output(0, labels)?;

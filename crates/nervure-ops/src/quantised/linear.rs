@@ -57,6 +57,13 @@ impl Granularity {
         (position == 0 && (is_shared || is_across)).then_some(rows)
     }
 
+    /// How it works along any axis but one that is cut into blocks.
+    fn margin(self, node: &Node<'_>, position: usize, axis: usize) -> Option<Margin> {
+        let along = rules::axis(self.axis, node.optional(0)?.rank()).ok()?;
+        let axis = if self.block == 0 && position > 0 { along } else { axis };
+        (self.block == 0 || axis != along).then(|| Margin::unfilled(axis))
+    }
+
     /// The scale or the zero point, as it broadcasts to `shape`.
     fn read(
         self,
@@ -169,6 +176,10 @@ impl Operator for QuantizeLinear {
         self.granularity.row_axis(node, position, rows)
     }
 
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        self.granularity.margin(node, position, axis)
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, input, mut terms) = (lowering.node(), lowering.input(0)?, Terms::default());
         if let Some(dtype) = self.plain_bytes(&node) {
@@ -249,6 +260,10 @@ impl Operator for DequantizeLinear {
         _: usize,
     ) -> Option<RowAxis> {
         self.granularity.row_axis(node, position, rows)
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        self.granularity.margin(node, position, axis)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -2,8 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types,
-    View,
+    Attributes, Dim, Fill, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes, TensorType,
+    Types, View,
 };
 use nervure_kernels::spatial::Slide;
 use nervure_tensor::{DType, Result, ensure};
@@ -299,10 +299,22 @@ impl Operator for IntegerMatMul {
     }
 
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let is_row = position == 0 && axis + 1 < node.optional(0)?.rank();
+        let (a, b, result) = (node.optional(0)?, node.optional(self.weights)?, node.output(0)?);
+        (!self.transposes_input()).then_some(())?;
+        let product = MatMul { weights: self.packing, ..MatMul::default() };
+        let is_last = axis + 1 == node.optional(position)?.rank();
         // The range that it finds always takes in 0.
-        (is_row && self.is_dynamic() && self.is_by_column(node))
-            .then(|| Margin::filled(0.0, Some(axis)))
+        let zero =
+            if self.is_dynamic() { Fill::Number(0.0) } else { Fill::Input(self.of_input[1]) };
+        match position {
+            0 if is_last => product
+                .margin_of([a, b], (0, axis), result)
+                .map(|own| Margin { fill: Some(zero), ..own }),
+            0 => (self.is_dynamic() && self.is_by_column(node))
+                .then(|| Margin::filled(0.0, Some(axis))),
+            _ if position == self.weights => product.margin_of([a, b], (1, axis), result),
+            _ => (is_last && b.rank() > 1).then(|| Margin::unfilled(result.rank() - 1)),
+        }
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

@@ -116,7 +116,7 @@ impl Layer {
         is_batch.then_some(rows.at(if output == 0 { 2 * batch_axis } else { batch_axis }))
     }
 
-    /// Along time, the real length serves as each sequence's.
+    /// Along time, the real length serves as each sequence's. Features take zeros.
     pub fn margin(
         &self,
         node: &Node<'_>,
@@ -124,6 +124,9 @@ impl Layer {
         axis: usize,
         output: usize,
     ) -> Option<Margin> {
+        if matches!(position, SEQUENCE | INPUT_WEIGHTS) && axis == 2 {
+            return Some(Margin::filled(0.0, None));
+        }
         let is_time = position == SEQUENCE && axis == usize::from(self.batch_first);
         (is_time && !node.has_input(LENGTHS))
             .then(|| Margin { axis: (output == 0).then_some(axis), ..Margin::unfilled(axis) })

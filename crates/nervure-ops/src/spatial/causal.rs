@@ -68,7 +68,11 @@ impl Operator for CausalConv {
     }
 
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
-        ((position, axis) == (0, 2)).then(|| Margin::filled(0.0, (output == 0).then_some(axis)))
+        match (position, axis) {
+            (0, 2) => Some(Margin::filled(0.0, (output == 0).then_some(axis))),
+            (0 | 3, 1) | (1 | 2, 0) => Some(Margin::unfilled(1)),
+            _ => None,
+        }
     }
 
     fn computes_in_f32(&self) -> bool {

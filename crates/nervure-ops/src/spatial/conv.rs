@@ -1,5 +1,7 @@
 //! Convolution, plain and transposed.
 
+mod frame;
+
 use bevy_ecs::prelude::*;
 use nervure_exec::Grid;
 use nervure_graph::{
@@ -13,6 +15,7 @@ use nervure_kernels::spatial::{
 };
 use nervure_tensor::{Result, bail, ensure, error, join};
 
+use self::frame::Frame;
 use super::finishing::{Finishing, Summing};
 use super::layout::{self, Order};
 use super::padding;
@@ -150,6 +153,26 @@ impl Conv {
         let rank = filters.rank() - 2;
         let is_pointwise = self.window.is_pointwise(along, rank, kernel);
         self.window.margin(along, rank, kernel, 0.0).filter(|_| !is_pointwise)
+    }
+
+    /// How it works along the channels that it reads or writes, in its image, filters or bias.
+    fn channel_margin(
+        &self,
+        filters: &TensorType,
+        (position, axis): (usize, usize),
+    ) -> Option<Margin> {
+        // Whether it uses Winograd's method, and so how it rounds, mustn't depend on the run.
+        let size = |dim: &Dim| dim.known().unwrap_or(Winograd::AMPLE_CHANNELS);
+        let may_turn = self.weights() == Packing::UnstridedFilters
+            && Winograd::points(&Sizes::from_iter(filters.dims.iter().map(size))).is_some();
+        (self.groups == 1 && !may_turn).then_some(())?;
+        let read = usize::from(self.window.direction == Direction::Forward);
+        match (position, axis) {
+            (0, 1) => Some(Margin::filled(0.0, None)),
+            (1, _) if axis == read => Some(Margin::filled(0.0, None)),
+            (1, 0 | 1) | (2, 0) => Some(Margin::unfilled(1)),
+            _ => None,
+        }
     }
 
     /// Whether the rows of an image stay apart under filters of this type.
@@ -375,9 +398,9 @@ impl Operator for Conv {
 
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
         match position {
-            0 => self.image_margin(node.optional(1)?, axis),
+            0 if axis >= 2 => self.image_margin(node.optional(1)?, axis),
             3 => Some(Margin::unfilled(axis)),
-            _ => None,
+            _ => self.channel_margin(node.optional(1)?, (position, axis)),
         }
     }
 
@@ -400,12 +423,21 @@ impl Operator for Conv {
             lowering.optional(Self::SCALE)?,
             lowering.optional(Self::SHIFT)?,
         ];
-        let (order, residual) =
-            (Order::channel_last(image.rank()), lowering.optional(Self::RESIDUAL)?);
-        let residual =
-            residual.map(|view| layout::dense(lowering, &order.apply(&view))).transpose()?;
-        let finishing = Finishing { lists, residual, ..Finishing::default() };
-        let result = self.emit_with(lowering, &image, (&packed, &shape), finishing)?;
+        let (frame, residual) =
+            (Frame::new(self, lowering, &image, &shape[2..])?, lowering.optional(Self::RESIDUAL)?);
+        let (conv, order) =
+            (frame.as_ref().map_or(self, |frame| &frame.conv), Order::channel_last(image.rank()));
+        let placed = |view| {
+            let view = frame.iter().try_fold(view, |view, frame| frame.place(lowering, &view))?;
+            layout::dense(lowering, &order.apply(&view))
+        };
+        let finishing = Finishing {
+            lists,
+            residual: residual.map(placed).transpose()?,
+            ..Finishing::default()
+        };
+        let result = conv.emit_with(lowering, &image, (&packed, &shape), finishing)?;
+        let result = frame.iter().try_fold(result, |view, frame| frame.crop(lowering, &view))?;
         lowering.set_output(0, result)
     }
 }

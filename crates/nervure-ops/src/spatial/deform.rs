@@ -1,14 +1,16 @@
 //! Convolution whose taps are moved.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
+};
 use nervure_kernels::spatial::{Border, Direction, Filter, Footprint, Slide, sample};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::conv::{Conv, result_shape};
 use super::grid::MOST_AXES;
 use super::layout::{Order, dense_f32};
-use super::window::{Window, size};
+use super::window::{Padding, Window, size};
 use crate::rules;
 
 /// Its inputs are an image, filters, each tap's offset along each axis, and optionally a bias and
@@ -99,6 +101,20 @@ impl Operator for DeformConv {
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (matches!(position, 0 | 2 | 4) && rows.axis == 0).then_some(rows)
+    }
+
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let (filters, window) = (node.optional(1)?, &self.conv.window);
+        let (along, kernel) = (axis.checked_sub(2)?, filters.dims.get(axis)?.known()?);
+        match position {
+            // A tap may be moved any distance.
+            0 if matches!(window.padding, Padding::Listed(_)) => Some(Margin {
+                reach: usize::MAX,
+                ..window.margin(along, filters.rank() - 2, kernel, 0.0)?
+            }),
+            2 | 4 => Some(Margin::unfilled(axis)),
+            _ => None,
+        }
     }
 
     fn computes_in_f32(&self) -> bool {

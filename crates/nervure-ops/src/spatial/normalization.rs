@@ -79,7 +79,12 @@ impl Operator for GroupNormalization {
     }
 
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (position == 0 && axis >= 2).then(|| Margin::unfilled(axis))
+        match (position, axis) {
+            (0, 2..) => Some(Margin::unfilled(axis)),
+            (0, 0) => None,
+            // A margin would move the bounds of groups.
+            _ => self.groups.is_none().then(|| Margin::unfilled(1)),
+        }
     }
 
     fn computes_in_f32(&self) -> bool {

@@ -1,15 +1,16 @@
 //! Pooling, over windows or over whole images.
 
 mod divisors;
+mod maxima;
 
 use bevy_ecs::prelude::*;
-use bytemuck::Pod;
 use nervure_exec::Grid;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Evaluator, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+    View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::spatial::{Direction, Pooling, Slide, Windows, locate_largest};
+use nervure_kernels::spatial::{Direction, Pooling, Slide, Windows};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::conv::result_shape;
@@ -136,31 +137,6 @@ impl Pool {
         let fill = |lowering: &mut Lowering<'_>| lowering.number(self.fill(), image.dtype());
         self.window.over(lowering, image, &self.window.kernel, fill)
     }
-
-    /// The maxima and their indices, which are their offsets once the image is dense.
-    fn locate<T: Pod + PartialOrd + Send + Sync>(
-        &self,
-        lowering: &mut Lowering<'_>,
-        image: &View,
-        lowest: T,
-    ) -> Result<[View; 2]> {
-        let (image, slides) = self.over(lowering, image)?;
-        let (rank, shape) = (image.rank(), lowering.output_shape(0)?);
-        let flipped = |axis| if self.is_column_major && axis >= 2 { rank + 1 - axis } else { axis };
-        let order: Sizes = (0..rank).map(flipped).collect();
-        let source = lowering.dense(&image.permuted(&order))?.permuted(&order);
-        let mut strides: Vec<_> = source.strides()[1..].iter().map(|stride| stride.abs()).collect();
-        strides[0] = image.shape()[2..].iter().product::<usize>() as isize;
-        let windows = Windows::new(shape[0] * shape[1], &slides, Direction::Forward, &strides, 1)?;
-        let results =
-            [lowering.buffer(image.dtype(), &shape)?, lowering.buffer(DType::I64, &shape)?];
-        let work = work(&results[0], &slides).saturating_mul(16);
-        lowering.step("locate maxima", work, [&source], &results, move |io| {
-            locate_largest(&windows, io.input(0), lowest, io.output(0), io.output(1));
-            Ok(())
-        });
-        Ok(results)
-    }
 }
 
 /// Pools the windows of an `f32` image.
@@ -219,14 +195,14 @@ impl Operator for Pool {
         Ok([values, indices].into_iter().take(node.output_count()).collect())
     }
 
-    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, output: usize) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let Window { kernel, .. } = &self.window;
         let is_pointwise = |axis| self.window.is_pointwise(axis, kernel.len(), kernel[axis]);
         // An index counts the rows before its own.
-        (output == 0 && rows.axis.checked_sub(2).is_none_or(is_pointwise)).then_some(rows)
+        (!node.has_output(1) && rows.axis.checked_sub(2).is_none_or(is_pointwise)).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, output: usize) -> Option<Margin> {
+    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
         let (Window { kernel, dilations, rounds_up, .. }, axis) =
             (&self.window, axis.checked_sub(2)?);
         // Whether this is refused depends on the size.
@@ -234,7 +210,12 @@ impl Operator for Pool {
             && *rounds_up
             && dilations.iter().any(|&own| own > 1);
         let margin = self.window.margin(axis, kernel.len(), kernel[axis], self.fill());
-        margin.filter(|_| output == 0 && !may_overhang)
+        margin.filter(|_| !node.has_output(1) && !may_overhang)
+    }
+
+    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
+        let own = node.has_output(1).then(|| self.clone())?;
+        Some(Box::new(move |operands, results, scratch| own.locate_now(operands, results, scratch)))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -242,14 +223,11 @@ impl Operator for Pool {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (image, has_indices) = (lowering.input(0)?, lowering.node().output(1).is_some());
+        let (image, has_indices) = (lowering.input(0)?, lowering.node().has_output(1));
         let [values, indices] = match (image.dtype(), self.statistic, has_indices) {
-            (DType::F32, Statistic::Max, true) => {
-                self.locate(lowering, &image, f32::NEG_INFINITY)?
+            (DType::F64, Statistic::Max, _) | (_, Statistic::Max, true) => {
+                self.locate(lowering, &image)?
             }
-            (DType::F64, Statistic::Max, _) => self.locate(lowering, &image, f64::NEG_INFINITY)?,
-            (DType::I8, Statistic::Max, true) => self.locate(lowering, &image, i8::MIN)?,
-            (DType::U8, Statistic::Max, true) => self.locate(lowering, &image, u8::MIN)?,
             (dtype @ (DType::I8 | DType::U8), Statistic::Max, false) => {
                 let wide = crate::cast::convert(lowering, &image, DType::F32)?;
                 let pooled = self.emit(lowering, &wide)?;

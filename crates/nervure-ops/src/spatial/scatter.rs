@@ -2,10 +2,10 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types,
+    Attributes, Dim, Dims, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis,
+    Sizes, TensorType, Types,
 };
-use nervure_kernels::spatial::Direction;
-use nervure_kernels::walk::{Strides, Walk};
+use nervure_kernels::spatial::{Direction, Slide};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
 use super::layout::dense_f32;
@@ -21,6 +21,28 @@ impl MaxUnpool {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
         Window::new(Direction::Transposed, attributes).map(Self)
     }
+
+    fn evaluate(&self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+        let (values, indices) = (operands.tensor(0)?, operands.tensor(1)?);
+        let (own, other) = (values.shape(), indices.shape());
+        ensure!(own == other, InvalidInput, "{other:?} can't be the indices of {own:?}");
+        let (shape, _) = self.0.fit(own, &self.0.kernel)?;
+        let shape = operands.optional(2).map_or(Ok(shape), |_| operands.sizes(2))?;
+        let (dtype, indices) = (values.dtype(), indices.as_slice()?);
+        unpool(dtype.size(), values.as_bytes(), indices, results.shaped(0, dtype, &shape)?)
+    }
+}
+
+/// What [`MaxUnpool`] does, to elements of `size` bytes.
+fn unpool(size: usize, values: &[u8], indices: &[i64], target: &mut [u8]) -> Result<()> {
+    let len = target.len() / size;
+    target.fill(0);
+    for (value, &index) in values.chunks_exact(size).zip(indices).filter(|_| len > 0) {
+        let is_inside = (0..len as i64).contains(&index);
+        ensure!(is_inside, InvalidInput, "index {index} is out of range for {len} elements");
+        target[index as usize * size..][..size].copy_from_slice(value);
+    }
+    Ok(())
 }
 
 impl Operator for MaxUnpool {
@@ -45,24 +67,18 @@ impl Operator for MaxUnpool {
         Ok(dims.map(|dims| TensorType { dtype: values.dtype, dims }.into()).unwrap_or_default())
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = self.clone();
+        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (values, indices) = (lowering.input(0)?, lowering.input(1)?);
         let inputs = [lowering.dense(&values)?, lowering.dense(&indices)?];
         let result = lowering.buffer(values.dtype(), &lowering.output_shape(0)?)?;
-        let (size, len) = (values.dtype().size(), result.elements());
-        lowering.step("unpool", 16 * len, &inputs, [&result], move |io| {
-            let target = io.output::<u8>(0);
-            target.fill(0);
-            for (value, &index) in io.input::<u8>(0).chunks_exact(size).zip(io.input::<i64>(1)) {
-                let is_inside = (0..len as i64).contains(&index);
-                ensure!(
-                    is_inside,
-                    InvalidInput,
-                    "index {index} is out of range for {len} elements"
-                );
-                target[index as usize * size..][..size].copy_from_slice(value);
-            }
-            Ok(())
+        let size = values.dtype().size();
+        lowering.step("unpool", 16 * result.elements(), &inputs, [&result], move |io| {
+            unpool(size, io.input(0), io.input(1), io.output(0))
         });
         lowering.set_output(0, result)
     }
@@ -85,6 +101,48 @@ impl Col2Im {
             TensorType { dtype: DType::F32, dims: dims.clone() }.check_limits()?;
         }
         Ok(sizes)
+    }
+
+    fn evaluate(&self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+        let (columns, image, kernel) =
+            (operands.tensor(0)?, operands.sizes(1)?, operands.sizes(2)?);
+        let (windows, slides) = self.0.fit(&rules::joined(&[&[1, 1], &image])?, &kernel)?;
+        let (given, windows, taps) = (columns.shape(), windows.elements(), kernel.elements());
+        let fits = matches!(*given, [_, depth, count] if depth % taps == 0 && count == windows);
+        ensure!(fits, InvalidInput, "{given:?} isn't {windows} windows of {taps} taps");
+        rules::require_f32(columns.dtype())?;
+        let shape = rules::joined(&[&[given[0], given[1] / taps], &image])?;
+        let target = results.shaped(0, DType::F32, &shape)?;
+        if !target.is_empty() {
+            add_windows(&slides, columns.as_slice()?, bytemuck::cast_slice_mut(target));
+        }
+        Ok(())
+    }
+}
+
+/// What [`Col2Im`] does, to images that aren't empty.
+fn add_windows(slides: &[Slide], columns: &[f32], images: &mut [f32]) {
+    let size = |of: fn(&Slide) -> usize| slides.iter().map(of).product::<usize>();
+    let (taps, pixels) = (size(|own| own.kernel), size(|own| own.input));
+    images.fill(0.0);
+    for (line, values) in columns.chunks(size(|own| own.output).max(1)).enumerate() {
+        add_tap(slides, (line % taps, taps), values, &mut images[line / taps * pixels..][..pixels]);
+    }
+}
+
+/// Adds one tap of each window to an image. The tap comes with how many there are.
+fn add_tap(slides: &[Slide], (tap, taps): (usize, usize), values: &[f32], image: &mut [f32]) {
+    let (slide, later) = slides.split_first().expect("an image has an axis");
+    let (taps, len) = (taps / slide.kernel, image.len() / slide.input);
+    let first = (tap / taps * slide.dilation) as i64 - slide.pads[0];
+    for (at, part) in
+        (first..).step_by(slide.stride).zip(values.chunks(values.len() / slide.output))
+    {
+        match usize::try_from(at).ok().filter(|&at| at < slide.input) {
+            Some(at) if later.is_empty() => image[at] += part[0],
+            Some(at) => add_tap(later, (tap % taps, taps), part, &mut image[at * len..][..len]),
+            None => {}
+        }
     }
 }
 
@@ -121,41 +179,22 @@ impl Operator for Col2Im {
         true
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = self.clone();
+        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (columns, shape) = (dense_f32(lowering, 0)?, lowering.output_shape(0)?);
         let kernel = Self::sizes(&lowering.node())?;
         let kernel =
             kernel.and_then(|(_, own)| own.iter().map(Dim::known).collect::<Option<Sizes>>());
         let kernel = kernel.ok_or_else(|| error!(InvalidModel, "its window isn't known"))?;
-        let slides = self.0.slides(&shape[2..], &kernel)?;
-
-        // The windows are added into the image with its padding, which is then cut off.
-        let padded =
-            slides.iter().map(|slide| slide.input + (slide.pads[0] + slide.pads[1]) as usize);
-        let whole = lowering
-            .buffer(DType::F32, &shape[..2].iter().copied().chain(padded).collect::<Sizes>())?;
-        let (mut sizes, mut strides) =
-            (Sizes::from(&shape[..2]), Strides::from(&whole.strides()[..2]));
-        let taps = slides.iter().map(|slide| (slide.kernel, slide.dilation));
-        let windows = slides.iter().map(|slide| (slide.output, slide.stride));
-        for ((size, step), stride) in taps.chain(windows).zip(whole.strides()[2..].iter().cycle()) {
-            sizes.push(size);
-            strides.push(if size > 1 && columns.elements() > 0 {
-                step as isize * stride
-            } else {
-                0
-            });
-        }
-        let walk = (columns.elements() > 0).then(|| Walk::new(&sizes, [&strides]));
-        lowering.step("add windows", 32 * columns.elements(), [&columns], [&whole], move |io| {
-            let image = io.output::<f32>(0);
-            image.fill(0.0);
-            let offsets = walk.iter().flat_map(Walk::offsets);
-            offsets.zip(io.input::<f32>(0)).for_each(|([at], value)| image[at] += value);
+        let ((_, slides), result) =
+            (self.0.fit(&shape, &kernel)?, lowering.buffer(DType::F32, &shape)?);
+        lowering.step("add windows", 32 * columns.elements(), [&columns], [&result], move |io| {
+            add_windows(&slides, io.input(0), io.output(0));
             Ok(())
-        });
-        let result = slides.iter().enumerate().fold(whole, |view, (axis, slide)| {
-            view.sliced(axis + 2, slide.pads[0] as usize, slide.input, 1)
         });
         lowering.set_output(0, result)
     }

@@ -8,6 +8,7 @@ use nervure_kernels::spatial::{Direction, Slide};
 use nervure_tensor::{Result, Shape, bail, ensure, error};
 
 use super::padding;
+use crate::rules::PerAxis;
 
 /// The largest size that an attribute may give.
 const MOST: i64 = i32::MAX as i64;
@@ -121,11 +122,10 @@ impl Window {
         self.kernel.iter().map(|&size| size.into()).collect()
     }
 
-    /// The sizes of the result's axes after the batch and the channels.
-    pub fn output_dims(&self, input: &[Dim], kernel: &[Dim]) -> Result<Dims> {
-        let rank = input.len();
+    /// Checks that it suits an image and a kernel that have so many axes.
+    fn check_rank(&self, rank: usize, kernel: usize) -> Result<()> {
         let pads = if let Padding::Listed(pads) = &self.padding { &pads[..] } else { &[] };
-        ensure!(kernel.len() == rank, InvalidModel, "its kernel doesn't have {rank} axes");
+        ensure!(kernel == rank, InvalidModel, "its kernel doesn't have {rank} axes");
         for (name, list, len) in [
             ("kernel_shape", &self.kernel[..], rank),
             ("strides", &self.strides, rank),
@@ -138,7 +138,13 @@ impl Window {
         // Some exporters list the batch and the channels too.
         let fits = [0, rank, rank + 2].contains(&self.output_shape.len());
         ensure!(fits, InvalidModel, "`output_shape` must list {rank} sizes");
+        Ok(())
+    }
 
+    /// The sizes of the result's axes after the batch and the channels.
+    pub fn output_dims(&self, input: &[Dim], kernel: &[Dim]) -> Result<Dims> {
+        let rank = input.len();
+        self.check_rank(rank, kernel.len())?;
         let dim = |axis: usize| {
             let (input, Some(kernel)) = (&input[axis], kernel[axis].known()) else {
                 return Ok(Dim::Unknown);
@@ -148,7 +154,7 @@ impl Window {
             Ok(match input.known() {
                 Some(input) => self.slide(axis, rank, input, kernel)?.output.into(),
                 None if self.is_pointwise(axis, rank, kernel) => input.clone(),
-                None => Dim::Unknown,
+                None => self.stated_size(axis, rank).map_or(Dim::Unknown, Dim::Known),
             })
         };
         (0..rank).map(dim).collect()
@@ -173,7 +179,7 @@ impl Window {
             ((kernel as i128 - 1) * dilation + 1, self.listed_pads(axis, rank));
         let extra = self.output_padding.get(axis).map_or(0, |&extra| extra as i128);
         let stretch = match (self.direction, &self.padding) {
-            _ if !self.output_shape.is_empty() => return None,
+            _ if !self.output_shape.is_empty() => return Some(Margin::filled(fill, None)),
             (Direction::Forward, Padding::Same { .. }) => {
                 Stretch { times: 1, plus: stride - 1, over: stride }
             }
@@ -192,13 +198,30 @@ impl Window {
             }
         };
         let reach = usize::try_from(extent + stride + after + extra).ok()?;
-        Some(Margin { reach, stretch, needs_one: true, ..Margin::filled(fill, Some(axis + 2)) })
+        Some(Margin { reach, stretch, ..Margin::filled(fill, Some(axis + 2)) })
     }
 
     /// Its geometry along each axis, for sizes that [`Self::output_dims`] has accepted.
     pub fn slides(&self, input: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
         let slide = |axis| self.slide(axis, input.len(), input[axis], kernel[axis]);
         (0..input.len()).map(slide).collect()
+    }
+
+    /// The shape of the result and the geometry, for sizes that no inference has checked.
+    pub fn fit(&self, image: &[usize], kernel: &[usize]) -> Result<(Shape, PerAxis<Slide>)> {
+        ensure!(
+            image.len() >= 3,
+            InvalidInput,
+            "{image:?} needs a batch, channels and an axis more"
+        );
+        let (leading, input) = image.split_at(2);
+        self.check_rank(input.len(), kernel.len())?;
+        let fits = !kernel.contains(&0) && (self.kernel.is_empty() || self.kernel == kernel);
+        ensure!(fits, InvalidInput, "its kernel can't be {kernel:?}");
+        let slide = |axis| self.slide(axis, input.len(), input[axis], kernel[axis]);
+        let slides = (0..input.len()).map(slide).collect::<Result<PerAxis<_>>>()?;
+        let sizes = leading.iter().copied().chain(slides.iter().map(|own| own.output));
+        Ok((Shape::collect(sizes.map(Ok))?, slides))
     }
 
     /// The geometry over an image that is shaped like the first input. Where the padding depends on
@@ -245,6 +268,10 @@ impl Window {
         self.slide(axis, planned.len(), extents.size(io, axis + 2, input), kernel)
     }
 
+    fn stated_size(&self, axis: usize, rank: usize) -> Option<usize> {
+        self.output_shape.iter().rev().nth(rank - 1 - axis).copied()
+    }
+
     fn listed_pads(&self, axis: usize, rank: usize) -> [i128; 2] {
         let Padding::Listed(pads) = &self.padding else { return [0; 2] };
         [axis, rank + axis].map(|at| pads.get(at).map_or(0, |&pad| pad as i128))
@@ -265,8 +292,11 @@ impl Window {
         let (output, pads) = if self.direction == Direction::Transposed {
             let extra = self.output_padding.get(axis).map_or(0, |&extra| extra as i128);
             let full = (len - 1) * step + extent + extra;
-            let wanted = self.output_shape.iter().rev().nth(rank - 1 - axis);
-            match wanted.map(|&size| size as i128).or(is_same.then_some(len * step)) {
+            match self
+                .stated_size(axis, rank)
+                .map(|size| size as i128)
+                .or(is_same.then_some(len * step))
+            {
                 Some(output) => (output, split(full - output)),
                 None => (full - before - after, listed),
             }

@@ -2,10 +2,9 @@
 
 use nervure_compile::{Action, Given, Script, Settings, Source, Task};
 use nervure_exec::Advanced;
-use nervure_graph::{Operands, Results};
-use nervure_kernels::in_default_float_mode;
 
 use super::control::ControlRun;
+use super::evaluation::Evaluation;
 use super::workspace::Scratch;
 use super::{Feed, Surroundings, Workspace};
 use crate::{Result, Tensor};
@@ -26,8 +25,7 @@ pub(super) struct ScriptRun {
 
 enum State {
     Segment(Box<Workspace>),
-    /// With its scratch space.
-    Operator(Vec<usize>),
+    Operator(Evaluation),
     Control(Box<ControlRun>),
 }
 
@@ -37,7 +35,7 @@ impl ScriptRun {
             Task::Run(dispatcher) => {
                 State::Segment(Box::new(Workspace::new(dispatcher.clone(), threads)))
             }
-            Task::Evaluate(_) => State::Operator(Vec::new()),
+            Task::Evaluate(_) => State::Operator(Evaluation::default()),
             Task::Control(..) => State::Control(Box::new(ControlRun::new(settings, threads))),
         };
         let results =
@@ -99,18 +97,10 @@ impl ScriptRun {
                     workspace.advance(input, results, around)
                 })
             }
-            (Task::Evaluate(evaluate), State::Operator(scratch)) => {
-                let operands = Operands {
-                    count: action.inputs.len(),
-                    get: &|position| argument(position).map(Given::view),
-                };
-                let mut results = Results {
-                    tensors: results,
-                    memory_limit: self.settings.memory_limit,
-                    isa: self.settings.isa,
-                };
-                in_default_float_mode(|| evaluate(&operands, &mut results, scratch)).map(|()| {
-                    let bytes = results.tensors.iter().map(|result| result.as_bytes().len() as u64);
+            (Task::Evaluate(operator), State::Operator(evaluation)) => {
+                let inputs = (action.inputs.len(), &argument as Arguments<'_, '_>);
+                evaluation.run(operator, inputs, results, self.settings).map(|()| {
+                    let bytes = results.iter().map(|result| result.as_bytes().len() as u64);
                     Advanced { finished: true, work: bytes.sum() }
                 })
             }

@@ -1,0 +1,100 @@
+//! Max pooling that says where each maximum lies.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use nervure_graph::{Lowering, Operands, Results, View};
+use nervure_kernels::spatial::Slide;
+use nervure_tensor::{DType, Result, Shape, with_element};
+
+use super::{Pool, work};
+use crate::emit::Number;
+use crate::rules;
+
+/// Writes the maxima of dense images, and their flat indices. An empty window gives -1.
+type Locate = fn(&[Slide], bool, &[u8], &mut [u8], &mut [i64]);
+
+fn locator(dtype: DType) -> Result<Locate> {
+    Ok(with_element!(
+        dtype, T in [F32: f32, F64: f64, I8: i8, U8: u8] => locate::<T>,
+        else return Err(rules::unsupported(dtype))
+    ))
+}
+
+impl Pool {
+    /// The maxima and their indices.
+    pub(super) fn locate(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<[View; 2]> {
+        let (image, slides) = self.over(lowering, image)?;
+        let (source, shape) = (lowering.dense(&image)?, lowering.output_shape(0)?);
+        let results =
+            [lowering.buffer(image.dtype(), &shape)?, lowering.buffer(DType::I64, &shape)?];
+        let (locate, is_column_major) = (locator(image.dtype())?, self.is_column_major);
+        let work = work(&results[0], &slides).saturating_mul(16);
+        lowering.step("locate maxima", work, [&source], &results, move |io| {
+            locate(&slides, is_column_major, io.input(0), io.output(0), io.output(1));
+            Ok(())
+        });
+        Ok(results)
+    }
+
+    /// The same between plans.
+    pub(super) fn locate_now(
+        &self,
+        operands: &Operands<'_>,
+        results: &mut Results<'_>,
+        scratch: &mut Vec<usize>,
+    ) -> Result<()> {
+        let image = operands.tensor(0)?;
+        let (shape, slides) = self.window.fit(image.shape(), &self.window.kernel)?;
+        let indices = results.borrow(scratch, shape.elements())?;
+        let (locate, values) = (locator(image.dtype())?, results.shaped(0, image.dtype(), &shape)?);
+        if !values.is_empty() {
+            locate(&slides, self.is_column_major, image.as_bytes(), values, indices);
+        }
+        results.shaped(1, DType::I64, &shape)?.copy_from_slice(cast_slice(indices));
+        Ok(())
+    }
+}
+
+fn locate<T: Number>(
+    slides: &[Slide],
+    is_column_major: bool,
+    source: &[u8],
+    values: &mut [u8],
+    indices: &mut [i64],
+) {
+    // An empty slice may be misaligned.
+    let source: &[T] = if source.is_empty() { &[] } else { cast_slice(source) };
+    let is_nan = |value: T| value.partial_cmp(&value).is_none();
+    let results = cast_slice_mut::<_, T>(values).iter_mut().zip(indices);
+    for (mut image, (value, index)) in results.enumerate() {
+        let (mut window, mut found) = ([0; Shape::MAX_RANK], None);
+        for (at, slide) in window.iter_mut().zip(slides).rev() {
+            (*at, image) = (image % slide.output, image / slide.output);
+        }
+        *value = T::LOWEST;
+        each_tap(slides, &window, image, &mut |at| {
+            if found.is_none() || source[at] > *value || (is_nan(source[at]) && !is_nan(*value)) {
+                (*value, found) = (source[at], Some(at));
+            }
+        });
+        // Taking the axes off from the last, and putting them on in that order, reverses them.
+        let turn = |(at, rest): (usize, usize), own: &Slide| {
+            (at * own.input + rest % own.input, rest / own.input)
+        };
+        let counted = |at| match is_column_major {
+            true => slides.iter().rev().fold((image, at), turn).0,
+            false => at,
+        };
+        *index = found.map_or(-1, |at| counted(at) as i64);
+    }
+}
+
+/// Visits, in order, the offset of each tap of a window that lies in the image numbered `image`.
+fn each_tap(slides: &[Slide], window: &[usize], image: usize, visit: &mut impl FnMut(usize)) {
+    let Some((slide, later)) = slides.split_first() else { return visit(image) };
+    let start = (window[0] * slide.stride) as i64 - slide.pads[0];
+    let end = (start + ((slide.kernel - 1) * slide.dilation) as i64 + 1).min(slide.input as i64);
+    let first = if start < 0 { start.rem_euclid(slide.dilation as i64) } else { start };
+    for at in (first..end).step_by(slide.dilation) {
+        each_tap(later, &window[1..], image * slide.input + at as usize, visit);
+    }
+}
