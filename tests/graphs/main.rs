@@ -2,6 +2,7 @@
 
 mod fusions;
 mod margins;
+mod ties;
 
 use nervure::graph::{Builder, Constant, Graph, Saver, TensorType, extract};
 use nervure::{Dim, InstructionSet, Options, Outputs, Tensor};

@@ -220,7 +220,9 @@ impl Operator for Attention {
         axis: usize,
         output: usize,
     ) -> Option<Margin> {
-        stepped(node).margin(node, (position, axis), output)
+        // With no scores, there would be no step to check the mask's length.
+        let has_scores = node.inputs().take(2).all(|own| own.elements() != Some(0));
+        stepped(node).margin(node, (position, axis), output).filter(|_| has_scores)
     }
 
     fn computes_in_f32(&self) -> bool {

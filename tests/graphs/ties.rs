@@ -1,0 +1,152 @@
+//! Random graphs of images whose two sides depend on data, against the same graphs on plain inputs.
+//! A plan must take just those runs whose sizes its operators take.
+
+use nervure::graph::{Attributes, Builder, TensorId};
+use nervure::{DType, Model, Options, Result, Tensor};
+use nervure_tests::{assert_same_bits, noise, seeded, tensor};
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+const SIDE: usize = 16;
+
+const KINDS: [&str; 17] = [
+    "Add",
+    "Mul",
+    "MatMul",
+    "Transpose",
+    "Softmax",
+    "Conv",
+    "ConvTranspose",
+    "AveragePool",
+    "ReduceMean",
+    "Concat",
+    "Einsum",
+    "Attention",
+    "cached",
+    "masked",
+    "stated",
+    "unpooled",
+    "like",
+];
+
+/// An operator, and which of the earlier images it reads.
+type Step = (&'static str, [Index; 2]);
+
+/// Each takes and gives `[1, 2, height, width]`.
+fn apply(g: &mut Builder, kind: &str, [a, b]: [TensorId; 2]) -> Result<TensorId> {
+    let plain = Attributes::new;
+    let halving = || plain().with("strides", vec![2i64, 2]).with("kernel_shape", vec![2i64, 2]);
+    let filters = g.constant(None, noise(1, &[2, 2, 2, 2]));
+    // Heads of a fixed width, with a step for each row of an image.
+    let steps = |g: &mut Builder, image| {
+        let (last, turns) =
+            (g.constant(None, tensor(&[1], &[3i64])), g.constant(None, noise(2, &[3])));
+        g.op("ReduceMean", plain(), [image, last]).and_then(|means| g.mul(means, turns))
+    };
+    match kind {
+        "Add" | "Mul" | "MatMul" => g.op(kind, plain(), [a, b]),
+        "Transpose" => g.transpose(a, &[0, 1, 3, 2]),
+        "Softmax" => g.softmax(a, 2),
+        "Conv" | "ConvTranspose" => g.op(kind, halving(), [a, filters]),
+        "AveragePool" => g.op(kind, halving().with("ceil_mode", 1i64), [a]),
+        "ReduceMean" => {
+            let axes = g.constant(None, tensor(&[1], &[2i64]));
+            g.op(kind, plain(), [a, axes])
+        }
+        "Concat" => g.op(kind, plain().with("axis", 3i64), [a, b]),
+        "Einsum" => {
+            let totals = g.op(kind, plain().with("equation", "ncij,ncji->nc"), [a, b])?;
+            g.reshape(totals, &[1, 2, 1, 1])
+        }
+        "Attention" | "cached" | "masked" => {
+            let (new, other, none) = (steps(g, a)?, steps(g, b)?, g.scalar(0f32));
+            let causal = plain().with("is_causal", 1i64);
+            match kind {
+                "Attention" => g.op(kind, causal, [new, other, other]),
+                "cached" => g.op("Attention", causal, [new, new, new, none, other, other]),
+                _ => g.op("Attention", plain(), [new, other, other, a]),
+            }
+        }
+        "stated" => {
+            let attributes = halving().with("output_shape", vec![SIDE as i64; 2]);
+            let whole = g.constant(None, noise(3, &[1, 2, SIDE, SIDE]));
+            g.op("ConvTranspose", attributes, [a, filters]).and_then(|own| g.add(own, whole))
+        }
+        "unpooled" => {
+            let pooled = g.op_with_outputs("MaxPool", halving(), [a], 2)?;
+            g.op("MaxUnpool", halving(), [pooled[0], pooled[1]])
+        }
+        _ => {
+            let shape = g.op("Shape", plain(), [b])?;
+            let ones =
+                g.op("ConstantOfShape", plain().with("value", tensor(&[1], &[1f32])), [shape])?;
+            g.add(a, ones)
+        }
+    }
+}
+
+/// The graph, on sides that are known ahead or else given by two masks.
+fn build(steps: &[Step], sides: Option<[usize; 2]>) -> Result<Builder> {
+    let mut g = Builder::new("ties");
+    let mut image = g.input("x", DType::F32, [1, 2, SIDE, SIDE])?;
+    for (side, name) in ["rows", "columns"].into_iter().enumerate() {
+        let (mask, axis) = (g.input(name, DType::Bool, [SIDE])?, side as i64 + 2);
+        image = match sides.map(|own| Vec::from_iter(0..own[side] as i64)) {
+            Some(kept) => {
+                let kept = g.constant(None, tensor(&[kept.len()], &kept));
+                g.gather(image, kept, axis)?
+            }
+            None => g.op("Compress", Attributes::new().with("axis", axis), [image, mask])?,
+        };
+    }
+    let mut images = vec![image];
+    for (kind, choices) in steps {
+        let result = apply(&mut g, kind, choices.map(|own| *own.get(&images)))?;
+        images.push(result);
+    }
+    // An operator that nothing reads is never checked.
+    images.iter().try_for_each(|&image| g.output(None, image).map(drop))?;
+    Ok(g)
+}
+
+fn model(steps: &[Step], sides: Option<[usize; 2]>) -> Result<Model> {
+    Options::new().compile(build(steps, sides)?.finish())
+}
+
+fn inputs(sides: [usize; 2]) -> [Tensor; 3] {
+    let [rows, columns] =
+        sides.map(|own| tensor(&[SIDE], &Vec::from_iter((0..SIDE).map(|at| at < own))));
+    [noise(0, &[1, 2, SIDE, SIDE]), rows, columns]
+}
+
+fn sides() -> impl Strategy<Value = [usize; 2]> {
+    let side = || prop_oneof![0..=SIDE, select(&[4, 8, 12][..])];
+    prop_oneof![[side(), side()], side().prop_map(|own| [own; 2])]
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn runs_are_taken_and_refused_as_on_plain_inputs(
+        tried in prop::collection::vec((select(&KINDS[..]), any::<[Index; 2]>()), 1..9),
+        first in select(&[[SIDE, SIDE], [SIDE, 8], [12, SIDE]][..]),
+        later in prop::collection::vec(sides(), 5),
+    ) {
+        let mut steps = Vec::new();
+        for step in tried {
+            steps.push(step);
+            if build(&steps, Some(first)).is_err() {
+                steps.pop();
+            }
+        }
+        let mut session = model(&steps, None).unwrap().session();
+        for sides in [first].into_iter().chain(later) {
+            let exact = model(&steps, Some(sides)).and_then(|own| own.session().run(inputs(sides)).cloned());
+            match (session.run(inputs(sides)), exact) {
+                (Ok(actual), Ok(expected)) => assert_same_bits(actual, &expected, format_args!("{sides:?}")),
+                (actual, expected) => prop_assert_eq!(actual.is_ok(), expected.is_ok(), "{:?}", sides),
+            }
+        }
+    }
+}
