@@ -114,3 +114,29 @@ fn an_agent_that_moves_starts_new_variables_from_their_initial_values() {
         "variable `total` is each agent's own",
     );
 }
+
+#[test]
+fn a_saved_agent_has_its_variables_in_the_order_of_their_first_use() {
+    let mut file = File::default();
+    let (x, y) = (file.input("x", DType::F32, &[1, 2]), file.output("y", DType::F32, &[1, 2]));
+    let [late, early, between] =
+        ["late", "early", "between"].map(|name| file.tensor(name, DType::F32, &[1, 2]));
+    let identity = file.constant("", &tensor(&[2, 2], &[1f32, 0.0, 0.0, 1.0]));
+    let bias = file.constant("", &tensor(&[2], &[0f32; 2]));
+    // Each layer adds its input to its state.
+    for (input, state, output) in [(x, early, between), (between, late, y)] {
+        file.set(state, 5, Field::Number(1));
+        file.operator(code::RNN, &[input, identity, identity, bias, state], &[output]);
+    }
+    let mut world = World::new();
+    let crowd = world.spawn(Crowd::new(&load(&file), &wiring()).unwrap()).id();
+    let mut agent = Agent::new(crowd, 0);
+    agent.set_state(bytemuck::cast_slice(&[10f32, 20.0, 100.0, 200.0]));
+    let agent = world.spawn((agent, Floats::<2>([1.0, 2.0]), Floats::<2, 1>([0.0; 2]))).id();
+    run_models(&mut world);
+    let expected = [11f32, 22.0, 111.0, 222.0];
+    assert_eq!(
+        world.get::<Agent>(agent).unwrap().state(),
+        bytemuck::cast_slice::<_, u8>(&expected)
+    );
+}

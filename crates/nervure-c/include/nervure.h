@@ -4,6 +4,7 @@
 // - Text is UTF-8 and ends with a zero. A pointer may be null where its count is 0, or where it says so.
 // - No pointer of yours is kept once a call returns.
 // - A handle is a plain value. Once destroyed it is stale, which is an error. All zeros is no handle.
+// - No struct will change. What later releases add will come as new functions and option keys.
 // - Any number of threads can use a model at once. A session or a crowd takes one at a time.
 
 #ifndef NERVURE_H

@@ -13,23 +13,36 @@ use crate::nested::detach_bodies;
 use crate::passes::*;
 use crate::schedule;
 
-/// The named sets that passes belong to, in the order that they run.
+/// The named sets that passes belong to.
+// All are in the order that they run. Those that are hidden promise a user's pass nothing.
 #[derive(SystemSet, Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum Phase {
+    #[doc(hidden)]
     Infer,
+    /// Once for a model, with types as far as they are known.
     Simplify,
+    #[doc(hidden)]
     NameOutputs,
+    #[doc(hidden)]
     Materialise,
+    #[doc(hidden)]
     Specialise,
+    #[doc(hidden)]
     Fold,
+    #[doc(hidden)]
     ProveRows,
+    /// For each plan, with every shape known. A pass mustn't change any.
     Fuse,
+    #[doc(hidden)]
     Pack,
+    #[doc(hidden)]
     Lower,
+    #[doc(hidden)]
     Stage,
+    #[doc(hidden)]
     PlanMemory,
+    #[doc(hidden)]
     Emit,
 }
 

@@ -175,6 +175,7 @@ impl<'a> Io<'a> {
 
     /// The random sequence of an operator for one row of this tile.
     #[inline]
+    #[doc(hidden)]
     pub fn random_key(&self, operator: Key, row: usize) -> Key {
         self.frame.randomness.key(operator, self.frame.first_row + self.repeat + row)
     }

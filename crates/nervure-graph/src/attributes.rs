@@ -161,6 +161,7 @@ impl Attributes {
     }
 
     /// Refuses whatever has not been taken.
+    #[doc(hidden)]
     pub fn finish(self) -> Result<()> {
         self.0
             .first()

@@ -41,6 +41,7 @@ impl Dim {
     }
 
     /// The size if every open one were 1.
+    #[doc(hidden)]
     pub fn least(&self) -> usize {
         match *self {
             Self::Known(size) | Self::Named { factor: size, .. } => size,

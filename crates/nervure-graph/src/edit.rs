@@ -19,6 +19,7 @@ use crate::{
 
 impl Graph {
     /// Adds an empty subgraph.
+    #[doc(hidden)]
     pub fn add_subgraph(&mut self, name: &str, model_name: &str) -> SubgraphId {
         let id = self.spawn(Subgraph {
             index: self.subgraphs().len(),
@@ -61,6 +62,7 @@ impl Graph {
     }
 
     /// Makes a tensor its subgraph's next input.
+    #[doc(hidden)]
     pub fn add_input(&mut self, tensor: TensorId, declared: Declared) -> Result<()> {
         self.ensure_undefined(tensor)?;
         if let Some(ty) = declared.to_type() {
@@ -74,6 +76,7 @@ impl Graph {
     }
 
     /// Makes a tensor its subgraph's next output.
+    #[doc(hidden)]
     pub fn add_output(&mut self, tensor: TensorId, declared: Declared) {
         let terminal = self.terminal(tensor, declared);
         let outputs = &mut self.edit_owner(tensor).into_inner().outputs;
@@ -88,6 +91,7 @@ impl Graph {
     }
 
     /// Gives an output one more name.
+    #[doc(hidden)]
     pub fn add_output_name(&mut self, subgraph: SubgraphId, port: usize, name: Arc<str>) {
         self.edit::<Subgraph>(subgraph).outputs[port].names.push(name);
     }
@@ -124,12 +128,14 @@ impl Graph {
     }
 
     /// Records a tensor's position in the file.
+    #[doc(hidden)]
     pub fn place_tensor(&mut self, tensor: TensorId, index: usize) {
         self.set(tensor, FileIndex(index));
         place(&mut self.edit_owner(tensor).file_tensors, index, tensor);
     }
 
     /// Records an operator's position and name in the file.
+    #[doc(hidden)]
     pub fn place_operator(&mut self, op: OpId, index: usize, name: &str) {
         self.set(op, FileIndex(index));
         let subgraph = self.subgraph(self.owner(op));
@@ -144,6 +150,7 @@ impl Graph {
     }
 
     /// Gives an operator a nested subgraph, whose last inputs are fed by `captured`.
+    #[doc(hidden)]
     pub fn add_body(&mut self, op: OpId, attribute: &str, body: SubgraphId, captured: &[TensorId]) {
         let mut inputs = self.unlink_inputs(op);
         let captures = inputs.len()..inputs.len() + captured.len();
@@ -239,6 +246,7 @@ impl Graph {
     }
 
     /// Removes a tensor if nothing reads or writes it and it isn't a port.
+    #[doc(hidden)]
     pub fn remove_if_orphaned(&mut self, tensor: TensorId) {
         let is_orphan = |uses: &Uses| !uses.is_used() && !uses.is_input && uses.producer.is_none();
         if self.get(tensor).is_some_and(is_orphan) {
@@ -251,6 +259,7 @@ impl Graph {
     }
 
     /// Whether a tensor is an input, a constant or an operator's output.
+    #[doc(hidden)]
     pub fn is_defined(&self, tensor: TensorId) -> bool {
         let uses = self.uses(tensor);
         uses.is_input || uses.producer.is_some() || self.get::<Constant>(tensor).is_some()

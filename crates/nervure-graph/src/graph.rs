@@ -137,6 +137,7 @@ impl Graph {
     }
 
     /// A bound on every [`Id::serial`], for tables indexed by it.
+    #[doc(hidden)]
     pub fn serial_count(&self) -> usize {
         self.world.resource::<Catalogue>().next_serial
     }

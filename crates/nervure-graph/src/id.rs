@@ -6,12 +6,16 @@ use std::fmt;
 use bevy_ecs::prelude::*;
 
 /// Names an entity of one [`Graph`](crate::Graph), and is a component of that entity.
-pub trait Id: Component + Copy + Ord {
+pub trait Id: Component + Copy + Ord + sealed::Sealed {
     /// The entity.
     fn entity(self) -> Entity;
 
     /// Its place in the order of creation, which a copy of the graph keeps.
     fn serial(self) -> usize;
+}
+
+mod sealed {
+    pub trait Sealed {}
 }
 
 pub(crate) trait NewId: Id {
@@ -27,6 +31,8 @@ macro_rules! ids {
             serial: usize,
             entity: Entity,
         }
+
+        impl sealed::Sealed for $name {}
 
         impl Id for $name {
             fn entity(self) -> Entity {

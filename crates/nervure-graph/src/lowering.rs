@@ -52,6 +52,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// The instruction set for kernels.
+    #[doc(hidden)]
     pub fn isa(&self) -> Isa {
         self.draft.isa
     }
@@ -76,6 +77,7 @@ impl<'a> Lowering<'a> {
 
     /// An input as `[matrices, panels, depth, 16]`, if it has been packed ahead of time. Matrices
     /// that are kept as `f16`s have half as many `f32`s in a line.
+    #[doc(hidden)]
     pub fn packed(&mut self, position: usize) -> Result<Option<View>> {
         let packed = self.node.graph.get::<PackedInputs>(self.node.op);
         let found = packed.and_then(|packed| packed.0.iter().find(|(own, _)| *own == position));
@@ -246,6 +248,7 @@ impl<'a> Lowering<'a> {
 
     /// How an output divides among random streams: into runs of the first number of elements,
     /// which belong to each of the second number of rows in turn.
+    #[doc(hidden)]
     pub fn row_runs(&self, position: usize) -> Result<(usize, usize)> {
         let shape = self.output_shape(position)?;
         Ok(
@@ -264,6 +267,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// What sets this operator's random draws apart: its place in the file, which no pass changes.
+    #[doc(hidden)]
     pub fn random_key(&self) -> Key {
         self.node.graph.component::<Salt>(self.node.op).0
     }

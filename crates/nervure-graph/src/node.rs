@@ -92,6 +92,7 @@ impl<'a> Node<'a> {
     }
 
     /// The elements of a list of integers, as far as they are followed.
+    #[doc(hidden)]
     pub fn values(&self, position: usize) -> Option<Vec<Int>> {
         match self.value(position) {
             Some(value) => Some(integers(&value)?.into_iter().map(Int::Known).collect()),

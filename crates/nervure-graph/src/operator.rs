@@ -31,6 +31,7 @@ pub trait Operator: Debug + Send + Sync + 'static {
     }
 
     /// The elements of its one output, if that is a short list of integers and they can be told.
+    #[doc(hidden)]
     fn follow(&self, _node: &Node<'_>) -> Option<Vec<Int>> {
         None
     }
@@ -89,6 +90,7 @@ pub trait Operator: Debug + Send + Sync + 'static {
     }
 
     /// It as a function of its broadcast `f32` inputs, element by element.
+    #[doc(hidden)]
     fn formula(&self, _node: &Node<'_>) -> Option<Formula> {
         None
     }
@@ -100,6 +102,7 @@ pub trait Operator: Debug + Send + Sync + 'static {
     }
 
     /// How it wants the input at `position` packed, if that is a constant `f32` matrix.
+    #[doc(hidden)]
     fn packing(&self, _position: usize) -> Option<Packing> {
         None
     }
@@ -125,7 +128,7 @@ pub enum Role {
 
 /// The result of inference: a type for each leading output, and none while the ranks are unknown.
 #[derive(Clone, Debug, Default)]
-pub struct Types(pub SmallVec<[TensorType; 1]>);
+pub struct Types(#[doc(hidden)] pub SmallVec<[TensorType; 1]>);
 
 impl From<TensorType> for Types {
     fn from(ty: TensorType) -> Self {

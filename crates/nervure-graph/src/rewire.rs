@@ -31,11 +31,13 @@ impl Graph {
     }
 
     /// Gives a tensor these names, instead of those that it had.
+    #[doc(hidden)]
     pub fn set_names(&mut self, tensor: TensorId, names: impl IntoIterator<Item = Arc<str>>) {
         self.edit::<Names>(tensor).0 = names.into_iter().collect();
     }
 
     /// Changes a subgraph's lists of inputs and outputs.
+    #[doc(hidden)]
     pub fn edit_ports(
         &mut self,
         id: SubgraphId,
@@ -124,6 +126,7 @@ impl Graph {
 
     /// By serial number, the operators and tensors of one subgraph that some tensors depend on.
     /// It doesn't look past a tensor for which `is_edge` holds.
+    #[doc(hidden)]
     pub fn upstream(
         &self,
         from: impl IntoIterator<Item = TensorId>,

@@ -43,6 +43,7 @@ impl TensorType {
     }
 
     /// Checks what is known of the shape against the limits on rank and size.
+    #[doc(hidden)]
     pub fn check_limits(&self) -> Result<()> {
         Shape::new(&self.dims.iter().map(Dim::least).collect::<Sizes>()).map(drop)
     }

@@ -59,6 +59,7 @@ impl Graph {
     }
 
     /// Checks that a tensor has a source, if anything uses it.
+    #[doc(hidden)]
     pub fn ensure_defined_if_used(&self, tensor: TensorId) -> Result<()> {
         let uses = self.uses(tensor);
         let user =

@@ -60,6 +60,7 @@ impl View {
     }
 
     /// The slice that a kernel is given.
+    #[doc(hidden)]
     pub fn span(&self) -> Span {
         Span::of(&self.shape, &self.strides)
     }

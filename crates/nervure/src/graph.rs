@@ -37,10 +37,10 @@ pub use nervure_compile::pipeline::Phase;
 pub use nervure_compile::{Target, TargetContext, TypingContext};
 pub use nervure_exec::Io;
 pub use nervure_graph::{
-    AnyOperator, Arity, Attribute, Attributes, Body, Constant, Declared, Entry, FileIndex,
+    AnyOperator, Arity, Attribute, Attributes, Body, Constant, Declared, Dims, Entry, FileIndex,
     FileNode, FromAttribute, Graph, Id, Inputs, ListedOperator, Listing, Lowering, MakerError,
     Names, Node, OpId, Operator, OperatorType, Origin, Outputs, Recipe, Registry, Role, RowAxis,
-    Storage, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types, Unsupported, Uses,
+    Sizes, Storage, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types, Unsupported, Uses,
     Variable, View, Work,
 };
 #[doc(inline)]

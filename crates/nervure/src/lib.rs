@@ -48,10 +48,12 @@ pub use nervure_exec::{Parallel, Stream};
 pub use nervure_graph::{Dim, Quantisation};
 pub use nervure_kernels::InstructionSet;
 pub use nervure_ops::remap::RemapTable;
+#[doc(hidden)]
+pub use nervure_tensor::Escaped;
 #[cfg(feature = "npy")]
 pub use nervure_tensor::npz;
 pub use nervure_tensor::{
-    DType, Element, Error, ErrorKind, Escaped, Result, Tensor, TensorView, Text, bf16, f16,
+    DType, Element, Error, ErrorKind, Result, Tensor, TensorView, Text, bf16, f16,
 };
 pub use options::Options;
 pub use outputs::Outputs;

@@ -130,9 +130,6 @@ impl Options {
     }
 
     /// Adds a pass of your own, which runs as a system at the start of a phase.
-    ///
-    /// One in [`Phase::Simplify`] runs once for the model, with types as far as they are known. One
-    /// in [`Phase::Fuse`] runs for each plan, with every shape known, and mustn't change any.
     pub fn pass(
         mut self,
         phase: Phase,

@@ -150,7 +150,8 @@ impl<Role> Agent<Role> {
     }
 
     /// Its recurrent states in the order that they were wired, and then its model's variables, in this
-    /// machine's byte order. It is empty while the agent is new or has been reset.
+    /// machine's byte order and with no padding. Every release keeps that layout. It is empty
+    /// while the agent is new or has been reset.
     pub fn state(&self) -> &[u8] {
         self.mind.memory.bytes()
     }
