@@ -1,5 +1,5 @@
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_kernels::copy::{gather, strided};
+use nervure_kernels::copy::{fill, gather, strided};
 use nervure_kernels::walk::{Span, Walk};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -62,6 +62,15 @@ proptest! {
             }
             assert_eq!(target, expected);
         }
+    }
+}
+
+#[test]
+fn a_fill_repeats_an_element_of_any_size() {
+    for size in 1..=9 {
+        let (element, mut target) = (&b"abcdefghi"[..size], vec![0; 1 + 5 * size]);
+        fill(element, &mut target[1..]);
+        assert_eq!(target, [&[0], &element.repeat(5)[..]].concat());
     }
 }
 

@@ -99,9 +99,11 @@ impl Lengths {
     pub fn tie(&mut self, a: usize, b: usize) -> bool {
         let (kept, lost) = (self.name(a).min(self.name(b)), self.name(a).max(self.name(b)));
         let is_simple = self.0[kept].terms.max(self.0[lost].terms) <= MOST_TERMS;
-        let ties = kept != lost && is_simple && self.size(a) == self.size(b);
-        self.0.iter_mut().filter(|own| ties && own.name == lost).for_each(|own| own.name = kept);
-        ties
+        if kept == lost || !is_simple || self.size(a) != self.size(b) {
+            return false;
+        }
+        self.0.iter_mut().filter(|own| own.name == lost).for_each(|own| own.name = kept);
+        true
     }
 
     /// Rules out runs in which a length is less than this.

@@ -25,6 +25,7 @@ mod specialisation;
 mod target;
 
 pub use dispatcher::Dispatcher;
+pub use growth::counter_shape;
 pub use job::{Job, Settings, Tile};
 pub use margins::Margins;
 pub use nested::{Routine, truth};

@@ -35,10 +35,9 @@ pub(crate) fn varying_axes(graph: &Graph, inputs: &[Given<'_>]) -> Vec<(usize, u
         for (axis, &size) in inputs[port].shape.iter().enumerate() {
             let is_open = dims.get(axis).is_none_or(|dim| dim.known().is_none());
             // A size of 1 broadcasts, which no other does.
-            axes.extend(
-                (graph.get::<Ragged>(*tensor).is_some() && is_open && size > 1)
-                    .then_some((port, axis)),
-            );
+            if graph.get::<Ragged>(*tensor).is_some() && is_open && size > 1 {
+                axes.push((port, axis));
+            }
         }
     }
     axes
@@ -56,9 +55,9 @@ impl Margins {
         while !axes.is_empty() {
             let apart = || Lengths::of_inputs(&axes, |port, axis| inputs[port].size(axis));
             // Shapes that are computed from several sizes may need equal ones to be tied from the start.
-            let (mut together, pairs) =
-                (apart(), (0..axes.len()).flat_map(|a| (0..a).map(move |b| (a, b))));
-            let has_equals = pairs.filter(|&(a, b)| together.tie(a, b)).count() > 0;
+            let mut together = apart();
+            let has_equals =
+                (0..axes.len()).filter(|&a| (0..a).any(|b| together.tie(a, b))).count() > 0;
             let mut obstacles = Vec::<Vec<usize>>::new();
             for mut lengths in [apart()].into_iter().chain(has_equals.then_some(together)) {
                 let mut types = Vec::from_iter(inputs.iter().map(Pattern::to_type));

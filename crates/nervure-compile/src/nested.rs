@@ -11,7 +11,7 @@ use nervure_tensor::{DType, ErrorKind, Result, bail, ensure, error};
 
 use crate::compiler::Compiler;
 use crate::foresight::{Foresight, Known, Unforeseen, may_be_ragged};
-use crate::growth::resized_inputs;
+use crate::growth::resized_ports;
 use crate::margins::Ragged;
 use crate::pipeline::{self, MODEL};
 use crate::{Dispatcher, Job};
@@ -173,7 +173,7 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
     graph.keep_in_copies::<Known>();
     let (main, mut inputs) = (graph.subgraphs()[0], graph.main().inputs().to_vec());
     let captured = inputs.split_off(inputs.len() - body.captures.len());
-    let declared = [&inputs[..], graph.main().outputs()]
+    let declared: [Vec<_>; 2] = [&inputs[..], graph.main().outputs()]
         .map(|ports| ports.iter().map(|port| port.declared.clone()).collect());
     // What is carried from one trip to the next may change its shape, whatever the file says.
     for input in &mut inputs {
@@ -195,6 +195,11 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
         inputs.push(input);
     }
     graph.edit_ports(main, |ports, _| *ports = inputs);
+    let mut resized = Vec::new();
+    if *control == Control::Loop {
+        let initial = (2..body.captures.start).map(|at| outer.node(op).optional(at).cloned());
+        resized = resized_ports(&mut graph, &declared[0], initial.collect());
+    }
 
     let mut graph = match pipeline::run(&mut graph, MODEL, Some(Job::of(outer).clone())) {
         Err(error)
@@ -209,12 +214,8 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
     };
     let mut makes_ragged = Vec::new();
     if let Ok(graph) = &mut graph {
-        if *control == Control::Loop {
-            let initial =
-                Vec::from_iter((2..body.captures.start).map(|at| outer.node(op).optional(at)));
-            resized_inputs(graph, &initial)
-                .into_iter()
-                .for_each(|own| graph.set(own, Ragged::IntoSubgraph));
+        for port in resized {
+            graph.set(graph.main().inputs()[port].tensor, Ragged::IntoSubgraph);
         }
         let foresight = Foresight::new(graph, &graph.order()?);
         makes_ragged

@@ -51,6 +51,20 @@ fn from_element<T: Pod>(walk: &Walk<2>, first: usize, source: &[T], target: &mut
     }
 }
 
+/// Repeats one element all over a target.
+pub fn fill(element: &[u8], target: &mut [u8]) {
+    fn fill_as<const N: usize>(element: &[u8], target: &mut [u8]) {
+        target.as_chunks_mut::<N>().0.fill(element.try_into().expect("it has that size"));
+    }
+    match element.len() {
+        1 => target.fill(element[0]),
+        2 => fill_as::<2>(element, target),
+        4 => fill_as::<4>(element, target),
+        8 => fill_as::<8>(element, target),
+        size => target.chunks_exact_mut(size).for_each(|own| own.copy_from_slice(element)),
+    }
+}
+
 /// Copies what two dense tensors of one rank have in common, from their first elements on.
 pub fn corner(
     (source_shape, source): (&[usize], &[u8]),

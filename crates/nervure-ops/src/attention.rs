@@ -5,6 +5,7 @@ pub(crate) mod heads;
 mod linear;
 mod rotary;
 mod standard;
+pub(crate) mod steps;
 
 pub use fused::FusedAttention;
 pub use linear::LinearAttention;

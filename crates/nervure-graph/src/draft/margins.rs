@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use nervure_exec::{Io, Live, Place, Step};
+use nervure_kernels::copy;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::{DType, Result, Tensor, bail, with_element};
 
@@ -59,15 +60,27 @@ impl Draft {
             view = self.copy(&view, origin.clone())?;
         }
         let (mut others, capacity) = (Sizes::from(view.shape()), view.shape()[axis]);
+        let stride = view.strides()[axis] as usize;
         others[axis] = 1;
-        let (walk, stride) = (Walk::new(&others, [view.strides()]), view.strides()[axis] as usize);
+        // Axes that fill the room between two places are covered by filling that room.
+        let mut run = 1;
+        let follows = |others: &Sizes, run| {
+            (0..others.len()).find(|&own| others[own] > 1 && view.strides()[own] == run as isize)
+        };
+        while let Some(own) = follows(&others, run).filter(|&own| run * others[own] <= stride) {
+            run *= std::mem::replace(&mut others[own], 1);
+        }
+        let walk = Walk::new(&others, [view.strides()]);
         let work = 4 * (view.elements() / capacity.max(1) * reach.min(capacity / 8 + 1)) as u64;
         let kernel = move |io: &Io<'_>| {
             let (first, element, target) = (start(io), io.input(0), io.output::<u8>(0));
+            let count = capacity.saturating_sub(first).min(reach);
+            let (runs, len) =
+                if run == stride { (count.min(1), count * run) } else { (count, run) };
             for [line] in walk.offsets() {
-                for at in first..capacity.min(first.saturating_add(reach)) {
-                    target[(line + at * stride) * element.len()..][..element.len()]
-                        .copy_from_slice(element);
+                for at in first..first + runs {
+                    let start = (line + at * stride) * element.len();
+                    copy::fill(element, &mut target[start..][..len * element.len()]);
                 }
             }
             Ok(())

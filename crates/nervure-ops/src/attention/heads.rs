@@ -1,10 +1,8 @@
 //! The pieces of dot-product attention. Its tensors are `[batch, heads, steps, width]`.
 
-use nervure_exec::Io;
-use nervure_graph::{Attributes, Dim, Dims, Formula, Lowering, Margin, Node, TensorType, View};
-use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
+use nervure_graph::{Attributes, Dim, Dims, Formula, Lowering, Node, TensorType, View};
+use nervure_tensor::{DType, Result, bail, ensure, error};
 
-use crate::spatial::conv::known_shape;
 use crate::{emit, rules};
 
 /// A count of heads that goes by `name`, if it is given.
@@ -84,120 +82,6 @@ impl Shapes {
             values: four([&batch, &groups, &steps, &value_width]),
             scores: four([&batch, &q[1], &q[2], &steps]),
         })
-    }
-}
-
-/// The inputs of an attention that have axes of steps. The queries are the first.
-pub struct Stepped<'a> {
-    /// The keys and the values.
-    pub pair: [usize; 2],
-    /// Those that broadcast to the scores.
-    pub terms: &'a [usize],
-    /// The cache's keys, which its values follow, if it has one.
-    pub past: Option<usize>,
-}
-
-impl Stepped<'_> {
-    /// How it works along the steps and the heads. Its outputs are the result, the keys, the values and the scores.
-    pub fn margin(
-        &self,
-        node: &Node<'_>,
-        (position, axis): (usize, usize),
-        output: usize,
-    ) -> Option<Margin> {
-        let steps = |position| Some((position, node.optional(position)?.rank().checked_sub(2)?));
-        let is_term = self.terms.contains(&position);
-        if is_term && axis + 1 == node.optional(position)?.rank() {
-            return Some(Margin::unfilled(None));
-        }
-        if axis + 1 == steps(position)?.1 {
-            // A margin would change which heads share keys, so each must have its own.
-            let heads = |own| node.optional(own).filter(|ty| ty.rank() == 4).map(|ty| &ty.dims[1]);
-            return (heads(0)? == heads(self.pair[0])?)
-                .then(|| Margin { needs_one: true, ..Margin::unfilled(1) });
-        }
-        (steps(position)?.1 == axis).then_some(())?;
-        if position == 0 || is_term {
-            let axes = [Some(node.output(0)?.rank() - 2), None, None, Some(2)];
-            return Some(Margin::unfilled(axes[output]));
-        }
-        let cache = self.past.map(|past| [past, past + 1]);
-        let side = |own: [usize; 2]| own.iter().position(|&own| own == position);
-        let partner = match side(self.pair) {
-            Some(side) => cache.map(|cache| cache[side]),
-            None => Some(self.pair[side(cache?)?]),
-        };
-        let margin = Margin::unfilled([None, Some(2), Some(2), Some(3)][output]);
-        Some(Margin { joined: partner.and_then(steps), ..margin })
-    }
-
-    /// How many keys a run has, with its cache.
-    pub fn keys(&self, lowering: &Lowering<'_>) -> Result<KeyCount> {
-        let part = |position| {
-            let shape = known_shape(&lowering.node(), position)?;
-            Ok((shape[shape.len() - 2], lowering.extents(position).of(shape.len() - 2)))
-        };
-        Ok(KeyCount([self.past.map_or(Ok((0, None)), part)?, part(self.pair[0])?]))
-    }
-
-    /// How many of those are the cache's.
-    pub fn cached(&self, lowering: &mut Lowering<'_>) -> Result<View> {
-        let Some(past) = self.past else { return lowering.constant(Tensor::scalar(0i64)) };
-        let (keys, extents) = (lowering.input(past)?, lowering.extents(past));
-        emit::count(lowering, (&keys, &extents), &[2], 1, DType::I64)
-    }
-
-    /// Puts the cache, if there is one, ahead of some new keys and values.
-    pub fn after_past(&self, lowering: &mut Lowering<'_>, new: [View; 2]) -> Result<[View; 2]> {
-        let (Some(past), [keys, values]) = (self.past, &new) else { return Ok(new) };
-        let mut joined = |position, new| {
-            let (past, extents) = (lowering.input(position)?, lowering.extents(position));
-            emit::appended(lowering, (&past, &extents), new, 2)
-        };
-        Ok([joined(past, keys)?, joined(past + 1, values)?])
-    }
-}
-
-/// The room for a cache's keys and for the new ones, each with its length if it has a margin.
-#[derive(Clone, Copy)]
-pub struct KeyCount([(usize, Option<usize>); 2]);
-
-impl KeyCount {
-    pub fn varies(self) -> bool {
-        self.0.iter().any(|own| own.1.is_some())
-    }
-
-    pub fn in_run(self, io: &Io<'_>) -> usize {
-        self.0.iter().map(|&(room, length)| length.map_or(room, |own| io.length(own))).sum()
-    }
-
-    /// A view with `value` past the last key, along an axis.
-    fn filled(
-        self,
-        lowering: &mut Lowering<'_>,
-        view: View,
-        axis: usize,
-        value: f64,
-    ) -> Result<View> {
-        match self.varies() {
-            true => lowering.fill_margin(view, (axis, move |io: &Io<'_>| self.in_run(io)), value),
-            false => Ok(view),
-        }
-    }
-
-    /// The weights that `softmax` makes of some scores, and their product with the values.
-    pub fn weigh(
-        self,
-        lowering: &mut Lowering<'_>,
-        [scores, values]: [View; 2],
-        softmax: impl FnOnce(&mut Lowering<'_>, &View) -> Result<View>,
-    ) -> Result<[View; 2]> {
-        let scores = self.filled(lowering, scores, 3, f64::NEG_INFINITY)?;
-        // With no key at all, the margin's weights would be NaNs.
-        let weights =
-            softmax(lowering, &scores).and_then(|own| self.filled(lowering, own, 3, 0.0))?;
-        let values = self.filled(lowering, values, 2, 0.0)?;
-        product(lowering, &weights, &values).map(|result| [weights, result])
     }
 }
 

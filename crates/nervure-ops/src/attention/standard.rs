@@ -8,7 +8,8 @@ use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
-use super::heads::{self, Shapes, Stepped};
+use super::heads::{self, Shapes};
+use super::steps::Stepped;
 use crate::Compare;
 use crate::softmax::probabilities;
 use crate::spatial::padding;

@@ -147,7 +147,7 @@ fn reflowed(
                 }
                 let (line, rest) = target.split_at_mut(used);
                 copy::corner((&capacity, source), (&shape, line));
-                rest.chunks_exact_mut(element.len()).for_each(|own| own.copy_from_slice(element));
+                copy::fill(element, rest);
             }
             Ok(())
         },

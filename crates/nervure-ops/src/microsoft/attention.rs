@@ -7,7 +7,8 @@ use nervure_graph::{
 };
 use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
 
-use crate::attention::heads::{self, Shapes, Stepped};
+use crate::attention::heads::{self, Shapes};
+use crate::attention::steps::Stepped;
 use crate::emit::Weights;
 use crate::rules::fit;
 use crate::softmax::probabilities;

@@ -129,7 +129,7 @@ impl Mode {
         for run in self.runs(kept.len() as i64, start, start + len as i64)? {
             let part = target.split_off_mut(..run.len * to).expect("the runs cover it");
             match run.source.map(|(first, step)| (kept.start + first, step)) {
-                None => part.chunks_exact_mut(fill.len()).for_each(|own| own.copy_from_slice(fill)),
+                None => copy::fill(fill, part),
                 Some((first, 1)) if is_plain(&amounts[1..]) => {
                     part.copy_from_slice(&source[first * from..][..part.len()]);
                 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nervure_compile::{Given, Routine, Settings, truth};
+use nervure_compile::{Given, Routine, Settings, counter_shape, truth};
 use nervure_graph::{Declared, Results};
 use nervure_ops::dynamic::{Along, Control};
 use nervure_tensor::{Shape, bail, ensure, error};
@@ -102,12 +102,8 @@ impl Repeat {
         if condition == Some(false) {
             self.most_trips = 0;
         }
-        // Some files declare these two as lists of one.
-        let shape = |input: &Declared| {
-            if input.dims.as_ref().is_some_and(|dims| dims.len() == 1) { &[1][..] } else { &[] }
-        };
-        self.fed[0].resize(DType::I64, shape(&inputs[0]))?;
-        self.fed[1].resize(DType::Bool, shape(&inputs[1]))?.fill(1);
+        self.fed[0].resize(DType::I64, counter_shape(&inputs[0]))?;
+        self.fed[1].resize(DType::Bool, counter_shape(&inputs[1]))?.fill(1);
         Ok(())
     }
 

@@ -32,6 +32,8 @@ pub(super) struct Scratch {
 
 struct Recent {
     specialisation: Arc<Specialisation>,
+    /// With their margins, or 0 if it has none.
+    input_bytes: usize,
     script: Option<ScriptRun>,
 }
 
@@ -66,10 +68,12 @@ impl Workspace {
     /// Begins a run, and gives its number of rows.
     #[inline]
     pub fn start<'a>(&mut self, input: impl Fn(usize) -> Given<'a> + Copy) -> Result<usize> {
-        match self
-            .ready
-            .filter(|&(rows, _)| self.recent[0].specialisation.rows_of(input) == Some(rows))
-        {
+        let suits = |&(rows, _): &(usize, Tiles)| {
+            let last = &self.recent[0].specialisation;
+            last.rows_of(input) == Some(rows)
+                && (last.margins().is_none() || self.tightest(&input) == Some((0, rows)))
+        };
+        match self.ready.filter(suits) {
             Some((rows, tiles)) => {
                 self.scratch.runner.start(tiles);
                 Ok(rows)
@@ -91,7 +95,7 @@ impl Workspace {
         outputs: &mut [Tensor],
         around: Surroundings<'_>,
     ) -> Result<Advanced> {
-        if let Recent { specialisation, script: Some(run) } = &mut self.recent[0]
+        if let Recent { specialisation, script: Some(run), .. } = &mut self.recent[0]
             && let Form::Scripted(script) = &specialisation.form
         {
             return run.advance(script, &input, outputs, around);
@@ -205,13 +209,25 @@ impl Workspace {
         })
     }
 
+    /// The place of a recent specialisation that takes some inputs, and their rows. Of those with
+    /// margins it is the smallest, since a loop that lengthens a value starts short in each run.
+    #[inline(never)]
+    fn tightest(&self, input: Feed<'_, '_>) -> Option<(usize, usize)> {
+        let (mut found, mut least) = (None, usize::MAX);
+        for (place, Recent { specialisation, input_bytes, .. }) in self.recent.iter().enumerate() {
+            if let Some(rows) =
+                (*input_bytes < least).then(|| specialisation.rows_of(input)).flatten()
+            {
+                (found, least) = (Some((place, rows)), *input_bytes);
+            }
+        }
+        found
+    }
+
     #[inline(never)]
     fn switch(&mut self, input: Feed<'_, '_>) -> Result<usize> {
         (self.ready, self.are_outputs_sized) = (None, false);
-        let mut known = self.recent.iter().enumerate();
-        let rows = match known
-            .find_map(|(place, own)| Some((place, own.specialisation.rows_of(input)?)))
-        {
+        let rows = match self.tightest(input) {
             Some((place, rows)) => {
                 self.recent[..=place].rotate_right(1);
                 rows
@@ -250,7 +266,10 @@ impl Workspace {
             Form::Planned(_) => None,
         };
         self.ready = None;
-        self.recent.insert(0, Recent { specialisation, script });
+        let input_bytes = specialisation
+            .margins()
+            .map_or(0, |_| specialisation.inputs.iter().map(|own| own.bytes(1)).sum());
+        self.recent.insert(0, Recent { specialisation, input_bytes, script });
         self.recent.truncate(settings.max_signatures);
     }
 
