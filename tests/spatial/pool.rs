@@ -1,9 +1,12 @@
-use nervure::Tensor;
+use nervure::graph::Builder;
+use nervure::{DType, Options, Tensor};
+use nervure_tests::tensor;
 use proptest::prelude::*;
 
-use crate::geometry::geometry;
+use crate::geometry::{geometry, indices};
 use crate::harness::{floats, run};
 use crate::support::{assert_same, key, seeded, spiked};
+use crate::unplanned::run_unplanned;
 
 proptest! {
     #![proptest_config(seeded(40))]
@@ -22,6 +25,52 @@ proptest! {
         let expected: Vec<_> = expected.collect();
         let actual = run("MaxPool", &geometry.attributes(), &[Tensor::from_vec(&shape, image)?]);
         assert_same(actual.as_slice()?, &expected, "MaxPool");
+    }
+
+    #[test]
+    fn an_index_names_the_first_largest(
+        geometry in geometry(false), is_column_major: bool, key in key(),
+    ) {
+        let (shape, windows) = (geometry.input(2, 3), geometry.windows());
+        // Few values, so that windows have ties.
+        let values = floats(key, &shape).as_slice::<f32>()?.iter().map(|own| (own * 3.0) as i8).collect();
+        let (image, pixels) = (Tensor::from_vec(&shape, values)?, indices(&shape[2..]));
+        let counted = |pixel: usize| match is_column_major {
+            true => pixels[pixel].iter().zip(&shape[2..]).rev().fold(0, |at, (own, size)| at * size + own),
+            false => pixel,
+        };
+        let mut expected = Vec::new();
+        for (number, plane) in image.as_slice::<i8>()?.chunks(pixels.len()).enumerate() {
+            expected.extend(windows.iter().map(|window| {
+                let first = window.iter().rev().max_by_key(|tap| plane[tap.0]);
+                first.map_or(-1, |tap| (number * pixels.len() + counted(tap.0)) as i64)
+            }));
+        }
+        let mut g = Builder::new("indices");
+        let (x, attributes) = (g.input("x", DType::I8, shape.clone())?, geometry.attributes());
+        let results = g.op_with_outputs("MaxPool", attributes.with("storage_order", is_column_major), [x], 2)?;
+        g.output("indices", results[1])?;
+        let mut session = Options::new().compile(g.finish())?.session();
+        prop_assert_eq!(session.run(&image)?[0].as_slice::<i64>()?, expected);
+    }
+
+    #[test]
+    fn windows_are_added_back_tap_by_tap(geometry in geometry(false), key in key()) {
+        let (shape, kernel, windows) = (geometry.input(1, 2), geometry.filters(1, 1), geometry.windows());
+        let (pixels, taps) = (shape[2..].iter().product::<usize>(), kernel.iter().product::<usize>());
+        let (columns, mut expected) = (floats(key, &[1, 2 * taps, windows.len()]), vec![0f32; 2 * pixels]);
+        for (line, values) in columns.as_slice::<f32>()?.chunks(windows.len()).enumerate() {
+            for (window, value) in windows.iter().zip(values) {
+                for (pixel, _) in window.iter().filter(|own| own.1 == line % taps) {
+                    expected[line / taps * pixels + pixel] += value;
+                }
+            }
+        }
+        let [sizes, kernel] = [&shape[2..], &kernel[2..]]
+            .map(|own| tensor(&[own.len()], &Vec::from_iter(own.iter().map(|&size| size as i64))));
+        let (attributes, inputs) = (geometry.attributes(), [columns, sizes, kernel]);
+        assert_same(run("Col2Im", &attributes, &inputs).as_slice()?, &expected, "planned");
+        assert_same(run_unplanned("Col2Im", &attributes, &inputs)?.as_slice()?, &expected, "unplanned");
     }
 
     #[test]

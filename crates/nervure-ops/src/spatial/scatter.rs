@@ -134,7 +134,7 @@ fn add_windows(slides: &[Slide], columns: &[f32], images: &mut [f32]) {
 fn add_tap(slides: &[Slide], (tap, taps): (usize, usize), values: &[f32], image: &mut [f32]) {
     let (slide, later) = slides.split_first().expect("an image has an axis");
     let (taps, len) = (taps / slide.kernel, image.len() / slide.input);
-    let first = (tap / taps * slide.dilation) as i64 - slide.pads[0];
+    let first = (tap / taps) as i64 * slide.dilation as i64 - slide.pads[0];
     for (at, part) in
         (first..).step_by(slide.stride).zip(values.chunks(values.len() / slide.output))
     {

@@ -91,9 +91,11 @@ fn locate<T: Number>(
 /// Visits, in order, the offset of each tap of a window that lies in the image numbered `image`.
 fn each_tap(slides: &[Slide], window: &[usize], image: usize, visit: &mut impl FnMut(usize)) {
     let Some((slide, later)) = slides.split_first() else { return visit(image) };
-    let start = (window[0] * slide.stride) as i64 - slide.pads[0];
-    let end = (start + ((slide.kernel - 1) * slide.dilation) as i64 + 1).min(slide.input as i64);
-    let first = if start < 0 { start.rem_euclid(slide.dilation as i64) } else { start };
+    let [stride, kernel, dilation] =
+        [slide.stride, slide.kernel, slide.dilation].map(|own| own as i64);
+    let start = window[0] as i64 * stride - slide.pads[0];
+    let end = (start + (kernel - 1) * dilation + 1).min(slide.input as i64);
+    let first = if start < 0 { start.rem_euclid(dilation) } else { start };
     for at in (first..end).step_by(slide.dilation) {
         each_tap(later, &window[1..], image * slide.input + at as usize, visit);
     }
