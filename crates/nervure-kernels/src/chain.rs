@@ -193,14 +193,19 @@ impl Chain {
             let output = &mut output[start - first..][..len];
             for instruction in &self.instructions {
                 let (outputs, registers) = (output.as_mut_ptr(), scratch.as_mut_ptr());
-                let track = |place: &Place| match place {
-                    Place::Input(position) => {
-                        let skipped = if self.local_input == Some(*position) { first } else { 0 };
-                        Track::exact(input(*position)[start - skipped..][..len].as_ptr(), len)
+                // Left to the compiler, this may become a call, which a small policy feels.
+                let track = {
+                    #[inline(always)]
+                    |place: &Place| match place {
+                        Place::Input(position) => {
+                            let skipped =
+                                if self.local_input == Some(*position) { first } else { 0 };
+                            Track::exact(input(*position)[start - skipped..][..len].as_ptr(), len)
+                        }
+                        Place::Constant(lanes) => Track::repeated(lanes),
+                        Place::Register(offset) => Track::padded(registers.wrapping_add(*offset)),
+                        Place::Output => Track::exact(outputs, len),
                     }
-                    Place::Constant(lanes) => Track::repeated(lanes),
-                    Place::Register(offset) => Track::padded(registers.wrapping_add(*offset)),
-                    Place::Output => Track::exact(outputs, len),
                 };
                 // SAFETY: inputs and the output cover the block, and the scratch space holds every
                 // register, padded to whole vectors. Only registers and the output are targets.
