@@ -232,7 +232,7 @@ impl Operator for LinearAttention {
         }
         let results =
             lowering.buffer(DType::F32, &[batch, steps, self.result_heads() * value_width])?;
-        let recorded = if lowering.node().output(2).is_some() { steps } else { 0 };
+        let recorded = if lowering.node().has_output(2) { steps } else { 0 };
         let history =
             lowering.buffer(DType::F32, &[batch, recorded, heads, key_width, value_width])?;
         let scratch = lowering.buffer(DType::F32, &[value_width])?;

@@ -19,7 +19,8 @@ pub struct Stepped<'a> {
 }
 
 impl Stepped<'_> {
-    /// How it works along the steps and the heads. Its outputs are the result, the keys, the values and the scores.
+    /// How it works along the steps and the heads. Its outputs are the result, the keys, the values
+    /// and the scores.
     pub fn margin(
         &self,
         node: &Node<'_>,

@@ -148,7 +148,7 @@ impl Operator for GatherElements {
         let axis = self.axis;
         Some(Box::new(move |operands, results, scratch| {
             let (data, given) = (operands.tensor(0)?, operands.tensor(1)?);
-            let (indices, places) = places::room_to_locate(operands, results, scratch)?;
+            let (indices, places) = places::room_to_locate(operands, results, scratch, 1)?;
             let count = check_and_locate([data.shape(), given.shape()], axis, indices, places)?;
             places::gather_now(data, 1, &places[..count], given.shape(), results)
         }))

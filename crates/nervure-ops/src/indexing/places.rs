@@ -108,7 +108,7 @@ impl Writer {
         })
     }
 
-    /// What [`scatter`] does. A mean needs `order` to be as long as `places`.
+    /// What [`scatter`] does. A mean needs `order` to be at least as long as `places`.
     pub fn run(
         self,
         [table, updates]: [&[u8]; 2],
@@ -128,6 +128,7 @@ impl Writer {
             }
             Self::Mean(average) => {
                 let place = |number: i64| places[number as usize] as usize;
+                let order = &mut order[..places.len()];
                 order.iter_mut().zip(0..).for_each(|(own, number)| *own = number);
                 order.sort_unstable_by_key(|&number| (place(number), number));
                 for numbers in order.chunk_by(|&a, &b| place(a) == place(b)) {
@@ -149,26 +150,28 @@ pub fn scatterer(
             (operands.tensor(0)?, operands.tensor(1)?, operands.tensor(2)?);
         let (dtype, other) = (table.dtype(), updates.dtype());
         ensure!(dtype == other, InvalidInput, "it mixes {dtype} and {other}");
-        let (indices, places) = room_to_locate(operands, results, scratch)?;
+        let (indices, places) =
+            room_to_locate(operands, results, scratch, 1 + usize::from(merge == Merge::Mean))?;
         let count = locate([table.shape(), given.shape(), updates.shape()], indices, places)?;
         let target = results.shaped(0, dtype, table.shape())?;
         let (places, order) = places.split_at_mut(count);
         let (writer, parts) = (Writer::new(merge, dtype)?, [table.as_bytes(), updates.as_bytes()]);
-        writer.run(parts, places, &mut order[..count], target);
+        writer.run(parts, places, order, target);
         Ok(())
     })
 }
 
-/// The second input as `i64`s, and room for twice as many places as it has indices or tuples.
+/// The second input as `i64`s, and room for so many `lists` of a place for each index or tuple.
 pub fn room_to_locate<'a>(
     operands: &Operands<'_>,
     results: &Results<'_>,
     scratch: &'a mut Vec<usize>,
+    lists: usize,
 ) -> Result<(&'a [i64], &'a mut [i64])> {
     let given = operands.list(1)?;
     // Tuples may be empty.
     let tuples = operands.tensor(1)?.shape().iter().rev().skip(1).product::<usize>();
-    let room = results.borrow(scratch, given.len() + 2 * given.len().max(tuples))?;
+    let room = results.borrow(scratch, given.len() + lists * given.len().max(tuples))?;
     let (indices, places) = room.split_at_mut(given.len());
     indices.iter_mut().zip(given).for_each(|(own, index)| *own = index);
     Ok((indices, places))

@@ -139,7 +139,7 @@ impl Operator for GatherNd {
         Some(Box::new(move |operands, results, scratch| {
             let data = operands.tensor(0)?;
             let tuples = Tuples::new(data.shape(), operands.tensor(1)?.shape(), batch_axes)?;
-            let (indices, places) = places::room_to_locate(operands, results, scratch)?;
+            let (indices, places) = places::room_to_locate(operands, results, scratch, 1)?;
             tuples.locate(indices, places)?;
             places::gather_now(data, tuples.slice, &places[..tuples.count], &tuples.slices, results)
         }))

@@ -56,13 +56,12 @@ impl Operator for ArrayFeatureExtractor {
         lowering.step("gather", 8 * result.elements(), [&table, &indices], [&result], move |io| {
             let (indices, count) = (io.input::<i64>(1), extents.size(io, last, entries));
             // Unlike in `Gather`, no index counts from the end.
-            let gathered = match indices.iter().find(|index| !(0..count as i64).contains(index)) {
-                Some(&outside) => Err(outside),
-                None => {
-                    nervure_kernels::copy::gather(io.input(0), entries, size, indices, io.output(0))
-                }
-            };
-            gathered.map_err(|index| out_of_range(index, count))
+            if let Some(&outside) = indices.iter().find(|own| !(0..count as i64).contains(own)) {
+                return Err(out_of_range(outside, count));
+            }
+            nervure_kernels::copy::gather(io.input(0), entries, size, indices, io.output(0))
+                .expect("the indices were checked");
+            Ok(())
         });
         lowering.set_output(0, result)
     }

@@ -70,8 +70,10 @@ impl Workspace {
     pub fn start<'a>(&mut self, input: impl Fn(usize) -> Given<'a> + Copy) -> Result<usize> {
         let suits = |&(rows, _): &(usize, Tiles)| {
             let last = &self.recent[0].specialisation;
-            last.rows_of(input) == Some(rows)
-                && (last.margins().is_none() || self.tightest(&input) == Some((0, rows)))
+            match last.margins() {
+                None => last.rows_of(input) == Some(rows),
+                Some(_) => self.tightest(&input) == Some((0, rows)),
+            }
         };
         match self.ready.filter(suits) {
             Some((rows, tiles)) => {
