@@ -1,5 +1,6 @@
 //! What is allocated, and when. The count covers every thread, so the tests run one at a time.
 
+mod parts;
 mod shortened;
 mod unforeseen;
 
@@ -18,11 +19,16 @@ use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
+use crate::parts::{
+    fewer_units_allocate_nothing, narrower_heads_allocate_nothing, smaller_groups_allocate_nothing,
+};
 use crate::shortened::other_operators_shorten_too;
 use crate::unforeseen::{
     caches_of_any_length_allocate_nothing, computed_sizes_allocate_nothing,
-    halves_of_unknown_rank_are_summed_in_f32, sizes_are_tied_only_where_they_must_be,
-    sizes_vary_through_control_flow, values_that_a_loop_lengthens_allocate_nothing,
+    counts_that_were_alike_may_part, halves_of_unknown_rank_are_summed_in_f32,
+    ids_in_a_margin_cause_no_error, one_row_makes_room_for_none,
+    sizes_are_tied_only_where_they_must_be, sizes_vary_through_control_flow,
+    values_that_a_loop_lengthens_allocate_nothing,
 };
 
 #[global_allocator]
@@ -45,6 +51,12 @@ fn main() {
             halves_of_unknown_rank_are_summed_in_f32,
             values_that_a_loop_lengthens_allocate_nothing,
             sizes_are_tied_only_where_they_must_be,
+            counts_that_were_alike_may_part,
+            one_row_makes_room_for_none,
+            ids_in_a_margin_cause_no_error,
+            narrower_heads_allocate_nothing,
+            fewer_units_allocate_nothing,
+            smaller_groups_allocate_nothing,
             idle_segments_hold_little,
             churning_crowds_neither_allocate_nor_compile,
             ten_million_runs_hold_no_more_memory,

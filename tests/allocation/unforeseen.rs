@@ -24,6 +24,14 @@ fn model(nodes: &[proto::Node], count: Option<usize>) -> Model {
         weight("square", noise(2, &[1, 1, 16, 16])),
         weight("kernel", noise(3, &[1, 1, 2, 2])),
         weight("taps", noise(4, &[1, 4, 1])),
+        weight("lone_unit", noise(5, &[1, 1, 6])),
+        weight("lone_weight", noise(6, &[1, 1, 1])),
+        weight("low", Tensor::scalar(0f32)),
+        weight("words", tensor(&[MOST], &Vec::from_iter((0..MOST as u8).map(|own| own * 23)))),
+        weight("ids", tensor(&[MOST], &Vec::from_iter((0..MOST as i64).map(|own| 50 + own % 3)))),
+        list("signal", &[1, -1, 1]),
+        list("flat", &[-1]),
+        weight("ids_at", tensor(&[MOST], &Vec::from_iter(0..MOST as i64))),
         list("four_list", &[4]),
         list("window", &[2, 2]),
         weight("twice", tensor(&[2, 1], &[1i64, 1])),
@@ -59,9 +67,13 @@ fn model(nodes: &[proto::Node], count: Option<usize>) -> Model {
 }
 
 fn check(nodes: &[proto::Node]) {
+    check_after(MOST, &[11, 3, 7], nodes);
+}
+
+fn check_after(first: usize, counts: &[usize], nodes: &[proto::Node]) {
     let (mut session, go) = (model(nodes, None).session(), Tensor::scalar(true));
-    session.run([&go, &Tensor::scalar(MOST as f32)]).unwrap();
-    for count in [11, 3, 7] {
+    session.run([&go, &Tensor::scalar(first as f32)]).unwrap();
+    for &count in counts {
         let (given, mut outputs) = (Tensor::scalar(count as f32), None);
         let made = allocations(|| outputs = Some(session.run([&go, &given]).unwrap()));
         assert_eq!(made, 0, "{:?}", Vec::from_iter(nodes.iter().map(|own| &own.operator)));
@@ -86,6 +98,28 @@ pub fn computed_sizes_allocate_nothing() {
         node("Col2Im", "columns sides_now window", "y", [ints("pads", &[1, 1, 0, 0])]),
     ]);
     check(&[node("HannWindow", "n", "y", [])]);
+    let count_as = |dtype: DType, output| node("Cast", "n", output, [int("to", dtype.code())]);
+    check(&[count_as(DType::F32, "edge"), node("MelWeightMatrix", "n n seven low edge", "y", [])]);
+    check(&[
+        node("Reshape", "table signal", "points", []),
+        node("STFT", "points seven _ n", "y", [int("onesided", 0)]),
+    ]);
+    check(&[
+        node("Mul", "ns four_list", "count", []),
+        node("Slice", "words first ns", "some", []),
+        node("Unpack", "some count", "y", [int("bits", 2)]),
+    ]);
+    check(&[node("Mod", "ns steps", "axis", []), node("Unsqueeze", "x axis", "y", [])]);
+    check(&[
+        node("Unsqueeze", "x one", "sequence", []),
+        node("Cast", "steps", "lengths", [int("to", DType::I32.code())]),
+        node(
+            "RNN",
+            "sequence lone_unit lone_weight _ lengths",
+            "y",
+            [text("direction", "reverse")],
+        ),
+    ]);
     check(&[join("ns ns", "sizes"), node("CenterCropPad", "table sizes", "y", [])]);
     check(&[
         node("Reshape", "x maps", "each", []),
@@ -175,6 +209,51 @@ pub fn sizes_are_tied_only_where_they_must_be() {
         node("Add", "half back", "merged", []),
         node("ConvTranspose", "merged kernel", "whole", strided()),
         node("Add", "part whole", "y", []),
+    ]);
+}
+
+pub fn counts_that_were_alike_may_part() {
+    let fed =
+        ["i", "on", "a", "b"].into_iter().zip([DType::I64, DType::Bool, DType::F32, DType::F32]);
+    let fed = fed
+        .map(|(name, dtype)| input(name, dtype, if dtype == DType::F32 { &[-1, 6] } else { &[] }));
+    let apart = [node("Tanh", "a", "c", []), node("Neg", "b", "d", [])];
+    check(&[
+        node("Max", "ns most", "all", []),
+        node("Slice", "table first all", "other", []),
+        node(
+            "Loop",
+            "two _ x other",
+            "y rest",
+            [body("body", graph(Vec::from_iter(fed), [], apart, "on c d"))],
+        ),
+    ]);
+}
+
+pub fn one_row_makes_room_for_none() {
+    let picked = [
+        node("Less", "ids_at ns", "kept", []),
+        node("Compress", "table kept", "rows", [int("axis", 0)]),
+    ];
+    let with = |nodes: &[proto::Node]| check_after(1, &[0, 1, 0], &[&picked, nodes].concat());
+    with(&[node("Softmax", "rows", "y", [int("axis", 0)])]);
+    with(&[
+        node("Softmax", "rows", "shares", [int("axis", 0)]),
+        node("Reshape", "shares flat", "y", []),
+    ]);
+}
+
+pub fn ids_in_a_margin_cause_no_error() {
+    let encoding = [
+        ints("keys_int64s", &[50, 51, 52]),
+        ints("values_int64s", &[2, 0, 1]),
+        int("default_int64", 99),
+    ];
+    check(&[
+        node("Slice", "ids first ns", "some", []),
+        node("ai.onnx.ml.LabelEncoder", "some", "places_now", encoding),
+        node("Gather", "table places_now", "rows", []),
+        node("Softmax", "rows", "y", [int("axis", 0)]),
     ]);
 }
 

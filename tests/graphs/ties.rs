@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 
 const SIDE: usize = 16;
 
-const KINDS: [&str; 17] = [
+const KINDS: [&str; 25] = [
     "Add",
     "Mul",
     "MatMul",
@@ -27,6 +27,14 @@ const KINDS: [&str; 17] = [
     "stated",
     "unpooled",
     "like",
+    "Tile",
+    "merged",
+    "wide",
+    "packed",
+    "turned",
+    "grouped",
+    "filtered",
+    "GRU",
 ];
 
 /// An operator, and which of the earlier images it reads.
@@ -37,22 +45,63 @@ fn apply(g: &mut Builder, kind: &str, [a, b]: [TensorId; 2]) -> Result<TensorId>
     let plain = Attributes::new;
     let halving = || plain().with("strides", vec![2i64, 2]).with("kernel_shape", vec![2i64, 2]);
     let filters = g.constant(None, noise(1, &[2, 2, 2, 2]));
+    let with = |g: &mut Builder, key, input, list: &[i64]| {
+        let list = g.constant(None, tensor(&[list.len()], list));
+        g.op(key, plain(), [input, list])
+    };
     // Heads of a fixed width, with a step for each row of an image.
     let steps = |g: &mut Builder, image| {
-        let (last, turns) =
-            (g.constant(None, tensor(&[1], &[3i64])), g.constant(None, noise(2, &[3])));
-        g.op("ReduceMean", plain(), [image, last]).and_then(|means| g.mul(means, turns))
+        let turns = g.constant(None, noise(2, &[3]));
+        with(g, "ReduceMean", image, &[3]).and_then(|means| g.mul(means, turns))
     };
+    let batch = |g: &mut Builder, image| with(g, "Squeeze", image, &[0]);
     match kind {
+        "Tile" => with(g, kind, a, &[1, 1, 1, 2]),
+        "merged" => {
+            let means = with(g, "ReduceMean", a, &[3])?;
+            let line = g.reshape(means, &[1, 1, 1, -1]).and_then(|own| g.softmax(own, 3))?;
+            with(g, "Tile", line, &[1, 2, 1, 1])
+        }
+        "wide" => g.op("Attention", plain(), [a, b, b]),
+        "packed" => {
+            let (heads, a, b) = (
+                plain().with("q_num_heads", 4i64).with("kv_num_heads", 2i64),
+                batch(g, a)?,
+                batch(g, b)?,
+            );
+            g.op("Attention", heads, [a, b, b]).and_then(|own| with(g, "Unsqueeze", own, &[0]))
+        }
+        "turned" => {
+            let angles = with(g, "ReduceMean", b, &[1]).and_then(|own| batch(g, own))?;
+            g.op("RotaryEmbedding", plain(), [a, angles, angles])
+        }
+        "grouped" => {
+            let (image, means) = (batch(g, a)?, with(g, "ReduceMean", b, &[0, 1, 3])?);
+            let scale = with(g, "Squeeze", means, &[0, 1, 3])?;
+            let own = g.op(
+                "GroupNormalization",
+                plain().with("num_groups", 2i64),
+                [image, scale, scale],
+            )?;
+            with(g, "Unsqueeze", own, &[0])
+        }
+        "filtered" => {
+            let plane = g.op("Conv", plain().with("auto_pad", "SAME_LOWER"), [a, b])?;
+            with(g, "Tile", plane, &[1, 2, 1, 1])
+        }
+        "GRU" => {
+            let (sequence, b) = (batch(g, a)?, batch(g, b)?);
+            let (weights, turned) = (with(g, "Tile", b, &[1, 3, 1])?, g.transpose(b, &[0, 2, 1])?);
+            let inputs = [sequence, weights, g.matmul(weights, turned)?];
+            let history = g.op(kind, plain().with("direction", "bidirectional"), inputs)?;
+            with(g, "ReduceMean", history, &[0])
+        }
         "Add" | "Mul" | "MatMul" => g.op(kind, plain(), [a, b]),
         "Transpose" => g.transpose(a, &[0, 1, 3, 2]),
         "Softmax" => g.softmax(a, 2),
         "Conv" | "ConvTranspose" => g.op(kind, halving(), [a, filters]),
         "AveragePool" => g.op(kind, halving().with("ceil_mode", 1i64), [a]),
-        "ReduceMean" => {
-            let axes = g.constant(None, tensor(&[1], &[2i64]));
-            g.op(kind, plain(), [a, axes])
-        }
+        "ReduceMean" => with(g, kind, a, &[2]),
         "Concat" => g.op(kind, plain().with("axis", 3i64), [a, b]),
         "Einsum" => {
             let totals = g.op(kind, plain().with("equation", "ncij,ncji->nc"), [a, b])?;

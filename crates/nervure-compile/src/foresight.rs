@@ -251,12 +251,9 @@ fn has_evaluator(graph: &Graph, op: OpId) -> bool {
 /// Whether one plan can serve every size of a ragged input, as tiles of rows.
 fn keeps_rows_apart(graph: &Graph, op: OpId, position: usize, input: TensorId) -> bool {
     let (operator, node) = (graph.operator(op), graph.node(op));
-    // Rows survive these, though it takes sizes to say where.
-    let only_regroups = matches!(operator.name(), "Squeeze" | "Unsqueeze" | "Flatten");
     let keeps = |axis| operator.row_axis(&node, position, RowAxis { axis, inner: 1 }, 0).is_some();
     let is_open = |(_, dim): &(usize, &Dim)| **dim == Dim::Unknown;
-    only_regroups
-        || lends_type(graph, op, position)
+    lends_type(graph, op, position)
         || graph.get::<TensorType>(input).is_some_and(|ty| {
             ty.dims.iter().enumerate().filter(is_open).all(|(axis, _)| keeps(axis))
         })

@@ -62,11 +62,27 @@ impl Lengths {
         if let Origin::Stretched(source, stretch) = origin {
             self.require(source, stretch.least_for(0));
         }
-        self.0.iter().position(|own| own.origin == origin).unwrap_or_else(|| {
+        let named = |origin| match origin {
+            Origin::Stretched(source, stretch) => Origin::Stretched(self.name(source), stretch),
+            other => other,
+        };
+        self.0.iter().position(|own| named(own.origin) == named(origin)).unwrap_or_else(|| {
             let (size, name) = (origin.size(|_, _| 0, |own| self.size(own)), self.0.len());
             self.0.push(Length { origin, size, least: 0, name, terms });
             name
         })
+    }
+
+    /// Has a length be a multiple of a unit in every run, if it is in this one. Gives the unit, and
+    /// the length as it follows from that.
+    pub fn divided(&mut self, length: usize, multiple: usize) -> Option<[usize; 2]> {
+        let over = Stretch { over: multiple as i128, ..Stretch::NONE };
+        let unit = self.derived(Origin::Stretched(length, over));
+        let whole = self.derived(Origin::Stretched(unit, Stretch::times(multiple)));
+        self.tie(length, whole);
+        // Room beside a unit of 1 would double the work, as of a depthwise convolution.
+        let is_worthwhile = multiple == 1 || self.size(unit) > 1;
+        (self.name(length) == self.name(whole) && is_worthwhile).then_some([unit, whole])
     }
 
     /// A length in the run that is being planned.

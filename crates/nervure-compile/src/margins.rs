@@ -27,31 +27,43 @@ pub struct Margins {
     outputs: Vec<Extents>,
 }
 
-/// The axes of some inputs that may be shorter in a later run, each after its port.
-pub(crate) fn varying_axes(graph: &Graph, inputs: &[Given<'_>]) -> Vec<(usize, usize)> {
-    let mut axes = Vec::new();
+/// What a plan with margins is compiled from.
+pub(crate) struct Proven {
+    pub margins: Margins,
+    /// The graph with its [`Extents`], and those sizes still open.
+    pub marked: Graph,
+    /// With room to spare.
+    pub inputs: Vec<Pattern>,
+}
+
+/// The axes of some inputs that may be shorter in a later run, each after its port. The second list
+/// has those of size 1, if their input has no other that could depend on data.
+pub(crate) fn varying_axes(graph: &Graph, inputs: &[Given<'_>]) -> [Vec<(usize, usize)>; 2] {
+    let [mut longer, mut ones] = [Vec::new(), Vec::new()];
     for (port, Terminal { tensor, declared, .. }) in graph.main().inputs().iter().enumerate() {
-        let dims = declared.dims.as_deref().unwrap_or_default();
-        for (axis, &size) in inputs[port].shape.iter().enumerate() {
-            let is_open = dims.get(axis).is_none_or(|dim| dim.known().is_none());
-            // A size of 1 broadcasts, which no other does.
-            if graph.get::<Ragged>(*tensor).is_some() && is_open && size > 1 {
-                axes.push((port, axis));
-            }
+        let (dims, shape) = (declared.dims.as_deref().unwrap_or_default(), inputs[port].shape);
+        let is_open = |&axis: &usize| {
+            graph.get::<Ragged>(*tensor).is_some()
+                && dims.get(axis).is_none_or(|dim| dim.known().is_none())
+        };
+        match Vec::from_iter((0..shape.len()).filter(is_open))[..] {
+            [axis] if shape[axis] == 1 => ones.push((port, axis)),
+            // Among several, a 1 is likely to stay, and room beside it would double the work.
+            ref open => longer
+                .extend(open.iter().filter(|&&axis| shape[axis] > 1).map(|&axis| (port, axis))),
         }
     }
-    axes
+    [longer, ones]
 }
 
 impl Margins {
-    /// Gives a margin to as many of some axes as can have one, by growing `inputs`. The graph is
-    /// marked for that, with those sizes still open.
+    /// Gives a margin to as many of some axes as can have one.
     pub(crate) fn prove(
         compiler: &Compiler,
         model: &Graph,
-        inputs: &mut [Pattern],
+        mut inputs: Vec<Pattern>,
         mut axes: Vec<(usize, usize)>,
-    ) -> Option<(Self, Graph)> {
+    ) -> Option<Proven> {
         while !axes.is_empty() {
             let apart = || Lengths::of_inputs(&axes, |port, axis| inputs[port].size(axis));
             // Shapes that are computed from several sizes may need equal ones to be tied from the start.
@@ -64,13 +76,17 @@ impl Margins {
                 for (length, &(port, axis)) in axes.iter().enumerate() {
                     types[port].dims[axis] = lengths.dim(length);
                 }
-                let mut graph = compiler.with_types(model, inputs, types).ok()?;
+                let mut graph = compiler.with_types(model, &inputs, types).ok()?;
                 match follow_lengths(&mut graph, &mut lengths).and_then(|()| lengths.capacities()) {
                     Ok(room) => {
                         axes.iter()
                             .zip(room)
                             .for_each(|(own, room)| inputs[own.0].set_size(own.1, room));
-                        return Some((Self::new(&graph, lengths), graph));
+                        return Some(Proven {
+                            margins: Self::new(&graph, lengths),
+                            marked: graph,
+                            inputs,
+                        });
                     }
                     Err(length) => {
                         let is_tied = |&own: &usize| lengths.name(own) == lengths.name(length);
@@ -101,6 +117,11 @@ impl Margins {
             inputs: extents(graph.main().inputs()),
             outputs: extents(graph.main().outputs()),
         }
+    }
+
+    /// The length of an input's axis, if that has a margin. Axes that are tied give the same.
+    pub(crate) fn length_of(&self, (port, axis): (usize, usize)) -> Option<usize> {
+        self.inputs[port].of(axis).map(|length| self.lengths.name(length))
     }
 
     /// Whether some inputs fit within the plan's.

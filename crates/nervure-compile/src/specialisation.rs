@@ -7,6 +7,7 @@ use nervure_tensor::{Result, ensure};
 
 use crate::blueprint::Blueprint;
 use crate::compiler::Compiler;
+use crate::margins::Proven;
 use crate::nested::Nested;
 use crate::plans::Tiling;
 use crate::{Given, Margins, Pattern, Plans, Script};
@@ -81,14 +82,11 @@ impl Specialisation {
         Ok(Self::planned(Plans::whole(compiler, graph, &inputs, obstacle)?, inputs))
     }
 
-    /// Compiles one plan for inputs like these, or shorter along some of `axes`.
+    /// Compiles the one plan that a proof allows.
     pub(crate) fn with_margins(
         compiler: &Compiler,
-        model: &Graph,
-        mut inputs: Vec<Pattern>,
-        axes: Vec<(usize, usize)>,
+        Proven { margins, marked, inputs }: Proven,
     ) -> Option<Self> {
-        let (margins, marked) = Margins::prove(compiler, model, &mut inputs, axes)?;
         let graph = compiler.specialised(&marked, &inputs, Some(1)).ok()?;
         let mut plans =
             Plans::whole(compiler, graph, &inputs, "its sizes depend on data".into()).ok()?;

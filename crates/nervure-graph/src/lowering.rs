@@ -1,5 +1,7 @@
 //! What an operator uses to turn itself into steps.
 
+mod parts;
+
 use std::sync::Arc;
 
 use nervure_exec::{Grid, Io, Place, Step};
@@ -35,6 +37,8 @@ pub struct Lowering<'a> {
     draft: &'a mut Draft,
     node: Node<'a>,
     origin: Arc<str>,
+    /// The inputs whose parts have been spread out, by position. The first entry for each holds.
+    spread: Vec<(usize, View)>,
 }
 
 impl<'a> Lowering<'a> {
@@ -43,7 +47,9 @@ impl<'a> Lowering<'a> {
             node.graph.known_type(tensor)?;
         }
         let origin = node.graph.describe(node.op).into();
-        node.graph.operator(node.op).lower(&mut Self { draft, node, origin })
+        let mut lowering = Self { draft, node, origin, spread: Vec::new() };
+        lowering.spread_inputs()?;
+        node.graph.operator(node.op).lower(&mut lowering)
     }
 
     /// The operator's types and constant inputs.
@@ -64,6 +70,9 @@ impl<'a> Lowering<'a> {
 
     /// An input that may be omitted.
     pub fn optional(&mut self, position: usize) -> Result<Option<View>> {
+        if let Some((_, view)) = self.spread.iter().find(|own| own.0 == position) {
+            return Ok(Some(view.clone()));
+        }
         self.node
             .input_id(position)
             .map(|tensor| self.draft.view(self.node.graph, tensor))
@@ -120,6 +129,7 @@ impl<'a> Lowering<'a> {
             view.dtype(),
             view.shape()
         );
+        let view = self.close_output(position, view)?;
         self.draft.views.insert(tensor.entity(), view);
         Ok(())
     }

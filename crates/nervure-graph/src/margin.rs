@@ -24,7 +24,16 @@ impl Extents {
         self.of(axis).map_or(capacity, |length| io.length(length))
     }
 
-    /// The same of every axis.
+    /// What gives a run's length of each of so many equal parts of an axis, if that has a margin.
+    pub fn part(
+        &self,
+        axis: usize,
+        parts: usize,
+    ) -> Option<impl Fn(&Io<'_>) -> usize + Copy + use<>> {
+        self.of(axis).map(|length| move |io: &Io<'_>| io.length(length) / parts)
+    }
+
+    /// The shape in a run of a tensor that has room for `capacity`.
     pub fn shape(&self, io: &Io<'_>, capacity: &[usize]) -> Result<Shape> {
         Shape::collect(capacity.iter().enumerate().map(|(axis, &own)| Ok(self.size(io, axis, own))))
     }
@@ -39,12 +48,17 @@ pub struct Margin {
     pub reach: usize,
     /// The axis of the output that this one becomes, unless it is used up.
     pub axis: Option<usize>,
-    /// How that one's length follows from this one's.
+    /// The length must be this many times a unit, which may have to equal another axis's.
+    pub multiple: usize,
+    /// How the output's length follows from that unit.
     pub stretch: Stretch,
     /// Another input's position and axis, if that one's length is added to this one's instead.
     pub joined: Option<(usize, usize)>,
-    /// Whether it can't take or give a length of 0.
-    pub needs_one: bool,
+    /// The least unit that it takes, and the least length that it gives.
+    pub least: usize,
+    /// How many equal parts lie side by side here and in the output, such as heads or gates.
+    /// The operator reads and writes them with a margin after each.
+    pub parts: [usize; 2],
 }
 
 /// What a margin must hold.
@@ -64,8 +78,21 @@ impl Margin {
 
     /// It becomes `axis` or is used up, and its margin may hold anything.
     pub fn unfilled(axis: impl Into<Option<usize>>) -> Self {
-        let (reach, stretch) = (usize::MAX, Stretch::NONE);
-        Self { fill: None, reach, axis: axis.into(), stretch, joined: None, needs_one: false }
+        Self {
+            fill: None,
+            reach: usize::MAX,
+            axis: axis.into(),
+            multiple: 1,
+            stretch: Stretch::NONE,
+            joined: None,
+            least: 0,
+            parts: [1; 2],
+        }
+    }
+
+    /// The same of an axis that has `given` parts, and becomes one that has `made` of that length.
+    pub fn in_parts(self, given: usize, made: usize) -> Self {
+        Self { multiple: given, stretch: Stretch::times(made), parts: [given, made], ..self }
     }
 }
 
@@ -81,6 +108,11 @@ pub struct Stretch {
 impl Stretch {
     /// Leaves a length as it is.
     pub const NONE: Self = Self { times: 1, plus: 0, over: 1 };
+
+    /// Multiplies a length.
+    pub fn times(factor: usize) -> Self {
+        Self { times: factor as i128, ..Self::NONE }
+    }
 
     /// What a length becomes.
     pub fn apply(self, length: usize) -> usize {

@@ -81,6 +81,12 @@ impl<'a> Node<'a> {
         self.input_id(position).and_then(|input| self.graph.get(input)).cloned().unwrap_or_default()
     }
 
+    /// The same of an output.
+    #[doc(hidden)]
+    pub fn output_extents(&self, position: usize) -> Extents {
+        self.output_id(position).and_then(|own| self.graph.get(own)).cloned().unwrap_or_default()
+    }
+
     /// An input, if it is a constant.
     pub fn constant(&self, position: usize) -> Option<&'a Constant> {
         self.graph.get(self.input_id(position)?)

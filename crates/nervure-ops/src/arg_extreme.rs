@@ -99,7 +99,7 @@ impl Operator for ArgExtreme {
 
     fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
         let worst = if self.largest { f64::NEG_INFINITY } else { f64::INFINITY };
-        let margin = Margin { needs_one: true, ..Margin::filled(worst, None) };
+        let margin = Margin { least: 1, ..Margin::filled(worst, None) };
         (self.resolve(node).ok()? == [axis]).then_some(margin)
     }
 

@@ -97,6 +97,10 @@ impl Operator for Arithmetic {
                     &[a, b],
                     &shape,
                 )?,
+                _ if common.is_integer() && matches!(self.0, Binary::Div | Binary::Pow) => {
+                    let b = emit::with_margins(lowering, (&b, 1), 1.0)?;
+                    emit::scalar_arithmetic(lowering, self.0, [&a, &b], &shape)?
+                }
                 _ => emit::scalar_arithmetic(lowering, self.0, [&a, &b], &shape)?,
             };
         }

@@ -13,7 +13,9 @@ mod zip;
 
 pub use concat::concat;
 pub use formula::{formula, formula_of_inputs, operands};
-pub use margins::{appended, closed_up, count, neutral, of_means, spread_out};
+pub use margins::{
+    appended, closed_up, count, indices, neutral, of_means, reshaped, spread_out, with_margins,
+};
 pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::with_number;

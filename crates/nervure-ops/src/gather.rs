@@ -10,7 +10,7 @@ use nervure_tensor::{DType, Result};
 
 use crate::dynamic::Along;
 use crate::indexing::{out_of_range, resolve};
-use crate::rules;
+use crate::{emit, rules};
 
 /// Replaces one axis of its first input by the entries that its second names.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -83,7 +83,7 @@ impl Operator for Gather {
             return lowering.set_output(0, result);
         }
 
-        let indices = lowering.input(1)?;
+        let indices = emit::indices(lowering, 1)?;
         let (table, indices) = (lowering.dense(&table)?, lowering.dense(&indices)?);
         let result = lowering.buffer(table.dtype(), &shape)?;
         let entry_bytes =

@@ -7,7 +7,7 @@ mod cumulative;
 mod diagonal;
 mod elements;
 mod one_hot;
-mod places;
+pub(crate) mod places;
 mod range;
 mod sequences;
 mod tile;

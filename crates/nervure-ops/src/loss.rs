@@ -39,7 +39,11 @@ impl Loss {
 
     /// The weighted loss of each target, and its weight.
     fn terms(self, lowering: &mut Lowering<'_>, logarithms: &View) -> Result<[View; 2]> {
-        let (targets, x) = (emit::input_as(lowering, 1, DType::I64)?, Formula::input);
+        let (targets, x) = (
+            emit::indices(lowering, 1)
+                .and_then(|own| emit::dense_as(lowering, &own, DType::I64))?,
+            Formula::input,
+        );
         let (shape, dtype, ignored) = (targets.shape(), logarithms.dtype(), self.ignored);
         let extents = lowering.extents(0);
         let classes = emit::count(lowering, (logarithms, &extents), &[1], 1, DType::I64)?;
@@ -64,7 +68,7 @@ impl Loss {
         let picked =
             gather_along(lowering, logarithms, &emit::unsqueezed(&chosen, 1), 1)?.indexed(1, 0);
         let weights = match lowering.optional(2)? {
-            Some(weights) => look_up(lowering, (&weights, &lowering.extents(2)), &chosen)?,
+            Some(weights) => look_up(lowering, (&weights, &lowering.extents(2)), (&chosen, None))?,
             None => emit::filled(lowering, dtype, 1.0, shape)?,
         };
         let losses = emit::formula(
@@ -120,9 +124,7 @@ impl Operator for Loss {
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
         let (is_total, classes) = (self.total.is_some() && output == 0, (output == 1).then_some(1));
         match (position, axis) {
-            (0, 1) => {
-                Some(Margin { needs_one: true, ..Margin::filled(f64::NEG_INFINITY, classes) })
-            }
+            (0, 1) => Some(Margin { least: 1, ..Margin::filled(f64::NEG_INFINITY, classes) }),
             (0, _) => is_total.then(|| Margin::unfilled(None)),
             (1, _) => is_total.then(|| Margin::filled(0.0, None)),
             _ => Some(Margin::unfilled(classes)),

@@ -224,7 +224,7 @@ impl Operator for Multinomial {
     }
 
     fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        let classes = Margin { needs_one: true, ..Margin::filled(f64::NEG_INFINITY, None) };
+        let classes = Margin { least: 1, ..Margin::filled(f64::NEG_INFINITY, None) };
         Some(if axis == 0 { Margin::unfilled(axis) } else { classes })
     }
 

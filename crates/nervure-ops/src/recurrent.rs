@@ -38,8 +38,8 @@ macro_rules! layers {
                 self.0.row_axis(position, rows, output)
             }
 
-            fn margin(&self, node: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
-                self.0.margin(node, position, axis, output)
+            fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
+                self.0.margin(position, axis, output)
             }
 
             fn packing(&self, position: usize) -> Option<Packing> {

@@ -67,6 +67,18 @@ impl Remap {
         let ids = Ids::new(view.dtype(), view.elements(), view.strides()[0].unsigned_abs())?;
         Ok((view, ids))
     }
+
+    fn emit(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<View> {
+        let (view, ids) = self.ids(lowering)?;
+        let result = lowering.buffer(DType::I64, shape)?;
+        let (table, dtype, isa) = (self.table.clone(), view.dtype(), lowering.isa());
+        let label = format!("{} remap", table.lookup(dtype)?.layout());
+        lowering.step(label, 64 * view.elements(), [&view], [&result], move |io| {
+            ids.remap(isa, table.lookup(dtype)?, io.input(0), io.output(0));
+            Ok(())
+        });
+        Ok(result)
+    }
 }
 
 impl Operator for Remap {
@@ -83,14 +95,7 @@ impl Operator for Remap {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (view, ids) = self.ids(lowering)?;
-        let result = lowering.buffer(DType::I64, &lowering.output_shape(0)?)?;
-        let (table, dtype, isa) = (self.table.clone(), view.dtype(), lowering.isa());
-        let label = format!("{} remap", table.lookup(dtype)?.layout());
-        lowering.step(label, 64 * view.elements(), [&view], [&result], move |io| {
-            ids.remap(isa, table.lookup(dtype)?, io.input(0), io.output(0));
-            Ok(())
-        });
+        let result = lowering.output_shape(0).and_then(|shape| self.emit(lowering, &shape))?;
         lowering.set_output(0, result)
     }
 }

@@ -2,8 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Evaluator, Int, Lowering, Node, Operands, Operator, Results, Role,
-    RowAxis, TensorType, Types,
+    Attributes, Dim, Dims, Evaluator, Int, Lowering, Margin, Node, Operands, Operator, Results,
+    Role, RowAxis, TensorType, Types,
 };
 use nervure_tensor::{Result, Shape, error, join};
 
@@ -24,9 +24,12 @@ macro_rules! keeps_order {
             rules::reshaped_rows(node, rows)
         }
 
+        fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+            rules::reshaped_margin(node, axis)
+        }
+
         fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-            let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
-            let result = lowering.reshape(&input, &shape)?;
+            let result = crate::emit::reshaped(lowering)?;
             lowering.set_output(0, result)
         }
     };
@@ -117,6 +120,10 @@ impl Flatten {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self { axis: attributes.take_or("axis", 1)? })
     }
+
+    fn resolve(self, rank: usize) -> Result<usize> {
+        if self.axis == rank as i64 { Ok(rank) } else { rules::axis(self.axis, rank) }
+    }
 }
 
 impl Operator for Flatten {
@@ -126,12 +133,7 @@ impl Operator for Flatten {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
-        let axis = if self.axis == input.rank() as i64 {
-            input.rank()
-        } else {
-            rules::axis(self.axis, input.rank())?
-        };
-        let (rows, columns) = input.dims.split_at(axis);
+        let (rows, columns) = input.dims.split_at(self.resolve(input.rank())?);
         Ok(TensorType::new(input.dtype, [Dim::product(rows), Dim::product(columns)]).into())
     }
 
@@ -140,6 +142,18 @@ impl Operator for Flatten {
     }
 
     keeps_order!();
+
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let own = *self;
+        Some(Box::new(move |operands, results, _| {
+            let input = operands.tensor(0)?;
+            let (rows, columns) = input.shape().split_at(own.resolve(input.shape().len())?);
+            let shape = [rows, columns].map(|sizes| sizes.iter().product());
+            results
+                .shaped(0, input.dtype(), &shape)
+                .map(|own| own.copy_from_slice(input.as_bytes()))
+        }))
+    }
 }
 
 fn reshape(allow_zero: bool, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {

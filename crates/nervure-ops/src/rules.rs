@@ -1,6 +1,6 @@
 //! Pieces of inference that many operators share.
 
-use nervure_graph::{Dim, Dims, Int, Node, RowAxis, TensorType};
+use nervure_graph::{Dim, Dims, Int, Margin, Node, RowAxis, Stretch, TensorType};
 use nervure_tensor::{DType, Error, Result, Shape, ensure, error, join};
 use smallvec::SmallVec;
 
@@ -209,6 +209,24 @@ pub fn reshaped_rows(node: &Node<'_>, rows: RowAxis) -> Option<RowAxis> {
     let axis = output.dims.iter().position(|dim| dim.known().is_none())?;
     let inner = Dim::Known(row_stride).over(&Dim::product(&output.dims[axis + 1..]))?.known()?;
     Some(RowAxis { axis, inner })
+}
+
+/// The same of an axis that has a margin. It may merge with known sizes, if it is the only such axis.
+pub fn reshaped_margin(node: &Node<'_>, axis: usize) -> Option<Margin> {
+    let (input, output) = (&node.optional(0)?.dims, &node.output(0)?.dims);
+    let axes = |dims: &[Dim], is_wanted: fn(&Dim) -> bool| {
+        Vec::from_iter((0..dims.len()).filter(|&own| is_wanted(&dims[own])))
+    };
+    let [before, after] = [input, output].map(|dims| axes(dims, |own| *own != Dim::Known(1)));
+    if before.iter().map(|&own| &input[own]).eq(after.iter().map(|&own| &output[own])) {
+        return Some(Margin::unfilled(after[before.iter().position(|&own| own == axis)?]));
+    }
+    let [before, after] = [input, output].map(|dims| axes(dims, |own| own.known().is_none()));
+    let ([_], &[merged]) = (&before[..], &after[..]) else { return None };
+    (Dim::product(input) == Dim::product(output)).then_some(())?;
+    let stretch =
+        Stretch::times(output[merged].over(&input[axis])?.known().filter(|&own| own > 0)?);
+    Some(Margin { stretch, ..Margin::unfilled(merged) })
 }
 
 /// Follows an element-wise function of `N` lists, which broadcast.

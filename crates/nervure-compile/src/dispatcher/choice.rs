@@ -1,13 +1,15 @@
 //! Choosing among tiles, margins and one exact plan.
 
+use std::cell::LazyCell;
+
 use nervure_graph::Graph;
 use nervure_tensor::{DType, Result};
 
 use super::Dispatcher;
-use crate::margins::varying_axes;
+use crate::margins::{Proven, varying_axes};
 use crate::pipeline::Phase;
 use crate::row_candidates::Candidate;
-use crate::{Given, Pattern, Specialisation};
+use crate::{Given, Margins, Pattern, Specialisation};
 
 impl Dispatcher {
     /// Tiles are best if they serve every size that depends on data, and margins next.
@@ -18,20 +20,38 @@ impl Dispatcher {
     ) -> Result<Specialisation> {
         let (mut obstacle, exact) = (None, self.patterns(inputs, |_| None)?);
         let graph = &*self.blueprint.graph()?;
-        let mut axes = varying_axes(graph, inputs);
-        axes.retain(|&(port, _)| !self.decides_shape[port]);
+        let mut varying = varying_axes(graph, inputs);
+        varying.iter_mut().for_each(|axes| axes.retain(|&(port, _)| !self.decides_shape[port]));
         // A user's pass might replace an operator with one that knows nothing of margins.
         let is_rewritten =
             self.compiler.job.added_passes.iter().any(|pass| pass.phase != Phase::Simplify);
-        if allows_margins && !axes.is_empty() && !is_rewritten {
-            let covers = |candidate: &Candidate| {
-                axes.iter().all(|&(port, axis)| candidate[port] == Some(axis))
+        if allows_margins && !is_rewritten && varying.iter().any(|axes| !axes.is_empty()) {
+            let (axes, proven) =
+                (varying.concat(), LazyCell::new(|| self.prove(graph, inputs, &exact, &varying)));
+            // Tiles would take counts that are equal by chance to be always so.
+            let may_part = |candidate: &Candidate| {
+                let rows = Vec::from_iter(
+                    (0..).zip(candidate).filter_map(|(port, axis)| Some((port, (*axis)?))),
+                );
+                rows.len() > 1
+                    && proven.as_ref().is_some_and(|Proven { margins, .. }| {
+                        axes.iter().all(|&own| margins.length_of(own).is_some())
+                            && rows
+                                .iter()
+                                .any(|&own| margins.length_of(own) != margins.length_of(rows[0]))
+                    })
             };
-            if let Some(tiled) = self.tiled(graph, inputs, covers, &mut obstacle)? {
+            let suits = |candidate: &Candidate| {
+                axes.iter().all(|&(port, axis)| candidate[port] == Some(axis))
+                    && !may_part(candidate)
+            };
+            if let Some(tiled) = self.tiled(graph, inputs, suits, &mut obstacle)? {
                 return Ok(tiled);
             }
-            let padded = Specialisation::with_margins(&self.compiler, graph, exact.clone(), axes);
-            if let Some(padded) = padded.filter(|own| own.rows_of(|port| inputs[port]).is_some()) {
+            let mut proven = proven;
+            let padded =
+                proven.take().and_then(|own| Specialisation::with_margins(&self.compiler, own));
+            if let Some(padded) = padded {
                 return Ok(padded);
             }
         }
@@ -40,6 +60,31 @@ impl Dispatcher {
         }
         let obstacle = obstacle.unwrap_or_else(|| "no input has an axis of open size".to_owned());
         Specialisation::whole(&self.compiler, graph, exact, obstacle)
+    }
+
+    /// A proof of margins that serves these inputs.
+    fn prove(
+        &self,
+        graph: &Graph,
+        inputs: &[Given<'_>],
+        exact: &[Pattern],
+        [longer, ones]: &[Vec<(usize, usize)>; 2],
+    ) -> Option<Proven> {
+        let attempt = |patterns, axes| {
+            let proven = Margins::prove(&self.compiler, graph, patterns, axes)?;
+            proven.margins.admits(&proven.inputs, |port| inputs[port]).then_some(proven)
+        };
+        // A size of 1 broadcasts, which no other does. So those are proved as 2s, all or none.
+        let with_ones = || {
+            let (mut patterns, axes) = (exact.to_vec(), [&longer[..], ones].concat());
+            ones.iter().for_each(|&(port, axis)| patterns[port].set_size(axis, 2));
+            let proven = attempt(patterns, axes.clone())?;
+            axes.iter().all(|&own| proven.margins.length_of(own).is_some()).then_some(proven)
+        };
+        (!ones.is_empty())
+            .then(with_ones)
+            .flatten()
+            .or_else(|| attempt(exact.to_vec(), longer.clone()))
     }
 
     pub(super) fn patterns(

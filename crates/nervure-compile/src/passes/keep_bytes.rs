@@ -1,6 +1,6 @@
 //! Keeping tensors as bytes between a dequantisation and a quantisation. No bit of the result changes.
 
-use nervure_graph::{AnyOperator, Formula, Graph, OpId, Origin, TensorId};
+use nervure_graph::{AnyOperator, Extents, Formula, Graph, OpId, Origin, TensorId};
 use nervure_ops::quantised::{DequantizeLinear, QuantizeLinear, Tabulated};
 use nervure_ops::{Concat, Flatten, Reshape, Squeeze, Transpose, Unsqueeze};
 use nervure_tensor::Result;
@@ -86,6 +86,9 @@ fn quantise_earlier(graph: &mut Graph, op: OpId) -> Result<()> {
         let own = graph.add_operator(graph.owner(op), quantiser, &operands, &[codes])?;
         graph.set(own, graph.get::<Origin>(op).cloned().unwrap_or_default());
         infer(graph, own)?;
+        if let Some((codes, extents)) = codes.zip(input.and_then(|own| graph.get::<Extents>(own))) {
+            graph.set(codes, extents.clone());
+        }
         added.push(own);
         *input = codes;
     }

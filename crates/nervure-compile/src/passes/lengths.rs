@@ -90,10 +90,11 @@ impl Proof<'_> {
                 {
                     return Err(length);
                 }
+                let [unit, _] = self.lengths.divided(length, margin.multiple).ok_or(length)?;
                 let result =
-                    result_of(self.lengths, &node, (position, length), margin).ok_or(length)?;
-                for own in [length, result] {
-                    self.lengths.require(own, margin.needs_one.into());
+                    result_of(self.lengths, &node, (position, unit), margin).ok_or(length)?;
+                for own in [unit, result] {
+                    self.lengths.require(own, margin.least);
                 }
                 carried.extend(margin.axis.map(|axis| (axis, result, own.is_none())));
             }
@@ -111,7 +112,8 @@ impl Proof<'_> {
     ) -> Result<(), usize> {
         let mut ty = self.graph.get::<TensorType>(output).ok_or(suspect)?.clone();
         for &(axis, length, is_inferred) in carried {
-            if !is_inferred && ty.dims[axis] == Dim::Unknown {
+            let is_vague = matches!(ty.dims[axis], Dim::Unknown | Dim::Named { factor: 2.., .. });
+            if !is_inferred && is_vague {
                 ty.dims[axis] = self.lengths.dim(length);
             }
         }

@@ -21,7 +21,10 @@ impl Draft {
             };
             for &(axis, length) in &extents.0 {
                 let margin = graph.operator(op).margin(&graph.node(op), position, axis, 0);
-                let Some(Margin { fill: Some(fill), reach, .. }) = margin else { continue };
+                // Parts are filled as they are spread out.
+                let Some(Margin { fill: Some(fill), reach, parts: [1, _], .. }) = margin else {
+                    continue;
+                };
                 let view = self.view(graph, input)?;
                 let element = match fill {
                     Fill::Input(at) if let Some(&Some(given)) = graph.inputs(op).get(at) => {
@@ -41,7 +44,9 @@ impl Draft {
 
     pub(crate) fn number(&mut self, value: f64, dtype: DType) -> Result<View> {
         let mut element = Tensor::zeros(dtype, &[])?;
-        element.bytes_mut()?.copy_from_slice(&bytes_of(value, dtype)?);
+        if value != 0.0 {
+            element.bytes_mut()?.copy_from_slice(&bytes_of(value, dtype)?);
+        }
         self.constant(element.into())
     }
 

@@ -41,7 +41,7 @@ impl GroupedMatMul {
         let (groups, stride, origin) =
             (weights.view.shape()[0], weights.view.strides()[0], weights.view.span().origin);
         let (gemm, isa, per_row) = (weights.gemm(1), lowering.isa(), shape[1]);
-        let extents = lowering.extents(1);
+        let (extents, chosen, height) = (lowering.extents(1), lowering.extents(2), shape[0]);
         let work = Work::Products(result.elements().saturating_mul(gemm.depth));
         lowering.step(
             "grouped gemm",
@@ -54,6 +54,12 @@ impl GroupedMatMul {
                 for (number, (&group, target)) in
                     io.input::<i64>(2).iter().zip(io.output(0).chunks_mut(gemm.columns)).enumerate()
                 {
+                    if number / per_row >= chosen.size(io, 0, height)
+                        || number % per_row >= chosen.size(io, 1, per_row)
+                    {
+                        target.fill(0.0);
+                        continue;
+                    }
                     if !(0..groups as i64).contains(&group) {
                         return Err(out_of_range(group, groups));
                     }
@@ -73,7 +79,7 @@ impl GroupedMatMul {
     fn gathered(self, lowering: &mut Lowering<'_>) -> Result<View> {
         let (rows, weights, choices) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
         let weights = if self.weights == Packing::Plain { weights } else { weights.swapped(1, 2) };
-        let chosen = look_up(lowering, (&weights, &lowering.extents(1)), &choices)?;
+        let chosen = look_up(lowering, (&weights, &lowering.extents(1)), (&choices, Some(2)))?;
         Ok(emit::matmul(lowering, &emit::unsqueezed(&emit::unsqueezed(&rows, 1), 1), &chosen)?
             .indexed(2, 0))
     }
@@ -131,7 +137,7 @@ impl Operator for GroupedMatMul {
         };
         if let Some(biases) = lowering.optional(3)? {
             let choices = lowering.input(2)?;
-            let biases = look_up(lowering, (&biases, &lowering.extents(3)), &choices)?;
+            let biases = look_up(lowering, (&biases, &lowering.extents(3)), (&choices, Some(2)))?;
             result = emit::formula(lowering, &(x(0) + x(1)), &[result, biases], &shape)?;
         }
         lowering.set_output(0, result)

@@ -1,8 +1,10 @@
 //! The pieces of dot-product attention. Its tensors are `[batch, heads, steps, width]`.
 
-use nervure_graph::{Attributes, Dim, Dims, Formula, Lowering, Node, TensorType, View};
+use nervure_exec::Io;
+use nervure_graph::{Attributes, Dim, Dims, Extents, Formula, Lowering, Node, TensorType, View};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
+use crate::indexing::look_up;
 use crate::{emit, rules};
 
 /// A count of heads that goes by `name`, if it is given.
@@ -62,7 +64,13 @@ impl Shapes {
             .known()
             .zip(groups.known())
             .is_none_or(|(heads, groups)| groups > 0 && heads % groups == 0);
-        ensure!(divides, InvalidModel, "{} heads can't share {groups}", q[1]);
+        // Heads that have a margin are checked in each run.
+        ensure!(
+            divides || margins(node) != [None; 2],
+            InvalidModel,
+            "{} heads can't share {groups}",
+            q[1]
+        );
         ensure!(
             node.has_input(past) == node.has_input(past + 1),
             InvalidModel,
@@ -119,6 +127,63 @@ pub fn product(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> 
 /// The factor for scores, unless one is stated.
 pub fn scale(stated: Option<f32>, width: usize) -> f64 {
     stated.map_or(1.0 / (width as f64).sqrt(), f64::from)
+}
+
+/// The products of queries and keys, and the formula that makes those scores. `width` gives a head's
+/// width in a run, if that has a margin.
+pub fn scores(
+    lowering: &mut Lowering<'_>,
+    mut pair: [View; 2],
+    stated: Option<f32>,
+    width: Option<impl Fn(&Io<'_>) -> usize + Copy + Send + Sync + 'static>,
+) -> Result<(View, Formula)> {
+    if let Some(width) = width {
+        for view in &mut pair {
+            *view = lowering.fill_margin(view.clone(), (3, width), 0.0)?;
+        }
+    }
+    let (products, x) = (product(lowering, &pair[0], &pair[1].swapped(2, 3))?, Formula::input);
+    let Some(width) = width.filter(|_| stated.is_none()) else {
+        return Ok((products, x(0) * scale(stated, pair[0].shape()[3])));
+    };
+    let factor = lowering.buffer(DType::F64, &[])?;
+    lowering.step("scale for scores", 1, [], [&factor], move |io| {
+        io.output(0)[0] = scale(None, width(io));
+        Ok(())
+    });
+    let inputs = [products.clone(), emit::cast(lowering, &factor, products.dtype())?];
+    Ok((emit::formula(lowering, &(x(0) * x(1)), &inputs, products.shape())?, x(0)))
+}
+
+/// Keys or values with a head for each of the queries', if margins keep a plan from knowing which share.
+pub fn unshared(lowering: &mut Lowering<'_>, shared: &View, heads: usize) -> Result<View> {
+    let (groups, [of_heads, of_groups]) = (shared.shape()[1], margins(&lowering.node()));
+    if of_heads == of_groups {
+        return Ok(shared.clone());
+    }
+    let sources = lowering.buffer(DType::I64, &[heads])?;
+    lowering.step("share heads", heads, [], [&sources], move |io| {
+        let [heads, groups] = [(of_heads, heads), (of_groups, groups)]
+            .map(|(length, room)| length.map_or(room, |own| io.length(own)));
+        ensure!(
+            groups > 0 && heads % groups == 0,
+            InvalidInput,
+            "{heads} heads can't share {groups}"
+        );
+        for (head, source) in io.output::<i64>(0).iter_mut().enumerate() {
+            *source = if head < heads { (head / (heads / groups)) as i64 } else { 0 };
+        }
+        Ok(())
+    });
+    Ok(look_up(lowering, (&shared.swapped(0, 1), &Extents::default()), (&sources, None))?
+        .swapped(0, 1))
+}
+
+/// The lengths of the heads' axis in the first two inputs, where it has a margin.
+fn margins(node: &Node<'_>) -> [Option<usize>; 2] {
+    [0, 1].map(|own| {
+        node.extents(own).of(1).filter(|_| node.optional(own).is_some_and(|ty| ty.rank() == 4))
+    })
 }
 
 /// Where query `i` may see key `j`: where `j - i - offset` is within `reach`, and `j < limit`.

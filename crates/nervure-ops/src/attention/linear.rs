@@ -30,7 +30,7 @@ pub struct LinearAttention {
     corrects: bool,
 }
 
-/// The sizes of one run.
+/// The sizes that a plan has room for.
 #[derive(Clone, Copy)]
 struct Recurrence {
     operator: LinearAttention,
@@ -77,7 +77,7 @@ impl LinearAttention {
 
 impl Recurrence {
     /// A factor or a rate that is empty isn't applied.
-    fn run(self, io: &Io<'_>, real_steps: usize) {
+    fn run(self, io: &Io<'_>, real_steps: usize, real_width: usize) {
         let Self { operator, steps, key_width, value_width } = self;
         let (heads, results_heads, size) =
             (operator.value_heads, operator.result_heads(), key_width * value_width);
@@ -86,13 +86,13 @@ impl Recurrence {
         let [states, results, history, update] =
             [0, 1, 2, 3].map(|position| io.output::<f32>(position));
         let (scale, readers) =
-            (heads::scale(operator.scale, key_width) as f32, results_heads / heads);
+            (heads::scale(operator.scale, real_width) as f32, results_heads / heads);
         states.copy_from_slice(past);
         for (number, state) in states.chunks_mut(size).enumerate() {
             let (row, head) = (number / heads, number % heads);
             for token in row * steps..row * steps + real_steps {
                 let own = token * heads + head;
-                let key = &keys[own / (heads / operator.key_heads) * key_width..][..key_width];
+                let key = &keys[own / (heads / operator.key_heads) * key_width..][..real_width];
                 let value = &values[own * value_width..][..value_width];
                 if operator.decays {
                     for (line, factor) in
@@ -117,7 +117,8 @@ impl Recurrence {
                     let result = &mut results[reader * value_width..][..value_width];
                     read(
                         state,
-                        &queries[reader / (results_heads / operator.query_heads) * key_width..],
+                        &queries[reader / (results_heads / operator.query_heads) * key_width..]
+                            [..real_width],
                         result,
                     );
                     result.iter_mut().for_each(|x| *x *= scale);
@@ -190,7 +191,20 @@ impl Operator for LinearAttention {
     }
 
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
-        (position != PAST && axis == 1).then(|| Margin::unfilled((output != 1).then_some(axis)))
+        let width =
+            |axes: [Option<usize>; 3]| Margin { least: 1, ..Margin::unfilled(axes[output]) };
+        let (key, value) = (width([None, Some(2), Some(3)]), width([Some(2), Some(3), Some(4)]));
+        let results = if output == 0 { self.result_heads() } else { 1 };
+        Some(match (position, axis) {
+            (0, 2) => key.in_parts(self.query_heads, 1),
+            (1, 2) => key.in_parts(self.key_heads, 1),
+            (2, 2) => value.in_parts(self.value_heads, results),
+            (DECAY, 2) => key.in_parts(self.value_heads, 1),
+            (PAST, 2) => key,
+            (PAST, 3) => value.in_parts(1, results),
+            (_, 1) if position != PAST => Margin::unfilled((output != 1).then_some(axis)),
+            _ => return None,
+        })
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -244,7 +258,8 @@ impl Operator for LinearAttention {
             &inputs,
             [&states, &results, &history, &scratch],
             move |io| {
-                recurrence.run(io, extents.size(io, 1, steps));
+                let width = extents.size(io, 2, packed) / recurrence.operator.query_heads;
+                recurrence.run(io, extents.size(io, 1, steps), width);
                 Ok(())
             },
         );

@@ -84,8 +84,21 @@ impl Operator for RotaryEmbedding {
     }
 
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let is_table = matches!(position, 1 | 2) && axis == 0 && node.has_input(POSITIONS);
-        is_table.then(|| Margin::unfilled(None))
+        let rank = node.optional(position)?.rank();
+        if position > 0 {
+            let is_table = axis == 0 && node.has_input(POSITIONS);
+            return (position != POSITIONS && (is_table || axis + 1 == rank))
+                .then(|| Margin::unfilled(None));
+        }
+        (axis + 1 == rank).then_some(())?;
+        let heads = if rank == 3 { self.heads? } else { 1 };
+        let of = |parts| Margin::unfilled(axis).in_parts(parts, parts);
+        Some(match self.turned {
+            Some(least) => Margin { least, ..of(heads) },
+            // The unit is a head's number of pairs.
+            None if self.interleaved => Margin { parts: [heads; 2], ..of(2 * heads) },
+            None => of(2 * heads),
+        })
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -103,7 +116,11 @@ impl Operator for RotaryEmbedding {
         for position in [1, 2] {
             let mut angles = lowering.input(position)?;
             if let Some(positions) = lowering.optional(POSITIONS)? {
-                angles = look_up(lowering, (&angles, &lowering.extents(position)), &positions)?;
+                angles = look_up(
+                    lowering,
+                    (&angles, &lowering.extents(position)),
+                    (&positions, Some(POSITIONS)),
+                )?;
             }
             operands.push(emit::unsqueezed(&angles, 1));
         }

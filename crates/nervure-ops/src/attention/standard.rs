@@ -223,7 +223,8 @@ impl Operator for Attention {
     ) -> Option<Margin> {
         // With no scores, there would be no step to check the mask's length.
         let has_scores = node.inputs().take(2).all(|own| own.elements() != Some(0));
-        stepped(node).margin(node, (position, axis), output).filter(|_| has_scores)
+        let packed = [self.query_heads, self.key_heads];
+        stepped(node).margin(node, (position, axis), output, packed).filter(|_| has_scores)
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -241,8 +242,10 @@ impl Operator for Attention {
         let stepped = stepped(&lowering.node());
         let [keys, values] = stepped.after_past(lowering, [keys, values])?;
 
-        let products = heads::product(lowering, &queries, &keys.swapped(2, 3))?;
-        let scaled = Formula::input(0) * heads::scale(self.scale, queries.shape()[3]);
+        let (count, extents) = (queries.shape()[1], lowering.extents(0));
+        let width = if is_merged { extents.part(2, count) } else { extents.part(3, 1) };
+        let pair = [queries, heads::unshared(lowering, &keys, count)?];
+        let (products, scaled) = heads::scores(lowering, pair, self.scale, width)?;
         let capped = if self.softcap > 0.0 {
             (&scaled / self.softcap).map(Unary::Tanh) * self.softcap
         } else {
@@ -250,7 +253,8 @@ impl Operator for Attention {
         };
         let terms = self.bias_terms(lowering, products.dtype(), products.shape())?;
         let scores = heads::biased(lowering, &products, &capped, &terms)?;
-        let alike = emit::cast(lowering, &values, scores.dtype())?;
+        let alike = heads::unshared(lowering, &values, count)?;
+        let alike = emit::cast(lowering, &alike, scores.dtype())?;
         let softmax = |lowering: &mut Lowering<'_>, scores: &View| {
             self.weights(lowering, scores, !terms.is_empty())
         };

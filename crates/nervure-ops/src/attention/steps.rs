@@ -1,4 +1,4 @@
-//! An attention's steps: those of its cache, and any margins along them.
+//! An attention's cache, and any margins along its axes.
 
 use nervure_exec::Io;
 use nervure_graph::{Lowering, Margin, Node, View};
@@ -19,27 +19,32 @@ pub struct Stepped<'a> {
 }
 
 impl Stepped<'_> {
-    /// How it works along the steps and the heads. Its outputs are the result, the keys, the values
-    /// and the scores.
+    /// How it works along an axis. Its outputs are the result, the keys, the values and the scores.
+    /// `packed` has the numbers of query heads and of key heads, for inputs with no axis for those.
     pub fn margin(
         &self,
         node: &Node<'_>,
         (position, axis): (usize, usize),
         output: usize,
+        packed: [Option<usize>; 2],
     ) -> Option<Margin> {
         let steps = |position| Some((position, node.optional(position)?.rank().checked_sub(2)?));
         let is_term = self.terms.contains(&position);
-        if is_term && axis + 1 == node.optional(position)?.rank() {
-            return Some(Margin::unfilled(None));
+        let (rank, is_per_query) = (node.optional(position)?.rank(), position == 0 || is_term);
+        if axis + 1 == rank {
+            return if is_term {
+                Some(Margin::unfilled(None))
+            } else {
+                self.along_width(node, position, output, packed)
+            };
         }
-        if axis + 1 == steps(position)?.1 {
-            // A margin would change which heads share keys, so each must have its own.
-            let heads = |own| node.optional(own).filter(|ty| ty.rank() == 4).map(|ty| &ty.dims[1]);
-            return (heads(0)? == heads(self.pair[0])?)
-                .then(|| Margin { needs_one: true, ..Margin::unfilled(1) });
+        if axis + 3 == rank && (rank == 4 || is_term) {
+            let is_carried = is_per_query == matches!(output, 0 | 3);
+            let least = usize::from(!is_per_query);
+            return Some(Margin { least, ..Margin::unfilled(is_carried.then_some(1)) });
         }
         (steps(position)?.1 == axis).then_some(())?;
-        if position == 0 || is_term {
+        if is_per_query {
             let axes = [Some(node.output(0)?.rank() - 2), None, None, Some(2)];
             return Some(Margin::unfilled(axes[output]));
         }
@@ -51,6 +56,26 @@ impl Stepped<'_> {
         };
         let margin = Margin::unfilled([None, Some(2), Some(2), Some(3)][output]);
         Some(Margin { joined: partner.and_then(steps), ..margin })
+    }
+
+    fn along_width(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        output: usize,
+        packed: [Option<usize>; 2],
+    ) -> Option<Margin> {
+        let parts = |own: usize| {
+            if node.optional(own)?.rank() == 3 { packed[usize::from(own > 0)] } else { Some(1) }
+        };
+        let is_values =
+            position == self.pair[1] || self.past.is_some_and(|past| position == past + 1);
+        let (axis, made) = match (output, is_values) {
+            (0, true) => (Some(node.optional(0)?.rank() - 1), parts(0)?),
+            (1, false) | (2, true) => (Some(3), 1),
+            _ => (None, 1),
+        };
+        Some(Margin::unfilled(axis).in_parts(parts(position)?, made))
     }
 
     /// How many keys a run has, with its cache.

@@ -10,38 +10,39 @@ use super::reduction::gathered;
 use super::{cast, concat, filled, formula};
 use crate::dynamic::Along;
 
-/// How many elements a run has along some axes of a view, `times` over, in the type `dtype`.
+/// How many elements a run has along some axes of a view, in each of so many equal parts.
 pub fn count(
     lowering: &mut Lowering<'_>,
     (view, extents): (&View, &Extents),
     axes: &[usize],
-    times: usize,
+    parts: usize,
     dtype: DType,
 ) -> Result<View> {
     let lengths = Vec::from_iter(axes.iter().filter_map(|&axis| extents.of(axis)));
     let others = axes.iter().filter(|&&axis| extents.of(axis).is_none());
-    let fixed = times * others.map(|&axis| view.shape()[axis]).product::<usize>();
+    let fixed = others.map(|&axis| view.shape()[axis]).product::<usize>();
     if lengths.is_empty() {
-        return filled(lowering, dtype, fixed as f64, &[]);
+        return filled(lowering, dtype, (fixed / parts) as f64, &[]);
     }
     let count = lowering.buffer(DType::F64, &[])?;
     lowering.step("count", 1, [], [&count], move |io| {
-        io.output(0)[0] = lengths.iter().fold(fixed, |count, &own| count * io.length(own)) as f64;
+        let all = lengths.iter().fold(fixed, |count, &own| count * io.length(own));
+        io.output(0)[0] = (all / parts) as f64;
         Ok(())
     });
     cast(lowering, &count, dtype)
 }
 
 /// A function of means, from the sums over some axes of a view that is shaped like the first input.
-/// Each sum takes in so many `lines`.
+/// Each sum takes in one of so many equal `parts` of those.
 pub fn of_means(
     lowering: &mut Lowering<'_>,
     (terms, axes): (&View, &[usize]),
-    (sums, lines): (&View, usize),
+    (sums, parts): (&View, usize),
     function: &Formula,
 ) -> Result<View> {
     let (x, extents) = (Formula::input, lowering.extents(0));
-    let inputs = [sums.clone(), count(lowering, (terms, &extents), axes, lines, sums.dtype())?];
+    let inputs = [sums.clone(), count(lowering, (terms, &extents), axes, parts, sums.dtype())?];
     formula(lowering, &function.substitute(|_| x(0) / x(1)), &inputs, sums.shape())
 }
 
@@ -68,6 +69,23 @@ pub fn appended(
         Ok(())
     });
     Ok(result)
+}
+
+/// A view that is shaped like the input at `position`, with `value` in every margin. Whatever else lay
+/// there might be an error, such as an index out of range.
+pub fn with_margins(
+    lowering: &mut Lowering<'_>,
+    (view, position): (&View, usize),
+    value: f64,
+) -> Result<View> {
+    lowering.extents(position).0.into_iter().try_fold(view.clone(), |view, (axis, length)| {
+        lowering.fill_margin(view, (axis, move |io: &Io<'_>| io.length(length)), value)
+    })
+}
+
+/// The input at `position`, with zeros in every margin.
+pub fn indices(lowering: &mut Lowering<'_>, position: usize) -> Result<View> {
+    lowering.input(position).and_then(|own| with_margins(lowering, (&own, position), 0.0))
 }
 
 /// What makes no difference to a reduction.
@@ -110,6 +128,22 @@ pub fn spread_out(
     } else {
         Ok(view.clone())
     }
+}
+
+/// The first input in the shape of the first output, with a run's elements in the same order.
+pub fn reshaped(lowering: &mut Lowering<'_>) -> Result<View> {
+    let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
+    let (before, after) = (lowering.extents(0), lowering.node().output_extents(0));
+    // How many stretches of memory each margin ends.
+    let breaks = |extents: &Extents, sizes: &[usize]| {
+        Vec::from_iter(extents.0.iter().map(|own| sizes[..own.0].iter().product::<usize>()))
+    };
+    if breaks(&before, input.shape()) == breaks(&after, &shape) {
+        return lowering.reshape(&input, &shape);
+    }
+    let line = closed_up(lowering, (&input, &before), &Vec::from_iter(0..input.rank()), 0.0)?;
+    let line = lowering.reshape(&line, &shape)?;
+    spread_out(lowering, (&line, &after), &Vec::from_iter(0..shape.len()))
 }
 
 /// Whether margins lie among the elements, and not just after them.

@@ -155,8 +155,11 @@ impl Operator for GatherElements {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (data, indices, axis) =
-            (lowering.input(0)?, lowering.input(1)?, checked_axis(&lowering.node(), self.axis)?);
+        let (data, indices, axis) = (
+            lowering.input(0)?,
+            emit::indices(lowering, 1)?,
+            checked_axis(&lowering.node(), self.axis)?,
+        );
         let result = gather_along(lowering, &data, &indices, axis)?;
         lowering.set_output(0, result)
     }
@@ -197,7 +200,8 @@ impl Operator for ScatterElements {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (data, indices, updates) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
+        let (data, indices, updates) =
+            (lowering.input(0)?, emit::indices(lowering, 1)?, lowering.input(2)?);
         let places = places_along(
             lowering,
             data.shape(),

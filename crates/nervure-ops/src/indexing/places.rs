@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_graph::{Attributes, Evaluator, Extents, Lowering, Operands, Results, View};
 use nervure_kernels::copy;
 use nervure_kernels::pointwise::Binary;
-use nervure_tensor::{DType, Error, Result, TensorView, bail, ensure, error};
+use nervure_tensor::{DType, Error, Result, Tensor, TensorView, bail, ensure, error};
 
 use crate::emit;
 use crate::emit::Number;
@@ -42,19 +42,26 @@ pub fn gather(
 }
 
 /// Replaces each index by that entry of a table's first axis. No index may be negative.
+/// The indices come with the position of the input whose margins they have, if any.
 pub fn look_up(
     lowering: &mut Lowering<'_>,
     (table, extents): (&View, &Extents),
-    indices: &View,
+    (indices, like): (&View, Option<usize>),
 ) -> Result<View> {
+    let mut are_real = lowering.constant(Tensor::scalar(1i64))?;
+    if let Some(position) = like {
+        are_real =
+            emit::with_margins(lowering, (&are_real.broadcast(indices.shape()), position), 0.0)?;
+    }
     let entries = emit::count(lowering, (table, extents), &[0], 1, DType::I64)?;
     let indices = emit::cast(lowering, indices, DType::I64)?;
     let places = emit::zip(
         lowering,
         "check indices".into(),
-        [&indices, &entries],
+        [&indices, &entries, &are_real],
         (DType::I64, indices.shape()),
-        |[index, entries]: [i64; 2]| match (0..entries).contains(&index) {
+        |[index, entries, is_real]: [i64; 3]| match (0..entries).contains(&index) {
+            _ if is_real == 0 => Ok(0),
             true => Ok(index),
             false => Err(out_of_range(index, entries as usize)),
         },

@@ -201,7 +201,7 @@ impl Operator for TensorScatter {
         let (cache, update, own) = (lowering.input(0)?, lowering.input(1)?, *self);
         let axis = self.resolve(cache.rank())?;
         let starts = match lowering.optional(2)? {
-            Some(starts) => starts,
+            Some(starts) => emit::with_margins(lowering, (&starts, 2), 0.0)?,
             None => emit::filled(lowering, DType::I64, 0.0, &cache.shape()[..1])?,
         };
         let starts = emit::dense_as(lowering, &starts, DType::I64)?;

@@ -2,8 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Dim, Dims, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Sizes,
-    TensorType, Types,
+    Dim, Dims, Evaluator, Lowering, Margin, Node, Operands, Operator, Results, Role, RowAxis,
+    Sizes, TensorType, Types,
 };
 use nervure_kernels::copy;
 use nervure_kernels::walk::{Strides, Walk, dense_strides};
@@ -41,6 +41,11 @@ impl Operator for Tile {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         Some(rows)
+    }
+
+    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        let repeats = rules::listed_dims(node, 1).ok()??[axis].known().filter(|&own| own > 0)?;
+        Some(Margin::unfilled(axis).in_parts(1, repeats))
     }
 
     fn repeats(&self) -> bool {

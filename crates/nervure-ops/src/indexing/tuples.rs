@@ -96,7 +96,8 @@ fn locate(
     shape: &[usize],
     batch_axes: usize,
 ) -> Result<(View, usize)> {
-    let indices = emit::input_as(lowering, 1, DType::I64)?;
+    let indices =
+        emit::indices(lowering, 1).and_then(|own| emit::dense_as(lowering, &own, DType::I64))?;
     let tuples = Tuples::new(shape, indices.shape(), batch_axes)?;
     let (result, slice) = (lowering.buffer(DType::I64, &[tuples.count])?, tuples.slice);
     lowering.step("locate", 16 * indices.elements(), [&indices], [&result], move |io| {

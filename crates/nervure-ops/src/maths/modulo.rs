@@ -53,6 +53,7 @@ impl Operator for Mod {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         fn typed<T: Number>(lowering: &mut Lowering<'_>, truncates: bool) -> Result<View> {
             let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_shape(0)?);
+            let b = emit::with_margins(lowering, (&b, 1), 1.0)?;
             emit::zip(lowering, "remainder".into(), [&a, &b], (a.dtype(), &shape), move |[a, b]| {
                 T::remainder(a, b, truncates)
             })

@@ -1,6 +1,7 @@
 //! ONNX Runtime's own forms of attention.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::Io;
 use nervure_graph::{
     Attributes, Dim, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType,
     Types, View,
@@ -72,7 +73,7 @@ impl Core {
                 || node.optional(position).is_some_and(|bias| bias.rank() == 4))
     }
 
-    /// How it works along the steps. `past` is the position of a cache's keys.
+    /// How it works along an axis. `past` is the position of a cache's keys.
     fn margin(
         self,
         node: &Node<'_>,
@@ -82,20 +83,27 @@ impl Core {
     ) -> Option<Margin> {
         // A mask starts with the batch, however few axes it has.
         (input != (self.mask, 0)).then_some(())?;
-        Stepped { pair: self.pair, terms: &[self.bias, self.mask], past }
-            .margin(node, input, output)
+        Stepped { pair: self.pair, terms: &[self.bias, self.mask], past }.margin(
+            node,
+            input,
+            output,
+            [Some(self.heads); 2],
+        )
     }
 
     /// The result, with its heads side by side, and the keys and the values after their cache.
+    /// `width` is as for [`heads::scores`].
     fn attend(
         self,
         lowering: &mut Lowering<'_>,
         [queries, keys, values]: [View; 3],
         past: Option<usize>,
+        width: Option<impl Fn(&Io<'_>) -> usize + Copy + Send + Sync + 'static>,
     ) -> Result<[View; 3]> {
         let stepped = Stepped { pair: self.pair, terms: &[], past };
         let [keys, values] = stepped.after_past(lowering, [keys, values])?;
-        let products = heads::product(lowering, &queries, &keys.swapped(2, 3))?;
+        let (products, scaled) =
+            heads::scores(lowering, [queries.clone(), keys.clone()], self.scale, width)?;
         let (dtype, batch, matrix) =
             (products.dtype(), products.shape()[0], [queries.shape()[2], keys.shape()[2]]);
         let (offset, unlimited) =
@@ -122,7 +130,6 @@ impl Core {
             let earlier = heads::visible(lowering, matrix, [i64::MIN, 0], [&offset, &unlimited])?;
             terms.push(heads::penalties(lowering, &earlier, dtype, f64::NEG_INFINITY)?);
         }
-        let scaled = Formula::input(0) * heads::scale(self.scale, queries.shape()[3]);
         let scores = heads::biased(lowering, &products, &scaled, &terms)?;
         let softmax =
             |lowering: &mut Lowering<'_>, scores: &View| probabilities(lowering, scores, &[3]);
@@ -208,7 +215,13 @@ impl Operator for SelfAttention {
         axis: usize,
         output: usize,
     ) -> Option<Margin> {
-        self.core.margin(node, (position, axis), output, None)
+        match (position, axis) {
+            (0, 2) | (1, 0) => Some(Margin::filled(0.0, None)),
+            (1, _) | (2, _) => {
+                Some(Margin::unfilled(2).in_parts(3 * self.core.heads, self.core.heads))
+            }
+            _ => self.core.margin(node, (position, axis), output, None),
+        }
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {
@@ -231,7 +244,8 @@ impl Operator for SelfAttention {
             heads::split(lowering, &projected.sliced(2, start, width, 1), Some(self.core.heads))
         };
         let parts = [part(0, q)?, part(q, k)?, part(q + k, v)?];
-        let [result, ..] = self.core.attend(lowering, parts, None)?;
+        let width = lowering.extents(1).part(1, 3 * self.core.heads);
+        let [result, ..] = self.core.attend(lowering, parts, None, width)?;
         lowering.set_output(0, result)
     }
 }
@@ -309,6 +323,9 @@ impl Operator for MultiHeadAttention {
         axis: usize,
         output: usize,
     ) -> Option<Margin> {
+        if position == Self::PROJECTION_BIAS {
+            return Some(Margin::unfilled(None).in_parts(3 * self.0.heads, 1));
+        }
         self.0.margin(node, (position, axis), output, Self::past(node))
     }
 
@@ -329,8 +346,9 @@ impl Operator for MultiHeadAttention {
             heads::split(lowering, &view, Some(self.0.heads))
         };
         let parts = [part(0)?, part(1)?, part(2)?];
+        let width = lowering.extents(0).part(2, self.0.heads);
         self.0
-            .attend(lowering, parts, Self::past(&lowering.node()))?
+            .attend(lowering, parts, Self::past(&lowering.node()), width)?
             .into_iter()
             .enumerate()
             .try_for_each(|(position, view)| lowering.set_output(position, view))

@@ -166,8 +166,8 @@ impl Operator for EmbedLayerNormalization {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (words, mut terms) = (lowering.input(WORD_IDS)?, Vec::new());
         let positions = match lowering.optional(POSITION_IDS)? {
-            Some(positions) => positions,
-            None => emit::counting(lowering, words.shape()[1])?,
+            Some(positions) => (positions, Some(POSITION_IDS)),
+            None => (emit::counting(lowering, words.shape()[1])?, None),
         };
         let lengths = match lowering.optional(MASK)? {
             Some(mask) => {
@@ -176,11 +176,13 @@ impl Operator for EmbedLayerNormalization {
             }
             None => emit::filled(lowering, DType::I32, 0.0, &words.shape()[..1])?,
         };
-        let segments = lowering.optional(SEGMENT_IDS)?.map(|ids| (SEGMENTS, ids));
-        for (position, ids) in [(WORDS, words), (POSITIONS, positions)].into_iter().chain(segments)
+        let segments =
+            lowering.optional(SEGMENT_IDS)?.map(|ids| (SEGMENTS, (ids, Some(SEGMENT_IDS))));
+        for (position, (ids, like)) in
+            [(WORDS, (words, Some(WORD_IDS))), (POSITIONS, positions)].into_iter().chain(segments)
         {
             let table = lowering.input(position)?;
-            terms.push(look_up(lowering, (&table, &lowering.extents(position)), &ids)?);
+            terms.push(look_up(lowering, (&table, &lowering.extents(position)), (&ids, like))?);
         }
         let (total, scale, shift) =
             (sum(lowering, &terms)?, lowering.input(SCALE)?, lowering.optional(SHIFT)?);

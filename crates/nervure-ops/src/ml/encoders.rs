@@ -149,10 +149,26 @@ impl Operator for OneHotEncoder {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
-        let own = emit::unsqueezed(
-            &self.categories.locate(lowering, &input, self.allows_strangers)?,
-            input.rank(),
-        );
+        let (mut own, count) =
+            (self.categories.locate(lowering, &input)?, self.categories.count() as i64);
+        if !self.allows_strangers {
+            let real = emit::with_margins(lowering, (&own, 0), 0.0)?;
+            own = emit::zip(
+                lowering,
+                "check categories".into(),
+                [&real],
+                (DType::I64, real.shape()),
+                move |[own]: [i64; 1]| {
+                    ensure!(
+                        own < count,
+                        InvalidInput,
+                        "a value isn't one of the {count} categories"
+                    );
+                    Ok(own)
+                },
+            )?;
+        }
+        let own = emit::unsqueezed(&own, input.rank());
         let all = emit::counting(lowering, self.categories.count())?;
         let marks = Compare::Equal.emit(lowering, [&own, &all], &shape)?;
         let result = emit::cast(lowering, &marks, DType::F32)?;

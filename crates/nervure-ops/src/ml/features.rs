@@ -48,7 +48,11 @@ impl Operator for ArrayFeatureExtractor {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (table, indices) = (lowering.input(0)?, emit::input_as(lowering, 1, DType::I64)?);
+        let (table, indices) = (
+            lowering.input(0)?,
+            emit::indices(lowering, 1)
+                .and_then(|own| emit::dense_as(lowering, &own, DType::I64))?,
+        );
         let (table, shape) = (lowering.dense(&table)?, lowering.output_shape(0)?);
         let (entries, size) = (table.shape()[table.rank() - 1], table.dtype().size());
         let result = lowering.buffer(table.dtype(), &shape)?;

@@ -65,7 +65,7 @@ pub fn set_classes(
     let table = lowering.constant(labels.clone())?;
     let table = lowering.reshape(&table, &[table.elements()])?;
     let (labels, scores) = (
-        look_up(lowering, (&table, &Extents::default()), &classes.indexed(1, 0))?,
+        look_up(lowering, (&table, &Extents::default()), (&classes.indexed(1, 0), None))?,
         emit::cast(lowering, scores, DType::F32)?,
     );
     lowering.set_output(0, labels)?;

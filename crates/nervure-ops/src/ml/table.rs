@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bytemuck::cast_slice_mut;
 use nervure_graph::{Lowering, View};
-use nervure_tensor::{DType, Result, Tensor, Text, ensure, error};
+use nervure_tensor::{DType, Result, Tensor, Text, ensure};
 
 use super::lists::{self, Shared};
 use crate::{emit, rules};
@@ -57,16 +57,10 @@ impl Keys {
         compared_as(dtype) == Some(self.dtype)
     }
 
-    /// The position of each element among the keys. A stranger's is their count, or else an error.
-    pub fn locate(
-        &self,
-        lowering: &mut Lowering<'_>,
-        input: &View,
-        allows_strangers: bool,
-    ) -> Result<View> {
+    /// The position of each element among the keys. A stranger's is their count.
+    pub fn locate(&self, lowering: &mut Lowering<'_>, input: &View) -> Result<View> {
         let (input, Self { dtype, positions, len }) =
             (emit::cast(lowering, input, self.dtype)?, self.clone());
-        let stranger = allows_strangers.then_some(len as i64);
         emit::zip_blocks(
             lowering,
             "look up".into(),
@@ -75,11 +69,8 @@ impl Keys {
             Box::new(move |[elements], target| {
                 for (element, position) in elements.chunks(dtype.size()).zip(cast_slice_mut(target))
                 {
-                    let found =
-                        with_key(dtype, element, |key| positions.get(key).copied()).or(stranger);
-                    *position = found.ok_or_else(|| {
-                        error!(InvalidInput, "a value isn't one of the {len} categories")
-                    })?;
+                    *position = with_key(dtype, element, |key| positions.get(key).copied())
+                        .unwrap_or(len as i64);
                 }
                 Ok(())
             }),
@@ -112,7 +103,7 @@ impl Table {
     }
 
     pub fn map(&self, lowering: &mut Lowering<'_>, input: &View) -> Result<View> {
-        let positions = self.keys.locate(lowering, input, true)?;
+        let positions = self.keys.locate(lowering, input)?;
         let (result, values) = (lowering.buffer(self.dtype(), input.shape())?, self.values.clone());
         let (positions, size) = (lowering.dense(&positions)?, self.dtype().size());
         lowering.step("take values", 16 * result.elements(), [&positions], [&result], move |io| {

@@ -1,14 +1,17 @@
 //! Operators on how numbers are stored.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
+use bytemuck::{cast_slice, cast_slice_mut};
+use nervure_graph::{
+    Attributes, Dim, Evaluator, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
+};
 use nervure_kernels::quantised::{BlockFormat, Packer};
 use nervure_kernels::reduce::Axis;
 use nervure_tensor::{DType, Result, Shape, bail, ensure, error};
 
 use crate::cast::convert;
-use crate::rules;
 use crate::spatial::window::take_sizes;
+use crate::{emit, rules};
 
 /// Reads the same bits as another type.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -38,7 +41,13 @@ impl Operator for BitCast {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (source, to) = (lowering.input(0).and_then(|view| lowering.dense(&view))?, self.0);
+        let (source, to) = (lowering.input(0)?, self.0);
+        let source = if to == DType::Bool {
+            emit::with_margins(lowering, (&source, 0), 0.0)?
+        } else {
+            source
+        };
+        let source = lowering.dense(&source)?;
         let result = lowering.buffer(to, source.shape())?;
         lowering.step("bit cast", 4 * result.elements(), [&source], [&result], move |io| {
             let bytes = io.output::<u8>(0);
@@ -82,9 +91,32 @@ impl Lines {
         rules::axis(self.axis, node.input(0)?.rank())
     }
 
-    fn of_codes(self, node: &Node<'_>, shape: &[usize]) -> Result<Axis> {
-        let axis = self.resolve(node)?;
+    fn of_codes(self, shape: &[usize]) -> Result<Axis> {
+        let axis = rules::axis(self.axis, shape.len())?;
         Ok(Axis { len: shape[axis], inner: shape[axis + 1..].iter().product() })
+    }
+
+    /// A shape with another size along the axis.
+    fn resized(self, shape: &[usize], len: usize) -> Result<Shape> {
+        let axis = rules::axis(self.axis, shape.len())?;
+        rules::joined(&[&shape[..axis], &[len], &shape[axis + 1..]])
+    }
+
+    fn pack(self, axis: Axis, codes: &[u8], (dtype, words): (DType, &mut [u8])) -> Result<()> {
+        let packed = match dtype {
+            _ if words.is_empty() => Ok(()),
+            DType::U8 => self.packer.pack::<u8>(axis, codes, words),
+            _ => self.packer.pack::<u32>(axis, codes, cast_slice_mut(words)),
+        };
+        packed.map_err(|code| error!(InvalidInput, "code {code} is out of range"))
+    }
+
+    fn unpack(self, axis: Axis, (dtype, words): (DType, &[u8]), codes: &mut [u8]) {
+        match dtype {
+            _ if codes.is_empty() => {}
+            DType::U8 => self.packer.unpack::<u8>(axis, words, codes),
+            _ => self.packer.unpack::<u32>(axis, cast_slice(words), codes),
+        }
     }
 }
 
@@ -121,17 +153,23 @@ impl Operator for Pack {
         (self.0.resolve(node).ok()? != rows.axis).then_some(rows)
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let Self(lines, dtype) = *self;
+        Some(Box::new(move |operands, results, _| {
+            let codes = operands.tensor(0)?;
+            let axis = lines.of_codes(codes.shape())?;
+            let shape =
+                lines.resized(codes.shape(), lines.packer.words(axis.len, word_bits(dtype)?))?;
+            lines.pack(axis, codes.as_slice()?, (dtype, results.shaped(0, dtype, &shape)?))
+        }))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let codes = lowering.input(0).and_then(|view| lowering.dense(&view))?;
-        let (axis, Self(Lines { packer, .. }, dtype)) =
-            (self.0.of_codes(&lowering.node(), codes.shape())?, *self);
+        let codes = emit::indices(lowering, 0).and_then(|view| lowering.dense(&view))?;
+        let (axis, Self(lines, dtype)) = (self.0.of_codes(codes.shape())?, *self);
         let words = lowering.buffer(dtype, &lowering.output_shape(0)?)?;
         lowering.step("pack codes", 256 * codes.elements(), [&codes], [&words], move |io| {
-            let packed = match dtype {
-                DType::U8 => packer.pack::<u8>(axis, io.input(0), io.output(0)),
-                _ => packer.pack::<u32>(axis, io.input(0), io.output(0)),
-            };
-            packed.map_err(|code| error!(InvalidInput, "code {code} is out of range"))
+            lines.pack(axis, io.input(0), (dtype, io.output(0)))
         });
         lowering.set_output(0, words)
     }
@@ -173,16 +211,28 @@ impl Operator for Unpack {
         (self.0.resolve(node).ok()? != rows.axis).then_some(rows)
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let lines = self.0;
+        Some(Box::new(move |operands, results, _| {
+            let (words, counts) = (operands.tensor(0)?, operands.sizes(1)?);
+            let [count] = counts[..] else { bail!(InvalidInput, "its count must be one number") };
+            let (shape, held) =
+                (lines.resized(words.shape(), count)?, lines.of_codes(words.shape())?.len);
+            let fits = held == lines.packer.words(count, word_bits(words.dtype())?);
+            ensure!(fits, InvalidInput, "{held} words don't hold {count} codes");
+            let codes = results.shaped(0, DType::U8, &shape)?;
+            lines.unpack(lines.of_codes(&shape)?, (words.dtype(), words.as_bytes()), codes);
+            Ok(())
+        }))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let words = lowering.input(0).and_then(|view| lowering.dense(&view))?;
         let codes = lowering.buffer(DType::U8, &lowering.output_shape(0)?)?;
-        let axis = self.0.of_codes(&lowering.node(), codes.shape())?;
-        let (packer, dtype) = (self.0.packer, words.dtype());
+        let axis = self.0.of_codes(codes.shape())?;
+        let (lines, dtype) = (self.0, words.dtype());
         lowering.step("unpack codes", 256 * codes.elements(), [&words], [&codes], move |io| {
-            match dtype {
-                DType::U8 => packer.unpack::<u8>(axis, io.input(0), io.output(0)),
-                _ => packer.unpack::<u32>(axis, io.input(0), io.output(0)),
-            }
+            lines.unpack(axis, (dtype, io.input(0)), io.output(0));
             Ok(())
         });
         lowering.set_output(0, codes)

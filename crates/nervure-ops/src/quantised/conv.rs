@@ -1,9 +1,11 @@
 //! Convolution of bytes.
 
+mod unplanned;
+
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Fill, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes,
-    TensorType, Types, View,
+    Attributes, Evaluator, Fill, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis,
+    Sizes, TensorType, Types, View,
 };
 use nervure_kernels::quantised::{ByteDepthwise, DepthwiseOperands};
 use nervure_kernels::spatial::{Direction, Samples, Slide};
@@ -266,6 +268,13 @@ impl Operator for IntegerConv {
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
         let margin = self.conv.image_margin(node.optional(self.filters()[0])?, axis)?;
         (position == 0).then_some(Margin { fill: Some(Fill::Input(IMAGE_ZERO)), ..margin })
+    }
+
+    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
+        let (filters, own) = (node.output(0).and(node.optional(self.filters()[0]))?, self.clone());
+        (self.conv.has_open_filters(filters) && !matches!(self.form, Form::Real(_)))
+            .then_some(())?;
+        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

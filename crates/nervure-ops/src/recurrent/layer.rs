@@ -116,20 +116,20 @@ impl Layer {
         is_batch.then_some(rows.at(if output == 0 { 2 * batch_axis } else { batch_axis }))
     }
 
-    /// Along time, the real length serves as each sequence's. Features take zeros.
-    pub fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        if matches!(position, SEQUENCE | INPUT_WEIGHTS) && axis == 2 {
-            return Some(Margin::filled(0.0, None));
-        }
-        let is_time = position == SEQUENCE && axis == usize::from(self.batch_first);
-        (is_time && !node.has_input(LENGTHS))
-            .then(|| Margin { axis: (output == 0).then_some(axis), ..Margin::unfilled(axis) })
+    /// What is summed over takes zeros.
+    pub fn margin(&self, position: usize, axis: usize, output: usize) -> Option<Margin> {
+        let (units, gates) = (Some(if output == 0 { 3 } else { 2 }), self.kind.gates());
+        Some(match (position, axis) {
+            (SEQUENCE | INPUT_WEIGHTS, 2) => Margin::filled(0.0, None),
+            (SEQUENCE, _) if axis == usize::from(self.batch_first) => {
+                Margin::unfilled((output == 0).then_some(axis))
+            }
+            (HIDDEN_WEIGHTS | HIDDEN | CELL, 2) => Margin::filled(0.0, units),
+            (INPUT_WEIGHTS | HIDDEN_WEIGHTS, 1) => Margin::unfilled(units).in_parts(gates, 1),
+            (BIASES, 1) => Margin::unfilled(units).in_parts(2 * gates, 1),
+            (PEEPHOLES, 1) => Margin::unfilled(units).in_parts(3, 1),
+            _ => return None,
+        })
     }
 
     /// A view with time or direction first, from one in the layout, or the other way round.
@@ -157,8 +157,14 @@ impl Layer {
         let states = [own(HIDDEN, &[batch, units])?, own(CELL, &[batch, cells])?];
         let (biases, peepholes) = (own(BIASES, &[2 * width])?, own(PEEPHOLES, &[0])?);
         ensure!(i32::try_from(steps).is_ok(), Limit, "{steps} steps are too many");
+        let (extents, time) = (lowering.extents(SEQUENCE), usize::from(self.batch_first));
         let lengths = match lowering.optional(LENGTHS)? {
-            Some(lengths) => lengths,
+            Some(lengths) => emit::with_margins(lowering, (&lengths, LENGTHS), 0.0)?,
+            None if extents.of(time).is_some() => {
+                let given = lowering.input(SEQUENCE)?;
+                emit::count(lowering, (&given, &extents), &[time], 1, DType::I32)?
+                    .broadcast(&[batch])
+            }
             // A constant saves a small batch the step that would fill it.
             None if batch <= 1024 => {
                 lowering.constant(Tensor::from_vec(&[batch], vec![steps as i32; batch])?)?
@@ -176,7 +182,8 @@ impl Layer {
             from_input,
             hidden_bias: biases.sliced(0, width, width, 1),
             lengths,
-            real_steps: lowering.extents(SEQUENCE).of(self.batch_first.into()),
+            real_steps: extents.of(time),
+            real_units: lowering.extents(HIDDEN_WEIGHTS).of(2),
             peepholes,
             states,
         })

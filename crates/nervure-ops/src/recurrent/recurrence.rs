@@ -18,8 +18,9 @@ pub struct Operands {
     pub from_input: View,
     pub hidden_bias: View,
     pub lengths: View,
-    /// The position among the run's lengths of one that no sequence goes past.
+    /// The positions of the steps and the units among the run's lengths, if they have margins.
     pub real_steps: Option<usize>,
+    pub real_units: Option<usize>,
     /// Empty if there are none.
     pub peepholes: View,
     /// The hidden state and the cell state, which is empty but for an LSTM.
@@ -33,6 +34,7 @@ pub struct Recurrence {
     candidate: Option<Candidate>,
     steps: usize,
     real_steps: Option<usize>,
+    real_units: Option<usize>,
     /// The times that this step covers.
     times: Range<usize>,
     backward: bool,
@@ -88,6 +90,7 @@ impl Recurrence {
             ref hidden_bias,
             ref lengths,
             real_steps,
+            real_units,
             ref peepholes,
             ref states,
         } = operands;
@@ -118,7 +121,8 @@ impl Recurrence {
         };
         let work = Work::Products(history.elements().saturating_mul(weights.columns));
         let label = format!("{name} {} of {batch}×{units}", times.len());
-        let recurrence = Self { cell, gates, candidate, steps, real_steps, times, backward };
+        let recurrence =
+            Self { cell, gates, candidate, steps, real_steps, real_units, times, backward };
         lowering.step(label, work, &inputs, [&hidden, &memory, &history, &scratch], move |io| {
             recurrence.run(io)
         });
@@ -130,7 +134,14 @@ impl Recurrence {
             [0, 1, 2, 4].map(|position| io.input::<f32>(position));
         let [hidden, memory, history, scratch] =
             [0, 1, 2, 3].map(|position| io.output::<f32>(position));
-        let (Gemm { rows: batch, depth: units, columns, .. }, steps) = (self.gates, self.steps);
+        let Gemm { rows: batch, depth: units, columns, .. } = self.gates;
+        let steps = self.real_steps.map_or(self.steps, |length| io.length(length));
+        // A margin's gates may be NaNs, which a weight of zero wouldn't keep out.
+        let clear_margin = |state: &mut [f32]| {
+            if let Some(length) = self.real_units {
+                state[io.length(length)..].fill(0.0);
+            }
+        };
         let (lengths, cell, width) = (io.input::<i32>(3), &self.cell, bias.len());
         if let Some(length) =
             lengths.iter().find(|&&length| !(0..=steps as i64).contains(&length.into()))
@@ -141,8 +152,7 @@ impl Recurrence {
         memory.copy_from_slice(io.input(6));
         let (gates, scratch) = scratch.split_at_mut(batch * columns);
         let (reset, candidates) = scratch.split_at_mut(scratch.len().min(batch * units));
-        let Range { start, end } = self.times;
-        let end = self.real_steps.map_or(end, |length| io.length(length).min(end));
+        let (start, end) = (self.times.start, self.times.end.min(steps));
         for count in 0..end.saturating_sub(start) {
             let time = if self.backward { end - 1 - count } else { start + count };
             let terms = |row: usize| &from_input[(time * batch + row) * width..][..width];
@@ -155,8 +165,9 @@ impl Recurrence {
                         terms(row),
                         &mut gates[part(row, columns)],
                         &hidden[state.clone()],
-                        &mut reset[state],
+                        &mut reset[state.clone()],
                     );
+                    clear_margin(&mut reset[state]);
                 }
                 gemm.run(
                     cell.isa,
@@ -189,6 +200,7 @@ impl Recurrence {
                     ),
                     (Kind::Rnn, _) => cell.rnn(terms(row), gates, hidden),
                 }
+                clear_margin(hidden);
                 record.copy_from_slice(hidden);
             }
         }

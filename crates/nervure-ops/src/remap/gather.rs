@@ -7,10 +7,25 @@ use nervure_tensor::{Result, ensure, error};
 
 use super::Remap;
 use super::ids::BLOCK;
+use crate::emit;
+use crate::indexing::places;
 
 /// Remaps its first input, and takes those entries along the first axis of its second.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct RemapGather(pub Remap);
+
+impl RemapGather {
+    /// The two steps that it stands for. A margin's ids may have no entry, and are put right between those.
+    fn lower_apart(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (embeddings, shape) = (lowering.input(1)?, lowering.output_shape(0)?);
+        let entry = &embeddings.shape()[1..];
+        let places = self.0.emit(lowering, &shape[..shape.len() - entry.len()])?;
+        let places = emit::with_margins(lowering, (&places, 0), 0.0)?;
+        let result =
+            places::gather(lowering, &embeddings, entry.iter().product(), &places, &shape)?;
+        lowering.set_output(0, result)
+    }
+}
 
 impl Operator for RemapGather {
     fn name(&self) -> &str {
@@ -35,6 +50,9 @@ impl Operator for RemapGather {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        if !lowering.node().output_extents(0).0.is_empty() {
+            return self.lower_apart(lowering);
+        }
         let ((view, ids), embeddings) = (self.0.ids(lowering)?, lowering.input(1)?);
         let embeddings = lowering.dense(&embeddings)?;
         let result = lowering.buffer(embeddings.dtype(), &lowering.output_shape(0)?)?;

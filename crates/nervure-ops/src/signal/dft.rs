@@ -5,7 +5,6 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_graph::{
     Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
 };
-use nervure_kernels::fft::Fft;
 use nervure_tensor::{DType, Result, ensure};
 
 use super::frames::{Frames, check_parts};
@@ -50,7 +49,6 @@ impl Dft {
         Frames { len, count: 1, hop: 0, inverse: self.inverse, one_sided: self.one_sided }
     }
 
-    /// Its tables are made in each run, at about the cost of a few lines.
     fn evaluate(
         self,
         operands: &Operands<'_>,
@@ -65,12 +63,8 @@ impl Dft {
         let (points, parts) = (sizes[axis], sizes[sizes.len() - 1]);
         let stated = operands.integer(1)?.map(|len| rules::size("its length", len)).transpose()?;
         let frames = self.frame_of(stated.unwrap_or(self.usual_len(points)));
-        let (fft, [kept, kept_parts]) = (frames.fft()?, frames.result());
-        // A shorter transform needs more room than one whose length is a power of two.
-        let roomy = Fft::new(frames.len | 1);
-        let room = results.borrow(scratch, roomy.tables_len() + roomy.buffer_len())?;
-        let (tables, buffer) = room.split_at_mut(fft.tables_len());
-        fft.write_tables(tables);
+        let ((fft, [tables, buffer, _]), [kept, kept_parts]) =
+            (frames.in_scratch(results, scratch)?, frames.result());
 
         let between = &sizes[axis + 1..sizes.len() - 1];
         let shape = rules::joined(&[&sizes[..axis], &[kept], between, &[kept_parts]])?;

@@ -1,6 +1,6 @@
 //! What Fourier transforms share. A signal's last axis holds a real part, and optionally an imaginary one.
 
-use nervure_graph::{Lowering, TensorType, View};
+use nervure_graph::{Lowering, Results, TensorType, View};
 use nervure_kernels::fft::{Complex, Fft};
 use nervure_tensor::{DType, Result, ensure};
 
@@ -39,6 +39,22 @@ impl Frames {
             "a transform has {len} points, and the limit is {MOST_POINTS}"
         );
         Ok(Fft::new(len))
+    }
+
+    /// A transform between plans: its tables, which are made in each run at about the cost of a few
+    /// lines, and its buffer. After those comes room for a window.
+    pub fn in_scratch<'s>(
+        self,
+        results: &Results<'_>,
+        scratch: &'s mut Vec<usize>,
+    ) -> Result<(Fft, [&'s mut [Complex]; 3])> {
+        // A shorter transform needs more room than one whose length is a power of two.
+        let (fft, roomy) = (self.fft()?, Fft::new(self.len | 1));
+        let room = results.borrow(scratch, self.len + roomy.tables_len() + roomy.buffer_len())?;
+        let (window, room) = room.split_at_mut(self.len);
+        let (tables, buffer) = room.split_at_mut(fft.tables_len());
+        fft.write_tables(tables);
+        Ok((fft, [tables, buffer, window]))
     }
 
     /// From `[…, points, parts]` to `[…, frames, points, parts]`, as `f64` and with one leading axis.

@@ -1,7 +1,10 @@
 //! The mel filter bank.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, TensorType,
+    Types,
+};
 use nervure_tensor::{DType, Result, ensure};
 
 use crate::{emit, rules};
@@ -18,6 +21,37 @@ impl MelWeightMatrix {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self { dtype: attributes.take_or("output_datatype", DType::F32)? })
     }
+}
+
+/// The bin at each corner of so many bands.
+fn corners(bands: usize, [len, rate, lowest, highest]: [f64; 4]) -> Result<impl Fn(usize) -> f64> {
+    ensure!(
+        rate > 0.0 && 0.0 <= lowest && lowest <= highest,
+        InvalidModel,
+        "it can't span {lowest} to {highest} Hz at a rate of {rate}"
+    );
+    // The mel scale's own factor cancels on the way back.
+    let [low, high] = [lowest, highest].map(|hertz| libm::log1p(hertz / 700.0));
+    Ok(move |i| {
+        let hertz = 700.0 * libm::expm1(low + i as f64 * (high - low) / (bands + 2) as f64);
+        libm::floor((len + 1.0) * hertz / rate)
+    })
+}
+
+fn evaluate(dtype: DType, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
+    let number = |position| emit::number_in(operands.tensor(position)?);
+    let size = |position| rules::size("a size", operands.integer(position)?.unwrap_or(0));
+    let (bands, bins) = (size(0)?, size(1)? / 2 + 1);
+    let corner = corners(bands, [number(1)?, number(2)?, number(3)?, number(4)?])?;
+    let convert = emit::conversion(DType::F64, dtype)?;
+    let target = results.shaped(0, dtype, &[bins, bands])?;
+    for band in 0..bands {
+        let [left, peak, right] = [0, 1, 2].map(|own| corner(band + own));
+        for (bin, own) in target.chunks_mut(dtype.size()).skip(band).step_by(bands).enumerate() {
+            convert(bytemuck::bytes_of(&triangle([bin as f64, left, peak, right])), own);
+        }
+    }
+    Ok(())
 }
 
 /// The weight of a bin in the band that has these three corners.
@@ -48,23 +82,17 @@ impl Operator for MelWeightMatrix {
         Ok(TensorType::new(self.dtype, [bins, rules::length(node, 0)?]).into())
     }
 
+    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
+        let dtype = self.dtype;
+        Some(Box::new(move |operands, results, _| evaluate(dtype, operands, results)))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, shape) = (lowering.node(), lowering.output_shape(0)?);
         let number = |position| rules::settled(rules::number(&node, position)?);
-        let (len, rate, bands) = (number(1)?, number(2)?, shape[1]);
-        let (lowest, highest) = (number(3)?, number(4)?);
-        ensure!(
-            rate > 0.0 && 0.0 <= lowest && lowest <= highest,
-            InvalidModel,
-            "it can't span {lowest} to {highest} Hz at a rate of {rate}"
-        );
-        // The mel scale's own factor cancels on the way back.
-        let [low, high] = [lowest, highest].map(|hertz| libm::log1p(hertz / 700.0));
-        let corners =
-            emit::generated(lowering, "mel corners", (DType::F64, &[bands + 2]), move |i| {
-                let hertz = 700.0 * libm::expm1(low + i as f64 * (high - low) / (bands + 2) as f64);
-                libm::floor((len + 1.0) * hertz / rate)
-            })?;
+        let bands = shape[1];
+        let corner = corners(bands, [number(1)?, number(2)?, number(3)?, number(4)?])?;
+        let corners = emit::generated(lowering, "mel corners", (DType::F64, &[bands + 2]), corner)?;
         let bins =
             emit::generated(lowering, "bins", (DType::F64, &[shape[0], 1]), |bin| bin as f64)?;
         let [left, peak, right] = [0, 1, 2].map(|start| corners.sliced(0, start, bands, 1));

@@ -1,10 +1,12 @@
 //! The short-time Fourier transform.
 
 use bevy_ecs::prelude::*;
+use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Operator, Role, RowAxis, Stretch, TensorType, Types,
+    Attributes, Dim, Evaluator, Lowering, Margin, Node, Operands, Operator, Results, Role, RowAxis,
+    Stretch, TensorType, Types,
 };
-use nervure_tensor::{Result, ensure};
+use nervure_tensor::{DType, Result, bail, ensure};
 
 use super::frames::{Frames, check_parts};
 use crate::rules::fit;
@@ -37,18 +39,67 @@ impl Stft {
 
     fn frames(self, node: &Node<'_>) -> Result<Option<Frames>> {
         let [Some(points), Some(len), Some(hop)] = Self::sizes(node)? else { return Ok(None) };
+        self.frames_of(points, len, hop).map(Some)
+    }
+
+    fn frames_of(self, points: usize, len: usize, hop: usize) -> Result<Frames> {
         ensure!(
             hop > 0 && len <= points,
             InvalidModel,
             "{points} points have no frames of {len}, {hop} apart"
         );
-        Ok(Some(Frames {
+        Ok(Frames {
             len,
             count: (points - len) / hop + 1,
             hop,
             inverse: false,
             one_sided: self.one_sided,
-        }))
+        })
+    }
+
+    fn evaluate(
+        self,
+        operands: &Operands<'_>,
+        results: &mut Results<'_>,
+        scratch: &mut Vec<usize>,
+    ) -> Result<()> {
+        let (signal, window) = (operands.tensor(0)?, operands.optional(2));
+        let (dtype, size) = (signal.dtype(), signal.dtype().size());
+        let &[batch, points, parts @ (1 | 2)] = signal.shape() else {
+            bail!(InvalidInput, "{signal:?} is neither a real signal nor a complex one")
+        };
+        let stated = |position| {
+            operands.integer(position)?.map(|own| rules::size("a length", own)).transpose()
+        };
+        let len =
+            stated(3)?.or(window.and_then(|own| own.shape().first().copied())).unwrap_or(points);
+        ensure!(
+            window.is_none_or(|own| own.shape() == [len]),
+            InvalidInput,
+            "its window isn't {len} long"
+        );
+        let frames = self.frames_of(points, len, stated(1)?.unwrap_or(0))?;
+        let ((fft, [tables, buffer, weights]), [kept, _]) =
+            (frames.in_scratch(results, scratch)?, frames.result());
+        let weights = &mut weights.as_flattened_mut()[..window.map_or(0, |_| len)];
+        window
+            .map_or(Ok(()), |own| emit::convert_into(own, DType::F64, cast_slice_mut(weights)))?;
+
+        let (widen, narrow) =
+            (emit::conversion(dtype, DType::F64)?, emit::conversion(DType::F64, dtype)?);
+        let target = results.shaped(0, dtype, &[batch, frames.count, kept, 2])?;
+        for (number, target) in target.chunks_mut(kept * 2 * size).enumerate() {
+            let first = number / frames.count * points + number % frames.count * frames.hop;
+            let frame = signal.as_bytes().chunks(parts * size).skip(first).map(|given| {
+                let mut point = [0.0; 2];
+                widen(given, cast_slice_mut(&mut point));
+                point
+            });
+            frames.load(frame, weights, buffer);
+            fft.run(tables, buffer);
+            narrow(cast_slice(&buffer[..kept]), target);
+        }
+        Ok(())
     }
 }
 
@@ -79,7 +130,14 @@ impl Operator for Stft {
         let [_, len, hop] = Self::sizes(node).ok()?.map(|size| size.map(|size| size as i128));
         let over = hop.filter(|&hop| hop > 0 && (position, axis) == (0, 1))?;
         let stretch = Stretch { times: 1, plus: over - len?, over };
-        Some(Margin { stretch, needs_one: true, ..Margin::unfilled(axis) })
+        Some(Margin { stretch, least: 1, ..Margin::unfilled(axis) })
+    }
+
+    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
+        // A margin serves a signal of any length, as long as its frames are known.
+        let ([_, len, hop], own) = (node.output(0).and(Self::sizes(node).ok())?, *self);
+        len.and(hop).is_none().then_some(())?;
+        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -2,12 +2,13 @@
 
 mod axes;
 mod frame;
+pub(crate) mod unplanned;
 
 use bevy_ecs::prelude::*;
 use nervure_exec::Grid;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes,
-    TensorType, Types, View, Work,
+    Attributes, Dim, Dims, Evaluator, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis,
+    Sizes, TensorType, Types, View, Work,
 };
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
@@ -362,9 +363,18 @@ impl Operator for Conv {
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
         match position {
             0 if axis >= 2 => self.image_margin(node.optional(1)?, axis),
+            3 if axis == 1 => Some(Margin::unfilled(1).in_parts(self.groups, self.groups)),
             3 => Some(Margin::unfilled(axis)),
             _ => self.channel_margin(node.optional(1)?, (position, axis)),
         }
+    }
+
+    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
+        let (filters, own) = (node.output(0).and(node.optional(1))?, self.clone());
+        let is_open = self.has_open_kernel(filters)
+            || (self.has_open_filters(filters) && self.may_turn(filters));
+        (is_open && node.input_count() <= Self::SCALE).then_some(())?;
+        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 
     fn computes_in_f32(&self) -> bool {

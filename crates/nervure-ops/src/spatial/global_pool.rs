@@ -30,21 +30,11 @@ impl GlobalPool {
             Statistic::Norm(order) => norm(lowering, order, image.clone(), sum),
             Statistic::Mean | Statistic::PaddedMean => {
                 let sums = sum(lowering, image)?;
-                of_means(lowering, image, (&sums, 1), &Formula::input(0))
+                let pixels = Vec::from_iter(2..image.rank());
+                emit::of_means(lowering, (image, &pixels), (&sums, 1), &Formula::input(0))
             }
         }
     }
-}
-
-/// A function of means, from sums over the whole of so many channels of an image that is shaped
-/// like the first input.
-pub fn of_means(
-    lowering: &mut Lowering<'_>,
-    image: &View,
-    sums: (&View, usize),
-    function: &Formula,
-) -> Result<View> {
-    emit::of_means(lowering, (image, &Vec::from_iter(2..image.rank())), sums, function)
 }
 
 /// Reduces the whole of each channel where it lies. Either layout gives the same bits.

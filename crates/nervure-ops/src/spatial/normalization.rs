@@ -45,10 +45,15 @@ impl GroupNormalization {
         let grouped = [batch, groups, channels / groups];
         let each = global_pool::reduce(lowering, Reduction::Sum, image)?;
         let mut sums = lowering.reshape(&each, &grouped)?;
+        let (mut axes, mut parts) = (Vec::from_iter(2..image.rank()), 1);
         if groups < channels {
+            if let Some(length) = lowering.extents(0).part(1, groups) {
+                sums = lowering.fill_margin(sums, (2, length), 0.0)?;
+            }
             sums = emit::reduction(lowering, Reduction::Sum, &sums, &[2])?;
+            (axes, parts) = (Vec::from_iter(1..image.rank()), groups);
         }
-        let results = global_pool::of_means(lowering, image, (&sums, channels / groups), &of)?;
+        let results = emit::of_means(lowering, (image, &axes), (&sums, parts), &of)?;
         lowering.reshape(&results.broadcast(&grouped), each.shape())
     }
 }
@@ -79,11 +84,12 @@ impl Operator for GroupNormalization {
     }
 
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        let groups = self.groups.unwrap_or(1);
         match (position, axis) {
             (0, 2..) => Some(Margin::unfilled(axis)),
             (0, 0) => None,
-            // A margin would move the bounds of groups.
-            _ => self.groups.is_none().then(|| Margin::unfilled(1)),
+            (1.., _) if self.scales_groups => None,
+            _ => Some(Margin::unfilled(1).in_parts(groups, groups)),
         }
     }
 

@@ -54,6 +54,8 @@ struct Outcome {
     result: usize,
     /// Its axis in the first output.
     axis: Option<usize>,
+    /// Whether the result is only the input's own length, of which the source is the unit.
+    is_multiple: bool,
 }
 
 impl Proof<'_> {
@@ -68,7 +70,8 @@ impl Proof<'_> {
             let derived =
                 Vec::from_iter(outcomes.iter().copied().filter(|own| own.result != own.source));
             let name = |length| self.lengths.name(length);
-            let mut stuck = Vec::from_iter(lengths.iter().map(|&own| name(own)));
+            let units = derived.iter().map(|own| own.source);
+            let mut stuck = Vec::from_iter(lengths.iter().copied().chain(units).map(name));
             // A length that is tied to a result follows that, unless it is that result's source too.
             stuck
                 .retain(|&own| derived.iter().all(|it| name(it.result) != own || it.source == own));
@@ -78,7 +81,7 @@ impl Proof<'_> {
             let Some(&first) = stuck.first() else { break };
 
             let follows = |own: &Outcome, lengths: &mut Lengths| {
-                let mut alike = derived.iter().filter(|it| it.axis == own.axis);
+                let mut alike = derived.iter().filter(|it| it.axis == own.axis && !it.is_multiple);
                 stuck.contains(&own.result) && alike.any(|it| lengths.tie(own.result, it.result))
             };
             let followers = outcomes.iter().filter(|own| follows(own, self.lengths)).count();
@@ -93,13 +96,26 @@ impl Proof<'_> {
         let (operator, node, mut outcomes) =
             (self.graph.operator(op), self.graph.node(op), Vec::new());
         for position in 0..node.input_count() {
-            for (axis, source) in node.optional(position).map(named_axes).unwrap_or_default().0 {
+            for (axis, length) in node.optional(position).map(named_axes).unwrap_or_default().0 {
                 let Some(margin) = operator.margin(&node, position, axis, 0) else { continue };
-                let result = super::result_of(self.lengths, &node, (position, source), margin);
-                outcomes.extend(result.map(|result| Outcome { source, result, axis: margin.axis }));
+                let Some([source, whole]) = self.lengths.divided(length, margin.multiple) else {
+                    continue;
+                };
+                let made = super::result_of(self.lengths, &node, (position, source), margin);
+                let outcome =
+                    |result| Outcome { source, result, axis: margin.axis, is_multiple: false };
+                outcomes.extend(made.map(outcome));
+                if margin.multiple > 1 {
+                    outcomes.push(Outcome { is_multiple: true, ..outcome(whole) });
+                }
             }
         }
-        outcomes
+        let name = |length| self.lengths.name(length);
+        let named = |own: Outcome| match own.source == own.result {
+            true => Outcome { source: name(own.source), result: name(own.result), ..own },
+            false => Outcome { source: name(own.source), ..own },
+        };
+        outcomes.into_iter().map(named).collect()
     }
 
     /// Ties `first` to the fewest of the others that it can change with. Says whether there are any.

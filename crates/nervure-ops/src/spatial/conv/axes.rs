@@ -20,18 +20,26 @@ impl Conv {
         filters: &TensorType,
         (position, axis): (usize, usize),
     ) -> Option<Margin> {
-        // Whether it uses Winograd's method, and so how it rounds, mustn't depend on the run.
-        let size = |dim: &Dim| dim.known().unwrap_or(Winograd::AMPLE_CHANNELS);
-        let may_turn = self.weights() == Packing::UnstridedFilters
-            && Winograd::points(&Sizes::from_iter(filters.dims.iter().map(size))).is_some();
-        (self.groups == 1 && !may_turn).then_some(())?;
-        let read = usize::from(self.window.direction == Direction::Forward);
-        match (position, axis) {
-            (0, 1) => Some(Margin::filled(0.0, None)),
-            (1, _) if axis == read => Some(Margin::filled(0.0, None)),
-            (1, 0 | 1) | (2, 0) => Some(Margin::unfilled(1)),
+        let (summed, kept) = (Margin::filled(0.0, None), Margin::unfilled(1));
+        let groups = Some(self.groups).filter(|_| !self.may_turn(filters))?;
+        match (position, axis, self.window.direction) {
+            (0, 1, _) | (1, 0, Direction::Transposed) => Some(summed.in_parts(groups, 1)),
+            (1, 1, Direction::Forward) => Some(summed),
+            (1, 1, Direction::Transposed) => Some(kept.in_parts(1, groups)),
+            (1 | 2, 0, _) => Some(kept.in_parts(groups, groups)),
             _ => None,
         }
+    }
+
+    /// Whether the number of channels could decide to use Winograd's way, and so how it rounds.
+    pub(super) fn may_turn(&self, filters: &TensorType) -> bool {
+        let size = |(axis, dim): (usize, &Dim)| {
+            let listed = axis.checked_sub(2).and_then(|own| self.window.kernel.get(own).copied());
+            dim.known().or(listed).unwrap_or(Winograd::AMPLE_CHANNELS)
+        };
+        self.weights() == Packing::UnstridedFilters
+            && Winograd::points(&Sizes::from_iter(filters.dims.iter().enumerate().map(size)))
+                .is_some()
     }
 
     /// Whether the rows of an image stay apart under filters of this type.
