@@ -1,5 +1,6 @@
 //! What is allocated, and when. The count covers every thread, so the tests run one at a time.
 
+mod forms;
 mod parts;
 mod shortened;
 mod unforeseen;
@@ -19,10 +20,10 @@ use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
+use crate::forms::other_operators_shorten_too;
 use crate::parts::{
     fewer_units_allocate_nothing, narrower_heads_allocate_nothing, smaller_groups_allocate_nothing,
 };
-use crate::shortened::other_operators_shorten_too;
 use crate::unforeseen::{
     caches_of_any_length_allocate_nothing, computed_sizes_allocate_nothing,
     counts_that_were_alike_may_part, halves_of_unknown_rank_are_summed_in_f32,

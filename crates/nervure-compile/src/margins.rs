@@ -7,6 +7,7 @@ use nervure_tensor::{Result, Shape};
 use crate::compiler::Compiler;
 use crate::lengths::Lengths;
 use crate::passes::follow_lengths;
+use crate::row_candidates::Candidate;
 use crate::{Given, Pattern};
 
 /// Up to this many axes are ruled out one at a time, each by a proof that fails.
@@ -119,9 +120,18 @@ impl Margins {
         }
     }
 
-    /// The length of an input's axis, if that has a margin. Axes that are tied give the same.
-    pub(crate) fn length_of(&self, (port, axis): (usize, usize)) -> Option<usize> {
-        self.inputs[port].of(axis).map(|length| self.lengths.name(length))
+    /// Whether each of some axes, after its port, has a margin.
+    pub(crate) fn covers(&self, axes: &[(usize, usize)]) -> bool {
+        axes.iter().all(|&(port, axis)| self.inputs[port].of(axis).is_some())
+    }
+
+    /// Whether an axis of each of some inputs must have one length.
+    pub(crate) fn ties(&self, axes: &Candidate) -> bool {
+        let length = |(extents, axis): (&Extents, &Option<usize>)| {
+            axis.map(|axis| extents.of(axis).map(|own| self.lengths.name(own)))
+        };
+        let lengths = Vec::from_iter(self.inputs.iter().zip(axes).filter_map(length));
+        lengths.iter().all(|own| *own == lengths[0])
     }
 
     /// Whether some inputs fit within the plan's.

@@ -25,33 +25,23 @@ impl Dispatcher {
         // A user's pass might replace an operator with one that knows nothing of margins.
         let is_rewritten =
             self.compiler.job.added_passes.iter().any(|pass| pass.phase != Phase::Simplify);
-        if allows_margins && !is_rewritten && varying.iter().any(|axes| !axes.is_empty()) {
-            let (axes, proven) =
-                (varying.concat(), LazyCell::new(|| self.prove(graph, inputs, &exact, &varying)));
-            // Tiles would take counts that are equal by chance to be always so.
-            let may_part = |candidate: &Candidate| {
-                let rows = Vec::from_iter(
-                    (0..).zip(candidate).filter_map(|(port, axis)| Some((port, (*axis)?))),
-                );
-                rows.len() > 1
-                    && proven.as_ref().is_some_and(|Proven { margins, .. }| {
-                        axes.iter().all(|&own| margins.length_of(own).is_some())
-                            && rows
-                                .iter()
-                                .any(|&own| margins.length_of(own) != margins.length_of(rows[0]))
-                    })
-            };
+        let axes = varying.concat();
+        if allows_margins && !is_rewritten && !axes.is_empty() {
+            let mut proven = LazyCell::new(|| self.prove(graph, inputs, &exact, &varying));
             let suits = |candidate: &Candidate| {
+                // Tiles would take counts that are equal by chance to be always so.
+                let may_part =
+                    |own: &Proven| own.margins.covers(&axes) && !own.margins.ties(candidate);
                 axes.iter().all(|&(port, axis)| candidate[port] == Some(axis))
-                    && !may_part(candidate)
+                    && !(candidate.iter().flatten().count() > 1
+                        && proven.as_ref().is_some_and(may_part))
             };
             if let Some(tiled) = self.tiled(graph, inputs, suits, &mut obstacle)? {
                 return Ok(tiled);
             }
-            let mut proven = proven;
-            let padded =
-                proven.take().and_then(|own| Specialisation::with_margins(&self.compiler, own));
-            if let Some(padded) = padded {
+            if let Some(padded) =
+                proven.take().and_then(|own| Specialisation::with_margins(&self.compiler, own))
+            {
                 return Ok(padded);
             }
         }
@@ -78,8 +68,7 @@ impl Dispatcher {
         let with_ones = || {
             let (mut patterns, axes) = (exact.to_vec(), [&longer[..], ones].concat());
             ones.iter().for_each(|&(port, axis)| patterns[port].set_size(axis, 2));
-            let proven = attempt(patterns, axes.clone())?;
-            axes.iter().all(|&own| proven.margins.length_of(own).is_some()).then_some(proven)
+            attempt(patterns, axes.clone()).filter(|own| own.margins.covers(&axes))
         };
         (!ones.is_empty())
             .then(with_ones)

@@ -12,7 +12,7 @@ use nervure_kernels::spatial::{Direction, Filters, Slide};
 use nervure_tensor::{DType, Result, Shape, bail, ensure, error};
 
 use super::conv::Conv;
-use super::conv::unplanned::{Geometry, Outer, Tap};
+use super::conv::patches::{Geometry, Outer, Tap};
 use super::padding;
 use super::window::{Window, size, take_choice};
 use crate::{emit, rules};

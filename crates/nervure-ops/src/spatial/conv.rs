@@ -2,7 +2,8 @@
 
 mod axes;
 mod frame;
-pub(crate) mod unplanned;
+pub(crate) mod patches;
+mod unplanned;
 
 use bevy_ecs::prelude::*;
 use nervure_exec::Grid;

@@ -9,7 +9,7 @@ use nervure_graph::{
 use nervure_kernels::spatial::{Border, Direction, Filter, Filters, Footprint, Slide, sample};
 use nervure_tensor::{DType, Result, ensure};
 
-use super::conv::unplanned::{Geometry, Outer, Tap};
+use super::conv::patches::{Geometry, Outer, Tap};
 use super::conv::{Conv, result_shape};
 use super::grid::MOST_AXES;
 use super::layout::{Order, dense_f32};

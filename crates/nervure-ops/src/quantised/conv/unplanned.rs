@@ -11,7 +11,7 @@ use super::{
     BIAS, FILTER_SCALE, Form, IMAGE_SCALE, IMAGE_ZERO, IntegerConv, RESULT_SCALE, RESULT_ZERO,
 };
 use crate::emit;
-use crate::spatial::conv::unplanned::{Geometry, transpose};
+use crate::spatial::conv::patches::{Geometry, transpose};
 
 impl IntegerConv {
     pub(super) fn evaluate(
@@ -103,7 +103,7 @@ fn sum(geometry: &Geometry, samples: &[i32], weights: &[i32], sums: &mut [i32]) 
     for (number, sums) in sums.chunks_mut(columns.max(1)).enumerate() {
         let (image, pixel, group) =
             (number / groups / pixels, number / groups % pixels, number % groups);
-        for tap in 0..if channels > 0 { taps } else { 0 } {
+        for tap in (0..taps).take(channels * taps) {
             let Some(at) = geometry.source(pixel, tap) else { continue };
             let samples = &samples[(image * groups + group) * channels * inputs..];
             for (sum, filter) in

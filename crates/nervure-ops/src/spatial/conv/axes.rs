@@ -31,6 +31,16 @@ impl Conv {
         }
     }
 
+    /// Whether filters of this type may have a kernel of any size.
+    pub(crate) fn has_open_kernel(&self, filters: &TensorType) -> bool {
+        self.window.kernel.is_empty() && filters.dims.iter().skip(2).any(|own| *own == Dim::Unknown)
+    }
+
+    /// Whether those may have any kernel, or any number of channels.
+    pub(crate) fn has_open_filters(&self, filters: &TensorType) -> bool {
+        self.has_open_kernel(filters) || filters.dims.iter().take(2).any(|own| *own == Dim::Unknown)
+    }
+
     /// Whether the number of channels could decide to use Winograd's way, and so how it rounds.
     pub(super) fn may_turn(&self, filters: &TensorType) -> bool {
         let size = |(axis, dim): (usize, &Dim)| {
