@@ -20,7 +20,9 @@ use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
-use crate::forms::other_operators_shorten_too;
+use crate::forms::{
+    classical_operators_shorten_too, microsofts_operators_shorten_too, other_operators_shorten_too,
+};
 use crate::parts::{
     fewer_units_allocate_nothing, narrower_heads_allocate_nothing, smaller_groups_allocate_nothing,
 };
@@ -46,6 +48,8 @@ fn main() {
             smaller_data_dependent_runs_allocate_nothing,
             shorter_signals_allocate_nothing,
             other_operators_shorten_too,
+            classical_operators_shorten_too,
+            microsofts_operators_shorten_too,
             computed_sizes_allocate_nothing,
             sizes_vary_through_control_flow,
             caches_of_any_length_allocate_nothing,

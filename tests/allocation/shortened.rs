@@ -48,7 +48,7 @@ pub fn check(graph: &Graph, inputs: &[Tensor]) -> usize {
 /// Each axis alone, with axes of its size in other inputs, and with each later one of its own input.
 fn ways(inputs: &[Tensor]) -> BTreeSet<Axes> {
     let mut ways = BTreeSet::<Axes>::new();
-    for (port, input) in inputs.iter().enumerate().take(6) {
+    for (port, input) in inputs.iter().enumerate().take(8) {
         if matches!(input.dtype(), DType::Sequence | DType::Absent) {
             continue;
         }

@@ -39,6 +39,8 @@ pub struct Lowering<'a> {
     origin: Arc<str>,
     /// The inputs whose parts have been spread out, by position. The first entry for each holds.
     spread: Vec<(usize, View)>,
+    /// What stands in for the first input's extents.
+    stand_in: Option<Extents>,
 }
 
 impl<'a> Lowering<'a> {
@@ -47,7 +49,7 @@ impl<'a> Lowering<'a> {
             node.graph.known_type(tensor)?;
         }
         let origin = node.graph.describe(node.op).into();
-        let mut lowering = Self { draft, node, origin, spread: Vec::new() };
+        let mut lowering = Self { draft, node, origin, spread: Vec::new(), stand_in: None };
         lowering.spread_inputs()?;
         node.graph.operator(node.op).lower(&mut lowering)
     }
@@ -235,7 +237,17 @@ impl<'a> Lowering<'a> {
     /// The axes of an input that have a margin.
     #[doc(hidden)]
     pub fn extents(&self, position: usize) -> Extents {
-        self.node.extents(position)
+        let stand_in = self.stand_in.clone().filter(|_| position == 0);
+        stand_in.unwrap_or_else(|| self.node.extents(position))
+    }
+
+    /// Has `emit` take the first input to have these margins, so that it serves another view instead.
+    #[doc(hidden)]
+    pub fn with_extents<T>(&mut self, extents: Extents, emit: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = self.stand_in.replace(extents);
+        let result = emit(self);
+        self.stand_in = outer;
+        result
     }
 
     /// The same view, with `value` in the margin of an axis. That comes with what gives its length.

@@ -2,13 +2,14 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+    View,
 };
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure};
 
 use crate::indexing::look_up;
-use crate::norms::{centred, rescaled};
+use crate::norms::{self, centred, rescaled};
 use crate::reduce::reduced_dims;
 use crate::rules::fit;
 use crate::{emit, rules};
@@ -61,6 +62,17 @@ impl Operator for SkipLayerNormalization {
         let rank = node.optional(0)?.rank();
         let axis = rows.axis + rank - node.optional(position)?.rank();
         (axis + 1 < rank).then_some(rows.at(axis))
+    }
+
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        // The sum is shaped like the result.
+        norms::margin(node, &[node.optional(0)?.rank() - 1], (position, axis), output % 3)
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -159,6 +171,23 @@ impl Operator for EmbedLayerNormalization {
         (is_per_token && rows.axis == 0 && node.optional(position)?.rank() == 2).then_some(rows)
     }
 
+    fn margin(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        axis: usize,
+        output: usize,
+    ) -> Option<Margin> {
+        let (is_last, along) =
+            (axis + 1 == node.optional(position)?.rank(), |own| (output != 1).then_some(own));
+        match (position, is_last) {
+            (WORDS..=SHIFT, true) => Some(Margin::unfilled(along(2))),
+            (WORDS..=SHIFT, false) => Some(Margin::unfilled(None)),
+            (MASK, true) => Some(Margin::filled(0.0, along(1))),
+            _ => is_last.then(|| Margin::unfilled(along(1))),
+        }
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -167,6 +196,11 @@ impl Operator for EmbedLayerNormalization {
         let (words, mut terms) = (lowering.input(WORD_IDS)?, Vec::new());
         let positions = match lowering.optional(POSITION_IDS)? {
             Some(positions) => (positions, Some(POSITION_IDS)),
+            // Positions in a margin may lie past the table.
+            None if lowering.extents(WORD_IDS).of(1).is_some() => (
+                emit::counting(lowering, words.shape()[1])?.broadcast(words.shape()),
+                Some(WORD_IDS),
+            ),
             None => (emit::counting(lowering, words.shape()[1])?, None),
         };
         let lengths = match lowering.optional(MASK)? {
@@ -186,8 +220,10 @@ impl Operator for EmbedLayerNormalization {
         }
         let (total, scale, shift) =
             (sum(lowering, &terms)?, lowering.input(SCALE)?, lowering.optional(SHIFT)?);
-        let [deviations, _] = centred(lowering, &total, &[2])?;
-        let [result, _] = rescaled(lowering, &deviations, &[2], self.epsilon, Some(scale), shift)?;
+        let [result, _] = lowering.with_extents(lowering.node().output_extents(0), |lowering| {
+            let [deviations, _] = centred(lowering, &total, &[2])?;
+            rescaled(lowering, &deviations, &[2], self.epsilon, Some(scale), shift)
+        })?;
         [result, lengths, total]
             .into_iter()
             .enumerate()

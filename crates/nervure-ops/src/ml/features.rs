@@ -117,11 +117,22 @@ impl Operator for FeatureVectorizer {
         (rows.axis == 0 && node.optional(position)?.rank() >= 2).then_some(rows)
     }
 
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        (axis > 0 || node.optional(position)?.rank() < 2).then(|| Margin::unfilled(None))
+    }
+
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (rows, mut parts) = (lowering.output_shape(0)?[0], Vec::new());
         for (position, &width) in self.widths.iter().enumerate() {
             let input = emit::input_as(lowering, position, DType::F32)?;
-            let own = input.shape()[usize::from(input.rank() >= 2)..].iter().product();
+            let (first, extents) = (usize::from(input.rank() >= 2), lowering.extents(position));
+            let input = emit::closed_up(
+                lowering,
+                (&input, &extents),
+                &Vec::from_iter(first..input.rank()),
+                0.0,
+            )?;
+            let own = input.shape()[first..].iter().product();
             parts.push(lowering.reshape(&input, &[rows, own])?.sliced(1, 0, width.min(own), 1));
             if width > own {
                 parts.push(emit::filled(lowering, DType::F32, 0.0, &[rows, width - own])?);

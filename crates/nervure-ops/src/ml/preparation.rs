@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+    View,
 };
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
@@ -163,6 +164,10 @@ impl Operator for Normalizer {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         super::scores::row_axis(node, rows)
+    }
+
+    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
+        Some(Margin::unfilled(axis))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

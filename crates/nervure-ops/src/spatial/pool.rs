@@ -112,20 +112,19 @@ impl Pool {
             Statistic::Max => pool(lowering, Pooling::Max, &slides, image),
             Statistic::Mean => pool(lowering, Pooling::Mean, &slides, image),
             Statistic::PaddedMean => {
-                // ONNX's reference counts taps past the padding, and ONNX Runtime doesn't. Exports
-                // from PyTorch need the latter, but have no dilation, so for that nothing decides.
-                let is_disputed = slides.iter().any(|own| own.dilation > 1 && overhangs(own));
-                ensure!(
-                    !is_disputed,
-                    Unsupported,
-                    "with a dilated window that overhangs counted padding"
-                );
+                slides.iter().try_for_each(ensure_undisputed)?;
                 pool(lowering, Pooling::PaddedMean, &slides, image)
             }
             Statistic::Norm(order) => norm(lowering, order, image.clone(), |lowering, terms| {
                 pool(lowering, Pooling::Sum, &slides, terms)
             }),
         }
+    }
+
+    /// How it works along an axis of an image.
+    pub fn image_margin(&self, axis: usize) -> Option<Margin> {
+        let (kernel, axis) = (&self.window.kernel, axis.checked_sub(2)?);
+        self.window.margin(axis, kernel.len(), kernel[axis], self.fill())
     }
 
     /// What padding counts as.
@@ -168,11 +167,19 @@ pub fn pool(
     Ok(Order::channel_last(image.rank()).undo(&result))
 }
 
-/// Whether the last window reaches past the padding.
-fn overhangs(slide: &Slide) -> bool {
+/// ONNX's reference counts taps past the padding, and ONNX Runtime doesn't. Exports from PyTorch need
+/// the latter, but have no dilation, so for that nothing decides.
+fn ensure_undisputed(slide: &Slide) -> Result<()> {
     let reach = |count: usize, step: usize| (count as i128 - 1) * step as i128;
     let padded = slide.input as i128 + i128::from(slide.pads[0] + slide.pads[1]);
-    reach(slide.output, slide.stride) + reach(slide.kernel, slide.dilation) >= padded
+    let overhangs =
+        reach(slide.output, slide.stride) + reach(slide.kernel, slide.dilation) >= padded;
+    ensure!(
+        slide.dilation == 1 || !overhangs,
+        Unsupported,
+        "with a dilated window that overhangs counted padding"
+    );
+    Ok(())
 }
 
 fn work(result: &View, slides: &[Slide]) -> usize {
@@ -203,14 +210,7 @@ impl Operator for Pool {
     }
 
     fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        let (Window { kernel, dilations, rounds_up, .. }, axis) =
-            (&self.window, axis.checked_sub(2)?);
-        // Whether this is refused depends on the size.
-        let may_overhang = self.statistic == Statistic::PaddedMean
-            && *rounds_up
-            && dilations.iter().any(|&own| own > 1);
-        let margin = self.window.margin(axis, kernel.len(), kernel[axis], self.fill());
-        margin.filter(|_| !node.has_output(1) && !may_overhang)
+        self.image_margin(axis).filter(|_| !node.has_output(1))
     }
 
     fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {

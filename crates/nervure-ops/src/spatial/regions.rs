@@ -152,8 +152,7 @@ impl Operator for RoiPool {
     fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
         match position {
             0 => (axis != 1).then(|| Margin::unfilled(None)),
-            // Whatever else lay there could be a huge box, or one of no image.
-            _ => (axis == 0).then(|| Margin::filled(0.0, Some(axis))),
+            _ => (axis == 0).then(|| Margin::unfilled(axis)),
         }
     }
 
@@ -168,12 +167,13 @@ impl Operator for RoiPool {
         let capacity: [_; 4] = std::array::from_fn(|axis| inputs[0].shape()[axis]);
         let (extents, room) = (lowering.extents(0), capacity[2] * capacity[3]);
         let (Self { bins, scale, alignment }, len) = (*self, self.box_len());
+        let (boxes, count) = (lowering.extents(1), result.shape()[0]);
         lowering.step("pool boxes", 1024 * result.elements(), &inputs, [&result], move |io| {
             let ([batch, height, width], channels) =
                 ([0, 2, 3].map(|axis| extents.size(io, axis, capacity[axis])), capacity[1]);
-            for (number, grid) in
-                io.output::<f32>(0).chunks_exact_mut(bins[0] * bins[1]).enumerate()
-            {
+            // What lies in a margin could be a huge box, or one of no image.
+            let grids = io.output::<f32>(0).chunks_exact_mut(bins[0] * bins[1]);
+            for (number, grid) in grids.take(boxes.size(io, 0, count) * channels).enumerate() {
                 let (roi, channel) = (number / channels, number % channels);
                 let numbers = &io.input::<f32>(1)[roi * len..][..len];
                 let owner = alignment.map_or(numbers[0] as i64, |_| io.input(2)[roi]);

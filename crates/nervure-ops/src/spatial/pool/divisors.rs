@@ -4,7 +4,7 @@ use nervure_graph::{Lowering, Sizes, View};
 use nervure_kernels::spatial::Slide;
 use nervure_tensor::{DType, Result};
 
-use super::{Pool, Statistic, work};
+use super::{Pool, Statistic, ensure_undisputed, work};
 use crate::spatial::window::Padding;
 
 impl Pool {
@@ -33,6 +33,9 @@ impl Pool {
             divisors.fill(1.0);
             for (axis, &size) in shape.iter().enumerate().rev() {
                 let slide = window.during(io, &extents, &planned, axis)?;
+                if counts_padding {
+                    ensure_undisputed(&slide)?;
+                }
                 for (position, run) in (0..size).cycle().zip(divisors.chunks_mut(inner)) {
                     let taps = taps(&slide, position, counts_padding).max(1) as f32;
                     run.iter_mut().for_each(|divisor| *divisor *= taps);
