@@ -77,8 +77,9 @@ impl CausalConv {
         let (isa, room) = (results.isa, results.borrow(scratch, geometry.room())?);
         let result = cast_slice_mut(results.shaped(0, DType::F32, &geometry.shape)?);
         let weights = (filters.as_slice()?, bias.map(|own| own.as_slice()).transpose()?);
-        let read =
-            |Tap { plane, pixel, number }| move |_| sample(plane, pixel + number * self.dilation);
+        let read = |Tap { plane, pixel, number }| {
+            move |channel| sample(plane + channel, pixel + number * self.dilation)
+        };
         geometry.sum((isa, Outer::Taps), weights, read, room, result);
         self.activation.iter().for_each(|function| function.apply_in_place(isa, result));
         if results.tensors.len() > 1 {

@@ -27,7 +27,7 @@ pub struct Geometry {
 /// Where a patch comes from.
 #[derive(Clone, Copy)]
 pub struct Tap {
-    /// The first plane of its group, counting through the whole batch.
+    /// The first plane of its image, counting through the whole batch.
     pub plane: usize,
     pub pixel: usize,
     pub number: usize,
@@ -85,8 +85,11 @@ impl Geometry {
 
     /// The floats that [`Self::sum`] works in.
     pub fn room(&self) -> usize {
-        let Filters { channels, columns, taps, .. } = self.filters;
-        (channels * taps).saturating_add(PATCHES).saturating_mul(columns + PANEL + PATCHES)
+        let Filters { groups, channels, columns, taps, .. } = self.filters;
+        (groups * channels)
+            .saturating_mul(taps)
+            .saturating_add(PATCHES)
+            .saturating_mul(columns + PANEL + PATCHES)
     }
 
     /// Writes a row-major result. `read` gives the sample of each of a tap's channels.
@@ -98,6 +101,9 @@ impl Geometry {
         room: &mut [f32],
         result: &mut [f32],
     ) {
+        if result.is_empty() {
+            return;
+        }
         let (Filters { groups, channels, columns, taps, channels_first }, [_, pixels]) =
             (self.filters, self.pixels());
         let (depth, width) = (channels * taps, columns.next_multiple_of(PANEL));
@@ -106,35 +112,45 @@ impl Geometry {
             (_, Direction::Forward) => tap * channels + channel,
             (_, Direction::Transposed) => (taps - 1 - tap) * channels + channel,
         };
-        let (matrix, room) = room.split_at_mut(depth * width);
-        let (patches, sums) = room.split_at_mut(PATCHES * depth);
-        for (number, planes) in result.chunks_mut((columns * pixels).max(1)).enumerate() {
-            let group = number % groups;
-            for (at, &weight) in
-                weights[group * columns * depth..][..columns * depth].iter().enumerate()
-            {
-                let (channel, column) = match channels_first {
-                    true => (at / taps / columns, at / taps % columns),
-                    false => (at / taps % channels, at / depth),
-                };
-                matrix[line(at % taps, channel) * width + column] = weight;
+        let (matrices, room) = room.split_at_mut(groups * depth * width);
+        let (patches, sums) = room.split_at_mut(PATCHES * groups * depth);
+        for (number, filter) in weights.chunks(taps).enumerate() {
+            let (group, own) = (number / (channels * columns), number % (channels * columns));
+            let (channel, column) = match channels_first {
+                true => (own / columns, own % columns),
+                false => (own % channels, own / channels),
+            };
+            for (tap, &weight) in filter.iter().enumerate() {
+                matrices[(group * depth + line(tap, channel)) * width + column] = weight;
             }
+        }
+        let (a_stride, b_layout) = (groups * depth, Layout::Rows(width));
+        for (image, planes) in result.chunks_mut(groups * columns * pixels).enumerate() {
             for first in (0..pixels).step_by(PATCHES) {
                 let rows = PATCHES.min(pixels - first);
-                for (pixel, patch) in (first..first + rows).zip(patches.chunks_mut(depth.max(1))) {
-                    for tap in (0..taps).take(depth) {
-                        let sample = read(Tap { plane: number * channels, pixel, number: tap });
-                        (0..channels)
-                            .for_each(|channel| patch[line(tap, channel)] = sample(channel));
+                for (pixel, patch) in (first..first + rows).zip(patches.chunks_mut(a_stride.max(1)))
+                {
+                    for tap in 0..taps {
+                        let sample =
+                            read(Tap { plane: image * groups * channels, pixel, number: tap });
+                        for (group, patch) in patch.chunks_mut(depth).enumerate() {
+                            (0..channels).for_each(|own| {
+                                patch[line(tap, own)] = sample(group * channels + own)
+                            });
+                        }
                     }
                 }
-                let (b_layout, sums) = (Layout::Rows(width), &mut sums[..rows * width]);
-                Gemm { rows, depth, columns: width, a_stride: depth, b_layout, activation: None }
-                    .run(isa, patches, matrix, None, sums);
-                for (column, plane) in planes.chunks_mut(pixels).enumerate() {
-                    let bias = bias.map_or(0.0, |own| own[group * columns + column]);
-                    for (target, sums) in plane[first..].iter_mut().zip(sums.chunks(width)) {
-                        *target = sums[column] + bias;
+                let gemm =
+                    Gemm { rows, depth, columns: width, a_stride, b_layout, activation: None };
+                for (group, planes) in planes.chunks_mut(columns * pixels).enumerate() {
+                    let (matrix, sums) =
+                        (&matrices[group * depth * width..], &mut sums[..rows * width]);
+                    gemm.run(isa, &patches[group * depth..], matrix, None, sums);
+                    for (column, plane) in planes.chunks_mut(pixels).enumerate() {
+                        let bias = bias.map_or(0.0, |own| own[group * columns + column]);
+                        for (target, sums) in plane[first..].iter_mut().zip(sums.chunks(width)) {
+                            *target = sums[column] + bias;
+                        }
                     }
                 }
             }
