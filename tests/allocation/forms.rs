@@ -98,7 +98,7 @@ pub fn other_operators_shorten_too() {
             floats(&[&[2, 4, 9, 2], &[2, 2, 5, 4], &[2]]),
             4,
         ),
-        ("ConvTranspose", groups(), floats(&[&[2, 4, 2], &[4, 2, 5], &[4]]), 1),
+        ("ConvTranspose", groups(), floats(&[&[2, 4, 2], &[4, 2, 5], &[4]]), 2),
         ("ConvTranspose", spread(), floats(&[&[2, 2, 2, 7], &[2, 2, 5, 4], &[2]]), 4),
         // On either side of the channels and the kernel with which Winograd's way is used.
         ("Conv", padded(), floats(&[&[2, 33, 2, 2], &[34, 33, 3, 3], &[34]]), 5),

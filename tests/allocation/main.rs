@@ -28,10 +28,10 @@ use crate::parts::{
 };
 use crate::unforeseen::{
     caches_of_any_length_allocate_nothing, computed_sizes_allocate_nothing,
-    counts_that_were_alike_may_part, halves_of_unknown_rank_are_summed_in_f32,
-    ids_in_a_margin_cause_no_error, one_row_makes_room_for_none,
-    sizes_are_tied_only_where_they_must_be, sizes_vary_through_control_flow,
-    values_that_a_loop_lengthens_allocate_nothing,
+    counts_that_were_alike_may_part, fusion_keeps_margins,
+    halves_of_unknown_rank_are_summed_in_f32, ids_in_a_margin_cause_no_error,
+    one_row_makes_room_for_none, sizes_are_tied_only_where_they_must_be,
+    sizes_vary_through_control_flow, values_that_a_loop_lengthens_allocate_nothing,
 };
 
 #[global_allocator]
@@ -62,6 +62,7 @@ fn main() {
             narrower_heads_allocate_nothing,
             fewer_units_allocate_nothing,
             smaller_groups_allocate_nothing,
+            fusion_keeps_margins,
             idle_segments_hold_little,
             churning_crowds_neither_allocate_nor_compile,
             ten_million_runs_hold_no_more_memory,

@@ -88,6 +88,7 @@ pub fn narrower_heads_allocate_nothing() {
         &heads,
         &[own, own, own, &[-6], &[], &[], past, past],
     );
+    check(("com.microsoft.MultiHeadAttention", 1), &heads, &[own, own, &[2, 3, -6], &[-10]]);
     for interleaved in [0i64, 1] {
         let turning = heads.clone().with("interleaved", interleaved);
         check(("RotaryEmbedding", 1), &turning, &[&[2, 3, -4], &[2, 3, -1], &[2, 3, -1]]);

@@ -29,6 +29,12 @@ fn model(nodes: &[proto::Node], count: Option<usize>) -> Model {
         weight("low", Tensor::scalar(0f32)),
         weight("words", tensor(&[MOST], &Vec::from_iter((0..MOST as u8).map(|own| own * 23)))),
         weight("ids", tensor(&[MOST], &Vec::from_iter((0..MOST as i64).map(|own| 50 + own % 3)))),
+        weight("filters", noise(7, &[2 * MOST, 2, 1, 1])),
+        weight("planes", noise(8, &[1, 4, 3, 3])),
+        weight("code_table", tensor(&[3, MOST], &Vec::from_iter(1..=3 * MOST as u8))),
+        weight("step", Tensor::scalar(0.5f32)),
+        weight("none", Tensor::scalar(0i64)),
+        list("later_axes", &[1, 2, 3]),
         list("signal", &[1, -1, 1]),
         list("flat", &[-1]),
         weight("ids_at", tensor(&[MOST], &Vec::from_iter(0..MOST as i64))),
@@ -240,6 +246,26 @@ pub fn one_row_makes_room_for_none() {
     with(&[
         node("Softmax", "rows", "shares", [int("axis", 0)]),
         node("Reshape", "shares flat", "y", []),
+    ]);
+}
+
+pub fn fusion_keeps_margins() {
+    let by_filter = || [int("keepdims", 0)];
+    check(&[
+        node("Mul", "ns steps", "count", []),
+        node("Slice", "filters first count", "some", []),
+        node("Conv", "planes some", "sums", [int("group", 2)]),
+        node("ReduceMean", "some later_axes", "mean", by_filter()),
+        node("ReduceL2", "some later_axes", "spread", by_filter()),
+        node("BatchNormalization", "sums spread mean mean spread", "y", []),
+    ]);
+    check(&[
+        node("Slice", "code_table first ns one", "codes", []),
+        node("DequantizeLinear", "codes step", "real", []),
+        node("Reshape", "real flat", "line", []),
+        node("QuantizeLinear", "line step", "again", []),
+        node("Cast", "again", "scores", [int("to", DType::F32.code())]),
+        node("CumSum", "scores none", "y", []),
     ]);
 }
 

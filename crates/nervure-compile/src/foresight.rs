@@ -104,9 +104,11 @@ impl<'a> Foresight<'a> {
                 self.raggedness[sizes.serial()] = Raggedness::Ragged;
                 return;
             }
-            if !ragged.clone().all(|(position, input)| keeps_rows_apart(graph, op, position, input))
-                && has_evaluator(graph, op)
-            {
+            let crosses = |(position, input)| {
+                graph.operator(op).evaluates_for(position)
+                    && !keeps_rows_apart(graph, op, position, input)
+            };
+            if ragged.clone().any(crosses) && has_evaluator(graph, op) {
                 self.raggedness[op.serial()] = Raggedness::Crossing;
             }
         }

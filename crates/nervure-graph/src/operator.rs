@@ -84,6 +84,12 @@ pub trait Operator: Debug + Send + Sync + 'static {
         None
     }
 
+    /// Whether such a size in the input at `position` calls for the evaluator. If not, a plan is faster.
+    #[doc(hidden)]
+    fn evaluates_for(&self, _position: usize) -> bool {
+        true
+    }
+
     /// Whether its first output is its first input, whatever the sizes turn out to be.
     fn is_identity(&self, _node: &Node<'_>) -> bool {
         false

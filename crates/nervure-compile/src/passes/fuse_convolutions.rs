@@ -8,7 +8,7 @@ use nervure_ops::{BatchNormalization, Elementwise, Slice};
 use nervure_tensor::{DType, Result};
 
 use super::infer::infer;
-use super::matching::{either_way, finish, with_inputs};
+use super::matching::{either_way, finish, tensor_like, with_inputs};
 
 /// Has each [`Conv`] absorb the padding before it, and what follows it alone: a crop, a batch
 /// normalisation or its like, a residual and an activation.
@@ -76,7 +76,7 @@ fn absorb_normalisation(graph: &mut Graph, op: OpId) -> Result<()> {
     // The terms don't read the image, so a list takes its place.
     let (statistics, mut terms) = (with_inputs(graph, op, 0, &graph.inputs(op)[1..2]), Vec::new());
     for formula in normalisation.terms() {
-        let term = Some(graph.add_tensor(graph.owner(op), None));
+        let term = tensor_like(graph, op, statistics[0]);
         let maker =
             graph.add_operator(graph.owner(op), Elementwise(formula), &statistics, &[term])?;
         graph.set(maker, graph.get::<Origin>(op).cloned().unwrap_or_default());

@@ -1,12 +1,12 @@
 //! Keeping tensors as bytes between a dequantisation and a quantisation. No bit of the result changes.
 
-use nervure_graph::{AnyOperator, Extents, Formula, Graph, OpId, Origin, TensorId};
+use nervure_graph::{AnyOperator, Formula, Graph, OpId, Origin, TensorId};
 use nervure_ops::quantised::{DequantizeLinear, QuantizeLinear, Tabulated};
 use nervure_ops::{Concat, Flatten, Reshape, Squeeze, Transpose, Unsqueeze};
 use nervure_tensor::Result;
 
 use super::infer::infer;
-use super::matching::{producer, scalar};
+use super::matching::{producer, scalar, tensor_like};
 
 /// Has what only moves elements move the bytes, and makes a table of a function of one element.
 pub fn keep_bytes(graph: &mut Graph) -> Result<()> {
@@ -79,16 +79,11 @@ fn quantise_earlier(graph: &mut Graph, op: OpId) -> Result<()> {
     };
     let mut added = Vec::new();
     for input in &mut inputs[..count] {
-        let (operands, codes) = (
-            [&[*input], &graph.inputs(op)[1..]].concat(),
-            Some(graph.add_tensor(graph.owner(op), None)),
-        );
+        let (operands, codes) =
+            ([&[*input], &graph.inputs(op)[1..]].concat(), tensor_like(graph, op, *input));
         let own = graph.add_operator(graph.owner(op), quantiser, &operands, &[codes])?;
         graph.set(own, graph.get::<Origin>(op).cloned().unwrap_or_default());
         infer(graph, own)?;
-        if let Some((codes, extents)) = codes.zip(input.and_then(|own| graph.get::<Extents>(own))) {
-            graph.set(codes, extents.clone());
-        }
         added.push(own);
         *input = codes;
     }

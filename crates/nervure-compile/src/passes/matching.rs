@@ -1,6 +1,6 @@
 //! What the passes that recognise patterns share.
 
-use nervure_graph::{Constant, Graph, OpId, TensorId, TensorType};
+use nervure_graph::{Constant, Extents, Graph, OpId, TensorId, TensorType};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_ops::spatial::Finish;
 use nervure_ops::{Activation, Arithmetic, Clip};
@@ -68,4 +68,13 @@ pub fn with_inputs(
     inputs.resize(inputs.len().max(position + others.len()), None);
     inputs[position..][..others.len()].copy_from_slice(others);
     inputs
+}
+
+/// A new tensor beside an operator. It will have another's shape, and so has its margins.
+pub fn tensor_like(graph: &mut Graph, op: OpId, like: Option<TensorId>) -> Option<TensorId> {
+    let tensor = graph.add_tensor(graph.owner(op), None);
+    if let Some(extents) = like.and_then(|own| graph.get::<Extents>(own)).cloned() {
+        graph.set(tensor, extents);
+    }
+    Some(tensor)
 }

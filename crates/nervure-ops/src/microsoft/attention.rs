@@ -3,14 +3,15 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::Io;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType,
-    Types, View,
+    Attributes, Dim, Extents, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis,
+    TensorType, Types, View,
 };
 use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
 
 use crate::attention::heads::{self, Shapes};
 use crate::attention::steps::Stepped;
 use crate::emit::Weights;
+use crate::indexing::look_up;
 use crate::rules::fit;
 use crate::softmax::probabilities;
 use crate::{emit, rules};
@@ -266,6 +267,39 @@ impl MultiHeadAttention {
     fn past(node: &Node<'_>) -> Option<usize> {
         node.has_input(Self::PAST_KEYS).then_some(Self::PAST_KEYS)
     }
+
+    /// The part of the bias for the input at `position`, laid out as its heads are.
+    fn bias_of(self, lowering: &mut Lowering<'_>, bias: &View, position: usize) -> Result<View> {
+        let [queries, values, own] =
+            [lowering.input(0)?, lowering.input(2)?, lowering.input(position)?];
+        let ([of_queries, of_values, of_bias], room) =
+            ([0, 2, Self::PROJECTION_BIAS].map(|at| lowering.extents(at)), own.shape()[2]);
+        let Some(length) = of_bias.of(0) else {
+            return Ok(bias.sliced(0, position * queries.shape()[2], room, 1));
+        };
+        let (heads, last, entries) =
+            (self.0.heads, values.rank() - 1, lowering.buffer(DType::I64, &[room])?);
+        lowering.step("place bias", room, [], [&entries], move |io| {
+            let of_keys = of_queries.size(io, 2, queries.shape()[2]);
+            let of_values =
+                of_values.size(io, last, values.shape()[last]) * if last == 3 { heads } else { 1 };
+            ensure!(
+                io.length(length) == 2 * of_keys + of_values,
+                InvalidInput,
+                "its bias doesn't fit its heads"
+            );
+            let (width, each) =
+                (if position < 2 { of_keys } else { of_values } / heads, room / heads);
+            for (at, entry) in io.output::<i64>(0).iter_mut().enumerate() {
+                let is_real = at % each < width;
+                *entry =
+                    if is_real { position * of_keys + at / each * width + at % each } else { 0 }
+                        as i64;
+            }
+            Ok(())
+        });
+        look_up(lowering, (bias, &Extents::default()), (&entries, None))
+    }
 }
 
 impl Operator for MultiHeadAttention {
@@ -295,6 +329,9 @@ impl Operator for MultiHeadAttention {
         let Shapes { mut result, mut keys, mut values, scores } =
             Shapes::new(node, [q?, k?, v?], Self::PAST_KEYS)?;
         let widths = keys[3].plus(&keys[3]).plus(&values[3]);
+        // One with a margin is checked in each run.
+        let has_margin = node.extents(Self::PROJECTION_BIAS).of(0).is_some();
+        let widths = if has_margin { Dim::Unknown } else { widths };
         fit(node, Self::PROJECTION_BIAS, [Dim::product([&widths, &self.0.heads.into()])])?;
         [result[0], keys[0], values[0]] = std::array::repeat(self.0.check(node, &scores)?);
         Ok([
@@ -324,7 +361,7 @@ impl Operator for MultiHeadAttention {
         output: usize,
     ) -> Option<Margin> {
         if position == Self::PROJECTION_BIAS {
-            return Some(Margin::unfilled(None).in_parts(3 * self.0.heads, 1));
+            return Some(Margin::unfilled(None));
         }
         self.0.margin(node, (position, axis), output, Self::past(node))
     }
@@ -334,13 +371,12 @@ impl Operator for MultiHeadAttention {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (bias, query_width) =
-            (lowering.optional(Self::PROJECTION_BIAS)?, lowering.input(0)?.shape()[2]);
+        let bias = lowering.optional(Self::PROJECTION_BIAS)?;
         let mut part = |position| {
             let mut view = lowering.input(position)?;
             // Keys and values that have an axis for their heads have had their bias.
             if let (Some(bias), 3) = (&bias, view.rank()) {
-                let own = bias.sliced(0, position * query_width, view.shape()[2], 1);
+                let own = self.bias_of(lowering, bias, position)?;
                 view = heads::biased(lowering, &view, &Formula::input(0), &[own])?;
             }
             heads::split(lowering, &view, Some(self.0.heads))

@@ -277,6 +277,10 @@ impl Operator for IntegerConv {
         Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 
+    fn evaluates_for(&self, position: usize) -> bool {
+        position == self.filters()[0]
+    }
+
     fn packing(&self, position: usize) -> Option<Packing> {
         (position == self.filters()[0]).then(|| self.conv.weights())
     }

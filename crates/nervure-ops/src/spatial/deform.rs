@@ -174,6 +174,10 @@ impl Operator for DeformConv {
         Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
     }
 
+    fn evaluates_for(&self, position: usize) -> bool {
+        position == 1
+    }
+
     fn computes_in_f32(&self) -> bool {
         true
     }

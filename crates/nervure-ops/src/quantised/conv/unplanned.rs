@@ -11,7 +11,7 @@ use super::{
     BIAS, FILTER_SCALE, Form, IMAGE_SCALE, IMAGE_ZERO, IntegerConv, RESULT_SCALE, RESULT_ZERO,
 };
 use crate::emit;
-use crate::spatial::conv::patches::{Geometry, transpose};
+use crate::spatial::conv::patches::Geometry;
 
 impl IntegerConv {
     pub(super) fn evaluate(
@@ -113,6 +113,16 @@ fn sum(geometry: &Geometry, samples: &[i32], weights: &[i32], sums: &mut [i32]) 
                     filter.chunks(taps).zip(samples.chunks(inputs)).map(|(a, b)| a[tap] * b[at]);
                 *sum = products.fold(*sum, i32::wrapping_add);
             }
+        }
+    }
+}
+
+/// Transposes each of some matrices.
+fn transpose<T: Copy>(source: &[T], [rows, columns]: [usize; 2], target: &mut [T]) {
+    let len = (rows * columns).max(1);
+    for (source, target) in source.chunks(len).zip(target.chunks_mut(len)) {
+        for (column, line) in target.chunks_mut(rows).enumerate() {
+            line.iter_mut().zip(source.chunks(columns)).for_each(|(own, row)| *own = row[column]);
         }
     }
 }

@@ -14,7 +14,7 @@ impl Conv {
         self.window.margin(along, rank, kernel, 0.0).filter(|_| !is_pointwise)
     }
 
-    /// How it works along the channels that it reads or writes, in its image, filters or bias.
+    /// How it works along the channels that it reads or writes, in its image, filters or lists.
     pub(super) fn channel_margin(
         &self,
         filters: &TensorType,
@@ -26,7 +26,7 @@ impl Conv {
             (0, 1, _) | (1, 0, Direction::Transposed) => Some(summed.in_parts(groups, 1)),
             (1, 1, Direction::Forward) => Some(summed),
             (1, 1, Direction::Transposed) => Some(kept.in_parts(1, groups)),
-            (1 | 2, 0, _) => Some(kept.in_parts(groups, groups)),
+            (1 | 2 | Self::SCALE | Self::SHIFT, 0, _) => Some(kept.in_parts(groups, groups)),
             _ => None,
         }
     }

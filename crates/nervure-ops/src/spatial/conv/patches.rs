@@ -134,9 +134,16 @@ impl Geometry {
                         let sample =
                             read(Tap { plane: image * groups * channels, pixel, number: tap });
                         for (group, patch) in patch.chunks_mut(depth).enumerate() {
-                            (0..channels).for_each(|own| {
-                                patch[line(tap, own)] = sample(group * channels + own)
-                            });
+                            let (own, from) = (&mut patch[line(tap, 0)..], group * channels);
+                            let take = |(own, channel): (&mut f32, usize)| *own = sample(channel);
+                            match outer {
+                                Outer::Taps => {
+                                    own.iter_mut().zip(from..from + channels).for_each(take)
+                                }
+                                Outer::Channels => {
+                                    own.iter_mut().step_by(taps).zip(from..).for_each(take)
+                                }
+                            }
                         }
                     }
                 }
@@ -154,16 +161,6 @@ impl Geometry {
                     }
                 }
             }
-        }
-    }
-}
-
-/// Transposes each of some matrices.
-pub fn transpose<T: Copy>(source: &[T], [rows, columns]: [usize; 2], target: &mut [T]) {
-    let len = (rows * columns).max(1);
-    for (source, target) in source.chunks(len).zip(target.chunks_mut(len)) {
-        for (column, line) in target.chunks_mut(rows).enumerate() {
-            line.iter_mut().zip(source.chunks(columns)).for_each(|(own, row)| *own = row[column]);
         }
     }
 }
