@@ -219,20 +219,14 @@ pub fn sizes_are_tied_only_where_they_must_be() {
 }
 
 pub fn counts_that_were_alike_may_part() {
-    let fed =
-        ["i", "on", "a", "b"].into_iter().zip([DType::I64, DType::Bool, DType::F32, DType::F32]);
-    let fed = fed
-        .map(|(name, dtype)| input(name, dtype, if dtype == DType::F32 { &[-1, 6] } else { &[] }));
-    let apart = [node("Tanh", "a", "c", []), node("Neg", "b", "d", [])];
+    let join = |inputs, output| node("Concat", inputs, output, [int("axis", 0)]);
     check(&[
-        node("Max", "ns most", "all", []),
-        node("Slice", "table first all", "other", []),
-        node(
-            "Loop",
-            "two _ x other",
-            "y rest",
-            [body("body", graph(Vec::from_iter(fed), [], apart, "on c d"))],
-        ),
+        join("x table", "both"),
+        join("ns most", "sizes"),
+        node("Split", "both sizes", "a b", []),
+        node("Tanh", "a", "c", []),
+        node("Neg", "b", "d", []),
+        join("c d", "y"),
     ]);
 }
 
