@@ -1,6 +1,6 @@
 //! Where `Resize` samples an axis, and with what weights.
 //!
-//! Coordinates are `f32`, as in the frameworks that train models, so that ties fall the same way.
+//! Coordinates are rounded step by step as ONNX Runtime rounds them, so that ties fall the same way.
 
 use std::ops::Range;
 
@@ -15,6 +15,9 @@ use crate::dynamic::Along;
 
 /// The most terms in the table of one axis.
 const MOST_TERMS: usize = 1 << 24;
+
+/// A coordinate this near to the middle of two pixels is a tie that rounding has moved.
+const TIE_WIDTH: f32 = 1e-6;
 
 /// How new positions map to old ones.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,7 +100,8 @@ impl Sampling {
             (Mapping::PytorchHalfPixel | Mapping::AlignCorners, 1) => 0.0,
             (Mapping::HalfPixel | Mapping::PytorchHalfPixel, _) => (x + 0.5) / scale - 0.5,
             (Mapping::HalfPixelSymmetric, _) => {
-                input / 2.0 * (1.0 - output / (scale * input)) + (x + 0.5) / scale - 0.5
+                let offset = input / 2.0 * (1.0 - output / (scale * input));
+                (f64::from(offset) + (f64::from(x) + 0.5) / f64::from(scale) - 0.5) as f32
             }
             (Mapping::TfHalfPixel, _) => (x + 0.5) / scale,
             (Mapping::AlignCorners, _) => x * (input - 1.0) / (output - 1.0),
@@ -122,15 +126,22 @@ impl Sampling {
 
     /// The old position that is nearest to a new one.
     pub fn nearest(&self, stretch: Stretch, position: usize) -> i32 {
-        let x = f64::from(self.coordinate(stretch, position));
-        let rounded = match self.rounding {
-            Rounding::TiesDown => libm::ceil(x - 0.5),
-            Rounding::TiesUp => libm::floor(x + 0.5),
-            Rounding::Ceil => libm::ceil(x),
-            Rounding::ByScale if stretch.scale < 1.0 => libm::ceil(x),
-            Rounding::Floor | Rounding::ByScale => libm::floor(x),
+        let x = self.coordinate(stretch, position);
+        let below = libm::floorf(x);
+        let past_middle = x - below - 0.5;
+        let rounds_up = match self.rounding {
+            Rounding::TiesDown => past_middle > TIE_WIDTH,
+            Rounding::TiesUp => past_middle >= -TIE_WIDTH,
+            Rounding::Floor => false,
+            Rounding::Ceil => x > below,
+            Rounding::ByScale => x > below && stretch.scale < 1.0,
         };
-        (rounded as i32).clamp(0, stretch.input as i32 - 1)
+        (below as i32).saturating_add(rounds_up.into()).clamp(0, stretch.input as i32 - 1)
+    }
+
+    /// Whether a blend of integers is truncated rather than rounded, which ONNX leaves open.
+    pub fn truncates(&self) -> bool {
+        self.filter == Filter::Linear && !self.antialias
     }
 
     /// Antialiasing widens the filter by as much as the image shrinks.

@@ -51,6 +51,9 @@ type Floats = SmallVec<[f32; 2 * Shape::MAX_RANK]>;
 /// The crop that keeps all of an axis.
 const WHOLE: [f32; 2] = [0.0, 1.0];
 
+/// A blend that is a whole number may be computed just short of it. This is added before truncating.
+const SHORTFALL: f32 = 1.0 / 4096.0;
+
 impl Resize {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
         use Fit::*;
@@ -151,7 +154,8 @@ impl Resize {
     fn working_type(&self, dtype: DType) -> Result<DType> {
         match dtype {
             _ if self.sampling.filter == Filter::Nearest => Ok(dtype),
-            DType::F32 | DType::F16 | DType::BF16 | DType::I8 | DType::U8 => Ok(DType::F32),
+            DType::F32 | DType::F16 | DType::BF16 => Ok(DType::F32),
+            DType::I8 | DType::U8 | DType::I16 | DType::U16 | DType::I32 => Ok(DType::F32),
             _ => Err(rules::unsupported(dtype)),
         }
     }
@@ -198,10 +202,11 @@ fn stretches(
     targets: &[Target],
     crops: impl IntoIterator<Item = [f32; 2]>,
 ) -> PerAxis<(usize, Stretch)> {
-    let mut stretches = PerAxis::new();
+    // ONNX Runtime and PyTorch ignore scales that are too near 1 to change the shape.
+    let (mut stretches, is_reshaped) = (PerAxis::new(), input != output);
     for (axis, (&(_, scale), crop)) in targets.iter().zip(crops).enumerate() {
         let (input, output) = (input[axis], output[axis]);
-        if scale != 1.0 || crop != WHOLE || input != output {
+        if (scale != 1.0 && is_reshaped) || crop != WHOLE || input != output {
             stretches.push((axis, Stretch { input, output, scale, crop }));
         }
     }
@@ -284,6 +289,9 @@ impl Operator for Resize {
             return lowering.set_output(0, empty);
         }
         let stretches = stretches(input.shape(), &shape, &self.targets(&node)?, crops);
+        if stretches.is_empty() {
+            return lowering.set_output(0, input);
+        }
         let mut result = convert(lowering, &input, self.working_type(dtype)?)?;
         let (order, mut margins) = (Order::of(&result), vec![[0; 2]; shape.len()]);
         for (axis, stretch) in stretches {
@@ -299,7 +307,12 @@ impl Operator for Resize {
             result = padding::pad_with(lowering, &result, &margins, &outside)?;
         }
         if dtype.is_integer() && result.dtype() == DType::F32 {
-            result = pool::map(lowering, &Formula::input(0).map(Unary::Round), &result)?;
+            let x = Formula::input(0);
+            let whole = match self.sampling.truncates() {
+                true => &x + x.map(Unary::Sign) * SHORTFALL,
+                false => x.map(Unary::Round),
+            };
+            result = pool::map(lowering, &whole, &result)?;
         }
         let result = convert(lowering, &result, dtype)?;
         lowering.set_output(0, result)

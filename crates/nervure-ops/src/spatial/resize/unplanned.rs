@@ -5,7 +5,7 @@ use nervure_graph::{Dim, Operands, Results};
 use nervure_kernels::spatial::Term;
 use nervure_tensor::{DType, Result, Shape};
 
-use super::{Resize, as_floats, stretches};
+use super::{Resize, SHORTFALL, as_floats, stretches};
 use crate::dynamic::Along;
 use crate::emit::conversion;
 use crate::rules::{self, PerAxis};
@@ -37,6 +37,9 @@ impl Resize {
 
         // The room doesn't depend on the crop, and nothing on the way is larger than both ends.
         let (stretches, mut terms) = (stretches(input.shape(), &shape, &targets, crops), 0);
+        if stretches.is_empty() {
+            return copy_as((dtype, input.as_bytes()), (dtype, results.shaped(0, dtype, &shape)?));
+        }
         for &(_, own) in &stretches {
             terms = terms.max(own.output * self.sampling.taps(own, own.output)?);
         }
@@ -80,9 +83,12 @@ impl Resize {
         }
         let result = &mut last[..bytes(&shape)];
         if dtype.is_integer() && working == DType::F32 {
-            cast_slice_mut(result)
-                .iter_mut()
-                .for_each(|own: &mut f32| *own = own.round_ties_even());
+            for x in cast_slice_mut::<_, f32>(result) {
+                *x = match self.sampling.truncates() {
+                    true => *x + SHORTFALL.copysign(*x),
+                    false => x.round_ties_even(),
+                };
+            }
         }
         copy_as((working, result), (dtype, results.shaped(0, dtype, &shape)?))
     }
