@@ -1,5 +1,6 @@
 //! The public API, as its users meet it.
 
+mod any_batch;
 mod bad_files;
 mod building;
 mod control_flow;

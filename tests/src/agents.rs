@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use nervure::ecs::Wiring;
 use nervure::ecs::bevy_ecs::{self, prelude::*};
-use nervure::graph::{Attributes, Builder};
+use nervure::graph::{Attributes, Builder, Graph};
 use nervure::{DType, Dim, Model, Options, Result};
 
 use crate::noise;
@@ -50,6 +50,11 @@ pub enum Export {
 /// A recurrent policy that draws, and fails on a kind that is out of range. Its memory has the batch
 /// as its second axis, as that of a stack of recurrent layers does.
 pub fn policy(export: Export, options: &Options) -> Model {
+    options.compile(policy_graph(export)).unwrap()
+}
+
+/// The graph of a [`policy`].
+pub fn policy_graph(export: Export) -> Graph {
     let build = || -> Result<Builder> {
         let batch = if export == Export::Batched { Dim::named("batch") } else { 1.into() };
         let mut g = Builder::new("policy");
@@ -82,7 +87,7 @@ pub fn policy(export: Export, options: &Options) -> Model {
         g.output("next", next)?;
         Ok(g)
     };
-    options.compile(build().unwrap().finish()).unwrap()
+    build().unwrap().finish()
 }
 
 /// How a [`policy`] is wired.

@@ -1,13 +1,14 @@
 //! Finds the specialisation for some inputs, and compiles it the first time.
 
 mod agents;
+mod any_batch;
 mod choice;
 mod inputs;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use nervure_graph::{Graph, Id};
+use nervure_graph::{Graph, Id, Terminal};
 use nervure_tensor::{ErrorKind, Result, ensure, error};
 
 use crate::blueprint::Blueprint;
@@ -26,6 +27,8 @@ pub struct Dispatcher {
     /// For each input, whether its value is part of a signature.
     decides_shape: Vec<bool>,
     row_candidates: Vec<Candidate>,
+    /// The inputs as callers give them, if the model is lifted to any batch.
+    batched_inputs: Option<Vec<Terminal>>,
     /// Most recently used first.
     cache: Mutex<Vec<Arc<Specialisation>>>,
     /// Held while compiling, so that it is done once and lookups go on meanwhile.
@@ -65,6 +68,7 @@ impl Dispatcher {
             blueprint: blueprint.clone(),
             compiler: compiler.clone(),
             is_inner: true,
+            batched_inputs: None,
             cache: Mutex::default(),
             compiling: Mutex::default(),
         })

@@ -99,6 +99,13 @@ impl Pattern {
         })
     }
 
+    /// Has the rows of a lifted pattern take the place of a batch of 1 that follows them.
+    pub(crate) fn merge_batch(&mut self) {
+        if self.shape.get(1) == Some(&1) {
+            self.shape.remove(1);
+        }
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype

@@ -25,7 +25,7 @@ const TILE_WORK: u64 = 1 << 18;
 
 /// The plans for one signature. If its rows are independent, they serve any number of them.
 pub struct Plans {
-    outputs: Vec<Pattern>,
+    pub(crate) outputs: Vec<Pattern>,
     program: Program,
     rows: Rows,
     pub(crate) margins: Option<Margins>,

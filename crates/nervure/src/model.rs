@@ -25,6 +25,8 @@ pub(crate) struct Shared {
     pub outputs: Arc<Ports>,
     pub feedbacks: Vec<Feedback>,
     pub parallel: Option<Arc<dyn Parallel>>,
+    /// The model as it was exported, if this one has been lifted to any batch.
+    pub exported: Option<Model>,
 }
 
 impl Model {
@@ -32,7 +34,29 @@ impl Model {
         let inputs = Ports::new(dispatcher.graph(), Side::Input);
         let outputs = Arc::new(Ports::new(dispatcher.graph(), Side::Output));
         let (feedbacks, dispatcher) = (feedbacks(&dispatcher)?, Arc::new(dispatcher));
-        Ok(Self(Arc::new(Shared { dispatcher, inputs, outputs, feedbacks, parallel })))
+        Ok(Self(Arc::new(Shared {
+            dispatcher,
+            inputs,
+            outputs,
+            feedbacks,
+            parallel,
+            exported: None,
+        })))
+    }
+
+    /// Applies [`Options::any_batch`].
+    pub(crate) fn with_any_batch(self) -> Result<Self> {
+        let lifted = self.0.dispatcher.with_any_batch();
+        let lifted = lifted.map_err(|error| error.context("the model can't take any batch"))?;
+        let Some(dispatcher) = lifted else { return Ok(self) };
+        Ok(Self(Arc::new(Shared {
+            inputs: Ports::new(dispatcher.graph(), Side::Input).with_rows(),
+            outputs: Arc::new(Ports::new(dispatcher.graph(), Side::Output).with_rows()),
+            dispatcher: Arc::new(dispatcher),
+            feedbacks: Vec::new(),
+            parallel: self.0.parallel.clone(),
+            exported: Some(self),
+        })))
     }
 
     /// For each input of the graph, the state that a new session has for it.

@@ -33,6 +33,7 @@ pub struct Options {
     threads: Threads,
     optimize: bool,
     half_weights: bool,
+    any_batch: bool,
     memory_limit: usize,
     max_signatures: usize,
     loop_limit: u64,
@@ -50,6 +51,7 @@ impl Options {
             threads: Threads::Own(1),
             optimize: true,
             half_weights: false,
+            any_batch: false,
             memory_limit: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
             max_signatures: 64,
             loop_limit: 1 << 20,
@@ -88,6 +90,16 @@ impl Options {
     /// results still have the same bits everywhere.
     pub fn half_weights(self, half_weights: bool) -> Self {
         Self { half_weights, ..self }
+    }
+
+    /// Whether a model that was exported for a batch of 1 takes any number of rows. The default is no.
+    ///
+    /// The rows are the first axis of every input and output: in place of a first axis of 1, or
+    /// else as a new one. Each row gets the bits that it would get alone. A model in which an input's
+    /// first axis is open stays as it is. One that has variables, or whose shapes or branches depend
+    /// on data, is refused.
+    pub fn any_batch(self, any_batch: bool) -> Self {
+        Self { any_batch, ..self }
     }
 
     /// Refuses weights, working memory or outputs that would pass `bytes`. The default is 16 GiB.
@@ -173,7 +185,9 @@ impl Options {
     /// Makes a model of a graph.
     pub fn compile(&self, graph: Graph) -> Result<Model> {
         ensure!(!graph.subgraphs().is_empty(), InvalidModel, "the graph is empty");
-        Model::new(Dispatcher::new(with_variables_last(graph), self.job()?)?, self.threads.start()?)
+        let dispatcher = Dispatcher::new(with_variables_last(graph), self.job()?)?;
+        let model = Model::new(dispatcher, self.threads.start()?)?;
+        if self.any_batch { model.with_any_batch() } else { Ok(model) }
     }
 
     pub(crate) fn job(&self) -> Result<Job> {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use nervure_compile::Dispatcher;
 use nervure_graph::{Declared, Graph, TensorType, Terminal};
 use nervure_ops::ZipMap;
 use nervure_tensor::{error, join};
@@ -146,6 +147,14 @@ impl Ports {
             ports.all.push(Port(Arc::new(facts)));
         }
         ports
+    }
+
+    /// Gives new ports the rows of a model that takes any batch.
+    pub fn with_rows(mut self) -> Self {
+        for port in &mut self.all {
+            Dispatcher::declare_rows(&mut Arc::get_mut(&mut port.0).expect("it is new").ty);
+        }
+        self
     }
 
     /// Those that aren't for variables.

@@ -18,6 +18,9 @@ impl Dispatcher {
         inputs: &[Given<'_>],
         allows_margins: bool,
     ) -> Result<Specialisation> {
+        if self.batched_inputs.is_some() {
+            return self.specialise_any_batch(inputs);
+        }
         let (mut obstacle, exact) = (None, self.patterns(inputs, |_| None)?);
         let graph = &*self.blueprint.graph()?;
         let mut varying = varying_axes(graph, inputs);

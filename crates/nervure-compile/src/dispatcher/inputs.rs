@@ -7,6 +7,10 @@ use super::Dispatcher;
 use crate::Given;
 
 impl Dispatcher {
+    fn declared_inputs(&self) -> &[Terminal] {
+        self.batched_inputs.as_deref().unwrap_or(self.graph().main().inputs())
+    }
+
     /// Checks inputs against what the model declares.
     pub fn check<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Result<()> {
         let ports = if self.is_inner { 0 } else { self.graph().main().inputs().len() };
@@ -15,7 +19,7 @@ impl Dispatcher {
 
     /// Checks one of them.
     pub fn check_input(&self, port: usize, Given { dtype, shape, .. }: Given<'_>) -> Result<()> {
-        let Terminal { tensor, declared, .. } = &self.graph().main().inputs()[port];
+        let Terminal { tensor, declared, .. } = &self.declared_inputs()[port];
         let name = || self.graph().describe_tensor(*tensor);
         if declared.is_optional && dtype == DType::Absent {
             return Ok(());
@@ -53,7 +57,7 @@ impl Dispatcher {
                 Shape::collect(ty.dims.iter().map(|dim| Ok(dim.known().unwrap_or(rows))))?,
             ))
         };
-        self.graph().main().inputs().iter().zip(&self.decides_shape).map(shape).collect()
+        self.declared_inputs().iter().zip(&self.decides_shape).map(shape).collect()
     }
 
     pub(super) fn describe(&self, inputs: &[Given<'_>]) -> String {

@@ -29,6 +29,7 @@ pub(super) enum Source {
 
 impl Policy {
     pub fn compile(model: &Model, wiring: &Wiring) -> Result<(Self, Batch)> {
+        let model = model.0.exported.as_ref().unwrap_or(model);
         ensure!(!wiring.outputs.is_empty(), InvalidInput, "no output is wired");
         let Inputs { sources, examples, constants, slots } = Inputs::of(model, wiring)?;
         let names =

@@ -69,7 +69,8 @@ impl Options {
     fn decode_tflite(&self, bytes: Vec<u8>) -> Result<Graph> {
         let evaluate = |graph| {
             let (threads, passes) = (Threads::Own(1), Vec::new());
-            let plain = Self { threads, passes, half_weights: false, ..self.clone() };
+            let plain =
+                Self { threads, passes, half_weights: false, any_batch: false, ..self.clone() };
             Ok(plain.compile(graph)?.session().run(())?.values().cloned().collect())
         };
         let host = nervure_tflite::Host {
