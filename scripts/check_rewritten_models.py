@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from onnxruntime import quantization
-from peer import Arrays, MismatchError, check_all, compare, run_nervure, run_peer
+from peer import Arrays, MismatchError, SkippedError, check_all, compare, run_nervure, run_peer
 
 GROUPS = ("policies", "models", "exports")
+EXPECTED_SKIPS = 9999
 
 
 class Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -60,9 +61,8 @@ def check(job: tuple[Path, str]) -> None:
         try:
             rewrite(how, case / "model.onnx", saved, inputs)
             expected = run_peer(saved, inputs)
-        except Exception:
-            print(f"{case.name}: ONNX Runtime can't make or run its {how} form")
-            return
+        except Exception as error:
+            raise SkippedError("ONNX Runtime can't make or run this form") from error
         actual = run_nervure(saved, inputs)
     if how == "optimised":
         compare(actual, expected, tolerance)
@@ -89,4 +89,4 @@ if __name__ == "__main__":
     floats = [it for it in cases if b"uantizeLinear" not in (it / "model.onnx").read_bytes()]
     jobs = [(case, "optimised") for case in cases]
     jobs += [(case, how) for case in floats for how in ("dynamic", "QOperator", "QDQ")]
-    check_all("rewritten models", jobs, check)
+    check_all("rewritten models", jobs, check, EXPECTED_SKIPS)

@@ -43,7 +43,7 @@ def check_converted(case: Path, inputs: Arrays, saved: Path) -> None:
     original = onnx.load(case / "model.onnx", load_external_data=False)
     for options in ([], ["--optimize"], ["--external-data"]):
         nervure("convert", case / "model.onnx", saved, *options)
-        compare(run_peer(saved, inputs), dict(np.load(case / "expected.npz")), tolerance)
+        compare(run_peer(saved, inputs, overridden=inputs), dict(np.load(case / "expected.npz")), tolerance)
         written = onnx.load(saved, load_external_data=False)
         if not opsets(original).items() <= opsets(written).items():
             raise MismatchError("the opsets changed")
@@ -64,7 +64,9 @@ def check_parts(case: Path, model: onnx.ModelProto, values: Arrays, saved: Path)
         halves = any(value.dtype == np.float16 for value in values.values())
         bounds = {name: None if name in drawn else 1e-2 if halves else 1e-5 for name in results}
         compare(results, values, bounds)
-        fed = {port.name: values[port.name] for port in onnx.load(saved).graph.input}
+        part = onnx.load(saved).graph
+        names = {port.name for port in part.input} - {weight.name for weight in part.initializer}
+        fed = {name: values[name] for name in names}
         compare(run_nervure(saved, fed), values, dict.fromkeys(results))
 
 

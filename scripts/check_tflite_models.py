@@ -23,7 +23,7 @@ def varied(inputs: Arrays) -> Arrays:
     }
 
 
-def check_stream(model: Path, inputs: Arrays, notes: dict[str, Any]) -> None:
+def check_stream(model: Path, converted: Path, inputs: Arrays, notes: dict[str, Any]) -> None:
     pairs = [(pair["output"], pair["input"]) for pair in notes.get("state", [])]
     steps = varied(
         {name: it for name, it in inputs.items() if all(name != own for _, own in pairs)}
@@ -31,6 +31,8 @@ def check_stream(model: Path, inputs: Arrays, notes: dict[str, Any]) -> None:
     expected = litert.stream(litert.start(model.read_bytes(), delegates=True), steps, pairs)
     options = [word for pair in pairs for word in ("--feed-back", *pair)]
     actual = run_nervure(model, steps, "--stream", *options)
+    once_saved = run_nervure(converted, steps, "--stream", *options)
+    compare(once_saved, actual, notes["tolerance"])
     for step in range(STEPS):
         try:
             compare(litert.at(actual, step), litert.at(expected, step), notes["tolerance"])
@@ -67,8 +69,8 @@ def check(case: Path) -> None:
             check_case(model, run_peer(converted, inputs))
         if not has_variables:
             check_parts(model, inputs, report, Path(folder))
-    if has_variables or notes.get("state"):
-        check_stream(model, inputs, notes)
+        if has_variables or notes.get("state"):
+            check_stream(model, converted, inputs, notes)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +23,10 @@ class MismatchError(Exception):
     """Nervure failed, or disagreed with its peer."""
 
 
+class SkippedError(Exception):
+    """The check can't be made on this item."""
+
+
 def nervure(*arguments: object) -> str:
     done = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
     if done.returncode != 0:
@@ -38,14 +42,16 @@ def run_nervure(model: Path, inputs: Arrays, *options: object) -> Arrays:
         return dict(np.load(taken))
 
 
-def run_peer(model: Path | bytes, values: Arrays) -> Arrays:
+def run_peer(model: Path | bytes, values: Arrays, overridden: Container[str] = ()) -> Arrays:
     """Runs ONNX Runtime without optimisation, on those of `values` that are inputs."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options)
-    results = session.run(None, {port.name: values[port.name] for port in session.get_inputs()})
+    optional = [port for port in session.get_overridable_initializers() if port.name in overridden]
+    fed = {port.name: values[port.name] for port in session.get_inputs() + optional}
+    results = session.run(None, fed)
     return {port.name: array(it) for port, it in zip(session.get_outputs(), results, strict=True)}
 
 
@@ -72,19 +78,23 @@ def compare(actual: Arrays, expected: Arrays, tolerance: Mapping[str, float | No
             raise MismatchError(f"`{name}` is {own.ravel()[:8]}, not {theirs.ravel()[:8]}")
 
 
-def check_all(what: str, items: Iterable[Item], check: Callable[[Item], None]) -> None:
-    """Checks each item, reports every failure, and exits with 1 if there was one."""
+def check_all(
+    what: str, items: Iterable[Item], check: Callable[[Item], None], expected_skips: int = 0
+) -> None:
+    """Checks each item, and exits with 1 if one fails or too many are skipped."""
 
-    def fault(item: Item) -> str | None:
+    def outcome(item: Item) -> Exception | None:
         try:
             check(item)
         except Exception as error:
-            return f"{item}: {type(error).__name__}: {error}"
+            print(f"{item}: {type(error).__name__}: {error}")
+            return error
         return None
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        outcomes = list(pool.map(fault, items))
-    faults = [outcome for outcome in outcomes if outcome]
-    print(*faults, f"{what}: {len(outcomes) - len(faults)} of {len(outcomes)} pass", sep="\n")
-    if faults or not outcomes:
+        outcomes = list(pool.map(outcome, items))
+    passed = outcomes.count(None)
+    skipped = sum(isinstance(it, SkippedError) for it in outcomes)
+    print(f"{what}: {passed} of {len(outcomes)} pass, {skipped} skipped of {expected_skips} expected")
+    if not passed or passed + skipped < len(outcomes) or skipped > expected_skips:
         sys.exit(1)

@@ -8,6 +8,7 @@ use libtest_mimic::Trial;
 use nervure::graph::{Attributes, Builder, Graph, TensorId};
 use nervure::{DType, Model, Options, Outputs, Result, Tensor};
 use nervure_tests::onnx::case_values;
+use nervure_tests::skips::{Skipped, Skips};
 use nervure_tests::{assert_same_bits, tensor};
 
 use crate::allocations;
@@ -15,7 +16,7 @@ use crate::allocations;
 /// Axes that are shortened together, each after its input's position. All but the first have one size.
 type Axes = Vec<(usize, usize)>;
 
-/// Those of ONNX's operator tests that are one node, and that Nervure doesn't refuse.
+/// Those of ONNX's operator tests that are one node.
 pub fn trials() -> Vec<Trial> {
     let Some(folder) = std::env::var_os("NERVURE_ONNX_CASES").map(PathBuf::from) else {
         return vec![Trial::test("needs_NERVURE_ONNX_CASES", || Ok(())).with_ignored_flag(true)];
@@ -24,11 +25,13 @@ pub fn trials() -> Vec<Trial> {
         folder.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let trial = |name: String| {
         let case = folder.join(&name);
-        let graph = Options::new().read(case.join("model.onnx")).ok()?;
+        let graph = Options::new().read(case.join("model.onnx")).unwrap();
         (graph.main().operators().count() == 1 && !name.contains("expanded")).then_some(())?;
-        Some(Trial::test(format!("shortened::{name}"), move || {
-            check(&Options::new().read(case.join("model.onnx"))?, &case_values(&case, "input_")?);
-            Ok(())
+        static SKIPS: Skips = Skips::expecting(242);
+        Some(SKIPS.trial(format!("shortened::{name}"), move || {
+            let graph = Options::new().read(case.join("model.onnx")).unwrap();
+            let ways = check(&graph, &case_values(&case, "input_").unwrap());
+            (ways > 0).then_some(()).ok_or(Skipped("no axis of it can be shortened"))
         }))
     };
     BTreeSet::from_iter(names).into_iter().filter_map(trial).collect()

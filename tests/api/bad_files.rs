@@ -22,7 +22,21 @@ fn what_is_not_a_model_is_told_apart() {
         load_file(b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n"),
         "Git LFS pointer",
     );
-    assert_refused(load_file(&b"<!DOCTYPE html>".repeat(9000)), "it isn't an ONNX model");
+    let safetensors = [&8u64.to_le_bytes()[..], br#"{"a":{}}"#].concat();
+    let others: [(&[u8], _); 7] = [
+        (b"\n<!DOCTYPE html>\n", "it is a web page"),
+        (b"\x1f\x8b\x08\0", "compressed with gzip"),
+        (b"PK\x03\x04", "a zip archive, perhaps a PyTorch"),
+        (b"GGUF\x03\0\0\0", "a GGUF file"),
+        (&safetensors, "a safetensors file"),
+        (b"\x14\0\0\0ORTM", "`.ort` format"),
+        (b"\xff\x01", "it isn't an ONNX model"),
+    ];
+    // A large file is read in another way.
+    for (start, message) in others {
+        assert_refused(load_file(start), message);
+        assert_refused(load_file(&start.repeat(40_000)), message);
+    }
     assert_refused(Model::load("no/such.onnx"), "can't load `no/such.onnx`");
 }
 

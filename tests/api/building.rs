@@ -1,7 +1,9 @@
 //! Building and editing graphs.
 
-use nervure::graph::{Attributes, Builder, Graph, Recipe, TensorType};
-use nervure::{DType, Dim, Options, Outputs, Tensor};
+use nervure::graph::{
+    Attributes, Builder, Graph, Id, Reads, Recipe, Remap, Saver, TensorId, TensorType,
+};
+use nervure::{DType, Dim, Model, Options, Outputs, RemapTable, Tensor};
 use nervure_tests::{assert_refused, noise, run, tensor};
 
 /// `y = relu(x × w)`, with `w = [[1], [-1]]`.
@@ -136,4 +138,55 @@ fn a_large_graph_shares_its_literals() -> nervure::Result<()> {
     assert_eq!(run(&model, tensor(&[1], &[7i64]))["y"], tensor(&[1], &[3007i64]));
     assert_eq!(model.graph().main().tensors().count(), 1 + 1500 + 3);
     Ok(())
+}
+
+#[test]
+fn an_id_holds_in_clones_and_is_refused_elsewhere() {
+    let mut g = Builder::edit(Options::new().read(nervure_tests::CARTPOLE).unwrap());
+    // Removing entities, and adding the user's own, leaves gaps that a copy must keep.
+    g.remove(operator(&g, "Softmax")).unwrap();
+    let mut original = g.finish();
+    let temporary = original.world_mut().spawn_empty().id();
+    original.world_mut().despawn(temporary);
+    let mut g = Builder::edit(original);
+    g.constant("late", noise(0, &[1]));
+
+    let mut clone = Builder::edit(g.clone().clone());
+    for tensor in g.main().tensors() {
+        assert_eq!(clone.names(tensor)[..], g.names(tensor)[..]);
+        assert_eq!(clone.world().get::<TensorId>(tensor.entity()), Some(&tensor));
+    }
+    clone.relu(g.tensor("observation").unwrap()).unwrap();
+
+    let mut fresh = Builder::edit(g.clone());
+    let [ours, theirs] = [&mut g, &mut fresh].map(|g| g.constant(None, noise(0, &[1])));
+    assert!(!g.contains(theirs) && g.get::<TensorType>(theirs).is_none() && g.contains(ours));
+    assert_refused(g.relu(theirs), "isn't in this graph");
+    assert_refused(layer().relu(layer().tensor("x").unwrap()), "isn't in this graph");
+}
+
+#[test]
+fn a_change_through_the_world_is_right_or_refused() {
+    let mut g = Builder::new("ids");
+    let ids = g.constant("ids", tensor(&[1, 2], &[1i64, 2]));
+    let table = RemapTable::new([(1i64, 10), (2, 20)]).unwrap();
+    g.remap(ids, &table, Some(0)).and_then(|y| g.output("y", y)).unwrap();
+    let (mut graph, result) =
+        (g.finish(), |model: &Model| run(model, ())[0].as_slice::<i64>().unwrap()[0]);
+    // While this model lives, what it folded is remembered.
+    let earlier = Options::new().compile(graph.clone()).unwrap();
+    let op = graph.each::<Remap>().next().unwrap().0;
+    graph.world_mut().get_mut::<Remap>(op.entity()).unwrap().reads = Reads::Column(Some(1));
+    assert_eq!([&earlier, &Options::new().compile(graph.clone()).unwrap()].map(result), [10, 20]);
+    assert_refused(Saver::new().to_bytes(&graph), "it was changed through the world");
+
+    graph.world_mut().entity_mut(op.entity()).remove::<Remap>();
+    assert_refused(Saver::new().to_bytes(&graph), "was removed through the world");
+    assert_refused(Options::new().compile(graph), "was removed through the world");
+
+    let mut graph = layer().finish();
+    let x = graph.tensor("x").unwrap();
+    graph.world_mut().get_mut::<TensorType>(x.entity()).unwrap().dtype = DType::F64;
+    assert_refused(Saver::new().to_bytes(&graph), "the type of tensor `x` was changed");
+    assert_refused(Options::new().compile(graph), "the type of tensor `x` was changed");
 }

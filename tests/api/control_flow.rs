@@ -252,3 +252,65 @@ fn a_range_may_end_where_the_data_says() {
         assert_eq!(outputs[0].as_slice::<f32>().unwrap(), expected);
     }
 }
+
+#[test]
+fn a_chain_of_branches_on_shapes_is_folded_in_one_sweep() {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use nervure::graph::bevy_ecs::prelude::Component;
+    use nervure::graph::{
+        Arity, Lowering, Node, Operator, OperatorType, Target, Types, bevy_ecs, standard_registry,
+    };
+
+    /// Passes its input on, and counts how often a sweep over the graph asks about it.
+    #[derive(Component, Clone, Debug, PartialEq)]
+    struct Witness;
+    static SWEEPS: AtomicUsize = AtomicUsize::new(0);
+
+    impl Operator for Witness {
+        fn name(&self) -> &str {
+            "Witness"
+        }
+
+        fn infer(&self, node: &Node<'_>) -> nervure::Result<Types> {
+            Ok(node.input(0)?.clone().into())
+        }
+
+        fn lower(&self, lowering: &mut Lowering<'_>) -> nervure::Result<()> {
+            lowering.input(0).and_then(|input| lowering.set_output(0, input))
+        }
+
+        fn is_random(&self) -> bool {
+            SWEEPS.fetch_add(1, Relaxed);
+            false
+        }
+    }
+
+    let sweeps = |length: usize| {
+        let mut nodes = vec![node("test.Witness", "x", "t0", [])];
+        for i in 0..length {
+            let branch =
+                |operator| graph([], [], [node(operator, &format!("t{i}"), "out", [])], "out");
+            let branches = [body("then_branch", branch("Neg")), body("else_branch", branch("Abs"))];
+            nodes.push(node("Size", &format!("t{i}"), &format!("size{i}"), []));
+            nodes.push(node("Equal", &format!("size{i} two"), &format!("is{i}"), []));
+            nodes.push(node("If", &format!("is{i}"), &format!("t{}", i + 1), branches));
+        }
+        let two = weight("two", tensor(&[], &[2i64]));
+        let main = graph([input("x", DType::F32, &[2])], [two], nodes, &format!("t{length}"));
+        let target = Target::new(|| {
+            let mut registry = standard_registry();
+            registry
+                .insert("test.Witness", OperatorType::new(Arity::inputs(1), |_| Ok(Witness)))
+                .unwrap();
+            registry
+        });
+        let (model, x) = (
+            Options::new().target(target).load_bytes(file(17, main)).unwrap(),
+            tensor(&[2], &[1f32, -2.0]),
+        );
+        assert_eq!(run(&model, &x)[0], x);
+        SWEEPS.swap(0, Relaxed)
+    };
+    assert_eq!(sweeps(4), sweeps(40));
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use nervure::graph::{Builder, Constant, Saver};
+use nervure::graph::{Attributes, Builder, Constant, Saver};
 use nervure::{DType, Model, Options, Tensor};
 use nervure_tests::onnx::{body, file, graph, input, int, ints, model, node, proto, weight};
 use nervure_tests::{assert_refused, noise, run, tensor};
@@ -142,7 +142,8 @@ fn a_failed_or_killed_save_leaves_the_old_model() {
         let old = before.clone();
         let failing = Constant::deferred_fill::<f32>(&[9000], move |_| {
             let now = files(&watched);
-            assert!(now.len() > old.len() && old.iter().all(|(name, bytes)| now[name] == *bytes));
+            assert!(old.iter().all(|(name, bytes)| now[name] == *bytes));
+            assert!(now.len() == old.len() || !cfg!(target_os = "linux"), "{:?}", now.keys());
             Err("no more".into())
         });
         assert_refused(
@@ -152,7 +153,7 @@ fn a_failed_or_killed_save_leaves_the_old_model() {
         assert_eq!(files(folder.path()), before);
 
         saver.save(&constant_model([noise(2, &[9000]).into()]), &path).unwrap();
-        assert_eq!(files(folder.path()).len(), before.len());
+        assert_eq!(files(folder.path()).len(), before.len() + usize::from(is_external));
         assert_eq!(run(&Model::load(&path).unwrap(), ())[0], noise(2, &[9000]));
     }
 }
@@ -169,5 +170,116 @@ fn a_model_can_be_saved_over_its_own_file() {
             .unwrap();
         assert_eq!(run(&Model::load(&path).unwrap(), ())[0], value);
     }
-    assert_eq!(files(folder.path()).len(), 1);
+    assert!(files(folder.path()).keys().eq(["m.onnx", "m.onnx.data"]));
+}
+
+fn weights(seed: u64) -> Builder {
+    constant_model([noise(seed, &[9000]).into()])
+}
+
+#[track_caller]
+fn assert_holds(path: impl AsRef<Path>, seed: u64) {
+    assert_eq!(run(&Model::load(path).unwrap(), ())[0], noise(seed, &[9000]));
+}
+
+#[test]
+fn a_data_file_is_never_removed_or_repeated() {
+    let (folder, saver) = (tempfile::tempdir().unwrap(), Saver::new().external_data(true));
+    let at = |name: &str| folder.path().join(name);
+    saver.save(&weights(0), at("m.onnx")).unwrap();
+    std::fs::copy(at("m.onnx"), at("copy.onnx")).unwrap();
+
+    let saved = saver.save_reporting(&weights(1), at("m.onnx")).unwrap();
+    assert_eq!(
+        (saved.data_file, saved.left_over),
+        (Some(at("m.onnx.1.data")), vec![at("m.onnx.data")])
+    );
+    assert_holds(at("copy.onnx"), 0);
+    assert_holds(at("m.onnx"), 1);
+
+    // The same weights find their file, also past a gap in the numbers.
+    std::fs::remove_file(at("m.onnx.data")).unwrap();
+    let before = files(folder.path());
+    assert!(saver.save_reporting(&weights(1), at("m.onnx")).unwrap().left_over.is_empty());
+    assert_eq!(files(folder.path()), before);
+
+    let saved = Saver::new().save_reporting(&weights(2), at("m.onnx")).unwrap();
+    assert_eq!((saved.data_file, saved.left_over), (None, vec![at("m.onnx.1.data")]));
+    assert_eq!(files(folder.path())["m.onnx.1.data"], before["m.onnx.1.data"]);
+}
+
+#[test]
+fn a_model_never_takes_the_place_of_another_kind_of_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    Saver::new().external_data(true).save(&weights(0), at("m.onnx")).unwrap();
+    std::fs::write(at("weights"), [1, 2, 3]).unwrap();
+    let (graph, before) = (Options::new().read(at("m.onnx")).unwrap(), files(folder.path()));
+    assert_refused(Saver::new().save(&graph, at("m.onnx.data")), "it holds the weights");
+    assert_refused(Saver::new().save(&weights(1), at("m.onnx.data")), "promises a model's weights");
+    assert_refused(Saver::new().save(&graph, at("out.TFLite")), "promises a TFLite model");
+    assert_refused(Saver::new().save(&graph, at("weights")), "isn't an ONNX model");
+    assert_eq!(files(folder.path()), before);
+    (0..2).for_each(|_| Saver::new().save(&graph, at("policy.v2")).unwrap());
+}
+
+#[cfg(unix)]
+#[test]
+fn a_model_that_is_saved_through_a_link_opens_by_both_paths() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    ["store", "game"].iter().for_each(|name| std::fs::create_dir(at(name)).unwrap());
+    std::os::unix::fs::symlink("../store/m.onnx", at("game/m.onnx")).unwrap();
+    // Other data has the first name beside the link, where it would be found first.
+    std::fs::write(at("game/m.onnx.data"), vec![0; 36_000]).unwrap();
+    for seed in [0, 1, 1] {
+        Saver::new().external_data(true).save(&weights(seed), at("game/m.onnx")).unwrap();
+        assert!(at("game/m.onnx").is_symlink());
+        assert_holds(at("game/m.onnx"), seed);
+        assert_holds(at("store/m.onnx"), seed);
+    }
+    assert_eq!(files(&at("store")).len(), 3);
+    std::os::unix::fs::symlink("store/m.onnx", at("latest.onnx")).unwrap();
+    assert_holds(at("latest.onnx"), 1);
+}
+
+#[cfg(unix)]
+#[test]
+fn external_data_follows_a_link_only_as_far_as_the_model_does() {
+    use std::os::unix::fs::symlink;
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    ["blobs", "snapshot", "download"]
+        .iter()
+        .for_each(|name| std::fs::create_dir(at(name)).unwrap());
+    Saver::new().external_data(true).save(&weights(0), at("snapshot/m.onnx")).unwrap();
+    std::fs::copy(at("snapshot/m.onnx"), at("download/m.onnx")).unwrap();
+    for (name, blob) in [("snapshot/m.onnx", "blobs/1a"), ("snapshot/m.onnx.data", "blobs/2b")] {
+        std::fs::rename(at(name), at(blob)).unwrap();
+        symlink(format!("../{blob}"), at(name)).unwrap();
+    }
+    assert_holds(at("snapshot/m.onnx"), 0);
+    symlink("../blobs/2b", at("download/m.onnx.data")).unwrap();
+    assert_refused(Options::new().read(at("download/m.onnx")), "a link that leads outside");
+}
+
+#[test]
+fn a_node_is_written_in_a_form_that_its_opset_has() {
+    let window =
+        graph([input("n", DType::I64, &[])], [], [node("HammingWindow", "n", "y", [])], "y");
+    let mut g = Builder::edit(Options::new().read_bytes(file(17, window)).unwrap());
+    let y = g.tensor("y").unwrap();
+    g.relu(y).and_then(|positive| g.replace(y, positive)).unwrap();
+    let saved = |g: &Builder| {
+        let (bytes, n) = (Saver::new().to_bytes(g).unwrap(), Tensor::scalar(5i64));
+        let expected = run(&Options::new().compile((**g).clone()).unwrap(), &n);
+        assert_eq!(run(&Model::load_bytes(bytes.clone()).unwrap(), &n), expected);
+        let model = proto::Model::decode(&bytes[..]).unwrap();
+        (model.opsets[0].version, model.graph.unwrap().nodes[0].attributes.len())
+    };
+    assert_eq!(saved(&g), (21, 0));
+    // Opset 29 changed the coefficients, and made them attributes.
+    let n = g.tensor("n").unwrap();
+    g.op("HammingWindow", Attributes::new(), [n]).and_then(|new| g.output("new", new)).unwrap();
+    assert_eq!(saved(&g), (29, 2));
 }

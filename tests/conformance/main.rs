@@ -11,6 +11,7 @@ use nervure::{DType, ErrorKind, InstructionSet, Options, Outputs, TensorView};
 use nervure_tests::lifting::check_lifting;
 use nervure_tests::numbers;
 use nervure_tests::onnx::case_values;
+use nervure_tests::skips::{Skipped, Skips};
 
 type Check = fn(&Path) -> Result<(), Failed>;
 
@@ -35,12 +36,16 @@ fn trials(folder: &Path) -> Vec<Trial> {
     assert!(known.keys().all(|name| folder.join(name).exists()), "a listed case doesn't exist");
     let mut cases: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
     cases.sort();
-    let trial = |case: PathBuf| {
+    let trials = |case: PathBuf| {
+        static SKIPS: Skips = Skips::expecting(452);
         let name = case.file_name().unwrap().to_string_lossy().into_owned();
-        let check = known.get(name.as_str()).copied().unwrap_or(passes);
-        Trial::test(name, move || check(&case))
+        let (failure, lifted) = (known.get(name.as_str()).copied(), case.clone());
+        let lifted = failure
+            .is_none()
+            .then(|| SKIPS.trial(format!("lifted::{name}"), move || lifts(&lifted)));
+        [Trial::test(name, move || failure.unwrap_or(passes)(&case))].into_iter().chain(lifted)
     };
-    cases.into_iter().map(trial).collect()
+    cases.into_iter().flat_map(trials).collect()
 }
 
 fn run(case: &Path, options: Options) -> nervure::Result<Outputs> {
@@ -92,8 +97,12 @@ fn passes(case: &Path) -> Result<(), Failed> {
             same.map_err(|fault| format!("with {options:?}: {fault}"))?;
         }
     }
-    check_lifting(&Options::new().read(case.join("model.onnx"))?, &case_values(case, "input_")?);
     Ok(())
+}
+
+fn lifts(case: &Path) -> Result<(), Skipped> {
+    let graph = Options::new().read(case.join("model.onnx")).unwrap();
+    check_lifting(&graph, &case_values(case, "input_").unwrap())
 }
 
 /// With no tolerance, as for a random value, only the type and the shape are compared.

@@ -7,8 +7,9 @@ use nervure::ecs::bevy_ecs::prelude::*;
 use nervure::ecs::{Agent, Crowd, Wiring, run_models};
 use nervure::{Model, Options, Tensor};
 use nervure_tests::agents::{Floats, Index};
-use nervure_tests::corpus::{Case, GROUPS, trials};
+use nervure_tests::corpus::{Case, GROUPS, trials, trials_with};
 use nervure_tests::lifting::check_lifting;
+use nervure_tests::skips::{Skipped, Skips};
 use nervure_tests::{run, tensor};
 
 const AGENTS: u64 = 77;
@@ -25,16 +26,18 @@ pub fn all() -> Vec<Trial> {
     ];
     let crowds =
         exports.into_iter().flat_map(|(case, test)| trials("runs_as_a_crowd", &[case], test));
-    crowds.chain(trials("has_the_same_bits_lifted", &GROUPS, has_the_same_bits_lifted)).collect()
+    static SKIPS: Skips = Skips::expecting(26);
+    let lifted = |name, case| SKIPS.trial(name, move || has_the_same_bits_lifted(&case));
+    crowds.chain(trials_with("has_the_same_bits_lifted", &GROUPS, lifted)).collect()
 }
 
-fn has_the_same_bits_lifted(case: &Case) {
+fn has_the_same_bits_lifted(case: &Case) -> Result<(), Skipped> {
     let (model, mut inputs) = (Model::load(case.model()).unwrap(), case.inputs());
     inputs.sort_by_key(|(name, _)| model.input(name).unwrap().position());
     let graph = Options::new().read(case.model()).unwrap();
     let variables = graph.main().inputs().iter().filter_map(|port| port.variable.as_ref());
     let initial = variables.map(|own| Tensor::clone(&own.initial.value().unwrap()));
-    check_lifting(&graph, &Vec::from_iter(inputs.into_iter().map(|own| own.1).chain(initial)));
+    check_lifting(&graph, &Vec::from_iter(inputs.into_iter().map(|own| own.1).chain(initial)))
 }
 
 fn dense<const INPUTS: usize, const OUTPUTS: usize>(case: &Case) {

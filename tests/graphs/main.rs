@@ -45,7 +45,7 @@ proptest! {
     #[test]
     fn lifting_changes_no_bit(seed: u64, steps in 1..30usize) {
         let random = RandomGraph::new(seed, steps);
-        prop_assume!(check_lifting(&exposed(&random.graph), &random.inputs));
+        prop_assert_eq!(check_lifting(&exposed(&random.graph), &random.inputs), Ok(()));
     }
 
     #[test]

@@ -22,6 +22,20 @@ pub struct Case {
 
 /// A test of each case of some groups. With no corpus, it is one test that shows as ignored.
 pub fn trials(name: &str, groups: &[&str], test: fn(&Case)) -> Vec<Trial> {
+    trials_with(name, groups, |name, case| {
+        Trial::test(name, move || {
+            test(&case);
+            Ok(())
+        })
+    })
+}
+
+/// As [`trials`], where `trial` makes each test from its name and its case.
+pub fn trials_with(
+    name: &str,
+    groups: &[&str],
+    trial: impl Fn(String, Case) -> Trial,
+) -> Vec<Trial> {
     let Some(corpus) = std::env::var_os("NERVURE_CORPUS").map(PathBuf::from) else {
         return vec![Trial::test(name, || Ok(())).with_ignored_flag(true)];
     };
@@ -41,13 +55,7 @@ pub fn trials(name: &str, groups: &[&str], test: fn(&Case)) -> Vec<Trial> {
         }
     }
     cases.sort_by(|a, b| a.name.cmp(&b.name));
-    let trial = |case: Case| {
-        Trial::test(format!("{name}::{}", case.name), move || {
-            test(&case);
-            Ok(())
-        })
-    };
-    cases.into_iter().map(trial).collect()
+    cases.into_iter().map(|case| trial(format!("{name}::{}", case.name), case)).collect()
 }
 
 impl Case {

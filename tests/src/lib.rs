@@ -6,6 +6,7 @@ pub mod corpus;
 pub mod lifting;
 pub mod onnx;
 pub mod random_graph;
+pub mod skips;
 pub mod tflite;
 
 use nervure::{DType, Element, Model, Outputs, Tensor, TensorView};

@@ -7,11 +7,12 @@ use nervure_exec::{Bindings, Context, Control, Randomness, Runner};
 use nervure_kernels::Isa;
 
 use crate::same_bits;
+use crate::skips::Skipped;
 
 /// Lifts a graph to rows that have `inputs`, but for every other one, whose floats are reversed. It
-/// says whether there was anything to check: a graph may draw, depend on data, or have rows already.
+/// panics if a row's results aren't those that it gets alone.
 #[track_caller]
-pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> bool {
+pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> Result<(), Skipped> {
     const ROWS: usize = 5;
     let settings = Settings {
         half_weights: false,
@@ -23,12 +24,13 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> bool {
     };
     let dispatcher = Dispatcher::new(graph.clone(), Job::new(settings, [].into())).unwrap();
     let together = dispatcher.for_agents(&Vec::from_iter(inputs.iter().map(Given::from))).unwrap();
-    let draws = graph.main().operators().any(|op| graph.operator(op).is_random());
-    let Some(lifted) = together
-        .filter(|own| !draws && own.inputs[0].shape(1).unwrap().len() > inputs[0].shape().len())
-    else {
-        return false;
-    };
+    if graph.main().operators().any(|op| graph.operator(op).is_random()) {
+        return Err(Skipped("it draws"));
+    }
+    let lifted = together.ok_or(Skipped("it depends on data, or has no input"))?;
+    if lifted.inputs[0].shape(1).unwrap().len() == inputs[0].shape().len() {
+        return Err(Skipped("it has rows already"));
+    }
 
     // Variables are given and compared as any port is.
     let mut plain = graph.clone();
@@ -40,7 +42,7 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> bool {
     let Ok(expected) =
         rows.iter().map(|row| session.run(row).cloned()).collect::<Result<Vec<_>, _>>()
     else {
-        return false;
+        return Err(Skipped("it refuses the reversed inputs"));
     };
     let stacked = |port: usize| {
         let bytes =
@@ -85,7 +87,7 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> bool {
             );
         }
     }
-    true
+    Ok(())
 }
 
 fn reversed(tensor: &Tensor) -> Tensor {

@@ -140,3 +140,28 @@ fn a_saved_agent_has_its_variables_in_the_order_of_their_first_use() {
         bytemuck::cast_slice::<_, u8>(&expected)
     );
 }
+
+#[test]
+fn variables_stay_variables_once_converted() {
+    let graph = Options::new().read_bytes(accumulator().bytes()).unwrap();
+    for optimize in [false, true] {
+        let convert =
+            |graph| nervure::graph::Saver::new().optimize(optimize).to_bytes(graph).unwrap();
+        let once = Options::new().read_bytes(convert(&graph)).unwrap();
+        let [original, converted] =
+            [accumulator().bytes(), convert(&once)].map(|bytes| Model::load_bytes(bytes).unwrap());
+        assert_eq!(
+            (converted.inputs().len(), converted.variables().len(), converted.outputs().len()),
+            (1, 1, 1)
+        );
+        let mut sessions = [original.session(), converted.session(), converted.session()];
+        // Other engines need this, and here it does no harm.
+        sessions[2].feed_back("total/next", "total").unwrap();
+        for step in 0..100 {
+            let [expected, plain, fed] = sessions
+                .each_mut()
+                .map(|session| session.run(nervure_tests::noise(step, &[1, 2])).unwrap());
+            assert!(plain == expected && fed == expected, "in step {step}");
+        }
+    }
+}

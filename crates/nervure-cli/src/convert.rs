@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
-use nervure::Result;
 use nervure::graph::{Graph, Saver, extract};
+use nervure::{Escaped, Result};
 
+use crate::destination::ensure_not_read;
 use crate::inspect::ports_table;
 use crate::progress::during;
-use crate::selection::{Selection, subgraph};
+use crate::selection::{Selection, listing_of, subgraph};
 use crate::source::Source;
+use crate::tell;
 
 #[derive(clap::Args)]
 pub struct Convert {
@@ -39,18 +41,32 @@ pub struct Extract {
 
 impl Convert {
     pub fn execute(self) -> Result<String> {
-        self.save(&self.model.read()?).map(|()| String::new())
+        let graph = self.model.read()?;
+        // An ONNX file that is converted in place is still the same model.
+        if listing_of(&graph, graph.main()).is_some() {
+            ensure_not_read(&self.output, [&*self.model.path])?;
+        }
+        self.save(&graph).map(|()| String::new())
     }
 
     fn save(&self, graph: &Graph) -> Result<()> {
+        ensure_not_read(&self.output, graph.data_files().iter().map(|path| &**path))?;
         let saver = Saver::new().optimize(self.optimize).external_data(self.external_data);
-        during("saving", || saver.save(graph, &self.output))
+        for path in during("saving", || saver.save_reporting(graph, &self.output))?.left_over {
+            tell(format_args!(
+                "note: `{}` is left over from the model that was replaced: remove it if no other model uses it",
+                Escaped(&path.to_string_lossy())
+            ));
+        }
+        Ok(())
     }
 }
 
 impl Extract {
     pub fn execute(self) -> Result<String> {
-        let graph = self.convert.model.read()?;
+        let Convert { model, output, .. } = &self.convert;
+        ensure_not_read(output, [&*model.path])?;
+        let graph = model.read()?;
         let part =
             extract(&graph, self.operators.operators(&graph, subgraph(&graph, self.subgraph)?)?)?;
         self.convert.save(&part)?;

@@ -72,7 +72,7 @@ fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Option<Stri
     }
     let sizes =
         elements(expected).map(|element| element.to_f64().abs()).filter(|size| size.is_finite());
-    let bound = tolerance * sizes.fold(1.0, f64::max);
+    let bound = tolerance * sizes.fold(0.0, f64::max);
     let is_close = |(a, b): &(Scalar<'_>, Scalar<'_>)| match (a.to_f64(), b.to_f64()) {
         _ if !both_float => a == b,
         (a, b) => a == b || (a - b).abs() <= bound || (a.is_nan() && b.is_nan()),

@@ -1,10 +1,10 @@
 //! A run's inputs: read from files, or made up.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nervure::{DType, Dim, Element, Escaped, Model, Port, Result, Tensor, bf16, f16, npz};
 
-use crate::invalid;
+use crate::{invalid, tell};
 
 #[derive(clap::Args)]
 pub struct Feed {
@@ -26,31 +26,66 @@ impl Feed {
                 let keyed = |(name, tensor)| Ok((model.input(name)?.clone(), tensor));
                 npz::read(archive)?.into_iter().map(keyed).collect::<Result<Vec<_>>>()?
             }
-            (None, []) => return made_up(model, self.rows.unwrap_or(1), seed),
-            (None, files) => files.iter().map(|file| read(model, file)).collect::<Result<_>>()?,
+            (None, []) => {
+                self.rows.map_or(Ok(()), |rows| ensure_takes(model, rows))?;
+                return made_up(model, self.rows.unwrap_or(1), seed);
+            }
+            (None, arguments) => {
+                let read = |argument: &String| {
+                    let (port, path) = port_and_path(model, argument)?;
+                    Ok((port.clone(), Tensor::from_npy(path)?))
+                };
+                arguments.iter().map(read).collect::<Result<_>>()?
+            }
         };
         given
             .into_iter()
             .map(|(port, tensor)| Ok((port.clone(), narrowed(&port, tensor)?)))
             .collect()
     }
+
+    /// The files that it reads.
+    pub fn files<'a>(&'a self, model: &'a Model) -> impl Iterator<Item = &'a Path> {
+        let arrays = self.input.iter().filter_map(|argument| port_and_path(model, argument).ok());
+        self.inputs.as_deref().into_iter().chain(arrays.map(|(_, path)| path))
+    }
 }
 
-fn read(model: &Model, argument: &str) -> Result<(Port, Tensor)> {
+/// Refuses a number of rows that no input would get.
+fn ensure_takes(model: &Model, rows: usize) -> Result<()> {
+    let shapes = || model.inputs().iter().map(Port::shape);
+    let is_open =
+        shapes().any(|dims| dims.is_none_or(|dims| dims.iter().any(|dim| dim.known().is_none())));
+    let first_size = |dims: Option<&[Dim]>| dims?.first()?.known();
+    match model.inputs().iter().find(|port| first_size(port.shape()).unwrap_or(1) != rows) {
+        Some(port) if !is_open => {
+            let sizes = Vec::from_iter(port.shape().into_iter().flatten().filter_map(Dim::known));
+            Err(invalid(format!(
+                "--rows {rows} needs an open axis, but the model has none: {port} has shape {sizes:?}"
+            )))
+        }
+        None if model.inputs().is_empty() && rows != 1 => {
+            Err(invalid(format!("--rows {rows} needs an input, but the model has none")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn port_and_path<'a>(model: &'a Model, argument: &'a str) -> Result<(&'a Port, &'a Path)> {
     // A name or a path may hold an equals sign too.
     let mut cuts =
         argument.match_indices('=').map(|(at, _)| (&argument[..at], &argument[at + 1..]));
     let named = cuts.clone().find(|(name, _)| model.input(name).is_ok());
     let (port, path) = match (named, cuts.next(), model.inputs()) {
         (Some((name, path)), ..) => (model.input(name)?, path),
-        (None, _, [only]) if std::path::Path::new(argument).exists() => (only, argument),
+        (None, _, [only]) if Path::new(argument).exists() => (only, argument),
         (None, Some((name, path)), _) => (model.input(name)?, path),
         (None, None, [only]) => (only, argument),
         (None, None, _) => {
             return Err(invalid(format!("say which input `{argument}` is, as NAME=FILE.npy")));
         }
     };
-    Ok((port.clone(), Tensor::from_npy(path)?))
+    Ok((port, Path::new(path)))
 }
 
 /// NumPy makes `f64` unless it is told otherwise.
@@ -64,13 +99,13 @@ fn narrowed(port: &Port, tensor: Tensor) -> Result<Tensor> {
     {
         return Err(invalid(format!("{port} needs f32, and {value:e} is too large for that")));
     }
-    eprintln!("note: {port} was given as f64, and is rounded to f32");
+    tell(format_args!("note: {port} was given as f64, and is rounded to f32"));
     Tensor::from_vec(tensor.shape(), wide.iter().map(|&value| value as f32).collect())
 }
 
 fn made_up(model: &Model, rows: usize, seed: u64) -> Result<Vec<(Port, Tensor)>> {
     if !model.inputs().is_empty() {
-        eprintln!("note: no inputs were given, so they are made up from seed {seed}");
+        tell(format_args!("note: no inputs were given, so they are made up from seed {seed}"));
     }
     let mut random = fastrand::Rng::with_seed(seed);
     let input = |port: &Port| {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod convert;
+mod destination;
 mod elements;
 mod expect;
 mod feed;
@@ -58,7 +59,7 @@ fn main() -> ExitCode {
         Ok(Err(cause)) if cause.kind() != ErrorKind::BrokenPipe => format!("can't print: {cause}"),
         Ok(_) => return ExitCode::SUCCESS,
     };
-    eprintln!("error: {cause}");
+    tell(format_args!("error: {cause}"));
     ExitCode::FAILURE
 }
 
@@ -71,4 +72,9 @@ fn completions(shell: clap_complete::Shell) -> String {
 /// An error in what the user gave.
 fn invalid(message: impl std::fmt::Display) -> nervure::Error {
     nervure::Error::new(nervure::ErrorKind::InvalidInput, message)
+}
+
+/// Prints a line on standard error. If that is closed or full, there is nobody to tell.
+fn tell(line: impl std::fmt::Display) {
+    _ = writeln!(std::io::stderr(), "{line}");
 }

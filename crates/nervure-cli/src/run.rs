@@ -1,29 +1,30 @@
 //! `nervure run`.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use nervure::{Port, Result, Tensor, npz};
+use nervure::{Model, Port, Result, Tensor, file_kind, npz};
 
+use crate::destination::ensure_not_read;
 use crate::elements::{summary, type_text};
 use crate::expect::Expected;
 use crate::progress::during;
 use crate::setup::Setup;
-use crate::stream;
 use crate::table::table;
+use crate::{invalid, stream};
 
 #[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]
     setup: Setup,
-    /// Write the outputs to a NumPy archive, whose keys are their names
+    /// Write the outputs to a NumPy archive, whose keys are their names, or the only one to OUT.npy
     #[arg(long, value_name = "OUT.npz")]
     output: Option<PathBuf>,
     /// Compare the tensors that an archive names, inner ones too, and fail at the first that differs
     #[arg(long, value_name = "FILE.npz")]
     expect: Option<PathBuf>,
-    /// The largest difference allowed in a float, as a share of its tensor's largest magnitude or of 1
-    #[arg(long, value_name = "T", default_value_t = 1e-4, requires = "expect")]
+    /// The largest difference allowed in a float, as a share of its tensor's largest magnitude
+    #[arg(long, value_name = "T", default_value_t = 1e-4, value_parser = tolerance, requires = "expect")]
     tolerance: f64,
     /// Take each input's first axis as steps, run them in turn in one session, and stack the outputs
     #[arg(long, conflicts_with_all = ["expect", "rows"])]
@@ -31,6 +32,10 @@ pub struct Run {
     /// With --stream, have each step's OUTPUT become the next step's INPUT, starting from zeros
     #[arg(long, num_args = 2, value_names = ["OUTPUT", "INPUT"], requires = "stream")]
     feed_back: Vec<String>,
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|&share| share >= 0.0).ok_or("it must be a number that isn't negative")
 }
 
 impl Run {
@@ -46,6 +51,9 @@ impl Run {
             }
             None => (during("loading", || options.load(path))?, usize::MAX, None),
         };
+        if let Some(output) = &self.output {
+            self.check_output(output, &model, model.outputs().len().min(own_outputs))?;
+        }
         let inputs = self.setup.feed.gather(&model, self.setup.seed)?;
         let mut session = self.setup.session(&model);
         if self.stream {
@@ -60,10 +68,25 @@ impl Run {
         Ok(report + &verdict.unwrap_or_default())
     }
 
+    /// Refuses a file for the outputs before any time is spent on a run.
+    fn check_output(&self, output: &Path, model: &Model, count: usize) -> Result<()> {
+        let model_files = model.graph().data_files().iter().chain([&self.setup.model.path]);
+        let others = model_files.chain(&self.expect).map(|path| &**path);
+        ensure_not_read(output, self.setup.feed.files(model).chain(others))?;
+        match is_npy(output) {
+            true if count == 1 => Ok(()),
+            true => Err(invalid(format!("a `.npy` file holds one array, and the model has {count} outputs: end the name in `.npz`"))),
+            false => file_kind::check_extension(output, "npz"),
+        }
+        .map_err(|error| error.context(format_args!("can't write `{}`", output.display())))
+    }
+
     /// Summarises the outputs, and writes them if that is asked for.
     fn report<'a>(&self, outputs: impl Iterator<Item = (&'a Port, &'a Tensor)>) -> Result<String> {
         let named: Vec<_> = outputs.map(named).collect();
-        if let Some(path) = &self.output {
+        if let Some(path) = self.output.as_deref().filter(|path| is_npy(path)) {
+            named[0].1.view().to_npy(path)?;
+        } else if let Some(path) = &self.output {
             // A model may list an output twice.
             let mut seen = HashSet::new();
             let distinct = named.iter().filter(|(name, _)| seen.insert(name));
@@ -76,4 +99,8 @@ impl Run {
 
 fn named<'a>((port, tensor): (&Port, &'a Tensor)) -> (String, &'a Tensor) {
     (port.name().map_or(port.position().to_string(), str::to_owned), tensor)
+}
+
+fn is_npy(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
 }

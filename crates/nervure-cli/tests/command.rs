@@ -6,7 +6,7 @@ use std::process::Command;
 use libtest_mimic::{Arguments, Trial};
 use nervure::{DType, Model, Tensor, npz};
 use nervure_tests::corpus::{Case, GROUPS, trials};
-use nervure_tests::onnx::{file, graph, input, node};
+use nervure_tests::onnx::{file, graph, input, node, weight};
 use nervure_tests::tflite::{accumulator, dense, two_ways_in};
 use nervure_tests::{CARTPOLE, noise, run, tensor};
 use serde_json::{Value, json};
@@ -24,6 +24,12 @@ fn main() {
         inspect_counts_and_lists,
         names_stay_text_in_every_form,
         expect_names_the_first_difference,
+        expect_judges_each_tensor_by_its_own_scale,
+        nothing_that_is_read_is_written_over,
+        one_output_can_go_to_an_npy_file,
+        a_model_with_a_faulty_node_opens,
+        rows_need_an_open_axis,
+        a_failing_standard_error_is_no_panic,
         extract_cuts_at_file_indices,
         stream_keeps_state_and_signatures_are_chosen,
         inspect_shows_a_tflite_file_as_it_is
@@ -134,7 +140,7 @@ fn mistakes_have_a_message_and_a_status() {
         "error: input `observation` has shape [4, 7], but the model needs [batch, 4]",
     );
     desk.says(1, "run m.onnx --input observation=none.npy", "can't read `none.npy`");
-    desk.says(1, "run name.npz", "it isn't an ONNX model");
+    desk.says(1, "run name.npz", "it is a zip archive");
     desk.says(1, "convert m.onnx no/folder/out.onnx", "can't save `no/folder/out.onnx`");
     desk.says(2, "run m.onnx --simd sse", "isn't one of avx512, avx2, neon, simd128, scalar");
     desk.says(2, "bench m.onnx --runs 1 --seconds 1", "cannot be used with");
@@ -223,6 +229,99 @@ fn expect_names_the_first_difference() {
         "tensor `b`, from Abs (node 1), is the first that differs: at [1] it is 2.0, not 2.5",
     );
     desk.says(1, "run m.onnx --expect right.npz", "the model has no such tensor");
+}
+
+fn expect_judges_each_tensor_by_its_own_scale() {
+    let desk = with_chain();
+    desk.arrays("small.npz", &[("x", &tensor(&[2], &[1e-5f32, 2e-5]))]);
+    desk.arrays("near.npz", &[("y", &tensor(&[2], &[-1.00001e-5f32, -2e-5]))]);
+    desk.arrays("sign.npz", &[("y", &tensor(&[2], &[1e-5f32, 2e-5]))]);
+    desk.says(0, "run c.onnx --inputs small.npz --expect near.npz", "match");
+    desk.says(1, "run c.onnx --inputs small.npz --expect sign.npz", "2 of 2 elements differ");
+}
+
+fn nothing_that_is_read_is_written_over() {
+    let desk = with_chain();
+    desk.write("d.tflite", dense().bytes());
+    desk.write("disguised.onnx", dense().bytes());
+    desk.exits(0, "convert m.onnx m.onnx --external-data".split(' '));
+    let contents = || {
+        let paths = desk.0.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+        std::collections::BTreeMap::from_iter(
+            paths.map(|path| (path.clone(), std::fs::read(path).unwrap())),
+        )
+    };
+    let before = contents();
+    for line in [
+        "run m.onnx --output ./m.onnx",
+        "run m.onnx --output m.onnx.data",
+        "run c.onnx --inputs x.npz --output x.npz",
+        "run c.onnx --expect x.npz --output x.npz",
+        "convert d.tflite d.tflite",
+        "convert disguised.onnx disguised.onnx",
+        "convert m.onnx m.onnx.data",
+        "extract m.onnx m.onnx --operators 0",
+    ] {
+        desk.says(1, line, "which this command reads");
+    }
+    desk.says(1, "convert m.onnx out.tflite", "its name promises a TFLite model");
+    desk.says(1, "run m.onnx --output c.onnx", "its name promises an ONNX model");
+    desk.exits(0, "convert m.onnx m.onnx --external-data".split(' '));
+    assert!(contents() == before);
+
+    std::fs::copy(desk.0.path().join("m.onnx"), desk.0.path().join("copy.onnx")).unwrap();
+    desk.says(0, "extract copy.onnx m.onnx --operators 0-1", "`m.onnx.data` is left over");
+    desk.exits(0, ["run", "copy.onnx"]);
+}
+
+fn one_output_can_go_to_an_npy_file() {
+    let desk = with_chain();
+    desk.exits(0, "run c.onnx --inputs x.npz --output y.npy".split(' '));
+    assert_eq!(
+        Tensor::from_npy(desk.0.path().join("y.npy")).unwrap(),
+        tensor(&[2], &[-0f32, -2.0])
+    );
+    desk.says(1, "run m.onnx --output y.npy", "the model has 2 outputs");
+}
+
+fn a_model_with_a_faulty_node_opens() {
+    let faults = [
+        (node("Add", "a w", "y", []), "Add (node 1): shapes [2] and [3] don't broadcast"),
+        (node("Concat", "a w", "y", []), "Concat (node 1): attribute `axis` is missing"),
+    ];
+    for (faulty, refusal) in faults {
+        let (desk, weights) = (Desk::new(), [weight("w", noise(0, &[3]))]);
+        let nodes = [node("Relu", "x", "a", []), faulty];
+        desk.write(
+            "bad.onnx",
+            file(13, graph([input("x", DType::F32, &[2])], weights, nodes, "y")),
+        );
+        desk.says(0, "inspect bad.onnx --operators --tensors", refusal);
+        desk.says(0, "inspect bad.onnx --svg", "Relu");
+        for line in ["convert bad.onnx out.onnx", "convert bad.onnx out.onnx --optimize"] {
+            desk.exits(0, line.split(' '));
+            desk.says(1, "run out.onnx", refusal);
+        }
+        desk.says(0, "extract bad.onnx part.onnx --operators 0", "output  a  f32[2]");
+        desk.exits(0, ["run", "part.onnx"]);
+    }
+}
+
+fn rows_need_an_open_axis() {
+    let desk = with_chain();
+    desk.says(1, "bench c.onnx --rows 4096 --runs 1", "input `x` has shape [2]");
+    desk.says(1, "run c.onnx --rows 1", "--rows 1 needs an open axis");
+    desk.exits(0, "run c.onnx --rows 2".split(' '));
+}
+
+fn a_failing_standard_error_is_no_panic() {
+    for (model, status) in [("m.onnx", 0), ("none.onnx", 1)] {
+        let (desk, (reader, writer)) = (Desk::new(), std::io::pipe().unwrap());
+        drop(reader);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_nervure"));
+        let output = command.current_dir(&desk.0).args(["run", model]).stderr(writer).output();
+        assert_eq!(output.unwrap().status.code(), Some(status));
+    }
 }
 
 fn extract_cuts_at_file_indices() {

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nervure_graph::{Graph, Id, Terminal};
+use nervure_kernels::in_default_float_mode;
 use nervure_tensor::{ErrorKind, Result, ensure, error};
 
 use crate::blueprint::Blueprint;
@@ -43,11 +44,19 @@ impl Dispatcher {
         Ok(Self { is_inner: false, ..Self::inner(graph, &Compiler::new(job))? })
     }
 
+    /// As [`Self::new`], for another form of the same model. They are counted and frozen together.
+    pub fn variant(&self, mut graph: Graph) -> Result<Self> {
+        let is_frozen = self.compiler.is_frozen.load(Relaxed);
+        ensure!(!is_frozen, Unplanned, "the model is frozen, and has no plan for these inputs");
+        pipeline::run(&mut graph, MODEL, Some(self.compiler.job.clone()))?;
+        Ok(Self { is_inner: false, ..Self::inner(graph, &self.compiler)? })
+    }
+
     /// For a nested subgraph that has been simplified.
     pub(crate) fn inner(graph: Graph, compiler: &Compiler) -> Result<Self> {
         let (obstacle, whole) = (Script::obstacle(&graph)?, Arc::new(graph));
-        let script =
-            obstacle.map(|obstacle| Script::new(&whole, compiler, obstacle)).transpose()?;
+        let script = |obstacle| in_default_float_mode(|| Script::new(&whole, compiler, obstacle));
+        let script = obstacle.map(script).transpose()?;
         let script = script.map(|script| {
             Arc::new(Specialisation { inputs: Vec::new(), form: Form::Scripted(script) })
         });
@@ -130,20 +139,14 @@ impl Dispatcher {
             "the model is frozen, and has no plan for {}",
             self.describe(inputs)
         );
-        let compiled =
-            Arc::new(self.specialise(inputs, allows_margins).map_err(
-                |error| match error.kind() {
-                    // The model passed inference with its sizes open, so these ones are at fault.
-                    ErrorKind::InvalidModel if !inputs.is_empty() => {
-                        error!(
-                            InvalidInput,
-                            "the model can't take {}: {error}",
-                            self.describe(inputs)
-                        )
-                    }
-                    _ => error,
-                },
-            )?);
+        let compiled = in_default_float_mode(|| self.specialise(inputs, allows_margins));
+        let compiled = Arc::new(compiled.map_err(|error| match error.kind() {
+            // The model passed inference with its sizes open, so these ones are at fault.
+            ErrorKind::InvalidModel if !inputs.is_empty() => {
+                error!(InvalidInput, "the model can't take {}: {error}", self.describe(inputs))
+            }
+            _ => error,
+        })?);
         let mut cache = lock(&self.cache);
         cache.insert(0, compiled.clone());
         cache.truncate(self.settings().max_signatures);

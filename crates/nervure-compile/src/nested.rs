@@ -224,13 +224,14 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
     Ok(Routine { graph, declared, captures, makes_ragged, dispatcher: OnceLock::new() })
 }
 
-/// Replaces an `If` whose condition is a constant by the branch that it takes. Says whether it did.
-pub fn inline_branch(graph: &mut Graph, op: OpId) -> Result<bool> {
+/// Replaces an `If` whose condition is a constant by the branch that it takes, whose operators it
+/// gives in order.
+pub fn inline_branch(graph: &mut Graph, op: OpId) -> Result<Option<Vec<OpId>>> {
     let (Some(Control::If), Some(Nested(branches))) = (graph.get(op), graph.get(op).cloned())
     else {
-        return Ok(false);
+        return Ok(None);
     };
-    let Some(condition) = graph.node(op).value(0) else { return Ok(false) };
+    let Some(condition) = graph.node(op).value(0) else { return Ok(None) };
     let name = graph.describe(op);
     let branch = &branches[usize::from(
         !truth(condition.dtype(), condition.as_bytes()).map_err(|error| error.context(&name))?,
@@ -244,13 +245,15 @@ pub fn inline_branch(graph: &mut Graph, op: OpId) -> Result<bool> {
     for (port, &position) in source.main().inputs().iter().zip(&branch.captures) {
         transplant.bind(port.tensor, inputs[position].expect("a capture is never omitted"));
     }
-    source.order()?.into_iter().try_for_each(|op| transplant.operator(op).map(drop))?;
+    let inlined =
+        source.order()?.into_iter().map(|op| transplant.operator(op)).collect::<Result<_>>()?;
     let results: Vec<_> =
         source.main().outputs().iter().map(|port| transplant.tensor(port.tensor)).collect();
     for (output, result) in outputs.iter().zip(results) {
         output.inspect(|&output| graph.replace_uses(output, result));
     }
-    Ok(graph.remove_if_unused(op))
+    graph.remove_if_unused(op);
+    Ok(Some(inlined))
 }
 
 /// The value of a condition.

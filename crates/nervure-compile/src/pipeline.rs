@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bevy_ecs::prelude::*;
 use nervure_exec::Plan;
 use nervure_graph::Graph;
+use nervure_kernels::in_default_float_mode;
 use nervure_tensor::Result;
 
 use crate::Job;
@@ -85,11 +86,11 @@ macro_rules! passes {
 }
 
 /// What is done to a model that is only to be looked at. It needs no [`Job`].
-pub const INSPECTION: &[Pass] = passes![Infer: infer_types, Infer: surmise_types,];
+pub const INSPECTION: &[Pass] = passes![Infer: surmise_types,];
 
 /// The simplifications that leave a graph that can be saved.
 pub const PORTABLE: &[Pass] = passes![
-    Infer: infer_types,
+    Infer: surmise_types,
     Simplify: remove_identities,
     Simplify: fold_constants,
     Simplify: merge_repeats,
@@ -162,7 +163,7 @@ pub fn run(graph: &mut Graph, passes: &[Pass], job: Option<Job>) -> Result<()> {
     let optimize = job.as_ref().is_some_and(|job| job.settings.optimize);
     let added = job.as_ref().map(|job| job.added_passes.clone()).unwrap_or_default();
     job.into_iter().for_each(|job| graph.world_mut().insert_resource(job));
-    schedule::run(graph, passes, optimize, &added)
+    in_default_float_mode(|| schedule::run(graph, passes, optimize, &added))
 }
 
 /// The plan that [`PLAN`] left in a graph's world.

@@ -10,7 +10,10 @@ pub fn ensure_supported(graph: &Graph) -> Result<()> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for op in graph.reachable_subgraphs().into_iter().flat_map(|id| graph.subgraph(id).operators())
     {
-        if let Some(Unsupported { name, reason, .. }) = graph.get(op) {
+        if let Some(Unsupported { name, reason, is_invalid, .. }) = graph.get(op) {
+            if let Some(reason) = reason.as_ref().filter(|_| *is_invalid) {
+                bail!(InvalidModel, "{}: {reason}", graph.describe(op));
+            }
             kinds
                 .entry((name, reason))
                 .or_default()

@@ -6,7 +6,6 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
-use nervure_kernels::random::Key;
 use smallvec::SmallVec;
 
 use crate::{Declared, OpId, SubgraphId, TensorId};
@@ -137,10 +136,6 @@ pub struct Body {
 /// What a file says of an inner tensor's type. Nothing relies on it.
 #[derive(Component, Clone, Debug)]
 pub struct Hint(pub Declared);
-
-/// Sets an operator's random draws apart from those of all others. No pass changes it.
-#[derive(Component, Clone, Copy, Debug)]
-pub struct Salt(pub Key);
 
 /// The element type of a tensor whose rank isn't known. Nothing that runs relies on it.
 #[derive(Component, Clone, Copy, Debug)]

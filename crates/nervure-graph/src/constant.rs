@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bevy_ecs::prelude::*;
+use nervure_kernels::in_default_float_mode;
 use nervure_tensor::{DType, Element, Error, ErrorKind, Result, Shape, Tensor, ensure};
 
 use crate::forms::{Held, Packed};
@@ -154,9 +155,11 @@ impl Constant {
 impl Deferred {
     fn make(&self) -> Result<Tensor> {
         let Self { dtype, shape, .. } = self;
-        let value = (self.maker)().map_err(|cause| match cause.downcast::<Error>() {
-            Ok(own) => *own,
-            Err(other) => Error::new(ErrorKind::InvalidInput, other),
+        let value = in_default_float_mode(&self.maker).map_err(|cause| {
+            match cause.downcast::<Error>() {
+                Ok(own) => *own,
+                Err(other) => Error::new(ErrorKind::InvalidInput, other),
+            }
         })?;
         ensure!(
             (value.dtype(), value.shape()) == (*dtype, shape),

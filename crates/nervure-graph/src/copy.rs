@@ -4,33 +4,11 @@ use bevy_ecs::prelude::*;
 
 use crate::components::Owner;
 use crate::graph::Catalogue;
-use crate::id::NewId;
 use crate::operator::Kind;
 use crate::{
-    Bodies, Constant, Extents, FileIndex, Followed, Graph, Hint, Id, Inputs, Listing, Notes,
-    Origin, Outputs, Quantisation, Recipe, RowAxis, Salt, Storage, Subgraph, Surmised, TensorType,
-    Terminal, Uses,
+    Bodies, Constant, Extents, FileIndex, Followed, Graph, Hint, Id, Listing, Notes, Origin,
+    Overridable, Quantisation, Recipe, RowAxis, Salt, Storage, Surmised, TensorType,
 };
-
-/// The new entity of each serial number.
-struct Entities(Vec<Entity>);
-
-impl Entities {
-    fn of<I: NewId>(&self, id: I) -> I {
-        I::new(id.serial(), self.0[id.serial()])
-    }
-
-    fn each<I: NewId, C: FromIterator<Option<I>>>(&self, ids: &[Option<I>]) -> C {
-        ids.iter().map(|id| id.map(|id| self.of(id))).collect()
-    }
-
-    fn terminals(&self, terminals: &[Terminal]) -> Vec<Terminal> {
-        terminals
-            .iter()
-            .map(|old| Terminal { tensor: self.of(old.tensor), ..old.clone() })
-            .collect()
-    }
-}
 
 impl Graph {
     /// Has every copy of this graph keep a component of your own. Compiling works on copies.
@@ -46,10 +24,8 @@ impl Graph {
 
     /// A graph with no subgraphs, and this one's facts about the model as a whole.
     pub(crate) fn blank_copy(&self) -> Self {
-        let Catalogue { model_notes, carriers, .. } = self.world.resource::<Catalogue>().clone();
-        let mut world = World::new();
-        world.insert_resource(Catalogue { model_notes, carriers, ..Catalogue::default() });
-        Self { world }
+        let catalogue = self.world.resource::<Catalogue>().clone();
+        Self::with_catalogue(Catalogue { subgraphs: Vec::new(), ..catalogue })
     }
 
     /// Copies the components that an entity may have besides its structure.
@@ -67,48 +43,37 @@ impl Graph {
             carry::<Quantisation>(source, target);
             carry::<Storage>(source, target);
             carry::<Listing>(source, target);
+            carry::<Overridable>(source, target);
         }
         self.world.resource::<Catalogue>().carriers.iter().for_each(|carry| carry(source, target));
     }
 
     fn copy(&self, is_whole: bool) -> Self {
-        let mut world = World::new();
-        let mut new = Entities(vec![Entity::PLACEHOLDER; self.serial_count()]);
-        for &id in self.subgraphs() {
-            let (tensors, operators) = (self.subgraph(id).tensors(), self.subgraph(id).operators());
-            for serial in
-                tensors.map(Id::serial).chain(operators.map(Id::serial)).chain([id.serial()])
-            {
-                new.0[serial] = world.entity_allocator().alloc();
-            }
-        }
+        let mut copy = Self::with_catalogue(self.world.resource::<Catalogue>().clone());
+        copy.creators.clone_from(&self.creators);
+        let world = &mut copy.world;
+        // The copy has the same entities, so its allocator must never give those out.
+        world.entity_allocator().alloc_many(self.world.entities().len()).for_each(drop);
 
         for &id in self.subgraphs() {
-            let (old, owner) = (self.subgraph(id), Owner(new.of(id)));
-            for tensor in old.tensors() {
-                let uses = self.uses(tensor);
-                let uses = Uses {
-                    producer: uses.producer.map(|op| new.of(op)),
-                    is_input: uses.is_input,
-                    readers: uses.readers().map(|(op, position)| (new.of(op), position)).collect(),
-                    output_ports: uses.output_ports.clone(),
-                };
-                let id = new.of(tensor);
-                let parts = (id, owner, uses, self.names(tensor).clone());
+            let (mut subgraph, owner) = (self.subgraph(id).clone(), Owner(id));
+            for tensor in subgraph.tensors() {
+                let parts = (tensor, owner, self.uses(tensor).clone(), self.names(tensor).clone());
                 let mut entity = match self.get::<Constant>(tensor) {
-                    Some(own) => spawn(&mut world, id, (parts, own.tensor_type(), own.clone())),
-                    None => spawn(&mut world, id, parts),
+                    Some(value) => {
+                        spawn(world, tensor, (parts, value.tensor_type(), value.clone()))
+                    }
+                    None => spawn(world, tensor, parts),
                 };
                 if is_whole {
                     carry::<FileIndex>(self.world.entity(tensor.entity()), &mut entity);
                 }
                 self.carry_facts(tensor, &mut entity, is_whole);
             }
-            for op in old.operators() {
-                let edges =
-                    (Inputs(new.each(self.inputs(op))), Outputs(new.each(self.outputs(op))));
+            for op in subgraph.operators() {
+                let edges = (self.inputs(op).clone(), self.outputs(op).clone());
                 let facts = (self.component::<Origin>(op).clone(), *self.component::<Salt>(op));
-                let mut entity = spawn(&mut world, new.of(op), (new.of(op), owner, edges, facts));
+                let mut entity = spawn(world, op, (op, owner, edges, facts));
                 let source = self.world.entity(op.entity());
                 self.component::<Kind>(op).duplicate(source).attach(&mut entity);
                 carry::<Bodies>(source, &mut entity);
@@ -117,28 +82,16 @@ impl Graph {
                 }
                 self.carry_facts(op, &mut entity, is_whole);
             }
-            let subgraph = Subgraph {
-                index: old.index,
-                name: old.name.clone(),
-                model_name: old.model_name.clone(),
-                inputs: new.terminals(&old.inputs),
-                outputs: new.terminals(&old.outputs),
-                tensors: old.tensors().map(|id| new.of(id)).collect(),
-                operators: old.operators().map(|id| new.of(id)).collect(),
-                file_tensors: new.each(if is_whole { &old.file_tensors } else { &[] }),
-                file_operators: new.each(if is_whole { &old.file_operators } else { &[] }),
-            };
-            self.carry_facts(id, &mut spawn(&mut world, owner.0, (owner.0, subgraph)), is_whole);
+            if !is_whole {
+                (subgraph.file_tensors, subgraph.file_operators) = Default::default();
+            }
+            self.carry_facts(id, &mut spawn(world, id, (id, subgraph)), is_whole);
         }
-        let subgraphs = self.subgraphs().iter().map(|&id| new.of(id)).collect();
-        world
-            .insert_resource(Catalogue { subgraphs, ..self.world.resource::<Catalogue>().clone() });
-        Self { world }
+        copy
     }
 }
 
-/// A clone shares the constants, and calls no maker. An id belongs to one graph, so find tensors
-/// and operators in the clone afresh.
+/// A clone shares the constants, and calls no maker. The ids that the graph has so far hold in both.
 impl Clone for Graph {
     fn clone(&self) -> Self {
         self.copy(true)

@@ -4,6 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use bevy_ecs::component::Mutable;
+use bevy_ecs::entity::EntityGeneration;
 use bevy_ecs::prelude::*;
 use nervure_kernels::random::Key;
 use nervure_tensor::{Result, Tensor, ensure};
@@ -165,7 +166,8 @@ impl Graph {
 
     /// Attaches facts to an entity, replacing any of the same types.
     pub fn set(&mut self, id: impl Id, facts: impl Bundle) {
-        self.world.entity_mut(id.entity()).insert(facts);
+        let entity = self.entity_of(id).expect("the id belongs to this graph");
+        self.world.entity_mut(entity).insert(facts);
     }
 
     /// Has `new` take the place of `old`, which holds the same value: readers, outputs and names.
@@ -254,7 +256,7 @@ impl Graph {
             let mut subgraph = self.edit_owner(tensor);
             subgraph.tensors.remove(&tensor);
             index.inspect(|index| subgraph.file_tensors[index.0] = None);
-            self.world.despawn(tensor.entity());
+            self.world.despawn_no_free(tensor.entity());
         }
     }
 
@@ -290,16 +292,20 @@ impl Graph {
     }
 
     fn spawn<I: NewId>(&mut self, components: impl Bundle) -> I {
-        let serial = self.serial_count();
-        self.world.resource_mut::<Catalogue>().next_serial += 1;
-        let mut entity = self.world.spawn_empty();
-        let id = I::new(serial, entity.id());
-        entity.insert((id, components));
+        let serial = self.serial_count().try_into().expect("a world has fewer entities");
+        self.creators.push(self.number);
+        // A clone spawns the same entities, which it can do only for those that were never reused.
+        let entity = std::iter::repeat_with(|| self.world.entity_allocator().alloc())
+            .find(|entity| entity.generation() == EntityGeneration::FIRST)
+            .expect("the iterator is endless");
+        let id = I::new(serial, self.number, entity);
+        self.world.spawn_at(entity, (id, components)).expect("it was just allocated");
         id
     }
 
     pub(crate) fn edit<C: Component<Mutability = Mutable>>(&mut self, id: impl Id) -> Mut<'_, C> {
-        self.world.get_mut(id.entity()).expect("the id belongs to this graph")
+        let component = self.entity_of(id).and_then(|entity| self.world.get_mut(entity));
+        component.expect("the id belongs to this graph")
     }
 
     pub(crate) fn edit_owner(&mut self, member: impl Id) -> Mut<'_, Subgraph> {

@@ -55,7 +55,7 @@ impl Held {
 
     /// The value.
     pub fn value(&self) -> Result<Arc<Tensor>> {
-        self.row_major(&mut self.forms())
+        nervure_kernels::in_default_float_mode(|| self.row_major(&mut self.forms()))
     }
 
     /// The value as `[matrices or groups, panels, lines, 16]`. The packing must apply to it.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bevy_ecs::prelude::*;
 use nervure_tensor::{DType, Result, Tensor, error, join};
@@ -16,29 +18,38 @@ use crate::{
 
 /// A model's subgraphs, operators and tensors, as the entities of a private world.
 ///
-/// Methods that take an id panic if it comes from another graph or its entity has been removed.
+/// A clone has the same ids and entities. Methods that take an id panic if it comes from an
+/// unrelated graph, or its entity has been removed.
 pub struct Graph {
     pub(crate) world: World,
+    /// Marks the ids that this graph makes. Each clone has a number of its own.
+    pub(crate) number: u32,
+    /// By serial number, the graph that made each id: this one, or one that it was cloned from.
+    pub(crate) creators: Vec<u32>,
 }
 
 #[derive(Resource, Clone, Default)]
 pub(crate) struct Catalogue {
     pub subgraphs: Vec<SubgraphId>,
-    pub next_serial: usize,
     pub model_notes: Notes,
+    pub data_files: Arc<[PathBuf]>,
     /// Copies a user's component from one world to another.
     pub carriers: Vec<fn(EntityRef<'_>, &mut EntityWorldMut<'_>)>,
 }
 
 impl Default for Graph {
     fn default() -> Self {
-        let mut world = World::new();
-        world.init_resource::<Catalogue>();
-        Self { world }
+        Self::with_catalogue(Catalogue::default())
     }
 }
 
 impl Graph {
+    pub(crate) fn with_catalogue(catalogue: Catalogue) -> Self {
+        static NEXT_NUMBER: AtomicU32 = AtomicU32::new(0);
+        let mut world = World::new();
+        world.insert_resource(catalogue);
+        Self { world, number: NEXT_NUMBER.fetch_add(1, Relaxed), creators: Vec::new() }
+    }
     /// The world, for queries.
     pub fn world(&self) -> &World {
         &self.world
@@ -127,6 +138,16 @@ impl Graph {
         self.world.resource_mut::<Catalogue>().model_notes = notes;
     }
 
+    /// The files of external data that it was read with. Its deferred constants still need them.
+    pub fn data_files(&self) -> &[PathBuf] {
+        &self.world.resource::<Catalogue>().data_files
+    }
+
+    #[doc(hidden)]
+    pub fn set_data_files(&mut self, files: Vec<PathBuf>) {
+        self.world.resource_mut::<Catalogue>().data_files = files.into();
+    }
+
     /// A subgraph's operators, by the name of their type.
     pub fn operators_by_type(&self, subgraph: SubgraphId) -> BTreeMap<&str, Vec<OpId>> {
         let mut by_type = BTreeMap::<_, Vec<_>>::new();
@@ -139,17 +160,22 @@ impl Graph {
     /// A bound on every [`Id::serial`], for tables indexed by it.
     #[doc(hidden)]
     pub fn serial_count(&self) -> usize {
-        self.world.resource::<Catalogue>().next_serial
+        self.creators.len()
     }
 
     /// Whether the entity is still there.
     pub fn contains(&self, id: impl Id) -> bool {
-        self.world.get_entity(id.entity()).is_ok()
+        self.entity_of(id).is_some_and(|entity| self.world.get_entity(entity).is_ok())
     }
 
     /// A component of a tensor, an operator or a subgraph.
     pub fn get<C: Component>(&self, id: impl Id) -> Option<&C> {
-        self.world.get(id.entity())
+        self.world.get(self.entity_of(id)?)
+    }
+
+    /// An id's entity, unless the id is of an unrelated graph.
+    pub(crate) fn entity_of(&self, id: impl Id) -> Option<Entity> {
+        (self.creators.get(id.serial()) == Some(&id.creator())).then(|| id.entity())
     }
 
     pub(crate) fn component<C: Component>(&self, id: impl Id) -> &C {

@@ -5,7 +5,8 @@ use std::fmt;
 
 use bevy_ecs::prelude::*;
 
-/// Names an entity of one [`Graph`](crate::Graph), and is a component of that entity.
+/// Names an entity of a [`Graph`](crate::Graph), and is a component of that entity. It names the
+/// same entity in each later clone of the graph, and nothing in any other.
 pub trait Id: Component + Copy + Ord + sealed::Sealed {
     /// The entity.
     fn entity(self) -> Entity;
@@ -14,12 +15,15 @@ pub trait Id: Component + Copy + Ord + sealed::Sealed {
     fn serial(self) -> usize;
 }
 
-mod sealed {
-    pub trait Sealed {}
+pub(crate) mod sealed {
+    pub trait Sealed {
+        /// The number of the graph that made it.
+        fn creator(self) -> u32;
+    }
 }
 
 pub(crate) trait NewId: Id {
-    fn new(serial: usize, entity: Entity) -> Self;
+    fn new(serial: u32, creator: u32, entity: Entity) -> Self;
 }
 
 macro_rules! ids {
@@ -28,11 +32,16 @@ macro_rules! ids {
         #[derive(Component, Clone, Copy, PartialEq, Eq, Hash)]
         #[component(immutable)]
         pub struct $name {
-            serial: usize,
+            serial: u32,
+            creator: u32,
             entity: Entity,
         }
 
-        impl sealed::Sealed for $name {}
+        impl sealed::Sealed for $name {
+            fn creator(self) -> u32 {
+                self.creator
+            }
+        }
 
         impl Id for $name {
             fn entity(self) -> Entity {
@@ -40,19 +49,19 @@ macro_rules! ids {
             }
 
             fn serial(self) -> usize {
-                self.serial
+                self.serial as usize
             }
         }
 
         impl NewId for $name {
-            fn new(serial: usize, entity: Entity) -> Self {
-                Self { serial, entity }
+            fn new(serial: u32, creator: u32, entity: Entity) -> Self {
+                Self { serial, creator, entity }
             }
         }
 
         impl Ord for $name {
             fn cmp(&self, other: &Self) -> Ordering {
-                (self.serial, self.entity).cmp(&(other.serial, other.entity))
+                (self.serial, self.creator).cmp(&(other.serial, other.creator))
             }
         }
 

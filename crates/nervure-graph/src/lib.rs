@@ -9,6 +9,7 @@ mod attributes;
 mod components;
 mod constant;
 mod copy;
+mod defaults;
 mod dim;
 pub mod draft;
 mod edit;
@@ -27,6 +28,7 @@ mod packing;
 mod recipe;
 mod registry;
 mod rewire;
+mod salt;
 mod stored;
 mod subgraph;
 mod text;
@@ -37,9 +39,10 @@ mod view;
 
 pub use attributes::{Attribute, Attributes, FromAttribute};
 pub use components::{
-    Bodies, Body, FileIndex, FileNode, Hint, Inputs, Names, Origin, Outputs, Salt, Surmised, Uses,
+    Bodies, Body, FileIndex, FileNode, Hint, Inputs, Names, Origin, Outputs, Surmised, Uses,
 };
 pub use constant::{Constant, MakerError};
+pub use defaults::Overridable;
 pub use dim::{Dim, Dims};
 pub use evaluation::{Evaluator, Operands, Results};
 pub use forms::PackedInputs;
@@ -54,6 +57,7 @@ pub use operator::{AnyOperator, Operator, Role, RowAxis, Types, Unsupported};
 pub use packing::Packing;
 pub use recipe::{Dialect, Notes, REMAP, Recipe, Remembered};
 pub use registry::{Arity, Entry, OperatorType, Registry};
+pub use salt::Salt;
 pub use stored::{ListedOperator, Listing, Quantisation, Storage, Variable};
 pub use subgraph::{Declared, Subgraph, Terminal};
 pub use transplant::Transplant;

@@ -288,7 +288,7 @@ impl<'a> Lowering<'a> {
         )
     }
 
-    /// What sets this operator's random draws apart: its place in the file, which no pass changes.
+    /// What sets this operator's random draws apart.
     #[doc(hidden)]
     pub fn random_key(&self) -> Key {
         self.node.graph.component::<Salt>(self.node.op).0

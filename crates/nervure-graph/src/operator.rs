@@ -1,11 +1,11 @@
 //! What an operator type must say about itself.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::fmt::Debug;
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
-use nervure_tensor::{Result, bail};
+use nervure_tensor::{Error, ErrorKind, Result, bail};
 use smallvec::{SmallVec, smallvec};
 
 use crate::{Evaluator, Formula, Int, Lowering, Margin, Node, Packing, TensorType};
@@ -192,6 +192,9 @@ impl<T: Operator + Component + Clone + PartialEq> From<T> for AnyOperator {
     }
 }
 
+/// A copy of an operator, to tell later whether it has been changed.
+pub(crate) type Snapshot = Box<dyn Any + Send + Sync>;
+
 /// Finds an entity's operator component without knowing its type.
 #[derive(Component, Clone, Copy)]
 pub(crate) struct Kind {
@@ -199,6 +202,9 @@ pub(crate) struct Kind {
     equal: fn(EntityRef<'_>, EntityRef<'_>) -> bool,
     duplicate: fn(EntityRef<'_>) -> AnyOperator,
     detach: fn(&mut EntityWorldMut<'_>),
+    snapshot: fn(EntityRef<'_>) -> Snapshot,
+    matches: fn(EntityRef<'_>, &Snapshot) -> bool,
+    component: TypeId,
 }
 
 impl Kind {
@@ -211,6 +217,11 @@ impl Kind {
             equal: |a, b| a.get::<T>() == b.get::<T>(),
             duplicate: |entity| typed::<T>(entity).clone().into(),
             detach: |entity| _ = entity.remove::<T>(),
+            snapshot: |entity| Box::new(typed::<T>(entity).clone()),
+            matches: |entity, snapshot| {
+                snapshot.downcast_ref::<T>().is_some_and(|old| same(old, typed(entity), T::eq))
+            },
+            component: TypeId::of::<T>(),
         }
     }
 
@@ -226,9 +237,26 @@ impl Kind {
         (self.duplicate)(entity)
     }
 
+    pub fn snapshot(self, entity: EntityRef<'_>) -> Snapshot {
+        (self.snapshot)(entity)
+    }
+
+    pub fn matches(self, entity: EntityRef<'_>, snapshot: &Snapshot) -> bool {
+        (self.matches)(entity, snapshot)
+    }
+
+    pub fn is_attached(self, entity: EntityRef<'_>) -> bool {
+        entity.contains_type_id(self.component)
+    }
+
     pub fn detach(self, entity: &mut EntityWorldMut<'_>) {
         (self.detach)(entity);
     }
+}
+
+/// An operator with a NaN among its attributes doesn't equal itself, so it goes by its text.
+fn same<T: Debug>(old: &T, new: &T, equal: fn(&T, &T) -> bool) -> bool {
+    equal(old, new) || (!equal(old, old) && format!("{old:?}") == format!("{new:?}"))
 }
 
 /// Stands in for a node that can't be run, so that the rest of its model can be inspected.
@@ -239,12 +267,21 @@ pub struct Unsupported {
     pub name: Arc<str>,
     /// What about it isn't supported, unless that is the whole type.
     pub reason: Option<Arc<str>>,
+    /// Whether the node breaks its operator's rules, rather than needing something that Nervure lacks.
+    pub is_invalid: bool,
 }
 
 impl Unsupported {
     /// A stand-in for a node of type `name`.
     pub fn new(name: &str, reason: Option<&str>) -> Self {
-        Self { name: name.into(), reason: reason.map(Arc::from) }
+        Self { name: name.into(), reason: reason.map(Arc::from), is_invalid: false }
+    }
+
+    /// A stand-in for a node of type `name` that couldn't be built.
+    #[doc(hidden)]
+    pub fn refused(name: &str, error: &Error) -> Self {
+        let is_invalid = error.kind() != ErrorKind::Unsupported;
+        Self { is_invalid, ..Self::new(name, Some(&error.to_string())) }
     }
 }
 

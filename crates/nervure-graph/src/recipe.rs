@@ -1,12 +1,13 @@
 //! What an operator was made from, which is what saving writes.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use bevy_ecs::prelude::*;
 use nervure_tensor::{Result, Tensor};
 
 use crate::forms::Held;
-use crate::{Attributes, Constant};
+use crate::operator::{Kind, Snapshot};
+use crate::{Attributes, Constant, Graph, Id, OpId};
 
 /// The key of a remap of one column of ids, which no format has an operator for.
 pub const REMAP: &str = "nervure.Remap";
@@ -21,6 +22,8 @@ struct Parts {
     name_start: usize,
     attributes: Attributes,
     dialect: Option<Dialect>,
+    /// The operator as it was made.
+    made: OnceLock<Snapshot>,
     folded: Mutex<Option<Folded>>,
 }
 
@@ -61,6 +64,7 @@ impl Recipe {
             key,
             attributes,
             dialect,
+            made: OnceLock::new(),
             folded: Mutex::default(),
         }))
     }
@@ -122,6 +126,23 @@ impl Recipe {
         *self.0.folded.lock().unwrap_or_else(PoisonError::into_inner) =
             Some(Folded { inputs, outputs });
         Ok(constants)
+    }
+}
+
+impl Graph {
+    /// Records what an operator was made from.
+    #[doc(hidden)]
+    pub fn set_recipe(&mut self, op: OpId, recipe: Recipe) {
+        let kind = self.component::<Kind>(op);
+        recipe.0.made.get_or_init(|| kind.snapshot(self.world.entity(op.entity())));
+        self.set(op, recipe);
+    }
+
+    /// An operator's recipe, unless its component has been changed through the world since.
+    #[doc(hidden)]
+    pub fn current_recipe(&self, op: OpId) -> Option<&Recipe> {
+        let (recipe, kind) = (self.get::<Recipe>(op)?, self.component::<Kind>(op));
+        kind.matches(self.world.entity(op.entity()), recipe.0.made.get()?).then_some(recipe)
     }
 }
 

@@ -27,7 +27,7 @@ impl Graph {
         let mut subgraph = self.edit_owner(op);
         subgraph.operators.remove(&op);
         index.inspect(|index| subgraph.file_operators[index.0] = None);
-        self.world.despawn(op.entity());
+        self.world.despawn_no_free(op.entity());
     }
 
     /// Gives a tensor these names, instead of those that it had.
@@ -91,7 +91,7 @@ impl Graph {
             members
                 .into_iter()
                 .chain([id.entity()])
-                .for_each(|entity| _ = self.world.despawn(entity));
+                .for_each(|entity| _ = self.world.despawn_no_free(entity));
         }
     }
 

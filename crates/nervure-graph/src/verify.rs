@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use nervure_tensor::{Result, ensure};
 
 use crate::components::Owner;
-use crate::{Graph, Subgraph, SubgraphId, TensorId, Uses};
+use crate::operator::Kind;
+use crate::{Constant, Graph, Id, Subgraph, SubgraphId, TensorId, Uses};
 
 impl Graph {
     /// Checks that every tensor in use has a source, that there is no cycle, and that the derived
@@ -55,6 +56,44 @@ impl Graph {
             "subgraph {} uses a tensor that it doesn't own",
             subgraph.index()
         );
+        Ok(())
+    }
+
+    /// Refuses what a change through the world has left at odds with the rest of the graph.
+    #[doc(hidden)]
+    pub fn verify_components(&self) -> Result<()> {
+        const ADVICE: &str = "through the world: use the methods of `Builder` instead";
+        for subgraph in self.subgraphs().iter().map(|&id| self.subgraph(id)) {
+            for op in subgraph.operators() {
+                let is_whole = |kind: &Kind| kind.is_attached(self.world.entity(op.entity()));
+                ensure!(
+                    self.get(op).is_some_and(is_whole),
+                    InvalidInput,
+                    "{op:?} was removed {ADVICE}"
+                );
+            }
+            for tensor in subgraph.tensors() {
+                ensure!(
+                    self.contains(tensor),
+                    InvalidInput,
+                    "tensor {tensor:?} was removed {ADVICE}"
+                );
+            }
+        }
+        let constants = self
+            .main()
+            .tensors()
+            .map(|tensor| (tensor, self.get(tensor).map(Constant::tensor_type)));
+        let inputs =
+            self.main().inputs().iter().map(|input| (input.tensor, input.declared.to_type()));
+        for (tensor, expected) in constants.chain(inputs) {
+            ensure!(
+                expected.is_none_or(|expected| self.get(tensor) == Some(&expected)),
+                InvalidInput,
+                "the type of tensor {} was changed {ADVICE}",
+                self.describe_tensor(tensor)
+            );
+        }
         Ok(())
     }
 

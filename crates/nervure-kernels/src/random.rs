@@ -23,6 +23,11 @@ impl Key {
         Self(Self(seed).bits(0))
     }
 
+    /// The key that `u64::from` made these bits of.
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
     /// An unrelated key for each `part`.
     #[inline]
     pub fn with(self, part: u64) -> Self {

@@ -3,6 +3,7 @@
 //! It is laid out first, as [`Piece`]s in which each constant is only a size. Writing then makes one
 //! constant at a time.
 
+mod data_file;
 mod layout;
 mod names;
 mod opsets;
@@ -10,15 +11,27 @@ mod piece;
 mod spell;
 mod values;
 
-use std::ffi::OsStr;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use nervure_graph::Graph;
-use nervure_tensor::{Result, ensure, error, write_atomically};
+use nervure_tensor::atomic_file::{PendingFile, is_stream, link_target};
+use nervure_tensor::{Result, ensure, file_kind, write_atomically};
 
+use self::data_file::DataFile;
 use self::layout::Layout;
-use self::piece::Piece;
-use crate::model::MOST_BYTES;
+use crate::model::{MOST_BYTES, data_files, starts_as_model};
+
+/// The files beside a model that has been saved.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Saved {
+    /// The file that holds its weights, unless its own file does.
+    pub data_file: Option<PathBuf>,
+    /// The data files that the model which was replaced used, and this one doesn't. They are left,
+    /// since a copy of that model may need them.
+    pub left_over: Vec<PathBuf>,
+}
 
 /// The bytes of a model that has no external data.
 pub fn write(graph: &Graph) -> Result<Vec<u8>> {
@@ -31,49 +44,57 @@ pub fn write(graph: &Graph) -> Result<Vec<u8>> {
 /// Saves a model, with its weights in a file beside it if that is asked for or it is past 2 GiB.
 ///
 /// Whatever happens, a model that is at `path` already stays whole until the new one is.
-pub fn write_file(graph: &Graph, path: &Path, wants_external: bool) -> Result<()> {
-    let former = own_data_files(path);
+pub fn write_file(graph: &Graph, path: &Path, wants_external: bool) -> Result<Saved> {
+    ensure_replaceable(graph, path)?;
+    let mut left_over = data_files(path);
     let inline = if wants_external { None } else { Some(Layout::new(graph, None)?.finish()?.0) };
-    match inline.filter(|model| model.len() <= MOST_BYTES) {
-        Some(model) => write_atomically(path, |sink| model.write(graph, sink))?,
+    let data_file = match inline.filter(|model| model.len() <= MOST_BYTES) {
+        Some(model) => write_atomically(path, |sink| model.write(graph, sink)).map(|()| None)?,
         None => write_pair(graph, path)?,
-    }
-    // Nothing refers to them now, and one that can't be removed harms nothing.
-    former.iter().for_each(|data| _ = std::fs::remove_file(data));
+    };
+    left_over.retain(|old| !data_file.as_ref().is_some_and(|new| is_same_file(old, new)));
+    Ok(Saved { data_file, left_over })
+}
+
+/// Refuses a path that is meant for something other than an ONNX model.
+fn ensure_replaceable(graph: &Graph, path: &Path) -> Result<()> {
+    let is_data = graph.data_files().iter().any(|data| is_same_file(data, path));
+    ensure!(!is_data, InvalidInput, "it holds the weights of the model that is being saved");
+    file_kind::check_extension(path, "onnx")?;
+    // Weights go by any name. A file that is named as a model may be a damaged one.
+    let is_named_so =
+        path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
+    let mut start = [0];
+    let has_bytes = path.is_file()
+        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    ensure!(
+        is_named_so || !has_bytes || starts_as_model(&start),
+        InvalidInput,
+        "a file is there that isn't an ONNX model: remove it, or choose another name"
+    );
     Ok(())
 }
 
-fn write_pair(graph: &Graph, path: &Path) -> Result<()> {
-    let stem = path.file_name().and_then(OsStr::to_str);
-    let stem = stem
-        .ok_or_else(|| error!(InvalidInput, "a model with external data needs a name in UTF-8"))?;
-    // The old model needs its data until it is replaced, so the new data takes a free name.
-    let is_free = |name: &String| path.with_file_name(name).symlink_metadata().is_err();
-    let name =
-        (0..).map(|number| data_name(stem, number)).find(is_free).expect("a folder is finite");
-    let (model, data) = Layout::new(graph, Some(&name))?.finish()?;
-    ensure!(model.len() <= MOST_BYTES, Limit, "even without its weights it is past 2 GiB");
-    let data_path = path.with_file_name(name);
-    if data.len() > 0 {
-        write_atomically(&data_path, |sink| data.write(graph, sink))?;
-    }
-    let written = write_atomically(path, |sink| Piece::write(&model, graph, sink));
-    written.inspect_err(|_| _ = std::fs::remove_file(&data_path))
-}
-
-fn data_name(model: &str, number: usize) -> String {
-    if number == 0 { format!("{model}.data") } else { format!("{model}.{number}.data") }
-}
-
-/// The external data that the model at `path` uses and that is named after it, as a save names it.
-fn own_data_files(path: &Path) -> Vec<PathBuf> {
-    let stem = path.file_name().and_then(OsStr::to_str).unwrap_or_default();
-    let is_own = |name: &String| {
-        let number = name
-            .strip_prefix(stem)
-            .and_then(|rest| rest.strip_suffix(".data")?.strip_prefix('.')?.parse().ok());
-        *name == data_name(stem, number.unwrap_or(0))
+fn write_pair(graph: &Graph, path: &Path) -> Result<Option<PathBuf>> {
+    ensure!(!is_stream(path), InvalidInput, "a model with external data must go to a file");
+    let target = link_target(path)?;
+    let lay_out = |data_name| {
+        let (model, data) = Layout::new(graph, Some(data_name))?.finish()?;
+        ensure!(model.len() <= MOST_BYTES, Limit, "even without its weights it is past 2 GiB");
+        Ok((model, data))
     };
-    let used = crate::model::external_locations(path).unwrap_or_default();
-    used.into_iter().filter(is_own).map(|name| path.with_file_name(name)).collect()
+    // The data's name depends on its bytes, which don't depend on the name.
+    let (model, data) = lay_out("")?;
+    if data.len() == 0 {
+        return write_atomically(path, |sink| model.write(graph, sink)).map(|()| None);
+    }
+    let data = DataFile::write([path, &target], |sink| data.write(graph, sink))?;
+    let name = data.name().to_owned();
+    let (model, _) = lay_out(&name)?;
+    let model = PendingFile::beside(&target, |sink| model.write(graph, sink))?;
+    data.publish(|| model.replace(&target)).map(Some)
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }

@@ -1,6 +1,6 @@
 //! Weights that are still in files: the model's own, or those beside it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
@@ -17,7 +17,7 @@ use crate::proto::{self, Entry};
 #[derive(Clone)]
 pub enum Files {
     /// Beside the file that it came from.
-    Beside(Arc<DataFile>),
+    Beside(Arc<Folder>),
     /// In memory, by location.
     Given(HashMap<String, Bytes>),
 }
@@ -26,6 +26,12 @@ impl Default for Files {
     fn default() -> Self {
         Self::Given(HashMap::new())
     }
+}
+
+/// A model's file, and the data files that have been found beside it, by location.
+pub struct Folder {
+    model: Arc<DataFile>,
+    found: Mutex<BTreeMap<String, Arc<DataFile>>>,
 }
 
 /// A file, and what it was like when the model was read.
@@ -60,12 +66,22 @@ impl Stamp {
 impl Files {
     pub fn new(shown: &Path, file: File, metadata: &Metadata) -> std::io::Result<Self> {
         let (path, stamp) = (std::path::absolute(shown)?, Stamp::of(metadata));
-        Ok(Self::Beside(Arc::new(DataFile {
-            shown: shown.into(),
-            path,
-            stamp,
-            open: Some(file.into()),
-        })))
+        let model = DataFile { shown: shown.into(), path, stamp, open: Some(file.into()) };
+        Ok(Self::Beside(Arc::new(Folder { model: model.into(), found: Mutex::default() })))
+    }
+
+    /// The data files that tensors have pointed to so far.
+    pub fn found(&self) -> Vec<PathBuf> {
+        let Self::Beside(folder) = self else { return Vec::new() };
+        let found = folder.found.lock().unwrap_or_else(PoisonError::into_inner);
+        found.values().map(|file| file.path.clone()).collect()
+    }
+
+    /// The data file at a location, as a message would show it, if there is one.
+    #[cfg(feature = "write")]
+    pub fn path_of(&self, location: &str) -> Option<PathBuf> {
+        let Self::Beside(folder) = self else { return None };
+        Some(folder.find(location).ok()?.shown.clone())
     }
 
     /// Finds the `len` bytes of a tensor that was skipped in the model's own file.
@@ -77,8 +93,10 @@ impl Files {
             "its shape needs {len} bytes, but it has {given}"
         );
         match self {
-            Self::Beside(file) if extent.offset.saturating_add(given) <= file.stamp.len => {
-                Ok(Extent::Stored(file.clone(), extent.offset))
+            Self::Beside(folder)
+                if extent.offset.saturating_add(given) <= folder.model.stamp.len =>
+            {
+                Ok(Extent::Stored(folder.model.clone(), extent.offset))
             }
             _ => Err(error!(InvalidModel, "it has a field that ONNX doesn't")),
         }
@@ -117,8 +135,8 @@ impl Files {
             );
             Ok(())
         };
-        let model = match self {
-            Self::Beside(model) => model,
+        let file = match self {
+            Self::Beside(folder) => folder.find(location)?,
             Self::Given(files) => {
                 let bytes = files.get(location).ok_or_else(|| {
                     error!(
@@ -130,20 +148,46 @@ impl Files {
                 return Ok(Extent::Given(bytes.slice(offset as usize..end as usize)));
             }
         };
-        let (shown, path) =
-            (model.shown.with_file_name(location), model.path.with_file_name(location));
-        let metadata = std::fs::metadata(&path).map_err(|cause| Error::reading(&shown, cause))?;
-        // Opening a pipe could block.
-        ensure!(metadata.is_file(), InvalidModel, "`{}` isn't a file", shown.display());
-        ensure_long_enough(&shown, metadata.len())?;
-        Ok(Extent::Stored(
-            Arc::new(DataFile { shown, path, stamp: Stamp::of(&metadata), open: None }),
-            offset,
-        ))
+        ensure_long_enough(&file.shown, file.stamp.len)?;
+        Ok(Extent::Stored(file, offset))
     }
 }
 
-/// Links are followed: caches such as Hugging Face's are made of them.
+impl Folder {
+    /// Finds a data file beside the model or, if the model is a link, beside its real file.
+    fn find(&self, location: &str) -> Result<Arc<DataFile>> {
+        let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(file) = found.get(location) {
+            return Ok(file.clone());
+        }
+        let DataFile { shown, path: given, .. } = &*self.model;
+        let real = given.canonicalize().map_err(|cause| Error::reading(shown, cause))?;
+        let (mut shown, mut path) =
+            (shown.with_file_name(location), given.with_file_name(location));
+        if !path.exists() && real.with_file_name(location).exists() {
+            path = real.with_file_name(location);
+            shown.clone_from(&path);
+        }
+        let path = path.canonicalize().map_err(|cause| Error::reading(&shown, cause))?;
+        // In a Hugging Face snapshot, the model and its data are both links into one other folder.
+        let holds_it = |model: &PathBuf| {
+            let folder = model.parent().and_then(|folder| folder.canonicalize().ok());
+            folder.is_some_and(|folder| path.starts_with(folder))
+        };
+        ensure!(
+            holds_it(given) || holds_it(&real),
+            InvalidModel,
+            "its data is in `{location}`, which is a link that leads outside the model's folder"
+        );
+        let metadata = path.metadata().map_err(|cause| Error::reading(&shown, cause))?;
+        // Opening a pipe could block.
+        ensure!(metadata.is_file(), InvalidModel, "`{}` isn't a file", shown.display());
+        let file = Arc::new(DataFile { shown, path, stamp: Stamp::of(&metadata), open: None });
+        found.insert(location.into(), file.clone());
+        Ok(file)
+    }
+}
+
 fn stays_inside(location: &str) -> bool {
     Path::new(location)
         .components()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::mem::take;
 
 use nervure_graph::{
-    AnyOperator, Attributes, Constant, Declared, Dialect, Graph, Hint, Limits, Notes, Recipe,
+    AnyOperator, Attributes, Constant, Declared, Dialect, Graph, Hint, Limits, Notes, OpId, Recipe,
     Registry, SubgraphId, TensorId, Unsupported,
 };
 use nervure_tensor::{Error, ErrorKind, Result, ensure, error};
@@ -15,7 +15,7 @@ use crate::external::Files;
 use crate::functions::Functions;
 use crate::model::{default_opset, is_default_domain};
 use crate::proto::{self, kind};
-use crate::{OPSETS, attributes, tensor, types};
+use crate::{OPSETS, attributes, extensions, tensor, types};
 
 pub struct Importer<'a> {
     graph: Graph,
@@ -27,6 +27,9 @@ pub struct Importer<'a> {
     files: Files,
     functions: Functions,
     limits: Limits,
+    /// Before IR version 4 every weight had to be listed as an input, so none is meant as one.
+    has_defaults: bool,
+    salts: Vec<(OpId, u64)>,
 }
 
 struct Scope {
@@ -52,18 +55,29 @@ impl<'a> Importer<'a> {
     pub fn new(
         model_name: &str,
         registry: &'a Registry,
-        opsets: &'a [proto::Opset],
+        model: &'a proto::Model,
         files: Files,
         functions: Functions,
         limits: Limits,
     ) -> Self {
-        let (graph, model_name) = (Graph::default(), model_name.into());
-        Self { graph, model_name, scopes: Vec::new(), registry, opsets, files, functions, limits }
+        Self {
+            graph: Graph::default(),
+            model_name: model_name.into(),
+            scopes: Vec::new(),
+            registry,
+            opsets: &model.opsets,
+            files,
+            functions,
+            limits,
+            has_defaults: model.ir_version >= 4,
+            salts: Vec::new(),
+        }
     }
 
     pub fn run(mut self, main: proto::Graph) -> Result<Graph> {
         let opset = default_opset(self.opsets)?;
         self.subgraph(main, Position { index: 0, opset, depth: 0 })?;
+        self.graph.separate_draws(&self.salts);
         Ok(self.graph)
     }
 
@@ -81,10 +95,14 @@ impl<'a> Importer<'a> {
         )?;
         for input in &inputs {
             let tensor = self.local(&input.name);
-            // Older files list their weights among the inputs.
             if !self.graph.is_defined(tensor) || self.graph.uses(tensor).is_input() {
                 let added = self.graph.add_input(tensor, types::declared(input));
                 added.map_err(|error| error.context(format_args!("input `{}`", input.name)))?;
+            } else if self.has_defaults
+                && self.scopes.len() == 1
+                && self.graph.get::<Constant>(tensor).is_some()
+            {
+                self.graph.make_overridable(tensor, types::declared(input));
             }
         }
         self.graph.set_file_node_count(subgraph, stored.nodes.len());
@@ -270,19 +288,20 @@ impl<'a> Importer<'a> {
             match self.build(key, attributes.clone(), opset, &given, outputs.len()) {
                 Ok(Some(built)) => built,
                 Ok(None) => (Unsupported::new(key, None).into(), given.clone()),
-                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    (Unsupported::new(key, Some(&error.to_string())).into(), given.clone())
-                }
-                Err(error) => return Err(error),
+                Err(error) if error.kind() == ErrorKind::Limit => return Err(error),
+                Err(error) => (Unsupported::refused(key, &error).into(), given.clone()),
             };
         let op =
             self.graph.add_operator(self.scopes[level].subgraph, operator, &inputs, &outputs)?;
         let version =
             self.opsets.iter().rfind(|own| own.domain == domain).map_or(1, |own| own.version);
         let dialect = Dialect { opset: opset.unwrap_or(version), inputs: given.len() };
-        self.graph
-            .set(op, Recipe::new(&domain, &take(&mut node.operator), attributes, Some(dialect)));
+        self.graph.set_recipe(
+            op,
+            Recipe::new(&domain, &take(&mut node.operator), attributes, Some(dialect)),
+        );
         name.inspect(|name| self.graph.place_operator(op, position.index, name));
+        self.salts.extend(extensions::take_salt(&mut node)?.map(|salt| (op, salt)));
         let rest = proto::Node { name: String::new(), ..node }.encode_to_vec();
         if !rest.is_empty() {
             self.graph.set(op, Notes(rest.into()));

@@ -5,6 +5,7 @@ mod adapt;
 mod attributes;
 #[cfg(feature = "write")]
 mod export;
+mod extensions;
 mod external;
 mod functions;
 mod import;
@@ -15,6 +16,6 @@ mod tensor;
 mod types;
 
 #[cfg(feature = "write")]
-pub use export::{write, write_file};
+pub use export::{Saved, write, write_file};
 pub use model::{OPSETS, external_files, read, read_file};
 pub use tensor::decode_tensor;

@@ -6,14 +6,14 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use nervure_graph::{Graph, Limits, Notes, Registry};
-use nervure_tensor::{Error, Result, ensure, error, io_error};
+use nervure_tensor::{Error, Result, ensure, error, file_kind, io_error};
 use prost::Message;
 use prost::bytes::Bytes;
 
 use crate::external::{self, Files};
 use crate::functions::Functions;
 use crate::import::Importer;
-use crate::{proto, skim};
+use crate::{extensions, proto, skim};
 
 /// The versions of the default operator set that can be read.
 pub const OPSETS: RangeInclusive<i64> = 7..=29;
@@ -31,9 +31,10 @@ pub fn read_file(path: &Path, registry: &Registry, limits: Limits) -> Result<Gra
 
 /// The files that hold the external data of the model at `path`, if there is one.
 #[cfg(feature = "write")]
-pub(crate) fn external_locations(path: &Path) -> Option<std::collections::BTreeSet<String>> {
-    let (bytes, _) = path.is_file().then(|| open(path).ok())??;
-    Some(external::locations(bytes.into()))
+pub(crate) fn data_files(path: &Path) -> Vec<std::path::PathBuf> {
+    let Some(Ok((bytes, files))) = path.is_file().then(|| open(path)) else { return Vec::new() };
+    let locations = external::locations(bytes.into());
+    locations.iter().filter_map(|location| files.path_of(location)).collect()
 }
 
 /// The files that hold a model's external data, as paths from its folder.
@@ -48,13 +49,13 @@ fn open(path: &Path) -> Result<(Vec<u8>, Files)> {
     // A pipe has no length, and can't be skimmed.
     let is_large = metadata.is_file() && metadata.len() >= skim::LARGE;
     (&file)
-        .take(if is_large { 64 } else { MOST_BYTES })
+        .take(if is_large { file_kind::IDENTIFIED_WITHIN as u64 } else { MOST_BYTES })
         .read_to_end(&mut bytes)
         .map_err(io_error)?;
     if is_large {
         std::io::Seek::rewind(&mut &file).map_err(io_error)?;
         bytes = skim::skim(&file, metadata.len()).map_err(|cause| match cause.kind() {
-            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => fault(&bytes, cause),
+            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => fault(&bytes),
             _ => io_error(cause),
         })?;
     }
@@ -74,10 +75,10 @@ pub fn read(
 
 fn decode(bytes: Vec<u8>, files: Files, registry: &Registry, limits: Limits) -> Result<Graph> {
     let bytes = Bytes::from(bytes);
-    let mut model = proto::Model::decode(bytes.clone()).map_err(|cause| fault(&bytes, cause))?;
-    let main = model.graph.take().ok_or_else(|| fault(&bytes, "it has no graph"))?;
+    let mut model = proto::Model::decode(bytes.clone()).map_err(|_| fault(&bytes))?;
+    let main = model.graph.take().ok_or_else(|| fault(&bytes))?;
     if model.opsets.is_empty() {
-        return Err(fault(&bytes, "it names no operator set"));
+        return Err(fault(&bytes));
     }
     let functions = std::mem::take(&mut model.functions);
     for opset in functions.iter().flat_map(|function| &function.opsets) {
@@ -86,23 +87,28 @@ fn decode(bytes: Vec<u8>, files: Files, registry: &Registry, limits: Limits) -> 
         }
     }
     let functions = Functions::new(functions, limits)?;
-    let importer = Importer::new(&main.name, registry, &model.opsets, files, functions, limits);
+    let importer = Importer::new(&main.name, registry, &model, files.clone(), functions, limits);
     let mut graph = importer.run(main)?;
+    if model.producer == extensions::PRODUCER {
+        extensions::restore_variables(&mut graph)?;
+    }
+    graph.set_data_files(files.found());
     graph.set_model_notes(Notes(model.encode_to_vec().into()));
     Ok(graph)
 }
 
 /// Says why some bytes, which start like these, aren't a model.
-fn fault(start: &[u8], cause: impl std::fmt::Display) -> Error {
-    match start {
-        [] => error!(InvalidModel, "it is empty"),
-        _ if start.starts_with(b"version https://git-lfs") => {
-            error!(InvalidModel, "it is a Git LFS pointer, not a model: run `git lfs pull`")
-        }
-        // Every writer puts the IR version first.
-        [0x08, ..] => error!(InvalidModel, "it is cut short or damaged: {cause}"),
-        _ => error!(InvalidModel, "it isn't an ONNX model: {cause}"),
+fn fault(start: &[u8]) -> Error {
+    match file_kind::describe(start) {
+        Some(description) => error!(InvalidModel, "it is {description}"),
+        None if starts_as_model(start) => error!(InvalidModel, "it is cut short or damaged"),
+        None => error!(InvalidModel, "it isn't an ONNX model, or a TFLite one"),
     }
+}
+
+/// Every writer puts the IR version first.
+pub(crate) fn starts_as_model(start: &[u8]) -> bool {
+    start.first() == Some(&0x08)
 }
 
 /// The version of the default operator set among some imports.

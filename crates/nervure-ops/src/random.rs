@@ -1,6 +1,6 @@
 //! Operators that draw random numbers.
 //!
-//! A draw depends on the seed, the operator's place in the file, its row's stream and step, and its
+//! A draw depends on the seed, the operator's salt, its row's stream and step, and its
 //! position within the row. So a row draws the same numbers in any batch.
 
 use bevy_ecs::prelude::*;

@@ -1,10 +1,11 @@
 //! Element types, shapes, aligned storage and views, and the error type that every crate shares.
 
 #[cfg(feature = "write")]
-mod atomic_file;
+pub mod atomic_file;
 mod display;
 mod dtype;
 mod error;
+pub mod file_kind;
 #[cfg(feature = "npy")]
 mod npy;
 #[cfg(feature = "npy")]

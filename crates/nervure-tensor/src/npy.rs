@@ -26,6 +26,17 @@ impl Tensor {
     }
 }
 
+impl TensorView<'_> {
+    /// Writes a file as `numpy.save` does. If it fails, a file already at `path` stays as it was.
+    ///
+    /// A type that NumPy lacks, such as `bf16`, is refused.
+    pub fn to_npy(self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        crate::write_atomically(path, |sink| encode(self, sink))
+            .map_err(|error| error.context(format_args!("can't write `{}`", path.display())))
+    }
+}
+
 /// Reads one array, which must be all that `source` holds.
 pub(crate) fn decode(mut source: impl Read) -> Result<Tensor> {
     let Header { dtype, shape, column_major, foreign_byte_order, strings } =

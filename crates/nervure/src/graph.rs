@@ -39,14 +39,14 @@ pub use nervure_exec::Io;
 pub use nervure_graph::{
     AnyOperator, Arity, Attribute, Attributes, Body, Constant, Declared, Dims, Entry, FileIndex,
     FileNode, FromAttribute, Graph, Id, Inputs, ListedOperator, Listing, Lowering, MakerError,
-    Names, Node, OpId, Operator, OperatorType, Origin, Outputs, Recipe, Registry, Role, RowAxis,
-    Sizes, Storage, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types, Unsupported, Uses,
-    Variable, View, Work,
+    Names, Node, OpId, Operator, OperatorType, Origin, Outputs, Overridable, Recipe, Registry,
+    Role, RowAxis, Sizes, Storage, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types,
+    Unsupported, Uses, Variable, View, Work,
 };
 #[doc(inline)]
 pub use nervure_ops::registry;
 pub use nervure_ops::remap::{Reads, Remap};
 pub use nervure_ops::standard_registry;
 #[cfg(feature = "save")]
-pub use save::Saver;
+pub use save::{Saved, Saver};
 pub use survey::Survey;

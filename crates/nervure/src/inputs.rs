@@ -6,7 +6,7 @@ use nervure_tensor::{bail, ensure, join};
 use crate::key::sealed::Address;
 use crate::port::Ports;
 use crate::state::State;
-use crate::{Key, Port, Result, Tensor, TensorView};
+use crate::{Key, Result, Tensor, TensorView};
 
 /// One input: a [`Tensor`] or a [`TensorView`], alone or in a pair after its [`Key`].
 pub trait Input: sealed::Input {}
@@ -109,61 +109,95 @@ macro_rules! lists {
 
 lists!([const N: usize] [T; N], [const N: usize] &[T; N], [] &[T], [] Vec<T>, [] &Vec<T>);
 
-/// For each of a model's inputs, its place in the caller's list.
+/// Finds each of a model's inputs in the caller's list.
 #[derive(Debug)]
-pub(crate) struct Order(Vec<usize>);
+pub(crate) struct Order {
+    /// For each port, its place in that list.
+    places: Vec<usize>,
+    /// The port that feeds each input of the graph. Optional ones that are in use follow the other
+    /// inputs, ahead of the variables.
+    ports: Vec<usize>,
+    /// Whether the last run may have used an optional input.
+    is_overriding: bool,
+}
 
 impl Order {
     const MISSING: usize = usize::MAX;
 
     pub fn new(ports: &Ports) -> Self {
-        Self(vec![Self::MISSING; ports.all.len()])
+        let places = vec![Self::MISSING; ports.all.len() + ports.optional.len()];
+        let mut order =
+            Self { ports: Vec::with_capacity(places.len()), places, is_overriding: false };
+        order.ports.extend(0..ports.all.len());
+        order
     }
 
-    /// Checks that each input is given once or has a state, and returns the function from a port to
-    /// its input.
+    /// Checks that each input is given once or has a state. It returns the function from each input
+    /// of the graph to its value, and the optional inputs that are in use.
     #[inline]
     pub fn arrange<'a, I: Inputs>(
         &'a mut self,
         ports: &Ports,
         inputs: &'a I,
         states: &'a mut [Option<State>],
-    ) -> Result<impl Fn(usize) -> Given<'a> + Copy + use<'a, I>> {
+    ) -> Result<(impl Fn(usize) -> Given<'a> + Copy + use<'a, I>, &'a [usize])> {
         use sealed::Input as _;
-        let items = inputs.items();
-        self.0.fill(Self::MISSING);
+        let (items, required, shown) = (inputs.items(), ports.all.len(), ports.shown().len());
+        let was_overriding = std::mem::replace(&mut self.is_overriding, states.len() > required);
+        if was_overriding {
+            self.places.fill(Self::MISSING);
+            self.list_ports(ports, &[]);
+        }
+        self.places[..required].fill(Self::MISSING);
         // Inputs with no key skip those that have a state, unless all are given.
-        let skips = |port: usize| {
-            items.len() < ports.shown().len() && states.get(port).is_some_and(Option::is_some)
-        };
+        let skips =
+            |port: usize| items.len() < shown && states.get(port).is_some_and(Option::is_some);
         for (item, (place, next)) in
             items.iter().zip((0..).filter(|&port| !skips(port)).enumerate())
         {
             let port = ports.position(item.parts().0.unwrap_or(Address::Position(next)))?;
-            let is_new = std::mem::replace(&mut self.0[port], place) == Self::MISSING;
-            ensure!(is_new, InvalidInput, "{} is given twice", ports.all[port]);
+            self.is_overriding |= port >= required;
+            let is_new = std::mem::replace(&mut self.places[port], place) == Self::MISSING;
+            ensure!(is_new, InvalidInput, "{} is given twice", ports.at(port));
         }
-        let places = &self.0[..];
+        if self.is_overriding {
+            self.list_ports(ports, states);
+        }
+        let (places, used) = (&self.places[..], &self.ports[..]);
         let given = move |port: usize| items.get(places[port]).map(|item| item.parts().1);
-        if items.len() < places.len() {
-            fill_in(&ports.all, &given, states)?;
+        if items.len() < used.len() {
+            fill_in(ports, used, &given, states)?;
         }
         let states = &*states;
-        Ok(move |port: usize| {
+        let input = move |input: usize| {
+            let port = used[input];
             given(port).unwrap_or_else(|| {
                 Given::from(&states[port].as_ref().expect("it was filled in").value)
             })
-        })
+        };
+        Ok((input, &used[shown..][..used.len() - required]))
+    }
+
+    #[cold]
+    fn list_ports(&mut self, ports: &Ports, states: &[Option<State>]) {
+        let (shown, required) = (ports.shown().len(), ports.all.len());
+        let is_used = |&port: &usize| {
+            self.places[port] != Self::MISSING || states.get(port).is_some_and(Option::is_some)
+        };
+        let optional = (required..self.places.len()).filter(is_used);
+        self.ports.clear();
+        self.ports.extend((0..shown).chain(optional).chain(shown..required));
     }
 }
 
 /// Readies the state of each input that isn't given.
 fn fill_in<'a>(
-    ports: &[Port],
+    ports: &Ports,
+    used: &[usize],
     given: &dyn Fn(usize) -> Option<Given<'a>>,
     states: &mut [Option<State>],
 ) -> Result<()> {
-    let left_out = ports.iter().filter(|port| given(port.position()).is_none());
+    let left_out = used.iter().filter(|&&port| given(port).is_none()).map(|&port| ports.at(port));
     let missing = left_out.clone().filter(|port| states[port.position()].is_none());
     match missing.clone().count() {
         0 => {}
@@ -172,7 +206,7 @@ fn fill_in<'a>(
     }
     for port in left_out {
         if let Some(state) = states[port.position()].as_mut().filter(|state| state.is_blank) {
-            state.restart(port, ports, given)?;
+            state.restart(port, &ports.all, given)?;
         }
     }
     Ok(())

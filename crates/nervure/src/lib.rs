@@ -33,6 +33,7 @@ mod key;
 mod model;
 mod options;
 mod outputs;
+mod overrides;
 mod port;
 mod profile;
 mod session;
@@ -48,13 +49,13 @@ pub use nervure_exec::{Parallel, Stream};
 pub use nervure_graph::{Dim, Quantisation};
 pub use nervure_kernels::InstructionSet;
 pub use nervure_ops::remap::RemapTable;
-#[doc(hidden)]
-pub use nervure_tensor::Escaped;
 #[cfg(feature = "npy")]
 pub use nervure_tensor::npz;
 pub use nervure_tensor::{
     DType, Element, Error, ErrorKind, Result, Tensor, TensorView, Text, bf16, f16,
 };
+#[doc(hidden)]
+pub use nervure_tensor::{Escaped, file_kind};
 pub use options::Options;
 pub use outputs::Outputs;
 pub use port::Port;

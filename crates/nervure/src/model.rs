@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use nervure_compile::Dispatcher;
 
+use crate::engine::Workspace;
 use crate::graph::Graph;
 use crate::inputs::Order;
+use crate::overrides::Overrides;
 use crate::port::{Ports, Side};
 use crate::state::State;
 use crate::variables::{Feedback, feedbacks};
@@ -27,11 +29,16 @@ pub(crate) struct Shared {
     pub parallel: Option<Arc<dyn Parallel>>,
     /// The model as it was exported, if this one has been lifted to any batch.
     pub exported: Option<Model>,
+    pub overrides: Option<Overrides>,
 }
 
 impl Model {
-    pub(crate) fn new(dispatcher: Dispatcher, parallel: Option<Arc<dyn Parallel>>) -> Result<Self> {
-        let inputs = Ports::new(dispatcher.graph(), Side::Input);
+    pub(crate) fn new(
+        dispatcher: Dispatcher,
+        parallel: Option<Arc<dyn Parallel>>,
+        overrides: Option<Overrides>,
+    ) -> Result<Self> {
+        let inputs = input_ports(&dispatcher, overrides.as_ref());
         let outputs = Arc::new(Ports::new(dispatcher.graph(), Side::Output));
         let (feedbacks, dispatcher) = (feedbacks(&dispatcher)?, Arc::new(dispatcher));
         Ok(Self(Arc::new(Shared {
@@ -40,6 +47,7 @@ impl Model {
             outputs,
             feedbacks,
             parallel,
+            overrides,
             exported: None,
         })))
     }
@@ -49,14 +57,21 @@ impl Model {
         let lifted = self.0.dispatcher.with_any_batch();
         let lifted = lifted.map_err(|error| error.context("the model can't take any batch"))?;
         let Some(dispatcher) = lifted else { return Ok(self) };
+        let overrides = self.0.overrides.as_ref().map(Overrides::without_variants);
         Ok(Self(Arc::new(Shared {
-            inputs: Ports::new(dispatcher.graph(), Side::Input).with_rows(),
+            inputs: input_ports(&dispatcher, overrides.as_ref()).with_rows(),
+            overrides,
             outputs: Arc::new(Ports::new(dispatcher.graph(), Side::Output).with_rows()),
             dispatcher: Arc::new(dispatcher),
             feedbacks: Vec::new(),
             parallel: self.0.parallel.clone(),
             exported: Some(self),
         })))
+    }
+
+    pub(crate) fn workspace(&self) -> Workspace {
+        let threads = self.0.parallel.as_ref().map_or(1, |parallel| parallel.threads().max(1));
+        Workspace::new(self.0.dispatcher.clone(), threads)
     }
 
     /// For each input of the graph, the state that a new session has for it.
@@ -105,9 +120,15 @@ impl Model {
         &self.0.inputs.all[self.inputs().len()..]
     }
 
-    /// One input, or one variable.
+    /// The inputs that have defaults: in ONNX, initialisers that are listed as inputs too. A run may
+    /// give any of them by its name or its port. Each set that runs give is compiled by itself.
+    pub fn optional_inputs(&self) -> &[Port] {
+        &self.0.inputs.optional
+    }
+
+    /// One input, optional or not, or one variable.
     pub fn input(&self, key: impl Key) -> Result<&Port> {
-        Ok(&self.0.inputs.all[self.0.inputs.position(key.address())?])
+        Ok(self.0.inputs.at(self.0.inputs.position(key.address())?))
     }
 
     /// One output.
@@ -132,9 +153,9 @@ impl Model {
     pub fn compile(&self, example: impl Inputs) -> Result<Signature> {
         let mut order = Order::new(&self.0.inputs);
         let mut states = self.first_states();
-        let input = order.arrange(&self.0.inputs, &example, &mut states)?;
-        let inputs: Vec<_> = (0..self.0.inputs.all.len()).map(input).collect();
-        let (specialisation, _) = self.0.dispatcher.find(&inputs)?;
+        let (input, overridden) = order.arrange(&self.0.inputs, &example, &mut states)?;
+        let inputs: Vec<_> = (0..self.0.inputs.all.len() + overridden.len()).map(input).collect();
+        let (specialisation, _) = self.overriding(overridden)?.0.dispatcher.find(&inputs)?;
         if specialisation.plans().is_none() {
             self.session().run(example)?;
         }
@@ -144,19 +165,29 @@ impl Model {
 
     /// The signatures that it has plans for.
     pub fn signatures(&self) -> Vec<Signature> {
-        self.0.dispatcher.specialisations().into_iter().map(Signature).collect()
+        let variants = self.variants().into_iter();
+        variants
+            .flat_map(|(_, model)| model.0.dispatcher.specialisations())
+            .map(Signature)
+            .collect()
     }
 
     /// Completes the plans of its signatures, and from then on never compiles: inputs of another
     /// signature fail with [`ErrorKind::Unplanned`](crate::ErrorKind::Unplanned).
     pub fn freeze(&self) -> Result<()> {
-        self.0.dispatcher.freeze()
+        self.variants().iter().try_for_each(|(_, model)| model.0.dispatcher.freeze())
     }
 
     /// How many plans it has compiled so far. A rise during play shows a hitch.
     pub fn plans_compiled(&self) -> usize {
         self.0.dispatcher.plans_compiled()
     }
+}
+
+fn input_ports(dispatcher: &Dispatcher, overrides: Option<&Overrides>) -> Ports {
+    let mut ports = Ports::new(dispatcher.graph(), Side::Input);
+    overrides.into_iter().for_each(|overrides| ports.add_optional(overrides.source()));
+    ports
 }
 
 impl fmt::Debug for Model {

@@ -14,6 +14,7 @@ use nervure_tensor::ensure;
 pub(crate) use self::import::external_files;
 use self::threads::Threads;
 use crate::graph::{Graph, Phase};
+use crate::overrides::Overrides;
 use crate::variables::with_variables_last;
 use crate::{Error, InstructionSet, Model, Parallel, Result};
 
@@ -154,7 +155,7 @@ impl Options {
     /// Loads a model's file, and any external data beside it. Its first bytes say which format it has.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
-        self.import_file(path).and_then(|graph| self.compile(graph)).map_err(in_file(path))
+        self.import_file(path).and_then(|graph| self.compile_imported(graph)).map_err(in_file(path))
     }
 
     /// Loads a model from its file's bytes. It can't have external data.
@@ -168,7 +169,7 @@ impl Options {
         bytes: impl Into<Vec<u8>>,
         files: impl IntoIterator<Item = (String, Vec<u8>)>,
     ) -> Result<Model> {
-        self.compile(self.import(bytes.into(), files.into_iter().collect())?)
+        self.compile_imported(self.import(bytes.into(), files.into_iter().collect())?)
     }
 
     /// Reads a model's file as a graph, to inspect or edit. It needn't be one that can run.
@@ -185,9 +186,22 @@ impl Options {
     /// Makes a model of a graph.
     pub fn compile(&self, graph: Graph) -> Result<Model> {
         ensure!(!graph.subgraphs().is_empty(), InvalidModel, "the graph is empty");
+        graph.verify_components()?;
+        self.compile_imported(graph)
+    }
+
+    fn compile_imported(&self, graph: Graph) -> Result<Model> {
+        let overrides = Overrides::of(&graph, self);
         let dispatcher = Dispatcher::new(with_variables_last(graph), self.job()?)?;
-        let model = Model::new(dispatcher, self.threads.start()?)?;
+        let model = Model::new(dispatcher, self.threads.start()?, overrides)?;
         if self.any_batch { model.with_any_batch() } else { Ok(model) }
+    }
+
+    /// Compiles another form of a model's graph, which shares that model's threads.
+    pub(crate) fn compile_variant(&self, graph: Graph, model: &Model) -> Result<Model> {
+        let dispatcher = model.0.dispatcher.variant(with_variables_last(graph))?;
+        let variant = Model::new(dispatcher, model.0.parallel.clone(), None)?;
+        if model.0.exported.is_some() { variant.with_any_batch() } else { Ok(variant) }
     }
 
     pub(crate) fn job(&self) -> Result<Job> {

@@ -116,6 +116,8 @@ pub(crate) struct Ports {
     side: Side,
     /// Those of variables come last.
     pub all: Vec<Port>,
+    /// The inputs that have defaults. Their positions follow all others.
+    pub optional: Vec<Port>,
     shown: usize,
     by_name: BTreeMap<Arc<str>, usize>,
 }
@@ -125,7 +127,8 @@ impl Ports {
         let main = graph.main();
         let terminals = if side == Side::Input { main.inputs() } else { main.outputs() };
         let shown = terminals.iter().filter(|own| own.variable.is_none()).count();
-        let mut ports = Self { side, all: Vec::new(), shown, by_name: BTreeMap::new() };
+        let mut ports =
+            Self { side, all: Vec::new(), optional: Vec::new(), shown, by_name: BTreeMap::new() };
         for (position, Terminal { tensor, names, declared, quantisation, .. }) in
             terminals.iter().enumerate()
         {
@@ -137,7 +140,7 @@ impl Ports {
                 None => ty.dims = None,
             }
             let is_variable = position >= shown;
-            for name in names.iter().filter(|_| side == Side::Input || !is_variable) {
+            for name in names {
                 ports.by_name.entry(name.clone()).or_insert(position);
             }
             let zip_map = graph.uses(*tensor).producer().and_then(|op| graph.get::<ZipMap>(op));
@@ -151,10 +154,32 @@ impl Ports {
 
     /// Gives new ports the rows of a model that takes any batch.
     pub fn with_rows(mut self) -> Self {
-        for port in &mut self.all {
+        for port in self.all.iter_mut().chain(&mut self.optional) {
             Dispatcher::declare_rows(&mut Arc::get_mut(&mut port.0).expect("it is new").ty);
         }
         self
+    }
+
+    /// Adds the inputs that have defaults in a graph.
+    pub fn add_optional(&mut self, graph: &Graph) {
+        for (position, (tensor, input)) in (self.all.len()..).zip(graph.overridable()) {
+            let names = graph.names(tensor).to_vec();
+            names.iter().for_each(|name| _ = self.by_name.entry(name.clone()).or_insert(position));
+            self.optional.push(Port(Arc::new(Facts {
+                side: self.side,
+                position,
+                names,
+                ty: input.declared.clone(),
+                labels: None,
+                quantisation: None,
+                is_variable: false,
+            })));
+        }
+    }
+
+    /// The port at a position that [`Self::position`] gave.
+    pub fn at(&self, position: usize) -> &Port {
+        self.all.get(position).unwrap_or_else(|| &self.optional[position - self.all.len()])
     }
 
     /// Those that aren't for variables.
@@ -169,7 +194,9 @@ impl Ports {
             Address::Position(position) => (position < self.shown).then_some(position),
             Address::Name(name) => self.by_name.get(name).copied(),
             Address::Port(port) => {
-                (self.all.get(port.position()) == Some(port)).then(|| port.position())
+                let optional = || self.optional.get(port.position() - self.all.len());
+                (self.all.get(port.position()).or_else(optional) == Some(port))
+                    .then(|| port.position())
             }
         };
         found.ok_or_else(|| self.unknown(address))

@@ -32,6 +32,10 @@ pub struct Session {
 struct Run {
     model: Model,
     workspace: Workspace,
+    /// The optional inputs that `workspace` takes.
+    overridden: Vec<usize>,
+    /// The workspaces for other sets of those.
+    idle: Vec<(Vec<usize>, Workspace)>,
     randomness: Randomness,
     trips: u64,
     outputs: Outputs,
@@ -39,15 +43,12 @@ struct Run {
 
 impl Session {
     pub(crate) fn new(model: Model) -> Self {
-        let threads = model.0.parallel.as_ref().map_or(1, |parallel| parallel.threads().max(1));
-        let (workspace, outputs) = (
-            Workspace::new(model.0.dispatcher.clone(), threads),
-            Outputs::new(model.0.outputs.clone()),
-        );
+        let (workspace, outputs) = (model.workspace(), Outputs::new(model.0.outputs.clone()));
+        let (overridden, idle, randomness) = Default::default();
         Self {
             order: Order::new(&model.0.inputs),
             states: model.first_states(),
-            run: Run { model, workspace, randomness: Randomness::default(), trips: 0, outputs },
+            run: Run { model, workspace, overridden, idle, randomness, trips: 0, outputs },
         }
     }
 
@@ -73,8 +74,9 @@ impl Session {
 
     #[inline]
     fn run_under(&mut self, inputs: &impl Inputs, control: Control<'_>) -> Result<&Outputs> {
-        let input = self.order.arrange(&self.run.model.0.inputs, inputs, &mut self.states)?;
-        self.run.start(input)?;
+        let (input, overridden) =
+            self.order.arrange(&self.run.model.0.inputs, inputs, &mut self.states)?;
+        self.run.start(input, overridden)?;
         self.run.advance(input, control)?;
         self.keep_states()?;
         Ok(&self.run.outputs)
@@ -99,8 +101,9 @@ impl Session {
         outputs: impl IntoIterator<Item = (impl Key, impl Into<OutputBuffer<'a>>)>,
     ) -> Result<()> {
         let has_state = self.states.iter().any(Option::is_some);
-        let input = self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
-        self.run.start(input)?;
+        let (input, overridden) =
+            self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
+        self.run.start(input, overridden)?;
         if !has_state && self.run.workspace.is_planned() {
             return self.run.finish_into(input, outputs);
         }
@@ -130,8 +133,31 @@ impl Session {
 
     /// As [`Self::reserve`], with room in `held` for a copy of each input.
     pub(crate) fn reserve_with(&mut self, max_rows: usize, held: &mut [Tensor]) -> Result<()> {
-        let Run { model, workspace, randomness, outputs, .. } = &mut self.run;
-        for specialisation in model.0.dispatcher.expected(max_rows)? {
+        let optional = self.run.model.0.inputs.all.len()..self.states.len();
+        let fed_back = Vec::from_iter(optional.filter(|&port| self.states[port].is_some()));
+        self.run.model.overriding(&fed_back)?;
+        for (overridden, variant) in self.run.model.variants() {
+            if fed_back.iter().all(|port| overridden.contains(port)) {
+                self.run.take_workspace_for(&overridden)?;
+                self.reserve_variant(&variant, max_rows, held)?;
+            }
+        }
+        let streams = &mut self.run.randomness.streams;
+        let room = streams.try_reserve(max_rows.saturating_sub(streams.len()));
+        ensure!(room.is_ok(), Limit, "there is no memory for {max_rows} rows");
+        Ok(())
+    }
+
+    fn reserve_variant(
+        &mut self,
+        variant: &Model,
+        max_rows: usize,
+        held: &mut [Tensor],
+    ) -> Result<()> {
+        let Run { model, workspace, overridden, outputs, .. } = &mut self.run;
+        let (shown, required) = (model.inputs().len(), model.0.inputs.all.len());
+        let ports = (0..shown).chain(overridden.iter().copied()).chain(shown..required);
+        for specialisation in variant.0.dispatcher.expected(max_rows)? {
             let plans = match &specialisation.form {
                 Form::Planned(plans) => plans,
                 Form::Scripted(script) => {
@@ -143,27 +169,29 @@ impl Session {
                 }
             };
             workspace.reserve(&specialisation, max_rows)?;
-            let states = self.states.iter_mut().zip(&specialisation.inputs);
-            let states =
-                states.filter_map(|(state, pattern)| Some((&mut state.as_mut()?.value, pattern)));
-            let own = outputs.tensors.iter_mut().zip(plans.outputs());
-            for (tensor, pattern) in
-                own.chain(states).chain(held.iter_mut().zip(&specialisation.inputs))
-            {
+            for (port, pattern) in ports.clone().zip(&specialisation.inputs) {
+                if let Some(Some(state)) = self.states.get_mut(port) {
+                    state.value.reserve(pattern.bytes(max_rows))?;
+                }
+            }
+            let results = outputs.tensors.iter_mut().zip(plans.outputs());
+            for (tensor, pattern) in results.chain(held.iter_mut().zip(&specialisation.inputs)) {
                 tensor.reserve(pattern.bytes(max_rows))?;
             }
         }
-        let room =
-            randomness.streams.try_reserve(max_rows.saturating_sub(randomness.streams.len()));
-        ensure!(room.is_ok(), Limit, "there is no memory for {max_rows} rows");
         Ok(())
     }
 
     /// Begins a run that can pause, by copying its inputs into `held`.
     pub(crate) fn submit(&mut self, inputs: impl Inputs, held: &mut [Tensor]) -> Result<()> {
-        let input = self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
-        self.run.start(input)?;
-        held.iter_mut().enumerate().try_for_each(|(port, tensor)| input(port).copy_to(tensor))
+        let (input, overridden) =
+            self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
+        self.run.start(input, overridden)?;
+        let count = self.run.model.0.inputs.all.len() + overridden.len();
+        held[..count]
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(port, tensor)| input(port).copy_to(tensor))
     }
 
     /// Goes on with the run that [`Self::submit`] began.
@@ -181,8 +209,35 @@ impl Session {
 }
 
 impl Run {
+    #[cold]
+    fn take_workspace_for(&mut self, overridden: &[usize]) -> Result<()> {
+        if self.overridden == overridden {
+            return Ok(());
+        }
+        let place = self.idle.iter().position(|(kept, _)| kept == overridden);
+        match place {
+            Some(place) => self.idle[..=place].rotate_right(1),
+            None => {
+                let workspace = self.model.overriding(overridden)?.workspace();
+                self.idle.insert(0, (overridden.to_vec(), workspace));
+                self.idle.truncate(self.model.0.dispatcher.settings().max_signatures);
+            }
+        }
+        std::mem::swap(&mut self.overridden, &mut self.idle[0].0);
+        std::mem::swap(&mut self.workspace, &mut self.idle[0].1);
+        self.workspace.forget_outputs();
+        Ok(())
+    }
+
     #[inline]
-    fn start<'a>(&mut self, input: impl Fn(usize) -> Given<'a> + Copy) -> Result<()> {
+    fn start<'a>(
+        &mut self,
+        input: impl Fn(usize) -> Given<'a> + Copy,
+        overridden: &[usize],
+    ) -> Result<()> {
+        if !overridden.iter().eq(&self.overridden) {
+            self.take_workspace_for(overridden)?;
+        }
         let (rows, streams) = (self.workspace.start(input)?, self.randomness.streams.len());
         ensure!(
             streams == 0 || streams == rows,

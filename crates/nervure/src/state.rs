@@ -13,7 +13,7 @@ pub(crate) struct State {
     pub value: Tensor,
     /// Whether it has been reset, so that the next run starts it again.
     pub is_blank: bool,
-    /// What a variable starts as. Any other state starts as zeros.
+    /// What a variable, or an input with a default, starts as. Any other state starts as zeros.
     pub initial: Option<Arc<Tensor>>,
 }
 

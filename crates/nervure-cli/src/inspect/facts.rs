@@ -86,6 +86,10 @@ pub fn subgraph(
         "multiply_adds": subgraph.operators().try_fold(0u64, |sum, op| Some(sum.saturating_add(multiply_adds(graph, op)?))),
         "constant_bytes": constants().map(Constant::bytes).sum::<usize>(),
     });
+    if subgraph.index() == 0 {
+        report["optional_inputs"] =
+            graph.overridable().map(|(tensor, _)| named(graph, tensor)).collect();
+    }
     if let Some(operators) = operators {
         report["operators"] = operators.into_iter().map(|op| operator(graph, op)).collect();
     }

@@ -92,6 +92,15 @@ fn subgraph(report: &Value) -> String {
         list(&report["signatures"]).iter().map(|own| ["signature".into(), plain(own)]),
     );
     text += &ports(&report["inputs"], &report["outputs"], "  ");
+    let optional = list(&report["optional_inputs"]);
+    let listed = optional
+        .iter()
+        .take(LISTED)
+        .map(|port| ["optional input".into(), plain(&port["name"]), type_text(port)]);
+    text += &table("  ", listed);
+    if optional.len() > LISTED {
+        text += &format!("  … {} optional inputs in all\n", optional.len());
+    }
     let figure =
         |key: &str, show: fn(u64) -> String| report[key].as_u64().map_or("not known".into(), show);
     let figures = [

@@ -3,7 +3,6 @@
 use nervure_exec::{Bindings, Context, Control, PortLayout, Program, Randomness, Runner};
 use nervure_graph::draft::Draft;
 use nervure_graph::{Evaluator, Graph, OpId, Operands, Results, TensorId};
-use nervure_kernels::in_default_float_mode;
 use nervure_tensor::{Result, Tensor};
 
 use super::emit::assemble;
@@ -42,7 +41,7 @@ fn between_plans(
     let mut values = vec![Tensor::default(); outputs.len()];
     let mut results =
         Results { tensors: &mut values, memory_limit: settings.memory_limit, isa: settings.isa };
-    in_default_float_mode(|| evaluator(&operands, &mut results, &mut Vec::new()))?;
+    evaluator(&operands, &mut results, &mut Vec::new())?;
     Ok(values
         .into_iter()
         .zip(outputs.iter())

@@ -1,6 +1,6 @@
 //! Constant folding.
 
-use nervure_graph::{Constant, Dim, Followed, Graph, Id, OpId, Recipe, TensorId, TensorType};
+use nervure_graph::{Constant, Dim, Followed, Graph, Id, OpId, TensorId, TensorType};
 use nervure_tensor::{DType, ErrorKind, Result, Tensor};
 
 use super::evaluate::evaluate;
@@ -23,30 +23,38 @@ pub fn fold_constants(graph: &mut Graph) -> Result<()> {
         graph.main().inputs().iter().flat_map(|input| input.declared.dims.iter().flatten());
     let trusts_sizes =
         job.signature.is_some() || !declared.any(|dim| matches!(dim, Dim::Named { .. }));
-    let mut is_seen = Vec::new();
-    'graph: loop {
-        let order = graph.order()?;
-        let decides_shape = Foresight::new(graph, &order).shape_deciders(&order);
-        is_seen.resize(graph.serial_count(), false);
-        for op in order {
+    let (mut is_seen, mut has_inlined) = (Vec::new(), true);
+    // A branch is folded as soon as it is inlined. Only then is it known which earlier values its
+    // shapes need, so another sweep follows.
+    while std::mem::take(&mut has_inlined) {
+        let mut pending = graph.order()?;
+        let deciders = Foresight::new(graph, &pending).shape_deciders(&pending);
+        let decides_shape = |tensor: &TensorId| deciders.get(tensor.serial()) == Some(&true);
+        pending.reverse();
+        while let Some(op) = pending.pop() {
+            is_seen.resize(graph.serial_count(), false);
             let outputs: Vec<_> = graph.outputs(op).iter().flatten().copied().collect();
-            let is_needed = graph.operator(op).is_dynamic()
-                || outputs.iter().any(|output| decides_shape[output.serial()]);
+            let is_needed = graph.operator(op).is_dynamic() || outputs.iter().any(decides_shape);
             if std::mem::replace(&mut is_seen[op.serial()], true) && !is_needed {
                 continue;
             }
-            for input in graph
-                .inputs(op)
-                .clone()
+            let inputs = graph.inputs(op).clone();
+            inputs
                 .iter()
                 .flatten()
-                .filter(|input| decides_shape[input.serial()])
-            {
-                materialise(graph, *input)?;
+                .filter(|input| decides_shape(input))
+                .try_for_each(|&input| materialise(graph, input))?;
+            match infer(graph, op) {
+                // The node is saved as it is.
+                Err(_) if job.is_for_saving => continue,
+                inferred => inferred?,
             }
-            infer(graph, op)?;
-            if job.signature.is_some() && inline_branch(graph, op)? {
-                continue 'graph;
+            if job.signature.is_some()
+                && let Some(branch) = inline_branch(graph, op)?
+            {
+                pending.extend(branch.into_iter().rev());
+                has_inlined = true;
+                continue;
             }
             let values = match trusts_sizes.then(|| followed_value(graph, &outputs)).flatten() {
                 _ if !is_needed && !job.settings.optimize => None,
@@ -61,8 +69,8 @@ pub fn fold_constants(graph: &mut Graph) -> Result<()> {
                 graph.remove_if_unused(op);
             }
         }
-        return Ok(());
     }
+    Ok(())
 }
 
 /// An operator's outputs, if its inputs are constants and folding it pays.
@@ -92,15 +100,13 @@ fn computed_values(
     }
     inputs.iter().try_for_each(|&input| materialise(graph, input))?;
     let values = match evaluate(graph, op, job.settings) {
-        Err(error) if job.is_for_saving && error.kind() == ErrorKind::Unsupported => {
-            return Ok(None);
-        }
+        Err(error) if job.is_for_saving && error.kind() != ErrorKind::Io => return Ok(None),
         values => values?,
     };
     let identities = inputs.iter().filter_map(|&input| graph.get(input).map(Constant::identity));
     let is_repeatable =
         job.signature.is_none() && inputs.len() == graph.inputs(op).iter().flatten().count();
-    Ok(Some(match graph.get::<Recipe>(op).filter(|_| is_repeatable) {
+    Ok(Some(match graph.current_recipe(op).filter(|_| is_repeatable) {
         Some(recipe) => recipe.remember(identities.collect(), values)?,
         None => values.into_iter().map(Constant::new).collect(),
     }))

@@ -1,6 +1,6 @@
 //! Reuse of what an earlier compilation folded.
 
-use nervure_graph::{Constant, Graph, Id, Recipe};
+use nervure_graph::{Constant, Graph, Id};
 use nervure_tensor::Result;
 
 /// Takes each folded constant that a living model has already, so that after an edit only what
@@ -13,7 +13,7 @@ pub fn recall_folds(graph: &mut Graph) -> Result<()> {
             |&input| graph.get(input).map(Constant::identity).or(identities[Id::serial(input)]);
         let inputs = graph.inputs(op).iter().flatten().map(identity).collect::<Option<Vec<_>>>();
         let outputs: Vec<_> = graph.outputs(op).iter().flatten().copied().collect();
-        let recalled = inputs.and_then(|inputs| graph.get::<Recipe>(op)?.recall(&inputs));
+        let recalled = inputs.and_then(|inputs| graph.current_recipe(op)?.recall(&inputs));
         let Some(recalled) = recalled.filter(|recalled| recalled.len() == outputs.len()) else {
             continue;
         };

@@ -1,6 +1,6 @@
 //! Inference for people and for tools: within nested subgraphs, and past control flow.
 //!
-//! No plan rests on it, so a branch that doesn't fit is no error.
+//! No plan rests on it, so a node that doesn't fit is no error. Its outputs are left without types.
 
 use nervure_graph::{Body, Declared, Dim, Graph, Id, OpId, Role, Surmised, TensorId, TensorType};
 use nervure_tensor::{DType, Result};
@@ -10,16 +10,14 @@ use super::infer::infer;
 /// The ranks that a tensor of unknown rank is tried at.
 const RANKS: [usize; 6] = [2, 1, 3, 4, 5, 0];
 
-/// Gives types to the tensors of nested subgraphs, and element types to those of unknown rank.
+/// Gives types to the tensors of every subgraph, and element types to those of unknown rank.
 pub fn surmise_types(graph: &mut Graph) -> Result<()> {
     subgraph(graph, 0)
 }
 
 fn subgraph(graph: &mut Graph, index: usize) -> Result<()> {
     for op in graph.order_of(&[graph.subgraphs()[index]])? {
-        if index > 0 {
-            _ = infer(graph, op);
-        }
+        _ = infer(graph, op);
         let bodies = graph.bodies(op).to_vec();
         bodies.iter().try_for_each(|body| enter(graph, op, body))?;
         let outputs = graph.outputs(op).clone();

@@ -1,11 +1,11 @@
 //! From entities to messages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use nervure_graph::{
-    Constant, Declared, Graph, Hint, Id, Notes, OpId, Origin, SubgraphId, TensorId, TensorType,
-    Terminal, Unsupported,
+    Constant, Declared, Graph, Hint, Id, Notes, OpId, Origin, Overridable, Salt, SubgraphId,
+    TensorId, TensorType, Terminal, Unsupported,
 };
 use nervure_tensor::{DType, Result, ensure};
 use prost::Message;
@@ -14,6 +14,7 @@ use super::names::Names;
 use super::piece::Piece;
 use super::spell::{Source, Written, spell};
 use super::{opsets, values};
+use crate::extensions::{NEXT, store_salt};
 use crate::proto::{self, kind};
 use crate::tensor::stored_len;
 
@@ -37,6 +38,7 @@ pub struct Layout<'a> {
 impl<'a> Layout<'a> {
     /// Lays out a model whose weights go to a file called `data_name`, if that is given.
     pub fn new(graph: &'a Graph, data_name: Option<&'a str>) -> Result<Self> {
+        graph.verify_components()?;
         graph.verify()?;
         let (mut live, mut pending) = (vec![Vec::new(); graph.subgraphs().len()], vec![0]);
         while let Some(index) = pending.pop() {
@@ -89,10 +91,32 @@ impl<'a> Layout<'a> {
             ensure!(is_typed, Unsupported, "the type of input `{name}` isn't known");
             self.names.set(*tensor, name);
         }
+        // An input that has an initializer may be left out of a run.
+        let defaults = Vec::from_iter(graph.overridable().filter(|_| index == 0));
+        for &(tensor, Overridable { declared, .. }) in &defaults {
+            let name = self.names.unique(graph.names(tensor).first().map_or("input", |name| name));
+            message.inputs.push(values::value(&name, declared));
+            self.names.set(tensor, name);
+        }
+        let variables = Vec::from_iter(
+            inputs.iter().filter_map(|input| Some((input.tensor, input.variable.as_ref()?))),
+        );
+        let inputs_of_variables = HashMap::<_, _>::from_iter(
+            variables.iter().map(|&(tensor, variable)| (Arc::as_ptr(variable), tensor)),
+        );
         let mut passed_on = Vec::new();
         for output in subgraph.outputs() {
-            let name = self.name_output(output, index == 0, &message, &mut passed_on)?;
-            message.outputs.push(values::value(&name, &self.output_type(output)));
+            let mut output = output.clone();
+            // The names are what pairs a variable's ports in the file.
+            if let Some(&input) = output
+                .variable
+                .as_ref()
+                .and_then(|variable| inputs_of_variables.get(&Arc::as_ptr(variable)))
+            {
+                output.names = vec![format!("{}{NEXT}", self.name(input)).into()];
+            }
+            let name = self.name_output(&output, index == 0, &message, &mut passed_on)?;
+            message.outputs.push(values::value(&name, &self.output_type(&output)));
         }
 
         let read = spelled.iter().flatten().flat_map(|node| &node.inputs);
@@ -102,6 +126,7 @@ impl<'a> Layout<'a> {
             );
         let mut used: BTreeSet<_> =
             read.chain(subgraph.outputs().iter().map(|output| output.tensor)).collect();
+        used.extend(defaults.iter().map(|&(tensor, _)| tensor));
         for &op in &ops {
             let captures =
                 graph.bodies(op).iter().flat_map(|body| &graph.inputs(op)[body.captures.clone()]);
@@ -122,10 +147,8 @@ impl<'a> Layout<'a> {
         }
 
         let mut piece = Piece::default();
-        // An input that has an initializer may be left out of a run.
-        for (input, variable) in inputs.iter().filter_map(|own| Some((own, own.variable.as_ref()?)))
-        {
-            let initial = values::tensor(&self.name(input.tensor), &*variable.initial.value()?)?;
+        for (input, variable) in variables {
+            let initial = values::tensor(&self.name(input), &*variable.initial.value()?)?;
             piece.field(5, Piece::of(initial.encode_to_vec()));
         }
         for (op, nodes) in ops.into_iter().zip(spelled) {
@@ -226,6 +249,10 @@ impl<'a> Layout<'a> {
                 node.outputs = graph.outputs(op).iter().map(name).collect();
                 let origin = graph.get::<Origin>(op).and_then(|origin| origin.first());
                 node.name = origin.map_or(String::new(), |origin| self.names.of_node(&origin.name));
+                // Other operators may move in the file, and a draw mustn't depend on that.
+                if graph.operator(op).is_random() && graph.get::<Unsupported>(op).is_none() {
+                    graph.get::<Salt>(op).inspect(|salt| store_salt(&mut node, salt.to_bits()));
+                }
                 rest = self.bodies(op)?;
                 rest.push(notes(graph, op));
             }

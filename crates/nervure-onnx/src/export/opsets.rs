@@ -1,9 +1,11 @@
 //! Which versions of the operator sets a model is written for.
 
 use nervure_graph::{Graph, OpId, REMAP, Recipe};
+use nervure_tensor::DType;
 use prost::Message;
 
 use super::spell::as_filed;
+use crate::extensions::PRODUCER;
 use crate::model::is_default_domain;
 use crate::proto;
 
@@ -12,10 +14,50 @@ pub const ML_DOMAIN: &str = "ai.onnx.ml";
 /// The oldest opset in which every operator has its newest form. Most runtimes read it.
 const MODERN: i64 = 21;
 
-/// The opset that brought an operator in, if that is after [`MODERN`].
-fn since(key: &str) -> i64 {
+/// The first opset from [`MODERN`] on in which a node of the newest form means the same.
+fn since(graph: &Graph, op: OpId, recipe: &Recipe) -> i64 {
+    let operands = graph.inputs(op).iter().chain(graph.outputs(op).iter()).flatten();
+    let types = operands.filter_map(|&tensor| graph.declaration(tensor).dtype).map(type_since);
+    let attributes =
+        recipe.attributes().iter().map(|(name, _)| attribute_since(recipe.key(), name));
+    let operator = match (recipe.key(), graph.inputs(op).len(), graph.outputs(op).len()) {
+        ("Attention", 7.., _) => 24,
+        ("LinearAttention", _, 3..) => 29,
+        (key, ..) => operator_since(key),
+    };
+    types.chain(attributes).fold(operator, i64::max)
+}
+
+fn type_since(dtype: DType) -> i64 {
+    match dtype {
+        DType::BF16 => 22,
+        DType::F4E2M1 => 23,
+        DType::F8E8M0 => 24,
+        DType::I2 | DType::U2 => 25,
+        DType::F6E2M3 | DType::F6E3M2 => 28,
+        _ => MODERN,
+    }
+}
+
+fn attribute_since(key: &str, attribute: &str) -> i64 {
+    match (key, attribute) {
+        ("DequantizeLinear", "output_dtype") | ("QuantizeLinear", "precision") => 23,
+        ("Cast" | "CastLike", "round_mode") => 24,
+        ("Attention", "left_window_size" | "right_window_size") => 25,
+        ("Range", "stash_type") => 27,
+        ("SpaceToDepth", "mode") => 28,
+        ("CausalConvWithState", "dilation")
+        | ("LinearAttention", "v_num_heads")
+        | ("MeanVarianceNormalization", "epsilon") => 29,
+        _ => MODERN,
+    }
+}
+
+fn operator_since(key: &str) -> i64 {
     match key {
         "Attention" | "RMSNormalization" | "RotaryEmbedding" => 23,
+        // Its coefficients changed.
+        "HammingWindow" => 29,
         "Swish" | "TensorScatter" => 24,
         "BitCast" | "CumProd" => 26,
         "CausalConvWithState" | "LinearAttention" => 27,
@@ -40,7 +82,7 @@ pub fn header(graph: &Graph, ops: &[OpId]) -> (proto::Model, i64) {
                 is_as_filed &= Some(dialect.opset) == filed && as_filed(graph, op).is_some();
                 needed = needed.max(dialect.opset);
             }
-            ("", None) => (is_as_filed, needed) = (false, needed.max(since(recipe.key()))),
+            ("", None) => (is_as_filed, needed) = (false, needed.max(since(graph, op, recipe))),
             _ if recipe.key() == REMAP => {
                 is_as_filed = false;
                 require(&mut model, ML_DOMAIN, 2);
@@ -62,7 +104,7 @@ pub fn header(graph: &Graph, ops: &[OpId]) -> (proto::Model, i64) {
     model.ir_version = model.ir_version.max(4);
     if graph.model_notes().0.is_empty() {
         (model.producer, model.producer_version) =
-            ("nervure".into(), env!("CARGO_PKG_VERSION").into());
+            (PRODUCER.into(), env!("CARGO_PKG_VERSION").into());
     }
     (model, opset)
 }

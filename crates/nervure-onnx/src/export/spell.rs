@@ -47,7 +47,8 @@ fn own_inputs(graph: &Graph, op: OpId) -> &[Option<TensorId>] {
         [..graph.bodies(op).first().map_or(graph.inputs(op).len(), |body| body.captures.start)]
 }
 
-fn adapted(graph: &Graph, op: OpId, recipe: &Recipe) -> Option<Spelling> {
+/// The newest form of a node from a file, if it is read as one of `opset`.
+fn adapted_from(graph: &Graph, op: OpId, recipe: &Recipe, opset: i64) -> Option<Spelling> {
     let dialect = recipe
         .dialect()
         .filter(|_| recipe.domain().is_empty() && graph.get::<Unsupported>(op).is_none())?;
@@ -57,7 +58,21 @@ fn adapted(graph: &Graph, op: OpId, recipe: &Recipe) -> Option<Spelling> {
         dialect.inputs,
         graph.outputs(op).len(),
     );
-    node.adapted(dialect.opset).ok()
+    node.adapted(opset).ok()
+}
+
+fn adapted(graph: &Graph, op: OpId, recipe: &Recipe) -> Option<Spelling> {
+    adapted_from(graph, op, recipe, recipe.dialect()?.opset)
+}
+
+/// Whether a node can be written as it was filed. Its newest form may be too new for `target`.
+fn means_the_same(graph: &Graph, op: OpId, recipe: &Recipe, [filed, target]: [i64; 2]) -> bool {
+    let newest =
+        |opset| adapted_from(graph, op, recipe, opset).filter(|node| node.key == recipe.key());
+    filed == target
+        || newest(filed)
+            .zip(newest(target))
+            .is_some_and(|(a, b)| (a.attributes, a.inputs) == (b.attributes, b.inputs))
 }
 
 /// The inputs that a node of the default domain had in its file, unless an edit has changed one
@@ -82,8 +97,11 @@ pub fn as_filed(graph: &Graph, op: OpId) -> Option<Vec<Option<TensorId>>> {
 
 /// The nodes for an operator, in a model of `opset`.
 pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
-    let recipe = graph.get::<Recipe>(op);
-    let recipe = recipe.ok_or_else(|| match graph.get(op) {
+    let recipe = graph.current_recipe(op).ok_or_else(|| match graph.get(op) {
+        _ if graph.get::<Recipe>(op).is_some() => error!(
+            InvalidInput,
+            "it was changed through the world, which saving can't follow: use `Builder::replace_operator` instead"
+        ),
         Some(Unsupported { reason: Some(reason), .. }) => {
             error!(Unsupported, "it has no ONNX form {reason}")
         }
@@ -101,7 +119,9 @@ pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
             }]);
         }
     };
-    if let Some(filed) = as_filed(graph, op).filter(|_| dialect.opset == opset) {
+    if let Some(filed) =
+        as_filed(graph, op).filter(|_| means_the_same(graph, op, recipe, [dialect.opset, opset]))
+    {
         return Ok(vec![standard(recipe.key(), attributes, sources(&filed))]);
     }
 

@@ -112,7 +112,7 @@ impl Translator<'_> {
         let added =
             self.add(kind.build(attributes.clone(), &inputs, outputs)?, &inputs, outputs)?;
         let (domain, name) = key.rsplit_once('.').unwrap_or(("", key));
-        self.graph.set(added.0, Recipe::new(domain, name, attributes, None));
+        self.graph.set_recipe(added.0, Recipe::new(domain, name, attributes, None));
         Ok(added)
     }
 

@@ -29,7 +29,8 @@ enum State {
 impl Request {
     /// A request with nothing to do yet.
     pub fn new(session: Session) -> Self {
-        let inputs = vec![Tensor::default(); session.model().0.inputs.all.len()];
+        let ports = &session.model().0.inputs;
+        let inputs = vec![Tensor::default(); ports.all.len() + ports.optional.len()];
         Self { session, inputs, state: State::Idle }
     }
 

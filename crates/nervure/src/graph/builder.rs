@@ -7,6 +7,7 @@ mod ports;
 use std::ops::Deref;
 use std::panic::Location;
 
+use nervure_kernels::in_default_float_mode;
 use nervure_tensor::{ensure, error};
 
 use super::{AnyOperator, Attributes, Constant, Graph, Id, Recipe, SubgraphId, Target, TensorId};
@@ -112,11 +113,14 @@ impl Builder {
         let results: Vec<_> = (0..outputs).map(|_| self.graph.add_tensor(main, None)).collect();
         let written: Vec<_> = results.iter().copied().map(Some).collect();
         let op = self.graph.add_operator(main, operator, inputs, &written)?;
-        self.graph.set(op, recipe);
+        self.graph.set_recipe(op, recipe);
         nervure_compile::infer(&mut self.graph, op).inspect_err(|_| {
             self.graph.remove_operator(op);
             results.iter().for_each(|&tensor| self.graph.remove_if_orphaned(tensor));
         })?;
+        if self.operator(op).is_random() {
+            self.graph.separate_draws(&[]);
+        }
         Ok(results)
     }
 
@@ -131,7 +135,7 @@ impl Builder {
     #[track_caller]
     fn located<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let caller = Location::caller();
-        step(self).map_err(|error: Error| error.context(caller))
+        in_default_float_mode(|| step(self)).map_err(|error: Error| error.context(caller))
     }
 
     fn main_id(&self) -> SubgraphId {

@@ -1,13 +1,14 @@
 //! Writing a graph as ONNX.
 
-use std::borrow::Cow;
 use std::path::Path;
 
 use nervure_compile::Job;
 use nervure_compile::pipeline::{self, PORTABLE};
+use nervure_kernels::in_default_float_mode;
 
 use super::Graph;
 use crate::{Options, Result};
+pub use nervure_onnx::Saved;
 
 /// Writes graphs as standard ONNX.
 ///
@@ -37,27 +38,46 @@ impl Saver {
         Self { optimize, ..self }
     }
 
-    /// Saves to a file. If it fails or is killed, a model that was there stays as it was.
+    /// Saves to a file. If it fails or is killed, a model that was there stays as it was. It never
+    /// removes or overwrites a data file.
     pub fn save(&self, graph: &Graph, path: impl AsRef<Path>) -> Result<()> {
+        self.save_reporting(graph, path).map(drop)
+    }
+
+    /// As [`Self::save`], and says which data file the model uses and which are left over.
+    pub fn save_reporting(&self, graph: &Graph, path: impl AsRef<Path>) -> Result<Saved> {
         let path = path.as_ref();
-        let saved = self
-            .prepared(graph)
-            .and_then(|graph| nervure_onnx::write_file(&graph, path, self.external_data));
+        let saved = self.with_prepared(graph, |graph| {
+            nervure_onnx::write_file(graph, path, self.external_data)
+        });
         saved.map_err(|error| error.context(format_args!("can't save `{}`", path.display())))
     }
 
     /// The bytes of one file that holds everything.
     pub fn to_bytes(&self, graph: &Graph) -> Result<Vec<u8>> {
-        let bytes = self.prepared(graph).and_then(|graph| nervure_onnx::write(&graph));
+        let bytes = self.with_prepared(graph, nervure_onnx::write);
         bytes.map_err(|error| error.context("can't save the model"))
     }
 
-    fn prepared<'a>(&self, graph: &'a Graph) -> Result<Cow<'a, Graph>> {
-        let mut graph = Cow::Borrowed(graph);
-        if self.optimize {
-            let job = Job { is_for_saving: true, ..Options::new().job()? };
-            pipeline::run(graph.to_mut(), PORTABLE, Some(job))?;
-        }
-        Ok(graph)
+    fn with_prepared<T>(
+        &self,
+        graph: &Graph,
+        write: impl FnOnce(&Graph) -> Result<T>,
+    ) -> Result<T> {
+        in_default_float_mode(
+            || if self.optimize { write(&optimized(graph)?) } else { write(graph) },
+        )
     }
+}
+
+fn optimized(graph: &Graph) -> Result<Graph> {
+    graph.verify_components()?;
+    let mut graph = graph.clone();
+    // Nothing may be folded that an override would change.
+    let overridable = Vec::from_iter(graph.overridable().map(|(tensor, _)| tensor));
+    let defaults = graph.open_defaults(&overridable)?;
+    let job = Job { is_for_saving: true, ..Options::new().job()? };
+    pipeline::run(&mut graph, PORTABLE, Some(job))?;
+    graph.close_defaults(defaults);
+    Ok(graph)
 }

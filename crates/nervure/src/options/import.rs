@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use nervure_kernels::in_default_float_mode;
 use nervure_tensor::{ensure, error, io_error};
 
 use super::{Options, Threads};
@@ -38,7 +39,9 @@ impl Options {
         #[cfg(feature = "onnx")]
         if metadata.is_file() && !is_tflite(&bytes) {
             self.ensure_no_entry_point()?;
-            return nervure_onnx::read_file(path, self.registry(), self.limits);
+            return in_default_float_mode(|| {
+                nervure_onnx::read_file(path, self.registry(), self.limits)
+            });
         }
         let limit = self.memory_limit as u64;
         let too_large = || error!(Limit, "it is larger than the memory limit of {limit} bytes");
@@ -54,7 +57,13 @@ impl Options {
     }
 
     fn decode(&self, bytes: Vec<u8>, files: Vec<(String, Vec<u8>)>) -> Result<Graph> {
-        if is_tflite(&bytes) { self.decode_tflite(bytes) } else { self.decode_onnx(bytes, files) }
+        in_default_float_mode(|| {
+            if is_tflite(&bytes) {
+                self.decode_tflite(bytes)
+            } else {
+                self.decode_onnx(bytes, files)
+            }
+        })
     }
 
     fn decode_onnx(&self, bytes: Vec<u8>, files: Vec<(String, Vec<u8>)>) -> Result<Graph> {
@@ -71,7 +80,7 @@ impl Options {
             let (threads, passes) = (Threads::Own(1), Vec::new());
             let plain =
                 Self { threads, passes, half_weights: false, any_batch: false, ..self.clone() };
-            Ok(plain.compile(graph)?.session().run(())?.values().cloned().collect())
+            Ok(plain.compile_imported(graph)?.session().run(())?.values().cloned().collect())
         };
         let host = nervure_tflite::Host {
             registry: self.registry(),

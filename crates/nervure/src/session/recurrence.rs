@@ -8,7 +8,7 @@ use crate::{Key, Result, Tensor, TensorView};
 
 /// Recurrent state.
 impl Session {
-    /// Has each run's `output` become the next run's `input`, starting from zeros.
+    /// Has each run's `output` become the next run's `input`, starting from its default or zeros.
     ///
     /// Runs then leave that input out, and inputs with no key go to the others in order. A run that
     /// gives it anyway uses what it gives. A run that fails leaves the state as it was.
@@ -17,8 +17,11 @@ impl Session {
         if let Some((given, needed)) = output.dtype().zip(input.dtype()).filter(|(a, b)| a != b) {
             bail!(InvalidInput, "{output} holds {given}, but {input} needs {needed}");
         }
+        let default = self.run.model.default_of(input.position())?;
+        self.states.resize_with(self.states.len().max(input.position() + 1), || None);
         let state = &mut self.states[input.position()];
-        *state = Some(State::new(output.position(), state.take().and_then(|own| own.initial)));
+        let initial = default.or(state.take().and_then(|state| state.initial));
+        *state = Some(State::new(output.position(), initial));
         Ok(())
     }
 
@@ -47,7 +50,8 @@ impl Session {
 
     fn fed_input(&self, key: impl Key) -> Result<usize> {
         let input = self.run.model.input(key)?;
-        let position = Some(input.position()).filter(|&position| self.states[position].is_some());
+        let position = Some(input.position())
+            .filter(|&position| self.states.get(position).is_some_and(Option::is_some));
         position.ok_or_else(|| error!(UnknownKey, "no output is fed back to {input}"))
     }
 

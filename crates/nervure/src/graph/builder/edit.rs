@@ -5,7 +5,9 @@ use nervure_graph::{Hint, Transplant};
 use nervure_tensor::{bail, ensure, error};
 
 use super::Builder;
-use crate::graph::{Attributes, Constant, Graph, Id, OpId, Remap, TensorId, TensorType};
+use crate::graph::{
+    Attributes, Constant, Graph, Id, OpId, Overridable, Remap, TensorId, TensorType,
+};
 use crate::{Options, RemapTable, Result};
 
 /// Edits.
@@ -90,6 +92,8 @@ impl Builder {
     pub fn set_constant(&mut self, tensor: TensorId, value: impl Into<Constant>) -> Result<()> {
         self.located(|builder| {
             builder.check(tensor)?;
+            let value: Constant = value.into();
+            let new_type = value.tensor_type();
             let old = builder.get::<Constant>(tensor).cloned();
             let old = old.ok_or_else(|| {
                 error!(InvalidInput, "tensor {} isn't a constant", builder.describe_tensor(tensor))
@@ -99,8 +103,13 @@ impl Builder {
                 builder.graph.set_constant(tensor, value);
                 infer_downstream(&mut builder.graph, readers.iter().copied())
             };
-            set(value.into()).inspect_err(|_| _ = set(old))?;
+            set(value).inspect_err(|_| _ = set(old))?;
             builder.graph.world_mut().entity_mut(tensor.entity()).remove::<Hint>();
+            let declared =
+                builder.get::<Overridable>(tensor).and_then(|input| input.declared.to_type());
+            if declared.is_some_and(|declared| !agree(&declared, &new_type)) {
+                builder.graph.make_overridable(tensor, new_type.into());
+            }
             builder.redeclare_outputs();
             Ok(())
         })
@@ -118,7 +127,7 @@ impl Builder {
             let remap = Remap::new(table.clone(), old.reads);
             let recipe = builder.remap_recipe(&remap, ids);
             builder.graph.rewrite(op, remap, &[Some(ids)], &[]);
-            builder.graph.set(op, recipe);
+            builder.graph.set_recipe(op, recipe);
             Ok(())
         })
     }
@@ -213,8 +222,9 @@ impl Builder {
                 );
             }
         }
-        let (main, salt) = (self.main_id(), self.serial_count() as u64);
-        let mut transplant = Transplant::new(other, &mut self.graph, main).resalted(salt);
+        let (main, first_serial) = (self.main_id(), self.serial_count());
+        let mut transplant =
+            Transplant::new(other, &mut self.graph, main).resalted(first_serial as u64);
         ports.iter().zip(inputs).for_each(|(port, &input)| transplant.bind(port.tensor, input));
         let ops = other
             .order()?
@@ -223,6 +233,13 @@ impl Builder {
             .collect::<Result<Vec<_>>>()?;
         let outputs =
             other.main().outputs().iter().map(|output| transplant.tensor(output.tensor)).collect();
+        // The other model's inputs are all bound, so its defaults are plain constants here.
+        for tensor in Vec::from_iter(self.overridable().map(|(tensor, _)| tensor)) {
+            if tensor.serial() >= first_serial {
+                self.graph.world_mut().entity_mut(tensor.entity()).remove::<Overridable>();
+            }
+        }
+        self.graph.separate_draws(&[]);
         let inferred = infer_downstream(&mut self.graph, ops.iter().copied());
         inferred
             .inspect_err(|_| ops.iter().rev().for_each(|&op| self.discard(op)))

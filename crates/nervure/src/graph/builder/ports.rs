@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nervure_tensor::{ensure, error, join};
 
 use super::Builder;
-use crate::graph::{TensorId, TensorType, Terminal};
+use crate::graph::{Id, Overridable, TensorId, TensorType, Terminal};
 use crate::{DType, Dim, Result};
 
 /// Inputs, outputs and names.
@@ -53,10 +53,15 @@ impl Builder {
         })
     }
 
-    /// Removes an input that nothing reads.
+    /// Removes an input that nothing reads. One that has a default becomes that constant.
     #[track_caller]
     pub fn remove_input(&mut self, name: &str) -> Result<()> {
         self.located(|builder| {
+            let has_default = |&tensor: &TensorId| builder.get::<Overridable>(tensor).is_some();
+            if let Some(tensor) = builder.tensor(name).ok().filter(has_default) {
+                builder.graph.world_mut().entity_mut(tensor.entity()).remove::<Overridable>();
+                return Ok(());
+            }
             let port = position(builder.main().inputs(), name, "input")?;
             let tensor = builder.main().inputs()[port].tensor;
             ensure!(!builder.uses(tensor).is_used(), InvalidInput, "input `{name}` is still read");

@@ -1,0 +1,27 @@
+//! Checks of a file that the command is about to write.
+
+use std::path::Path;
+
+use nervure::Result;
+
+use crate::invalid;
+
+/// Refuses to write over a file that the command reads.
+pub fn ensure_not_read<'a>(
+    output: &Path,
+    inputs: impl IntoIterator<Item = &'a Path>,
+) -> Result<()> {
+    match inputs.into_iter().find(|input| is_same_file(input, output)) {
+        Some(input) => Err(invalid(format!(
+            "writing `{}` would destroy `{}`, which this command reads: choose another name",
+            output.display(),
+            input.display()
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    // Comparing opens them, which would block on a pipe.
+    a.is_file() && b.is_file() && same_file::is_same_file(a, b).unwrap_or(false)
+}
