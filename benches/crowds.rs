@@ -1,17 +1,22 @@
 //! Whole frames of crowds in a Bevy app, on one thread, as a table.
 //!
 //! `NERVURE_CORPUS=FOLDER cargo bench -p nervure-benches --bench crowds`, after
-//! `scripts/large_cases.py target/large-cases`.
+//! `scripts/large_cases.py target/large-cases`. Any of `overhead`, `spawning`, `snapshots`, `population` and
+//! `budgets` after `--` choose those parts.
 
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bevy_app::prelude::*;
 use bevy_asset::AssetPlugin;
-use bevy_nervure::{Agent, Budget, Crowd, NervurePlugin, Request, Wiring};
+use bevy_nervure::{
+    Agent, Budget, ComputePool, Crowd, FrameNumber, NervurePlugin, Request, Wiring,
+};
 use bytemuck::{Pod, Zeroable};
 use nervure::ecs::bevy_ecs::{self, prelude::*};
-use nervure::graph::Builder;
+use nervure::graph::{Builder, TensorId};
 use nervure::{DType, Model, Options, Port, Result, Tensor};
 
 const BUDGET: Duration = Duration::from_millis(2);
@@ -37,10 +42,27 @@ fn main() -> Result<()> {
         return Ok(());
     };
     fastrand::seed(0);
-    overhead(corpus.join("policies/mlagents-3dball/model.onnx"))?;
+    let parts = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    let wants = |part: &str| parts.is_empty() || parts.iter().any(|word| word == part);
+    let hallway = corpus.join("policies/mlagents-hallway/model.onnx");
+    if wants("overhead") {
+        overhead(corpus.join("policies/mlagents-3dball/model.onnx"))?;
+    }
+    if wants("spawning") {
+        spawning(&hallway)?;
+    }
+    if wants("snapshots") {
+        snapshots(&Model::load(&hallway)?)?;
+    }
+    if wants("population") {
+        population()?;
+    }
+    if !wants("budgets") {
+        return Ok(());
+    }
     println!("| Work | 99th percentile | Mean share used | Longest wait over a fair turn |");
     println!("|---|--:|--:|--:|");
-    many_agents(&Model::load(corpus.join("policies/mlagents-hallway/model.onnx"))?)?;
+    many_agents(&Model::load(hallway)?)?;
     one_large_run(&Model::load(concat!(
         env!("CARGO_MANIFEST_DIR"),
         "/../target/large-cases/resnet-50/model.onnx"
@@ -101,15 +123,160 @@ fn overhead(file: PathBuf) -> Result<()> {
     Ok(())
 }
 
-fn many_agents(model: &Model) -> Result<()> {
-    const AGENTS: u64 = 100_000;
+/// Spawns a crowd of `mlagents-hallway` agents, each of which has 1 KiB of state.
+fn hallway(app: &mut App, model: &Model, agents: u64) -> Result<(Entity, Vec<Entity>)> {
     let wiring = Wiring::new().input::<Floats<105>>("obs_0").input::<Floats<3>>("obs_1");
     let wiring = wiring.input::<Floats<5>>("action_masks").output::<Choice>("discrete_actions");
     let wiring = wiring.state("recurrent_out", "recurrent_in");
-    let mut app = app(Budget::time(BUDGET));
     let crowd = app.world_mut().spawn(Crowd::new(model, &wiring)?).id();
     let senses = || (Floats::<105>::random(), Floats::<3>::random(), Floats([1.0; 5]));
-    app.world_mut().spawn_batch((0..AGENTS).map(|id| (Agent::new(crowd, id), senses(), Choice(0))));
+    // The app's first frame builds its schedule.
+    frame(app);
+    let agents = (0..agents).map(|id| (Agent::new(crowd, id), senses(), Choice(0)));
+    Ok((crowd, app.world_mut().spawn_batch(agents).collect()))
+}
+
+/// The longest of the frames that follow a spawn, as the median of several apps.
+fn spawning(file: &Path) -> Result<()> {
+    let pooled = Options::new().parallel(Arc::new(ComputePool));
+    let cases = [
+        ("2 ms, on one thread", Budget::time(BUDGET), Options::new()),
+        ("2 ms, on the compute pool", Budget::time(BUDGET), pooled),
+        ("60 million multiply-adds, on one thread", Budget::work(60_000_000), Options::new()),
+    ];
+    // All are kept, so that none reuses pages that another has touched.
+    let mut apps = Vec::new();
+    for (case, budget, options) in cases {
+        let (model, mut longest) = (options.load(file)?, Vec::new());
+        for _ in 0..5 {
+            let mut app = app(budget.clone());
+            hallway(&mut app, &model, 100_000)?;
+            longest.push((0..30).map(|_| frame(&mut app)).fold(0.0, f64::max));
+            apps.push(app);
+        }
+        let longest = 1e3 * percentile(longest, 50);
+        println!("After 100,000 agents spawn under {case}, the longest frame is {longest:.2} ms");
+    }
+    println!();
+    Ok(())
+}
+
+fn timed<T>(times: &mut Vec<f64>, work: impl FnOnce() -> T) -> T {
+    let started = Instant::now();
+    let result = work();
+    times.push(started.elapsed().as_secs_f64());
+    result
+}
+
+fn snapshots(model: &Model) -> Result<()> {
+    let mut app = app(Budget::UNLIMITED);
+    let (crowd, entities) = hallway(&mut app, model, 10_000)?;
+    frame(&mut app);
+    app.insert_resource(Budget::work(1_000_000));
+    let mut agents = app.world_mut().query::<&mut Agent>();
+    let (mut clones, mut bytes, mut times) = (Vec::new(), Vec::new(), [const { Vec::new() }; 6]);
+    let [cloning, restoring, next_frame, usual_frame, writing, reading] = &mut times;
+    for _ in 0..200 {
+        let (world, number) = (app.world(), *app.world().resource::<FrameNumber>());
+        timed(cloning, || clones.extend(agents.iter(world).cloned()));
+        usual_frame.push(frame(&mut app));
+        let world = app.insert_resource(number).world_mut();
+        timed(restoring, || {
+            agents
+                .iter_mut(world)
+                .zip(clones.drain(..))
+                .for_each(|(mut agent, clone)| *agent = clone)
+        });
+        next_frame.push(frame(&mut app));
+    }
+    let mut ends = Vec::new();
+    for _ in 0..20 {
+        bytes.clear();
+        ends = timed(writing, || {
+            let write = |agent: &Agent| {
+                let start = bytes.len();
+                agent.write_bytes(&mut bytes);
+                start..bytes.len()
+            };
+            agents.iter(app.world()).map(write).collect()
+        });
+        let read = |range: &Range<usize>| Agent::from_bytes(crowd, &bytes[range.clone()]);
+        timed(reading, || ends.iter().map(read).collect::<Result<Vec<_>>>())?;
+    }
+    let [cloning, restoring, next_frame, usual_frame, writing, reading] =
+        times.map(|times| 1e3 * percentile(times, 50));
+    println!(
+        "For {} agents: cloning {cloning:.2} ms, restoring {restoring:.2} ms, and {:.2} ms more in the next \
+         frame; {} bytes each, written in {writing:.2} ms and read in {reading:.2} ms\n",
+        entities.len(),
+        next_frame - usual_frame,
+        bytes.len() / ends.len()
+    );
+    Ok(())
+}
+
+/// The weights of a network of 16, 32 and 4 units.
+#[derive(Component)]
+struct Genome([f32; 16 * 32], [f32; 32 * 4]);
+
+fn network(
+    mut weights: impl FnMut(&mut Builder, &str, [usize; 2]) -> Result<TensorId>,
+) -> Result<Model> {
+    let mut g = Builder::new("network");
+    let senses = g.input("senses", DType::F32, [1, 16])?;
+    let (hidden, head) = (weights(&mut g, "hidden", [16, 32])?, weights(&mut g, "head", [32, 4])?);
+    let thought = g.matmul(senses, hidden).and_then(|sums| g.tanh(sums))?;
+    g.matmul(thought, head).and_then(|action| g.output("action", action))?;
+    Options::new().compile(g.finish())
+}
+
+/// One crowd whose weights are inputs, against a model and a crowd for each agent.
+fn population() -> Result<()> {
+    const AGENTS: u64 = 1000;
+    let wiring = Wiring::new()
+        .read("senses", |senses: &Floats<16>| &senses.0)
+        .write("action", |action: &mut Floats<4>| &mut action.0);
+    let with_genome = (wiring.clone())
+        .read("hidden", |genome: &Genome| &genome.0)
+        .read("head", |genome: &Genome| &genome.1);
+    let [mut together, mut apart] = [(); 2].map(|()| app(Budget::UNLIMITED));
+    let shared = network(|g, name, shape| g.input(name, DType::F32, shape))?;
+    let shared = together.world_mut().spawn(Crowd::new(&shared, &with_genome)?).id();
+    let mut sessions = Vec::new();
+    for id in 0..AGENTS {
+        let genome = Genome(Floats::random().0, Floats::random().0);
+        let model = network(|g, name, shape| {
+            let values = if name == "hidden" { &genome.0[..] } else { &genome.1 };
+            Ok(g.constant(None, Tensor::from_slice(&shape, values)?))
+        })?;
+        let crowd = apart.world_mut().spawn(Crowd::new(&model, &wiring)?).id();
+        let components = (Floats::<16>::random(), Floats::<4>::zeroed());
+        apart.world_mut().spawn((Agent::new(crowd, id), components));
+        together.world_mut().spawn((Agent::new(shared, id), components, genome));
+        sessions.push((model.session(), Tensor::from_slice(&[1, 16], &components.0.0)?));
+    }
+    let mut times = [const { Vec::new() }; 3];
+    for _ in 0..100 {
+        times[0].push(frame(&mut together));
+        times[1].push(frame(&mut apart));
+        timed(&mut times[2], || {
+            sessions.iter_mut().try_for_each(|(session, senses)| session.run(&*senses).map(drop))
+        })?;
+    }
+    let [together, crowds, sessions] = times.map(|times| 1e3 * percentile(times, 50));
+    println!(
+        "{AGENTS} genomes take {together:.2} ms as inputs, {crowds:.2} ms as a crowd each ({:.1}×), and \
+         {sessions:.2} ms as a session each ({:.1}×)\n",
+        crowds / together,
+        sessions / together
+    );
+    Ok(())
+}
+
+fn many_agents(model: &Model) -> Result<()> {
+    const AGENTS: u64 = 100_000;
+    let mut app = app(Budget::time(BUDGET));
+    let (crowd, _) = hallway(&mut app, model, AGENTS)?;
 
     // The decisions made before each frame.
     let (mut times, mut served) = (Vec::new(), vec![0]);

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use libtest_mimic::{Arguments, Trial};
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Agent, Budget, Crowd, Request, run_models};
+use nervure::ecs::{Agent, Budget, Crowd, FrameNumber, Request, run_models};
 use nervure::graph::{Attributes, Builder, Constant, Saver, TensorId};
 use nervure::{DType, Dim, Model, Options, RemapTable, Tensor};
 use nervure_tests::agents::{self, Action, Export, Index, Senses};
@@ -65,6 +65,8 @@ fn main() {
             fusion_keeps_margins,
             idle_segments_hold_little,
             churning_crowds_neither_allocate_nor_compile,
+            a_crowd_gives_its_memory_back,
+            rolling_back_allocates_nothing,
             ten_million_runs_hold_no_more_memory,
             a_table_allocates_once,
             saving_holds_one_constant_at_a_time,
@@ -297,6 +299,62 @@ fn churning_crowds_neither_allocate_nor_compile() {
         snapshot(&world);
         assert_eq!(allocations(|| snapshot(&world)), 0);
     }
+}
+
+fn spawn_agents(world: &mut World, crowd: Entity, count: u64) -> Vec<Entity> {
+    let new = |id| (Agent::new(crowd, id), Senses::noise(id), Index::<0>(0), Action::noise(0));
+    world.spawn_batch((0..count).map(new)).collect()
+}
+
+fn a_crowd_gives_its_memory_back() {
+    let (mut world, model) =
+        (World::new(), agents::policy(Export::Batched, &Options::new().threads(2)));
+    let crowd = world.spawn(Crowd::new(&model, &agents::wiring()).unwrap()).id();
+    let mut agents = spawn_agents(&mut world, crowd, 5000);
+    let before = bytes_held();
+    run_models(&mut world);
+    let peak = bytes_held() - before;
+    agents.retain(|&agent| agent.index_u32() % 500 == 0 || !world.despawn(agent));
+    world.insert_resource(Budget::work(1));
+    run_models(&mut world);
+    let saved = |world: &World| {
+        Vec::from_iter(
+            agents.iter().map(|&agent| world.get::<Agent>(agent).unwrap().state().to_vec()),
+        )
+    };
+    let states = saved(&world);
+    world.get_mut::<Crowd>(crowd).unwrap().shrink_to_fit();
+    run_models(&mut world);
+    let left = bytes_held() - before;
+    // Its threads keep their arenas, and Bevy its lists of what has despawned.
+    assert!(peak > 30 << 20 && left < 2 << 20, "{peak} bytes, and then {left}");
+    assert_eq!(saved(&world), states);
+    world.insert_resource(Budget::UNLIMITED);
+    run_models(&mut world);
+    assert_eq!(world.get::<Crowd>(crowd).unwrap().report().served, agents.len());
+}
+
+fn rolling_back_allocates_nothing() {
+    let (mut world, model) = (World::new(), agents::policy(Export::Batched, &Options::new()));
+    let crowd = world.spawn(Crowd::new(&model, &agents::wiring()).unwrap()).id();
+    let agents = spawn_agents(&mut world, crowd, 20);
+    let mut snapshot = Vec::with_capacity(agents.len());
+    world.insert_resource(Budget::work(150_000));
+    run_models(&mut world);
+    let mut frames = || {
+        for _ in 0..30 {
+            let frame = *world.resource::<FrameNumber>();
+            snapshot.extend(agents.iter().map(|&agent| world.get::<Agent>(agent).unwrap().clone()));
+            (0..2).for_each(|_| run_models(&mut world));
+            *world.resource_mut() = frame;
+            for (&agent, saved) in agents.iter().zip(snapshot.drain(..)) {
+                *world.get_mut(agent).unwrap() = saved;
+            }
+            run_models(&mut world);
+        }
+    };
+    frames();
+    assert_eq!(allocations(frames), 0);
 }
 
 fn a_table_allocates_once() {

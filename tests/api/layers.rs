@@ -14,7 +14,7 @@ const RULES: [(&str, &str); 12] = [
     ("nervure-compile", "tensor kernels exec graph ops bevy_ecs"),
     ("nervure-onnx", "tensor graph"),
     ("nervure-tflite", "tensor graph"),
-    ("nervure", "tensor kernels exec graph ops compile onnx tflite bevy_ecs"),
+    ("nervure", "tensor kernels exec graph ops compile onnx tflite bevy_ecs bevy_reflect"),
     (
         "bevy_nervure",
         "nervure bevy_app bevy_asset bevy_diagnostic bevy_ecs bevy_reflect bevy_tasks",

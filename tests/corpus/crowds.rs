@@ -4,8 +4,8 @@ use bytemuck::Pod;
 use libtest_mimic::Trial;
 use nervure::ecs::bevy_ecs::component::Mutable;
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Agent, Crowd, Wiring, run_models};
-use nervure::{Model, Options, Tensor};
+use nervure::ecs::{Agent, Budget, Crowd, FrameNumber, Request, Wiring, run_models};
+use nervure::{InstructionSet, Model, Options, Tensor};
 use nervure_tests::agents::{Floats, Index};
 use nervure_tests::corpus::{Case, GROUPS, trials, trials_with};
 use nervure_tests::lifting::check_lifting;
@@ -26,9 +26,91 @@ pub fn all() -> Vec<Trial> {
     ];
     let crowds =
         exports.into_iter().flat_map(|(case, test)| trials("runs_as_a_crowd", &[case], test));
+    let rollbacks = [
+        trials("rolls_back_exactly", &["policies/mlagents-hallway"], hallway),
+        trials("rolls_back_exactly", &["models/mlagents-gridworld"], gridworld),
+        trials("counts_alike_on_every_instruction_set", &GROUPS, counts_alike),
+    ];
     static SKIPS: Skips = Skips::expecting(26);
     let lifted = |name, case| SKIPS.trial(name, move || has_the_same_bits_lifted(&case));
-    crowds.chain(trials_with("has_the_same_bits_lifted", &GROUPS, lifted)).collect()
+    let lifts = trials_with("has_the_same_bits_lifted", &GROUPS, lifted);
+    crowds.chain(rollbacks.into_iter().flatten()).chain(lifts).collect()
+}
+
+fn counts_alike(case: &Case) {
+    let pauses = Vec::from_iter(InstructionSet::available().map(|set| {
+        let mut request =
+            Request::new(Options::new().simd(set).load(case.model()).unwrap().session());
+        [1, 100_000].map(|work| {
+            request.submit(case.inputs()).unwrap();
+            (0..).find(|_| request.advance(&Budget::work(work)).is_some())
+        })
+    }));
+    assert!(pauses.iter().all(|counts| *counts == pauses[0]), "{pauses:?}");
+}
+
+fn hallway(case: &Case) {
+    let wiring = Wiring::new().input::<Floats<105>>("obs_0").input::<Floats<3>>("obs_1");
+    let wiring = wiring.state("recurrent_out", "recurrent_in");
+    rolls_back(case, wiring, 500, 1_000_000, |seed| {
+        (Floats::<105>::noise(seed), Floats::<3>::noise(seed))
+    });
+}
+
+fn gridworld(case: &Case) {
+    type Image = Floats<{ 3 * 64 * 84 }>;
+    for budget in [20_000_000, 1_000_000] {
+        rolls_back(case, Wiring::new().input::<Image>("obs_0"), 20, budget, Image::noise);
+    }
+}
+
+/// Runs two worlds, of which one goes two frames too far before each frame.
+fn rolls_back<B: Bundle>(
+    case: &Case,
+    wiring: Wiring,
+    agents: u64,
+    budget: u64,
+    senses: fn(u64) -> B,
+) {
+    let wiring = wiring.constant("action_masks", tensor(&[1, 5], &[1f32; 5]));
+    let (model, wiring) =
+        (Model::load(case.model()).unwrap(), wiring.output::<Index>("discrete_actions"));
+    let [straight, rolled] = [0, 2].map(|ahead| {
+        let mut world = World::new();
+        world.insert_resource(Budget::work(budget));
+        let crowd = world.spawn(Crowd::new(&model, &wiring).unwrap()).id();
+        let agents = Vec::from_iter(
+            world.spawn_batch((0..agents).map(|id| (Agent::new(crowd, id), Index::<0>(-1)))),
+        );
+        let snapshot = |world: &World| {
+            let save = |&entity| {
+                (world.get::<Agent>(entity).unwrap().clone(), *world.get::<Index>(entity).unwrap())
+            };
+            Vec::from_iter(agents.iter().map(save))
+        };
+        let play = |world: &mut World, frame: u64| {
+            (frame << 16..)
+                .zip(&agents)
+                .for_each(|(seed, &entity)| _ = world.entity_mut(entity).insert(senses(seed)));
+            run_models(world);
+        };
+        Vec::from_iter((0..30).map(|frame| {
+            let saved = snapshot(&world);
+            (0..ahead).for_each(|more| play(&mut world, frame + more));
+            if ahead > 0 {
+                world.insert_resource(FrameNumber(frame));
+                agents
+                    .iter()
+                    .zip(saved)
+                    .for_each(|(&entity, saved)| _ = world.entity_mut(entity).insert(saved));
+            }
+            play(&mut world, frame);
+            Vec::from_iter(
+                snapshot(&world).into_iter().map(|(agent, action)| (agent.stream().step(), action)),
+            )
+        }))
+    });
+    assert!(straight == rolled && rolled[29].iter().map(|&(step, _)| step).sum::<u64>() >= 5);
 }
 
 fn has_the_same_bits_lifted(case: &Case) -> Result<(), Skipped> {

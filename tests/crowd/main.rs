@@ -1,8 +1,11 @@
 //! Crowds of agents in a plain world.
 
 mod alone;
+mod rollback;
+mod saved;
 mod scheduling;
 mod state;
+mod strays;
 mod wiring;
 
 use nervure::Options;

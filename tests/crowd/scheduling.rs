@@ -8,7 +8,7 @@ use nervure::Options;
 use nervure::ecs::bevy_ecs::entity_disabling::Disabled;
 use nervure::ecs::bevy_ecs::prelude::*;
 use nervure::ecs::{Agent, Budget, Cadence, Crowd, FrameNumber, Request, run_models};
-use nervure_tests::agents::{Export, policy, wiring};
+use nervure_tests::agents::{Export, Floats, policy, wiring};
 use nervure_tests::{CARTPOLE, noise, seeded};
 use proptest::prelude::*;
 
@@ -42,6 +42,49 @@ fn an_agent_decides_as_often_as_it_asks() {
 }
 
 #[test]
+fn staggered_agents_are_spread_evenly_from_their_first_frame() {
+    let mut world = World::new();
+    let crowd = spawn_crowd(&mut world, Export::Batched);
+    (0..3).for_each(|_| run_models(&mut world));
+    let staggered = |id| Agent::new(crowd, id).with_cadence(Cadence::Staggered(5));
+    let agents = Vec::from_iter((0..100).map(|id| spawn(&mut world, staggered(id))));
+    assert_eq!([(); 10].map(|()| frame(&mut world, crowd).served), [20; 10]);
+    agents.iter().for_each(|&entity| agent(&mut world, entity).request());
+    assert_eq!([(); 6].map(|()| frame(&mut world, crowd).served), [100, 20, 20, 20, 20, 20]);
+}
+
+#[test]
+fn a_budget_of_time_spreads_enrolling_over_frames_and_loses_no_one() {
+    let (mut world, now) = (World::new(), AtomicU64::new(0));
+    let crowd = spawn_crowd(&mut world, Export::Batched);
+    let idle = |id| Agent::new(crowd, id).with_cadence(Cadence::Staggered(1 << 20));
+    let mut agents = Vec::from_iter((1000..11_000).map(|id| spawn(&mut world, idle(id))));
+    let clock = move || Duration::from_secs(now.fetch_add(1, Relaxed));
+    world.insert_resource(Budget::time(Duration::from_secs(10)).with_clock(clock));
+    let enrolled = |world: &mut World| {
+        world.query::<&Agent>().iter(world).filter(|agent| agent.due().is_some()).count()
+    };
+    run_models(&mut world);
+    assert!((1..4000).contains(&enrolled(&mut world)));
+    // Those that haven't been reached fill the gaps.
+    agents.drain(..500).for_each(|entity| _ = world.despawn(entity));
+    agent(&mut world, agents[0]).request();
+    (0..20).for_each(|_| run_models(&mut world));
+    assert_eq!((enrolled(&mut world), decisions(&world, agents[0])), (agents.len(), 1));
+}
+
+#[test]
+fn a_large_run_lets_a_small_crowd_go_between_its_slices() {
+    let mut world = World::new();
+    let (_, large) = crowd_of(&mut world, 1);
+    let small = world.spawn(crate::state::counters(&[("count", 1)])).id();
+    let quick = world.spawn((Agent::new(small, 1), Floats::<1>([0.0]))).id();
+    world.insert_resource(Budget::work(10_000));
+    (0..40).for_each(|_| run_models(&mut world));
+    assert!(decisions(&world, large[0]) >= 3 && decisions(&world, quick) >= 25);
+}
+
+#[test]
 fn equals_take_turns_and_a_priority_starves_no_one() {
     let mut world = World::new();
     let (crowd, agents) = crowd_of(&mut world, 500);
@@ -68,15 +111,14 @@ fn crowds_and_requests_share_one_budget() {
     let mut world = World::new();
     let [(first, many), (second, few)] = [300, 30].map(|count| crowd_of(&mut world, count));
     world.insert_resource(WORK);
-    let room = frame(&mut world, first).served;
+    let served = |world: &mut World| {
+        frame(world, first).served + world.get::<Crowd>(second).unwrap().report().served
+    };
+    let room = served(&mut world);
     let mut request = Request::new(nervure::Model::load(CARTPOLE).unwrap().session());
     request.submit(noise(0, &[1, 4])).unwrap();
     let request = world.spawn(request).id();
-    for _ in 0..100 {
-        let served =
-            frame(&mut world, first).served + world.get::<Crowd>(second).unwrap().report().served;
-        assert!((room - 1..=room).contains(&served));
-    }
+    assert!((0..100).all(|_| served(&mut world).abs_diff(room) <= 1));
     assert!(decisions(&world, many[299]).abs_diff(decisions(&world, few[29])) <= 1);
     assert!(!world.get::<Request>(request).unwrap().is_pending());
 }
@@ -89,7 +131,7 @@ fn a_large_run_pauses_and_outlives_its_agent() {
     assert_eq!(frame(&mut world, crowd).served, 0);
     world.despawn(agents[0]);
     let frames = (1..100).find(|_| frame(&mut world, crowd).served > 0).unwrap();
-    assert!(frames > 8 && decisions(&world, agents[1]) == 1, "{frames}");
+    assert!(frames > 4 && decisions(&world, agents[1]) == 1, "{frames}");
 }
 
 #[test]
@@ -152,12 +194,9 @@ proptest! {
             let start = history(&mut world, &agents, 10);
             let (number, saved) = (*world.resource::<FrameNumber>(), Vec::from_iter(agents.iter().map(|&own| agent(&mut world, own).clone())));
             let rest = history(&mut world, &agents, 15);
-            // A run that is paused isn't part of a snapshot.
-            if power > 21 && export != Export::Dynamic {
-                world.insert_resource(number);
-                agents.iter().zip(saved).for_each(|(&own, saved)| *agent(&mut world, own) = saved);
-                assert_eq!(history(&mut world, &agents, 15), rest);
-            }
+            world.insert_resource(number);
+            agents.iter().zip(saved).for_each(|(&own, saved)| *agent(&mut world, own) = saved);
+            assert_eq!(history(&mut world, &agents, 15), rest);
             (start, rest)
         });
         prop_assert_eq!(&histories[0], &histories[1]);

@@ -55,7 +55,7 @@ fn an_agent_is_told_what_it_lacks() {
 }
 
 /// Each state counts frames, and the output is the sum of their elements.
-fn counters(states: &[(&str, usize)]) -> Crowd {
+pub fn counters(states: &[(&str, usize)]) -> Crowd {
     let (mut g, mut wiring) =
         (Builder::new("counters"), Wiring::new().output::<Floats<1>>("total"));
     let (one, mut total) = (g.scalar(1f32), g.scalar(0f32));

@@ -1,7 +1,7 @@
 //! Joining components to ports.
 
-use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Agent, Crowd, Wiring, run_models};
+use nervure::ecs::bevy_ecs::{self, prelude::*};
+use nervure::ecs::{Agent, Budget, Cadence, Crowd, Wiring, run_models};
 use nervure::graph::{Attributes, Builder};
 use nervure::{DType, Dim, Model, Options};
 use nervure_tests::agents::{Action, Export, Floats, Index, Senses, policy, wiring};
@@ -83,4 +83,102 @@ fn each_role_has_its_own_crowd_and_only_what_is_wired_is_computed() {
         Vec::from_iter(totals.iter(&world).map(|own| (own.0.0[0], own.1.0[0]))),
         [(1.5, 30.0), (2.0, 400.0)]
     );
+}
+
+#[derive(Component)]
+struct Unit {
+    senses: Vec<f32>,
+    kind: Option<i64>,
+}
+
+fn typed() -> Wiring {
+    let kind = |unit: &Unit, row: &mut [i64]| {
+        row[0] = unit.kind.ok_or("it has no kind")?;
+        Ok(())
+    };
+    let wiring = Wiring::new().read("senses", |unit: &Unit| &unit.senses).read_with("kind", kind);
+    wiring.state("next", "memory")
+}
+
+#[test]
+fn a_field_of_another_type_or_length_is_refused() {
+    #[derive(Component)]
+    struct Wrong([i32; 6], [[f32; 2]; 2], [i32; 3]);
+    let action = || Wiring::new().output::<Action>("action");
+    let cases = [
+        (action().read(0, |wrong: &Wrong| &wrong.0), "input `senses` holds f32, but `"),
+        (action().read(0, |wrong: &Wrong| &wrong.1), "has 6 of f32 for an agent, but `"),
+        (action().read_with(1, |_: &Wrong, _: &mut [f64]| Ok(())), "Wrong` is wired to it as f64"),
+        (typed().write(0, |wrong: &mut Wrong| &mut wrong.2), "Wrong` is wired to it as i32"),
+        (typed().write(0, |wrong: &mut Wrong| &mut wrong.1), "Wrong` has 4"),
+        (typed().write_with(0, |_: &mut Wrong, _: &[bool]| Ok(())), "is wired to it as bool"),
+        (wiring().input_len("senses", 7), "but the wiring says 7"),
+    ];
+    for export in [Export::Batched, Export::Single, Export::Dynamic] {
+        let model = policy(export, &Options::new());
+        cases.iter().for_each(|(wiring, part)| assert_refused(Crowd::new(&model, wiring), part));
+    }
+}
+
+#[test]
+fn a_closure_fails_only_its_own_agent_and_the_others_decide_as_with_bytes() {
+    let write = |action: &mut Action, values: &[f32]| {
+        if action.0[0].is_nan() {
+            return Err("it is broken".into());
+        }
+        action.0 = values.try_into()?;
+        Ok(())
+    };
+    let budgets = [Budget::UNLIMITED, Budget::work(30_000)];
+    for (export, budget) in
+        [Export::Single, Export::Dynamic, Export::Batched].into_iter().zip(budgets.iter().cycle())
+    {
+        // A model that was lifted to any batch is wired as it was exported.
+        let model = policy(export, &Options::new().any_batch(export == Export::Single));
+        let mut world = World::new();
+        world.insert_resource(budget.clone());
+        let [crowd, untyped] = [typed().write_with("action", write), wiring()]
+            .map(|wiring| world.spawn(Crowd::new(&model, &wiring).unwrap()).id());
+        let once = |crowd, id| {
+            let mut agent = Agent::new(crowd, id).with_cadence(Cadence::OnDemand);
+            agent.request();
+            agent
+        };
+        let units = [(5, Some(0), 0.0), (6, None, 0.0), (6, Some(0), f32::NAN), (6, Some(0), 0.0)];
+        let agents = Vec::from_iter((0..).zip(units).map(|(id, (len, kind, action))| {
+            let unit = Unit { senses: Senses::noise(id).0[..len].into(), kind };
+            world.spawn((once(crowd, id), unit, Floats::<3>([action; 3]))).id()
+        }));
+        let reference = crate::spawn(&mut world, once(untyped, 3));
+        (0..30).for_each(|_| run_models(&mut world));
+
+        let parts =
+            ["it has 5 elements, but the model has 6", "Unit`: it has no kind", "it is broken"];
+        for (&entity, part) in agents.iter().zip(parts) {
+            let agent = world.get::<Agent>(entity).unwrap();
+            assert!(agent.error().unwrap().to_string().contains(part), "{agent:?}");
+            assert!(agent.state().is_empty() && agent.stream().step() == 0);
+        }
+        assert_eq!(world.get::<Action>(agents[0]).unwrap().0, [0.0; 3]);
+        assert_eq!(crate::decisions(&world, agents[3]), 1);
+        assert_eq!(world.get::<Action>(agents[3]), world.get::<Action>(reference));
+    }
+}
+
+#[test]
+fn an_open_size_is_settled_by_an_array_or_a_stated_length() {
+    let (mut world, model) = (World::new(), mixer());
+    let total = Wiring::new()
+        .constant("gain", tensor(&[1], &[2f32]))
+        .write("total", |total: &mut Floats<1>| &mut total.0[0]);
+    let listed = total.clone().read("samples", |samples: &Floats<3>| &samples.0[..]);
+    assert_refused(Crowd::new(&model, &listed), "`Wiring::input_len`");
+    let array = total.read("samples", |samples: &Floats<3>| &samples.0);
+    for wiring in [array, listed.input_len("samples", 3)] {
+        let crowd = world.spawn(Crowd::new(&model, &wiring).unwrap()).id();
+        let agent = (Agent::new(crowd, 0), Floats::<3>([1.0, 2.0, 3.0]), Floats::<1>([0.0]));
+        let agent = world.spawn(agent).id();
+        run_models(&mut world);
+        assert_eq!(world.get::<Floats<1>>(agent).unwrap().0, [12.0]);
+    }
 }

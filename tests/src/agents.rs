@@ -95,3 +95,21 @@ pub fn wiring() -> Wiring {
     let wiring = Wiring::new().input::<Senses>("senses").input::<Index>("kind");
     wiring.output::<Action>("action").state("next", "memory")
 }
+
+/// Sums a product for each of its senses that is positive, so that data decides its cost.
+pub fn attentive(options: &Options) -> Model {
+    let build = || -> Result<Builder> {
+        let (mut g, plain) = (Builder::new("attentive"), Attributes::new);
+        let senses = g.input("senses", DType::F32, [6])?;
+        let [table, hidden, head] = [[6, UNITS], [UNITS, UNITS], [UNITS, 3]]
+            .map(|shape| g.constant(None, noise(7, &shape)));
+        let (active, across) = (g.relu(senses)?, g.constant(None, crate::tensor(&[2], &[0i64, 1])));
+        let found = g.op("NonZero", plain(), [active])?;
+        let thoughts = g.gather(table, found, 0).and_then(|seen| g.matmul(seen, hidden))?;
+        let thought = g.op("ReduceSum", plain(), [thoughts, across])?;
+        let action = g.matmul(thought, head).and_then(|aim| g.reshape(aim, &[3]))?;
+        g.output("action", action)?;
+        Ok(g)
+    };
+    options.compile(build().unwrap().finish()).unwrap()
+}

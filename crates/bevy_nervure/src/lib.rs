@@ -5,18 +5,17 @@
 //! ```no_run
 //! # use {bevy_app::prelude::*, bevy_asset::prelude::*, bevy_ecs::prelude::*};
 //! use bevy_nervure::{Agent, CrowdModel, NervurePlugin, Wiring};
-//! use bytemuck::{Pod, Zeroable};
 //!
-//! #[derive(Component, Clone, Copy, Pod, Zeroable)]
-//! #[repr(C)]
+//! #[derive(Component)]
 //! struct Pole([f32; 4]);
 //!
-//! #[derive(Component, Clone, Copy, Pod, Zeroable)]
-//! #[repr(C)]
+//! #[derive(Component)]
 //! struct Push(i64);
 //!
 //! fn setup(mut commands: Commands, assets: Res<AssetServer>) {
-//!     let wiring = Wiring::new().input::<Pole>("observation").output::<Push>("action");
+//!     let wiring = Wiring::new()
+//!         .read("observation", |pole: &Pole| &pole.0)
+//!         .write("action", |push: &mut Push| &mut push.0);
 //!     let crowd = commands.spawn(CrowdModel::new(assets.load("cartpole.onnx"), wiring)).id();
 //!     commands.spawn((Agent::new(crowd, 0), Pole([0.0; 4]), Push(0)));
 //! }
@@ -33,7 +32,7 @@ mod diagnostics;
 mod plugin;
 mod tasks;
 
-pub use asset::ModelAsset;
+pub use asset::{ModelAsset, ModelSettings};
 pub use crowd_model::CrowdModel;
 pub use nervure;
 pub use nervure::ecs::{Agent, Budget, Cadence, Crowd, FrameNumber, Request, Wiring};

@@ -8,7 +8,7 @@ use bevy_diagnostic::{Diagnostic, DiagnosticPath, RegisterDiagnostic};
 use bevy_ecs::prelude::*;
 use bevy_ecs::schedule::{InternedScheduleLabel, ScheduleLabel};
 use nervure::Options;
-use nervure::ecs::{FrameNumber, run_models};
+use nervure::ecs::{FrameNumber, RenderedFrame, run_models};
 
 use crate::asset::ModelLoader;
 use crate::crowd_model::compile_crowds;
@@ -38,7 +38,7 @@ impl NervurePlugin {
     pub const STALENESS: DiagnosticPath = DiagnosticPath::const_new("nervure/staleness");
 
     /// Puts [`Inference`] in another schedule than `Update`. Each run of that is a frame to agents
-    /// and to the budget.
+    /// and to a budget of work. A budget of time is for all its runs in one rendered frame.
     pub fn in_schedule(self, schedule: impl ScheduleLabel) -> Self {
         Self { schedule: schedule.intern(), ..self }
     }
@@ -64,7 +64,24 @@ impl Plugin for NervurePlugin {
             .register_diagnostic(Diagnostic::new(Self::STALENESS).with_suffix(" frames"))
             .init_resource::<FrameNumber>()
             .init_resource::<Totals>()
+            .init_resource::<RenderedFrame>()
+            .add_systems(First, begin_frame.before(Inference))
             .add_systems(self.schedule, (run_models, add_up).chain().in_set(Inference))
-            .add_systems(Last, (compile_crowds.after(AssetEventSystems), publish).after(Inference));
+            .add_systems(
+                Last,
+                (compile_crowds.after(AssetEventSystems), publish, end_frame).after(Inference),
+            );
+        #[cfg(feature = "reflect")]
+        app.register_type::<crate::Agent>()
+            .register_type::<crate::Cadence>()
+            .register_type::<FrameNumber>();
     }
+}
+
+fn begin_frame(mut frame: ResMut<RenderedFrame>) {
+    frame.begin();
+}
+
+fn end_frame(mut frame: ResMut<RenderedFrame>) {
+    frame.end();
 }

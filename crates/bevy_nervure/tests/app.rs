@@ -1,14 +1,18 @@
 //! The plugin in a running app.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bevy_app::prelude::*;
 use bevy_asset::prelude::*;
 use bevy_diagnostic::{DiagnosticsPlugin, DiagnosticsStore};
+use bevy_ecs::entity_disabling::Disabled;
 use bevy_ecs::prelude::*;
-use bevy_nervure::{Agent, CrowdModel, ModelAsset, NervurePlugin, Wiring, in_background};
+use bevy_nervure::{
+    Agent, Budget, CrowdModel, ModelAsset, ModelSettings, NervurePlugin, Wiring, in_background,
+};
 use bevy_time::{Fixed, Time, TimePlugin, TimeUpdateStrategy};
 use bytemuck::{Pod, Zeroable};
 use nervure::graph::{Builder, Graph, Saver};
@@ -124,7 +128,7 @@ fn a_rewritten_file_takes_over_and_a_broken_one_doesnt() {
     save(2.0, "action", false);
     expect(&mut app, &|app| action(app, agent).weight == 2.0);
     std::fs::write(&path, "not a model").unwrap();
-    assert_eq!(expect(&mut app, &|_| log.has("it isn't an ONNX model")), 2.0);
+    assert_eq!(expect(&mut app, &|_| log.has("can't load the model")), 2.0);
     save(3.0, "renamed", false);
     assert_eq!(
         expect(&mut app, &|_| log
@@ -191,4 +195,156 @@ fn a_tflite_asset_gives_each_agent_its_variables() {
     let [_, agent] = spawn(&mut app, model, wiring);
     run_until(&mut app, |app| action(app, agent).count == 23.0);
     assert_eq!(action(&app, agent).weight, 13.0);
+}
+
+fn error(app: &App, agent: Entity) -> String {
+    let error = app.world().get::<Agent>(agent).unwrap().error();
+    error.map(ToString::to_string).unwrap_or_default()
+}
+
+#[test]
+fn an_agent_is_told_why_its_crowd_has_no_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut app = app(folder.path(), NervurePlugin::default());
+    let model = app.world().resource::<AssetServer>().load("late.onnx");
+    let [crowd, agent] = spawn(&mut app, model, wiring());
+    let miswired = add_counter(&mut app, wiring().output::<Action>("aim"));
+    let [_, handleless] = spawn(&mut app, Handle::default(), wiring());
+    run_until(&mut app, |app| error(app, agent).contains("late.onnx"));
+    run_until(&mut app, |app| error(app, miswired).contains("no output `aim`"));
+    run_until(&mut app, |app| error(app, handleless).contains("no asset"));
+    assert!(app.world().get::<CrowdModel>(crowd).unwrap().error().is_some());
+
+    Saver::new().save(&counter(1.0, "action"), folder.path().join("late.onnx")).unwrap();
+    app.world().resource::<AssetServer>().reload("late.onnx");
+    run_until(&mut app, |app| action(app, agent).count > 0.0);
+    assert_eq!(error(&app, agent), "");
+}
+
+#[test]
+fn a_disabled_crowd_catches_up_with_a_reload_and_goes_with_its_model() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut app = app(folder.path(), NervurePlugin::default());
+    let agent = add_counter(&mut app, wiring());
+    run_until(&mut app, |app| {
+        assert_eq!(error(app, agent), "");
+        action(app, agent).count > 0.0
+    });
+    let crowd = app.world().get::<Agent>(agent).unwrap().crowd();
+    let handle = app
+        .world_mut()
+        .entity_mut(crowd)
+        .insert(Disabled)
+        .get::<CrowdModel>()
+        .unwrap()
+        .model()
+        .clone();
+    let model = ModelAsset(Options::new().compile(counter(2.0, "action")).unwrap());
+    app.world_mut().resource_mut::<Assets<ModelAsset>>().insert(&handle, model).unwrap();
+    (0..5).for_each(|_| app.update());
+    app.world_mut().entity_mut(crowd).remove::<Disabled>();
+    run_until(&mut app, |app| action(app, agent).weight == 2.0);
+
+    app.world_mut().entity_mut(crowd).remove::<CrowdModel>();
+    let count = action(&app, agent).count;
+    app.update();
+    assert_eq!(action(&app, agent).count, count);
+    assert!(error(&app, agent).contains("has no `Crowd`"));
+}
+
+#[test]
+fn the_ticks_after_a_hitch_share_a_budget_of_time_but_not_one_of_work() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut app = app(folder.path(), NervurePlugin::default().in_schedule(FixedUpdate));
+    app.insert_resource(Time::<Fixed>::from_hz(64.0));
+    app.insert_resource(TimeUpdateStrategy::ManualDuration(Duration::from_millis(250)));
+    // Each decision takes 10 µs by this clock.
+    let now = Arc::new(AtomicU64::new(0));
+    let clock = now.clone();
+    let tick = move |_: &mut Action, _: &[f32]| {
+        clock.fetch_add(10, Relaxed);
+        Ok(())
+    };
+    let first = add_counter(&mut app, wiring().write_with("next", tick));
+    run_until(&mut app, |app| action(app, first).count > 0.0);
+    let crowd = app.world().get::<Agent>(first).unwrap().crowd();
+    app.world_mut().spawn_batch((1..1000).map(|id| (Agent::new(crowd, id), Action::zeroed())));
+
+    let mut served = |budget: Budget| {
+        app.insert_resource(budget);
+        (0..5).for_each(|_| app.update());
+        let diagnostics = app.world().resource::<DiagnosticsStore>();
+        diagnostics.get_measurement(&NervurePlugin::SERVED).unwrap().value
+    };
+    let timed = Budget::time(Duration::from_millis(2));
+    let timed = served(timed.with_clock(move || Duration::from_micros(now.load(Relaxed))));
+    assert!((150.0..=220.0).contains(&timed), "{timed}");
+    let counted = served(Budget::work(100_000));
+    assert!(counted > 16.0 * 20.0 && counted % 16.0 == 0.0, "{counted}");
+}
+
+#[test]
+fn each_asset_has_its_settings() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["plain.tflite", "coded.tflite", "meta.tflite"] {
+        std::fs::write(folder.path().join(name), nervure_tests::tflite::two_ways_in().bytes())
+            .unwrap();
+    }
+    let meta = r#"(meta_format_version: "1.0", asset: Load(
+        loader: "bevy_nervure::ModelLoader", settings: (entry_point: Some("negate"))))"#;
+    std::fs::write(folder.path().join("meta.tflite.meta"), meta).unwrap();
+    let mut app = app(folder.path(), NervurePlugin::default());
+    let assets = app.world().resource::<AssetServer>().clone();
+    let negate = |settings: &mut ModelSettings| settings.entry_point = Some("negate".into());
+    let coded = assets.load_builder().with_settings(negate).load("coded.tflite");
+    let ones = Tensor::from_slice(&[2], &[1f32; 2]).unwrap();
+    let wiring = Wiring::new().constant(0, ones).output::<Action>(0);
+    for (model, result) in
+        [(assets.load("plain.tflite"), 1.0), (coded, -1.0), (assets.load("meta.tflite"), -1.0)]
+    {
+        let [_, agent] = spawn(&mut app, model, wiring.clone());
+        run_until(&mut app, |app| action(app, agent).count != 0.0 || !error(app, agent).is_empty());
+        assert_eq!((action(&app, agent).count, error(&app, agent)), (result, String::new()));
+    }
+}
+
+#[cfg(feature = "reflect")]
+#[test]
+fn reflection_takes_an_agent_to_another_app_and_maps_its_crowd() {
+    use bevy_ecs::relationship::RelationshipHookMode;
+    use bevy_reflect::serde::{ReflectDeserializer, ReflectSerializer};
+    use serde::de::DeserializeSeed;
+
+    let folder = tempfile::tempdir().unwrap();
+    let [mut old, mut new] = [(); 2].map(|()| app(folder.path(), NervurePlugin::default()));
+    let agent = add_counter(&mut old, wiring());
+    run_until(&mut old, |app| action(app, agent).count == 7.0);
+    let (saved, registry) = (
+        old.world().get::<Agent>(agent).unwrap(),
+        new.world().resource::<AppTypeRegistry>().clone(),
+    );
+    let registry = registry.read();
+    let text = serde_json::to_string(&ReflectSerializer::new(saved, &registry)).unwrap();
+    let plain: Agent = serde_json::from_str(&serde_json::to_string(saved).unwrap()).unwrap();
+    assert_eq!((plain.crowd(), plain.to_bytes()), (saved.crowd(), saved.to_bytes()));
+    assert!(serde_json::from_str::<Agent>(r#"{"crowd": 1, "bytes": [1, 2]}"#).is_err());
+
+    new.world_mut().spawn_empty();
+    let loaded = add_counter(&mut new, wiring());
+    run_until(&mut new, |app| action(app, loaded).count > 0.0);
+    let crowd = new.world().get::<Agent>(loaded).unwrap().crowd();
+    assert_ne!(crowd, saved.crowd());
+    let mut json = serde_json::Deserializer::from_str(&text);
+    let value = ReflectDeserializer::new(&registry).deserialize(&mut json).unwrap();
+    let component = registry.get_type_data::<ReflectComponent>(std::any::TypeId::of::<Agent>());
+    component.unwrap().apply_or_insert_mapped(
+        &mut new.world_mut().entity_mut(loaded),
+        &*value,
+        &registry,
+        &mut (saved.crowd(), crowd),
+        RelationshipHookMode::Run,
+    );
+    new.insert_resource(*old.world().resource::<bevy_nervure::FrameNumber>());
+    new.update();
+    assert_eq!(action(&new, loaded).count, 8.0);
 }

@@ -229,6 +229,9 @@ typedef struct NervureBuffer {
 // A number: how many signatures' plans are kept.
 #define NERVURE_MAX_SIGNATURES 9
 
+// A number: unless it is 0, a model that was exported for a batch of 1 takes any number of rows.
+#define NERVURE_ANY_BATCH 10
+
 // What a run takes.
 #define NERVURE_INPUTS 0
 
@@ -334,6 +337,11 @@ NervureStatus nervure_agent_set_record(struct NervureAgent agent, size_t record)
 // Has it decide every that many frames, or for 0 only on request.
 NervureStatus nervure_agent_set_cadence(struct NervureAgent agent, uint32_t frames);
 
+// Has it decide once in that many frames: in those whose number leaves the same remainder as its id.
+// Agents whose ids count up are so spread evenly over the frames.
+NervureStatus nervure_agent_set_staggered(struct NervureAgent agent,
+                                          uint32_t frames);
+
 // Gives it a head start of that many frames in the queue.
 NervureStatus nervure_agent_set_priority(struct NervureAgent agent, uint16_t frames);
 
@@ -359,6 +367,23 @@ NervureStatus nervure_agent_state(struct NervureAgent agent,
 // Sets its states, as from a saved game. No bytes reset them. With the wrong size, its turns fail.
 NervureStatus nervure_agent_set_state(struct NervureAgent agent, const void *data, size_t bytes);
 
+// Gives the size of a snapshot of it, and copies that to `data` unless it is null. The size may change
+// with each frame.
+//
+// A snapshot holds all but the record: the id, cadence, priority, states, place in the queue, and any run
+// that a budget of multiply-adds has paused. It is the same on every target, and every later release
+// loads it.
+NervureStatus nervure_agent_save(struct NervureAgent agent,
+                                 void *data,
+                                 size_t capacity,
+                                 size_t *bytes);
+
+// Makes it the agent that was saved, in this process or another. It keeps its record. Damaged bytes, or
+// those of another model, are an error and change nothing.
+NervureStatus nervure_agent_load(struct NervureAgent agent,
+                                 const void *data,
+                                 size_t bytes);
+
 // Removes an agent, even in the middle of its decision.
 NervureStatus nervure_agent_destroy(struct NervureAgent agent);
 
@@ -375,6 +400,16 @@ NervureStatus nervure_crowd_run(struct NervureCrowd crowd,
                                 size_t record_count,
                                 struct NervureBudget budget,
                                 struct NervureReport *report);
+
+// Gives the number of its next frame, which counts up from 0. Save it with the agents.
+NervureStatus nervure_crowd_frame(struct NervureCrowd crowd, uint64_t *frame);
+
+// Sets the number of its next frame, as when its agents are loaded.
+NervureStatus nervure_crowd_set_frame(struct NervureCrowd crowd, uint64_t frame);
+
+// Gives back the memory that it keeps for as many agents as it has ever had. Some of that goes only in
+// the next frame, which allocates for the agents that are left.
+NervureStatus nervure_crowd_shrink(struct NervureCrowd crowd);
 
 // Swaps in another model, wired in the same way. Agents keep each state that has the same name and
 // size there. If it fails, the old model stays.

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use nervure::Stream;
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Agent, Cadence};
+use nervure::ecs::{Agent, Cadence, Crowd};
 
 use crate::crowd::{Hosted, NervureCrowd};
 use crate::foreign::{array, slice, target};
@@ -91,6 +91,13 @@ pub extern "C" fn nervure_agent_set_cadence(agent: NervureAgent, frames: u32) ->
     agent.set(|own| own.set_cadence(cadence))
 }
 
+/// Has it decide once in that many frames: in those whose number leaves the same remainder as its id.
+/// Agents whose ids count up are so spread evenly over the frames.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_agent_set_staggered(agent: NervureAgent, frames: u32) -> NervureStatus {
+    agent.set(|agent| agent.set_cadence(Cadence::Staggered(frames)))
+}
+
 /// Gives it a head start of that many frames in the queue.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_agent_set_priority(agent: NervureAgent, frames: u16) -> NervureStatus {
@@ -139,19 +146,33 @@ pub unsafe extern "C" fn nervure_agent_state(
     capacity: usize,
     bytes: Option<&mut MaybeUninit<usize>>,
 ) -> NervureStatus {
-    agent.read(|own| {
-        let (bytes, len) = (target(bytes)?, own.state().len());
-        if !data.is_null() {
-            if capacity < len {
-                return Err(invalid(format_args!("the state has {len} bytes, not {capacity}")));
-            }
-            let room = array::<u8>("the state", data.cast(), len)?;
-            // SAFETY: by the header's conditions, it has room for that many.
-            unsafe { own.state().as_ptr().copy_to(room.cast(), len) };
+    // SAFETY: the header's conditions.
+    agent.read(|agent| unsafe { give("the state", agent.state(), data, capacity, bytes) })
+}
+
+/// Gives the size of `source`, and copies it to `data` unless that is null.
+///
+/// # Safety
+///
+/// Unless `data` is null, it must have room for `capacity` bytes.
+unsafe fn give(
+    what: &str,
+    source: &[u8],
+    data: *mut c_void,
+    capacity: usize,
+    bytes: Option<&mut MaybeUninit<usize>>,
+) -> Outcome {
+    let (bytes, len) = (target(bytes)?, source.len());
+    if !data.is_null() {
+        if capacity < len {
+            return Err(invalid(format_args!("{what} has {len} bytes, not {capacity}")));
         }
-        bytes.write(len);
-        Ok(())
-    })
+        let room = array::<u8>(what, data.cast(), len)?;
+        // SAFETY: the caller vouches for the room.
+        unsafe { source.as_ptr().copy_to(room.cast(), len) };
+    }
+    bytes.write(len);
+    Ok(())
 }
 
 /// Sets its states, as from a saved game. No bytes reset them. With the wrong size, its turns fail.
@@ -164,6 +185,45 @@ pub unsafe extern "C" fn nervure_agent_set_state(
     agent.change(|own| {
         // SAFETY: the header's conditions.
         own.set_state(unsafe { slice("the state", data.cast(), bytes)? });
+        Ok(())
+    })
+}
+
+/// Gives the size of a snapshot of it, and copies that to `data` unless it is null. The size may change
+/// with each frame.
+///
+/// A snapshot holds all but the record: the id, cadence, priority, states, place in the queue, and any run
+/// that a budget of multiply-adds has paused. It is the same on every target, and every later release
+/// loads it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_agent_save(
+    agent: NervureAgent,
+    data: *mut c_void,
+    capacity: usize,
+    bytes: Option<&mut MaybeUninit<usize>>,
+) -> NervureStatus {
+    agent.with_entity(|Hosted { world, saved, .. }, entity| {
+        saved.clear();
+        world.get::<Agent>(entity).expect("it was just found").write_bytes(saved);
+        // SAFETY: the header's conditions.
+        unsafe { give("the snapshot", saved, data, capacity, bytes) }
+    })
+}
+
+/// Makes it the agent that was saved, in this process or another. It keeps its record. Damaged bytes, or
+/// those of another model, are an error and change nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_agent_load(
+    agent: NervureAgent,
+    data: *const c_void,
+    bytes: usize,
+) -> NervureStatus {
+    agent.with_entity(|Hosted { world, crowd, .. }, entity| {
+        // SAFETY: the header's conditions.
+        let loaded =
+            Agent::from_bytes(*crowd, unsafe { slice("the snapshot", data.cast(), bytes)? })?;
+        world.get::<Crowd>(*crowd).expect("it is never despawned").check(&loaded)?;
+        *world.get_mut::<Agent>(entity).expect("it was just found") = loaded;
         Ok(())
     })
 }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Budget, Crowd, Wiring, run_models};
+use nervure::ecs::{Budget, Crowd, FrameNumber, Wiring, run_models};
 
 use crate::agent::NervureAgent;
 use crate::budget::NervureBudget;
@@ -40,6 +40,8 @@ pub struct Hosted {
     pub crowd: Entity,
     /// No agent's record is past this one, though perhaps none is this one any more.
     pub last_record: Option<usize>,
+    /// Where an agent is written before it is copied to the caller.
+    pub saved: Vec<u8>,
     wiring: Wiring,
     records: Records,
     places: QueryState<&'static Record>,
@@ -76,9 +78,18 @@ pub unsafe extern "C" fn nervure_crowd_create(
         // SAFETY: the header's conditions, and only `nervure_crowd_run` runs the world.
         let ((wiring, records), mut world) = (unsafe { wiring.translate()? }, World::new());
         world.init_resource::<Budget>();
+        world.init_resource::<FrameNumber>();
         let own = world.spawn(Crowd::new(&model.get()?, &wiring)?).id();
         let places = world.query();
-        let hosted = Hosted { world, crowd: own, last_record: None, wiring, records, places };
+        let hosted = Hosted {
+            world,
+            crowd: own,
+            last_record: None,
+            saved: Vec::new(),
+            wiring,
+            records,
+            places,
+        };
         target(crowd)?.write(NervureCrowd { id: CROWDS.insert(hosted)? });
         Ok(())
     })
@@ -115,6 +126,37 @@ pub unsafe extern "C" fn nervure_crowd_run(
                 longest_wait: done.longest_wait,
             });
         }
+        Ok(())
+    })
+}
+
+/// Gives the number of its next frame, which counts up from 0. Save it with the agents.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_crowd_frame(
+    crowd: NervureCrowd,
+    frame: Option<&mut MaybeUninit<u64>>,
+) -> NervureStatus {
+    crowd.with(|hosted| {
+        target(frame)?.write(hosted.world.resource::<FrameNumber>().0);
+        Ok(())
+    })
+}
+
+/// Sets the number of its next frame, as when its agents are loaded.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_crowd_set_frame(crowd: NervureCrowd, frame: u64) -> NervureStatus {
+    crowd.with(|hosted| {
+        hosted.world.insert_resource(FrameNumber(frame));
+        Ok(())
+    })
+}
+
+/// Gives back the memory that it keeps for as many agents as it has ever had. Some of that goes only in
+/// the next frame, which allocates for the agents that are left.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_crowd_shrink(crowd: NervureCrowd) -> NervureStatus {
+    crowd.with(|Hosted { world, crowd, .. }| {
+        world.get_mut::<Crowd>(*crowd).expect("it is never despawned").shrink_to_fit();
         Ok(())
     })
 }

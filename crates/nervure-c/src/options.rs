@@ -28,6 +28,8 @@ pub const NERVURE_INLINING_LIMIT: NervureOptionKey = 7;
 pub const NERVURE_LOOP_LIMIT: NervureOptionKey = 8;
 /// A number: how many signatures' plans are kept.
 pub const NERVURE_MAX_SIGNATURES: NervureOptionKey = 9;
+/// A number: unless it is 0, a model that was exported for a batch of 1 takes any number of rows.
+pub const NERVURE_ANY_BATCH: NervureOptionKey = 10;
 
 /// One choice about how to load a model.
 #[repr(C)]
@@ -60,6 +62,7 @@ pub unsafe fn gather(listed: *const NervureOption, count: usize) -> Outcome<Opti
             NERVURE_INLINING_LIMIT => options.inlining_limit(size),
             NERVURE_LOOP_LIMIT => options.loop_limit(option.number),
             NERVURE_MAX_SIGNATURES => options.max_signatures(size),
+            NERVURE_ANY_BATCH => options.any_batch(size > 0),
             key => return Err(invalid(format_args!("{key} isn't the key of an option"))),
         })
     })

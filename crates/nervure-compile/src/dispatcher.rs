@@ -16,6 +16,7 @@ use crate::blueprint::Blueprint;
 use crate::compiler::Compiler;
 use crate::foresight::Foresight;
 use crate::pipeline::{self, MODEL};
+use crate::price::Estimate;
 use crate::row_candidates::{Candidate, row_candidates};
 use crate::{Form, Given, Job, Script, Settings, Specialisation, ensure_supported};
 
@@ -28,6 +29,8 @@ pub struct Dispatcher {
     /// For each input, whether its value is part of a signature.
     decides_shape: Vec<bool>,
     row_candidates: Vec<Candidate>,
+    /// Its price, if data decides the size of an input.
+    estimate: Option<Estimate>,
     /// The inputs as callers give them, if the model is lifted to any batch.
     batched_inputs: Option<Vec<Terminal>>,
     /// Most recently used first.
@@ -77,6 +80,7 @@ impl Dispatcher {
             blueprint: blueprint.clone(),
             compiler: compiler.clone(),
             is_inner: true,
+            estimate: Estimate::new(&graph)?,
             batched_inputs: None,
             cache: Mutex::default(),
             compiling: Mutex::default(),

@@ -256,6 +256,13 @@ pub fn inline_branch(graph: &mut Graph, op: OpId) -> Result<Option<Vec<OpId>>> {
     Ok(Some(inlined))
 }
 
+/// Visits a simplified graph, and each that is nested in it.
+pub fn for_each_graph(graph: &Graph, visit: &mut dyn FnMut(&Graph) -> Result<()>) -> Result<()> {
+    visit(graph)?;
+    let routines = graph.each::<Nested>().flat_map(|(_, nested)| nested.0.iter());
+    routines.flat_map(|routine| &routine.graph).try_for_each(|graph| for_each_graph(graph, visit))
+}
+
 /// The value of a condition.
 pub fn truth(dtype: DType, bytes: &[u8]) -> Result<bool> {
     match (dtype, bytes) {

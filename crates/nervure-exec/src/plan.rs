@@ -164,6 +164,11 @@ impl Plan {
         self.arena_bytes
     }
 
+    /// How many parts it has, between which a run can pause.
+    pub fn parts(&self) -> usize {
+        self.parts.len()
+    }
+
     /// Roughly its cost, in multiply-adds.
     pub fn work(&self) -> u64 {
         self.work

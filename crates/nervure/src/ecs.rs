@@ -5,21 +5,20 @@
 //! serves both until the frame's [`Budget`] is spent, and goes on in the next.
 //!
 //! ```
-//! use bytemuck::{Pod, Zeroable};
 //! use nervure::ecs::bevy_ecs::{self, prelude::*};
 //! use nervure::ecs::{Agent, Crowd, Wiring, run_models};
 //! # let model = nervure::Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../../assets/cartpole.onnx"))?;
 //!
-//! #[derive(Component, Clone, Copy, Pod, Zeroable)]
-//! #[repr(C)]
+//! #[derive(Component)]
 //! struct Pole([f32; 4]);
 //!
-//! #[derive(Component, Clone, Copy, Pod, Zeroable)]
-//! #[repr(C)]
+//! #[derive(Component)]
 //! struct Push(i64);
 //!
 //! let mut world = World::new();
-//! let wiring = Wiring::new().input::<Pole>("observation").output::<Push>("action");
+//! let wiring = Wiring::new()
+//!     .read("observation", |pole: &Pole| &pole.0)
+//!     .write("action", |push: &mut Push| &mut push.0);
 //! let crowd = world.spawn(Crowd::new(&model, &wiring)?).id();
 //! let cart = world.spawn((Agent::new(crowd, 0), Pole([0.0, 0.0, 0.1, 0.5]), Push(0))).id();
 //! run_models(&mut world);
@@ -31,8 +30,14 @@ mod access;
 mod agent;
 mod budget;
 mod crowd;
+mod directory;
+mod enrolment;
 mod executor;
+mod field;
+mod fingerprint;
+mod home;
 mod job;
+mod link;
 mod memory;
 mod policy;
 mod queue;
@@ -43,9 +48,10 @@ mod wiring;
 
 pub use agent::{Agent, Cadence};
 pub use bevy_ecs;
-pub use budget::Budget;
-pub use crowd::{Crowd, Report};
+pub use budget::{Budget, RenderedFrame};
+pub use crowd::{Crowd, CrowdStatus, Report};
 pub use executor::{FrameNumber, run_models};
+pub use field::Field;
 pub use job::Job;
 pub use request::Request;
 pub use wiring::Wiring;

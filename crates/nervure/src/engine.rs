@@ -14,7 +14,7 @@ mod workspace;
 use std::cell::Cell;
 
 pub(crate) use batch::{Batch, Column};
-use nervure_compile::Given;
+use nervure_compile::{Given, Price};
 use nervure_exec::{Advanced, Control, Parallel, Randomness};
 pub(crate) use workspace::Workspace;
 
@@ -31,9 +31,18 @@ pub(crate) struct Surroundings<'a> {
     pub control: Control<'a>,
     /// How many trips all loops have made.
     pub trips: &'a Cell<u64>,
+    /// The price of what has been started, if anyone wants it.
+    pub price: Option<&'a Cell<Price>>,
 }
 
 impl Surroundings<'_> {
+    #[inline]
+    fn charge(self, price: impl FnOnce() -> Price) {
+        if let Some(total) = self.price {
+            total.set(total.get().plus(price()));
+        }
+    }
+
     /// Does a part of the run, after `done` work in this call, and counts it as at least one more.
     fn part(self, done: &mut u64, part: impl FnOnce(Self) -> Result<Advanced>) -> Result<bool> {
         let advanced = part(Self { control: self.control.after(*done), ..self })?;

@@ -255,7 +255,8 @@ impl Run {
         control: Control<'_>,
     ) -> Result<Advanced> {
         let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
-        let around = Surroundings { randomness: &self.randomness, parallel, control, trips };
+        let around =
+            Surroundings { randomness: &self.randomness, parallel, control, trips, price: None };
         let advanced = self.workspace.advance(input, &mut self.outputs.tensors, around)?;
         if advanced.finished {
             self.randomness.advance();
@@ -270,8 +271,13 @@ impl Run {
         buffers: impl IntoIterator<Item = (impl Key, impl Into<OutputBuffer<'b>>)>,
     ) -> Result<()> {
         let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
-        let around =
-            Surroundings { randomness: &self.randomness, parallel, control: Control::Free, trips };
+        let around = Surroundings {
+            randomness: &self.randomness,
+            parallel,
+            control: Control::Free,
+            trips,
+            price: None,
+        };
         let Outputs { ports, tensors } = &mut self.outputs;
         self.workspace.forget_outputs();
         self.workspace.advance_into(input, around, |bound, plans, rows| {

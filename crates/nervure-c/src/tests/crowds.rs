@@ -167,3 +167,46 @@ fn nothing_outside_the_records_is_reached() {
     ok(nervure_crowd_destroy(crowd));
     fails(nervure_agent_request(agents[0]), NERVURE_STALE, "the crowd was destroyed");
 }
+
+fn save(agent: NervureAgent) -> Vec<u8> {
+    // SAFETY: the arguments are as they say.
+    unsafe {
+        let mut saved = vec![0u8; made(|bytes| nervure_agent_save(agent, null_mut(), 0, bytes))];
+        made(|bytes| nervure_agent_save(agent, saved.as_mut_ptr().cast(), saved.len(), bytes));
+        saved
+    }
+}
+
+fn load_agent(agent: NervureAgent, saved: &[u8]) -> NervureStatus {
+    // SAFETY: the arguments are as they say.
+    unsafe { nervure_agent_load(agent, saved.as_ptr().cast(), saved.len()) }
+}
+
+#[test]
+fn a_saved_crowd_goes_on_in_another_as_it_would_have() {
+    let budget = NervureBudget { unit: NERVURE_MULTIPLY_ADDS, amount: 70_000 };
+    let [(_, old, mut old_units, old_agents), (_, new, _, new_agents)] = [9, 9].map(populated);
+    ok(nervure_agent_set_staggered(old_agents[4], 3));
+    (0..10).for_each(|_| _ = frame(old, &mut old_units, budget));
+    let mut new_units = old_units.clone();
+    ok(nervure_crowd_set_frame(new, made(|number| nervure_crowd_frame(old, number))));
+    old_agents.iter().zip(&new_agents).for_each(|(&old, &new)| ok(load_agent(new, &save(old))));
+    ok(nervure_crowd_shrink(old));
+    let mut served = 0;
+    for number in 0..30 {
+        for (crowd, units) in [(old, &mut old_units), (new, &mut new_units)] {
+            units.iter_mut().for_each(|unit| unit.senses = Senses::noise(number).0);
+            served += frame(crowd, units, budget).served;
+        }
+        assert!(old_units.iter().zip(&new_units).all(|(old, new)| old.action == new.action));
+    }
+    assert!(served > 20);
+
+    let (mut saved, kept) = (save(old_agents[0]), save(new_agents[1]));
+    let other = agents::policy(Export::Dynamic, &Options::new());
+    ok(nervure_crowd_set_model(new, NervureModel::keep(other).unwrap()));
+    fails(load_agent(new_agents[1], &saved), NERVURE_INVALID_INPUT, "another model");
+    saved[60] ^= 1;
+    fails(load_agent(new_agents[1], &saved), NERVURE_INVALID_INPUT, "damaged");
+    assert_eq!(save(new_agents[1]), kept);
+}

@@ -9,7 +9,7 @@ use nervure_tensor::{Result, Tensor};
 use super::Dispatcher;
 use crate::compiler::Compiler;
 use crate::pipeline::{self, NARROWED};
-use crate::{Given, Job, Specialisation};
+use crate::{Given, Job, Plans, Price, Specialisation};
 
 impl Dispatcher {
     /// The model with some inputs made constant, and only some outputs. Also gives the position here
@@ -39,6 +39,19 @@ impl Dispatcher {
         graph.edit_ports(main, |own, _| *own = terminals(&kept));
         let compiler = Compiler { is_frozen: Arc::default(), ..self.compiler.clone() };
         Ok((Self { is_inner: false, ..Self::inner(graph, &compiler)? }, kept))
+    }
+
+    /// What a run that has been started on some of its plans counts as, whichever those are.
+    pub fn price<'a>(
+        &self,
+        plans: &Plans,
+        rows: usize,
+        input: impl Fn(usize) -> Given<'a>,
+    ) -> Price {
+        match &self.estimate {
+            Some(estimate) => estimate.price(input),
+            None => Price::of_plans(plans, rows),
+        }
     }
 
     /// Every plan for any number of agents with inputs like `one`, unless they must run one by one.

@@ -37,6 +37,7 @@ impl Dispatcher {
             is_inner: false,
             decides_shape: self.decides_shape.clone(),
             row_candidates: Vec::new(),
+            estimate: None,
             batched_inputs: Some(inputs.iter().cloned().map(with_rows).collect()),
             cache: Mutex::default(),
             compiling: Mutex::default(),

@@ -1,98 +1,27 @@
-//! Reaching the user's components without naming their types.
+//! Reaching the agents in a role without naming its type.
 
-use std::any::type_name;
-use std::fmt;
-use std::sync::Arc;
+use std::any::{TypeId, type_name};
 
 use bevy_ecs::archetype::Archetype;
 use bevy_ecs::change_detection::Tick;
-use bevy_ecs::component::{ComponentId, Mutable};
+use bevy_ecs::component::ComponentId;
 use bevy_ecs::entity_disabling::DefaultQueryFilters;
+use bevy_ecs::lifecycle::HookContext;
 use bevy_ecs::prelude::*;
 use bevy_ecs::query::QueryData;
+use bevy_ecs::world::DeferredWorld;
 
 use super::Agent;
 use super::agent::Mind;
-use super::turns::Turn;
-use crate::engine::Column;
-
-/// One type of component, as bytes.
-#[derive(Clone)]
-pub(super) struct Link {
-    pub name: &'static str,
-    pub size: usize,
-    pub open: Arc<Open>,
-}
-
-type Open = dyn Fn(&mut World) -> (ComponentId, Box<dyn Carrier>) + Send + Sync;
-
-impl Link {
-    pub fn reading<T: Component>(size: usize, read: impl Read<T>) -> Self {
-        let open = move |world: &mut World| -> (_, Box<dyn Carrier>) {
-            (world.register_component::<T>(), Box::new((query::<&T>(world), read.clone())))
-        };
-        Self { name: type_name::<T>(), size, open: Arc::new(open) }
-    }
-
-    pub fn writing<T: Component<Mutability = Mutable>>(size: usize, write: impl Write<T>) -> Self {
-        let open = move |world: &mut World| -> (_, Box<dyn Carrier>) {
-            (world.register_component::<T>(), Box::new((query::<&mut T>(world), write.clone())))
-        };
-        Self { name: type_name::<T>(), size, open: Arc::new(open) }
-    }
-}
-
-pub(super) trait Read<T>: Fn(&T, &mut [u8]) + Clone + Send + Sync + 'static {}
-
-impl<T, F: Fn(&T, &mut [u8]) + Clone + Send + Sync + 'static> Read<T> for F {}
-
-pub(super) trait Write<T>: Fn(&mut T, &[u8]) + Clone + Send + Sync + 'static {}
-
-impl<T, F: Fn(&mut T, &[u8]) + Clone + Send + Sync + 'static> Write<T> for F {}
-
-impl fmt::Debug for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-/// A link in one world.
-pub(super) trait Carrier: Send + Sync {
-    /// Copies each member's component to its row, or from it. One that has none is passed over.
-    fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column);
-}
-
-impl<T: Component, F: Read<T>> Carrier for (QueryState<&'static T>, F) {
-    fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column) {
-        let components =
-            self.0.query(world).iter_many_inner(members.iter().map(|turn| turn.entity()));
-        for (row, component) in components.enumerate() {
-            if let Ok(component) = component {
-                self.1(component, column.row_mut(row));
-            }
-        }
-    }
-}
-
-impl<T: Component<Mutability = Mutable>, F: Write<T>> Carrier for (QueryState<&'static mut T>, F) {
-    fn carry(&mut self, world: &mut World, members: &[Turn], column: &mut Column) {
-        let mut components = self.0.query_mut(world);
-        for (row, turn) in members.iter().enumerate() {
-            if let Ok(mut component) = components.get_mut(turn.entity()) {
-                self.1(&mut component, column.row(row));
-            }
-        }
-    }
-}
 
 /// The components that hide an entity from queries.
-pub(super) fn disabling(world: &World) -> Vec<ComponentId> {
-    world.get_resource().into_iter().flat_map(DefaultQueryFilters::disabling_ids).collect()
+pub(super) fn disabling(world: &World) -> impl Iterator<Item = ComponentId> {
+    world.get_resource().into_iter().flat_map(DefaultQueryFilters::disabling_ids)
 }
 
 /// A query that disabled entities match too.
-fn query<D: QueryData>(world: &mut World) -> QueryState<D> {
-    let (ids, mut builder) = (disabling(world), QueryBuilder::new(world));
+pub(super) fn query<D: QueryData>(world: &mut World) -> QueryState<D> {
+    let (ids, mut builder) = (Vec::from_iter(disabling(world)), QueryBuilder::new(world));
     for id in ids {
         builder.or(|either| _ = either.with_id(id).without_id(id));
     }
@@ -101,11 +30,40 @@ fn query<D: QueryData>(world: &mut World) -> QueryState<D> {
 
 /// One type of [`Agent`].
 #[derive(Clone, Copy)]
-pub(super) struct Role(pub fn(&mut World) -> Box<dyn Roster>);
+pub(super) struct Role {
+    pub id: TypeId,
+    pub name: &'static str,
+    pub open: fn(&mut World) -> Box<dyn Roster>,
+}
 
 impl Role {
     pub fn of<R: 'static>() -> Self {
-        Self(|world| Box::new(query::<Member<R>>(world)))
+        let open = |world: &mut World| -> Box<dyn Roster> { Box::new(query::<Member<R>>(world)) };
+        Self { id: TypeId::of::<R>(), name: type_name::<R>(), open }
+    }
+}
+
+/// Every role that an agent has had in a world, so that one which no crowd serves is noticed too.
+#[derive(Resource, Default)]
+pub(super) struct Roles(pub Vec<Role>);
+
+impl Roles {
+    fn has(&self, role: Role) -> bool {
+        self.0.iter().any(|known| known.id == role.id)
+    }
+
+    pub fn add(&mut self, role: Role) {
+        if !self.has(role) {
+            self.0.push(role);
+        }
+    }
+
+    /// The hook for an agent that is added to an entity.
+    pub fn note<R: 'static>(mut world: DeferredWorld<'_>, _: HookContext) {
+        if !world.get_resource::<Self>().is_some_and(|roles| roles.has(Role::of::<R>())) {
+            let add = |world: &mut World| world.get_resource_or_init::<Self>().add(Role::of::<R>());
+            world.commands().queue(add);
+        }
     }
 }
 
@@ -113,13 +71,8 @@ impl Role {
 pub(super) trait Roster: Send + Sync {
     fn count(&mut self, world: &World) -> usize;
 
-    /// Visits those that have changed since a tick, or else all. It doesn't count as changing them.
-    fn visit(
-        &mut self,
-        world: &mut World,
-        since: Option<Tick>,
-        visit: &mut dyn FnMut(Entity, &mut Mind),
-    );
+    /// Lists those that have changed since a tick, or else all.
+    fn list(&mut self, world: &mut World, since: Option<Tick>, entities: &mut Vec<Entity>);
 
     /// Lets `work` look them up.
     fn open(&mut self, world: &mut World, work: &mut dyn FnMut(&mut dyn Minds));
@@ -137,16 +90,11 @@ impl<R: 'static> Roster for QueryState<Member<R>> {
         self.iter(world).size_hint().1.unwrap_or(0)
     }
 
-    fn visit(
-        &mut self,
-        world: &mut World,
-        since: Option<Tick>,
-        visit: &mut dyn FnMut(Entity, &mut Mind),
-    ) {
+    fn list(&mut self, world: &mut World, since: Option<Tick>, entities: &mut Vec<Entity>) {
         let now = world.change_tick();
-        self.iter_mut(world).for_each(|(entity, mut agent, _)| {
+        self.iter_mut(world).for_each(|(entity, agent, _)| {
             if since.is_none_or(|since| agent.last_changed().is_newer_than(since, now)) {
-                visit(entity, &mut agent.bypass_change_detection().mind);
+                entities.push(entity);
             }
         });
     }

@@ -1,32 +1,57 @@
 //! An entity that a model decides for.
 
+mod saved;
+#[cfg(feature = "serde")]
+mod serialised;
+
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
+use bevy_ecs::entity::MapEntities;
 use bevy_ecs::prelude::*;
+#[cfg(feature = "reflect")]
+use {
+    bevy_ecs::reflect::ReflectMapEntities,
+    bevy_reflect::{Reflect, ReflectDeserialize, ReflectSerialize},
+};
 
+use super::access::Roles;
 use super::memory::Memory;
 use crate::{Error, Stream};
 
 /// How often an [`Agent`] wants a decision. A budget may make it wait longer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "reflect", derive(Reflect), reflect(Clone, Debug, PartialEq))]
 #[non_exhaustive]
 pub enum Cadence {
     /// At once, and then this many frames after each decision. 0 counts as 1.
     Every(u32),
     /// Only after [`Agent::request`].
     OnDemand,
+    /// Once in this many frames: in those whose number leaves the same remainder as its id. Agents
+    /// whose ids count up are so spread evenly over the frames. 0 counts as 1.
+    Staggered(u32),
 }
 
 /// Makes its entity a member of a [`Crowd`](super::Crowd), and holds all that the crowd knows of it:
-/// its recurrent state, its random stream and its place in the queue.
+/// its recurrent state, its random stream, its place in the queue, and any run that a budget of work
+/// has paused.
 ///
 /// A clone is a snapshot, and assigning it back restores the agent. Once snapshots are being dropped
-/// as fast as they are made, they allocate nothing.
+/// as fast as they are made, they allocate nothing. [`Self::to_bytes`] gives one that can leave the
+/// process, as do the `serde` and `reflect` features.
 ///
 /// To have several models decide for one entity, give it an agent in each `Role`, which is any type
 /// of your own. See [`Wiring::role`](super::Wiring::role).
 #[derive(Component)]
+#[component(on_add = Roles::note::<Role>, map_entities)]
+#[cfg_attr(
+    feature = "reflect",
+    derive(Reflect),
+    reflect(opaque, Component, MapEntities, Clone, Debug, Serialize, Deserialize)
+)]
 pub struct Agent<Role: 'static = ()> {
     pub(super) mind: Mind,
     role: PhantomData<fn() -> Role>,
@@ -44,7 +69,10 @@ pub(super) struct Mind {
     /// Whether it has asked since its inputs were last read.
     pub has_asked: bool,
     pub memory: Memory,
-    pub error: Option<Error>,
+    /// Those that have no crowd share theirs.
+    pub error: Option<Arc<Error>>,
+    /// Whether the error is that no crowd serves it.
+    pub is_stray: bool,
 }
 
 impl Mind {
@@ -56,8 +84,33 @@ impl Mind {
         match self.cadence {
             _ if self.has_asked => frame.saturating_add(1),
             Cadence::Every(frames) => frame.saturating_add(frames.max(1).into()),
+            Cadence::Staggered(frames) => self.slot_from(frame.saturating_add(1), frames),
             Cadence::OnDemand => Self::NEVER,
         }
+    }
+
+    /// The first of its staggered frames that isn't before `frame`.
+    fn slot_from(&self, frame: u64, frames: u32) -> u64 {
+        let period = u64::from(frames.max(1));
+        frame.saturating_add((self.stream.id() % period + period - frame % period) % period)
+    }
+
+    /// Brings its due frame forward to what its cadence and any request call for, as of `frame`. A new
+    /// wish dates from `waiting_from`. Doing so again, in this frame or a later one, changes nothing.
+    #[inline]
+    pub fn fall_due(&mut self, waiting_from: u64, frame: u64) {
+        self.due = self.due.min(match (self.cadence, self.due) {
+            _ if self.has_asked || self.memory.progress().is_some() => waiting_from,
+            (Cadence::Every(_), Self::NEVER) => waiting_from,
+            (Cadence::Staggered(frames), Self::NEVER) => self.slot_from(waiting_from, frames),
+            _ => self.due_after(frame),
+        });
+    }
+
+    /// Its place in a queue if it has waited from `frame`.
+    #[inline]
+    pub fn rank_from(&self, frame: u64) -> i64 {
+        frame.min(i64::MAX as u64) as i64 - i64::from(self.priority)
     }
 }
 
@@ -83,7 +136,12 @@ impl<Role> Agent<Role> {
             has_asked: false,
             memory: Memory::default(),
             error: None,
+            is_stray: false,
         };
+        Self::of(mind)
+    }
+
+    fn of(mind: Mind) -> Self {
         Self { mind, role: PhantomData }
     }
 
@@ -139,6 +197,24 @@ impl<Role> Agent<Role> {
         self.mind.has_asked = true;
     }
 
+    /// Whether it has asked for a decision since its inputs were last read.
+    pub fn has_requested(&self) -> bool {
+        self.mind.has_asked
+    }
+
+    /// The [frame](super::FrameNumber) from which it wants its next decision. It has none if it waits
+    /// for a request, or its crowd hasn't seen it yet.
+    pub fn due(&self) -> Option<u64> {
+        Some(self.mind.due).filter(|&due| due != Mind::NEVER)
+    }
+
+    /// Sets that frame, and drops any request or paused run. It still waits no longer than its cadence
+    /// allows, and with no frame it is as a new agent.
+    pub fn set_due(&mut self, frame: Option<u64>) {
+        (self.mind.due, self.mind.has_asked) = (frame.unwrap_or(Mind::NEVER), false);
+        self.mind.memory.end_run();
+    }
+
     /// Its random stream: its id, and how many decisions it has had.
     pub fn stream(&self) -> Stream {
         self.mind.stream
@@ -146,7 +222,9 @@ impl<Role> Agent<Role> {
 
     /// Moves it to another random stream, or to another step of its own.
     pub fn set_stream(&mut self, stream: Stream) {
-        self.mind.stream = stream;
+        if std::mem::replace(&mut self.mind.stream, stream) != stream {
+            self.mind.memory.end_run();
+        }
     }
 
     /// Its recurrent states in the order that they were wired, and then its model's variables, in this
@@ -156,7 +234,8 @@ impl<Role> Agent<Role> {
         self.mind.memory.bytes()
     }
 
-    /// Sets what [`Self::state`] gives, as from a saved game. If the size is wrong, the agent fails.
+    /// Sets what [`Self::state`] gives, and drops a paused run that began with another state. If the
+    /// size is wrong, the agent fails.
     pub fn set_state(&mut self, bytes: &[u8]) {
         self.mind.memory.set(bytes);
     }
@@ -166,15 +245,22 @@ impl<Role> Agent<Role> {
         self.set_state(&[]);
     }
 
-    /// Why its last turn gave no decision, if it didn't. Its outputs and its state are as they were.
+    /// Why its last turn gave no decision, if it didn't, or why no crowd gives it turns. Its outputs and
+    /// its state are as they were.
     pub fn error(&self) -> Option<&Error> {
-        self.mind.error.as_ref()
+        self.mind.error.as_deref()
     }
 }
 
 impl<Role> Clone for Agent<Role> {
     fn clone(&self) -> Self {
-        Self { mind: self.mind.clone(), role: PhantomData }
+        Self::of(self.mind.clone())
+    }
+}
+
+impl<Role> MapEntities for Agent<Role> {
+    fn map_entities<M: EntityMapper>(&mut self, mapper: &mut M) {
+        self.mind.crowd = mapper.get_mapped(self.mind.crowd);
     }
 }
 

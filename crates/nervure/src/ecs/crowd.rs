@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use bevy_ecs::prelude::*;
 
-use super::Wiring;
 use super::server::Server;
+use super::{Agent, Wiring};
 use crate::{Error, Model, Result};
 
-/// A model, compiled to decide for every [`Agent`](super::Agent) that names this entity.
+/// A model, compiled to decide for every [`Agent`] that names this entity.
 ///
 /// It holds nothing that agents would miss. To swap the model, insert another crowd on the same
 /// entity: each agent keeps every state that has the same name and size there.
@@ -21,13 +21,25 @@ pub struct Crowd {
     is_batched: bool,
 }
 
+/// Says why an entity that agents name has no [`Crowd`] yet. `CrowdModel` keeps it up to date in an
+/// app, and a host that loads models itself can do the same. Beside a crowd it has no effect.
+#[derive(Component, Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum CrowdStatus {
+    /// Its agents wait, and have no [error](Agent::error).
+    #[default]
+    Loading,
+    /// Its agents get this error.
+    Failed(Error),
+}
+
 /// What a crowd did in the last frame.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Report {
     /// The agents that got a decision.
     pub served: usize,
-    /// The agents that got an [error](super::Agent::error) instead.
+    /// The agents that got an [error](Agent::error) instead.
     pub failed: usize,
     /// The first of those.
     pub first_failure: Option<(Entity, Error)>,
@@ -53,6 +65,19 @@ impl Crowd {
     /// Whether its agents run together. If shapes or branches depend on their data, they go one by one.
     pub fn is_batched(&self) -> bool {
         self.is_batched
+    }
+
+    /// Whether it can serve an agent that was [loaded](Agent::from_bytes), or whose state was set.
+    /// One that was saved with another model is refused.
+    pub fn check<Role>(&self, agent: &Agent<Role>) -> Result<()> {
+        let checked = self.server.as_ref().map(|server| agent.mind.memory.check(server.home()));
+        checked.unwrap_or(Ok(())).map_err(|error| error.context("the crowd can't serve the agent"))
+    }
+
+    /// Gives back the memory that it keeps for as many agents as it has ever had. Some of that goes only
+    /// in the next frame, which allocates for the agents that are left. It changes no decision.
+    pub fn shrink_to_fit(&mut self) {
+        self.server.iter_mut().for_each(|server| server.shrink());
     }
 
     /// What it did in the last frame.

@@ -1,38 +1,61 @@
 //! The system that shares a frame's budget among crowds and requests.
 
 use bevy_ecs::prelude::*;
+#[cfg(feature = "reflect")]
+use bevy_reflect::std_traits::ReflectDefault;
 
+use super::access::{Role, Roles, Roster};
 use super::budget::Allowance;
-use super::server::Server;
-use super::{Budget, Crowd, Request};
+use super::directory::Directory;
+use super::enrolment::Enrolment;
+use super::server::{Claim, Share};
+use super::{Budget, RenderedFrame, Request};
+
+/// Under a budget of work, requests get at least this fraction of it, on top of what crowds take.
+const REQUESTS_SHARE: u64 = 8;
 
 /// The number of the next frame, which [`run_models`] counts up from 0.
 ///
 /// An agent knows the frame in which it is due. To replay a schedule, restore this with the agents.
 #[derive(Resource, Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(
+    feature = "reflect",
+    derive(bevy_reflect::Reflect),
+    reflect(Resource, Clone, Debug, Default, PartialEq)
+)]
 pub struct FrameNumber(pub u64);
 
-/// Does one frame's work for a world's [`Crowd`]s and [`Request`]s, within its [`Budget`] if it has one.
+/// Does one frame's work for a world's [`Crowd`](super::Crowd)s and [`Request`]s, within its [`Budget`]
+/// if it has one.
 ///
 /// Whoever has waited longest goes first. It is a system, and also a plain function.
 pub fn run_models(world: &mut World) {
-    let mut allowance = world.get_resource().unwrap_or(&Budget::UNLIMITED).start();
+    let budget = world.get_resource().unwrap_or(&Budget::UNLIMITED);
+    let mut allowance = budget.start_in(world.get_resource());
     let frame = world.get_resource_or_init::<FrameNumber>().0;
     let kept = world.get_resource_or_init::<Kept>().0.take();
     let mut executor = kept.unwrap_or_else(|| Box::new(Executor::new(world)));
-    executor.run(world, frame, &mut allowance);
+    if allowance.is_spent() {
+        executor.directory.clear_reports(world);
+    } else {
+        executor.run(world, frame, &mut allowance);
+        if let Some(mut rendered) = world.get_resource_mut::<RenderedFrame>() {
+            rendered.record(&allowance);
+        }
+    }
     world.resource_mut::<Kept>().0 = Some(executor);
-    world.resource_mut::<FrameNumber>().0 = frame + 1;
+    world.resource_mut::<FrameNumber>().0 = frame.wrapping_add(1);
 }
 
 #[derive(Resource, Default)]
 struct Kept(Option<Box<Executor>>);
 
 struct Executor {
-    crowds: QueryState<(Entity, &'static mut Crowd)>,
+    directory: Directory,
+    /// One for each role.
+    enrolments: Vec<Enrolment>,
     requests: QueryState<(Entity, &'static mut Request)>,
-    /// Each crowd's server, and whether it can do more in this frame.
-    servers: Vec<(Entity, Box<Server>, bool)>,
     /// The pending requests, newest first.
     pending: Vec<(u64, Entity)>,
     /// The frame from which they have waited. They queue as one, and take all that is left.
@@ -41,19 +64,14 @@ struct Executor {
 
 impl Executor {
     fn new(world: &mut World) -> Self {
-        let (servers, pending, waiting_since) = Default::default();
-        Self { crowds: world.query(), requests: world.query(), servers, pending, waiting_since }
+        world.init_resource::<Roles>();
+        let (enrolments, pending, waiting_since) = Default::default();
+        let (directory, requests) = (Directory::new(world), world.query());
+        Self { directory, enrolments, requests, pending, waiting_since }
     }
 
     fn run(&mut self, world: &mut World, frame: u64, allowance: &mut Allowance) {
-        let crowds = self.crowds.iter_mut(world);
-        self.servers.extend(
-            crowds.filter_map(|(entity, mut crowd)| Some((entity, crowd.server.take()?, true))),
-        );
-        self.servers.sort_unstable_by_key(|own| own.0.index_u32());
-        for (entity, server, _) in &mut self.servers {
-            server.begin(world, (*entity, frame), allowance);
-        }
+        self.enrol(world, frame, allowance);
         self.pending.clear();
         self.pending.extend(
             self.requests
@@ -61,38 +79,111 @@ impl Executor {
                 .filter_map(|(entity, request)| Some((request.ticket()?, entity))),
         );
         self.pending.sort_unstable_by(|a, b| b.cmp(a));
+        let next_frame = frame.saturating_add(1);
         self.waiting_since =
-            if self.pending.is_empty() { frame + 1 } else { self.waiting_since.min(frame) };
+            if self.pending.is_empty() { next_frame } else { self.waiting_since.min(frame) };
 
-        while !allowance.is_spent() && self.serve_next(world, frame, allowance) {}
+        if let Some(work) = allowance.work() {
+            // No snapshot holds a request, so none may change what crowds do.
+            while !allowance.is_spent() && self.serve_crowds(world, allowance, None) {}
+            if !self.pending.is_empty() {
+                allowance.leave(work / REQUESTS_SHARE);
+                self.serve_requests(world, allowance);
+            }
+        } else {
+            while !allowance.is_spent() {
+                let since = self.waiting_since as i64;
+                let rival = self.pending.last().map(|_| Claim::requeued(since));
+                if !self.serve_crowds(world, allowance, rival) {
+                    if rival.is_none() {
+                        break;
+                    }
+                    self.waiting_since = next_frame;
+                    self.serve_requests(world, allowance);
+                }
+            }
+        }
 
         let now = world.increment_change_tick();
-        for (entity, mut server, _) in self.servers.drain(..) {
-            let report = server.end(world, now);
-            let mut crowd = world.get_mut::<Crowd>(entity).expect("nothing has been despawned");
-            (crowd.server, crowd.report) = (Some(server), report);
-        }
+        self.enrolments.iter_mut().for_each(|enrolment| enrolment.end(now));
+        self.directory.close(world);
     }
 
-    /// Serves the best claim until the next best is as good, and says whether there was one.
-    fn serve_next(&mut self, world: &mut World, frame: u64, allowance: &mut Allowance) -> bool {
-        let crowds =
-            self.servers.iter().map(|(_, server, can_go_on)| server.claim().filter(|_| *can_go_on));
-        let requests = self.pending.last().map(|_| (self.waiting_since as i64, true));
-        let claims =
-            crowds.chain([requests]).enumerate().filter_map(|(place, claim)| Some((claim?, place)));
-        let Some((_, best)) = claims.clone().min() else { return false };
-        let others = claims.filter(|&(_, place)| place != best && allowance.is_limited());
-        let last_rank = others.map(|((rank, _), _)| rank).min().unwrap_or(i64::MAX);
-
-        if let Some((_, server, can_go_on)) = self.servers.get_mut(best) {
-            *can_go_on = server.serve(world, allowance, last_rank);
-            return true;
+    /// Brings every crowd's queue up to date.
+    fn enrol(&mut self, world: &mut World, frame: u64, allowance: &Allowance) {
+        let started = allowance.elapsed();
+        let have_crowds_changed = self.directory.open(world, frame);
+        let mut roles = world.get_resource_or_init::<Roles>();
+        self.directory.servers.iter().for_each(|server| roles.add(server.role));
+        let is_new = |enrolments: &[Enrolment], role: &Role| {
+            enrolments.iter().all(|enrolment| enrolment.role.id != role.id)
+        };
+        while let Some(&role) =
+            world.resource::<Roles>().0.iter().find(|role| is_new(&self.enrolments, role))
+        {
+            self.enrolments.push(Enrolment::new(world, role));
         }
-        self.waiting_since = frame + 1;
-        while let Some((_, entity)) = self.pending.pop().filter(|_| !allowance.is_spent()) {
-            world.get_mut::<Request>(entity).expect("it was just listed").spend(allowance);
+        for enrolment in &mut self.enrolments {
+            enrolment.wants_all |= have_crowds_changed;
+            enrolment.run(world, &mut self.directory, frame, allowance);
+            for server in self.directory.servers_in(enrolment.role) {
+                server.find_next(world, &mut *enrolment.roster);
+            }
+        }
+        let (servers, time) =
+            (&mut self.directory.servers, allowance.elapsed().saturating_sub(started));
+        let share = time / servers.len().max(1) as u32;
+        servers.iter_mut().for_each(|server| server.report.time += share);
+    }
+
+    /// Serves the best claim until the next best is as good. It says whether a crowd had a better one
+    /// than `rival`.
+    fn serve_crowds(
+        &mut self,
+        world: &mut World,
+        allowance: &mut Allowance,
+        rival: Option<Claim>,
+    ) -> bool {
+        let servers = &mut self.directory.servers;
+        let claims =
+            servers.iter().enumerate().filter_map(|(place, server)| Some((server.claim()?, place)));
+        let best =
+            claims.clone().min().filter(|&(best, _)| rival.is_none_or(|rival| best <= rival));
+        let Some((best, first)) = best else { return false };
+        let others = claims.clone().filter(|&(_, place)| place != first).map(|(claim, _)| claim);
+        let last_rank = others.chain(rival).map(|claim| claim.rank).min();
+        let last_rank = last_rank.filter(|_| allowance.is_limited()).unwrap_or(i64::MAX);
+
+        let Some(work) = allowance.work() else {
+            let server = &mut servers[first];
+            server.serve(world, roster(&mut self.enrolments, server.role), allowance, last_rank);
+            return true;
+        };
+        // Only their entities could put crowds with equal claims in order, so they get equal shares.
+        let ties = claims.filter(|&(claim, _)| claim == best).count() as u64;
+        let share =
+            Share { work: allowance.work_left().div_ceil(ties).max(1), of_frame: work / ties };
+        for server in servers.iter_mut().filter(|server| server.claim() == Some(best)) {
+            let roster = roster(&mut self.enrolments, server.role);
+            if server.is_in_background() {
+                server.serve(world, roster, allowance, last_rank);
+            } else {
+                let started = allowance.elapsed();
+                allowance.deduct(server.serve_counted(world, roster, share, last_rank));
+                server.report.time += allowance.elapsed().saturating_sub(started);
+            }
         }
         true
     }
+
+    fn serve_requests(&mut self, world: &mut World, allowance: &mut Allowance) {
+        while let Some((_, entity)) = self.pending.pop().filter(|_| !allowance.is_spent()) {
+            world.get_mut::<Request>(entity).expect("it was just listed").spend(allowance);
+        }
+    }
+}
+
+fn roster(enrolments: &mut [Enrolment], role: Role) -> &mut dyn Roster {
+    let found = enrolments.iter_mut().find(|enrolment| enrolment.role.id == role.id);
+    &mut *found.expect("each crowd's role is enrolled").roster
 }

@@ -6,10 +6,12 @@ use nervure_compile::Given;
 use nervure_tensor::{Shape, bail, ensure, error, join};
 
 use super::Wiring;
-use super::access::Link;
-use super::memory::{Home, Slot};
+use super::fingerprint::Fingerprint;
+use super::home::{Format, Home, Slot, Span};
+use super::link::Link;
 use super::wiring::Name;
 use crate::engine::Batch;
+use crate::port::Ports;
 use crate::{DType, Dim, Model, Port, Result, Tensor};
 
 /// What joins a batch's columns to an agent. Its results are the outputs', and then the states'.
@@ -31,7 +33,9 @@ impl Policy {
     pub fn compile(model: &Model, wiring: &Wiring) -> Result<(Self, Batch)> {
         let model = model.0.exported.as_ref().unwrap_or(model);
         ensure!(!wiring.outputs.is_empty(), InvalidInput, "no output is wired");
-        let Inputs { sources, examples, constants, slots } = Inputs::of(model, wiring)?;
+        let inputs = Inputs::of(model, wiring)?;
+        let fingerprint = inputs.fingerprint(model)?;
+        let Inputs { sources, examples, constants, slots } = inputs;
         let names =
             wiring.outputs.iter().map(|own| &own.0).chain(wiring.states.iter().map(|own| &own.0));
         let ports = names
@@ -48,43 +52,42 @@ impl Policy {
         ensure!(unwired.is_empty(), InvalidInput, "nothing is wired to {}", join(&unwired));
         let one = Vec::from_iter(read.iter().map(|&port| Given::from(&examples[port])));
         let outputs = Vec::from_iter(wiring.outputs.iter().map(|own| own.1.clone()));
-        let widths = Vec::from_iter(
-            outputs.iter().map(|link| link.size).chain(slots.iter().map(|slot| slot.bytes.len())),
-        );
         // In the background it must leave the frame's threads alone.
         let parallel = model.0.parallel.clone().filter(|_| wiring.background.is_none());
-        let batch = Batch::new(dispatcher, (&one, &widths), parallel, wiring.seed)?;
+        let mut batch = Batch::new(dispatcher, &one, parallel, wiring.seed)?;
 
         let planned = batch.output_types().map(Result::<Vec<_>>::from_iter).transpose()?;
-        for (number, (&port, &width)) in ports.iter().zip(&widths).enumerate() {
-            let (port, slot) = (
-                &model.0.outputs.all[port],
-                number.checked_sub(outputs.len()).map(|slot| &slots[slot]),
-            );
+        let lens = stated_lens(&model.0.outputs, &wiring.output_lens)?;
+        let mut widths = Vec::new();
+        for (number, &position) in ports.iter().enumerate() {
+            let port = &model.0.outputs.all[position];
             let inferred = || {
-                Some((
-                    port.dtype()?,
-                    Shape::new(&port.shape()?.iter().map(Dim::known).collect::<Option<Vec<_>>>()?)
-                        .ok()?,
-                ))
+                let sizes = port.shape()?.iter().map(Dim::known).collect::<Option<Vec<_>>>()?;
+                Some((port.dtype()?, Shape::new(&sizes).ok()?))
             };
-            let Some((dtype, shape)) = planned.as_ref().map(|own| own[number]).or_else(inferred)
-            else {
-                continue;
-            };
-            match slot {
-                None => ensure_size(port, dtype, shape.elements(), &outputs[number])?,
-                Some(Slot { input, dtype: own, .. }) => ensure!(
-                    (dtype, shape.elements() * dtype.size()) == (*own, width),
-                    InvalidInput,
-                    "{port} gives an agent {} of {dtype}, but {input} needs {} of {own}",
-                    shape.elements(),
-                    width / own.size()
-                ),
-            }
+            let known = planned.as_ref().map(|types| types[number]).or_else(inferred);
+            widths.push(match outputs.get(number) {
+                Some(link) => output_width(port, known, link, lens[position])?,
+                None => state_width(port, known, &slots[number - outputs.len()])?,
+            });
         }
+        batch.expect_results(&widths)?;
+
+        let is_component = |&&port: &&usize| matches!(sources[port], Some(Source::Component(_)));
+        let shares = read.iter().filter(is_component).map(|&port| &examples[port]);
+        let format = Format {
+            fingerprint,
+            states: slots.iter().map(|slot| Span::new(slot.dtype, slot.bytes.len())).collect(),
+            inputs: shares.map(|share| Span::new(share.dtype(), share.as_bytes().len())).collect(),
+        };
         let sources = read.iter().filter_map(|&port| sources[port].clone()).collect();
-        Ok((Self { sources, outputs, home: Arc::new(Home::new(slots)) }, batch))
+        Ok((Self { sources, outputs, home: Arc::new(Home::new(slots, format)) }, batch))
+    }
+
+    /// The positions of the batch's inputs that components feed.
+    pub fn component_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.sources.len())
+            .filter(|&column| matches!(self.sources[column], Source::Component(_)))
     }
 }
 
@@ -103,6 +106,7 @@ impl Inputs {
         let (mut sources, mut examples) = (vec![None; count], vec![Tensor::default(); count]);
         let (mut constants, mut slots, mut is_wired) =
             (Vec::new(), Vec::<Slot>::new(), vec![false; count]);
+        let lens = stated_lens(&model.0.inputs, &wiring.input_lens)?;
         let mut claim = |name: &Name| {
             let port = &model.0.inputs.all[model.0.inputs.position(name.address())?];
             let is_input = port.position() < model.inputs().len();
@@ -116,7 +120,7 @@ impl Inputs {
         };
         for (name, link) in &wiring.inputs {
             let port = claim(name)?;
-            examples[port.position()] = example(port, Some(link))?;
+            examples[port.position()] = example(port, Some(link), lens[port.position()])?;
             sources[port.position()] = Some(Source::Component(link.clone()));
         }
         let wired = wiring.states.iter().map(|(_, name)| Ok((claim(name)?, None)));
@@ -127,7 +131,7 @@ impl Inputs {
             .map(|own| Ok((&model.0.inputs.all[own.input], Some(&own.initial))));
         for state in wired.chain(own) {
             let ((port, initial), start) = (state?, slots.last().map_or(0, |slot| slot.bytes.end));
-            let zeros = example(port, None)?;
+            let zeros = example(port, None, lens[port.position()])?;
             sources[port.position()] = Some(Source::State(slots.len()));
             slots.push(Slot {
                 input: port.to_string(),
@@ -144,49 +148,132 @@ impl Inputs {
         }
         Ok(Self { sources, examples, constants, slots })
     }
+
+    /// It takes the components' inputs in the model's order, and then the states in theirs.
+    fn fingerprint(&self, model: &Model) -> Result<Fingerprint> {
+        let mut wired =
+            Vec::from_iter((0..self.sources.len()).filter(|&port| self.sources[port].is_some()));
+        wired.sort_by_key(|&port| match self.sources[port] {
+            Some(Source::State(slot)) => Some(slot),
+            _ => None,
+        });
+        let shares = wired.iter().map(|&port| (&model.0.inputs.all[port], &self.examples[port]));
+        Fingerprint::new(model, shares)
+    }
 }
 
-/// One agent's input. Its batch is the first axis that could be, and other open sizes are 1, but for
-/// the last, which a component settles.
-fn example(port: &Port, link: Option<&Link>) -> Result<Tensor> {
+/// For each port, how many elements the wiring says that an agent has of it.
+fn stated_lens(ports: &Ports, stated: &[(Name, usize)]) -> Result<Vec<Option<usize>>> {
+    let mut lens = vec![None; ports.all.len()];
+    for (name, len) in stated {
+        lens[ports.position(name.address())?] = Some(*len);
+    }
+    Ok(lens)
+}
+
+/// The last open axis other than the batch, which is the first axis that could be.
+fn open_axis(dims: &[Dim]) -> Option<usize> {
+    let batch = dims.iter().position(|dim| dim.known().is_none_or(|size| size == 1));
+    dims.iter().rposition(|dim| dim.known().is_none()).filter(|&open| Some(open) != batch)
+}
+
+/// One agent's input. Its open sizes are 1, but for the one that a component or `len` settles.
+fn example(port: &Port, link: Option<&Link>, len: Option<usize>) -> Result<Tensor> {
     let ty = port.dtype().zip(port.shape());
     let (dtype, dims) = ty.ok_or_else(|| {
         error!(InvalidInput, "{port} has no declared shape, so it can't be wired")
     })?;
+    ensure_type(port, dtype, link)?;
     let mut shape = Vec::from_iter(dims.iter().map(Dim::least));
-    if let Some(link) = link {
-        let batch = dims.iter().position(|dim| dim.known().is_none_or(|size| size == 1));
-        if let Some(open) =
-            dims.iter().rposition(|dim| dim.known().is_none()).filter(|&open| Some(open) != batch)
-        {
-            shape[open] *=
-                (link.size / dtype.size() / Shape::new(&shape)?.elements().max(1)).max(1);
+    if let Some(open) = open_axis(dims) {
+        match len.or_else(|| Some(link?.layout.bytes? / dtype.size())) {
+            Some(len) => shape[open] *= (len / Shape::new(&shape)?.elements().max(1)).max(1),
+            None => ensure!(
+                link.is_none(),
+                InvalidInput,
+                "{port} has an open size, so give its length with `Wiring::input_len`"
+            ),
         }
-        ensure_size(port, dtype, Shape::new(&shape)?.elements(), link)?;
     }
-    ensure_plain(port, dtype)?;
+    ensure_size(port, dtype, Shape::new(&shape)?.elements(), link, len)?;
     Tensor::zeros(dtype, &shape)
+}
+
+/// The bytes that an agent gets of an output. Unless they are `known` ahead, each run checks them.
+fn output_width(
+    port: &Port,
+    known: Option<(DType, Shape)>,
+    link: &Link,
+    len: Option<usize>,
+) -> Result<usize> {
+    let Some(dtype) = known.map(|(dtype, _)| dtype).or(port.dtype()) else {
+        return link.layout.bytes.filter(|_| link.layout.dtype.is_none()).ok_or_else(|| {
+            error!(InvalidInput, "only a run tells the type of {port}, so wire it as bytes")
+        });
+    };
+    ensure_type(port, dtype, Some(link))?;
+    let batched = port.shape().filter(|dims| open_axis(dims).is_none());
+    let elements = (known.map(|(_, shape)| shape.elements()))
+        .or(len)
+        .or(link.layout.bytes.map(|bytes| bytes / dtype.size()))
+        .or(batched.map(|dims| dims.iter().map(Dim::least).fold(1, usize::saturating_mul)))
+        .ok_or_else(|| {
+            error!(
+                InvalidInput,
+                "{port} has an open size, so give its length with `Wiring::output_len`"
+            )
+        })?;
+    ensure_size(port, dtype, elements, Some(link), len)?;
+    Ok(Shape::new(&[elements])?.elements() * dtype.size())
+}
+
+fn state_width(port: &Port, known: Option<(DType, Shape)>, slot: &Slot) -> Result<usize> {
+    let Slot { input, dtype: needed, bytes, .. } = slot;
+    if let Some((dtype, shape)) = known {
+        ensure!(
+            (dtype, shape.elements() * dtype.size()) == (*needed, bytes.len()),
+            InvalidInput,
+            "{port} gives an agent {} of {dtype}, but {input} needs {} of {needed}",
+            shape.elements(),
+            bytes.len() / needed.size()
+        );
+    }
+    Ok(bytes.len())
+}
+
+fn ensure_type(port: &Port, dtype: DType, link: Option<&Link>) -> Result<()> {
+    if matches!(dtype, DType::Text | DType::Sequence | DType::Absent) {
+        bail!(InvalidInput, "{port} holds {dtype}, which can't be wired");
+    }
+    if let Some(Link { name, layout, .. }) = link
+        && let Some(wired) = layout.dtype.filter(|&wired| wired != dtype)
+    {
+        bail!(InvalidInput, "{port} holds {dtype}, but `{name}` is wired to it as {wired}");
+    }
+    Ok(())
 }
 
 fn ensure_size(
     port: &Port,
     dtype: DType,
     elements: usize,
-    &Link { name, size, .. }: &Link,
+    link: Option<&Link>,
+    len: Option<usize>,
 ) -> Result<()> {
-    ensure_plain(port, dtype)?;
-    let bytes = elements * dtype.size();
-    ensure!(
-        bytes == size,
-        InvalidInput,
-        "{port} has {elements} of {dtype} for an agent, which is {bytes} bytes, but `{name}` is {size}"
+    let (has, bytes) = (
+        format!("{port} has {elements} of {dtype} for an agent"),
+        elements.saturating_mul(dtype.size()),
     );
-    Ok(())
-}
-
-fn ensure_plain(port: &Port, dtype: DType) -> Result<()> {
-    if matches!(dtype, DType::Text | DType::Sequence | DType::Absent) {
-        bail!(InvalidInput, "{port} holds {dtype}, which can't be wired");
+    if let Some(len) = len.filter(|&len| len != elements) {
+        bail!(InvalidInput, "{has}, but the wiring says {len}");
+    }
+    if let Some(Link { name, layout, .. }) = link
+        && let Some(size) = layout.bytes.filter(|&size| size != bytes)
+    {
+        match layout.dtype {
+            Some(_) => bail!(InvalidInput, "{has}, but `{name}` has {}", size / dtype.size()),
+            None => bail!(InvalidInput, "{has}, which is {bytes} bytes, but `{name}` is {size}"),
+        }
     }
     Ok(())
 }

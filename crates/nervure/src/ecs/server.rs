@@ -1,18 +1,23 @@
 //! Serving one crowd: who goes next, how many at a time, and where their batch is.
 
+mod counted;
 mod exchange;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use bevy_ecs::change_detection::Tick;
 use bevy_ecs::prelude::*;
-use nervure_exec::Control;
 
-use self::exchange::Access;
+use self::counted::PausedRun;
+pub(super) use self::counted::Share;
+use self::exchange::{Access, Reading};
 use super::access::{Role, Roster};
-use super::agent::{Cadence, Mind};
+use super::agent::Mind;
 use super::budget::{Allowance, Cost};
+use super::fingerprint::Fingerprint;
+use super::home::Home;
 use super::job::{Mailbox, Spawner};
+use super::link::Members;
 use super::policy::Policy;
 use super::turns::{Turn, Turns};
 use super::{Report, Wiring};
@@ -23,6 +28,10 @@ use crate::{Model, Result};
 /// so many that it is seldom done twice in a frame.
 const BATCH_BYTES: [usize; 2] = [256 << 10, 256 << 20];
 
+/// How many bytes of batch may be made for each second of a budget, so that making them takes a
+/// small part of it.
+const BATCH_BYTES_A_SECOND: f64 = 256e6;
+
 /// Until it has been measured, how fast work is taken to go.
 const WORK_A_SECOND: f64 = 1e10;
 
@@ -31,26 +40,79 @@ const WORK_AN_AGENT: u64 = 2000;
 
 pub(super) struct Server {
     policy: Policy,
-    role: Role,
+    pub role: Role,
     /// It is out while a job has it.
     batch: Option<Box<Batch>>,
+    /// How many agents the batch should have room for.
+    wanted_capacity: usize,
     background: Option<(Spawner, Mailbox)>,
-    /// The agents in the batch.
-    members: Vec<Turn>,
+    /// Under a budget of work it is empty between frames, since agents then hold their own runs.
+    members: Members,
     /// The frame in which they were read, unless time has since been wound back.
     gathered_in: Option<u64>,
-    /// If the batch is one large run, the frame from which it has waited to go on.
+    /// If they are one large run, the frame from which it has waited to go on.
     paused_since: Option<u64>,
+    /// What the batch has done of an agent's paused run.
+    paused_run: Option<PausedRun>,
     turns: Turns,
+    pub intake: Intake,
+    /// The first turn that is still its agent's.
+    next: Option<Next>,
+    /// Whether it can do more in this frame.
+    can_go_on: bool,
+    /// Whether it has shrunk since the last frame, so that the executor should too.
+    pub has_shrunk: bool,
+    /// Whether the batch is to shrink once its run has ended.
+    is_batch_too_large: bool,
     /// It is out while it is in use.
     access: Option<Access>,
     /// The work for one agent, if that is known ahead.
     work: Option<u64>,
     /// The seconds that recent batches took, and the agents that they had.
     pace: [f64; 2],
-    crowd: Entity,
+    pub crowd: Entity,
     frame: u64,
-    report: Report,
+    /// The executor's count of its runs, when it last had this crowd.
+    run: u64,
+    pub report: Report,
+}
+
+/// Which of the agents that are being enrolled a crowd takes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Intake {
+    Changed,
+    /// None, since it has emptied its queue and waits for a list of them all.
+    WantsAll,
+    All,
+}
+
+impl Intake {
+    pub fn takes(self, is_changed: bool) -> bool {
+        self == Self::All || (self == Self::Changed && is_changed)
+    }
+}
+
+/// A claim on the budget. The least goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Claim {
+    pub rank: i64,
+    /// A large run that has had its slice queues again, behind those that are due in the same frame.
+    is_requeued: bool,
+    /// That of the agent whose turn it is.
+    id: u64,
+}
+
+impl Claim {
+    pub fn requeued(rank: i64) -> Self {
+        Self { rank, is_requeued: true, id: u64::MAX }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Next {
+    claim: Claim,
+    due: u64,
+    is_paused: bool,
 }
 
 impl Server {
@@ -62,16 +124,24 @@ impl Server {
             policy,
             role: wiring.role,
             batch: Some(Box::new(batch)),
+            wanted_capacity: 1,
             background: wiring.background.clone().map(|spawn| (spawn, Mailbox::default())),
-            members: Vec::new(),
+            members: Members::default(),
             gathered_in: None,
             paused_since: None,
+            paused_run: None,
             turns: Turns::new(),
+            intake: Intake::WantsAll,
+            next: None,
+            can_go_on: false,
+            has_shrunk: false,
+            is_batch_too_large: false,
             access: None,
             work,
             pace: [work.unwrap_or(0) as f64 / WORK_A_SECOND, 1.0],
             crowd: Entity::PLACEHOLDER,
             frame: 0,
+            run: 0,
             report: Report::default(),
         })
     }
@@ -80,127 +150,204 @@ impl Server {
         self.batch.as_ref().is_some_and(|batch| batch.work().is_some())
     }
 
-    /// Catches up with what has happened to its agents since the last frame.
-    pub fn begin(
-        &mut self,
-        world: &mut World,
-        (crowd, frame): (Entity, u64),
-        allowance: &Allowance,
-    ) {
-        let started = allowance.elapsed();
+    pub fn is_in_background(&self) -> bool {
+        self.background.is_some()
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.policy.home
+    }
+
+    /// What tells it from other crowds in any world.
+    pub fn identity(&self) -> (Fingerprint, &'static str) {
+        (self.policy.home.format.fingerprint, self.role.name)
+    }
+
+    /// Begins a frame, and says whether the crowd is new, or has missed one of the executor's runs.
+    pub fn begin(&mut self, world: &mut World, crowd: Entity, frame: u64, run: u64) -> bool {
         self.access.take_if(|access| access.world != world.id());
-        let is_in_step = self.access.is_some() && self.crowd == crowd && self.frame < frame;
-        (self.crowd, self.frame) = (crowd, frame);
-        self.gathered_in.take_if(|_| !is_in_step);
+        let is_new = self.access.is_none() || self.crowd != crowd || self.run + 1 != run;
+        if is_new || frame <= self.frame {
+            self.gathered_in = None;
+            self.forget_turns();
+        }
+        (self.crowd, self.frame, self.run, self.can_go_on) = (crowd, frame, run, true);
         if let Some((_, mailbox)) = self.background.as_ref().filter(|_| self.batch.is_none()) {
             self.batch = mailbox.exchange(None);
         }
-
-        let mut access =
-            self.access.take().unwrap_or_else(|| Access::new(world, self.role, &self.policy));
-        self.reserve(access.roster.count(world));
+        self.access.get_or_insert_with(|| Access::new(world, &self.policy));
         self.turns.wake(frame);
-        if !(is_in_step && self.enrol(world, &mut *access.roster, Some(access.seen))) {
-            self.turns.clear();
-            self.enrol(world, &mut *access.roster, None);
-        }
-        self.access = Some(access);
-        self.report =
-            Report { time: allowance.elapsed().saturating_sub(started), ..Report::default() };
+        is_new
     }
 
-    fn reserve(&mut self, agents: usize) {
+    /// Has its queue built afresh.
+    fn forget_turns(&mut self) {
+        self.turns.clear();
+        self.intake = Intake::WantsAll;
+    }
+
+    /// Drops the batch that is under way. Its agents are served again.
+    fn drop_members(&mut self) {
+        self.members.turns.clear();
+        self.members.errors.clear();
+        self.forget_turns();
+    }
+
+    /// Frees what it holds for more agents than it has. The next frame makes room for those again.
+    pub fn shrink(&mut self) {
+        (self.policy.home, self.turns) = (Arc::new(self.policy.home.retire()), Turns::new());
+        (self.intake, self.has_shrunk) = (Intake::WantsAll, true);
+        self.shrink_batch();
+    }
+
+    fn shrink_batch(&mut self) {
+        let idle = self.batch.as_mut().filter(|_| self.members.turns.is_empty());
+        self.is_batch_too_large = idle.is_none();
+        if let Some(batch) = idle {
+            batch.shrink();
+            (self.members, self.paused_run, self.wanted_capacity) = (Members::default(), None, 1);
+        }
+    }
+
+    /// Makes room for that many agents under this frame's budget.
+    pub fn reserve(&mut self, agents: usize, allowance: &Allowance) {
+        let is_counted = allowance.work().is_some() && !self.is_in_background();
+        if is_counted && !self.members.turns.is_empty() {
+            self.drop_members();
+        }
         if agents > self.turns.agents() {
             self.turns.reserve(agents);
             self.policy.home.reserve(agents);
         }
-        if let Some(batch) = self.batch.as_mut().filter(|_| self.members.is_empty()) {
-            let columns = batch.inputs.iter().chain(&batch.results);
-            let width = columns.map(|column| column.width).sum::<usize>() + size_of::<Turn>();
-            let most =
-                BATCH_BYTES[usize::from(batch.has_threads() || self.background.is_some())] / width;
-            // With no memory for more, smaller batches will do.
-            _ = batch.reserve(self.turns.agents().min(most.max(64)));
-            self.members.reserve(batch.capacity());
+        let Some(mut batch) = self.batch.take() else { return };
+        let columns = batch.inputs.iter().chain(&batch.results);
+        let width = columns.map(|column| column.width).sum::<usize>() + size_of::<Turn>();
+        let [cached, most] = BATCH_BYTES.map(|bytes| (bytes / width).max(64));
+        let affordable = match (allowance.time(), allowance.work().zip(self.work)) {
+            _ if !batch.has_threads() && !self.is_in_background() => 0,
+            (Some(time), _) => {
+                let growth = (time.as_secs_f64() * BATCH_BYTES_A_SECOND) as usize / width;
+                // A job is one batch, so that goes on growing until it holds what a frame can read.
+                let grown = batch.capacity().saturating_add(growth);
+                if self.is_in_background() {
+                    grown.min(allowance.room_for(self.cost()))
+                } else {
+                    growth
+                }
+            }
+            (_, Some((allowed, work))) => usize::try_from(allowed / work).unwrap_or(usize::MAX),
+            _ => most,
+        };
+        self.wanted_capacity = self.turns.agents().min(affordable.clamp(cached, most));
+        if self.members.turns.is_empty() && self.paused_run.is_none() {
+            self.fit_batch(&mut batch);
+        }
+        self.batch = Some(batch);
+    }
+
+    /// Gives the batch the room that it should have. No run may be under way.
+    fn fit_batch(&mut self, batch: &mut Batch) {
+        // With no memory for more, smaller batches will do.
+        _ = batch.reserve(self.wanted_capacity);
+        self.members.turns.reserve(batch.capacity());
+        self.members.errors.reserve(batch.capacity());
+    }
+
+    /// Gives an agent a turn. If it is new or has asked, it has waited since the frame `waiting_from`.
+    #[inline]
+    pub fn enrol(&mut self, entity: Entity, mind: &mut Mind, waiting_from: u64) {
+        if let Err(error) = mind.memory.move_to(&self.policy.home) {
+            mind.error = Some(Arc::new(error));
+        }
+        mind.fall_due(waiting_from, self.frame);
+        if self.turns.is_full() {
+            self.forget_turns();
+        } else {
+            self.turns.add(entity, mind, self.frame);
         }
     }
 
-    /// Gives a turn to each of its agents that has changed since a tick, unless there is no room.
-    fn enrol(&mut self, world: &mut World, roster: &mut dyn Roster, since: Option<Tick>) -> bool {
-        let (frame, mut has_room) = (self.frame, true);
-        roster.visit(world, since, &mut |entity, mind| {
-            if mind.crowd != self.crowd {
-                return;
-            }
-            mind.memory.move_to(&self.policy.home);
-            let is_new = mind.due == Mind::NEVER && mind.cadence != Cadence::OnDemand;
-            mind.due =
-                mind.due.min(if mind.has_asked || is_new { frame } else { mind.due_after(frame) });
-            has_room &= !self.turns.is_full();
-            if has_room {
-                self.turns.add(entity, mind, frame);
+    /// Drops turns from the front of the queue until one is still its agent's. Which turns were left
+    /// behind depends on the past, so they mustn't count towards a claim.
+    pub fn find_next(&mut self, world: &mut World, roster: &mut dyn Roster) {
+        self.next = None;
+        roster.open(world, &mut |minds| {
+            while let Some(turn) = self.turns.peek() {
+                let Some((mind, _)) = self.owner(minds, turn) else {
+                    self.turns.pop_up_to(i64::MAX);
+                    continue;
+                };
+                let progress = mind.memory.progress();
+                let claim = Claim {
+                    rank: mind.rank_from(progress.map_or(mind.due, |run| run.waits_from)),
+                    is_requeued: progress.is_some_and(|run| run.slices > 1),
+                    id: mind.stream.id(),
+                };
+                self.next = Some(Next { claim, due: mind.due, is_paused: progress.is_some() });
+                break;
             }
         });
-        has_room
     }
 
-    /// Its claim on the budget, if it has something to do. The least goes first.
-    ///
-    /// A large run that has had a slice queues again, behind those that are due in the same frame.
-    pub fn claim(&self) -> Option<(i64, bool)> {
-        self.batch.as_ref()?;
-        Some(match (self.members.first(), self.paused_since) {
-            (Some(member), Some(frame)) => (member.rank_from(frame), true),
-            (Some(_), None) => (i64::MIN, false),
-            (None, _) => (self.turns.peek()?.rank, false),
+    /// Its claim on the budget, if it has something to do.
+    pub fn claim(&self) -> Option<Claim> {
+        self.batch.as_ref().filter(|_| self.can_go_on)?;
+        Some(match (self.members.turns.first(), self.paused_since) {
+            (Some(member), Some(frame)) => Claim::requeued(member.rank_from(frame)),
+            (Some(_), None) => Claim { rank: i64::MIN, is_requeued: false, id: 0 },
+            (None, _) => self.next?.claim,
         })
     }
 
-    /// Works on one batch, of agents with ranks up to `last_rank`. Says whether it could do more.
-    pub fn serve(&mut self, world: &mut World, allowance: &mut Allowance, last_rank: i64) -> bool {
-        let mut access = self.access.take().expect("the frame has begun");
-        let can_go_on = self.serve_through((world, &mut access), allowance, last_rank);
-        self.access = Some(access);
-        can_go_on
+    fn cost(&self) -> Option<Cost> {
+        self.work.map(|work| Cost { seconds: self.pace[0] / self.pace[1], work })
     }
 
-    fn serve_through(
+    /// Works on one batch, of agents with ranks up to `last_rank`, by the clock or in the background.
+    pub fn serve(
         &mut self,
-        (world, access): (&mut World, &mut Access),
+        world: &mut World,
+        roster: &mut dyn Roster,
         allowance: &mut Allowance,
         last_rank: i64,
-    ) -> bool {
-        let (started, Some(mut batch)) = (allowance.elapsed(), self.batch.take()) else {
-            return false;
-        };
-        let cost = self.work.map(|work| Cost { seconds: self.pace[0] / self.pace[1], work });
-        let is_large = self.background.is_none() && allowance.is_large(cost);
-        let mut is_paid = false;
-        if self.members.is_empty() {
-            let room = if is_large { 1 } else { allowance.room_for(cost).min(batch.capacity()) };
+    ) {
+        let (started, cost) = (allowance.elapsed(), self.cost());
+        let mut batch = self.batch.take().expect("it has a claim");
+        let is_large = !self.is_in_background() && allowance.is_large(cost);
+        if self.members.turns.is_empty() {
+            let room = if is_large { 1 } else { allowance.room_for(cost) };
             if room == 0 {
-                self.batch = Some(batch);
-                return false;
+                (self.batch, self.can_go_on) = (Some(batch), false);
+                return;
             }
-            self.gather((world, access), &mut batch, room, last_rank);
-            let work = self.work.unwrap_or(0).saturating_mul(self.members.len() as u64);
-            is_paid = !is_large && work > 0 && allowance.prepay(work);
+            self.gather(world, roster, &mut batch, Reading::Afresh { room }, last_rank);
+            if self.is_in_background() {
+                allowance.deduct(WORK_AN_AGENT * self.members.turns.len() as u64);
+            }
         }
 
-        let is_done = match &self.background {
-            _ if batch.is_finished() || self.gathered_in.is_none() => true,
-            Some(_) => false,
-            None if is_paid => batch.advance(Control::Free).finished,
-            None => allowance.pace(|control| Ok(batch.advance(control))) == Ok(true),
-        };
-        let agents = if is_done { self.scatter((world, access), &mut batch) } else { 0 };
-        self.paused_since = (is_large && !is_done).then_some(self.frame + 1);
+        let is_useless =
+            self.gathered_in.is_none() || self.members.errors.iter().all(Option::is_some);
+        let is_done = is_useless
+            || batch.is_finished()
+            || (!self.is_in_background()
+                && allowance.pace(|control| Ok(batch.advance(control))) == Ok(true));
+        let agents = if is_done { self.scatter(world, roster, &mut batch) } else { 0 };
+        if !self.is_in_background() {
+            // Agents that failed before their run take time too, so the clock must be heeded.
+            allowance.deduct(agents as u64);
+        }
+        self.paused_since = (is_large && !is_done).then_some(self.frame.saturating_add(1));
         match self.background.as_ref().filter(|_| !is_done) {
             Some((spawn, mailbox)) => spawn(mailbox.job(batch)),
             None => self.batch = Some(batch),
         }
+        if is_done && self.is_batch_too_large {
+            self.shrink_batch();
+        }
+        self.can_go_on = is_done;
+        self.find_next(world, roster);
         self.spent(allowance.elapsed().saturating_sub(started), agents);
-        is_done
     }
 
     fn spent(&mut self, time: Duration, agents: usize) {
@@ -211,18 +358,11 @@ impl Server {
         }
     }
 
-    /// Ends the frame. What is changed from `now` on is the user's doing.
-    pub fn end(&mut self, world: &mut World, now: Tick) -> Report {
-        let (mut access, mut next) =
-            (self.access.take().expect("the frame has begun"), self.turns.peek());
-        access.roster.open(world, &mut |minds| {
-            next = next.filter(|&turn| self.owner(minds, turn).is_some())
-        });
-        access.seen = now;
-        self.access = Some(access);
-        for turn in next.iter().chain(self.members.first()) {
-            self.report.longest_wait =
-                self.report.longest_wait.max(self.frame.saturating_sub(turn.due));
+    /// Ends the frame.
+    pub fn end(&mut self) -> Report {
+        let waiting = self.members.turns.first().map(|turn| turn.due);
+        for due in self.next.map(|next| next.due).into_iter().chain(waiting) {
+            self.report.longest_wait = self.report.longest_wait.max(self.frame.saturating_sub(due));
         }
         std::mem::take(&mut self.report)
     }

@@ -11,7 +11,7 @@ use super::queue::Queue;
 /// An agent's place in the queue. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Turn {
-    /// When it fell due, less its head start.
+    /// When it fell due, less its head start. A paused run comes before all others in its crowd.
     pub rank: i64,
     id: u64,
     /// As bits: with plain words alone, it is copied without stalling on its own stores.
@@ -22,7 +22,8 @@ pub(super) struct Turn {
 impl Turn {
     #[inline]
     pub fn of(entity: Entity, mind: &Mind) -> Self {
-        let rank = mind.due.min(i64::MAX as u64) as i64 - i64::from(mind.priority);
+        let is_paused = mind.memory.progress().is_some();
+        let rank = if is_paused { i64::MIN } else { mind.rank_from(mind.due) };
         Self { rank, id: mind.stream.id(), entity: entity.to_bits(), due: mind.due }
     }
 

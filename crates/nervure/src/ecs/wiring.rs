@@ -7,16 +7,18 @@ use bevy_ecs::component::Mutable;
 use bevy_ecs::prelude::*;
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use super::Job;
-use super::access::{Link, Role};
+use super::access::Role;
+use super::field::{typed, zeroed};
 use super::job::Spawner;
+use super::link::{Copied, Layout, Link};
+use super::{Field, Job};
 use crate::key::sealed::Address;
-use crate::{Key, Tensor};
+use crate::{Element, Key, Tensor};
 
 /// Which of an agent's components go to a model's inputs, and which its outputs go to.
 ///
-/// A component is one agent's share of its port, byte for byte: a batch axis counts as 1. Outputs that
-/// aren't wired aren't computed. [`Crowd::new`](super::Crowd::new) checks it all, once.
+/// A component holds one agent's share of a port, in row-major order: a batch axis counts as 1. Outputs
+/// that aren't wired aren't computed. [`Crowd::new`](super::Crowd::new) checks it all, once.
 #[derive(Clone)]
 #[must_use]
 pub struct Wiring {
@@ -25,6 +27,9 @@ pub struct Wiring {
     /// Each output with the input that it is fed back to.
     pub(super) states: Vec<(Name, Name)>,
     pub(super) constants: Vec<(Name, Tensor)>,
+    /// How many elements an agent has of a port that leaves it open.
+    pub(super) input_lens: Vec<(Name, usize)>,
+    pub(super) output_lens: Vec<(Name, usize)>,
     pub(super) role: Role,
     pub(super) seed: u64,
     pub(super) background: Option<Spawner>,
@@ -59,18 +64,106 @@ impl Name {
 impl Wiring {
     /// Nothing is wired yet.
     pub fn new() -> Self {
-        let (inputs, outputs, states, constants, background) = Default::default();
-        Self { inputs, outputs, states, constants, role: Role::of::<()>(), seed: 0, background }
+        Self {
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            states: Vec::new(),
+            constants: Vec::new(),
+            input_lens: Vec::new(),
+            output_lens: Vec::new(),
+            role: Role::of::<()>(),
+            seed: 0,
+            background: None,
+        }
     }
 
-    /// Feeds an input from each agent's `T`.
+    /// Feeds an input from a [`Field`] of each agent's `T`, whose elements must have the input's type.
+    ///
+    /// If the input has an open size besides its batch, such as a number of samples, an array settles
+    /// it. A slice or a `Vec` of the wrong length fails its agent.
+    pub fn read<T: Component, F: Field + ?Sized>(
+        mut self,
+        input: impl Key,
+        field: impl Fn(&T) -> &F + Send + Sync + 'static,
+    ) -> Self {
+        let read = move |component: &T, row: &mut [u8]| {
+            let elements = field(component).elements();
+            if F::LEN.is_none() {
+                ensure_len(elements.len(), row.len() / size_of::<F::Element>())?;
+            }
+            row.copy_from_slice(bytemuck::cast_slice(elements));
+            Ok(())
+        };
+        self.inputs.push((Name::of(input), Link::reading(layout::<F::Element>(F::LEN), read)));
+        self
+    }
+
+    /// Writes an output to a [`Field`] of each agent's `T`, whose elements must have the output's type.
+    /// The component counts as changed when a decision comes.
+    pub fn write<T: Component<Mutability = Mutable>, F: Field + ?Sized>(
+        mut self,
+        output: impl Key,
+        field: impl Fn(&mut T) -> &mut F + Send + Sync + 'static,
+    ) -> Self {
+        let write = move |component: &mut T, row: &[u8]| {
+            let (elements, values) = (field(component).elements_mut(), typed(row)?);
+            ensure_len(elements.len(), values.len()).map(|()| elements.copy_from_slice(values))
+        };
+        self.outputs.push((Name::of(output), Link::writing(layout::<F::Element>(F::LEN), write)));
+        self
+    }
+
+    /// Has `read` fill in an agent's share of an input, which starts as zeros. It is called only for
+    /// agents that are being served. If it fails, that agent gets the error instead of a decision.
+    pub fn read_with<T: Component, E: Element>(
+        mut self,
+        input: impl Key,
+        read: impl Fn(&T, &mut [E]) -> Result<(), Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        let read = move |component: &T, row: &mut [u8]| read(component, zeroed(row));
+        self.inputs.push((Name::of(input), Link::reading(layout::<E>(None), read)));
+        self
+    }
+
+    /// Gives `write` an agent's share of an output. If it fails, that agent gets the error and keeps
+    /// its state, and the outputs that were wired after this one aren't written.
+    pub fn write_with<T: Component<Mutability = Mutable>, E: Element>(
+        mut self,
+        output: impl Key,
+        write: impl Fn(&mut T, &[E]) -> Result<(), Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        let write = move |component: &mut T, row: &[u8]| write(component, typed(row)?);
+        self.outputs.push((Name::of(output), Link::writing(layout::<E>(None), write)));
+        self
+    }
+
+    /// Says how many elements an agent has of an input, where neither the model nor a field's type does.
+    pub fn input_len(mut self, input: impl Key, elements: usize) -> Self {
+        self.input_lens.push((Name::of(input), elements));
+        self
+    }
+
+    /// The same for an output.
+    pub fn output_len(mut self, output: impl Key, elements: usize) -> Self {
+        self.output_lens.push((Name::of(output), elements));
+        self
+    }
+
+    /// Feeds an input from the bytes of each agent's `T`. Unlike [`Self::read`], it checks only the size.
     ///
     /// If the input has an open size besides its batch, such as a number of samples, `T` settles it.
     pub fn input<T: Component + Pod>(self, input: impl Key) -> Self {
-        self.input_with(input, size_of::<T>(), |own: &T, row| row.copy_from_slice(bytes_of(own)))
+        let read = |component: &T, row: &mut [u8]| row.copy_from_slice(bytes_of(component));
+        self.input_with(input, size_of::<T>(), read)
     }
 
-    /// Writes an output to each agent's `T`, which counts as changed when a decision comes.
+    /// Writes an output to the bytes of each agent's `T`. Unlike [`Self::write`], it checks only the size.
     pub fn output<T: Component<Mutability = Mutable> + Pod>(self, output: impl Key) -> Self {
         self.output_with(output, size_of::<T>(), |own: &mut T, row| *own = pod_read_unaligned(row))
     }
@@ -81,9 +174,13 @@ impl Wiring {
         mut self,
         input: impl Key,
         bytes: usize,
-        read: impl Fn(&T, &mut [u8]) + Clone + Send + Sync + 'static,
+        read: impl Fn(&T, &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
-        self.inputs.push((Name::of(input), Link::reading(bytes, read)));
+        let read = move |component: &T, row: &mut [u8]| {
+            read(component, row);
+            Ok(())
+        };
+        self.inputs.push((Name::of(input), Link::reading(untyped(bytes), read)));
         self
     }
 
@@ -92,9 +189,13 @@ impl Wiring {
         mut self,
         output: impl Key,
         bytes: usize,
-        write: impl Fn(&mut T, &[u8]) + Clone + Send + Sync + 'static,
+        write: impl Fn(&mut T, &[u8]) + Send + Sync + 'static,
     ) -> Self {
-        self.outputs.push((Name::of(output), Link::writing(bytes, write)));
+        let write = move |component: &mut T, row: &[u8]| {
+            write(component, row);
+            Ok(())
+        };
+        self.outputs.push((Name::of(output), Link::writing(untyped(bytes), write)));
         self
     }
 
@@ -127,6 +228,22 @@ impl Wiring {
     pub fn background(self, spawn: impl Fn(Job) + Send + Sync + 'static) -> Self {
         Self { background: Some(Arc::new(spawn)), ..self }
     }
+}
+
+fn layout<E: Element>(len: Option<usize>) -> Layout {
+    Layout { dtype: Some(E::DTYPE), bytes: len.map(|len| len * size_of::<E>()) }
+}
+
+fn untyped(bytes: usize) -> Layout {
+    Layout { dtype: None, bytes: Some(bytes) }
+}
+
+#[inline]
+fn ensure_len(held: usize, needed: usize) -> Copied {
+    if held != needed {
+        return Err(format!("it has {held} elements, but the model has {needed}").into());
+    }
+    Ok(())
 }
 
 impl Default for Wiring {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use nervure_compile::{Dispatcher, Given, Specialisation};
+use nervure_compile::{Dispatcher, Given, Price, Specialisation};
 use nervure_exec::{Advanced, Control, Parallel, PortLayout, Randomness, Stream};
 use nervure_tensor::{AlignedBytes, DType, Shape, ensure};
 
@@ -43,6 +43,7 @@ struct Window {
     outputs: Vec<Tensor>,
     randomness: Randomness,
     trips: u64,
+    price: Price,
 }
 
 struct WindowPort {
@@ -75,10 +76,10 @@ impl Column {
 }
 
 impl Batch {
-    /// Compiles for agents with inputs like `one`, whose outputs are to have these sizes.
+    /// Compiles for agents with inputs like `one`. [`Self::expect_results`] must follow.
     pub fn new(
         dispatcher: Dispatcher,
-        (one, widths): (&[Given<'_>], &[usize]),
+        one: &[Given<'_>],
         parallel: Option<Arc<dyn Parallel>>,
         seed: u64,
     ) -> Result<Self> {
@@ -102,23 +103,35 @@ impl Batch {
             len: 0,
             is_started: false,
             ports: one.iter().enumerate().map(port).collect::<Result<_>>()?,
-            outputs: vec![Tensor::default(); widths.len()],
+            outputs: vec![Tensor::default(); dispatcher.ports()[1]],
             randomness: Randomness { seed, ..Randomness::default() },
             trips: 0,
+            price: Price::default(),
         };
         let threads = parallel.as_ref().map_or(1, |parallel| parallel.threads().max(1));
-        let mut batch = Self {
+        Ok(Self {
             workspace: Workspace::new(Arc::new(dispatcher), threads),
             inputs: one.iter().map(|given| Column::new(given.bytes.len())).collect(),
-            results: widths.iter().copied().map(Column::new).collect(),
+            results: Vec::new(),
             streams: Vec::new(),
             errors: Vec::new(),
             capacity: 0,
             together,
             parallel,
             window,
-        };
-        batch.reserve(1).map(|()| batch)
+        })
+    }
+
+    /// Sets the size that each output is to have for one agent.
+    pub fn expect_results(&mut self, widths: &[usize]) -> Result<()> {
+        self.results = widths.iter().copied().map(Column::new).collect();
+        self.reserve(1)
+    }
+
+    /// What an agent that is alone in it has been charged so far. That only grows, and where it ends
+    /// depends neither on earlier runs nor on pauses.
+    pub fn price(&self) -> Price {
+        self.window.price
     }
 
     /// Its plans' outputs for one agent, unless agents run one by one.
@@ -169,9 +182,26 @@ impl Batch {
         Ok(())
     }
 
+    /// Frees its room for all agents but one. No run may be under way.
+    pub fn shrink(&mut self) {
+        let columns = self.inputs.iter_mut().chain(&mut self.results);
+        for Column { width, bytes } in columns {
+            let mut one = AlignedBytes::default();
+            if one.resize(*width).is_ok() {
+                *bytes = one;
+            }
+        }
+        self.window.ports.iter_mut().for_each(|port| port.reordered = AlignedBytes::default());
+        self.window.outputs.fill_with(Tensor::default);
+        self.workspace.forget_outputs();
+        (self.streams, self.window.randomness.streams) = Default::default();
+        self.capacity = 1;
+    }
+
     /// Begins a run for each of its streams, whose inputs have been filled in.
     pub fn start(&mut self) {
         self.errors.clear();
+        self.window.price = Price::default();
         (self.window.first, self.window.len, self.window.is_started) = (0, usize::MAX, false);
     }
 
@@ -206,7 +236,14 @@ impl Batch {
             self.open_window()?;
         }
         let Window {
-            first, len, ref ports, ref mut outputs, ref randomness, ref mut trips, ..
+            first,
+            len,
+            ref ports,
+            ref mut outputs,
+            ref randomness,
+            ref mut trips,
+            ref mut price,
+            ..
         } = self.window;
         let input = |port: usize| {
             let (WindowPort { dtype, shape, blocks, reordered }, rows) =
@@ -225,6 +262,7 @@ impl Batch {
             parallel: self.parallel.as_deref(),
             control,
             trips: Cell::from_mut(trips),
+            price: Some(Cell::from_mut(price)),
         };
         let advanced = self.workspace.advance(input, outputs, around)?;
         if advanced.finished {

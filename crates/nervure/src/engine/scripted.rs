@@ -1,6 +1,6 @@
 //! Working through a script.
 
-use nervure_compile::{Action, Given, Script, Settings, Source, Task};
+use nervure_compile::{Action, Given, Price, Script, Settings, Source, Task};
 use nervure_exec::Advanced;
 
 use super::control::ControlRun;
@@ -101,7 +101,9 @@ impl ScriptRun {
                 let inputs = (action.inputs.len(), &argument as Arguments<'_, '_>);
                 evaluation.run(operator, inputs, results, self.settings).map(|()| {
                     let bytes = results.iter().map(|result| result.as_bytes().len() as u64);
-                    Advanced { finished: true, work: bytes.sum() }
+                    let work = bytes.sum();
+                    around.charge(|| Price { work, parts: 1 });
+                    Advanced { finished: true, work }
                 })
             }
             (Task::Control(control, subgraphs), State::Control(run)) => {

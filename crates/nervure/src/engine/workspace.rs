@@ -102,6 +102,11 @@ impl Workspace {
         {
             return run.advance(script, &input, outputs, around);
         }
+        if let Some((plans, (rows, _))) = self.recent[0].specialisation.plans().zip(self.ready)
+            && self.scratch.runner.is_fresh()
+        {
+            around.charge(|| self.dispatcher.price(plans, rows, &input));
+        }
         if self.recent[0].specialisation.margins().is_some() {
             return self.advance_padded(&input, outputs, around);
         }

@@ -1,0 +1,120 @@
+//! What a run counts as where the count mustn't depend on earlier runs.
+//!
+//! A plan with margins does the work of its capacity, which follows from the sizes that it has met. So
+//! where data decides a size, the price is an estimate from the graph and the run's real sizes.
+
+use nervure_graph::{Constant, Dim, Graph, Id, OpId, Packing, TensorId, TensorType};
+use nervure_tensor::Result;
+
+use crate::margins::Ragged;
+use crate::{Given, Plans};
+
+/// The work for each element of an operator that has no weights.
+const ELEMENT_WORK: u64 = 8;
+
+/// About the work in one part of a large step.
+const PART_WORK: u64 = 1 << 20;
+
+/// The work of a run, and the parts between which it can pause.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Price {
+    /// In multiply-adds.
+    pub work: u64,
+    /// Their number.
+    pub parts: u64,
+}
+
+impl Price {
+    /// That of both.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            work: self.work.saturating_add(other.work),
+            parts: self.parts.saturating_add(other.parts),
+        }
+    }
+
+    /// That of some rows, by the plan for their largest tile, which must be set.
+    pub(crate) fn of_plans(plans: &Plans, rows: usize) -> Self {
+        let size = plans.program().tiles(rows).sizes().next().unwrap_or(0);
+        let plan = plans.program().plan(size).expect("a run has been started");
+        let [rows, size] = [rows, size].map(|count| count.max(1) as u64);
+        Self {
+            work: (plan.work().saturating_mul(rows) / size).max(1),
+            parts: (plan.parts() as u64).saturating_mul(rows.div_ceil(size)).max(1),
+        }
+    }
+}
+
+/// The price of a graph as a function of how many items data has given it.
+#[derive(Default)]
+pub(crate) struct Estimate {
+    fixed: u64,
+    per_item: u64,
+    operators: u64,
+    /// Each input whose size data decides, with the product of its sizes that are known ahead.
+    ragged: Vec<(usize, u64)>,
+}
+
+impl Estimate {
+    /// There is none if data decides the size of no input.
+    pub fn new(graph: &Graph) -> Result<Option<Self>> {
+        let (mut estimate, mut is_ragged) = (Self::default(), vec![false; graph.serial_count()]);
+        for (port, input) in graph.main().inputs().iter().enumerate() {
+            if graph.get::<Ragged>(input.tensor).is_some() {
+                let dims = input.declared.dims.as_deref().unwrap_or_default();
+                estimate.ragged.push((port, known_elements(dims)));
+                is_ragged[input.tensor.serial()] = true;
+            }
+        }
+        if estimate.ragged.is_empty() {
+            return Ok(None);
+        }
+        for op in graph.order()? {
+            let has_items =
+                graph.inputs(op).iter().flatten().any(|input| is_ragged[input.serial()]);
+            for &output in graph.outputs(op).iter().flatten() {
+                let ty = graph.get::<TensorType>(output);
+                is_ragged[output.serial()] =
+                    has_items && ty.is_none_or(|ty| ty.dims.contains(&Dim::Unknown));
+            }
+            let total = if has_items { &mut estimate.per_item } else { &mut estimate.fixed };
+            *total = total.saturating_add(work_of(graph, op));
+            estimate.operators += 1;
+        }
+        Ok(Some(estimate))
+    }
+
+    pub fn price<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Price {
+        let items = |&(port, known): &(usize, u64)| {
+            input(port).shape.iter().map(|&size| size as u64).product::<u64>() / known.max(1)
+        };
+        let items = self.ragged.iter().map(items).max().unwrap_or(0);
+        let work = self.fixed.saturating_add(self.per_item.saturating_mul(items)).max(1);
+        Price { work, parts: self.operators.max(1) + work / PART_WORK }
+    }
+}
+
+fn known_elements(dims: &[Dim]) -> u64 {
+    dims.iter().fold(1, |product, dim| product.saturating_mul(dim.least() as u64))
+}
+
+/// An operator's work when each open size is 1.
+fn work_of(graph: &Graph, op: OpId) -> u64 {
+    let elements =
+        |tensor: &TensorId| Some(known_elements(&graph.get::<TensorType>(*tensor)?.dims));
+    let result = graph.outputs(op).iter().flatten().find_map(elements);
+    let product = |(position, input): (usize, &Option<TensorId>)| {
+        let shape = graph.get::<Constant>((*input)?)?.shape();
+        let columns = *match graph.operator(op).packing(position)? {
+            Packing::Plain => shape.last(),
+            Packing::Transposed => shape.iter().rev().nth(1),
+            _ => shape.first(),
+        }? as u64;
+        let depth = shape.iter().product::<usize>() as u64 / columns.max(1);
+        // With no type, an item is one element of the input, and it reaches every column.
+        Some(result.map_or(columns, |result| result.saturating_mul(depth)))
+    };
+    let products = graph.inputs(op).iter().enumerate().filter_map(product);
+    products.fold(ELEMENT_WORK.saturating_mul(result.unwrap_or(1)), u64::saturating_add)
+}
