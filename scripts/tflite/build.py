@@ -20,6 +20,7 @@ Coding = tuple[Any, int] | tuple[Any, int, int]
 STEPS = 4
 
 TYPES = {"f4": "FLOAT32", "f2": "FLOAT16", "f8": "FLOAT64", "b1": "BOOL", "U": "STRING"}
+TYPES |= {"c8": "COMPLEX64"}
 TYPES |= {
     f"{kind}{size}": f"{prefix}INT{8 * size}"
     for kind, prefix in (("i", ""), ("u", "U"))
@@ -190,7 +191,9 @@ class Model:
             self.operators.append(name)
         return self.operators.index(name)
 
-    def encoded(self) -> bytes:
+    def encoded(self, *, with_defaults: bool = False) -> bytes:
+        """A field that has its default value is left out, unless `with_defaults` is set."""
         builder = flatbuffers.Builder()
+        builder.ForceDefaults(with_defaults)
         builder.Finish(self.stored.Pack(builder), b"TFL3")
         return bytes(builder.Output())

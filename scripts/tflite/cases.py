@@ -23,6 +23,8 @@ class Case:
     share: float
     # Whether it needs LiteRT's XNNPACK delegate.
     delegates: bool
+    # Whether the file gives the shapes of the operators' results.
+    settles: bool
 
     def __str__(self) -> str:
         return self.name
@@ -32,7 +34,11 @@ CASES: list[Case] = []
 
 
 def case(
-    codes: int = 0, share: float = 1e-5, delegates: bool = False, **choices: Any
+    codes: int = 0,
+    share: float = 1e-5,
+    delegates: bool = False,
+    settles: bool = True,
+    **choices: Any,
 ) -> Callable[[Callable[..., Any]], None]:
     """Adds a model for each combination of the values that `choices` lists."""
 
@@ -40,6 +46,6 @@ def case(
         for values in product(*choices.values()):
             chosen = dict(zip(choices, values, strict=True))
             name = f"{fill.__name__}{list(values)}"
-            CASES.append(Case(name, partial(fill, **chosen), codes, share, delegates))
+            CASES.append(Case(name, partial(fill, **chosen), codes, share, delegates, settles))
 
     return add

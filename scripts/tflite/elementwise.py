@@ -181,3 +181,18 @@ def extremes(g: Graph, dtype: str, index: str) -> list[Tensor]:
 @case(exclusive=(False, True), reverse=(False, True))
 def cumulative(g: Graph, exclusive: bool, reverse: bool) -> Tensor:
     return g.op("CUMSUM:Cumsum", [g.input([3, 6, 2]), 1], exclusive=exclusive, reverse=reverse)
+
+
+@case(codes=1)
+def conversions_of_wide_integers(g: Graph) -> list[Tensor]:
+    wide = g.given(g.random.integers(-(2**20), 2**20, [4, 90], "i4"), (1e-5, 700))
+    return [
+        g.op("QUANTIZE", [wide], "i1", (0.06, 5)),
+        g.op("QUANTIZE", [wide], "i2", (2e-4, 0)),
+        g.op("QUANTIZE", [g.input([90], "i2", (1e-2, 0))], "i4", (3e-6, 9)),
+    ]
+
+
+@case()
+def mean_of_large_integers(g: Graph) -> Tensor:
+    return g.op("MEAN:Reducer", [g.given(g.random.integers(-(2**31), 2**31, [4, 9, 5], "i4")), [1]])

@@ -187,19 +187,6 @@ def local_normalisation(g: Graph) -> Tensor:
     return g.op(name, [g.input([2, 3, 3, 9])], radius=2, bias=1.5, alpha=0.3, beta=0.6)
 
 
-@case(
-    codes=1,
-    dtype=BYTES,
-    size=([9, 14], [2, 3], [1, 1]),
-    way=("", "alignCorners", "halfPixelCenters"),
-)
-def resizing(g: Graph, dtype: str, size: Shape, way: str) -> list[Tensor]:
-    x = g.input([2, 4, 5, 3], dtype, CODINGS.get(dtype))
-    options: dict[str, Any] = {way: True} if way else {}
-    names = ("RESIZE_BILINEAR:ResizeBilinear", "RESIZE_NEAREST_NEIGHBOR:ResizeNearestNeighbor")
-    return [g.op(name, [x, size], **options) for name in names]
-
-
 @case(dtype=BYTES)
 def regrouping(g: Graph, dtype: str) -> list[Tensor]:
     x, row = (g.input(shape, dtype, CODINGS.get(dtype)) for shape in ([6, 4, 6, 8], [2, 7, 3]))
@@ -226,3 +213,15 @@ def convolution_of_any_shape(g: Graph, name: str) -> Tensor:
     g.stored.tensors[inputs[0].index].shapeSignature = [-1] * 4
     options: dict[str, Any] = {"depthMultiplier": 2} if axis else {}
     return g.op(name, inputs, padding="SAME", strideH=2, strideW=2, **options)
+
+
+@case(left=(False, True), right=(False, True), is_coded=(False, True))
+def products_as_sums(g: Graph, left: bool, right: bool, is_coded: bool) -> Tensor:
+    a, b = (g.input(it, "i1", CODINGS["i1"] if is_coded else None) for it in ([2, 6, 6], [6, 6]))
+    return g.op("BATCH_MATMUL:BatchMatMul", [a, b], "i4", adjX=left, adjY=right)
+
+
+@case()
+def dense_with_an_empty_option(g: Graph) -> Tensor:
+    inputs, _ = operands(g, FLOAT, [3, 24], [19, 24])
+    return g.op("FULLY_CONNECTED:FullyConnected", inputs, quantSpec=[])

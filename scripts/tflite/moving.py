@@ -164,3 +164,30 @@ def draws(g: Graph) -> list[Tensor]:
     samples.append(g.op("CAST", [g.op("MULTINOMIAL", [scores, count], "i8")], "f4"))
     samples += [g.op("SQUARE", [it]) for it in samples]
     return [g.op("MEAN:Reducer", [it, [-1]]) for it in samples]
+
+
+@case(step=(1, -1, -2), is_given=(False, True))
+def strided_from_any_start(g: Graph, step: int, is_given: bool) -> Tensor:
+    x, name = g.input([6]), "STRIDED_SLICE:StridedSlice"
+    starts = [integers(g, [start], is_given) for start in (-9, -7, -6, -3, 1, 4, 9)]
+    cuts = [g.op(name, [x, start, [end], [step]]) for start in starts for end in (-20, 2, 20)]
+    return g.op("CONCATENATION:Concatenation", cuts)
+
+
+@case(cut=((-3, 3, 1), (-9, 2, 1), (-5, 5, 2), (9, -2, -1), (-2, -3, -2)), is_given=(False, True))
+def strided_by_lengths_from_any_start(g: Graph, cut: Any, is_given: bool) -> list[Tensor]:
+    start, length, step = cut
+    inputs = [g.input([6]), integers(g, [start], is_given), [length], [step]]
+    name = "STRIDED_SLICE:StridedSlice"
+    return [g.op(name, inputs, offset=True, beginMask=mask) for mask in (0, 1)]
+
+
+@case(
+    share=0,
+    limits=((0, 1, 0.01), (0, 0.3, 0.1), (2, -1.2, -0.4), (0, 500, 0.01)),
+    is_given=(False, True),
+)
+def float_range(g: Graph, limits: tuple[float, ...], is_given: bool) -> Tensor:
+    start, limit, step = (g.constant(it, "f4") for it in limits)
+    given = g.given(np.array([limits[1]], "f4"))
+    return g.op("RANGE", [start, given if is_given else limit, step])

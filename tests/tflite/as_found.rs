@@ -78,6 +78,34 @@ fn a_signature_is_chosen_and_its_names_address_ports() {
 }
 
 #[test]
+fn a_signatures_names_win_over_those_of_tensors() {
+    let mut file = File::default();
+    let [first, second] = ["b", "a"].map(|name| file.input(name, DType::F32, &[1]));
+    let y = file.output("y", DType::F32, &[1]);
+    file.operator(code::SUB, &[first, second], &[y]);
+    let port = |name, tensor| vec![(0, text(name)), (1, Field::Number(tensor))];
+    let ports = Field::Tables(vec![port("a", first), port("b", second)]);
+    file.rest.push((7, Field::Tables(vec![vec![(0, ports), (2, text("serve"))]])));
+
+    let saved = Saver::new().to_bytes(&Options::new().read_bytes(file.bytes()).unwrap()).unwrap();
+    let [a, b] = [5.0f32, 1.0].map(|value| tensor(&[1], &[value]));
+    for model in [load(&file), Model::load_bytes(saved).unwrap()] {
+        assert!(model.inputs()[0].names().eq(["a"]));
+        assert_eq!(floats(&mut model.session(), [("a", &a), ("b", &b)]), [4.0]);
+    }
+}
+
+#[test]
+fn an_option_may_be_given_at_its_default() {
+    let mut file = dense();
+    let zeros = (0..5).map(|slot| (slot, Field::Number(0)));
+    file.options(8, zeros.chain([(5, list::<u8>(&[]))]).collect());
+    assert_is_dense(&load(&file));
+    file.options(8, vec![(5, list(&[1u8]))]);
+    assert_refused(Model::load_bytes(file.bytes()), "with an option that Nervure doesn't know");
+}
+
+#[test]
 fn an_unknown_operator_spoils_only_the_signatures_that_need_it() {
     let mut file = two_ways_in();
     file.codes[1] = vec![(0, Field::Number(code::CUSTOM)), (1, text("Frob"))];

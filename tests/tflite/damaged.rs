@@ -30,12 +30,12 @@ fn each_fault_is_named() {
 #[test]
 fn what_is_not_implemented_is_named() {
     let code = |number| move |file: &mut File| file.codes[0].push((3, Field::Number(number)));
-    check(dense(), code(131), "an operator isn't supported: RFFT2D (node 0)");
+    check(dense(), code(15), "an operator isn't supported: LSH_PROJECTION (node 0)");
     check(dense(), code(900), "an operator isn't supported: BUILTIN_900 (node 0)");
     check(
         dense(),
         |file| file.set(1, 1, Field::Number(8)),
-        "FULLY_CONNECTED on COMPLEX64 (node 0)",
+        "FULLY_CONNECTED on complex numbers (node 0)",
     );
     check(dense(), |file| file.set(1, 1, Field::Number(2)), "with a result of INT32");
     let option =

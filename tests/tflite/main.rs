@@ -2,7 +2,10 @@
 
 mod as_found;
 mod damaged;
+mod detection;
+mod operators;
 mod plans;
+mod ranks;
 mod state;
 
 use nervure::{Inputs, Model, Session};

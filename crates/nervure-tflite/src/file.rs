@@ -56,6 +56,11 @@ pub struct Signature {
 type Code = (Arc<str>, bool);
 
 impl File {
+    /// Whether its converter was new enough to tell a scalar from a tensor of unknown rank.
+    pub fn marks_ranks(&self) -> bool {
+        self.subgraphs.iter().flat_map(|subgraph| &subgraph.tensors).any(|tensor| tensor.is_marked)
+    }
+
     pub fn decode(bytes: Vec<u8>) -> Result<Self> {
         let flavour = Flavour::of(&bytes);
         let flavour = flavour.ok_or_else(|| error!(InvalidModel, "it isn't a TFLite model"))?;
@@ -127,7 +132,7 @@ fn decode_operator(table: Table<'_>, codes: &[Code], tensors: usize) -> Result<L
     let code = &codes[index(table.get::<u32>(0)?, codes.len(), "operator code")?];
     (operator.type_name, operator.is_custom) = code.clone();
     operator.options = match operator.is_custom {
-        true => options::custom(&operator.type_name, &table.list(5)?),
+        true => options::custom(&operator.type_name, &table.list(5)?)?,
         false => options::builtin(&operator.type_name, table)?,
     };
     let input = |own: i32| (own != -1).then(|| index(own, tensors, "tensor")).transpose();

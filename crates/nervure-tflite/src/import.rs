@@ -68,7 +68,8 @@ fn find_signature<'a>(file: &'a File, name: &str) -> Result<&'a Signature> {
     })
 }
 
-/// Adds a signature's names to those of the ports, but for any that another port has already.
+/// Adds a signature's names to those of the ports. Where it gives one port the name of another's
+/// tensor, the signature wins, since that is what the model's author wrote.
 fn name_ports(
     graph: &mut Graph,
     id: SubgraphId,
@@ -80,8 +81,7 @@ fn name_ports(
     for ((named, ports), aliases) in sides.into_iter().zip(&mut aliases) {
         let positions: HashMap<_, _> =
             ports.iter().enumerate().rev().map(|(a, b)| (b, a)).collect();
-        let mut taken: HashSet<_> =
-            ports.iter().filter_map(|&port| stored.tensors[port].name.as_deref()).collect();
+        let mut taken = HashSet::new();
         for (name, tensor) in named {
             let Some(&position) = positions.get(tensor) else {
                 let own = &signature.name;
@@ -94,7 +94,17 @@ fn name_ports(
     }
     graph.edit_ports(id, |inputs, outputs| {
         for (ports, aliases) in [inputs, outputs].into_iter().zip(aliases) {
-            aliases.into_iter().for_each(|(position, name)| ports[position].names.push(name));
+            let owners: HashMap<_, _> =
+                aliases.iter().map(|(position, name)| (name, ports[*position].tensor)).collect();
+            for port in ports.iter_mut().filter(|port| port.variable.is_none()) {
+                port.names
+                    .retain(|name| owners.get(name).is_none_or(|&owner| owner == port.tensor));
+            }
+            for (position, name) in aliases {
+                if ports[position].names.first() != Some(&name) {
+                    ports[position].names.push(name);
+                }
+            }
         }
     });
     Ok(())

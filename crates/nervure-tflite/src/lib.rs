@@ -8,6 +8,7 @@ mod buffers;
 mod builtins;
 mod file;
 mod flatbuffer;
+mod flexbuffer;
 mod import;
 mod operators;
 mod options;

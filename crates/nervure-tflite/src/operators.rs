@@ -1,7 +1,9 @@
 //! What each of a file's operators becomes, by family.
 
 mod arithmetic;
+pub mod complex;
 mod control;
+mod detection;
 mod fixed_point;
 mod indexing;
 mod integer_lstm;
@@ -11,10 +13,12 @@ mod random;
 mod recurrent;
 mod reductions;
 mod resampling;
+mod resizing;
 mod resources;
 mod shaping;
 mod slicing;
 mod spatial;
+mod suppression;
 
 use nervure_graph::{ListedOperator, TensorId};
 use nervure_tensor::Result;
@@ -28,8 +32,9 @@ type Translation = for<'a> fn(&mut Translator<'a>, &Call<'a>) -> Results;
 
 type Family = &'static [(&'static str, Translation)];
 
-const BUILT_IN: [Family; 12] = [
+const BUILT_IN: [Family; 15] = [
     arithmetic::ALL,
+    complex::ALL,
     control::ALL,
     indexing::ALL,
     layers::ALL,
@@ -37,13 +42,15 @@ const BUILT_IN: [Family; 12] = [
     recurrent::ALL,
     reductions::ALL,
     resampling::ALL,
+    resizing::ALL,
     resources::ALL,
     shaping::ALL,
     slicing::ALL,
     spatial::ALL,
+    suppression::ALL,
 ];
 
-const CUSTOM: [Family; 1] = [spatial::CUSTOM];
+const CUSTOM: [Family; 2] = [detection::CUSTOM, spatial::CUSTOM];
 
 pub fn find(operator: &ListedOperator) -> Option<Translation> {
     let families = if operator.is_custom { &CUSTOM[..] } else { &BUILT_IN };

@@ -1,9 +1,10 @@
 //! An operator's options, as attributes.
 
 use nervure_graph::{Attribute, Attributes};
-use nervure_tensor::Result;
+use nervure_tensor::{Result, error};
 
 use crate::flatbuffer::{Scalar, Table};
+use crate::flexbuffer;
 use crate::tensors::TYPE_NAMES;
 
 /// The attribute that holds the number of a field whose meaning isn't known.
@@ -20,9 +21,11 @@ enum Kind {
     Choice(&'static [&'static str]),
     /// It has no bearing on a result.
     Unused,
+    /// A list whose meaning isn't known, unless it is empty.
+    Opaque,
 }
 
-use Kind::{Choice, Flag, Float, Int, Ints, Text, Unused};
+use Kind::{Choice, Flag, Float, Int, Ints, Opaque, Text, Unused};
 
 type Field = (&'static str, Kind);
 
@@ -65,7 +68,7 @@ fn layout(operator: &str) -> Option<(u8, &'static [Field])> {
         "RNN" => (7, &[ACTIVATION, ASYMMETRIC]),
         "FULLY_CONNECTED" => (8, &[
             ACTIVATION, ("weights_format", Choice(&["DEFAULT", "SHUFFLED4x16INT8"])),
-            ("keep_num_dims", Flag(false)), ASYMMETRIC, SKIP,
+            ("keep_num_dims", Flag(false)), ASYMMETRIC, SKIP, ("quant_spec", Opaque),
         ]),
         "SOFTMAX" => (9, &[("beta", Float)]),
         "CONCATENATION" => (10, &[AXIS, ACTIVATION]),
@@ -153,7 +156,11 @@ pub fn builtin(name: &str, operator: Table<'_>) -> Result<Attributes> {
             Ints => Vec::from_iter(table.list::<i32>(slot)?.into_iter().map(i64::from)).into(),
             Text => table.word(slot)?.into(),
             Choice(names) => choice(names, table.get::<u8>(slot)?.into()),
-            Unused => continue,
+            Opaque if !table.span(slot, 1)?.is_empty() => {
+                options.insert(UNKNOWN, slot as i64);
+                continue;
+            }
+            Opaque | Unused => continue,
         };
         options.insert(name, value);
     }
@@ -165,7 +172,32 @@ fn choice(names: &[&str], number: usize) -> Attribute {
     names.get(number).map_or_else(|| number.to_string(), |&name| name.into()).into()
 }
 
-pub fn custom(name: &str, bytes: &[u8]) -> Attributes {
+const DETECTION_COUNTS: [&str; 5] = [
+    "max_detections",
+    "max_classes_per_detection",
+    "detections_per_class",
+    "num_classes",
+    "use_regular_nms",
+];
+
+const DETECTION_FLOATS: [&str; 6] =
+    ["nms_score_threshold", "nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale"];
+
+/// Converters write either kind of number for any of them.
+fn detection(bytes: &[u8]) -> Option<Attributes> {
+    let given = flexbuffer::numbers(bytes, &[&DETECTION_COUNTS[..], &DETECTION_FLOATS].concat())?;
+    let mut options = Attributes::new();
+    for (name, value) in given.iter() {
+        match (value, DETECTION_FLOATS.contains(&name)) {
+            (&Attribute::Int(value), true) => options.insert(name, value as f32),
+            (&Attribute::Float(value), false) => options.insert(name, value as i64),
+            _ => options.insert(name, value.clone()),
+        }
+    }
+    Some(options)
+}
+
+pub fn custom(name: &str, bytes: &[u8]) -> Result<Attributes> {
     let mut options = Attributes::new();
     let mut words = bytes.chunks_exact(4).map(i32::decode);
     match (name, [words.next(), words.next(), words.next()]) {
@@ -176,7 +208,12 @@ pub fn custom(name: &str, bytes: &[u8]) -> Attributes {
             options.insert(STRIDE_H.0, height);
         }
         _ if bytes.is_empty() => {}
+        ("TFLite_Detection_PostProcess", _) => {
+            options = detection(bytes).ok_or_else(|| {
+                error!(InvalidModel, "the options of {name} aren't a FlexBuffers map of numbers")
+            })?;
+        }
         _ => options.insert("bytes", Vec::from_iter(bytes.iter().copied().map(i64::from))),
     }
-    options
+    Ok(options)
 }

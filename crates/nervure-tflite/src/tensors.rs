@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nervure_graph::{Constant, Declared, Dim, Dims, Quantisation, Storage, TensorType};
+use nervure_graph::{Constant, Declared, Dim, Dims, Quantisation, Storage};
 use nervure_tensor::{DType, Result, Shape, ensure, error};
 
 use crate::buffers::{Buffer, Encoding};
@@ -26,6 +26,12 @@ pub struct StoredTensor {
     pub shape: Shape,
     /// The same with the sizes that may change left open.
     pub dims: Dims,
+    /// Whether the file gives its rank. If not, `shape` is that of a scalar, which it may not be.
+    pub has_rank: bool,
+    /// Whether the file says so in the field for that, which older converters don't write.
+    pub is_marked: bool,
+    /// If so, `dtype` is that of a part, and the shape has a last axis for the two parts.
+    pub is_complex: bool,
     pub quantisation: Option<Quantisation>,
     pub value: Option<Constant>,
     pub storage: Storage,
@@ -37,10 +43,10 @@ fn element_type(name: &str) -> Option<(DType, usize)> {
         "INT4" => return Some((DType::I8, 4)),
         "INT2" => return Some((DType::I8, 2)),
         "UINT4" => return Some((DType::U8, 4)),
-        "FLOAT32" => DType::F32,
+        "FLOAT32" | "COMPLEX64" => DType::F32,
         "FLOAT16" => DType::F16,
         "BFLOAT16" => DType::BF16,
-        "FLOAT64" => DType::F64,
+        "FLOAT64" | "COMPLEX128" => DType::F64,
         "INT8" => DType::I8,
         "INT16" => DType::I16,
         // A resource is a number, whose meaning the translator keeps track of.
@@ -59,10 +65,12 @@ fn element_type(name: &str) -> Option<(DType, usize)> {
 
 impl StoredTensor {
     pub fn decode(table: Table<'_>, flavour: Flavour, buffers: &[Buffer]) -> Result<Self> {
-        let (shape, dims) = decode_shape(table)?;
         let (code, mut storage) = (table.get::<i8>(1)?, Storage::default());
         let type_name = usize::try_from(code).ok().and_then(|code| TYPE_NAMES.get(code));
         storage.type_name = type_name.map_or_else(|| format!("TYPE_{code}"), |&name| name.into());
+        let is_complex = storage.type_name.starts_with("COMPLEX");
+        let (shape, dims) = decode_shape(table, is_complex)?;
+        let is_marked = table.get::<u8>(8)? != 0;
         storage.is_variable = table.get::<u8>(5)? != 0;
         let sparsity = table.table(6)?.map(Sparsity::decode).transpose()?;
         storage.is_sparse = sparsity.is_some();
@@ -96,7 +104,10 @@ impl StoredTensor {
         Ok(Self {
             name: Some(table.text(3)?).filter(|name| !name.is_empty()).map(Arc::from),
             quantisation: parameters.map_or(Ok(None), |own| decode_quantisation(own, &shape))?,
+            has_rank: is_marked || shape.len() > is_complex.into() || buffer.is_some(),
             value: value.transpose()?,
+            is_marked,
+            is_complex,
             dtype,
             shape,
             dims,
@@ -109,11 +120,15 @@ impl StoredTensor {
     }
 
     pub fn declared(&self) -> Declared {
-        let dtype = self.dtype.clone().ok();
-        let ty = TensorType { dtype: dtype.unwrap_or(DType::U8), dims: self.dims.clone() };
-        let mut declared = Declared::from(ty);
-        declared.dtype = dtype;
+        let mut declared = Declared::default();
+        declared.dtype = self.dtype.clone().ok();
+        declared.dims = self.has_rank.then(|| self.dims.clone());
         declared
+    }
+
+    /// Its sizes in the file, without the axis that a complex tensor gains here.
+    pub fn listed_shape(&self) -> &[usize] {
+        &self.shape[..self.shape.len() - usize::from(self.is_complex)]
     }
 
     /// Its quantisation, if operators compute with the real numbers that it stands for. Wider
@@ -124,8 +139,12 @@ impl StoredTensor {
     }
 }
 
-fn decode_shape(table: Table<'_>) -> Result<(Shape, Dims)> {
-    let (sizes, signature) = (table.list::<i32>(0)?, table.list::<i32>(7)?);
+fn decode_shape(table: Table<'_>, is_complex: bool) -> Result<(Shape, Dims)> {
+    let (mut sizes, mut signature) = (table.list::<i32>(0)?, table.list::<i32>(7)?);
+    if is_complex {
+        sizes.push(2);
+        signature.push(2);
+    }
     let signature = if signature.len() == sizes.len() { &signature } else { &sizes };
     ensure!(sizes.iter().all(|&size| size >= -1), InvalidModel, "it has the shape {sizes:?}");
     let shape = Shape::collect(sizes.iter().map(|size| Ok(size.unsigned_abs() as usize)))?;

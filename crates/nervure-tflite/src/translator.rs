@@ -9,6 +9,7 @@ mod emit;
 mod nested;
 mod sizes;
 mod state;
+mod types;
 
 use std::collections::{HashMap, HashSet};
 use std::mem::{replace, take};
@@ -25,6 +26,7 @@ pub use self::emit::{Argument, scalar};
 use self::nested::Scope;
 pub use self::sizes::{Size, integers};
 pub use self::state::{Resource, State};
+pub use self::types::{either, opened};
 use crate::file::{File, StoredSubgraph};
 use crate::import::Host;
 use crate::{operators, options};
@@ -38,6 +40,10 @@ pub struct Translator<'a> {
     pub host: &'a Host<'a>,
     pub state: State,
     parameters: Parameters,
+    /// The types that are known of tensors which have none in the graph.
+    types: HashMap<TensorId, TensorType>,
+    /// Whether an input with no shape has an unknown rank. In an older file it is a scalar.
+    marks_ranks: bool,
     /// The subgraph being filled, after those around it.
     scopes: Vec<Scope>,
     /// What the operator being translated has made so far.
@@ -77,7 +83,22 @@ impl<'a> Translator<'a> {
         let room = file.subgraphs.iter().map(items).sum::<usize>().saturating_mul(NODES_PER_ITEM);
         let (state, parameters, scopes, made, caller, depth, is_lenient) = Default::default();
         let room = room.saturating_add(host.limits.inlined_nodes);
-        Self { graph, file, host, state, parameters, scopes, made, caller, depth, room, is_lenient }
+        let (types, marks_ranks) = (HashMap::new(), file.marks_ranks());
+        Self {
+            graph,
+            file,
+            host,
+            state,
+            parameters,
+            types,
+            marks_ranks,
+            scopes,
+            made,
+            caller,
+            depth,
+            room,
+            is_lenient,
+        }
     }
 
     /// Fills `id` with one of the file's subgraphs, as one that a run might enter.
@@ -89,11 +110,17 @@ impl<'a> Translator<'a> {
         for &input in &stored.inputs {
             let tensor = self.graph.add_tensor(id, None);
             self.bind(&mut frame, input, tensor)?;
-            self.graph.add_input(tensor, stored.tensors[input].declared())?;
+            let mut declared = stored.tensors[input].declared();
+            if !self.marks_ranks {
+                declared.dims = Some(stored.tensors[input].dims.clone());
+            }
+            self.graph.add_input(tensor, declared)?;
         }
         for (tensor, &index) in self.walk(&mut frame)?.into_iter().zip(&stored.outputs) {
             let inferred = self.graph.get::<TensorType>(tensor).cloned();
-            let declared = inferred.map_or_else(|| stored.tensors[index].declared(), Into::into);
+            let mut declared =
+                inferred.map_or_else(|| stored.tensors[index].declared(), Into::into);
+            declared.dims = declared.dims.or_else(|| Some(self.type_of(tensor)?.dims.clone()));
             self.graph.add_output(tensor, declared);
         }
         self.give_variables_out()?;
@@ -119,9 +146,13 @@ impl<'a> Translator<'a> {
         );
         self.spend(1 + given + stored.outputs.len())?;
         let values = stored.inputs.iter().copied().zip(arguments.iter().copied()).collect();
+        let mut unranked = arguments.to_vec();
+        unranked.retain(|&argument| self.type_of(argument).is_none());
         self.depth += 1;
         let results = self.walk(&mut Frame { index, stored, values, is_listed: false });
         self.depth -= 1;
+        // The rank that a subgraph declares for an argument needn't hold where it doesn't run.
+        unranked.iter().for_each(|argument| _ = self.types.remove(argument));
         results.map_err(|error| match error.kind() {
             ErrorKind::Limit => error,
             _ => error.context(format_args!("in subgraph {index}")),
@@ -186,8 +217,11 @@ impl<'a> Translator<'a> {
         ensure!(!frame.stored.is_channel_first, Unsupported, "with channels first");
         let has_unknown = operator.options.get(options::UNKNOWN).is_some();
         ensure!(!has_unknown, Unsupported, "with an option that Nervure doesn't know");
-        let call = Call::new(&self.graph, frame, operator, inputs)?;
-        let mut results = translation(self, &call)?;
+        let call = Call::new(self, frame, operator, inputs)?;
+        let mut results = match call.has_complex() {
+            true => operators::complex::translate(self, &call, translation)?,
+            false => translation(self, &call)?,
+        };
         let (listed, given) = (operator.outputs.len(), results.len());
         ensure!(listed == given, InvalidModel, "it has {listed} outputs, but gives {given}");
 
@@ -198,7 +232,7 @@ impl<'a> Translator<'a> {
                 self.state.alias(*result, source);
             }
             let stored = call.output(position)?;
-            let found = self.graph.get::<TensorType>(*result).map(|ty| ty.dtype);
+            let found = self.type_of(*result).map(|ty| ty.dtype);
             let is_as_stored = found.is_none_or(|found| stored.dtype == Ok(found));
             ensure!(is_as_stored, Unsupported, "with a result of {}", stored.storage.type_name);
         }
@@ -239,6 +273,8 @@ impl<'a> Translator<'a> {
             }
         }
         if let Some(known) = known {
+            // Where inference has stopped, only the file's rank is trusted.
+            self.note_type(known, stored.declared().to_type().as_ref().map(opened));
             return Ok(known);
         }
         let value = match (&stored.value, &stored.dtype) {

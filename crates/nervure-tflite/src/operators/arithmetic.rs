@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 
 use nervure_graph::{Attributes, TensorId};
-use nervure_tensor::{DType, Result, ensure};
+use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::{Family, Results};
 use crate::translator::{Call, Translator, emit, scalar};
@@ -42,8 +42,8 @@ pub const ALL: Family = &[
     ("LOGICAL_NOT", |t, call| plain::<1>(t, call, "Not")),
     ("LOGICAL_OR", |t, call| plain::<2>(t, call, "Or")),
     ("LOGISTIC", |t, call| plain::<1>(t, call, "Sigmoid")),
-    ("MAXIMUM", |t, call| plain::<2>(t, call, "Max")),
-    ("MINIMUM", |t, call| plain::<2>(t, call, "Min")),
+    ("MAXIMUM", |t, call| plain::<2>(t, &call.on_codes()?, "Max")),
+    ("MINIMUM", |t, call| plain::<2>(t, &call.on_codes()?, "Min")),
     ("MUL", |t, call| plain::<2>(t, call, "Mul")),
     ("NEG", |t, call| plain::<1>(t, call, "Neg")),
     ("NOT_EQUAL", |t, call| {
@@ -51,7 +51,7 @@ pub const ALL: Family = &[
     }),
     ("POW", |t, call| plain::<2>(t, call, "Pow")),
     ("PRELU", |t, call| plain::<2>(t, call, "PRelu")),
-    ("QUANTIZE", |t, call| real(t, call, |_, [x]| Ok(x))),
+    ("QUANTIZE", quantize),
     ("RELU", activation),
     ("RELU6", activation),
     ("RELU_0_TO_1", activation),
@@ -125,6 +125,38 @@ fn cast(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     Ok(vec![t.cast(x.tensor, x.dtype, call.output_dtype(0)?)?])
 }
 
+/// This is the one operator that heeds the scale of an `i32`, whose codes `f32` can't hold.
+fn quantize(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let ([x], result) = (call.exactly()?, call.output(0)?);
+    let (dtype, from, to) = (call.output_dtype(0)?, &x.stored.quantisation, &result.quantisation);
+    ensure!(to.is_some(), InvalidModel, "its result has no scale");
+    ensure!(from.is_some() || x.dtype.is_float(), InvalidModel, "its input has no scale");
+    let codings = from.as_ref().zip(to.as_ref());
+    let Some((from, to)) = codings.filter(|_| [x.dtype, dtype].contains(&DType::I32)) else {
+        return real(t, call, |_, [x]| Ok(x));
+    };
+    let (&[from_scale], &[to_scale]) = (&*from.scales, &*to.scales) else {
+        bail!(Unsupported, "on i32 with a scale for each channel")
+    };
+    ensure!(to_scale > 0.0, InvalidModel, "its result has a scale of 0");
+    let number = |value: f64| Tensor::scalar(value);
+    let codes = t.cast(x.tensor, x.dtype, DType::F64)?;
+    let steps = emit!(t, "Sub", [codes, number(from.zero_points[0] as f64)]);
+    let steps = emit!(t, "Mul", [steps, number(f64::from(from_scale) / f64::from(to_scale))]);
+    let codes = emit!(t, "Add", [emit!(t, "Round", [steps]), number(to.zero_points[0] as f64)]);
+    Ok(vec![saturated(t, codes, dtype)?])
+}
+
+/// Casts `f64` to a type of integer, whose ends stand for all that lies beyond them.
+fn saturated(t: &mut Translator<'_>, values: TensorId, to: DType) -> Result<TensorId> {
+    let count = (1u128 << to.bits()) as f64;
+    let is_signed = matches!(to, DType::I8 | DType::I16 | DType::I32 | DType::I64);
+    let least = if is_signed { -count / 2.0 } else { 0.0 };
+    let raised = emit!(t, "Max", [values, Tensor::scalar(least)]);
+    let lowered = emit!(t, "Min", [raised, Tensor::scalar(least + count - 1.0)]);
+    t.cast(lowered, DType::F64, to)
+}
+
 fn dequantize(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x] = call.exactly()?;
     ensure!(x.real_dtype().is_float(), InvalidModel, "its input has no scale");
@@ -182,11 +214,20 @@ fn gelu(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 
 fn select(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [condition, a, b] = call.exactly()?;
-    let mut chosen = condition.tensor;
     // In the first version, a list chooses whole slices along the first axis.
-    if *call.listed.type_name == *"SELECT" && condition.rank() == 1 && a.rank() > 1 {
-        chosen = emit!(t, "Unsqueeze", [chosen, Vec::from_iter(1..a.rank() as i64)]);
-    }
+    let chosen = match (condition.known_rank(), a.known_rank().or(b.known_rank())) {
+        _ if *call.listed.type_name != *"SELECT" => condition.tensor,
+        (Some(1), Some(rank @ 2..)) => {
+            emit!(t, "Unsqueeze", [condition, Vec::from_iter(1..rank as i64)])
+        }
+        // With all axes reversed, broadcasting does that at any rank.
+        (None, _) | (Some(1), None) => {
+            let [condition, a, b] =
+                [condition, a, b].map(|x| -> Result<_> { Ok(emit!(t, "Transpose", [x])) });
+            return Ok(vec![emit!(t, "Transpose", [emit!(t, "Where", [condition?, a?, b?])])]);
+        }
+        _ => condition.tensor,
+    };
     Ok(vec![emit!(t, "Where", [chosen, a, b])])
 }
 

@@ -7,7 +7,7 @@ use nervure_tensor::{DType, Result, bail, ensure};
 
 use super::{Family, Results};
 use crate::file::index;
-use crate::translator::{Argument, Call, Resource, Translator, emit};
+use crate::translator::{Argument, Call, Resource, Translator, either, emit, opened};
 
 pub const ALL: Family = &[
     ("CALL_ONCE", call_once),
@@ -114,14 +114,20 @@ fn branch(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let callees = [callee(t, call, "then")?, callee(t, call, "else")?];
     let (condition, arguments) = (call.input(0)?, arguments(call)?);
     let (variables, mut bodies) = (threaded(t, &callees)?, Vec::new());
+    let mut types = Vec::new();
     for (attribute, callee) in ["then_branch", "else_branch"].into_iter().zip(callees) {
         let fill = |t: &mut Translator<'_>, _: &[_]| {
-            Ok([run(t, call, callee, &arguments[1..])?, values(t, &variables)].concat())
+            let results = [run(t, call, callee, &arguments[1..])?, values(t, &variables)].concat();
+            types.push(Vec::from_iter(results.iter().map(|&result| t.type_of(result).cloned())));
+            Ok(results)
         };
         bodies.push((attribute, t.body(&[], fill)?));
     }
     let count = call.listed.outputs.len() + variables.len();
     let results = t.control(("If", Attributes::new()), vec![condition.into()], bodies, count)?;
+    for (&result, (a, b)) in results.iter().zip(types[0].iter().zip(&types[1])) {
+        t.note_type(result, a.as_ref().zip(b.as_ref()).and_then(|(a, b)| either(a, b)));
+    }
     keep(t, &variables, results)
 }
 
@@ -129,7 +135,7 @@ fn holds(t: &mut Translator<'_>, test: usize, arguments: &[TensorId]) -> Result<
     let [condition] = t.inline(test, arguments)?[..] else {
         bail!(InvalidModel, "its condition must have one output")
     };
-    let is_scalar = t.graph.get::<TensorType>(condition).is_some_and(|ty| ty.rank() == 0);
+    let is_scalar = t.type_of(condition).is_some_and(|ty| ty.rank() == 0);
     Ok(if is_scalar { condition } else { emit!(t, "Reshape", [condition, Vec::new()]) })
 }
 
@@ -146,19 +152,34 @@ fn repeat(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let mut inputs =
         [DType::I64, DType::Bool].map(|own| TensorType::new(own, [0; 0]).into()).to_vec();
     inputs.extend(Translator::carried(dtypes));
-    let body = t.body(&inputs, |t, inputs| {
-        let (carried, held) = inputs[2..].split_at(count);
-        carried.iter().zip(&starts).for_each(|(&inner, &outer)| t.state.alias(inner, outer));
-        t.state.values.extend(variables.iter().cloned().zip(held.iter().copied()));
-        let next = run(t, call, step, carried)?;
-        let handles = &t.state.handles;
-        let is_steady =
-            next.iter().zip(carried).all(|(new, old)| handles.get(new) == handles.get(old));
-        ensure!(is_steady, Unsupported, "that swaps resources from one trip to the next");
-        Ok([vec![holds(t, test, &next)?], next, values(t, &variables)].concat())
-    })?;
+    let initial = [&starts[..], &values(t, &variables)].concat();
+    // Each value is taken to keep its first rank. If one doesn't, the body is made again without that.
+    let mut types = Vec::from_iter(initial.iter().map(|&start| t.type_of(start).map(opened)));
+    let body = loop {
+        let mut ranks_hold = true;
+        let body = t.body(&inputs, |t, inputs| {
+            inputs[2..].iter().zip(&types).for_each(|(&input, ty)| t.note_type(input, ty.clone()));
+            let (carried, held) = inputs[2..].split_at(count);
+            carried.iter().zip(&starts).for_each(|(&inner, &outer)| t.state.alias(inner, outer));
+            t.state.values.extend(variables.iter().cloned().zip(held.iter().copied()));
+            let next = run(t, call, step, carried)?;
+            let handles = &t.state.handles;
+            let is_steady =
+                next.iter().zip(carried).all(|(new, old)| handles.get(new) == handles.get(old));
+            ensure!(is_steady, Unsupported, "that swaps resources from one trip to the next");
+            let results = [vec![holds(t, test, &next)?], next, values(t, &variables)].concat();
+            for (ty, &result) in types.iter_mut().zip(&results[1..]) {
+                let rank = t.type_of(result).map(TensorType::rank);
+                ranks_hold &= ty.take_if(|ty| Some(ty.rank()) != rank).is_none();
+            }
+            Ok(results)
+        })?;
+        if ranks_hold {
+            break body;
+        }
+    };
 
-    let carried = [&[first][..], &starts, &values(t, &variables)].concat();
+    let carried = [&[first][..], &initial].concat();
     let inputs =
         [Argument::Omitted].into_iter().chain(carried.into_iter().map(Into::into)).collect();
     let results = t.control(
@@ -167,6 +188,7 @@ fn repeat(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         vec![("body", body)],
         count + variables.len(),
     )?;
+    results.iter().zip(types).for_each(|(&result, ty)| t.note_type(result, ty));
     results.iter().zip(starts).for_each(|(&result, start)| t.state.alias(result, start));
     keep(t, &variables, results)
 }

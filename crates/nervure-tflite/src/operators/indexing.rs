@@ -57,15 +57,15 @@ fn gather<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     if batches == 0 {
         return Ok(vec![emit!(t, "Gather", [x, indices(t, positions)?], axis = call.int("axis"))]);
     }
-    let (axis, rank) = (x.axis(call.int("axis"))?, x.rank());
-    ensure!(batches <= axis.min(positions.rank()), InvalidModel, "it has too many batch axes");
+    let (axis, rank) = (x.axis(call.int("axis"))?, x.rank()?);
+    ensure!(batches <= axis.min(positions.rank()?), InvalidModel, "it has too many batch axes");
     // `GatherND` wants the axis right after the batch's, so those between step aside and come back.
     let order = (0..batches).chain([axis]).chain(batches..axis).chain(axis + 1..rank);
     let moved = t.transposed(x, &Vec::from_iter(order))?;
     let tuples = emit!(t, "Unsqueeze", [t.longs(positions)?, [-1]]);
     let found = emit!(t, "GatherND", [&moved, tuples], batch_dims = batches as i64);
     let [batches, picked, axis, rank] =
-        [batches, positions.rank(), axis, rank].map(|own| own as i64);
+        [batches, positions.rank()?, axis, rank].map(|own| own as i64);
     let [between, end] = [axis, rank - 1].map(|own| picked + own - batches);
     let back = (0..batches).chain(picked..between).chain(batches..picked).chain(between..end);
     Ok(vec![emit!(t, "Transpose", [found], perm = Vec::from_iter(back))])
@@ -79,7 +79,7 @@ fn gather_tuples(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 /// ONNX's own would count a negative index from the end, where this matches nothing.
 fn one_hot(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let ([chosen, depth, on, off], axis) = (call.exactly()?, call.int("axis"));
-    let later = if axis == -1 { 0 } else { chosen.rank() as i64 - axis };
+    let later = if axis == -1 { 0 } else { chosen.rank()? as i64 - axis };
     ensure!(axis >= -1 && later >= 0, InvalidModel, "axis {axis} is out of range");
     let depth = t.sizes(depth)?;
     ensure!(depth.len() == 1, InvalidModel, "it needs one depth, not {}", depth.len());
@@ -105,7 +105,7 @@ fn find_true(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn sparse_to_dense(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [places, shape, values, default] = call.exactly()?;
     let mut tuples = t.longs(places)?;
-    if places.rank() < 2 {
+    if places.rank()? < 2 {
         tuples = emit!(t, "Reshape", [tuples, vec![-1, 1]]);
     }
     let count = emit!(t, "Gather", [emit!(t, "Shape", [tuples]), [0]]);
@@ -119,7 +119,7 @@ fn segments(t: &mut Translator<'_>, call: &Call<'_>, reduction: &str, start: f32
     let (count, mut shape) = (t.sizes(count)?, Vec::new());
     ensure!(count.len() == 1, InvalidModel, "it needs one count, not {}", count.len());
     shape.push(t.calculate("Add", count[0], 1)?);
-    for axis in ids.rank()..x.rank() {
+    for axis in ids.rank()?..x.rank()? {
         shape.push(t.extent(x, axis)?);
     }
     let bounds = if x.dtype == DType::I32 {
@@ -144,7 +144,7 @@ fn with_diagonal(
     let [rows, columns] = [t.counting(sizes[0])?, t.counting(sizes[1])?];
     let is_diagonal = emit!(t, "Equal", [emit!(t, "Unsqueeze", [rows, [1]]), columns]);
     // A tall matrix has more rows than values.
-    let len = t.extent(values, values.axis(-1)?)?;
+    let len = t.signed_extent(values, -1)?;
     let last = t.calculate("Sub", len, 1)?;
     let by_row = emit!(t, "Gather", [values, emit!(t, "Min", [rows, t.list([last])?])], axis = -1);
     Ok(vec![emit!(t, "Where", [is_diagonal, emit!(t, "Unsqueeze", [by_row, [-1]]), others])])
@@ -152,13 +152,12 @@ fn with_diagonal(
 
 fn diagonal(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [values] = call.exactly()?;
-    let (size, zero) =
-        (t.extent(values, values.axis(-1)?)?, t.constant(scalar(values.dtype, 0.0)?));
+    let (size, zero) = (t.signed_extent(values, -1)?, t.constant(scalar(values.dtype, 0.0)?));
     with_diagonal(t, values, [size; 2], zero)
 }
 
 fn set_diagonal(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x, values] = call.exactly()?;
-    let sizes = [t.extent(x, x.axis(-2)?)?, t.extent(x, x.axis(-1)?)?];
+    let sizes = [t.signed_extent(x, -2)?, t.signed_extent(x, -1)?];
     with_diagonal(t, values, sizes, x.tensor)
 }

@@ -1,21 +1,21 @@
 //! Matrix products.
 
 use nervure_graph::TensorId;
-use nervure_tensor::{Result, ensure};
+use nervure_tensor::{DType, Result, ensure};
 
 use super::{Family, Results};
 use crate::translator::{Call, Operand, Size, Translator, emit};
 
 pub const ALL: Family = &[("BATCH_MATMUL", batch_product), ("FULLY_CONNECTED", dense)];
 
-/// Each row of `x`, which has `rank` axes, times each row of a matrix of weights.
+/// Each row of `x`, which has `rank` axes if that is known, times each row of a matrix of weights.
 pub fn project<'a>(
     t: &mut Translator<'a>,
-    (x, rank): (TensorId, usize),
+    (x, rank): (TensorId, Option<usize>),
     (weights, input): (&Operand<'a>, &Operand<'a>),
     bias: Option<TensorId>,
 ) -> Result<TensorId> {
-    if rank == 2 {
+    if rank == Some(2) {
         return Ok(emit!(t, "Gemm", [x, t.weights(weights, input)?, bias], transB = true));
     }
     let columns = t.transposed(weights, &[1, 0])?;
@@ -27,11 +27,12 @@ fn dense<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let (mut x, weights) = (call.input(0)?.clone(), call.input(1)?.of_rank(2)?);
     let format = call.text("weights_format").unwrap_or("DEFAULT");
     ensure!(format == "DEFAULT", Unsupported, "with weights in the format {format}");
-    let is_matrix = x.rank() == 2 && x.size(1).is_some() && x.size(1) == weights.size(1);
-    let mut rank = x.rank();
+    let is_matrix =
+        x.known_rank() == Some(2) && x.size(1).is_some() && x.size(1) == weights.size(1);
+    let mut rank = x.known_rank();
     if !is_matrix && !call.flag("keep_num_dims") {
         let shape = [Size::Known(-1), t.extent(weights, 1)?];
-        (x.tensor, rank) = (emit!(t, "Reshape", [&x, t.list(shape)?]), 2);
+        (x.tensor, rank) = (emit!(t, "Reshape", [&x, t.list(shape)?]), Some(2));
     }
     let (rows, bias) = (t.real(&x)?, t.bias(call.optional(2), &x, weights)?);
     let result = project(t, (rows, rank), (weights, &x), bias)?;
@@ -41,11 +42,18 @@ fn dense<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
 fn batch_product<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let [a, b] = call.exactly()?;
     let mut arranged = |operand: &Operand<'a>, option: &str| {
-        let mut order = Vec::from_iter(0..operand.rank());
+        if operand.known_rank().is_none() && !call.flag(option) {
+            return Ok(operand.clone());
+        }
+        let mut order = Vec::from_iter(0..operand.rank()?);
         order.swap(operand.axis(-2)?, operand.axis(-1)?);
         if call.flag(option) { t.transposed(operand, &order) } else { Ok(operand.clone()) }
     };
     let (a, b) = (arranged(a, "adj_x")?, arranged(b, "adj_y")?);
+    // LiteRT gives the plain sums of the bytes' products then, whatever their scales and zero points.
+    if [a.dtype, b.dtype, call.output_dtype(0)?] == [DType::I8, DType::I8, DType::I32] {
+        return Ok(vec![emit!(t, "MatMulInteger", [&a, &b])]);
+    }
     let product = emit!(t, "MatMul", [t.real(&a)?, t.weights(&b, &a)?]);
     t.finish(call, product)
 }

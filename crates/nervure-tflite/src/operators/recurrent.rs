@@ -2,7 +2,7 @@
 //!
 //! The registry's recurrent layers can't clip a cell, project or normalise, so these are spelled out.
 
-use nervure_graph::{Attributes, TensorId};
+use nervure_graph::{Attributes, Dim, TensorId, TensorType};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
 use super::layers::project;
@@ -30,7 +30,7 @@ pub struct Memory<'a, 'b> {
 
 impl<'a, 'b> Memory<'a, 'b> {
     pub fn open(t: &mut Translator<'a>, operand: &'b Operand<'a>, width: i64) -> Result<Self> {
-        let is_matrix = operand.rank() == 2 && operand.size(1) == Some(width);
+        let is_matrix = operand.known_rank() == Some(2) && operand.size(1) == Some(width);
         let rows = if is_matrix {
             operand.tensor
         } else {
@@ -45,6 +45,7 @@ impl<'a, 'b> Memory<'a, 'b> {
             variable.ok_or_else(|| error!(InvalidModel, "its state isn't a variable"))?;
         let shape = Vec::from_iter(self.operand.stored.shape.iter().map(|&size| size as i64));
         let value = emit!(t, "Reshape", [rows, shape]);
+        t.note_type(value, self.operand.stored.declared().to_type());
         t.assign(variable, value, self.operand.dtype)
     }
 }
@@ -96,6 +97,10 @@ pub fn recur<'a>(
             let inputs = states.into_iter().chain([drive]).map(Into::into).collect();
             states =
                 t.control(("Scan", attributes), inputs, vec![("body", body)], memories.len() + 1)?;
+            t.note_type(
+                states[memories.len()],
+                Some(TensorType::new(memories[0].operand.dtype, vec![Dim::Unknown; 3])),
+            );
             states[memories.len()]
         }
     };
@@ -128,7 +133,7 @@ fn plain<'a>(
     let (x, weights, recurrent) = (call.input(0)?, call.input(first)?, call.input(first + 1)?);
     ensure!(x.dtype == DType::F32, Unsupported, "on {}", x.dtype);
     let bias = t.bias(call.optional(first + 2), x, weights)?;
-    let drive = project(t, (x.tensor, x.rank()), (weights, x), bias)?;
+    let drive = project(t, (x.tensor, x.known_rank()), (weights, x), bias)?;
     let memory = Memory::open(t, call.input(first + 3)?, recurrent.likely_size(1)?)?;
     let recurrent = t.weights(recurrent, x)?;
     recur(t, call, (drive, DType::F32), &[memory], is_backward, &|t, drive, states| {
@@ -154,7 +159,7 @@ fn filter_bank<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
         bail!(InvalidModel, "a rank of {rank} doesn't divide {filters} filters")
     };
     let (memory, real) = (Memory::open(t, call.input(4)?, width)?, t.real(x)?);
-    let newest = project(t, (real, 2), (features, x), None)?;
+    let newest = project(t, (real, Some(2)), (features, x), None)?;
     let newest = emit!(t, "Unsqueeze", [t.coded(newest, memory.operand.stored)?, [2]]);
     let held = emit!(t, "Reshape", [memory.rows, vec![-1, filters, length]]);
     let older = emit!(t, "Slice", [held, [1], [length], [2]]);

@@ -31,15 +31,22 @@ fn reduce(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
     let [x, axes] = call.exactly()?;
     let mut axes = t.sizes(axes)?;
     // An axis may be listed twice.
-    if let Some(known) = axes.iter().map(|axis| axis.known()).collect::<Option<Vec<_>>>() {
-        let mut own = known.into_iter().map(|axis| x.axis(axis)).collect::<Result<Vec<_>, _>>()?;
-        own.sort_unstable();
-        own.dedup();
-        axes = own.into_iter().map(|axis| Size::Known(axis as i64)).collect();
+    if let Some(mut known) = axes.iter().map(|axis| axis.known()).collect::<Option<Vec<_>>>() {
+        for axis in known.iter_mut().filter(|_| x.known_rank().is_some()) {
+            *axis = x.axis(*axis)? as i64;
+        }
+        known.sort_unstable();
+        known.dedup();
+        axes = known.into_iter().map(Size::Known).collect();
     }
     let (mut values, dtype) = (t.real(x)?, x.real_dtype());
     if !axes.is_empty() {
-        let working = if dtype == DType::Bool { DType::U8 } else { dtype };
+        let working = match dtype {
+            DType::Bool => DType::U8,
+            // The sum may not fit the type, though the mean does.
+            _ if key == "ReduceMean" && dtype.is_integer() => DType::I64,
+            _ => dtype,
+        };
         let numbers = t.cast(values, dtype, working)?;
         let reduced = emit!(t, key, [numbers, t.list(axes)?], keepdims = call.flag("keep_dims"));
         values = t.cast(reduced, working, dtype)?;

@@ -1,7 +1,7 @@
-//! Operators that change the size of an image.
+//! Operators that move blocks of an image's pixels to or from its channels or its batch.
 
 use nervure_graph::TensorId;
-use nervure_tensor::{Result, bail, ensure};
+use nervure_tensor::{Result, ensure};
 
 use super::slicing::{padded, pairs};
 use super::spatial::{channels_last, channels_second};
@@ -11,88 +11,14 @@ use crate::translator::{Call, Size, Translator, emit};
 pub const ALL: Family = &[
     ("BATCH_TO_SPACE_ND", batch_to_space),
     ("DEPTH_TO_SPACE", |t, call| regroup(t, call, "DepthToSpace")),
-    ("RESIZE_BILINEAR", bilinear),
-    ("RESIZE_NEAREST_NEIGHBOR", nearest),
     ("SPACE_TO_BATCH_ND", space_to_batch),
     ("SPACE_TO_DEPTH", |t, call| regroup(t, call, "SpaceToDepth")),
 ];
-
-/// The longest axis whose nearest positions are listed.
-const MOST_LISTED: i64 = 1 << 13;
 
 fn regroup<'a>(t: &mut Translator<'a>, call: &Call<'a>, key: &str) -> Results {
     let image = channels_second(t, call.input(0)?, 4)?;
     let result = emit!(t, key, [&image], blocksize = call.int("block_size"));
     channels_last(t, result, 4)
-}
-
-/// Whether the corners are aligned, and whether pixels are taken at their centres.
-fn alignment(call: &Call<'_>) -> Result<(bool, bool)> {
-    match (call.flag("align_corners"), call.flag("half_pixel_centers")) {
-        (true, true) => bail!(Unsupported, "with both corners and centres aligned"),
-        either => Ok(either),
-    }
-}
-
-fn new_sizes(t: &mut Translator<'_>, call: &Call<'_>) -> Result<Vec<Size>> {
-    call.input(0)?.of_rank(4)?;
-    let sizes = t.sizes(call.input(1)?)?;
-    let fits = sizes.len() == 2 && sizes.iter().all(|size| size.known().is_none_or(|own| own > 0));
-    ensure!(fits, InvalidModel, "it needs a height and a width");
-    Ok(sizes)
-}
-
-fn resized(
-    t: &mut Translator<'_>,
-    call: &Call<'_>,
-    image: TensorId,
-    mode: &str,
-) -> Result<TensorId> {
-    let (mapping, rounding) = match alignment(call)? {
-        (true, _) => ("align_corners", "round_prefer_ceil"),
-        (_, true) => ("half_pixel", "round_prefer_ceil"),
-        _ => ("asymmetric", "floor"),
-    };
-    let (sizes, omitted) = (new_sizes(t, call)?, None::<TensorId>);
-    Ok(emit!(
-        t,
-        "Resize",
-        [image, omitted, omitted, t.list(sizes)?],
-        axes = vec![1i64, 2],
-        mode = mode,
-        nearest_mode = rounding,
-        coordinate_transformation_mode = mapping,
-    ))
-}
-
-fn bilinear(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let image = t.real(call.input(0)?)?;
-    let result = resized(t, call, image, "linear")?;
-    t.finish(call, result)
-}
-
-/// Where a new pixel falls on the edge between two old ones, rounding decides. So with known sizes
-/// the positions are listed, as LiteRT's own arithmetic gives them.
-fn nearest(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let (x, sizes, (has_corners, has_centres)) =
-        (call.input(0)?, new_sizes(t, call)?, alignment(call)?);
-    let known =
-        |axis: usize| x.size(axis).zip(sizes[axis - 1].known()).filter(|own| own.1 <= MOST_LISTED);
-    let Some((heights, widths)) = known(1).zip(known(2)) else {
-        return Ok(vec![resized(t, call, x.tensor, "nearest")?]);
-    };
-    let mut image = x.tensor;
-    for (axis, (old, new)) in [(2, widths), (1, heights)] {
-        let corner = i64::from(has_corners && new > 1);
-        let scale = (old - corner) as f32 / (new - corner) as f32;
-        let (offset, round) = (
-            if has_centres { 0.5 } else { 0.0 },
-            if has_corners { libm::roundf } else { libm::floorf },
-        );
-        let source = |at: i64| (round((at as f32 + offset) * scale) as i64).min(old - 1);
-        image = emit!(t, "Gather", [image, Vec::from_iter((0..new).map(source))], axis = axis);
-    }
-    Ok(vec![image])
 }
 
 /// The block's size along each spatial axis, the amounts at each end of those, and the image's sizes.
@@ -101,10 +27,11 @@ type Blocks = (Vec<i64>, Vec<[Size; 2]>, Vec<Size>);
 fn blocks(t: &mut Translator<'_>, call: &Call<'_>) -> Result<Blocks> {
     let [x, block, amounts] = call.exactly()?;
     let block = t.known(block, "a block")?;
-    let fits = x.rank() == block.len() + 2 && block.iter().all(|&size| size > 0);
-    ensure!(fits, InvalidModel, "blocks of {block:?} don't fit {} axes", x.rank());
-    let sizes = (0..x.rank()).map(|axis| t.extent(x, axis)).collect::<Result<_>>()?;
-    Ok((block, pairs(t, amounts, x.rank() - 2)?, sizes))
+    let rank = x.known_rank().unwrap_or(block.len() + 2);
+    let fits = rank == block.len() + 2 && block.iter().all(|&size| size > 0);
+    ensure!(fits, InvalidModel, "blocks of {block:?} don't fit {rank} axes");
+    let sizes = (0..rank).map(|axis| t.extent(x, axis)).collect::<Result<_>>()?;
+    Ok((block, pairs(t, amounts, rank - 2)?, sizes))
 }
 
 fn space_to_batch(t: &mut Translator<'_>, call: &Call<'_>) -> Results {

@@ -1,10 +1,10 @@
 //! Operators that make shapes, or that only rearrange elements. Quantised ones move the integers.
 
-use nervure_graph::{Attributes, TensorId};
+use nervure_graph::{Attributes, Dim, TensorId};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::{Family, Results};
-use crate::translator::{Call, Size, Translator, emit, scalar};
+use crate::translator::{Call, Operand, Size, Translator, emit, scalar};
 
 pub const ALL: Family = &[
     ("BROADCAST_ARGS", broadcast_shapes),
@@ -60,15 +60,36 @@ fn zeros_like(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 }
 
 fn range(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    let dtype = call.input(0)?.real_dtype();
     let mut scalars = Vec::new();
-    for own in call.exactly::<3>()? {
-        scalars.push(if own.rank() == 0 { own.tensor } else { emit!(t, "Squeeze", [own]) });
+    for input in call.exactly::<3>()? {
+        let input = Operand { tensor: t.real(input)?, ..input.clone() };
+        scalars.push(t.as_scalar(&input)?);
     }
-    t.operator("Range", Attributes::new(), scalars, 1)
+    if !dtype.is_float() {
+        for scalar in scalars.iter_mut().filter(|_| dtype.size() < 4) {
+            *scalar = t.cast(*scalar, dtype, DType::I32)?;
+        }
+        let values = t.operator("Range", Attributes::new(), scalars, 1)?[0];
+        return Ok(vec![if dtype.size() < 4 {
+            t.cast(values, DType::I32, dtype)?
+        } else {
+            values
+        }]);
+    }
+    // LiteRT counts the terms in their own type, and adds each step to the last term. ONNX's rounds less.
+    let [start, limit, step] = [scalars[0], scalars[1], scalars[2]];
+    let count = emit!(t, "Ceil", [emit!(t, "Div", [emit!(t, "Sub", [limit, start]), step])]);
+    let positions = emit!(t, "Range", [0i64, t.cast(count, dtype, DType::I64)?, 1i64]);
+    let steps = emit!(t, "Where", [emit!(t, "Equal", [positions, 0i64]), start, step]);
+    let values = emit!(t, "CumSum", [steps, 0i64]);
+    t.finish(call, values)
 }
 
 /// The inputs, as the result holds its elements.
 fn parts(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
+    // LiteRT rescales only `u8`.
+    let call = if call.output_dtype(0)? == DType::U8 { call } else { &call.on_codes()? };
     call.all()?.into_iter().map(|part| t.recoded(part, call.output(0)?)).collect()
 }
 
@@ -96,8 +117,8 @@ fn unpack(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn split(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let ([axis, x], count) = (call.exactly()?, call.listed.outputs.len());
     let axis = t.known_axis(axis)?;
-    let is_even =
-        x.size(x.axis(axis)?).is_none_or(|size| size.checked_rem(count as i64) == Some(0));
+    let size = t.signed_extent(x, axis)?.known();
+    let is_even = size.is_none_or(|size| size.checked_rem(count as i64) == Some(0));
     ensure!(is_even, InvalidModel, "axis {axis} can't be cut into {count} equal parts");
     t.split(x.tensor, axis, count)
 }
@@ -106,7 +127,7 @@ fn split_unevenly(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x, sizes, axis] = call.exactly()?;
     let (mut sizes, axis) = (t.sizes(sizes)?, t.known_axis(axis)?);
     // One size may be -1, for the rest.
-    let whole = t.extent(x, x.axis(axis)?)?;
+    let whole = t.signed_extent(x, axis)?;
     let lacking = sizes.iter().try_fold(whole, |left, &size| t.calculate("Sub", left, size))?;
     for size in sizes.iter_mut().filter(|size| size.known().is_none_or(|own| own == -1)) {
         let minus_one_or_zero = t.calculate("Min", *size, 0)?;
@@ -131,7 +152,8 @@ fn squeeze(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 }
 
 fn reshape(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let sizes = match (call.optional(1).filter(|own| own.rank() == 1), call.ints("new_shape")) {
+    let list = call.optional(1).filter(|list| list.known_rank().is_none_or(|rank| rank == 1));
+    let sizes = match (list, call.ints("new_shape")) {
         (Some(list), _) if list.size(0).is_none() => {
             return Ok(vec![emit!(
                 t,
@@ -144,7 +166,9 @@ fn reshape(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         // Old files have it as an option, and write a scalar's so.
         (None, Some([0])) => Vec::new(),
         (None, Some(sizes @ [_, ..])) => sizes.iter().map(|&size| size.into()).collect(),
-        (None, _) => call.output(0)?.shape.iter().map(|&size| Size::Known(size as i64)).collect(),
+        (None, _) => {
+            call.output(0)?.listed_shape().iter().map(|&size| Size::Known(size as i64)).collect()
+        }
     };
     // ONNX takes a 0 to mean the input's size, unless it is told otherwise.
     let may_be_empty = !sizes.contains(&Size::Known(-1))
@@ -154,6 +178,8 @@ fn reshape(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 
 fn transpose<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let [x, order] = call.exactly()?;
-    let order = t.known(order, "an order")?.into_iter().map(|axis| x.axis(axis));
-    Ok(vec![t.transposed(x, &order.collect::<Result<Vec<_>>>()?)?.tensor])
+    let (order, mut x) = (t.known(order, "an order")?, x.clone());
+    x.dims.get_or_insert_with(|| order.iter().map(|_| Dim::Unknown).collect());
+    let order = order.into_iter().map(|axis| x.axis(axis));
+    Ok(vec![t.transposed(&x, &order.collect::<Result<Vec<_>>>()?)?.tensor])
 }

@@ -69,6 +69,23 @@ fn slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     Ok(vec![cut(t, x.tensor, &cuts)?])
 }
 
+/// `size` if `bound` is negative, and otherwise 0.
+fn size_if_negative(t: &mut Translator<'_>, bound: Size, size: Size) -> Result<Size> {
+    let excess = t.calculate("Sub", 0, bound)?;
+    let raised = t.calculate("Max", excess, 0)?;
+    let one_or_zero = t.calculate("Min", raised, 1)?;
+    t.calculate("Mul", one_or_zero, size)
+}
+
+/// Where a cut starts on an axis of `size`, counted from the front. It is at most one step outside.
+fn position(t: &mut Translator<'_>, start: Size, size: Size, step: i64) -> Result<Size> {
+    let shift = size_if_negative(t, start, size)?;
+    let from_front = t.calculate("Add", start, shift)?;
+    let least = -i64::from(step < 0);
+    let (raised, most) = (t.calculate("Max", from_front, least)?, t.calculate("Add", size, least)?);
+    t.calculate("Min", raised, most)
+}
+
 /// Each entry of its lists is a range, one position, a new axis, or an ellipsis for all other axes.
 fn strided_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x, starts, ends, steps] = call.exactly()?;
@@ -110,17 +127,24 @@ fn strided_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
             continue;
         }
         if !has("end_mask", entry) {
-            let origin = if call.flag("offset") { starts[entry] } else { Size::Known(0) };
-            end = if origin == Size::Known(0) {
-                ends[entry]
-            } else {
-                t.calculate("Add", origin, ends[entry])?
-            };
+            end = ends[entry];
+            if call.flag("offset") {
+                let size = t.signed_extent(operand, axis)?;
+                let origin = position(t, start, size, step)?;
+                end = t.calculate("Add", origin, end)?;
+                // An end that lies before the first position mustn't count from the last.
+                let shift = size_if_negative(t, end, size)?;
+                end = t.calculate("Sub", end, shift)?;
+            }
         }
-        // Going backward from before the first position, ONNX would still take that one.
-        let size = operand.size(operand.axis(axis)?);
-        if step < 0 && start.known().zip(size).is_some_and(|(start, size)| start < -size) {
-            [start, end] = [Size::Known(0); 2];
+        // Going backward from before the first position, ONNX would still take that one. Ending at 0
+        // prevents it.
+        if step < 0 && start.known().is_none_or(|start| start < -1) {
+            let size = t.signed_extent(operand, axis)?;
+            let first = position(t, start, size, step)?;
+            let minus_one_or_zero = t.calculate("Min", first, 0)?;
+            let is_within = t.calculate("Add", minus_one_or_zero, 1)?;
+            end = t.calculate("Mul", end, is_within)?;
         }
         if step != 1 || [start, end] != whole(1) {
             cuts.push(Cut { axis, start, end, step });
@@ -145,7 +169,7 @@ fn reverse_sequences<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let [x, lengths] = call.exactly()?;
     let first = [x.axis(call.int("seq_dim"))?, x.axis(call.int("batch_dim"))?];
     let order =
-        Vec::from_iter(first.into_iter().chain((0..x.rank()).filter(|own| !first.contains(own))));
+        Vec::from_iter(first.into_iter().chain((0..x.rank()?).filter(|own| !first.contains(own))));
     let reversed = emit!(t, "ReverseSequence", [&t.transposed(x, &order)?, t.longs(lengths)?]);
     let mut back = Vec::from_iter(0..order.len() as i64);
     back.sort_by_key(|&position| order[position as usize]);
@@ -163,6 +187,13 @@ pub fn pairs(t: &mut Translator<'_>, amounts: &Operand<'_>, axes: usize) -> Resu
         "it needs two amounts that aren't negative for each of {axes} axes"
     );
     Ok(sizes.as_chunks().0.to_vec())
+}
+
+/// The second input, which has a pair for each axis of the first.
+fn pair_for_each_axis(t: &mut Translator<'_>, call: &Call<'_>) -> Result<Vec<[Size; 2]>> {
+    let (x, amounts) = (call.input(0)?, call.input(1)?);
+    let rank = x.rank().or_else(|_| amounts.likely_size(0).map(|rows| rows as usize))?;
+    pairs(t, amounts, rank)
 }
 
 fn listed(t: &mut Translator<'_>, amounts: &[[Size; 2]]) -> Result<TensorId> {
@@ -183,13 +214,13 @@ pub fn padded(
 }
 
 fn pad(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let amounts = pairs(t, call.input(1)?, call.input(0)?.rank())?;
+    let amounts = pair_for_each_axis(t, call)?;
     Ok(vec![padded(t, call, &amounts, call.optional(2).map(|fill| fill.tensor))?])
 }
 
 fn mirror_pad(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let [x, amounts] = call.exactly()?;
-    let (amounts, mut result) = (pairs(t, amounts, x.rank())?, x.tensor);
+    let [x, _] = call.exactly()?;
+    let (amounts, mut result) = (pair_for_each_axis(t, call)?, x.tensor);
     match call.text("mode").unwrap_or("REFLECT") {
         "REFLECT" => return Ok(vec![emit!(t, "Pad", [x, listed(t, &amounts)?], mode = "reflect")]),
         mode => ensure!(mode == "SYMMETRIC", Unsupported, "with the mode {mode}"),
@@ -215,7 +246,8 @@ fn mirror_pad(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 /// It scatters the update, so that no shape depends on where that goes.
 fn update_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x, update, starts] = call.exactly()?;
-    let (starts, rank) = (t.sizes(starts)?, update.of_rank(x.rank())?.rank());
+    let (starts, rank) = (t.sizes(starts)?, x.rank().or_else(|_| update.rank())?);
+    update.of_rank(rank)?;
     ensure!(starts.len() == rank, InvalidModel, "it needs a start for each of {rank} axes");
     let mut places = t.constant(scalar(DType::I64, 0.0)?);
     for (axis, start) in starts.into_iter().enumerate() {

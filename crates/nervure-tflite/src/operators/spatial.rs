@@ -165,8 +165,7 @@ fn transposed<'a>(t: &mut Translator<'a>, call: &Call<'a>, order: &[usize]) -> R
 /// MediaPipe's. It has no input for the shape of its result, so LiteRT takes the file's.
 fn transposed_with_bias<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let (x, result) = (call.input(0)?.of_rank(4)?, call.output(0)?);
-    let is_fixed = result.dims.len() == 4
-        && (1..3).all(|axis| x.stored.dims.get(axis).is_some_and(|own| own.known().is_some()));
+    let is_fixed = result.dims.len() == 4 && (1..3).all(|axis| x.size(axis).is_some());
     ensure!(is_fixed, Unsupported, "on an image whose size isn't fixed");
     let sizes = [1, 2].map(|axis| Size::Known(result.shape[axis] as i64));
     spread(t, call, (x, call.optional(2)), &[3, 0, 1, 2], &sizes)
@@ -213,6 +212,7 @@ fn spread<'a>(
 }
 
 fn pool<'a>(t: &mut Translator<'a>, call: &Call<'a>, key: &str, is_of_squares: bool) -> Results {
+    let call = &call.on_codes()?;
     let image = channels_second(t, call.input(0)?, 4)?;
     let attributes =
         window(t, call, &image, &[call.int("filter_height"), call.int("filter_width")])?;

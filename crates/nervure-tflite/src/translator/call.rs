@@ -1,13 +1,12 @@
 //! One of the file's operators, as its translation sees it.
 
-use nervure_graph::{
-    Attribute, Dim, Dims, Graph, ListedOperator, Quantisation, TensorId, TensorType,
-};
+use nervure_graph::{Attribute, Dims, ListedOperator, Quantisation, TensorId};
 use nervure_tensor::{DType, Result, ensure, error};
 
-use super::{Frame, Resource};
+use super::{Frame, Resource, Translator};
 use crate::tensors::StoredTensor;
 
+#[derive(Clone)]
 pub struct Call<'a> {
     pub listed: &'a ListedOperator,
     pub tensors: &'a [StoredTensor],
@@ -19,8 +18,8 @@ pub struct Call<'a> {
 pub struct Operand<'a> {
     pub tensor: TensorId,
     pub dtype: DType,
-    /// Its inferred shape. Where that stops, as past control flow, only the file's rank is trusted.
-    pub dims: Dims,
+    /// Its shape, unless even its rank is unknown.
+    pub dims: Option<Dims>,
     /// What it is dequantised by.
     pub coding: Option<Quantisation>,
     pub stored: &'a StoredTensor,
@@ -30,14 +29,14 @@ pub struct Operand<'a> {
 
 impl<'a> Call<'a> {
     pub(super) fn new(
-        graph: &Graph,
+        t: &Translator<'a>,
         frame: &Frame<'a>,
         listed: &'a ListedOperator,
         inputs: &[Option<TensorId>],
     ) -> Result<Self> {
         let tensors = &frame.stored.tensors;
         let operand = |(index, tensor): (usize, TensorId)| {
-            let (stored, inferred) = (&tensors[index], graph.get::<TensorType>(tensor));
+            let (stored, inferred) = (&tensors[index], t.type_of(tensor));
             let dtype = stored.supported_dtype()?;
             let found = inferred.map_or(dtype, |ty| ty.dtype);
             ensure!(
@@ -45,12 +44,11 @@ impl<'a> Call<'a> {
                 InvalidModel,
                 "tensor {index} should hold {dtype}, not {found}"
             );
-            let open = || stored.dims.iter().map(|_| Dim::Unknown).collect();
             let variable = Resource::Tensor { subgraph: frame.index, index };
             Ok(Operand {
                 tensor,
                 dtype,
-                dims: inferred.map_or_else(open, |ty| ty.dims.clone()),
+                dims: inferred.map(|ty| ty.dims.clone()),
                 coding: stored.coding().cloned(),
                 stored,
                 variable: stored.storage.is_variable.then_some(variable),
@@ -82,6 +80,34 @@ impl<'a> Call<'a> {
     /// All of its inputs, of which none may be omitted.
     pub fn all(&self) -> Result<Vec<&Operand<'a>>> {
         (0..self.inputs.len()).map(|position| self.input(position)).collect()
+    }
+
+    /// The inputs that aren't omitted.
+    pub fn inputs(&self) -> impl Iterator<Item = &Operand<'a>> {
+        self.inputs.iter().flatten()
+    }
+
+    pub fn inputs_mut(&mut self) -> impl Iterator<Item = &mut Operand<'a>> {
+        self.inputs.iter_mut().flatten()
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &'a StoredTensor> {
+        self.listed.outputs.iter().map(|&index| &self.tensors[index])
+    }
+
+    /// The call with its inputs taken to have its result's scale and zero point. LiteRT's kernels
+    /// that only choose among codes, or average them, never read an input's.
+    pub fn on_codes(&self) -> Result<Self> {
+        let (mut call, result) = (self.clone(), self.output(0)?);
+        for input in call.inputs_mut().filter(|input| result.dtype == Ok(input.dtype)) {
+            input.coding = result.coding().cloned();
+        }
+        Ok(call)
+    }
+
+    pub fn has_complex(&self) -> bool {
+        let inputs = self.inputs().map(|input| input.stored);
+        inputs.chain(self.outputs()).any(|tensor| tensor.is_complex)
     }
 
     pub fn output(&self, position: usize) -> Result<&'a StoredTensor> {
@@ -116,20 +142,25 @@ impl<'a> Call<'a> {
 }
 
 impl Operand<'_> {
-    pub fn rank(&self) -> usize {
-        self.dims.len()
+    pub fn known_rank(&self) -> Option<usize> {
+        self.dims.as_ref().map(|dims| dims.len())
     }
 
-    /// Checks that it has so many axes.
+    /// Its rank, for a translation that can't do without that.
+    pub fn rank(&self) -> Result<usize> {
+        self.known_rank().ok_or_else(|| error!(Unsupported, "on a tensor whose rank isn't known"))
+    }
+
+    /// Checks that it has so many axes, as far as that is known.
     pub fn of_rank(&self, rank: usize) -> Result<&Self> {
-        let own = self.rank();
+        let own = self.known_rank().unwrap_or(rank);
         ensure!(own == rank, InvalidModel, "it needs a tensor of {rank} axes, not one of {own}");
         Ok(self)
     }
 
     /// An axis, of which a negative one counts from the end.
     pub fn axis(&self, given: i64) -> Result<usize> {
-        let rank = self.rank();
+        let rank = self.rank()?;
         let axis = usize::try_from(if given < 0 { given + rank as i64 } else { given }).ok();
         let axis = axis.filter(|&axis| axis < rank);
         axis.ok_or_else(|| error!(InvalidModel, "axis {given} is out of range for {rank} axes"))
@@ -137,7 +168,7 @@ impl Operand<'_> {
 
     /// The size of an axis, if it is the same in every run.
     pub fn size(&self, axis: usize) -> Option<i64> {
-        self.dims.get(axis)?.known().map(|size| size as i64)
+        self.dims.as_ref()?.get(axis)?.known().map(|size| size as i64)
     }
 
     /// As [`Self::size`], or else the file's word for it. It is for uses that fail if that is wrong.

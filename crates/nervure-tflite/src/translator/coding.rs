@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use nervure_graph::{Constant, Quantisation, TensorId};
+use nervure_graph::{Constant, Dim, Quantisation, TensorId};
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::{Call, Operand, Translator, emit, scalar};
@@ -71,8 +71,11 @@ impl<'a> Translator<'a> {
         weights: &Operand<'_>,
     ) -> Result<Option<TensorId>> {
         let Some(bias) = bias.filter(|bias| bias.size(0) != Some(0)) else { return Ok(None) };
-        let list =
-            if bias.rank() == 1 { bias.tensor } else { emit!(self, "Reshape", [bias, [-1]]) };
+        let list = if bias.known_rank() == Some(1) {
+            bias.tensor
+        } else {
+            emit!(self, "Reshape", [bias, [-1]])
+        };
         let codings = input.coding.as_ref().zip(weights.coding.as_ref());
         let Some((first, second)) = codings.filter(|_| bias.dtype.is_integer()) else {
             return self.weights(&Operand { tensor: list, ..bias.clone() }, input).map(Some);
@@ -139,7 +142,9 @@ impl<'a> Translator<'a> {
         let mut turned = operand.of_rank(order.len())?.clone();
         let perm = Vec::from_iter(order.iter().map(|&axis| axis as i64));
         turned.tensor = emit!(self, "Transpose", [operand], perm = perm);
-        turned.dims = order.iter().map(|&axis| operand.dims[axis].clone()).collect();
+        let dim =
+            |&axis: &usize| operand.dims.as_ref().map_or(Dim::Unknown, |dims| dims[axis].clone());
+        turned.dims = Some(order.iter().map(dim).collect());
         if let Some(coding) = turned.coding.as_mut().filter(|own| own.scales.len() > 1) {
             coding.axis = order.iter().position(|&axis| axis == coding.axis).unwrap_or(0);
         }

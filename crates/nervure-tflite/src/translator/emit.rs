@@ -96,6 +96,7 @@ impl Translator<'_> {
         (self.host.infer)(&mut self.graph, op).map_err(|named| {
             self.graph.operator(op).infer(&self.graph.node(op)).err().unwrap_or(named)
         })?;
+        self.infer_apart(op);
         Ok(results)
     }
 
@@ -154,6 +155,12 @@ impl Translator<'_> {
 
     pub fn cast(&mut self, tensor: TensorId, from: DType, to: DType) -> Result<TensorId> {
         Ok(if from == to { tensor } else { emit!(self, "Cast", [tensor], to = to) })
+    }
+
+    /// An operand of one element, with no axes.
+    pub fn as_scalar(&mut self, operand: &Operand<'_>) -> Result<TensorId> {
+        let is_scalar = operand.known_rank() == Some(0);
+        Ok(if is_scalar { operand.tensor } else { emit!(self, "Reshape", [operand, Vec::new()]) })
     }
 
     pub fn concat(&mut self, parts: Vec<TensorId>, axis: i64) -> Result<TensorId> {

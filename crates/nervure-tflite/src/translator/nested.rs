@@ -99,6 +99,7 @@ impl Translator<'_> {
                 self.scopes[level].captured.push(outer);
                 let ty = self.graph.get::<TensorType>(tensor).cloned();
                 self.graph.add_input(copy, ty.map(Declared::from).unwrap_or_default())?;
+                self.note_type(copy, self.type_of(tensor).cloned());
             }
         }
         self.scopes[level].copies.insert(tensor, copy);

@@ -53,7 +53,7 @@ impl Translator<'_> {
     pub fn sizes(&mut self, operand: &Operand<'_>) -> Result<Vec<Size>> {
         let dtype = operand.dtype;
         ensure!(dtype.is_integer(), InvalidModel, "it needs integers, not {dtype}");
-        let count = (0..operand.rank()).try_fold(1i64, |count, axis| {
+        let count = (0..operand.known_rank().unwrap_or(0)).try_fold(1i64, |count, axis| {
             operand.likely_size(axis).map(|own| count.saturating_mul(own))
         })?;
         ensure!(
@@ -114,6 +114,14 @@ impl Translator<'_> {
                 [emit!(self, "Shape", [operand]), [axis as i64]]
             )),
         })
+    }
+
+    /// As [`Self::extent`], where a negative axis counts from the end.
+    pub fn signed_extent(&mut self, operand: &Operand<'_>, axis: i64) -> Result<Size> {
+        if operand.known_rank().is_some() {
+            return self.extent(operand, operand.axis(axis)?);
+        }
+        Ok(Size::Computed(emit!(self, "Gather", [emit!(self, "Shape", [operand]), [axis]])))
     }
 
     /// Some integers as one tensor.
