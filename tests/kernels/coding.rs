@@ -22,6 +22,7 @@ proptest! {
         let values = allocated(spiked(key, len, 600.0, 0.05).iter().map(|x| x.round() / 4.0));
         let number = |byte: u8| if is_signed { f32::from(byte.cast_signed()) } else { f32::from(byte) };
         let code = |x: &f32| match (x / scale).round_ties_even() + number(zero) {
+            sum if is_signed && sum.is_nan() => i8::MIN.cast_unsigned(),
             sum if is_signed => (sum as i8).cast_unsigned(),
             sum => sum as u8,
         };

@@ -51,7 +51,8 @@ proptest! {
             let real = ((0..9).filter_map(term).sum::<f32>() + bias[c]) * factors[c] + shift[c];
             let bounded = if real.is_nan() { real } else { real.max(bounds[0]).min(bounds[1]) };
             let code = (bounded / scale).round_ties_even() + number(zeros[1]);
-            if is_signed { (code as i8).cast_unsigned() } else { code as u8 }
+            // NaN gives the least code.
+            if is_signed { (code.max(-128.0) as i8).cast_unsigned() } else { code as u8 }
         };
         let pixels = BATCH * down.output * across.output;
         let expected = Vec::from_iter(indices(&[BATCH, down.output, across.output, channels]).into_iter().map(code));

@@ -13,7 +13,7 @@ proptest! {
     fn quantising_rounds_to_even_and_saturates(
         channels in 1..20usize, is_signed: bool, key in key(),
     ) {
-        let (dtype, least) = if is_signed { (DType::I8, -128.0) } else { (DType::U8, 0.0) };
+        let (dtype, least) = if is_signed { (DType::I8, -128f32) } else { (DType::U8, 0.0) };
         // Quarters over halves make many ties.
         let values = spiked(key, 2 * channels * 7, 300.0, 0.1);
         let values: Vec<_> = values.iter().map(|x| (x * 4.0).round() / 4.0).collect();
@@ -21,7 +21,8 @@ proptest! {
         let zeros = bytes(key, dtype, &[channels]);
         let code = |(i, x): (usize, &f32)| {
             let (scale, zero) = (scales[i / 7 % channels], integers(&zeros)[i / 7 % channels]);
-            ((x / scale).round_ties_even() + zero as f32).clamp(least, least + 255.0) as i32
+            // NaN gives the least code.
+            ((x / scale).round_ties_even() + zero as f32).max(least).min(least + 255.0) as i32
         };
         let expected: Vec<_> = values.iter().enumerate().map(code).collect();
         let inputs = [Tensor::from_vec(&[2, channels, 7], values)?, Tensor::from_vec(&[channels], scales)?, zeros];

@@ -103,11 +103,13 @@ pub struct Stretch {
     pub times: i128,
     pub plus: i128,
     pub over: i128,
+    /// From this length on the result is at least 1, as for a pool over a short axis.
+    pub one_from: Option<usize>,
 }
 
 impl Stretch {
     /// Leaves a length as it is.
-    pub const NONE: Self = Self { times: 1, plus: 0, over: 1 };
+    pub const NONE: Self = Self { times: 1, plus: 0, over: 1, one_from: None };
 
     /// Multiplies a length.
     pub fn times(factor: usize) -> Self {
@@ -116,12 +118,15 @@ impl Stretch {
 
     /// What a length becomes.
     pub fn apply(self, length: usize) -> usize {
-        ((length as i128 * self.times + self.plus) / self.over).max(0) as usize
+        let least = self.one_from.is_some_and(|from| length >= from);
+        ((length as i128 * self.times + self.plus) / self.over).max(least.into()) as usize
     }
 
     /// The least length that becomes at least `result`.
     pub fn least_for(self, result: usize) -> usize {
         let scaled = result as i128 * self.over - self.plus;
-        usize::try_from((scaled + self.times - 1).max(0) / self.times).unwrap_or(usize::MAX)
+        let least =
+            usize::try_from((scaled + self.times - 1).max(0) / self.times).unwrap_or(usize::MAX);
+        self.one_from.filter(|_| result == 1).map_or(least, |from| least.min(from))
     }
 }

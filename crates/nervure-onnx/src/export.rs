@@ -8,6 +8,7 @@ mod layout;
 mod names;
 mod opsets;
 mod piece;
+mod retired;
 mod spell;
 mod values;
 

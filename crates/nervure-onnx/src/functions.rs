@@ -141,11 +141,21 @@ impl Site<'_> {
 
     fn graph(&mut self, graph: &mut proto::Graph, depth: usize) -> Result<()> {
         self.functions.limits.check_nesting(depth)?;
+        // A name that the subgraph defines hides the function's input or output of that name.
+        let sparse = graph.sparse_initializers.iter().filter_map(|sparse| sparse.values.as_ref());
+        let defined = (graph.inputs.iter().map(|input| &input.name))
+            .chain(graph.initializers.iter().chain(sparse).map(|tensor| &tensor.name))
+            .chain(graph.nodes.iter().flat_map(|node| &node.outputs));
+        let hidden =
+            Vec::from_iter(defined.filter_map(|name| self.names.remove_entry(name.as_str())));
+
         let values = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.hints);
         let sparse =
             graph.sparse_initializers.iter_mut().filter_map(|sparse| sparse.values.as_mut());
         let weights = graph.initializers.iter_mut().chain(sparse).map(|tensor| &mut tensor.name);
         values.map(|value| &mut value.name).chain(weights).for_each(|name| self.rename(name));
-        graph.nodes.iter_mut().try_for_each(|node| self.node(node, depth))
+        graph.nodes.iter_mut().try_for_each(|node| self.node(node, depth))?;
+        self.names.extend(hidden);
+        Ok(())
     }
 }

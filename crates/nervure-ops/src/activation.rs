@@ -16,6 +16,10 @@ use crate::{emit, rules};
 pub enum Activation {
     /// One that has a kernel. The others are composed from those.
     Function(Unary),
+    Affine {
+        alpha: f32,
+        beta: f32,
+    },
     Celu {
         alpha: f32,
     },
@@ -26,6 +30,17 @@ pub enum Activation {
     },
     HardSwish,
     Mish,
+    ParametricSoftplus {
+        alpha: f32,
+        beta: f32,
+    },
+    Scale {
+        factor: f32,
+    },
+    ScaledTanh {
+        alpha: f32,
+        beta: f32,
+    },
     Selu {
         alpha: f32,
         gamma: f32,
@@ -37,6 +52,31 @@ pub enum Activation {
 }
 
 impl Activation {
+    pub(crate) fn affine(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Affine {
+            alpha: attributes.take_or("alpha", 1.0)?,
+            beta: attributes.take_or("beta", 0.0)?,
+        })
+    }
+
+    pub(crate) fn parametric_softplus(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::ParametricSoftplus {
+            alpha: attributes.require("alpha")?,
+            beta: attributes.require("beta")?,
+        })
+    }
+
+    pub(crate) fn scale(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Scale { factor: attributes.take_or("scale", 1.0)? })
+    }
+
+    pub(crate) fn scaled_tanh(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::ScaledTanh {
+            alpha: attributes.require("alpha")?,
+            beta: attributes.require("beta")?,
+        })
+    }
+
     pub(crate) fn celu(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self::Celu { alpha: attributes.take_or("alpha", 1.0)? })
     }
@@ -91,6 +131,7 @@ impl Activation {
         let unit = |x: Formula| x.zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
         match self {
             Self::Function(function) => x.map(function),
+            Self::Affine { alpha, beta } => x * alpha + beta,
             Self::Celu { alpha } => {
                 // Both are exp(x) - 1 here, but only the first has a vector kernel.
                 let curve = if alpha > 0.0 { Unary::Elu { alpha: 1.0 } } else { Unary::Expm1 };
@@ -105,6 +146,9 @@ impl Activation {
             Self::HardSigmoid { alpha, beta } => unit(x * alpha + beta),
             Self::HardSwish => x * unit(x * (1.0 / 6.0) + 0.5),
             Self::Mish => x * x.map(Unary::Softplus).map(Unary::Tanh),
+            Self::ParametricSoftplus { alpha, beta } => (x * beta).map(Unary::Softplus) * alpha,
+            Self::Scale { factor } => x * factor,
+            Self::ScaledTanh { alpha, beta } => (x * beta).map(Unary::Tanh) * alpha,
             Self::Selu { alpha, gamma } => x.map(Unary::Elu { alpha }) * gamma,
             Self::Softsign => x / (x.map(Unary::Abs) + 1.0),
             Self::Swish { alpha } => x * (x * alpha).map(Unary::Sigmoid),
@@ -116,11 +160,15 @@ impl Operator for Activation {
     fn name(&self) -> &str {
         match self {
             Self::Function(function) => function_name(*function),
+            Self::Affine { .. } => "Affine",
             Self::Celu { .. } => "Celu",
             Self::GeluByTanh => "Gelu",
             Self::HardSigmoid { .. } => "HardSigmoid",
             Self::HardSwish => "HardSwish",
             Self::Mish => "Mish",
+            Self::ParametricSoftplus { .. } => "ParametricSoftplus",
+            Self::Scale { .. } => "Scale",
+            Self::ScaledTanh { .. } => "ScaledTanh",
             Self::Selu { .. } => "Selu",
             Self::Softsign => "Softsign",
             Self::Swish { .. } => "Swish",

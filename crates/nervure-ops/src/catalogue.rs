@@ -105,6 +105,7 @@ catalogue! {
     "Acos": ONE, function(Unary::Acos);
     "Acosh": ONE, function(Unary::Acosh);
     "Add": TWO, plain(Arithmetic(Binary::Add));
+    "Affine": ONE, Activation::affine;
     "And": TWO, plain(Compare::And);
     "ArgMax": ONE, |attributes| ArgExtreme::new(true, attributes);
     "ArgMin": ONE, |attributes| ArgExtreme::new(false, attributes);
@@ -161,6 +162,7 @@ catalogue! {
     "Not": ONE, plain(Not);
     "Or": TWO, plain(Compare::Or);
     "PRelu": TWO, plain(Arithmetic(Binary::PRelu));
+    "ParametricSoftplus": ONE, Activation::parametric_softplus;
     "Pow": TWO, plain(Arithmetic(Binary::Pow));
     "RMSNormalization": TWO, RmsNormalization::new;
     "RandomNormal": Arity::inputs(0), |attributes| Random::normal(attributes)?.shaped(attributes);
@@ -181,6 +183,8 @@ catalogue! {
     "Relu": ONE, function(Unary::Relu);
     "Reshape": TWO, Reshape::new;
     "Round": ONE, function(Unary::Round);
+    "Scale": ONE, Activation::scale;
+    "ScaledTanh": ONE, Activation::scaled_tanh;
     "Selu": ONE, Activation::selu;
     "Shape": ONE, Shape::new;
     "Shrink": ONE, Activation::shrink;

@@ -20,7 +20,7 @@ pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::with_number;
 pub use product::{Weights, product};
-pub use reduction::{lines, plain as plain_reduction, reduction, reduction_within};
+pub use reduction::{integer_mean, lines, plain as plain_reduction, reduction, reduction_within};
 pub use scalar::cast;
 pub use values::{
     conversion, convert_into, converted, counting, dense_as, filled, generated, input_as,

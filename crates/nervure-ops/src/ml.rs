@@ -6,7 +6,7 @@ mod coefficients;
 mod encoders;
 mod features;
 mod linear;
-mod lists;
+pub(crate) mod lists;
 mod preparation;
 mod probabilities;
 mod scores;

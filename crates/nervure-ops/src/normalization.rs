@@ -25,12 +25,14 @@ pub struct LayerNormalization {
     pub axis: i64,
     /// Added to the variance.
     pub epsilon: f32,
+    /// The type of the statistics. They are computed in at least its precision.
+    pub stash_type: DType,
 }
 
 impl LayerNormalization {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        attributes.only("stash_type", DType::F32)?;
         Ok(Self {
+            stash_type: norms::stash_type(attributes)?,
             axis: attributes.take_or("axis", -1)?,
             epsilon: attributes.take_or("epsilon", 1e-5)?,
         })
@@ -97,7 +99,8 @@ impl Operator for LayerNormalization {
             .inputs()
             .try_fold(node.input(0)?.dims.clone(), |dims, ty| rules::broadcast_into(&dims, ty))?;
         let result = TensorType { dtype: rules::same_float(node.inputs())?, dims };
-        let statistic = TensorType::new(DType::F32, reduced_dims(&result, &self.axes(node)?, true));
+        let statistic =
+            TensorType::new(self.stash_type, reduced_dims(&result, &self.axes(node)?, true));
         Ok([result, statistic.clone(), statistic].into_iter().collect())
     }
 
@@ -126,8 +129,13 @@ impl Operator for LayerNormalization {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
-        let (scale, bias) = (lowering.optional(1)?, lowering.optional(2)?);
+        let (dtype, axes) = (lowering.input(0)?.dtype(), self.axes(&lowering.node())?);
+        let working = norms::working_type(dtype, self.stash_type);
+        let mut operand = |position| {
+            let given = lowering.optional(position)?;
+            given.map(|view| emit::cast(lowering, &view, working)).transpose()
+        };
+        let (input, scale, bias) = (rules::settled(operand(0)?)?, operand(1)?, operand(2)?);
         let extents = lowering.extents(0);
         if lowering.node().output_count() == 1
             && axes.iter().all(|&axis| extents.of(axis).is_none())
@@ -138,15 +146,17 @@ impl Operator for LayerNormalization {
         let [deviations, mean] = centred(lowering, &input, &axes)?;
         let [result, inverse] = rescaled(lowering, &deviations, &axes, self.epsilon, scale, bias)?;
         for (position, statistic) in [(1, mean), (2, inverse)] {
-            let statistic = emit::cast(lowering, &statistic, DType::F32)?;
+            let statistic = emit::cast(lowering, &statistic, self.stash_type)?;
             lowering.set_output(position, statistic)?;
         }
+        let result = emit::cast(lowering, &result, dtype)?;
         lowering.set_output(0, result)
     }
 }
 
 /// Standardises each channel, on axis 1, by stored statistics. Its inputs after the first are
-/// the scale, the bias, the mean and the variance.
+/// the scale, the bias, the mean and the variance. In an older form, those have an element for each
+/// of a sample's.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct BatchNormalization {
     /// Added to the variance.
@@ -155,7 +165,8 @@ pub struct BatchNormalization {
 
 impl BatchNormalization {
     pub(crate) fn build(attributes: &mut Attributes) -> Result<AnyOperator> {
-        attributes.only("spatial", true)?;
+        // The shapes of the statistics say the same, and some exporters get this wrong.
+        attributes.take::<bool>("spatial")?;
         let (stored, momentum) = (
             Self { epsilon: attributes.take_or("epsilon", 1e-5)? },
             attributes.take_or("momentum", 0.9)?,
@@ -173,16 +184,29 @@ impl BatchNormalization {
         [factor.clone(), x(2) - x(3) * factor]
     }
 
+    /// Whether the statistics have one element for each channel.
+    #[doc(hidden)]
+    pub fn is_per_channel(node: &Node<'_>) -> bool {
+        node.optional(1).is_some_and(|scale| scale.rank() <= 1)
+    }
+
     fn result(node: &Node<'_>) -> Result<TensorType> {
         let mut result = node.input(0)?.clone();
         node.inputs().try_for_each(|ty| rules::same_float([ty]).map(drop))?;
-        ensure!(result.rank() >= 2, InvalidModel, "{result} has no channel axis");
-        for statistic in node.inputs().skip(1) {
-            let channels =
-                if let [size] = &statistic.dims[..] { size.merge(&result.dims[1]) } else { None };
-            result.dims[1] = channels.ok_or_else(|| {
+        ensure!(result.rank() >= 1, InvalidModel, "{result} has no channel axis");
+        // A list is a batch with one channel.
+        if result.rank() == 1 {
+            (1..node.input_count())
+                .try_for_each(|at| rules::fit(node, at, [1.into()]).map(drop))?;
+            return Ok(result);
+        }
+        let end = if Self::is_per_channel(node) { 2 } else { result.rank() };
+        for position in 1..node.input_count() {
+            let statistic = node.input(position)?;
+            let dims = rules::fit_all(node, position, &result.dims[1..end]).map_err(|_| {
                 error!(InvalidModel, "{statistic} doesn't fit the channels of {result}")
             })?;
+            result.dims[1..end].clone_from_slice(&dims);
         }
         Ok(result)
     }
@@ -192,8 +216,8 @@ impl BatchNormalization {
         let mut inputs = lowering.inputs()?;
         let (shape, is_wide) =
             (inputs[0].shape(), inputs.iter().any(|input| input.dtype() == DType::F64));
-        let per_channel: Sizes =
-            (1..shape.len()).map(|axis| if axis == 1 { shape[1] } else { 1 }).collect();
+        let mut per_channel = Sizes::from(inputs[1].shape());
+        per_channel.resize(shape.len() - 1, 1);
         for (position, input) in inputs.iter_mut().enumerate() {
             *input = emit::cast(lowering, input, if is_wide { DType::F64 } else { DType::F32 })?;
             if position > 0 {
@@ -233,12 +257,20 @@ impl Operator for BatchNormalization {
         Ok(Self::result(node)?.into())
     }
 
-    fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        (position == 0 && rows.axis != 1).then_some(rows)
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        let is_shared = rows.axis == 0 || (rows.axis > 1 && Self::is_per_channel(node));
+        (position == 0 && is_shared).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (position > 0 || axis == 1).then(|| Margin::unfilled(1))
+    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
+        (node.optional(0)?.rank() >= 2 && Self::is_per_channel(node) && (position > 0 || axis == 1))
+            .then(|| Margin::unfilled(1))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -266,6 +298,8 @@ impl Operator for TrainingBatchNormalization {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         ensure!(node.output_count() <= 3, InvalidModel, "it has more than 3 outputs");
+        let has_channels = BatchNormalization::is_per_channel(node) && node.input(0)?.rank() >= 2;
+        ensure!(has_channels, Unsupported, "its training mode needs statistics for each channel");
         Ok([BatchNormalization::result(node)?, node.input(3)?.clone(), node.input(4)?.clone()]
             .into_iter()
             .collect())

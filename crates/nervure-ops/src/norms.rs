@@ -5,7 +5,7 @@ use nervure_graph::{
     Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_tensor::{DType, Result, bail};
+use nervure_tensor::{DType, Result, bail, ensure};
 
 use crate::reduce::Reducer;
 use crate::spatial::pool::map;
@@ -19,12 +19,26 @@ pub struct RmsNormalization {
     pub axis: i64,
     /// Added to the mean square.
     pub epsilon: f32,
+    /// The type of that inverse. It is computed in at least this precision.
+    pub stash_type: DType,
+}
+
+/// Takes the type that a normalisation keeps its statistics in.
+pub(crate) fn stash_type(attributes: &mut Attributes) -> Result<DType> {
+    let dtype = attributes.take_or("stash_type", DType::F32)?;
+    ensure!(dtype.is_float(), InvalidModel, "`stash_type` can't be {dtype}");
+    Ok(dtype)
+}
+
+/// The type to normalise in. Halves have been widened by now, so only `f64` asks for more.
+pub(crate) fn working_type(input: DType, stash_type: DType) -> DType {
+    if stash_type == DType::F64 { stash_type } else { input }
 }
 
 impl RmsNormalization {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        attributes.only("stash_type", DType::F32)?;
         Ok(Self {
+            stash_type: stash_type(attributes)?,
             axis: attributes.take_or("axis", -1)?,
             epsilon: attributes.take_or("epsilon", 1e-5)?,
         })
@@ -99,7 +113,7 @@ impl Operator for RmsNormalization {
             dims: rules::broadcast_into(&input.dims, scale)?,
         };
         let inverse = TensorType::new(
-            DType::F32,
+            self.stash_type,
             crate::reduce::reduced_dims(&result, &self.axes(node)?, true),
         );
         Ok([result, inverse].into_iter().collect())
@@ -136,11 +150,14 @@ impl Operator for RmsNormalization {
             scale.dtype(),
             if input.dtype() == scale.dtype() { input.dtype() } else { DType::F64 },
         );
+        let common = working_type(common, self.stash_type);
         let (input, scale) =
             (emit::cast(lowering, &input, common)?, emit::cast(lowering, &scale, common)?);
         let [result, inverse] = rescaled(lowering, &input, &axes, self.epsilon, Some(scale), None)?;
-        let (result, inverse) =
-            (emit::cast(lowering, &result, dtype)?, emit::cast(lowering, &inverse, DType::F32)?);
+        let (result, inverse) = (
+            emit::cast(lowering, &result, dtype)?,
+            emit::cast(lowering, &inverse, self.stash_type)?,
+        );
         lowering.set_output(0, result)?;
         lowering.set_output(1, inverse)
     }
@@ -222,6 +239,8 @@ pub struct MeanVarianceNormalization {
     pub axes: Vec<i64>,
     /// Added to the standard deviation.
     pub epsilon: f32,
+    /// Whether it only subtracts the mean, as the form before opset 9 can.
+    pub only_centres: bool,
 }
 
 impl MeanVarianceNormalization {
@@ -229,6 +248,7 @@ impl MeanVarianceNormalization {
         Ok(Self {
             axes: attributes.take_or("axes", vec![0, 2, 3])?,
             epsilon: attributes.take_or("epsilon", 1e-9)?,
+            only_centres: attributes.take_or("legacy_only_centres", false)?,
         })
     }
 
@@ -272,6 +292,9 @@ impl Operator for MeanVarianceNormalization {
         let (input, axes, x) =
             (lowering.input(0)?, self.resolve(&lowering.node())?, Formula::input);
         let [deviations, mean] = centred(lowering, &input, &axes)?;
+        if self.only_centres {
+            return lowering.set_output(0, deviations);
+        }
         let variance = variance(lowering, &deviations, &axes)?;
         let spread = emit::formula(
             lowering,

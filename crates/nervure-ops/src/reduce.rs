@@ -64,6 +64,9 @@ impl Reducer {
             Self::Min => return reduce(lowering, Reduction::Min, input),
             Self::Prod => return reduce(lowering, Reduction::Product, input),
             Self::Sum => return reduce(lowering, Reduction::Sum, input),
+            Self::Mean if input.dtype().is_integer() => {
+                return emit::integer_mean(lowering, (input, &extents), axes);
+            }
             Self::Mean => {
                 let sums = reduce(lowering, Reduction::Sum, input)?;
                 return emit::of_means(lowering, (input, axes), (&sums, 1), &x);
@@ -118,8 +121,10 @@ impl Reduce {
         let rank = node.input(0)?.rank();
         let listed = if node.has_input(1) { rules::known_axes(node, 1)? } else { Some(Vec::new()) };
         let Some(listed) = listed else { return Ok(None) };
-        let mut axes = rules::axes(&listed, rank)?;
+        let axes = listed.into_iter().map(|axis| rules::axis(axis, rank));
+        let mut axes = axes.collect::<Result<Vec<_>>>()?;
         axes.sort_unstable();
+        axes.dedup();
         Ok(Some(if axes.is_empty() && !self.empty_means_none { (0..rank).collect() } else { axes }))
     }
 }

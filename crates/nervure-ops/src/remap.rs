@@ -109,7 +109,14 @@ fn label_encoder(attributes: &mut Attributes) -> Result<AnyOperator> {
     };
     let keys_and_values =
         integers("keys_int64s", "keys_tensor").zip(integers("values_int64s", "values_tensor"));
-    let Some((keys, values)) = keys_and_values else {
+    // An empty list may stand beside the one of another type that is meant.
+    let is_meant = |(keys, values): &(Vec<_>, Vec<_>)| {
+        let has_others = attributes
+            .iter()
+            .any(|(name, _)| name.ends_with("_strings") || name.ends_with("_floats"));
+        !has_others || !(keys.is_empty() || values.is_empty())
+    };
+    let Some((keys, values)) = keys_and_values.filter(is_meant) else {
         return crate::ml::label_encoder(attributes);
     };
     let (count, other) = (keys.len(), values.len());
@@ -132,7 +139,14 @@ fn label_encoder(attributes: &mut Attributes) -> Result<AnyOperator> {
     ] {
         attributes.remove(name);
     }
-    let table = RemapTable::new(keys.into_iter().zip(values))
-        .map_err(|error| error!(Unsupported, "where {error}"))?;
+    for names in [["keys_strings", "keys_floats"], ["values_strings", "values_floats"]] {
+        let is_alone = crate::ml::lists::optional(attributes, &names)?.is_none();
+        ensure!(is_alone, InvalidModel, "it has lists of integers and of another type");
+    }
+    // Of equal keys the last counts, and a stable sort of the reversed pairs puts that one first.
+    let mut pairs = Vec::from_iter(keys.into_iter().zip(values).rev());
+    pairs.sort_by_key(|&(key, _)| key);
+    pairs.dedup_by_key(|&mut (key, _)| key);
+    let table = RemapTable::new(pairs).map_err(|error| error!(Unsupported, "where {error}"))?;
     Ok(Remap::new(table.with_default(default), Reads::All).into())
 }

@@ -64,7 +64,10 @@ fn absorb_crop(graph: &mut Graph, op: OpId) -> Option<()> {
 }
 
 fn absorb_normalisation(graph: &mut Graph, op: OpId) -> Result<()> {
-    let is_plain = |_: &_| graph.node(op).inputs().all(|ty| ty.dtype == DType::F32);
+    let node = graph.node(op);
+    let is_plain = |_: &_| {
+        node.inputs().all(|ty| ty.dtype == DType::F32) && BatchNormalization::is_per_channel(&node)
+    };
     let Some(normalisation) = graph.get::<BatchNormalization>(op).copied().filter(is_plain) else {
         return Ok(());
     };

@@ -3,7 +3,7 @@
 use nervure_graph::{Constant, Dim, Graph, OpId, TensorId, TensorType};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_ops::{LayerNormalization, Reduce};
-use nervure_tensor::Result;
+use nervure_tensor::{DType, Result};
 
 use super::matching::{argument, either_way, operands, producer, scalar, with_inputs};
 
@@ -32,7 +32,12 @@ fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
             .is_some_and(|[base, by]| base == deviations && scalar(graph, by, x) == Some(2.0));
     let pieces = [root, sum, spreading, square, difference, centring];
     (is_square && own == x && axis == other_axis).then(|| {
-        graph.rewrite(op, LayerNormalization { axis: axis as i64, epsilon }, &[Some(x)], &pieces)
+        graph.rewrite(
+            op,
+            LayerNormalization { axis: axis as i64, epsilon, stash_type: DType::F32 },
+            &[Some(x)],
+            &pieces,
+        )
     })
 }
 

@@ -54,7 +54,7 @@ pub fn finish(graph: &Graph, op: OpId) -> Option<Finish> {
         Some(bound) => scalar(graph, bound, inputs[0]?).filter(|bound| !bound.is_nan()),
         None => Some(omitted),
     };
-    Some(Finish::Clamp([bound(1, f32::NEG_INFINITY)?, bound(2, f32::INFINITY)?]))
+    Some(Finish::Clamp([bound(1, f32::MIN)?, bound(2, f32::MAX)?]))
 }
 
 /// An operator's inputs, with others from `position` on.

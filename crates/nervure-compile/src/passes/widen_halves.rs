@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use nervure_graph::{Graph, OpId, Origin, Role, TensorId, TensorType};
-use nervure_ops::Cast;
-use nervure_tensor::{DType, Result};
+use nervure_ops::{Cast, Clip};
+use nervure_tensor::{DType, Result, Tensor};
 
 use super::infer::infer;
 
@@ -59,6 +59,7 @@ fn widen(
     op: OpId,
     widened: &mut HashMap<TensorId, TensorId>,
 ) -> Result<Vec<(TensorId, TensorId)>> {
+    state_bounds(graph, op);
     let inputs = graph.inputs(op).clone();
     for (position, &input) in inputs.iter().enumerate() {
         let is_data = graph.operator(op).role(position) == Role::Data;
@@ -92,6 +93,19 @@ fn widen(
         }
     }
     Ok(results)
+}
+
+/// Gives a `Clip` the bounds that it omits, which depend on the type that it is about to lose.
+fn state_bounds(graph: &mut Graph, op: OpId) -> Option<()> {
+    graph.get::<Clip>(op)?;
+    let mut inputs = graph.inputs(op).to_vec();
+    let largest = Clip::largest(half_type(graph, inputs[0]?)?)? as f32;
+    inputs.resize(3, None);
+    for (input, bound) in inputs[1..].iter_mut().zip([-largest, largest]) {
+        input.get_or_insert_with(|| graph.add_constant(graph.owner(op), Tensor::scalar(bound)));
+    }
+    graph.rewrite(op, Clip, &inputs, &[]);
+    Some(())
 }
 
 /// Adds a cast that profiles and errors attribute to the nodes of `beside`.

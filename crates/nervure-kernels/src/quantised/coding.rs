@@ -21,7 +21,8 @@ pub struct Coding {
 }
 
 impl Coding {
-    /// Divides, rounds to the even integer on a tie, adds the zero point, and saturates. NaN gives 0.
+    /// Divides, rounds to the even integer on a tie, adds the zero point, and saturates. NaN gives the
+    /// least code.
     pub fn quantise(self, isa: Isa, source: &[f32], target: &mut [u8]) {
         assert_eq!(source.len(), target.len());
         let (whole, rest) = target.as_chunks_mut::<LANES>();
@@ -71,6 +72,7 @@ impl Coding {
             scale: self.scale,
             steps: ends.map(|end| end.clamp(-below, 255.0 - below)),
             zero: self.zero.into(),
+            least: self.flip().into(),
             may_be_nan: may_be_nan || !is_ordinary,
         }
     }
@@ -85,6 +87,8 @@ pub(crate) struct Quantiser {
     /// The least and the greatest quotient.
     steps: [f32; 2],
     zero: u32,
+    /// The least code, which NaN gives.
+    least: u32,
     may_be_nan: bool,
 }
 
@@ -112,7 +116,7 @@ impl Quantiser {
         }
         if self.may_be_nan {
             for (code, step) in codes.iter_mut().zip(steps) {
-                *code = step.is_nan().select(u32x16::splat(step.simd, 0), *code);
+                *code = step.is_nan().select(u32x16::splat(step.simd, self.least), *code);
             }
         }
         codes

@@ -6,15 +6,29 @@ use super::Spelling;
 
 pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
     match (node.key.as_str(), opset) {
+        ("BatchNormalization", ..9) => {
+            if !node.attributes.take_or("spatial", true)? {
+                node.attributes.insert("spatial", false);
+            }
+        }
         ("Clip", ..11) => {
-            node.move_scalar::<f32>("min", 1)?;
-            node.move_scalar::<f32>("max", 2)?;
+            // These defaults are the same for every type of float.
+            for (position, name, default) in [(1, "min", f32::MIN), (2, "max", f32::MAX)] {
+                let bound = node.attributes.take_or(name, default)?;
+                node.set_input(position, Some(Tensor::scalar(bound)))?;
+            }
         }
         ("DFT", ..20) => {
             let axis = node.attributes.take_or("axis", 1i64)?;
             node.set_input(2, Some(Tensor::scalar(axis)))?;
         }
-        ("Dropout", ..12) => node.move_scalar::<f32>("ratio", 1)?,
+        ("Dropout", ..12) => {
+            node.move_scalar::<f32>("ratio", 1)?;
+            if opset < 10 && node.outputs > 1 {
+                node.attributes.insert("legacy_typed_mask", true);
+            }
+        }
+        ("DynamicSlice", _) => node.key = "Slice".into(),
         ("HammingWindow", ..29) => {
             node.attributes.insert("alpha", 25f32 / 46.0);
             node.attributes.insert("beta", 21f32 / 46.0);

@@ -1,17 +1,26 @@
 //! The older forms of the operators on signals and images.
 
 use nervure_graph::Attributes;
-use nervure_tensor::{Result, ensure};
+use nervure_tensor::{Result, Tensor, bail, ensure};
 
 use super::{Operand, Spelling};
 
 pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
     match (node.key.as_str(), opset) {
+        ("Crop", _) => crop(node)?,
         ("GridSample", ..20) => {
             rename_mode(&mut node.attributes, "bilinear", "linear")?;
             rename_mode(&mut node.attributes, "bicubic", "cubic")?;
         }
         ("GroupNormalization", ..21) => node.attributes.insert("legacy_scales_groups", true),
+        ("MeanVarianceNormalization", ..9) => {
+            if node.attributes.take_or("across_channels", false)? {
+                node.attributes.insert("axes", vec![0i64, 1, 2, 3]);
+            }
+            if !node.attributes.take_or("normalize_variance", true)? {
+                node.attributes.insert("legacy_only_centres", true);
+            }
+        }
         ("Pad", ..11) => {
             node.move_list::<i64>("pads", 1)?;
             node.move_scalar::<f32>("value", 2)?;
@@ -36,6 +45,24 @@ pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
         }
         _ => {}
     }
+    Ok(())
+}
+
+/// Respells a `Crop` as a `Slice`. It has a size to keep, or else takes off all four borders.
+fn crop(node: &mut Spelling) -> Result<()> {
+    let border = node.attributes.require::<Vec<i64>>("border")?;
+    let [left @ (0..), top @ (0..), right @ (0..), bottom @ (0..)] = border[..] else {
+        bail!(InvalidModel, "`border` must list four sizes")
+    };
+    let ends = match node.attributes.take_or("scale", Vec::<i64>::new())?[..] {
+        [] => [bottom, right].map(|border| if border == 0 { i64::MAX } else { -border }),
+        [height @ (0..), width @ (0..)] => [top.saturating_add(height), left.saturating_add(width)],
+        _ => bail!(InvalidModel, "`scale` must list a height and a width"),
+    };
+    for (position, list) in [(1, [top, left]), (2, ends), (3, [2, 3])] {
+        node.set_input(position, Some(Tensor::from_slice(&[2], &list)?))?;
+    }
+    node.key = "Slice".into();
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use nervure_graph::{
 use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
 
 use super::opsets::ML_DOMAIN;
+use super::retired::respell;
 use crate::adapt::{Operand, Spelling};
 
 /// One node. The last of an operator's has that operator's outputs, and any other has one.
@@ -24,7 +25,7 @@ pub enum Source {
     Node(usize),
 }
 
-fn standard(
+pub fn standard(
     operator: &str,
     attributes: Attributes,
     inputs: impl IntoIterator<Item = Source>,
@@ -37,7 +38,7 @@ fn standard(
     }
 }
 
-fn sources(inputs: &[Option<TensorId>]) -> impl Iterator<Item = Source> {
+pub fn sources(inputs: &[Option<TensorId>]) -> impl Iterator<Item = Source> {
     inputs.iter().map(|input| input.map_or(Source::Omitted, Source::Tensor))
 }
 
@@ -113,14 +114,23 @@ pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
         _ if recipe.key() == REMAP => return remap(attributes, inputs),
         Some(dialect) if recipe.domain().is_empty() => dialect,
         _ => {
+            if let Some(nodes) = respell(graph, op, (recipe.key(), &attributes), inputs)? {
+                return Ok(nodes);
+            }
             return Ok(vec![Written {
                 domain: recipe.domain().into(),
                 ..standard(recipe.operator(), attributes, sources(inputs))
             }]);
         }
     };
-    if let Some(filed) =
-        as_filed(graph, op).filter(|_| means_the_same(graph, op, recipe, [dialect.opset, opset]))
+    let filed = as_filed(graph, op);
+    if (dialect.opset != opset || filed.is_none())
+        && let Some(node) = adapted(graph, op, recipe)
+        && let Some(nodes) = respell(graph, op, (&node.key, &node.attributes), inputs)?
+    {
+        return Ok(nodes);
+    }
+    if let Some(filed) = filed.filter(|_| means_the_same(graph, op, recipe, [dialect.opset, opset]))
     {
         return Ok(vec![standard(recipe.key(), attributes, sources(&filed))]);
     }

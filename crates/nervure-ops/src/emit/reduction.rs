@@ -1,6 +1,6 @@
 //! Reductions over some axes.
 
-use nervure_exec::Grid;
+use nervure_exec::{Grid, Io};
 use nervure_graph::{Extents, Lowering, Sizes, View};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::{Axis, Reduction, each_line};
@@ -83,6 +83,33 @@ pub fn reduction(
     };
     lowering.step(label, 8 * work, [&source], [&result], move |io| {
         plain(reduction, axis, io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(result)
+}
+
+/// The exact mean of integers over the sorted `axes`, rounded toward zero. That of none is 0.
+pub fn integer_mean(
+    lowering: &mut Lowering<'_>,
+    (view, extents): (&View, &Extents),
+    axes: &[usize],
+) -> Result<View> {
+    fn means<T: Number + Into<i128> + TryFrom<i128>>(axis: Axis, io: &Io<'_>) {
+        let count = i128::from(io.input::<i64>(1)[0].max(1));
+        each_line(axis, io.input::<T>(0), io.output(0), |line| {
+            // A mean lies among its terms, so it fits.
+            T::try_from(line.map(T::into).sum::<i128>() / count).unwrap_or(T::ZERO)
+        });
+    }
+    let dtype = view.dtype();
+    let means: fn(Axis, &Io<'_>) =
+        with_element!(dtype, T in integers => means::<T>, else return Err(unsupported(dtype)));
+    let count = super::count(lowering, (view, extents), axes, 1, DType::I64)?;
+    let terms = super::closed_up(lowering, (view, extents), axes, 0.0)?;
+    let (source, axis, shape) = lines(lowering, &terms, axes)?;
+    let (result, label) = (lowering.buffer(dtype, &shape)?, format!("mean of {}", axis.len));
+    lowering.step(label, 32 * source.elements(), [&source, &count], [&result], move |io| {
+        means(axis, io);
         Ok(())
     });
     Ok(result)

@@ -12,13 +12,20 @@ const TRAINING: usize = 2;
 /// Passes its input on, with an optional mask that keeps everything. Training is refused, unless
 /// the ratio is 0.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
-pub struct Dropout;
+pub struct Dropout {
+    /// Whether the mask has the input's type, as it does before opset 10.
+    has_typed_mask: bool,
+}
 
 impl Dropout {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         // Nothing is ever drawn.
         attributes.take::<i64>("seed")?;
-        Ok(Self)
+        Ok(Self { has_typed_mask: attributes.take_or("legacy_typed_mask", false)? })
+    }
+
+    fn mask_type(self, input: DType) -> DType {
+        if self.has_typed_mask { input } else { DType::Bool }
     }
 
     fn keeps_all(node: &Node<'_>) -> bool {
@@ -38,7 +45,7 @@ impl Operator for Dropout {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
-        Ok([input.clone(), TensorType { dtype: DType::Bool, ..input.clone() }]
+        Ok([input.clone(), TensorType { dtype: self.mask_type(input.dtype), ..input.clone() }]
             .into_iter()
             .collect())
     }
@@ -58,7 +65,7 @@ impl Operator for Dropout {
             "its training mode isn't supported"
         );
         let input = lowering.input(0)?;
-        let mask = emit::filled(lowering, DType::Bool, 1.0, input.shape())?;
+        let mask = emit::filled(lowering, self.mask_type(input.dtype()), 1.0, input.shape())?;
         lowering.set_output(0, input)?;
         lowering.set_output(1, mask)
     }

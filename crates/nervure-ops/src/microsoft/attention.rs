@@ -1,13 +1,16 @@
 //! ONNX Runtime's own forms of attention.
 
+mod mask;
+
 use bevy_ecs::prelude::*;
 use nervure_exec::Io;
 use nervure_graph::{
     Attributes, Dim, Extents, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis,
     TensorType, Types, View,
 };
-use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
+use nervure_tensor::{DType, Result, bail, ensure};
 
+use self::mask::Mask;
 use crate::attention::heads::{self, Shapes};
 use crate::attention::steps::Stepped;
 use crate::emit::Weights;
@@ -51,25 +54,17 @@ impl Core {
 
     /// Checks the mask and the bias against the scores, and gives the size of the batch.
     fn check(self, node: &Node<'_>, scores: &[Dim; 4]) -> Result<Dim> {
-        let [mut batch, _, queries, keys] = scores.clone();
-        if node.has_input(self.mask) {
-            let mask = rules::indices(node, self.mask)?;
-            let expected = match mask.rank() {
-                1 => vec![batch],
-                2 => vec![batch, keys],
-                _ => vec![batch, queries, keys],
-            };
-            let fitted = rules::fit_all(node, self.mask, &expected);
-            batch = fitted
-                .map_err(|_| error!(Unsupported, "a mask of {mask} isn't supported"))?
-                .remove(0);
-        }
+        let batch = match Mask::of(node, self.mask) {
+            Some(mask) => mask.check(node, self.mask, scores)?,
+            None => scores[0].clone(),
+        };
         let Some(bias) = node.optional(self.bias) else { return Ok(batch) };
         heads::agreed("batch", &batch, &rules::broadcast_into(scores, bias)?[0])
     }
 
     fn has_rows(self, node: &Node<'_>, position: usize, rows: RowAxis) -> bool {
         rows.axis == 0
+            && Mask::of(node, self.mask).is_none_or(|mask| mask.keeps_rows_apart(node, self.mask))
             && (position != self.bias
                 || node.optional(position).is_some_and(|bias| bias.rank() == 4))
     }
@@ -83,7 +78,8 @@ impl Core {
         past: Option<usize>,
     ) -> Option<Margin> {
         // A mask starts with the batch, however few axes it has.
-        (input != (self.mask, 0)).then_some(())?;
+        (input != (self.mask, 0) && Mask::of(node, self.mask) != Some(Mask::Square))
+            .then_some(())?;
         Stepped { pair: self.pair, terms: &[self.bias, self.mask], past }.margin(
             node,
             input,
@@ -92,55 +88,57 @@ impl Core {
         )
     }
 
-    /// The result, with its heads side by side, and the keys and the values after their cache.
+    /// The result, with its heads side by side. The keys and the values start with `cached` old ones.
     /// `width` is as for [`heads::scores`].
     fn attend(
         self,
         lowering: &mut Lowering<'_>,
         [queries, keys, values]: [View; 3],
-        past: Option<usize>,
+        (stepped, cached): (&Stepped<'_>, &View),
         width: Option<impl Fn(&Io<'_>) -> usize + Copy + Send + Sync + 'static>,
-    ) -> Result<[View; 3]> {
-        let stepped = Stepped { pair: self.pair, terms: &[], past };
-        let [keys, values] = stepped.after_past(lowering, [keys, values])?;
+    ) -> Result<View> {
         let (products, scaled) =
             heads::scores(lowering, [queries.clone(), keys.clone()], self.scale, width)?;
-        let (dtype, batch, matrix) =
-            (products.dtype(), products.shape()[0], [queries.shape()[2], keys.shape()[2]]);
-        let (offset, unlimited) =
-            (stepped.cached(lowering)?, lowering.constant(Tensor::scalar(i64::MAX))?);
+        let dtype = products.dtype();
         let mut terms: Vec<_> = lowering.optional(self.bias)?.into_iter().collect();
-        if let Some(mask) = lowering.optional(self.mask)? {
-            let mask = emit::cast(lowering, &mask, DType::I64)?;
-            let kept = if mask.rank() == 1 {
-                let lengths = lowering.reshape(&mask, &[batch, 1, 1, 1])?;
-                heads::visible(lowering, [1, matrix[1]], [i64::MIN, i64::MAX], [&offset, &lengths])?
-            } else {
-                let kept = emit::zip(
-                    lowering,
-                    "unmasked".into(),
-                    [&mask],
-                    (DType::Bool, mask.shape()),
-                    |[flag]: [i64; 1]| Ok(u8::from(flag > 0)),
-                )?;
-                (mask.rank()..4).fold(kept, |kept, _| emit::unsqueezed(&kept, 1))
-            };
-            terms.push(heads::penalties(lowering, &kept, dtype, self.penalty.into())?);
+        if let Some(form) = Mask::of(&lowering.node(), self.mask) {
+            let mask = lowering.input(self.mask)?;
+            if let Some(seen) = form.seen(lowering, &mask, products.shape())? {
+                terms.push(heads::penalties(lowering, &seen, dtype, self.penalty.into())?);
+            }
         }
         if self.is_causal {
-            let earlier = heads::visible(lowering, matrix, [i64::MIN, 0], [&offset, &unlimited])?;
-            terms.push(heads::penalties(lowering, &earlier, dtype, f64::NEG_INFINITY)?);
+            let seen = causal(lowering, [queries.shape()[2], keys.shape()[2]], cached)?;
+            terms.push(heads::penalties(lowering, &seen, dtype, f64::NEG_INFINITY)?);
         }
         let scores = heads::biased(lowering, &products, &scaled, &terms)?;
         let softmax =
             |lowering: &mut Lowering<'_>, scores: &View| probabilities(lowering, scores, &[3]);
-        let [_, result] =
-            stepped.keys(lowering)?.weigh(lowering, [scores, values.clone()], softmax)?;
-        Ok([heads::merge(lowering, &result)?, keys, values])
+        let [_, result] = stepped.keys(lowering)?.weigh(lowering, [scores, values], softmax)?;
+        heads::merge(lowering, &result)
     }
 }
 
+/// Which keys each query sees: the cached ones, and the new ones up to its own position. As in ONNX
+/// Runtime, the last query sees them all, even if there are more keys than queries.
+fn causal(lowering: &mut Lowering<'_>, [queries, keys]: [usize; 2], cached: &View) -> Result<View> {
+    let (input, extents) = (lowering.input(0)?, lowering.extents(0));
+    let count = emit::count(lowering, (&input, &extents), &[1], 1, DType::I64)?;
+    let query = emit::unsqueezed(&emit::counting(lowering, queries)?, 1);
+    let key = emit::counting(lowering, keys)?;
+    emit::zip(
+        lowering,
+        "visibility".into(),
+        [&query, &key, cached, &count],
+        (DType::Bool, &[queries, keys]),
+        |[query, key, cached, count]: [i64; 4]| {
+            Ok(u8::from(key <= query + cached || query + 1 == count))
+        },
+    )
+}
+
 /// Projects its input to queries, keys and values with one matrix and an optional bias, and attends.
+/// Its optional cache, and its second output, are the keys and the values stacked on a first axis.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct SelfAttention {
     core: Core,
@@ -152,10 +150,15 @@ impl SelfAttention {
     const PAST: usize = 4;
     const PAST_LENGTH: usize = 6;
 
+    fn has_cache(node: &Node<'_>) -> bool {
+        node.has_input(Self::PAST) || node.has_output(1)
+    }
+
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         attributes.only("do_rotary", false)?;
         attributes.only("past_present_share_buffer", false)?;
-        attributes.only("rotary_embedding_dim", 0i64)?;
+        // It has no effect without `do_rotary`.
+        attributes.take::<i64>("rotary_embedding_dim")?;
         let width = |width| rules::size("qkv_hidden_sizes", width);
         let widths = match attributes.take_or("qkv_hidden_sizes", Vec::new())?[..] {
             [] => None,
@@ -175,12 +178,11 @@ impl Operator for SelfAttention {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let caches = node.has_input(Self::PAST)
-            || node.has_input(Self::PAST_LENGTH)
-            || node.output_count() > 1;
-        ensure!(!caches, Unsupported, "its cache isn't supported");
+        ensure!(!node.has_input(Self::PAST_LENGTH), Unsupported, "a shared cache isn't supported");
         let dtype = rules::same_float(
-            [0, 1, 2, self.core.bias].into_iter().filter_map(|position| node.optional(position)),
+            [0, 1, 2, Self::PAST, self.core.bias]
+                .into_iter()
+                .filter_map(|position| node.optional(position)),
         )?;
         let [batch, steps, features] = fit(node, 0, [Dim::Unknown, Dim::Unknown, Dim::Unknown])?;
         let total = self.widths.map_or(Dim::Unknown, |widths| {
@@ -193,10 +195,18 @@ impl Operator for SelfAttention {
             None => std::array::repeat(heads::width(&total, 3)?),
         };
         widths.iter().try_for_each(|width| heads::width(width, self.core.heads).map(drop))?;
-        let batch = self
-            .core
-            .check(node, &[batch, self.core.heads.into(), steps.clone(), steps.clone()])?;
-        Ok(TensorType::new(dtype, [batch, steps, widths[2].clone()]).into())
+        let (count, width) =
+            (Dim::Known(self.core.heads), heads::width(&widths[1], self.core.heads)?);
+        let fits = !Self::has_cache(node) || widths[1] == widths[2];
+        ensure!(fits, InvalidModel, "a cache needs keys and values of one width");
+        let [pair, batch, count, cached, width] =
+            fit(node, Self::PAST, [2.into(), batch, count, Dim::Unknown, width])?;
+        let keys = if node.has_input(Self::PAST) { cached.plus(&steps) } else { steps.clone() };
+        let batch = self.core.check(node, &[batch, count.clone(), steps.clone(), keys.clone()])?;
+        let result = TensorType::new(dtype, [batch.clone(), steps, widths[2].clone()]);
+        Ok([result, TensorType::new(dtype, [pair, batch, count, keys, width])]
+            .into_iter()
+            .collect())
     }
 
     fn row_axis(
@@ -204,9 +214,12 @@ impl Operator for SelfAttention {
         node: &Node<'_>,
         position: usize,
         rows: RowAxis,
-        _: usize,
+        output: usize,
     ) -> Option<RowAxis> {
-        (!matches!(position, 1 | 2) && self.core.has_rows(node, position, rows)).then_some(rows)
+        // A cache has its batch second.
+        let rows = rows.at(rows.axis.checked_sub(usize::from(position == Self::PAST))?);
+        (!matches!(position, 1 | 2) && self.core.has_rows(node, position, rows))
+            .then_some(rows.at(output))
     }
 
     fn margin(
@@ -217,6 +230,7 @@ impl Operator for SelfAttention {
         output: usize,
     ) -> Option<Margin> {
         match (position, axis) {
+            _ if Self::has_cache(node) => None,
             (0, 2) | (1, 0) => Some(Margin::filled(0.0, None)),
             (1, _) | (2, _) => {
                 Some(Margin::unfilled(2).in_parts(3 * self.core.heads, self.core.heads))
@@ -244,9 +258,22 @@ impl Operator for SelfAttention {
         let mut part = |start, width| {
             heads::split(lowering, &projected.sliced(2, start, width, 1), Some(self.core.heads))
         };
-        let parts = [part(0, q)?, part(q, k)?, part(q + k, v)?];
+        let (mut parts, mut cached) = ([part(0, q)?, part(q, k)?, part(q + k, v)?], 0);
+        if let Some(past) = lowering.optional(Self::PAST)? {
+            cached = past.shape()[3];
+            for (side, new) in parts[1..].iter_mut().enumerate() {
+                *new = emit::concat(lowering, &[past.indexed(0, side), new.clone()], 2)?;
+            }
+        }
+        if lowering.node().has_output(1) {
+            let pair = [&parts[1], &parts[2]].map(|side| emit::unsqueezed(side, 0));
+            let present = emit::concat(lowering, &pair, 0)?;
+            lowering.set_output(1, present)?;
+        }
         let width = lowering.extents(1).part(1, 3 * self.core.heads);
-        let [result, ..] = self.core.attend(lowering, parts, None, width)?;
+        let stepped = Stepped { pair: self.core.pair, terms: &[], past: None };
+        let cached = emit::filled(lowering, DType::I64, cached as f64, &[])?;
+        let result = self.core.attend(lowering, parts, (&stepped, &cached), width)?;
         lowering.set_output(0, result)
     }
 }
@@ -381,10 +408,12 @@ impl Operator for MultiHeadAttention {
             }
             heads::split(lowering, &view, Some(self.0.heads))
         };
-        let parts = [part(0)?, part(1)?, part(2)?];
+        let [queries, keys, values] = [part(0)?, part(1)?, part(2)?];
         let width = lowering.extents(0).part(2, self.0.heads);
-        self.0
-            .attend(lowering, parts, Self::past(&lowering.node()), width)?
+        let stepped = Stepped { pair: self.0.pair, terms: &[], past: Self::past(&lowering.node()) };
+        let [keys, values] = stepped.after_past(lowering, [keys, values])?;
+        let (parts, cached) = ([queries, keys.clone(), values.clone()], stepped.cached(lowering)?);
+        [self.0.attend(lowering, parts, (&stepped, &cached), width)?, keys, values]
             .into_iter()
             .enumerate()
             .try_for_each(|(position, view)| lowering.set_output(position, view))

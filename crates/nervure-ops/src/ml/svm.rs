@@ -26,9 +26,10 @@ enum Likeness {
 
 impl Likeness {
     fn new(attributes: &mut Attributes) -> Result<Self> {
-        let parameters = attributes.take_or("kernel_params", vec![0f32; 3])?;
-        let [gamma, offset, degree] = parameters[..] else {
-            bail!(InvalidModel, "`kernel_params` needs 3 entries")
+        let [gamma, offset, degree] = match attributes.take_or("kernel_params", Vec::new())?[..] {
+            [] => [0f32; 3],
+            [gamma, offset, degree] => [gamma, offset, degree],
+            _ => bail!(InvalidModel, "`kernel_params` needs 3 entries"),
         };
         Ok(match attributes.take::<String>("kernel_type")?.as_deref() {
             None | Some("LINEAR") => Self::Linear,

@@ -49,6 +49,7 @@ impl Terms {
     }
 
     /// Rounds values that have been scaled, adds the zero point, and saturates to an integer type.
+    /// NaN gives the least code.
     pub fn quantise(
         &self,
         lowering: &mut Lowering<'_>,
@@ -56,6 +57,10 @@ impl Terms {
         (dtype, shape): (DType, &[usize]),
     ) -> Result<View> {
         let mut codes = scaled.map(Unary::Round) + zero;
+        if let Some([least @ ..0.0, _]) = integer_range(dtype) {
+            // Unlike a maximum, a threshold doesn't pass NaN on.
+            codes = (codes - least).map(Unary::ThresholdedRelu { alpha: 0.0 }) + least;
+        }
         // A conversion to a type that Rust has saturates by itself.
         if let Some([least, greatest]) = integer_range(dtype).filter(|_| !dtype.is_integer()) {
             codes = codes.zip(Binary::Max, least).zip(Binary::Min, greatest);

@@ -22,6 +22,8 @@ impl MatMulNBits {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
         // It allows a lower precision, and never asks for one.
         attributes.take::<i64>("accuracy_level")?;
+        // Any other value is a layout for one kind of GPU.
+        attributes.only("weight_prepacked", 0i64)?;
         let bits = size("bits", attributes.take_or("bits", 4)?, 1)?;
         ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "with `bits` = {bits}");
         let mut require = |name, least| size(name, attributes.require(name)?, least);

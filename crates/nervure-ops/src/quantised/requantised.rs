@@ -54,7 +54,7 @@ impl Requantised {
 
     pub fn pool(attributes: &mut Attributes) -> Result<Self> {
         let channels_last = attributes.take_or("channels_last", false)?;
-        Ok(Self::Pool { window: Some(Pool::average(attributes)?), channels_last })
+        Ok(Self::Pool { window: Some(Pool::quantised_average(attributes)?), channels_last })
     }
 
     pub fn global_pool(attributes: &mut Attributes) -> Result<Self> {

@@ -42,6 +42,7 @@ impl Gate {
         };
         attributes
             .take::<Vec<String>>("activations")?
+            .filter(|names| !names.is_empty())
             .map(|names| names.iter().map(gate).collect())
             .transpose()
     }

@@ -150,6 +150,11 @@ impl Recurrence {
         }
         hidden.copy_from_slice(io.input(5));
         memory.copy_from_slice(io.input(6));
+        // ONNX Runtime gives a row that takes no step zeros, and not its initial state.
+        for (row, _) in lengths.iter().enumerate().filter(|&(_, &length)| length == 0) {
+            hidden[row * units..][..units].fill(0.0);
+            memory.get_mut(row * units..(row + 1) * units).unwrap_or_default().fill(0.0);
+        }
         let (gates, scratch) = scratch.split_at_mut(batch * columns);
         let (reset, candidates) = scratch.split_at_mut(scratch.len().min(batch * units));
         let (start, end) = (self.times.start, self.times.end.min(steps));

@@ -13,7 +13,8 @@ use crate::rules::fit;
 use crate::{emit, rules};
 
 /// The transforms of frames that start as far apart as its second input says. Its optional further
-/// inputs are a window and the length of a frame.
+/// inputs are a window and the length of a frame. A real signal may lack its last axis, as PyTorch
+/// exports it.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct Stft {
     /// Whether it keeps only the first half of each spectrum.
@@ -27,7 +28,11 @@ impl Stft {
 
     /// The points of its signal and of a frame, and the hop.
     fn sizes(node: &Node<'_>) -> Result<[Option<usize>; 3]> {
-        let [_, points, _] = fit(node, 0, [Dim::Unknown, Dim::Unknown, Dim::Unknown])?;
+        let signal = node.input(0)?;
+        let ([_, points] | [_, points, _]) = &signal.dims[..] else {
+            bail!(InvalidModel, "{signal} must have a batch, points, and at most one axis more")
+        };
+        let points = points.clone();
         let stated = match (node.has_input(2), node.has_input(3)) {
             (_, true) => rules::length(node, 3)?,
             (true, _) => Dim::Unknown,
@@ -65,8 +70,10 @@ impl Stft {
     ) -> Result<()> {
         let (signal, window) = (operands.tensor(0)?, operands.optional(2));
         let (dtype, size) = (signal.dtype(), signal.dtype().size());
-        let &[batch, points, parts @ (1 | 2)] = signal.shape() else {
-            bail!(InvalidInput, "{signal:?} is neither a real signal nor a complex one")
+        let (batch, points, parts) = match *signal.shape() {
+            [batch, points] => (batch, points, 1),
+            [batch, points, parts @ (1 | 2)] => (batch, points, parts),
+            _ => bail!(InvalidInput, "{signal:?} is neither a real signal nor a complex one"),
         };
         let stated = |position| {
             operands.integer(position)?.map(|own| rules::size("a length", own)).transpose()
@@ -114,7 +121,9 @@ impl Operator for Stft {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let signal = node.input(0)?;
-        check_parts(signal)?;
+        if signal.rank() != 2 {
+            check_parts(signal)?;
+        }
         let dtype = rules::same_float([signal].into_iter().chain(node.optional(2)))?;
         let bins = Self::sizes(node)?[1].map(|len| if self.one_sided { len / 2 + 1 } else { len });
         let [count, bins] = [self.frames(node)?.map(|frames| frames.count), bins]
@@ -129,7 +138,7 @@ impl Operator for Stft {
     fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
         let [_, len, hop] = Self::sizes(node).ok()?.map(|size| size.map(|size| size as i128));
         let over = hop.filter(|&hop| hop > 0 && (position, axis) == (0, 1))?;
-        let stretch = Stretch { times: 1, plus: over - len?, over };
+        let stretch = Stretch { plus: over - len?, over, ..Stretch::NONE };
         Some(Margin { stretch, least: 1, ..Margin::unfilled(axis) })
     }
 
@@ -142,6 +151,7 @@ impl Operator for Stft {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (signal, window) = (lowering.input(0)?, lowering.optional(2)?);
+        let signal = if signal.rank() == 2 { emit::unsqueezed(&signal, 2) } else { signal };
         let wide =
             rules::settled(self.frames(&lowering.node())?)?.emit(lowering, &signal, window)?;
         let result = emit::cast(lowering, &wide, signal.dtype())?;

@@ -28,7 +28,7 @@ impl GlobalPool {
         match self.0 {
             Statistic::Max => reduce(lowering, Reduction::Max, image),
             Statistic::Norm(order) => norm(lowering, order, image.clone(), sum),
-            Statistic::Mean | Statistic::PaddedMean => {
+            Statistic::Mean | Statistic::PaddedMean | Statistic::WindowMean => {
                 let sums = sum(lowering, image)?;
                 let pixels = Vec::from_iter(2..image.rank());
                 emit::of_means(lowering, (image, &pixels), (&sums, 1), &Formula::input(0))
@@ -50,7 +50,7 @@ impl Operator for GlobalPool {
     fn name(&self) -> &str {
         match self.0 {
             Statistic::Max => "GlobalMaxPool",
-            Statistic::Mean | Statistic::PaddedMean => "GlobalAveragePool",
+            Statistic::Mean | Statistic::PaddedMean | Statistic::WindowMean => "GlobalAveragePool",
             Statistic::Norm(_) => "GlobalLpPool",
         }
     }

@@ -8,7 +8,7 @@ use nervure_kernels::spatial::{Pooling, Slide};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::{global_pool, layout, pool, window};
-use crate::{emit, rules};
+use crate::{emit, norms, rules};
 
 /// Standardises each group of channels of each image, then applies a scale and a bias.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -18,6 +18,7 @@ pub struct GroupNormalization {
     epsilon: f32,
     /// Whether the scale and the bias have an element for each group, and not for each channel.
     scales_groups: bool,
+    stash_type: DType,
 }
 
 impl GroupNormalization {
@@ -26,12 +27,13 @@ impl GroupNormalization {
             groups: None,
             epsilon: attributes.take_or("epsilon", 1e-5)?,
             scales_groups: false,
+            stash_type: DType::F32,
         })
     }
 
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
-        attributes.only("stash_type", DType::F32)?;
         Ok(Self {
+            stash_type: norms::stash_type(attributes)?,
             groups: Some(window::size("num_groups", attributes.require("num_groups")?, 1)?),
             scales_groups: attributes.take_or("legacy_scales_groups", false)?,
             ..Self::instance(attributes)?
@@ -102,6 +104,8 @@ impl Operator for GroupNormalization {
         if image.elements() == 0 {
             return lowering.set_output(0, image);
         }
+        let (dtype, working) = (image.dtype(), norms::working_type(image.dtype(), self.stash_type));
+        let image = emit::cast(lowering, &image, working)?;
         let mut inputs = vec![image.clone(), self.of_mean(lowering, &image, x(0))?];
         let centred = x(0) - x(1);
         let squares = emit::formula(lowering, &(&centred * &centred), &inputs, image.shape())?;
@@ -109,12 +113,14 @@ impl Operator for GroupNormalization {
         inputs.push(self.of_mean(lowering, &squares, inverse)?);
         for position in [1, 2] {
             let list = lowering.input(position)?;
+            let list = emit::cast(lowering, &list, working)?;
             let (len, each) = (list.elements(), image.shape()[1] / list.elements());
             let repeated = lowering.reshape(&list, &[len, 1])?.broadcast(&[len, each]);
             inputs.push(layout::per_channel(lowering, &repeated, image.rank())?);
         }
         let formula = centred * x(2) * x(3) + x(4);
         let result = emit::formula(lowering, &formula, &inputs, image.shape())?;
+        let result = emit::cast(lowering, &result, dtype)?;
         lowering.set_output(0, result)
     }
 }

@@ -25,6 +25,8 @@ pub enum Statistic {
     Mean,
     /// The mean, counting the padding as zeros.
     PaddedMean,
+    /// The mean, counting as zeros the padding and whatever hangs over its end.
+    WindowMean,
     /// The norm of this order.
     Norm(usize),
 }
@@ -69,7 +71,12 @@ pub struct Pool {
 impl Pool {
     fn new(statistic: Statistic, attributes: &mut Attributes) -> Result<Self> {
         let rounds_up = attributes.take_or("ceil_mode", false)?;
-        let window = Window { rounds_up, ..Window::new(Direction::Forward, attributes)? };
+        // ONNX's shape inference and ONNX Runtime both round a negative number of moves toward zero.
+        let window = Window {
+            rounds_up,
+            covers_short_axes: true,
+            ..Window::new(Direction::Forward, attributes)?
+        };
         ensure!(!window.kernel.is_empty(), InvalidModel, "attribute `kernel_shape` is missing");
         Ok(Self { window, statistic, is_column_major: false })
     }
@@ -82,6 +89,15 @@ impl Pool {
     pub fn average(attributes: &mut Attributes) -> Result<Self> {
         let counts_padding = attributes.take_or("count_include_pad", false)?;
         Self::new(if counts_padding { Statistic::PaddedMean } else { Statistic::Mean }, attributes)
+    }
+
+    /// ONNX Runtime's quantised average, which counts a whole window if it counts padding.
+    pub fn quantised_average(attributes: &mut Attributes) -> Result<Self> {
+        let mut pool = Self::average(attributes)?;
+        if pool.statistic == Statistic::PaddedMean && pool.window.rounds_up {
+            pool.statistic = Statistic::WindowMean;
+        }
+        Ok(pool)
     }
 
     pub fn norm(attributes: &mut Attributes) -> Result<Self> {
@@ -114,6 +130,11 @@ impl Pool {
             Statistic::PaddedMean => {
                 slides.iter().try_for_each(ensure_undisputed)?;
                 pool(lowering, Pooling::PaddedMean, &slides, image)
+            }
+            Statistic::WindowMean => {
+                let taps = slides.iter().map(|slide| slide.kernel as f64).product::<f64>();
+                let sums = pool(lowering, Pooling::Sum, &slides, image)?;
+                map(lowering, &(Formula::input(0) / taps), &sums)
             }
             Statistic::Norm(order) => norm(lowering, order, image.clone(), |lowering, terms| {
                 pool(lowering, Pooling::Sum, &slides, terms)
@@ -191,7 +212,7 @@ impl Operator for Pool {
     fn name(&self) -> &str {
         match self.statistic {
             Statistic::Max => "MaxPool",
-            Statistic::Mean | Statistic::PaddedMean => "AveragePool",
+            Statistic::Mean | Statistic::PaddedMean | Statistic::WindowMean => "AveragePool",
             Statistic::Norm(_) => "LpPool",
         }
     }

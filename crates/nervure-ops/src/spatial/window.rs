@@ -23,6 +23,8 @@ pub struct Window {
     pub padding: Padding,
     /// Whether a last window may hang over the end.
     pub rounds_up: bool,
+    /// Whether an axis that is shorter than the window, by less than a stride, still has one.
+    pub covers_short_axes: bool,
     /// Of a transposed window: what is added to the end of the result, and the result's size.
     pub output_padding: Vec<usize>,
     pub output_shape: Vec<usize>,
@@ -75,6 +77,7 @@ impl Window {
         dilations: Vec::new(),
         padding: Padding::Listed(Vec::new()),
         rounds_up: false,
+        covers_short_axes: false,
         output_padding: Vec::new(),
         output_shape: Vec::new(),
     };
@@ -181,21 +184,25 @@ impl Window {
         let stretch = match (self.direction, &self.padding) {
             _ if !self.output_shape.is_empty() => return Some(Margin::filled(fill, None)),
             (Direction::Forward, Padding::Same { .. }) => {
-                Stretch { times: 1, plus: stride - 1, over: stride }
+                Stretch { plus: stride - 1, over: stride, ..Stretch::NONE }
             }
             (Direction::Forward, _) if self.rounds_up => {
                 let plus = (after - extent + stride).min(0) + before + stride - 1;
-                (after <= extent).then_some(Stretch { times: 1, plus, over: stride })?
+                (after <= extent).then_some(Stretch { plus, over: stride, ..Stretch::NONE })?
             }
             (Direction::Forward, _) => {
-                Stretch { times: 1, plus: before + after - extent + stride, over: stride }
+                let plus = before + after - extent + stride;
+                let one_from = self.covers_short_axes.then_some((1 - plus).max(1) as usize);
+                Stretch { times: 1, plus, over: stride, one_from }
             }
             (Direction::Transposed, Padding::Same { .. }) => {
-                Stretch { times: stride, plus: 0, over: 1 }
+                Stretch { times: stride, ..Stretch::NONE }
             }
-            (Direction::Transposed, _) => {
-                Stretch { times: stride, plus: extent + extra - stride - before - after, over: 1 }
-            }
+            (Direction::Transposed, _) => Stretch {
+                times: stride,
+                plus: extent + extra - stride - before - after,
+                ..Stretch::NONE
+            },
         };
         let reach = usize::try_from(extent + stride + after + extra).ok()?;
         Some(Margin { reach, stretch, ..Margin::filled(fill, Some(axis + 2)) })
@@ -283,6 +290,7 @@ impl Window {
         let (len, step) = (input as i128, stride as i128);
         let extent = (kernel as i128 - 1) * dilation as i128 + 1;
         let listed @ [before, after] = self.listed_pads(axis, rank);
+        let slack = len + before + after - extent;
         let is_same = matches!(self.padding, Padding::Same { .. });
         let split = |total: i128| match (total.max(0), &self.padding) {
             (total, Padding::Same { odd_one_first: false }) => [total / 2, total - total / 2],
@@ -303,8 +311,13 @@ impl Window {
         } else if is_same {
             let output = (len + step - 1) / step;
             (output, split((output - 1) * step + extent - len))
+        } else if self.covers_short_axes
+            && !self.rounds_up
+            && len > 0
+            && (1 - step..0).contains(&slack)
+        {
+            (1, [before, after - slack])
         } else {
-            let slack = len + before + after - extent;
             let moves = (slack + if self.rounds_up { step - 1 } else { 0 }).div_euclid(step);
             // A window that rounding adds must start before the padding at the end.
             let is_beyond = self.rounds_up && moves * step >= len + before;

@@ -17,8 +17,9 @@ impl Pool {
         let (window, extents) = (self.window.clone(), lowering.extents(0));
         let is_bare =
             matches!(&window.padding, Padding::Listed(pads) if pads.iter().all(|&pad| pad == 0));
+        let may_overhang = window.strides.iter().any(|&stride| stride > 1);
         let (counts_padding, varies) = match self.statistic {
-            Statistic::Mean => (false, window.rounds_up || !is_bare),
+            Statistic::Mean => (false, window.rounds_up || !is_bare || may_overhang),
             Statistic::PaddedMean => (true, window.rounds_up),
             _ => return Ok(None),
         };

@@ -1,0 +1,118 @@
+//! The forms of mask that ONNX Runtime's attention takes. Their shapes tell them apart.
+
+use nervure_graph::{Dim, Lowering, Node, View};
+use nervure_tensor::{DType, Result, ensure, error};
+
+use crate::{emit, rules};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mask {
+    /// `[batch]`: how many keys each row has.
+    Lengths,
+    /// `[2 * batch]`: where each row's keys end, and then where they start.
+    EndsAndStarts,
+    /// `[3 * batch + 2]`: the lengths, and then offsets that only GPU kernels read.
+    LengthsAndOffsets,
+    /// `[batch, 1]` or `[1, 1]`, which masks nothing.
+    Placeholder,
+    /// `[batch, keys]` or `[batch, queries, keys]`: positive where a key is seen.
+    Flags,
+    /// `[batch, 1, most, most]`: such flags for the longest sequence, of which a part is used.
+    Square,
+}
+
+impl Mask {
+    /// The form of the input at `position`, if it is given. An open size may later show a list to be
+    /// of another form.
+    pub fn of(node: &Node<'_>, position: usize) -> Option<Self> {
+        let batch = node.optional(0)?.dims.first()?.known();
+        Some(match &node.optional(position)?.dims[..] {
+            [len] => match len.known().zip(batch) {
+                Some((len, batch)) if len == batch => Self::Lengths,
+                Some((len, batch)) if len == 2 * batch => Self::EndsAndStarts,
+                Some((len, batch)) if len == 3 * batch + 2 => Self::LengthsAndOffsets,
+                _ => Self::Lengths,
+            },
+            [_, Dim::Known(1)] => Self::Placeholder,
+            [_, _, _, _] => Self::Square,
+            _ => Self::Flags,
+        })
+    }
+
+    /// Checks it against the scores, and gives the size of the batch.
+    pub fn check(self, node: &Node<'_>, position: usize, scores: &[Dim; 4]) -> Result<Dim> {
+        let (mask, [batch, _, queries, keys]) = (rules::indices(node, position)?, scores.clone());
+        let misfit = || error!(InvalidModel, "a mask of {mask} doesn't fit its keys");
+        let expected = match self {
+            Self::Lengths if batch.known().is_some() && mask.elements().is_some() => vec![batch],
+            Self::Flags if mask.rank() == 2 => vec![batch, keys],
+            Self::Flags => vec![batch, queries, keys],
+            Self::Square => {
+                let most = mask.dims[3].clone();
+                let fits =
+                    |len: &Dim| len.known().zip(most.known()).is_none_or(|(len, most)| len <= most);
+                ensure!(
+                    fits(&queries) && fits(&keys),
+                    InvalidModel,
+                    "a mask of {mask} is too small"
+                );
+                vec![batch, 1.into(), most.clone(), most]
+            }
+            _ => return Ok(batch),
+        };
+        Ok(rules::fit_all(node, position, &expected).map_err(|_| misfit())?.remove(0))
+    }
+
+    /// Whether each row of the batch reads only the same row of the mask.
+    pub fn keeps_rows_apart(self, node: &Node<'_>, position: usize) -> bool {
+        let batch = |position| node.optional(position).and_then(|ty| ty.dims.first());
+        match self {
+            Self::Lengths => batch(0) == batch(position),
+            Self::EndsAndStarts | Self::LengthsAndOffsets => false,
+            Self::Placeholder | Self::Flags | Self::Square => true,
+        }
+    }
+
+    /// Which keys are seen, as `bool`s that broadcast to scores of `shape`, unless all are.
+    pub fn seen(
+        self,
+        lowering: &mut Lowering<'_>,
+        mask: &View,
+        shape: &[usize],
+    ) -> Result<Option<View>> {
+        let &[batch, _, queries, keys] = shape else { unreachable!("scores have four axes") };
+        let mask = emit::cast(lowering, mask, DType::I64)?;
+        let flags = match self {
+            Self::Placeholder => return Ok(None),
+            Self::Flags => (mask.rank()..4).fold(mask, |flags, _| emit::unsqueezed(&flags, 1)),
+            // The queries are the last steps.
+            Self::Square => {
+                mask.sliced(2, keys.saturating_sub(queries), queries, 1).sliced(3, 0, keys, 1)
+            }
+            Self::Lengths | Self::EndsAndStarts | Self::LengthsAndOffsets => {
+                let mut part =
+                    |first| lowering.reshape(&mask.sliced(0, first, batch, 1), &[batch, 1, 1, 1]);
+                let ends = part(0)?;
+                let starts = match self {
+                    Self::EndsAndStarts => part(batch)?,
+                    _ => emit::filled(lowering, DType::I64, 0.0, &[])?,
+                };
+                let (key, result) =
+                    (emit::counting(lowering, keys)?, (DType::Bool, &[batch, 1, 1, keys][..]));
+                let is_seen =
+                    |[key, start, end]: [i64; 3]| Ok(u8::from((start..end).contains(&key)));
+                return emit::zip(
+                    lowering,
+                    "unmasked".into(),
+                    [&key, &starts, &ends],
+                    result,
+                    is_seen,
+                )
+                .map(Some);
+            }
+        };
+        let is_seen = |[flag]: [i64; 1]| Ok(u8::from(flag > 0));
+        emit::zip(lowering, "unmasked".into(), [&flags], (DType::Bool, flags.shape()), is_seen)
+            .map(Some)
+    }
+}

@@ -1,0 +1,6 @@
+//! Single operators in their older forms, their rarer types and their corner cases.
+
+mod attention;
+mod corners;
+mod harness;
+mod older_forms;
