@@ -1,4 +1,4 @@
-"""Downloads a text encoder and a voice, and holds Nervure's outputs to ONNX Runtime's.
+"""Downloads a text encoder and two voices, and holds Nervure's outputs to ONNX Runtime's.
 
 NERVURE names the command to check. The default is the debug build.
 """
@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from onnx import TensorProto
+from onnx import TensorProto, helper
 from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers.optimizer import optimize_model
 from peer import Arrays, MismatchError, check_all, compare, run_nervure, run_peer
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 VOICE = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+GENERATOR = "/decoder/decoder/generator/"
 
 
 def text(length: int) -> Arrays:
@@ -86,7 +89,67 @@ def check_fused() -> None:
         check_quantised(quantised, text(60))
 
 
+def speech(length: int) -> Arrays:
+    random = np.random.default_rng(length)
+    return {
+        "input_ids": np.pad(random.integers(1, 150, (1, length)), [(0, 0), (1, 1)]),
+        "style": random.normal(0, 0.02, (1, 256)).astype(np.float32),
+        "speed": np.ones(1, np.float32),
+    }
+
+
+def check_kokoro() -> None:
+    """It sums its pitch into a phase of thousands of radians, and later takes the angles of a
+    spectrum that is near 0. Each magnifies rounding in any engine.
+
+    So the file runs whole, and is then compared with each of those two taken from ONNX Runtime.
+    """
+    path = Path(hf_hub_download(KOKORO, "onnx/model.onnx"))
+    cuts = [GENERATOR + it for it in ("m_source/l_sin_gen/Sin_output_0", "Where_1_output_0")]
+    ahead = ["/encoder/F0_proj/Conv_output_0", "/encoder/N_proj/Conv_output_0"]
+    ahead += [GENERATOR + it for it in ("LeakyRelu_output_0", "STFT_output_0")]
+    with tempfile.TemporaryDirectory() as folder:
+        model, probed, cut = onnx.load(path), Path(folder, "probed.onnx"), Path(folder, "cut.onnx")
+        ports = [helper.make_tensor_value_info(it, TensorProto.FLOAT, None) for it in ahead + cuts]
+        model.graph.output.extend(ports)
+        onnx.save(model, probed)
+        for node in model.graph.node:
+            node.output[:] = [f"{it}/unread" if it in cuts else it for it in node.output]
+        del model.graph.output[-len(cuts) :]
+        model.graph.input.extend(ports[-len(cuts) :])
+        onnx.save(model, cut)
+        for length in (9, 60):
+            inputs = speech(length)
+            expected = run_peer(probed, inputs)
+            compare(run_nervure(path, inputs), expected, {"waveform": None})
+            actual = run_nervure(cut, inputs | {it: expected[it] for it in cuts})
+            for name, values in actual.items():
+                share = np.abs(values - expected[name]).max() / np.abs(expected[name]).max()
+                print(f"Kokoro's {name}: off by {share:.1e} of its largest magnitude")
+            compare(actual, expected, dict.fromkeys(actual, 1e-3))
+
+
+def check_quantised_kokoro() -> None:
+    """Ahead of the phase, the engines must be far closer to each other than to the float model."""
+    name, inputs = GENERATOR + "LeakyRelu_output_0", speech(9)
+    with tempfile.TemporaryDirectory() as folder:
+        quantised, exact = Path(folder, "model_quantized.onnx"), Path(folder, "model.onnx")
+        for path in (quantised, exact):
+            model = onnx.load(hf_hub_download(KOKORO, f"onnx/{path.name}"))
+            model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+            onnx.save(model, path)
+        expected = run_peer(quantised, inputs)[name]
+        apart = 1 - cosine(run_nervure(quantised, inputs)[name], expected)
+        loss = 1 - cosine(run_peer(exact, inputs)[name], expected)
+    report = f"cosine distance {apart:.4f}; from ONNX Runtime to floats {loss:.4f}"
+    print(f"Kokoro, quantised: {report}")
+    if not apart <= min(loss / 10, 0.01):
+        raise MismatchError(report)
+
+
 if __name__ == "__main__":
     files = [(MINILM, "onnx/model.onnx"), (MINILM, "onnx/model_quantized.onnx"), VOICE]
     check_fused()
+    check_kokoro()
+    check_quantised_kokoro()
     check_all("large models", files, check)
