@@ -4,8 +4,8 @@ use bytemuck::Pod;
 use libtest_mimic::Trial;
 use nervure::ecs::bevy_ecs::component::Mutable;
 use nervure::ecs::bevy_ecs::prelude::*;
-use nervure::ecs::{Agent, Budget, Crowd, FrameNumber, Request, Wiring, run_models};
-use nervure::{InstructionSet, Model, Options, Tensor};
+use nervure::ecs::{Agent, Budget, Crowd, FrameNumber, Wiring, run_models};
+use nervure::{Dim, InstructionSet, Model, Options, Port, Tensor};
 use nervure_tests::agents::{Floats, Index};
 use nervure_tests::corpus::{Case, GROUPS, trials, trials_with};
 use nervure_tests::lifting::check_lifting;
@@ -29,7 +29,7 @@ pub fn all() -> Vec<Trial> {
     let rollbacks = [
         trials("rolls_back_exactly", &["policies/mlagents-hallway"], hallway),
         trials("rolls_back_exactly", &["models/mlagents-gridworld"], gridworld),
-        trials("counts_alike_on_every_instruction_set", &GROUPS, counts_alike),
+        trials("counts_alike_on_every_instruction_set", &PRICED, counts_alike),
     ];
     static SKIPS: Skips = Skips::expecting(26);
     let lifted = |name, case| SKIPS.trial(name, move || has_the_same_bits_lifted(&case));
@@ -37,16 +37,43 @@ pub fn all() -> Vec<Trial> {
     crowds.chain(rollbacks.into_iter().flatten()).chain(lifts).collect()
 }
 
+/// Models whose steps differ between instruction sets, and two whose steps don't.
+const PRICED: [&str; 7] = [
+    "exports/board-resnet-qdq",
+    "exports/board-resnet-dynamic-int8",
+    "models/tinyhack-cinecla-qdq",
+    "tflite/microwakeword-vad",
+    "tflite/mlperf-resnet8-int8",
+    "models/mlagents-gridworld",
+    "policies/mlagents-walker",
+];
+
 fn counts_alike(case: &Case) {
-    let pauses = Vec::from_iter(InstructionSet::available().map(|set| {
-        let mut request =
-            Request::new(Options::new().simd(set).load(case.model()).unwrap().session());
-        [1, 100_000].map(|work| {
-            request.submit(case.inputs()).unwrap();
-            (0..).find(|_| request.advance(&Budget::work(work)).is_some())
-        })
+    let schedules = Vec::from_iter(InstructionSet::available().map(|set| {
+        let model = Options::new().simd(set).load(case.model()).unwrap();
+        let zeros = |port: &Port| {
+            let shape = Vec::from_iter(port.shape().unwrap().iter().map(Dim::least));
+            Tensor::zeros(port.dtype().unwrap(), &shape).unwrap()
+        };
+        let inputs = Vec::from_iter(model.inputs().iter().map(zeros));
+        let bytes = run(&model, &inputs)[0].as_bytes().len();
+        let mut wiring = Wiring::new().output_with(0, bytes, |_: &mut Index, _| {});
+        for (port, input) in inputs.iter().enumerate() {
+            wiring = wiring.input_with(port, input.as_bytes().len(), |_: &Index, row| row.fill(0));
+        }
+        let mut world = World::new();
+        let crowd = world.spawn(Crowd::new(&model, &wiring).unwrap()).id();
+        let agent = world.spawn((Agent::new(crowd, 0), Index::<0>(0))).id();
+        Vec::from_iter([1, 300_000].into_iter().flat_map(|work| [work; 60]).map(|work| {
+            world.insert_resource(Budget::work(work));
+            run_models(&mut world);
+            world.get::<Agent>(agent).unwrap().to_bytes()
+        }))
     }));
-    assert!(pauses.iter().all(|counts| *counts == pauses[0]), "{pauses:?}");
+    assert!(schedules.iter().all(|schedule| *schedule == schedules[0]));
+    assert!(
+        Agent::from_bytes(Entity::PLACEHOLDER, &schedules[0][119]).unwrap().stream().step() > 0
+    );
 }
 
 fn hallway(case: &Case) {

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use nervure_exec::Plan;
 use nervure_graph::{Graph, TensorType};
-use nervure_tensor::Result;
+use nervure_kernels::{InstructionSet, Isa};
+use nervure_tensor::{DType, Result};
 
 use crate::pipeline::{self, PLAN, ROWS, SIGNATURE};
 use crate::{Job, Pattern, Tile};
@@ -16,11 +17,13 @@ pub(crate) struct Compiler {
     pub job: Job,
     pub plans_compiled: Arc<AtomicUsize>,
     pub is_frozen: Arc<AtomicBool>,
+    /// Whether its plans must have the same prices on every instruction set.
+    pub is_for_crowd: bool,
 }
 
 impl Compiler {
     pub fn new(job: Job) -> Self {
-        Self { job, plans_compiled: Arc::default(), is_frozen: Arc::default() }
+        Self { job, plans_compiled: Arc::default(), is_frozen: Arc::default(), is_for_crowd: false }
     }
 
     /// A copy of `source`, folded for a signature. With no `rows`, their number is left open.
@@ -63,8 +66,25 @@ impl Compiler {
     }
 
     pub fn plan(&self, graph: &mut Graph, tile: Option<Tile>) -> Result<Plan> {
-        pipeline::run(graph, PLAN, Some(Job { tile, ..Job::of(graph).clone() }))?;
+        let job = Job { tile, ..Job::of(graph).clone() };
+        // Only layers on bytes take other steps on other instruction sets.
+        let is_bytes = |ty: &TensorType| matches!(ty.dtype, DType::I8 | DType::U8);
+        let mut reference = None;
+        if self.is_for_crowd
+            && graph.main().tensors().filter_map(|tensor| graph.get(tensor)).any(is_bytes)
+        {
+            let mut job = job.clone();
+            job.settings.isa = Isa::new(InstructionSet::Scalar)?;
+            reference = Some(emit(&mut graph.clone(), job)?);
+        }
+        let mut plan = emit(graph, job)?;
+        reference.inspect(|reference| plan.price_as(reference));
         self.plans_compiled.fetch_add(1, Relaxed);
-        Ok(pipeline::take_plan(graph).expect("the last pass emits it"))
+        Ok(plan)
     }
+}
+
+fn emit(graph: &mut Graph, job: Job) -> Result<Plan> {
+    pipeline::run(graph, PLAN, Some(job))?;
+    Ok(pipeline::take_plan(graph).expect("the last pass emits it"))
 }

@@ -34,7 +34,6 @@ pub use passes::memory::{Lifetime, assign_offsets};
 pub use passes::{infer, infer_downstream};
 pub use pattern::{Given, Pattern};
 pub use plans::Plans;
-pub use price::Price;
 pub use refusal::ensure_supported;
 pub use script::{Action, Script, Source, Subgraphs, Task, Unplanned};
 pub use specialisation::{Form, Specialisation};

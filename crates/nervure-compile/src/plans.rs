@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use nervure_exec::{Plan, Program};
+use nervure_exec::Program;
 use nervure_graph::{Constant, Graph, RowAxis, TensorId, Terminal};
 use nervure_tensor::Result;
 
@@ -84,7 +84,7 @@ impl Plans {
         let mut plans = Self { outputs, program, rows, margins: None };
         if widest <= NARROW_ROW {
             plans.compile_tiles([1])?;
-            let work = plans.program.plan(1).map_or(0, Plan::work).max(1);
+            let work = plans.program.plan(1).map_or(0, |plan| plan.price().work).max(1);
             plans
                 .program
                 .set_largest_tile(((TILE_WORK / work) as usize).clamp(USUAL_TILE, fitting));

@@ -3,6 +3,7 @@
 //! A plan with margins does the work of its capacity, which follows from the sizes that it has met. So
 //! where data decides a size, the price is an estimate from the graph and the run's real sizes.
 
+use nervure_exec::Price;
 use nervure_graph::{Constant, Dim, Graph, Id, OpId, Packing, TensorId, TensorType};
 use nervure_tensor::Result;
 
@@ -15,34 +16,14 @@ const ELEMENT_WORK: u64 = 8;
 /// About the work in one part of a large step.
 const PART_WORK: u64 = 1 << 20;
 
-/// The work of a run, and the parts between which it can pause.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Price {
-    /// In multiply-adds.
-    pub work: u64,
-    /// Their number.
-    pub parts: u64,
-}
-
-impl Price {
-    /// That of both.
-    #[must_use]
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            work: self.work.saturating_add(other.work),
-            parts: self.parts.saturating_add(other.parts),
-        }
-    }
-
-    /// That of some rows, by the plan for their largest tile, which must be set.
-    pub(crate) fn of_plans(plans: &Plans, rows: usize) -> Self {
-        let size = plans.program().tiles(rows).sizes().next().unwrap_or(0);
-        let plan = plans.program().plan(size).expect("a run has been started");
-        let [rows, size] = [rows, size].map(|count| count.max(1) as u64);
-        Self {
-            work: (plan.work().saturating_mul(rows) / size).max(1),
-            parts: (plan.parts() as u64).saturating_mul(rows.div_ceil(size)).max(1),
-        }
+/// The price of some rows, by the plan for their largest tile, which must be set.
+pub(crate) fn price_of_rows(plans: &Plans, rows: usize) -> Price {
+    let size = plans.program().tiles(rows).sizes().next().unwrap_or(0);
+    let tile = plans.program().plan(size).expect("a run has been started").price();
+    let [rows, size] = [rows, size].map(|count| count.max(1) as u64);
+    Price {
+        work: (tile.work.saturating_mul(rows) / size).max(1),
+        parts: tile.parts.saturating_mul(rows.div_ceil(size)).max(1),
     }
 }
 

@@ -22,7 +22,7 @@ pub use bindings::{Bindings, Bound};
 pub use control::Control;
 pub use grid::Grid;
 pub use io::Io;
-pub use plan::Plan;
+pub use plan::{Plan, Price};
 pub use pool::{Parallel, Pool};
 pub use program::{PortLayout, Program, Tiles};
 pub use runner::{Advanced, Context, Runner};

@@ -37,6 +37,28 @@ pub struct Plan {
     pub(crate) input_bytes: Vec<usize>,
     pub(crate) output_bytes: Vec<usize>,
     work: u64,
+    /// The price of another plan for the same run, which it goes by.
+    reference: Option<Price>,
+}
+
+/// The work of a run, and the parts between which it can pause.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Price {
+    /// In multiply-adds.
+    pub work: u64,
+    /// Their number.
+    pub parts: u64,
+}
+
+impl Price {
+    /// That of both.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            work: self.work.saturating_add(other.work),
+            parts: self.parts.saturating_add(other.parts),
+        }
+    }
 }
 
 impl Plan {
@@ -56,6 +78,7 @@ impl Plan {
             input_bytes,
             output_bytes,
             work: 0,
+            reference: None,
         };
         // The parts that threads could go through together so far, and the work that they could share.
         let (mut team, mut shared) = (0..0, 0);
@@ -164,9 +187,14 @@ impl Plan {
         self.arena_bytes
     }
 
-    /// How many parts it has, between which a run can pause.
-    pub fn parts(&self) -> usize {
-        self.parts.len()
+    /// What a run of it counts as in a crowd's schedule.
+    pub fn price(&self) -> Price {
+        self.reference.unwrap_or(Price { work: self.work, parts: self.parts.len() as u64 })
+    }
+
+    /// Has it count as another plan for the same run does.
+    pub fn price_as(&mut self, reference: &Self) {
+        self.reference = Some(reference.price());
     }
 
     /// Roughly its cost, in multiply-adds.

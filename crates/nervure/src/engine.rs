@@ -14,8 +14,8 @@ mod workspace;
 use std::cell::Cell;
 
 pub(crate) use batch::{Batch, Column};
-use nervure_compile::{Given, Price};
-use nervure_exec::{Advanced, Control, Parallel, Randomness};
+use nervure_compile::Given;
+use nervure_exec::{Advanced, Control, Parallel, Price, Randomness};
 pub(crate) use workspace::Workspace;
 
 use crate::Result;

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use nervure_exec::PortLayout;
+use nervure_exec::{PortLayout, Price};
 use nervure_graph::Constant;
 use nervure_tensor::{Result, Tensor};
 
 use super::Dispatcher;
 use crate::compiler::Compiler;
 use crate::pipeline::{self, NARROWED};
-use crate::{Given, Job, Plans, Price, Specialisation};
+use crate::price::price_of_rows;
+use crate::{Given, Job, Plans, Specialisation};
 
 impl Dispatcher {
     /// The model with some inputs made constant, and only some outputs. Also gives the position here
@@ -37,7 +38,8 @@ impl Dispatcher {
 
         kept.retain(|&port| graph.uses(inputs[port].tensor).is_used());
         graph.edit_ports(main, |own, _| *own = terminals(&kept));
-        let compiler = Compiler { is_frozen: Arc::default(), ..self.compiler.clone() };
+        let compiler =
+            Compiler { is_frozen: Arc::default(), is_for_crowd: true, ..self.compiler.clone() };
         Ok((Self { is_inner: false, ..Self::inner(graph, &compiler)? }, kept))
     }
 
@@ -50,7 +52,7 @@ impl Dispatcher {
     ) -> Price {
         match &self.estimate {
             Some(estimate) => estimate.price(input),
-            None => Price::of_plans(plans, rows),
+            None => price_of_rows(plans, rows),
         }
     }
 

@@ -43,7 +43,8 @@ impl Budget {
 
     /// This much work, in multiply-adds, of which a core does some 30 million in a millisecond.
     ///
-    /// It ends in the same place on any machine and any number of threads, as lockstep games need.
+    /// It ends in the same place on any machine and any number of threads, as lockstep games need,
+    /// except that a request for a quantised model may pause elsewhere on another instruction set.
     /// Each run of the executor has all of it. Another release of Nervure may count differently.
     pub const fn work(multiply_adds: u64) -> Self {
         Self { limit: Limit::Work(multiply_adds), clock: None }

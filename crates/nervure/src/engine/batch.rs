@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use nervure_compile::{Dispatcher, Given, Price, Specialisation};
-use nervure_exec::{Advanced, Control, Parallel, PortLayout, Randomness, Stream};
+use nervure_compile::{Dispatcher, Given, Specialisation};
+use nervure_exec::{Advanced, Control, Parallel, PortLayout, Price, Randomness, Stream};
 use nervure_tensor::{AlignedBytes, DType, Shape, ensure};
 
 use super::{Surroundings, Workspace};
@@ -142,7 +142,7 @@ impl Batch {
 
     /// The work for one agent, unless agents run one by one.
     pub fn work(&self) -> Option<u64> {
-        Some(self.together.as_ref()?.plans()?.program().plan(1)?.work())
+        Some(self.together.as_ref()?.plans()?.program().plan(1)?.price().work.max(1))
     }
 
     /// Whether it spreads agents over threads.

@@ -1,7 +1,7 @@
 //! Working through a script.
 
-use nervure_compile::{Action, Given, Price, Script, Settings, Source, Task};
-use nervure_exec::Advanced;
+use nervure_compile::{Action, Given, Script, Settings, Source, Task};
+use nervure_exec::{Advanced, Price};
 
 use super::control::ControlRun;
 use super::evaluation::Evaluation;
