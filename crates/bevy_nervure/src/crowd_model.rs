@@ -116,10 +116,10 @@ pub(crate) fn compile_crowds(
 fn load_failure(server: &AssetServer, model: &Handle<ModelAsset>) -> Option<Error> {
     match server.load_state(model) {
         LoadState::Failed(error) => Some(Error::new(ErrorKind::Io, error)),
-        LoadState::NotLoaded => Some(Error::new(
+        LoadState::Loading => None,
+        _ => Some(Error::new(
             ErrorKind::InvalidInput,
-            "its handle is of no asset that has loaded or is loading",
+            "no asset has its handle, and none is loading",
         )),
-        _ => None,
     }
 }

@@ -1,9 +1,10 @@
-// Balances a thousand poles within a budget for each frame: crowd assets/cartpole.onnx
+// Balances a thousand poles within a budget for each frame, and replays some frames: crowd assets/cartpole.onnx
 
 #include <algorithm>
 #include <cmath>
 #include <iostream>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "nervure.h"
@@ -40,6 +41,31 @@ struct Cart {
     }
 };
 
+// All that it takes to roll back, or to go on in another process.
+struct Snapshot {
+    uint64_t frame;
+    std::vector<Cart> carts;
+    std::vector<std::vector<char>> agents;
+
+    Snapshot(NervureCrowd crowd, const std::vector<NervureAgent> &members, std::vector<Cart> records)
+        : carts(std::move(records)) {
+        check(nervure_crowd_frame(crowd, &frame));
+        for (NervureAgent member : members) {
+            size_t bytes;
+            check(nervure_agent_save(member, nullptr, 0, &bytes));
+            agents.emplace_back(bytes);
+            check(nervure_agent_save(member, agents.back().data(), bytes, &bytes));
+        }
+    }
+
+    std::vector<Cart> restore(NervureCrowd crowd, const std::vector<NervureAgent> &members) const {
+        check(nervure_crowd_set_frame(crowd, frame));
+        for (size_t number = 0; number < members.size(); number++)
+            check(nervure_agent_load(members[number], agents[number].data(), agents[number].size()));
+        return carts;
+    }
+};
+
 bool balance(const char *path) {
     Owned<NervureModel, nervure_model_destroy> model;
     const NervureOption threads{NERVURE_THREADS, 2, nullptr};
@@ -52,21 +78,32 @@ bool balance(const char *path) {
     check(nervure_crowd_create(model.handle, &wiring, &crowd.handle));
 
     std::vector<Cart> carts(1000);
+    std::vector<NervureAgent> agents(carts.size());
     for (size_t number = 0; number < carts.size(); number++) {
-        NervureAgent agent;
-        check(nervure_agent_create(crowd.handle, number, number, &agent));
+        check(nervure_agent_create(crowd.handle, number, number, &agents[number]));
         carts[number].senses.angle = 1e-4f * number - 0.05f;
     }
 
     // Counted in work, a budget gives every machine the same schedule.
     const NervureBudget budget{NERVURE_MULTIPLY_ADDS, 10'000'000};
     size_t decisions = 0;
-    for (int frame = 0; frame < 100; frame++) {
-        NervureReport report;
-        check(nervure_crowd_run(crowd.handle, carts.data(), carts.size(), budget, &report));
-        decisions += report.served;
-        for (Cart &cart : carts) cart.step();
-    }
+    const auto play = [&](int frames) {
+        for (int frame = 0; frame < frames; frame++) {
+            NervureReport report;
+            check(nervure_crowd_run(crowd.handle, carts.data(), carts.size(), budget, &report));
+            decisions += report.served;
+            for (Cart &cart : carts) cart.step();
+        }
+    };
+    play(90);
+    const Snapshot snapshot(crowd.handle, agents, carts);
+    play(10);
+    const std::vector<Cart> predicted = std::exchange(carts, snapshot.restore(crowd.handle, agents));
+    play(10);
+    const auto is_alike = [](const Cart &a, const Cart &b) { return a.senses.angle == b.senses.angle; };
+    if (!std::equal(carts.begin(), carts.end(), predicted.begin(), is_alike))
+        throw std::runtime_error("the replay went another way");
+
     const auto is_up = [](const Cart &cart) { return std::abs(cart.senses.angle) < 0.2f; };
     const size_t standing = std::count_if(carts.begin(), carts.end(), is_up);
     std::cout << standing << " poles stand after " << decisions << " decisions\n";

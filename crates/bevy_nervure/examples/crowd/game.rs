@@ -2,7 +2,6 @@
 
 use bevy_ecs::prelude::*;
 use bevy_nervure::{Agent, FrameNumber, Wiring};
-use bytemuck::{Pod, Zeroable};
 
 use crate::pictures;
 
@@ -10,18 +9,12 @@ use crate::pictures;
 const SPEED: f32 = 0.03;
 const FRAMES_A_PICTURE: u64 = 90;
 
-/// All that the policy is told.
-#[derive(Component, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Senses {
-    warmer: f32,
-    nearness: f32,
-    last_move: [f32; 2],
-}
+/// All that the policy is told: how much warmer it has got, how near it is, and its last move.
+#[derive(Component, Default)]
+pub struct Senses([f32; 4]);
 
 /// What it decides.
-#[derive(Component, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Component, Default)]
 pub struct Move([f32; 2]);
 
 #[derive(Component)]
@@ -38,7 +31,10 @@ impl Body {
 }
 
 pub fn wiring() -> Wiring {
-    Wiring::new().input::<Senses>("senses").output::<Move>("move").state("next_memory", "memory")
+    Wiring::new()
+        .read("senses", |senses: &Senses| &senses.0)
+        .write("move", |chosen: &mut Move| &mut chosen.0)
+        .state("next_memory", "memory")
 }
 
 pub fn start(world: &mut World, crowd: Entity, agents: u32) {
@@ -49,8 +45,8 @@ pub fn start(world: &mut World, crowd: Entity, agents: u32) {
         (
             Agent::new(crowd, id.into()),
             Body { place, spot: place },
-            Senses::zeroed(),
-            Move::zeroed(),
+            Senses::default(),
+            Move::default(),
         )
     }));
 }
@@ -69,6 +65,6 @@ pub fn advance(mut agents: Query<(&mut Body, &mut Senses, &Move), Changed<Move>>
         let before = body.distance();
         body.place = [0, 1].map(|axis| body.place[axis] + SPEED * last_move[axis]);
         let now = body.distance();
-        *senses = Senses { warmer: (before - now) / SPEED, nearness: 0.1 / (0.1 + now), last_move };
+        senses.0 = [(before - now) / SPEED, 0.1 / (0.1 + now), last_move[0], last_move[1]];
     }
 }

@@ -26,13 +26,14 @@ use crate::{Error, Stream};
 #[cfg_attr(feature = "reflect", derive(Reflect), reflect(Clone, Debug, PartialEq))]
 #[non_exhaustive]
 pub enum Cadence {
-    /// At once, and then this many frames after each decision. 0 counts as 1.
-    Every(u32),
-    /// Only after [`Agent::request`].
-    OnDemand,
     /// Once in this many frames: in those whose number leaves the same remainder as its id. Agents
     /// whose ids count up are so spread evenly over the frames. 0 counts as 1.
     Staggered(u32),
+    /// At once, and then this many frames after each decision, so agents that spawn together decide
+    /// together. 0 counts as 1.
+    Every(u32),
+    /// Only after [`Agent::request`].
+    OnDemand,
 }
 
 /// Makes its entity a member of a [`Crowd`](super::Crowd), and holds all that the crowd knows of it:

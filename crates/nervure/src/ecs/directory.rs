@@ -11,7 +11,7 @@ use crate::Error;
 
 pub(super) struct Directory {
     crowds: QueryState<(Entity, &'static mut Crowd, &'static Archetype)>,
-    statuses: QueryState<(Entity, Ref<'static, CrowdStatus>, Has<Crowd>)>,
+    statuses: QueryState<(Entity, Ref<'static, CrowdStatus>, Has<Crowd>, &'static Archetype)>,
     /// In an order that doesn't depend on their entities, unless two are alike.
     #[expect(clippy::vec_box, reason = "each goes back to its crowd in its box")]
     pub servers: Vec<Box<Server>>,
@@ -55,11 +55,13 @@ impl Directory {
         self.last_places.clone_from(&self.places);
         self.places.clear();
         for (entity, _, archetype) in self.crowds.iter(world) {
-            let is_disabled = disabling(world).any(|id| archetype.contains(id));
-            self.places
-                .push((entity, if is_disabled { Place::Disabled } else { Place::Server(0) }));
+            self.places.push((
+                entity,
+                if is_disabled(world, archetype) { Place::Disabled } else { Place::Server(0) },
+            ));
         }
         let mut has_changed = false;
+        // Each server's position is known only once they have all been taken and sorted.
         for &(entity, place) in &self.places {
             let mut crowd = world.get_mut::<Crowd>(entity).expect("it was just listed");
             crowd.report = Report::default();
@@ -72,10 +74,14 @@ impl Directory {
         self.places.retain(|&(_, place)| place == Place::Disabled);
         let servers = self.servers.iter().enumerate();
         self.places.extend(servers.map(|(place, server)| (server.crowd, Place::Server(place))));
-        let statuses = self.statuses.iter(world).filter(|&(_, _, has_crowd)| !has_crowd);
-        self.places.extend(
-            statuses.map(|(entity, status, _)| (entity, Place::Status(status.last_changed()))),
-        );
+        for (entity, status, has_crowd, archetype) in self.statuses.iter(world) {
+            let place = if is_disabled(world, archetype) {
+                Place::Disabled
+            } else {
+                Place::Status(status.last_changed())
+            };
+            self.places.extend((!has_crowd).then_some((entity, place)));
+        }
         self.places.sort_unstable_by_key(|&(entity, _)| entity);
         self.last_places.reserve(self.places.len().saturating_sub(self.last_places.len()));
 
@@ -83,7 +89,7 @@ impl Directory {
             return has_changed;
         }
         self.failures.clear();
-        for (entity, status, _) in self.statuses.iter(world) {
+        for (entity, status, ..) in self.statuses.iter(world) {
             if let CrowdStatus::Failed(error) = &*status {
                 self.failures.push((entity, error.clone()));
             }
@@ -122,4 +128,8 @@ impl Directory {
             }
         }
     }
+}
+
+fn is_disabled(world: &World, archetype: &Archetype) -> bool {
+    disabling(world).any(|id| archetype.contains(id))
 }
