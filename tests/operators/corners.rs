@@ -154,7 +154,7 @@ fn resized(attributes: Vec<proto::Attribute>, line: Tensor, size: i64) -> Tensor
 fn a_tie_that_rounding_has_moved_is_still_a_tie() {
     let pixels = |len: usize| Tensor::from_vec(&[len], (0..len as i32).collect()).unwrap();
     // Doubled, the exact coordinate is `(2 * x + 1) * old / new - 1`.
-    for (old, new) in [(4, 9), (4, 7), (2, 7), (6, 13), (6, 7), (8, 13), (2, 13), (4, 13)] {
+    for (old, new) in [(14, 1), (20, 6), (26, 1), (26, 7), (14, 19), (14, 31), (18, 21), (20, 26)] {
         for (mode, below_ties) in [("round_prefer_ceil", 0), ("round_prefer_floor", 1)] {
             let nearest = |x: i32| (((2 * x + 1) * old - below_ties) / (2 * new)).min(old - 1);
             let picks = resized(vec![text("nearest_mode", mode)], pixels(old as usize), new.into());

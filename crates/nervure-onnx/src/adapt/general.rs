@@ -7,7 +7,9 @@ use super::Spelling;
 pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
     match (node.key.as_str(), opset) {
         ("BatchNormalization", ..9) => {
-            if !node.attributes.take_or("spatial", true)? {
+            // Newer opsets lack the attribute, so it stays only if it says something.
+            let is_spatial = node.attributes.take_or("spatial", true)?;
+            if !is_spatial {
                 node.attributes.insert("spatial", false);
             }
         }
