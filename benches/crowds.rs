@@ -123,7 +123,7 @@ fn overhead(file: PathBuf) -> Result<()> {
     Ok(())
 }
 
-/// Spawns a crowd of `mlagents-hallway` agents, each of which has 1 KiB of state.
+/// Spawns a crowd of `mlagents-hallway` agents, each of which has 512 bytes of state.
 fn hallway(app: &mut App, model: &Model, agents: u64) -> Result<(Entity, Vec<Entity>)> {
     let wiring = Wiring::new().input::<Floats<105>>("obs_0").input::<Floats<3>>("obs_1");
     let wiring = wiring.input::<Floats<5>>("action_masks").output::<Choice>("discrete_actions");

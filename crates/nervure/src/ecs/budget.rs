@@ -176,10 +176,6 @@ impl Allowance {
             }
     }
 
-    pub fn is_limited(&self) -> bool {
-        !matches!(self.budget.limit, Limit::None)
-    }
-
     /// How many things of one cost to take on next. It is 0 only if something has been done.
     pub fn room_for(&self, cost: Option<Cost>) -> usize {
         let room = match (self.budget.limit, cost) {

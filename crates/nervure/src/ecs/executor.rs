@@ -90,7 +90,7 @@ impl Executor {
                 allowance.leave(work / REQUESTS_SHARE);
                 self.serve_requests(world, allowance);
             }
-        } else {
+        } else if allowance.time().is_some() {
             while !allowance.is_spent() {
                 let since = self.waiting_since as i64;
                 let rival = self.pending.last().map(|_| Claim::requeued(since));
@@ -102,6 +102,9 @@ impl Executor {
                     self.serve_requests(world, allowance);
                 }
             }
+        } else {
+            self.serve_all(world, allowance);
+            self.waiting_since = next_frame;
         }
 
         let now = world.increment_change_tick();
@@ -152,7 +155,7 @@ impl Executor {
         let Some((best, first)) = best else { return false };
         let others = claims.clone().filter(|&(_, place)| place != first).map(|(claim, _)| claim);
         let last_rank = others.chain(rival).map(|claim| claim.rank).min();
-        let last_rank = last_rank.filter(|_| allowance.is_limited()).unwrap_or(i64::MAX);
+        let last_rank = last_rank.unwrap_or(i64::MAX);
 
         let Some(work) = allowance.work() else {
             let server = &mut servers[first];
@@ -174,6 +177,17 @@ impl Executor {
             }
         }
         true
+    }
+
+    /// With no budget the order matters only where one crowd reads what another writes.
+    fn serve_all(&mut self, world: &mut World, allowance: &mut Allowance) {
+        self.directory.servers.sort_unstable_by_key(|server| (server.claim(), server.identity()));
+        for server in &mut self.directory.servers {
+            while server.claim().is_some() {
+                server.serve(world, roster(&mut self.enrolments, server.role), allowance, i64::MAX);
+            }
+        }
+        self.serve_requests(world, allowance);
     }
 
     fn serve_requests(&mut self, world: &mut World, allowance: &mut Allowance) {

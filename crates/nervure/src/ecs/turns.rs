@@ -110,7 +110,7 @@ impl Turns {
     }
 
     /// Takes the first turn and any copies of it, unless its rank is past `last_rank`.
-    #[inline]
+    #[inline(always)]
     pub fn pop_up_to(&mut self, last_rank: i64) -> Option<Turn> {
         let turn = self.due.pop_if(|turn| turn.rank <= last_rank)?;
         while self.due.pop_if(|next| *next == turn).is_some() {}
