@@ -136,7 +136,7 @@ fn hallway(app: &mut App, model: &Model, agents: u64) -> Result<(Entity, Vec<Ent
     Ok((crowd, app.world_mut().spawn_batch(agents).collect()))
 }
 
-/// The longest of the frames that follow a spawn, as the median of several apps.
+/// The longest of the frames that follow a spawn. Each frame's time is its median over several apps.
 fn spawning(file: &Path) -> Result<()> {
     let pooled = Options::new().parallel(Arc::new(ComputePool));
     let cases = [
@@ -147,14 +147,15 @@ fn spawning(file: &Path) -> Result<()> {
     // All are kept, so that none reuses pages that another has touched.
     let mut apps = Vec::new();
     for (case, budget, options) in cases {
-        let (model, mut longest) = (options.load(file)?, Vec::new());
+        let (model, mut times) = (options.load(file)?, [const { Vec::new() }; 30]);
         for _ in 0..5 {
             let mut app = app(budget.clone());
             hallway(&mut app, &model, 100_000)?;
-            longest.push((0..30).map(|_| frame(&mut app)).fold(0.0, f64::max));
+            times.iter_mut().for_each(|times| times.push(frame(&mut app)));
             apps.push(app);
         }
-        let longest = 1e3 * percentile(longest, 50);
+        let longest =
+            1e3 * times.map(|times| percentile(times, 50)).into_iter().fold(0.0, f64::max);
         println!("After 100,000 agents spawn under {case}, the longest frame is {longest:.2} ms");
     }
     println!();

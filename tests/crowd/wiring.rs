@@ -182,3 +182,28 @@ fn an_open_size_is_settled_by_an_array_or_a_stated_length() {
         assert_eq!(world.get::<Floats<1>>(agent).unwrap().0, [12.0]);
     }
 }
+
+#[test]
+fn an_input_with_a_default_keeps_it_unless_it_is_wired() {
+    use nervure_tests::onnx::{file, graph, input, node, weight};
+    let inputs = ["x", "gain"].map(|name| input(name, DType::F32, &[1]));
+    let gain = weight("gain", tensor(&[1], &[2f32]));
+    let bytes = file(18, graph(inputs, [gain], [node("Mul", "x gain", "y", [])], "y"));
+    let plain = Wiring::new().input::<Floats<1>>("x").output::<Floats<1, 2>>("y");
+    let cases = [
+        (plain.clone().input_len("gain", 1), 6.0),
+        (plain.clone().input::<Floats<1, 1>>("gain"), 15.0),
+        (plain.constant("gain", tensor(&[1], &[7f32])), 21.0),
+    ];
+    for any_batch in [false, true] {
+        let model = Options::new().any_batch(any_batch).load_bytes(bytes.clone()).unwrap();
+        for (wiring, product) in &cases {
+            let mut world = World::new();
+            let crowd = world.spawn(Crowd::new(&model, wiring).unwrap()).id();
+            let components = (Floats::<1>([3.0]), Floats::<1, 1>([5.0]), Floats::<1, 2>([0.0]));
+            let agent = world.spawn((Agent::new(crowd, 0), components)).id();
+            run_models(&mut world);
+            assert_eq!(world.get::<Floats<1, 2>>(agent).unwrap().0, [*product]);
+        }
+    }
+}

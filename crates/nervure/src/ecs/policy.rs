@@ -1,5 +1,6 @@
 //! A wiring, checked against a model and compiled.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use nervure_compile::Given;
@@ -31,7 +32,7 @@ pub(super) enum Source {
 
 impl Policy {
     pub fn compile(model: &Model, wiring: &Wiring) -> Result<(Self, Batch)> {
-        let model = model.0.exported.as_ref().unwrap_or(model);
+        let model = &as_wired(model, wiring)?;
         ensure!(!wiring.outputs.is_empty(), InvalidInput, "no output is wired");
         let inputs = Inputs::of(model, wiring)?;
         let fingerprint = inputs.fingerprint(model)?;
@@ -89,6 +90,18 @@ impl Policy {
         (0..self.sources.len())
             .filter(|&column| matches!(self.sources[column], Source::Component(_)))
     }
+}
+
+/// The model for one agent, in which each optional input that is wired is a plain one.
+fn as_wired(model: &Model, wiring: &Wiring) -> Result<Model> {
+    let exported = |model: Model| model.0.exported.clone().unwrap_or(model);
+    let names = (wiring.inputs.iter().map(|(name, _)| name))
+        .chain(wiring.states.iter().map(|(_, name)| name))
+        .chain(wiring.constants.iter().map(|(name, _)| name));
+    let ports = &model.0.inputs;
+    let positions = names.filter_map(|name| ports.position(name.address()).ok());
+    let optional = BTreeSet::from_iter(positions.filter(|&position| position >= ports.all.len()));
+    exported(model.clone()).overriding(&Vec::from_iter(optional)).map(exported)
 }
 
 /// What a wiring says of each of a model's inputs.
@@ -164,7 +177,7 @@ impl Inputs {
 
 /// For each port, how many elements the wiring says that an agent has of it.
 fn stated_lens(ports: &Ports, stated: &[(Name, usize)]) -> Result<Vec<Option<usize>>> {
-    let mut lens = vec![None; ports.all.len()];
+    let mut lens = vec![None; ports.all.len() + ports.optional.len()];
     for (name, len) in stated {
         lens[ports.position(name.address())?] = Some(*len);
     }

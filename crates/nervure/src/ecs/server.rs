@@ -28,6 +28,9 @@ use crate::{Model, Result};
 /// so many that it is seldom done twice in a frame.
 const BATCH_BYTES: [usize; 2] = [256 << 10, 256 << 20];
 
+/// A batch may have this many agents however large they are.
+const FEWEST_ROWS: usize = 64;
+
 /// How many bytes of batch may be made for each second of a budget, so that making them takes a
 /// small part of it.
 const BATCH_BYTES_A_SECOND: f64 = 256e6;
@@ -117,7 +120,13 @@ struct Next {
 
 impl Server {
     pub fn new(model: &Model, wiring: &Wiring) -> Result<Self> {
-        let (policy, batch) = Policy::compile(model, wiring)?;
+        let (policy, mut batch) = Policy::compile(model, wiring)?;
+        // An arena for each thread would take much of the first frame's budget. A large model waits to
+        // see how many agents it has.
+        let cached = BATCH_BYTES[0] / row_bytes(&batch);
+        if batch.has_threads() && cached >= FEWEST_ROWS {
+            _ = batch.reserve(cached);
+        }
         let work = if wiring.background.is_some() { Some(0) } else { batch.work() };
         let work = work.map(|work| work.saturating_add(WORK_AN_AGENT));
         Ok(Self {
@@ -220,9 +229,8 @@ impl Server {
             self.policy.home.reserve(agents);
         }
         let Some(mut batch) = self.batch.take() else { return };
-        let columns = batch.inputs.iter().chain(&batch.results);
-        let width = columns.map(|column| column.width).sum::<usize>() + size_of::<Turn>();
-        let [cached, most] = BATCH_BYTES.map(|bytes| (bytes / width).max(64));
+        let width = row_bytes(&batch);
+        let [cached, most] = BATCH_BYTES.map(|bytes| (bytes / width).max(FEWEST_ROWS));
         let affordable = match (allowance.time(), allowance.work().zip(self.work)) {
             _ if !batch.has_threads() && !self.is_in_background() => 0,
             (Some(time), _) => {
@@ -366,4 +374,10 @@ impl Server {
         }
         std::mem::take(&mut self.report)
     }
+}
+
+/// The memory that a batch takes for each agent.
+fn row_bytes(batch: &Batch) -> usize {
+    let columns = batch.inputs.iter().chain(&batch.results);
+    columns.map(|column| column.width).sum::<usize>() + size_of::<Turn>()
 }
