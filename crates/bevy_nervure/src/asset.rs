@@ -68,7 +68,7 @@ impl ModelSettings {
 
 /// Users' `.meta` files name it, so its path mustn't change.
 #[derive(TypePath)]
-#[type_path = "bevy_nervure"]
+#[type_path = "bevy_nervure::asset"]
 pub(crate) struct ModelLoader(pub Options);
 
 impl AssetLoader for ModelLoader {

@@ -291,7 +291,7 @@ fn each_asset_has_its_settings() {
             .unwrap();
     }
     let meta = r#"(meta_format_version: "1.0", asset: Load(
-        loader: "bevy_nervure::ModelLoader", settings: (entry_point: Some("negate"))))"#;
+        loader: "bevy_nervure::asset::ModelLoader", settings: (entry_point: Some("negate"))))"#;
     std::fs::write(folder.path().join("meta.tflite.meta"), meta).unwrap();
     let mut app = app(folder.path(), NervurePlugin::default());
     let assets = app.world().resource::<AssetServer>().clone();
