@@ -53,8 +53,8 @@ pub struct Translator<'a> {
     depth: usize,
     /// How many more nodes may be made.
     room: usize,
-    /// Whether a fault only makes a stand-in, as it does in a subgraph that is not to be run.
-    is_lenient: bool,
+    /// Whether the subgraph is only to be looked at, so that its handles may be inputs.
+    is_unrun: bool,
 }
 
 #[derive(Default)]
@@ -81,7 +81,7 @@ impl<'a> Translator<'a> {
             own.tensors.len() + own.outputs.len() + operands.sum::<usize>()
         };
         let room = file.subgraphs.iter().map(items).sum::<usize>().saturating_mul(NODES_PER_ITEM);
-        let (state, parameters, scopes, made, caller, depth, is_lenient) = Default::default();
+        let (state, parameters, scopes, made, caller, depth, is_unrun) = Default::default();
         let room = room.saturating_add(host.limits.inlined_nodes);
         let (types, marks_ranks) = (HashMap::new(), file.marks_ranks());
         Self {
@@ -97,13 +97,13 @@ impl<'a> Translator<'a> {
             caller,
             depth,
             room,
-            is_lenient,
+            is_unrun,
         }
     }
 
     /// Fills `id` with one of the file's subgraphs, as one that a run might enter.
     pub fn root(&mut self, index: usize, id: SubgraphId, is_entry: bool) -> Result<()> {
-        (self.scopes, self.is_lenient) = (vec![Scope::new(id)], !is_entry);
+        (self.scopes, self.is_unrun) = (vec![Scope::new(id)], !is_entry);
         self.state.start_again();
         let (stored, values) = (&self.file.subgraphs[index], HashMap::new());
         let mut frame = Frame { index, stored, values, is_listed: true };
@@ -183,14 +183,12 @@ impl<'a> Translator<'a> {
         let inputs = operator.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
         let (results, name) = match self.results(frame, operator, &inputs) {
             Ok(results) => (results, &*operator.type_name),
-            Err(error)
-                if error.kind() == ErrorKind::Unsupported
-                    || (self.is_lenient && error.kind() != ErrorKind::Limit) =>
-            {
+            Err(error) if error.kind() != ErrorKind::Limit => {
                 self.made.assignments.clear();
                 self.prune(&[]);
                 let reason = Some(error.to_string()).filter(|reason| !reason.is_empty());
-                let stand_in = Unsupported::new(&operator.type_name, reason.as_deref());
+                let mut stand_in = Unsupported::new(&operator.type_name, reason.as_deref());
+                stand_in.is_invalid = error.kind() != ErrorKind::Unsupported;
                 (self.stand_in(stand_in, &inputs, operator.outputs.len())?, "")
             }
             Err(error) => return Err(error),

@@ -43,7 +43,10 @@ fn call_once(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         t.state.initialiser = Some(t.subgraph());
         t.inline(callee, &[])?;
         let stand_in = t.graph.subgraph(t.subgraph()).operators().find_map(|op| t.graph.get(op));
-        if let Some(Unsupported { name, .. }) = stand_in {
+        if let Some(Unsupported { name, reason, is_invalid, .. }) = stand_in {
+            if let Some(reason) = reason.as_ref().filter(|_| *is_invalid) {
+                bail!(InvalidModel, "in subgraph {callee}: {name}: {reason}");
+            }
             bail!(Unsupported, "of a subgraph that needs {name}");
         }
         let is_kept = before.iter().all(|(variable, value)| t.state.values[variable] == *value);

@@ -62,7 +62,7 @@ impl State {
 impl Translator<'_> {
     /// What a handle refers to.
     pub fn resource(&self, handle: &Operand<'_>) -> Result<Resource> {
-        let given = self.is_lenient.then_some(Resource::Given(handle.tensor));
+        let given = self.is_unrun.then_some(Resource::Given(handle.tensor));
         let found = self.state.handles.get(&handle.tensor).cloned().or(given);
         found.ok_or_else(|| error!(Unsupported, "with a resource that is chosen during the run"))
     }
