@@ -115,7 +115,7 @@ fn loading_names_what_is_wrong() {
         (MaybeUninit::uninit(), |key, number, text| [NervureOption { key, number, text }]);
     let mut loading = |path, options: &[_]| load(path, options, Some(&mut model));
     fails(loading("no such.onnx", &[]), NERVURE_IO, "no such.onnx");
-    fails(loading("Cargo.toml", &[]), NERVURE_INVALID_MODEL, "isn't an ONNX model");
+    fails(loading("Cargo.toml", &[]), NERVURE_INVALID_MODEL, "it is text, not a model");
     fails(loading(CARTPOLE, &option(99, 0, null())), NERVURE_INVALID_INPUT, "99 isn't the key");
     fails(loading(CARTPOLE, &option(NERVURE_SIMD, 0, null())), NERVURE_INVALID_INPUT, "is null");
     fails(

@@ -53,7 +53,7 @@ pub fn describe(start: &[u8]) -> Option<&'static str> {
         _ if start.is_empty() => Some("empty"),
         _ if !is_text => None,
         [b'<', ..] => Some("a web page or XML, not a model: download the raw file instead"),
-        [b'{' | b'[', ..] => Some("JSON, not a model"),
+        [b'{', ..] => Some("JSON, not a model"),
         _ => Some("text, not a model"),
     }
 }
