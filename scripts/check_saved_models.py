@@ -43,7 +43,11 @@ def check_converted(case: Path, inputs: Arrays, saved: Path) -> None:
     original = onnx.load(case / "model.onnx", load_external_data=False)
     for options in ([], ["--optimize"], ["--external-data"]):
         nervure("convert", case / "model.onnx", saved, *options)
-        compare(run_peer(saved, inputs, overridden=inputs), dict(np.load(case / "expected.npz")), tolerance)
+        compare(
+            run_peer(saved, inputs, overridden=inputs),
+            dict(np.load(case / "expected.npz")),
+            tolerance,
+        )
         written = onnx.load(saved, load_external_data=False)
         if not opsets(original).items() <= opsets(written).items():
             raise MismatchError("the opsets changed")

@@ -95,6 +95,8 @@ def check_all(
         outcomes = list(pool.map(outcome, items))
     passed = outcomes.count(None)
     skipped = sum(isinstance(it, SkippedError) for it in outcomes)
-    print(f"{what}: {passed} of {len(outcomes)} pass, {skipped} skipped of {expected_skips} expected")
+    print(
+        f"{what}: {passed} of {len(outcomes)} pass, {skipped} skipped of {expected_skips} expected"
+    )
     if not passed or passed + skipped < len(outcomes) or skipped > expected_skips:
         sys.exit(1)
