@@ -7,7 +7,7 @@ use criterion::{BatchSize, BenchmarkGroup, BenchmarkId, Criterion, SamplingMode,
 use nervure::graph::{Graph, Saver, Target, TensorType};
 use nervure::{DType, Dim, Model};
 use nervure_compile::pipeline::{self, MODEL, PLAN, Pass, ROWS, SIGNATURE};
-use nervure_compile::{Job, Settings};
+use nervure_compile::{InputSignature, Job, Settings};
 
 use crate::models::{TOWER_WIDTH, noise, tower};
 
@@ -74,8 +74,18 @@ fn after(source: &Graph, passes: &[Pass], rows: Option<Dim>) -> Graph {
         max_signatures: 1,
         loop_limit: 0,
     };
-    let input = |rows| vec![(TensorType::new(DType::F32, [rows, TOWER_WIDTH.into()]), None)];
-    let job = Job { signature: rows.map(input), ..Job::new(settings, [].into()) };
+    let input = |rows| {
+        vec![InputSignature {
+            ty: TensorType::new(DType::F32, [rows, TOWER_WIDTH.into()]),
+            value: None,
+            followed: None,
+        }]
+    };
+    let job = Job {
+        signature: rows.map(input),
+        scope: Some(Default::default()),
+        ..Job::new(settings, [].into())
+    };
     let mut graph = source.untyped_copy();
     pipeline::run(&mut graph, passes, Some(job)).unwrap();
     graph

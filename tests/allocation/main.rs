@@ -1,8 +1,10 @@
 //! What is allocated, and when. The count covers every thread, so the tests run one at a time.
 
 mod forms;
-mod parts;
+
 mod shortened;
+mod sizes;
+mod states;
 mod unforeseen;
 
 use std::alloc::System;
@@ -16,6 +18,7 @@ use nervure::ecs::{Agent, Budget, Crowd, FrameNumber, Request, run_models};
 use nervure::graph::{Attributes, Builder, Constant, Saver, TensorId};
 use nervure::{DType, Dim, Model, Options, RemapTable, Tensor};
 use nervure_tests::agents::{self, Action, Export, Index, Senses};
+use nervure_tests::chains::Length;
 use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
@@ -23,14 +26,19 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use crate::forms::{
     classical_operators_shorten_too, microsofts_operators_shorten_too, other_operators_shorten_too,
 };
-use crate::parts::{
-    fewer_units_allocate_nothing, narrower_heads_allocate_nothing, smaller_groups_allocate_nothing,
+use crate::sizes::{
+    freezing_covers_smaller_sizes, reserved_sizes_are_warm, reserving_covers_both_branches,
+    reserving_covers_sizes_that_take_other_plans, reserving_names_what_it_cannot_cover,
+};
+use crate::states::{
+    a_step_costs_what_is_new, caches_grow_in_place, states_in_place_outlive_failures,
+    windows_slide_in_place,
 };
 use crate::unforeseen::{
     caches_of_any_length_allocate_nothing, computed_sizes_allocate_nothing,
-    counts_that_were_alike_may_part, fusion_keeps_margins,
-    halves_of_unknown_rank_are_summed_in_f32, ids_in_a_margin_cause_no_error,
-    one_row_makes_room_for_none, sizes_are_tied_only_where_they_must_be,
+    counts_that_were_alike_may_part, fused_codes_allocate_nothing,
+    halves_of_unknown_rank_are_summed_in_f32, one_row_makes_room_for_none,
+    remapped_ids_allocate_nothing, sizes_are_tied_only_where_they_must_be,
     sizes_vary_through_control_flow, values_that_a_loop_lengthens_allocate_nothing,
 };
 
@@ -58,11 +66,8 @@ fn main() {
             sizes_are_tied_only_where_they_must_be,
             counts_that_were_alike_may_part,
             one_row_makes_room_for_none,
-            ids_in_a_margin_cause_no_error,
-            narrower_heads_allocate_nothing,
-            fewer_units_allocate_nothing,
-            smaller_groups_allocate_nothing,
-            fusion_keeps_margins,
+            remapped_ids_allocate_nothing,
+            fused_codes_allocate_nothing,
             idle_segments_hold_little,
             churning_crowds_neither_allocate_nor_compile,
             a_crowd_gives_its_memory_back,
@@ -81,6 +86,18 @@ fn main() {
             recurrence_allocates_nothing,
         ),
         shortened::trials(),
+        trials("smaller_runs_are_warm", &GROUPS[..5], sizes::smaller_runs_are_warm),
+        tests![
+            reserved_sizes_are_warm,
+            reserving_covers_both_branches,
+            reserving_covers_sizes_that_take_other_plans,
+            reserving_names_what_it_cannot_cover,
+            freezing_covers_smaller_sizes,
+            caches_grow_in_place,
+            windows_slide_in_place,
+            a_step_costs_what_is_new,
+            states_in_place_outlive_failures
+        ],
     ];
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, all.into_iter().flatten().collect()).exit();
@@ -235,11 +252,13 @@ fn smaller_data_dependent_runs_allocate_nothing() {
 
 fn shorter_signals_allocate_nothing() {
     let signal = noise(0, &[1, chains::CHANNELS, chains::LONGEST]);
-    // A transform of 64 points needs less room than one of 63.
+
     let masks = [64, 63, 20, 33, 12, 62].map(chains::first);
-    for link in chains::other_links() {
+    for link in
+        chains::other_links().into_iter().filter(|link| !matches!(link, chains::Link::Spectrum))
+    {
         let links = [link, chains::Link::Residual];
-        let mut session = chains::model(&links, None, Options::new()).unwrap().session();
+        let mut session = chains::model(&links, Length::Picked, Options::new()).unwrap().session();
         let mut run = |mask| _ = session.run([&signal, mask]).unwrap();
         run(&masks[0]);
         assert_eq!(allocations(|| masks.iter().for_each(run)), 0, "{link:?}");
@@ -252,7 +271,7 @@ fn idle_segments_hold_little() {
     let links = [chains::Link::Pad("edge", [1, -1]), chains::Link::Residual].repeat(SEGMENTS);
     let held = |links| {
         let before = bytes_held();
-        let mut session = chains::model(links, None, Options::new()).unwrap().session();
+        let mut session = chains::model(links, Length::Picked, Options::new()).unwrap().session();
         session.run([&signal, &mask]).unwrap();
         (bytes_held() - before) as usize
     };

@@ -1,15 +1,15 @@
-//! Operators along axes whose sizes depend on data. After a run at full size, a shorter one must
-//! allocate nothing, and have the bits of a model that knows its sizes ahead.
+//! Operators along open axes. After a run at full size, a shorter one must have the bits of a model whose
+//! sizes are fixed and, unless the operator pins that axis, allocate nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use libtest_mimic::Trial;
-use nervure::graph::{Attributes, Builder, Graph, TensorId};
-use nervure::{DType, Model, Options, Outputs, Result, Tensor};
+use nervure::graph::{Builder, Graph};
+use nervure::{DType, Dim, Model, Options, Outputs, Result, Tensor};
 use nervure_tests::onnx::case_values;
 use nervure_tests::skips::{Skipped, Skips};
-use nervure_tests::{assert_same_bits, tensor};
+use nervure_tests::{assert_same_bits, shortened};
 
 use crate::allocations;
 
@@ -23,18 +23,30 @@ pub fn trials() -> Vec<Trial> {
     };
     let names =
         folder.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let trial = |name: String| {
-        let case = folder.join(&name);
-        let graph = Options::new().read(case.join("model.onnx")).unwrap();
-        (graph.main().operators().count() == 1 && !name.contains("expanded")).then_some(())?;
+    let is_one_node = |case: &PathBuf| {
+        Options::new().read(case.join("model.onnx")).unwrap().main().operators().count() == 1
+    };
+    let cases = Vec::from_iter(
+        BTreeSet::from_iter(names)
+            .into_iter()
+            .filter(|name| !name.contains("expanded"))
+            .map(|name| folder.join(name))
+            .filter(is_one_node),
+    );
+    let trial = |case: PathBuf| {
         static SKIPS: Skips = Skips::expecting(242);
-        Some(SKIPS.trial(format!("shortened::{name}"), move || {
+        SKIPS.trial(format!("shortened::{}", case.file_name().unwrap().display()), move || {
             let graph = Options::new().read(case.join("model.onnx")).unwrap();
             let ways = check(&graph, &case_values(&case, "input_").unwrap());
             (ways > 0).then_some(()).ok_or(Skipped("no axis of it can be shortened"))
-        }))
+        })
     };
-    BTreeSet::from_iter(names).into_iter().filter_map(trial).collect()
+    let mut trials = Vec::from_iter(cases.iter().cloned().map(trial));
+    trials.push(Trial::test("pins_are_listed", move || {
+        pins_are_listed(&cases);
+        Ok(())
+    }));
+    trials
 }
 
 /// Shortens the inputs of a graph of one operator in each way that it takes, and counts those.
@@ -44,7 +56,7 @@ pub fn check(graph: &Graph, inputs: &[Tensor]) -> usize {
     let counts = Vec::from_iter(counts);
     let faults = Vec::from_iter(counts.iter().filter(|own| own.0 > 0).map(|own| &own.1));
     let shapes = Vec::from_iter(inputs.iter().map(|own| (own.dtype(), own.shape())));
-    assert!(faults.is_empty(), "it allocates along {faults:?} of {shapes:?}");
+    assert!(faults.is_empty(), "it allocates along {faults:?} of {shapes:?} in {graph}");
     counts.len()
 }
 
@@ -81,130 +93,74 @@ fn ports(axes: &Axes) -> BTreeSet<usize> {
 
 /// The allocations of shorter runs, if the graph takes any.
 fn shorten(graph: &Graph, inputs: &[Tensor], axes: &Axes) -> Option<usize> {
-    let (sizes, given) = (
-        sizes(inputs, axes),
-        Vec::from_iter(ports(axes).into_iter().map(|own| inputs[own].clone())),
-    );
-    let exact =
-        |counts| model(graph, inputs, axes, Cut::Ahead(counts))?.session().run(&given).cloned();
+    let sizes = sizes(inputs, axes);
+    let given = |counts: [usize; 2]| {
+        let cut = |port: usize| {
+            let own = axes.iter().enumerate().filter(|(_, own)| own.0 == port);
+            own.fold(inputs[port].clone(), |input, (number, own)| {
+                shortened(&input, own.1, counts[number.min(1)])
+            })
+        };
+        Vec::from_iter(ports(axes).into_iter().map(cut))
+    };
+    let fixed = |counts: [usize; 2]| {
+        model(graph, inputs, axes, counts.map(Dim::Known))?.session().run(given(counts)).cloned()
+    };
     let shorter = |size: usize| [size - 1, size - 2, size / 2, size.saturating_sub(4), 1, 0];
     let mut runs = BTreeSet::from_iter((0..6).map(|own| sizes.map(|size| shorter(size)[own])));
     // Where only 1 will do, it broadcasts, which is another operation.
-    runs.iter().find(|own| own[0] > 1 && own[1] > 1 && exact(**own).is_ok())?;
+    runs.iter().find(|own| own[0] > 1 && own[1] > 1 && fixed(**own).is_ok())?;
     if axes.len() > 1 {
         runs.extend([[sizes[0] - 1, sizes[1]], [sizes[0], sizes[1] - 1]]);
     }
-    if axes.len() > ports(axes).len() {
-        // A plan checks no index if its result is empty, so one axis is emptied at a time.
-        runs.retain(|own| !own.contains(&0));
-        runs.extend([[0, sizes[1]], [sizes[0], 0]]);
-    }
-    let (taken, refused): (Vec<_>, Vec<_>) =
-        runs.into_iter().rev().map(|counts| (counts, exact(counts))).partition(|own| own.1.is_ok());
-
-    let with_masks = |counts: [usize; 2]| {
-        let mask = |own: usize| {
-            tensor(&[sizes[own]], &Vec::from_iter((0..sizes[own]).map(|at| at < counts[own])))
-        };
-        Vec::from_iter(given.iter().cloned().chain([0, 1].map(mask)))
-    };
-    let mut total = 0;
-    for cut in [Cut::InRun, Cut::WithoutTiles] {
-        let mut session = model(graph, inputs, axes, cut).unwrap().session();
-        let bytes =
-            |outputs: &Outputs| outputs.values().map(|own| own.as_bytes().len()).sum::<usize>();
-        let most = bytes(session.run(with_masks(sizes)).unwrap());
-        for (counts, expected) in &taken {
-            let (inputs, expected, mut outputs) =
-                (with_masks(*counts), expected.as_ref().unwrap(), None);
-            session.set_step(0);
-            let made = allocations(|| outputs = Some(session.run(&inputs).unwrap()));
-            assert_same_bits(
-                outputs.unwrap(),
-                expected,
-                format_args!("{axes:?} cut to {counts:?}"),
-            );
-            total += if bytes(expected) <= most { made } else { 0 };
-        }
-        for &(counts, _) in &refused {
-            session.run(with_masks(sizes)).unwrap();
-            assert!(
-                session.run(with_masks(counts)).is_err(),
-                "{axes:?} cut to {counts:?} is taken"
-            );
+    let open = model(graph, inputs, axes, ["first", "rest"].map(Dim::named)).unwrap();
+    let (mut session, mut total) = (open.session(), 0);
+    let bytes = |outputs: &Outputs| outputs.values().map(|own| own.as_bytes().len()).sum::<usize>();
+    let most = bytes(session.run(given(sizes)).unwrap());
+    // A node may also do something else at some size, as a `Squeeze` does at 1.
+    let is_warm = |compiled| open.plans_compiled() == compiled;
+    let is_free = open.signatures().iter().all(|signature| signature.pinned_axes().is_empty());
+    for counts in runs.into_iter().rev() {
+        let (inputs, compiled, mut outputs) = (given(counts), open.plans_compiled(), None);
+        session.set_step(0);
+        let made = allocations(|| outputs = Some(session.run(&inputs)));
+        match (outputs.unwrap(), fixed(counts)) {
+            (Ok(actual), Ok(expected)) => {
+                // Rows draw from a stream each, and a fixed axis has none.
+                let draws = graph.main().operators().any(|op| graph.operator(op).is_random());
+                if !draws || !open.signatures()[0].has_independent_rows() {
+                    assert_same_bits(actual, &expected, format_args!("{axes:?} cut to {counts:?}"));
+                }
+                total +=
+                    if is_free && is_warm(compiled) && bytes(&expected) <= most { made } else { 0 };
+            }
+            (Ok(_), Err(_)) if counts.contains(&0) => {}
+            (Err(_), Err(_)) => _ = session.run(given(sizes)).unwrap(),
+            (actual, expected) => {
+                panic!("{axes:?} cut to {counts:?} gives {actual:?}, not {expected:?}")
+            }
         }
     }
     Some(total)
 }
 
-/// How the axes are shortened.
-#[derive(Clone, Copy, PartialEq)]
-enum Cut {
-    /// The first to the first count, and the rest to the second.
-    Ahead([usize; 2]),
-    /// By two masks, which are the last inputs.
-    InRun,
-    /// The same, after work across each axis, so that even independent rows take margins.
-    WithoutTiles,
-}
-
-/// The same numbers. A margin starts as zeros, and here becomes NaNs, which spoil any result that reads
-/// them, or else integers that are no index.
-fn spoilt(
-    g: &mut Builder,
-    (operand, dtype): (TensorId, DType),
-    ones: TensorId,
-) -> Result<TensorId> {
-    let large = g.scalar(1000f32);
-    match dtype {
-        DType::F32 => g.div(ones, ones).and_then(|factors| g.mul(operand, factors)),
-        DType::I32 | DType::I64 => {
-            let terms = g.mul(ones, large).and_then(|own| g.sub(large, own))?;
-            g.op("Cast", Attributes::new().with("to", dtype.code()), [terms])
-                .and_then(|own| g.add(operand, own))
-        }
-        _ => Ok(operand),
-    }
-}
-
-/// The graph, with its inputs as constants but for those that are shortened.
-fn model(graph: &Graph, inputs: &[Tensor], axes: &Axes, how: Cut) -> Result<Model> {
-    let (mut g, sizes) = (Builder::new("shortened"), sizes(inputs, axes));
+/// The graph, with its inputs as constants but for those that have some of the axes. The first of those
+/// gets the first size, and the rest the second.
+fn model(graph: &Graph, inputs: &[Tensor], axes: &Axes, sizes: [Dim; 2]) -> Result<Model> {
+    let mut g = Builder::new("shortened");
     let mut operands = Vec::from_iter(inputs.iter().map(|own| g.constant(None, own.clone())));
     for port in ports(axes) {
-        let (dtype, shape) = (inputs[port].dtype(), inputs[port].shape());
-        operands[port] = g.input(&format!("x{port}"), dtype, shape.iter().copied())?;
-    }
-    let first = |count: usize| tensor(&[count], &Vec::from_iter(0..count as i64));
-    let (key, kept) = match how {
-        Cut::Ahead(counts) => ("Gather", counts.map(|count| g.constant(None, first(count)))),
-        _ => (
-            "Compress",
-            [0, 1].map(|own| g.input(&format!("mask{own}"), DType::Bool, [sizes[own]]).unwrap()),
-        ),
-    };
-    let cut = |g: &mut Builder, whole: TensorId, axis: usize, number: usize| {
-        g.op(key, Attributes::new().with("axis", axis as i64), [whole, kept[number.min(1)]])
-    };
-    for (number, &(port, axis)) in axes.iter().enumerate() {
-        operands[port] = cut(&mut g, operands[port], axis, number)?;
-    }
-    for (number, &(port, axis)) in axes.iter().enumerate() {
-        let (size, input) = (sizes[number.min(1)], &inputs[port]);
-        let mut shape = vec![1; input.shape().len()];
-        shape[axis] = size;
-        let ones = g.constant(None, tensor(&shape, &vec![1f32; size]));
-        let (ones, along, one) =
-            (cut(&mut g, ones, axis, number)?, g.scalar(axis as i64), g.scalar(1f32));
-        // Either is one node, since random draws depend on a node's place.
-        let totals = match how {
-            Cut::WithoutTiles => g.op("CumSum", Attributes::new(), [ones, along])?,
-            _ => g.add(ones, one)?,
+        let size = |(axis, &size): (usize, &usize)| {
+            axes.iter()
+                .position(|&own| own == (port, axis))
+                .map_or(size.into(), |number| sizes[number.min(1)].clone())
         };
-        let ones = g.op("Min", Attributes::new(), [totals, ones])?;
-        operands[port] = spoilt(&mut g, (operands[port], input.dtype()), ones)?;
+        operands[port] = g.input(
+            &format!("x{port}"),
+            inputs[port].dtype(),
+            inputs[port].shape().iter().enumerate().map(size),
+        )?;
     }
-
     let mut open = graph.clone();
     open.edit_ports(open.subgraphs()[0], |inputs, outputs| {
         inputs.iter_mut().chain(outputs).for_each(|port| port.declared.dims = None);
@@ -213,4 +169,53 @@ fn model(graph: &Graph, inputs: &[Tensor], axes: &Axes, how: Cut) -> Result<Mode
         g.output(None, output)?;
     }
     Options::new().compile(g.finish())
+}
+
+/// Opens each axis of each input of ONNX's tests in turn, and checks the manual's table against the
+/// operators that pin one which may have another size.
+fn pins_are_listed(cases: &[PathBuf]) {
+    let mut pins = BTreeMap::<String, BTreeMap<usize, BTreeSet<usize>>>::new();
+    for case in cases {
+        let (graph, inputs) = (
+            Options::new().read(case.join("model.onnx")).unwrap(),
+            case_values(case, "input_").unwrap(),
+        );
+        let name =
+            graph.main().operators().map(|op| graph.operator(op).name().to_owned()).next().unwrap();
+        for axes in ways(&inputs).into_iter().filter(|axes| axes.len() == 1) {
+            let (port, axis) = axes[0];
+            let Ok(model) = model(&graph, &inputs, &axes, [Dim::Unknown, Dim::Unknown]) else {
+                continue;
+            };
+            let is_pinned = model
+                .compile(&inputs[port])
+                .is_ok_and(|signature| !signature.pinned_axes().is_empty());
+            if is_pinned
+                && model
+                    .compile(shortened(&inputs[port], axis, inputs[port].shape()[axis] - 1))
+                    .is_ok()
+            {
+                pins.entry(name.clone()).or_default().entry(port).or_default().insert(axis);
+            }
+        }
+    }
+    let row = |(name, ports): (&String, &BTreeMap<usize, BTreeSet<usize>>)| {
+        let axes = |(port, axes): (&usize, &BTreeSet<usize>)| {
+            format!("{port}: {}", Vec::from_iter(axes.iter().map(usize::to_string)).join(", "))
+        };
+        format!("| `{name}` | {} |\n", Vec::from_iter(ports.iter().map(axes)).join("; "))
+    };
+    let (head, path) = (
+        "| Operator | Input: axes |\n|---|---|\n",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/limits.md"),
+    );
+    let page = std::fs::read_to_string(path).unwrap().replace("\r\n", "\n");
+    let (before, rest) = page.split_once(head).unwrap();
+    let after =
+        String::from_iter(rest.split_inclusive('\n').skip_while(|line| line.starts_with('|')));
+    let made = format!("{before}{head}{}{after}", String::from_iter(pins.iter().map(row)));
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        return std::fs::write(path, made).unwrap();
+    }
+    assert!(made == page, "run this test with UPDATE_DOCS=1");
 }

@@ -111,7 +111,7 @@ fn a_loop_ends_by_its_count_or_its_condition() {
             [&Tensor::scalar(last), &tensor(&[all.len()], all)]
         );
     }
-    assert_refused(session.reserve(1), "Loop (node 0) depends on data");
+    assert_refused(session.reserve(1), "Loop (node 0): its length depends on data");
 }
 
 #[test]
@@ -233,7 +233,7 @@ fn computed_sizes_reach_ranges_and_reshapes() {
     );
     assert_refused(
         session.run(tensor(&[2], &[1f32, 4.0])),
-        "Reshape (node 5): shape [5] can't become [2, -1]",
+        "Reshape (node 5): i64[5] can't take the shape [2, -1]",
     );
     assert_refused(session.run(tensor(&[2], &[1e9f32, 0.0])), "the memory limit is 1048576");
 }

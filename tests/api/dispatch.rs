@@ -6,13 +6,12 @@ use nervure::graph::{Attributes, Builder};
 use nervure::{DType, Dim, ErrorKind, Model, Options};
 use nervure_tests::{CARTPOLE, assert_refused, noise, run, tensor};
 
-/// Its rows share their mean, so each row count is a signature.
-fn centring(options: Options) -> Model {
-    let mut g = Builder::new("centring");
-    let x = g.input("x", DType::F32, [Dim::named("batch")]).unwrap();
-    let mean = g.op("ReduceMean", Attributes::new(), [x]).unwrap();
-    let centred = g.sub(x, mean).unwrap();
-    g.output("y", centred).unwrap();
+/// A transform needs its length as a plain number.
+fn spectrum(options: Options) -> Model {
+    let mut g = Builder::new("spectrum");
+    let x = g.input("x", DType::F32, [Dim::named("points"), 1.into()]).unwrap();
+    let y = g.op("DFT", Attributes::new(), [x]).unwrap();
+    g.output("y", y).unwrap();
     options.compile(g.finish()).unwrap()
 }
 
@@ -43,28 +42,34 @@ fn one_signature_serves_any_number_of_independent_rows() {
 
 #[test]
 fn the_cache_keeps_the_signatures_used_last() {
-    let model = centring(Options::new().max_signatures(2));
-    [3, 4, 3, 5].into_iter().for_each(|rows| _ = run(&model, noise(0, &[rows])));
+    let model = spectrum(Options::new().max_signatures(2));
+    [3, 4, 3, 5].into_iter().for_each(|rows| _ = run(&model, noise(0, &[rows, 1])));
     let kept: Vec<_> = model.signatures().iter().map(ToString::to_string).collect();
-    assert_eq!(kept, ["(f32[5]) -> (f32[5])", "(f32[3]) -> (f32[3])"]);
-    assert!(model.signatures()[0].row_obstacle().unwrap().starts_with("ReduceMean"));
-}
-
-#[test]
-fn a_frozen_model_refuses_a_new_signature() {
-    let model = centring(Options::new());
-    model.compile(noise(0, &[2])).unwrap();
-    model.freeze().unwrap();
-    assert_eq!(run(&model, tensor(&[2], &[1f32, 3.0]))[0], tensor(&[2], &[-1f32, 1.0]));
-    let error = model.session().run(noise(0, &[3])).unwrap_err();
-    assert_eq!(
-        (error.kind(), error.to_string()),
-        (ErrorKind::Unplanned, "the model is frozen, and has no plan for `x` as f32[3]".into())
+    assert_eq!(kept, ["(f32[5, 1]) -> (f32[5, 2])", "(f32[3, 1]) -> (f32[3, 2])"]);
+    assert!(
+        matches!(model.signatures()[0].pinned_axes()[..], [(0, 0, node)] if node.starts_with("DFT"))
     );
 }
 
 #[test]
-fn a_value_that_decides_a_shape_is_part_of_the_signature() {
+fn a_frozen_model_refuses_a_new_signature() {
+    let model = spectrum(Options::new());
+    model.compile(noise(0, &[2, 1])).unwrap();
+    model.freeze().unwrap();
+    assert_eq!(
+        run(&model, tensor(&[2, 1], &[1f32, 3.0]))[0],
+        tensor(&[2, 2], &[4f32, 0.0, -2.0, 0.0])
+    );
+    let error = model.session().run(noise(0, &[3, 1])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unplanned);
+    assert_refused::<()>(
+        Err(error),
+        "the model is frozen, and has no plan for `x` as f32[3, 1]: DFT",
+    );
+}
+
+#[test]
+fn a_value_that_decides_a_shape_is_left_open() {
     let mut g = Builder::new("reshape");
     let (x, shape) =
         (g.input("x", DType::F32, [6]).unwrap(), g.input("shape", DType::I64, [2]).unwrap());
@@ -77,7 +82,7 @@ fn a_value_that_decides_a_shape_is_part_of_the_signature() {
             sizes.map(|size| size as usize)
         );
     }
-    assert_eq!(session.model().plans_compiled(), 2);
+    assert_eq!(session.model().plans_compiled(), 1);
     assert_refused(
         session.run([noise(0, &[6]), tensor(&[2], &[4i64, 2])]),
         "can't take the shape [4, 2]",

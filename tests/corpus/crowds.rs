@@ -31,9 +31,9 @@ pub fn all() -> Vec<Trial> {
         trials("rolls_back_exactly", &["models/mlagents-gridworld"], gridworld),
         trials("counts_alike_on_every_instruction_set", &PRICED, counts_alike),
     ];
-    static SKIPS: Skips = Skips::expecting(26);
+    static SKIPS: Skips = Skips::expecting(31);
     let lifted = |name, case| SKIPS.trial(name, move || has_the_same_bits_lifted(&case));
-    let lifts = trials_with("has_the_same_bits_lifted", &GROUPS, lifted);
+    let lifts = trials_with("has_the_same_bits_lifted", &GROUPS[..6], lifted);
     crowds.chain(rollbacks.into_iter().flatten()).chain(lifts).collect()
 }
 

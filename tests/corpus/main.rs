@@ -19,7 +19,7 @@ fn main() {
         trials("has_independent_rows", &["policies"], has_independent_rows),
         crowds::all(),
         trials("draws_fairly", &["policies"], draws::draws_fairly),
-        trials("feeds_state_back", &GROUPS[..3], feeds_state_back),
+        trials("feeds_state_back", &GROUPS[..4], feeds_state_back),
     ];
     libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().collect()).exit();
 }

@@ -1,12 +1,13 @@
 //! Properties of the compiler, on random graphs.
 
 mod fusions;
-mod margins;
-mod ties;
+mod images;
+mod signals;
+mod size_algebra;
 
 use nervure::graph::{Builder, Constant, Graph, Saver, TensorType, extract};
 use nervure::{Dim, InstructionSet, Options, Outputs, Tensor};
-use nervure_compile::{Lifetime, assign_offsets};
+use nervure_exec::{Lifetime, assign_offsets};
 use nervure_tests::lifting::check_lifting;
 use nervure_tests::random_graph::{ROWS, RandomGraph};
 use nervure_tests::{assert_same_bits, noise, run, same_bits, seeded};
@@ -40,6 +41,24 @@ proptest! {
         }
         let scalar = Options::new().simd(InstructionSet::Scalar).optimize(false);
         assert_same_bits(&outputs(&random.with_open_rows(), scalar, &random.inputs), &plain, &random.graph);
+    }
+
+    #[test]
+    fn any_number_of_rows_has_the_bits_of_a_fixed_one(seed: u64, steps in 1..30usize, counts in prop::collection::vec(0..12usize, 5)) {
+        let random = RandomGraph::new(seed, steps);
+        // An operator that nothing reads is never checked.
+        let random = RandomGraph { graph: exposed(&random.graph), ..random };
+        let mut session = Options::new().compile(random.with_open_rows()).unwrap().session();
+        for count in counts {
+            let inputs = Vec::from_iter(random.inputs.iter().map(|input| noise(seed, &[&[count], &input.shape()[1..]].concat())));
+            let fixed = Options::new().compile(random.with_rows(count.into())).and_then(|model| model.session().run(&inputs).cloned());
+            if let Ok(expected) = fixed {
+                assert_same_bits(session.run(&inputs).unwrap(), &expected, format_args!("{count} rows of {}", random.graph));
+            } else {
+                // With no rows, an open size can still settle a -1 that a fixed one leaves open.
+                prop_assert!(count == 0 || session.run(&inputs).is_err(), "{count} rows of {}", random.graph);
+            }
+        }
     }
 
     #[test]

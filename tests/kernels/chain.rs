@@ -34,7 +34,10 @@ fn check(shape: &[usize], strides: &[Strides], nodes: &[Node], key: Key) {
         });
     }
 
-    let chain = Chain::new(shape, strides, nodes);
+    let mut chain = Chain::new(nodes);
+    // Nothing may be left over from other sizes.
+    chain.resize(&[700], strides.iter().map(|_| [0]));
+    chain.resize(shape, strides);
     let output = on_every_isa(elements, |isa, output| {
         let mut scratch = vec![f32::NAN; chain.scratch_len() + 32];
         let (scratch, beyond) = scratch.split_at_mut(chain.scratch_len());
@@ -136,7 +139,9 @@ fn a_longer_line_of_functions_needs_no_more_scratch() {
     let scratch_len = |len| {
         let functions = (0..len).map(|x| Node::Unary(Unary::Tanh, x));
         let nodes: Vec<Node> = [Node::Input(0)].into_iter().chain(functions).collect();
-        Chain::new(&[5000], &[dense_strides(&[5000])], &nodes).scratch_len()
+        let mut chain = Chain::new(&nodes);
+        chain.resize(&[5000], [dense_strides(&[5000])]);
+        chain.scratch_len()
     };
     assert_eq!([scratch_len(1), scratch_len(30)], [0, scratch_len(2)]);
 }

@@ -131,7 +131,8 @@ fn binary_functions_match_on_every_pair() {
     let shape = [a.len()];
     for op in BINARIES {
         let nodes = [Node::Input(0), Node::Input(1), Node::Binary(op, 0, 1)];
-        let chain = Chain::new(&shape, &[dense_strides(&shape), dense_strides(&shape)], &nodes);
+        let mut chain = Chain::new(&nodes);
+        chain.resize(&shape, [dense_strides(&shape), dense_strides(&shape)]);
         let mut scratch = vec![0.0; chain.scratch_len()];
         let results = on_every_isa(a.len(), |isa, out| {
             chain.run(isa, |i| [&a, &b][i], (0, out), &mut scratch)

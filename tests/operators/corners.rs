@@ -206,3 +206,33 @@ fn a_subgraph_in_a_function_may_hide_its_inputs() {
     let bytes = proto::Model { functions: vec![function], ..model(17, main) }.encode_to_vec();
     assert_near(&output(&bytes, &[Tensor::scalar(2f32)]), &[16.0]);
 }
+
+#[test]
+fn matrices_of_any_size_are_transposed() {
+    for (rows, columns) in (3..23).flat_map(|rows| [4, 7, 16, 33].map(|columns| (rows, columns))) {
+        let count = rows * columns;
+        let matrices = tensor(&[2, rows, columns], &Vec::from_iter(0..2 * count as i32));
+        let source = |at: usize| at / count * count + at % rows * columns + at % count / rows;
+        let expected = Vec::from_iter((0..2 * count).map(|at| source(at) as i32));
+        let turned = apply(13, "Transpose", [ints("perm", &[0, 2, 1])], &[matrices]);
+        assert_eq!(turned, tensor(&[2, columns, rows], &expected));
+    }
+}
+
+#[test]
+fn an_index_that_is_repeated_along_a_row_moves_the_row() {
+    let (table, updates) = (noise(0, &[4, 3]), noise(1, &[5, 3]));
+    let places = [2i64, -1, 2, 0, 3];
+    let repeated = tensor(&[5, 3], places.map(|place| [place; 3]).as_flattened());
+    let result = |indices: Tensor, last: proto::Node| {
+        let shape = Vec::from_iter(indices.shape().iter().map(|&size| size as i64));
+        let inputs = [input("i", DType::I64, &shape), input("x", DType::F32, &[4, 3])];
+        let weights = [weight("shape", tensor(&[2], &[5i64, 3])), weight("new", updates.clone())];
+        let nodes = [node("Expand", "i shape", "all", []), last];
+        output(&file(18, graph(inputs, weights, nodes, "y")), &[indices, table.clone()])
+    };
+    let scatter = |how| node("ScatterElements", "x all new", "y", [text("reduction", how)]);
+    for last in [scatter("add"), scatter("max"), node("GatherElements", "x all", "y", [])] {
+        assert_eq!(result(tensor(&[5, 1], &places), last.clone()), result(repeated.clone(), last));
+    }
+}

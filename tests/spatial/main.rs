@@ -5,6 +5,7 @@ mod conv;
 mod geometry;
 mod harness;
 mod hostile;
+mod late_lists;
 mod network;
 mod pad;
 mod pool;
@@ -12,5 +13,4 @@ mod resize;
 #[allow(dead_code)]
 #[path = "../kernels/support.rs"]
 mod support;
-mod unplanned;
 mod winograd;

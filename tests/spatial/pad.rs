@@ -4,8 +4,8 @@ use proptest::prelude::*;
 
 use crate::geometry::indices;
 use crate::harness::run;
+use crate::late_lists::run_with_late_lists;
 use crate::support::seeded;
-use crate::unplanned::run_unplanned;
 
 /// Where a position outside an axis reads, found a step at a time.
 fn source(mode: &str, size: i64, mut at: i64) -> Option<i64> {
@@ -51,7 +51,7 @@ proptest! {
         let inputs = [numbered, Tensor::from_vec(&[pads.len()], pads)?, Tensor::scalar(-1i16)];
         let attributes = Attributes::new().with("mode", mode);
         prop_assert_eq!(&run("Pad", &attributes, &inputs), &expected);
-        prop_assert_eq!(run_unplanned("Pad", &attributes, &inputs)?, expected);
+        prop_assert_eq!(run_with_late_lists("Pad", &attributes, &inputs)?, expected);
     }
 
     #[test]
@@ -64,6 +64,6 @@ proptest! {
 
         let inputs = [numbered, Tensor::from_vec(&[axes.len()], axes.iter().map(|axis| axis.1).collect())?];
         prop_assert_eq!(&run("Tile", &Attributes::new(), &inputs), &expected);
-        prop_assert_eq!(run_unplanned("Tile", &Attributes::new(), &inputs)?, expected);
+        prop_assert_eq!(run_with_late_lists("Tile", &Attributes::new(), &inputs)?, expected);
     }
 }

@@ -5,8 +5,8 @@ use proptest::prelude::*;
 
 use crate::geometry::{geometry, indices};
 use crate::harness::{floats, run};
+use crate::late_lists::run_with_late_lists;
 use crate::support::{assert_same, key, seeded, spiked};
-use crate::unplanned::run_unplanned;
 
 proptest! {
     #![proptest_config(seeded(40))]
@@ -70,7 +70,7 @@ proptest! {
             .map(|own| tensor(&[own.len()], &Vec::from_iter(own.iter().map(|&size| size as i64))));
         let (attributes, inputs) = (geometry.attributes(), [columns, sizes, kernel]);
         assert_same(run("Col2Im", &attributes, &inputs).as_slice()?, &expected, "planned");
-        assert_same(run_unplanned("Col2Im", &attributes, &inputs)?.as_slice()?, &expected, "unplanned");
+        assert_same(run_with_late_lists("Col2Im", &attributes, &inputs)?.as_slice()?, &expected, "late_lists");
     }
 
     #[test]

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 
 use crate::geometry::indices;
 use crate::harness::{floats, run};
+use crate::late_lists::run_with_late_lists;
 use crate::support::{key, seeded};
-use crate::unplanned::run_unplanned;
 
 proptest! {
     #![proptest_config(seeded(40))]
@@ -51,6 +51,6 @@ proptest! {
             .with("mode", mode)
             .with("coordinate_transformation_mode", mapping)
             .with("antialias", i64::from(antialias));
-        prop_assert_eq!(run_unplanned("Resize", &attributes, &inputs)?, run("Resize", &attributes, &inputs));
+        prop_assert_eq!(run_with_late_lists("Resize", &attributes, &inputs)?, run("Resize", &attributes, &inputs));
     }
 }

@@ -1,9 +1,9 @@
-//! Chains of operators along an axis whose size depends on data.
+//! Chains of operators along an axis whose size is open.
 
 #![allow(missing_docs)]
 
 use nervure::graph::{Attributes, Builder, TensorId};
-use nervure::{DType, Model, Options, Result, Tensor};
+use nervure::{DType, Dim, Model, Options, Result, Tensor};
 use proptest::prelude::*;
 
 use crate::{noise, tensor};
@@ -190,15 +190,29 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
     }
 }
 
-/// A model of `x` and `keep`. It picks those times of `x`, unless `picked` have been for it.
-pub fn model(links: &[Link], picked: Option<usize>, options: Options) -> Result<Model> {
+/// Where the length of a chain's signal comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Length {
+    Fixed(usize),
+    Open,
+    /// `keep` picks the times of `x`.
+    Picked,
+}
+
+/// A model of `x` and `keep`.
+pub fn model(links: &[Link], length: Length, options: Options) -> Result<Model> {
     let mut g = Builder::new("chain");
-    let mut x = g.input("x", DType::F32, [1, CHANNELS, picked.unwrap_or(LONGEST)]).unwrap();
+    let time = match length {
+        Length::Fixed(len) => len.into(),
+        Length::Open => Dim::named("time"),
+        Length::Picked => LONGEST.into(),
+    };
+    let mut x = g.input("x", DType::F32, [1.into(), CHANNELS.into(), time]).unwrap();
     let keep = g.input("keep", DType::Bool, [LONGEST]).unwrap();
     // Either way it is one node, so that those that draw have the same places.
-    x = match picked {
-        None => g.op("Compress", Attributes::new().with("axis", 2i64), [x, keep]),
-        Some(_) => g.op("Identity", Attributes::new(), [x]),
+    x = match length {
+        Length::Picked => g.op("Compress", Attributes::new().with("axis", 2i64), [x, keep]),
+        _ => g.op("Identity", Attributes::new(), [x]),
     }
     .unwrap();
     let y = links.iter().try_fold(x, |x, &own| link(&mut g, x, own))?;

@@ -9,7 +9,8 @@ use serde_json::Value;
 use crate::numbers;
 
 /// The groups of models that run.
-pub const GROUPS: [&str; 5] = ["policies", "models", "tflite", "exports", "pitfalls"];
+pub const GROUPS: [&str; 7] =
+    ["policies", "models", "tflite", "sized", "exports", "pitfalls", "faults"];
 
 /// One model, with its inputs and what it should give.
 #[derive(Clone)]

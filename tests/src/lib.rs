@@ -11,6 +11,7 @@ pub mod tflite;
 
 use nervure::{DType, Element, Model, Outputs, Tensor, TensorView};
 use nervure_kernels::cast::converter;
+use nervure_ops::dynamic::Along;
 use proptest::test_runner::{Config, RngSeed};
 
 /// The policy that the project comes with.
@@ -68,4 +69,13 @@ pub fn assert_same_bits(actual: &Outputs, expected: &Outputs, how: impl std::fmt
 pub fn assert_refused<T>(result: nervure::Result<T>, part: &str) {
     let Err(error) = result else { panic!("it wasn't refused with {part:?}") };
     assert!(error.to_string().contains(part), "{error:?} lacks {part:?}");
+}
+
+/// The first `len` positions along an axis.
+pub fn shortened(tensor: &Tensor, axis: usize, len: usize) -> Tensor {
+    let (along, mut shape, mut result) =
+        (Along::of(&tensor.view(), axis), tensor.shape().to_vec(), Tensor::default());
+    shape[axis] = len;
+    along.read(tensor.as_bytes(), 0..len, result.resize(tensor.dtype(), &shape).unwrap());
+    result
 }

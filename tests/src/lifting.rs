@@ -70,7 +70,7 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> Result<(), Skipped> {
     runner
         .advance(
             &mut bound,
-            Context { program, randomness, lengths: &[], parallel: None, control: Control::Free },
+            Context { program, randomness, parallel: None, control: Control::Free },
         )
         .unwrap();
 

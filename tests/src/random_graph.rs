@@ -60,16 +60,24 @@ impl RandomGraph {
 
     /// The same graph, declared for any number of rows.
     pub fn with_open_rows(&self) -> Graph {
+        self.with_rows(Dim::named("batch"))
+    }
+
+    /// The same graph, declared for other rows.
+    pub fn with_rows(&self, rows: Dim) -> Graph {
         let mut graph = self.graph.clone();
         graph.forget_types();
         let mut opened = graph.main().inputs().to_vec();
         for (input, value) in opened.iter_mut().zip(&self.inputs) {
             let mut ty = TensorType::of(value);
-            ty.dims[0] = Dim::named("batch");
+            ty.dims[0] = rows.clone();
             graph.set(input.tensor, ty.clone());
             input.declared = Declared::from(ty);
         }
-        graph.edit_ports(graph.subgraphs()[0], |inputs, _| *inputs = opened);
+        graph.edit_ports(graph.subgraphs()[0], |inputs, outputs| {
+            *inputs = opened;
+            outputs.iter_mut().for_each(|output| output.declared.dims = None);
+        });
         graph
     }
 }

@@ -25,11 +25,14 @@ pub trait Engine {
     /// Opens the workload's model and binds its inputs.
     fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>>;
 
-    /// Opens the workload's model, and runs it on each of some sets of inputs in the workload's order.
-    fn run_each(&self, _: &Workload, _inputs: &[Vec<Tensor>]) -> Result<()> {
+    /// Opens the workload's model with its sizes left open, for some sets of inputs in the workload's order.
+    fn open_sized<'a>(&self, _: &'a Workload, _inputs: Vec<Vec<Tensor>>) -> Result<RunSet<'a>> {
         bail!("the race can't change this engine's inputs")
     }
 }
+
+/// Runs the set of inputs that has some number.
+pub type RunSet<'a> = Box<dyn FnMut(usize) -> Result<()> + 'a>;
 
 /// A model that is ready to run on a workload's inputs.
 pub trait Runner {

@@ -5,6 +5,7 @@ mod engines;
 mod idle;
 mod race;
 mod report;
+mod sizes;
 mod suites;
 mod tables;
 mod timing;
@@ -70,6 +71,8 @@ impl Arguments {
         let load = |&case: &&'static str| match suite.source {
             Source::Corpus(group) => Workload::load(&self.corpus.join(group), suite, case),
             Source::Large => Workload::load(&self.large, suite, case),
+            Source::Named if case.starts_with("large/") => Workload::load(&self.large, suite, case),
+            Source::Named => Workload::load(&self.corpus, suite, case),
             Source::Tables => tables::workload(suite, case),
         };
         cases.map(load).collect()

@@ -10,7 +10,7 @@ use crate::engines::{Engine, Entrant, Name};
 use crate::suites::Measure;
 use crate::timing::Clock;
 use crate::workload::Workload;
-use crate::{idle, timing};
+use crate::{idle, sizes, timing};
 
 /// Turns are short and many, so that a slow spell on the machine falls on every engine.
 const ROUNDS: u32 = 10;
@@ -90,10 +90,16 @@ fn qualify<'a>(
         Measure::Agents(agents) if *name != Name::Nervure && !name.is_variant() => {
             Box::new(move |calls| runner.time(calls * agents))
         }
-        Measure::Texts(count) => {
-            let texts = attempt("can't run", || workload.texts(count))?;
-            Box::new(move |calls| timing::time_calls(calls, || engine.run_each(workload, &texts)))
-        }
+        Measure::Sizes => attempt("can't run", || {
+            let (inputs, mut run) =
+                (sizes::inputs(workload)?, engine.open_sized(workload, sizes::inputs(workload)?)?);
+            run(0)?;
+            let others = inputs.len() as u32 - 1;
+            let clock = move |calls| {
+                Ok(timing::time_calls(calls, || (1..inputs.len()).try_for_each(&mut run))? / others)
+            };
+            Ok(Box::new(clock) as Clock<'a>)
+        })?,
         _ => Box::new(move |calls| runner.time(calls)),
     };
     Ok(Lane { clock, samples: Vec::new() })

@@ -23,6 +23,8 @@ pub enum Source {
     Corpus(&'static str),
     /// The folder that `scripts/large_cases.py` wrote.
     Large,
+    /// Either of those, as each case's name says: `GROUP/NAME`, or `large/NAME`.
+    Named,
     /// They are generated.
     Tables,
 }
@@ -36,8 +38,8 @@ pub enum Measure {
     FirstResult,
     /// A decision for each of this many agents: Nervure serves a crowd, and a peer runs in a loop.
     Agents(u32),
-    /// From opening the file to the last result for this many texts, each cut to a random length.
-    Texts(usize),
+    /// One run of a model that is warm at its largest size, at each of up to 24 smaller ones in turn.
+    Sizes,
 }
 
 const POLICIES: Suite = Suite {
@@ -147,13 +149,13 @@ pub const SUITES: [Suite; 12] = [
         ..LARGE
     },
     Suite {
-        name: "texts",
-        description: "From opening the file to the last result for 200 texts of 8 to 128 tokens, \
-                      on one thread.",
-        cases: &["minilm"],
-        measure: Measure::Texts(200),
+        name: "sizes",
+        description: "The mean of runs that each have another size, after one at the largest, on one thread.",
+        source: Source::Named,
+        cases: &crate::sizes::NAMES,
+        measure: Measure::Sizes,
         peers: &[Name::OnnxRuntime],
-        ..LARGE
+        ..POLICIES
     },
     Suite {
         name: "first-result",

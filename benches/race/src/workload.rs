@@ -31,7 +31,7 @@ pub struct Expected {
 
 impl Workload {
     pub fn load(group: &Path, suite: &Suite, name: &'static str) -> Result<Self> {
-        let folder = group.join(name);
+        let folder = group.join(name.trim_start_matches("large/"));
         let mut inputs = npz::read(folder.join("inputs.npz"))?;
         let mut outputs = npz::read(folder.join("expected.npz"))?;
         if let Some(rows) = suite.rows {
@@ -52,18 +52,6 @@ impl Workload {
             measure,
             table: None,
         })
-    }
-
-    /// Its inputs, each one row of tokens, cut to `count` lengths from 8 up.
-    pub fn texts(&self, count: usize) -> Result<Vec<Vec<Tensor>>> {
-        let (mut random, longest) = (fastrand::Rng::with_seed(0), self.inputs[0].1.shape()[1]);
-        let cut = |tokens: &Tensor, len| {
-            Ok(Tensor::from_slice(&[1, len], &tokens.as_slice::<i64>()?[..len])?)
-        };
-        let lengths = (0..count).map(|_| random.usize(8..=longest));
-        lengths
-            .map(|len| self.inputs.iter().map(|(_, tokens)| cut(tokens, len)).collect())
-            .collect()
     }
 
     pub fn input(&self, name: &str) -> Result<&Tensor> {
@@ -94,18 +82,10 @@ fn set_rows(
     ensure!(recorded > 1 || recorded == rows, "it needs two rows, to tell rows from constants");
     for (_, tensor) in inputs.iter_mut().chain(outputs) {
         if row_count(tensor) == Some(recorded) {
-            *tensor = cycle_rows(tensor, rows)?;
+            *tensor = crate::sizes::cycled(tensor, 0, rows)?;
         }
     }
     Ok(())
-}
-
-fn cycle_rows(source: &Tensor, rows: usize) -> Result<Tensor> {
-    let shape = [&[rows], &source.shape()[1..]].concat();
-    let mut cycled = Tensor::default();
-    let bytes = cycled.resize(source.dtype(), &shape)?;
-    bytes.iter_mut().zip(source.as_bytes().iter().cycle()).for_each(|(to, from)| *to = *from);
-    Ok(cycled)
 }
 
 #[cfg(test)]

@@ -193,6 +193,18 @@ typedef struct NervureBuffer {
   size_t bytes;
 } NervureBuffer;
 
+// The most that an open axis will be.
+typedef struct NervureBound {
+  // The model's name for the axis, or with `is_of_input` the input's name.
+  const char *name;
+  // Whether it is one axis of an input, rather than every axis of a name.
+  bool is_of_input;
+  // That axis.
+  size_t axis;
+  // The bound.
+  size_t most;
+} NervureBound;
+
 // Nothing: all work goes to its end.
 #define NERVURE_UNLIMITED 0
 
@@ -481,10 +493,17 @@ NervureStatus nervure_session_create(struct NervureModel model, struct NervureSe
 // Compiles and allocates now, so that no run of up to `max_rows` rows does.
 NervureStatus nervure_session_reserve(struct NervureSession session, size_t max_rows);
 
+// Compiles and allocates now, so that no run within some bounds does. It is an error, which names the
+// node, if a node pins one of those axes or data decides a size.
+NervureStatus nervure_session_reserve_sizes(struct NervureSession session,
+                                            const struct NervureBound *bounds,
+                                            size_t bound_count);
+
 // Frees a session.
 NervureStatus nervure_session_destroy(struct NervureSession session);
 
-// Has each run's `output` become the next run's `input`, starting from zeros. Runs leave that out.
+// Has each run's `output` become the next run's `input`, starting from zeros, or empty if its length is
+// open. Runs leave that out.
 NervureStatus nervure_session_feed_back(struct NervureSession session,
                                         const char *output,
                                         const char *input);

@@ -1,12 +1,13 @@
 //! Making sessions, and what they keep so that a warm call allocates nothing.
 
+use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use nervure::ecs::Request;
-use nervure::{Model, OutputBuffer, Port, Tensor, TensorView};
+use nervure::{AxisKey, Model, OutputBuffer, Port, Tensor, TensorView};
 
-use crate::foreign::{overlap, target};
+use crate::foreign::{overlap, slice, target, text};
 use crate::handles::Table;
 use crate::model::NervureModel;
 use crate::status::{NervureStatus, Outcome, guard, invalid};
@@ -92,6 +93,43 @@ pub extern "C" fn nervure_session_reserve(
     session.with(|own| {
         own.loans.end(std::iter::empty())?;
         Ok(own.request.reserve(max_rows)?)
+    })
+}
+
+/// The most that an open axis will be.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct NervureBound {
+    /// The model's name for the axis, or with `is_of_input` the input's name.
+    pub name: *const c_char,
+    /// Whether it is one axis of an input, rather than every axis of a name.
+    pub is_of_input: bool,
+    /// That axis.
+    pub axis: usize,
+    /// The bound.
+    pub most: usize,
+}
+
+/// Compiles and allocates now, so that no run within some bounds does. It is an error, which names the
+/// node, if a node pins one of those axes or data decides a size.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_session_reserve_sizes(
+    session: NervureSession,
+    bounds: *const NervureBound,
+    bound_count: usize,
+) -> NervureStatus {
+    session.with(|own| {
+        own.loans.end(std::iter::empty())?;
+        let mut named = Vec::new();
+        // SAFETY: the header's conditions.
+        for bound in unsafe { slice("the bounds", bounds, bound_count)? } {
+            // SAFETY: the header's conditions.
+            let name = unsafe { text("a name", bound.name)? };
+            let key: Box<dyn AxisKey> =
+                if bound.is_of_input { Box::new((name, bound.axis)) } else { Box::new(name) };
+            named.push((key, bound.most));
+        }
+        Ok(own.request.reserve_sizes(named)?)
     })
 }
 

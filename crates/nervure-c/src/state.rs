@@ -20,7 +20,8 @@ pub struct NervureStream {
     pub step: u64,
 }
 
-/// Has each run's `output` become the next run's `input`, starting from zeros. Runs leave that out.
+/// Has each run's `output` become the next run's `input`, starting from zeros, or empty if its length is
+/// open. Runs leave that out.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nervure_session_feed_back(
     session: NervureSession,

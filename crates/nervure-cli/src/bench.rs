@@ -1,16 +1,19 @@
 //! `nervure bench`.
 
+mod rounds;
+
 use std::alloc::System;
-use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use nervure::Result;
-use serde_json::json;
-use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+use nervure::{Model, Port, Result, Session};
+use serde_json::{Value, json};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
+use self::rounds::Rounds;
 use crate::profile::Profile;
 use crate::progress::{self, during};
 use crate::setup::Setup;
+use crate::sizes::{self, Size};
 use crate::table::table;
 
 #[global_allocator]
@@ -21,10 +24,19 @@ const GROUP: Duration = Duration::from_micros(8);
 
 const MOST_PROFILED: u64 = 10_000;
 
+/// A state that grows starts again after this many runs.
+const LONGEST_GROWTH: u64 = 256;
+
 #[derive(clap::Args)]
 pub struct Bench {
     #[command(flatten)]
     setup: Setup,
+    /// The size of a made-up input's open axis, or a range of sizes to go through. NAME may be INPUT:AXIS
+    #[arg(long, value_name = "NAME=N|A..B", conflicts_with_all = ["inputs", "input"])]
+    size: Vec<Size>,
+    /// Have each run's OUTPUT become the next run's INPUT
+    #[arg(long, num_args = 2, value_names = ["OUTPUT", "INPUT"])]
+    feed_back: Vec<String>,
     /// How long to keep running
     #[arg(long, value_name = "S", default_value = "1", value_parser = seconds, conflicts_with = "runs")]
     seconds: Duration,
@@ -54,23 +66,99 @@ struct Timing {
 }
 
 impl Bench {
+    /// Makes the inputs, and gives the time of the first run.
+    fn begin(&self, model: &Model, fed: &[&Port]) -> Result<(Rounds, Duration)> {
+        let (feed, seed) = (&self.setup.feed, self.setup.seed);
+        let is_fed = |port: &Port| fed.iter().any(|fed| fed.position() == port.position());
+        let sized = |set: &Vec<usize>| {
+            feed.gather_sized(model, seed, |port, axis| {
+                self.size
+                    .iter()
+                    .zip(set)
+                    .find(|(size, _)| size.is_of(port, axis))
+                    .map(|(_, &size)| size)
+            })
+        };
+        let mut sets = match self.size.is_empty() {
+            true => vec![feed.gather(model, seed)?],
+            false => {
+                sizes::sets(model, &self.size, seed)?.iter().map(sized).collect::<Result<_>>()?
+            }
+        };
+        // A state is made up only to give it a length that has been asked for.
+        let has_length = |port: &Port| {
+            let is_own = |size: &&Size| {
+                model
+                    .inputs()
+                    .iter()
+                    .all(|other| is_fed(other) || (0..8).all(|axis| !size.is_of(other, axis)))
+            };
+            self.size.iter().filter(is_own).any(|size| (0..8).any(|axis| size.is_of(port, axis)))
+        };
+        let first_states = sets[0]
+            .iter()
+            .filter(|(port, _)| is_fed(port) && (!feed.is_made_up() || has_length(port)))
+            .cloned()
+            .collect();
+        sets.iter_mut().for_each(|set| set.retain(|(port, _)| !is_fed(port)));
+        timed(|| {
+            let mut rounds = Rounds {
+                session: self.setup.session(model),
+                sets,
+                next: 0,
+                first_states,
+                grows: false,
+                runs: 0,
+            };
+            self.feed_back
+                .chunks(2)
+                .try_for_each(|pair| rounds.session.feed_back(&pair[0], &pair[1]))?;
+            rounds.restart().map(|()| rounds)
+        })
+    }
+
     pub fn execute(self) -> Result<String> {
         let (options, path) = (self.setup.options(), &self.setup.model.path);
         let (model, loading) = during("loading", || timed(|| options.load(path)))?;
-        let inputs = self.setup.feed.gather(&model, self.setup.seed)?;
-        let first = || {
-            let mut session = self.setup.session(&model);
-            session.run(&inputs).map(drop).map(|()| session)
-        };
-        let (mut session, running) = during("running", || timed(first))?;
+        let fed = self
+            .feed_back
+            .chunks(2)
+            .map(|pair| model.input(&pair[1]))
+            .collect::<Result<Vec<_>>>()?;
+        let (mut rounds, running) = during("running", || self.begin(&model, &fed))?;
         let first_result = loading + running;
 
-        let timing = self.time(|| session.run(black_box(&inputs)).map(|it| _ = black_box(it)))?;
+        let shapes_of = |session: &Session| {
+            Vec::from_iter(fed.iter().map(|&port| {
+                session
+                    .state(port)
+                    .ok()
+                    .flatten()
+                    .map_or(Vec::new(), |state| state.shape().to_vec())
+            }))
+        };
+        let first_shapes = shapes_of(&rounds.session);
+        // A model may take only some of the sizes in a range, such as multiples of 32.
+        let Rounds { session, sets, .. } = &mut rounds;
+        let others = Vec::from_iter(sets.drain(1..).filter(|set| session.run(set).is_ok()));
+        sets.extend(others);
+        rounds.run()?;
+        rounds.grows = shapes_of(&rounds.session) != first_shapes;
+        if rounds.grows {
+            rounds.restart()?;
+            rounds.time(LONGEST_GROWTH)?;
+        }
+        let states = first_shapes.into_iter().zip(shapes_of(&rounds.session)).map(<[_; 2]>::from);
+        let shapes = rounds.shapes(&Vec::from_iter(fed.iter().copied().zip(states)));
+
+        let timing = self.time(&mut rounds)?;
         let (median, p99) = (timing.quantile(0.5), timing.quantile(0.99));
         let allocations = timing.allocations as f64 / timing.runs as f64;
         let profiled = if self.profile { timing.runs.clamp(1, MOST_PROFILED) } else { 0 };
-        let profile =
-            Profile { steps: session.profile(&inputs, profiled as usize)?, runs: profiled };
+        let profile = Profile {
+            steps: rounds.session.profile(&rounds.sets[0], profiled as usize)?,
+            runs: profiled,
+        };
         let (simd, threads) = (model.instruction_set().to_string(), self.setup.threads);
         if self.json {
             let mut report = json!({
@@ -81,6 +169,8 @@ impl Bench {
                 "runs": timing.runs,
                 "threads": threads,
                 "simd": simd,
+                "shapes": shapes.iter().map(|(name, [_, most])| (name, json!(most))).collect::<Value>(),
+                "least_shapes": shapes.iter().map(|(name, [least, _])| (name, json!(least))).collect::<Value>(),
             });
             if self.profile {
                 report["steps"] = profile.to_json();
@@ -96,25 +186,32 @@ impl Bench {
             ("threads", threads.to_string()),
             ("instruction set", simd),
         ];
-        let summary = table("", rows.map(|(label, value)| [label.to_owned(), value]));
+        let shape = |(name, [least, most]): &(String, [Vec<usize>; 2])| {
+            let size = |(least, most): (&usize, &usize)| {
+                if least == most { most.to_string() } else { format!("{least}..{most}") }
+            };
+            [
+                format!("shape of {name}"),
+                format!("[{}]", Vec::from_iter(least.iter().zip(most).map(size)).join(", ")),
+            ]
+        };
+        let rows = rows.map(|(label, value)| [label.to_owned(), value]);
+        let summary = table("", rows.into_iter().chain(shapes.iter().map(shape)));
         Ok(if self.profile { format!("{summary}\n{}", profile.to_text()) } else { summary })
     }
 
-    fn time(&self, mut run: impl FnMut() -> Result<()>) -> Result<Timing> {
-        let mut timed = |runs: u64| timed(|| (0..runs).try_for_each(|_| run())).map(|own| own.1);
+    fn time(&self, rounds: &mut Rounds) -> Result<Timing> {
         // Finding the size of a group warms the caches too.
         let mut group = 1;
-        while timed(group)?.min(timed(group)?) < GROUP {
+        while rounds.time(group)?.0.min(rounds.time(group)?.0) < GROUP && group < LONGEST_GROWTH {
             group *= 2;
         }
-
         let bar = progress::bar("timing", self.runs.unwrap_or(self.seconds.as_millis() as u64));
         let (mut timing, start) = (Timing::default(), Instant::now());
         loop {
             let runs = self.runs.map_or(group, |runs| group.min(runs - timing.runs));
-            let region = Region::new(ALLOCATOR);
-            let time = timed(runs)?;
-            timing.allocations += region.change().allocations + region.change().reallocations;
+            let (time, allocations) = rounds.time(runs)?;
+            timing.allocations += allocations;
             timing.samples.push(time.as_nanos() as f64 / runs as f64);
             timing.runs += runs;
             bar.set_position(self.runs.map_or(start.elapsed().as_millis() as u64, |_| timing.runs));

@@ -21,6 +21,19 @@ pub struct Feed {
 
 impl Feed {
     pub fn gather(&self, model: &Model, seed: u64) -> Result<Vec<(Port, Tensor)>> {
+        if self.is_made_up() && !model.inputs().is_empty() {
+            tell(format_args!("note: no inputs were given, so they are made up from seed {seed}"));
+        }
+        self.gather_sized(model, seed, |_, _| None)
+    }
+
+    /// The same, where `size` may choose the size of a made-up input's open axis.
+    pub fn gather_sized(
+        &self,
+        model: &Model,
+        seed: u64,
+        size: impl Fn(&Port, usize) -> Option<usize>,
+    ) -> Result<Vec<(Port, Tensor)>> {
         let given = match (&self.inputs, &self.input[..]) {
             (Some(archive), _) => {
                 let keyed = |(name, tensor)| Ok((model.input(name)?.clone(), tensor));
@@ -28,7 +41,7 @@ impl Feed {
             }
             (None, []) => {
                 self.rows.map_or(Ok(()), |rows| ensure_takes(model, rows))?;
-                return made_up(model, self.rows.unwrap_or(1), seed);
+                return made_up(model, (self.rows.unwrap_or(1), size), seed);
             }
             (None, arguments) => {
                 let read = |argument: &String| {
@@ -42,6 +55,10 @@ impl Feed {
             .into_iter()
             .map(|(port, tensor)| Ok((port.clone(), narrowed(&port, tensor)?)))
             .collect()
+    }
+
+    pub fn is_made_up(&self) -> bool {
+        self.inputs.is_none() && self.input.is_empty()
     }
 
     /// The files that it reads.
@@ -103,10 +120,11 @@ fn narrowed(port: &Port, tensor: Tensor) -> Result<Tensor> {
     Tensor::from_vec(tensor.shape(), wide.iter().map(|&value| value as f32).collect())
 }
 
-fn made_up(model: &Model, rows: usize, seed: u64) -> Result<Vec<(Port, Tensor)>> {
-    if !model.inputs().is_empty() {
-        tell(format_args!("note: no inputs were given, so they are made up from seed {seed}"));
-    }
+fn made_up(
+    model: &Model,
+    (rows, chosen): (usize, impl Fn(&Port, usize) -> Option<usize>),
+    seed: u64,
+) -> Result<Vec<(Port, Tensor)>> {
     let mut random = fastrand::Rng::with_seed(seed);
     let input = |port: &Port| {
         let (Some(dtype), Some(dims)) = (port.dtype(), port.shape()) else {
@@ -116,8 +134,11 @@ fn made_up(model: &Model, rows: usize, seed: u64) -> Result<Vec<(Port, Tensor)>>
             )));
         };
         let mut open = std::iter::once(rows);
-        let size = |dim: &Dim| dim.known().or_else(|| open.next()).unwrap_or(1);
-        let mut tensor = Tensor::zeros(dtype, &dims.iter().map(size).collect::<Vec<_>>())?;
+        let size = |(axis, dim): (usize, &Dim)| {
+            dim.known().or_else(|| chosen(port, axis).or(open.next())).unwrap_or(1)
+        };
+        let mut tensor =
+            Tensor::zeros(dtype, &dims.iter().enumerate().map(size).collect::<Vec<_>>())?;
         match dtype {
             DType::F32 => fill(&mut tensor, || random.f32())?,
             DType::F64 => fill(&mut tensor, || random.f64())?,

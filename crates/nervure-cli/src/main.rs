@@ -12,6 +12,7 @@ mod progress;
 mod run;
 mod selection;
 mod setup;
+mod sizes;
 mod source;
 mod stream;
 mod table;

@@ -29,7 +29,7 @@ pub struct Run {
     /// Take each input's first axis as steps, run them in turn in one session, and stack the outputs
     #[arg(long, conflicts_with_all = ["expect", "rows"])]
     stream: bool,
-    /// With --stream, have each step's OUTPUT become the next step's INPUT, starting from zeros
+    /// With --stream, have each step's OUTPUT become the next step's INPUT, starting from zeros or empty
     #[arg(long, num_args = 2, value_names = ["OUTPUT", "INPUT"], requires = "stream")]
     feed_back: Vec<String>,
 }
@@ -58,7 +58,12 @@ impl Run {
         let mut session = self.setup.session(&model);
         if self.stream {
             self.feed_back.chunks(2).try_for_each(|pair| session.feed_back(&pair[0], &pair[1]))?;
-            let stacks = stream::run(&mut session, &inputs)?;
+            let states = self
+                .feed_back
+                .iter()
+                .step_by(2)
+                .map(|output| model.output(output).map(Port::position));
+            let stacks = stream::run(&mut session, &inputs, &states.collect::<Result<Vec<_>>>()?)?;
             return self.report(model.outputs().iter().zip(&stacks));
         }
         let outputs = during("running", || session.run(&inputs))?;

@@ -4,8 +4,13 @@ use nervure::{Port, Result, Session, Tensor};
 
 use crate::{invalid, progress};
 
-/// Runs each step in turn, and gives each output with its steps along a new first axis.
-pub fn run(session: &mut Session, inputs: &[(Port, Tensor)]) -> Result<Vec<Tensor>> {
+/// Runs each step in turn, and gives each output with its steps along a new first axis. Of those
+/// among `states` that grow, it gives only the last.
+pub fn run(
+    session: &mut Session,
+    inputs: &[(Port, Tensor)],
+    states: &[usize],
+) -> Result<Vec<Tensor>> {
     let count = |(_, tensor): &(Port, Tensor)| tensor.shape().first().copied();
     let steps = inputs.first().and_then(count).filter(|&steps| steps > 0);
     let steps = steps.filter(|&steps| inputs.iter().all(|own| count(own) == Some(steps)));
@@ -15,7 +20,7 @@ pub fn run(session: &mut Session, inputs: &[(Port, Tensor)]) -> Result<Vec<Tenso
         )
     })?;
 
-    let mut stacks = Vec::new();
+    let (mut stacks, mut grown) = (Vec::new(), Vec::new());
     for step in progress::bar("running", steps as u64).wrap_iter(0..steps) {
         let slice = |(port, all): &(Port, Tensor)| {
             let (mut own, len) = (Tensor::default(), all.as_bytes().len() / steps);
@@ -25,10 +30,21 @@ pub fn run(session: &mut Session, inputs: &[(Port, Tensor)]) -> Result<Vec<Tenso
         };
         let outputs = session.run(inputs.iter().map(slice).collect::<Result<Vec<_>>>()?);
         let outputs = outputs.map_err(|error| error.context(format_args!("in step {step}")))?;
-        for (position, (port, own)) in outputs.items().enumerate() {
+        for (position, port) in outputs.keys().enumerate() {
+            if grown.contains(&position) && step + 1 < steps {
+                continue;
+            }
+            let own = &outputs[position];
             let (shape, len) = ([&[steps], own.shape()].concat(), own.as_bytes().len());
             if step == 0 {
                 stacks.push(Tensor::zeros(own.dtype(), &shape)?);
+            }
+            if grown.contains(&position)
+                || (stacks[position].shape() != shape && states.contains(&position))
+            {
+                stacks[position] = own.clone();
+                grown.push(position);
+                continue;
             }
             if stacks[position].shape() != shape {
                 return Err(invalid(format!("{port} changes its shape in step {step}")));

@@ -6,8 +6,8 @@ use std::process::Command;
 use libtest_mimic::{Arguments, Trial};
 use nervure::{DType, Model, Tensor, npz};
 use nervure_tests::corpus::{Case, GROUPS, trials};
-use nervure_tests::onnx::{file, graph, input, node, weight};
-use nervure_tests::tflite::{accumulator, dense, two_ways_in};
+use nervure_tests::onnx::{file, graph, input, int, node, weight};
+use nervure_tests::tflite::{accumulator, code, dense, two_ways_in};
 use nervure_tests::{CARTPOLE, noise, run, tensor};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -20,6 +20,7 @@ fn main() {
         run_takes_doubles_and_makes_up_inputs,
         mistakes_have_a_message_and_a_status,
         bench_reports_its_figures,
+        open_axes_are_shown_and_sized,
         completions_know_the_options,
         inspect_counts_and_lists,
         names_stay_text_in_every_form,
@@ -166,6 +167,26 @@ fn bench_reports_its_figures() {
     assert!(report["steps"][0]["gflops"].as_f64().unwrap() > 0.0);
 }
 
+fn open_axes_are_shown_and_sized() {
+    let desk = Desk::new();
+    let report = desk.json("bench m.onnx --size batch=3..90 --runs 99 --json");
+    let shape = |key: &str| &report[key]["observation"];
+    assert_eq!([shape("least_shapes"), shape("shapes")], [&json!([3, 4]), &json!([90, 4])]);
+    assert_eq!(report["allocations_per_run"], 0.0);
+    desk.says(1, "bench m.onnx --size time=3", "the model has batch");
+    assert!(desk.json("inspect m.onnx --json").to_string().contains(r#""pinned_by":null"#));
+
+    let inputs = [input("x", DType::F32, &[1, 1]), input("past", DType::F32, &[1, -1])];
+    let nodes = [node("Concat", "past x", "all", [int("axis", 1)])];
+    desk.write("cache.onnx", file(13, graph(inputs, [], nodes, "all")));
+    desk.arrays("x.npz", &[("x", &tensor(&[3, 1, 1], &[1f32, 2.0, 3.0]))]);
+    let line = "run cache.onnx --inputs x.npz --stream --feed-back all past --output y.npz";
+    desk.says(0, line, "f32[1, 3]");
+    assert_eq!(desk.read("y.npz"), [("all".into(), tensor(&[1, 3], &[1f32, 2.0, 3.0]))]);
+    let report = desk.json("bench cache.onnx --feed-back all past --runs 99 --json");
+    assert_eq!(report["allocations_per_run"], 0.0);
+}
+
 fn inspect_counts_and_lists() {
     let report = Desk::new().json("inspect m.onnx --json --operators 0 --tensors observation");
     assert_eq!([&report["allocation_free"], &report["rows_independent"]], [true, true]);
@@ -305,6 +326,16 @@ fn a_model_with_a_faulty_node_opens() {
         desk.says(0, "extract bad.onnx part.onnx --operators 0", "output  a  f32[2]");
         desk.exits(0, ["run", "part.onnx"]);
     }
+
+    let (desk, mut faulty) = (Desk::new(), dense());
+    let terms = [2, 3].map(|len| faulty.input(&format!("of {len}"), DType::F32, &[len]));
+    let sum = faulty.output("sum", DType::F32, &[3]);
+    faulty.operator(code::ADD, &terms, &[sum]);
+    desk.write("bad.tflite", faulty.bytes());
+    desk.says(1, "run bad.tflite", "ADD (node 1): shapes [2] and [3] don't broadcast");
+    desk.says(0, "inspect bad.tflite --operators", "don't broadcast");
+    desk.exits(0, "extract bad.tflite part.onnx --operators 0".split(' '));
+    desk.exits(0, ["run", "part.onnx"]);
 }
 
 fn rows_need_an_open_axis() {

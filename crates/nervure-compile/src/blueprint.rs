@@ -7,7 +7,6 @@ use nervure_graph::{Graph, OpId, TensorId};
 use nervure_tensor::Result;
 
 use crate::foresight::Known;
-use crate::margins::Ragged;
 
 /// A model may have hundreds of segments, and a world takes 100 KiB however little it holds. So a
 /// segment is cut out only while it is being compiled.
@@ -26,7 +25,6 @@ pub(crate) struct Segment {
 pub(crate) struct SegmentInput {
     pub tensor: TensorId,
     pub known: Known,
-    pub is_ragged: bool,
 }
 
 impl Blueprint {
@@ -34,14 +32,14 @@ impl Blueprint {
         let Some(Segment { ops, inputs, outputs }) = self.segment.as_deref() else {
             return Ok(Cow::Borrowed(&self.whole));
         };
-        let declared =
-            inputs.iter().map(|input| (input.tensor, self.whole.declaration(input.tensor)));
+        let declared = inputs.iter().map(|input| {
+            let mut declared = self.whole.declaration(input.tensor);
+            declared.dims.iter_mut().flatten().for_each(|dim| *dim = dim.declarable());
+            (input.tensor, declared)
+        });
         let mut part = self.whole.part(ops, &Vec::from_iter(declared), outputs)?;
         for (port, input) in part.main().inputs().to_vec().iter().zip(inputs) {
             part.set(port.tensor, input.known);
-            if input.is_ragged {
-                part.set(port.tensor, Ragged::IntoSegment);
-            }
         }
         Ok(Cow::Owned(part))
     }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use nervure_exec::Plan;
 use nervure_graph::{Graph, TensorType};
 use nervure_kernels::{InstructionSet, Isa};
 use nervure_tensor::{DType, Result};
 
+use crate::passes::Emitted;
 use crate::pipeline::{self, PLAN, ROWS, SIGNATURE};
+use crate::symbols::Symbols;
 use crate::{Job, Pattern, Tile};
 
 /// What all compilations of one model share.
@@ -31,41 +32,35 @@ impl Compiler {
         &self,
         source: &Graph,
         inputs: &[Pattern],
+        symbols: &Symbols,
         rows: Option<usize>,
     ) -> Result<Graph> {
-        let ty = |input: &Pattern| match rows {
-            Some(rows) => Ok(TensorType::new(input.dtype(), input.shape(rows)?.iter().copied())),
-            None => Ok(input.to_type()),
-        };
-        self.with_types(source, inputs, inputs.iter().map(ty).collect::<Result<_>>()?)
+        let (signature, scope) =
+            (Some(symbols.signature(inputs, rows)), Some(symbols.scope.clone()));
+        let mut graph = source.untyped_copy();
+        pipeline::run(&mut graph, SIGNATURE, Some(Job { signature, scope, ..self.job.clone() }))?;
+        Ok(graph)
     }
 
-    /// The same for inputs of these types.
-    pub fn with_types(
-        &self,
-        source: &Graph,
-        inputs: &[Pattern],
-        types: Vec<TensorType>,
-    ) -> Result<Graph> {
-        let signature =
-            types.into_iter().zip(inputs.iter().map(|input| input.value.clone())).collect();
-        let mut graph = source.untyped_copy();
-        pipeline::run(
-            &mut graph,
-            SIGNATURE,
-            Some(Job { signature: Some(signature), ..self.job.clone() }),
-        )?;
-        Ok(graph)
+    /// The same with every size fixed.
+    pub fn fixed(&self, source: &Graph, inputs: &[Pattern], rows: usize) -> Result<Graph> {
+        self.specialised(source, inputs, &Symbols::new(source, inputs, Vec::new()), Some(rows))
     }
 
     /// A copy of `source` in which the rows that `inputs` mark are proved independent, or why they
     /// may not be.
-    pub fn with_rows(&self, source: &Graph, inputs: &[Pattern]) -> Result<Graph> {
-        let mut graph = self.specialised(source, inputs, None)?;
+    pub fn with_rows(
+        &self,
+        source: &Graph,
+        inputs: &[Pattern],
+        symbols: &Symbols,
+    ) -> Result<Graph> {
+        let mut graph = self.specialised(source, inputs, symbols, None)?;
         pipeline::run(&mut graph, ROWS, None).map(|()| graph)
     }
 
-    pub fn plan(&self, graph: &mut Graph, tile: Option<Tile>) -> Result<Plan> {
+    /// The plan for a graph that has been specialised, unless an operator has pinned a size.
+    pub fn plan(&self, graph: &mut Graph, tile: Option<Tile>) -> Result<Option<Emitted>> {
         let job = Job { tile, ..Job::of(graph).clone() };
         // Only layers on bytes take other steps on other instruction sets.
         let is_bytes = |ty: &TensorType| matches!(ty.dtype, DType::I8 | DType::U8);
@@ -75,16 +70,16 @@ impl Compiler {
         {
             let mut job = job.clone();
             job.settings.isa = Isa::new(InstructionSet::Scalar)?;
-            reference = Some(emit(&mut graph.clone(), job)?);
+            reference = emit(&mut graph.clone(), job)?.map(|emitted| emitted.plan.into());
         }
-        let mut plan = emit(graph, job)?;
-        reference.inspect(|reference| plan.price_as(reference));
+        let Some(mut emitted) = emit(graph, job)? else { return Ok(None) };
+        emitted.plan.reference = reference;
         self.plans_compiled.fetch_add(1, Relaxed);
-        Ok(plan)
+        Ok(Some(emitted))
     }
 }
 
-fn emit(graph: &mut Graph, job: Job) -> Result<Plan> {
+fn emit(graph: &mut Graph, job: Job) -> Result<Option<Emitted>> {
     pipeline::run(graph, PLAN, Some(job))?;
-    Ok(pipeline::take_plan(graph).expect("the last pass emits it"))
+    Ok(graph.world_mut().remove_resource())
 }

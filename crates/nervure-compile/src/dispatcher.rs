@@ -3,14 +3,17 @@
 mod agents;
 mod any_batch;
 mod choice;
+mod foreseeable;
 mod inputs;
+mod states;
+mod sweep;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nervure_graph::{Graph, Id, Terminal};
 use nervure_kernels::in_default_float_mode;
-use nervure_tensor::{ErrorKind, Result, ensure, error};
+use nervure_tensor::{Error, ErrorKind, Result, ensure, error};
 
 use crate::blueprint::Blueprint;
 use crate::compiler::Compiler;
@@ -18,7 +21,10 @@ use crate::foresight::Foresight;
 use crate::pipeline::{self, MODEL};
 use crate::price::Estimate;
 use crate::row_candidates::{Candidate, row_candidates};
-use crate::{Form, Given, Job, Script, Settings, Specialisation, ensure_supported};
+use crate::{
+    Fit, Form, Given, Job, Measured, OpenSizes, Pinned, Script, Settings, Specialisation,
+    ensure_supported,
+};
 
 /// A simplified graph, and a bounded cache of its specialisations.
 pub struct Dispatcher {
@@ -29,10 +35,14 @@ pub struct Dispatcher {
     /// For each input, whether its value is part of a signature.
     decides_shape: Vec<bool>,
     row_candidates: Vec<Candidate>,
-    /// Its price, if data decides the size of an input.
+    /// Its price in a crowd, if an input has an open size.
     estimate: Option<Estimate>,
     /// The inputs as callers give them, if the model is lifted to any batch.
     batched_inputs: Option<Vec<Terminal>>,
+    /// What the last compilation had to pin, which the next needn't find out again.
+    pinned: Mutex<Vec<Pinned>>,
+    /// The same model with some states kept in place.
+    keeping: Mutex<Vec<Arc<Self>>>,
     /// Most recently used first.
     cache: Mutex<Vec<Arc<Specialisation>>>,
     /// Held while compiling, so that it is done once and lookups go on meanwhile.
@@ -61,7 +71,7 @@ impl Dispatcher {
         let script = |obstacle| in_default_float_mode(|| Script::new(&whole, compiler, obstacle));
         let script = obstacle.map(script).transpose()?;
         let script = script.map(|script| {
-            Arc::new(Specialisation { inputs: Vec::new(), form: Form::Scripted(script) })
+            Arc::new(Specialisation::new(Vec::new(), OpenSizes::default(), Form::Scripted(script)))
         });
         let blueprint = Blueprint { whole, segment: None };
         Ok(Self { cache: Vec::from_iter(script).into(), ..Self::planning(blueprint, compiler)? })
@@ -80,8 +90,10 @@ impl Dispatcher {
             blueprint: blueprint.clone(),
             compiler: compiler.clone(),
             is_inner: true,
-            estimate: Estimate::new(&graph)?,
+            estimate: if compiler.is_for_crowd { Estimate::new(&graph)? } else { None },
             batched_inputs: None,
+            pinned: Mutex::default(),
+            keeping: Mutex::default(),
             cache: Mutex::default(),
             compiling: Mutex::default(),
         })
@@ -115,42 +127,26 @@ impl Dispatcher {
 
     /// The specialisation for some inputs, and how many rows they have.
     pub fn find(&self, inputs: &[Given<'_>]) -> Result<(Arc<Specialisation>, usize)> {
-        self.find_among(inputs, true)
-    }
-
-    /// As [`Self::find`], but never with margins.
-    pub fn find_exact(&self, inputs: &[Given<'_>]) -> Result<(Arc<Specialisation>, usize)> {
-        self.find_among(inputs, false)
-    }
-
-    fn find_among(
-        &self,
-        inputs: &[Given<'_>],
-        allows_margins: bool,
-    ) -> Result<(Arc<Specialisation>, usize)> {
         self.check(|port| inputs[port])?;
-        if let Some(found) = self.cached(inputs, allows_margins) {
+        if let Ok(Some(found)) = self.cached(inputs) {
             return Ok(found);
         }
         let _compiling = lock(&self.compiling);
-        if let Some(found) = self.cached(inputs, allows_margins) {
-            return Ok(found);
+        let is_frozen = self.is_frozen();
+        match self.cached(inputs) {
+            Ok(Some(found)) => return Ok(found),
+            Err(refusal) if is_frozen => return Err(refusal),
+            // Inference with fixed sizes has the last word on a refusal, and a fuller message.
+            _ => {}
         }
-        let is_frozen = self.compiler.is_frozen.load(Relaxed);
         ensure!(
             !is_frozen,
             Unplanned,
-            "the model is frozen, and has no plan for {}",
-            self.describe(inputs)
+            "the model is frozen, and has no plan for {}{}",
+            self.describe(inputs),
+            self.why_unplanned(inputs)
         );
-        let compiled = in_default_float_mode(|| self.specialise(inputs, allows_margins));
-        let compiled = Arc::new(compiled.map_err(|error| match error.kind() {
-            // The model passed inference with its sizes open, so these ones are at fault.
-            ErrorKind::InvalidModel if !inputs.is_empty() => {
-                error!(InvalidInput, "the model can't take {}: {error}", self.describe(inputs))
-            }
-            _ => error,
-        })?);
+        let compiled = Arc::new(self.compiled(inputs, || self.specialise(inputs))?);
         let mut cache = lock(&self.cache);
         cache.insert(0, compiled.clone());
         cache.truncate(self.settings().max_signatures);
@@ -163,31 +159,32 @@ impl Dispatcher {
         lock(&self.cache).clone()
     }
 
-    /// The kept specialisations, with that of the declared shapes at `rows` rows if they give one.
-    pub fn expected(&self, rows: usize) -> Result<Vec<Arc<Specialisation>>> {
-        let is_alone = self.specialisations().is_empty();
-        match self.declared_shapes(rows) {
-            Ok(shapes) if is_alone || !self.compiler.is_frozen.load(Relaxed) => {
-                let inputs =
-                    shapes.iter().map(|(dtype, shape)| Given { dtype: *dtype, shape, bytes: &[] });
-                self.find(&inputs.collect::<Vec<_>>())?;
-            }
-            Err(error) if is_alone => return Err(error),
-            _ => {}
+    /// Compiles all that the kept specialisations need, up to the largest sizes that they have met.
+    pub fn complete_all(&self) -> Result<()> {
+        for dispatcher in
+            self.keeping().iter().map(Arc::as_ref).chain([self]).filter(|_| !self.is_frozen())
+        {
+            dispatcher
+                .specialisations()
+                .iter()
+                .try_for_each(|specialisation| dispatcher.cover(specialisation))?;
         }
-        Ok(self.specialisations())
+        self.complete()
     }
 
-    /// Completes every kept specialisation, and from then on compiles nothing.
-    pub fn freeze(&self) -> Result<()> {
+    /// From now on it compiles nothing, and nor do its parts and its variants.
+    pub fn freeze(&self) {
         let _compiling = lock(&self.compiling);
-        self.complete()?;
         self.compiler.is_frozen.store(true, Relaxed);
-        Ok(())
     }
 
     pub(crate) fn complete(&self) -> Result<()> {
         self.specialisations().iter().try_for_each(|specialisation| specialisation.complete())
+    }
+
+    /// Whether it has been frozen.
+    pub fn is_frozen(&self) -> bool {
+        self.compiler.is_frozen.load(Relaxed)
     }
 
     /// How many plans have been compiled.
@@ -195,19 +192,79 @@ impl Dispatcher {
         self.compiler.plans_compiled.load(Relaxed)
     }
 
-    fn cached(
+    /// The number of rows in some inputs, if a specialisation serves them. It is an error if the
+    /// model can't take their sizes.
+    pub fn rows_in<'a>(
+        &self,
+        specialisation: &Specialisation,
+        input: &dyn Fn(usize) -> Given<'a>,
+        measured: &mut Measured,
+    ) -> Result<Option<usize>> {
+        let Some(rows) = specialisation.rows_of(input) else { return Ok(None) };
+        match specialisation.sizes.measure(input, measured) {
+            Fit::Served => Ok(Some(rows)),
+            Fit::Other(_) => Ok(None),
+            Fit::Refused(cause) => {
+                Err(self.refusal(&Vec::from_iter((0..self.ports()[0]).map(input)), &cause))
+            }
+        }
+    }
+
+    /// The node that keeps a plan for other sizes from serving these, as the end of a message.
+    fn why_unplanned(&self, inputs: &[Given<'_>]) -> String {
+        let reason = |kept: Arc<Specialisation>| {
+            if kept.rows_of(|port| inputs[port]).is_some() {
+                let Fit::Other(node) =
+                    kept.sizes.measure(|port| inputs[port], &mut Measured::default())
+                else {
+                    return None;
+                };
+                return Some(format!(": {node} does something else at that size"));
+            }
+            let differs = |Pinned { site, .. }: &&Pinned| {
+                let (given, example) = (inputs[site.port], kept.inputs[site.port].example());
+                (given.dtype, given.shape.len(), given.bytes.len() >= example.bytes.len())
+                    == (example.dtype, example.shape.len(), true)
+                    && site.read(given) != site.read(example)
+            };
+            kept.pinned
+                .iter()
+                .find(differs)
+                .map(|pinned| format!(": {}", self.describe_pin(pinned)))
+        };
+        self.specialisations().into_iter().find_map(reason).unwrap_or_default()
+    }
+
+    fn compiled(
         &self,
         inputs: &[Given<'_>],
-        allows_margins: bool,
-    ) -> Option<(Arc<Specialisation>, usize)> {
-        let mut entries = lock(&self.cache);
-        let (position, rows) = entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| allows_margins || entry.margins().is_none())
-            .find_map(|(i, entry)| Some((i, entry.rows_of(|port| inputs[port])?)))?;
-        entries[..=position].rotate_right(1);
-        Some((entries[0].clone(), rows))
+        compile: impl FnOnce() -> Result<Specialisation>,
+    ) -> Result<Specialisation> {
+        in_default_float_mode(compile).map_err(|error| match error.kind() {
+            // The model passed inference with its sizes open, so these ones are at fault.
+            ErrorKind::InvalidModel if !inputs.is_empty() => self.refusal(inputs, &error),
+            _ => error,
+        })
+    }
+
+    fn refusal(&self, inputs: &[Given<'_>], cause: &Error) -> Error {
+        error!(InvalidInput, "the model can't take {}: {cause}", self.describe(inputs))
+    }
+
+    fn cached(&self, inputs: &[Given<'_>]) -> Result<Option<(Arc<Specialisation>, usize)>> {
+        let (mut entries, mut measured, mut outcome) =
+            (lock(&self.cache), Measured::default(), Ok(None));
+        for position in 0..entries.len() {
+            match self.rows_in(&entries[position], &|port| inputs[port], &mut measured) {
+                Ok(Some(rows)) => {
+                    entries[..=position].rotate_right(1);
+                    return Ok(Some((entries[0].clone(), rows)));
+                }
+                Ok(None) => {}
+                Err(refusal) => outcome = Err(refusal),
+            }
+        }
+        outcome
     }
 }
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
-use nervure_exec::PortLayout;
-use nervure_graph::{Graph, TensorType};
+use nervure_exec::{Scope, Size};
+use nervure_graph::draft::KeptState;
+use nervure_graph::{Followed, Graph, OpId, TensorType};
 use nervure_kernels::Isa;
 use nervure_tensor::{Result, Tensor, ensure};
 
@@ -46,8 +47,12 @@ impl Settings {
 pub struct Job {
     /// The model's settings.
     pub settings: Settings,
-    /// Each input's type, and its value if that decides a shape. Unset for a model as a whole.
-    pub signature: Option<Vec<(TensorType, Option<Tensor>)>>,
+    /// Unset for a model as a whole.
+    pub signature: Option<Vec<InputSignature>>,
+    /// What gathers the guards on the signature's open sizes.
+    pub scope: Option<Arc<Scope>>,
+    /// The states that stay in place.
+    pub states: Arc<[KeptState]>,
     /// Set when the plan is for tiles of rows.
     pub tile: Option<Tile>,
     /// The user's passes.
@@ -58,17 +63,24 @@ pub struct Job {
     pub is_dry: bool,
 }
 
+/// What is taken for granted of one input.
+#[derive(Clone, Debug)]
+pub struct InputSignature {
+    /// Its type, whose sizes may be open.
+    pub ty: TensorType,
+    /// Its value, if that decides a shape and is fixed.
+    pub value: Option<Tensor>,
+    /// Its elements, if they decide a shape and some are open.
+    pub followed: Option<Followed>,
+}
+
 /// The tile that a plan is for.
 #[derive(Clone, Debug)]
 pub struct Tile {
-    /// Its rows. A tile of none is compiled as one row, without the outputs that have rows.
-    pub rows: usize,
+    /// Its rows, which are at least 1.
+    pub rows: Size,
     /// Whether the graph is for one row, and the plan is to add the axis of rows.
     pub is_lifted: bool,
-    /// How each input divides into rows.
-    pub inputs: Vec<PortLayout>,
-    /// How each output does.
-    pub outputs: Vec<PortLayout>,
 }
 
 impl Job {
@@ -77,10 +89,19 @@ impl Job {
         Self {
             settings,
             signature: None,
+            scope: None,
+            states: Arc::default(),
             tile: None,
             added_passes,
             is_for_saving: false,
             is_dry: false,
+        }
+    }
+
+    /// Names an operator as the source of the latest guards and pins.
+    pub(crate) fn attribute(graph: &Graph, op: OpId) {
+        if let Some(Self { scope: Some(scope), .. }) = graph.world().get_resource() {
+            scope.attribute(|| graph.describe(op));
         }
     }
 

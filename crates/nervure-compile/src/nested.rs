@@ -10,9 +10,7 @@ use nervure_ops::dynamic::Control;
 use nervure_tensor::{DType, ErrorKind, Result, bail, ensure, error};
 
 use crate::compiler::Compiler;
-use crate::foresight::{Foresight, Known, Unforeseen, may_be_ragged};
-use crate::growth::resized_ports;
-use crate::margins::Ragged;
+use crate::foresight::{Known, could_be_a_shape};
 use crate::pipeline::{self, MODEL};
 use crate::{Dispatcher, Job};
 
@@ -28,48 +26,29 @@ pub struct Routine {
     pub declared: [Vec<Declared>; 2],
     /// The operator's inputs that it captures.
     pub captures: Vec<usize>,
-    /// For each output, whether the subgraph itself gives it a size that depends on data.
-    makes_ragged: Vec<bool>,
     dispatcher: OnceLock<Result<Arc<Dispatcher>>>,
 }
 
 impl Routine {
-    /// `given` describes each of its operator's inputs.
+    /// `known` says when each of its operator's inputs is known.
     pub(crate) fn dispatcher(
         &self,
         compiler: &Compiler,
-        control: &Control,
-        given: &[Option<Unforeseen>],
+        known: &[Known],
     ) -> Result<Arc<Dispatcher>> {
         let make = || {
             let mut graph = self.graph.clone()?;
-            let fed = (0..self.declared[0].len()).map(|port| match (control, port) {
-                // After the trip and the condition, a loop feeds back its outputs from the second on.
-                (Control::Loop, 2..) if self.makes_ragged[port - 1] => Some(Unforeseen::Size),
-                (Control::Loop, 2..) => given[port],
-                _ => None,
-            });
-            let marks = fed.chain(self.captures.iter().map(|&position| given[position]));
-            for (input, mark) in graph.main().inputs().to_vec().iter().zip(marks) {
-                match mark {
-                    Some(Unforeseen::Size) => graph.set(input.tensor, Ragged::IntoSubgraph),
-                    Some(Unforeseen::Values) => graph.set(input.tensor, Known::InRun),
-                    None => {}
+            let captured = graph.main().inputs()[self.declared[0].len()..].to_vec();
+            for (input, &position) in captured.iter().zip(&self.captures) {
+                if known[position] == Known::InRun
+                    || graph.get(input.tensor).is_some_and(could_be_a_shape)
+                {
+                    graph.set(input.tensor, known[position]);
                 }
             }
             Dispatcher::inner(graph, compiler).map(Arc::new)
         };
         self.dispatcher.get_or_init(make).clone()
-    }
-
-    /// Whether an output, counted from the last, may have a size that depends on data. `is_swayed`
-    /// says whether an input is [`Unforeseen`].
-    pub(crate) fn gives_ragged(&self, from_last: usize, is_swayed: bool) -> bool {
-        let (Ok(graph), port) = (&self.graph, self.declared[1].len() - 1 - from_last) else {
-            return false;
-        };
-        let is_open = may_be_ragged(graph, graph.main().outputs()[port].tensor);
-        self.makes_ragged[port] || (is_swayed && is_open)
     }
 
     pub(crate) fn made_dispatcher(&self) -> Option<Arc<Dispatcher>> {
@@ -195,13 +174,7 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
         inputs.push(input);
     }
     graph.edit_ports(main, |ports, _| *ports = inputs);
-    let mut resized = Vec::new();
-    if *control == Control::Loop {
-        let initial = (2..body.captures.start).map(|at| outer.node(op).optional(at).cloned());
-        resized = resized_ports(&mut graph, &declared[0], initial.collect());
-    }
-
-    let mut graph = match pipeline::run(&mut graph, MODEL, Some(Job::of(outer).clone())) {
+    let graph = match pipeline::run(&mut graph, MODEL, Some(Job::of(outer).clone())) {
         Err(error)
             if *control == Control::If
                 && matches!(error.kind(), ErrorKind::InvalidModel | ErrorKind::InvalidInput) =>
@@ -212,30 +185,26 @@ fn routine(outer: &Graph, op: OpId, body: &Body, control: &Control) -> Result<Ro
             .map(|()| graph)
             .map_err(|error| error.context(format_args!("in `{}`", body.attribute)))?),
     };
-    let mut makes_ragged = Vec::new();
-    if let Ok(graph) = &mut graph {
-        for port in resized {
-            graph.set(graph.main().inputs()[port].tensor, Ragged::IntoSubgraph);
-        }
-        let foresight = Foresight::new(graph, &graph.order()?);
-        makes_ragged
-            .extend(graph.main().outputs().iter().map(|port| foresight.is_ragged(port.tensor)));
-    }
-    Ok(Routine { graph, declared, captures, makes_ragged, dispatcher: OnceLock::new() })
+    Ok(Routine { graph, declared, captures, dispatcher: OnceLock::new() })
 }
 
-/// Replaces an `If` whose condition is a constant by the branch that it takes, whose operators it
+/// Replaces an `If` whose condition is known by the branch that it takes, whose operators it
 /// gives in order.
 pub fn inline_branch(graph: &mut Graph, op: OpId) -> Result<Option<Vec<OpId>>> {
     let (Some(Control::If), Some(Nested(branches))) = (graph.get(op), graph.get(op).cloned())
     else {
         return Ok(None);
     };
-    let Some(condition) = graph.node(op).value(0) else { return Ok(None) };
     let name = graph.describe(op);
-    let branch = &branches[usize::from(
-        !truth(condition.dtype(), condition.as_bytes()).map_err(|error| error.context(&name))?,
-    )];
+    let holds = match (graph.node(op).value(0), graph.node(op).sizes(0).as_deref()) {
+        (Some(condition), _) => {
+            truth(condition.dtype(), condition.as_bytes()).map_err(|error| error.context(&name))?
+        }
+        (None, Some([condition])) if let Some(holds) = condition.decide() => holds,
+        _ => return Ok(None),
+    };
+    Job::attribute(graph, op);
+    let branch = &branches[usize::from(!holds)];
     let source =
         branch.graph.as_ref().map_err(|error| error.clone().context(&name))?.untyped_copy();
 
@@ -273,4 +242,9 @@ pub fn truth(dtype: DType, bytes: &[u8]) -> Result<bool> {
             bytes.len() / dtype.size()
         ),
     }
+}
+
+/// The shape of a loop's trip number or its condition, which some files declare as a list of one.
+pub fn counter_shape(declared: &Declared) -> &'static [usize] {
+    if declared.dims.as_ref().is_some_and(|dims| dims.len() == 1) { &[1] } else { &[] }
 }

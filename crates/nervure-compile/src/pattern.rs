@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use nervure_exec::PortLayout;
-use nervure_graph::{Dim, Graph, RowAxis, Sizes, TensorId, TensorType};
+use nervure_exec::{PortLayout, Size};
+use nervure_graph::{Dim, Dims, Graph, RowAxis, Sizes, TensorId, TensorType};
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView};
 
-/// What the row count is called in types.
-const ROWS: &str = "rows";
+use crate::symbols::{Part, Site, element};
 
 /// A caller's input.
 #[derive(Clone, Copy, Debug)]
@@ -39,12 +38,17 @@ impl<'a> From<&'a Tensor> for Given<'a> {
     }
 }
 
-/// A port's type in a signature, with the row count left open.
+/// A port's type in a signature. The row count is left open, and other sizes may be.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     dtype: DType,
-    /// The shape when there is one row.
-    shape: Sizes,
+    /// The shape when there is one row, for the inputs that were compiled for or have been resized to.
+    pub(crate) shape: Sizes,
+    /// How each size shows to people, if any is open.
+    shown: Option<Dims>,
+    /// A bit for each axis of an input that is open, and for each element of its value that is.
+    open_axes: u32,
+    open_elements: u32,
     rows: Option<RowAxis>,
     /// Set for an input that decides a shape.
     pub(crate) value: Option<Tensor>,
@@ -67,26 +71,54 @@ impl Pattern {
             shape,
             rows: row_axis.map(|axis| RowAxis { axis, inner: 1 }),
             value,
+            shown: None,
+            open_axes: 0,
+            open_elements: 0,
         })
     }
 
-    /// The pattern of a tensor whose shape is known, but for a row axis that has been proved.
+    /// Leaves a part of an input open.
+    pub(crate) fn open(&mut self, Site { part, .. }: Site, size: &Size) {
+        match part {
+            Part::Element(index) => self.open_elements |= 1 << index,
+            Part::Axis(axis) => {
+                let dims = self.to_type().dims;
+                self.shown.get_or_insert(dims)[axis] = Dim::from(size.clone()).declarable();
+                self.open_axes |= 1 << axis;
+            }
+        }
+    }
+
+    /// The pattern of a tensor whose shape has been inferred.
     pub(crate) fn of_tensor(graph: &Graph, tensor: TensorId) -> Result<Self> {
-        let rows = graph.get::<RowAxis>(tensor).copied();
-        let (dtype, shape) = match graph.get::<TensorType>(tensor).filter(|_| rows.is_some()) {
-            Some(ty) => (ty.dtype, ty.dims.iter().map(Dim::least).collect()),
-            None => graph.known_type(tensor)?,
-        };
-        Ok(Self { dtype, shape, rows, value: None })
+        let (dtype, sizes) = graph.open_type(tensor)?;
+        let dims = Dims::from_iter(sizes.into_iter().map(Dim::from));
+        Ok(Self {
+            dtype,
+            shape: dims.iter().map(Dim::least).collect(),
+            shown: dims
+                .iter()
+                .any(|dim| dim.known().is_none())
+                .then(|| dims.iter().map(Dim::declarable).collect()),
+            rows: graph.get::<RowAxis>(tensor).copied(),
+            value: None,
+            open_axes: 0,
+            open_elements: 0,
+        })
     }
 
-    /// The size of an axis that isn't the rows'.
-    pub(crate) fn size(&self, axis: usize) -> usize {
-        self.shape[axis]
+    /// The input that it was made from, with one row and with no elements unless they decide a shape.
+    pub(crate) fn example(&self) -> Given<'_> {
+        Given {
+            dtype: self.dtype,
+            shape: &self.shape,
+            bytes: self.value.as_ref().map_or(&[], Tensor::as_bytes),
+        }
     }
 
-    pub(crate) fn set_size(&mut self, axis: usize, size: usize) {
-        self.shape[axis] = size;
+    /// The axis along which its rows lie, if it has any.
+    pub fn row_axis(&self) -> Option<usize> {
+        self.rows.map(|rows| rows.axis)
     }
 
     /// The pattern of any number of these, along a new first axis.
@@ -125,12 +157,18 @@ impl Pattern {
         if self.rows.is_some() { bytes.saturating_mul(rows) } else { bytes }
     }
 
-    /// The type, with the row count as a named size.
+    /// The type, with a name for each open size. The row count is called `rows`.
     pub fn to_type(&self) -> TensorType {
+        match &self.shown {
+            Some(dims) => TensorType::new(self.dtype, dims.iter().cloned()),
+            None => self.type_with(&Size::named("rows".into())),
+        }
+    }
+
+    /// The type of the example, with so many rows.
+    pub(crate) fn type_with(&self, count: &Size) -> TensorType {
         let mut ty = TensorType::new(self.dtype, self.shape.iter().copied());
-        self.rows.inspect(|rows| {
-            ty.dims[rows.axis] = Dim::product([&ty.dims[rows.axis], &Dim::named(ROWS)])
-        });
+        self.rows.inspect(|rows| ty.dims[rows.axis] = (count * self.shape[rows.axis]).into());
         ty
     }
 
@@ -138,27 +176,25 @@ impl Pattern {
     #[inline]
     pub(crate) fn admits(&self, given: Given<'_>, rows: &mut Option<usize>) -> bool {
         let row_axis = self.rows.map_or(usize::MAX, |rows| rows.axis);
-        self.admits_with(given, |axis, size, own| {
-            size == if axis == row_axis { *rows.get_or_insert(size) } else { own }
-        })
-    }
-
-    /// Whether an input fits, where `fits` judges each axis by its given size and its own.
-    #[inline]
-    pub(crate) fn admits_with(
-        &self,
-        given: Given<'_>,
-        mut fits: impl FnMut(usize, usize, usize) -> bool,
-    ) -> bool {
+        let fits = |(axis, (&size, &example)): (usize, (&usize, &usize))| match axis == row_axis {
+            true => size == *rows.get_or_insert(size),
+            false => {
+                size == example || (self.open_axes >> axis & 1 == 1 && size as i64 <= Size::MOST)
+            }
+        };
         given.dtype == self.dtype
             && given.shape.len() == self.shape.len()
-            && given
-                .shape
-                .iter()
-                .zip(&self.shape)
-                .enumerate()
-                .all(|(axis, (&size, &own))| fits(axis, size, own))
-            && self.value.as_ref().is_none_or(|value| value.as_bytes() == given.bytes)
+            && given.shape.iter().zip(&self.shape).enumerate().all(fits)
+            && self.value.as_ref().is_none_or(|value| self.admits_value(value, given))
+    }
+
+    fn admits_value(&self, value: &Tensor, given: Given<'_>) -> bool {
+        let fits = |index: usize| match self.open_elements >> index & 1 {
+            0 => element(given, index) == element(value.into(), index),
+            _ => (0..=Size::MOST).contains(&element(given, index)),
+        };
+        value.as_bytes() == given.bytes
+            || (self.open_elements != 0 && (0..self.shape.iter().product()).all(fits))
     }
 
     pub(crate) fn layout(&self) -> PortLayout {
@@ -176,7 +212,7 @@ impl Pattern {
 /// Shows `f32[rows, 8]`, or the value if that is part of the signature.
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.value {
+        match self.value.as_ref().filter(|_| self.open_elements == 0) {
             Some(value) => write!(f, "{value:?}"),
             None => self.to_type().fmt(f),
         }

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Plan;
 use nervure_graph::Graph;
 use nervure_kernels::in_default_float_mode;
 use nervure_tensor::Result;
@@ -33,16 +32,13 @@ pub enum Phase {
     Fold,
     #[doc(hidden)]
     ProveRows,
-    /// For each plan, with every shape known. A pass mustn't change any.
+    /// For each plan, with every shape known. A pass mustn't change any. With one here, each size of
+    /// an input is compiled by itself.
     Fuse,
     #[doc(hidden)]
     Pack,
     #[doc(hidden)]
     Lower,
-    #[doc(hidden)]
-    Stage,
-    #[doc(hidden)]
-    PlanMemory,
     #[doc(hidden)]
     Emit,
 }
@@ -143,7 +139,7 @@ pub const SIGNATURE: &[Pass] = passes![
 /// What is done to find out whether a signature's rows are independent. It fails if they may not be.
 pub const ROWS: &[Pass] = passes![ProveRows: prove_rows,];
 
-/// What is done for each plan. [`take_plan`] gives the result.
+/// What is done for each plan. It leaves that in the graph's world, unless a size gets pinned.
 pub const PLAN: &[Pass] = passes![
     Fuse: fuse_products optional,
     Fuse: fuse_convolutions optional,
@@ -153,8 +149,6 @@ pub const PLAN: &[Pass] = passes![
     Fuse: fuse_attention optional,
     Pack: pack_weights optional,
     Lower: lower,
-    Stage: stage,
-    PlanMemory: plan_memory,
     Emit: emit,
 ];
 
@@ -164,9 +158,4 @@ pub fn run(graph: &mut Graph, passes: &[Pass], job: Option<Job>) -> Result<()> {
     let added = job.as_ref().map(|job| job.added_passes.clone()).unwrap_or_default();
     job.into_iter().for_each(|job| graph.world_mut().insert_resource(job));
     in_default_float_mode(|| schedule::run(graph, passes, optimize, &added))
-}
-
-/// The plan that [`PLAN`] left in a graph's world.
-pub fn take_plan(graph: &mut Graph) -> Option<Plan> {
-    graph.world_mut().remove_resource().map(|Emitted(plan)| plan)
 }

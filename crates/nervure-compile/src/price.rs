@@ -1,14 +1,13 @@
 //! What a run counts as where the count mustn't depend on earlier runs.
 //!
-//! A plan with margins does the work of its capacity, which follows from the sizes that it has met. So
-//! where data decides a size, the price is an estimate from the graph and the run's real sizes.
+//! How a plan with open sizes is cut into tiles and steps follows from the sizes that it has met. So its
+//! price is an estimate from the graph and the run's own sizes.
 
-use nervure_exec::Price;
+use nervure_exec::{Price, Program};
 use nervure_graph::{Constant, Dim, Graph, Id, OpId, Packing, TensorId, TensorType};
 use nervure_tensor::Result;
 
-use crate::margins::Ragged;
-use crate::{Given, Plans};
+use crate::Given;
 
 /// The work for each element of an operator that has no weights.
 const ELEMENT_WORK: u64 = 8;
@@ -17,9 +16,9 @@ const ELEMENT_WORK: u64 = 8;
 const PART_WORK: u64 = 1 << 20;
 
 /// The price of some rows, by the plan for their largest tile, which must be set.
-pub(crate) fn price_of_rows(plans: &Plans, rows: usize) -> Price {
-    let size = plans.program().tiles(rows).sizes().next().unwrap_or(0);
-    let tile = plans.program().plan(size).expect("a run has been started").price();
+pub(crate) fn price_of_rows(program: &Program, rows: usize) -> Price {
+    let size = program.tiles(rows).sizes().next().unwrap_or(0);
+    let tile = program.plan(size).expect("a run has been started").price();
     let [rows, size] = [rows, size].map(|count| count.max(1) as u64);
     Price {
         work: (tile.work.saturating_mul(rows) / size).max(1),
@@ -33,16 +32,21 @@ pub(crate) struct Estimate {
     fixed: u64,
     per_item: u64,
     operators: u64,
-    /// Each input whose size data decides, with the product of its sizes that are known ahead.
+    /// Each input that has an open size, with the product of its sizes that are known ahead.
     ragged: Vec<(usize, u64)>,
 }
 
 impl Estimate {
-    /// There is none if data decides the size of no input.
+    /// There is none if no input has an open size.
     pub fn new(graph: &Graph) -> Result<Option<Self>> {
         let (mut estimate, mut is_ragged) = (Self::default(), vec![false; graph.serial_count()]);
         for (port, input) in graph.main().inputs().iter().enumerate() {
-            if graph.get::<Ragged>(input.tensor).is_some() {
+            if input
+                .declared
+                .dims
+                .as_ref()
+                .is_none_or(|dims| dims.iter().any(|dim| dim.known().is_none()))
+            {
                 let dims = input.declared.dims.as_deref().unwrap_or_default();
                 estimate.ragged.push((port, known_elements(dims)));
                 is_ragged[input.tensor.serial()] = true;
@@ -56,8 +60,7 @@ impl Estimate {
                 graph.inputs(op).iter().flatten().any(|input| is_ragged[input.serial()]);
             for &output in graph.outputs(op).iter().flatten() {
                 let ty = graph.get::<TensorType>(output);
-                is_ragged[output.serial()] =
-                    has_items && ty.is_none_or(|ty| ty.dims.contains(&Dim::Unknown));
+                is_ragged[output.serial()] = has_items && ty.is_none_or(|ty| ty.sizes().is_none());
             }
             let total = if has_items { &mut estimate.per_item } else { &mut estimate.fixed };
             *total = total.saturating_add(work_of(graph, op));

@@ -6,14 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use nervure_graph::{Constant, Evaluator, Graph, Id, OpId, TensorId, Terminal};
+use nervure_graph::{Constant, Evaluator, Followed, Graph, Id, OpId, TensorId, Terminal};
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{Result, Tensor, error};
 
 use crate::Dispatcher;
 use crate::blueprint::{Blueprint, Segment, SegmentInput};
 use crate::compiler::Compiler;
-use crate::foresight::{Foresight, Unforeseen};
+use crate::foresight::{Foresight, Known};
 use crate::nested::{Nested, Routine};
 
 /// Actions in order.
@@ -43,25 +43,17 @@ pub enum Task {
     /// Run a segment.
     Run(Arc<Dispatcher>),
     /// Run one operator.
-    Evaluate(Unplanned),
+    Evaluate(Evaluator),
     /// Run an operator's subgraphs.
     Control(Control, Box<Subgraphs>),
-}
-
-/// The operator of a [`Task::Evaluate`].
-pub struct Unplanned {
-    /// What computes it.
-    pub evaluator: Evaluator,
-    /// As [`nervure_graph::Operator::computes_in_f32`].
-    pub computes_in_f32: bool,
 }
 
 /// The subgraphs of a [`Task::Control`].
 pub struct Subgraphs {
     nested: Nested,
     compiler: Compiler,
-    /// For each of the operator's inputs.
-    given: Vec<Option<Unforeseen>>,
+    /// When each of the operator's inputs is known.
+    known: Vec<Known>,
 }
 
 impl Subgraphs {
@@ -71,8 +63,13 @@ impl Subgraphs {
     }
 
     /// The dispatcher of one of them, which is made when a run first reaches it.
-    pub fn dispatcher(&self, control: &Control, number: usize) -> Result<Arc<Dispatcher>> {
-        self.get(number).dispatcher(&self.compiler, control, &self.given)
+    pub fn dispatcher(&self, number: usize) -> Result<Arc<Dispatcher>> {
+        self.get(number).dispatcher(&self.compiler, &self.known)
+    }
+
+    /// Whether the operator's input at `position` is given, and follows from more than sizes.
+    pub fn is_data(&self, position: usize) -> bool {
+        self.known.get(position).is_some_and(|known| *known != Known::FromShapes)
     }
 }
 
@@ -105,7 +102,9 @@ impl Script {
         let foresight = Foresight::new(graph, &order);
         let deciders = foresight.shape_deciders(&order);
         let is_open = |input: &&Terminal| {
-            deciders[input.tensor.serial()] && graph.get::<Constant>(input.tensor).is_none()
+            deciders[input.tensor.serial()]
+                && graph.get::<Constant>(input.tensor).is_none()
+                && graph.get::<Followed>(input.tensor).is_none()
         };
         let reader = graph
             .main()
@@ -122,7 +121,7 @@ impl Script {
         let inputs = graph.main().inputs().iter().enumerate();
         let sources = inputs.map(|(port, input)| (input.tensor, Source::Input(port))).collect();
         let mut writer = Writer { graph, foresight, compiler, sources, actions: Vec::new() };
-        for ((_, is_between_plans, _), ops) in writer.rounds(order) {
+        for ((_, is_between_plans), ops) in writer.rounds(order) {
             match is_between_plans {
                 true => ops.into_iter().try_for_each(|op| writer.operator(op))?,
                 false => writer.segment(&ops)?,
@@ -159,14 +158,12 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Puts each operator in the first round that has what it needs. A round is its segments,
-    /// and then the operators that run between plans. A plan has one count of rows, so the readers
-    /// of different ragged tensors get segments of their own.
-    fn rounds(&self, order: &[OpId]) -> BTreeMap<(usize, bool, usize), Vec<OpId>> {
+    /// Puts each operator in the first round that has what it needs. A round is one segment,
+    /// and then the operators that run between plans.
+    fn rounds(&self, order: &[OpId]) -> BTreeMap<(usize, bool), Vec<OpId>> {
         let (graph, mut rounds) = (self.graph, BTreeMap::<_, Vec<_>>::new());
         let mut ready_in = vec![0; graph.serial_count()];
-        let mut sized_by = vec![0; graph.serial_count()];
-        for (number, &op) in (1..).zip(order) {
+        for &op in order {
             let is_between = self.foresight.is_between_plans(op);
             let is_planned = |&shape: &TensorId| {
                 graph
@@ -179,17 +176,10 @@ impl Writer<'_> {
             let inputs = graph.inputs(op).iter().flatten().map(|input| ready_in[input.serial()]);
             let round =
                 inputs.chain(shapes.map(|shape| ready_in[shape.serial()] + 1)).max().unwrap_or(0);
-            let sizers = graph.inputs(op).iter().flatten().map(|input| sized_by[input.serial()]);
-            let sizer = sizers.max().unwrap_or(0);
             for &output in graph.outputs(op).iter().flatten() {
                 ready_in[output.serial()] = round + usize::from(is_between);
-                let is_source = is_between && self.foresight.is_ragged(output);
-                sized_by[output.serial()] = if is_source { number } else { sizer };
             }
-            rounds
-                .entry((round, is_between, if is_between { 0 } else { sizer }))
-                .or_default()
-                .push(op);
+            rounds.entry((round, is_between)).or_default().push(op);
         }
         rounds
     }
@@ -228,17 +218,24 @@ impl Writer<'_> {
         let (graph, origin) = (self.graph, self.graph.describe(op));
         let task = match (graph.get::<Control>(op), graph.get::<Nested>(op).cloned()) {
             (Some(control), Some(nested)) => {
-                let given = graph.inputs(op).iter().map(|&own| self.foresight.unforeseen(own?));
-                let (compiler, given) = (self.compiler.clone(), given.collect());
-                Task::Control(control.clone(), Box::new(Subgraphs { nested, compiler, given }))
+                let known = graph
+                    .inputs(op)
+                    .iter()
+                    .map(|input| input.map_or(Known::FromShapes, |input| self.foresight.of(input)));
+                Task::Control(
+                    control.clone(),
+                    Box::new(Subgraphs {
+                        nested,
+                        compiler: self.compiler.clone(),
+                        known: known.collect(),
+                    }),
+                )
             }
-            _ => {
-                let (operator, lack) = (graph.operator(op), || {
-                    error!(Unsupported, "{origin} can't run between plans")
-                });
-                let evaluator = operator.evaluator(&graph.node(op)).ok_or_else(lack)?;
-                Task::Evaluate(Unplanned { evaluator, computes_in_f32: operator.computes_in_f32() })
-            }
+            _ => Task::Evaluate(
+                graph
+                    .evaluator(op)
+                    .ok_or_else(|| error!(Unsupported, "{origin} can't run between plans"))?,
+            ),
         };
         self.push(task, graph.inputs(op), graph.outputs(op), Some(origin))
     }
@@ -261,11 +258,8 @@ impl Writer<'_> {
             .filter(leaves)
             .collect();
 
-        let described = |&tensor: &TensorId| SegmentInput {
-            tensor,
-            known: self.foresight.of(tensor),
-            is_ragged: self.foresight.is_ragged(tensor),
-        };
+        let described =
+            |&tensor: &TensorId| SegmentInput { tensor, known: self.foresight.of(tensor) };
         let segment = Segment {
             ops: ops.to_vec(),
             inputs: inputs.iter().map(described).collect(),

@@ -29,25 +29,39 @@ const TILE_COLUMNS: usize = 64;
 pub struct Grid {
     pub(crate) size: [usize; 2],
     cell: [usize; 2],
+    /// No smaller step of its kind has more cells than this.
+    most_cells: usize,
 }
 
 impl Grid {
     /// Cells of whole rows, for a step that takes `work` in all.
     pub fn of_rows(size @ [height, width]: [usize; 2], work: usize) -> Self {
-        let rows = height.div_ceil(Self::pieces(work.saturating_mul(FINER)));
+        let pieces = Self::pieces(work.saturating_mul(FINER));
+        let rows = height.div_ceil(pieces);
         // Cells of a flat list start on whole cache lines.
-        Self::of_bands(size, if width <= 8 { rows.next_multiple_of(64) } else { rows })
+        Self {
+            most_cells: pieces,
+            ..Self::of_bands(size, if width <= 8 { rows.next_multiple_of(64) } else { rows })
+        }
     }
 
     /// Cells of at least `rows` whole rows.
     pub fn of_bands(size @ [height, width]: [usize; 2], rows: usize) -> Self {
-        Self { size, cell: [rows.max(height.div_ceil(MOST_CELLS)).max(1), width.max(1)] }
+        let cell = [rows.max(height.div_ceil(MOST_CELLS)).max(1), width.max(1)];
+        Self { size, cell, most_cells: height.div_ceil(cell[0]) }
+    }
+
+    /// The same, where smaller steps of its kind may have up to `most_cells`.
+    #[must_use]
+    pub fn among(self, most_cells: usize) -> Self {
+        Self { most_cells, ..self }
     }
 
     /// Cells of a product, each of whose results sums `depth` terms.
     pub fn of_product(size @ [height, width]: [usize; 2], depth: usize) -> Self {
         let results = height.max(SLOWEST_ROWS).saturating_mul(width);
-        let share = results.div_ceil(Self::pieces(results.saturating_mul(depth)));
+        let pieces = Self::pieces(results.saturating_mul(depth));
+        let share = results.div_ceil(pieces);
         let columns = match share / height.clamp(SLOWEST_ROWS, FEWEST_ROWS) {
             fitting if fitting >= width => width.max(1),
             fitting => (fitting / TILE_COLUMNS * TILE_COLUMNS).max(TILE_COLUMNS / 2),
@@ -55,7 +69,9 @@ impl Grid {
         // In a deep product, that many rows would put off the next pause.
         let fewest = (share / columns * 3 / 2).clamp(2 * TILE_ROWS, FEWEST_ROWS);
         let bands = (height / (share / columns).max(fewest)).max(1);
-        Self { size, cell: [height.div_ceil(bands).max(1).next_multiple_of(TILE_ROWS), columns] }
+        let cell = [height.div_ceil(bands).max(1).next_multiple_of(TILE_ROWS), columns];
+        // Rounding can double the cells along each axis.
+        Self { size, cell, most_cells: 4 * pieces }
     }
 
     /// Into how many pieces that much work should be cut.
@@ -66,6 +82,10 @@ impl Grid {
     /// The number of cells.
     pub fn count(&self) -> usize {
         (self.bands() * self.size[1].div_ceil(self.cell[1])).max(1)
+    }
+
+    pub(crate) fn most_cells(&self) -> usize {
+        self.most_cells.max(self.count())
     }
 
     /// The rows and columns of a cell. Those that share columns, and so weights, follow each other.

@@ -3,14 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ops::Range;
 
 use bytemuck::Pod;
 use nervure_kernels::Block;
 use nervure_kernels::random::Key;
 use nervure_tensor::Result;
 
-use crate::{Live, Operand, Place, Randomness, Step};
+use crate::{Operand, Place, Randomness, Step};
 
 /// An address that may cross threads. Whoever makes one answers for how it is used.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +27,6 @@ pub(crate) struct Frame<'a> {
     pub outputs: &'a [Address],
     pub first_row: usize,
     pub randomness: &'a Randomness,
-    pub lengths: &'a [usize],
 }
 
 impl Frame<'_> {
@@ -43,7 +41,7 @@ impl Frame<'_> {
         let cell = cell.filter(|_| step.cells() > 1);
         (0..step.repeats)
             .try_for_each(|repeat| {
-                (step.kernel)(&Io { frame: self, step, cell, repeat, taken: Cell::new(0) })
+                step.kernel.run(&Io { frame: self, step, cell, repeat, taken: Cell::new(0) })
             })
             .map_err(|error| error.context(&step.origin))
     }
@@ -57,35 +55,6 @@ impl Frame<'_> {
             Place::Constant(tensor) => tensor.as_bytes().as_ptr().cast_mut(),
         };
         block.wrapping_add(operand.bytes.start + repeat * operand.stride)
-    }
-}
-
-impl Step {
-    /// Runs a step that reads only constants, whose outputs are the whole of ports 0, 1 and so on.
-    ///
-    /// # Panics
-    ///
-    /// If it has other operands, or repeats.
-    pub fn run_alone(&self, outputs: &mut [&mut [u8]]) -> Result<()> {
-        let is_constant = |Operand { place, bytes, .. }: &Operand| matches!(place, Place::Constant(value) if value.as_bytes().get(bytes.clone()).is_some());
-        let is_port = |(port, Operand { place, bytes, .. }): (usize, &Operand)| {
-            matches!(place, Place::Output(own) if *own == port)
-                && *bytes == (0..outputs[port].len())
-        };
-        assert!(
-            self.inputs.iter().all(is_constant) && self.outputs.iter().enumerate().all(is_port)
-        );
-        assert!(self.repeats == 1 && outputs.len() <= Io::MAX_OUTPUTS);
-        let frame = Frame {
-            arena: Address(std::ptr::null_mut()),
-            inputs: &[],
-            outputs: &Vec::from_iter(outputs.iter_mut().map(|bytes| Address(bytes.as_mut_ptr()))),
-            first_row: 0,
-            randomness: &Randomness::default(),
-            lengths: &[],
-        };
-        // SAFETY: every operand was just checked, and the outputs are borrowed exclusively.
-        nervure_kernels::in_default_float_mode(|| unsafe { frame.run(self, None) })
     }
 }
 
@@ -109,7 +78,7 @@ impl<'a> Io<'a> {
         if operand.bytes.is_empty() {
             return bytemuck::cast_slice::<u64, _>(&[]);
         }
-        // SAFETY: `Plan::new` checked that it is in bounds and that this stage doesn't write it.
+        // SAFETY: `Plan::check` saw that it is in bounds and that this stage doesn't write it.
         let bytes = unsafe {
             std::slice::from_raw_parts(
                 self.frame.address(operand, self.repeat),
@@ -135,7 +104,7 @@ impl<'a> Io<'a> {
         if len == 0 {
             return bytemuck::cast_slice_mut::<u64, _>(&mut []);
         }
-        // SAFETY: `Plan::new` checked that it is in bounds and writable, and that no other step in
+        // SAFETY: `Plan::check` saw that it is in bounds and writable, and that no other step in
         // this stage touches it. Each cell has its own share, which is handed out once.
         bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(start, len) })
     }
@@ -148,12 +117,7 @@ impl<'a> Io<'a> {
         let (start, [height, width]) = (start.cast::<T>(), grid.size);
         let bytes = height.checked_mul(width).and_then(|len| len.checked_mul(size_of::<T>()));
         assert!(start.is_aligned() && bytes == Some(len));
-        let mut ranges = self.cell.map_or([0..height, 0..width], |cell| grid.cell(cell));
-        if let Some(Live { length, capacity }) = self.step.live {
-            let needed = (height as u128 * self.length(length) as u128).div_ceil(capacity as u128);
-            let Range { start, end } = ranges[0];
-            ranges[0].end = (needed as usize).clamp(start, end);
-        }
+        let ranges = self.cell.map_or([0..height, 0..width], |cell| grid.cell(cell));
         // SAFETY: as for `output`, and cells don't overlap.
         unsafe { Block::from_raw(start, grid.size, ranges) }
     }
@@ -164,13 +128,6 @@ impl<'a> Io<'a> {
         let taken = self.taken.replace(self.taken.get() | 1 << position);
         assert!(taken & 1 << position == 0, "a kernel took an output twice");
         (self.frame.address(operand, self.repeat), operand.bytes.len())
-    }
-
-    /// One of the run's sizes that depend on data.
-    #[doc(hidden)]
-    #[inline]
-    pub fn length(&self, position: usize) -> usize {
-        self.frame.lengths[position]
     }
 
     /// The random sequence of an operator for one row of this tile.

@@ -165,7 +165,7 @@ impl Lane {
         (program, plan): (&Program, &Plan),
         bound: &Bound<'_>,
         window: Window,
-        Context { randomness, lengths, .. }: Context<'a>,
+        Context { randomness, .. }: Context<'a>,
     ) -> Frame<'a> {
         self.inputs.point(&program.inputs, bound.inputs, window, false);
         self.outputs.point(&program.outputs, bound.outputs, window, true);
@@ -179,7 +179,6 @@ impl Lane {
             outputs: &self.outputs.addresses,
             first_row: window.first,
             randomness,
-            lengths,
         }
     }
 

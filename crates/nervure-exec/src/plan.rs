@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use nervure_tensor::{Escaped, Result, ensure, join};
 
-use crate::{Io, Operand, Place, Step};
+use crate::open_plan::Resizing;
+use crate::{Io, Operand, Place, PortLayout, Step};
 
 /// The work, in multiply-adds, that makes waking another thread pay.
 pub(crate) const WORTH_A_THREAD: u64 = 1_500_000;
@@ -28,17 +29,18 @@ pub(crate) struct Part {
     pub spreads_until: Option<usize>,
 }
 
-/// Steps in stages. The steps of a stage don't depend on each other.
+/// Steps in stages, at some sizes. The steps of a stage don't depend on each other.
 pub struct Plan {
     pub(crate) steps: Vec<Step>,
     pub(crate) parts: Vec<Part>,
     stages: Vec<Range<usize>>,
-    arena_bytes: usize,
-    pub(crate) input_bytes: Vec<usize>,
-    pub(crate) output_bytes: Vec<usize>,
+    pub(crate) arena_bytes: usize,
     work: u64,
     /// The price of another plan for the same run, which it goes by.
-    reference: Option<Price>,
+    pub(crate) reference: Option<Price>,
+    pub(crate) resizing: Resizing,
+    /// Room for [`Self::check`] to work in.
+    touches: Vec<Touch>,
 }
 
 /// The work of a run, and the parts between which it can pause.
@@ -61,50 +63,55 @@ impl Price {
     }
 }
 
+/// Some bytes of a block of memory that a step reads or writes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Touch {
+    /// The block, and the byte in it.
+    start: (usize, usize),
+    end: (usize, usize),
+    writes: bool,
+    step: usize,
+}
+
 impl Plan {
-    /// Assembles a plan, and checks what the executor's safety rests on: that every operand is in
-    /// bounds, and that nothing in a stage touches bytes that the stage writes elsewhere.
-    pub fn new(
-        stages: Vec<Vec<Step>>,
-        arena_bytes: usize,
-        input_bytes: Vec<usize>,
-        output_bytes: Vec<usize>,
-    ) -> Result<Self> {
-        let mut plan = Self {
-            steps: Vec::new(),
-            parts: Vec::new(),
-            stages: Vec::new(),
-            arena_bytes,
-            input_bytes,
-            output_bytes,
-            work: 0,
-            reference: None,
-        };
+    /// A plan that must be scheduled and checked before it runs.
+    pub(crate) fn unchecked(steps: Vec<Step>, stages: Vec<Range<usize>>) -> Self {
+        let (parts, resizing, touches) = Default::default();
+        Self { steps, parts, stages, arena_bytes: 0, work: 0, reference: None, resizing, touches }
+    }
+
+    /// Cuts the steps into parts, and finds the stages that are worth sharing among threads.
+    pub(crate) fn schedule(&mut self, is_open: bool) {
+        self.parts.clear();
+        self.work = 0;
+        if is_open {
+            self.parts.reserve(
+                self.steps.iter().map(|step| step.grid.map_or(1, |grid| grid.most_cells())).sum(),
+            );
+        }
         // The parts that threads could go through together so far, and the work that they could share.
         let (mut team, mut shared) = (0..0, 0);
-        for stage in stages.into_iter().filter(|stage| !stage.is_empty()) {
-            plan.check(&stage).map_err(|error| error.context("internal error"))?;
-            let (first, spare) = (plan.parts.len(), plan.push(stage));
+        for stage in 0..self.stages.len() {
+            let (first, spare) = (self.parts.len(), self.push(self.stages[stage].clone()));
             if spare < WORTH_SHARING {
                 continue;
             }
-            if team.is_empty() || plan.work_of(team.end..first) > WORTH_WAITING {
-                plan.spread(team, shared);
+            if team.is_empty() || self.work_of(team.end..first) > WORTH_WAITING {
+                self.spread(team, shared);
                 (team, shared) = (first..first, 0);
             }
-            (team.end, shared) = (plan.parts.len(), shared.saturating_add(spare));
+            (team.end, shared) = (self.parts.len(), shared.saturating_add(spare));
         }
-        plan.spread(team, shared);
-        Ok(plan)
+        self.spread(team, shared);
     }
 
-    /// Adds a stage, and gives its work beyond that of its largest part.
-    fn push(&mut self, stage: Vec<Step>) -> u64 {
-        let (first_step, waits_for, work_before) = (self.steps.len(), self.parts.len(), self.work);
-        let mut largest = 0;
-        for (step, own) in (first_step..).zip(&stage) {
-            let work = (own.work / own.cells() as u64).max(1);
-            for cell in 0..own.cells() {
+    /// Adds a stage's parts, and gives its work beyond that of the largest.
+    fn push(&mut self, stage: Range<usize>) -> u64 {
+        let (waits_for, work_before, mut largest) = (self.parts.len(), self.work, 0);
+        for step in stage {
+            let cells = self.steps[step].cells();
+            let work = (self.steps[step].work / cells.max(1) as u64).max(1);
+            for cell in 0..cells {
                 self.parts.push(Part {
                     step,
                     cell,
@@ -116,8 +123,6 @@ impl Plan {
             }
             largest = largest.max(work);
         }
-        self.steps.extend(stage);
-        self.stages.push(first_step..self.steps.len());
         (self.work - work_before).saturating_sub(largest)
     }
 
@@ -133,46 +138,76 @@ impl Plan {
         before(parts.end) - before(parts.start)
     }
 
-    fn check(&self, stage: &[Step]) -> Result<()> {
-        let mut accesses = Vec::new();
-        for step in stage {
-            ensure!(
-                step.outputs.len() <= Io::MAX_OUTPUTS,
-                Limit,
-                "`{}` has too many outputs",
-                step.label
+    /// Checks what the executor's safety rests on: that every operand is in bounds, and that nothing
+    /// in a stage touches bytes that the stage writes elsewhere. The ports are for `rows` rows.
+    pub(crate) fn check(
+        &mut self,
+        [inputs, outputs]: [&[PortLayout]; 2],
+        rows: usize,
+    ) -> Result<()> {
+        let Self { steps, stages, touches, arena_bytes, .. } = self;
+        for stage in &*stages {
+            touches.clear();
+            touches.reserve(
+                steps[stage.clone()]
+                    .iter()
+                    .map(|step| step.inputs.len() + step.outputs.len())
+                    .sum(),
             );
-            let reads = step.inputs.iter().map(|operand| (operand, false));
-            for (Operand { place, bytes, stride }, writes) in
-                reads.chain(step.outputs.iter().map(|o| (o, true)))
+            for (number, step) in
+                stage.clone().zip(&steps[stage.clone()]).filter(|(_, step)| step.repeats > 0)
             {
-                let (writable, size) = match place {
-                    Place::Arena => (Some(0), Some(self.arena_bytes)),
-                    Place::Output(port) => (Some(port + 1), self.output_bytes.get(*port).copied()),
-                    Place::Input(port) => (None, self.input_bytes.get(*port).copied()),
-                    Place::Constant(tensor) => (None, Some(tensor.as_bytes().len())),
-                };
-                let end =
-                    stride.saturating_mul(step.repeats.saturating_sub(1)).saturating_add(bytes.end);
-                let fits = bytes.start <= bytes.end && size.is_some_and(|size| end <= size);
                 ensure!(
-                    fits && (writable.is_some() || !writes),
-                    InvalidModel,
-                    "`{}` is out of bounds",
+                    step.outputs.len() <= Io::MAX_OUTPUTS,
+                    Limit,
+                    "`{}` has too many outputs",
                     step.label
                 );
-                if let Some(block) = writable.filter(|_| !bytes.is_empty()) {
-                    accesses.push(((block, bytes.start), (block, end), writes, &step.label));
+                let reads = step.inputs.iter().map(|operand| (operand, false));
+                for (Operand { place, bytes, stride }, writes) in
+                    reads.chain(step.outputs.iter().map(|operand| (operand, true)))
+                {
+                    let (writable, size) = match place {
+                        Place::Arena => (Some(0), Some(*arena_bytes)),
+                        Place::Output(port) => {
+                            (Some(port + 1), outputs.get(*port).map(|port| port.bytes(rows)))
+                        }
+                        Place::Input(port) => {
+                            (None, inputs.get(*port).map(|port| port.bytes(rows)))
+                        }
+                        Place::Constant(tensor) => (None, Some(tensor.as_bytes().len())),
+                    };
+                    let end = stride.saturating_mul(step.repeats - 1).saturating_add(bytes.end);
+                    let fits = bytes.start <= bytes.end && size.is_some_and(|size| end <= size);
+                    ensure!(
+                        fits && (writable.is_some() || !writes),
+                        InvalidModel,
+                        "`{}` is out of bounds",
+                        step.label
+                    );
+                    if let Some(block) = writable.filter(|_| !bytes.is_empty()) {
+                        touches.push(Touch {
+                            start: (block, bytes.start),
+                            end: (block, end),
+                            writes,
+                            step: number,
+                        });
+                    }
                 }
             }
-        }
-        accesses.sort_unstable_by_key(|access| access.0);
-        let (mut touched_until, mut written_until) = ((0, 0), (0, 0));
-        for (start, end, writes, label) in accesses {
-            let free_from = if writes { touched_until } else { written_until };
-            ensure!(free_from <= start, InvalidModel, "`{label}` overlaps a live buffer");
-            touched_until = touched_until.max(end);
-            written_until = if writes { end } else { written_until };
+            touches.sort_unstable();
+            let (mut touched_until, mut written_until) = ((0, 0), (0, 0));
+            for &Touch { start, end, writes, step } in &*touches {
+                let free_from = if writes { touched_until } else { written_until };
+                ensure!(
+                    free_from <= start,
+                    InvalidModel,
+                    "`{}` overlaps a live buffer",
+                    steps[step].label
+                );
+                touched_until = touched_until.max(end);
+                written_until = if writes { end } else { written_until };
+            }
         }
         Ok(())
     }
@@ -192,11 +227,6 @@ impl Plan {
         self.reference.unwrap_or(Price { work: self.work, parts: self.parts.len() as u64 })
     }
 
-    /// Has it count as another plan for the same run does.
-    pub fn price_as(&mut self, reference: &Self) {
-        self.reference = Some(reference.price());
-    }
-
     /// Roughly its cost, in multiply-adds.
     pub fn work(&self) -> u64 {
         self.work
@@ -209,7 +239,9 @@ impl fmt::Display for Plan {
         writeln!(f, "arena: {} bytes", self.arena_bytes)?;
         for (number, stage) in self.stages().enumerate() {
             writeln!(f, "stage {number}")?;
-            for Step { inputs, outputs, label, origin, .. } in stage {
+            for Step { inputs, outputs, label, origin, .. } in
+                stage.iter().filter(|step| step.repeats > 0)
+            {
                 writeln!(
                     f,
                     "  {} = {label} ({})  # {}",
@@ -229,12 +261,26 @@ mod tests {
 
     fn step(reads: Range<usize>, writes: Range<usize>) -> Step {
         let arena = |bytes| vec![Operand { place: Place::Arena, bytes, stride: 0 }];
-        let (inputs, outputs) = (arena(reads), arena(writes));
-        Step { inputs, outputs, ..Step::new("s".into(), "".into(), 0, Box::new(|_| Ok(()))) }
+        Step {
+            kernel: crate::kernel(|_, _| Ok(((), crate::Needs::whole(0))), |(), _| Ok(())),
+            inputs: arena(reads),
+            outputs: arena(writes),
+            label: "s".into(),
+            origin: "".into(),
+            work: 0,
+            multiply_adds: 0,
+            grid: None,
+            repeats: 1,
+        }
     }
 
     fn accepts(stages: Vec<Vec<Step>>) -> bool {
-        Plan::new(stages, 16, vec![], vec![]).is_ok()
+        let mut plan = Plan { arena_bytes: 16, ..Plan::unchecked(Vec::new(), Vec::new()) };
+        for stage in stages {
+            plan.stages.push(plan.steps.len()..plan.steps.len() + stage.len());
+            plan.steps.extend(stage);
+        }
+        plan.check([&[], &[]], 1).is_ok()
     }
 
     #[test]

@@ -3,8 +3,11 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use crate::Plan;
+use nervure_tensor::Result;
+
+use crate::open_plan::Target;
 use crate::plan::WORTH_A_THREAD;
+use crate::{OpenPlan, Plan};
 
 /// How an input or output divides into rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,16 +44,23 @@ pub struct Program {
     pub(crate) inputs: Vec<PortLayout>,
     pub(crate) outputs: Vec<PortLayout>,
     largest_tile: usize,
-    plans: [OnceLock<Plan>; Self::MAX_TILE.ilog2() as usize + 2],
+    /// Each has been checked against the ports.
+    plans: [OnceLock<Plan>; Self::RUNGS],
+    /// Plans for other sizes, whose memory resizing reuses.
+    stale: Vec<Option<Plan>>,
 }
 
 impl Program {
     /// The most rows in a tile.
     pub const MAX_TILE: usize = 4096;
 
+    /// How many sizes of tile there are.
+    pub const RUNGS: usize = Self::MAX_TILE.ilog2() as usize + 2;
+
     /// A program with no plans yet, whose tiles have at most `largest_tile` rows.
     pub fn new(inputs: Vec<PortLayout>, outputs: Vec<PortLayout>, largest_tile: usize) -> Self {
-        let mut program = Self { inputs, outputs, largest_tile: 1, plans: Default::default() };
+        let mut program =
+            Self { inputs, outputs, largest_tile: 1, plans: Default::default(), stale: Vec::new() };
         program.set_largest_tile(largest_tile);
         program
     }
@@ -58,6 +68,11 @@ impl Program {
     /// Changes the most rows that its tiles have.
     pub fn set_largest_tile(&mut self, rows: usize) {
         self.largest_tile = 1 << rows.clamp(1, Self::MAX_TILE).ilog2();
+    }
+
+    /// The most rows that its tiles have.
+    pub fn largest_tile(&self) -> usize {
+        self.largest_tile
     }
 
     /// The layout of each input.
@@ -83,18 +98,53 @@ impl Program {
         self.plans[rung(size)].get()
     }
 
-    /// Sets the plan for tiles of `size` rows, unless it is set already.
-    ///
-    /// # Panics
-    ///
-    /// If the plan's ports aren't those of such a tile.
-    pub fn set_plan(&self, size: usize, plan: Plan) {
-        assert!(size == 0 || size.is_power_of_two());
-        let fits = |ports: &[PortLayout], bytes: &[usize]| {
-            ports.iter().map(|port| port.bytes(size)).eq(bytes.iter().copied())
-        };
-        assert!(fits(&self.inputs, &plan.input_bytes) && fits(&self.outputs, &plan.output_bytes));
+    /// Sets the plan for tiles of `size` rows, unless it is set already. It is never resized.
+    pub fn set_plan(&self, size: usize, open: &OpenPlan, symbols: &[i64]) -> Result<()> {
+        let mut plan = self.resized(open.blank(), size, open, symbols, false)?;
+        plan.resizing = Default::default();
         self.plans[rung(size)].get_or_init(|| plan);
+        Ok(())
+    }
+
+    /// Gives the ports new layouts, which leaves no plan set.
+    pub fn resize_ports(
+        &mut self,
+        inputs: impl Iterator<Item = PortLayout>,
+        outputs: impl Iterator<Item = PortLayout>,
+    ) {
+        self.stale.resize_with(Self::RUNGS, || None);
+        for (plan, stale) in self.plans.iter_mut().zip(&mut self.stale) {
+            if plan.get().is_some() {
+                *stale = plan.take();
+            }
+        }
+        self.inputs.clear();
+        self.inputs.extend(inputs);
+        self.outputs.clear();
+        self.outputs.extend(outputs);
+    }
+
+    /// Sets the plan for tiles of `size` rows by resizing the last one, which `open` also gave.
+    pub fn resize_plan(&mut self, size: usize, open: &OpenPlan, symbols: &[i64]) -> Result<()> {
+        let plan =
+            self.stale.get_mut(rung(size)).and_then(Option::take).unwrap_or_else(|| open.blank());
+        self.plans[rung(size)] = self.resized(plan, size, open, symbols, true)?.into();
+        Ok(())
+    }
+
+    fn resized(
+        &self,
+        mut plan: Plan,
+        size: usize,
+        open: &OpenPlan,
+        symbols: &[i64],
+        is_open: bool,
+    ) -> Result<Plan> {
+        assert!(size == 0 || size.is_power_of_two());
+        let target = Target { symbols, has_no_rows: size == 0, is_open };
+        nervure_kernels::in_default_float_mode(|| open.resize(&mut plan, target))?;
+        let checked = plan.check([&self.inputs, &self.outputs], size);
+        checked.map(|()| plan).map_err(|error| error.context("internal error"))
     }
 
     /// Cuts `rows` into the largest tiles, for one thread.
@@ -118,8 +168,9 @@ impl Program {
     }
 }
 
+/// The position of a size of tile among all of them.
 #[inline]
-fn rung(size: usize) -> usize {
+pub fn rung(size: usize) -> usize {
     (usize::BITS - size.leading_zeros()) as usize
 }
 

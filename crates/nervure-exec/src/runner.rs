@@ -20,8 +20,6 @@ pub struct Context<'a> {
     pub program: &'a Program,
     /// The seed and streams.
     pub randomness: &'a Randomness,
-    /// The sizes that depend on data, if the plan has margins.
-    pub lengths: &'a [usize],
     /// The threads to use besides the caller's.
     pub parallel: Option<&'a dyn Parallel>,
     /// What happens between its parts.

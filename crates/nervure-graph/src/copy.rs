@@ -6,8 +6,8 @@ use crate::components::Owner;
 use crate::graph::Catalogue;
 use crate::operator::Kind;
 use crate::{
-    Bodies, Constant, Extents, FileIndex, Followed, Graph, Hint, Id, Listing, Notes, Origin,
-    Overridable, Quantisation, Recipe, RowAxis, Salt, Storage, Surmised, TensorType,
+    Bodies, Constant, FileIndex, Followed, Graph, Hint, Id, Listing, Notes, Origin, Overridable,
+    Quantisation, Recipe, RowAxis, Salt, Storage, Surmised, TensorType,
 };
 
 impl Graph {
@@ -32,7 +32,6 @@ impl Graph {
     pub(crate) fn carry_facts(&self, id: impl Id, target: &mut EntityWorldMut<'_>, is_whole: bool) {
         let source = self.world.entity(id.entity());
         carry::<RowAxis>(source, target);
-        carry::<Extents>(source, target);
         if is_whole {
             carry::<TensorType>(source, target);
             carry::<Followed>(source, target);

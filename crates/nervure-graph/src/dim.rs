@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use nervure_exec::Size;
 use smallvec::SmallVec;
 
 /// The size of each axis.
@@ -24,6 +25,9 @@ pub enum Dim {
     },
     /// Any size.
     Unknown,
+    /// A size that follows from those of the inputs. Only rules meet it, while a plan is compiled.
+    #[doc(hidden)]
+    Open(Size),
 }
 
 impl Dim {
@@ -40,79 +44,111 @@ impl Dim {
         }
     }
 
-    /// The size if every open one were 1.
+    /// The size if every open one were 1, or for the inputs that are being compiled for.
     #[doc(hidden)]
     pub fn least(&self) -> usize {
         match *self {
             Self::Known(size) | Self::Named { factor: size, .. } => size,
             Self::Unknown => 1,
+            Self::Open(ref size) => size.example().max(0).try_into().unwrap_or(usize::MAX),
         }
+    }
+
+    /// It as an expression, unless nothing is known of it.
+    #[doc(hidden)]
+    pub fn size(&self) -> Option<Size> {
+        match self {
+            Self::Known(size) => Some((*size).into()),
+            Self::Named { name, factor } => Some(Size::named(name.clone()) * *factor),
+            Self::Unknown => None,
+            Self::Open(size) => Some(size.clone()),
+        }
+    }
+
+    /// A function of it.
+    #[doc(hidden)]
+    pub fn map(&self, function: impl FnOnce(Size) -> Size) -> Self {
+        self.size().map_or(Self::Unknown, |size| function(size).into())
+    }
+
+    /// It as a file could declare it.
+    #[doc(hidden)]
+    pub fn declarable(&self) -> Self {
+        match self {
+            Self::Open(size) => Self::by_name(size),
+            _ => self.clone(),
+        }
+    }
+
+    fn by_name(size: &Size) -> Self {
+        size.as_named()
+            .map_or(Self::Unknown, |(name, factor)| Self::Named { name: name.clone(), factor })
     }
 
     /// The product of some sizes. It saturates, far past the limit on any shape.
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Self>) -> Self {
-        dims.into_iter().fold(Self::Known(1), |product, dim| match (product, dim.clone()) {
+        dims.into_iter().fold(Self::Known(1), |product, dim| match (product, dim) {
             (Self::Known(0), _) | (_, Self::Known(0)) => Self::Known(0),
-            (Self::Known(a), Self::Known(b)) => Self::Known(a.saturating_mul(b)),
-            (Self::Known(by), Self::Named { name, factor })
-            | (Self::Named { name, factor }, Self::Known(by)) => {
-                Self::Named { name, factor: factor.saturating_mul(by) }
+            (Self::Known(a), Self::Known(b)) => Self::Known(a.saturating_mul(*b)),
+            (product, dim) => {
+                product.sizes_with(dim).map_or(Self::Unknown, |(a, b)| (a * b).into())
             }
-            _ => Self::Unknown,
         })
     }
 
     /// The sum of two sizes.
     pub fn plus(&self, other: &Self) -> Self {
-        match (self, other) {
-            (Self::Known(0), sum) | (sum, Self::Known(0)) => sum.clone(),
-            (Self::Known(a), Self::Known(b)) => Self::Known(a.saturating_add(*b)),
-            (Self::Named { name, factor: a }, Self::Named { name: same, factor: b })
-                if name == same =>
-            {
-                Self::Named { name: name.clone(), factor: a.saturating_add(*b) }
-            }
-            _ => Self::Unknown,
-        }
+        self.sizes_with(other).map_or(Self::Unknown, |(a, b)| (a + b).into())
     }
 
     /// The quotient, if it is certainly whole.
     pub fn over(&self, divisor: &Self) -> Option<Self> {
-        let exactly = |a: usize, b: usize| (a.checked_rem(b)? == 0).then(|| a / b);
-        Some(match (self, divisor) {
-            (Self::Known(a), Self::Known(b)) => Self::Known(exactly(*a, *b)?),
-            (Self::Named { name, factor }, Self::Known(b)) => {
-                Self::Named { name: name.clone(), factor: exactly(*factor, *b)? }
-            }
-            (Self::Named { name, factor: a }, Self::Named { name: same, factor: b })
-                if name == same =>
-            {
-                Self::Known(exactly(*a, *b)?)
-            }
-            _ => return None,
-        })
+        let (a, b) = self.sizes_with(divisor)?;
+        a.exactly_over(&b).map(Self::from)
     }
 
-    /// What is known of two sizes that must be equal, unless they can't be.
+    /// What is known of two sizes that must be equal, unless they can't be. Where that depends on the
+    /// run, each run is checked.
     ///
-    /// A known size wins over a named one, which tells the row proof that the rows are pinned.
+    /// A known size wins over an open one, which tells the row proof that the rows are pinned.
     pub fn merge(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
-            (Self::Known(a), Self::Known(b)) if a != b => return None,
-            (known @ Self::Known(_), _) | (_, known @ Self::Known(_)) => known.clone(),
+            (Self::Known(a), Self::Known(b)) => Self::Known((a == b).then_some(*a)?),
+            (Self::Unknown, dim) | (dim, Self::Unknown) => dim.clone(),
             (Self::Named { factor: a, .. }, Self::Named { factor: b, .. }) if a != b => {
                 Self::Unknown
             }
-            (Self::Unknown, dim) | (dim, _) => dim.clone(),
+            _ => self.size()?.merge(&other.size()?)?.into(),
         })
     }
 
-    /// The size that two broadcast to, unless they can't.
+    /// The size that two broadcast to, unless they can't. Where that depends on the run, each run is
+    /// checked.
     pub fn broadcast(&self, other: &Self) -> Option<Self> {
         match (self, other) {
             (Self::Known(1), dim) | (dim, Self::Known(1)) => Some(dim.clone()),
-            (Self::Known(_), _) | (_, Self::Known(_)) => self.merge(other),
-            _ => Some(if self == other { self.clone() } else { Self::Unknown }),
+            (Self::Known(_), Self::Known(_) | Self::Unknown) | (Self::Unknown, Self::Known(_)) => {
+                self.merge(other)
+            }
+            _ if self == other => Some(self.clone()),
+            _ => self
+                .sizes_with(other)
+                .map_or(Some(Self::Unknown), |(a, b)| a.broadcast(&b).map(Self::from)),
+        }
+    }
+
+    fn sizes_with(&self, other: &Self) -> Option<(Size, Size)> {
+        self.size().zip(other.size())
+    }
+}
+
+/// Files misuse the names of sizes, so of what follows from those only multiples are kept.
+impl From<Size> for Dim {
+    fn from(size: Size) -> Self {
+        match size.known() {
+            Some(_) => Self::Known(size.pin()),
+            None if size.has_scope() => Self::Open(size),
+            None => Self::by_name(&size),
         }
     }
 }
@@ -131,6 +167,7 @@ impl fmt::Display for Dim {
             Self::Named { name, factor: 1 } => write!(f, "{}", nervure_tensor::Escaped(name)),
             Self::Named { name, factor } => write!(f, "{factor}*{}", nervure_tensor::Escaped(name)),
             Self::Unknown => f.write_str("?"),
+            Self::Open(size) => size.fmt(f),
         }
     }
 }

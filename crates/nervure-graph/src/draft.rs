@@ -1,48 +1,26 @@
 //! A plan in the making: steps in order, over buffers that have no addresses yet.
 
 mod lifting;
-mod margins;
 mod moves;
 mod settling;
+mod state;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bevy_ecs::entity::EntityHashMap;
 use bevy_ecs::prelude::*;
-pub use margins::can_fill;
-use nervure_exec::{Grid, Kernel, Place, Step};
+use nervure_exec::draft::{Access, Buffer, DraftStep};
+use nervure_exec::{Grid, Kernel, Needs, Place, Shapes, Size, SizeList, kernel};
 use nervure_kernels::walk::Walk;
 use nervure_kernels::{Isa, copy};
 use nervure_tensor::{DType, Result, Shape, Tensor, error};
+pub use state::KeptState;
 
-use crate::{Constant, Graph, Id, Lowering, OpId, TensorId, View};
+use self::state::StateBuffer;
+use crate::{AsSizes, Constant, Graph, Id, Lowering, OpId, Sizes, TensorId, View};
 
 /// A position among a draft's buffers.
 pub type BufferId = usize;
-
-/// A block of memory. At most one step writes each of its bytes, margins aside.
-#[derive(Debug)]
-pub struct Buffer {
-    /// What it is part of.
-    pub place: Place,
-    /// Its size.
-    pub bytes: usize,
-    /// The size of one row, if it has been lifted, or else 0.
-    pub row_bytes: usize,
-}
-
-/// Some bytes of a buffer.
-#[derive(Debug)]
-pub struct Access {
-    /// The buffer.
-    pub buffer: BufferId,
-    /// The bytes within it.
-    pub bytes: Range<usize>,
-}
-
-/// A step whose operands are in buffers.
-pub type DraftStep = Step<Access>;
 
 /// What lowering has made so far.
 #[derive(Resource)]
@@ -52,40 +30,40 @@ pub struct Draft {
     /// Every step, each after those that it reads from.
     pub steps: Vec<DraftStep>,
     pub(crate) isa: Isa,
-    pub(crate) tile_rows: usize,
+    pub(crate) tile_rows: Size,
     /// The rows that a graph for one row is lifted to, or 1.
     lifted_rows: usize,
     /// Whether new steps differ from row to row, whatever they read.
     is_for_each_row: bool,
-    /// Whether a margin has been filled.
-    fills_margins: bool,
+    states: Vec<StateBuffer>,
     pub(crate) views: EntityHashMap<View>,
 }
 
 impl Draft {
     /// An empty draft for tiles of `tile_rows` rows.
-    pub fn new(isa: Isa, tile_rows: usize) -> Self {
+    pub fn new(isa: Isa, tile_rows: Size) -> Self {
+        let (buffers, steps, states, views) = Default::default();
         Self {
-            buffers: Vec::new(),
-            steps: Vec::new(),
+            buffers,
+            steps,
             isa,
             tile_rows,
             lifted_rows: 1,
             is_for_each_row: false,
-            fills_margins: false,
-            views: EntityHashMap::default(),
+            states,
+            views,
         }
     }
 
     /// An empty draft for `rows` rows of a graph that was written for one.
     pub fn lifted(isa: Isa, rows: usize) -> Self {
-        Self { lifted_rows: rows, ..Self::new(isa, 1) }
+        Self { lifted_rows: rows, ..Self::new(isa, Size::ONE) }
     }
 
     /// Says that a tensor is the caller's input at `port`.
     pub fn bind_input(&mut self, graph: &Graph, tensor: TensorId, port: usize) -> Result<()> {
-        let (dtype, shape) = graph.known_type(tensor)?;
-        let view = self.buffer(Place::Input(port), dtype, &shape)?;
+        let (dtype, dims) = graph.open_type(tensor)?;
+        let view = self.buffer(Place::Input(port), dtype, dims)?;
         self.lift(view.buffer);
         self.views.insert(tensor.entity(), view);
         Ok(())
@@ -93,12 +71,17 @@ impl Draft {
 
     /// Adds the steps of an operator whose inputs are all constant, bound or lowered.
     pub fn lower(&mut self, graph: &Graph, op: OpId) -> Result<()> {
-        self.fill_margins(graph, op)?;
         self.is_for_each_row = graph.operator(op).is_random();
-        let before = self.steps.len();
-        Lowering::run(self, graph.node(op)).map_err(|error| error.context(graph.describe(op)))?;
-        if self.steps.len() > before {
-            self.skip_margin(graph, op);
+        Lowering::run(self, graph.node(op)).map_err(|error| error.context(graph.describe(op)))
+    }
+
+    /// Gives an operator that has pinned a size blank outputs. The draft will be dropped, but the
+    /// operators after it can then say what they pin too.
+    pub fn skip(&mut self, graph: &Graph, op: OpId) -> Result<()> {
+        for &output in graph.outputs(op).iter().flatten() {
+            let (dtype, dims) = graph.open_type(output)?;
+            let view = self.buffer(Place::Arena, dtype, dims)?;
+            self.views.insert(output.entity(), view);
         }
         Ok(())
     }
@@ -106,13 +89,10 @@ impl Draft {
     /// Delivers a tensor as the caller's output at `port`: in place if it can be, or else by a copy.
     pub fn bind_output(&mut self, graph: &Graph, tensor: TensorId, port: usize) -> Result<()> {
         let mut view = self.view(graph, tensor)?;
-        let Buffer { ref place, bytes, row_bytes } = self.buffers[view.buffer];
-        let whole = 0..if self.lifted_rows > 1 { row_bytes } else { bytes };
-        if !matches!(place, Place::Arena)
-            || !view.is_dense()
-            || view.bytes() != whole
-            || whole.is_empty()
-        {
+        let Buffer { place, bytes, row_bytes } = &self.buffers[view.buffer];
+        let whole = if self.lifted_rows > 1 { Some((*row_bytes).into()) } else { bytes.clone() };
+        let is_whole = view.offset == 0 && Some(view.count() * view.dtype().size()) == whole;
+        if !matches!(place, Place::Arena) || !view.is_dense() || !is_whole || view.is_empty() {
             self.is_for_each_row = true;
             view = self.copy(&view, format!("output {port}").into())?;
         }
@@ -132,19 +112,25 @@ impl Draft {
         }
     }
 
-    pub(crate) fn buffer(&mut self, place: Place, dtype: DType, shape: &[usize]) -> Result<View> {
-        let bytes = Shape::new(shape)?.elements() * dtype.size();
-        self.buffers.push(Buffer { place, bytes, row_bytes: 0 });
-        Ok(View::whole(self.buffers.len() - 1, dtype, shape))
+    pub(crate) fn buffer(&mut self, place: Place, dtype: DType, dims: SizeList) -> Result<View> {
+        Shape::new(&Sizes::from_iter(dims.iter().map(|size| size.example().max(0) as usize)))?;
+        let view = View::whole(self.buffers.len(), dtype, dims);
+        self.buffers.push(Buffer { place, bytes: Some(view.count() * dtype.size()), row_bytes: 0 });
+        Ok(view)
+    }
+
+    pub(crate) fn scratch(&mut self) -> View {
+        self.buffers.push(Buffer { place: Place::Arena, bytes: None, row_bytes: 0 });
+        View::whole(self.buffers.len() - 1, DType::U8, SizeList::new())
     }
 
     pub(crate) fn constant(&mut self, value: Arc<Tensor>) -> Result<View> {
-        self.buffer(Place::Constant(value.clone()), value.dtype(), value.shape())
+        self.buffer(Place::Constant(value.clone()), value.dtype(), value.shape().to_sizes())
     }
 
     /// Stands for a deferred constant, in a plan that is only surveyed. No plan that runs accepts it.
     pub(crate) fn unmade(&mut self, dtype: DType, shape: &[usize]) -> Result<View> {
-        self.buffer(Place::Input(usize::MAX), dtype, shape)
+        self.buffer(Place::Input(usize::MAX), dtype, shape.to_sizes())
     }
 
     pub(crate) fn copy(&mut self, source: &View, origin: Arc<str>) -> Result<View> {
@@ -153,38 +139,64 @@ impl Draft {
             let target = self.copy(&sources[0], origin);
             return self.hide_rows(target, rows);
         }
-        let target = self.buffer(Place::Arena, source.dtype(), source.shape())?;
+        let target = self.buffer(Place::Arena, source.dtype(), source.dims().into())?;
         self.copy_into(source, &target, origin);
         Ok(target)
     }
 
     /// Copies to a dense view.
     pub(crate) fn copy_into(&mut self, source: &View, target: &View, origin: Arc<str>) {
-        let walk = Walk::new(source.shape(), [source.strides(), target.strides()]);
-        let quickest = walk.clone().in_any_order();
-        let kernel: Kernel = Box::new(move |io| {
-            copy::to_block([&quickest, &walk], io.input(0), io.block());
+        let size = source.dtype().size();
+        let resize = move |shapes: &Shapes<'_>, _| {
+            let (source, target) = (shapes.input(0), shapes.output(0));
+            let (walk, work) = (
+                Walk::new(&target.shape, [&source.strides, &target.strides]),
+                4 * target.elements(),
+            );
+            let needs = Needs::divided(work, Grid::of_rows([target.elements(), size], work));
+            Ok(([walk.clone().in_any_order(), walk], needs))
+        };
+        let copy = kernel(resize, |walks, io| {
+            copy::to_block(walks.each_ref(), io.input(0), io.block());
             Ok(())
         });
-        let work = 4 * target.elements();
-        self.push(Step {
-            inputs: accesses([source]),
-            outputs: accesses([target]),
-            grid: Some(Grid::of_rows([target.elements(), source.dtype().size()], work)),
-            is_move: source.is_dense(),
-            ..Step::new("copy".into(), origin, work as u64, kernel)
-        });
+        let step = new_step("copy".into(), origin, [accesses([source]), accesses([target])], copy);
+        self.push(DraftStep { is_move: source.is_dense(), ..step });
     }
 
-    /// Adds a step, unless it writes nothing. So no kernel has to handle an empty result.
+    /// Adds a step, unless it never writes anything.
     pub(crate) fn push(&mut self, mut step: DraftStep) {
-        if step.outputs.first().is_some_and(|result| !result.bytes.is_empty()) {
+        if step.outputs.first().is_some_and(|result| !result.shape.contains(&Size::ZERO)) {
             self.repeat(&mut step);
             self.steps.push(step);
         }
     }
 }
 
+pub(crate) fn new_step(
+    label: Arc<str>,
+    origin: Arc<str>,
+    [inputs, outputs]: [Vec<Access>; 2],
+    kernel: Box<dyn Kernel>,
+) -> DraftStep {
+    DraftStep {
+        kernel,
+        inputs,
+        outputs,
+        sizes: Vec::new(),
+        label,
+        origin,
+        repeats: 1,
+        is_move: false,
+    }
+}
+
 pub(crate) fn accesses<'a>(views: impl IntoIterator<Item = &'a View>) -> Vec<Access> {
-    views.into_iter().map(|view| Access { buffer: view.buffer, bytes: view.bytes() }).collect()
+    views.into_iter().map(View::access).collect()
+}
+
+/// Whether an access to dense elements covers its buffer, in every run.
+fn covers(access: &Access, buffer: &Buffer) -> bool {
+    access.start == 0
+        && buffer.bytes == Some(access.shape.iter().product::<Size>() * access.element_size)
 }

@@ -196,7 +196,10 @@ impl Graph {
     pub fn heir<T: Component>(&self, source: OpId, operator: T) -> AnyOperator {
         match self.get::<T>(source) {
             Some(_) => AnyOperator::of_kind(operator, *self.component::<Kind>(source)),
-            None => self.operator(source).heir(&operator).expect("its source lists its heirs"),
+            None => self
+                .get::<crate::Heirs>(source)
+                .and_then(|heirs| heirs.0(&operator))
+                .expect("its source lists its heirs"),
         }
     }
 

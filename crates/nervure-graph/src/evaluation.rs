@@ -1,6 +1,7 @@
 //! Running an operator whose shapes depend on data, outside any plan.
 
-use bytemuck::Pod;
+use crate::{Graph, Id, OpId};
+use bevy_ecs::prelude::*;
 use nervure_kernels::Isa;
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, ensure, error};
 
@@ -53,20 +54,6 @@ impl<'a> Operands<'a> {
         ))
     }
 
-    /// The same of an input that must be given.
-    pub fn list(
-        &self,
-        position: usize,
-    ) -> Result<impl ExactSizeIterator<Item = i64> + Clone + use<'a>> {
-        self.integers(position)?.ok_or_else(|| error!(InvalidModel, "input {position} is missing"))
-    }
-
-    /// An input that lists a size for each axis.
-    pub fn sizes(&self, position: usize) -> Result<Shape> {
-        let size = |own: i64| own.try_into().map_err(|_| error!(InvalidInput, "a size is {own}"));
-        Shape::collect(self.list(position)?.map(size))
-    }
-
     /// An input of one integer, which may be omitted.
     pub fn integer(&self, position: usize) -> Result<Option<i64>> {
         let Some(mut integers) = self.integers(position)? else { return Ok(None) };
@@ -104,19 +91,6 @@ impl Results<'_> {
         self.tensor(position)?.push_blank(dtype, shape)
     }
 
-    /// Some of an evaluator's scratch space, as `len` elements of another type.
-    pub fn borrow<'s, T: Pod>(
-        &self,
-        scratch: &'s mut Vec<usize>,
-        len: usize,
-    ) -> Result<&'s mut [T]> {
-        let bytes = len.saturating_mul(size_of::<T>());
-        self.ensure_fits(bytes)?;
-        let words = (bytes + align_of::<T>()).div_ceil(size_of::<usize>());
-        scratch.resize(scratch.len().max(words), 0);
-        Ok(&mut bytemuck::pod_align_to_mut(scratch).1[..len])
-    }
-
     /// Checks a size against the memory limit.
     pub fn ensure_fits(&self, bytes: usize) -> Result<()> {
         let limit = self.memory_limit;
@@ -132,5 +106,32 @@ impl Results<'_> {
         self.tensors
             .get_mut(position)
             .ok_or_else(|| error!(InvalidModel, "output {position} is missing"))
+    }
+}
+
+/// How an operator runs between plans, if data decides the shapes of its results. The operator's type
+/// requires this component, and it is never lowered.
+#[derive(Component)]
+pub struct Evaluated(Box<dyn Fn(EntityRef<'_>) -> Evaluator + Send + Sync>);
+
+type Evaluate<T> = fn(T, &Operands<'_>, &mut Results<'_>, &mut Vec<usize>) -> Result<()>;
+
+impl Evaluated {
+    /// For operators of type `T`.
+    pub fn by<T: Component + Copy>(evaluate: Evaluate<T>) -> Self {
+        Self(Box::new(move |entity| {
+            let operator = *entity.get::<T>().expect("it came with its operator");
+            Box::new(move |operands, results, scratch| {
+                evaluate(operator, operands, results, scratch)
+            })
+        }))
+    }
+}
+
+impl Graph {
+    /// How an operator runs between plans, if it does.
+    #[doc(hidden)]
+    pub fn evaluator(&self, op: OpId) -> Option<Evaluator> {
+        Some(self.get::<Evaluated>(op)?.0(self.world().entity(op.entity())))
     }
 }

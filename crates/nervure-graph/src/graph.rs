@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Size, SizeList};
 use nervure_tensor::{DType, Result, Tensor, error, join};
 
 use crate::components::Owner;
 use crate::operator::Kind;
 use crate::{
-    Bodies, Body, Constant, Id, Inputs, Names, Node, Notes, OpId, Operator, Origin, Outputs,
+    Bodies, Body, Constant, Dim, Id, Inputs, Names, Node, Notes, OpId, Operator, Origin, Outputs,
     Recipe, Sizes, Subgraph, SubgraphId, TensorId, TensorType, Uses,
 };
 
@@ -223,17 +224,26 @@ impl Graph {
         self.component(tensor)
     }
 
-    /// A tensor's element type and shape, which must be known by now.
+    /// A tensor's element type and shape, which must be known by now. While a plan is compiled,
+    /// reading a size that is open has each value of it compiled by itself.
     pub fn known_type(&self, tensor: TensorId) -> Result<(DType, Sizes)> {
-        self.get::<TensorType>(tensor).and_then(|ty| Some((ty.dtype, ty.sizes()?))).ok_or_else(
-            || {
-                let tensor = self.describe_tensor(tensor);
-                error!(
-                    Unsupported,
-                    "the shape of tensor {tensor} depends on values computed during the run"
-                )
-            },
-        )
+        self.open_type(tensor).map(|(dtype, sizes)| (dtype, sizes.iter().map(Size::pin).collect()))
+    }
+
+    /// The same, with the sizes left open.
+    #[doc(hidden)]
+    pub fn open_type(&self, tensor: TensorId) -> Result<(DType, SizeList)> {
+        let is_exact = |ty: &&TensorType| {
+            ty.dims.iter().all(|dim| matches!(dim, Dim::Known(_) | Dim::Open(_)))
+        };
+        let exact = self.get::<TensorType>(tensor).filter(is_exact);
+        exact.and_then(|ty| Some((ty.dtype, ty.open_sizes()?))).ok_or_else(|| {
+            let tensor = self.describe_tensor(tensor);
+            error!(
+                Unsupported,
+                "the shape of tensor {tensor} depends on values computed during the run"
+            )
+        })
     }
 
     /// The operator that makes the input at `position` of `op`, if it makes nothing else and

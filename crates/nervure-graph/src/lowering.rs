@@ -1,33 +1,16 @@
 //! What an operator uses to turn itself into steps.
 
-mod parts;
-
 use std::sync::Arc;
 
-use nervure_exec::{Grid, Io, Place, Step};
+use nervure_exec::draft::DraftStep;
+use nervure_exec::{Grid, Io, Needs, Place, Shapes, Size, SizeList, Work, kernel};
 use nervure_kernels::Isa;
 use nervure_kernels::random::Key;
 use nervure_tensor::{DType, Result, Tensor, ensure, error};
 
-use crate::draft::{Draft, accesses};
+use crate::draft::{Draft, accesses, new_step};
 use crate::forms::Packed;
-use crate::{Extents, Id, Node, PackedInputs, Packing, RowAxis, Salt, Sizes, View};
-
-/// What a step costs, which decides whether it is worth a thread. A bare number is a rough one.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Work {
-    /// About as much as this many multiply-adds.
-    Roughly(usize),
-    /// Exactly this many multiply-adds, which a profile reports.
-    Products(usize),
-}
-
-impl From<usize> for Work {
-    fn from(work: usize) -> Self {
-        Self::Roughly(work)
-    }
-}
+use crate::{AsSizes, Followed, Id, Node, PackedInputs, Packing, RowAxis, Salt, Sizes, View};
 
 /// One operator's access to the plan being drafted.
 ///
@@ -37,20 +20,23 @@ pub struct Lowering<'a> {
     draft: &'a mut Draft,
     node: Node<'a>,
     origin: Arc<str>,
-    /// The inputs whose parts have been spread out, by position. The first entry for each holds.
-    spread: Vec<(usize, View)>,
-    /// What stands in for the first input's extents.
-    stand_in: Option<Extents>,
 }
 
 impl<'a> Lowering<'a> {
     pub(crate) fn run(draft: &'a mut Draft, node: Node<'a>) -> Result<()> {
         for &tensor in node.outputs.iter().flatten() {
-            node.graph.known_type(tensor)?;
+            node.graph.open_type(tensor)?;
         }
-        let origin = node.graph.describe(node.op).into();
-        let mut lowering = Self { draft, node, origin, spread: Vec::new(), stand_in: None };
-        lowering.spread_inputs()?;
+        let mut lowering = Self { draft, node, origin: node.graph.describe(node.op).into() };
+        // Resizing has the values of a shape tensor anyway, so its operator needs no steps.
+        if let &[Some(output)] = node.outputs
+            && let Some(values) = node.graph.get(output).and_then(Followed::exact)
+            && let (dtype @ (DType::I64 | DType::I32 | DType::Bool), dims) =
+                node.graph.open_type(output)?
+        {
+            let list = lowering.integers(dtype, &values)?;
+            return lowering.reshape(&list, &dims).and_then(|view| lowering.set_output(0, view));
+        }
         node.graph.operator(node.op).lower(&mut lowering)
     }
 
@@ -72,9 +58,6 @@ impl<'a> Lowering<'a> {
 
     /// An input that may be omitted.
     pub fn optional(&mut self, position: usize) -> Result<Option<View>> {
-        if let Some((_, view)) = self.spread.iter().find(|own| own.0 == position) {
-            return Ok(Some(view.clone()));
-        }
         self.node
             .input_id(position)
             .map(|tensor| self.draft.view(self.node.graph, tensor))
@@ -113,32 +96,74 @@ impl<'a> Lowering<'a> {
 
     /// The shape of an output that the node has.
     pub fn output_shape(&self, position: usize) -> Result<Sizes> {
+        Ok(self.output_dims(position)?.iter().map(Size::pin).collect())
+    }
+
+    /// As [`Self::output_shape`], with the sizes left open.
+    #[doc(hidden)]
+    pub fn output_dims(&self, position: usize) -> Result<SizeList> {
         let tensor = self
             .node
             .output_id(position)
             .ok_or_else(|| error!(InvalidModel, "output {position} is missing"))?;
-        Ok(self.node.graph.known_type(tensor)?.1)
+        Ok(self.node.graph.open_type(tensor)?.1)
     }
 
     /// Names the view that is an output. It is ignored if the node omits that output.
     pub fn set_output(&mut self, position: usize, view: View) -> Result<()> {
         let Some(tensor) = self.node.output_id(position) else { return Ok(()) };
-        let (dtype, shape) = self.node.graph.known_type(tensor)?;
+        let (dtype, dims) = self.node.graph.open_type(tensor)?;
+        let agrees = view.rank() == dims.len()
+            && view.dims().iter().zip(&dims).all(|(a, b)| a.merge(b).is_some());
         ensure!(
-            (view.dtype(), view.shape()) == (dtype, &shape[..]),
+            view.dtype() == dtype && agrees,
             InvalidModel,
-            "output {position} was inferred as {dtype}{shape:?}, but computed as {}{:?}",
+            "output {position} was inferred as {dtype}{dims:?}, but computed as {}{:?}",
             view.dtype(),
-            view.shape()
+            view.dims()
         );
-        let view = self.close_output(position, view)?;
+        // Readers expect the inferred expressions, which need only be equal to these in each run.
+        let view = match view.is_dense() {
+            _ if view.dims() == &dims[..] => view,
+            true => self.reshape(&view, &dims)?,
+            false => view.with_axes(dims, view.open_strides().into()),
+        };
         self.draft.views.insert(tensor.entity(), view);
         Ok(())
     }
 
     /// A new dense buffer, for one step to write as a result or as scratch space.
-    pub fn buffer(&mut self, dtype: DType, shape: &[usize]) -> Result<View> {
-        self.draft.buffer(Place::Arena, dtype, shape)
+    pub fn buffer(&mut self, dtype: DType, shape: &(impl AsSizes + ?Sized)) -> Result<View> {
+        self.draft.buffer(Place::Arena, dtype, shape.to_sizes())
+    }
+
+    /// Scratch space for one step, as its last output. That step's [`Needs`] say how much there is.
+    #[doc(hidden)]
+    pub fn scratch(&mut self) -> View {
+        self.draft.scratch()
+    }
+
+    /// A list of the values that some sizes have in a run, as `i64`, `i32` or `bool`.
+    #[doc(hidden)]
+    pub fn integers(&mut self, dtype: DType, values: &[Size]) -> Result<View> {
+        let (result, size) = (self.buffer(dtype, &[values.len()])?, dtype.size());
+        let resize = move |shapes: &Shapes<'_>, bytes: Option<Vec<u8>>| {
+            let mut bytes = bytes.unwrap_or_default();
+            bytes.clear();
+            for value in shapes.sizes() {
+                match size {
+                    8 => bytes.extend(value.to_ne_bytes()),
+                    4 => bytes.extend((value as i32).to_ne_bytes()),
+                    _ => bytes.push((value != 0).into()),
+                }
+            }
+            Ok((bytes, Needs::whole(1)))
+        };
+        self.open_step("sizes", [], [&result], values, resize, |bytes, io| {
+            io.output(0).copy_from_slice(bytes);
+            Ok(())
+        });
+        Ok(result)
     }
 
     /// A view of a value.
@@ -155,8 +180,12 @@ impl<'a> Lowering<'a> {
 
     /// The one value that a view repeats, if it is a constant `f32`.
     pub fn scalar(&self, view: &View) -> Option<f32> {
-        let bytes = self.constant_behind(view)?.as_bytes()[view.bytes()].try_into().ok()?;
-        (view.dtype() == DType::F32).then(|| f32::from_ne_bytes(bytes))
+        let mut axes = view.dims().iter().zip(view.open_strides());
+        let is_one = view.dtype() == DType::F32
+            && !view.is_empty()
+            && axes.all(|(size, stride)| *size == 1 || *stride == 0);
+        let elements = self.constant_behind(view).filter(|_| is_one)?.as_bytes().as_chunks().0;
+        elements.get(view.offset.known()? as usize).copied().map(f32::from_ne_bytes)
     }
 
     /// The same elements side by side, copied only if they aren't yet.
@@ -170,11 +199,21 @@ impl<'a> Lowering<'a> {
         self.draft.copy_into(source, target, self.origin.clone());
     }
 
+    /// Joins views along an axis without moving the first, if that is a state which stays in place.
+    #[doc(hidden)]
+    pub fn append_to_state(&mut self, parts: &[View], axis: usize) -> Option<View> {
+        self.draft.append(parts, axis, &self.origin)
+    }
+
     /// The same elements in another shape, copied only if strides can't express it.
-    pub fn reshape(&mut self, view: &View, shape: &[usize]) -> Result<View> {
-        match view.reshaped(shape) {
+    pub fn reshape(&mut self, view: &View, shape: &(impl AsSizes + ?Sized)) -> Result<View> {
+        self.reshape_to(view, &shape.to_sizes())
+    }
+
+    fn reshape_to(&mut self, view: &View, dims: &[Size]) -> Result<View> {
+        match view.reshaped(dims) {
             Some(view) => Ok(view),
-            None => Ok(self.dense(view)?.reshaped(shape).expect("a dense view takes any shape")),
+            None => Ok(self.dense(view)?.reshaped(dims).expect("a dense view takes any shape")),
         }
     }
 
@@ -203,17 +242,46 @@ impl<'a> Lowering<'a> {
         outputs: impl IntoIterator<Item = &'v View>,
         kernel: impl Fn(&Io<'_>) -> Result<()> + Send + Sync + 'static,
     ) {
-        let (work, multiply_adds) = match work.into() {
-            Work::Roughly(work) => (work as u64, 0),
-            Work::Products(count) => (count as u64, count as u64),
-        };
-        self.draft.push(Step {
-            inputs: accesses(inputs),
-            outputs: accesses(outputs),
-            multiply_adds,
-            grid: grid.into(),
-            ..Step::new(label.into(), self.origin.clone(), work, Box::new(kernel))
-        });
+        let needs = Needs { grid: grid.into(), ..Needs::whole(work) };
+        self.resizable_step(
+            label,
+            inputs,
+            outputs,
+            move |_| Ok(((), needs)),
+            move |(), io| kernel(io),
+        );
+    }
+
+    /// Adds a step whose operands' sizes may be open. Whenever they change, `resize` works out the
+    /// plain data that `run` needs, without allocating.
+    #[doc(hidden)]
+    pub fn resizable_step<'v, S: Send + Sync + 'static>(
+        &mut self,
+        label: impl Into<String>,
+        inputs: impl IntoIterator<Item = &'v View>,
+        outputs: impl IntoIterator<Item = &'v View>,
+        resize: impl Fn(&Shapes<'_>) -> Result<(S, Needs)> + Send + Sync + 'static,
+        run: impl Fn(&S, &Io<'_>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        self.open_step(label, inputs, outputs, &[], move |shapes, _| resize(shapes), run);
+    }
+
+    /// As [`Self::resizable_step`], where `resize` may read other sizes too, and is given its last
+    /// result to reuse the memory of.
+    #[doc(hidden)]
+    pub fn open_step<'v, S: Send + Sync + 'static>(
+        &mut self,
+        label: impl Into<String>,
+        inputs: impl IntoIterator<Item = &'v View>,
+        outputs: impl IntoIterator<Item = &'v View>,
+        sizes: &[Size],
+        resize: impl Fn(&Shapes<'_>, Option<S>) -> Result<(S, Needs)> + Send + Sync + 'static,
+        run: impl Fn(&S, &Io<'_>) -> Result<()> + Send + Sync + 'static,
+    ) {
+        let operands = [accesses(inputs), accesses(outputs)];
+        let step =
+            new_step(label.into().into(), self.origin.clone(), operands, kernel(resize, run));
+        self.draft.push(DraftStep { sizes: sizes.into(), ..step });
     }
 
     /// Whether a view differs from row to row, in a plan that lifts its graph to many rows.
@@ -234,56 +302,22 @@ impl<'a> Lowering<'a> {
         self.draft.hide_rows(result, rows)
     }
 
-    /// The axes of an input that have a margin.
-    #[doc(hidden)]
-    pub fn extents(&self, position: usize) -> Extents {
-        let stand_in = self.stand_in.clone().filter(|_| position == 0);
-        stand_in.unwrap_or_else(|| self.node.extents(position))
-    }
-
-    /// Has `emit` take the first input to have these margins, so that it serves another view instead.
-    #[doc(hidden)]
-    pub fn with_extents<T>(&mut self, extents: Extents, emit: impl FnOnce(&mut Self) -> T) -> T {
-        let outer = self.stand_in.replace(extents);
-        let result = emit(self);
-        self.stand_in = outer;
-        result
-    }
-
-    /// The same view, with `value` in the margin of an axis. That comes with what gives its length.
-    #[doc(hidden)]
-    pub fn fill_margin(
-        &mut self,
-        view: View,
-        margin: (usize, impl Fn(&Io<'_>) -> usize + Send + Sync + 'static),
-        value: f64,
-    ) -> Result<View> {
-        let element = self.number(value, view.dtype())?;
-        self.draft.fill_margin(view, margin, usize::MAX, &element, self.origin.clone())
-    }
-
-    /// One element. An infinity stands for a type's extreme.
-    #[doc(hidden)]
-    pub fn number(&mut self, value: f64, dtype: DType) -> Result<View> {
-        self.draft.number(value, dtype)
-    }
-
     /// How an output divides among random streams: into runs of the first number of elements,
     /// which belong to each of the second number of rows in turn.
     #[doc(hidden)]
-    pub fn row_runs(&self, position: usize) -> Result<(usize, usize)> {
-        let shape = self.output_shape(position)?;
+    pub fn row_runs(&self, position: usize) -> Result<[Size; 2]> {
+        let dims = self.output_dims(position)?;
         Ok(
             match self
                 .node
                 .output_id(position)
                 .and_then(|tensor| self.node.graph.get::<RowAxis>(tensor))
             {
-                Some(rows) => (
-                    rows.inner * shape[rows.axis + 1..].iter().product::<usize>(),
-                    self.draft.tile_rows,
-                ),
-                None => (shape.iter().product(), 1),
+                Some(rows) => [
+                    dims[rows.axis + 1..].iter().product::<Size>() * rows.inner,
+                    self.draft.tile_rows.clone(),
+                ],
+                None => [dims.iter().product(), Size::ONE],
             },
         )
     }

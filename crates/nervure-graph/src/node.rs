@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use bevy_ecs::prelude::*;
+use nervure_exec::Size;
 use nervure_tensor::{DType, Result, Tensor, error};
 
-use crate::{Constant, Extents, Followed, Graph, Int, OpId, TensorId, TensorType};
+use crate::{Constant, Followed, Graph, Int, OpId, TensorId, TensorType};
 
 /// One operator in its graph. Operands go by position.
 #[derive(Clone, Copy)]
@@ -75,18 +77,6 @@ impl<'a> Node<'a> {
         self.graph.get(self.output_id(position)?)
     }
 
-    /// The axes of an input that have a margin.
-    #[doc(hidden)]
-    pub fn extents(&self, position: usize) -> Extents {
-        self.input_id(position).and_then(|input| self.graph.get(input)).cloned().unwrap_or_default()
-    }
-
-    /// The same of an output.
-    #[doc(hidden)]
-    pub fn output_extents(&self, position: usize) -> Extents {
-        self.output_id(position).and_then(|own| self.graph.get(own)).cloned().unwrap_or_default()
-    }
-
     /// An input, if it is a constant.
     pub fn constant(&self, position: usize) -> Option<&'a Constant> {
         self.graph.get(self.input_id(position)?)
@@ -106,9 +96,34 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// The elements of a list of integers, if all of them are known.
+    /// The elements of a list of integers, if they are known before the run. Reading ones that follow
+    /// from an input's sizes has each value of those compiled by itself.
     pub fn ints(&self, position: usize) -> Option<Vec<i64>> {
+        let pinned = |size: Size| {
+            size.pin();
+            size.example()
+        };
+        self.optional(position).filter(|ty| !ty.dtype.is_float())?;
+        Some(self.sizes(position)?.into_iter().map(pinned).collect())
+    }
+
+    /// The same, if they are the same in every run.
+    #[doc(hidden)]
+    pub fn known_ints(&self, position: usize) -> Option<Vec<i64>> {
         self.values(position)?.iter().map(Int::known).collect()
+    }
+
+    /// The same as expressions.
+    #[doc(hidden)]
+    pub fn sizes(&self, position: usize) -> Option<Vec<Size>> {
+        self.values(position)?.iter().map(Int::exact).collect()
+    }
+
+    /// The operator that computes an input, if it is a `T`.
+    #[doc(hidden)]
+    pub fn source<T: Component>(&self, position: usize) -> Option<(&'a T, Self)> {
+        let op = self.graph.uses(self.input_id(position)?).producer()?;
+        Some((self.graph.get(op)?, self.graph.node(op)))
     }
 }
 
@@ -119,6 +134,12 @@ fn integers(tensor: &Tensor) -> Option<Vec<i64>> {
             Some(tensor.as_slice::<i32>().ok()?.iter().map(|&value| value.into()).collect())
         }
         DType::Bool => Some(tensor.as_bytes().iter().map(|&value| value.into()).collect()),
+        DType::F32 => {
+            let whole = |&value: &f32| {
+                Some(value as i32).filter(|&whole| whole as f32 == value && whole != i32::MAX)
+            };
+            tensor.as_slice().ok()?.iter().map(|value| whole(value).map(i64::from)).collect()
+        }
         _ => None,
     }
 }

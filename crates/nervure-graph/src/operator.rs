@@ -8,7 +8,7 @@ use bevy_ecs::prelude::*;
 use nervure_tensor::{Error, ErrorKind, Result, bail};
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Evaluator, Formula, Int, Lowering, Margin, Node, Packing, TensorType};
+use crate::{Formula, Int, Lowering, Node, Packing, TensorType};
 
 /// An operator's rules. The type that has them holds its attributes, and is a component.
 ///
@@ -22,7 +22,8 @@ pub trait Operator: Debug + Send + Sync + 'static {
     /// all that [`Self::lower`] relies on.
     fn infer(&self, node: &Node<'_>) -> Result<Types>;
 
-    /// Turns it into steps. Every shape is known by now.
+    /// Turns it into steps. Reading a size that is open, as [`View::shape`](crate::View::shape) does,
+    /// has each value of that size compiled by itself.
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()>;
 
     /// What it needs of the input at `position`.
@@ -48,19 +49,6 @@ pub trait Operator: Debug + Send + Sync + 'static {
         None
     }
 
-    /// How it works along an axis of the input at `position` that has a margin, if it can. An axis
-    /// that [`Self::row_axis`] keeps needs no answer.
-    #[doc(hidden)]
-    fn margin(
-        &self,
-        _node: &Node<'_>,
-        _position: usize,
-        _axis: usize,
-        _output: usize,
-    ) -> Option<Margin> {
-        None
-    }
-
     /// Whether it only repeats values along an axis that none of its data has.
     fn repeats(&self) -> bool {
         false
@@ -69,25 +57,6 @@ pub trait Operator: Debug + Send + Sync + 'static {
     /// Whether it draws random numbers, so that it is never folded or merged.
     fn is_random(&self) -> bool {
         false
-    }
-
-    /// Whether its shapes or its work depend on its inputs' data, so that it can't be in a plan.
-    #[doc(hidden)]
-    fn is_dynamic(&self) -> bool {
-        false
-    }
-
-    /// How it runs between plans, with the bits that a plan gives. Unless it is dynamic, that is
-    /// only for sizes that depend on data, each of which would otherwise take a plan of its own.
-    #[doc(hidden)]
-    fn evaluator(&self, _node: &Node<'_>) -> Option<Evaluator> {
-        None
-    }
-
-    /// Whether such a size in the input at `position` calls for the evaluator. If not, a plan is faster.
-    #[doc(hidden)]
-    fn evaluates_for(&self, _position: usize) -> bool {
-        true
     }
 
     /// Whether its first output is its first input, whatever the sizes turn out to be.
@@ -112,13 +81,13 @@ pub trait Operator: Debug + Send + Sync + 'static {
     fn packing(&self, _position: usize) -> Option<Packing> {
         None
     }
-
-    /// An operator of another type that a pass may make from it, for [`crate::Graph::heir`].
-    #[doc(hidden)]
-    fn heir(&self, _operator: &dyn Any) -> Option<AnyOperator> {
-        None
-    }
 }
+
+/// Makes the operators of other types that a pass may make from this one, for [`crate::Graph::heir`]. An
+/// operator's type requires this component, so a program links those only if it links the operator.
+#[doc(hidden)]
+#[derive(Component)]
+pub struct Heirs(pub fn(&dyn Any) -> Option<AnyOperator>);
 
 /// What an operator needs of an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,7 +185,7 @@ impl Kind {
             operator: |entity| typed::<T>(entity),
             equal: |a, b| a.get::<T>() == b.get::<T>(),
             duplicate: |entity| typed::<T>(entity).clone().into(),
-            detach: |entity| _ = entity.remove::<T>(),
+            detach: |entity| _ = entity.remove_with_requires::<T>(),
             snapshot: |entity| Box::new(typed::<T>(entity).clone()),
             matches: |entity, snapshot| {
                 snapshot.downcast_ref::<T>().is_some_and(|old| same(old, typed(entity), T::eq))

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Size, SizeList};
 use nervure_tensor::{DType, Result, Shape, Tensor, join};
 
 use crate::{Dim, Dims, Sizes};
@@ -37,6 +38,12 @@ impl TensorType {
         self.dims.iter().map(Dim::known).collect()
     }
 
+    /// The shape as expressions, unless nothing is known of some size.
+    #[doc(hidden)]
+    pub fn open_sizes(&self) -> Option<SizeList> {
+        self.dims.iter().map(Dim::size).collect()
+    }
+
     /// The number of elements, if it is known.
     pub fn elements(&self) -> Option<usize> {
         Dim::product(&self.dims).known()
@@ -45,7 +52,23 @@ impl TensorType {
     /// Checks what is known of the shape against the limits on rank and size.
     #[doc(hidden)]
     pub fn check_limits(&self) -> Result<()> {
-        Shape::new(&self.dims.iter().map(Dim::least).collect::<Sizes>()).map(drop)
+        Shape::new(&self.dims.iter().map(Dim::least).collect::<Sizes>())?;
+        // One open size can't overflow a product. Several can. A tile has few rows.
+        let open = self
+            .dims
+            .iter()
+            .filter_map(Dim::size)
+            .filter(|size| size.has_scope() && size.bounds()[0] < 1);
+        if open.clone().count() > 1 {
+            let known = self.dims.iter().filter_map(Dim::known).map(|size| Size::from(size.max(1)));
+            let elements: Size = open.map(|size| size.at_least(1)).chain(known).product();
+            let most = Size::from(Shape::MAX_ELEMENTS);
+            // The inputs in hand have just been checked.
+            _ = most
+                .reaches(&elements)
+                .is_required("{} elements are past the limit of {}", [&elements, &most]);
+        }
+        Ok(())
     }
 }
 
@@ -61,7 +84,7 @@ impl fmt::Display for TensorType {
 pub enum Int {
     /// The same in every run.
     Known(i64),
-    /// The size of an axis that isn't known yet, so not negative.
+    /// One that isn't known yet. Unless it is open, it is the size of an axis, and so not negative.
     Size(Dim),
 }
 
@@ -74,12 +97,32 @@ impl Int {
         }
     }
 
+    /// It as an expression, unless nothing is known of it.
+    pub fn size(&self) -> Option<Size> {
+        match self {
+            Self::Known(value) => Some((*value).into()),
+            Self::Size(dim) => dim.size(),
+        }
+    }
+
+    /// It as an expression, unless it rests on a file's names for sizes.
+    pub fn exact(&self) -> Option<Size> {
+        self.size().filter(|size| size.known().is_some() || size.has_scope())
+    }
+
     /// It as the size of an axis, unless it is negative.
     pub fn to_dim(&self) -> Option<Dim> {
         match self {
             Self::Known(value) => usize::try_from(*value).ok().map(Dim::Known),
+            Self::Size(Dim::Open(size)) => size.must_reach(0).then(|| size.clone().into()),
             Self::Size(dim) => Some(dim.clone()),
         }
+    }
+}
+
+impl From<Size> for Int {
+    fn from(size: Size) -> Self {
+        size.known().map_or_else(|| Self::Size(size.into()), Self::Known)
     }
 }
 
@@ -89,7 +132,8 @@ impl From<Dim> for Int {
     }
 }
 
-/// The elements of a computed tensor that holds a shape, or a piece of one.
+/// The elements of a computed tensor that holds a shape, or a piece of one. Those of a tensor of floats
+/// are whole numbers.
 #[derive(Component, Clone, Debug, PartialEq, Eq)]
 pub struct Followed(pub Vec<Int>);
 
@@ -97,7 +141,14 @@ impl Followed {
     /// Whether tensors of this type are followed.
     pub fn applies_to(ty: &TensorType) -> bool {
         let is_short = ty.elements().is_some_and(|len| len <= 2 * Shape::MAX_RANK);
-        matches!(ty.dtype, DType::I64 | DType::I32 | DType::Bool) && ty.rank() <= 1 && is_short
+        matches!(ty.dtype, DType::I64 | DType::I32 | DType::Bool | DType::F32)
+            && ty.rank() <= 2
+            && is_short
+    }
+
+    /// The elements as expressions, unless any rests on a file's names for sizes.
+    pub fn exact(&self) -> Option<Vec<Size>> {
+        self.0.iter().map(Int::exact).collect()
     }
 
     /// The elements, if all of them are known.

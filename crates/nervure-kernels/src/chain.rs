@@ -14,7 +14,7 @@ use crate::isa::{Isa, dispatch};
 use crate::lanes::{Hardware, LANES, load, splat, store};
 use crate::pointwise::{Binary, Unary};
 use crate::sweep::{Sweep, Track};
-use crate::walk::{Strides, Walk};
+use crate::walk::Walk;
 
 /// The most elements in a block.
 const BLOCK: usize = 1024;
@@ -69,7 +69,7 @@ enum Instruction {
     Ramp(Ramp, Place, Place, Place),
 }
 
-/// An expression compiled for one shape.
+/// An expression, laid out for one shape at a time.
 #[derive(Clone, Debug)]
 pub struct Chain {
     instructions: Vec<Instruction>,
@@ -77,30 +77,78 @@ pub struct Chain {
     block: usize,
     scratch_len: usize,
     local_input: Option<usize>,
+    layout: Box<Layout>,
+}
+
+/// What a chain is laid out from, and room to do that in.
+#[derive(Clone, Debug)]
+struct Layout {
+    nodes: Vec<Node>,
+    forms: Vec<Form>,
+    /// For each input, its walk and after how many elements it repeats.
+    inputs: Vec<(Walk<1>, usize)>,
+    last_reader: Vec<usize>,
+    places: Vec<Place>,
+    free: Vec<usize>,
 }
 
 impl Chain {
-    /// Compiles `nodes`, the last of which is the result and must be a function. Each input comes
-    /// with its strides over `shape`.
-    pub fn new(shape: &[usize], inputs: &[Strides], nodes: &[Node]) -> Self {
+    /// Compiles `nodes`, the last of which is the result and must be a function. It has no elements
+    /// until it is resized.
+    pub fn new(nodes: &[Node]) -> Self {
         assert!(matches!(nodes.last(), Some(Node::Unary(..) | Node::Binary(..))));
+        let layout = Layout {
+            nodes: nodes.into(),
+            forms: Form::of(nodes),
+            inputs: Vec::new(),
+            last_reader: vec![0; nodes.len()],
+            places: Vec::with_capacity(nodes.len()),
+            free: Vec::with_capacity(nodes.len()),
+        };
+        let instructions = Vec::with_capacity(
+            nodes.iter().filter(|node| !matches!(node, Node::Constant(_))).count(),
+        );
+        Self {
+            instructions,
+            elements: 0,
+            block: BLOCK,
+            scratch_len: 0,
+            local_input: None,
+            layout: layout.into(),
+        }
+    }
+
+    /// Lays it out for a shape, over which each input has some strides. Only the first call allocates.
+    pub fn resize(
+        &mut self,
+        shape: &[usize],
+        strides: impl IntoIterator<Item = impl AsRef<[isize]>>,
+    ) {
+        let Layout { nodes, forms, inputs, last_reader, places, free } = &mut *self.layout;
         let elements = shape.iter().product::<usize>();
+        inputs.clear();
+        inputs.extend(strides.into_iter().map(|strides| {
+            (Walk::new(shape, [strides.as_ref()]), period(shape, strides.as_ref()))
+        }));
         // An input that repeats along the leading axes is the same in all blocks of whole periods.
-        let periods: Vec<usize> = inputs.iter().map(|strides| period(shape, strides)).collect();
-        let longest = periods.iter().copied().filter(|period| (1..=BLOCK).contains(period)).max();
+        let longest = inputs
+            .iter()
+            .map(|&(_, period)| period)
+            .filter(|period| (1..=BLOCK).contains(period))
+            .max();
         let block = block_len(longest.filter(|_| elements > BLOCK).unwrap_or(1));
         // A load may write a whole vector from a block's last element.
         let register_len = elements.min(block).next_multiple_of(LANES) + LANES;
-        let (forms, mut last_reader) = (Form::of(nodes), vec![0; nodes.len()]);
+        last_reader.fill(0);
         for (position, form) in forms.iter().enumerate() {
             form.operands().for_each(|operand| last_reader[operand] = position);
         }
 
-        let mut chain =
-            Self { instructions: Vec::new(), elements, block, scratch_len: 0, local_input: None };
-        let mut places = Vec::with_capacity(nodes.len());
-        let mut free = Vec::new();
-        for (position, form) in forms.into_iter().enumerate() {
+        (self.elements, self.block, self.scratch_len) = (elements, block, 0);
+        self.instructions.clear();
+        places.clear();
+        free.clear();
+        for (position, &form) in forms.iter().enumerate() {
             for operand in form.operands() {
                 if let Place::Register(register) = places[operand]
                     && last_reader[operand] == position
@@ -111,8 +159,8 @@ impl Chain {
             }
             let mut register = |reuses: bool| {
                 free.pop_if(|_| reuses).unwrap_or_else(|| {
-                    chain.scratch_len += register_len;
-                    chain.scratch_len - register_len
+                    self.scratch_len += register_len;
+                    self.scratch_len - register_len
                 })
             };
             let mut target = || {
@@ -133,12 +181,12 @@ impl Chain {
                     (target, Some(Instruction::Ramp(ramp, places[ramp.source], gate, target)))
                 }
                 Form::Plain(Node::Constant(value)) => (Place::Constant([value; LANES]), None),
-                Form::Plain(Node::Input(input)) => match Walk::new(shape, [&inputs[input]]) {
+                Form::Plain(Node::Input(input)) => match inputs[input].0.clone() {
                     walk if walk.is_one_run() && walk.run_strides() == [1] => {
                         (Place::Input(input), None)
                     }
                     walk => {
-                        let once = elements > block && block.is_multiple_of(periods[input]);
+                        let once = elements > block && block.is_multiple_of(inputs[input].1);
                         if once {
                             // Nothing may write to its register, before or after.
                             last_reader[position] = usize::MAX;
@@ -160,9 +208,8 @@ impl Chain {
                 }
             };
             places.push(place);
-            chain.instructions.extend(instruction);
+            self.instructions.extend(instruction);
         }
-        chain
     }
 
     /// Has a dense input start where each run's output does, rather than at the first element.
@@ -174,6 +221,16 @@ impl Chain {
     /// The elements of scratch space that [`Self::run`] needs.
     pub fn scratch_len(&self) -> usize {
         self.scratch_len
+    }
+
+    /// The most scratch space that it needs with no more elements than now, whatever the strides.
+    pub fn most_scratch_len(&self) -> usize {
+        let registers = self
+            .layout
+            .forms
+            .iter()
+            .filter(|form| !matches!(form, Form::Absorbed | Form::Plain(Node::Constant(_))));
+        (registers.count() - 1) * (self.elements.min(BLOCK).next_multiple_of(LANES) + LANES)
     }
 
     /// Evaluates the expression for the elements from `first` on, as many as `output` holds.

@@ -65,24 +65,6 @@ pub fn fill(element: &[u8], target: &mut [u8]) {
     }
 }
 
-/// Copies what two dense tensors of one rank have in common, from their first elements on.
-pub fn corner(
-    (source_shape, source): (&[usize], &[u8]),
-    (target_shape, target): (&[usize], &mut [u8]),
-) {
-    if source.is_empty() || target.is_empty() {
-        return;
-    }
-    if source_shape.get(1..) == target_shape.get(1..) {
-        let len = source.len().min(target.len());
-        return target[..len].copy_from_slice(&source[..len]);
-    }
-    let sources = source.chunks_exact(source.len() / source_shape[0]);
-    for (from, to) in sources.zip(target.chunks_exact_mut(target.len() / target_shape[0])) {
-        corner((&source_shape[1..], from), (&target_shape[1..], to));
-    }
-}
-
 fn strided_as<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
     let (len, strides) = (walk.run_len(), walk.run_strides());
     let runs = walk.runs();
@@ -94,12 +76,45 @@ fn strided_as<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
             runs.for_each(|[from, to]| target[to..][..len].copy_from_slice(&source[from..][..len]));
         }
         ([0, 1], _) => runs.for_each(|[from, to]| target[to..][..len].fill(source[from])),
+        _ if len >= 4 && is_transposed(walk) => transpose(walk, source, target),
         _ => runs.for_each(|starts| {
             for i in 0..len {
                 let [from, to] = advance(starts, strides, i as isize);
                 target[to] = source[from];
             }
         }),
+    }
+}
+
+/// Whether the operand that a run strides through is the one in which runs are neighbours.
+fn is_transposed(walk: &Walk<2>) -> bool {
+    matches!((walk.run_strides(), walk.sheet()), ([1, a], (4.., [b, 1])) | ([a, 1], (4.., [1, b])) if a > 1 && b > 0)
+}
+
+/// Copies blocks of 4 by 4, which are turned in registers. The last ones overlap those before.
+fn transpose<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
+    let (run, sheet) = ((walk.run_len(), walk.run_strides()), walk.sheet());
+    // The source's lines lie along the first, and the target's along the second.
+    let [(width, [_, to_step]), (height, [from_step, _])] =
+        if run.1[0] == 1 { [run, sheet] } else { [sheet, run] };
+    let (from_step, to_step) = (from_step as usize, to_step as usize);
+    for [from, to] in walk.runs().step_by(sheet.0) {
+        let mut block = |x: usize, y: usize| {
+            let (x, y) = (x.min(width - 4), y.min(height - 4));
+            let source = &source[from + y * from_step + x..][..3 * from_step + 4];
+            let target = &mut target[to + x * to_step + y..][..3 * to_step + 4];
+            let lines: [[T; 4]; 4] =
+                std::array::from_fn(|i| *source[i * from_step..].first_chunk().expect("it fits"));
+            for i in 0..4 {
+                target[i * to_step..][..4].copy_from_slice(&lines.map(|line| line[i]));
+            }
+        };
+        // A cache line of the target is finished before the next is begun.
+        for band in (0..height).step_by(16) {
+            for x in (0..width).step_by(4) {
+                (band..height.min(band + 16)).step_by(4).for_each(|y| block(x, y));
+            }
+        }
     }
 }
 

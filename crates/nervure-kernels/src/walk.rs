@@ -52,7 +52,7 @@ struct Axis<const N: usize> {
 pub struct Walk<const N: usize> {
     run: Axis<N>,
     /// Innermost first.
-    outer: SmallVec<[Axis<N>; 3]>,
+    outer: SmallVec<[Axis<N>; 5]>,
     origins: [usize; N],
     elements: usize,
 }
@@ -60,7 +60,7 @@ pub struct Walk<const N: usize> {
 impl<const N: usize> Walk<N> {
     /// Plans a walk. Each operand's slice is its [`Span`].
     pub fn new(shape: &[usize], operands: [&[isize]; N]) -> Self {
-        let mut axes = SmallVec::<[Axis<N>; 3]>::new();
+        let mut axes = SmallVec::<[Axis<N>; 6]>::new();
         for (axis, &size) in shape.iter().enumerate().rev().filter(|(_, size)| **size > 1) {
             let strides = operands.map(|strides| strides[axis]);
             match axes.last_mut() {
@@ -72,7 +72,7 @@ impl<const N: usize> Walk<N> {
         }
         Self {
             run: if axes.is_empty() { Axis { size: 1, strides: [1; N] } } else { axes.remove(0) },
-            outer: axes,
+            outer: SmallVec::from_slice(&axes),
             origins: operands.map(|strides| Span::of(shape, strides).origin),
             elements: shape.iter().product(),
         }
@@ -99,6 +99,12 @@ impl<const N: usize> Walk<N> {
     #[inline(always)]
     pub fn run_strides(&self) -> [isize; N] {
         self.run.strides
+    }
+
+    /// How many runs lie side by side in a sheet, and each operand's stride from one to the next.
+    #[inline(always)]
+    pub(crate) fn sheet(&self) -> (usize, [isize; N]) {
+        self.outer.first().map_or((1, [0; N]), |axis| (axis.size, axis.strides))
     }
 
     /// Whether one run covers everything.

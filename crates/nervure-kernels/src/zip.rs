@@ -44,6 +44,14 @@ impl<const N: usize> Zip<N> {
         self.operands.iter().map(|operand| self.words(operand)).sum()
     }
 
+    /// The most that it needs with no more elements, whatever the strides.
+    pub fn most_scratch_len(&self) -> usize {
+        self.operands
+            .iter()
+            .map(|operand| (self.elements.min(BLOCK) * operand.size).div_ceil(8))
+            .sum()
+    }
+
     fn words(&self, operand: &Operand) -> usize {
         operand.walk.as_ref().map_or(0, |_| (self.elements.min(BLOCK) * operand.size).div_ceil(8))
     }

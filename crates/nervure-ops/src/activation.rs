@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::{Attributes, Formula, Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{Result, bail};
 
@@ -186,6 +186,19 @@ impl Operator for Activation {
             rules::same_float([input])?;
         }
         Ok(input.clone().into())
+    }
+
+    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        let &Self::Function(function) = self else { return None };
+        let of = |[x]: [&Int; 1]| {
+            let x = x.exact().filter(|x| x.known() != Some(i64::MIN))?;
+            rules::followed(node, if function == Unary::Neg { -x } else { x.at_least(&x * -1) })
+        };
+        match function {
+            Unary::Floor | Unary::Ceil => rules::rounded(node, function == Unary::Ceil),
+            Unary::Neg | Unary::Abs => rules::follow_each(node, of),
+            _ => None,
+        }
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {

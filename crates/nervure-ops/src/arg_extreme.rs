@@ -2,10 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::Pod;
-use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
-};
-use nervure_kernels::pointwise::Binary;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::reduce::{Axis, each_line};
 use nervure_tensor::{DType, Result, ensure};
 
@@ -50,22 +47,16 @@ impl ArgExtreme {
         input: &View,
         axes: &[usize],
     ) -> Result<View> {
-        let (source, axis, shape) = emit::lines(lowering, input, axes)?;
+        let (source, shape) = emit::lines(lowering, input, axes)?;
         let search = with_number!(input.dtype(), T => Self::search::<T> as fn(_, _, &[u8], &mut _));
-        if axis.len == 0 {
-            return emit::filled(lowering, DType::I64, 0.0, &shape);
-        }
-        let result = lowering.buffer(DType::I64, &shape)?;
-        lowering.step(
-            format!("{} of {}", self.name(), axis.len),
-            32 * source.elements(),
-            [&source],
-            [&result],
-            move |io| {
-                search(self, axis, io.input(0), io.output(0));
-                Ok(())
-            },
+        let (result, label) = (
+            lowering.buffer(DType::I64, &shape)?,
+            format!("{} of {}", self.name(), source.dims()[1]),
         );
+        lowering.resizable_step(label, [&source], [&result], emit::by_lines, move |&axis, io| {
+            search(self, axis, io.input(0), io.output(0));
+            Ok(())
+        });
         Ok(result)
     }
 
@@ -73,7 +64,9 @@ impl ArgExtreme {
         let beats = |next: T, best: T| {
             (if self.largest { next > best } else { next < best }) | (self.last & (next == best))
         };
-        each_line(axis, bytemuck::cast_slice::<_, T>(source), positions, |line| {
+        // An empty slice may be misaligned.
+        let source: &[T] = if source.is_empty() { &[] } else { bytemuck::cast_slice(source) };
+        each_line(axis, source, positions, |line| {
             let better = |best: (i64, T), next: (i64, T)| {
                 std::hint::select_unpredictable(beats(next.1, best.1), next, best)
             };
@@ -89,18 +82,16 @@ impl Operator for ArgExtreme {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (input, [axis]) = (node.input(0)?, self.resolve(node)?);
-        ensure!(input.dims[axis] != Dim::Known(0), InvalidModel, "axis {axis} of {input} is empty");
+        ensure!(
+            input.dims[axis].size().is_none_or(|len| len.must_reach(1)),
+            InvalidModel,
+            "axis {axis} of {input} is empty"
+        );
         Ok(TensorType::new(DType::I64, reduced_dims(input, &[axis], self.keep_dims)).into())
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         reduced_rows(rows, &self.resolve(node).ok()?, self.keep_dims)
-    }
-
-    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        let worst = if self.largest { f64::NEG_INFINITY } else { f64::INFINITY };
-        let margin = Margin { least: 1, ..Margin::filled(worst, None) };
-        (self.resolve(node).ok()? == [axis]).then_some(margin)
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -109,15 +100,8 @@ impl Operator for ArgExtreme {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes) = (lowering.input(0)?, self.resolve(&lowering.node())?);
-        let (mut positions, extents) = (self.emit(lowering, &input, &axes)?, lowering.extents(0));
-        if self.last && extents.of(axes[0]).is_some() {
-            // The margin wins only a tie among all the elements, which belongs to the last of them.
-            let len = emit::count(lowering, (&input, &extents), &axes, 1, DType::I64)?;
-            let within = Formula::input(0).zip(Binary::Min, Formula::input(1) - 1.0);
-            positions =
-                emit::formula(lowering, &within, &[positions.clone(), len], positions.shape())?;
-        }
-        let result = lowering.reshape(&positions, &lowering.output_shape(0)?)?;
+        let positions = self.emit(lowering, &input, &axes)?;
+        let result = lowering.reshape(&positions, &lowering.output_dims(0)?)?;
         lowering.set_output(0, result)
     }
 }

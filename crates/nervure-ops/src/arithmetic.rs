@@ -1,6 +1,7 @@
 //! Arithmetic on broadcast tensors.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::Size;
 use nervure_graph::{Dim, Formula, Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result};
@@ -14,6 +15,11 @@ const MOST_FORMULA_INPUTS: usize = 16;
 /// Combines its inputs from left to right, element by element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct Arithmetic(pub Binary);
+
+/// The quotient by a positive divisor, rounded toward zero.
+pub(crate) fn truncated(a: &Size, b: &Size) -> Size {
+    (a + (b - 1) * (Size::ONE - a.reaches(0))).over(b)
+}
 
 impl Operator for Arithmetic {
     fn name(&self) -> &str {
@@ -40,19 +46,35 @@ impl Operator for Arithmetic {
     }
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        // A narrower integer would wrap sooner.
-        (node.output(0)?.dtype == DType::I64).then_some(())?;
         rules::follow_each(node, |[a, b]| {
-            if let (Some(a), Some(b)) = (a.known(), b.known()) {
+            let is_wide = node.output(0)?.dtype == DType::I64;
+            if let (Some(a), Some(b), true) = (a.known(), b.known(), is_wide) {
                 return i64::apply(self.0, a, b).ok().map(Int::Known);
             }
-            let (a, b) = (a.to_dim()?, b.to_dim()?);
-            match self.0 {
-                Binary::Add => Some(a.plus(&b).into()),
-                Binary::Mul => Some(Dim::product([&a, &b]).into()),
-                Binary::Div => Some(a.over(&b).unwrap_or(Dim::Unknown).into()),
-                _ => None,
-            }
+            let (Some(a), Some(b)) = (a.exact(), b.exact()) else {
+                // Of a file's names for sizes, only multiples are kept.
+                let (a, b) = (a.to_dim().filter(|_| is_wide)?, b.to_dim()?);
+                return match self.0 {
+                    Binary::Add => Some(a.plus(&b).into()),
+                    Binary::Mul => Some(Dim::product([&a, &b]).into()),
+                    Binary::Div => Some(a.over(&b).unwrap_or(Dim::Unknown).into()),
+                    _ => None,
+                };
+            };
+            rules::followed(
+                node,
+                match self.0 {
+                    Binary::Add => a + b,
+                    Binary::Sub => a - b,
+                    Binary::Mul => a * b,
+                    Binary::Min => a.at_most(b),
+                    Binary::Max => a.at_least(b),
+                    Binary::Div if !b.reaches(1).decide()? => return None,
+                    Binary::Div if node.output(0)?.dtype.is_float() => a.exactly_over(&b)?,
+                    Binary::Div => truncated(&a, &b),
+                    Binary::Pow | Binary::PRelu => return None,
+                },
+            )
         })
     }
 
@@ -79,7 +101,7 @@ impl Operator for Arithmetic {
         if let Some(formula) = self.formula(&lowering.node()) {
             return emit::formula_of_inputs(lowering, &formula);
         }
-        let (mut result, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
+        let (mut result, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
         let dtype = result.dtype();
         for next in &lowering.inputs()?[1..] {
             // An exponent of another type is not narrowed to that of the base.
@@ -97,10 +119,6 @@ impl Operator for Arithmetic {
                     &[a, b],
                     &shape,
                 )?,
-                _ if common.is_integer() && matches!(self.0, Binary::Div | Binary::Pow) => {
-                    let b = emit::with_margins(lowering, (&b, 1), 1.0)?;
-                    emit::scalar_arithmetic(lowering, self.0, [&a, &b], &shape)?
-                }
                 _ => emit::scalar_arithmetic(lowering, self.0, [&a, &b], &shape)?,
             };
         }

@@ -5,8 +5,6 @@ pub(crate) mod heads;
 mod linear;
 mod rotary;
 mod standard;
-pub(crate) mod steps;
-
 pub use fused::FusedAttention;
 pub use linear::LinearAttention;
 pub use rotary::RotaryEmbedding;

@@ -1,13 +1,14 @@
 //! Conversion between element types.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Grid;
+use nervure_exec::{Grid, Needs, Shapes, Size};
 use nervure_graph::{
     AnyOperator, Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::cast::{Conversion, Rounding, Toward};
 use nervure_tensor::{DType, Result, error};
 
+use crate::rules;
 use crate::spatial::layout::Order;
 use crate::spatial::window::take_choice;
 
@@ -60,13 +61,17 @@ impl Operator for Cast {
     }
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        let values = node.values(0)?;
-        let fits = |value: &Int| value.known().is_none_or(|value| i32::try_from(value).is_ok());
-        match self.target(node).ok()? {
-            DType::I64 => Some(values),
-            DType::I32 => values.iter().all(fits).then_some(values),
-            _ => None,
-        }
+        let converted = |value: &Int| match (value.size(), node.output(0)?.dtype) {
+            (_, DType::Bool) => Some((Size::ONE - value.exact()?.equals(0)).into()),
+            (Some(size), DType::I32 | DType::F32) => rules::followed(node, size),
+            (_, dtype) => dtype.is_integer().then(|| value.clone()),
+        };
+        let values = if node.output(0)?.dtype.is_integer() {
+            rules::rounded(node, false)
+        } else {
+            node.values(0)
+        };
+        values?.iter().map(converted).collect()
     }
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -131,17 +136,28 @@ pub(crate) fn convert_by(
     let conversion = Conversion::new(from, to, rounding)
         .ok_or_else(|| error!(Unsupported, "it can't convert {from} to {to}"))?;
     Order::of(view).within(view, |view| {
-        let (source, result) = (lowering.dense(view)?, lowering.buffer(to, view.shape())?);
-        let (label, work) = (format!("cast to {to}"), 8 * result.elements());
-        let grid = Grid::of_rows([result.elements(), to.size()], work);
-        lowering.divided_step(label, work, grid, [&source], [&result], move |io| {
-            let (block, size) = (io.block(), from.size());
-            conversion.run(
-                isa,
-                &io.input(0)[block.rows().start * size..block.rows().end * size],
-                block.into_slice(),
-            )
-        });
+        let (source, result) = (lowering.dense(view)?, lowering.buffer(to, view.dims())?);
+        let resize = move |shapes: &Shapes<'_>| {
+            let elements = shapes.output(0).elements();
+            Ok((
+                (),
+                Needs::divided(8 * elements, Grid::of_rows([elements, to.size()], 8 * elements)),
+            ))
+        };
+        lowering.resizable_step(
+            format!("cast to {to}"),
+            [&source],
+            [&result],
+            resize,
+            move |(), io| {
+                let (block, size) = (io.block(), from.size());
+                conversion.run(
+                    isa,
+                    &io.input(0)[block.rows().start * size..block.rows().end * size],
+                    block.into_slice(),
+                )
+            },
+        );
         Ok(result)
     })
 }

@@ -90,7 +90,7 @@ impl Operator for Clip {
             }
         }
         let formula = clamped(&lowering.node(), input.dtype());
-        let result = emit::formula(lowering, &formula, &operands, input.shape())?;
+        let result = emit::formula(lowering, &formula, &operands, input.dims())?;
         lowering.set_output(0, result)
     }
 }

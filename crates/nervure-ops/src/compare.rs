@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::{Pod, cast_slice};
-use nervure_graph::{Int, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_exec::Size;
+use nervure_graph::{AsSizes, Int, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_tensor::{DType, Result, Text, ensure};
 
 use crate::emit::with_number;
@@ -29,7 +30,7 @@ impl Compare {
         self,
         lowering: &mut Lowering<'_>,
         inputs: [&View; 2],
-        shape: &[usize],
+        shape: &(impl AsSizes + ?Sized),
     ) -> Result<View> {
         let dtype = inputs[0].dtype();
         let run: fn(Self, [&[u8]; 2], &mut [u8]) = match dtype {
@@ -67,16 +68,17 @@ impl Compare {
         }
     }
 
-    fn holds(self, a: i64, b: i64) -> bool {
+    /// 1 where it holds, or else 0.
+    fn holds(self, a: &Size, b: &Size) -> Size {
         match self {
-            Self::Equal => a == b,
-            Self::Less => a < b,
-            Self::LessOrEqual => a <= b,
-            Self::Greater => a > b,
-            Self::GreaterOrEqual => a >= b,
-            Self::And => a != 0 && b != 0,
-            Self::Or => a != 0 || b != 0,
-            Self::Xor => a != b,
+            Self::Equal => a.equals(b),
+            Self::Less => Size::ONE - a.reaches(b),
+            Self::LessOrEqual => b.reaches(a),
+            Self::Greater => Size::ONE - b.reaches(a),
+            Self::GreaterOrEqual => a.reaches(b),
+            Self::And => a.at_most(b),
+            Self::Or => a.at_least(b),
+            Self::Xor => Size::ONE - a.equals(b),
         }
     }
 }
@@ -104,13 +106,12 @@ impl Operator for Compare {
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         // Every size compares with a negative number as 0 does. Exporters test sizes against -1.
-        let holds = |[a, b]: [&Int; 2]| match (a.known(), b.known()) {
-            (Some(a), Some(b)) => Some(self.holds(a, b)),
-            (Some(a @ ..0), None) => Some(self.holds(a, 0)),
-            (None, Some(b @ ..0)) => Some(self.holds(0, b)),
-            _ => None,
-        };
-        rules::follow_each(node, |pair| Some(Int::Known(holds(pair)?.into())))
+        let stand_in = |other: &Int| other.known().filter(|&other| other < 0).map(|_| Size::ZERO);
+        rules::follow_each(node, |[a, b]| {
+            let [a, b] =
+                [(a, b), (b, a)].map(|(own, other)| own.exact().or_else(|| stand_in(other)));
+            Some(self.holds(&a?, &b?).into())
+        })
     }
 
     fn row_axis(
@@ -128,7 +129,7 @@ impl Operator for Compare {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_shape(0)?);
+        let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_dims(0)?);
         let result = self.emit(lowering, [&a, &b], &shape)?;
         lowering.set_output(0, result)
     }
@@ -149,6 +150,10 @@ impl Operator for Not {
         Ok(input.clone().into())
     }
 
+    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        rules::follow_each(node, |[x]| Some((Size::ONE - x.exact()?).into()))
+    }
+
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         Some(rows)
     }
@@ -156,7 +161,7 @@ impl Operator for Not {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let x = lowering.input(0)?;
         let result =
-            emit::zip(lowering, "not".into(), [&x], (DType::Bool, x.shape()), |[x]: [u8; 1]| {
+            emit::zip(lowering, "not".into(), [&x], (DType::Bool, x.dims()), |[x]: [u8; 1]| {
                 Ok(x ^ 1)
             })?;
         lowering.set_output(0, result)

@@ -1,10 +1,9 @@
 //! Joining tensors.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Evaluator, Int, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::{Result, error};
 
-use crate::dynamic::sequence;
 use crate::{emit, rules};
 
 /// Joins its inputs along an axis.
@@ -46,6 +45,7 @@ impl Operator for Concat {
     }
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        (self.resolve(node).ok()? == 0 || node.output(0)?.dims[0] == 1.into()).then_some(())?;
         Some(
             (0..node.input_count())
                 .map(|position| node.values(position))
@@ -60,14 +60,6 @@ impl Operator for Concat {
 
     fn is_identity(&self, node: &Node<'_>) -> bool {
         node.input_count() == 1
-    }
-
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let axis = self.axis;
-        Some(Box::new(move |operands, results, _| {
-            let parts = (0..operands.count).filter_map(|position| operands.optional(position));
-            sequence::concat(parts, axis, false, results)
-        }))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -5,7 +5,6 @@ mod control;
 mod optional;
 pub(crate) mod sequence;
 mod sift;
-pub(crate) mod strided;
 mod suppression;
 mod unique;
 
@@ -44,20 +43,9 @@ catalogue! {
     "Unique": ONE.outputs(4), Unique::new;
 }
 
-/// The rules of an operator that runs only by its `evaluate` method.
+/// The lowering of an operator that is [`Evaluated`](nervure_graph::Evaluated).
 macro_rules! evaluated {
     () => {
-        fn is_dynamic(&self) -> bool {
-            true
-        }
-
-        fn evaluator(&self, _: &nervure_graph::Node<'_>) -> Option<nervure_graph::Evaluator> {
-            let own = *self;
-            Some(Box::new(move |operands, results, scratch| {
-                own.evaluate(operands, results, scratch)
-            }))
-        }
-
         fn lower(&self, _: &mut nervure_graph::Lowering<'_>) -> Result<()> {
             nervure_tensor::bail!(Unsupported, "it depends on values computed during the run")
         }

@@ -1,13 +1,9 @@
 //! Repeating elements to fill a shape. Neither operator copies anything.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, TensorType,
-    Types,
-};
-use nervure_tensor::{Result, Shape, Tensor, bail, ensure};
+use nervure_graph::{Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
+use nervure_tensor::{Result, Tensor, ensure};
 
-use crate::dynamic::strided::{copy_out, dense_axes};
 use crate::rules;
 
 /// Broadcasts its first input with the shape that its second lists.
@@ -30,6 +26,11 @@ impl Operator for Expand {
             .into())
     }
 
+    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        let (values, len) = (node.values(0)?, node.output(0)?.elements()?);
+        [1, len].contains(&values.len()).then(|| values.into_iter().cycle().take(len).collect())
+    }
+
     fn row_axis(
         &self,
         node: &Node<'_>,
@@ -44,12 +45,8 @@ impl Operator for Expand {
         true
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        Some(Box::new(|operands, results, _| expand(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let result = lowering.input(0)?.broadcast(&lowering.output_shape(0)?);
+        let result = lowering.input(0)?.broadcast(&lowering.output_dims(0)?);
         lowering.set_output(0, result)
     }
 }
@@ -89,40 +86,17 @@ impl Operator for ConstantOfShape {
             .collect())
     }
 
+    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        Some(vec![Int::Known(self.value.as_slice::<i64>().ok()?[0]); node.output(0)?.elements()?])
+    }
+
     fn repeats(&self) -> bool {
         true
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let value = self.value.clone();
-        Some(Box::new(move |operands, results, _| {
-            let target = results.shaped(0, value.dtype(), &operands.sizes(0)?)?;
-            for element in target.chunks_exact_mut(value.dtype().size()) {
-                element.copy_from_slice(value.as_bytes());
-            }
-            Ok(())
-        }))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let value = lowering.constant(self.value.clone())?;
-        let result = lowering.reshape(&value, &[])?.broadcast(&lowering.output_shape(0)?);
+        let result = lowering.reshape(&value, &[])?.broadcast(&lowering.output_dims(0)?);
         lowering.set_output(0, result)
     }
-}
-
-fn expand(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-    let (input, listed) = (operands.tensor(0)?, operands.sizes(1)?);
-    let rank = listed.len().max(input.shape().len());
-    let mut axes = dense_axes(&input, rank);
-    for (axis, &size) in axes[..rank].iter_mut().rev().zip(listed.iter().rev()) {
-        match axis.0 {
-            own if own == size || size == 1 => {}
-            1 => *axis = (size, 0),
-            _ => bail!(InvalidInput, "shapes {:?} and {listed:?} don't broadcast", input.shape()),
-        }
-    }
-    let shape = Shape::collect(axes[..rank].iter().map(|axis| Ok(axis.0)))?;
-    copy_out(&input, 0, &axes[..rank], results.shaped(0, input.dtype(), &shape)?);
-    Ok(())
 }

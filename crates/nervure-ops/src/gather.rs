@@ -1,16 +1,13 @@
 //! Looking entries up by index.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Evaluator, Int, Lowering, Node, Operands, Operator, Results, RowAxis, TensorType,
-    Types,
-};
+use nervure_exec::{Needs, Shapes, Size};
+use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
 use nervure_kernels::copy;
 use nervure_tensor::{DType, Result};
 
-use crate::dynamic::Along;
-use crate::indexing::{out_of_range, resolve};
-use crate::{emit, rules};
+use crate::indexing::out_of_range;
+use crate::rules;
 
 /// Replaces one axis of its first input by the entries that its second names.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -43,7 +40,7 @@ impl Operator for Gather {
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         (node.optional(0)?.rank() == 1).then_some(())?;
-        let (indices, table) = (node.ints(1)?, node.values(0)?);
+        let (indices, table) = (node.known_ints(1)?, node.values(0)?);
         indices
             .iter()
             .map(|&index| Some(table[rules::axis(index, table.len()).ok()?].clone()))
@@ -66,55 +63,46 @@ impl Operator for Gather {
         }
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let axis = self.axis;
-        Some(Box::new(move |operands, results, places| gather(axis, operands, results, places)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (node, table, shape) = (lowering.node(), lowering.input(0)?, lowering.output_shape(0)?);
+        let (node, table, shape) = (lowering.node(), lowering.input(0)?, lowering.output_dims(0)?);
         let axis = self.resolve(&node)?;
-        let entries = table.shape()[axis];
+        let entries = &table.dims()[axis];
         if node.input(1)?.elements() == Some(1)
-            && let Some(&[index]) = node.ints(1).as_deref()
+            && let Some([index]) = node.sizes(1).as_deref()
         {
-            let entry = rules::axis(index, entries).map_err(|_| out_of_range(index, entries))?;
-            let result = lowering.reshape(&table.indexed(axis, entry), &shape)?;
+            let entry = index + entries * (Size::ONE - index.reaches(0));
+            let fits = entry.reaches(0) * entries.reaches(&entry + 1);
+            if !fits.is_required("index {} is out of range for {} entries", [index, entries]) {
+                return Err(out_of_range(index.example(), entries.example() as usize));
+            }
+            let result = lowering.reshape(&table.at(axis, entry), &shape)?;
             return lowering.set_output(0, result);
         }
-
-        let indices = emit::indices(lowering, 1)?;
+        let indices = lowering.input(1)?;
         let (table, indices) = (lowering.dense(&table)?, lowering.dense(&indices)?);
         let result = lowering.buffer(table.dtype(), &shape)?;
-        let entry_bytes =
-            table.shape()[axis + 1..].iter().product::<usize>() * table.dtype().size();
-        let is_narrow = indices.dtype() == DType::I32;
-        lowering.step("gather", 4 * result.elements(), [&table, &indices], [&result], move |io| {
-            let (tables, target) = (io.input(0), io.output(0));
-            let gathered = match is_narrow {
-                true => copy::gather::<i32>(tables, entries, entry_bytes, io.input(1), target),
-                false => copy::gather::<i64>(tables, entries, entry_bytes, io.input(1), target),
-            };
-            gathered.map_err(|index| out_of_range(index, entries))
-        });
+        let (size, is_narrow) = (table.dtype().size(), indices.dtype() == DType::I32);
+        let resize = move |shapes: &Shapes<'_>| {
+            let shape = shapes.input(0).shape;
+            Ok((
+                [shape[axis], shape[axis + 1..].iter().product::<usize>() * size],
+                Needs::whole(Work::PerElement(4)),
+            ))
+        };
+        lowering.resizable_step(
+            "gather",
+            [&table, &indices],
+            [&result],
+            resize,
+            move |&[entries, entry_bytes], io| {
+                let (tables, target) = (io.input(0), io.output(0));
+                let gathered = match is_narrow {
+                    true => copy::gather::<i32>(tables, entries, entry_bytes, io.input(1), target),
+                    false => copy::gather::<i64>(tables, entries, entry_bytes, io.input(1), target),
+                };
+                gathered.map_err(|index| out_of_range(index, entries))
+            },
+        );
         lowering.set_output(0, result)
     }
-}
-
-fn gather(
-    axis: i64,
-    operands: &Operands<'_>,
-    results: &mut Results<'_>,
-    places: &mut Vec<usize>,
-) -> Result<()> {
-    let (table, indices) = (operands.tensor(0)?, operands.tensor(1)?);
-    let (shape, axis) = (table.shape(), rules::axis(axis, table.shape().len())?);
-    places.clear();
-    for index in operands.list(1)? {
-        places.push(resolve(index, shape[axis])?);
-    }
-    let shape = rules::joined(&[&shape[..axis], indices.shape(), &shape[axis + 1..]])?;
-    let target = results.shaped(0, table.dtype(), &shape)?;
-    Along::of(&table, axis).gather(table.as_bytes(), places.iter().copied(), target);
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType, Types,
+    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types,
 };
 use nervure_tensor::{Result, ensure};
 
@@ -58,7 +58,7 @@ impl Gemm {
             inputs.push(c);
             formula = formula + scaled(1, self.beta);
         }
-        let result = emit::formula(lowering, &finish(formula), &inputs, inputs[0].shape())?;
+        let result = emit::formula(lowering, &finish(formula), &inputs, inputs[0].dims())?;
         lowering.set_output(0, result)
     }
 
@@ -109,12 +109,6 @@ impl Operator for Gemm {
             1 => None,
             _ => rules::broadcast_rows(node, position, rows),
         }
-    }
-
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let (a, b) = (self.operand(node.optional(0)?), node.optional(1)?);
-        let axis = if position == 0 { self.seen(a.rank(), axis) } else { axis };
-        self.product().margin_of([&a, b], (position, axis), node.output(0)?)
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

@@ -1,7 +1,8 @@
 //! Marking the largest element.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Margin, Node, Operator, RowAxis, Sizes, Types, View};
+use nervure_exec::{Size, SizeList};
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_tensor::Result;
 
 use crate::ArgExtreme;
@@ -38,16 +39,6 @@ impl Operator for Hardmax {
         self.0.row_axis(node, position, rows, output)
     }
 
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        self.0.margin(node, position, axis, output)
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -59,11 +50,11 @@ impl Operator for Hardmax {
 
 fn marks(lowering: &mut Lowering<'_>, input: &View, axes: &[usize]) -> Result<View> {
     let best = ArgExtreme::FIRST_LARGEST.emit(lowering, input, axes)?;
-    let spanned: Sizes = (0..input.rank())
-        .map(|axis| if axes.contains(&axis) { input.shape()[axis] } else { 1 })
+    let spanned: SizeList = (0..input.rank())
+        .map(|axis| if axes.contains(&axis) { input.dims()[axis].clone() } else { Size::ONE })
         .collect();
-    let positions = emit::counting(lowering, spanned.iter().product())?;
+    let positions = emit::counting(lowering, emit::terms(input, axes))?;
     let positions = lowering.reshape(&positions, &spanned)?;
-    let marks = crate::Compare::Equal.emit(lowering, [&best, &positions], input.shape())?;
+    let marks = crate::Compare::Equal.emit(lowering, [&best, &positions], input.dims())?;
     emit::cast(lowering, &marks, input.dtype())
 }

@@ -25,7 +25,7 @@ pub use top_k::TopK;
 pub use tuples::{GatherNd, ScatterNd};
 
 pub(crate) use elements::gather_along;
-pub(crate) use places::{look_up, out_of_range, resolve};
+pub(crate) use places::{look_up, out_of_range};
 
 use nervure_kernels::pointwise::Binary;
 

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
@@ -40,13 +40,12 @@ impl Loss {
     /// The weighted loss of each target, and its weight.
     fn terms(self, lowering: &mut Lowering<'_>, logarithms: &View) -> Result<[View; 2]> {
         let (targets, x) = (
-            emit::indices(lowering, 1)
-                .and_then(|own| emit::dense_as(lowering, &own, DType::I64))?,
+            lowering.input(1).and_then(|own| emit::dense_as(lowering, &own, DType::I64))?,
             Formula::input,
         );
-        let (shape, dtype, ignored) = (targets.shape(), logarithms.dtype(), self.ignored);
-        let extents = lowering.extents(0);
-        let classes = emit::count(lowering, (logarithms, &extents), &[1], 1, DType::I64)?;
+        let (shape, dtype, ignored) = (targets.dims(), logarithms.dtype(), self.ignored);
+
+        let classes = emit::number_of(lowering, &logarithms.dims()[1], DType::I64)?;
         let counts = emit::zip(
             lowering,
             "heed".into(),
@@ -68,7 +67,7 @@ impl Loss {
         let picked =
             gather_along(lowering, logarithms, &emit::unsqueezed(&chosen, 1), 1)?.indexed(1, 0);
         let weights = match lowering.optional(2)? {
-            Some(weights) => look_up(lowering, (&weights, &lowering.extents(2)), (&chosen, None))?,
+            Some(weights) => look_up(lowering, &weights, &chosen)?,
             None => emit::filled(lowering, dtype, 1.0, shape)?,
         };
         let losses = emit::formula(
@@ -121,16 +120,6 @@ impl Operator for Loss {
         }
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
-        let (is_total, classes) = (self.total.is_some() && output == 0, (output == 1).then_some(1));
-        match (position, axis) {
-            (0, 1) => Some(Margin { least: 1, ..Margin::filled(f64::NEG_INFINITY, classes) }),
-            (0, _) => is_total.then(|| Margin::unfilled(None)),
-            (1, _) => is_total.then(|| Margin::filled(0.0, None)),
-            _ => Some(Margin::unfilled(classes)),
-        }
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -143,9 +132,9 @@ impl Operator for Loss {
         let [mut losses, weights] = self.terms(lowering, &logarithms)?;
         if let Some(total) = self.total {
             let axes: Vec<_> = (0..losses.rank()).collect();
-            let extents = lowering.extents(1);
+
             let sum = |lowering: &mut Lowering<'_>, terms: &View| {
-                emit::reduction_within(lowering, Reduction::Sum, (terms, &extents), &axes)
+                emit::reduction(lowering, Reduction::Sum, terms, &axes)
             };
             losses = sum(lowering, &losses)?;
             if total == Reducer::Mean {
@@ -154,7 +143,7 @@ impl Operator for Loss {
                     lowering,
                     &(x(0) / x(1)),
                     &[losses.clone(), weight],
-                    losses.shape(),
+                    losses.dims(),
                 )?;
             }
             losses = lowering.reshape(&losses, &[])?;

@@ -1,8 +1,9 @@
 //! Matrix products over broadcast batches.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::sizes;
 use nervure_graph::{
-    Dims, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType, Types, View,
+    Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, ensure};
@@ -47,24 +48,6 @@ impl MatMul {
         Ok(dims)
     }
 
-    /// How it works along the depth of some operands, or along the columns of the second.
-    pub(crate) fn margin_of(
-        self,
-        [a, b]: [&TensorType; 2],
-        (position, axis): (usize, usize),
-        result: &TensorType,
-    ) -> Option<Margin> {
-        let last = b.rank() - 1;
-        let depth = [
-            a.rank() - 1,
-            if self.weights == Packing::Transposed { last } else { last.saturating_sub(1) },
-        ];
-        if axis == *depth.get(position)? {
-            return (a.dims[depth[0]] == b.dims[depth[1]]).then(|| Margin::filled(0.0, None));
-        }
-        (position == 1 && axis + 1 >= last).then(|| Margin::unfilled(result.rank() - 1))
-    }
-
     /// The product of `a` with the second input, in the shape of the output.
     pub(crate) fn multiply(
         self,
@@ -77,14 +60,14 @@ impl MatMul {
         }
         let weights = if lowering.node().input(1)?.rank() == 1 {
             let vector = lowering.input(1)?;
-            let column = lowering.reshape(&vector, &[vector.elements(), 1])?;
+            let column = lowering.reshape(&vector, &sizes![vector.count(), 1])?;
             Weights::of_view(lowering, &column)?
         } else {
             Weights::of_input(lowering, 1, self.weights)?
         };
-        let a = if a.rank() == 1 { a.broadcast(&[1, a.elements()]) } else { a.clone() };
+        let a = if a.rank() == 1 { emit::unsqueezed(a, 0) } else { a.clone() };
         let product = emit::product(lowering, &a, &weights, bias, self.activation)?;
-        lowering.reshape(&product, &lowering.output_shape(0)?)
+        lowering.reshape(&product, &lowering.output_dims(0)?)
     }
 
     /// The same for a type that has no vector kernel, and so never a fused bias.
@@ -95,7 +78,7 @@ impl MatMul {
             b => b,
         };
         let a = if a.rank() == 1 { emit::unsqueezed(a, 0) } else { a.clone() };
-        let (product, shape) = (emit::matmul(lowering, &a, &b)?, lowering.output_shape(0)?);
+        let (product, shape) = (emit::matmul(lowering, &a, &b)?, lowering.output_dims(0)?);
         let (product, x) = (lowering.reshape(&product, &shape)?, Formula::input(0));
         emit::formula(
             lowering,
@@ -128,10 +111,6 @@ impl Operator for MatMul {
         // Of the first input, all but the depth; of the second, the batch.
         (rows.axis + 1 + position < own).then_some(())?;
         if other == 1 { Some(rows) } else { rules::broadcast_rows(node, position, rows) }
-    }
-
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        self.margin_of([node.optional(0)?, node.optional(1)?], (position, axis), node.output(0)?)
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

@@ -1,10 +1,10 @@
 //! Layer and batch normalisation.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Grid;
+use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{
-    AnyOperator, Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType,
-    Types, View,
+    AnyOperator, Attributes, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types,
+    View,
 };
 use nervure_kernels::normalise::Normalisation;
 use nervure_kernels::pointwise::Unary;
@@ -15,7 +15,7 @@ use crate::reduce::reduced_dims;
 use crate::{emit, rules};
 
 /// Shorter rows go faster through separate steps, which work on many at once.
-const SHORTEST_ROW: usize = 32;
+const SHORTEST_ROW: i64 = 32;
 
 /// Standardises its input over the trailing axes, then applies an optional scale and bias.
 /// Its optional outputs are the mean and the inverse of the standard deviation.
@@ -50,30 +50,30 @@ impl LayerNormalization {
         axes: usize,
         terms: [&Option<View>; 2],
     ) -> Result<Option<View>> {
-        let row = &input.shape()[input.rank() - axes..];
-        let len = row.iter().product::<usize>();
-        let is_shared = |term: &View| term.shape().iter().rev().skip(axes).all(|&size| size == 1);
-        if input.dtype() != DType::F32
-            || len < SHORTEST_ROW
-            || input.elements() == 0
-            || !terms.into_iter().flatten().all(is_shared)
-        {
+        let row = &input.dims()[input.rank() - axes..];
+        let len = row.iter().product::<Size>();
+        let is_shared = |term: &View| term.dims().iter().rev().skip(axes).all(|size| *size == 1);
+        let is_short = len.known().is_some_and(|len| len < SHORTEST_ROW);
+        if input.dtype() != DType::F32 || is_short || !terms.into_iter().flatten().all(is_shared) {
             return Ok(None);
         }
         let mut inputs = vec![lowering.dense(input)?];
         for term in terms.into_iter().flatten() {
             inputs.push(lowering.dense(&term.broadcast(row))?);
         }
-        let (result, isa) = (lowering.buffer(DType::F32, input.shape())?, lowering.isa());
-        let ([has_scale, has_bias], work) = (terms.map(Option::is_some), 12 * result.elements());
-        let grid = Grid::of_rows([result.elements() / len, len], work);
-        lowering.divided_step(
+        let (result, isa) = (lowering.buffer(DType::F32, input.dims())?, lowering.isa());
+        let [has_scale, has_bias] = terms.map(Option::is_some);
+        let resize = move |shapes: &Shapes<'_>| {
+            let result = shapes.output(0);
+            let len = result.shape.iter().rev().take(axes).product();
+            Ok((len, Needs::of_rows(shapes, len, 12 * result.elements())))
+        };
+        lowering.resizable_step(
             format!("normalise rows of {len}"),
-            work,
-            grid,
             &inputs,
             [&result],
-            move |io| {
+            resize,
+            move |&len, io| {
                 let (scale, block) = (has_scale.then(|| io.input(1)), io.block());
                 let bias = has_bias.then(|| io.input(1 + usize::from(has_scale)));
                 let source = &io.input(0)[block.rows().start * len..];
@@ -114,16 +114,6 @@ impl Operator for LayerNormalization {
         (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        norms::margin(node, &self.axes(node).ok()?, (position, axis), output)
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -136,9 +126,8 @@ impl Operator for LayerNormalization {
             given.map(|view| emit::cast(lowering, &view, working)).transpose()
         };
         let (input, scale, bias) = (rules::settled(operand(0)?)?, operand(1)?, operand(2)?);
-        let extents = lowering.extents(0);
+
         if lowering.node().output_count() == 1
-            && axes.iter().all(|&axis| extents.of(axis).is_none())
             && let Some(result) = self.fused(lowering, &input, axes.len(), [&scale, &bias])?
         {
             return lowering.set_output(0, result);
@@ -215,7 +204,7 @@ impl BatchNormalization {
     fn operands(lowering: &mut Lowering<'_>) -> Result<Vec<View>> {
         let mut inputs = lowering.inputs()?;
         let (shape, is_wide) =
-            (inputs[0].shape(), inputs.iter().any(|input| input.dtype() == DType::F64));
+            (inputs[0].dims(), inputs.iter().any(|input| input.dtype() == DType::F64));
         let mut per_channel = Sizes::from(inputs[1].shape());
         per_channel.resize(shape.len() - 1, 1);
         for (position, input) in inputs.iter_mut().enumerate() {
@@ -230,13 +219,13 @@ impl BatchNormalization {
     fn standardise(self, lowering: &mut Lowering<'_>, inputs: Vec<View>) -> Result<()> {
         let (x, [factor, shift]) = (
             Formula::input,
-            self.terms().map(|own| emit::formula(lowering, &own, &inputs, inputs[1].shape())),
+            self.terms().map(|own| emit::formula(lowering, &own, &inputs, inputs[1].dims())),
         );
         let result = emit::formula(
             lowering,
             &(x(0) * x(1) + x(2)),
             &[inputs[0].clone(), factor?, shift?],
-            inputs[0].shape(),
+            inputs[0].dims(),
         )?;
         let result = emit::cast(lowering, &result, lowering.node().input(0)?.dtype)?;
         lowering.set_output(0, result)
@@ -266,11 +255,6 @@ impl Operator for BatchNormalization {
     ) -> Option<RowAxis> {
         let is_shared = rows.axis == 0 || (rows.axis > 1 && Self::is_per_channel(node));
         (position == 0 && is_shared).then_some(rows)
-    }
-
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (node.optional(0)?.rank() >= 2 && Self::is_per_channel(node) && (position > 0 || axis == 1))
-            .then(|| Margin::unfilled(1))
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -305,13 +289,6 @@ impl Operator for TrainingBatchNormalization {
             .collect())
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
-        let is_channel = position > 0 || axis == 1;
-        let axis =
-            if is_channel { Some(usize::from(output == 0)) } else { (output == 0).then_some(axis) };
-        Some(Margin::unfilled(axis))
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -324,9 +301,9 @@ impl Operator for TrainingBatchNormalization {
             let (own, given) = (own.indexed(0, 0), lowering.input(position)?);
             let stored = std::mem::replace(&mut inputs[position], own.clone());
             let blend = x(0) * self.momentum + x(1) * (1.0 - f64::from(self.momentum));
-            let moved = emit::formula(lowering, &blend, &[stored, own.clone()], own.shape())?;
+            let moved = emit::formula(lowering, &blend, &[stored, own.clone()], own.dims())?;
             let moved = emit::cast(lowering, &moved, given.dtype())?;
-            let moved = lowering.reshape(&moved, given.shape())?;
+            let moved = lowering.reshape(&moved, given.dims())?;
             lowering.set_output(position - 2, moved)?;
         }
         self.stored.standardise(lowering, inputs)

@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, bail, ensure};
@@ -61,7 +61,7 @@ pub(crate) fn rescaled(
 ) -> Result<[View; 2]> {
     let (squares, x) = (Reducer::SumSquare.emit(lowering, input, axes)?, Formula::input);
     let root = (x(0) + epsilon).map(Unary::Sqrt);
-    let root = emit::of_means(lowering, (input, axes), (&squares, 1), &root)?;
+    let root = emit::of_means(lowering, &squares, &emit::terms(input, axes), &root)?;
     let (mut formula, mut inputs) = (x(0) / x(1), vec![input.clone(), root.clone()]);
     for (function, operand) in [(Binary::Mul, scale), (Binary::Add, bias)] {
         if let Some(operand) = operand {
@@ -70,21 +70,9 @@ pub(crate) fn rescaled(
         }
     }
     Ok([
-        emit::formula(lowering, &formula, &inputs, input.shape())?,
+        emit::formula(lowering, &formula, &inputs, input.dims())?,
         map(lowering, &x(0).map(Unary::Reciprocal), &root)?,
     ])
-}
-
-/// How an operator that normalises over `axes` works along one of them, in an input that broadcasts
-/// to its first. Its later outputs are statistics.
-pub(crate) fn margin(
-    node: &Node<'_>,
-    axes: &[usize],
-    (position, axis): (usize, usize),
-    output: usize,
-) -> Option<Margin> {
-    let axis = axis + node.optional(0)?.rank() - node.optional(position)?.rank();
-    axes.contains(&axis).then(|| Margin::unfilled((output == 0).then_some(axis)))
 }
 
 /// The deviations from the mean over the sorted `axes`, and that mean.
@@ -95,7 +83,7 @@ pub(crate) fn centred(
 ) -> Result<[View; 2]> {
     let (mean, x) = (Reducer::Mean.emit(lowering, input, axes)?, Formula::input);
     Ok([
-        emit::formula(lowering, &(x(0) - x(1)), &[input.clone(), mean.clone()], input.shape())?,
+        emit::formula(lowering, &(x(0) - x(1)), &[input.clone(), mean.clone()], input.dims())?,
         mean,
     ])
 }
@@ -127,16 +115,6 @@ impl Operator for RmsNormalization {
         _: usize,
     ) -> Option<RowAxis> {
         (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
-    }
-
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        margin(node, &self.axes(node).ok()?, (position, axis), output)
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -191,8 +169,8 @@ pub(crate) fn over_norms(lowering: &mut Lowering<'_>, input: &View, norms: &View
     let x = Formula::input;
     let is_zero = Formula::from(1.0) - x(0).map(Unary::Sign).map(Unary::Abs);
     let divisors =
-        emit::formula(lowering, &(x(0) + is_zero), std::slice::from_ref(norms), norms.shape())?;
-    emit::formula(lowering, &(x(0) / x(1)), &[input.clone(), divisors], input.shape())
+        emit::formula(lowering, &(x(0) + is_zero), std::slice::from_ref(norms), norms.dims())?;
+    emit::formula(lowering, &(x(0) / x(1)), &[input.clone(), divisors], input.dims())
 }
 
 impl Operator for LpNormalization {
@@ -208,16 +186,6 @@ impl Operator for LpNormalization {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (self.resolve(node).ok()? != rows.axis).then_some(rows)
-    }
-
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        margin(node, &[self.resolve(node).ok()?], (position, axis), output)
     }
 
     fn computes_in_f32(&self) -> bool {
@@ -274,16 +242,6 @@ impl Operator for MeanVarianceNormalization {
         (!self.resolve(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        margin(node, &self.resolve(node).ok()?, (position, axis), output)
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -300,9 +258,9 @@ impl Operator for MeanVarianceNormalization {
             lowering,
             &(x(0).map(Unary::Sqrt) + self.epsilon),
             &[variance],
-            mean.shape(),
+            mean.dims(),
         )?;
-        let result = emit::formula(lowering, &(x(0) / x(1)), &[deviations, spread], input.shape())?;
+        let result = emit::formula(lowering, &(x(0) / x(1)), &[deviations, spread], input.dims())?;
         lowering.set_output(0, result)
     }
 }
@@ -315,6 +273,6 @@ pub(crate) fn variance(
 ) -> Result<View> {
     let x = Formula::input(0);
     let squares =
-        emit::formula(lowering, &(&x * &x), std::slice::from_ref(deviations), deviations.shape())?;
+        emit::formula(lowering, &(&x * &x), std::slice::from_ref(deviations), deviations.dims())?;
     Reducer::Mean.emit(lowering, &squares, axes)
 }

@@ -4,10 +4,10 @@
 //! position within the row. So a row draws the same numbers in any batch.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Io;
+use nervure_exec::{Io, Needs, Shapes, Size};
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, Role, RowAxis, TensorType,
-    Types, View,
+    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
+    View, Work,
 };
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::random::{self, Key, Run};
@@ -26,9 +26,20 @@ struct Draws {
 }
 
 impl Draws {
-    fn new(lowering: &Lowering<'_>, seed: Option<f32>) -> Result<Self> {
-        let (key, (run_len, rows)) = (lowering.random_key(), lowering.row_runs(0)?);
-        Ok(Self { key: seed.map_or(key, |seed| key.with(seed.to_bits().into())), run_len, rows })
+    /// The sizes to resize from, and the way to.
+    #[expect(clippy::type_complexity, reason = "a closure's type can't be named")]
+    fn resizer(
+        lowering: &Lowering<'_>,
+        seed: Option<f32>,
+        work: usize,
+    ) -> Result<([Size; 2], impl Fn(&Shapes<'_>, Option<Self>) -> Result<(Self, Needs)> + use<>)>
+    {
+        let key = lowering.random_key();
+        let key = seed.map_or(key, |seed| key.with(seed.to_bits().into()));
+        Ok((lowering.row_runs(0)?, move |shapes: &Shapes<'_>, _| {
+            let [run_len, rows] = [0, 1].map(|position| shapes.size(position) as usize);
+            Ok((Self { key, run_len, rows }, Needs::whole(Work::PerElement(work))))
+        }))
     }
 
     fn run(self, io: &Io<'_>, number: usize) -> Run {
@@ -77,17 +88,21 @@ impl Random {
     }
 
     /// Standard draws for the first output. They are `f32`, whatever type they are wanted in.
-    fn standard(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<View> {
-        let (draws, isa) = (Draws::new(lowering, self.seed)?, lowering.isa());
+    fn standard(&self, lowering: &mut Lowering<'_>, shape: &[Size]) -> Result<View> {
+        let ((runs, resize), isa) = (
+            Draws::resizer(lowering, self.seed, if self.is_normal { 64 } else { 32 })?,
+            lowering.isa(),
+        );
         let result = lowering.buffer(DType::F32, shape)?;
         if self.is_normal {
             let scratch = lowering.buffer(DType::F32, shape)?;
-            lowering.step(
+            lowering.open_step(
                 "normal draws",
-                64 * result.elements(),
                 [],
                 [&result, &scratch],
-                move |io| {
+                &runs,
+                resize,
+                move |draws, io| {
                     random::normal(
                         isa,
                         draws.run_len,
@@ -99,14 +114,12 @@ impl Random {
                 },
             );
         } else {
-            lowering.step("uniform draws", 32 * result.elements(), [], [&result], move |io| {
+            lowering.open_step("uniform draws", [], [&result], &runs, resize, |draws, io| {
                 random::uniform(draws.run_len, &|number| draws.run(io, number), io.output(0));
                 Ok(())
             });
         }
-        // Each draw goes where it would be in a tensor with no margins.
-        let extents = lowering.extents(0);
-        emit::spread_out(lowering, (&result, &extents), &Vec::from_iter(0..result.rank()))
+        Ok(result)
     }
 
     pub(crate) fn shaped(self, attributes: &mut Attributes) -> Result<Self> {
@@ -147,19 +160,13 @@ impl Operator for Random {
         Some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        Some(Margin::unfilled(axis))
-    }
-
     fn is_random(&self) -> bool {
         true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (shape, dtype) = (
-            lowering.output_shape(0)?,
-            lowering.node().output(0).map_or(DType::F32, |ty| ty.dtype),
-        );
+        let (shape, dtype) =
+            (lowering.output_dims(0)?, lowering.node().output(0).map_or(DType::F32, |ty| ty.dtype));
         let mut result = self.standard(lowering, &shape)?;
         if dtype == DType::F64 {
             result = emit::cast(lowering, &result, dtype)?;
@@ -205,7 +212,7 @@ impl Operator for Multinomial {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         ensure!(
-            input.rank() == 2 && input.dims[1] != Dim::Known(0),
+            input.rank() == 2 && input.dims[1].size().is_none_or(|classes| classes.must_reach(1)),
             InvalidModel,
             "it needs rows of classes, not {input}"
         );
@@ -223,11 +230,6 @@ impl Operator for Multinomial {
         (rows.axis == 0).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        let classes = Margin { least: 1, ..Margin::filled(f64::NEG_INFINITY, None) };
-        Some(if axis == 0 { Margin::unfilled(axis) } else { classes })
-    }
-
     fn is_random(&self) -> bool {
         true
     }
@@ -237,25 +239,29 @@ impl Operator for Multinomial {
         if scores.dtype() == DType::F64 {
             // What is left of a score below its row's largest is as fine in `f32` as the draw is.
             let largest = emit::reduction(lowering, Reduction::Max, &scores, &[1])?;
-            scores = emit::scalar_arithmetic(
-                lowering,
-                Binary::Sub,
-                [&scores, &largest],
-                scores.shape(),
-            )?;
+            scores =
+                emit::scalar_arithmetic(lowering, Binary::Sub, [&scores, &largest], scores.dims())?;
         }
         let scores = emit::dense_as(lowering, &scores, DType::F32)?;
-        let (samples, classes) = (self.samples, scores.shape()[1]);
-        let (draws, isa) = (Draws::new(lowering, self.seed)?, lowering.isa());
-        let chosen = lowering.buffer(DType::I64, &lowering.output_shape(0)?)?;
-        let weights = lowering.buffer(DType::F32, scores.shape())?;
-        let work = (64 * scores.elements()).saturating_mul(samples);
-        lowering.step(
-            format!("draw from {classes}"),
-            work,
+        let (samples, isa, (runs, draws)) =
+            (self.samples, lowering.isa(), Draws::resizer(lowering, self.seed, 0)?);
+        let chosen = lowering.buffer(DType::I64, &lowering.output_dims(0)?)?;
+        let weights = lowering.buffer(DType::F32, scores.dims())?;
+        let resize = move |shapes: &Shapes<'_>, _| {
+            let (scores, (draws, _)) = (shapes.input(0), draws(shapes, None)?);
+            Ok((
+                (draws, scores.last()),
+                Needs::whole((64 * scores.elements()).saturating_mul(samples)),
+            ))
+        };
+        let label = format!("draw from {}", scores.dims()[1]);
+        lowering.open_step(
+            label,
             [&scores],
             [&chosen, &weights],
-            move |io| {
+            &runs,
+            resize,
+            move |&(draws, [classes]), io| {
                 let weights = io.output(1);
                 softmax::unnormalised(isa, classes, io.input(0), weights);
                 let mut lines = weights.chunks_exact(classes);
@@ -301,10 +307,6 @@ impl Operator for Bernoulli {
         Some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        Some(Margin::unfilled(axis))
-    }
-
     fn is_random(&self) -> bool {
         true
     }
@@ -312,10 +314,10 @@ impl Operator for Bernoulli {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
         let common = if input.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-        let draws = self.0.standard(lowering, input.shape())?;
+        let draws = self.0.standard(lowering, input.dims())?;
         let (draws, chances) =
             (emit::cast(lowering, &draws, common)?, emit::cast(lowering, &input, common)?);
-        let hits = Compare::Less.emit(lowering, [&draws, &chances], input.shape())?;
+        let hits = Compare::Less.emit(lowering, [&draws, &chances], input.dims())?;
         let result = emit::cast(lowering, &hits, self.0.dtype.unwrap_or(input.dtype()))?;
         lowering.set_output(0, result)
     }

@@ -8,7 +8,7 @@ mod recurrence;
 use bevy_ecs::prelude::*;
 use cell::Kind;
 use layer::Layer;
-use nervure_graph::{Attributes, Lowering, Margin, Node, Operator, Packing, RowAxis, Types};
+use nervure_graph::{Attributes, Lowering, Node, Operator, Packing, RowAxis, Types};
 use nervure_tensor::Result;
 
 use crate::catalogue::{THREE, catalogue};
@@ -38,9 +38,7 @@ macro_rules! layers {
                 self.0.row_axis(position, rows, output)
             }
 
-            fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
-                self.0.margin(position, axis, output)
-            }
+
 
             fn packing(&self, position: usize) -> Option<Packing> {
                 Layer::is_weights(position).then_some(Packing::Transposed)

@@ -1,14 +1,13 @@
 //! Sums, means, extremes and norms over some axes.
 
 use bevy_ecs::prelude::*;
-use bytemuck::cast_slice_mut;
+use nervure_exec::Size;
 use nervure_graph::{
-    Attributes, Dim, Evaluator, Formula, Lowering, Margin, Node, Operator, Results, Role, RowAxis,
-    TensorType, Types, View,
+    Attributes, Dim, Formula, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::reduce::{Axis, Reduction};
-use nervure_tensor::{DType, Result, Shape, TensorView, ensure};
+use nervure_kernels::reduce::Reduction;
+use nervure_tensor::{DType, Result};
 
 use crate::{emit, rules};
 
@@ -28,8 +27,7 @@ pub(crate) enum Reducer {
 }
 
 impl Reducer {
-    /// Reduces the sorted `axes` of a view that is shaped like the first input. They stay, with a
-    /// size of 1.
+    /// Reduces the sorted `axes`, which stay with a size of 1.
     pub(crate) fn emit(
         self,
         lowering: &mut Lowering<'_>,
@@ -42,9 +40,9 @@ impl Reducer {
             return emit::cast(lowering, &result, input.dtype());
         }
         let (x, y) = (Formula::input(0), Formula::input(1));
-        let extents = lowering.extents(0);
+
         let reduce = |lowering: &mut Lowering<'_>, reduction, terms: &View| {
-            emit::reduction_within(lowering, reduction, (terms, &extents), axes)
+            emit::reduction(lowering, reduction, terms, axes)
         };
         let mut inputs = vec![input.clone()];
         if self == Self::LogSumExp {
@@ -56,7 +54,7 @@ impl Reducer {
                 lowering,
                 &finite,
                 std::slice::from_ref(&largest),
-                largest.shape(),
+                largest.dims(),
             )?);
         }
         let (before, after) = match self {
@@ -65,11 +63,11 @@ impl Reducer {
             Self::Prod => return reduce(lowering, Reduction::Product, input),
             Self::Sum => return reduce(lowering, Reduction::Sum, input),
             Self::Mean if input.dtype().is_integer() => {
-                return emit::integer_mean(lowering, (input, &extents), axes);
+                return emit::integer_mean(lowering, input, axes);
             }
             Self::Mean => {
                 let sums = reduce(lowering, Reduction::Sum, input)?;
-                return emit::of_means(lowering, (input, axes), (&sums, 1), &x);
+                return emit::of_means(lowering, &sums, &emit::terms(input, axes), &x);
             }
             Self::L1 => (x.map(Unary::Abs), x),
             Self::L2 => (&x * &x, x.map(Unary::Sqrt)),
@@ -77,9 +75,9 @@ impl Reducer {
             Self::LogSumExp => ((&x - &y).map(Unary::Exp), x.map(Unary::Log) + y),
             Self::SumSquare => (&x * &x, x),
         };
-        let terms = emit::formula(lowering, &before, &inputs, input.shape())?;
+        let terms = emit::formula(lowering, &before, &inputs, input.dims())?;
         inputs[0] = reduce(lowering, Reduction::Sum, &terms)?;
-        emit::formula(lowering, &after, &inputs, inputs[0].shape())
+        emit::formula(lowering, &after, &inputs, inputs[0].dims())
     }
 }
 
@@ -174,67 +172,33 @@ impl Operator for Reduce {
         Ok(self.axes(node)?.map(result).into_iter().collect())
     }
 
-    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        reduced_rows(rows, &self.axes(node).ok()??, self.keep_dims)
+    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        (node.output(0)?.elements() == Some(1) && node.output(0)?.dtype.is_integer())
+            .then_some(())?;
+        let combine = match self.reducer {
+            Reducer::Prod => |a, b| a * b,
+            Reducer::Sum => |a, b| a + b,
+            Reducer::Min => |a: Size, b: Size| a.at_most(b),
+            Reducer::Max => |a: Size, b: Size| a.at_least(b),
+            _ => return None,
+        };
+        // Constants are folded, and wrap as they should.
+        let result = node.sizes(0)?.into_iter().reduce(combine).filter(Size::has_scope)?;
+        Some(vec![rules::followed(node, result)?])
     }
 
-    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        self.axes(node).ok()??.contains(&axis).then(|| Margin::unfilled(None))
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        reduced_rows(rows, &self.axes(node).ok()??, self.keep_dims)
     }
 
     fn computes_in_f32(&self) -> bool {
         true
     }
 
-    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
-        let (own, axes, dtype) = (*self, self.axes(node).ok()??, node.dtype(0)?);
-        let (first, last) = (*axes.first()?, *axes.last()?);
-        let reduction = match own.reducer {
-            _ if last - first >= axes.len() || !matches!(dtype, DType::F32 | DType::I64) => None,
-            Reducer::Mean if dtype == DType::F32 => Some(Reduction::Sum),
-            Reducer::Sum => Some(Reduction::Sum),
-            Reducer::Max => Some(Reduction::Max),
-            Reducer::Min => Some(Reduction::Min),
-            Reducer::Prod => Some(Reduction::Product),
-            _ => None,
-        }?;
-        Some(Box::new(move |operands, results, _| {
-            reduce(own, reduction, first..last + 1, operands.tensor(0)?, results)
-        }))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?.unwrap_or_default());
         let reduced = self.reducer.emit(lowering, &input, &axes)?;
-        let result = lowering.reshape(&reduced, &lowering.output_shape(0)?)?;
+        let result = lowering.reshape(&reduced, &lowering.output_dims(0)?)?;
         lowering.set_output(0, result)
     }
-}
-
-fn reduce(
-    own: Reduce,
-    reduction: Reduction,
-    axes: std::ops::Range<usize>,
-    input: TensorView<'_>,
-    results: &mut Results<'_>,
-) -> Result<()> {
-    let shape = input.shape();
-    ensure!(axes.end <= shape.len(), InvalidInput, "shape {shape:?} has no axis {}", axes.end - 1);
-    let (before, after) = (&shape[..axes.start], &shape[axes.end..]);
-    let kept = &[1; Shape::MAX_RANK][..if own.keep_dims { axes.len() } else { 0 }];
-    let (isa, axis) =
-        (results.isa, Axis { len: shape[axes].iter().product(), inner: after.iter().product() });
-    let target = results.shaped(0, input.dtype(), &rules::joined(&[before, kept, after])?)?;
-    match input.dtype() {
-        _ if target.is_empty() => {}
-        DType::I64 => emit::plain_reduction::<i64>(reduction, axis, input.as_bytes(), target),
-        _ => {
-            let (source, target) = (input.as_slice()?, cast_slice_mut(target));
-            reduction.run(isa, axis, source, target);
-            if own.reducer == Reducer::Mean {
-                target.iter_mut().for_each(|sum| *sum /= axis.len as f32);
-            }
-        }
-    }
-    Ok(())
 }

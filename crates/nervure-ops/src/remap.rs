@@ -6,6 +6,7 @@ mod table;
 
 use bevy_ecs::prelude::*;
 pub use gather::RemapGather;
+use nervure_exec::{Geometry, Needs, Shapes, Size, sizes};
 use nervure_graph::{
     AnyOperator, Attribute, Attributes, Dim, Dims, Lowering, Node, Operator, RowAxis, TensorType,
     Types, View,
@@ -55,30 +56,24 @@ impl Remap {
     }
 
     /// The ids as one axis, left in place if they are evenly spaced.
-    fn ids(&self, lowering: &mut Lowering<'_>) -> Result<(View, Ids)> {
+    fn ids(&self, lowering: &mut Lowering<'_>) -> Result<View> {
         let mut view = lowering.input(0)?;
         if let Reads::Column(column @ Some(_)) = self.reads {
-            view = view.indexed(1, chosen_column(2, Some(view.shape()[1]), column)?);
+            view = view.indexed(1, chosen_column(2, Some(view.dims()[1].pin()), column)?);
         }
-        view = lowering.reshape(&view, &[view.elements()])?;
-        if view.strides()[0] < 0 {
-            view = lowering.dense(&view)?;
+        view = lowering.reshape(&view, &sizes![view.count()])?;
+        if view.open_strides()[0].is_at_least(&Size::ZERO) {
+            Ok(view)
+        } else {
+            lowering.dense(&view)
         }
-        let ids = Ids::new(view.dtype(), view.elements(), view.strides()[0].unsigned_abs())?;
-        Ok((view, ids))
     }
+}
 
-    fn emit(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<View> {
-        let (view, ids) = self.ids(lowering)?;
-        let result = lowering.buffer(DType::I64, shape)?;
-        let (table, dtype, isa) = (self.table.clone(), view.dtype(), lowering.isa());
-        let label = format!("{} remap", table.lookup(dtype)?.layout());
-        lowering.step(label, 64 * view.elements(), [&view], [&result], move |io| {
-            ids.remap(isa, table.lookup(dtype)?, io.input(0), io.output(0));
-            Ok(())
-        });
-        Ok(result)
-    }
+/// The ids that are a step's first input, and the work of looking them up.
+fn ids_of(dtype: DType, shapes: &Shapes<'_>) -> Result<(Ids, usize)> {
+    let Geometry { shape, strides } = shapes.input(0);
+    Ok((Ids::new(dtype, shape[0], strides[0].unsigned_abs())?, 64 * shape[0]))
 }
 
 impl Operator for Remap {
@@ -95,7 +90,17 @@ impl Operator for Remap {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let result = lowering.output_shape(0).and_then(|shape| self.emit(lowering, &shape))?;
+        let (view, result) =
+            (self.ids(lowering)?, lowering.buffer(DType::I64, &lowering.output_dims(0)?)?);
+        let (table, dtype, isa) = (self.table.clone(), view.dtype(), lowering.isa());
+        let label = format!("{} remap", table.lookup(dtype)?.layout());
+        let resize = move |shapes: &Shapes<'_>| {
+            ids_of(dtype, shapes).map(|(ids, work)| (ids, Needs::whole(work)))
+        };
+        lowering.resizable_step(label, [&view], [&result], resize, move |ids, io| {
+            ids.remap(isa, table.lookup(dtype)?, io.input(0), io.output(0));
+            Ok(())
+        });
         lowering.set_output(0, result)
     }
 }

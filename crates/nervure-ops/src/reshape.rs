@@ -1,11 +1,11 @@
 //! Changes of shape that keep the elements in order.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::Size;
 use nervure_graph::{
-    Attributes, Dim, Dims, Evaluator, Int, Lowering, Margin, Node, Operands, Operator, Results,
-    Role, RowAxis, TensorType, Types,
+    Attributes, Dim, Dims, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
 };
-use nervure_tensor::{Result, Shape, error, join};
+use nervure_tensor::{Result, error, join};
 
 use crate::rules;
 
@@ -24,12 +24,9 @@ macro_rules! keeps_order {
             rules::reshaped_rows(node, rows)
         }
 
-        fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-            rules::reshaped_margin(node, axis)
-        }
-
         fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-            let result = crate::emit::reshaped(lowering)?;
+            let input = lowering.input(0)?;
+            let result = lowering.reshape(&input, &lowering.output_dims(0)?)?;
             lowering.set_output(0, result)
         }
     };
@@ -71,42 +68,49 @@ impl Operator for Reshape {
         };
         let (mut dims, mut free) = (Dims::new(), None);
         for (axis, size) in listed.iter().enumerate() {
-            dims.push(match size.known() {
+            let copied = input.dims.get(axis).filter(|_| !self.allow_zero);
+            dims.push(match as_meant(size, copied, self.allow_zero).known() {
                 Some(-1) if free.replace(axis).is_none() => Dim::Known(1),
-                Some(0) if !self.allow_zero => input.dims.get(axis).ok_or_else(misfit)?.clone(),
+                Some(0) if !self.allow_zero => copied.ok_or_else(misfit)?.clone(),
                 _ => size.to_dim().ok_or_else(misfit)?,
             });
         }
-        if let Some(axis) = free {
-            dims[axis] = quotient(&input.dims, &dims).ok_or_else(misfit)?;
-        } else if let (Some(old), Some(new)) = (input.elements(), Dim::product(&dims).known())
-            && old != new
-        {
-            return Err(misfit());
+        let (old, new) = (Dim::product(&input.dims), Dim::product(&dims));
+        match free {
+            Some(axis) => dims[axis] = quotient(&input.dims, &dims).ok_or_else(misfit)?,
+            None => _ = old.merge(&new).ok_or_else(misfit)?,
         }
         Ok(TensorType { dtype: input.dtype, dims }.into())
     }
 
     keeps_order!();
+}
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let allow_zero = self.allow_zero;
-        Some(Box::new(move |operands, results, _| reshape(allow_zero, operands, results)))
+/// A listed size that is open stands for itself, except in a run in which it comes to -1, or to a 0
+/// that copies another size. Such a run takes a plan of its own.
+fn as_meant(listed: &Int, copied: Option<&Dim>, allow_zero: bool) -> Int {
+    let Int::Size(Dim::Open(size)) = listed else { return listed.clone() };
+    let is_plain = match copied.and_then(Dim::size) {
+        Some(copied) if copied != *size => size.reaches(1).at_least(size.equals(copied)),
+        None if !allow_zero => size.reaches(1),
+        _ => size.reaches(0),
+    };
+    if is_plain.decide() == Some(true) {
+        return listed.clone();
     }
+    _ = size.equals(size.example()).decide();
+    Int::Known(size.example())
 }
 
 /// The product of `above` over that of `below`, unless it can't be whole.
 fn quotient(above: &[Dim], below: &[Dim]) -> Option<Dim> {
-    // Cancelling first keeps a result for shapes with several named sizes.
-    let (mut above, mut below) = (above.to_vec(), below.to_vec());
-    below.retain(|dim| {
-        let same = above.iter().position(|own| own == dim && matches!(dim, Dim::Named { .. }));
-        same.map(|position| above.swap_remove(position)).is_none()
-    });
-    let (above, below) = (Dim::product(&above), Dim::product(&below));
-    above
-        .over(&below)
-        .or((above.known().is_none() || below.known().is_none()).then_some(Dim::Unknown))
+    let product = |dims: &[Dim]| dims.iter().map(Dim::size).product::<Option<Size>>();
+    let (Some(above), Some(below)) = (product(above), product(below)) else {
+        return Some(Dim::Unknown);
+    };
+    let [above, below] = above.without_common_factors(&below);
+    let quotient = above.over(&below);
+    (below.must_reach(1) && (&quotient * below).merge(&above).is_some()).then(|| quotient.into())
 }
 
 /// Makes a matrix, by merging the axes before `axis` and those from it on.
@@ -142,47 +146,4 @@ impl Operator for Flatten {
     }
 
     keeps_order!();
-
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = *self;
-        Some(Box::new(move |operands, results, _| {
-            let input = operands.tensor(0)?;
-            let (rows, columns) = input.shape().split_at(own.resolve(input.shape().len())?);
-            let shape = [rows, columns].map(|sizes| sizes.iter().product());
-            results
-                .shaped(0, input.dtype(), &shape)
-                .map(|own| own.copy_from_slice(input.as_bytes()))
-        }))
-    }
-}
-
-fn reshape(allow_zero: bool, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-    let (input, listed) = (operands.tensor(0)?, operands.list(1)?);
-    let misfit = || {
-        error!(
-            InvalidInput,
-            "shape {:?} can't become {:?}",
-            input.shape(),
-            Vec::from_iter(listed.clone())
-        )
-    };
-    let with_free = |free: usize| {
-        Shape::collect(listed.clone().enumerate().map(|(axis, listed)| match listed {
-            -1 => Ok(free),
-            0 if !allow_zero => input.shape().get(axis).copied().ok_or_else(misfit),
-            _ => listed.try_into().map_err(|_| misfit()),
-        }))
-    };
-    let (elements, free_axes) = (
-        input.shape().iter().product::<usize>(),
-        listed.clone().filter(|&size| size == -1).count(),
-    );
-    let free =
-        if free_axes == 0 { Some(1) } else { elements.checked_div(with_free(1)?.elements()) };
-    let shape = with_free(free.filter(|_| free_axes <= 1).ok_or_else(misfit)?)?;
-    if shape.elements() != elements {
-        return Err(misfit());
-    }
-    results.shaped(0, input.dtype(), &shape)?.copy_from_slice(input.as_bytes());
-    Ok(())
 }

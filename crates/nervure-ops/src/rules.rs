@@ -1,10 +1,13 @@
 //! Pieces of inference that many operators share.
 
-use nervure_graph::{Dim, Dims, Int, Margin, Node, RowAxis, Stretch, TensorType};
+use nervure_exec::Size;
+use nervure_graph::{Dim, Dims, Int, Node, RowAxis, TensorType};
 use nervure_tensor::{DType, Error, Result, Shape, ensure, error, join};
 use smallvec::SmallVec;
 
+use crate::Arithmetic;
 use crate::emit::converted;
+use nervure_kernels::pointwise::Binary;
 
 /// An axis of a tensor of `rank`. A negative one counts from the end.
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
@@ -127,6 +130,11 @@ pub fn number(node: &Node<'_>, position: usize) -> Result<Option<f64>> {
 
 /// An input that is the size of an axis.
 pub fn length(node: &Node<'_>, position: usize) -> Result<Dim> {
+    if single(node, position)?.dtype.is_integer()
+        && let Some([open @ Int::Size(_)]) = node.values(position).as_deref()
+    {
+        return open.to_dim().ok_or_else(|| error!(InvalidModel, "input {position} is negative"));
+    }
     let Some(len) = integer(node, position)? else { return Ok(Dim::Unknown) };
     usize::try_from(len)
         .map(Dim::Known)
@@ -189,8 +197,11 @@ pub fn broadcast_into(target: &[Dim], operand: &TensorType) -> Result<Dims> {
     let mut refined = Dims::from(target);
     let skipped = target.len().checked_sub(operand.rank()).ok_or_else(misfit)?;
     for (size, own) in refined[skipped..].iter_mut().zip(&operand.dims) {
-        if own.known().is_some_and(|own| own != 1) {
-            *size = size.merge(own).ok_or_else(misfit)?;
+        match (own, size.size()) {
+            (Dim::Known(1), _) => {}
+            (Dim::Known(_), _) => *size = size.merge(own).ok_or_else(misfit)?,
+            (Dim::Open(own), Some(size)) if !own.must_broadcast_to(&size) => return Err(misfit()),
+            _ => {}
         }
     }
     Ok(refined)
@@ -205,28 +216,14 @@ pub fn broadcast_rows(node: &Node<'_>, position: usize, rows: RowAxis) -> Option
 pub fn reshaped_rows(node: &Node<'_>, rows: RowAxis) -> Option<RowAxis> {
     let (input, output) = (node.optional(0)?, node.output(0)?);
     (Dim::product(&input.dims) == Dim::product(&output.dims)).then_some(())?;
-    let row_stride = rows.inner * Dim::product(&input.dims[rows.axis + 1..]).known()?;
-    let axis = output.dims.iter().position(|dim| dim.known().is_none())?;
-    let inner = Dim::Known(row_stride).over(&Dim::product(&output.dims[axis + 1..]))?.known()?;
-    Some(RowAxis { axis, inner })
-}
-
-/// The same of an axis that has a margin. It may merge with known sizes, if it is the only such axis.
-pub fn reshaped_margin(node: &Node<'_>, axis: usize) -> Option<Margin> {
-    let (input, output) = (&node.optional(0)?.dims, &node.output(0)?.dims);
-    let axes = |dims: &[Dim], is_wanted: fn(&Dim) -> bool| {
-        Vec::from_iter((0..dims.len()).filter(|&own| is_wanted(&dims[own])))
+    let row_stride = Dim::product(&input.dims[rows.axis + 1..]).size()? * rows.inner;
+    let symbols = input.dims[rows.axis].size()?.symbols();
+    let has_rows = |dim: &Dim| {
+        dim.size().is_none_or(|size| size.symbols().iter().any(|own| symbols.contains(own)))
     };
-    let [before, after] = [input, output].map(|dims| axes(dims, |own| *own != Dim::Known(1)));
-    if before.iter().map(|&own| &input[own]).eq(after.iter().map(|&own| &output[own])) {
-        return Some(Margin::unfilled(after[before.iter().position(|&own| own == axis)?]));
-    }
-    let [before, after] = [input, output].map(|dims| axes(dims, |own| own.known().is_none()));
-    let ([_], &[merged]) = (&before[..], &after[..]) else { return None };
-    (Dim::product(input) == Dim::product(output)).then_some(())?;
-    let stretch =
-        Stretch::times(output[merged].over(&input[axis])?.known().filter(|&own| own > 0)?);
-    Some(Margin { stretch, ..Margin::unfilled(merged) })
+    let axis = output.dims.iter().position(has_rows)?;
+    let inner = Dim::from(row_stride).over(&Dim::product(&output.dims[axis + 1..]))?.known()?;
+    Some(RowAxis { axis, inner })
 }
 
 /// Follows an element-wise function of `N` lists, which broadcast.
@@ -237,9 +234,59 @@ pub fn follow_each<const N: usize>(
     let lists: Vec<_> =
         (0..node.input_count()).map(|position| node.values(position)).collect::<Option<_>>()?;
     let lists: &[_; N] = lists[..].try_into().ok()?;
-    (0..node.output(0)?.elements()?)
-        .map(|i| f(lists.each_ref().map(|list| &list[i % list.len()])))
-        .collect()
+    let len = node.output(0)?.elements()?;
+    lists.iter().all(|list| list.len() == 1 || list.len() == len).then_some(())?;
+    (0..len).map(|i| f(lists.each_ref().map(|list| &list[i % list.len()]))).collect()
+}
+
+/// A computed size as an element of the first output, if its type holds that exactly. For a narrow
+/// type, runs in which it wouldn't take another plan.
+pub fn followed(node: &Node<'_>, size: Size) -> Option<Int> {
+    let most = match node.output(0)?.dtype {
+        DType::I32 => i32::MAX,
+        DType::F32 => MOST_WHOLE_FLOAT,
+        _ => return Some(size.into()),
+    };
+    // A size that is an `i32` as a file declares it is one in any run of such a file.
+    let is_declared = size.known().is_none() && !size.has_scope() && most == i32::MAX;
+    (is_declared || (Size::from(most).reaches(&size) * size.reaches(-most)).decide()?)
+        .then(|| size.into())
+}
+
+/// Up to here, a quotient of whole `f32`s is never rounded to a whole number that it isn't.
+const MOST_WHOLE_FLOAT: i32 = 1 << 23;
+
+/// The elements of the first input, rounded down, if that is a float that exporters make of sizes:
+/// a whole number, a quotient of two, or the multiple of one. With `up`, they are rounded up.
+pub fn rounded(node: &Node<'_>, up: bool) -> Option<Vec<Int>> {
+    if let Some(whole) = node.values(0) {
+        return Some(whole);
+    }
+    let (&Arithmetic(function), source) = node.source(0)?;
+    (source.input_count() == 2 && all_f32(&source)).then_some(())?;
+    let sign = if up { -1 } else { 1 };
+    let list = match function {
+        Binary::Div => follow_each(&source, |[a, b]| {
+            let (a, b) = (a.exact()?, b.exact()?);
+            let is_usual = a.reaches(0) * Size::from(MOST_WHOLE_FLOAT).reaches(&a) * b.reaches(1);
+            is_usual.decide()?.then(|| ((a * sign).over(b) * sign).into())
+        })?,
+        Binary::Mul => {
+            let (sizes, scales) = [(0, 1), (1, 0)]
+                .into_iter()
+                .find_map(|(a, b)| source.sizes(a).zip(source.value(b)))?;
+            let (scales, len) = (scales.as_slice::<f32>().ok()?, source.output(0)?.elements()?);
+            [sizes.len(), scales.len()].iter().all(|own| [1, len].contains(own)).then_some(())?;
+            let product = |i: usize| {
+                let (size, scale) = (&sizes[i % sizes.len()], scales[i % scales.len()]);
+                (scale > 0.0 && size.reaches(0).decide()?)
+                    .then(|| ((size * sign).scaled_by(scale) * sign).into())
+            };
+            (0..len).map(product).collect::<Option<_>>()?
+        }
+        _ => return None,
+    };
+    list.iter().map(|own| followed(node, own.exact()?)).collect()
 }
 
 /// Whether every input is `f32`, as a formula needs.
@@ -255,9 +302,4 @@ pub fn require_f32(dtype: DType) -> Result<()> {
 /// The error for an element type that has no kernel.
 pub fn unsupported(dtype: DType) -> Error {
     error!(Unsupported, "it isn't supported for {dtype}")
-}
-
-/// The sizes of some lists in turn.
-pub fn joined(parts: &[&[usize]]) -> Result<Shape> {
-    Shape::collect(parts.iter().copied().flatten().copied().map(Ok))
 }

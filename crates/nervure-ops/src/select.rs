@@ -27,7 +27,10 @@ impl Operator for Where {
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         rules::follow_each(node, |[condition, a, b]| {
-            Some(if condition.known()? != 0 { a } else { b }.clone())
+            Some(match condition.known() {
+                Some(condition) => if condition != 0 { a } else { b }.clone(),
+                None => (b.exact()? + condition.exact()? * (a.exact()? - b.exact()?)).into(),
+            })
         })
     }
 
@@ -46,7 +49,7 @@ impl Operator for Where {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (inputs, shape) = (lowering.inputs()?, lowering.output_shape(0)?);
+        let (inputs, shape) = (lowering.inputs()?, lowering.output_dims(0)?);
         let result = emit::select(lowering, [&inputs[0], &inputs[1], &inputs[2]], &shape)?;
         lowering.set_output(0, result)
     }

@@ -1,10 +1,8 @@
 //! Reading a tensor's shape.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Int, Lowering, Node, Operator, Results, Role, TensorType, Types,
-};
-use nervure_tensor::{DType, Result, Tensor, error};
+use nervure_graph::{Attributes, Dim, Int, Lowering, Node, Operator, Role, TensorType, Types};
+use nervure_tensor::{DType, Result, error};
 
 /// Lists the sizes of a range of its input's axes.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -48,17 +46,8 @@ impl Operator for Shape {
         Some(self.of(&node.optional(0)?.dims).iter().cloned().map(Int::from).collect())
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = *self;
-        Some(Box::new(move |operands, results, _| {
-            let input = operands.tensor(0)?;
-            let sizes = own.of(input.shape());
-            write_integers(results, &[sizes.len()], sizes.iter().copied())
-        }))
-    }
-
-    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        lower_as_followed(self, lowering)
+    fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
+        not_followed()
     }
 }
 
@@ -83,32 +72,12 @@ impl Operator for Size {
         Some(vec![Dim::product(&node.optional(0)?.dims).into()])
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        Some(Box::new(|operands, results, _| {
-            write_integers(results, &[], [operands.tensor(0)?.shape().iter().product()])
-        }))
-    }
-
-    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        lower_as_followed(self, lowering)
+    fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
+        not_followed()
     }
 }
 
-fn lower_as_followed(operator: &dyn Operator, lowering: &mut Lowering<'_>) -> Result<()> {
-    let sizes =
-        operator.follow(&lowering.node()).and_then(|sizes| sizes.iter().map(Int::known).collect());
-    let sizes: Vec<i64> =
-        sizes.ok_or_else(|| error!(Unsupported, "its input's shape isn't known before the run"))?;
-    let result = lowering.constant(Tensor::from_vec(&lowering.output_shape(0)?, sizes)?)?;
-    lowering.set_output(0, result)
-}
-
-fn write_integers(
-    results: &mut Results<'_>,
-    shape: &[usize],
-    values: impl IntoIterator<Item = usize>,
-) -> Result<()> {
-    let target = results.shaped(0, DType::I64, shape)?.chunks_exact_mut(8);
-    target.zip(values).for_each(|(own, value)| own.copy_from_slice(&(value as i64).to_ne_bytes()));
-    Ok(())
+/// Lowering takes the values that inference has followed, so it never asks these operators.
+fn not_followed() -> Result<()> {
+    Err(error!(Unsupported, "its input's shape isn't known before the run"))
 }

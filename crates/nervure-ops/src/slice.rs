@@ -1,12 +1,10 @@
 //! Evenly spaced parts of a tensor.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Dim, Evaluator, Int, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
-};
-use nervure_tensor::{Result, Shape, ensure};
+use nervure_exec::Size;
+use nervure_graph::{Dim, Int, Lowering, Node, Operator, Role, RowAxis, Types};
+use nervure_tensor::{Result, ensure};
 
-use crate::dynamic::strided::{copy_out, dense_axes};
 use crate::rules;
 
 /// Cuts its first input by lists of starts and ends, and optional lists of axes and steps.
@@ -53,38 +51,36 @@ impl Cut {
     }
 
     /// The first position and the count, along an axis of `size`.
-    fn resolve(&self, size: usize) -> Option<(usize, usize)> {
-        Some(resolve_cut(self.start.known()?, self.end.known()?, self.step, size))
-    }
-
-    fn keeps_all(&self, dim: &Dim) -> bool {
-        let reaches_end = match &self.end {
-            Int::Size(end) => end == dim && *dim != Dim::Unknown,
+    fn resolve(&self, size: &Size) -> Option<[Size; 2]> {
+        let position = |bound: &Int| {
             // Exporters write the largest 32-bit or 64-bit integer for "to the end".
-            &Int::Known(end) => end >= dim.known().map_or(i32::MAX.into(), |size| size as i64),
+            Some(match (bound.size()?, size.known()) {
+                (bound, None) if bound.is_at_least(&Size::MOST.into()) => size.clone(),
+                (bound, None) if Size::from(-Size::MOST).is_at_least(&bound) => Size::from(-1),
+                (bound, _) => &bound + size * (Size::ONE - bound.reaches(0)),
+            })
         };
-        self.start == Int::Known(0) && self.step == 1 && reaches_end
+        let (start, end) = (position(&self.start)?, position(&self.end)?);
+        let (start, reach) = if self.step > 0 {
+            let [start, end] = [start, end].map(|bound| bound.at_least(0).at_most(size));
+            (start.clone(), end - start)
+        } else {
+            let start = start.at_least(0).at_most(size - 1);
+            (start.clone(), start - end.at_least(-1).at_most(size - 1))
+        };
+        Some([start, (reach.at_least(0) - 1).over(self.step.saturating_abs()) + 1])
     }
 
     fn size(&self, dim: &Dim) -> Dim {
-        match dim.known() {
-            Some(size) => self.resolve(size).map_or(Dim::Unknown, |(_, len)| len.into()),
-            None if self.keeps_all(dim) => dim.clone(),
-            None => Dim::Unknown,
-        }
+        dim.size().and_then(|size| self.resolve(&size)).map_or(Dim::Unknown, |[_, len]| len.into())
     }
-}
 
-/// The first position and the count of a cut along an axis of `size`.
-fn resolve_cut(start: i64, end: i64, step: i64, size: usize) -> (usize, usize) {
-    let size = size as i64;
-    let [start, end] = [start, end].map(|bound| if bound < 0 { bound + size } else { bound });
-    let (start, reach) = match step {
-        _ if size == 0 => (0, 0),
-        1.. => (start.clamp(0, size), end.clamp(0, size) - start.clamp(0, size)),
-        _ => (start.clamp(0, size - 1), start.clamp(0, size - 1) - end.clamp(-1, size - 1)),
-    };
-    (start as usize, (reach.max(0) as u64).div_ceil(step.unsigned_abs()) as usize)
+    fn keeps_all(&self, dim: &Dim) -> bool {
+        self.start == Int::Known(0)
+            && self.step == 1
+            && *dim != Dim::Unknown
+            && self.size(dim) == *dim
+    }
 }
 
 impl Slice {
@@ -116,14 +112,22 @@ impl Operator for Slice {
     }
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        let (values, cuts) = (node.values(0)?, Cut::all(node).ok()??);
-        let Some(cut) = cuts.first() else { return Some(values) };
-        let (start, len) = cut.resolve(values.len())?;
-        Some(
-            (0..len as i64)
-                .map(|i| values[(start as i64 + i * cut.step) as usize].clone())
-                .collect(),
-        )
+        let (mut values, mut shape) = (node.values(0)?, node.optional(0)?.sizes()?);
+        for cut in Cut::all(node).ok()?? {
+            let (size, inner) = (shape[cut.axis], shape[cut.axis + 1..].iter().product::<usize>());
+            let [start, len] = cut.resolve(&size.into())?;
+            let (start, len) = (start.known()?, len.known()?);
+            let kept = |block: &[Int]| {
+                Vec::from_iter(
+                    (0..len)
+                        .flat_map(|i| &block[(start + i * cut.step) as usize * inner..][..inner])
+                        .cloned(),
+                )
+            };
+            values = values.chunks((size * inner).max(1)).flat_map(kept).collect();
+            shape[cut.axis] = len as usize;
+        }
+        Some(values)
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -131,44 +135,12 @@ impl Operator for Slice {
         cuts.iter().all(|cut| cut.axis != rows.axis || cut.keeps_all(dim)).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        Some(Box::new(|operands, results, _| slice(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let mut view = lowering.input(0)?;
         for cut in Cut::all(&lowering.node())?.unwrap_or_default() {
-            let (start, len) =
-                cut.resolve(view.shape()[cut.axis]).expect("the output's shape is known");
-            view = view.sliced(cut.axis, start, len, cut.step as isize);
+            let [start, len] = rules::settled(cut.resolve(&view.dims()[cut.axis]))?;
+            view = view.cut(cut.axis, start, len, cut.step as isize);
         }
         lowering.set_output(0, view)
     }
-}
-
-fn slice(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-    let (input, starts, ends) = (operands.tensor(0)?, operands.list(1)?, operands.list(2)?);
-    let (rank, mut cut_axes, mut steps) =
-        (input.shape().len(), operands.integers(3)?, operands.integers(4)?);
-    let are_alike = ends.len() == starts.len()
-        && cut_axes.iter().chain(&steps).all(|list| list.len() == starts.len());
-    ensure!(are_alike, InvalidInput, "its lists differ in length");
-    let (mut axes, mut origin, mut is_cut) =
-        (dense_axes(&input, rank), 0, [false; Shape::MAX_RANK]);
-    for (number, (start, end)) in (0..).zip(starts.zip(ends)) {
-        let axis = rules::axis(cut_axes.as_mut().and_then(Iterator::next).unwrap_or(number), rank)?;
-        let step = steps.as_mut().and_then(Iterator::next).unwrap_or(1);
-        ensure!(step != 0, InvalidInput, "a step is 0");
-        ensure!(
-            !std::mem::replace(&mut is_cut[axis], true),
-            InvalidInput,
-            "axis {axis} is listed twice"
-        );
-        let ((first, len), stride) = (resolve_cut(start, end, step, axes[axis].0), axes[axis].1);
-        origin += first as isize * stride;
-        axes[axis] = (len, if len > 1 { stride * step as isize } else { 0 });
-    }
-    let shape = Shape::collect(axes[..rank].iter().map(|axis| Ok(axis.0)))?;
-    copy_out(&input, origin, &axes[..rank], results.shaped(0, input.dtype(), &shape)?);
-    Ok(())
 }

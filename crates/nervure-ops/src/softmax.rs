@@ -1,8 +1,8 @@
 //! Softmax and its logarithm.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Grid;
-use nervure_graph::{Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, Types, View};
+use nervure_exec::{Needs, Shapes};
+use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::softmax::softmax;
@@ -33,17 +33,14 @@ impl Softmax {
         Ok((first..if self.spans_later_axes { rank } else { first + 1 }).collect())
     }
 
-    /// Lowers a function of the scores along its axes, to which a score of -∞ makes no difference.
+    /// Lowers a function of the scores along its axes.
     pub(crate) fn lower_as(
         self,
         lowering: &mut Lowering<'_>,
         function: fn(&mut Lowering<'_>, &View, &[usize]) -> Result<View>,
     ) -> Result<()> {
         let (scores, axes) = (lowering.input(0)?, self.axes(&lowering.node())?);
-        let extents = lowering.extents(0);
-        let scores = emit::closed_up(lowering, (&scores, &extents), &axes, f64::NEG_INFINITY)?;
         let result = function(lowering, &scores, &axes)?;
-        let result = emit::spread_out(lowering, (&result, &extents), &axes)?;
         lowering.set_output(0, result)
     }
 }
@@ -60,31 +57,27 @@ pub(crate) fn probabilities(
             lowering,
             &(x(0) - x(1)).map(Unary::Exp),
             &[scores.clone(), largest],
-            scores.shape(),
+            scores.dims(),
         )?;
         let total = emit::reduction(lowering, Reduction::Sum, &weights, axes)?;
-        return emit::formula(lowering, &(x(0) / x(1)), &[weights, total], scores.shape());
+        return emit::formula(lowering, &(x(0) / x(1)), &[weights, total], scores.dims());
     }
     // The kernel wants the axes last. Several are there already.
     let (axis, last) = (axes[axes.len() - 1], scores.rank() - 1);
-    let len: usize = axes.iter().map(|&axis| scores.shape()[axis]).product();
-    let source = lowering.dense(&scores.swapped(axis, last))?;
-    let (result, isa) = (lowering.buffer(DType::F32, source.shape())?, lowering.isa());
-    let work = 32 * source.elements();
-    let grid = Grid::of_rows([source.elements() / len.max(1), len], work);
-    lowering.divided_step(
-        format!("softmax of {len}"),
-        work,
-        grid,
-        [&source],
-        [&result],
-        move |io| {
-            let block = io.block();
-            let source = &io.input(0)[block.rows().start * len..block.rows().end * len];
-            softmax(isa, len, source, block.into_slice());
-            Ok(())
-        },
-    );
+    let (source, count) = (lowering.dense(&scores.swapped(axis, last))?, axes.len());
+    let (result, isa) = (lowering.buffer(DType::F32, source.dims())?, lowering.isa());
+    let resize = move |shapes: &Shapes<'_>| {
+        let source = shapes.input(0);
+        let len = source.shape.iter().rev().take(count).product();
+        Ok((len, Needs::of_rows(shapes, len, 32 * source.elements())))
+    };
+    let label = format!("softmax of {}", emit::terms(scores, axes));
+    lowering.resizable_step(label, [&source], [&result], resize, move |&len, io| {
+        let block = io.block();
+        let source = &io.input(0)[block.rows().start * len..block.rows().end * len];
+        softmax(isa, len, source, block.into_slice());
+        Ok(())
+    });
     Ok(result.swapped(axis, last))
 }
 
@@ -95,18 +88,18 @@ pub(crate) fn log_probabilities(
 ) -> Result<View> {
     let mut inputs = vec![scores.clone(), emit::reduction(lowering, Reduction::Max, scores, axes)?];
     let shifted = Formula::input(0) - Formula::input(1);
-    let weights = emit::formula(lowering, &shifted.map(Unary::Exp), &inputs, scores.shape())?;
+    let weights = emit::formula(lowering, &shifted.map(Unary::Exp), &inputs, scores.dims())?;
     // The weights of 1 are summed apart. Beside them the small ones would be rounded away, and the
     // likeliest choice would get a logarithm of 0.
     let (x, y) = (Formula::input(0), Formula::input(1));
     let mut total = |part: Formula| {
-        let terms = emit::formula(lowering, &part, std::slice::from_ref(&weights), scores.shape())?;
+        let terms = emit::formula(lowering, &part, std::slice::from_ref(&weights), scores.dims())?;
         emit::reduction(lowering, Reduction::Sum, &terms, axes)
     };
     let totals = [total(x.map(Unary::Floor))?, total(&x - x.map(Unary::Floor))?];
     let logarithm = (x - 1.0 + y).map(Unary::Log1p);
-    inputs.push(emit::formula(lowering, &logarithm, &totals, totals[0].shape())?);
-    emit::formula(lowering, &(shifted - Formula::input(2)), &inputs, scores.shape())
+    inputs.push(emit::formula(lowering, &logarithm, &totals, totals[0].dims())?);
+    emit::formula(lowering, &(shifted - Formula::input(2)), &inputs, scores.dims())
 }
 
 impl Operator for Softmax {
@@ -122,10 +115,6 @@ impl Operator for Softmax {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (!self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
-    }
-
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        Some(Margin::unfilled(axis))
     }
 
     fn computes_in_f32(&self) -> bool {

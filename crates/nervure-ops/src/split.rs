@@ -1,12 +1,10 @@
 //! Cutting a tensor into consecutive parts.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
-};
+use nervure_exec::Size;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, Types};
 use nervure_tensor::{Result, ensure, error, join};
 
-use crate::dynamic::Along;
 use crate::rules;
 
 /// Cuts its first input into one part for each output, of the sizes that its second lists.
@@ -38,10 +36,10 @@ impl Split {
         let axis = rules::axis(self.axis, input.rank())?;
         self.check_count(count, if node.has_input(1) { rules::list_len(node, 1)? } else { None })?;
 
-        let sizes = match (node.values(1), input.dims[axis].known()) {
+        let sizes = match (node.values(1), input.dims[axis].size()) {
             (Some(listed), _) => listed.iter().map(|size| size.to_dim()).collect(),
             (None, Some(total)) if !node.has_input(1) => {
-                (0..count).map(|part| equal_part(total, count, part).map(Dim::Known)).collect()
+                (0..count).map(|part| equal_part(&total, count, part)).collect()
             }
             (None, _) => Some(vec![Dim::Unknown; count]),
         };
@@ -56,35 +54,13 @@ impl Split {
         );
         Ok((axis, sizes))
     }
-
-    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-        let (input, mut listed) = (operands.tensor(0)?, operands.integers(1)?);
-        let (axis, count) = (rules::axis(self.axis, input.shape().len())?, results.tensors.len());
-        self.check_count(count, listed.as_ref().map(ExactSizeIterator::len))?;
-        let (along, mut start) = (Along::of(&input, axis), 0);
-        let misfit = || error!(InvalidInput, "its parts don't make up an axis of {}", along.len);
-        for part in 0..count {
-            let size = match listed.as_mut().and_then(Iterator::next) {
-                Some(size) => usize::try_from(size).ok(),
-                None => equal_part(along.len, count, part),
-            };
-            let size = size.filter(|&size| size <= along.len - start).ok_or_else(misfit)?;
-            let shape = Along::spliced(input.shape(), axis..axis + 1, Some(size))?;
-            along.read(
-                input.as_bytes(),
-                start..start + size,
-                results.shaped(part, input.dtype(), &shape)?,
-            );
-            start += size;
-        }
-        if start == along.len { Ok(()) } else { Err(misfit()) }
-    }
 }
 
 /// The size of one of `count` equal parts, unless the others leave less than nothing for the last.
-fn equal_part(total: usize, count: usize, part: usize) -> Option<usize> {
-    let most = total.div_ceil(count);
-    if part + 1 < count { Some(most) } else { total.checked_sub(most * part) }
+fn equal_part(total: &Size, count: usize, part: usize) -> Option<Dim> {
+    let most = total.over_rounding_up(count);
+    let size = if part + 1 < count { most } else { total - most * part };
+    size.must_reach(0).then(|| size.into())
 }
 
 impl Operator for Split {
@@ -110,17 +86,12 @@ impl Operator for Split {
         (rules::axis(self.axis, node.optional(0)?.rank()).ok()? != rows.axis).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = *self;
-        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, (axis, sizes)) = (lowering.input(0)?, self.sizes(&lowering.node())?);
-        let mut start = 0;
-        for (position, size) in sizes.iter().map_while(Dim::known).enumerate() {
-            lowering.set_output(position, input.sliced(axis, start, size, 1))?;
-            start += size;
+        let mut start = Size::ZERO;
+        for (position, size) in sizes.iter().map_while(Dim::size).enumerate() {
+            lowering.set_output(position, input.cut(axis, &start, &size, 1))?;
+            start = start + size;
         }
         Ok(())
     }

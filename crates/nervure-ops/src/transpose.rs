@@ -1,7 +1,7 @@
 //! Reordering axes.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_tensor::{Result, ensure};
 
 use crate::rules;
@@ -43,6 +43,15 @@ impl Operator for Transpose {
             self.resolve(node)?.iter().map(|&axis| input.dims[axis].clone()),
         )
         .into())
+    }
+
+    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        let values = node.values(0)?;
+        let (&[height, width], false) = (&node.optional(0)?.sizes()?[..], self.is_identity(node))
+        else {
+            return Some(values);
+        };
+        Some((0..values.len()).map(|i| values[i % height * width + i / height].clone()).collect())
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {

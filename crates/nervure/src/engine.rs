@@ -5,15 +5,14 @@
 
 mod batch;
 mod control;
-mod evaluation;
-mod padded;
+
 mod repeat;
 mod scripted;
 mod workspace;
 
 use std::cell::Cell;
 
-pub(crate) use batch::{Batch, Column};
+pub(crate) use batch::{Batch, Column, transpose};
 use nervure_compile::Given;
 use nervure_exec::{Advanced, Control, Parallel, Price, Randomness};
 pub(crate) use workspace::Workspace;
@@ -33,6 +32,9 @@ pub(crate) struct Surroundings<'a> {
     pub trips: &'a Cell<u64>,
     /// The price of what has been started, if anyone wants it.
     pub price: Option<&'a Cell<Price>>,
+    /// Set if the run only warms a session. It then goes through both branches wherever data chooses,
+    /// and goes on from this one.
+    pub rehearsed_branch: Option<usize>,
 }
 
 impl Surroundings<'_> {

@@ -171,9 +171,7 @@ impl Order {
         let states = &*states;
         let input = move |input: usize| {
             let port = used[input];
-            given(port).unwrap_or_else(|| {
-                Given::from(&states[port].as_ref().expect("it was filled in").value)
-            })
+            given(port).unwrap_or_else(|| states[port].as_ref().expect("it was filled in").given())
         };
         Ok((input, &used[shown..][..used.len() - required]))
     }

@@ -18,9 +18,19 @@ pub(crate) mod sealed {
     pub trait Key {
         fn address(&self) -> Address<'_>;
     }
+
+    #[derive(Clone, Copy)]
+    pub enum Axis<'a> {
+        Named(&'a str),
+        Of(Address<'a>, usize),
+    }
+
+    pub trait AxisKey {
+        fn axis(&self) -> Axis<'_>;
+    }
 }
 
-use sealed::Address;
+use sealed::{Address, Axis};
 
 impl sealed::Key for usize {
     fn address(&self) -> Address<'_> {
@@ -49,5 +59,35 @@ impl sealed::Key for Port {
 impl<K: sealed::Key + ?Sized> sealed::Key for &K {
     fn address(&self) -> Address<'_> {
         (**self).address()
+    }
+}
+
+/// Says which open axes are meant: all that the model gives some name, or an input's [`Key`] and an axis.
+pub trait AxisKey: sealed::AxisKey {}
+
+impl<K: sealed::AxisKey> AxisKey for K {}
+
+impl sealed::AxisKey for &str {
+    fn axis(&self) -> Axis<'_> {
+        Axis::Named(self)
+    }
+}
+
+impl sealed::AxisKey for String {
+    fn axis(&self) -> Axis<'_> {
+        Axis::Named(self)
+    }
+}
+
+impl<K: Key> sealed::AxisKey for (K, usize) {
+    fn axis(&self) -> Axis<'_> {
+        Axis::Of(self.0.address(), self.1)
+    }
+}
+
+/// For a list that has keys of both kinds.
+impl sealed::AxisKey for Box<dyn AxisKey + '_> {
+    fn axis(&self) -> Axis<'_> {
+        (**self).axis()
     }
 }

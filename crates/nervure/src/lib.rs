@@ -28,6 +28,7 @@ mod buffer;
 pub mod ecs;
 mod engine;
 pub mod graph;
+mod in_place;
 mod inputs;
 mod key;
 mod model;
@@ -43,7 +44,7 @@ mod variables;
 
 pub use buffer::OutputBuffer;
 pub use inputs::{Input, Inputs};
-pub use key::Key;
+pub use key::{AxisKey, Key};
 pub use model::Model;
 pub use nervure_exec::{Parallel, Stream};
 pub use nervure_graph::{Dim, Quantisation};

@@ -70,8 +70,12 @@ impl Model {
     }
 
     pub(crate) fn workspace(&self) -> Workspace {
+        self.workspace_for(self.0.dispatcher.clone())
+    }
+
+    pub(crate) fn workspace_for(&self, dispatcher: Arc<Dispatcher>) -> Workspace {
         let threads = self.0.parallel.as_ref().map_or(1, |parallel| parallel.threads().max(1));
-        Workspace::new(self.0.dispatcher.clone(), threads)
+        Workspace::new(dispatcher, threads)
     }
 
     /// For each input of the graph, the state that a new session has for it.
@@ -155,7 +159,9 @@ impl Model {
         let mut states = self.first_states();
         let (input, overridden) = order.arrange(&self.0.inputs, &example, &mut states)?;
         let inputs: Vec<_> = (0..self.0.inputs.all.len() + overridden.len()).map(input).collect();
-        let (specialisation, _) = self.overriding(overridden)?.0.dispatcher.find(&inputs)?;
+        let dispatcher = self.overriding(overridden)?.0.dispatcher.clone();
+        let (specialisation, _) = dispatcher.find(&inputs)?;
+        dispatcher.meet(&specialisation, &input)?;
         if specialisation.plans().is_none() {
             self.session().run(example)?;
         }
@@ -165,17 +171,23 @@ impl Model {
 
     /// The signatures that it has plans for.
     pub fn signatures(&self) -> Vec<Signature> {
-        let variants = self.variants().into_iter();
+        let variants = self.variants().into_iter().map(|(_, model)| model.0.dispatcher.clone());
         variants
-            .flat_map(|(_, model)| model.0.dispatcher.specialisations())
+            .chain(self.0.dispatcher.keeping())
+            .flat_map(|dispatcher| dispatcher.specialisations())
             .map(Signature)
             .collect()
     }
 
-    /// Completes the plans of its signatures, and from then on never compiles: inputs of another
-    /// signature fail with [`ErrorKind::Unplanned`](crate::ErrorKind::Unplanned).
+    /// Completes the plans of its signatures, for every size up to the largest that each has met, and from
+    /// then on never compiles. Inputs of another signature fail with
+    /// [`ErrorKind::Unplanned`](crate::ErrorKind::Unplanned), which names any node that pins their size.
     pub fn freeze(&self) -> Result<()> {
-        self.variants().iter().try_for_each(|(_, model)| model.0.dispatcher.freeze())
+        self.session().rehearse_branches();
+        // Variants share one switch, so all are completed before any is frozen.
+        self.variants().iter().try_for_each(|(_, model)| model.0.dispatcher.complete_all())?;
+        self.0.dispatcher.freeze();
+        Ok(())
     }
 
     /// How many plans it has compiled so far. A rise during play shows a hitch.

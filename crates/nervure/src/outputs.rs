@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Index;
+use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use nervure_tensor::ensure;
 
+use crate::in_place::InPlace;
 use crate::port::Ports;
 use crate::{Key, Port, Result, Tensor};
 
@@ -24,21 +25,30 @@ use crate::{Key, Port, Result, Tensor};
 /// assert_eq!(&outputs[0], probabilities);
 /// # Ok::<(), nervure::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Outputs {
     pub(crate) ports: Arc<Ports>,
     pub(crate) tensors: Vec<Tensor>,
+    /// For each output, the state that stays in place and is read instead. It is empty if none does.
+    pub(crate) in_place: Vec<Option<InPlace>>,
 }
 
 impl Outputs {
     pub(crate) fn new(ports: Arc<Ports>) -> Self {
-        Self { tensors: vec![Tensor::default(); ports.all.len()], ports }
+        Self { tensors: vec![Tensor::default(); ports.all.len()], ports, in_place: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn at(&self, position: usize) -> &Tensor {
+        match self.in_place.get(position) {
+            Some(Some(state)) => state.tensor(),
+            _ => &self.tensors[position],
+        }
     }
 
     /// One output. The error for an unknown key lists the valid ones.
     #[inline]
     pub fn get(&self, key: impl Key) -> Result<&Tensor> {
-        Ok(&self.tensors[self.ports.position(key.address())?])
+        Ok(self.at(self.ports.position(key.address())?))
     }
 
     /// The number of outputs.
@@ -58,7 +68,7 @@ impl Outputs {
 
     /// The tensors, in order.
     pub fn values(&self) -> impl ExactSizeIterator<Item = &Tensor> {
-        self.tensors[..self.len()].iter()
+        (0..self.len()).map(|position| self.at(position))
     }
 
     /// Each port with its tensor, in order.
@@ -79,7 +89,7 @@ impl Outputs {
             "{N} outputs were asked for: {}",
             self.ports.listed()
         );
-        Ok(std::array::from_fn(|position| &self.tensors[position]))
+        Ok(std::array::from_fn(|position| self.at(position)))
     }
 
     /// Copies each tensor under its first name, or under its position if it has none.
@@ -104,10 +114,35 @@ impl<K: Key> Index<K> for Outputs {
 
 impl<'a> IntoIterator for &'a Outputs {
     type Item = (&'a Port, &'a Tensor);
-    type IntoIter = std::iter::Zip<std::slice::Iter<'a, Port>, std::slice::Iter<'a, Tensor>>;
+    type IntoIter = std::iter::Zip<std::slice::Iter<'a, Port>, Tensors<'a>>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.ports.shown().iter().zip(&self.tensors)
+        self.ports.shown().iter().zip(Tensors(self, 0..self.len()))
+    }
+}
+
+/// The tensors of some [`Outputs`], in order.
+#[derive(Clone, Debug)]
+pub struct Tensors<'a>(&'a Outputs, Range<usize>);
+
+impl<'a> Iterator for Tensors<'a> {
+    type Item = &'a Tensor;
+
+    fn next(&mut self) -> Option<&'a Tensor> {
+        self.1.next().map(|position| self.0.at(position))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.1.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Tensors<'_> {}
+
+impl Clone for Outputs {
+    fn clone(&self) -> Self {
+        let tensors = (0..self.tensors.len()).map(|position| self.at(position).clone()).collect();
+        Self { ports: self.ports.clone(), tensors, in_place: Vec::new() }
     }
 }
 

@@ -30,7 +30,7 @@ impl Profiler {
     pub fn record(&self, step: &Step, time: Duration) {
         let (places, steps) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let place = *places.entry(std::ptr::from_ref(step).addr()).or_insert_with(|| {
-            let (label, origin) = (step.label.clone(), step.origin.to_string());
+            let (label, origin) = (step.label.to_string(), step.origin.to_string());
             steps.push(StepProfile { label, origin, ..StepProfile::default() });
             steps.len() - 1
         });

@@ -1,15 +1,18 @@
 //! Running a model.
 
+mod keeping;
 mod randomness;
 mod recurrence;
+mod reserve;
 
 use std::cell::Cell;
 use std::fmt;
 
-use nervure_compile::{Form, Given};
+use nervure_compile::Given;
 use nervure_exec::{Advanced, Control, Randomness};
-use nervure_tensor::{bail, ensure};
+use nervure_tensor::ensure;
 
+pub(crate) use self::reserve::Bounds;
 use crate::engine::{Surroundings, Workspace};
 use crate::inputs::Order;
 use crate::profile::Profiler;
@@ -19,12 +22,14 @@ use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, StepProfile, Tens
 /// The memory, the outputs, and the recurrent and random state of one run at a time. Make one for
 /// each thread.
 ///
-/// A run is *warm* if [`Self::reserve`] or an equal run came before it. A warm run allocates
+/// A run is *warm* if [`Self::reserve`], or a run that was no smaller, came before it. A warm run allocates
 /// nothing and takes no lock.
 pub struct Session {
     order: Order,
     /// For each input, its state if an output is fed back to it.
     states: Vec<Option<State>>,
+    /// Whether it has yet to look for states that can stay in place.
+    has_new_states: bool,
     run: Run,
 }
 
@@ -48,6 +53,7 @@ impl Session {
         Self {
             order: Order::new(&model.0.inputs),
             states: model.first_states(),
+            has_new_states: false,
             run: Run { model, workspace, overridden, idle, randomness, trips: 0, outputs },
         }
     }
@@ -74,6 +80,7 @@ impl Session {
 
     #[inline]
     fn run_under(&mut self, inputs: &impl Inputs, control: Control<'_>) -> Result<&Outputs> {
+        self.begin_in_place(inputs)?;
         let (input, overridden) =
             self.order.arrange(&self.run.model.0.inputs, inputs, &mut self.states)?;
         self.run.start(input, overridden)?;
@@ -100,18 +107,19 @@ impl Session {
         inputs: impl Inputs,
         outputs: impl IntoIterator<Item = (impl Key, impl Into<OutputBuffer<'a>>)>,
     ) -> Result<()> {
+        self.begin_in_place(&inputs)?;
         let has_state = self.states.iter().any(Option::is_some);
         let (input, overridden) =
             self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
         self.run.start(input, overridden)?;
-        if !has_state && self.run.workspace.is_planned() {
+        if !has_state && self.run.workspace.planned().is_some() {
             return self.run.finish_into(input, outputs);
         }
         self.run.advance(input, Control::Free)?;
-        let Outputs { ports, tensors } = &self.run.outputs;
+        let (results, ports) = (&self.run.outputs, &self.run.outputs.ports);
         for (key, buffer) in outputs {
             let (port, tensor) =
-                ports.position(key.address()).map(|port| (&ports.all[port], &tensors[port]))?;
+                ports.position(key.address()).map(|port| (&ports.all[port], results.at(port)))?;
             buffer
                 .into()
                 .fit(port, tensor.dtype(), tensor.shape())?
@@ -120,77 +128,20 @@ impl Session {
         self.keep_states()
     }
 
-    /// Compiles and allocates now, so that any run of up to `max_rows` rows is warm.
-    ///
-    /// It covers the inputs' declared shapes, and every signature that the model has met. If an
-    /// input has a second open size, call [`Model::compile`] with an example first. If rows aren't
-    /// independent, each row count is a signature, and only `max_rows` itself is added.
-    ///
-    /// It refuses a model whose shapes or branches depend on data, which only a run can warm.
-    pub fn reserve(&mut self, max_rows: usize) -> Result<()> {
-        self.reserve_with(max_rows, &mut [])
-    }
-
-    /// As [`Self::reserve`], with room in `held` for a copy of each input.
-    pub(crate) fn reserve_with(&mut self, max_rows: usize, held: &mut [Tensor]) -> Result<()> {
-        let optional = self.run.model.0.inputs.all.len()..self.states.len();
-        let fed_back = Vec::from_iter(optional.filter(|&port| self.states[port].is_some()));
-        self.run.model.overriding(&fed_back)?;
-        for (overridden, variant) in self.run.model.variants() {
-            if fed_back.iter().all(|port| overridden.contains(port)) {
-                self.run.take_workspace_for(&overridden)?;
-                self.reserve_variant(&variant, max_rows, held)?;
-            }
-        }
-        let streams = &mut self.run.randomness.streams;
-        let room = streams.try_reserve(max_rows.saturating_sub(streams.len()));
-        ensure!(room.is_ok(), Limit, "there is no memory for {max_rows} rows");
-        Ok(())
-    }
-
-    fn reserve_variant(
-        &mut self,
-        variant: &Model,
-        max_rows: usize,
-        held: &mut [Tensor],
-    ) -> Result<()> {
-        let Run { model, workspace, overridden, outputs, .. } = &mut self.run;
-        let (shown, required) = (model.inputs().len(), model.0.inputs.all.len());
-        let ports = (0..shown).chain(overridden.iter().copied()).chain(shown..required);
-        for specialisation in variant.0.dispatcher.expected(max_rows)? {
-            let plans = match &specialisation.form {
-                Form::Planned(plans) => plans,
-                Form::Scripted(script) => {
-                    bail!(
-                        Unsupported,
-                        "{} depends on data, so warm the session with a run instead",
-                        script.obstacle
-                    )
-                }
-            };
-            workspace.reserve(&specialisation, max_rows)?;
-            for (port, pattern) in ports.clone().zip(&specialisation.inputs) {
-                if let Some(Some(state)) = self.states.get_mut(port) {
-                    state.value.reserve(pattern.bytes(max_rows))?;
-                }
-            }
-            let results = outputs.tensors.iter_mut().zip(plans.outputs());
-            for (tensor, pattern) in results.chain(held.iter_mut().zip(&specialisation.inputs)) {
-                tensor.reserve(pattern.bytes(max_rows))?;
-            }
-        }
-        Ok(())
-    }
-
     /// Begins a run that can pause, by copying its inputs into `held`.
     pub(crate) fn submit(&mut self, inputs: impl Inputs, held: &mut [Tensor]) -> Result<()> {
+        self.begin_in_place(&inputs)?;
         let (input, overridden) =
             self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
         self.run.start(input, overridden)?;
         let count = self.run.model.0.inputs.all.len() + overridden.len();
+        let is_in_place = |port| {
+            self.run.outputs.in_place.iter().flatten().any(|state| state.ports.input == port)
+        };
         held[..count]
             .iter_mut()
             .enumerate()
+            .filter(|&(port, _)| !is_in_place(port))
             .try_for_each(|(port, tensor)| input(port).copy_to(tensor))
     }
 
@@ -255,9 +206,18 @@ impl Run {
         control: Control<'_>,
     ) -> Result<Advanced> {
         let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
-        let around =
-            Surroundings { randomness: &self.randomness, parallel, control, trips, price: None };
-        let advanced = self.workspace.advance(input, &mut self.outputs.tensors, around)?;
+        let around = Surroundings {
+            randomness: &self.randomness,
+            parallel,
+            control,
+            trips,
+            price: None,
+            rehearsed_branch: None,
+        };
+        let advanced = match self.outputs.in_place.is_empty() {
+            true => self.workspace.advance(input, &mut self.outputs.tensors, around)?,
+            false => keeping::advance(&mut self.workspace, &input, &mut self.outputs, around)?,
+        };
         if advanced.finished {
             self.randomness.advance();
         }
@@ -277,8 +237,9 @@ impl Run {
             control: Control::Free,
             trips,
             price: None,
+            rehearsed_branch: None,
         };
-        let Outputs { ports, tensors } = &mut self.outputs;
+        let Outputs { ports, tensors, .. } = &mut self.outputs;
         self.workspace.forget_outputs();
         self.workspace.advance_into(input, around, |bound, plans, rows| {
             for (key, buffer) in buffers {

@@ -3,20 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 
-use nervure_compile::{Form, Pattern, Specialisation};
+use nervure_compile::{Form, Part, Pattern, Pinned, Plans, Specialisation};
 use nervure_tensor::join;
 
 use crate::{DType, Dim};
 
-/// The types and shapes of a model's inputs, and the values of any that decide a shape.
+/// The types, ranks and fixed sizes of a model's inputs, and the values of any that decide a shape.
 ///
-/// If the model's rows are proved independent, their number is no part of it.
+/// A size that the model leaves open is no part of it, unless [a node pins it](Self::pinned_axes).
 #[derive(Clone)]
 pub struct Signature(pub(crate) Arc<Specialisation>);
 
 impl Signature {
-    /// The type and shape of each input, and then of each variable. The row count is a size named
-    /// `rows`.
+    /// The type and shape of each input, and then of each variable. An open size has the model's
+    /// name for it, or is `rows` if rows are independent along it.
     ///
     /// It is empty if the model depends on data throughout, and this one signature serves any inputs.
     pub fn inputs(&self) -> Vec<(DType, Vec<Dim>)> {
@@ -28,8 +28,7 @@ impl Signature {
         Some(parts(self.0.plans()?.outputs()))
     }
 
-    /// Whether no row can affect another. Then the same plans serve any number of rows, and a row
-    /// has the same bits in any batch.
+    /// Whether no row can affect another. Then a row has the same bits in any batch.
     pub fn has_independent_rows(&self) -> bool {
         self.row_obstacle().is_none()
     }
@@ -42,26 +41,44 @@ impl Signature {
         }
     }
 
+    /// The open axes that this signature holds for one size of, since a node needs that as a plain number.
+    /// Each comes as the input's position, the axis, and the node.
+    pub fn pinned_axes(&self) -> Vec<(usize, usize, &str)> {
+        let pinned = self.0.pinned.iter();
+        pinned
+            .filter_map(|Pinned { site, node }| {
+                if let Part::Axis(axis) = site.part {
+                    Some((site.port, axis, &**node))
+                } else {
+                    None
+                }
+            })
+            .collect()
+    }
+
     /// The first node whose shape or branch depends on data, if there is one. Then a run may compile
     /// and allocate when the data leads somewhere new. Otherwise no warm run ever does.
     pub fn data_dependent_node(&self) -> Option<&str> {
         if let Form::Scripted(script) = &self.0.form { Some(&script.obstacle) } else { None }
     }
 
-    /// The working memory that one thread needs for `rows` rows, if that is planned and compiled.
+    /// The working memory that one thread needs for `rows` rows, at the other sizes that it was compiled
+    /// for, unless the run depends on data.
     pub fn arena_bytes(&self, rows: usize) -> Option<usize> {
-        self.plan(rows).map(nervure_exec::Plan::arena_bytes)
+        let (plans, size) = self.tile(rows)?;
+        plans.arena_bytes(size).ok()
     }
 
-    /// The plan for the first tile of `rows` rows, if it has been compiled, as text for debugging.
-    /// The form may change in any release.
+    /// The plan for the first tile of such a run, as text for debugging. The form may change in any release.
     pub fn plan_text(&self, rows: usize) -> Option<String> {
-        self.plan(rows).map(ToString::to_string)
+        let (plans, size) = self.tile(rows)?;
+        plans.set_tiles([size]).ok()?;
+        plans.program().plan(size).map(ToString::to_string)
     }
 
-    fn plan(&self, rows: usize) -> Option<&nervure_exec::Plan> {
+    fn tile(&self, rows: usize) -> Option<(&Plans, usize)> {
         let plans = self.0.plans()?;
-        plans.program().plan(plans.tile_sizes(rows).last()?)
+        Some((plans, plans.tile_sizes(plans.program(), rows).last()?))
     }
 }
 

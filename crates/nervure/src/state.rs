@@ -15,19 +15,46 @@ pub(crate) struct State {
     pub is_blank: bool,
     /// What a variable, or an input with a default, starts as. Any other state starts as zeros.
     pub initial: Option<Arc<Tensor>>,
+    /// The axis along which runs add to it, if one is known.
+    pub growing_axis: Option<usize>,
+    /// Its shape, if its elements are [in place](crate::in_place) and `value` has only their type.
+    pub in_place: Option<Shape>,
 }
 
 impl State {
     pub fn new(output: usize, initial: Option<Arc<Tensor>>) -> Self {
-        Self { output, value: Tensor::default(), is_blank: true, initial }
+        Self {
+            output,
+            value: Tensor::default(),
+            is_blank: true,
+            initial,
+            growing_axis: None,
+            in_place: None,
+        }
     }
 
     pub fn set(&mut self, value: TensorView<'_>) -> Result<()> {
-        self.value.assign(value).map(|()| self.is_blank = false)
+        self.value.assign(value).map(|()| (self.is_blank, self.in_place) = (false, None))
     }
 
-    /// Becomes its initial value, or else zeros. An open size of those is that of a given input with
-    /// the same name for it, or else the first open size of any given input, or else 1.
+    #[inline]
+    pub fn given(&self) -> Given<'_> {
+        match &self.in_place {
+            Some(shape) => Given { dtype: self.value.dtype(), shape, bytes: &[] },
+            None => Given::from(&self.value),
+        }
+    }
+
+    /// Whether an axis of its port's shape is a length that starts at 0, and not a batch. `is_named` says
+    /// whether a run's inputs have an axis of the same name.
+    pub fn starts_empty(&self, dims: &[Dim], axis: usize, is_named: bool) -> bool {
+        let follows_batch = !is_named && dims[..axis].iter().any(|dim| dim.known().is_none());
+        dims[axis].known().is_none()
+            && self.growing_axis.map_or(follows_batch, |growing| growing == axis)
+    }
+
+    /// Becomes its initial value, or else zeros. An open length of those is 0. Any other open size is that
+    /// of a given input with the same name for it, or else the first open size of any given input, or else 1.
     pub fn restart<'a>(
         &mut self,
         own: &Port,
@@ -47,12 +74,17 @@ impl State {
                 .flat_map(|(dims, given)| dims.iter().zip(given.shape))
                 .filter(|(dim, _)| dim.known().is_none())
         };
-        let size = |dim: &Dim| {
-            let found =
-                || open_sizes().find(|(other, _)| *other == dim).or_else(|| open_sizes().next());
-            Ok(dim.known().unwrap_or_else(|| found().map_or(1, |(_, &size)| size)))
+        let size = |(axis, dim): (usize, &Dim)| {
+            let named = open_sizes().find(|(other, _)| *other == dim);
+            let open = || named.or_else(|| open_sizes().next()).map_or(1, |(_, &size)| size);
+            Ok(if self.starts_empty(dims, axis, named.is_some() && *dim != Dim::Unknown) {
+                0
+            } else {
+                dim.known().unwrap_or_else(open)
+            })
         };
-        self.value.resize(dtype, &Shape::collect(dims.iter().map(size))?)?.fill(0);
+        let shape = Shape::collect(dims.iter().enumerate().map(size))?;
+        self.value.resize(dtype, &shape)?.fill(0);
         Ok(())
     }
 }

@@ -3,11 +3,11 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nervure::{Options, Session, Tensor, TensorView};
 
 use super::crowd::Quadrupeds;
-use super::{Engine, Runner, locked_version};
+use super::{Engine, RunSet, Runner, locked_version};
 use crate::suites::Measure;
 use crate::timing::time_calls;
 use crate::workload::Workload;
@@ -38,13 +38,29 @@ impl Engine for Nervure {
         Ok(Box::new(Loaded { session: model.session(), inputs, workload }))
     }
 
-    fn run_each(&self, workload: &Workload, inputs: &[Vec<Tensor>]) -> Result<()> {
-        let mut session = self.0.clone().threads(workload.threads).load(&workload.model)?.session();
-        for tensors in inputs {
-            let names = workload.inputs.iter().map(|(name, _)| name.as_str());
-            black_box(session.run(&names.zip(tensors).collect::<Vec<_>>()[..])?);
-        }
-        Ok(())
+    fn open_sized<'a>(
+        &self,
+        workload: &'a Workload,
+        inputs: Vec<Vec<Tensor>>,
+    ) -> Result<RunSet<'a>> {
+        let model = self.0.clone().threads(workload.threads).load(&workload.model)?;
+        let ports = workload
+            .inputs
+            .iter()
+            .map(|(name, _)| Ok(model.input(name)?.clone()))
+            .collect::<Result<Vec<_>>>()?;
+        let sets = Vec::from_iter(
+            inputs.into_iter().map(|set| Vec::from_iter(ports.iter().cloned().zip(set))),
+        );
+        let (mut session, mut compiled) = (model.session(), None);
+        Ok(Box::new(move |number| {
+            black_box(session.run(&sets[number])?);
+            ensure!(
+                *compiled.get_or_insert(model.plans_compiled()) == model.plans_compiled(),
+                "a smaller run compiled"
+            );
+            Ok(())
+        }))
     }
 }
 

@@ -11,7 +11,7 @@ use ort::session::builder::GraphOptimizationLevel;
 use ort::session::{IoBinding, Session, SessionOutputs};
 use ort::value::{DynTensor, ValueType};
 
-use super::{Engine, Runner, signed_shape, unsigned_shape};
+use super::{Engine, RunSet, Runner, signed_shape, unsigned_shape};
 use crate::suites::Measure;
 use crate::timing::time_calls;
 use crate::workload::{Expected, Workload};
@@ -81,7 +81,7 @@ impl Engine for OnnxRuntime {
         let fixed_dims = match workload.measure {
             Measure::WarmRun | Measure::Agents(_) => self.named_dims(workload)?,
             // Learning the names takes a second load, which would be on the clock.
-            Measure::FirstResult | Measure::Texts(_) => Vec::new(),
+            Measure::FirstResult | Measure::Sizes => Vec::new(),
         };
         let session = self.open(workload, &fixed_dims)?;
         let mut binding = session.create_binding()?;
@@ -99,16 +99,21 @@ impl Engine for OnnxRuntime {
         Ok(Box::new(Loaded { binding, session, misdeclared, workload }))
     }
 
-    fn run_each(&self, workload: &Workload, inputs: &[Vec<Tensor>]) -> Result<()> {
+    fn open_sized<'a>(
+        &self,
+        workload: &'a Workload,
+        inputs: Vec<Vec<Tensor>>,
+    ) -> Result<RunSet<'a>> {
         let mut session = self.open(workload, &[])?;
-        for tensors in inputs {
-            let named = workload.inputs.iter().zip(tensors);
-            let named =
-                named.map(|((name, _), tensor)| Ok((name.as_str(), copy_of(tensor, &session)?)));
-            let named = named.collect::<Result<Vec<_>>>()?;
-            session.run(named)?;
-        }
-        Ok(())
+        let copies = |set: &Vec<Tensor>| {
+            set.iter().map(|tensor| copy_of(tensor, &session)).collect::<Result<Vec<_>>>()
+        };
+        let sets = inputs.iter().map(copies).collect::<Result<Vec<_>>>()?;
+        Ok(Box::new(move |number| {
+            let names = workload.inputs.iter().map(|(name, _)| name.as_str());
+            session.run(Vec::from_iter(names.zip(&sets[number])))?;
+            Ok(())
+        }))
     }
 }
 

@@ -54,7 +54,10 @@ fn each_way_to_run_gives_the_same_bits_and_allocates_nothing() {
     let expected = run(&Model::load(CARTPOLE).unwrap(), &rows);
     let session = made(|session| nervure_session_create(model, session));
     ok(nervure_model_destroy(model));
-    ok(nervure_session_reserve(session, 300));
+    ok(nervure_session_reserve(session, 3));
+    let bound = NervureBound { name: c"batch".as_ptr(), is_of_input: false, axis: 0, most: 300 };
+    // SAFETY: there is one bound.
+    ok(unsafe { nervure_session_reserve_sizes(session, &bound, 1) });
 
     let (input, mut room) = (lent(c"observation", &rows), [0; 300]);
     assert_eq!(allocations(|| ok(run_into(session, input, actions(&mut room)))), 0);

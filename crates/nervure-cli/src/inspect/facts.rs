@@ -9,9 +9,10 @@ use serde_json::{Map, Value, json};
 
 use super::cost::multiply_adds;
 use crate::elements::{elements, summary};
+use crate::sizes::axis_name;
 
-/// What an input's later open sizes are tried as, since an image or a signal can't always be 1.
-const OPEN_SIZES: [usize; 2] = [1, 256];
+/// What an input's first and later open sizes are tried as after 1, which an image or a signal can't always be.
+const OPEN_SIZES: [[usize; 2]; 3] = [[1, 256], [256, 256], [1, 4096]];
 
 /// How many of a tensor's elements are listed, unless it is asked for by name.
 const LISTED: usize = 16;
@@ -19,7 +20,11 @@ const LISTED: usize = 16;
 pub fn model(graph: &Graph, subgraphs: Vec<Value>) -> Value {
     let mut report = json!({ "name": graph.main().model_name() });
     match survey(graph) {
-        Ok((shapes, Survey { arena_bytes, row_obstacle, data_dependent_node, .. })) => {
+        Ok((
+            shapes,
+            Survey { arena_bytes, row_obstacle, data_dependent_node, pinned_axes, .. },
+        )) => {
+            report["open_axes"] = open_axes(graph, &pinned_axes).into();
             report["runs"] = true.into();
             report["planned_for"] = json!(shapes);
             report["arena_bytes"] = json!(arena_bytes);
@@ -43,9 +48,9 @@ pub fn model(graph: &Graph, subgraphs: Vec<Value>) -> Value {
 }
 
 fn survey(graph: &Graph) -> Result<(Vec<Vec<usize>>, Survey)> {
-    let at = |later: usize| {
+    let at = |[first, later]: [usize; 2]| {
         let shape = |input: &Terminal| {
-            let mut open = std::iter::once(1);
+            let mut open = std::iter::once(first);
             input
                 .declared
                 .dims
@@ -57,7 +62,26 @@ fn survey(graph: &Graph) -> Result<(Vec<Vec<usize>>, Survey)> {
         let shapes: Vec<Vec<_>> = graph.main().inputs().iter().map(shape).collect();
         Options::new().survey(graph, &shapes).map(|survey| (shapes, survey))
     };
-    at(OPEN_SIZES[0]).or_else(|first| at(OPEN_SIZES[1]).map_err(|_| first))
+    at([1, 1]).or_else(|first| OPEN_SIZES.into_iter().find_map(|sizes| at(sizes).ok()).ok_or(first))
+}
+
+/// Each open axis of the inputs, with the node that pins it unless it is free.
+fn open_axes(graph: &Graph, pinned: &[(usize, usize, String)]) -> Vec<Value> {
+    let of_input = |(port, input): (usize, &Terminal)| {
+        let name = input.names.first().map_or("", |name| name);
+        let axes = input
+            .declared
+            .dims
+            .iter()
+            .flatten()
+            .enumerate()
+            .filter(|(_, dim)| dim.known().is_none());
+        Vec::from_iter(axes.map(|(axis, dim)| {
+            let node = pinned.iter().find(|own| (own.0, own.1) == (port, axis)).map(|own| &own.2);
+            json!({ "input": name, "axis": axis, "name": axis_name(name, axis, dim), "pinned_by": node })
+        }))
+    };
+    graph.main().inputs().iter().enumerate().flat_map(of_input).collect()
 }
 
 pub fn subgraph(

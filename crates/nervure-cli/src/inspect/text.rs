@@ -32,6 +32,18 @@ pub fn render(report: &Value) -> String {
             ),
         ));
         rows.push(("rows are independent", answer("row_obstacle", "yes", "not proved")));
+        let mut axes = Vec::<(&Value, Vec<String>)>::new();
+        for axis in list(&report["open_axes"]) {
+            let (node, name) = (&axis["pinned_by"], shown(&axis["name"]));
+            match axes.iter_mut().find(|(own, _)| *own == node) {
+                Some((_, names)) => names.extend(Some(name).filter(|name| !names.contains(name))),
+                None => axes.push((node, vec![name])),
+            }
+        }
+        rows.extend(axes.into_iter().map(|(node, names)| match node {
+            Value::Null => ("free axes", names.join(", ")),
+            node => ("pinned axes", format!("{}, by {}", names.join(", "), shown(node))),
+        }));
         let shapes = list(&report["planned_for"]).iter().map(shown).collect::<Vec<_>>().join(", ");
         let arena = report["arena_bytes"]
             .as_u64()

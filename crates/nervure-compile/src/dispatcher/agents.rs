@@ -51,8 +51,8 @@ impl Dispatcher {
         input: impl Fn(usize) -> Given<'a>,
     ) -> Price {
         match &self.estimate {
-            Some(estimate) => estimate.price(input),
-            None => price_of_rows(plans, rows),
+            Some(estimate) if self.is_inner || plans.is_resizable() => estimate.price(input),
+            _ => price_of_rows(plans.program(), rows),
         }
     }
 
@@ -62,7 +62,13 @@ impl Dispatcher {
         if self.decides_shape.contains(&true) {
             return Ok(None);
         }
-        let (own, rows) = self.find(one)?;
+        self.check(|port| one[port])?;
+        if self.specialisations().iter().any(|kept| kept.inputs.is_empty()) {
+            return Ok(None);
+        }
+        // An agent's sizes never change.
+        let own = Arc::new(self.compiled(one, || self.specialise_fixed(one))?);
+        let rows = own.rows_of(|port| one[port]).expect("it was made for them");
         let Some(plans) = own.plans().filter(|_| !one.is_empty()) else { return Ok(None) };
         let has_rows = |port: &PortLayout| matches!(port, PortLayout::Rows { .. });
         if rows == 1 && plans.program().inputs().iter().all(has_rows) {
@@ -70,7 +76,7 @@ impl Dispatcher {
         }
         // Only a limit can stop it, such as on the number of axes, which one agent alone is within.
         let lifted =
-            Specialisation::lifted(&self.compiler, &self.blueprint, self.patterns(one, |_| None)?);
+            Specialisation::lifted(&self.compiler, self.graph(), self.patterns(one, |_| None)?);
         Ok(lifted.ok().filter(|lifted| lifted.complete().is_ok()).map(Arc::new))
     }
 }

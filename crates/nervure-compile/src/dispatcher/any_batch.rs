@@ -39,6 +39,8 @@ impl Dispatcher {
             row_candidates: Vec::new(),
             estimate: None,
             batched_inputs: Some(inputs.iter().cloned().map(with_rows).collect()),
+            pinned: Mutex::default(),
+            keeping: Mutex::default(),
             cache: Mutex::default(),
             compiling: Mutex::default(),
         }))
@@ -71,10 +73,10 @@ impl Dispatcher {
         };
         let one = inputs.iter().zip(self.graph().main().inputs()).map(one_row);
         let mut lifted =
-            Specialisation::lifted(&self.compiler, &self.blueprint, one.collect::<Result<_>>()?)?;
+            Specialisation::lifted(&self.compiler, self.graph(), one.collect::<Result<_>>()?)?;
         lifted.inputs.iter_mut().for_each(Pattern::merge_batch);
         if let Form::Planned(plans) = &mut lifted.form {
-            plans.outputs.iter_mut().for_each(Pattern::merge_batch);
+            plans.example.outputs.iter_mut().for_each(Pattern::merge_batch);
         }
         Ok(lifted)
     }

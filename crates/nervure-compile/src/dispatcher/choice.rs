@@ -1,82 +1,136 @@
-//! Choosing among tiles, margins and one exact plan.
+//! Choosing between tiles of rows and one whole plan, and finding which sizes must be pinned.
 
-use std::cell::LazyCell;
+use std::sync::Arc;
 
 use nervure_graph::Graph;
-use nervure_tensor::{DType, Result};
+use nervure_tensor::{DType, Result, ensure};
 
-use super::Dispatcher;
-use crate::margins::{Proven, varying_axes};
+use super::{Dispatcher, lock};
 use crate::pipeline::Phase;
-use crate::row_candidates::Candidate;
-use crate::{Given, Margins, Pattern, Specialisation};
+use crate::symbols::{Part, Pinned, Site, Symbols};
+use crate::{Given, Pattern, Specialisation};
+
+/// What one try at compiling gives.
+enum Outcome {
+    Compiled(Specialisation),
+    /// It must be tried again with these sizes fixed.
+    Pinned(Vec<Pinned>),
+    /// Rows may not be independent, for this reason.
+    Obstacle(String),
+}
 
 impl Dispatcher {
-    /// Tiles are best if they serve every size that depends on data, and margins next.
-    pub(super) fn specialise(
-        &self,
-        inputs: &[Given<'_>],
-        allows_margins: bool,
-    ) -> Result<Specialisation> {
+    /// Compiles with as many sizes open as can be.
+    pub(super) fn specialise(&self, inputs: &[Given<'_>]) -> Result<Specialisation> {
         if self.batched_inputs.is_some() {
             return self.specialise_any_batch(inputs);
         }
-        let (mut obstacle, exact) = (None, self.patterns(inputs, |_| None)?);
         let graph = &*self.blueprint.graph()?;
-        let mut varying = varying_axes(graph, inputs);
-        varying.iter_mut().for_each(|axes| axes.retain(|&(port, _)| !self.decides_shape[port]));
-        // A user's pass might replace an operator with one that knows nothing of margins.
-        let is_rewritten =
-            self.compiler.job.added_passes.iter().any(|pass| pass.phase != Phase::Simplify);
-        let axes = varying.concat();
-        if allows_margins && !is_rewritten && !axes.is_empty() {
-            let mut proven = LazyCell::new(|| self.prove(graph, inputs, &exact, &varying));
-            let suits = |candidate: &Candidate| {
-                // Tiles would take counts that are equal by chance to be always so.
-                let may_part =
-                    |own: &Proven| own.margins.covers(&axes) && !own.margins.ties(candidate);
-                axes.iter().all(|&(port, axis)| candidate[port] == Some(axis))
-                    && !(candidate.iter().flatten().count() > 1
-                        && proven.as_ref().is_some_and(may_part))
-            };
-            if let Some(tiled) = self.tiled(graph, inputs, suits, &mut obstacle)? {
-                return Ok(tiled);
+        let sites = Site::all(graph, inputs, &self.decides_shape);
+        let pin_all = |node: Arc<str>| {
+            Vec::from_iter(sites.iter().map(|&site| Pinned { site, node: node.clone() }))
+        };
+        let pinned = match self.has_fusing_pass() {
+            true => pin_all("a pass that was added".into()),
+            false => lock(&self.pinned)
+                .iter()
+                .filter(|pinned| sites.contains(&pinned.site))
+                .cloned()
+                .collect(),
+        };
+        match self.specialise_with(graph, inputs, &sites, pinned) {
+            Ok(compiled) => {
+                lock(&self.pinned).clone_from(&compiled.pinned);
+                Ok(compiled)
             }
-            if let Some(padded) =
-                proven.take().and_then(|own| Specialisation::with_margins(&self.compiler, own))
-            {
-                return Ok(padded);
+            // With fixed sizes, the message has numbers. Rules may also take some that they refuse open.
+            Err(error) if !sites.is_empty() => {
+                self.specialise_with(graph, inputs, &sites, pin_all(error.to_string().into()))
             }
+            Err(error) => Err(error),
         }
-        if let Some(tiled) = self.tiled(graph, inputs, |_| true, &mut obstacle)? {
-            return Ok(tiled);
-        }
-        let obstacle = obstacle.unwrap_or_else(|| "no input has an axis of open size".to_owned());
-        Specialisation::whole(&self.compiler, graph, exact, obstacle)
     }
 
-    /// A proof of margins that serves these inputs.
-    fn prove(
+    /// Compiles with no size open but the rows.
+    pub(super) fn specialise_fixed(&self, inputs: &[Given<'_>]) -> Result<Specialisation> {
+        self.specialise_with(&*self.blueprint.graph()?, inputs, &[], Vec::new())
+    }
+
+    /// Such a pass is promised that every shape is known.
+    fn has_fusing_pass(&self) -> bool {
+        self.compiler.job.added_passes.iter().any(|pass| pass.phase != Phase::Simplify)
+    }
+
+    fn specialise_with(
         &self,
         graph: &Graph,
         inputs: &[Given<'_>],
-        exact: &[Pattern],
-        [longer, ones]: &[Vec<(usize, usize)>; 2],
-    ) -> Option<Proven> {
-        let attempt = |patterns, axes| {
-            let proven = Margins::prove(&self.compiler, graph, patterns, axes)?;
-            proven.margins.admits(&proven.inputs, |port| inputs[port]).then_some(proven)
+        sites: &[Site],
+        mut pinned: Vec<Pinned>,
+    ) -> Result<Specialisation> {
+        let (exact, mut is_checked) = (self.patterns(inputs, |_| None)?, false);
+        // An operator that pins a size is lowered with the example's, which inference must have accepted.
+        let mut check_example = || {
+            if std::mem::replace(&mut is_checked, true) {
+                Ok(())
+            } else {
+                self.compiler.fixed(graph, &exact, 1).map(drop)
+            }
         };
-        // A size of 1 broadcasts, which no other does. So those are proved as 2s, all or none.
-        let with_ones = || {
-            let (mut patterns, axes) = (exact.to_vec(), [&longer[..], ones].concat());
-            ones.iter().for_each(|&(port, axis)| patterns[port].set_size(axis, 2));
-            attempt(patterns, axes.clone()).filter(|own| own.margins.covers(&axes))
-        };
-        (!ones.is_empty())
-            .then(with_ones)
-            .flatten()
-            .or_else(|| attempt(exact.to_vec(), longer.clone()))
+        let (mut candidates, mut obstacle) =
+            (self.candidates(graph, inputs).into_iter().peekable(), None);
+        loop {
+            let patterns = match candidates.peek() {
+                Some(Ok(axes)) => self.patterns(inputs, |port| axes[port])?,
+                _ => exact.clone(),
+            };
+            let is_rows =
+                |site: &Site| patterns[site.port].row_axis().map(Part::Axis) == Some(site.part);
+            let open =
+                Vec::from_iter(sites.iter().copied().filter(|site| {
+                    !is_rows(site) && pinned.iter().all(|pinned| pinned.site != *site)
+                }));
+            if !open.is_empty() {
+                check_example()?;
+            }
+            let symbols = Symbols::new(graph, &patterns, open);
+            let outcome = match candidates.peek() {
+                Some(Ok(_)) => self.try_tiles(graph, &patterns, &symbols)?,
+                Some(Err(reason)) => Outcome::Obstacle((*reason).into()),
+                None => {
+                    let obstacle = obstacle
+                        .clone()
+                        .unwrap_or_else(|| "no input has an axis of open size".to_owned());
+                    let compiled = Specialisation::whole(
+                        &self.compiler,
+                        graph,
+                        &patterns,
+                        &symbols,
+                        obstacle,
+                    )?;
+                    compiled.map_or_else(|| Outcome::Pinned(symbols.pinned().0), Outcome::Compiled)
+                }
+            };
+            match outcome {
+                Outcome::Compiled(mut compiled) => {
+                    compiled
+                        .pinned
+                        .extend(pinned.into_iter().filter(|pinned| !is_rows(&pinned.site)));
+                    return Ok(compiled);
+                }
+                Outcome::Pinned(more) => {
+                    ensure!(
+                        !more.is_empty(),
+                        Unsupported,
+                        "an operator needs a size that isn't known before the run"
+                    );
+                    pinned.extend(more);
+                }
+                Outcome::Obstacle(reason) => {
+                    _ = (obstacle.get_or_insert(reason), candidates.next())
+                }
+            }
+        }
     }
 
     pub(super) fn patterns(
@@ -89,48 +143,87 @@ impl Dispatcher {
         inputs.iter().enumerate().map(pattern).collect()
     }
 
-    /// The first of the wanted ways to read some inputs as rows that keeps those independent.
-    fn tiled(
+    /// Each way to read some inputs as rows, or why it won't do.
+    fn candidates(
         &self,
         graph: &Graph,
         inputs: &[Given<'_>],
-        is_wanted: impl Fn(&Candidate) -> bool,
-        obstacle: &mut Option<String>,
-    ) -> Result<Option<Specialisation>> {
+    ) -> Vec<Result<Vec<Option<usize>>, &'static str>> {
         // Streams belong to the model's rows, and a segment's rows may be something else.
-        let draws = || graph.main().operators().any(|op| graph.operator(op).is_random());
-        let candidates = if self.is_inner && draws() { &[] } else { &self.row_candidates[..] };
-        for candidate in candidates.iter().filter(|candidate| is_wanted(candidate)) {
-            let has_axis = |port: usize, axis| {
-                axis < inputs[port].shape.len()
-                    && !matches!(inputs[port].dtype, DType::Sequence | DType::Absent)
-            };
-            let axis = |port: usize| candidate[port].filter(|&axis| has_axis(port, axis));
-            let mut counts =
-                (0..inputs.len()).filter_map(|port| Some(inputs[port].shape[axis(port)?]));
-            let Some(rows) = counts.next().filter(|&first| counts.all(|count| count == first))
-            else {
-                obstacle.get_or_insert_with(|| "the inputs have no row count in common".to_owned());
-                continue;
-            };
-            match Specialisation::tiled(
-                &self.compiler,
-                (&self.blueprint, graph),
-                self.patterns(inputs, axis)?,
-            ) {
-                Ok(tiled) => {
-                    let plans = tiled.plans().expect("tiles are planned");
-                    plans.compile_tiles(plans.program().tiles(rows).sizes())?;
-                    if self.blueprint.segment.is_some() {
-                        // A later run with fewer rows must be warm too, and one with more is rare.
-                        plans.compile_tiles(plans.tile_sizes(rows))?;
-                        plans.drop_proof();
-                    }
-                    return Ok(Some(tiled));
-                }
-                Err(reason) => _ = obstacle.get_or_insert_with(|| reason.to_string()),
-            }
+        if self.is_inner && draws(graph) {
+            return Vec::new();
         }
-        Ok(None)
+        if !self.compiler.job.states.is_empty() {
+            return vec![Err("a state stays in place")];
+        }
+        let axes = |candidate: &Vec<Option<usize>>| {
+            let has_axis = |given: &Given<'_>, axis| {
+                axis < given.shape.len() && !matches!(given.dtype, DType::Sequence | DType::Absent)
+            };
+            let axes = Vec::from_iter(
+                candidate
+                    .iter()
+                    .zip(inputs)
+                    .map(|(axis, given)| axis.filter(|&axis| has_axis(given, axis))),
+            );
+            let mut counts =
+                axes.iter().zip(inputs).filter_map(|(axis, given)| Some(given.shape[(*axis)?]));
+            let is_common = counts.next().is_some_and(|first| counts.all(|count| count == first));
+            is_common.then_some(axes).ok_or("the inputs have no row count in common")
+        };
+        self.row_candidates.iter().map(axes).collect()
     }
+
+    fn try_tiles(&self, model: &Graph, inputs: &[Pattern], symbols: &Symbols) -> Result<Outcome> {
+        let compiler = &self.compiler;
+        let pin_others = |node: Arc<str>| {
+            Outcome::Pinned(
+                symbols.sites.iter().map(|&site| Pinned { site, node: node.clone() }).collect(),
+            )
+        };
+        let graph = match compiler.with_rows(model, inputs, symbols) {
+            Ok(graph) => graph,
+            Err(reason) => {
+                if let (others @ [_, ..], None) = (&symbols.pinned().0[..], symbols.pinned().1) {
+                    return Ok(Outcome::Pinned(others.into()));
+                }
+                // A row's draws mustn't depend on whether another size is open.
+                let is_provable = || {
+                    compiler
+                        .with_rows(model, inputs, &Symbols::new(model, inputs, Vec::new()))
+                        .is_ok()
+                };
+                let must_pin = !symbols.sites.is_empty() && draws(model) && is_provable();
+                return Ok(if must_pin {
+                    pin_others(reason.to_string().into())
+                } else {
+                    Outcome::Obstacle(reason.to_string())
+                });
+            }
+        };
+        let compiled = if self.has_fusing_pass() {
+            None
+        } else {
+            Specialisation::tiled(compiler, graph, inputs, symbols)?
+        };
+        Ok(match (compiled, symbols.pinned()) {
+            (Some(compiled), _) => Outcome::Compiled(compiled),
+            (None, (others, None)) if !others.is_empty() => Outcome::Pinned(others),
+            (None, (_, Some(node))) if !symbols.sites.is_empty() => pin_others(node),
+            (None, _) => {
+                let graph =
+                    compiler.with_rows(model, inputs, &Symbols::new(model, inputs, Vec::new()))?;
+                Outcome::Compiled(Specialisation::for_each_tile(
+                    compiler,
+                    graph,
+                    inputs.into(),
+                    false,
+                )?)
+            }
+        })
+    }
+}
+
+pub(super) fn draws(graph: &Graph) -> bool {
+    graph.main().operators().any(|op| graph.operator(op).is_random())
 }

@@ -1,7 +1,7 @@
 //! Inputs, against what a model declares of them.
 
 use nervure_graph::{TensorType, Terminal};
-use nervure_tensor::{DType, Result, Shape, bail, ensure, error, join};
+use nervure_tensor::{DType, Result, bail, ensure, join};
 
 use super::Dispatcher;
 use crate::Given;
@@ -39,25 +39,6 @@ impl Dispatcher {
             join(dims)
         );
         Ok(())
-    }
-
-    pub(super) fn declared_shapes(&self, rows: usize) -> Result<Vec<(DType, Shape)>> {
-        let shape = |(input, &decides_shape): (&Terminal, &bool)| {
-            let open = |ty: &TensorType| ty.dims.iter().filter(|dim| dim.known().is_none()).count();
-            let ty = input.declared.to_type().filter(|ty| open(ty) <= 1 && !decides_shape);
-            let ty = ty.ok_or_else(|| {
-                let name = self.graph().describe_tensor(input.tensor);
-                error!(
-                    InvalidInput,
-                    "a row count doesn't settle input {name}: compile an example first"
-                )
-            })?;
-            Ok((
-                ty.dtype,
-                Shape::collect(ty.dims.iter().map(|dim| Ok(dim.known().unwrap_or(rows))))?,
-            ))
-        };
-        self.declared_inputs().iter().zip(&self.decides_shape).map(shape).collect()
     }
 
     pub(super) fn describe(&self, inputs: &[Given<'_>]) -> String {

@@ -1,70 +1,35 @@
 //! Emitting the finished plan.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::{Operand, Plan, PortLayout, Step};
-use nervure_graph::draft::{Access, Draft};
-use nervure_graph::{Graph, Terminal};
-use nervure_tensor::Result;
+use nervure_exec::{OpenPlan, Size};
+use nervure_graph::draft::{Draft, KeptState};
+use nervure_graph::{Graph, RowAxis};
+use nervure_tensor::{Result, error};
 
-use super::memory::Memory;
-use super::stage::Stages;
+use super::stage::staged;
 use crate::Job;
 
 /// The pipeline's result.
 #[derive(Resource)]
-pub struct Emitted(pub Plan);
+pub struct Emitted {
+    pub plan: OpenPlan,
+    /// The states that stay in place, each with the bytes that a run leaves in its buffer.
+    pub states: Vec<(KeptState, Size)>,
+}
 
-/// Gives each step its addresses, and puts it in its stage.
+/// Puts each step of the draft in its stage.
 pub fn emit(graph: &mut Graph) -> Result<()> {
-    let mut draft: Draft = graph.world_mut().remove_resource().expect("lowering comes first");
-    if Job::of(graph).is_dry {
-        draft.steps.clear();
-    }
-    let (inputs, outputs) = match &Job::of(graph).tile {
-        Some(tile) => {
-            let bytes =
-                |ports: &[PortLayout]| ports.iter().map(|port| port.bytes(tile.rows)).collect();
-            (bytes(&tile.inputs), bytes(&tile.outputs))
-        }
-        None => (
-            whole_bytes(graph, graph.main().inputs())?,
-            whole_bytes(graph, graph.main().outputs())?,
-        ),
+    let Some(draft) = graph.world_mut().remove_resource::<Draft>() else { return Ok(()) };
+    let (Job { settings, tile, states, .. }, outputs) = (Job::of(graph), graph.main().outputs());
+    let kept = |&state: &KeptState| {
+        let bytes = draft.bytes_in_state(state, outputs[state.output].tensor);
+        Ok((state, bytes.ok_or_else(|| error!(Unplanned, "a state can't stay in place"))?))
     };
-    let plan =
-        assemble(draft, graph.world().resource(), graph.world().resource(), inputs, outputs)?;
-    graph.world_mut().insert_resource(Emitted(plan));
+    let states = states.iter().map(kept).collect::<Result<_>>()?;
+    let is_lifted = tile.as_ref().is_some_and(|tile| tile.is_lifted);
+    let is_shared =
+        |port: usize| !is_lifted && graph.get::<RowAxis>(outputs[port].tensor).is_none();
+    let plan = staged(draft, is_shared, settings.memory_limit);
+    graph.world_mut().insert_resource(Emitted { plan, states });
     Ok(())
-}
-
-fn whole_bytes(graph: &Graph, ports: &[Terminal]) -> Result<Vec<usize>> {
-    let bytes = |port: &Terminal| {
-        graph
-            .known_type(port.tensor)
-            .map(|(dtype, shape)| shape.iter().product::<usize>() * dtype.size())
-    };
-    ports.iter().map(bytes).collect()
-}
-
-pub fn assemble(
-    draft: Draft,
-    stages: &Stages,
-    memory: &Memory,
-    input_bytes: Vec<usize>,
-    output_bytes: Vec<usize>,
-) -> Result<Plan> {
-    let Draft { buffers, steps, .. } = draft;
-    let mut staged = Vec::<Vec<Step>>::new();
-    for (step, &stage) in steps.into_iter().zip(&stages.0) {
-        let Some(stage) = stage else { continue };
-        staged.resize_with(staged.len().max(stage + 1), Vec::new);
-        let operand = |&Access { buffer, ref bytes }: &Access| {
-            let (offset, buffer) = (memory.offsets[buffer], &buffers[buffer]);
-            let bytes = offset + bytes.start..offset + bytes.end;
-            Operand { place: buffer.place.clone(), bytes, stride: buffer.row_bytes }
-        };
-        let operands = [&step.inputs, &step.outputs].map(|own| own.iter().map(operand).collect());
-        staged[stage].push(step.exchange(operands).0);
-    }
-    Plan::new(staged, memory.arena_bytes, input_bytes, output_bytes)
 }

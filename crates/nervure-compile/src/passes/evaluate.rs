@@ -1,19 +1,16 @@
 //! Running one operator on constants, so that it gives the bits that a run would.
 
-use nervure_exec::{Bindings, Context, Control, PortLayout, Program, Randomness, Runner};
+use nervure_exec::Size;
 use nervure_graph::draft::Draft;
 use nervure_graph::{Evaluator, Graph, OpId, Operands, Results, TensorId};
 use nervure_tensor::{Result, Tensor};
 
-use super::emit::assemble;
-use super::memory::Memory;
-use super::stage::Stages;
+use super::stage::staged;
 use crate::Settings;
 
 /// The values of the outputs that an operator doesn't omit.
 pub fn evaluate(graph: &Graph, op: OpId, settings: Settings) -> Result<Vec<Tensor>> {
-    let operator = graph.operator(op);
-    match operator.is_dynamic().then(|| operator.evaluator(&graph.node(op))).flatten() {
+    match graph.evaluator(op) {
         Some(evaluator) => between_plans(graph, op, &evaluator, settings)
             .map_err(|error| error.context(graph.describe(op))),
         None => as_plan(
@@ -55,7 +52,7 @@ fn as_plan(
     outputs: &[TensorId],
     settings: Settings,
 ) -> Result<Vec<Tensor>> {
-    let mut draft = Draft::new(settings.isa, 1);
+    let mut draft = Draft::new(settings.isa, Size::ONE);
     draft.lower(graph, op)?;
     let mut results = Vec::new();
     for (port, &output) in outputs.iter().enumerate() {
@@ -65,33 +62,5 @@ fn as_plan(
             .ensure_fits(shape.iter().product::<usize>() * dtype.size(), || graph.describe(op))?;
         results.push(Tensor::zeros(dtype, &shape)?);
     }
-    let sizes: Vec<_> = results.iter().map(|result| result.as_bytes().len()).collect();
-    let program = Program::new(
-        Vec::new(),
-        sizes.iter().map(|&bytes| PortLayout::Shared { bytes }).collect(),
-        1,
-    );
-    let stages = Stages::of(&draft);
-    let memory = Memory::of(&draft, &stages, settings)?;
-    program.set_plan(1, assemble(draft, &stages, &memory, Vec::new(), sizes)?);
-
-    let (mut runner, mut bindings, randomness) =
-        (Runner::default(), Bindings::new(0, outputs.len()), Randomness::default());
-    runner.reserve(&program, program.tiles(1))?;
-    runner.start(program.tiles(1));
-    let mut bound = bindings.bind();
-    for (port, result) in results.iter_mut().enumerate() {
-        bound.set_output(port, result.bytes_mut()?);
-    }
-    runner.advance(
-        &mut bound,
-        Context {
-            program: &program,
-            randomness: &randomness,
-            lengths: &[],
-            parallel: None,
-            control: Control::Free,
-        },
-    )?;
-    Ok(results)
+    staged(draft, |_| true, settings.memory_limit).run_once(&mut results).map(|()| results)
 }

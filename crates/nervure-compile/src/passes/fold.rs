@@ -7,7 +7,7 @@ use super::evaluate::evaluate;
 use super::infer::infer;
 use super::materialise::materialise;
 use crate::Job;
-use crate::foresight::{Foresight, lends_type};
+use crate::foresight::{Foresight, is_dynamic, lends_type};
 use crate::nested::inline_branch;
 
 /// A result may outgrow its inputs by this many bytes. Past that it is cheaper left as a broadcast.
@@ -34,7 +34,7 @@ pub fn fold_constants(graph: &mut Graph) -> Result<()> {
         while let Some(op) = pending.pop() {
             is_seen.resize(graph.serial_count(), false);
             let outputs: Vec<_> = graph.outputs(op).iter().flatten().copied().collect();
-            let is_needed = graph.operator(op).is_dynamic() || outputs.iter().any(decides_shape);
+            let is_needed = is_dynamic(graph, op) || outputs.iter().any(decides_shape);
             if std::mem::replace(&mut is_seen[op.serial()], true) && !is_needed {
                 continue;
             }
@@ -124,7 +124,8 @@ fn valued_inputs(graph: &Graph, op: OpId) -> Vec<TensorId> {
 fn followed_value(graph: &Graph, outputs: &[TensorId]) -> Option<Result<Tensor>> {
     let &[output] = outputs else { return None };
     let (values, ty) = (graph.get::<Followed>(output)?.known()?, graph.get::<TensorType>(output)?);
-    let shape = ty.sizes()?;
+    // A float of zero has a sign, which isn't followed.
+    let shape = ty.sizes().filter(|_| !ty.dtype.is_float())?;
     Some(match ty.dtype {
         DType::I32 => Tensor::from_vec(&shape, values.iter().map(|&value| value as i32).collect()),
         DType::Bool => Tensor::from_vec(&shape, values.iter().map(|&value| value != 0).collect()),
@@ -140,7 +141,7 @@ fn would_spoil_file(graph: &Graph, op: OpId, inputs: &[TensorId], outputs: &[Ten
     let total = |tensors: &[TensorId]| tensors.iter().filter_map(bytes).sum::<usize>();
     let operator = graph.operator(op);
     operator.name() == "DequantizeLinear"
-        || operator.is_dynamic()
+        || is_dynamic(graph, op)
         || total(outputs) > total(inputs) + GROWTH
 }
 
@@ -170,5 +171,5 @@ fn is_foldable(
     let pays = |written| is_needed || written <= read + GROWTH || outputs.iter().any(are_weights);
     !operator.is_random()
         && !outputs.is_empty()
-        && (operator.is_dynamic() || written.is_some_and(pays))
+        && (is_dynamic(graph, op) || written.is_some_and(pays))
 }

@@ -1,6 +1,6 @@
 //! Recognition of attention from its pieces. No bit of the result changes.
 
-use nervure_graph::{Constant, Extents, Formula, Graph, OpId, Sizes, TensorId, TensorType};
+use nervure_graph::{Constant, Formula, Graph, OpId, SizeList, TensorId, TensorType};
 use nervure_ops::attention::FusedAttention;
 use nervure_ops::{MatMul, Softmax};
 use nervure_tensor::{DType, Result};
@@ -28,7 +28,8 @@ fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
     let middle = graph.sole_source(softmax, 0)?;
     let is_scoring = |&source: &OpId| {
         product(graph, source).is_some()
-            && graph.node(source).output(0).and_then(TensorType::sizes).as_ref() == Some(&shape)
+            && graph.node(source).output(0).and_then(TensorType::open_sizes).as_ref()
+                == Some(&shape)
     };
     let formula = graph.operator(middle).formula(&graph.node(middle));
     let scoring = match formula {
@@ -68,9 +69,8 @@ fn product(graph: &Graph, op: OpId) -> Option<[TensorId; 2]> {
     (is_alike && graph.get::<Constant>(b).is_none()).then_some([a, b])
 }
 
-/// The shape of some `f32`s, unless they are none or have a margin.
-fn sizes(graph: &Graph, tensor: TensorId) -> Option<Sizes> {
-    let has_margin = graph.get::<Extents>(tensor).is_some_and(|own| !own.0.is_empty());
-    let ty = graph.get::<TensorType>(tensor).filter(|ty| ty.dtype == DType::F32 && !has_margin)?;
-    ty.sizes().filter(|sizes| !sizes.contains(&0))
+/// The shape of some `f32`s, unless they are none.
+fn sizes(graph: &Graph, tensor: TensorId) -> Option<SizeList> {
+    let ty = graph.get::<TensorType>(tensor).filter(|ty| ty.dtype == DType::F32)?;
+    ty.open_sizes().filter(|sizes| sizes.iter().all(|size| *size != 0))
 }

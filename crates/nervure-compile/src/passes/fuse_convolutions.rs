@@ -8,7 +8,7 @@ use nervure_ops::{BatchNormalization, Elementwise, Slice};
 use nervure_tensor::{DType, Result};
 
 use super::infer::infer;
-use super::matching::{either_way, finish, tensor_like, with_inputs};
+use super::matching::{either_way, finish, new_tensor, with_inputs};
 
 /// Has each [`Conv`] absorb the padding before it, and what follows it alone: a crop, a batch
 /// normalisation or its like, a residual and an activation.
@@ -56,9 +56,14 @@ fn absorb_crop(graph: &mut Graph, op: OpId) -> Option<()> {
     let (Slice, node) = (graph.get(op)?, graph.node(op));
     let (source, conv) =
         open_source(graph, op, 0, &[Conv::RESIDUAL]).filter(|_| Slice::keeps_starts(&node))?;
-    let (before, after) = (node.optional(0)?.sizes()?, node.output(0)?.sizes()?);
-    let amounts = Vec::from_iter(before.iter().zip(&after).map(|(before, after)| before - after));
-    let cropped = conv.cropped(amounts.strip_prefix(&[0; 2]).filter(|_| !after.contains(&0))?)?;
+    let (before, after) = (node.optional(0)?.open_sizes()?, node.output(0)?.open_sizes()?);
+    let amounts = before
+        .iter()
+        .zip(&after)
+        .map(|(before, after)| usize::try_from((before - after).known()?).ok());
+    let amounts =
+        amounts.collect::<Option<Vec<_>>>().filter(|_| after.iter().all(|size| *size != 0))?;
+    let cropped = conv.cropped(amounts.strip_prefix(&[0; 2])?)?;
     graph.rewrite(op, graph.heir(source, cropped), &graph.inputs(source).clone(), &[source]);
     Some(())
 }
@@ -79,7 +84,7 @@ fn absorb_normalisation(graph: &mut Graph, op: OpId) -> Result<()> {
     // The terms don't read the image, so a list takes its place.
     let (statistics, mut terms) = (with_inputs(graph, op, 0, &graph.inputs(op)[1..2]), Vec::new());
     for formula in normalisation.terms() {
-        let term = tensor_like(graph, op, statistics[0]);
+        let term = new_tensor(graph, op);
         let maker =
             graph.add_operator(graph.owner(op), Elementwise(formula), &statistics, &[term])?;
         graph.set(maker, graph.get::<Origin>(op).cloned().unwrap_or_default());
@@ -101,23 +106,25 @@ fn absorb_list(graph: &mut Graph, op: OpId, function: Binary, slot: usize) -> Op
         let (source, conv) =
             open_source(graph, op, position, &[slot, Conv::SHIFT, Conv::RESIDUAL])?;
         let (shape, sizes) =
-            (graph.get::<Constant>(list)?.shape(), graph.get::<TensorType>(result)?.sizes()?);
+            (graph.get::<Constant>(list)?.shape(), &graph.get::<TensorType>(result)?.dims);
         let mut axes = (sizes.len().checked_sub(shape.len())?..).zip(shape);
-        axes.all(|(axis, &size)| size == 1 || (axis, size) == (1, sizes[1])).then(|| {
-            graph.rewrite(
-                op,
-                graph.heir(source, conv),
-                &with_inputs(graph, source, slot, &[Some(list)]),
-                &[source],
-            )
-        })
+        axes.all(|(axis, &size)| size == 1 || (axis, Some(size)) == (1, sizes[1].known())).then(
+            || {
+                graph.rewrite(
+                    op,
+                    graph.heir(source, conv),
+                    &with_inputs(graph, source, slot, &[Some(list)]),
+                    &[source],
+                )
+            },
+        )
     })
 }
 
 fn absorb_residual(graph: &mut Graph, op: OpId) -> Option<()> {
     either_way(graph, op, Binary::Add).find_map(|(position, [result, residual])| {
         let (source, conv) = open_source(graph, op, position, &[Conv::RESIDUAL])?;
-        let ty = graph.get::<TensorType>(result).filter(|ty| ty.sizes().is_some())?;
+        let ty = graph.get::<TensorType>(result).filter(|ty| ty.open_sizes().is_some())?;
         let inputs = with_inputs(graph, source, Conv::RESIDUAL, &[Some(residual)]);
         (result != residual && graph.get(residual) == Some(ty))
             .then(|| graph.rewrite(op, graph.heir(source, conv), &inputs, &[source]))

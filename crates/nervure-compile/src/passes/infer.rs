@@ -1,7 +1,15 @@
 //! Type and shape inference.
 
-use nervure_graph::{Followed, Graph, Hint, Id, OpId, Surmised, TensorId, TensorType, Unsupported};
+use nervure_graph::{
+    Dim, Followed, Graph, Hint, Id, Int, OpId, Surmised, TensorId, TensorType, Unsupported,
+};
 use nervure_tensor::{DType, Result, error};
+
+use crate::Job;
+use crate::foresight::is_dynamic;
+
+/// Work on a size recurses, so one that nests deeper than this is taken as unknown, and gets pinned.
+const DEEPEST_SIZE: usize = 128;
 
 /// Gives each tensor what can be known of its type, and follows short lists of integers by value.
 pub fn infer_types(graph: &mut Graph) -> Result<()> {
@@ -49,7 +57,13 @@ pub fn infer(graph: &mut Graph, op: OpId) -> Result<()> {
             types.0.iter().try_for_each(TensorType::check_limits)?;
             Ok(types)
         });
-    let types = checked.map_err(|error| error.context(graph.describe(op)))?.0;
+    Job::attribute(graph, op);
+    let mut types = checked.map_err(|error| error.context(graph.describe(op)))?.0;
+    for dim in types.iter_mut().flat_map(|ty| &mut ty.dims) {
+        if matches!(dim, Dim::Open(size) if size.depth() > DEEPEST_SIZE) {
+            *dim = Dim::Unknown;
+        }
+    }
     let is_followed = types.first().is_some_and(Followed::applies_to);
 
     let outputs = graph.outputs(op).clone();
@@ -59,9 +73,11 @@ pub fn infer(graph: &mut Graph, op: OpId) -> Result<()> {
     if let [Some(output)] = *outputs
         && is_followed
         && let Some(values) = graph.operator(op).follow(&graph.node(op))
+        && values.iter().filter_map(Int::size).all(|size| size.depth() <= DEEPEST_SIZE)
     {
         graph.set(output, Followed(values));
     }
+    Job::attribute(graph, op);
     Ok(())
 }
 
@@ -69,7 +85,7 @@ pub fn infer(graph: &mut Graph, op: OpId) -> Result<()> {
 fn ensure_tensors(graph: &Graph, op: OpId) -> Result<()> {
     let (operator, node) = (graph.operator(op), graph.node(op));
     let takes_anything = || {
-        operator.is_dynamic()
+        is_dynamic(graph, op)
             || operator.is_identity(&node)
             || graph.get::<Unsupported>(op).is_some()
     };

@@ -6,7 +6,7 @@ use nervure_ops::{Concat, Flatten, Reshape, Squeeze, Transpose, Unsqueeze};
 use nervure_tensor::Result;
 
 use super::infer::infer;
-use super::matching::{producer, scalar, tensor_like};
+use super::matching::{new_tensor, producer, scalar};
 
 /// Has what only moves elements move the bytes, and makes a table of a function of one element.
 pub fn keep_bytes(graph: &mut Graph) -> Result<()> {
@@ -80,7 +80,7 @@ fn quantise_earlier(graph: &mut Graph, op: OpId) -> Result<()> {
     let mut added = Vec::new();
     for input in &mut inputs[..count] {
         let (operands, codes) =
-            ([&[*input], &graph.inputs(op)[1..]].concat(), tensor_like(graph, op, *input));
+            ([&[*input], &graph.inputs(op)[1..]].concat(), new_tensor(graph, op));
         let own = graph.add_operator(graph.owner(op), quantiser, &operands, &[codes])?;
         graph.set(own, graph.get::<Origin>(op).cloned().unwrap_or_default());
         infer(graph, own)?;

@@ -1,6 +1,6 @@
 //! What the passes that recognise patterns share.
 
-use nervure_graph::{Constant, Extents, Graph, OpId, TensorId, TensorType};
+use nervure_graph::{Constant, Graph, OpId, TensorId, TensorType};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_ops::spatial::Finish;
 use nervure_ops::{Activation, Arithmetic, Clip};
@@ -70,11 +70,7 @@ pub fn with_inputs(
     inputs
 }
 
-/// A new tensor beside an operator. It will have another's shape, and so has its margins.
-pub fn tensor_like(graph: &mut Graph, op: OpId, like: Option<TensorId>) -> Option<TensorId> {
-    let tensor = graph.add_tensor(graph.owner(op), None);
-    if let Some(extents) = like.and_then(|own| graph.get::<Extents>(own)).cloned() {
-        graph.set(tensor, extents);
-    }
-    Some(tensor)
+/// A new tensor beside an operator.
+pub fn new_tensor(graph: &mut Graph, op: OpId) -> Option<TensorId> {
+    Some(graph.add_tensor(graph.owner(op), None))
 }

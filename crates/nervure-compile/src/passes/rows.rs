@@ -1,10 +1,13 @@
 //! The proof that rows are independent.
 //!
-//! The graph has been inferred with the row count as its only named size. Each operator is asked
+//! The graph has been inferred with the row count as a symbol. Each operator is asked
 //! where the rows of its inputs go, and the answers must agree with each other and with the types.
 
-use nervure_graph::{Dim, Followed, Graph, OpId, Role, RowAxis, TensorId, TensorType};
-use nervure_tensor::{Result, ensure, error};
+use nervure_graph::{Followed, Graph, Int, OpId, Role, RowAxis, Size, TensorId};
+use nervure_tensor::{Result, bail, ensure, error};
+
+use crate::Job;
+use crate::symbols::ROWS;
 
 /// Marks each tensor that has rows with its [`RowAxis`], or names the first node at which one row
 /// may affect another.
@@ -28,6 +31,13 @@ pub fn prove_rows(graph: &mut Graph) -> Result<()> {
             rows.inspect(|&rows| graph.set(output, rows));
         }
     }
+    // A tile can't tell how many rows its run has.
+    let scope = Job::of(graph).scope.as_ref().expect("a signature has been applied");
+    let pins = scope.pins().into_iter().filter(|pin| pin.symbol == ROWS).map(|pin| pin.node);
+    let guards = scope.guards().into_iter().filter(|guard| has_rows(&guard.condition));
+    if let Some(node) = pins.chain(guards.map(|guard| guard.node)).next() {
+        bail!(Unsupported, "{node}: it depends on the number of rows");
+    }
     Ok(())
 }
 
@@ -38,18 +48,22 @@ fn counts_rows_as_data(graph: &Graph, tensor: TensorId) -> bool {
 
 /// Whether a tensor's value depends on how many rows there are.
 pub fn counts_rows(graph: &Graph, tensor: TensorId) -> bool {
-    graph.get::<Followed>(tensor).is_some_and(|values| values.known().is_none())
+    graph.get::<Followed>(tensor).is_some_and(|values| {
+        values.0.iter().map(Int::exact).any(|value| value.is_none_or(|value| has_rows(&value)))
+    })
 }
 
-/// A tensor's one named axis, taken as `[rows, inner]`, if every other size is known.
+fn has_rows(size: &Size) -> bool {
+    size.known().is_none() && size.symbols().contains(&ROWS)
+}
+
+/// The axis of a tensor that has the rows, taken as `[rows, inner]`, if no other depends on them.
 fn named_axis(graph: &Graph, tensor: TensorId) -> Option<Option<RowAxis>> {
-    let dims = graph.get::<TensorType>(tensor)?.dims.iter().enumerate();
-    let mut open = dims.filter(|(_, dim)| dim.known().is_none());
-    match (open.next(), open.next()) {
+    let sizes = graph.open_type(tensor).ok()?.1;
+    let mut with_rows = sizes.iter().enumerate().filter(|(_, size)| has_rows(size));
+    match (with_rows.next(), with_rows.next()) {
         (None, _) => Some(None),
-        (Some((axis, &Dim::Named { factor, .. })), None) => {
-            Some(Some(RowAxis { axis, inner: factor }))
-        }
+        (Some((axis, size)), None) => Some(Some(RowAxis { axis, inner: size.as_named()?.1 })),
         _ => None,
     }
 }

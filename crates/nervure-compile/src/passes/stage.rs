@@ -1,58 +1,55 @@
 //! Staging: grouping steps that don't depend on each other.
 
-use bevy_ecs::prelude::*;
-use nervure_exec::Place;
-use nervure_graph::Graph;
+use nervure_exec::draft::Timing;
+use nervure_exec::{OpenPlan, Place, Size};
 use nervure_graph::draft::Draft;
-use nervure_tensor::Result;
 
 /// Steps with results this large take turns. Threads can share each, and branches that went side by
 /// side would all hold their buffers at once.
-const LARGE_BYTES: usize = 1 << 20;
+const LARGE_BYTES: i64 = 1 << 20;
 
-/// The stage of each step of a draft, and none for a step that no output needs.
-#[derive(Resource)]
-pub struct Stages(pub Vec<Option<usize>>);
-
-/// Puts each step in the first stage after those of the steps that it reads from. One that fills a
-/// margin also waits for those that have used its buffer.
-pub fn stage(graph: &mut Graph) -> Result<()> {
-    let stages = Stages::of(graph.world().resource());
-    graph.world_mut().insert_resource(stages);
-    Ok(())
+/// The plan in which each step that an output needs is in the first stage after those of the steps
+/// that it reads from. `is_shared` tells the outputs that have no rows.
+pub fn staged(draft: Draft, is_shared: impl Fn(usize) -> bool, memory_limit: usize) -> OpenPlan {
+    let (needed, shared) = (needed_by(&draft, |_| true), needed_by(&draft, is_shared));
+    let Draft { buffers, steps, .. } = draft;
+    let [mut ready_at, mut idle_at] = [(); 2].map(|()| vec![0; buffers.len()]);
+    let (mut after_large, mut timed) = (0, Vec::new());
+    for (number, step) in steps.into_iter().enumerate().filter(|&(number, _)| needed[number]) {
+        let result = &step.outputs[0];
+        let is_large = result
+            .shape
+            .iter()
+            .map(Size::example)
+            .fold(result.element_size as i64, i64::saturating_mul)
+            >= LARGE_BYTES;
+        let reads = step.inputs.iter().map(|input| ready_at[input.buffer]);
+        let writes = step.outputs.iter().map(|output| idle_at[output.buffer]);
+        let stage = reads.chain(writes).chain(is_large.then_some(after_large)).max().unwrap_or(0);
+        if is_large {
+            after_large = stage + 1;
+        }
+        step.outputs.iter().for_each(|output| ready_at[output.buffer] = stage + 1);
+        for access in step.inputs.iter().chain(&step.outputs) {
+            idle_at[access.buffer] = idle_at[access.buffer].max(stage + 1);
+        }
+        timed.push((step, Timing { stage, is_shared: shared[number] }));
+    }
+    OpenPlan::new(buffers, timed, memory_limit)
 }
 
-impl Stages {
-    pub fn of(draft: &Draft) -> Self {
-        let mut is_needed: Vec<_> =
-            draft.buffers.iter().map(|buffer| matches!(buffer.place, Place::Output(_))).collect();
-        let mut stages = vec![None; draft.steps.len()];
-        for (step, stage) in draft.steps.iter().zip(&mut stages).rev() {
-            if step.outputs.iter().any(|output| is_needed[output.buffer]) {
-                step.inputs.iter().for_each(|input| is_needed[input.buffer] = true);
-                *stage = Some(0);
-            }
-        }
-
-        let [mut ready_at, mut idle_at] = [(); 2].map(|()| vec![0; draft.buffers.len()]);
-        let mut after_large = 0;
-        for (step, stage) in draft.steps.iter().zip(&mut stages) {
-            let Some(stage) = stage else { continue };
-            let is_large = step.grid.is_some() && step.outputs[0].bytes.len() >= LARGE_BYTES;
-            let reads = step.inputs.iter().map(|input| ready_at[input.buffer]);
-            *stage = reads
-                .chain(is_large.then_some(after_large))
-                .chain(step.outputs.iter().map(|output| idle_at[output.buffer]))
-                .max()
-                .unwrap_or(0);
-            if is_large {
-                after_large = *stage + 1;
-            }
-            step.outputs.iter().for_each(|output| ready_at[output.buffer] = *stage + 1);
-            for access in step.inputs.iter().chain(&step.outputs) {
-                idle_at[access.buffer] = idle_at[access.buffer].max(*stage + 1);
-            }
-        }
-        Self(stages)
+/// For each step, whether one of some output ports needs it.
+fn needed_by(draft: &Draft, is_wanted: impl Fn(usize) -> bool) -> Vec<bool> {
+    let mut is_read = Vec::from_iter(
+        draft
+            .buffers
+            .iter()
+            .map(|buffer| matches!(buffer.place, Place::Output(port) if is_wanted(port))),
+    );
+    let mut is_needed = vec![false; draft.steps.len()];
+    for (step, is_needed) in draft.steps.iter().zip(&mut is_needed).rev() {
+        *is_needed = step.outputs.iter().any(|output| is_read[output.buffer]);
+        step.inputs.iter().for_each(|input| is_read[input.buffer] |= *is_needed);
     }
+    is_needed
 }

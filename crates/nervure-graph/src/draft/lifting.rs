@@ -4,9 +4,10 @@
 //! is repeated along it, unless its emitter takes the axis on itself, as a product does. So any graph
 //! can be lifted, and no row can affect another.
 
+use nervure_exec::draft::{Buffer, DraftStep};
 use nervure_tensor::Result;
 
-use super::{Draft, DraftStep};
+use super::Draft;
 use crate::View;
 
 impl Draft {
@@ -14,20 +15,18 @@ impl Draft {
     pub(super) fn repeat(&mut self, step: &mut DraftStep) {
         let differs = step.inputs.iter().any(|input| self.buffers[input.buffer].row_bytes > 0);
         if self.lifted_rows > 1 && (differs || self.is_for_each_row) {
-            let rows = self.lifted_rows;
-            step.repeats = rows;
-            step.work = step.work.saturating_mul(rows as u64);
-            step.multiply_adds = step.multiply_adds.saturating_mul(rows as u64);
+            step.repeats = self.lifted_rows;
             step.outputs.iter().for_each(|output| self.lift(output.buffer));
         }
     }
 
-    /// Gives a buffer the new axis.
+    /// Gives a buffer the new axis. Rows take turns with scratch space.
     pub(super) fn lift(&mut self, buffer: usize) {
-        let buffer = &mut self.buffers[buffer];
-        if self.lifted_rows > 1 && buffer.row_bytes == 0 {
-            (buffer.row_bytes, buffer.bytes) =
-                (buffer.bytes, buffer.bytes.saturating_mul(self.lifted_rows));
+        if let Buffer { bytes: Some(bytes), row_bytes: row_bytes @ 0, .. } =
+            &mut self.buffers[buffer]
+            && self.lifted_rows > 1
+        {
+            (*row_bytes, *bytes) = (bytes.pin(), &*bytes * self.lifted_rows);
         }
     }
 

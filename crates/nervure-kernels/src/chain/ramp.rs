@@ -34,7 +34,7 @@ enum Step {
 }
 
 /// How a node is computed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Form {
     Plain(Node),
     Ramp(Ramp),

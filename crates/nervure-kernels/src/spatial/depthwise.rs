@@ -34,7 +34,7 @@ pub enum Samples<'a> {
 }
 
 impl Depthwise {
-    /// A kernel for this geometry, if there is one. The strides are as for [`super::Windows::new`].
+    /// A kernel for this geometry, if there is one. The strides are as for [`super::Windows::resize`].
     pub fn new(batch: usize, slides: &[Slide], strides: &[isize], channels: usize) -> Option<Self> {
         let (down, across, strides) = match (slides, strides) {
             (&[across], &[image, pixel]) => (Slide::pointwise(1), across, [image, 0, pixel]),

@@ -6,7 +6,8 @@
 
 use std::ops::Range;
 
-use nervure_tensor::{Result, ensure};
+use nervure_tensor::{Result, Shape, ensure};
+use smallvec::SmallVec;
 
 use super::Target;
 use crate::walk::{Span, Strides, Walk, advance, dense_strides};
@@ -14,6 +15,11 @@ use crate::walk::{Span, Strides, Walk, advance, dense_strides};
 /// The most regions, and the most rows of taps in all of them together.
 const MOST_REGIONS: usize = 1 << 16;
 const MOST_ROWS: usize = 1 << 21;
+
+/// Room for more regions than this, or more rows in one, is made only when it is needed.
+const MOST_RESERVED: usize = 1 << 10;
+
+type PerAxis<T> = SmallVec<[T; 4]>;
 
 /// How many pixels a kernel is given at once. Every height of tile divides it.
 const CHUNK: usize = 48;
@@ -80,7 +86,11 @@ impl Phase {
     /// The taps of a position that lie within some bounds.
     fn taps_within(&self, position: usize, bounds: Range<i128>) -> Range<usize> {
         let (first, tap_step) = (self.locate(position, 0), self.tap_step as i128);
-        let below = |bound: i128| (bound - first + tap_step - 1).div_euclid(tap_step);
+        // Dividing numbers this wide is slow.
+        let below = |bound: i128| match bound - first {
+            distance if distance <= 0 || self.tap_step == 1 => distance,
+            distance => (distance + tap_step - 1) / tap_step,
+        };
         let [start, end] =
             [bounds.start, bounds.end].map(|bound| below(bound).clamp(0, self.taps as i128));
         start as usize..end as usize
@@ -97,8 +107,11 @@ impl Phase {
         while first < self.len {
             // The ends of the ranges only fall, so equal ones are adjacent and can be bisected.
             let (own, mut last, mut end) = (taps(first), first, self.len);
+            // Most segments have one position, or reach almost to the end.
+            let mut guesses = [first + 1, self.len - 1, self.len.saturating_sub(2)].into_iter();
             while last + 1 < end {
-                let middle = last.midpoint(end);
+                let guess = guesses.find(|guess| (last + 1..end).contains(guess));
+                let middle = guess.unwrap_or(last.midpoint(end));
                 if taps(middle) == own { last = middle } else { end = middle }
             }
             let [inside, padded] = own;
@@ -149,8 +162,24 @@ impl Slide {
         (self.dilation / common, -((self.stride / common) as isize))
     }
 
-    fn segments(&self, direction: Direction) -> Result<Vec<Segment>> {
-        let (mut segments, before) = (Vec::new(), i128::from(self.pads[0]));
+    /// The most segments that it has for any size of source.
+    fn most_segments(&self, direction: Direction) -> usize {
+        let reach = (self.kernel - 1).saturating_mul(self.dilation);
+        let pads = self.pads.map(|pad| pad.unsigned_abs() as usize);
+        match direction {
+            Direction::Forward if reach == 0 && pads == [0; 2] => 1,
+            Direction::Forward => {
+                (pads[0].saturating_add(pads[1]) / self.stride + 4).min(2 * self.kernel + 1)
+            }
+            Direction::Transposed => self.stride.saturating_mul(
+                2 * self.kernel.div_ceil(self.tap_steps(direction).1.unsigned_abs()) + 1,
+            ),
+        }
+    }
+
+    /// Adds its segments to a list.
+    fn add_segments(&self, direction: Direction, segments: &mut Vec<Segment>) -> Result<()> {
+        let before = i128::from(self.pads[0]);
         let (tap_step, kernel_step) = self.tap_steps(direction);
         let whole = Phase {
             len: self.output,
@@ -162,18 +191,20 @@ impl Slide {
             kernel: Steps { first: 0, step: kernel_step },
         };
         if direction == Direction::Forward {
-            return whole.cut(self, &mut segments).map(|()| segments);
+            return whole.cut(self, segments);
         }
 
         check_count(self.stride, MOST_REGIONS)?;
+        check_count(
+            self.stride.min(self.output) * kernel_step.unsigned_abs().min(self.kernel),
+            16 * MOST_ROWS,
+        )?;
         let (stride, period) = (self.stride as i128, kernel_step.unsigned_abs());
         let reach = |tap: usize| tap as i128 * self.dilation as i128 - before;
-        // Of the taps that land on a remainder, the last reads the earliest source pixel.
-        let mut last_taps = vec![None; self.stride];
-        for tap in self.kernel.saturating_sub(period)..self.kernel {
-            last_taps[reach(tap).rem_euclid(stride) as usize] = Some(tap);
-        }
-        for (remainder, last) in last_taps.into_iter().enumerate().take(self.output) {
+        for remainder in 0..self.stride.min(self.output) {
+            // Of the taps that land on a remainder, the last reads the earliest source pixel.
+            let last = (self.kernel.saturating_sub(period)..self.kernel)
+                .find(|&tap| reach(tap).rem_euclid(stride) == remainder as i128);
             let phase = Phase {
                 len: (self.output - remainder).div_ceil(self.stride),
                 target: Steps { first: remainder, step: self.stride as isize },
@@ -183,9 +214,9 @@ impl Slide {
                 kernel: Steps { first: last.unwrap_or(0), step: kernel_step },
                 ..whole
             };
-            phase.cut(self, &mut segments)?;
+            phase.cut(self, segments)?;
         }
-        Ok(segments)
+        Ok(())
     }
 }
 
@@ -202,7 +233,7 @@ pub(crate) struct Row {
 }
 
 /// The taps that all pixels of a region read, as rows along the last axis.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Taps {
     pub rows: Vec<Row>,
     /// The taps in each row.
@@ -263,9 +294,12 @@ impl Region {
 /// The windows between a strided source and a dense channel-last target.
 ///
 /// Every tap that it lists lies in the source and in the kernel, and it lists each target pixel once.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Windows {
     pub(crate) regions: Vec<Region>,
+    /// Room for resizing: the segments of all axes, and the rows of regions that aren't in use.
+    segments: Vec<Segment>,
+    spare_rows: Vec<Vec<Row>>,
     /// The channels of a target pixel.
     pub(crate) channels: usize,
     /// The taps of a whole window.
@@ -278,56 +312,86 @@ pub struct Windows {
 impl Windows {
     /// Plans `batch` images with at least one axis, whose target has `channels` channels. The
     /// source has a stride for the batch and for each axis, and none is negative.
-    pub fn new(
+    pub fn resize(
+        &mut self,
         batch: usize,
         slides: &[Slide],
         direction: Direction,
         source_strides: &[isize],
         channels: usize,
-    ) -> Result<Self> {
+    ) -> Result<()> {
         assert!(!slides.is_empty() && source_strides.len() == slides.len() + 1);
         assert!(source_strides.iter().all(|&stride| stride >= 0));
-        let sizes = |size: fn(&Slide) -> usize| slides.iter().map(size).collect::<Vec<_>>();
-        let source = nervure_tensor::Shape::new(&[&[batch], &*sizes(|s| s.input)].concat())?;
-        let target = [&[batch], &*sizes(|slide| slide.output), &[channels]].concat();
-        let kernel = nervure_tensor::Shape::new(&sizes(|slide| slide.kernel))?;
-        let mut windows = Self {
-            regions: Vec::new(),
-            channels,
-            taps: kernel.elements(),
-            source_len: Span::of(&source, source_strides).len,
-            target_len: nervure_tensor::Shape::new(&target)?.elements(),
-        };
-        if windows.target_len == 0 {
-            return Ok(windows);
+        let sizes = |size: fn(&Slide) -> usize| slides.iter().map(size);
+        let source = Shape::collect([batch].into_iter().chain(sizes(|slide| slide.input)).map(Ok))?;
+        let target = Shape::collect(
+            [batch].into_iter().chain(sizes(|slide| slide.output)).chain([channels]).map(Ok),
+        )?;
+        let kernel = Shape::collect(sizes(|slide| slide.kernel).map(Ok))?;
+        self.spare_rows.extend(self.regions.drain(..).map(|region| region.taps.rows));
+        // Until it is whole, it suits no target.
+        (self.channels, self.taps, self.target_len) = (channels, kernel.elements(), 0);
+        self.source_len = Span::of(&source, source_strides).len;
+        if target.elements() == 0 {
+            return Ok(());
         }
 
-        let axes = slides.iter().map(|slide| slide.segments(direction));
-        let axes = axes.collect::<Result<Vec<_>>>()?;
-        let count = axes.iter().map(Vec::len).fold(1, usize::saturating_mul);
+        self.segments.clear();
+        let mut axes = PerAxis::<Range<usize>>::new();
+        for slide in slides {
+            let first = self.segments.len();
+            slide.add_segments(direction, &mut self.segments)?;
+            axes.push(first..self.segments.len());
+        }
+        let count = axes.iter().map(Range::len).fold(1, usize::saturating_mul);
         check_count(count, MOST_REGIONS)?;
-        let rows = axes.iter().enumerate().map(|(axis, segments)| match axis + 1 < axes.len() {
-            true => segments.iter().map(|segment| segment.taps).fold(0, usize::saturating_add),
-            false => segments.len(),
+        let rows = axes.iter().enumerate().map(|(axis, range)| match axis + 1 < axes.len() {
+            true => self.segments[range.clone()]
+                .iter()
+                .map(|segment| segment.taps)
+                .fold(0, usize::saturating_add),
+            false => range.len(),
         });
-        check_count(rows.fold(1, |rows, own| rows.saturating_mul(own.max(1))), MOST_ROWS)?;
+        check_count(rows.fold(1, |rows, more| rows.saturating_mul(more.max(1))), MOST_ROWS)?;
 
         let layout = Layout {
             batch,
             source: source_strides,
             target: &dense_strides(&target),
             kernel: &dense_strides(&kernel),
-            tap_steps: &slides.iter().map(|s| s.tap_steps(direction).0).collect::<Vec<_>>(),
+            tap_steps: &PerAxis::from_iter(slides.iter().map(|slide| slide.tap_steps(direction).0)),
         };
         for mut number in 0..count {
-            let mut pick = |segments: &Vec<Segment>| {
-                let segment = segments[number % segments.len()];
-                number /= segments.len();
+            let pick = |range: &Range<usize>| {
+                let segment = self.segments[range.start + number % range.len()];
+                number /= range.len();
                 segment
             };
-            windows.regions.push(layout.region(&axes.iter().map(&mut pick).collect::<Vec<_>>()));
+            let segments = PerAxis::from_iter(axes.iter().map(pick));
+            self.regions.push(layout.region(&segments, self.spare_rows.pop().unwrap_or_default()));
         }
-        Ok(windows)
+        self.target_len = target.elements();
+        Ok(())
+    }
+
+    /// Makes room for these windows over a source of any size, so that resizing doesn't allocate. A
+    /// smaller source may meet the edges in more ways than a larger one.
+    pub fn reserve(&mut self, slides: &[Slide], direction: Direction) {
+        let segments = slides.iter().map(|slide| slide.most_segments(direction));
+        let regions = segments.clone().fold(1, usize::saturating_mul);
+        let rows = slides[..slides.len() - 1]
+            .iter()
+            .map(|slide| slide.kernel)
+            .fold(1, usize::saturating_mul);
+        if self.spare_rows.capacity() < regions && regions <= MOST_RESERVED && rows <= MOST_RESERVED
+        {
+            *self = Self {
+                regions: Vec::with_capacity(regions),
+                segments: Vec::with_capacity(segments.sum()),
+                spare_rows: (0..regions).map(|_| Vec::with_capacity(rows)).collect(),
+                ..Self::default()
+            };
+        }
     }
 
     /// The target as a matrix, with a row for each pixel.
@@ -361,12 +425,13 @@ struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    fn region(&self, segments: &[Segment]) -> Region {
-        let mut shape = vec![self.batch];
+    fn region(&self, segments: &[Segment], mut rows: Vec<Row>) -> Region {
+        let mut shape = PerAxis::from_elem(self.batch, 1);
         let mut starts = [0; 2];
         let mut strides = [self.source[0], self.target[0]].map(|s| Strides::from_elem(s, 1));
-        let mut taps =
-            Taps { rows: vec![Row { source: 0, tap: 0 }], len: 1, source_step: 0, tap_step: 0 };
+        rows.clear();
+        rows.push(Row { source: 0, tap: 0 });
+        let mut taps = Taps { rows, len: 1, source_step: 0, tap_step: 0 };
         for (axis, segment) in segments.iter().enumerate() {
             shape.push(segment.len);
             let sides = [(segment.source, self.source), (segment.target, self.target)];
@@ -375,15 +440,19 @@ impl Layout<'_> {
                 strides[side].push(if segment.len > 1 { steps.step * own[axis + 1] } else { 0 });
             }
             // What was the last axis so far becomes rows.
-            let along = |row: &Row, i: usize| Row {
-                source: row.source + i * taps.source_step,
-                tap: row.tap.wrapping_add_signed(i as isize * taps.tap_step)
-                    + segment.kernel.first * self.kernel[axis] as usize,
-            };
-            let len = if segment.taps > 0 { taps.len } else { 0 };
-            let rows = taps.rows.iter().flat_map(|row| (0..len).map(move |i| along(row, i)));
+            let (count, len) = (taps.rows.len(), if segment.taps > 0 { taps.len } else { 0 });
+            taps.rows.resize(count.max(count * len), Row { source: 0, tap: 0 });
+            for position in (0..count * len).rev() {
+                let (row, i) = (taps.rows[position / len], position % len);
+                taps.rows[position] = Row {
+                    source: row.source + i * taps.source_step,
+                    tap: row.tap.wrapping_add_signed(i as isize * taps.tap_step)
+                        + segment.kernel.first * self.kernel[axis] as usize,
+                };
+            }
+            taps.rows.truncate(count * len);
             taps = Taps {
-                rows: rows.collect(),
+                rows: taps.rows,
                 len: segment.taps,
                 source_step: self.tap_steps[axis].wrapping_mul(self.source[axis + 1] as usize),
                 tap_step: segment.kernel.step.wrapping_mul(self.kernel[axis]),

@@ -54,16 +54,13 @@ impl Winograd {
     /// The most dilation at which few enough tiles hang over the end.
     pub const MOST_DILATION: usize = 8;
 
-    /// Filters that don't repay the turning with this many channels don't with any number.
-    pub const AMPLE_CHANNELS: usize = 96;
-
     /// The points in a tile, if filters of this shape have enough channels to repay the turning.
     pub fn points(shape: &[usize]) -> Option<usize> {
         match *shape {
             [columns, channels, 3] if columns.saturating_mul(channels) > MOST_SIGNAL_WEIGHTS => {
                 None
             }
-            [columns, channels, 3] if columns.min(channels) >= Self::AMPLE_CHANNELS => Some(4),
+            [columns, channels, 3] if columns.min(channels) >= 96 => Some(4),
             [columns, channels, 3, 3] if columns.min(channels) >= 32 => Some(16),
             _ => None,
         }
@@ -99,7 +96,7 @@ impl Winograd {
         }
     }
 
-    /// For one or two slides. The strides are as for [`super::Windows::new`].
+    /// For one or two slides. The strides are as for [`super::Windows::resize`].
     pub fn new(batch: usize, slides: &[Slide], strides: &[isize], filters: Filters) -> Self {
         let strides =
             std::array::from_fn(|axis| strides.get(axis).map_or(0, |own| own.unsigned_abs()));
@@ -126,24 +123,10 @@ impl Winograd {
         self.batch.saturating_mul(tile_count(self.down)).saturating_mul(self.row()[0])
     }
 
-    /// Cuts the work into at most `most` bands of about equal size.
-    pub fn bands(&self, most: usize) -> impl Iterator<Item = Band> {
-        // A strip is the rows that interleaved tiles share.
-        let (Slide { output, dilation, .. }, [row_tiles, row_pixels]) = (self.down, self.row());
-        let (per_image, rows) = (output.div_ceil(2 * dilation), tile_count(self.down));
-        let (strips, tiles) = (self.batch * per_image, self.tiles());
-        let wanted =
-            (BAND_LEN / (self.point_count() * (self.channels + self.columns))).max(FEWEST_TILES);
-        let count = (tiles / wanted).clamp(1, most).min(strips);
-        let start = move |band: usize| {
-            let strip = (band as u128 * strips as u128 / count as u128) as usize;
-            let (image, row) = (strip / per_image, strip % per_image * dilation);
-            [(image * rows + row) * row_tiles, (image * output + 2 * row) * row_pixels]
-        };
-        (0..count).map(move |band| {
-            let ([tile, pixel], [next_tile, next_pixel]) = (start(band), start(band + 1));
-            Band { tiles: tile..next_tile, pixels: pixel..next_pixel }
-        })
+    /// Into how many bands the work should be cut, which may be 0.
+    pub fn band_count(&self) -> usize {
+        self.tiles()
+            / (BAND_LEN / (self.point_count() * (self.channels + self.columns))).max(FEWEST_TILES)
     }
 
     /// Some tiles' images, and the positions of their first results.

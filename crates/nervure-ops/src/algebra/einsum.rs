@@ -1,12 +1,11 @@
 //! Sums of products in Einstein's notation, as a series of matrix products.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::SizeList;
 use nervure_graph::{
-    Attributes, Dim, Extents, Lowering, Margin, Node, Operator, RowAxis, Sizes, TensorType, Types,
-    View,
+    Attributes, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
 };
 use nervure_kernels::reduce::Reduction;
-use nervure_tensor::Shape;
 use nervure_tensor::{Result, ensure};
 
 use super::equation::Equation;
@@ -35,19 +34,6 @@ struct Term {
     labels: Vec<Label>,
 }
 
-/// The axes among some that have a margin, in any of the operator's inputs.
-fn extents(lowering: &Lowering<'_>, equation: &Equation, labels: &[Label]) -> Extents {
-    let length = |label: &Label| {
-        let mut inputs = equation.inputs.iter().enumerate();
-        inputs.find_map(|(position, own)| {
-            lowering.extents(position).of(own.iter().position(|it| it == label)?)
-        })
-    };
-    Extents(
-        labels.iter().enumerate().filter_map(|(axis, own)| Some((axis, length(own)?))).collect(),
-    )
-}
-
 impl Term {
     /// Takes the diagonal wherever a label repeats, and drops each axis that only broadcasts.
     fn new(
@@ -57,16 +43,17 @@ impl Term {
         equation: &Equation,
     ) -> Result<Self> {
         for second in (0..labels.len()).rev() {
-            let (label, side) = (labels[second], view.shape()[second]);
-            if equation.sizes[&label] != Dim::Known(side) {
+            let (label, side) = (labels[second], view.dims()[second].clone());
+            let size = rules::settled(equation.sizes[&label].size())?;
+            if (side == 1 && size != 1) || side.equals(&size).decide() == Some(false) {
                 view = view.indexed(second, 0);
                 labels.remove(second);
             } else if let Some(first) = labels[..second].iter().position(|&own| own == label) {
                 let mut order: Sizes = (0..labels.len()).filter(|&axis| axis != second).collect();
                 order.insert(first + 1, second);
-                let mut shape = Sizes::from(view.shape());
+                let (mut shape, side) = (SizeList::from(view.dims()), side.pin());
                 shape.remove(second);
-                shape[first] = side * side;
+                shape[first] = (side * side).into();
                 view = lowering.reshape(&view.permuted(&order), &shape)?.sliced(
                     first,
                     0,
@@ -74,6 +61,10 @@ impl Term {
                     side as isize + 1,
                 );
                 labels.remove(second);
+            } else {
+                let mut shape = SizeList::from(view.dims());
+                shape[second] = size;
+                view = view.broadcast(&shape);
             }
         }
         Ok(Self { view, labels })
@@ -90,13 +81,11 @@ impl Term {
         mut self,
         lowering: &mut Lowering<'_>,
         is_needed: impl Fn(&Label) -> bool,
-        equation: &Equation,
     ) -> Result<Self> {
         let axes: Vec<_> =
             (0..self.labels.len()).filter(|&axis| !is_needed(&self.labels[axis])).collect();
         if !axes.is_empty() {
-            let terms = (&self.view, &extents(lowering, equation, &self.labels));
-            let sums = emit::reduction_within(lowering, Reduction::Sum, terms, &axes)?;
+            let sums = emit::reduction(lowering, Reduction::Sum, &self.view, &axes)?;
             self.view = axes.iter().rev().fold(sums, |view, &axis| view.indexed(axis, 0));
             self.labels.retain(is_needed);
         }
@@ -111,16 +100,8 @@ impl Term {
         is_needed: impl Fn(&Label) -> bool,
         equation: &Equation,
     ) -> Result<Self> {
-        let a = self.summed(
-            lowering,
-            |label| is_needed(label) || other.labels.contains(label),
-            equation,
-        )?;
-        let b = other.summed(
-            lowering,
-            |label| is_needed(label) || a.labels.contains(label),
-            equation,
-        )?;
+        let a = self.summed(lowering, |label| is_needed(label) || other.labels.contains(label))?;
+        let b = other.summed(lowering, |label| is_needed(label) || a.labels.contains(label))?;
         let (shared, rows): (Vec<Label>, Vec<_>) =
             a.labels.iter().partition(|label| b.labels.contains(label));
         let columns: Vec<_> =
@@ -129,20 +110,17 @@ impl Term {
             shared.iter().partition(|label| is_needed(label));
 
         let sizes = |labels: &[Label]| {
-            labels.iter().map(|label| equation.sizes[label].least()).collect::<Sizes>()
+            labels.iter().filter_map(|label| equation.sizes[label].size()).collect::<SizeList>()
         };
         let mut matrices = |term: &Self, groups: [&[Label]; 3]| {
-            let labels = groups.concat();
-            let summed =
-                Vec::from_iter((0..labels.len()).filter(|&axis| depth.contains(&labels[axis])));
-            let view = (&term.arranged(&labels), &extents(lowering, equation, &labels));
-            let view = emit::closed_up(lowering, view, &summed, 0.0)?;
-            lowering.reshape(&view, &groups.map(|group| sizes(group).iter().product()))
+            let shape = SizeList::from_iter(groups.map(|group| sizes(group).iter().product()));
+            lowering.reshape(&term.arranged(&groups.concat()), &shape)
         };
         let (a, b) =
             (matrices(&a, [&batch, &rows, &depth])?, matrices(&b, [&batch, &depth, &columns])?);
         let labels = [batch, rows, columns].concat();
-        let (shape, product) = (Shape::new(&sizes(&labels))?, emit::matmul(lowering, &a, &b)?);
+        let (shape, product) = (sizes(&labels), emit::matmul(lowering, &a, &b)?);
+        TensorType::new(product.dtype(), shape.clone()).check_limits()?;
         Ok(Self { view: lowering.reshape(&product, &shape)?, labels })
     }
 }
@@ -179,11 +157,6 @@ impl Operator for Einsum {
         Some(rows.at(equation.output.iter().position(|&own| own == label)?))
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let Equation { inputs, output, .. } = Equation::new(&self.equation, node).ok()?;
-        (!output.contains(&inputs[position][axis])).then(|| Margin::unfilled(None))
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -203,7 +176,7 @@ impl Operator for Einsum {
             let next = term(lowering, position)?;
             result = result.contract(lowering, next, is_needed, &equation)?;
         }
-        let result = result.summed(lowering, |label| equation.output.contains(label), &equation)?;
+        let result = result.summed(lowering, |label| equation.output.contains(label))?;
         lowering.set_output(0, result.arranged(&equation.output))
     }
 }

@@ -1,10 +1,12 @@
 //! Products with a choice of weights for each row, as in a mixture of experts.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, TensorType,
-    Types, View, Work,
+    Attributes, Dim, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
+    Work,
 };
+use nervure_kernels::walk::Span;
 use nervure_tensor::{DType, Result};
 
 use crate::emit::Weights;
@@ -33,33 +35,34 @@ impl GroupedMatMul {
     }
 
     /// Reads each chosen matrix in place.
-    fn in_place(self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<View> {
+    fn in_place(self, lowering: &mut Lowering<'_>, shape: &[Size]) -> Result<View> {
         let (rows, choices) =
             (emit::input_as(lowering, 0, DType::F32)?, emit::input_as(lowering, 2, DType::I64)?);
         let (weights, result) =
             (Weights::of_input(lowering, 1, self.weights)?, lowering.buffer(DType::F32, shape)?);
-        let (groups, stride, origin) =
-            (weights.view.shape()[0], weights.view.strides()[0], weights.view.span().origin);
-        let (gemm, isa, per_row) = (weights.gemm(1), lowering.isa(), shape[1]);
-        let (extents, chosen, height) = (lowering.extents(1), lowering.extents(2), shape[0]);
-        let work = Work::Products(result.elements().saturating_mul(gemm.depth));
-        lowering.step(
+        let (layout, isa) = (weights.layout, lowering.isa());
+        let resize = move |shapes: &Shapes<'_>| {
+            let (weights, [depth], result) =
+                (shapes.input(1), shapes.input(0).last(), shapes.output(0));
+            let ([per_row, columns], origin) =
+                (result.last(), Span::of(&weights.shape, &weights.strides).origin);
+            let state = (
+                Weights::gemm_at(layout, &weights, [1, depth, columns]),
+                [per_row, weights.shape[0], origin],
+                weights.strides[0],
+            );
+            Ok((state, Needs::whole(Work::Products(result.elements().saturating_mul(depth)))))
+        };
+        lowering.resizable_step(
             "grouped gemm",
-            work,
             [&rows, &weights.view, &choices],
             [&result],
-            move |io| {
+            resize,
+            move |&(gemm, [per_row, groups, origin], stride), io| {
                 let (rows, weights) = (io.input::<f32>(0), io.input::<f32>(1));
-                let groups = extents.size(io, 0, groups);
                 for (number, (&group, target)) in
                     io.input::<i64>(2).iter().zip(io.output(0).chunks_mut(gemm.columns)).enumerate()
                 {
-                    if number / per_row >= chosen.size(io, 0, height)
-                        || number % per_row >= chosen.size(io, 1, per_row)
-                    {
-                        target.fill(0.0);
-                        continue;
-                    }
                     if !(0..groups as i64).contains(&group) {
                         return Err(out_of_range(group, groups));
                     }
@@ -79,7 +82,7 @@ impl GroupedMatMul {
     fn gathered(self, lowering: &mut Lowering<'_>) -> Result<View> {
         let (rows, weights, choices) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
         let weights = if self.weights == Packing::Plain { weights } else { weights.swapped(1, 2) };
-        let chosen = look_up(lowering, (&weights, &lowering.extents(1)), (&choices, Some(2)))?;
+        let chosen = look_up(lowering, &weights, &choices)?;
         Ok(emit::matmul(lowering, &emit::unsqueezed(&emit::unsqueezed(&rows, 1), 1), &chosen)?
             .indexed(2, 0))
     }
@@ -109,18 +112,6 @@ impl Operator for GroupedMatMul {
         (position == 2 || (position, rows.axis) == (0, 0)).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let depth = if self.weights == Packing::Plain { 1 } else { 2 };
-        match (position, axis) {
-            _ if [(0, 1), (1, depth)].contains(&(position, axis)) => {
-                Some(Margin::filled(0.0, None))
-            }
-            (1 | 3, 0) => Some(Margin::unfilled(None)),
-            (1 | 3, _) => Some(Margin::unfilled(2)),
-            _ => None,
-        }
-    }
-
     fn packing(&self, position: usize) -> Option<Packing> {
         (position == 1).then_some(self.weights)
     }
@@ -130,14 +121,14 @@ impl Operator for GroupedMatMul {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (shape, x) = (lowering.output_shape(0)?, Formula::input);
+        let (shape, x) = (lowering.output_dims(0)?, Formula::input);
         let mut result = match lowering.node().input(0)?.dtype {
             DType::F32 => self.in_place(lowering, &shape)?,
             _ => self.gathered(lowering)?,
         };
         if let Some(biases) = lowering.optional(3)? {
             let choices = lowering.input(2)?;
-            let biases = look_up(lowering, (&biases, &lowering.extents(3)), (&choices, Some(2)))?;
+            let biases = look_up(lowering, &biases, &choices)?;
             result = emit::formula(lowering, &(x(0) + x(1)), &[result, biases], &shape)?;
         }
         lowering.set_output(0, result)

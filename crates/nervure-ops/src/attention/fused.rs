@@ -3,19 +3,24 @@
 use std::ops::Range;
 
 use bevy_ecs::prelude::*;
-use nervure_exec::{Grid, Io};
-use nervure_graph::{Formula, Lowering, Node, Operator, Sizes, Types, Work};
+use nervure_exec::{Grid, Io, Needs, Shapes, Size};
+use nervure_graph::{Formula, Lowering, Node, Operator, Types, Work};
 use nervure_kernels::Isa;
 use nervure_kernels::chain::Chain;
 use nervure_kernels::gemm::Gemm;
 use nervure_kernels::softmax::softmax;
-use nervure_kernels::walk::{Strides, Walk};
+use nervure_kernels::walk::{Walk, dense_strides};
 use nervure_tensor::{DType, Result};
 
 use crate::emit::{self, Weights};
 
 /// The scores that are worked on at once. Two such blocks lie on the stack.
 const BLOCK: usize = 6144;
+
+/// Where this many rows of scores are more than a block, they lie in scratch space instead.
+const FEWEST_ROWS: usize = 4;
+
+const MOST_CELLS: usize = 512;
 
 /// `softmax(formula(queries × keys)) × values`, a few rows at a time, so that the scores stay in cache.
 /// It gives the bits that the pieces would.
@@ -26,10 +31,9 @@ const BLOCK: usize = 6144;
 pub struct FusedAttention(pub Option<Formula>);
 
 impl FusedAttention {
-    /// Whether scores of this shape are many enough to gain, and a few rows of them fit a block.
-    pub fn suits(scores: &[usize]) -> bool {
-        scores.iter().product::<usize>() >= 2 * BLOCK
-            && scores.last().is_some_and(|&keys| 4 * keys <= BLOCK)
+    /// Whether scores of this shape may be many enough to gain.
+    pub fn suits(scores: &[Size]) -> bool {
+        scores.iter().product::<Size>().known().is_none_or(|count| count as usize >= 2 * BLOCK)
     }
 }
 
@@ -42,6 +46,8 @@ struct Kernel {
     /// With the position of the scores among its inputs. The others follow the step's first three.
     chain: Option<(Chain, usize)>,
     block_rows: usize,
+    /// The floats that each block of scores takes in scratch space, or 0.
+    spilled: usize,
 }
 
 impl Operator for FusedAttention {
@@ -56,58 +62,94 @@ impl Operator for FusedAttention {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (mut inputs, shape) = (lowering.inputs()?, lowering.output_shape(0)?);
+        let (mut inputs, shape) = (lowering.inputs()?, lowering.output_dims(0)?);
         let (mut queries, axes) = (inputs[0].clone(), shape.len() - 2);
-        if queries.strides()[axes] < 0 || queries.strides()[axes + 1] != 1 {
+        if !queries.open_strides()[axes].is_at_least(&Size::ZERO)
+            || queries.open_strides()[axes + 1] != 1
+        {
             queries = lowering.dense(&queries)?;
         }
         let (keys, values) =
             (Weights::of_view(lowering, &inputs[1])?, Weights::of_view(lowering, &inputs[2])?);
-        let mut scores = Sizes::from(&shape[..]);
-        scores[axes + 1] = keys.columns;
-
+        let mut scores = shape.clone();
+        scores[axes + 1] = keys.columns.clone();
         let mut read = vec![queries, keys.view.clone(), values.view.clone()];
-        // No step touches this buffer. It only gives the scores' strides.
+        // No step touches this buffer. It only stands for the scores among the formula's operands.
         inputs[0] = lowering.buffer(DType::F32, &scores)?;
-        let chain = self.0.as_ref().map(|formula| {
+        let formula = self.0.as_ref().map(|formula| {
             let (formula, mut operands) = emit::operands(lowering, formula, &inputs, &scores);
-            let strides = Vec::from_iter(operands.iter().map(|view| Strides::from(view.strides())));
             let own = inputs[0].broadcast(&scores);
             let position =
                 operands.iter().position(|view| *view == own).expect("it reads the scores");
             operands.remove(position);
             read.extend(operands);
-            (
-                Chain::new(&scores, &strides, &formula.narrowed()).with_local_input(position),
-                position,
-            )
+            (formula.narrowed(), position)
         });
-        let kernel = Kernel {
-            isa: lowering.isa(),
-            products: [
-                Gemm { a_stride: read[0].strides()[axes].unsigned_abs(), ..keys.gemm(shape[axes]) },
-                values.gemm(shape[axes]),
-            ],
-            matrices: Walk::new(&shape[..axes], [0, 1, 2].map(|i| &read[i].strides()[..axes])),
+        let (isa, layouts) = (lowering.isa(), [keys.layout, values.layout]);
+        let resize = move |shapes: &Shapes<'_>, earlier: Option<Kernel>| {
+            let ([queries, keys, values], result) =
+                ([0, 1, 2].map(|own| shapes.input(own)), shapes.output(0));
+            let ([height, depth], [width], count) =
+                (queries.last(), result.last(), shapes.size(0) as usize);
+            let new_chain =
+                |(nodes, own): &(Vec<_>, usize)| (Chain::new(nodes).with_local_input(*own), *own);
+            let mut chain =
+                earlier.map_or_else(|| formula.as_ref().map(new_chain), |earlier| earlier.chain);
+            if let Some((chain, own)) = &mut chain {
+                let mut scores = result.shape.clone();
+                scores[axes + 1] = count;
+                let (others, dense) =
+                    (shapes.inputs().skip(3).map(|input| input.strides), dense_strides(&scores));
+                chain.resize(
+                    &scores,
+                    others.clone().take(*own).chain([dense[..].into()]).chain(others.skip(*own)),
+                );
+            }
             // Half blocks fit the L1 cache, but too few rows wouldn't repay loading the keys.
-            block_rows: (BLOCK / keys.columns).min((BLOCK / 2 / keys.columns).max(24)),
-            chain,
+            let fitting = BLOCK / count.max(1);
+            let (rows, block_rows) =
+                (result.elements() / width, fitting.min((fitting / 2).max(24)).max(FEWEST_ROWS));
+            let blocks = rows.div_ceil(block_rows);
+            let grid = Grid::of_bands([rows, width], block_rows * blocks.div_ceil(MOST_CELLS))
+                .among(blocks.min(MOST_CELLS));
+            let spilled =
+                if fitting < FEWEST_ROWS { (FEWEST_ROWS * count).next_multiple_of(16) } else { 0 };
+            let scratch =
+                2 * spilled + chain.as_ref().map_or(0, |(chain, _)| chain.most_scratch_len());
+            let scoring = Gemm {
+                a_stride: queries.strides[axes].unsigned_abs(),
+                ..Weights::gemm_at(layouts[0], &keys, [height, depth, count])
+            };
+            let products = [scoring, Weights::gemm_at(layouts[1], &values, [height, count, width])];
+            let kernel = Kernel {
+                isa,
+                products,
+                matrices: emit::matrices([&queries, &keys, &values]),
+                chain,
+                block_rows,
+                spilled,
+            };
+            let work = Work::Products((rows * count).saturating_mul(depth + width));
+            Ok((kernel, Needs::divided(work, grid).with_scratch::<f32>(scratch)))
         };
-        let (result, rows) =
-            (lowering.buffer(DType::F32, &shape)?, shape[..=axes].iter().product());
-        let grid = Grid::of_bands(
-            [rows, values.columns],
-            kernel.block_rows * (rows / kernel.block_rows / 512).max(1),
+        let (result, scratch) = (lowering.buffer(DType::F32, &shape)?, lowering.scratch());
+        let label = format!(
+            "attention {}×{}×{}",
+            shape[..=axes].iter().product::<Size>(),
+            keys.depth,
+            keys.columns
         );
-        let scratch_len = kernel.chain.as_ref().map_or(0, |(chain, _)| chain.scratch_len());
-        let scratch = lowering.buffer(DType::F32, &[grid.count(), scratch_len])?;
-        let label = format!("attention {rows}×{}×{}", keys.depth, keys.columns);
-        let work =
-            Work::Products((rows * keys.columns).saturating_mul(keys.depth + values.columns));
-        lowering.divided_step(label, work, grid, &read, [&result, &scratch], move |io| {
-            kernel.run(io);
-            Ok(())
-        });
+        lowering.open_step(
+            label,
+            &read,
+            [&result, &scratch],
+            &[keys.columns],
+            resize,
+            |kernel, io| {
+                kernel.run(io);
+                Ok(())
+            },
+        );
         lowering.set_output(0, result)
     }
 }
@@ -119,14 +161,22 @@ impl Kernel {
     fn run(&self, io: &Io<'_>) {
         let (Self { isa, products: [scoring, mixing], block_rows, .. }, block) = (self, io.block());
         let (keys, scratch, start) = (scoring.columns, io.output(1), block.rows().start);
-        let (mut one, mut other) = (Scores([0.0; BLOCK]), Scores([0.0; BLOCK]));
+        if keys == 0 {
+            return block.into_slice().fill(0.0);
+        }
+        let mut local = [Scores([0.0; BLOCK]), Scores([0.0; BLOCK])];
+        let (spill, scratch) = scratch.split_at_mut(2 * self.spilled);
+        let [one, other] = match self.spilled {
+            0 => local.each_mut().map(|scores| &mut scores.0[..]),
+            len => spill.split_at_mut(len).into(),
+        };
         for (first, results) in (start..)
             .step_by(*block_rows)
             .zip(block.into_slice().chunks_mut(block_rows * mixing.columns))
         {
             let rows = first..first + results.len() / mixing.columns;
             let (mut scores, mut spare) =
-                (&mut one.0[..rows.len() * keys], &mut other.0[..rows.len() * keys]);
+                (&mut one[..rows.len() * keys], &mut other[..rows.len() * keys]);
             self.for_each_matrix(rows.clone(), |[queries, weights, _], row, part| {
                 let (queries, target) = (
                     &io.input(0)[queries + row * scoring.a_stride..],

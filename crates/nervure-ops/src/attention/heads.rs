@@ -1,10 +1,9 @@
 //! The pieces of dot-product attention. Its tensors are `[batch, heads, steps, width]`.
 
-use nervure_exec::Io;
-use nervure_graph::{Attributes, Dim, Dims, Extents, Formula, Lowering, Node, TensorType, View};
+use nervure_exec::{Size, sizes};
+use nervure_graph::{Attributes, Dim, Dims, Formula, Lowering, Node, TensorType, View};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
-use crate::indexing::look_up;
 use crate::{emit, rules};
 
 /// A count of heads that goes by `name`, if it is given.
@@ -20,11 +19,14 @@ pub fn required_count(attributes: &mut Attributes, name: &str) -> Result<usize> 
 
 /// The width of each of some heads that lie side by side.
 pub fn width(packed: &Dim, heads: usize) -> Result<Dim> {
-    let open = packed.known().is_none().then_some(Dim::Unknown);
-    packed
-        .over(&heads.into())
-        .or(open)
-        .ok_or_else(|| error!(InvalidModel, "a width of {packed} doesn't make {heads} heads"))
+    let Some(size) = packed.size() else { return Ok(Dim::Unknown) };
+    let width = size.over(heads);
+    ensure!(
+        (&width * heads).merge(&size).is_some(),
+        InvalidModel,
+        "a width of {packed} doesn't make {heads} heads"
+    );
+    Ok(width.into())
 }
 
 /// The four sizes of an input, which may instead be `[batch, steps, heads * width]`.
@@ -60,17 +62,11 @@ impl Shapes {
     pub fn new(node: &Node<'_>, [q, k, v]: [[Dim; 4]; 3], past: usize) -> Result<Self> {
         let batch = agreed("batch", &q[0], &agreed("batch", &k[0], &v[0])?)?;
         let (groups, mut steps) = (agreed("heads", &k[1], &v[1])?, agreed("length", &k[2], &v[2])?);
-        let divides = q[1]
-            .known()
-            .zip(groups.known())
-            .is_none_or(|(heads, groups)| groups > 0 && heads % groups == 0);
-        // Heads that have a margin are checked in each run.
-        ensure!(
-            divides || margins(node) != [None; 2],
-            InvalidModel,
-            "{} heads can't share {groups}",
-            q[1]
-        );
+        let divides = q[1].size().zip(groups.size()).is_none_or(|(heads, groups)| {
+            groups.must_reach(1) && (heads.over(&groups) * groups).merge(&heads).is_some()
+        });
+
+        ensure!(divides, InvalidModel, "{} heads can't share {groups}", q[1]);
         ensure!(
             node.has_input(past) == node.has_input(past + 1),
             InvalidModel,
@@ -100,28 +96,39 @@ pub fn merged_dims([batch, heads, steps, width]: &[Dim; 4]) -> Dims {
 
 /// Gives the heads an axis, unless they have one.
 pub fn split(lowering: &mut Lowering<'_>, view: &View, heads: Option<usize>) -> Result<View> {
-    let (&[batch, steps, packed], Some(heads)) = (view.shape(), heads) else {
+    let ([batch, steps, packed], Some(heads)) = (view.dims(), heads) else {
         return Ok(view.clone());
     };
-    let shape = nervure_tensor::Shape::new(&[batch, steps, heads, packed / heads])?;
-    Ok(lowering.reshape(view, &shape)?.swapped(1, 2))
+    Ok(lowering.reshape(view, &sizes![batch, steps, heads, packed.over(heads)])?.swapped(1, 2))
 }
 
 /// Lays the heads side by side.
 pub fn merge(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
-    let shape = view.shape();
-    lowering.reshape(&view.swapped(1, 2), &[shape[0], shape[2], shape[1] * shape[3]])
+    let dims = view.dims();
+    lowering.reshape(&view.swapped(1, 2), &sizes![&dims[0], &dims[2], &dims[1] * &dims[3]])
 }
 
 /// Multiplies each head of `a` by the head of `b` that it shares with its neighbours.
 pub fn product(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
-    let (&[batch, heads, steps, depth], &[_, groups, _, columns]) = (a.shape(), b.shape()) else {
+    let ([batch, heads, steps, depth], [_, groups, _, columns]) = (a.dims(), b.dims()) else {
         unreachable!("both have four axes")
     };
     // The heads of a group make one tall matrix.
-    let stacked = lowering.reshape(a, &[batch, groups, heads / groups * steps, depth])?;
+    let stacked = lowering.reshape(a, &sizes![batch, groups, heads.over(groups) * steps, depth])?;
     let product = emit::matmul(lowering, &stacked, b)?;
-    lowering.reshape(&product, &[batch, heads, steps, columns])
+    lowering.reshape(&product, &sizes![batch, heads, steps, columns])
+}
+
+/// Puts a cache ahead of some new keys and values, if the input at `past` and the next hold one. Also
+/// gives how many steps it has.
+pub fn after_past(
+    lowering: &mut Lowering<'_>,
+    past: usize,
+    [keys, values]: [View; 2],
+) -> Result<([View; 2], Size)> {
+    let Some(old) = lowering.optional(past)? else { return Ok(([keys, values], Size::ZERO)) };
+    let (cached, values) = (old.dims()[2].clone(), [lowering.input(past + 1)?, values]);
+    Ok(([emit::concat(lowering, &[old, keys], 2)?, emit::concat(lowering, &values, 2)?], cached))
 }
 
 /// The factor for scores, unless one is stated.
@@ -129,75 +136,28 @@ pub fn scale(stated: Option<f32>, width: usize) -> f64 {
     stated.map_or(1.0 / (width as f64).sqrt(), f64::from)
 }
 
-/// The products of queries and keys, and the formula that makes those scores. `width` gives a head's
-/// width in a run, if that has a margin.
+/// The products of queries and keys, and the formula that makes those scores.
 pub fn scores(
     lowering: &mut Lowering<'_>,
-    mut pair: [View; 2],
+    [queries, keys]: [&View; 2],
     stated: Option<f32>,
-    width: Option<impl Fn(&Io<'_>) -> usize + Copy + Send + Sync + 'static>,
 ) -> Result<(View, Formula)> {
-    if let Some(width) = width {
-        for view in &mut pair {
-            *view = lowering.fill_margin(view.clone(), (3, width), 0.0)?;
-        }
-    }
-    let (products, x) = (product(lowering, &pair[0], &pair[1].swapped(2, 3))?, Formula::input);
-    let Some(width) = width.filter(|_| stated.is_none()) else {
-        return Ok((products, x(0) * scale(stated, pair[0].shape()[3])));
-    };
-    let factor = lowering.buffer(DType::F64, &[])?;
-    lowering.step("scale for scores", 1, [], [&factor], move |io| {
-        io.output(0)[0] = scale(None, width(io));
-        Ok(())
-    });
-    let inputs = [products.clone(), emit::cast(lowering, &factor, products.dtype())?];
-    Ok((emit::formula(lowering, &(x(0) * x(1)), &inputs, products.shape())?, x(0)))
-}
-
-/// Keys or values with a head for each of the queries', if margins keep a plan from knowing which share.
-pub fn unshared(lowering: &mut Lowering<'_>, shared: &View, heads: usize) -> Result<View> {
-    let (groups, [of_heads, of_groups]) = (shared.shape()[1], margins(&lowering.node()));
-    if of_heads == of_groups {
-        return Ok(shared.clone());
-    }
-    let sources = lowering.buffer(DType::I64, &[heads])?;
-    lowering.step("share heads", heads, [], [&sources], move |io| {
-        let [heads, groups] = [(of_heads, heads), (of_groups, groups)]
-            .map(|(length, room)| length.map_or(room, |own| io.length(own)));
-        ensure!(
-            groups > 0 && heads % groups == 0,
-            InvalidInput,
-            "{heads} heads can't share {groups}"
-        );
-        for (head, source) in io.output::<i64>(0).iter_mut().enumerate() {
-            *source = if head < heads { (head / (heads / groups)) as i64 } else { 0 };
-        }
-        Ok(())
-    });
-    Ok(look_up(lowering, (&shared.swapped(0, 1), &Extents::default()), (&sources, None))?
-        .swapped(0, 1))
-}
-
-/// The lengths of the heads' axis in the first two inputs, where it has a margin.
-fn margins(node: &Node<'_>) -> [Option<usize>; 2] {
-    [0, 1].map(|own| {
-        node.extents(own).of(1).filter(|_| node.optional(own).is_some_and(|ty| ty.rank() == 4))
-    })
+    let factor = stated.map_or_else(|| scale(None, queries.dims()[3].pin()), f64::from);
+    Ok((product(lowering, queries, &keys.swapped(2, 3))?, Formula::input(0) * factor))
 }
 
 /// Where query `i` may see key `j`: where `j - i - offset` is within `reach`, and `j < limit`.
 /// The offsets and the limits broadcast to `[batch, 1, 1, 1]`.
 pub fn visible(
     lowering: &mut Lowering<'_>,
-    [queries, keys]: [usize; 2],
+    [queries, keys]: [&Size; 2],
     reach: [i64; 2],
     [offsets, limits]: [&View; 2],
 ) -> Result<View> {
     let (i, j) =
         (emit::unsqueezed(&emit::counting(lowering, queries)?, 1), emit::counting(lowering, keys)?);
-    let shape = [
-        offsets.shape().first().or(limits.shape().first()).copied().unwrap_or(1),
+    let shape = sizes![
+        offsets.dims().first().or(limits.dims().first()).unwrap_or(&Size::ONE),
         1,
         queries,
         keys,
@@ -206,7 +166,7 @@ pub fn visible(
         lowering,
         "visibility".into(),
         [&i, &j, offsets, limits],
-        (DType::Bool, &shape),
+        (DType::Bool, shape),
         move |[i, j, offset, limit]: [i64; 4]| {
             let ahead = (j - i).saturating_sub(offset);
             Ok(u8::from((reach[0] <= ahead) & (ahead <= reach[1]) & (j < limit)))
@@ -223,7 +183,7 @@ pub fn penalties(
 ) -> Result<View> {
     let (zero, penalty) =
         (emit::filled(lowering, dtype, 0.0, &[])?, emit::filled(lowering, dtype, penalty, &[])?);
-    emit::select(lowering, [mask, &zero, &penalty], mask.shape())
+    emit::select(lowering, [mask, &zero, &penalty], mask.dims())
 }
 
 /// A formula of the scores plus some terms that broadcast to them, in one step.
@@ -235,5 +195,5 @@ pub fn biased(
 ) -> Result<View> {
     let sum =
         (1..=terms.len()).fold(formula.clone(), |sum, position| sum + Formula::input(position));
-    emit::formula(lowering, &sum, &[std::slice::from_ref(scores), terms].concat(), scores.shape())
+    emit::formula(lowering, &sum, &[std::slice::from_ref(scores), terms].concat(), scores.dims())
 }

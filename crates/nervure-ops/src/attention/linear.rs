@@ -1,9 +1,9 @@
 //! Attention as a recurrence over a matrix for each head.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Io;
+use nervure_exec::{Io, Needs, Shapes, Size, sizes};
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, Work,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, bail, ensure};
@@ -77,7 +77,7 @@ impl LinearAttention {
 
 impl Recurrence {
     /// A factor or a rate that is empty isn't applied.
-    fn run(self, io: &Io<'_>, real_steps: usize, real_width: usize) {
+    fn run(self, io: &Io<'_>) {
         let Self { operator, steps, key_width, value_width } = self;
         let (heads, results_heads, size) =
             (operator.value_heads, operator.result_heads(), key_width * value_width);
@@ -86,13 +86,13 @@ impl Recurrence {
         let [states, results, history, update] =
             [0, 1, 2, 3].map(|position| io.output::<f32>(position));
         let (scale, readers) =
-            (heads::scale(operator.scale, real_width) as f32, results_heads / heads);
+            (heads::scale(operator.scale, key_width) as f32, results_heads / heads);
         states.copy_from_slice(past);
         for (number, state) in states.chunks_mut(size).enumerate() {
             let (row, head) = (number / heads, number % heads);
-            for token in row * steps..row * steps + real_steps {
+            for token in row * steps..(row + 1) * steps {
                 let own = token * heads + head;
-                let key = &keys[own / (heads / operator.key_heads) * key_width..][..real_width];
+                let key = &keys[own / (heads / operator.key_heads) * key_width..][..key_width];
                 let value = &values[own * value_width..][..value_width];
                 if operator.decays {
                     for (line, factor) in
@@ -118,7 +118,7 @@ impl Recurrence {
                     read(
                         state,
                         &queries[reader / (results_heads / operator.query_heads) * key_width..]
-                            [..real_width],
+                            [..key_width],
                         result,
                     );
                     result.iter_mut().for_each(|x| *x *= scale);
@@ -169,7 +169,10 @@ impl Operator for LinearAttention {
         let [batch, steps, decays] = fit(node, DECAY, [batch, steps, any()])?;
         let [batch, steps, rates] = fit(node, RATE, [batch, steps, any()])?;
         let heads = Dim::Known(self.value_heads);
-        let fits = |own: &Dim, other: Dim| own.merge(&heads).or(own.merge(&other)).is_some();
+        let fits = |own: &Dim, other: Dim| {
+            let is_per_head = own.size().and_then(|own| own.equals(self.value_heads).decide());
+            is_per_head != Some(false) || own.merge(&other).is_some()
+        };
         ensure!(
             fits(&decays, times(&key_width, self.value_heads)) && fits(&rates, 1.into()),
             InvalidModel,
@@ -190,23 +193,6 @@ impl Operator for LinearAttention {
         (rows.axis == 0).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, output: usize) -> Option<Margin> {
-        let width =
-            |axes: [Option<usize>; 3]| Margin { least: 1, ..Margin::unfilled(axes[output]) };
-        let (key, value) = (width([None, Some(2), Some(3)]), width([Some(2), Some(3), Some(4)]));
-        let results = if output == 0 { self.result_heads() } else { 1 };
-        Some(match (position, axis) {
-            (0, 2) => key.in_parts(self.query_heads, 1),
-            (1, 2) => key.in_parts(self.key_heads, 1),
-            (2, 2) => value.in_parts(self.value_heads, results),
-            (DECAY, 2) => key.in_parts(self.value_heads, 1),
-            (PAST, 2) => key,
-            (PAST, 3) => value.in_parts(1, results),
-            (_, 1) if position != PAST => Margin::unfilled((output != 1).then_some(axis)),
-            _ => return None,
-        })
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -214,52 +200,60 @@ impl Operator for LinearAttention {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let mut inputs =
             (0..3).map(|position| lowering.input(position)).collect::<Result<Vec<_>>>()?;
-        let &[batch, steps, packed] = inputs[0].shape() else { unreachable!("it has three axes") };
-        let (heads, key_width, value_width) =
-            (self.value_heads, packed / self.query_heads, inputs[2].shape()[2] / self.value_heads);
-        let states = lowering.buffer(DType::F32, &[batch, heads, key_width, value_width])?;
+        let [batch, steps, packed] = &std::array::from_fn(|axis| inputs[0].dims()[axis].clone());
+        let (heads, key_width, value_width) = (
+            self.value_heads,
+            packed.pin() / self.query_heads,
+            inputs[2].dims()[2].pin() / self.value_heads,
+        );
+        let states = lowering.buffer(DType::F32, &sizes![batch, heads, key_width, value_width])?;
         let past = match lowering.optional(PAST)? {
             Some(past) => past,
-            None => emit::filled(lowering, DType::F32, 0.0, states.shape())?,
+            None => emit::filled(lowering, DType::F32, 0.0, states.dims())?,
         };
         let unused = emit::filled(lowering, DType::F32, 0.0, &[0])?;
         let factors = match lowering.optional(DECAY)? {
             Some(decay) => {
-                let decay =
-                    lowering.reshape(&decay, &[batch, steps, heads, decay.shape()[2] / heads])?;
+                let decay = lowering
+                    .reshape(&decay, &sizes![batch, steps, heads, decay.dims()[2].over(heads)])?;
                 emit::formula(
                     lowering,
                     &Formula::input(0).map(Unary::Exp),
                     &[decay],
-                    &[batch, steps, heads, key_width],
+                    &sizes![batch, steps, heads, key_width],
                 )?
             }
             None => unused.clone(),
         };
         let rates = lowering
             .optional(RATE)?
-            .map_or(unused, |rates| rates.broadcast(&[batch, steps, heads]));
+            .map_or(unused, |rates| rates.broadcast(&sizes![batch, steps, heads]));
         let state_type = past.dtype();
         inputs.extend([past, factors, rates]);
         for input in &mut inputs {
             *input = emit::dense_as(lowering, input, DType::F32)?;
         }
-        let results =
-            lowering.buffer(DType::F32, &[batch, steps, self.result_heads() * value_width])?;
-        let recorded = if lowering.node().has_output(2) { steps } else { 0 };
+        let results = lowering
+            .buffer(DType::F32, &sizes![batch, steps, self.result_heads() * value_width])?;
+        let recorded = if lowering.node().has_output(2) { steps } else { &Size::ZERO };
         let history =
-            lowering.buffer(DType::F32, &[batch, recorded, heads, key_width, value_width])?;
+            lowering.buffer(DType::F32, &sizes![batch, recorded, heads, key_width, value_width])?;
         let scratch = lowering.buffer(DType::F32, &[value_width])?;
-        let recurrence = Recurrence { operator: *self, steps, key_width, value_width };
-        let extents = lowering.extents(0);
-        lowering.step(
+        let operator = *self;
+        let resize = move |shapes: &Shapes<'_>| {
+            let steps = shapes.input(0).shape[1];
+            Ok((
+                Recurrence { operator, steps, key_width, value_width },
+                Needs::whole(Work::PerElement(16 * steps)),
+            ))
+        };
+        lowering.resizable_step(
             "linear attention",
-            states.elements().saturating_mul(16 * steps),
             &inputs,
             [&states, &results, &history, &scratch],
-            move |io| {
-                let width = extents.size(io, 2, packed) / recurrence.operator.query_heads;
-                recurrence.run(io, extents.size(io, 1, steps), width);
+            resize,
+            |recurrence, io| {
+                recurrence.run(io);
                 Ok(())
             },
         );

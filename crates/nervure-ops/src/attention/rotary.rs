@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types,
 };
 use nervure_tensor::{Result, ensure};
 
@@ -83,24 +83,6 @@ impl Operator for RotaryEmbedding {
         }
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let rank = node.optional(position)?.rank();
-        if position > 0 {
-            let is_table = axis == 0 && node.has_input(POSITIONS);
-            return (position != POSITIONS && (is_table || axis + 1 == rank))
-                .then(|| Margin::unfilled(None));
-        }
-        (axis + 1 == rank).then_some(())?;
-        let heads = if rank == 3 { self.heads? } else { 1 };
-        let of = |parts| Margin::unfilled(axis).in_parts(parts, parts);
-        Some(match self.turned {
-            Some(least) => Margin { least, ..of(heads) },
-            // The unit is a head's number of pairs.
-            None if self.interleaved => Margin { parts: [heads; 2], ..of(2 * heads) },
-            None => of(2 * heads),
-        })
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -108,7 +90,7 @@ impl Operator for RotaryEmbedding {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (given, x) = (lowering.input(0)?, Formula::input);
         let input = heads::split(lowering, &given, self.heads)?;
-        let (leading, width) = (&input.shape()[..3], input.shape()[3]);
+        let (leading, width) = (&input.dims()[..3], input.dims()[3].pin());
         let turned = self.turned.unwrap_or(width);
         let (second, step) = if self.interleaved { (1, 2) } else { (turned / 2, 1) };
         let mut operands =
@@ -116,23 +98,19 @@ impl Operator for RotaryEmbedding {
         for position in [1, 2] {
             let mut angles = lowering.input(position)?;
             if let Some(positions) = lowering.optional(POSITIONS)? {
-                angles = look_up(
-                    lowering,
-                    (&angles, &lowering.extents(position)),
-                    (&positions, Some(POSITIONS)),
-                )?;
+                angles = look_up(lowering, &angles, &positions)?;
             }
             operands.push(emit::unsqueezed(&angles, 1));
         }
         let (mut halves, axis) = (Vec::new(), if self.interleaved { 4 } else { 3 });
         for formula in [x(2) * x(0) - x(3) * x(1), x(3) * x(0) + x(2) * x(1)] {
             halves.push(emit::unsqueezed(
-                &emit::formula(lowering, &formula, &operands, operands[0].shape())?,
+                &emit::formula(lowering, &formula, &operands, operands[0].dims())?,
                 axis,
             ));
         }
         let pairs = emit::concat(lowering, &halves, axis)?;
-        let mut result = lowering.reshape(&pairs, &[leading, &[turned]].concat())?;
+        let mut result = lowering.reshape(&pairs, &[leading, &[turned.into()]].concat())?;
         if turned < width {
             result =
                 emit::concat(lowering, &[result, input.sliced(3, turned, width - turned, 1)], 3)?;

@@ -1,15 +1,16 @@
 //! Scaled dot-product attention.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Size, sizes};
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
 use super::heads::{self, Shapes};
-use super::steps::Stepped;
+
 use crate::Compare;
 use crate::softmax::probabilities;
 use crate::spatial::padding;
@@ -73,9 +74,9 @@ impl Attention {
         self,
         lowering: &mut Lowering<'_>,
         dtype: DType,
-        shape: &[usize],
+        (shape, cached): (&[Size], &Size),
     ) -> Result<Vec<View>> {
-        let (queries, keys, mut terms) = (shape[2], shape[3], Vec::new());
+        let (queries, keys, mut terms) = (&shape[2], &shape[3], Vec::new());
         if let Some(mask) = lowering.optional(MASK)? {
             let term = match mask.dtype() {
                 DType::Bool => heads::penalties(lowering, &mask, dtype, f64::NEG_INFINITY)?,
@@ -86,16 +87,14 @@ impl Attention {
         let bounds = match lowering.optional(LENGTHS)? {
             Some(lengths) => {
                 let lengths = emit::cast(lowering, &lengths, DType::I64)?;
-                let lengths = lowering.reshape(&lengths, &[shape[0], 1, 1, 1])?;
-                let (given, extents) = (lowering.input(0)?, lowering.extents(0));
-                let count =
-                    emit::count(lowering, (&given, &extents), &[given.rank() - 2], 1, DType::I64)?;
+                let lengths = lowering.reshape(&lengths, &sizes![&shape[0], 1, 1, 1])?;
+                let count = emit::number_of(lowering, queries, DType::I64)?;
                 let (offsets, x) = ([lengths.clone(), count], Formula::input);
-                [emit::formula(lowering, &(x(0) - x(1)), &offsets, lengths.shape())?, lengths]
+                [emit::formula(lowering, &(x(0) - x(1)), &offsets, lengths.dims())?, lengths]
             }
             None if self.reach == UNBOUNDED => return Ok(terms),
             None => [
-                stepped(&lowering.node()).cached(lowering)?,
+                emit::number_of(lowering, cached, DType::I64)?,
                 lowering.constant(Tensor::scalar(i64::MAX))?,
             ],
         };
@@ -120,34 +119,19 @@ impl Attention {
             emit::reduction(lowering, Reduction::Max, scores, &[3])?,
             emit::filled(lowering, dtype, f64::NEG_INFINITY, &[])?,
         );
-        let is_blind = Compare::Equal.emit(lowering, [&largest, &never], largest.shape())?;
+        let is_blind = Compare::Equal.emit(lowering, [&largest, &never], largest.dims())?;
         let zero = emit::filled(lowering, dtype, 0.0, &[])?;
-        emit::select(lowering, [&is_blind, &zero, &weights], weights.shape())
+        emit::select(lowering, [&is_blind, &zero, &weights], weights.dims())
     }
-}
-
-fn stepped(node: &Node<'_>) -> Stepped<'static> {
-    Stepped { pair: [1, 2], terms: &[MASK], past: node.has_input(PAST_KEYS).then_some(PAST_KEYS) }
 }
 
 /// The mask's term, which hides any keys that the mask is too short for.
-fn over_all_keys(lowering: &mut Lowering<'_>, term: View, keys: usize) -> Result<View> {
-    let Some((&room, leading)) = term.shape().split_last() else { return Ok(term) };
-    let (last, extents) = (leading.len(), lowering.extents(MASK));
-    let count = stepped(&lowering.node()).keys(lowering)?;
-    if room == keys && extents.of(last).is_none() && !count.varies() {
-        return Ok(term);
-    }
-    let (shape, never) = ([leading, &[keys]].concat(), f64::NEG_INFINITY);
-    let (term, fill) = (
-        emit::closed_up(lowering, (&term, &extents), &[last], never)?,
-        lowering.number(never, term.dtype())?,
-    );
-    padding::moved(lowering, &term, (&shape, &fill), move |io, _| {
-        let (masked, keys) = (extents.size(io, last, room), count.in_run(io));
-        ensure!(masked <= keys, InvalidInput, "its mask is longer than its {keys} keys");
-        Ok(0)
-    })
+fn over_all_keys(lowering: &mut Lowering<'_>, term: View, keys: &Size) -> Result<View> {
+    let Some(masked) = term.dims().last() else { return Ok(term) };
+    let mut amounts = vec![[Size::ZERO; 2]; term.rank()];
+    amounts[term.rank() - 1][1] = keys - masked;
+    let never = emit::filled(lowering, term.dtype(), f64::NEG_INFINITY, &[])?;
+    padding::pad_with(lowering, &term, &amounts, &never)
 }
 
 impl Operator for Attention {
@@ -181,13 +165,9 @@ impl Operator for Attention {
             });
         }
         let Shapes { result, keys, values, scores } = Shapes::new(node, [q, k?, v?], PAST_KEYS)?;
-        // One with a margin is checked in each run.
-        let is_exact =
-            |mask: &&TensorType| node.extents(MASK).of(mask.rank().saturating_sub(1)).is_none();
-        let masked =
-            node.optional(MASK).filter(is_exact).and_then(|mask| mask.dims.last()?.known());
+        let masked = node.optional(MASK).and_then(|mask| mask.dims.last()?.size());
         ensure!(
-            masked.zip(scores[3].known()).is_none_or(|(masked, keys)| masked <= keys),
+            masked.zip(scores[3].size()).is_none_or(|(masked, keys)| keys.must_reach(masked)),
             InvalidModel,
             "its mask is longer than its {} keys",
             scores[3]
@@ -214,19 +194,6 @@ impl Operator for Attention {
         (rows.axis == 0 && (position != MASK || node.optional(MASK)?.rank() == 4)).then_some(rows)
     }
 
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        // With no scores, there would be no step to check the mask's length.
-        let has_scores = node.inputs().take(2).all(|own| own.elements() != Some(0));
-        let packed = [self.query_heads, self.key_heads];
-        stepped(node).margin(node, (position, axis), output, packed).filter(|_| has_scores)
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -239,27 +206,20 @@ impl Operator for Attention {
             heads::split(lowering, &keys, self.key_heads)?,
             heads::split(lowering, &values, self.key_heads)?,
         );
-        let stepped = stepped(&lowering.node());
-        let [keys, values] = stepped.after_past(lowering, [keys, values])?;
-
-        let (count, extents) = (queries.shape()[1], lowering.extents(0));
-        let width = if is_merged { extents.part(2, count) } else { extents.part(3, 1) };
-        let pair = [queries, heads::unshared(lowering, &keys, count)?];
-        let (products, scaled) = heads::scores(lowering, pair, self.scale, width)?;
+        let ([keys, values], cached) = heads::after_past(lowering, PAST_KEYS, [keys, values])?;
+        let (products, scaled) = heads::scores(lowering, [&queries, &keys], self.scale)?;
         let capped = if self.softcap > 0.0 {
             (&scaled / self.softcap).map(Unary::Tanh) * self.softcap
         } else {
             scaled.clone()
         };
-        let terms = self.bias_terms(lowering, products.dtype(), products.shape())?;
+        let terms = self.bias_terms(lowering, products.dtype(), (products.dims(), &cached))?;
         let scores = heads::biased(lowering, &products, &capped, &terms)?;
-        let alike = heads::unshared(lowering, &values, count)?;
-        let alike = emit::cast(lowering, &alike, scores.dtype())?;
-        let softmax = |lowering: &mut Lowering<'_>, scores: &View| {
-            self.weights(lowering, scores, !terms.is_empty())
-        };
-        let [weights, result] =
-            stepped.keys(lowering)?.weigh(lowering, [scores.clone(), alike], softmax)?;
+        let (alike, weights) = (
+            emit::cast(lowering, &values, scores.dtype())?,
+            self.weights(lowering, &scores, !terms.is_empty())?,
+        );
+        let result = heads::product(lowering, &weights, &alike)?;
         let result = if is_merged { heads::merge(lowering, &result)? } else { result };
         let shown = match self.shown_stage {
             0 => heads::biased(lowering, &products, &scaled, &[])?,

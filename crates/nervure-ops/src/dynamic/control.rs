@@ -84,10 +84,6 @@ impl Operator for Control {
         Ok(Types::default())
     }
 
-    fn is_dynamic(&self) -> bool {
-        true
-    }
-
     // A subgraph may draw, and is no part of this component, so it is never folded or merged.
     fn is_random(&self) -> bool {
         true

@@ -1,13 +1,16 @@
 //! Values that may be absent. One that is present is just that value.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Node, Operands, Operator, Results, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
+};
 use nervure_tensor::{DType, Result, error};
 
 use super::evaluated;
 
 /// Makes, tests or unwraps an optional value.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(Evaluated = Evaluated::by(Self::evaluate))]
 pub enum Optional {
     /// Its input, or an absent value if it has none.
     Wrap,

@@ -1,7 +1,9 @@
 //! Lists of tensors.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Node, Operands, Operator, Results, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
+};
 use nervure_tensor::{DType, Result, TensorView, bail, ensure, error};
 
 use super::{Along, evaluated};
@@ -10,6 +12,7 @@ use crate::rules;
 /// Makes, changes or reads a sequence. A negative position or axis counts from the end.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
+#[require(Evaluated = Evaluated::by(Self::evaluate))]
 pub enum Sequence {
     At,
     Concat { axis: i64, adds_axis: bool },

@@ -1,7 +1,9 @@
 //! Keeping the elements that pass a test.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Node, Operands, Operator, Results, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
+};
 use nervure_tensor::{DType, Result, Text, ensure, with_element};
 
 use super::{Along, evaluated};
@@ -9,6 +11,7 @@ use crate::rules;
 
 /// The coordinates of the elements that aren't zero, as `[rank, count]`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(Evaluated = Evaluated::by(Self::evaluate))]
 pub struct NonZero;
 
 impl NonZero {
@@ -57,6 +60,7 @@ impl Operator for NonZero {
 
 /// Keeps the slices for which its second input is true.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(Evaluated = Evaluated::by(Self::evaluate))]
 pub struct Compress {
     /// The axis. With none, the input is flattened first.
     pub axis: Option<i64>,

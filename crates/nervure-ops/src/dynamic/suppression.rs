@@ -1,13 +1,16 @@
 //! Dropping boxes that overlap better ones.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Node, Operands, Operator, Results, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
+};
 use nervure_tensor::{DType, Result, bail, ensure};
 
 use super::evaluated;
 
 /// Gives the batch, the class and the index of each box that is kept, best first within a class.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(Evaluated = Evaluated::by(Self::evaluate))]
 pub struct NonMaxSuppression {
     /// Whether a box is its centre and its size, rather than two opposite corners.
     pub is_centred: bool,

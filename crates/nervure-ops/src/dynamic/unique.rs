@@ -4,7 +4,9 @@ use std::cmp::Ordering;
 
 use bevy_ecs::prelude::*;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use nervure_graph::{Attributes, Dim, Node, Operands, Operator, Results, TensorType, Types};
+use nervure_graph::{
+    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
+};
 use nervure_tensor::{DType, Result, Text, bf16, f16, with_element};
 
 use super::sift::sifted;
@@ -13,6 +15,7 @@ use crate::rules;
 
 /// Gives the distinct slices, where each first occurs, which one each slice is, and their counts.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(Evaluated = Evaluated::by(Self::evaluate))]
 pub struct Unique {
     /// The axis. With none, the input is flattened first.
     pub axis: Option<i64>,

@@ -1,6 +1,7 @@
 //! Joining views along an axis.
 
-use nervure_graph::{Lowering, Sizes, View};
+use nervure_exec::{Needs, Shapes, Size, SizeList};
+use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::copy;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::Result;
@@ -12,40 +13,49 @@ const LARGE_PART: usize = 1024;
 
 /// Joins views that agree in all other axes. The result is channel-last if a part is.
 pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Result<View> {
-    let mut shape = Sizes::from(parts[0].shape());
-    shape[axis] = parts.iter().map(|part| part.shape()[axis]).sum();
+    let mut shape = SizeList::from(parts[0].dims());
+    shape[axis] = parts.iter().map(|part| &part.dims()[axis]).sum();
     // One element repeated needs no copy: exporters write this for `repeat`.
     if parts.len() == 1
-        || (parts[0].shape()[axis] == 1 && parts.iter().all(|part| *part == parts[0]))
+        || (parts[0].dims()[axis] == 1 && parts.iter().all(|part| *part == parts[0]))
     {
         return Ok(parts[0].broadcast(&shape));
     }
-
     if parts.iter().any(|part| lowering.is_lifted(part)) {
         return lowering.across_rows(parts, |lowering, parts| concat(lowering, parts, axis + 1));
     }
-
-    let order = Order::like(parts, &shape);
+    if let Some(whole) = lowering.append_to_state(parts, axis) {
+        return Ok(whole);
+    }
+    let order = Order::like(parts, shape.len());
     let whole = lowering.buffer(parts[0].dtype(), &order.sizes(&shape))?;
-    let axis = order.position(axis);
-    let (size, mut start) = (whole.dtype().size(), 0);
-    if whole.shape()[..axis].iter().all(|&size| size == 1)
-        && whole.elements() >= LARGE_PART * parts.len()
-    {
-        for part in parts.iter().map(|part| order.apply(part)) {
-            lowering.copy_into(&part, &whole.sliced(axis, start, part.shape()[axis], 1));
-            start += part.shape()[axis];
+    let (parts, axis) =
+        (Vec::from_iter(parts.iter().map(|part| order.apply(part))), order.position(axis));
+    let is_large =
+        whole.count().known().is_none_or(|count| count as usize >= LARGE_PART * parts.len());
+    if is_large && whole.dims()[..axis].iter().all(|size| *size == 1) {
+        let mut start = Size::ZERO;
+        for part in &parts {
+            let len = &part.dims()[axis];
+            lowering.copy_into(part, &whole.cut(axis, &start, len, 1));
+            start = start + len;
         }
         return Ok(order.undo(&whole));
     }
-    let place = |part: &View| {
-        let part = order.apply(part);
-        let offset = start * whole.strides()[axis] as usize * size;
-        start += part.shape()[axis];
-        (Walk::new(part.shape(), [part.strides(), whole.strides()]).in_any_order(), offset)
+    let size = whole.dtype().size();
+    let resize = move |shapes: &Shapes<'_>, places: Option<Vec<(Walk<2>, usize)>>| {
+        let (mut places, whole, mut offset) = (places.unwrap_or_default(), shapes.output(0), 0);
+        places.clear();
+        for part in shapes.inputs() {
+            places.push((
+                Walk::new(&part.shape, [&part.strides, &whole.strides]).in_any_order(),
+                offset,
+            ));
+            offset += part.shape[axis] * whole.strides[axis] as usize * size;
+        }
+        Ok((places, Needs::whole(Work::PerElement(4))))
     };
-    let places: Vec<_> = parts.iter().map(place).collect();
-    lowering.step("concat", 4 * whole.elements(), parts, [&whole], move |io| {
+    lowering.open_step("concat", &parts, [&whole], &[], resize, move |places, io| {
         let target = io.output(0);
         for (position, (walk, offset)) in places.iter().enumerate() {
             copy::strided(walk, size, io.input(position), &mut target[*offset..]);

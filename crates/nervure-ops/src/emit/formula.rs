@@ -1,9 +1,8 @@
 //! Element-wise formulas.
 
-use nervure_exec::Grid;
-use nervure_graph::{Formula, Lowering, View};
+use nervure_exec::{Needs, Shapes, Size};
+use nervure_graph::{AsSizes, Formula, Lowering, View};
 use nervure_kernels::chain::{Chain, Node};
-use nervure_kernels::walk::Strides;
 use nervure_tensor::{DType, Result};
 
 use crate::spatial::layout::Order;
@@ -17,13 +16,22 @@ pub fn formula(
     lowering: &mut Lowering<'_>,
     formula: &Formula,
     inputs: &[View],
-    shape: &[usize],
+    shape: &(impl AsSizes + ?Sized),
 ) -> Result<View> {
-    let is_small = shape.iter().product::<usize>() <= MOST_STACKED;
+    formula_in(lowering, formula, inputs, &shape.to_sizes())
+}
+
+fn formula_in(
+    lowering: &mut Lowering<'_>,
+    formula: &Formula,
+    inputs: &[View],
+    shape: &[Size],
+) -> Result<View> {
+    let is_small = shape.iter().product::<Size>().example() as usize <= MOST_STACKED;
     if is_small && inputs.iter().any(|input| lowering.is_lifted(input)) {
         let inputs = Vec::from_iter(inputs.iter().map(|input| input.broadcast(shape)));
         return lowering.across_rows(&inputs, |lowering, inputs| {
-            self::formula(lowering, formula, inputs, inputs[0].shape())
+            self::formula(lowering, formula, inputs, inputs[0].dims())
         });
     }
     if inputs.iter().any(|input| input.dtype() != DType::F32) {
@@ -33,21 +41,26 @@ pub fn formula(
         return Ok(inputs[position].broadcast(shape));
     }
     let (formula, read) = operands(lowering, formula, inputs, shape);
-    let order = Order::like(&read, shape);
-    let result = lowering.buffer(DType::F32, &order.sizes(shape))?;
-    let strides: Vec<Strides> =
-        read.iter().map(|view| order.apply(view).strides().into()).collect();
-    let (chain, isa) = (Chain::new(result.shape(), &strides, &formula.narrowed()), lowering.isa());
-    let work = 4 * result.elements() * formula.nodes().len();
-    let grid = Grid::of_rows([result.elements(), 1], work);
-    let scratch = lowering.buffer(DType::F32, &[grid.count(), chain.scratch_len()])?;
-    lowering.divided_step(
+    let order = Order::like(&read, shape.len());
+    let outputs = [lowering.buffer(DType::F32, &order.sizes(shape))?, lowering.scratch()];
+    let read = Vec::from_iter(read.iter().map(|view| order.apply(view)));
+    let (nodes, cost, isa) = (formula.narrowed(), 4 * formula.nodes().len(), lowering.isa());
+    let resize = move |shapes: &Shapes<'_>, chain: Option<Chain>| {
+        let (mut chain, result) = (chain.unwrap_or_else(|| Chain::new(&nodes)), shapes.output(0));
+        chain.resize(&result.shape, shapes.inputs().map(|input| input.strides));
+        let scratch = if shapes.is_open() { chain.most_scratch_len() } else { chain.scratch_len() };
+        Ok((
+            chain,
+            Needs::of_rows(shapes, 1, cost * result.elements()).with_scratch::<f32>(scratch),
+        ))
+    };
+    lowering.open_step(
         format!("map {formula:?}"),
-        work,
-        grid,
         &read,
-        [&result, &scratch],
-        move |io| {
+        &outputs,
+        &[],
+        resize,
+        move |chain, io| {
             let block = io.block();
             chain.run(
                 isa,
@@ -58,7 +71,7 @@ pub fn formula(
             Ok(())
         },
     );
-    Ok(order.undo(&result))
+    Ok(order.undo(&outputs[0]))
 }
 
 /// A formula with its constant inputs written in, and the other inputs, broadcast to `shape`.
@@ -66,7 +79,7 @@ pub fn operands(
     lowering: &Lowering<'_>,
     formula: &Formula,
     inputs: &[View],
-    shape: &[usize],
+    shape: &[Size],
 ) -> (Formula, Vec<View>) {
     let mut read = Vec::new();
     let formula = formula.substitute(|position| {
@@ -84,6 +97,6 @@ pub fn formula_of_inputs(lowering: &mut Lowering<'_>, own: &Formula) -> Result<(
     // A formula doesn't read an omitted input, so anything may stand in its place.
     let input = |position| Ok(lowering.optional(position)?.unwrap_or_else(|| first.clone()));
     let inputs = (0..node.input_count()).map(input).collect::<Result<Vec<_>>>()?;
-    let result = formula(lowering, own, &inputs, &lowering.output_shape(0)?)?;
+    let result = formula(lowering, own, &inputs, &lowering.output_dims(0)?)?;
     lowering.set_output(0, result)
 }

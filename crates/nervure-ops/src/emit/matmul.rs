@@ -1,15 +1,15 @@
 //! Matrix products of any numeric type.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{Dim, Dims, Lowering, Sizes, View, Work};
+use nervure_exec::{Needs, Shapes};
+use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::pointwise::Binary;
-use nervure_kernels::walk::Walk;
 use nervure_tensor::{DType, Result};
 
 use super::Number;
 use super::Weights;
+use super::product::{common_batch, matrices, with_matrix};
 use super::with_number;
-use crate::rules;
 
 /// The product of `[…, rows, depth]` and `[…, depth, columns]`, whose batch axes broadcast.
 pub fn matmul(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
@@ -19,41 +19,37 @@ pub fn matmul(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
         return super::product(lowering, a, &weights, None, None);
     }
     let multiply = with_number!(dtype, T => multiply::<T> as fn(usize, [&[u8]; 2], &mut [u8]));
-    let (&[.., rows, depth], &[.., columns]) = (a.shape(), b.shape()) else {
+    let ([a_batch @ .., rows, depth], [b_batch @ .., _, columns]) = (a.dims(), b.dims()) else {
         unreachable!("a matrix has two axes")
     };
-    let batch_of = |view: &View| {
-        view.shape()[..view.rank() - 2].iter().map(|&size| size.into()).collect::<Dims>()
+    let batch = common_batch(a_batch, b_batch);
+    let result = lowering.buffer(dtype, &with_matrix(&batch, rows, columns))?;
+    let a = lowering.dense(a)?.broadcast(&with_matrix(&batch, rows, depth));
+    let b = lowering.dense(b)?.broadcast(&with_matrix(&batch, depth, columns));
+    let resize = |shapes: &Shapes<'_>| {
+        let (a, b, result) = (shapes.input(0), shapes.input(1), shapes.output(0));
+        let ([rows, depth], [columns]) = (a.last(), b.last());
+        let work = Work::Products(result.elements().saturating_mul(depth));
+        Ok(((matrices([&a, &b]), [rows, depth, columns]), Needs::whole(work)))
     };
-    let batch: Sizes =
-        rules::broadcast([&batch_of(a)[..], &batch_of(b)])?.iter().map(Dim::least).collect();
-    let shape = |height, width| [&batch[..], &[height, width]].concat();
-    let result = lowering.buffer(dtype, &shape(rows, columns))?;
-    if depth == 0 {
-        return super::filled(lowering, dtype, 0.0, result.shape());
-    }
-    let a = lowering.dense(a)?.broadcast(&shape(rows, depth));
-    let b = lowering.dense(b)?.broadcast(&shape(depth, columns));
-    let walk = Walk::new(&batch, [&a.strides()[..batch.len()], &b.strides()[..batch.len()]]);
-    let (size, work) = (dtype.size(), Work::Products(result.elements().saturating_mul(depth)));
-    lowering.step(
-        format!("{dtype} product {rows}×{depth}×{columns}"),
-        work,
+    let (size, label) = (dtype.size(), format!("{dtype} product {rows}×{depth}×{columns}"));
+    lowering.resizable_step(
+        label,
         [&a, &b],
         [&result],
-        move |io| {
-            let (a, b) = (io.input::<u8>(0), io.input::<u8>(1));
-            for ([i, j], c) in
-                walk.offsets().zip(io.output(0).chunks_exact_mut(rows * columns * size))
-            {
-                multiply(
-                    columns,
-                    [
-                        &a[i * size..][..rows * depth * size],
-                        &b[j * size..][..depth * columns * size],
-                    ],
-                    c,
-                );
+        resize,
+        move |&(ref walk, [rows, depth, columns]), io| {
+            let (a, b, c) = (io.input::<u8>(0), io.input::<u8>(1), io.output(0));
+            if depth == 0 {
+                c.fill(0);
+                return Ok(());
+            }
+            for ([i, j], c) in walk.offsets().zip(c.chunks_exact_mut(rows * columns * size)) {
+                let pair = [
+                    &a[i * size..][..rows * depth * size],
+                    &b[j * size..][..depth * columns * size],
+                ];
+                multiply(columns, pair, c);
             }
             Ok(())
         },

@@ -1,7 +1,7 @@
 //! Matrix products.
 
-use nervure_exec::Grid;
-use nervure_graph::{Lowering, Packing, Sizes, View, Work};
+use nervure_exec::{Geometry, Grid, Needs, Shapes, Size, SizeList, sizes};
+use nervure_graph::{AsSizes, Lowering, Packing, View, Work};
 use nervure_kernels::gemm::{Gemm, Layout};
 use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::pointwise::Unary;
@@ -15,9 +15,10 @@ use crate::rules::require_f32;
 pub struct Weights {
     /// The batch axes, and two more that hold each matrix.
     pub view: View,
+    /// The stride of [`Layout::Rows`] is the view's, and is filled in by [`Self::gemm_at`].
     pub layout: Layout,
-    pub depth: usize,
-    pub columns: usize,
+    pub depth: Size,
+    pub columns: Size,
 }
 
 impl Weights {
@@ -37,56 +38,64 @@ impl Weights {
                 &if is_transposed { view.swapped(last - 1, last) } else { view },
             );
         };
+        let shape = shape.to_sizes();
         let (batch, [height, width]) = split_matrix(&shape);
         let (depth, columns) = if is_transposed { (width, height) } else { (height, width) };
         let layout = if packed.shape()[3] == PANEL { Layout::Packed } else { Layout::PackedHalves };
-        let shape = with_matrix(batch, columns.div_ceil(PANEL) * depth, layout.line_len());
+        let shape = with_matrix(batch, columns.over_rounding_up(PANEL) * &depth, layout.line_len());
         Ok(Self { view: lowering.reshape(&packed, &shape)?, layout, depth, columns })
     }
 
     /// A view of `[…, depth, columns]`, read in place if the kernel can.
     pub fn of_view(lowering: &mut Lowering<'_>, view: &View) -> Result<Self> {
         require_f32(view.dtype())?;
-        let ((batch, [depth, columns]), (batch_strides, strides)) =
-            (split_matrix(view.shape()), split_matrix(view.strides()));
-        if let ([row_stride, 1], 0) = (strides, columns % PANEL)
-            && row_stride >= 0
+        let ((batch, [depth, columns]), (_, [row_stride, stride])) =
+            (split_matrix(view.dims()), split_matrix(view.open_strides()));
+        if stride == 1
+            && columns.exactly_over(&PANEL.into()).is_some()
+            && row_stride.is_at_least(&Size::ZERO)
         {
-            return Ok(Self {
-                view: view.clone(),
-                layout: Layout::Rows(row_stride as usize),
-                depth,
-                columns,
-            });
+            return Ok(Self { view: view.clone(), layout: Layout::Rows(0), depth, columns });
         }
-        let lines = columns.div_ceil(PANEL) * depth;
+        let lines = columns.over_rounding_up(PANEL) * &depth;
         let packed = lowering.buffer(DType::F32, &with_matrix(batch, lines, PANEL))?;
-        let (matrix, walk) =
-            (Matrix { depth, columns, strides }, Walk::new(batch, [batch_strides]));
-        let origin = Span::of(&[depth, columns], &strides).origin;
-        let (label, work) = (format!("pack {depth}×{columns}"), 16 * packed.elements());
-        let grid = Grid::of_rows([batch.iter().product(), lines * PANEL], work);
-        lowering.divided_step(label, work, grid, [view], [&packed], move |io| {
-            let block = io.block();
-            let starts = walk.offsets_from(block.rows().start);
-            for (target, [start]) in block.into_slice().chunks_exact_mut(lines * PANEL).zip(starts)
-            {
-                matrix.pack(io.input(0), start + origin, target);
-            }
-            Ok(())
-        });
+        let resize = |shapes: &Shapes<'_>| {
+            let (source, packed) = (shapes.input(0), shapes.output(0));
+            let (size @ [depth, columns], (_, strides)) =
+                (source.last(), split_matrix(&source.strides));
+            let (origin, len) = (Span::of(&size, &strides).origin, packed.last::<2>()[0] * PANEL);
+            let state = (Matrix { depth, columns, strides }, matrices([&source]), origin, len);
+            Ok((state, Needs::of_rows(shapes, len, 16 * packed.elements())))
+        };
+        lowering.resizable_step(
+            format!("pack {depth}×{columns}"),
+            [view],
+            [&packed],
+            resize,
+            |(matrix, walk, origin, len), io| {
+                let block = io.block();
+                let starts = walk.offsets_from(block.rows().start);
+                for (target, [start]) in block.into_slice().chunks_exact_mut(*len).zip(starts) {
+                    matrix.pack(io.input(0), start + origin, target);
+                }
+                Ok(())
+            },
+        );
         Ok(Self { view: packed, layout: Layout::Packed, depth, columns })
     }
 
     /// One matrix along the first batch axis.
     pub fn indexed(&self, index: usize) -> Self {
-        Self { view: self.view.indexed(0, index), ..*self }
+        Self { view: self.view.indexed(0, index), ..self.clone() }
     }
 
-    /// The product of `rows` dense rows with one of the matrices.
-    pub fn gemm(&self, rows: usize) -> Gemm {
-        let Self { depth, columns, layout, .. } = *self;
-        Gemm { rows, depth, columns, a_stride: depth, b_layout: layout, activation: None }
+    /// The product of dense rows with one of the matrices in a view of that `layout`.
+    pub fn gemm_at(layout: Layout, view: &Geometry, [rows, depth, columns]: [usize; 3]) -> Gemm {
+        let b_layout = match layout {
+            Layout::Rows(_) => Layout::Rows(split_matrix(&view.strides).1[0] as usize),
+            packed => packed,
+        };
+        Gemm { rows, depth, columns, a_stride: depth, b_layout, activation: None }
     }
 }
 
@@ -100,17 +109,9 @@ pub fn product(
     activation: Option<Unary>,
 ) -> Result<View> {
     require_f32(a.dtype())?;
-    let ((a_batch, [rows, depth]), (b_batch, b_matrix)) =
-        (split_matrix(a.shape()), split_matrix(weights.view.shape()));
-    let mut batch = Sizes::from_elem(1, a_batch.len().max(b_batch.len()));
-    for own in [a_batch, b_batch] {
-        batch
-            .iter_mut()
-            .rev()
-            .zip(own.iter().rev())
-            .filter(|(size, _)| **size == 1)
-            .for_each(|(size, own)| *size = *own);
-    }
+    let ((a_batch, [mut rows, depth]), (b_batch, [b_height, b_width])) =
+        (split_matrix(a.dims()), split_matrix(weights.view.dims()));
+    let mut batch = common_batch(a_batch, b_batch);
     if lowering.is_lifted(a)
         && !bias.into_iter().chain([&weights.view]).any(|own| lowering.is_lifted(own))
     {
@@ -119,42 +120,49 @@ pub fn product(
                 product(lowering, &a[0], weights, bias, activation)
             });
     }
-    let result = lowering.buffer(DType::F32, &with_matrix(&batch, rows, weights.columns))?;
-
+    let result = lowering.buffer(DType::F32, &with_matrix(&batch, &rows, &weights.columns))?;
     // With one matrix on the right, the whole batch is one tall product.
     let (mut a, mut b) = (a.clone(), weights.view.clone());
-    if b_batch.iter().all(|&size| size == 1) {
-        a = lowering.reshape(&a, &[a_batch.iter().product::<usize>() * rows, depth])?;
+    if b_batch.iter().all(|size| *size == 1) {
+        rows = batch.drain(..).product::<Size>() * rows;
+        a = lowering.reshape(&a, &sizes![&rows, &depth])?;
         b = b_batch.iter().fold(b.clone(), |b, _| b.indexed(0, 0));
-        batch.clear();
     }
-    let (_, [row_stride, column_stride]) = split_matrix(a.strides());
-    let rows = a.shape()[a.rank() - 2];
-    if (rows > 1 && row_stride < 0) || (depth > 1 && column_stride != 1) {
+    let (_, [row_stride, column_stride]) = split_matrix(a.open_strides());
+    if (rows != 1 && !row_stride.is_at_least(&Size::ZERO)) || (depth != 1 && column_stride != 1) {
         a = lowering.dense(&a)?;
     }
-    let a = a.broadcast(&with_matrix(&batch, rows, depth));
-    let b = b.broadcast(&with_matrix(&batch, b_matrix[0], b_matrix[1]));
-    let walk = Walk::new(&batch, [&a.strides()[..batch.len()], &b.strides()[..batch.len()]]);
-    let gemm = Gemm {
-        a_stride: a.strides()[batch.len()].unsigned_abs(),
-        activation,
-        ..weights.gemm(rows)
+    let mut inputs = vec![
+        a.broadcast(&with_matrix(&batch, &rows, &depth)),
+        b.broadcast(&with_matrix(&batch, b_height, b_width)),
+    ];
+    if let Some(bias) = bias {
+        let flat = lowering.reshape(bias, &sizes![bias.count()])?;
+        inputs.push(lowering.dense(&flat.broadcast(&sizes![&weights.columns]))?);
+    }
+    let (isa, has_bias, layout) = (lowering.isa(), bias.is_some(), weights.layout);
+    let resize = move |shapes: &Shapes<'_>| {
+        let (a, b, result) = (shapes.input(0), shapes.input(1), shapes.output(0));
+        let ([rows, depth], [columns]) = (a.last(), result.last());
+        let a_stride = split_matrix(&a.strides).1[0].unsigned_abs();
+        let gemm =
+            Gemm { a_stride, activation, ..Weights::gemm_at(layout, &b, [rows, depth, columns]) };
+        let work = Work::Products(result.elements().saturating_mul(depth));
+        let grid = Grid::of_product([result.elements() / columns, columns], depth);
+        Ok(((gemm, matrices([&a, &b])), Needs::divided(work, grid)))
     };
-
-    let row = |lowering: &mut Lowering<'_>, bias: &View| {
-        let flat = lowering.reshape(bias, &[bias.elements()])?;
-        lowering.dense(&flat.broadcast(&[gemm.columns]))
+    let times = if batch.is_empty() {
+        String::new()
+    } else {
+        format!("{} of ", batch.iter().product::<Size>())
     };
-    let bias = bias.map(|bias| row(lowering, bias)).transpose()?;
-    let (isa, has_bias) = (lowering.isa(), bias.is_some());
-    let label = describe(&batch, &gemm, has_bias);
-    let inputs = [&a, &b].into_iter().chain(&bias);
-    let work = Work::Products(result.elements().saturating_mul(depth));
-    let grid = Grid::of_product([batch.iter().product::<usize>() * rows, gemm.columns], depth);
-    lowering.divided_step(label, work, grid, inputs, [&result], move |io| {
+    let mut label = format!("gemm {times}{rows}×{depth}×{}", weights.columns);
+    label.extend(bias.map(|_| " + bias"));
+    label.extend(activation.map(|function| format!(", {function:?}")));
+    lowering.resizable_step(label, &inputs, [&result], resize, move |(gemm, walk), io| {
         let (a, b, bias, mut c) =
             (io.input(0), io.input(1), has_bias.then(|| io.input(2)), io.block());
+        let rows = gemm.rows;
         if c.size()[0] == rows {
             gemm.run_block(isa, a, b, bias, c);
             return Ok(());
@@ -170,21 +178,31 @@ pub fn product(
     Ok(result)
 }
 
-fn describe(batch: &[usize], gemm: &Gemm, has_bias: bool) -> String {
-    let times = if batch.is_empty() {
-        String::new()
-    } else {
-        format!("{} of ", batch.iter().product::<usize>())
-    };
-    let bias = if has_bias { " + bias" } else { "" };
-    let activation = gemm.activation.map(|function| format!(", {function:?}")).unwrap_or_default();
-    format!("gemm {times}{}×{}×{}{bias}{activation}", gemm.rows, gemm.depth, gemm.columns)
+/// Where each matrix starts in operands that have the same batch axes.
+pub fn matrices<const N: usize>(operands: [&Geometry; N]) -> Walk<N> {
+    let batch = split_matrix(&operands[0].shape).0;
+    Walk::new(batch, operands.map(|operand| &operand.strides[..batch.len()]))
 }
 
-fn split_matrix<T: Copy>(axes: &[T]) -> (&[T], [T; 2]) {
-    axes.split_last_chunk().map(|(batch, matrix)| (batch, *matrix)).expect("a matrix has two axes")
+/// What two batches broadcast to.
+pub(super) fn common_batch(a: &[Size], b: &[Size]) -> SizeList {
+    let (mut long, short) = if a.len() >= b.len() { (SizeList::from(a), b) } else { (b.into(), a) };
+    for (size, other) in long.iter_mut().rev().zip(short.iter().rev()) {
+        *size = size.broadcast(other).expect("inference checked the batches");
+    }
+    long
 }
 
-fn with_matrix(batch: &[usize], height: usize, width: usize) -> Sizes {
-    batch.iter().copied().chain([height, width]).collect()
+fn split_matrix<T: Clone>(axes: &[T]) -> (&[T], [T; 2]) {
+    axes.split_last_chunk()
+        .map(|(batch, matrix)| (batch, matrix.clone()))
+        .expect("a matrix has two axes")
+}
+
+pub(super) fn with_matrix(
+    batch: &[Size],
+    height: impl Into<Size>,
+    width: impl Into<Size>,
+) -> SizeList {
+    batch.iter().cloned().chain([height.into(), width.into()]).collect()
 }

@@ -1,7 +1,7 @@
 //! Reductions over some axes.
 
-use nervure_exec::{Grid, Io};
-use nervure_graph::{Extents, Lowering, Sizes, View};
+use nervure_exec::{Io, Needs, Shapes, Size, SizeList, sizes};
+use nervure_graph::{Formula, Lowering, Sizes, View};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::{Axis, Reduction, each_line};
 use nervure_tensor::{DType, Result, with_element};
@@ -11,38 +11,38 @@ use crate::rules::unsupported;
 
 /// Lays a view out as a dense `[outer, len, inner]`, with the sorted `axes` merged in the middle.
 /// Also gives its shape with those axes cut to 1.
-pub fn lines(
-    lowering: &mut Lowering<'_>,
-    view: &View,
-    axes: &[usize],
-) -> Result<(View, Axis, Sizes)> {
-    let (shape, is_reduced) = (view.shape(), |axis: &usize| axes.contains(axis));
-    let kept =
-        (0..view.rank()).map(|axis| if is_reduced(&axis) { 1 } else { shape[axis] }).collect();
-    let (end, order) = (axes.last().map_or(0, |last| last + 1), gathered(axes, view.rank()));
-    let axis = Axis {
-        len: axes.iter().map(|&axis| shape[axis]).product(),
-        inner: shape[end..].iter().product(),
-    };
-    Ok((lowering.dense(&view.permuted(&order))?, axis, kept))
-}
-
-/// The order in which the sorted `axes` stand together, where the last of them is.
-pub(super) fn gathered(axes: &[usize], rank: usize) -> Sizes {
-    let end = axes.last().map_or(0, |last| last + 1);
+pub fn lines(lowering: &mut Lowering<'_>, view: &View, axes: &[usize]) -> Result<(View, SizeList)> {
+    let (dims, end) = (view.dims(), axes.last().map_or(0, |last| last + 1));
+    let mut kept = SizeList::from(dims);
+    axes.iter().for_each(|&axis| kept[axis] = Size::ONE);
     let before = (0..end).filter(|axis| !axes.contains(axis));
-    before.chain(axes.iter().copied()).chain(end..rank).collect()
+    let order = Sizes::from_iter(before.chain(axes.iter().copied()).chain(end..view.rank()));
+    let [outer, inner] = [&kept[..end], &kept[end..]].map(|sizes| sizes.iter().product::<Size>());
+    let source = lowering.dense(&view.permuted(&order))?;
+    Ok((lowering.reshape(&source, &sizes![outer, terms(view, axes), inner])?, kept))
 }
 
-/// As [`reduction`], for a view that may have margins along those axes.
-pub fn reduction_within(
+/// The axis of a step whose first input is such lines.
+fn axis_of(shapes: &Shapes<'_>) -> Axis {
+    let [len, inner] = shapes.input(0).last();
+    Axis { len, inner }
+}
+
+/// How many elements lie along some axes.
+pub fn terms(view: &View, axes: &[usize]) -> Size {
+    axes.iter().map(|&axis| &view.dims()[axis]).product()
+}
+
+/// A function of means, from sums of `count` terms each.
+pub fn of_means(
     lowering: &mut Lowering<'_>,
-    reduction: Reduction,
-    view: (&View, &Extents),
-    axes: &[usize],
+    sums: &View,
+    count: &Size,
+    function: &Formula,
 ) -> Result<View> {
-    let terms = super::closed_up(lowering, view, axes, super::neutral(reduction))?;
-    self::reduction(lowering, reduction, &terms, axes)
+    let (x, inputs) =
+        (Formula::input, [sums.clone(), super::number_of(lowering, count, sums.dtype())?]);
+    super::formula(lowering, &function.substitute(|_| x(0) / x(1)), &inputs, sums.dims())
 }
 
 /// Reduces the sorted `axes`, which stay with a size of 1.
@@ -58,13 +58,16 @@ pub fn reduction(
             self::reduction(lowering, reduction, &views[0], &axes)
         });
     }
-    let (source, axis, shape) = lines(lowering, view, axes)?;
+    let (source, shape) = lines(lowering, view, axes)?;
     let (result, isa) = (lowering.buffer(view.dtype(), &shape)?, lowering.isa());
-    let (label, work) = (format!("reduce {reduction:?} of {}", axis.len), 4 * source.elements());
+    let label = format!("reduce {reduction:?} of {}", source.dims()[1]);
     let plain: fn(Reduction, Axis, &[u8], &mut [u8]) = match view.dtype() {
         DType::F32 => {
-            let grid = Grid::of_rows([result.elements() / axis.inner.max(1), axis.inner], work);
-            lowering.divided_step(label, work, grid, [&source], [&result], move |io| {
+            let resize = |shapes: &Shapes<'_>| {
+                let axis = axis_of(shapes);
+                Ok((axis, Needs::of_rows(shapes, axis.inner, 4 * shapes.input(0).elements())))
+            };
+            lowering.resizable_step(label, [&source], [&result], resize, move |&axis, io| {
                 let (block, len) = (io.block(), axis.len * axis.inner);
                 let source = &io.input(0)[block.rows().start * len..block.rows().end * len];
                 reduction.run(isa, axis, source, block.into_slice());
@@ -81,21 +84,22 @@ pub fn reduction(
             with_element!(dtype, T in integers => plain::<T>, else return Err(unsupported(dtype)))
         }
     };
-    lowering.step(label, 8 * work, [&source], [&result], move |io| {
+    lowering.resizable_step(label, [&source], [&result], by_lines, move |&axis, io| {
         plain(reduction, axis, io.input(0), io.output(0));
         Ok(())
     });
     Ok(result)
 }
 
+/// Resizes a plain loop over [`lines`].
+pub fn by_lines(shapes: &Shapes<'_>) -> Result<(Axis, Needs)> {
+    Ok((axis_of(shapes), Needs::whole(32 * shapes.input(0).elements())))
+}
+
 /// The exact mean of integers over the sorted `axes`, rounded toward zero. That of none is 0.
-pub fn integer_mean(
-    lowering: &mut Lowering<'_>,
-    (view, extents): (&View, &Extents),
-    axes: &[usize],
-) -> Result<View> {
+pub fn integer_mean(lowering: &mut Lowering<'_>, view: &View, axes: &[usize]) -> Result<View> {
     fn means<T: Number + Into<i128> + TryFrom<i128>>(axis: Axis, io: &Io<'_>) {
-        let count = i128::from(io.input::<i64>(1)[0].max(1));
+        let count = axis.len.max(1) as i128;
         each_line(axis, io.input::<T>(0), io.output(0), |line| {
             // A mean lies among its terms, so it fits.
             T::try_from(line.map(T::into).sum::<i128>() / count).unwrap_or(T::ZERO)
@@ -104,11 +108,10 @@ pub fn integer_mean(
     let dtype = view.dtype();
     let means: fn(Axis, &Io<'_>) =
         with_element!(dtype, T in integers => means::<T>, else return Err(unsupported(dtype)));
-    let count = super::count(lowering, (view, extents), axes, 1, DType::I64)?;
-    let terms = super::closed_up(lowering, (view, extents), axes, 0.0)?;
-    let (source, axis, shape) = lines(lowering, &terms, axes)?;
-    let (result, label) = (lowering.buffer(dtype, &shape)?, format!("mean of {}", axis.len));
-    lowering.step(label, 32 * source.elements(), [&source, &count], [&result], move |io| {
+    let (source, shape) = lines(lowering, view, axes)?;
+    let (result, label) =
+        (lowering.buffer(dtype, &shape)?, format!("mean of {}", source.dims()[1]));
+    lowering.resizable_step(label, [&source], [&result], by_lines, move |&axis, io| {
         means(axis, io);
         Ok(())
     });
@@ -116,7 +119,7 @@ pub fn integer_mean(
 }
 
 /// Reduces a type that has no vector kernel.
-pub fn plain<T: Number>(reduction: Reduction, axis: Axis, source: &[u8], target: &mut [u8]) {
+fn plain<T: Number>(reduction: Reduction, axis: Axis, source: &[u8], target: &mut [u8]) {
     let (op, identity) = match reduction {
         Reduction::Sum => (Binary::Add, T::ZERO),
         Reduction::Product => (Binary::Mul, T::ONE),

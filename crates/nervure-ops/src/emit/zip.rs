@@ -1,7 +1,8 @@
 //! Element-wise steps for the types that have no vector kernel.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use nervure_graph::{Formula, Lowering, View};
+use nervure_exec::{Needs, Shapes, Size};
+use nervure_graph::{AsSizes, Formula, Lowering, View, Work};
 use nervure_kernels::chain;
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::zip::Zip;
@@ -18,7 +19,7 @@ pub fn zip<T: Pod, O: Pod, const N: usize>(
     lowering: &mut Lowering<'_>,
     label: String,
     inputs: [&View; N],
-    result: (DType, &[usize]),
+    result: (DType, impl AsSizes),
     function: impl Fn([T; N]) -> Result<O> + Send + Sync + 'static,
 ) -> Result<View> {
     zip_blocks(
@@ -44,27 +45,39 @@ pub fn zip_blocks<const N: usize>(
     lowering: &mut Lowering<'_>,
     label: String,
     inputs: [&View; N],
-    (dtype, shape): (DType, &[usize]),
+    (dtype, shape): (DType, impl AsSizes),
     body: Body<N>,
 ) -> Result<View> {
-    let result = lowering.buffer(dtype, shape)?;
-    let inputs = inputs.map(|input| input.broadcast(shape));
-    let zip = Zip::new(shape, inputs.each_ref().map(|view| (view.dtype().size(), view.strides())));
-    let scratch = lowering.buffer(DType::U64, &[zip.scratch_len()])?;
-    lowering.step(
-        label,
-        ELEMENT_WORK * result.elements(),
-        &inputs,
-        [&result, &scratch],
-        move |io| {
-            zip.run(
-                std::array::from_fn(|position| io.input(position)),
-                io.output(0),
-                io.output(1),
-                &*body,
-            )
-        },
-    );
+    zip_step(lowering, label, inputs, (dtype, &shape.to_sizes()), body)
+}
+
+fn zip_step<const N: usize>(
+    lowering: &mut Lowering<'_>,
+    label: String,
+    inputs: [&View; N],
+    (dtype, shape): (DType, &[Size]),
+    body: Body<N>,
+) -> Result<View> {
+    let (result, scratch) = (lowering.buffer(dtype, shape)?, lowering.scratch());
+    let (inputs, sizes) =
+        (inputs.map(|input| input.broadcast(shape)), inputs.map(|input| input.dtype().size()));
+    let resize = move |shapes: &Shapes<'_>| {
+        let inputs: [_; N] = std::array::from_fn(|position| shapes.input(position));
+        let zip = Zip::<N>::new(
+            &shapes.output(0).shape,
+            std::array::from_fn(|i| (sizes[i], &inputs[i].strides[..])),
+        );
+        let scratch = if shapes.is_open() { zip.most_scratch_len() } else { zip.scratch_len() };
+        Ok((zip, Needs::whole(Work::PerElement(ELEMENT_WORK)).with_scratch::<u64>(scratch)))
+    };
+    lowering.resizable_step(label, &inputs, [&result, &scratch], resize, move |zip, io| {
+        zip.run(
+            std::array::from_fn(|position| io.input(position)),
+            io.output(0),
+            io.output(1),
+            &*body,
+        )
+    });
     Ok(result)
 }
 
@@ -73,7 +86,7 @@ pub fn scalar_arithmetic(
     lowering: &mut Lowering<'_>,
     op: Binary,
     inputs: [&View; 2],
-    shape: &[usize],
+    shape: &(impl AsSizes + ?Sized),
 ) -> Result<View> {
     let dtype = inputs[0].dtype();
     let combine = with_number!(dtype, T => combine::<T> as fn(Binary, [&[u8]; 2], &mut [u8]) -> _);
@@ -101,7 +114,7 @@ pub(super) fn stepwise(
     lowering: &mut Lowering<'_>,
     formula: &Formula,
     inputs: &[View],
-    shape: &[usize],
+    shape: &[Size],
 ) -> Result<View> {
     let (dtype, mut values) = (inputs[0].dtype(), Vec::<View>::new());
     ensure!(
@@ -119,7 +132,7 @@ super::filled(lowering, dtype, value, &[])?
 }
 chain::Node::Unary(op, x) => {
 let (x, label) = (&values[x], format!("{dtype} {op:?}"));
-with_number!(dtype, T => zip(lowering, label, [x], (dtype, x.shape()), move |[x]| Ok(T::map(op, x))))?
+with_number!(dtype, T => zip(lowering, label, [x], (dtype, x.dims()), move |[x]| Ok(T::map(op, x))))?
 }
 chain::Node::Binary(op, a, b) => scalar_arithmetic(lowering, op, [&values[a], &values[b]], shape)?,
 });
@@ -131,7 +144,7 @@ chain::Node::Binary(op, a, b) => scalar_arithmetic(lowering, op, [&values[a], &v
 pub fn select(
     lowering: &mut Lowering<'_>,
     [condition, a, b]: [&View; 3],
-    shape: &[usize],
+    shape: &(impl AsSizes + ?Sized),
 ) -> Result<View> {
     fn choose<T: Pod>([conditions, a, b]: [&[u8]; 3], target: &mut [u8]) -> Result<()> {
         let choices = conditions.iter().zip(cast_slice::<_, T>(a).iter().zip(cast_slice(b)));

@@ -2,7 +2,8 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{Attributes, Fill, Lowering, Margin, Node, Operator, Role, RowAxis, Types};
+use nervure_exec::{Needs, Shapes};
+use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, Types, Work};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::Axis;
 use nervure_tensor::{DType, Result};
@@ -73,12 +74,6 @@ impl Operator for Cumulative {
         (Self::axis(node).ok()?? != rows.axis).then_some(rows)
     }
 
-    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        let neutral = Some(if self.op == Binary::Add { 0.0 } else { 1.0 }).filter(|_| self.reverse);
-        (Self::axis(node).ok()?? == axis)
-            .then(|| Margin { fill: neutral.map(Fill::Number), ..Margin::unfilled(axis) })
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -86,15 +81,15 @@ impl Operator for Cumulative {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axis, operator) =
             (lowering.input(0)?, rules::settled(Self::axis(&lowering.node())?)?, *self);
-        let (source, axis, _) = emit::lines(lowering, &input, &[axis])?;
-        let result = lowering.buffer(input.dtype(), input.shape())?;
+        let (source, _) = emit::lines(lowering, &input, &[axis])?;
+        let result = lowering.buffer(input.dtype(), input.dims())?;
         let run = with_number!(input.dtype(), T => Self::run::<T> as fn(_, _, &[u8], &mut [u8]));
-        lowering.step(
+        lowering.resizable_step(
             format!("running {:?}", self.op),
-            16 * result.elements(),
             [&source],
             [&result],
-            move |io| {
+            emit::by_lines,
+            move |&axis, io| {
                 run(operator, axis, io.input(0), io.output(0));
                 Ok(())
             },
@@ -141,21 +136,18 @@ impl Operator for LogCumSumExp {
         (self.resolve(node).ok()? != rows.axis).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        Some(Margin::unfilled(axis))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, wide) = (lowering.node(), emit::input_as(lowering, 0, DType::F64)?);
-        let (source, Axis { len, inner }, _) =
-            emit::lines(lowering, &wide, &[self.resolve(&node)?])?;
-        let totals = lowering.buffer(DType::F64, wide.shape())?;
-        lowering.step(
+        let (source, _) = emit::lines(lowering, &wide, &[self.resolve(&node)?])?;
+        let totals = lowering.buffer(DType::F64, wide.dims())?;
+        let resize =
+            |shapes: &Shapes<'_>| Ok((shapes.input(0).last(), Needs::whole(Work::PerElement(512))));
+        lowering.resizable_step(
             "running log-sum-exp",
-            512 * totals.elements(),
             [&source],
             [&totals],
-            move |io| {
+            resize,
+            |&[len, inner], io| {
                 let totals = io.output(0);
                 totals.copy_from_slice(io.input(0));
                 for block in totals.chunks_mut(len * inner) {

@@ -1,8 +1,9 @@
 //! Matrices that are defined by their diagonals.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Size, sizes};
 use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Operator, Role, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
@@ -12,7 +13,7 @@ use crate::{emit, rules};
 /// The main diagonal is 0, and those above it are positive.
 fn mask(
     lowering: &mut Lowering<'_>,
-    [height, width]: [usize; 2],
+    [height, width]: &[Size; 2],
     k: &View,
     test: impl Fn(i64, i64) -> bool + Send + Sync + 'static,
 ) -> Result<View> {
@@ -22,7 +23,7 @@ fn mask(
         lowering,
         "diagonals".into(),
         inputs,
-        (DType::Bool, &[height, width]),
+        (DType::Bool, sizes![height, width]),
         move |[row, column, k]: [i64; 3]| Ok(u8::from(test(column - row, k))),
     )
 }
@@ -48,8 +49,13 @@ impl Operator for Trilu {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         ensure!(input.rank() >= 2, InvalidModel, "{input} holds no matrix");
-        if node.has_input(1) {
-            rules::integer(node, 1)?;
+        if let Some(k) = node.optional(1) {
+            let is_single = k.rank() <= 1 && k.elements().is_none_or(|len| len == 1);
+            ensure!(
+                is_single && k.dtype.is_integer(),
+                InvalidModel,
+                "input 1 must be one integer, not {k}"
+            );
         }
         Ok(input.clone().into())
     }
@@ -64,21 +70,17 @@ impl Operator for Trilu {
         (position == 0 && rows.axis + 2 < node.optional(0)?.rank()).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (position == 0).then(|| Margin::unfilled(axis))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, upper) = (lowering.input(0)?, self.upper);
         let k = match lowering.optional(1)? {
             Some(k) => emit::cast(lowering, &k, DType::I64)?,
             None => emit::filled(lowering, DType::I64, 0.0, &[])?,
         };
-        let matrix = *input.shape().last_chunk().expect("inference checked the rank");
+        let matrix = input.dims().last_chunk().expect("inference checked the rank");
         let kept =
             mask(lowering, matrix, &k, move |own, k| if upper { own >= k } else { own <= k })?;
         let zero = emit::filled(lowering, input.dtype(), 0.0, &[])?;
-        let result = emit::select(lowering, [&kept, &input, &zero], input.shape())?;
+        let result = emit::select(lowering, [&kept, &input, &zero], input.dims())?;
         lowering.set_output(0, result)
     }
 }
@@ -116,14 +118,10 @@ impl Operator for EyeLike {
         Ok(self.result(node)?.into())
     }
 
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        Some(Margin::unfilled(axis))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (shape, k) =
-            (lowering.output_shape(0)?, lowering.constant(Tensor::scalar(self.diagonal))?);
-        let ones = mask(lowering, [shape[0], shape[1]], &k, |own, k| own == k)?;
+            (lowering.output_dims(0)?, lowering.constant(Tensor::scalar(self.diagonal))?);
+        let ones = mask(lowering, &[shape[0].clone(), shape[1].clone()], &k, |own, k| own == k)?;
         let result = emit::cast(lowering, &ones, self.result(&lowering.node())?.dtype)?;
         lowering.set_output(0, result)
     }

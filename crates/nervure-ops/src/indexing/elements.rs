@@ -1,12 +1,14 @@
 //! Gathering and scattering single elements along one axis.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
+    Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work,
 };
 use nervure_tensor::{DType, Result, Shape, ensure};
 
 use super::places::{self, Merge};
+use crate::rules::PerAxis;
 use crate::{emit, rules};
 
 /// For each index, takes the element of its first input that lies there along an axis, and where
@@ -42,7 +44,8 @@ fn checked_axis(node: &Node<'_>, axis: i64) -> Result<usize> {
     let (data, indices) = (node.input(0)?, rules::indices(node, 1)?);
     let axis = rules::axis(axis, data.rank())?;
     let fits = |(own, (size, count)): (usize, (&Dim, &Dim))| {
-        own == axis || size.known().zip(count.known()).is_none_or(|(size, count)| count <= size)
+        own == axis
+            || size.size().zip(count.size()).is_none_or(|(size, count)| size.must_reach(count))
     };
     let fits =
         data.rank() == indices.rank() && data.dims.iter().zip(&indices.dims).enumerate().all(fits);
@@ -57,20 +60,38 @@ fn rows_pair_up(node: &Node<'_>, axis: usize, rows: RowAxis) -> bool {
     rows.axis != axis && size(0) == size(1) && size(0) != Some(&Dim::Unknown)
 }
 
-/// Where each index points in dense data of `shape`.
+/// Where each index points in dense data of `shape`, and the elements of the entry that lies there. Graph
+/// networks repeat each index along a whole row, which is then one entry.
 fn places_along(
     lowering: &mut Lowering<'_>,
-    shape: &[usize],
+    shape: &[Size],
     indices: &View,
     axis: usize,
-) -> Result<View> {
-    let indices = emit::dense_as(lowering, indices, DType::I64)?;
-    let result = lowering.buffer(DType::I64, indices.shape())?;
-    let (sizes, counts) = (Sizes::from(shape), Sizes::from(indices.shape()));
-    lowering.step("locate", 16 * result.elements(), [&indices], [&result], move |io| {
-        locate([&sizes, &counts], axis, io.input(0), io.output(0))
-    });
-    Ok(result)
+) -> Result<(View, Size)> {
+    let is_repeated = |&own: &usize| {
+        let len = &indices.dims()[own];
+        indices.open_strides()[own] == 0
+            && *len == shape[own]
+            && len.known().is_some_and(|len| len > 0)
+    };
+    let repeated = (axis + 1..shape.len()).rev().take_while(is_repeated);
+    let indices = repeated.fold(indices.clone(), |indices, own| indices.at(own, 0));
+    let (shape, entry) = shape.split_at(indices.rank());
+    let indices = emit::dense_as(lowering, &indices, DType::I64)?;
+    let result = lowering.buffer(DType::I64, indices.dims())?;
+    let resize = |shapes: &Shapes<'_>, _| {
+        let sizes = PerAxis::from_iter(shapes.sizes().map(|size| size as usize));
+        Ok(((sizes, shapes.input(0).shape), Needs::whole(Work::PerElement(16))))
+    };
+    lowering.open_step(
+        "locate",
+        [&indices],
+        [&result],
+        shape,
+        resize,
+        move |(sizes, counts), io| locate([sizes, counts], axis, io.input(0), io.output(0)),
+    );
+    Ok((result, entry.iter().product()))
 }
 
 /// What [`places_along`] does, from the shapes of the data and of the indices.
@@ -98,20 +119,6 @@ fn locate(
     Ok(())
 }
 
-/// As [`locate`], for shapes and an axis that no inference has checked.
-fn check_and_locate(
-    [sizes, counts]: [&[usize]; 2],
-    axis: i64,
-    indices: &[i64],
-    places: &mut [i64],
-) -> Result<usize> {
-    let axis = rules::axis(axis, sizes.len())?;
-    let fits = sizes.len() == counts.len()
-        && (0..sizes.len()).all(|own| own == axis || counts[own] <= sizes[own]);
-    ensure!(fits, InvalidInput, "indices {counts:?} don't fit {sizes:?}");
-    locate([sizes, counts], axis, indices, places).map(|()| indices.len())
-}
-
 /// What [`GatherElements`] gives.
 pub fn gather_along(
     lowering: &mut Lowering<'_>,
@@ -119,8 +126,8 @@ pub fn gather_along(
     indices: &View,
     axis: usize,
 ) -> Result<View> {
-    let places = places_along(lowering, data.shape(), indices, axis)?;
-    places::gather(lowering, data, 1, &places, indices.shape())
+    let (places, entry) = places_along(lowering, data.dims(), indices, axis)?;
+    places::gather(lowering, data, &entry, &places, indices.dims())
 }
 
 impl Operator for GatherElements {
@@ -144,22 +151,9 @@ impl Operator for GatherElements {
         (rows_pair_up(node, axis, rows) || (position == 1 && rows.axis == axis)).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let axis = self.axis;
-        Some(Box::new(move |operands, results, scratch| {
-            let (data, given) = (operands.tensor(0)?, operands.tensor(1)?);
-            let (indices, places) = places::room_to_locate(operands, results, scratch, 1)?;
-            let count = check_and_locate([data.shape(), given.shape()], axis, indices, places)?;
-            places::gather_now(data, 1, &places[..count], given.shape(), results)
-        }))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (data, indices, axis) = (
-            lowering.input(0)?,
-            emit::indices(lowering, 1)?,
-            checked_axis(&lowering.node(), self.axis)?,
-        );
+        let (data, indices, axis) =
+            (lowering.input(0)?, lowering.input(1)?, checked_axis(&lowering.node(), self.axis)?);
         let result = gather_along(lowering, &data, &indices, axis)?;
         lowering.set_output(0, result)
     }
@@ -187,24 +181,11 @@ impl Operator for ScatterElements {
         self.merge != Merge::Replace
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let axis = self.axis;
-        Some(places::scatterer(self.merge, move |[data, counts, updates], indices, places| {
-            ensure!(
-                counts == updates,
-                InvalidInput,
-                "updates {updates:?} don't fit indices {counts:?}"
-            );
-            check_and_locate([data, counts], axis, indices, places)
-        }))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (data, indices, updates) =
-            (lowering.input(0)?, emit::indices(lowering, 1)?, lowering.input(2)?);
-        let places = places_along(
+        let (data, indices, updates) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
+        let (places, _) = places_along(
             lowering,
-            data.shape(),
+            data.dims(),
             &indices,
             checked_axis(&lowering.node(), self.axis)?,
         )?;

@@ -1,10 +1,11 @@
 //! Reading and writing a flat table of equal entries.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{Attributes, Evaluator, Extents, Lowering, Operands, Results, View};
+use nervure_exec::{Needs, Shapes, Size, sizes};
+use nervure_graph::{Attributes, Lowering, View, Work};
 use nervure_kernels::copy;
 use nervure_kernels::pointwise::Binary;
-use nervure_tensor::{DType, Error, Result, Tensor, TensorView, bail, ensure, error};
+use nervure_tensor::{DType, Error, Result, bail, ensure, error};
 
 use crate::emit;
 use crate::emit::Number;
@@ -28,46 +29,44 @@ pub fn resolve(index: i64, entries: usize) -> Result<usize> {
 pub fn gather(
     lowering: &mut Lowering<'_>,
     table: &View,
-    entry: usize,
+    entry: &Size,
     places: &View,
-    shape: &[usize],
+    shape: &[Size],
 ) -> Result<View> {
     let (table, result) = (lowering.dense(table)?, lowering.buffer(table.dtype(), shape)?);
-    let (entries, bytes) = (table.elements() / entry.max(1), entry * table.dtype().size());
-    lowering.step("gather", 4 * result.elements(), [&table, places], [&result], move |io| {
-        copy::gather::<i64>(io.input(0), entries, bytes, io.input(1), io.output(0))
-            .map_err(|index| out_of_range(index, entries))
-    });
+    let size = table.dtype().size();
+    let resize = move |shapes: &Shapes<'_>, _| {
+        let entry = shapes.size(0) as usize;
+        Ok(([shapes.input(0).elements() / entry, entry * size], Needs::whole(Work::PerElement(4))))
+    };
+    lowering.open_step(
+        "gather",
+        [&table, places],
+        [&result],
+        std::slice::from_ref(entry),
+        resize,
+        |&[entries, bytes], io| {
+            copy::gather::<i64>(io.input(0), entries, bytes, io.input(1), io.output(0))
+                .map_err(|index| out_of_range(index, entries))
+        },
+    );
     Ok(result)
 }
 
 /// Replaces each index by that entry of a table's first axis. No index may be negative.
-/// The indices come with the position of the input whose margins they have, if any.
-pub fn look_up(
-    lowering: &mut Lowering<'_>,
-    (table, extents): (&View, &Extents),
-    (indices, like): (&View, Option<usize>),
-) -> Result<View> {
-    let mut are_real = lowering.constant(Tensor::scalar(1i64))?;
-    if let Some(position) = like {
-        are_real =
-            emit::with_margins(lowering, (&are_real.broadcast(indices.shape()), position), 0.0)?;
-    }
-    let entries = emit::count(lowering, (table, extents), &[0], 1, DType::I64)?;
-    let indices = emit::cast(lowering, indices, DType::I64)?;
-    let places = emit::zip(
-        lowering,
-        "check indices".into(),
-        [&indices, &entries, &are_real],
-        (DType::I64, indices.shape()),
-        |[index, entries, is_real]: [i64; 3]| match (0..entries).contains(&index) {
-            _ if is_real == 0 => Ok(0),
-            true => Ok(index),
-            false => Err(out_of_range(index, entries as usize)),
-        },
-    )?;
-    let entry = &table.shape()[1..];
-    gather(lowering, table, entry.iter().product(), &places, &[indices.shape(), entry].concat())
+pub fn look_up(lowering: &mut Lowering<'_>, table: &View, indices: &View) -> Result<View> {
+    let (entries, entry) = table.dims().split_first().expect("a table has an axis");
+    let inputs = [
+        &emit::cast(lowering, indices, DType::I64)?,
+        &emit::number_of(lowering, entries, DType::I64)?,
+    ];
+    let check = |[index, entries]: [i64; 2]| match (0..entries).contains(&index) {
+        true => Ok(index),
+        false => Err(out_of_range(index, entries as usize)),
+    };
+    let places =
+        emit::zip(lowering, "check indices".into(), inputs, (DType::I64, indices.dims()), check)?;
+    gather(lowering, table, &entry.iter().product(), &places, &[indices.dims(), entry].concat())
 }
 
 /// How a scatter's update meets what is there.
@@ -95,7 +94,7 @@ impl Merge {
 
 /// Applies updates one at a time.
 #[derive(Clone, Copy)]
-pub enum Writer {
+enum Writer {
     Replace,
     By(Combine, Binary),
     Mean(Average),
@@ -105,7 +104,7 @@ type Combine = fn(Binary, &[u8], &mut [u8]);
 type Average = fn(&[u8], &[i64], &mut [u8]);
 
 impl Writer {
-    pub fn new(merge: Merge, dtype: DType) -> Result<Self> {
+    fn new(merge: Merge, dtype: DType) -> Result<Self> {
         Ok(match (dtype, merge) {
             (_, Merge::Replace) => Self::Replace,
             (DType::Bool, Merge::By(Binary::Add)) => Self::By(combine::<u8>, Binary::Max),
@@ -116,7 +115,7 @@ impl Writer {
     }
 
     /// What [`scatter`] does. A mean needs `order` to be at least as long as `places`.
-    pub fn run(
+    fn run(
         self,
         [table, updates]: [&[u8]; 2],
         places: &[i64],
@@ -146,60 +145,6 @@ impl Writer {
     }
 }
 
-/// The evaluator of an operator that scatters its third input into its first. From the shapes of
-/// its three inputs and the indices, `locate` writes the places, and says how many there are.
-pub fn scatterer(
-    merge: Merge,
-    locate: impl Fn([&[usize]; 3], &[i64], &mut [i64]) -> Result<usize> + Send + Sync + 'static,
-) -> Evaluator {
-    Box::new(move |operands, results, scratch| {
-        let (table, given, updates) =
-            (operands.tensor(0)?, operands.tensor(1)?, operands.tensor(2)?);
-        let (dtype, other) = (table.dtype(), updates.dtype());
-        ensure!(dtype == other, InvalidInput, "it mixes {dtype} and {other}");
-        let (indices, places) =
-            room_to_locate(operands, results, scratch, 1 + usize::from(merge == Merge::Mean))?;
-        let count = locate([table.shape(), given.shape(), updates.shape()], indices, places)?;
-        let target = results.shaped(0, dtype, table.shape())?;
-        let (places, order) = places.split_at_mut(count);
-        let (writer, parts) = (Writer::new(merge, dtype)?, [table.as_bytes(), updates.as_bytes()]);
-        writer.run(parts, places, order, target);
-        Ok(())
-    })
-}
-
-/// The second input as `i64`s, and room for so many `lists` of a place for each index or tuple.
-pub fn room_to_locate<'a>(
-    operands: &Operands<'_>,
-    results: &Results<'_>,
-    scratch: &'a mut Vec<usize>,
-    lists: usize,
-) -> Result<(&'a [i64], &'a mut [i64])> {
-    let given = operands.list(1)?;
-    // Tuples may be empty.
-    let tuples = operands.tensor(1)?.shape().iter().rev().skip(1).product::<usize>();
-    let room = results.borrow(scratch, given.len() + lists * given.len().max(tuples))?;
-    let (indices, places) = room.split_at_mut(given.len());
-    indices.iter_mut().zip(given).for_each(|(own, index)| *own = index);
-    Ok((indices, places))
-}
-
-/// Makes the first output what [`gather`] gives.
-pub fn gather_now(
-    table: TensorView<'_>,
-    entry: usize,
-    places: &[i64],
-    shape: &[usize],
-    results: &mut Results<'_>,
-) -> Result<()> {
-    let (bytes, target) = (entry * table.dtype().size(), results.shaped(0, table.dtype(), shape)?);
-    if !target.is_empty() {
-        copy::gather(table.as_bytes(), table.as_bytes().len() / bytes, bytes, places, target)
-            .expect("the places were checked");
-    }
-    Ok(())
-}
-
 /// Copies a table, then applies each of `updates` in order to the entry at its checked place.
 pub fn scatter(
     lowering: &mut Lowering<'_>,
@@ -208,23 +153,31 @@ pub fn scatter(
     updates: &View,
     merge: Merge,
 ) -> Result<View> {
-    let (writer, count) = (Writer::new(merge, table.dtype())?, places.elements());
+    let (writer, count) = (Writer::new(merge, table.dtype())?, places.count());
     // With nothing to write, no step would check the indices.
     ensure!(
-        table.elements() > 0 || updates.elements() == 0,
+        !table.is_empty() || updates.elements() == 0,
         InvalidInput,
         "every index is out of range for 0 entries"
     );
     let (table, updates) = (lowering.dense(table)?, lowering.dense(updates)?);
     let outputs = [
-        lowering.buffer(table.dtype(), table.shape())?,
-        lowering.buffer(DType::I64, &[if merge == Merge::Mean { count } else { 0 }])?,
+        lowering.buffer(table.dtype(), table.dims())?,
+        lowering.buffer(DType::I64, &sizes![count * usize::from(merge == Merge::Mean)])?,
     ];
-    let work = 4 * table.elements() + 16 * updates.elements();
-    lowering.step("scatter", work, [&table, places, &updates], &outputs, move |io| {
-        writer.run([io.input(0), io.input(2)], io.input(1), io.output(1), io.output(0));
-        Ok(())
-    });
+    let resize = |shapes: &Shapes<'_>| {
+        Ok(((), Needs::whole(4 * shapes.input(0).elements() + 16 * shapes.input(2).elements())))
+    };
+    lowering.resizable_step(
+        "scatter",
+        [&table, places, &updates],
+        &outputs,
+        resize,
+        move |(), io| {
+            writer.run([io.input(0), io.input(2)], io.input(1), io.output(1), io.output(0));
+            Ok(())
+        },
+    );
     let [result, _] = outputs;
     Ok(result)
 }
@@ -239,7 +192,10 @@ fn average<T: Number>(updates: &[u8], numbers: &[i64], entry: &mut [u8]) {
 }
 
 fn combine<T: Number>(op: Binary, update: &[u8], entry: &mut [u8]) {
-    for (own, &update) in cast_slice_mut::<_, T>(entry).iter_mut().zip(cast_slice(update)) {
-        *own = T::combine(op, *own, update);
+    let pairs = cast_slice_mut::<_, T>(entry).iter_mut().zip(cast_slice(update));
+    match op {
+        // With the operation known, the loop is vectorised.
+        Binary::Add => pairs.for_each(|(own, &new)| *own = T::combine(Binary::Add, *own, new)),
+        _ => pairs.for_each(|(own, &new)| *own = T::combine(op, *own, new)),
     }
 }

@@ -1,11 +1,10 @@
 //! Evenly spaced numbers.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Int, Lowering, Node, Operands, Operator, Results, Role, TensorType,
-    Types,
-};
-use nervure_tensor::{DType, Result, bail, ensure, with_element};
+use nervure_exec::{Size, sizes};
+use nervure_graph::{Attributes, Dim, Int, Lowering, Node, Operator, Role, TensorType, Types};
+use nervure_kernels::pointwise::Binary;
+use nervure_tensor::{DType, Result, bail, ensure};
 
 use crate::{emit, rules};
 
@@ -27,6 +26,15 @@ impl Range {
             DType::F32 | DType::F64 => Ok(Self),
             other => bail!(Unsupported, "with `stash_type` = {other}"),
         }
+    }
+
+    /// The start, the step and the count, if whole numbers give them and one is open.
+    fn open(node: &Node<'_>) -> Option<(Size, i64, Size)> {
+        let [start, end, step] = [0, 1, 2].map(|position| node.values(position)?.first()?.size());
+        let (start, end, step) = (start?, end?, step?.known().filter(|&step| step != 0)?);
+        let len =
+            ((&end - &start) * step.signum()).at_least(0).over_rounding_up(step.checked_abs()?);
+        start.known().and(end.known()).is_none().then_some((start, step, len))
     }
 
     /// The terms and how many there are, if the inputs are known.
@@ -75,69 +83,46 @@ impl Operator for Range {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let counts_up = node.ints(0) == Some(vec![0]) && node.ints(2) == Some(vec![1]);
-        let len = match (Self::resolve(node)?, node.values(1).as_deref()) {
-            (Some((_, len)), _) => len.into(),
-            (None, Some([Int::Size(size)])) if counts_up => size.clone(),
-            _ => Dim::Unknown,
+        rules::same_dtype(node.inputs())?;
+        let len = match Self::open(node) {
+            Some((.., len)) => len.into(),
+            None => Self::resolve(node)?.map_or(Dim::Unknown, |(_, len)| len.into()),
         };
         Ok(TensorType::new(node.input(0)?.dtype, [len]).into())
     }
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        Self::open(node).is_none().then_some(())?;
         let (Terms::Whole(terms), len) = Self::resolve(node).ok()?? else { return None };
         Some((0..len).map(|i| Int::Known(term(terms, i))).collect())
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        Some(Box::new(|operands, results, _| range(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (terms, len) = rules::settled(Self::resolve(&lowering.node())?)?;
-        let wide = match terms {
-            Terms::Whole(terms) => {
-                emit::generated(lowering, "range", (DType::I64, &[len]), move |i| term(terms, i))
+        let wide = if let Some((start, step, len)) = Self::open(&lowering.node()) {
+            let (shape, first) = (sizes![len], start.known().unwrap_or(0));
+            let terms = emit::generated(lowering, "range", (DType::I64, &shape), move |i| {
+                term([first, step], i)
+            })?;
+            match start.known() {
+                Some(_) => terms,
+                None => {
+                    let start = emit::number_of(lowering, &start, DType::I64)?;
+                    emit::scalar_arithmetic(lowering, Binary::Add, [&terms, &start], &shape)?
+                }
             }
-            Terms::Real([start, step]) => {
-                emit::generated(lowering, "range", (DType::F64, &[len]), move |i| {
-                    start + i as f64 * step
-                })
-            }
-        }?;
+        } else {
+            match rules::settled(Self::resolve(&lowering.node())?)? {
+                (Terms::Whole(terms), len) => {
+                    emit::generated(lowering, "range", (DType::I64, [len]), move |i| term(terms, i))
+                }
+                (Terms::Real([start, step]), len) => {
+                    emit::generated(lowering, "range", (DType::F64, [len]), move |i| {
+                        start + i as f64 * step
+                    })
+                }
+            }?
+        };
         let result = emit::cast(lowering, &wide, lowering.node().input(0)?.dtype)?;
         lowering.set_output(0, result)
     }
-}
-
-fn range(operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-    let dtype = operands.tensor(0)?.dtype();
-    macro_rules! limits {
-        ($T:ty) => {
-            match [0, 1, 2].map(|position| operands.tensor(position)?.as_slice::<$T>()) {
-                [Ok(&[start]), Ok(&[limit]), Ok(&[delta])] if delta != <$T>::default() => {
-                    (start, limit, delta)
-                }
-                _ => bail!(
-                    InvalidInput,
-                    "it needs three scalars of one type, and a step that isn't 0"
-                ),
-            }
-        };
-    }
-    with_element!(dtype, T in [I16: i16, I32: i32, I64: i64] => {
-        let (start, limit, delta) = limits!(T);
-        let reach = (i128::from(limit) - i128::from(start)) * i128::from(delta.signum());
-        let len = reach.max(0).cast_unsigned().div_ceil(delta.unsigned_abs().into());
-        let target = results.shaped(0, dtype, &[len.try_into().unwrap_or(usize::MAX)])?;
-        let values = std::iter::successors(Some(start), |value| Some(value.wrapping_add(delta)));
-        bytemuck::cast_slice_mut(target).iter_mut().zip(values).for_each(|(own, value)| *own = value);
-    }, else with_element!(dtype, T in [F32: f32, F64: f64] => {
-        let [start, limit, delta] = <[T; 3]>::from(limits!(T)).map(f64::from);
-        let len = libm::ceil((limit - start) / delta);
-        ensure!(!len.is_nan(), InvalidInput, "its limits give no length");
-        let target = bytemuck::cast_slice_mut::<_, T>(results.shaped(0, dtype, &[len as usize])?);
-        target.iter_mut().enumerate().for_each(|(position, own)| *own = (start + position as f64 * delta) as T);
-    }, else return Err(rules::unsupported(dtype))));
-    Ok(())
 }

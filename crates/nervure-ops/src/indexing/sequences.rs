@@ -1,13 +1,11 @@
 //! Moving the steps of each sequence in a batch by an amount of its own.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Margin, Node, Operands, Operator, Results, RowAxis,
-    Sizes, TensorType, Types,
-};
+use nervure_exec::{Needs, Shapes};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
 use nervure_tensor::{DType, Result, bail, ensure};
 
-use super::places::{self, Writer};
+use super::places;
 use crate::{emit, rules};
 
 /// Reverses the leading steps of each sequence, as many as its second input lists for it.
@@ -51,28 +49,21 @@ impl Operator for ReverseSequence {
         if position == 0 { (rows.axis != 1 - axis).then_some(rows) } else { Some(rows.at(axis)) }
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let lengths = Margin::filled(0.0, Some(self.batch_axis()));
-        Some(if position == 0 { Margin::unfilled(axis) } else { lengths })
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let data = lowering.input(0)?.swapped(0, self.batch_axis());
-        let (leading, entry) = data.shape().split_at(2);
-        let (lengths, steps) = (emit::input_as(lowering, 1, DType::I64)?, leading[1]);
-        let places = lowering.buffer(DType::I64, leading)?;
-        let (extents, time_axis) = (lowering.extents(0), 1 - self.batch_axis());
-        lowering.step("locate", 8 * places.elements(), [&lengths], [&places], move |io| {
-            let longest = extents.size(io, time_axis, steps);
-            // With no steps there is nothing to reverse, whatever the lengths.
-            let lengths = io.input::<i64>(0).iter().map(|&own| if longest > 0 { own } else { 0 });
-            for (row, (length, places)) in
-                lengths.zip(io.output::<i64>(0).chunks_mut(steps)).enumerate()
+        let (leading, entry) = data.dims().split_at(2);
+        let (lengths, places) =
+            (emit::input_as(lowering, 1, DType::I64)?, lowering.buffer(DType::I64, leading)?);
+        let resize =
+            |shapes: &Shapes<'_>| Ok((shapes.output(0).last(), Needs::whole(Work::PerElement(8))));
+        lowering.resizable_step("locate", [&lengths], [&places], resize, |&[steps], io| {
+            for (row, (&length, places)) in
+                io.input::<i64>(0).iter().zip(io.output::<i64>(0).chunks_mut(steps)).enumerate()
             {
                 ensure!(
-                    (0..=longest as i64).contains(&length),
+                    (0..=steps as i64).contains(&length),
                     InvalidInput,
-                    "a sequence of {longest} steps can't have length {length}"
+                    "a sequence of {steps} steps can't have length {length}"
                 );
                 for (time, place) in (0..).zip(places) {
                     *place =
@@ -82,7 +73,7 @@ impl Operator for ReverseSequence {
             Ok(())
         });
         let result =
-            places::gather(lowering, &data, entry.iter().product(), &places, data.shape())?;
+            places::gather(lowering, &data, &entry.iter().product(), &places, data.dims())?;
         lowering.set_output(0, result.swapped(0, self.batch_axis()))
     }
 }
@@ -112,16 +103,10 @@ impl TensorScatter {
         Ok(axis)
     }
 
-    /// Writes the place of each new step, from the shapes of the cache and the update up to the steps.
-    fn locate(
-        self,
-        [cache, update]: [&[usize]; 2],
-        starts: &[i64],
-        places: &mut [i64],
-    ) -> Result<()> {
-        let axis = cache.len() - 1;
-        let (room, steps) = (cache[axis] as i64, update[axis]);
-        let per_row = cache[1..axis].iter().product::<usize>();
+    /// Writes the place of each new step, from the cache's length and the update's shape up to the steps.
+    fn locate(self, room: i64, update: &[usize], starts: &[i64], places: &mut [i64]) -> Result<()> {
+        let axis = update.len() - 1;
+        let (steps, per_row) = (update[axis], update[1..axis].iter().product::<usize>());
         for (line, places) in places.chunks_mut(steps.max(1)).enumerate() {
             let start = starts[line / per_row];
             let fits = start >= 0 && (self.circular || start <= room - steps as i64);
@@ -134,34 +119,6 @@ impl TensorScatter {
                 *place = line as i64 * room + time % room;
             }
         }
-        Ok(())
-    }
-
-    fn evaluate(
-        self,
-        operands: &Operands<'_>,
-        results: &mut Results<'_>,
-        scratch: &mut Vec<usize>,
-    ) -> Result<()> {
-        let (cache, update) = (operands.tensor(0)?, operands.tensor(1)?);
-        let (shapes @ [room, new], axis) =
-            ([cache.shape(), update.shape()], self.resolve(cache.shape().len())?);
-        let fits = |own: usize| new[own] == room[own] || (own == axis && new[own] < room[own]);
-        let fits = (cache.dtype(), room.len()) == (update.dtype(), new.len())
-            && (0..room.len()).all(fits)
-            && operands.optional(2).is_none_or(|starts| starts.shape() == &room[..1]);
-        ensure!(
-            fits,
-            InvalidInput,
-            "its update of {new:?}, or its positions, don't fit a cache of {room:?}"
-        );
-        let count = new[..=axis].iter().product::<usize>();
-        let (starts, places) = results.borrow(scratch, room[0] + count)?.split_at_mut(room[0]);
-        let given = operands.integers(2)?.into_iter().flatten().chain(std::iter::repeat(0));
-        starts.iter_mut().zip(given).for_each(|(own, start)| *own = start);
-        self.locate(shapes.map(|own| &own[..=axis]), starts, places)?;
-        let target = results.shaped(0, cache.dtype(), room)?;
-        Writer::Replace.run([cache.as_bytes(), update.as_bytes()], places, &mut [], target);
         Ok(())
     }
 }
@@ -177,8 +134,10 @@ impl Operator for TensorScatter {
         let mut dims = cache.dims.clone();
         dims[axis] = Dim::Unknown;
         dims = rules::fit_all(node, 1, &dims)?;
-        let fits =
-            dims[axis].known().zip(cache.dims[axis].known()).is_none_or(|(new, room)| new <= room);
+        let fits = dims[axis]
+            .size()
+            .zip(cache.dims[axis].size())
+            .is_none_or(|(new, room)| room.must_reach(new));
         ensure!(fits, InvalidModel, "{update} doesn't fit into {cache}");
         dims[axis] = cache.dims[axis].clone();
         if node.has_input(2) {
@@ -192,24 +151,26 @@ impl Operator for TensorScatter {
         (rows.axis != self.resolve(node.optional(0)?.rank()).ok()?).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = *self;
-        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (cache, update, own) = (lowering.input(0)?, lowering.input(1)?, *self);
         let axis = self.resolve(cache.rank())?;
         let starts = match lowering.optional(2)? {
-            Some(starts) => emit::with_margins(lowering, (&starts, 2), 0.0)?,
-            None => emit::filled(lowering, DType::I64, 0.0, &cache.shape()[..1])?,
+            Some(starts) => starts,
+            None => emit::filled(lowering, DType::I64, 0.0, &cache.dims()[..1])?,
         };
         let starts = emit::dense_as(lowering, &starts, DType::I64)?;
-        let [room, new] = [&cache, &update].map(|view| Sizes::from(&view.shape()[..=axis]));
-        let places = lowering.buffer(DType::I64, &new)?;
-        lowering.step("locate", 16 * places.elements(), [&starts], [&places], move |io| {
-            own.locate([&room, &new], io.input(0), io.output(0))
-        });
+        let places = lowering.buffer(DType::I64, &update.dims()[..=axis])?;
+        let resize = |shapes: &Shapes<'_>, _| {
+            Ok(((shapes.size(0), shapes.output(0).shape), Needs::whole(Work::PerElement(16))))
+        };
+        lowering.open_step(
+            "locate",
+            [&starts],
+            [&places],
+            &cache.dims()[axis..=axis],
+            resize,
+            move |(room, new), io| own.locate(*room, new, io.input(0), io.output(0)),
+        );
         let result = places::scatter(lowering, &cache, &places, &update, places::Merge::Replace)?;
         lowering.set_output(0, result)
     }

@@ -1,12 +1,12 @@
 //! Gathering and scattering slices that tuples of indices name.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dims, Evaluator, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
-};
-use nervure_tensor::{DType, Result, Shape, ensure, error};
+use nervure_exec::{Needs, Shapes, Size};
+use nervure_graph::{Attributes, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_tensor::{DType, Result, error};
 
 use super::places::{self, Merge};
+use crate::rules::PerAxis;
 use crate::{emit, rules};
 
 /// Takes the slice of its first input that each tuple, along the last axis of its second, names.
@@ -51,59 +51,36 @@ fn slices(node: &Node<'_>, batch_axes: usize) -> Result<Option<(usize, Dims)>> {
     Ok(Some((first, dims)))
 }
 
-/// Tuples of indices into data of known sizes.
-struct Tuples {
-    /// The sizes of the axes that a tuple indexes.
-    indexed: Shape,
-    count: usize,
-    per_batch: usize,
-    /// How many elements a slice has.
-    slice: usize,
-    /// The shape of all the slices together.
-    slices: Shape,
-}
-
-impl Tuples {
-    fn new(data: &[usize], indices: &[usize], batch_axes: usize) -> Result<Self> {
-        let misfit = || error!(InvalidInput, "indices {indices:?} don't fit {data:?}");
-        let (&len, tuples) = indices.split_last().ok_or_else(misfit)?;
-        let (batch, own) = tuples.split_at_checked(batch_axes).ok_or_else(misfit)?;
-        let rest = data.strip_prefix(batch).and_then(|rest| rest.split_at_checked(len));
-        let (indexed, slice) = rest.ok_or_else(misfit)?;
-        Ok(Self {
-            indexed: Shape::new(indexed)?,
-            count: tuples.iter().product(),
-            per_batch: own.iter().product(),
-            slice: slice.iter().product(),
-            slices: rules::joined(&[tuples, slice])?,
-        })
-    }
-
-    /// Writes which slice each tuple names.
-    fn locate(&self, indices: &[i64], places: &mut [i64]) -> Result<()> {
-        for (tuple, place) in places[..self.count].iter_mut().enumerate() {
-            let mut steps = indices[tuple * self.indexed.len()..].iter().zip(&*self.indexed);
-            let deeper = |place, (&index, &size)| Ok(place * size + places::resolve(index, size)?);
-            *place = steps.try_fold(tuple / self.per_batch, deeper)? as i64;
-        }
-        Ok(())
-    }
-}
-
-/// Which slice each tuple names, and how many elements a slice has.
-fn locate(
-    lowering: &mut Lowering<'_>,
-    shape: &[usize],
-    batch_axes: usize,
-) -> Result<(View, usize)> {
-    let indices =
-        emit::indices(lowering, 1).and_then(|own| emit::dense_as(lowering, &own, DType::I64))?;
-    let tuples = Tuples::new(shape, indices.shape(), batch_axes)?;
-    let (result, slice) = (lowering.buffer(DType::I64, &[tuples.count])?, tuples.slice);
-    lowering.step("locate", 16 * indices.elements(), [&indices], [&result], move |io| {
-        tuples.locate(io.input(0), io.output(0))
-    });
-    Ok((result, slice))
+/// Which slice of the data each tuple names, and how many elements a slice has.
+fn locate(lowering: &mut Lowering<'_>, data: &View, batch_axes: usize) -> Result<(View, Size)> {
+    let indices = emit::input_as(lowering, 1, DType::I64)?;
+    let (len, tuples) = indices.dims().split_last().expect("inference checked the indices");
+    let (indexed, slice) = data.dims()[batch_axes..].split_at(len.pin());
+    let result = lowering.buffer(DType::I64, tuples)?;
+    let resize = move |shapes: &Shapes<'_>, _| {
+        let indexed = PerAxis::from_iter(shapes.sizes().map(|size| size as usize));
+        let per_batch = shapes.output(0).shape[batch_axes..].iter().product::<usize>();
+        Ok(((indexed, per_batch), Needs::whole(16 * shapes.input(0).elements())))
+    };
+    lowering.open_step(
+        "locate",
+        [&indices],
+        [&result],
+        indexed,
+        resize,
+        |(indexed, per_batch), io| {
+            let indices = io.input::<i64>(0);
+            for (tuple, place) in io.output::<i64>(0).iter_mut().enumerate() {
+                let mut steps = indices[tuple * indexed.len()..].iter().zip(indexed);
+                let deeper = |place, (&index, &size)| {
+                    places::resolve(index, size).map(|at| place * size + at)
+                };
+                *place = steps.try_fold(tuple / per_batch, deeper)? as i64;
+            }
+            Ok(())
+        },
+    );
+    Ok((result, slice.iter().product()))
 }
 
 impl Operator for GatherNd {
@@ -135,21 +112,10 @@ impl Operator for GatherNd {
         }
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let batch_axes = self.batch_axes;
-        Some(Box::new(move |operands, results, scratch| {
-            let data = operands.tensor(0)?;
-            let tuples = Tuples::new(data.shape(), operands.tensor(1)?.shape(), batch_axes)?;
-            let (indices, places) = places::room_to_locate(operands, results, scratch, 1)?;
-            tuples.locate(indices, places)?;
-            places::gather_now(data, tuples.slice, &places[..tuples.count], &tuples.slices, results)
-        }))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (data, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
-        let (places, slice) = locate(lowering, data.shape(), self.batch_axes)?;
-        let result = places::gather(lowering, &data, slice, &places, &shape)?;
+        let (data, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
+        let (places, slice) = locate(lowering, &data, self.batch_axes)?;
+        let result = places::gather(lowering, &data, &slice, &places, &shape)?;
         lowering.set_output(0, result)
     }
 }
@@ -187,21 +153,9 @@ impl Operator for ScatterNd {
         self.merge != Merge::Replace
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        Some(places::scatterer(self.merge, |[data, given, updates], indices, places| {
-            let tuples = Tuples::new(data, given, 0)?;
-            ensure!(
-                *updates == *tuples.slices,
-                InvalidInput,
-                "indices {given:?} and updates {updates:?} don't fit {data:?}"
-            );
-            tuples.locate(indices, places).map(|()| tuples.count)
-        }))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, updates) = (lowering.input(0)?, lowering.input(2)?);
-        let (places, _) = locate(lowering, data.shape(), 0)?;
+        let (places, _) = locate(lowering, &data, 0)?;
         let result = places::scatter(lowering, &data, &places, &updates, self.merge)?;
         lowering.set_output(0, result)
     }

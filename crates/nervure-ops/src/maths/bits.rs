@@ -42,7 +42,7 @@ fn bytewise(
     inputs: [&View; 2],
     logic: impl Fn(u8, u8) -> u8 + Send + Sync + 'static,
 ) -> Result<View> {
-    let shape = lowering.output_shape(0)?;
+    let shape = lowering.output_dims(0)?;
     emit::zip_blocks(
         lowering,
         "bitwise".into(),
@@ -80,7 +80,7 @@ impl Operator for Bitwise {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_shape(0)?);
+        let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_dims(0)?);
         let (dtype, is_left) = (a.dtype(), *self == Self::ShiftLeft);
         let result = match self {
             Self::And => bytewise(lowering, [&a, &b], |a, b| a & b),

@@ -54,7 +54,7 @@ impl Operator for Classify {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (x, test, label) = (lowering.input(0)?, *self, self.name().to_owned());
-        let result = (DType::Bool, x.shape());
+        let result = (DType::Bool, x.dims());
         let result = if x.dtype() == DType::F64 {
             emit::zip(lowering, label, [&x], result, move |[x]| Ok(u8::from(test.holds(x))))?
         } else {

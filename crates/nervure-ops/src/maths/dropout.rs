@@ -65,7 +65,7 @@ impl Operator for Dropout {
             "its training mode isn't supported"
         );
         let input = lowering.input(0)?;
-        let mask = emit::filled(lowering, self.mask_type(input.dtype()), 1.0, input.shape())?;
+        let mask = emit::filled(lowering, self.mask_type(input.dtype()), 1.0, input.dims())?;
         lowering.set_output(0, input)?;
         lowering.set_output(1, mask)
     }

@@ -34,7 +34,7 @@ impl Operator for Mean {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (inputs, shape, x) = (lowering.inputs()?, lowering.output_shape(0)?, Formula::input);
+        let (inputs, shape, x) = (lowering.inputs()?, lowering.output_dims(0)?, Formula::input);
         let mut total = inputs[0].clone();
         for next in &inputs[1..] {
             total = emit::formula(lowering, &(x(0) + x(1)), &[total, next.clone()], &shape)?;

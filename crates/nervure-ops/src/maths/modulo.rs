@@ -4,6 +4,7 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_tensor::Result;
 
+use crate::arithmetic::truncated;
 use crate::emit::Number;
 use crate::emit::with_number;
 use crate::{emit, rules};
@@ -32,7 +33,12 @@ impl Operator for Mod {
 
     fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         rules::follow_each(node, |[a, b]| {
-            i64::remainder(a.known()?, b.known()?, self.truncates).ok().map(Int::Known)
+            let (a, b) = (a.exact()?, b.exact()?);
+            if let (Some(a), Some(b)) = (a.known(), b.known()) {
+                return i64::remainder(a, b, self.truncates).ok().map(Int::Known);
+            }
+            let quotient = if self.truncates { truncated(&a, &b) } else { a.over(&b) };
+            b.reaches(1).decide()?.then(|| (&a - quotient * &b).into())
         })
     }
 
@@ -52,8 +58,8 @@ impl Operator for Mod {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         fn typed<T: Number>(lowering: &mut Lowering<'_>, truncates: bool) -> Result<View> {
-            let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_shape(0)?);
-            let b = emit::with_margins(lowering, (&b, 1), 1.0)?;
+            let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_dims(0)?);
+
             emit::zip(lowering, "remainder".into(), [&a, &b], (a.dtype(), &shape), move |[a, b]| {
                 T::remainder(a, b, truncates)
             })

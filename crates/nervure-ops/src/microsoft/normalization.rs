@@ -2,14 +2,13 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
-    View,
+    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure};
 
 use crate::indexing::look_up;
-use crate::norms::{self, centred, rescaled};
+use crate::norms::{centred, rescaled};
 use crate::reduce::reduced_dims;
 use crate::rules::fit;
 use crate::{emit, rules};
@@ -17,7 +16,7 @@ use crate::{emit, rules};
 fn sum(lowering: &mut Lowering<'_>, terms: &[View]) -> Result<View> {
     let formula =
         (1..terms.len()).fold(Formula::input(0), |sum, position| sum + Formula::input(position));
-    emit::formula(lowering, &formula, terms, terms[0].shape())
+    emit::formula(lowering, &formula, terms, terms[0].dims())
 }
 
 /// Normalises the sum of its first two inputs and an optional bias over the last axis. Its further
@@ -64,17 +63,6 @@ impl Operator for SkipLayerNormalization {
         (axis + 1 < rank).then_some(rows.at(axis))
     }
 
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        // The sum is shaped like the result.
-        norms::margin(node, &[node.optional(0)?.rank() - 1], (position, axis), output % 3)
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -90,7 +78,7 @@ impl Operator for SkipLayerNormalization {
         };
         let [result, inverse] =
             rescaled(lowering, &deviations, &axes, self.epsilon, Some(scale), shift)?;
-        for (position, statistic) in [(1, mean.broadcast(inverse.shape())), (2, inverse)] {
+        for (position, statistic) in [(1, mean.broadcast(inverse.dims())), (2, inverse)] {
             let statistic = emit::cast(lowering, &statistic, DType::F32)?;
             lowering.set_output(position, statistic)?;
         }
@@ -171,23 +159,6 @@ impl Operator for EmbedLayerNormalization {
         (is_per_token && rows.axis == 0 && node.optional(position)?.rank() == 2).then_some(rows)
     }
 
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        let (is_last, along) =
-            (axis + 1 == node.optional(position)?.rank(), |own| (output != 1).then_some(own));
-        match (position, is_last) {
-            (WORDS..=SHIFT, true) => Some(Margin::unfilled(along(2))),
-            (WORDS..=SHIFT, false) => Some(Margin::unfilled(None)),
-            (MASK, true) => Some(Margin::filled(0.0, along(1))),
-            _ => is_last.then(|| Margin::unfilled(along(1))),
-        }
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -195,35 +166,26 @@ impl Operator for EmbedLayerNormalization {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (words, mut terms) = (lowering.input(WORD_IDS)?, Vec::new());
         let positions = match lowering.optional(POSITION_IDS)? {
-            Some(positions) => (positions, Some(POSITION_IDS)),
-            // Positions in a margin may lie past the table.
-            None if lowering.extents(WORD_IDS).of(1).is_some() => (
-                emit::counting(lowering, words.shape()[1])?.broadcast(words.shape()),
-                Some(WORD_IDS),
-            ),
-            None => (emit::counting(lowering, words.shape()[1])?, None),
+            Some(positions) => positions,
+            None => emit::counting(lowering, &words.dims()[1])?,
         };
         let lengths = match lowering.optional(MASK)? {
             Some(mask) => {
                 let mask = emit::cast(lowering, &mask, DType::I32)?;
                 emit::reduction(lowering, Reduction::Sum, &mask, &[1])?.indexed(1, 0)
             }
-            None => emit::filled(lowering, DType::I32, 0.0, &words.shape()[..1])?,
+            None => emit::filled(lowering, DType::I32, 0.0, &words.dims()[..1])?,
         };
-        let segments =
-            lowering.optional(SEGMENT_IDS)?.map(|ids| (SEGMENTS, (ids, Some(SEGMENT_IDS))));
-        for (position, (ids, like)) in
-            [(WORDS, (words, Some(WORD_IDS))), (POSITIONS, positions)].into_iter().chain(segments)
+        let segments = lowering.optional(SEGMENT_IDS)?.map(|ids| (SEGMENTS, ids));
+        for (position, ids) in [(WORDS, words), (POSITIONS, positions)].into_iter().chain(segments)
         {
             let table = lowering.input(position)?;
-            terms.push(look_up(lowering, (&table, &lowering.extents(position)), (&ids, like))?);
+            terms.push(look_up(lowering, &table, &ids)?);
         }
         let (total, scale, shift) =
             (sum(lowering, &terms)?, lowering.input(SCALE)?, lowering.optional(SHIFT)?);
-        let [result, _] = lowering.with_extents(lowering.node().output_extents(0), |lowering| {
-            let [deviations, _] = centred(lowering, &total, &[2])?;
-            rescaled(lowering, &deviations, &[2], self.epsilon, Some(scale), shift)
-        })?;
+        let [deviations, _] = centred(lowering, &total, &[2])?;
+        let [result, _] = rescaled(lowering, &deviations, &[2], self.epsilon, Some(scale), shift)?;
         [result, lengths, total]
             .into_iter()
             .enumerate()

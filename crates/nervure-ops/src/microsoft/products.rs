@@ -2,8 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes, TensorType,
-    Types,
+    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{Result, bail, ensure};
@@ -68,16 +67,6 @@ impl Operator for FusedGemm {
         output: usize,
     ) -> Option<RowAxis> {
         self.gemm.row_axis(node, position, rows, output)
-    }
-
-    fn margin(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        axis: usize,
-        output: usize,
-    ) -> Option<Margin> {
-        self.gemm.margin(node, position, axis, output)
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {
@@ -163,12 +152,6 @@ impl Operator for FusedMatMul {
         MatMul::default().row_axis(node, position, rows.at(axis), output)
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let (a, b) = (self.operand(node, 0).ok()?, self.operand(node, 1).ok()?);
-        let axis = self.seen(node, position, axis)?;
-        MatMul::default().margin_of([&a, &b], (position, axis), node.output(0)?)
-    }
-
     fn packing(&self, position: usize) -> Option<Packing> {
         let packing = if self.transposed[1] { Packing::Transposed } else { Packing::Plain };
         (position == 1 && !self.batch_transposed[1]).then_some(packing)
@@ -179,7 +162,7 @@ impl Operator for FusedMatMul {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (a, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
+        let (a, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
         let a = a.permuted(&self.order(0, a.rank()));
         let product = match self.packing(1) {
             Some(weights) => MatMul { weights, activation: None }.multiply(lowering, &a, None)?,

@@ -57,7 +57,12 @@ impl Coefficients {
         emit::product(
             lowering,
             rows,
-            &Weights { view, layout: Layout::Packed, depth: self.features, columns: self.results },
+            &Weights {
+                view,
+                layout: Layout::Packed,
+                depth: self.features.into(),
+                columns: self.results.into(),
+            },
             None,
             None,
         )
@@ -77,7 +82,7 @@ impl Coefficients {
             lowering,
             &(Formula::input(0) + Formula::input(1)),
             &[product.clone(), intercepts],
-            product.shape(),
+            product.dims(),
         )
     }
 }

@@ -148,16 +148,15 @@ impl Operator for OneHotEncoder {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
+        let (input, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
         let (mut own, count) =
             (self.categories.locate(lowering, &input)?, self.categories.count() as i64);
         if !self.allows_strangers {
-            let real = emit::with_margins(lowering, (&own, 0), 0.0)?;
             own = emit::zip(
                 lowering,
                 "check categories".into(),
-                [&real],
-                (DType::I64, real.shape()),
+                [&own],
+                (DType::I64, own.dims()),
                 move |[own]: [i64; 1]| {
                     ensure!(
                         own < count,

@@ -1,12 +1,11 @@
 //! Choosing and joining columns.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
-};
+use nervure_exec::{Size, sizes};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_tensor::{DType, Result, ensure, error};
 
-use crate::indexing::out_of_range;
+use crate::indexing::look_up;
 use crate::{emit, rules};
 
 /// Takes the entries of its first input's last axis that its second names. A vector gives one row.
@@ -43,30 +42,12 @@ impl Operator for ArrayFeatureExtractor {
         Some(RowAxis { axis: last.max(1), inner: rows.inner * later })
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (position == 0 && axis + 1 == node.optional(0)?.rank()).then(|| Margin::unfilled(None))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (table, indices) = (
-            lowering.input(0)?,
-            emit::indices(lowering, 1)
-                .and_then(|own| emit::dense_as(lowering, &own, DType::I64))?,
-        );
-        let (table, shape) = (lowering.dense(&table)?, lowering.output_shape(0)?);
-        let (entries, size) = (table.shape()[table.rank() - 1], table.dtype().size());
-        let result = lowering.buffer(table.dtype(), &shape)?;
-        let (extents, last) = (lowering.extents(0), table.rank() - 1);
-        lowering.step("gather", 8 * result.elements(), [&table, &indices], [&result], move |io| {
-            let (indices, count) = (io.input::<i64>(1), extents.size(io, last, entries));
-            // Unlike in `Gather`, no index counts from the end.
-            if let Some(&outside) = indices.iter().find(|own| !(0..count as i64).contains(own)) {
-                return Err(out_of_range(outside, count));
-            }
-            nervure_kernels::copy::gather(io.input(0), entries, size, indices, io.output(0))
-                .expect("the indices were checked");
-            Ok(())
-        });
+        let (table, indices) = (lowering.input(0)?, lowering.input(1)?);
+        let (last, indices) =
+            (table.rank() - 1, lowering.reshape(&indices, &sizes![indices.count()])?);
+        let chosen = look_up(lowering, &table.swapped(0, last), &indices)?.swapped(0, last);
+        let result = lowering.reshape(&chosen, &lowering.output_dims(0)?)?;
         lowering.set_output(0, result)
     }
 }
@@ -117,25 +98,19 @@ impl Operator for FeatureVectorizer {
         (rows.axis == 0 && node.optional(position)?.rank() >= 2).then_some(rows)
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (axis > 0 || node.optional(position)?.rank() < 2).then(|| Margin::unfilled(None))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (rows, mut parts) = (lowering.output_shape(0)?[0], Vec::new());
+        let (rows, mut parts) = (&lowering.output_dims(0)?[0], Vec::new());
         for (position, &width) in self.widths.iter().enumerate() {
             let input = emit::input_as(lowering, position, DType::F32)?;
-            let (first, extents) = (usize::from(input.rank() >= 2), lowering.extents(position));
-            let input = emit::closed_up(
-                lowering,
-                (&input, &extents),
-                &Vec::from_iter(first..input.rank()),
-                0.0,
-            )?;
-            let own = input.shape()[first..].iter().product();
-            parts.push(lowering.reshape(&input, &[rows, own])?.sliced(1, 0, width.min(own), 1));
+            let own = input.dims()[usize::from(input.rank() >= 2)..].iter().product::<Size>().pin();
+            parts.push(lowering.reshape(&input, &sizes![rows, own])?.sliced(
+                1,
+                0,
+                width.min(own),
+                1,
+            ));
             if width > own {
-                parts.push(emit::filled(lowering, DType::F32, 0.0, &[rows, width - own])?);
+                parts.push(emit::filled(lowering, DType::F32, 0.0, &sizes![rows, width - own])?);
             }
         }
         let result = emit::concat(lowering, &parts, 1)?;

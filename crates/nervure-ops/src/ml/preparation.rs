@@ -2,8 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
-    View,
+    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
@@ -69,7 +68,7 @@ impl Operator for Scaler {
             constant_as(lowering, &self.offsets, dtype)?,
             constant_as(lowering, &self.scales, dtype)?,
         ];
-        let scaled = emit::formula(lowering, &((x(0) - x(1)) * x(2)), &inputs, input.shape())?;
+        let scaled = emit::formula(lowering, &((x(0) - x(1)) * x(2)), &inputs, input.dims())?;
         let result = emit::cast(lowering, &scaled, DType::F32)?;
         lowering.set_output(0, result)
     }
@@ -131,8 +130,8 @@ impl Operator for Imputer {
             Ok([marker]) if marker.is_nan() => (&input, &input, &values),
             _ => (&marker, &values, &input),
         };
-        let is_equal = Compare::Equal.emit(lowering, [&input, other], input.shape())?;
-        let result = emit::select(lowering, [&is_equal, equal, unequal], input.shape())?;
+        let is_equal = Compare::Equal.emit(lowering, [&input, other], input.dims())?;
+        let result = emit::select(lowering, [&is_equal, equal, unequal], input.dims())?;
         lowering.set_output(0, result)
     }
 }
@@ -164,10 +163,6 @@ impl Operator for Normalizer {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         super::scores::row_axis(node, rows)
-    }
-
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        Some(Margin::unfilled(axis))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

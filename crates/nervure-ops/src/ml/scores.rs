@@ -3,9 +3,7 @@
 use std::f64::consts::PI;
 use std::f64::consts::SQRT_2;
 
-use nervure_graph::{
-    Attributes, Dim, Extents, Formula, Lowering, Node, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::{Attributes, Dim, Formula, Lowering, Node, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
@@ -65,7 +63,7 @@ pub fn set_classes(
     let table = lowering.constant(labels.clone())?;
     let table = lowering.reshape(&table, &[table.elements()])?;
     let (labels, scores) = (
-        look_up(lowering, (&table, &Extents::default()), (&classes.indexed(1, 0), None))?,
+        look_up(lowering, &table, &classes.indexed(1, 0))?,
         emit::cast(lowering, scores, DType::F32)?,
     );
     lowering.set_output(0, labels)?;
@@ -83,7 +81,7 @@ pub fn classes_above(lowering: &mut Lowering<'_>, score: &View, threshold: f32) 
         lowering,
         &Formula::input(0).map(Unary::Above { threshold }),
         std::slice::from_ref(score),
-        score.shape(),
+        score.dims(),
     )
 }
 
@@ -119,7 +117,7 @@ impl Transform {
 
     /// Transforms a matrix. As in ONNX Runtime, only the probit applies to a single column.
     pub fn apply(self, lowering: &mut Lowering<'_>, scores: &View) -> Result<View> {
-        let (x, shape, own) = (Formula::input, scores.shape(), std::slice::from_ref(scores));
+        let (x, shape, own) = (Formula::input, scores.dims(), std::slice::from_ref(scores));
         match self {
             Self::Probit => emit::formula(lowering, &probit(x(0)), own, shape),
             Self::None => Ok(scores.clone()),
@@ -159,7 +157,7 @@ impl Transform {
         } else {
             Formula::from(1.0) - x
         };
-        let first = emit::formula(lowering, &first, std::slice::from_ref(score), score.shape())?;
+        let first = emit::formula(lowering, &first, std::slice::from_ref(score), score.dims())?;
         let both = emit::concat(lowering, &[first, score.clone()], 1)?;
         if is_logistic { self.apply(lowering, &both) } else { Ok(both) }
     }

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use bevy_ecs::prelude::*;
+use nervure_exec::sizes;
 use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
@@ -55,7 +56,7 @@ impl Likeness {
             Self::Radial { .. } => squared_distances(lowering, &rows, vectors)?,
             _ => vectors.multiply(lowering, &rows)?,
         };
-        emit::formula(lowering, &formula, std::slice::from_ref(&measures), measures.shape())
+        emit::formula(lowering, &formula, std::slice::from_ref(&measures), measures.dims())
     }
 }
 
@@ -142,7 +143,7 @@ impl Operator for SvmRegressor {
         let mut result = self.weights.apply(lowering, &terms, &self.intercept)?;
         if self.one_class {
             let sign = Formula::input(0).map(Unary::Above { threshold: 0.0 }) * 2.0 - 1.0;
-            result = emit::formula(lowering, &sign, std::slice::from_ref(&result), result.shape())?;
+            result = emit::formula(lowering, &sign, std::slice::from_ref(&result), result.dims())?;
         }
         lowering.set_output(0, result)
     }
@@ -232,11 +233,11 @@ impl SvmClassifier {
 
     fn probabilities(&self, lowering: &mut Lowering<'_>, margins: &View) -> Result<View> {
         let (contests, classes) = (self.contests.clone(), self.contests.members.len());
-        let result = lowering.buffer(DType::F32, &[margins.shape()[0], classes])?;
+        let result = lowering.buffer(DType::F32, &sizes![&margins.dims()[0], classes])?;
         let scratch = lowering.buffer(DType::F32, &[classes + 1, classes])?;
         lowering.step(
             "couple",
-            1024 * margins.elements(),
+            Work::PerElement(512 * classes),
             [margins],
             [&result, &scratch],
             move |io| {
@@ -278,18 +279,18 @@ impl Operator for SvmClassifier {
         let likenesses = self.likeness.of_input(lowering, &self.vectors)?;
         let (likenesses, contests) = (lowering.dense(&likenesses)?, self.contests.clone());
         let (rows, vectors, classes, count) = (
-            likenesses.shape()[0],
+            &likenesses.dims()[0],
             self.vectors.results,
             contests.members.len(),
             contests.intercepts.len(),
         );
         let (margins, votes) = (
-            lowering.buffer(DType::F32, &[rows, count])?,
-            lowering.buffer(DType::I64, &[rows, classes])?,
+            lowering.buffer(DType::F32, &sizes![rows, count])?,
+            lowering.buffer(DType::I64, &sizes![rows, classes])?,
         );
         lowering.step(
             "contests",
-            likenesses.elements().saturating_mul(8 * classes),
+            Work::PerElement(vectors.saturating_mul(8 * classes) / count),
             [&likenesses],
             [&margins, &votes],
             move |io| {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bytemuck::cast_slice_mut;
-use nervure_graph::{Lowering, View};
+use nervure_graph::{Lowering, View, Work};
 use nervure_tensor::{DType, Result, Tensor, Text, ensure};
 
 use super::lists::{self, Shared};
@@ -65,7 +65,7 @@ impl Keys {
             lowering,
             "look up".into(),
             [&input],
-            (DType::I64, input.shape()),
+            (DType::I64, input.dims()),
             Box::new(move |[elements], target| {
                 for (element, position) in elements.chunks(dtype.size()).zip(cast_slice_mut(target))
                 {
@@ -104,9 +104,9 @@ impl Table {
 
     pub fn map(&self, lowering: &mut Lowering<'_>, input: &View) -> Result<View> {
         let positions = self.keys.locate(lowering, input)?;
-        let (result, values) = (lowering.buffer(self.dtype(), input.shape())?, self.values.clone());
+        let (result, values) = (lowering.buffer(self.dtype(), input.dims())?, self.values.clone());
         let (positions, size) = (lowering.dense(&positions)?, self.dtype().size());
-        lowering.step("take values", 16 * result.elements(), [&positions], [&result], move |io| {
+        lowering.step("take values", Work::PerElement(16), [&positions], [&result], move |io| {
             for (&position, target) in io.input::<i64>(0).iter().zip(io.output(0).chunks_mut(size))
             {
                 target.copy_from_slice(&values.as_bytes()[position as usize * size..][..size]);

@@ -1,7 +1,8 @@
 //! Running an ensemble of decision trees.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_exec::sizes;
+use nervure_graph::{Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work};
 use nervure_kernels::forest::Forest;
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, Tensor, ensure};
@@ -109,13 +110,13 @@ impl TreeEnsemble {
             (scores::precision(lowering.node().input(0)?.dtype), self.trees.clone());
         // Every feature and every threshold is exact in `f64`, so one table serves all types.
         let rows = scores::features(lowering, DType::F64)?;
-        let (width, shape) = (rows.shape()[1], [rows.shape()[0], trees.targets]);
+        let (width, shape) = (rows.dims()[1].pin(), sizes![&rows.dims()[0], trees.targets]);
         let (wide, voted) =
             (lowering.buffer(DType::F64, &shape)?, lowering.buffer(DType::Bool, &shape)?);
         let count = trees.forest.trees();
         lowering.step(
             format!("{count} trees"),
-            shape[0].saturating_mul(512 * count),
+            Work::PerElement(512 * count / trees.targets.max(1)),
             [&rows],
             [&wide, &voted],
             move |io| {
@@ -142,7 +143,7 @@ impl TreeEnsemble {
         score: &View,
         columns: Columns,
     ) -> Result<View> {
-        let zero = emit::filled(lowering, score.dtype(), 0.0, score.shape())?;
+        let zero = emit::filled(lowering, score.dtype(), 0.0, score.dims())?;
         let parts = match columns {
             Columns::Opposed(opposite) => {
                 return self.transform.of_two_classes(lowering, score, opposite);
@@ -199,7 +200,7 @@ impl Operator for TreeEnsemble {
             ),
             Verdict::Best => {
                 let never = emit::filled(lowering, raw.dtype(), f64::NEG_INFINITY, &[])?;
-                let eligible = emit::select(lowering, [&voted, &raw, &never], raw.shape())?;
+                let eligible = emit::select(lowering, [&voted, &raw, &never], raw.dims())?;
                 (scores::best_classes(lowering, &eligible)?, self.transform.apply(lowering, &raw)?)
             }
         };

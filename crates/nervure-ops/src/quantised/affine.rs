@@ -1,6 +1,7 @@
 //! Scales and zero points, and the steps that apply them.
 
-use nervure_graph::{Formula, Lowering, Node, View};
+use nervure_exec::Size;
+use nervure_graph::{AsSizes, Formula, Lowering, Node, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, ensure};
 
@@ -43,7 +44,7 @@ impl Terms {
         &self,
         lowering: &mut Lowering<'_>,
         formula: &Formula,
-        shape: &[usize],
+        shape: &(impl AsSizes + ?Sized),
     ) -> Result<View> {
         emit::formula(lowering, formula, &self.0, shape)
     }
@@ -54,7 +55,7 @@ impl Terms {
         &self,
         lowering: &mut Lowering<'_>,
         [scaled, zero]: [Formula; 2],
-        (dtype, shape): (DType, &[usize]),
+        (dtype, shape): (DType, &[Size]),
     ) -> Result<View> {
         let mut codes = scaled.map(Unary::Round) + zero;
         if let Some([least @ ..0.0, _]) = integer_range(dtype) {

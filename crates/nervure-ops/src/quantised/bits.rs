@@ -1,12 +1,11 @@
 //! Operators on how numbers are stored.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
 use nervure_kernels::quantised::BlockFormat;
 use nervure_tensor::{DType, Result, Shape, ensure, error};
 
 use crate::cast::convert;
-use crate::emit;
 use crate::spatial::window::take_sizes;
 
 /// Reads the same bits as another type.
@@ -38,14 +37,9 @@ impl Operator for BitCast {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (source, to) = (lowering.input(0)?, self.0);
-        let source = if to == DType::Bool {
-            emit::with_margins(lowering, (&source, 0), 0.0)?
-        } else {
-            source
-        };
         let source = lowering.dense(&source)?;
-        let result = lowering.buffer(to, source.shape())?;
-        lowering.step("bit cast", 4 * result.elements(), [&source], [&result], move |io| {
+        let result = lowering.buffer(to, source.dims())?;
+        lowering.step("bit cast", Work::PerElement(4), [&source], [&result], move |io| {
             let bytes = io.output::<u8>(0);
             bytes.copy_from_slice(io.input(0));
             if to.bits() < 8 {

@@ -1,7 +1,7 @@
 //! Bytes that share one `f32` scale and one zero point, which have kernels of their own.
 
 use bytemuck::Pod;
-use nervure_exec::{Grid, Io};
+use nervure_exec::{Grid, Io, Needs, Shapes, sizes};
 use nervure_graph::{Lowering, Node, View};
 use nervure_kernels::Isa;
 use nervure_kernels::quantised::{Coding, range};
@@ -72,11 +72,12 @@ impl Codes {
     ) -> Result<View> {
         Order::of(view).within(view, |view| {
             let (mut inputs, result) =
-                (vec![lowering.dense(view)?], lowering.buffer(to, view.shape())?);
-            let (coding, isa, work) =
-                (self.bind(&mut inputs), lowering.isa(), 8 * result.elements());
-            let grid = Grid::of_rows([result.elements(), 1], work);
-            lowering.divided_step(label, work, grid, &inputs, [&result], move |io| {
+                (vec![lowering.dense(view)?], lowering.buffer(to, view.dims())?);
+            let (coding, isa) = (self.bind(&mut inputs), lowering.isa());
+            let resize = |shapes: &Shapes<'_>| {
+                Ok(((), Needs::of_rows(shapes, 1, 8 * shapes.output(0).elements())))
+            };
+            lowering.resizable_step(label, &inputs, [&result], resize, move |(), io| {
                 let block = io.block();
                 kernel(coding(io), isa, &io.input(0)[block.rows()], block.into_slice());
                 Ok(())
@@ -88,27 +89,29 @@ impl Codes {
     /// The `u8`s that span some `f32`s and zero.
     pub fn spanning(lowering: &mut Lowering<'_>, values: &View) -> Result<Self> {
         let (source, isa) = (lowering.dense(&Order::of(values).apply(values))?, lowering.isa());
-        let (size, work) = ([source.elements().div_ceil(CHUNK), 2], 4 * source.elements());
-        let ranges = lowering.buffer(DType::F32, &size)?;
-        lowering.divided_step(
-            "find range",
-            work,
-            Grid::of_bands(size, 4),
-            [&source],
-            [&ranges],
-            move |io| {
-                let block = io.block();
-                let chunks = io.input(0).chunks(CHUNK).skip(block.rows().start);
-                chunks
-                    .zip(block.into_slice().as_chunks_mut().0)
-                    .for_each(|(chunk, own)| *own = range(isa, chunk));
-                Ok(())
-            },
-        );
+        let ranges =
+            lowering.buffer(DType::F32, &sizes![source.count().over_rounding_up(CHUNK), 2])?;
+        let resize = |shapes: &Shapes<'_>| {
+            Ok((
+                (),
+                Needs::divided(
+                    4 * shapes.input(0).elements(),
+                    Grid::of_bands(shapes.output(0).last(), 4),
+                ),
+            ))
+        };
+        lowering.resizable_step("find range", [&source], [&ranges], resize, move |(), io| {
+            let block = io.block();
+            let chunks = io.input(0).chunks(CHUNK).skip(block.rows().start);
+            chunks
+                .zip(block.into_slice().as_chunks_mut().0)
+                .for_each(|(chunk, own)| *own = range(isa, chunk));
+            Ok(())
+        });
         let (scale, zero) = (lowering.buffer(DType::F32, &[])?, lowering.buffer(DType::U8, &[])?);
         lowering.step(
             "choose codes",
-            4 * ranges.elements(),
+            4 * ranges.count().example() as usize,
             [&ranges],
             [&scale, &zero],
             move |io| {

@@ -1,25 +1,23 @@
 //! Convolution of bytes.
 
-mod unplanned;
-
 use bevy_ecs::prelude::*;
+use nervure_exec::{Geometry, Shapes, Size, SizeList};
 use nervure_graph::{
-    Attributes, Evaluator, Fill, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis,
-    Sizes, TensorType, Types, View,
+    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::quantised::{ByteDepthwise, DepthwiseOperands};
-use nervure_kernels::spatial::{Direction, Samples, Slide};
-use nervure_tensor::{DType, Result, ensure};
+use nervure_kernels::spatial::{Direction, Samples, Target};
+use nervure_tensor::{DType, Result, ensure, error};
+use smallvec::smallvec;
 
 use super::Codes;
 use super::affine::{self, Terms};
 use super::sums::{self, Weights};
 use crate::cast::convert;
 use crate::spatial::Conv;
-use crate::spatial::conv::{known_shape, result_shape, summing};
-use crate::spatial::finishing::Finishing;
+use crate::spatial::conv::{self, known_shape};
+use crate::spatial::finishing::{Finishing, Summing};
 use crate::spatial::layout::{self, Order};
-use crate::spatial::padding;
 
 /// With this many products of bytes or fewer, a sum in `f32` is exact.
 const MOST_EXACT_TAPS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
@@ -126,49 +124,67 @@ impl IntegerConv {
 
         let codes =
             Codes { dtype: image.dtype(), scale: None, zero: lowering.optional(IMAGE_ZERO)? };
-        let (filters, (padded, slides)) = (self.conv.filters(shape), self.image(lowering, shape)?);
-        let source = layout::with_adjacent_channels(lowering, &padded)?;
-        let Some(depthwise) = self.conv.depthwise(&source, &slides, filters) else {
+        let (filters, sliding) =
+            (self.conv.filters(shape), self.conv.window.with_kernel(&shape[2..]));
+        let source = layout::with_adjacent_channels(lowering, &image)?;
+        // Any open size will do to tell whether the kernel has this geometry.
+        let usual =
+            source.dims().iter().map(|size| size.known().unwrap_or(1 << 8) as usize).collect();
+        if conv::depthwise(
+            &sliding,
+            &Geometry { shape: usual, strides: smallvec![0; source.rank()] },
+            filters,
+        )
+        .is_none()
+        {
             let centred = codes.dequantise(lowering, &image)?;
             return self.conv.emit_with(lowering, &centred, (&packed, shape), finishing);
-        };
-        let result =
-            finishing.buffer(lowering, &result_shape(image.shape()[0], &slides, filters.groups))?;
-        let in_patches = ByteDepthwise::new(&slides, &layout::pixel_strides(&source));
-        let (mut inputs, isa) = (vec![source, packed], lowering.isa());
-        let (coding, inputs) = (codes.bind(&mut inputs), Vec::from_iter(&inputs));
-        let step = summing(
-            "byte conv",
-            (filters, &slides),
-            &result,
-            result.elements() * filters.taps,
-            &inputs,
+        }
+        let result = finishing.buffer(lowering, &sliding.result(&image, filters.groups)?)?;
+        let (mut inputs, isa, label) = (
+            vec![source, packed],
+            lowering.isa(),
+            conv::label("byte conv", (filters, &sliding), &result),
         );
-        match in_patches.filter(|_| finishing.codes.is_some()) {
-            Some(kernel) => {
-                finishing.bare_step(lowering, step, &result, move |io, epilogue, own| {
-                    let (source, coding) =
-                        ((io.input(0), coding(io)), own.expect("the result is bytes"));
-                    kernel.run(
+        let (coding, inputs) = (codes.bind(&mut inputs), &Vec::from_iter(&inputs));
+        let resize = move |shapes: &Shapes<'_>, _| {
+            let (source, result) = (shapes.input(0), shapes.output(0));
+            let in_rows = conv::depthwise(&sliding, &source, filters)
+                .ok_or_else(|| error!(InvalidInput, "its image is empty"))?;
+            let in_patches = ByteDepthwise::new(
+                &sliding.slides(&source.shape[1..])?,
+                &sliding.pixel_strides(&source),
+            );
+            Ok((
+                (in_rows, in_patches),
+                conv::needs(filters, &result, result.elements() * filters.taps),
+            ))
+        };
+        let step = Summing { label, inputs, sizes: &[], resize };
+        if finishing.codes.is_none() {
+            finishing.step(lowering, step, &result, move |(in_rows, _), io, target| {
+                in_rows.run(isa, Samples::Codes(io.input(0), coding(io)), io.input(1), target);
+            })?;
+        } else {
+            finishing.bare_step(lowering, step, &result, move |kernels, io, epilogue, own| {
+                let (source, weights, coding) =
+                    ((io.input(0), coding(io)), io.input(1), own.expect("the result is bytes"));
+                match kernels {
+                    (_, Some(in_patches)) => in_patches.run(
                         isa,
-                        DepthwiseOperands { source, weights: io.input(1), epilogue, coding },
+                        DepthwiseOperands { source, weights, epilogue, coding },
                         io.block(),
-                    );
-                })?
-            }
-            None => finishing.step(lowering, step, &result, move |io, target| {
-                depthwise.run(isa, Samples::Codes(io.input(0), coding(io)), io.input(1), target);
-            })?,
+                    ),
+                    (in_rows, None) => in_rows.run(
+                        isa,
+                        Samples::Codes(source.0, source.1),
+                        weights,
+                        &Target::codes(&mut io.block(), epilogue, coding),
+                    ),
+                }
+            })?;
         }
         Ok(Order::channel_last(image.rank()).undo(&result))
-    }
-
-    /// The image, and the geometry over it of filters of `shape`.
-    fn image(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<(View, Vec<Slide>)> {
-        let image = lowering.input(0)?;
-        self.conv.window.over(lowering, &image, &shape[2..], |lowering| {
-            lowering.optional(IMAGE_ZERO)?.map_or_else(|| padding::zero(lowering, &image), Ok)
-        })
     }
 
     /// The result, or else the sums as `i32`s or as `f32`s that are exact.
@@ -186,12 +202,12 @@ impl IntegerConv {
             }
         };
         let zeros = sums::weight_zeros(lowering, node.input(position)?.dtype, zeros, &shape[..1])?;
-        let (image, slides) = self.image(lowering, &shape)?;
+        let (image, sliding) = (lowering.input(0)?, self.conv.window.with_kernel(&shape[2..]));
         let (order, zero) = (Order::channel_last(image.rank()), lowering.optional(IMAGE_ZERO)?);
         #[cfg(target_arch = "x86_64")]
         if self.conv.weights() == Packing::UnstridedFilters && zeros.is_none() {
             let codes = Codes { dtype: image.dtype(), scale: None, zero: zero.clone() };
-            let (source, weights) = ((&codes, &slides[..]), (position, filters));
+            let (source, weights) = ((&codes, &sliding), (position, filters));
             if let Some(result) =
                 super::winograd::convolve(lowering, source, weights, finishing.as_ref())?
             {
@@ -199,11 +215,11 @@ impl IntegerConv {
             }
         }
         order.within(&image, |image| {
-            let mut grouped = Sizes::from(&image.shape()[..image.rank() - 1]);
-            grouped.extend([filters.groups, filters.channels]);
+            let mut grouped = SizeList::from(&image.dims()[..image.rank() - 1]);
+            grouped.extend([filters.groups, filters.channels].map(Size::from));
             let (image, weights) =
                 (lowering.reshape(image, &grouped)?, Weights { filters, packed, zeros });
-            sums::convolve(lowering, (&image, zero), &weights, &slides, finishing.as_ref())
+            sums::convolve(lowering, (&image, zero), &weights, &sliding, finishing.as_ref())
         })
     }
 }
@@ -263,22 +279,6 @@ impl Operator for IntegerConv {
     ) -> Option<RowAxis> {
         (position == 0 && self.conv.keeps_rows(node.optional(self.filters()[0])?, rows))
             .then_some(rows)
-    }
-
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let margin = self.conv.image_margin(node.optional(self.filters()[0])?, axis)?;
-        (position == 0).then_some(Margin { fill: Some(Fill::Input(IMAGE_ZERO)), ..margin })
-    }
-
-    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
-        let (filters, own) = (node.output(0).and(node.optional(self.filters()[0]))?, self.clone());
-        (self.conv.has_open_filters(filters) && !matches!(self.form, Form::Real(_)))
-            .then_some(())?;
-        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
-    }
-
-    fn evaluates_for(&self, position: usize) -> bool {
-        position == self.filters()[0]
     }
 
     fn packing(&self, position: usize) -> Option<Packing> {

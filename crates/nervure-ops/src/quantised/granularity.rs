@@ -1,14 +1,13 @@
 //! How scales and zero points are shared out among elements.
 
-use nervure_graph::{
-    Attributes, Dim, Dims, Extents, Formula, Lowering, Margin, Node, RowAxis, Sizes, TensorType,
-    View,
-};
+use nervure_exec::{Size, SizeList};
+use nervure_graph::{Attributes, Dims, Formula, Lowering, Node, RowAxis, TensorType};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::affine::Terms;
 use crate::cast::convert;
-use crate::indexing::look_up;
+
+use crate::emit::unsqueezed;
 use crate::rules;
 use crate::spatial::window::size;
 
@@ -31,18 +30,17 @@ impl Granularity {
     pub fn dims(self, node: &Node<'_>) -> Result<Dims> {
         let input = node.input(0)?;
         for position in [1, 2] {
-            let is_list = |own: &&TensorType| own.elements().is_some_and(|len| len != 1);
+            let is_list = |own: &&TensorType| {
+                own.open_sizes().is_some_and(|dims| {
+                    dims.iter().product::<Size>().equals(1).decide() == Some(false)
+                })
+            };
             let Some(own) = node.optional(position).filter(is_list) else { continue };
             let axis = rules::axis(self.axis, input.rank())?;
             let mut needed = input.dims.clone();
-            if self.varies(node, position, axis) {
-                needed[axis] = Dim::Unknown;
-            }
-            match (self.block, needed[axis].known()) {
-                (0, _) => needed = Dims::from(&needed[axis..=axis]),
-                (block, len) => {
-                    needed[axis] = len.map_or(Dim::Unknown, |n| n.div_ceil(block).into())
-                }
+            match self.block {
+                0 => needed = Dims::from(&needed[axis..=axis]),
+                block => needed[axis] = needed[axis].map(|len| len.over_rounding_up(block)),
             }
             let fits = own.dims.iter().zip(&needed).all(|(a, b)| a.merge(b).is_some());
             let fits = fits && own.rank() == needed.len();
@@ -58,75 +56,27 @@ impl Granularity {
         (position == 0 && (is_shared || is_across)).then_some(rows)
     }
 
-    pub fn margin(self, node: &Node<'_>, position: usize, axis: usize) -> Option<Margin> {
-        let along = rules::axis(self.axis, node.optional(0)?.rank()).ok()?;
-        let is_picked_from = position > 0 && (self.block == 0 || axis == along);
-        Some(Margin::unfilled((!is_picked_from).then_some(axis)))
-    }
-
-    /// Whether margins leave it to a run to match the scale or the zero point with the input's `axis`.
-    fn varies(self, node: &Node<'_>, position: usize, axis: usize) -> bool {
-        let has_margin = |position, axis| node.extents(position).of(axis).is_some();
-        match self.block {
-            0 => has_margin(position, 0),
-            _ => has_margin(0, axis) || has_margin(position, axis),
-        }
-    }
-
-    /// Such a list with an entry for each of the `room` positions along the input's axis.
-    fn picked(
-        self,
-        lowering: &mut Lowering<'_>,
-        (list, position): (&View, usize),
-        (axis, room): (usize, usize),
-    ) -> Result<View> {
-        let (own, block) = if self.block == 0 { (0, 1) } else { (axis, self.block) };
-        let ([of_input, of_list], sizes) =
-            ([0, position].map(|at| lowering.extents(at)), list.shape().to_vec());
-        let entries = lowering.buffer(DType::I64, &[room])?;
-        lowering.step("pick scales", room, [], [&entries], move |io| {
-            let (len, shape) = (of_input.size(io, axis, room), of_list.shape(io, &sizes)?);
-            let fits = shape.elements() == 1 || shape[own] == len.div_ceil(block);
-            ensure!(fits, InvalidInput, "{shape:?} doesn't fit the {len} along axis {axis}");
-            for (at, entry) in io.output::<i64>(0).iter_mut().enumerate() {
-                *entry = (at / block).min(shape[own].saturating_sub(1)) as i64;
-            }
-            Ok(())
-        });
-        Ok(look_up(lowering, (&list.swapped(0, own), &Extents::default()), (&entries, None))?
-            .swapped(0, own))
-    }
-
     /// The scale or the zero point, as it broadcasts to `shape`.
     pub fn read(
         self,
         lowering: &mut Lowering<'_>,
         terms: &mut Terms,
         position: usize,
-        shape: &[usize],
+        shape: &[Size],
     ) -> Result<Formula> {
         let Some(view) = lowering.optional(position)?.filter(|view| view.elements() != 1) else {
             return terms.scalar(lowering, position);
         };
-        let (mut view, axis) =
+        let (view, axis) =
             (convert(lowering, &view, DType::F32)?, rules::axis(self.axis, shape.len())?);
-        let varies = self.varies(&lowering.node(), position, axis);
-        if varies {
-            view = self.picked(lowering, (&view, position), (axis, shape[axis]))?;
-        }
-        let mut sizes = Sizes::from(if self.block == 0 { &shape[axis..] } else { view.shape() });
         let spread = if self.block == 0 {
-            sizes[1..].fill(1);
-            lowering.reshape(&view, &sizes)?
-        } else if varies {
-            view
+            (axis + 1..shape.len()).fold(view, |view, _| unsqueezed(&view, 1))
         } else {
-            sizes.insert(axis + 1, 1);
-            let apart = lowering.reshape(&view, &sizes)?;
-            sizes[axis + 1] = self.block.min(shape[axis]);
-            let repeated = apart.broadcast(&sizes);
-            sizes[axis] *= sizes.remove(axis + 1);
-            lowering.reshape(&repeated, &sizes)?.sliced(axis, 0, shape[axis], 1)
+            let mut sizes = SizeList::from(view.dims());
+            sizes.insert(axis + 1, shape[axis].at_most(self.block));
+            let repeated = unsqueezed(&view, axis + 1).broadcast(&sizes);
+            sizes[axis] = sizes.remove(axis + 1) * &sizes[axis];
+            lowering.reshape(&repeated, &sizes)?.cut(axis, 0, &shape[axis], 1)
         };
         terms.read(lowering, &spread)
     }

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    AnyOperator, Attributes, Graph, Lowering, Node, OpId, Operator, Origin, TensorId, Types,
+    AnyOperator, Attributes, Graph, Heirs, Lowering, Node, OpId, Operator, Origin, TensorId, Types,
 };
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, bail, error};
@@ -15,6 +15,7 @@ use crate::{Arithmetic, Cast, Lstm, Transpose};
 /// A layer with quantised operands. It runs once [`Self::expand`] has spelled it out, and folding then
 /// dequantises its weights once.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(Heirs = Heirs(heir))]
 pub enum QuantisedLayer {
     /// Its states stay in `f32`, so rows stay independent.
     Lstm(Lstm),
@@ -123,14 +124,6 @@ impl Operator for QuantisedLayer {
         }
     }
 
-    fn heir(&self, layer: &dyn Any) -> Option<AnyOperator> {
-        match self {
-            Self::Lstm(_) => AnyOperator::if_a::<Lstm>(layer),
-            Self::Attention(_) => AnyOperator::if_a::<SelfAttention>(layer),
-            Self::Embedding(_) => AnyOperator::if_a::<EmbedLayerNormalization>(layer),
-        }
-    }
-
     fn infer(&self, _: &Node<'_>) -> Result<Types> {
         Ok(Types::default())
     }
@@ -138,4 +131,10 @@ impl Operator for QuantisedLayer {
     fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
         bail!(Unsupported, "it wasn't expanded")
     }
+}
+
+fn heir(layer: &dyn Any) -> Option<AnyOperator> {
+    AnyOperator::if_a::<Lstm>(layer)
+        .or_else(|| AnyOperator::if_a::<SelfAttention>(layer))
+        .or_else(|| AnyOperator::if_a::<EmbedLayerNormalization>(layer))
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    AnyOperator, Attributes, Dims, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
+    AnyOperator, Attributes, Dims, Heirs, Lowering, Node, Operator, RowAxis, TensorType, Types,
     View,
 };
 use nervure_kernels::cast::{self, Rounding};
@@ -99,17 +99,13 @@ impl Operator for QuantizeLinear {
         self.granularity.row_axis(node, position, rows)
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        self.granularity.margin(node, position, axis)
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, input, mut terms) = (lowering.node(), lowering.input(0)?, Terms::default());
         if let Some(dtype) = self.plain_bytes(&node) {
             let codes = Codes::at(lowering, dtype, 1)?.quantise(lowering, &input)?;
             return lowering.set_output(0, codes);
         }
-        let (dtype, shape) = (self.code_type(&node)?, input.shape());
+        let (dtype, shape) = (self.code_type(&node)?, input.dims());
         let scale = self.granularity.read(lowering, &mut terms, 1, shape)?;
         let mut scaled = terms.read(lowering, &input)? / scale;
         if let half @ (DType::F16 | DType::BF16) = self.precision.unwrap_or(node.input(1)?.dtype) {
@@ -132,6 +128,7 @@ impl Operator for QuantizeLinear {
 
 /// `(x - zero) * scale`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(Heirs = Heirs(heir))]
 pub struct DequantizeLinear {
     granularity: Granularity,
     /// Without it, the result has the scale's type.
@@ -160,11 +157,6 @@ impl Operator for DequantizeLinear {
         "DequantizeLinear"
     }
 
-    fn heir(&self, layer: &dyn Any) -> Option<AnyOperator> {
-        AnyOperator::if_a::<IntegerConv>(layer)
-            .or_else(|| AnyOperator::if_a::<IntegerMatMul>(layer))
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let codes = rules::same_dtype([node.input(0)?].into_iter().chain(node.optional(2)))?;
         let scale = node.input(1)?.dtype;
@@ -185,10 +177,6 @@ impl Operator for DequantizeLinear {
         self.granularity.row_axis(node, position, rows)
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        self.granularity.margin(node, position, axis)
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (codes, mut terms) = (lowering.input(0)?, Terms::default());
         if self.is_plain_bytes(&lowering.node(), None) {
@@ -196,10 +184,10 @@ impl Operator for DequantizeLinear {
             return lowering.set_output(0, values);
         }
         let dtype = self.to.unwrap_or(lowering.node().input(1)?.dtype);
-        let scale = self.granularity.read(lowering, &mut terms, 1, codes.shape())?;
-        let zero = self.granularity.read(lowering, &mut terms, 2, codes.shape())?;
+        let scale = self.granularity.read(lowering, &mut terms, 1, codes.dims())?;
+        let zero = self.granularity.read(lowering, &mut terms, 2, codes.dims())?;
         let formula = (terms.read(lowering, &codes)? - zero) * scale;
-        let values = terms.emit(lowering, &formula, codes.shape())?;
+        let values = terms.emit(lowering, &formula, codes.dims())?;
         let result = convert(lowering, &values, dtype)?;
         lowering.set_output(0, result)
     }
@@ -233,14 +221,13 @@ impl Operator for DynamicQuantizeLinear {
         Ok([codes, scalar(DType::F32), scalar(DType::U8)].into_iter().collect())
     }
 
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, output: usize) -> Option<Margin> {
-        // The range always takes in 0.
-        Some(Margin::filled(0.0, (output == 0).then_some(axis)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
         let mut results = Self::emit(lowering, &input)?.into_iter().enumerate();
         results.try_for_each(|(position, view)| lowering.set_output(position, view))
     }
+}
+
+fn heir(layer: &dyn Any) -> Option<AnyOperator> {
+    AnyOperator::if_a::<IntegerConv>(layer).or_else(|| AnyOperator::if_a::<IntegerMatMul>(layer))
 }

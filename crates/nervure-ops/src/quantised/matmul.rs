@@ -1,11 +1,11 @@
 //! Matrix products of bytes.
 
+use crate::spatial::window::Window;
 use bevy_ecs::prelude::*;
+use nervure_exec::{Size, SizeList, sizes};
 use nervure_graph::{
-    Attributes, Dim, Fill, Lowering, Margin, Node, Operator, Packing, RowAxis, Sizes, TensorType,
-    Types, View,
+    Attributes, Dim, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
 };
-use nervure_kernels::spatial::Slide;
 use nervure_tensor::{DType, Result, ensure};
 
 use super::Codes;
@@ -154,16 +154,17 @@ impl IntegerMatMul {
             b_shape.push(1);
         }
         if a.rank() == 1 {
-            a = a.broadcast(&[1, a.elements()]);
+            a = crate::emit::unsqueezed(&a, 0);
         }
-        let (a_batch, matrix) = a.shape().split_at(a.rank() - 2);
+        let (a_batch, matrix) = a.dims().split_at(a.rank() - 2);
         let (b_batch, b_matrix) = b_shape.split_at(b_shape.len() - 2);
-        let batch = Sizes::from(&lowering.output_shape(0)?[..a_batch.len().max(b_batch.len())]);
+        let batch = SizeList::from(&lowering.output_dims(0)?[..a_batch.len().max(b_batch.len())]);
         let with = |batch: &[usize], matrix: &[usize]| [batch, matrix].concat();
 
         // One matrix on the right makes one tall product. Several are the groups of a convolution.
         let is_tall = b_batch.iter().all(|&size| size == 1);
-        let groups = if is_tall { b_batch } else { &batch };
+        let groups =
+            &if is_tall { b_batch.to_vec() } else { batch.iter().map(Size::pin).collect() };
         let filters = self.packing.filters(&with(groups, b_matrix)).expect("it has two axes");
         let packed = match lowering.packed(self.weights)? {
             Some(packed) if packed.shape()[0] == filters.groups => packed,
@@ -177,19 +178,20 @@ impl IntegerMatMul {
         let zeros =
             sums::weight_zeros(lowering, dtype, self.of_weights[1], &with(groups, &[1, columns]))?;
 
-        let rows = matrix[0] * if is_tall { batch.iter().product() } else { 1 };
-        let all = a.broadcast(&with(&batch, matrix));
-        let image = lowering.reshape(&all, &[1, filters.groups, rows, matrix[1]])?.swapped(1, 2);
+        let rows = &matrix[0] * if is_tall { batch.iter().product() } else { Size::ONE };
+        let all = a.broadcast(&[&batch[..], matrix].concat());
+        let image =
+            lowering.reshape(&all, &sizes![1, filters.groups, &rows, &matrix[1]])?.swapped(1, 2);
         let weights = Weights { filters, packed, zeros };
         let sums = sums::convolve(
             lowering,
             (&image, zero),
             &weights,
-            &[Slide::pointwise(rows)],
+            &Window::PLAIN.with_kernel(&[1]),
             finishing,
         )?;
-        let sums = lowering.reshape(&sums, &[rows, filters.groups, columns])?.swapped(0, 1);
-        lowering.reshape(&sums, &with(&batch, &[matrix[0], columns]))
+        let sums = lowering.reshape(&sums, &sizes![rows, filters.groups, columns])?.swapped(0, 1);
+        lowering.reshape(&sums, &[batch, sizes![&matrix[0], columns]].concat())
     }
 
     /// What is done to the sums of a first input that has this scale.
@@ -211,7 +213,7 @@ impl IntegerMatMul {
             let zero = lowering.input(self.of_result[1])?;
             codes = Some(Codes { dtype: zero.dtype(), scale: None, zero: Some(zero) });
         }
-        let scale = Some(terms.emit(lowering, &scale, of_weights.shape())?);
+        let scale = Some(terms.emit(lowering, &scale, of_weights.dims())?);
         let bias = lowering
             .optional(self.bias)?
             .map(|own| convert(lowering, &own, DType::F32))
@@ -231,7 +233,7 @@ fn finish_apart(lowering: &mut Lowering<'_>, sums: &View, finishing: Finishing) 
             formula = formula.zip(function, terms.read(lowering, &list)?);
         }
     }
-    let real = terms.emit(lowering, &formula, sums.shape())?;
+    let real = terms.emit(lowering, &formula, sums.dims())?;
     finishing.codes.map_or(Ok(real.clone()), |codes| codes.quantise(lowering, &real))
 }
 
@@ -298,25 +300,6 @@ impl Operator for IntegerMatMul {
         }
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let (a, b, result) = (node.optional(0)?, node.optional(self.weights)?, node.output(0)?);
-        (!self.transposes_input()).then_some(())?;
-        let product = MatMul { weights: self.packing, ..MatMul::default() };
-        let is_last = axis + 1 == node.optional(position)?.rank();
-        // The range that it finds always takes in 0.
-        let zero =
-            if self.is_dynamic() { Fill::Number(0.0) } else { Fill::Input(self.of_input[1]) };
-        match position {
-            0 if is_last => product
-                .margin_of([a, b], (0, axis), result)
-                .map(|own| Margin { fill: Some(zero), ..own }),
-            0 => (self.is_dynamic() && self.is_by_column(node))
-                .then(|| Margin::filled(0.0, Some(axis))),
-            _ if position == self.weights => product.margin_of([a, b], (1, axis), result),
-            _ => (is_last && b.rank() > 1).then(|| Margin::unfilled(result.rank() - 1)),
-        }
-    }
-
     fn packing(&self, position: usize) -> Option<Packing> {
         (position == self.weights).then_some(self.packing)
     }
@@ -338,7 +321,7 @@ impl Operator for IntegerMatMul {
             result = finish_apart(lowering, &result, finishing)?;
         }
         let result = convert(lowering, &result, self.result_type(&lowering.node())?)?;
-        let result = lowering.reshape(&result, &lowering.output_shape(0)?)?;
+        let result = lowering.reshape(&result, &lowering.output_dims(0)?)?;
         lowering.set_output(0, result)
     }
 }

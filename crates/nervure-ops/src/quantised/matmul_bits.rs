@@ -1,6 +1,7 @@
 //! Products with weights of 2, 4 or 8 bits.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, Work};
 use nervure_kernels::quantised::BlockProduct;
 use nervure_tensor::{DType, Result, ensure, error};
@@ -97,15 +98,23 @@ impl Operator for MatMulNBits {
                 .extend(lowering.optional(position)?.map(|own| lowering.dense(&own)).transpose()?);
         }
         rules::require_f32(inputs[0].dtype())?;
-        let product =
-            BlockProduct { rows: inputs[0].elements() / depth, depth, columns, block, bits };
-        let mut result = lowering.buffer(DType::F32, &lowering.output_shape(0)?)?;
-        let scratch = lowering.buffer(DType::F32, &[product.scratch_len()])?;
+        let resize = move |shapes: &Shapes<'_>| {
+            let product = BlockProduct {
+                rows: shapes.input(0).elements() / depth,
+                depth,
+                columns,
+                block,
+                bits,
+            };
+            let work = Work::Products(shapes.output(0).elements().saturating_mul(depth));
+            Ok((product, Needs::whole(work).with_scratch::<f32>(product.scratch_len())))
+        };
+        let mut result = lowering.buffer(DType::F32, &lowering.output_dims(0)?)?;
+        let scratch = lowering.scratch();
         let (isa, blocks, zero_bytes) = (lowering.isa(), self.blocks(), self.zero_bytes());
         let zero_type = inputs.get(3).map(|zeros| zeros.dtype());
-        let label = format!("{bits}-bit gemm {}×{depth}×{columns}", product.rows);
-        let work = Work::Products(result.elements().saturating_mul(depth));
-        lowering.step(label, work, &inputs, [&result, &scratch], move |io| {
+        let label = format!("{bits}-bit gemm {}×{depth}×{columns}", inputs[0].count().over(depth));
+        lowering.resizable_step(label, &inputs, [&result, &scratch], resize, move |product, io| {
             let affine = |column: usize, block: usize| {
                 let zero = match zero_type {
                     None => (1 << (bits - 1)) as f32,
@@ -119,7 +128,7 @@ impl Operator for MatMulNBits {
         });
         if let Some(bias) = lowering.optional(5)? {
             let (inputs, x) = ([result, lowering.reshape(&bias, &[columns])?], Formula::input);
-            result = emit::formula(lowering, &(x(0) + x(1)), &inputs, inputs[0].shape())?;
+            result = emit::formula(lowering, &(x(0) + x(1)), &inputs, inputs[0].dims())?;
         }
         lowering.set_output(0, result)
     }

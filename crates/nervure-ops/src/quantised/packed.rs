@@ -2,14 +2,12 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
-};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
 use nervure_kernels::quantised::Packer;
 use nervure_kernels::reduce::Axis;
-use nervure_tensor::{DType, Result, Shape, bail, ensure, error};
+use nervure_tensor::{DType, Result, bail, ensure, error};
 
-use crate::{emit, rules};
+use crate::rules;
 
 /// What `Pack` and `Unpack` share.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,12 +40,6 @@ impl Lines {
     fn of_codes(self, shape: &[usize]) -> Result<Axis> {
         let axis = rules::axis(self.axis, shape.len())?;
         Ok(Axis { len: shape[axis], inner: shape[axis + 1..].iter().product() })
-    }
-
-    /// A shape with another size along the axis.
-    fn resized(self, shape: &[usize], len: usize) -> Result<Shape> {
-        let axis = rules::axis(self.axis, shape.len())?;
-        rules::joined(&[&shape[..axis], &[len], &shape[axis + 1..]])
     }
 
     fn pack(self, axis: Axis, codes: &[u8], (dtype, words): (DType, &mut [u8])) -> Result<()> {
@@ -101,21 +93,10 @@ impl Operator for Pack {
         (self.0.resolve(node).ok()? != rows.axis).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let Self(lines, dtype) = *self;
-        Some(Box::new(move |operands, results, _| {
-            let codes = operands.tensor(0)?;
-            let axis = lines.of_codes(codes.shape())?;
-            let shape =
-                lines.resized(codes.shape(), lines.packer.words(axis.len, word_bits(dtype)?))?;
-            lines.pack(axis, codes.as_slice()?, (dtype, results.shaped(0, dtype, &shape)?))
-        }))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let codes = emit::indices(lowering, 0).and_then(|view| lowering.dense(&view))?;
+        let codes = lowering.input(0).and_then(|view| lowering.dense(&view))?;
         let (axis, Self(lines, dtype)) = (self.0.of_codes(codes.shape())?, *self);
-        let words = lowering.buffer(dtype, &lowering.output_shape(0)?)?;
+        let words = lowering.buffer(dtype, &lowering.output_dims(0)?)?;
         lowering.step("pack codes", 256 * codes.elements(), [&codes], [&words], move |io| {
             lines.pack(axis, io.input(0), (dtype, io.output(0)))
         });
@@ -159,24 +140,9 @@ impl Operator for Unpack {
         (self.0.resolve(node).ok()? != rows.axis).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let lines = self.0;
-        Some(Box::new(move |operands, results, _| {
-            let (words, counts) = (operands.tensor(0)?, operands.sizes(1)?);
-            let [count] = counts[..] else { bail!(InvalidInput, "its count must be one number") };
-            let (shape, held) =
-                (lines.resized(words.shape(), count)?, lines.of_codes(words.shape())?.len);
-            let fits = held == lines.packer.words(count, word_bits(words.dtype())?);
-            ensure!(fits, InvalidInput, "{held} words don't hold {count} codes");
-            let codes = results.shaped(0, DType::U8, &shape)?;
-            lines.unpack(lines.of_codes(&shape)?, (words.dtype(), words.as_bytes()), codes);
-            Ok(())
-        }))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let words = lowering.input(0).and_then(|view| lowering.dense(&view))?;
-        let codes = lowering.buffer(DType::U8, &lowering.output_shape(0)?)?;
+        let codes = lowering.buffer(DType::U8, &lowering.output_dims(0)?)?;
         let axis = self.0.of_codes(codes.shape())?;
         let (lines, dtype) = (self.0, words.dtype());
         lowering.step("unpack codes", 256 * codes.elements(), [&words], [&codes], move |io| {

@@ -2,16 +2,13 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dims, Evaluator, Fill, Formula, Lowering, Margin, Node, Operands, Operator,
-    Results, RowAxis, TensorType, Types, View,
+    Attributes, Dims, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::quantised::Coding;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure, error};
 
 use super::affine::{self, Terms};
-use crate::dynamic::sequence;
 use crate::spatial::global_pool::GlobalPool;
 use crate::spatial::layout::Order;
 use crate::spatial::pool::{Pool, Statistic};
@@ -126,7 +123,7 @@ impl Requantised {
         terms: &mut Terms,
         operands: &[(Formula, View)],
     ) -> Result<Formula> {
-        let (x, shape) = (&operands[0].0, operands[0].1.shape());
+        let (x, shape) = (&operands[0].0, operands[0].1.dims());
         let mixed = self.mixed_axes(shape.len())?;
         let result = match self {
             Self::Unary(function) => return Ok(x.map(*function)),
@@ -137,20 +134,17 @@ impl Requantised {
                 return Ok(x * &chosen + &operands[1].0 * (Formula::from(1.0) - chosen));
             }
             Self::Softmax { .. } => {
-                let (scores, extents) = (terms.emit(lowering, x, shape)?, lowering.extents(0));
-                let scores =
-                    emit::closed_up(lowering, (&scores, &extents), &mixed, f64::NEG_INFINITY)?;
+                let scores = terms.emit(lowering, x, shape)?;
                 let inputs =
                     [scores.clone(), emit::reduction(lowering, Reduction::Max, &scores, &mixed)?];
                 let weight = (Formula::input(0) - Formula::input(1)).map(Unary::Exp);
                 let weights = emit::formula(lowering, &weight, &inputs, shape)?;
                 let total = emit::reduction(lowering, Reduction::Sum, &weights, &mixed)?;
-                let weights = emit::spread_out(lowering, (&weights, &extents), &mixed)?;
+
                 return Ok(terms.read(lowering, &weights)? / terms.read(lowering, &total)?);
             }
             Self::Concat { .. } => {
-                let parts =
-                    operands.iter().map(|(x, codes)| terms.emit(lowering, x, codes.shape()));
+                let parts = operands.iter().map(|(x, codes)| terms.emit(lowering, x, codes.dims()));
                 let parts = parts.collect::<Result<Vec<_>>>()?;
                 emit::concat(lowering, &parts, mixed[0])?
             }
@@ -158,15 +152,10 @@ impl Requantised {
                 let (real, order) =
                     (terms.emit(lowering, x, shape)?, Order::channel_last(shape.len()));
                 let image = if *channels_last { order.undo(&real) } else { real };
-                let mut extents = lowering.extents(0);
-                extents
-                    .0
-                    .iter_mut()
-                    .for_each(|own| own.0 = image_axis(*channels_last, own.0, shape.len()));
-                let pooled = lowering.with_extents(extents, |lowering| match window {
+                let pooled = match window {
                     Some(window) => window.emit(lowering, &image),
                     None => GlobalPool(Statistic::Mean).emit(lowering, &image),
-                })?;
+                }?;
                 if *channels_last { order.apply(&pooled) } else { pooled }
             }
         };
@@ -177,37 +166,6 @@ impl Requantised {
 /// Where an axis lies once the channels come first.
 fn image_axis(channels_last: bool, axis: usize, rank: usize) -> usize {
     if channels_last && axis > 0 { axis % (rank - 1) + 1 } else { axis }
-}
-
-/// Joins the codes as they are, and then gives each part the result's.
-fn join(axis: i64, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-    let (positions, isa) = ((2..operands.count).step_by(3), results.isa);
-    sequence::concat(
-        positions.clone().filter_map(|own| operands.optional(own)),
-        axis,
-        false,
-        results,
-    )?;
-    let (first, result) = (operands.tensor(2)?, &mut results.tensors[0]);
-    let coding = |scale: usize| -> Result<Coding> {
-        let zero = operands.optional(scale + 1).map_or(Ok(0.0), emit::number_in)? as i32 as u8;
-        let scale = operands.optional(scale).map_or(Ok(0.0), emit::number_in)? as f32;
-        Ok(Coding { scale, zero, is_signed: first.dtype() == DType::I8 })
-    };
-    let axis = rules::axis(axis, first.shape().len())?;
-    let (width, mut start) = (result.shape()[axis..].iter().product::<usize>(), 0);
-    for position in positions {
-        let (mut table, mut reals) =
-            (std::array::from_fn::<_, 256, _>(|code| code as u8), [0.0; 256]);
-        coding(position + 1)?.dequantise(isa, &table, &mut reals);
-        coding(0)?.quantise(isa, &reals, &mut table);
-        let len = operands.tensor(position)?.shape()[axis..].iter().product::<usize>();
-        for line in result.bytes_mut()?.chunks_mut(width.max(1)) {
-            line[start..][..len].iter_mut().for_each(|code| *code = table[usize::from(*code)]);
-        }
-        start += len;
-    }
-    Ok(())
 }
 
 impl Operator for Requantised {
@@ -254,34 +212,13 @@ impl Operator for Requantised {
         rules::broadcast_rows(node, position, rows)
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (position == 0).then_some(())?;
-        let Self::Pool { window, channels_last } = self else {
-            return matches!(self, Self::Softmax { .. }).then(|| Margin::unfilled(axis));
-        };
-        let along = image_axis(*channels_last, axis, node.optional(0)?.rank());
-        match window {
-            Some(window) => Some(Margin {
-                fill: Some(Fill::Input(2)),
-                axis: Some(axis),
-                ..window.image_margin(along)?
-            }),
-            None => (along >= 2).then(|| Margin::unfilled(None)),
-        }
-    }
-
-    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
-        let (&Self::Concat { axis }, Some(_)) = (self, node.output(0)) else { return None };
-        Some(Box::new(move |operands, results, _| join(axis, operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let ((positions, scale), mut terms) = (self.positions(&lowering.node()), Terms::default());
         let operand = |at| Ok((terms.real(lowering, at)?, lowering.input(at)?));
         let operands = positions.into_iter().map(operand).collect::<Result<Vec<_>>>()?;
         let real = self.compute(lowering, &mut terms, &operands)?;
         let parts = [real / terms.scalar(lowering, scale)?, terms.scalar(lowering, scale + 1)?];
-        let shape = lowering.output_shape(0)?;
+        let shape = lowering.output_dims(0)?;
         let result = terms.quantise(lowering, parts, (operands[0].1.dtype(), &shape))?;
         lowering.set_output(0, result)
     }

@@ -1,18 +1,18 @@
 //! Exact sums of products of bytes, which convolutions and matrix products share.
 
-use nervure_exec::{Grid, Io};
-use nervure_graph::{Formula, Lowering, Sizes, View};
+use nervure_exec::{Needs, Shapes, Size, SizeList};
+use nervure_graph::{Formula, Lowering, View, Work};
 use nervure_kernels::quantised::{
     ByteConvolution, Quadding, finish_sums, remove_weight_zeros, widen,
 };
-use nervure_kernels::spatial::{Direction, Filters, Slide, Target, Windows};
-use nervure_kernels::walk::dense_strides;
+use nervure_kernels::spatial::Filters;
 use nervure_tensor::{DType, Result, Tensor};
 
 use super::affine::Terms;
 use crate::cast::convert;
-use crate::spatial::conv::{result_shape, summing};
-use crate::spatial::finishing::{Finishing, Summing};
+use crate::spatial::conv;
+use crate::spatial::finishing::{Finishing, Summing, sums_buffer};
+use crate::spatial::window::{Padding, Sliding};
 use crate::spatial::{layout, padding};
 
 /// Weights as the kernel reads them.
@@ -65,19 +65,15 @@ pub fn convolve(
     lowering: &mut Lowering<'_>,
     (image, zero): (&View, Option<View>),
     weights: &Weights,
-    slides: &[Slide],
+    sliding: &Sliding,
     finishing: Option<&Finishing>,
 ) -> Result<View> {
     let Weights { filters, packed, zeros } = weights;
     let zero = zero.map_or_else(|| padding::zero(lowering, image), Ok)?;
-    let source = in_quads(lowering, image, &zero, slides)?;
+    let axes = sliding.axes(&image.dims()[1..image.rank() - 2])?;
+    let (source, isa) =
+        (in_quads(lowering, image, &zero, axes.iter().map(|(_, pads)| pads))?, lowering.isa());
     let flip = if image.dtype() == DType::I8 { 0x80 } else { 0 };
-
-    let unpadded = |(slide, &input): (&Slide, _)| Slide { input, pads: [0; 2], ..*slide };
-    let slides: Vec<_> = slides.iter().zip(&source.shape()[1..]).map(unpadded).collect();
-    let mut quads = Sizes::from(source.shape());
-    quads[source.rank() - 1] /= 4;
-    let (strides, batch, isa) = (dense_strides(&quads), image.shape()[0], lowering.isa());
     let known = lowering.constant_behind(packed).map(Tensor::as_slice).transpose()?;
     let is_widened = ByteConvolution::is_quicker_widened(isa, *filters, known);
     let source = if is_widened { widened(lowering, &source)? } else { source };
@@ -86,29 +82,36 @@ pub fn convolve(
                packed: &View,
                finishing: Option<&Finishing>|
      -> Result<View> {
-        let Filters { groups, channels, columns, taps, .. } = filters;
-        let shape = result_shape(batch, &slides, groups * columns);
-        let sums = Summing::buffer(lowering, finishing, &shape)?;
-        let windows = Windows::new(
-            batch,
-            &slides,
-            Direction::Forward,
-            &strides[..=slides.len()],
-            groups * columns,
-        )?;
-        let (convolution, inputs) =
-            (ByteConvolution { windows, filters, is_widened }, [&source, &zero, packed]);
-        let step = summing(
-            "byte conv",
-            (filters, &slides),
-            &sums,
-            sums.elements().saturating_mul(taps * channels),
-            &inputs,
+        let (Filters { groups, channels, columns, taps, .. }, mut unpadded) =
+            (filters, sliding.clone());
+        unpadded.window.padding = Padding::Listed(Vec::new());
+        let pixels = axes.iter().map(|(size, _)| size.clone());
+        let shape = SizeList::from_iter(
+            [image.dims()[0].clone()].into_iter().chain(pixels).chain([(groups * columns).into()]),
         );
-        let kernel = move |io: &Io<'_>, target: &Target<'_>| {
-            convolution.run(isa, io.input(0), io.input::<u8>(1)[0] ^ flip, io.input(2), target);
+        let sums = sums_buffer(lowering, finishing, &shape)?;
+        let resize = move |shapes: &Shapes<'_>, earlier: Option<ByteConvolution>| {
+            let (mut quads, sums) = (shapes.input(0), shapes.output(0));
+            quads.strides.iter_mut().for_each(|stride| *stride /= if is_widened { 2 } else { 4 });
+            let windows = unpadded.windows(
+                shapes,
+                (&quads, groups * columns),
+                earlier.map(|own| own.windows),
+            )?;
+            Ok((
+                ByteConvolution { windows, filters, is_widened },
+                conv::needs(filters, &sums, sums.elements().saturating_mul(taps * channels)),
+            ))
         };
-        step.add(lowering, finishing, &sums, kernel)?;
+        let label = conv::label("byte conv", (filters, sliding), &sums);
+        Summing { label, inputs: &[&source, &zero, packed], sizes: &[], resize }.add(
+            lowering,
+            finishing,
+            &sums,
+            move |convolution, io, target| {
+                convolution.run(isa, io.input(0), io.input::<u8>(1)[0] ^ flip, io.input(2), target);
+            },
+        )?;
         Ok(sums)
     };
     let sums = sum(lowering, *filters, packed, finishing.filter(|_| zeros.is_none()))?;
@@ -120,16 +123,18 @@ pub fn convolve(
         (lowering.constant(Tensor::scalar(1i8))?, Filters { columns: 1, ..*filters });
     let ones = pack(lowering, &one.broadcast(&[groups, channels, taps]), totalling)?;
     let (totals, result) =
-        (sum(lowering, totalling, &ones, None)?, lowering.buffer(DType::I32, sums.shape())?);
-    let (width, work) = (groups * columns, 8 * result.elements());
-    let grid = Grid::of_rows([result.elements() / width.max(1), width], work);
-    lowering.divided_step(
+        (sum(lowering, totalling, &ones, None)?, lowering.buffer(DType::I32, sums.dims())?);
+    let width = groups * columns;
+    let resize = move |shapes: &Shapes<'_>, _| {
+        Ok(((), Needs::of_rows(shapes, width, 8 * shapes.output(0).elements())))
+    };
+    lowering.open_step(
         "remove zero points",
-        work,
-        grid,
         [&sums, &totals, zeros],
         [&result],
-        move |io| {
+        &[],
+        resize,
+        move |(), io| {
             let block = io.block();
             let (first, target) = (block.rows().start, block.into_slice());
             let (sums, totals) = (&io.input(0)[first * width..], &io.input(1)[first * groups..]);
@@ -138,17 +143,20 @@ pub fn convolve(
         },
     );
     let Some(finishing) = finishing else { return Ok(result) };
-    let finished = finishing.buffer(lowering, result.shape())?;
-    let step = Summing { label: "finish sums".into(), work: work.into(), grid, inputs: &[&result] };
-    finishing
-        .step(lowering, step, &finished, move |io, target| finish_sums(isa, io.input(0), target))?;
+    let finished = finishing.buffer(lowering, result.dims())?;
+    let step = Summing { label: "finish sums".into(), inputs: &[&result], sizes: &[], resize };
+    finishing.step(lowering, step, &finished, move |(), io, target| {
+        finish_sums(isa, io.input(0), target)
+    })?;
     Ok(finished)
 }
 
 /// Bytes in fours, as a kernel that widens them reads them.
 fn widened(lowering: &mut Lowering<'_>, quads: &View) -> Result<View> {
-    let (isa, words) = (lowering.isa(), lowering.buffer(DType::U32, &[quads.elements() / 2])?);
-    lowering.step("widen bytes", words.elements(), [quads], [&words], move |io| {
+    let mut shape = SizeList::from(quads.dims());
+    shape[quads.rank() - 1] = shape[quads.rank() - 1].over(2);
+    let (isa, words) = (lowering.isa(), lowering.buffer(DType::U32, &shape)?);
+    lowering.step("widen bytes", Work::PerElement(1), [quads], [&words], move |io| {
         widen(isa, io.input(0), io.output(0));
         Ok(())
     });
@@ -157,39 +165,53 @@ fn widened(lowering: &mut Lowering<'_>, quads: &View) -> Result<View> {
 
 /// An image as the kernel reads it: dense `u8`s, with each group's channels in whole fours. The sums
 /// start from those of all the weights, so the padding has to be there to be read.
-fn in_quads(
+fn in_quads<'a>(
     lowering: &mut Lowering<'_>,
     image: &View,
     zero: &View,
-    slides: &[Slide],
+    pads: impl Iterator<Item = &'a [Size; 2]>,
 ) -> Result<View> {
-    let pads = [[0; 2]].into_iter().chain(slides.iter().map(|slide| slide.pads));
-    let pads = Vec::from_iter(pads.chain([[0; 2]; 2]));
-    let crops = Vec::from_iter(pads.iter().map(|ends| ends.map(|pad| pad.min(0))));
-    let mut source = padding::pad_with(lowering, image, &crops, zero)?;
-    let padded = |(&size, ends): (&usize, &[i64; 2])| (size as i64 + ends[0] + ends[1]) as usize;
-    let mut shape = Sizes::from_iter(image.shape().iter().zip(&pads).map(padded));
-    let last = shape.len() - 1;
-    shape[last] = shape[last].next_multiple_of(4);
-    let is_whole = source.shape() == &shape[..];
-    if !layout::runs_forward(&source) || (is_whole && source.dtype() == DType::U8) {
-        source = lowering.dense(&source)?;
+    let (mut shape, mut starts, last) =
+        (SizeList::from(image.dims()), Vec::new(), image.rank() - 1);
+    for (size, [before, after]) in shape[1..].iter_mut().zip(pads) {
+        *size = &*size + before + after;
+        starts.push(before.clone());
     }
-    if is_whole && source.dtype() == DType::U8 {
+    shape[last] = shape[last].over_rounding_up(4) * 4;
+    let is_ready = image.dims() == &shape[..] && image.dtype() == DType::U8;
+    let source = if is_ready || !layout::runs_forward(image) {
+        lowering.dense(image)?
+    } else {
+        image.clone()
+    };
+    if is_ready {
         return Ok(source);
     }
-
-    let result = lowering.buffer(DType::U8, &shape)?;
-    shape[last] /= 4;
-    let strides = dense_strides(&shape);
-    let starts =
-        pads.iter().zip(&strides).map(|(ends, &own)| ends[0].max(0) as usize * own as usize);
-    let (isa, is_signed) = (lowering.isa(), source.dtype() == DType::I8);
-    let quadding =
-        Quadding::new(source.shape(), [source.strides(), &strides], starts.sum(), is_signed);
-    lowering.step("lay out bytes", result.elements(), [&source, zero], [&result], move |io| {
-        quadding.run(isa, io.input(0), io.input(1)[0], io.output(0));
-        Ok(())
-    });
+    let (result, isa, is_signed) =
+        (lowering.buffer(DType::U8, &shape)?, lowering.isa(), source.dtype() == DType::I8);
+    let resize = move |shapes: &Shapes<'_>, _| {
+        let (source, mut strides) = (shapes.input(0), shapes.output(0).strides);
+        strides[..last].iter_mut().for_each(|stride| *stride /= 4);
+        let start = shapes
+            .sizes()
+            .zip(&strides[1..])
+            .map(|(start, &stride)| start as usize * stride as usize)
+            .sum();
+        Ok((
+            Quadding::new(&source.shape, [&source.strides, &strides], start, is_signed),
+            Needs::whole(Work::PerElement(1)),
+        ))
+    };
+    lowering.open_step(
+        "lay out bytes",
+        [&source, zero],
+        [&result],
+        &starts,
+        resize,
+        move |quadding, io| {
+            quadding.run(isa, io.input(0), io.input(1)[0], io.output(0));
+            Ok(())
+        },
+    );
     Ok(result)
 }

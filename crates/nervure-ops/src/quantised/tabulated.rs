@@ -1,7 +1,7 @@
 //! A function from codes to codes, as a table.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Grid;
+use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_kernels::quantised::translate;
 use nervure_tensor::{DType, Result, Tensor};
@@ -45,16 +45,16 @@ impl Operator for Tabulated {
         let table = Codes::at(lowering, self.dtype, 3)?.quantise(lowering, &images)?;
         let result = Order::of(&input).within(&input, |view| {
             let (source, result) =
-                (lowering.dense(view)?, lowering.buffer(self.dtype, view.shape())?);
-            let (work, grid) =
-                (result.elements(), Grid::of_rows([result.elements(), 1], result.elements()));
-            lowering.divided_step(
+                (lowering.dense(view)?, lowering.buffer(self.dtype, view.dims())?);
+            let resize = |shapes: &Shapes<'_>| {
+                Ok(((), Needs::of_rows(shapes, 1, shapes.output(0).elements())))
+            };
+            lowering.resizable_step(
                 "look up bytes",
-                work,
-                grid,
                 [&source, &table],
                 [&result],
-                move |io| {
+                resize,
+                move |(), io| {
                     let (block, table) =
                         (io.block(), io.input(1).as_array().expect("it has each byte"));
                     translate(isa, table, &io.input(0)[block.rows()], block.into_slice());

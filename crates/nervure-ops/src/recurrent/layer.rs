@@ -1,9 +1,8 @@
 //! The attributes and operands that all recurrent layers have.
 
-use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Packing, RowAxis, TensorType, Types, View,
-};
-use nervure_tensor::{DType, Result, Tensor, bail, ensure};
+use nervure_exec::{Size, sizes};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Packing, RowAxis, TensorType, Types, View};
+use nervure_tensor::{DType, Result, bail, ensure};
 
 use super::cell::Cell;
 use super::cell::Kind;
@@ -116,22 +115,6 @@ impl Layer {
         is_batch.then_some(rows.at(if output == 0 { 2 * batch_axis } else { batch_axis }))
     }
 
-    /// What is summed over takes zeros.
-    pub fn margin(&self, position: usize, axis: usize, output: usize) -> Option<Margin> {
-        let (units, gates) = (Some(if output == 0 { 3 } else { 2 }), self.kind.gates());
-        Some(match (position, axis) {
-            (SEQUENCE | INPUT_WEIGHTS, 2) => Margin::filled(0.0, None),
-            (SEQUENCE, _) if axis == usize::from(self.batch_first) => {
-                Margin::unfilled((output == 0).then_some(axis))
-            }
-            (HIDDEN_WEIGHTS | HIDDEN | CELL, 2) => Margin::filled(0.0, units),
-            (INPUT_WEIGHTS | HIDDEN_WEIGHTS, 1) => Margin::unfilled(units).in_parts(gates, 1),
-            (BIASES, 1) => Margin::unfilled(units).in_parts(2 * gates, 1),
-            (PEEPHOLES, 1) => Margin::unfilled(units).in_parts(3, 1),
-            _ => return None,
-        })
-    }
-
     /// A view with time or direction first, from one in the layout, or the other way round.
     fn standard(&self, view: &View) -> View {
         view.swapped(0, self.batch_first.into())
@@ -144,9 +127,9 @@ impl Layer {
         weights: &Weights,
     ) -> Result<Operands> {
         let sequence = self.standard(&lowering.input(SEQUENCE)?);
-        let (steps, batch, width) = (sequence.shape()[0], sequence.shape()[1], weights.columns);
+        let (batch, width) = (&sequence.dims()[1], weights.columns.pin());
         let units = width / self.kind.gates();
-        let mut own = |position, default: &[usize]| match lowering.optional(position)? {
+        let mut own = |position, default: &[Size]| match lowering.optional(position)? {
             Some(state) if matches!(position, HIDDEN | CELL) => {
                 Ok(self.standard(&state).indexed(0, direction))
             }
@@ -154,22 +137,11 @@ impl Layer {
             None => emit::filled(lowering, DType::F32, 0.0, default),
         };
         let cells = if matches!(self.kind, Kind::Lstm { .. }) { units } else { 0 };
-        let states = [own(HIDDEN, &[batch, units])?, own(CELL, &[batch, cells])?];
-        let (biases, peepholes) = (own(BIASES, &[2 * width])?, own(PEEPHOLES, &[0])?);
-        ensure!(i32::try_from(steps).is_ok(), Limit, "{steps} steps are too many");
-        let (extents, time) = (lowering.extents(SEQUENCE), usize::from(self.batch_first));
+        let states = [own(HIDDEN, &sizes![batch, units])?, own(CELL, &sizes![batch, cells])?];
+        let (biases, peepholes) = (own(BIASES, &sizes![2 * width])?, own(PEEPHOLES, &sizes![0])?);
         let lengths = match lowering.optional(LENGTHS)? {
-            Some(lengths) => emit::with_margins(lowering, (&lengths, LENGTHS), 0.0)?,
-            None if extents.of(time).is_some() => {
-                let given = lowering.input(SEQUENCE)?;
-                emit::count(lowering, (&given, &extents), &[time], 1, DType::I32)?
-                    .broadcast(&[batch])
-            }
-            // A constant saves a small batch the step that would fill it.
-            None if batch <= 1024 => {
-                lowering.constant(Tensor::from_vec(&[batch], vec![steps as i32; batch])?)?
-            }
-            None => emit::filled(lowering, DType::I32, steps as f64, &[batch])?,
+            Some(lengths) => lengths,
+            None => emit::filled(lowering, DType::I32, 0.0, &[0])?,
         };
         let from_input = emit::product(
             lowering,
@@ -182,8 +154,6 @@ impl Layer {
             from_input,
             hidden_bias: biases.sliced(0, width, width, 1),
             lengths,
-            real_steps: extents.of(time),
-            real_units: lowering.extents(HIDDEN_WEIGHTS).of(2),
             peepholes,
             states,
         })

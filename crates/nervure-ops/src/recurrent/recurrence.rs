@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nervure_exec::{Grid, Io};
+use nervure_exec::{Grid, Io, Needs, Shapes, Size, sizes};
 use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::gemm::Gemm;
 use nervure_kernels::pack::PANEL;
@@ -12,15 +12,17 @@ use super::cell::Cell;
 use super::cell::Kind;
 use crate::emit::{self, Weights};
 
+/// A sequence of open length is cut into as many pieces as one of this length needs, up to a limit.
+const USUAL_STEPS: i64 = 512;
+const MOST_OPEN_PIECES: usize = 64;
+
 /// What a direction reads, other than its weights.
 pub struct Operands {
     /// `[steps, batch, gates * units]`, with the input's bias added.
     pub from_input: View,
     pub hidden_bias: View,
+    /// Empty if every row takes every step.
     pub lengths: View,
-    /// The positions of the steps and the units among the run's lengths, if they have margins.
-    pub real_steps: Option<usize>,
-    pub real_units: Option<usize>,
     /// Empty if there are none.
     pub peepholes: View,
     /// The hidden state and the cell state, which is empty but for an LSTM.
@@ -33,8 +35,6 @@ pub struct Recurrence {
     gates: Gemm,
     candidate: Option<Candidate>,
     steps: usize,
-    real_steps: Option<usize>,
-    real_units: Option<usize>,
     /// The times that this step covers.
     times: Range<usize>,
     backward: bool,
@@ -58,75 +58,92 @@ impl Recurrence {
         weights: &Weights,
         mut operands: Operands,
     ) -> Result<[View; 3]> {
-        let (steps, work) = (
-            operands.from_input.shape()[0],
-            operands.from_input.elements().saturating_mul(weights.depth),
-        );
-        let len = steps.div_ceil(Grid::pieces(work)).max(1);
-        let (count, mut pieces) = (steps.div_ceil(len).max(1), Vec::new());
+        let [steps, batch, _] = operands.from_input.dims() else {
+            unreachable!("it has three axes")
+        };
+        let (steps, batch) = (steps.clone(), batch.clone());
+        let history = lowering.buffer(DType::F32, &sizes![&steps, 1, &batch, &weights.depth])?;
+        let planned = steps.known().unwrap_or(steps.example().max(USUAL_STEPS));
+        let work = &batch.at_least(1) * &weights.depth * &weights.columns * planned;
+        let count = Grid::pieces(work.example() as usize).min(planned.max(1) as usize);
+        let count = if steps.known().is_some() { count } else { count.min(MOST_OPEN_PIECES) };
+        let start = |piece: usize| (&steps * piece).over(count);
         for piece in (0..count).map(|piece| if backward { count - 1 - piece } else { piece }) {
-            let times = piece * len..steps.min((piece + 1) * len);
-            let [history, hidden, memory] =
-                Self::emit_times(lowering, (cell.clone(), backward), weights, &operands, times)?;
-            operands.states = [hidden, memory];
-            pieces.push(history);
-        }
-        if backward {
-            pieces.reverse();
+            let part = history.cut(0, start(piece), start(piece + 1) - start(piece), 1);
+            operands.states = Self::emit_times(
+                lowering,
+                (cell.clone(), backward),
+                weights,
+                &operands,
+                (start(piece), &part),
+            )?;
         }
         let [hidden, memory] = operands.states.map(|state| emit::unsqueezed(&state, 0));
-        Ok([emit::concat(lowering, &pieces, 0)?, hidden, memory])
+        Ok([history, hidden, memory])
     }
 
+    /// Writes the part of the history that starts at some time, and gives the states after it.
     fn emit_times(
         lowering: &mut Lowering<'_>,
         (cell, backward): (Cell, bool),
         weights: &Weights,
         operands: &Operands,
-        times: Range<usize>,
-    ) -> Result<[View; 3]> {
-        let &Operands {
-            ref from_input,
-            ref hidden_bias,
-            ref lengths,
-            real_steps,
-            real_units,
-            ref peepholes,
-            ref states,
-        } = operands;
-        let (steps, batch, units) = (from_input.shape()[0], from_input.shape()[1], weights.depth);
-        let mut gates = weights.gemm(batch);
-        let candidate = (cell.kind == Kind::Gru { resets_product: false }).then(|| {
-            let first_column = 2 * units / PANEL * PANEL;
-            gates.columns = 2 * units;
-            Candidate {
-                gemm: Gemm { columns: 3 * units - first_column, ..gates },
-                first_column,
-                first_weight: first_column / PANEL * weights.layout.strides(units)[0],
-            }
-        });
+        (start, history): (Size, &View),
+    ) -> Result<[View; 2]> {
+        let Operands { from_input, hidden_bias, lengths, peepholes, states } = operands;
+        let (batch, units, width) =
+            (&from_input.dims()[1], weights.depth.pin(), weights.columns.pin());
         let mut inputs = vec![weights.view.clone()];
         for view in [from_input, hidden_bias, lengths, peepholes, &states[0], &states[1]] {
             inputs.push(lowering.dense(view)?);
         }
-        let mut buffer = |shape: &[usize]| lowering.buffer(DType::F32, shape);
-        let (hidden, memory) = (buffer(&[batch, units])?, buffer(states[1].shape())?);
-        let history = buffer(&[times.len(), 1, batch, units])?;
-        let second = candidate.as_ref().map_or(0, |candidate| units + candidate.gemm.columns);
-        let scratch = buffer(&[batch, gates.columns + second])?;
+        let (hidden, memory) = (
+            lowering.buffer(DType::F32, &sizes![batch, units])?,
+            lowering.buffer(DType::F32, states[1].dims())?,
+        );
         let name = match cell.kind {
             Kind::Rnn => "rnn",
             Kind::Gru { .. } => "gru",
             Kind::Lstm { .. } => "lstm",
         };
-        let work = Work::Products(history.elements().saturating_mul(weights.columns));
-        let label = format!("{name} {} of {batch}×{units}", times.len());
-        let recurrence =
-            Self { cell, gates, candidate, steps, real_steps, real_units, times, backward };
-        lowering.step(label, work, &inputs, [&hidden, &memory, &history, &scratch], move |io| {
-            recurrence.run(io)
-        });
-        Ok([history, hidden, memory])
+        let (label, layout, scratch) = (
+            format!("{name} {} of {batch}×{units}", history.dims()[0]),
+            weights.layout,
+            lowering.scratch(),
+        );
+        let resize = move |shapes: &Shapes<'_>, earlier: Option<Self>| {
+            let ([steps, batch, _], history) = (shapes.input(1).last(), shapes.output(2));
+            let mut gates = Weights::gemm_at(layout, &shapes.input(0), [batch, units, width]);
+            let candidate = (cell.kind == Kind::Gru { resets_product: false }).then(|| {
+                let first_column = 2 * units / PANEL * PANEL;
+                gates.columns = 2 * units;
+                Candidate {
+                    gemm: Gemm { columns: 3 * units - first_column, ..gates },
+                    first_column,
+                    first_weight: first_column / PANEL * gates.b_layout.strides(units)[0],
+                }
+            });
+            let second = candidate.as_ref().map_or(0, |candidate| units + candidate.gemm.columns);
+            let needs = Needs::whole(Work::Products(history.elements().saturating_mul(width)));
+            let (start, cell) = (
+                shapes.size(0) as usize,
+                earlier.map_or_else(|| cell.clone(), |earlier| earlier.cell),
+            );
+            let times = start..start + history.shape[0];
+            Ok((
+                Self { cell, gates, candidate, steps, times, backward },
+                needs.with_scratch::<f32>(batch * (gates.columns + second)),
+            ))
+        };
+        lowering.open_step(
+            label,
+            &inputs,
+            [&hidden, &memory, history, &scratch],
+            &[start],
+            resize,
+            Self::run,
+        );
+        Ok([hidden, memory])
     }
 
     fn run(&self, io: &Io<'_>) -> Result<()> {
@@ -135,14 +152,9 @@ impl Recurrence {
         let [hidden, memory, history, scratch] =
             [0, 1, 2, 3].map(|position| io.output::<f32>(position));
         let Gemm { rows: batch, depth: units, columns, .. } = self.gates;
-        let steps = self.real_steps.map_or(self.steps, |length| io.length(length));
-        // A margin's gates may be NaNs, which a weight of zero wouldn't keep out.
-        let clear_margin = |state: &mut [f32]| {
-            if let Some(length) = self.real_units {
-                state[io.length(length)..].fill(0.0);
-            }
-        };
-        let (lengths, cell, width) = (io.input::<i32>(3), &self.cell, bias.len());
+        let (lengths, cell, width, steps) =
+            (io.input::<i32>(3), &self.cell, bias.len(), self.steps);
+        let length_of = |row: usize| lengths.get(row).map_or(steps, |&length| length as usize);
         if let Some(length) =
             lengths.iter().find(|&&length| !(0..=steps as i64).contains(&length.into()))
         {
@@ -151,14 +163,14 @@ impl Recurrence {
         hidden.copy_from_slice(io.input(5));
         memory.copy_from_slice(io.input(6));
         // ONNX Runtime gives a row that takes no step zeros, and not its initial state.
-        for (row, _) in lengths.iter().enumerate().filter(|&(_, &length)| length == 0) {
+        for row in (0..batch).filter(|&row| length_of(row) == 0) {
             hidden[row * units..][..units].fill(0.0);
             memory.get_mut(row * units..(row + 1) * units).unwrap_or_default().fill(0.0);
         }
         let (gates, scratch) = scratch.split_at_mut(batch * columns);
         let (reset, candidates) = scratch.split_at_mut(scratch.len().min(batch * units));
-        let (start, end) = (self.times.start, self.times.end.min(steps));
-        for count in 0..end.saturating_sub(start) {
+        let (start, end) = (self.times.start, self.times.end);
+        for count in 0..end - start {
             let time = if self.backward { end - 1 - count } else { start + count };
             let terms = |row: usize| &from_input[(time * batch + row) * width..][..width];
             let part = |row: usize, len: usize| row * len..(row + 1) * len;
@@ -170,9 +182,8 @@ impl Recurrence {
                         terms(row),
                         &mut gates[part(row, columns)],
                         &hidden[state.clone()],
-                        &mut reset[state.clone()],
+                        &mut reset[state],
                     );
-                    clear_margin(&mut reset[state]);
                 }
                 gemm.run(
                     cell.isa,
@@ -182,9 +193,9 @@ impl Recurrence {
                     candidates,
                 );
             }
-            for (row, &length) in lengths.iter().enumerate() {
+            for row in 0..batch {
                 let record = &mut history[part((time - start) * batch + row, units)];
-                if time >= length as usize {
+                if time >= length_of(row) {
                     record.fill(0.0);
                     continue;
                 }
@@ -205,7 +216,7 @@ impl Recurrence {
                     ),
                     (Kind::Rnn, _) => cell.rnn(terms(row), gates, hidden),
                 }
-                clear_margin(hidden);
+
                 record.copy_from_slice(hidden);
             }
         }

@@ -1,31 +1,17 @@
 //! A remap fused with the lookup of embeddings that follows it.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_kernels::copy;
 use nervure_tensor::{Result, ensure, error};
 
 use super::Remap;
 use super::ids::BLOCK;
-use crate::emit;
-use crate::indexing::places;
 
 /// Remaps its first input, and takes those entries along the first axis of its second.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct RemapGather(pub Remap);
-
-impl RemapGather {
-    /// The two steps that it stands for. A margin's ids may have no entry, and are put right between those.
-    fn lower_apart(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (embeddings, shape) = (lowering.input(1)?, lowering.output_shape(0)?);
-        let entry = &embeddings.shape()[1..];
-        let places = self.0.emit(lowering, &shape[..shape.len() - entry.len()])?;
-        let places = emit::with_margins(lowering, (&places, 0), 0.0)?;
-        let result =
-            places::gather(lowering, &embeddings, entry.iter().product(), &places, &shape)?;
-        lowering.set_output(0, result)
-    }
-}
 
 impl Operator for RemapGather {
     fn name(&self) -> &str {
@@ -50,30 +36,39 @@ impl Operator for RemapGather {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        if !lowering.node().output_extents(0).0.is_empty() {
-            return self.lower_apart(lowering);
-        }
-        let ((view, ids), embeddings) = (self.0.ids(lowering)?, lowering.input(1)?);
+        let (view, embeddings) = (self.0.ids(lowering)?, lowering.input(1)?);
         let embeddings = lowering.dense(&embeddings)?;
-        let result = lowering.buffer(embeddings.dtype(), &lowering.output_shape(0)?)?;
-        let (entries, entry) = (embeddings.shape()[0], &embeddings.shape()[1..]);
-        let entry_bytes = entry.iter().product::<usize>() * embeddings.dtype().size();
+        let result = lowering.buffer(embeddings.dtype(), &lowering.output_dims(0)?)?;
+        let size = embeddings.dtype().size();
         let (table, dtype, isa) = (self.0.table.clone(), view.dtype(), lowering.isa());
         let label = format!("{} remap, gather", table.lookup(dtype)?.layout());
-        let work = 64 * view.elements() + 4 * result.elements();
-        lowering.step(label, work, [&view, &embeddings], [&result], move |io| {
-            let (lookup, mut indices) = (table.lookup(dtype)?, [0; BLOCK]);
-            for (number, target) in io.output(0).chunks_mut(BLOCK * entry_bytes).enumerate() {
-                let indices = &mut indices[..target.len() / entry_bytes];
-                ids.remap_from(number * BLOCK, isa, lookup, io.input(0), indices);
-                copy::gather(io.input(1), entries, entry_bytes, indices, target).map_err(
-                    |index| {
-                        error!(InvalidInput, "index {index} is out of range for {entries} entries")
-                    },
-                )?;
-            }
-            Ok(())
-        });
+        let resize = move |shapes: &Shapes<'_>| {
+            let ((ids, work), table) = (super::ids_of(dtype, shapes)?, shapes.input(1).shape);
+            let entry_bytes = table[1..].iter().product::<usize>() * size;
+            Ok(((ids, table[0], entry_bytes), Needs::whole(work + 4 * shapes.output(0).elements())))
+        };
+        lowering.resizable_step(
+            label,
+            [&view, &embeddings],
+            [&result],
+            resize,
+            move |&(ids, entries, entry_bytes), io| {
+                let (lookup, mut indices) = (table.lookup(dtype)?, [0; BLOCK]);
+                for (number, target) in io.output(0).chunks_mut(BLOCK * entry_bytes).enumerate() {
+                    let indices = &mut indices[..target.len() / entry_bytes];
+                    ids.remap_from(number * BLOCK, isa, lookup, io.input(0), indices);
+                    copy::gather(io.input(1), entries, entry_bytes, indices, target).map_err(
+                        |index| {
+                            error!(
+                                InvalidInput,
+                                "index {index} is out of range for {entries} entries"
+                            )
+                        },
+                    )?;
+                }
+                Ok(())
+            },
+        );
         lowering.set_output(0, result)
     }
 }

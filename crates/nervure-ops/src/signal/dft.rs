@@ -1,11 +1,9 @@
 //! The discrete Fourier transform.
 
 use bevy_ecs::prelude::*;
-use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
-};
-use nervure_tensor::{DType, Result, ensure};
+use nervure_exec::Size;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, Types};
+use nervure_tensor::{Result, ensure};
 
 use super::frames::{Frames, check_parts};
 use crate::{emit, rules};
@@ -46,47 +44,7 @@ impl Dft {
     }
 
     fn frame_of(self, len: usize) -> Frames {
-        Frames { len, count: 1, hop: 0, inverse: self.inverse, one_sided: self.one_sided }
-    }
-
-    fn evaluate(
-        self,
-        operands: &Operands<'_>,
-        results: &mut Results<'_>,
-        scratch: &mut Vec<usize>,
-    ) -> Result<()> {
-        let signal = operands.tensor(0)?;
-        let (sizes, dtype, size) = (signal.shape(), signal.dtype(), signal.dtype().size());
-        let (widen, narrow) =
-            (emit::conversion(dtype, DType::F64)?, emit::conversion(DType::F64, dtype)?);
-        let axis = signal_axis(operands.integer(2)?.unwrap_or(-2), sizes.len())?;
-        let (points, parts) = (sizes[axis], sizes[sizes.len() - 1]);
-        let stated = operands.integer(1)?.map(|len| rules::size("its length", len)).transpose()?;
-        let frames = self.frame_of(stated.unwrap_or(self.usual_len(points)));
-        let ((fft, [tables, buffer, _]), [kept, kept_parts]) =
-            (frames.in_scratch(results, scratch)?, frames.result());
-
-        let between = &sizes[axis + 1..sizes.len() - 1];
-        let shape = rules::joined(&[&sizes[..axis], &[kept], between, &[kept_parts]])?;
-        let inner = between.iter().product::<usize>();
-        let target = results.shaped(0, dtype, &shape)?;
-        for line in 0..shape.elements() / (kept * kept_parts) {
-            let place = |point, of| (line / inner * of + point) * inner + line % inner;
-            let point = |point| {
-                let mut value = [0.0; 2];
-                let own = &signal.as_bytes()[place(point, points) * parts * size..][..parts * size];
-                widen(own, cast_slice_mut(&mut value));
-                value
-            };
-            frames.load((0..points).map(point), &[], buffer);
-            fft.run(tables, buffer);
-            for (point, &value) in buffer[..kept].iter().enumerate() {
-                let own =
-                    &mut target[place(point, kept) * kept_parts * size..][..kept_parts * size];
-                narrow(cast_slice(&frames.finish(value)), own);
-            }
-        }
-        Ok(())
+        Frames { len, hop: 0, inverse: self.inverse, one_sided: self.one_sided }
     }
 }
 
@@ -131,20 +89,13 @@ impl Operator for Dft {
         (Self::axis(node).ok()?? != rows.axis).then_some(rows)
     }
 
-    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
-        // Inference has then checked the parts.
-        let (signal, own) = (node.optional(0)?, *self);
-        signal.dims.last()?.known()?;
-        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, signal, mut shape) =
-            (lowering.node(), lowering.input(0)?, lowering.output_shape(0)?);
+            (lowering.node(), lowering.input(0)?, lowering.output_dims(0)?);
         let (axis, last) = (rules::settled(Self::axis(&node)?)?, signal.rank() - 2);
         let wide = rules::settled(self.frames(&node, axis)?)?.emit(
             lowering,
-            &signal.swapped(axis, last),
+            (&signal.swapped(axis, last), &Size::ONE),
             None,
         )?;
         shape.swap(axis, last);

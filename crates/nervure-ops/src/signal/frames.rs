@@ -1,6 +1,7 @@
 //! What Fourier transforms share. A signal's last axis holds a real part, and optionally an imaginary one.
 
-use nervure_graph::{Lowering, Results, TensorType, View};
+use nervure_exec::{Needs, Shapes, Size, sizes};
+use nervure_graph::{Lowering, TensorType, View, Work};
 use nervure_kernels::fft::{Complex, Fft};
 use nervure_tensor::{DType, Result, ensure};
 
@@ -13,7 +14,7 @@ const MOST_POINTS: usize = 1 << 20;
 #[derive(Clone, Copy)]
 pub struct Frames {
     pub len: usize,
-    pub count: usize,
+
     pub hop: usize,
     pub inverse: bool,
     /// Whether the spectrum is only the first half of a real signal's.
@@ -30,7 +31,7 @@ impl Frames {
         }
     }
 
-    pub fn fft(self) -> Result<Fft> {
+    fn fft(self) -> Result<Fft> {
         let len = self.len;
         ensure!(len > 0, InvalidModel, "a transform needs at least one point");
         ensure!(
@@ -41,37 +42,19 @@ impl Frames {
         Ok(Fft::new(len))
     }
 
-    /// A transform between plans: its tables, which are made in each run at about the cost of a few
-    /// lines, and its buffer. After those comes room for a window.
-    pub fn in_scratch<'s>(
-        self,
-        results: &Results<'_>,
-        scratch: &'s mut Vec<usize>,
-    ) -> Result<(Fft, [&'s mut [Complex]; 3])> {
-        // A shorter transform needs more room than one whose length is a power of two.
-        let (fft, roomy) = (self.fft()?, Fft::new(self.len | 1));
-        let room = results.borrow(scratch, self.len + roomy.tables_len() + roomy.buffer_len())?;
-        let (window, room) = room.split_at_mut(self.len);
-        let (tables, buffer) = room.split_at_mut(fft.tables_len());
-        fft.write_tables(tables);
-        Ok((fft, [tables, buffer, window]))
-    }
-
     /// From `[…, points, parts]` to `[…, frames, points, parts]`, as `f64` and with one leading axis.
     pub fn emit(
         self,
         lowering: &mut Lowering<'_>,
-        signal: &View,
+        (signal, count): (&View, &Size),
         window: Option<View>,
     ) -> Result<View> {
         let (len, fft) = (self.len, self.fft()?);
         let mut tables = vec![[0.0; 2]; fft.tables_len()];
         fft.write_tables(&mut tables);
-        let (leading, &[points, parts]) =
-            signal.shape().split_last_chunk().expect("a signal has two axes");
+        let lines = signal.dims()[..signal.rank() - 2].iter().product::<Size>();
         let [kept, kept_parts] = self.result();
-        let result = lowering
-            .buffer(DType::F64, &[leading.iter().product(), self.count, kept, kept_parts])?;
+        let result = lowering.buffer(DType::F64, &sizes![lines, count, kept, kept_parts])?;
         let scratch = lowering.buffer(DType::F64, &[fft.buffer_len(), 2])?;
         let window = match window {
             Some(window) => window,
@@ -81,18 +64,24 @@ impl Frames {
             emit::dense_as(lowering, signal, DType::F64)?,
             emit::dense_as(lowering, &window, DType::F64)?,
         ];
-        lowering.step(
+        let resize = |shapes: &Shapes<'_>| {
+            Ok((
+                (shapes.input(0).last(), shapes.output(0).shape[1]),
+                Needs::whole(Work::PerElement(256)),
+            ))
+        };
+        lowering.resizable_step(
             format!("fft of {len}"),
-            256 * result.elements(),
             &inputs,
             [&result, &scratch],
-            move |io| {
+            resize,
+            move |&([points, parts], count), io| {
                 let (signal, buffer) = (io.input::<f64>(0), io.output(1));
                 for (number, target) in
                     io.output::<f64>(0).chunks_mut(kept * kept_parts).enumerate()
                 {
-                    let line = &signal[number / self.count * points * parts..][..points * parts];
-                    let frame = line[number % self.count * self.hop * parts..].chunks(parts);
+                    let line = &signal[number / count * points * parts..][..points * parts];
+                    let frame = line[number % count * self.hop * parts..].chunks(parts);
                     let points =
                         frame.map(|point| [point[0], point.get(1).copied().unwrap_or(0.0)]);
                     self.load(points, io.input(1), buffer);
@@ -108,12 +97,7 @@ impl Frames {
     }
 
     /// Cuts or pads a frame. An inverse is a forward transform between two conjugations.
-    pub fn load(
-        self,
-        points: impl Iterator<Item = Complex>,
-        window: &[f64],
-        buffer: &mut [Complex],
-    ) {
+    fn load(self, points: impl Iterator<Item = Complex>, window: &[f64], buffer: &mut [Complex]) {
         let frame = &mut buffer[..self.len];
         frame.fill([0.0; 2]);
         frame.iter_mut().zip(points).for_each(|(point, given)| *point = given);
@@ -131,7 +115,7 @@ impl Frames {
         }
     }
 
-    pub fn finish(self, [re, im]: Complex) -> Complex {
+    fn finish(self, [re, im]: Complex) -> Complex {
         if self.inverse { [re / self.len as f64, -im / self.len as f64] } else { [re, im] }
     }
 }

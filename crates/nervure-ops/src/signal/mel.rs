@@ -1,10 +1,7 @@
 //! The mel filter bank.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, Role, TensorType,
-    Types,
-};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, TensorType, Types};
 use nervure_tensor::{DType, Result, ensure};
 
 use crate::{emit, rules};
@@ -38,22 +35,6 @@ fn corners(bands: usize, [len, rate, lowest, highest]: [f64; 4]) -> Result<impl 
     })
 }
 
-fn evaluate(dtype: DType, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-    let number = |position| emit::number_in(operands.tensor(position)?);
-    let size = |position| rules::size("a size", operands.integer(position)?.unwrap_or(0));
-    let (bands, bins) = (size(0)?, size(1)? / 2 + 1);
-    let corner = corners(bands, [number(1)?, number(2)?, number(3)?, number(4)?])?;
-    let convert = emit::conversion(DType::F64, dtype)?;
-    let target = results.shaped(0, dtype, &[bins, bands])?;
-    for band in 0..bands {
-        let [left, peak, right] = [0, 1, 2].map(|own| corner(band + own));
-        for (bin, own) in target.chunks_mut(dtype.size()).skip(band).step_by(bands).enumerate() {
-            convert(bytemuck::bytes_of(&triangle([bin as f64, left, peak, right])), own);
-        }
-    }
-    Ok(())
-}
-
 /// The weight of a bin in the band that has these three corners.
 fn triangle([bin, left, peak, right]: [f64; 4]) -> f64 {
     if bin == peak {
@@ -80,11 +61,6 @@ impl Operator for MelWeightMatrix {
         (2..5).try_for_each(|position| rules::number(node, position).map(drop))?;
         let bins = rules::length(node, 1)?.known().map_or(Dim::Unknown, |len| (len / 2 + 1).into());
         Ok(TensorType::new(self.dtype, [bins, rules::length(node, 0)?]).into())
-    }
-
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let dtype = self.dtype;
-        Some(Box::new(move |operands, results, _| evaluate(dtype, operands, results)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

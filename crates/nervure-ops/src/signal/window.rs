@@ -3,9 +3,7 @@
 use std::f64::consts::TAU;
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Evaluator, Lowering, Node, Operands, Operator, Results, Role, TensorType, Types,
-};
+use nervure_graph::{Attributes, Lowering, Node, Operator, Role, TensorType, Types};
 use nervure_tensor::{DType, Result};
 
 use crate::{emit, rules};
@@ -51,16 +49,6 @@ impl Window {
         let angle = TAU * position as f64 / period;
         constant + first * libm::cos(angle) + second * libm::cos(2.0 * angle)
     }
-
-    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-        let len = rules::size("size", emit::number_in(operands.tensor(0)?)? as i64)?;
-        let convert = emit::conversion(DType::F64, self.dtype)?;
-        let elements = results.shaped(0, self.dtype, &[len])?.chunks_exact_mut(self.dtype.size());
-        elements
-            .enumerate()
-            .for_each(|(i, own)| convert(bytemuck::bytes_of(&self.at(i, len)), own));
-        Ok(())
-    }
 }
 
 impl Operator for Window {
@@ -74,11 +62,6 @@ impl Operator for Window {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(TensorType::new(self.dtype, [rules::length(node, 0)?]).into())
-    }
-
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = *self;
-        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

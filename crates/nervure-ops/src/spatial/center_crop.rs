@@ -1,12 +1,12 @@
 //! Cropping or padding evenly at both ends.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis, Types,
-};
-use nervure_tensor::{Result, Text, ensure};
+use nervure_exec::Size;
+use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, Types};
+use nervure_tensor::{Result, ensure};
 
-use super::padding::{Mode, pad_with, zero};
+use super::padding::{pad_with, zero};
+use crate::arithmetic::truncated;
 use crate::rules::{self, PerAxis};
 
 /// Brings some axes to the sizes that its second input lists, by cropping or by padding with zeros,
@@ -30,29 +30,12 @@ impl CenterCropPad {
         ensure!(sizes == axes.len(), InvalidModel, "its shape must list {} sizes", axes.len());
         Ok(axes)
     }
-
-    fn evaluate(&self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-        let (input, sizes) = (operands.tensor(0)?, operands.sizes(1)?);
-        let mut shape = PerAxis::from_slice(input.shape());
-        for (axis, &size) in self.axes(shape.len(), sizes.len())?.into_iter().zip(&*sizes) {
-            shape[axis] = size;
-        }
-        let (zero, source) = ([0; size_of::<Text>()], (input.shape(), input.as_bytes()));
-        match results.shaped(0, input.dtype(), &shape)? {
-            [] => Ok(()),
-            target => {
-                let (amounts, zero) =
-                    (amounts(input.shape(), &shape), &zero[..input.dtype().size()]);
-                Mode::Constant.copy(source, &amounts, zero, target)
-            }
-        }
-    }
 }
 
 /// What each axis gains at its start and at its end.
-fn amounts(old: &[usize], new: &[usize]) -> PerAxis<[i64; 2]> {
-    let gains = new.iter().zip(old).map(|(&new, &old)| new as i64 - old as i64);
-    gains.map(|gain| [gain / 2, gain - gain / 2]).collect()
+fn amounts(old: &[Size], new: &[Size]) -> Vec<[Size; 2]> {
+    let halves = |gain: Size| [truncated(&gain, &2.into()), &gain - truncated(&gain, &2.into())];
+    new.iter().zip(old).map(|(new, old)| halves(new - old)).collect()
 }
 
 impl Operator for CenterCropPad {
@@ -83,15 +66,10 @@ impl Operator for CenterCropPad {
         (position == 0 && is_kept).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = self.clone();
-        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
+        let (input, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
         let fill = zero(lowering, &input)?;
-        let result = pad_with(lowering, &input, &amounts(input.shape(), &shape), &fill)?;
+        let result = pad_with(lowering, &input, &amounts(input.dims(), &shape), &fill)?;
         lowering.set_output(0, result)
     }
 }

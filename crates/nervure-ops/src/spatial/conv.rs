@@ -1,28 +1,20 @@
 //! Convolution, plain and transposed.
 
-mod axes;
-mod frame;
-pub(crate) mod patches;
-mod unplanned;
-
 use bevy_ecs::prelude::*;
-use nervure_exec::Grid;
+use nervure_exec::{Geometry, Grid, Needs, Shapes, Size};
 use nervure_graph::{
-    Attributes, Dim, Dims, Evaluator, Formula, Lowering, Margin, Node, Operator, Packing, RowAxis,
-    Sizes, TensorType, Types, View, Work,
+    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType,
+    Types, View, Work,
 };
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::spatial::{
-    Convolution, Depthwise, Direction, Filters, Samples, Slide, Windows, Winograd,
-};
+use nervure_kernels::spatial::{Convolution, Depthwise, Direction, Filters, Samples, Winograd};
 use nervure_tensor::{Result, bail, ensure, error, join};
 
-use self::frame::Frame;
 use super::finishing::{Finishing, Summing};
 use super::layout::{self, Order};
-use super::padding;
-use super::window::{self, Window};
+
+use super::window::{self, Sliding, Window};
 use super::winograd;
 use crate::{emit, rules};
 
@@ -181,107 +173,36 @@ impl Conv {
     ) -> Result<View> {
         rules::require_f32(image.dtype())?;
         let (filters, order) = (self.filters(shape), Order::channel_last(image.rank()));
-        let (image, slides) = self
-            .window
-            .over(lowering, image, &shape[2..], |lowering| padding::zero(lowering, image))?;
-        let (batch, channels) = (image.shape()[0], filters.groups * filters.columns);
-        let finishing = finishing.followed_by(self.finish);
-        let result = finishing.buffer(lowering, &result_shape(batch, &slides, channels))?;
-        if result.elements() == 0 {
+        let (sliding, finishing) =
+            (self.window.with_kernel(&shape[2..]), finishing.followed_by(self.finish));
+        let result = finishing
+            .buffer(lowering, &sliding.result(image, filters.groups * filters.columns)?)?;
+        if result.is_empty() {
             return Ok(order.undo(&result));
         }
-        let source = self.lay_out(lowering, &image, &filters, &slides)?;
+        let source = lay_out(lowering, image, &filters, &sliding)?;
         match self.weights() == Packing::UnstridedFilters && Winograd::points(shape).is_some() {
             true => winograd::convolve(
                 lowering,
-                (&source, &slides),
+                (&source, sliding),
                 (packed, filters),
                 &finishing,
                 &result,
             )?,
-            false => {
-                self.direct(lowering, (&source, &slides), (packed, filters), &finishing, &result)?
-            }
+            false => direct(lowering, (&source, sliding), (packed, filters), &finishing, &result)?,
         }
         let result = order.undo(&result);
         let Some(Finish::HardSigmoid([alpha, beta])) = self.finish else { return Ok(result) };
         let gate = (Formula::input(0) * alpha + beta).zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
-        emit::formula(lowering, &gate, std::slice::from_ref(&result), result.shape())
+        emit::formula(lowering, &gate, std::slice::from_ref(&result), result.dims())
     }
 
-    /// The faster kernel for depthwise filters over a channel-last source, if it has their geometry.
-    pub(crate) fn depthwise(
-        &self,
-        source: &View,
-        slides: &[Slide],
-        filters: Filters,
-    ) -> Option<Depthwise> {
-        (filters.is_depthwise() && self.window.direction == Direction::Forward).then_some(())?;
-        Depthwise::new(source.shape()[0], slides, &layout::pixel_strides(source), filters.groups)
-    }
-
-    fn direct(
-        &self,
-        lowering: &mut Lowering<'_>,
-        (source, slides): (&View, &[Slide]),
-        (packed, filters): (&View, Filters),
-        finishing: &Finishing,
-        result: &View,
-    ) -> Result<()> {
-        let products = match self.window.direction {
-            Direction::Forward => result.elements().saturating_mul(filters.channels),
-            Direction::Transposed => source.elements().saturating_mul(filters.columns),
-        };
-        let (inputs, isa) = ([source, packed], lowering.isa());
-        let step = summing(
-            "conv",
-            (filters, slides),
-            result,
-            products.saturating_mul(filters.taps),
-            &inputs,
-        );
-        if let Some(depthwise) = self.depthwise(source, slides, filters) {
-            return finishing.step(lowering, step, result, move |io, target| {
-                depthwise.run(isa, Samples::Floats(io.input(0)), io.input(1), target);
-            });
-        }
-        let (strides, channels) = (layout::pixel_strides(source), filters.groups * filters.columns);
-        let convolution = Convolution {
-            windows: Windows::new(
-                source.shape()[0],
-                slides,
-                self.window.direction,
-                &strides,
-                channels,
-            )?,
-            filters,
-            channel_stride: match source.elements() {
-                0 => 1,
-                _ => source.strides()[source.rank() - 1].unsigned_abs(),
-            },
-        };
-        finishing.step(lowering, step, result, move |io, target| {
-            convolution.run(isa, io.input(0), io.input(1), target)
-        })
-    }
-
-    /// An image as `[batch, axes…, channels]`, lying in memory in the way that is read fastest.
-    fn lay_out(
-        &self,
-        lowering: &mut Lowering<'_>,
-        image: &View,
-        filters: &Filters,
-        slides: &[Slide],
-    ) -> Result<View> {
-        let (order, last) = (Order::channel_last(image.rank()), slides[slides.len() - 1]);
-        let reads_runs = last.stride == 1 || self.window.direction == Direction::Transposed;
-        if filters.prefers_planes() && reads_runs && last.input >= last.kernel + PANEL {
-            return Ok(order.apply(&layout::dense(lowering, image)?));
-        }
-        let is_shallow = image.shape()[1] <= MOST_PLANES && !filters.is_depthwise();
-        match is_shallow && layout::runs_forward(image) {
-            true => Ok(order.apply(image)),
-            false => layout::with_adjacent_channels(lowering, image),
+    /// Whether the rows of an image stay apart under filters of this type.
+    pub(crate) fn keeps_rows(&self, filters: &TensorType, rows: RowAxis) -> bool {
+        match (rows.axis, filters.dims.get(rows.axis).and_then(Dim::known)) {
+            (0, _) => true,
+            (1, _) | (_, None) => false,
+            (axis, Some(kernel)) => self.window.is_pointwise(axis - 2, filters.rank() - 2, kernel),
         }
     }
 
@@ -305,33 +226,109 @@ pub(crate) fn pack(lowering: &mut Lowering<'_>, view: &View, packing: Packing) -
     Ok(packed)
 }
 
-/// The step of a convolution to a channel-last result. Only the channels of a lone group can be divided.
-pub(crate) fn summing<'a>(
-    name: &str,
-    (filters, slides): (Filters, &[Slide]),
+/// The faster kernel for depthwise filters over a channel-last source, if it has their geometry.
+pub(crate) fn depthwise(
+    sliding: &Sliding,
+    source: &Geometry,
+    filters: Filters,
+) -> Option<Depthwise> {
+    (filters.is_depthwise() && sliding.window.direction == Direction::Forward).then_some(())?;
+    Depthwise::new(
+        source.shape[0],
+        &sliding.slides(&source.shape[1..]).ok()?,
+        &sliding.pixel_strides(source),
+        filters.groups,
+    )
+}
+
+fn direct(
+    lowering: &mut Lowering<'_>,
+    (source, sliding): (&View, Sliding),
+    (packed, filters): (&View, Filters),
+    finishing: &Finishing,
     result: &View,
-    products: usize,
-    inputs: &'a [&'a View],
-) -> Summing<'a> {
-    let Filters { groups, channels, columns, .. } = filters;
-    let sizes = |size: fn(&Slide) -> usize| join(slides.iter().map(size)).replace(", ", "×");
-    let (kernel, output) = (sizes(|slide| slide.kernel), sizes(|slide| slide.output));
-    let times = if groups > 1 { format!("{groups} of ") } else { String::new() };
-    let size = [result.elements() / (groups * columns).max(1), groups * columns];
-    Summing {
-        label: format!("{name} {kernel}, {times}{channels}→{columns} at {output}"),
-        work: Work::Products(products),
-        grid: match groups {
-            1 => Grid::of_product(size, products / result.elements().max(1)),
-            _ => Grid::of_rows(size, products),
+) -> Result<()> {
+    let (label, isa) = (label("conv", (filters, &sliding), result), lowering.isa());
+    let resize = move |shapes: &Shapes<'_>, earlier: Option<(Convolution, Option<Depthwise>)>| {
+        let (source, result) = (shapes.input(0), shapes.output(0));
+        let (windows, depthwise) =
+            (earlier.map(|(own, _)| own.windows), depthwise(&sliding, &source, filters));
+        let windows = match depthwise {
+            Some(_) => windows.unwrap_or_default(),
+            None => {
+                sliding.windows(shapes, (&source, filters.groups * filters.columns), windows)?
+            }
+        };
+        let products = match sliding.window.direction {
+            Direction::Forward => result.elements().saturating_mul(filters.channels),
+            Direction::Transposed => source.elements().saturating_mul(filters.columns),
+        };
+        let channel_stride = if source.elements() == 0 {
+            1
+        } else {
+            source.strides[source.shape.len() - 1].unsigned_abs()
+        };
+        let needs = needs(filters, &result, products.saturating_mul(filters.taps));
+        Ok(((Convolution { windows, filters, channel_stride }, depthwise), needs))
+    };
+    let step = Summing { label, inputs: &[source, packed], sizes: &[], resize };
+    finishing.step(
+        lowering,
+        step,
+        result,
+        move |(general, depthwise), io, target| match depthwise {
+            Some(depthwise) => {
+                depthwise.run(isa, Samples::Floats(io.input(0)), io.input(1), target)
+            }
+            None => general.run(isa, io.input(0), io.input(1), target),
         },
-        inputs,
+    )
+}
+
+/// An image as `[batch, axes…, channels]`, lying in memory in the way that is read fastest.
+fn lay_out(
+    lowering: &mut Lowering<'_>,
+    image: &View,
+    filters: &Filters,
+    Sliding { window, kernel }: &Sliding,
+) -> Result<View> {
+    let (order, last) = (Order::channel_last(image.rank()), kernel.len() - 1);
+    let reads_runs = window.strides.get(last).is_none_or(|&stride| stride == 1)
+        || window.direction == Direction::Transposed;
+    if filters.prefers_planes()
+        && reads_runs
+        && image.dims()[last + 2].bounds()[1] as usize >= kernel[last] + PANEL
+    {
+        return Ok(order.apply(&layout::dense(lowering, image)?));
+    }
+    let is_shallow = image.dims()[1].pin() <= MOST_PLANES && !filters.is_depthwise();
+    match is_shallow && layout::runs_forward(image) {
+        true => Ok(order.apply(image)),
+        false => layout::with_adjacent_channels(lowering, image),
     }
 }
 
-/// `[batch, axes…, channels]`.
-pub(crate) fn result_shape(batch: usize, slides: &[Slide], channels: usize) -> Sizes {
-    [batch].into_iter().chain(slides.iter().map(|slide| slide.output)).chain([channels]).collect()
+/// What the step of a convolution to a channel-last result is called.
+pub(crate) fn label(name: &str, (filters, sliding): (Filters, &Sliding), result: &View) -> String {
+    let Filters { groups, channels, columns, .. } = filters;
+    let [kernel, output] = [join(&sliding.kernel), join(&result.dims()[1..result.rank() - 1])]
+        .map(|list| list.replace(", ", "×"));
+    let times = if groups > 1 { format!("{groups} of ") } else { String::new() };
+    format!("{name} {kernel}, {times}{channels}→{columns} at {output}")
+}
+
+/// What such a step needs. Only the channels of a lone group can be divided.
+pub(crate) fn needs(
+    Filters { groups, columns, .. }: Filters,
+    result: &Geometry,
+    products: usize,
+) -> Needs {
+    let size = [result.elements() / (groups * columns), groups * columns];
+    let grid = match groups {
+        1 => Grid::of_product(size, products / result.elements()),
+        _ => Grid::of_rows(size, products),
+    };
+    Needs::divided(Work::Products(products), grid)
 }
 
 impl Operator for Conv {
@@ -361,27 +358,6 @@ impl Operator for Conv {
         (matches!(position, 0 | 3) && self.keeps_rows(node.optional(1)?, rows)).then_some(rows)
     }
 
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        match position {
-            0 if axis >= 2 => self.image_margin(node.optional(1)?, axis),
-            3 if axis == 1 => Some(Margin::unfilled(1).in_parts(self.groups, self.groups)),
-            3 => Some(Margin::unfilled(axis)),
-            _ => self.channel_margin(node.optional(1)?, (position, axis)),
-        }
-    }
-
-    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
-        let (filters, own) = (node.output(0).and(node.optional(1))?, self.clone());
-        let is_open = self.has_open_kernel(filters)
-            || (self.has_open_filters(filters) && self.may_turn(filters));
-        (is_open && node.input_count() <= Self::SCALE).then_some(())?;
-        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
-    }
-
-    fn evaluates_for(&self, position: usize) -> bool {
-        position == 1
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
@@ -401,21 +377,12 @@ impl Operator for Conv {
             lowering.optional(Self::SCALE)?,
             lowering.optional(Self::SHIFT)?,
         ];
-        let (frame, residual) =
-            (Frame::new(self, lowering, &image, &shape[2..])?, lowering.optional(Self::RESIDUAL)?);
-        let (conv, order) =
-            (frame.as_ref().map_or(self, |frame| &frame.conv), Order::channel_last(image.rank()));
-        let placed = |view| {
-            let view = frame.iter().try_fold(view, |view, frame| frame.place(lowering, &view))?;
-            layout::dense(lowering, &order.apply(&view))
-        };
-        let finishing = Finishing {
-            lists,
-            residual: residual.map(placed).transpose()?,
-            ..Finishing::default()
-        };
-        let result = conv.emit_with(lowering, &image, (&packed, &shape), finishing)?;
-        let result = frame.iter().try_fold(result, |view, frame| frame.crop(lowering, &view))?;
+        let (residual, order) =
+            (lowering.optional(Self::RESIDUAL)?, Order::channel_last(image.rank()));
+        let residual =
+            residual.map(|view| layout::dense(lowering, &order.apply(&view))).transpose()?;
+        let finishing = Finishing { lists, residual, ..Finishing::default() };
+        let result = self.emit_with(lowering, &image, (&packed, &shape), finishing)?;
         lowering.set_output(0, result)
     }
 }
@@ -423,5 +390,7 @@ impl Operator for Conv {
 /// An input's shape at lowering. Unlike a view, it doesn't bring back weights that have been packed.
 pub(crate) fn known_shape(node: &Node<'_>, position: usize) -> Result<Sizes> {
     let ty = node.input(position)?;
-    ty.sizes().ok_or_else(|| error!(InvalidModel, "the shape of {ty} isn't known"))
+    let sizes =
+        ty.open_sizes().ok_or_else(|| error!(InvalidModel, "the shape of {ty} isn't known"))?;
+    Ok(sizes.iter().map(Size::pin).collect())
 }

@@ -1,19 +1,14 @@
 //! Convolution whose taps are moved.
 
 use bevy_ecs::prelude::*;
-use bytemuck::cast_slice_mut;
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Margin, Node, Operands, Operator, Results, RowAxis,
-    TensorType, Types, View,
-};
-use nervure_kernels::spatial::{Border, Direction, Filter, Filters, Footprint, Slide, sample};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_kernels::spatial::{Border, Direction, Filter, Footprint, Slide, sample};
 use nervure_tensor::{DType, Result, ensure};
 
-use super::conv::patches::{Geometry, Outer, Tap};
-use super::conv::{Conv, result_shape};
+use super::conv::Conv;
 use super::grid::MOST_AXES;
 use super::layout::{Order, dense_f32};
-use super::window::{Padding, Window, size};
+use super::window::{Window, size};
 use crate::rules;
 
 /// Its inputs are an image, filters, each tap's offset along each axis, and optionally a bias and
@@ -37,9 +32,10 @@ impl DeformConv {
         let (has_mask, groups) = (lowering.node().has_input(4), self.offset_groups);
         inputs.extend(has_mask.then(|| dense_f32(lowering, 4)).transpose()?);
         let (image, taps) = (inputs[0].shape(), kernel.iter().product::<usize>());
-        let (slides, channels) = (self.conv.window.slides(&image[2..], kernel)?, image[1]);
-        let shape = result_shape(image[0], &slides, channels.saturating_mul(taps));
-        let patches = lowering.buffer(DType::F32, &shape)?;
+        let (sliding, channels) = (self.conv.window.with_kernel(kernel), image[1]);
+        let patches = lowering
+            .buffer(DType::F32, &sliding.result(&inputs[0], channels.saturating_mul(taps))?)?;
+        let (slides, shape) = (sliding.slides(&image[2..])?, patches.shape());
         let (pixels, each) = (shape[1..=slides.len()].iter().product::<usize>(), channels / groups);
         lowering.step("sample taps", 256 * patches.elements(), &inputs, [&patches], move |io| {
             let (images, offsets) = (io.input::<f32>(0), io.input::<f32>(1));
@@ -58,54 +54,6 @@ impl DeformConv {
             Ok(())
         });
         Ok(patches)
-    }
-
-    fn evaluate(
-        &self,
-        operands: &Operands<'_>,
-        results: &mut Results<'_>,
-        scratch: &mut Vec<usize>,
-    ) -> Result<()> {
-        let [image, filters, offsets] =
-            [operands.tensor(0)?, operands.tensor(1)?, operands.tensor(2)?];
-        let (bias, mask, groups) = (operands.optional(3), operands.optional(4), self.offset_groups);
-        rules::require_f32(image.dtype())?;
-        let geometry = Geometry::new(&self.conv, image.shape(), filters.shape(), bias)?;
-        let (Geometry { shape, slides, filters: Filters { taps, .. }, .. }, channels) =
-            (&geometry, image.shape()[1]);
-        ensure!(
-            channels % groups == 0,
-            InvalidInput,
-            "{channels} channels don't make {groups} groups"
-        );
-        for (own, each) in [(Some(offsets), slides.len()), (mask, 1)] {
-            let needed = rules::joined(&[
-                &[shape[0], taps.saturating_mul(groups).saturating_mul(each)],
-                &shape[2..],
-            ])?;
-            ensure!(
-                own.is_none_or(|own| own.shape() == &needed[..]),
-                InvalidInput,
-                "its offsets or its mask aren't {needed:?}"
-            );
-        }
-        let (images, offsets, [_, pixels]) =
-            (image.as_slice()?, offsets.as_slice::<f32>()?, geometry.pixels());
-        let mask = mask.map(|own| own.as_slice::<f32>()).transpose()?;
-        let read = |Tap { plane, pixel, number }| {
-            move |channel: usize| {
-                let own = (plane + channel) / (channels / groups) * taps + number;
-                let offset = |axis| offsets[(own * slides.len() + axis) * pixels + pixel];
-                let axes = &footprints(slides, pixel, number, offset)[..slides.len()];
-                sample(images, plane + channel, axes)
-                    * mask.map_or(1.0, |mask| mask[own * pixels + pixel])
-            }
-        };
-        let (isa, room) = (results.isa, results.borrow(scratch, geometry.room())?);
-        let weights = (filters.as_slice()?, bias.map(|own| own.as_slice()).transpose()?);
-        let result = cast_slice_mut(results.shaped(0, DType::F32, shape)?);
-        geometry.sum((isa, Outer::Channels), weights, read, room, result);
-        Ok(())
     }
 }
 
@@ -152,30 +100,6 @@ impl Operator for DeformConv {
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (matches!(position, 0 | 2 | 4) && rows.axis == 0).then_some(rows)
-    }
-
-    fn margin(&self, node: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let (filters, window) = (node.optional(1)?, &self.conv.window);
-        let (along, kernel) = (axis.checked_sub(2)?, filters.dims.get(axis)?.known()?);
-        match position {
-            // A tap may be moved any distance.
-            0 if matches!(window.padding, Padding::Listed(_)) => Some(Margin {
-                reach: usize::MAX,
-                ..window.margin(along, filters.rank() - 2, kernel, 0.0)?
-            }),
-            2 | 4 => Some(Margin::unfilled(axis)),
-            _ => None,
-        }
-    }
-
-    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
-        let (filters, own) = (node.output(0).and(node.optional(1))?, self.clone());
-        self.conv.has_open_filters(filters).then_some(())?;
-        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
-    }
-
-    fn evaluates_for(&self, position: usize) -> bool {
-        position == 1
     }
 
     fn computes_in_f32(&self) -> bool {

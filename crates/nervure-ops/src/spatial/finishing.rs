@@ -1,7 +1,7 @@
 //! What a convolution or a product of bytes does to its sums in the same step.
 
-use nervure_exec::{Grid, Io};
-use nervure_graph::{Lowering, View, Work};
+use nervure_exec::{Io, Needs, Shapes, Size};
+use nervure_graph::{Lowering, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::quantised::Coding;
 use nervure_kernels::spatial::{Epilogue, Target};
@@ -25,42 +25,64 @@ pub struct Finishing {
 }
 
 /// A step whose kernel writes through a [`Target`].
-pub struct Summing<'a> {
+pub struct Summing<'a, Resize> {
     pub label: String,
-    pub work: Work,
-    pub grid: Grid,
     pub inputs: &'a [&'a View],
+    /// As for [`Lowering::open_step`].
+    pub sizes: &'a [Size],
+    pub resize: Resize,
 }
 
-impl Summing<'_> {
-    /// A buffer for finished results, or else for the `i32` sums of bytes.
-    pub fn buffer(
-        lowering: &mut Lowering<'_>,
-        finishing: Option<&Finishing>,
-        shape: &[usize],
-    ) -> Result<View> {
-        match finishing {
-            Some(finishing) => finishing.buffer(lowering, shape),
-            None => lowering.buffer(DType::I32, shape),
-        }
-    }
+/// A step's resize phase.
+pub trait Resizes<S>:
+    Fn(&Shapes<'_>, Option<S>) -> Result<(S, Needs)> + Send + Sync + 'static
+{
+}
 
-    /// Adds the step, which writes all or part of a [`Self::buffer`].
-    pub fn add(
+impl<S, F: Fn(&Shapes<'_>, Option<S>) -> Result<(S, Needs)> + Send + Sync + 'static> Resizes<S>
+    for F
+{
+}
+
+/// A buffer for finished results, or else for the `i32` sums of bytes.
+pub fn sums_buffer(
+    lowering: &mut Lowering<'_>,
+    finishing: Option<&Finishing>,
+    shape: &[Size],
+) -> Result<View> {
+    match finishing {
+        Some(finishing) => finishing.buffer(lowering, shape),
+        None => lowering.buffer(DType::I32, shape),
+    }
+}
+
+impl<Resize> Summing<'_, Resize> {
+    /// Adds the step, which writes all or part of a [`sums_buffer`].
+    pub fn add<S: Send + Sync + 'static>(
         self,
         lowering: &mut Lowering<'_>,
         finishing: Option<&Finishing>,
         result: &View,
-        kernel: impl Fn(&Io<'_>, &Target<'_>) + Send + Sync + 'static,
-    ) -> Result<()> {
+        kernel: impl Fn(&S, &Io<'_>, &Target<'_>) + Send + Sync + 'static,
+    ) -> Result<()>
+    where
+        Resize: Resizes<S>,
+    {
         if let Some(finishing) = finishing {
             return finishing.step(lowering, self, result, kernel);
         }
-        let Self { label, work, grid, inputs } = self;
-        lowering.divided_step(label, work, grid, inputs.iter().copied(), [result], move |io| {
-            kernel(io, &Target::sums(&mut io.block()));
-            Ok(())
-        });
+        let Self { label, inputs, sizes, resize } = self;
+        lowering.open_step(
+            label,
+            inputs.iter().copied(),
+            [result],
+            sizes,
+            resize,
+            move |state, io| {
+                kernel(state, io, &Target::sums(&mut io.block()));
+                Ok(())
+            },
+        );
         Ok(())
     }
 }
@@ -76,25 +98,25 @@ impl Finishing {
     }
 
     /// A buffer for results of a shape that ends with the channels.
-    pub fn buffer(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<View> {
+    pub fn buffer(&self, lowering: &mut Lowering<'_>, shape: &[Size]) -> Result<View> {
         lowering.buffer(self.codes.as_ref().map_or(DType::F32, |codes| codes.dtype), shape)
     }
 
     /// Adds a step that writes `result`, which is all or part of a [`Self::buffer`].
-    pub fn step(
+    pub fn step<S: Send + Sync + 'static>(
         &self,
         lowering: &mut Lowering<'_>,
-        step: Summing<'_>,
+        step: Summing<'_, impl Resizes<S>>,
         result: &View,
-        kernel: impl Fn(&Io<'_>, &Target<'_>) + Send + Sync + 'static,
+        kernel: impl Fn(&S, &Io<'_>, &Target<'_>) + Send + Sync + 'static,
     ) -> Result<()> {
         let (isa, function) = (lowering.isa(), self.function);
-        self.bare_step(lowering, step, result, move |io, epilogue, coding| {
+        self.bare_step(lowering, step, result, move |state, io, epilogue, coding| {
             if let Some(coding) = coding {
-                return kernel(io, &Target::codes(&mut io.block(), epilogue, coding));
+                return kernel(state, io, &Target::codes(&mut io.block(), epilogue, coding));
             }
             let mut block = io.block();
-            kernel(io, &Target::floats(&mut block, epilogue));
+            kernel(state, io, &Target::floats(&mut block, epilogue));
             if let Some(function) = function {
                 block.for_each_run(|run| function.apply_in_place(isa, run));
             }
@@ -102,12 +124,12 @@ impl Finishing {
     }
 
     /// As [`Self::step`], for a kernel that finishes its sums and writes its block itself.
-    pub fn bare_step(
+    pub fn bare_step<S: Send + Sync + 'static>(
         &self,
         lowering: &mut Lowering<'_>,
-        Summing { mut label, work, grid, inputs }: Summing<'_>,
+        Summing { mut label, inputs, sizes, resize }: Summing<'_, impl Resizes<S>>,
         result: &View,
-        kernel: impl Fn(&Io<'_>, Epilogue<'_>, Option<Coding>) + Send + Sync + 'static,
+        kernel: impl Fn(&S, &Io<'_>, Epilogue<'_>, Option<Coding>) + Send + Sync + 'static,
     ) -> Result<()> {
         let mut inputs = Vec::from_iter(inputs.iter().map(|&view| view.clone()));
         let mut places = [None; 4];
@@ -121,7 +143,7 @@ impl Finishing {
             let Some(mut operand) = operand.clone() else { continue };
             if number < self.lists.len() {
                 let flat = lowering.reshape(&operand, &[operand.elements()])?;
-                operand = lowering.dense(&flat.broadcast(&result.shape()[result.rank() - 1..]))?;
+                operand = lowering.dense(&flat.broadcast(&result.dims()[result.rank() - 1..]))?;
             }
             places[number] = Some(inputs.len());
             inputs.push(operand);
@@ -133,10 +155,10 @@ impl Finishing {
         label.extend(function.map(|function| format!(", {function:?}")));
         label.extend(coding.map(|_| format!(", to {}", result.dtype())));
         let bounds = bounds.unwrap_or(Epilogue::NONE.bounds);
-        lowering.divided_step(label, work, grid, &inputs, [result], move |io| {
+        lowering.open_step(label, &inputs, [result], sizes, resize, move |state, io| {
             let [bias, scale, shift, residual] = places.map(|place| Some(io.input(place?)));
             let epilogue = Epilogue { bias, scale, shift, residual, bounds };
-            kernel(io, epilogue, coding.map(|coding| coding(io)));
+            kernel(state, io, epilogue, coding.map(|coding| coding(io)));
             Ok(())
         });
         Ok(())

@@ -1,9 +1,7 @@
 //! Pooling over the whole of each channel.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Dim, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::{Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{Result, ensure};
 
@@ -31,7 +29,7 @@ impl GlobalPool {
             Statistic::Mean | Statistic::PaddedMean | Statistic::WindowMean => {
                 let sums = sum(lowering, image)?;
                 let pixels = Vec::from_iter(2..image.rank());
-                emit::of_means(lowering, (image, &pixels), (&sums, 1), &Formula::input(0))
+                emit::of_means(lowering, &sums, &emit::terms(image, &pixels), &Formula::input(0))
             }
         }
     }
@@ -39,10 +37,8 @@ impl GlobalPool {
 
 /// Reduces the whole of each channel where it lies. Either layout gives the same bits.
 pub fn reduce(lowering: &mut Lowering<'_>, reduction: Reduction, image: &View) -> Result<View> {
-    let (extents, pixels) = (lowering.extents(0), Vec::from_iter(2..image.rank()));
-    let image = &emit::closed_up(lowering, (image, &extents), &pixels, emit::neutral(reduction))?;
     let order = Order::of(image);
-    let axes: Vec<_> = pixels.iter().map(|&axis| order.position(axis)).collect();
+    let axes: Vec<_> = (2..image.rank()).map(|axis| order.position(axis)).collect();
     order.within(image, |view| emit::reduction(lowering, reduction, view, &axes))
 }
 
@@ -61,10 +57,6 @@ impl Operator for GlobalPool {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis < 2).then_some(rows)
-    }
-
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        (axis >= 2).then(|| Margin::unfilled(None))
     }
 
     fn computes_in_f32(&self) -> bool {

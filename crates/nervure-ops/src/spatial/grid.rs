@@ -1,14 +1,14 @@
 //! Sampling an image on a grid of points, whose coordinates run from -1 to 1, last axis first.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Needs, Shapes};
 use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Margin, Node, Operands, Operator, Results, Role, RowAxis,
-    Sizes, TensorType, Types,
+    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, Work,
 };
 use nervure_kernels::spatial::{Border, Filter, Footprint, sample};
 use nervure_tensor::{DType, Result, ensure, error};
 
-use super::layout::{Order, dense_f32, dense_planes};
+use super::layout::{Order, dense_f32};
 use super::window::{image_axes, take_choice};
 use crate::rules::{self, PerAxis};
 
@@ -78,28 +78,27 @@ impl Operator for GridSample {
         }
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        (position == 0 && axis >= 2).then(|| Margin::unfilled(None))
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (image, grid, own) = (dense_planes(lowering)?, dense_f32(lowering, 1)?, *self);
-        let (shape, order) = (lowering.output_shape(0)?, Order::channel_last(image.rank()));
+        let (image, grid, own) = (dense_f32(lowering, 0)?, dense_f32(lowering, 1)?, *self);
+        let (shape, order) = (lowering.output_dims(0)?, Order::channel_last(image.rank()));
         let result = lowering.buffer(DType::F32, &order.sizes(&shape))?;
-        let (channels, each) = (shape[1], shape[2..].iter().product::<usize>());
-        let (capacity, extents) = (Sizes::from(image.shape()), lowering.extents(0));
-        let plane = capacity[2..].iter().product::<usize>();
-        lowering.step(
+        let resize = |shapes: &Shapes<'_>| {
+            let (image, result) = (shapes.input(0).shape, shapes.output(0).shape);
+            let each = result[1..result.len() - 1].iter().product::<usize>();
+            Ok(((image, each), Needs::whole(Work::PerElement(256))))
+        };
+        lowering.resizable_step(
             "sample grid",
-            256 * result.elements(),
             [&image, &grid],
             [&result],
-            move |io| {
-                let sizes = &extents.shape(io, &capacity)?[2..];
+            resize,
+            move |&(ref image, each), io| {
+                let (channels, sizes, plane) =
+                    (image[1], &image[2..], image[2..].iter().product::<usize>());
                 let (images, points) =
                     (io.input::<f32>(0), io.input::<f32>(1).chunks_exact(sizes.len()));
                 let pixels = points.zip(io.output::<f32>(0).chunks_exact_mut(channels));
@@ -167,20 +166,6 @@ impl AffineGrid {
             }
         }
     }
-
-    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-        let (maps, image) = (operands.tensor(0)?, operands.sizes(1)?);
-        let image = PerAxis::from_iter(image.iter().copied().map(Dim::Known));
-        let dims =
-            Self::dims(&TensorType::new(maps.dtype(), maps.shape().iter().copied()), &image)?;
-        let shape = Sizes::from_iter(dims.iter().map(Dim::least));
-        rules::require_f32(maps.dtype())?;
-        let grid = results.shaped(0, DType::F32, &shape)?;
-        if !grid.is_empty() {
-            self.write(maps.as_slice()?, &shape, bytemuck::cast_slice_mut(grid));
-        }
-        Ok(())
-    }
 }
 
 impl Operator for AffineGrid {
@@ -206,16 +191,13 @@ impl Operator for AffineGrid {
         true
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = *self;
-        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (maps, shape, own) = (dense_f32(lowering, 0)?, lowering.output_shape(0)?, *self);
+        let (maps, shape, own) = (dense_f32(lowering, 0)?, lowering.output_dims(0)?, *self);
         let grid = lowering.buffer(DType::F32, &shape)?;
-        lowering.step("affine grid", 128 * grid.elements(), [&maps], [&grid], move |io| {
-            own.write(io.input(0), &shape, io.output(0));
+        let resize =
+            |shapes: &Shapes<'_>| Ok((shapes.output(0).shape, Needs::whole(Work::PerElement(128))));
+        lowering.resizable_step("affine grid", [&maps], [&grid], resize, move |shape, io| {
+            own.write(io.input(0), shape, io.output(0));
             Ok(())
         });
         lowering.set_output(0, grid)

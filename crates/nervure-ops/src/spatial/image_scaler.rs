@@ -55,7 +55,7 @@ impl Operator for ImageScaler {
             inputs.push(layout::per_channel(lowering, &bias, image.rank())?);
             formula = formula + Formula::input(1);
         }
-        let result = emit::formula(lowering, &formula, &inputs, image.shape())?;
+        let result = emit::formula(lowering, &formula, &inputs, image.dims())?;
         lowering.set_output(0, result)
     }
 }

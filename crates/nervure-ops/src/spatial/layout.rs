@@ -1,6 +1,7 @@
 //! Keeping channels adjacent in memory from one operator to the next.
 
-use nervure_graph::{Lowering, Sizes, View};
+use nervure_exec::{Needs, Shapes, Size, SizeList};
+use nervure_graph::{Lowering, Sizes, View, Work};
 use nervure_kernels::spatial::transpose;
 use nervure_tensor::{DType, Result};
 
@@ -14,17 +15,17 @@ impl Order {
         Self([0].into_iter().chain(2..rank).chain([1]).collect())
     }
 
-    /// The order for a result of `shape`: channel-last if one of these views of that rank is.
-    pub fn like<'a>(views: impl IntoIterator<Item = &'a View>, shape: &[usize]) -> Self {
+    /// The order for a result of `rank`: channel-last if one of these views of that rank is.
+    pub fn like<'a>(views: impl IntoIterator<Item = &'a View>, rank: usize) -> Self {
         match views.into_iter().any(is_channel_last) {
-            true => Self::channel_last(shape.len()),
-            false => Self((0..shape.len()).collect()),
+            true => Self::channel_last(rank),
+            false => Self((0..rank).collect()),
         }
     }
 
     /// The order to keep for a result of the same rank as `view`.
     pub fn of(view: &View) -> Self {
-        Self::like([view], view.shape())
+        Self::like([view], view.rank())
     }
 
     /// Where an axis lies.
@@ -33,8 +34,8 @@ impl Order {
     }
 
     /// A shape with its axes in this order.
-    pub fn sizes(&self, shape: &[usize]) -> Sizes {
-        self.0.iter().map(|&axis| shape[axis]).collect()
+    pub fn sizes(&self, shape: &[Size]) -> SizeList {
+        self.0.iter().map(|&axis| shape[axis].clone()).collect()
     }
 
     /// A view with its axes in this order.
@@ -54,33 +55,44 @@ impl Order {
 }
 
 fn is_channel_last(view: &View) -> bool {
-    let mut axes = view.shape().iter().zip(view.strides()).skip(1);
+    let mut axes = view.dims().iter().zip(view.open_strides()).skip(1);
     // A value for each channel, broadcast over the image, suits any order.
-    axes.next().is_some_and(|(&size, &stride)| size > 1 && stride == 1)
-        && axes.any(|(&size, &stride)| size > 1 && stride != 0)
+    axes.next().is_some_and(|(size, stride)| is_long(size) && *stride == 1)
+        && axes.any(|(size, stride)| is_long(size) && *stride != 0)
+}
+
+/// Whether the stride along an axis of this size may be taken.
+fn is_long(size: &Size) -> bool {
+    size.bounds()[1] > 1
 }
 
 /// An image as `[batch, axes…, channels]`, copied unless its channels are adjacent and no stride is
 /// negative.
 pub fn with_adjacent_channels(lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
     let view = Order::channel_last(image.rank()).apply(image);
-    let is_adjacent = image.shape()[1] <= 1 || image.strides()[1] == 1;
+    let is_adjacent = !is_long(&image.dims()[1]) || image.open_strides()[1] == 1;
     if is_adjacent && runs_forward(&view) { Ok(view) } else { dense(lowering, &view) }
 }
 
 /// As [`Lowering::dense`], but with vectors where that moves an image's channels to or from the end.
 pub fn dense(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
-    let (shape, order) = (view.shape(), Order::channel_last(view.rank()));
-    let sizes = match view.dtype() {
+    let order = Order::channel_last(view.rank());
+    // The axes after the batch go round, until the one that this many precede comes first.
+    let leading = match view.dtype() {
         DType::F32 if view.is_dense() => return Ok(view.clone()),
-        DType::F32 if order.apply(view).is_dense() => [shape[2..].iter().product(), shape[1]],
-        DType::F32 if order.undo(view).is_dense() => {
-            [shape[shape.len() - 1], shape[1..shape.len() - 1].iter().product()]
-        }
+        DType::F32 if order.apply(view).is_dense() => 2,
+        DType::F32 if order.undo(view).is_dense() => view.rank() - 1,
         _ => return lowering.dense(view),
     };
-    let (result, isa) = (lowering.buffer(DType::F32, shape)?, lowering.isa());
-    lowering.step("transpose", 2 * result.elements(), [view], [&result], move |io| {
+    let (result, isa) = (lowering.buffer(DType::F32, view.dims())?, lowering.isa());
+    let resize = move |shapes: &Shapes<'_>| {
+        let shape = shapes.output(0).shape;
+        Ok((
+            [&shape[leading..], &shape[1..leading]].map(|sizes| sizes.iter().product()),
+            Needs::whole(Work::PerElement(2)),
+        ))
+    };
+    lowering.resizable_step("transpose", [view], [&result], resize, move |&sizes, io| {
         transpose(isa, sizes, io.input(0), io.output(0));
         Ok(())
     });
@@ -89,17 +101,16 @@ pub fn dense(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
 
 /// Whether no stride is negative, leaving out those that are never taken.
 pub fn runs_forward(view: &View) -> bool {
-    view.shape().iter().zip(view.strides()).all(|(&size, &stride)| size <= 1 || stride >= 0)
-}
-
-/// The strides of a channel-last view that runs forward, all but the channels'.
-pub fn pixel_strides(view: &View) -> Vec<isize> {
-    view.strides()[..view.rank() - 1].iter().map(|stride| stride.abs()).collect()
+    view.dims()
+        .iter()
+        .zip(view.open_strides())
+        .all(|(size, stride)| !is_long(size) || stride.is_at_least(&Size::ZERO))
 }
 
 /// A list with an element for each channel, as it broadcasts to an image of `rank`.
 pub fn per_channel(lowering: &mut Lowering<'_>, list: &View, rank: usize) -> Result<View> {
-    let shape: Sizes = (1..rank).map(|axis| if axis == 1 { list.elements() } else { 1 }).collect();
+    let shape: SizeList =
+        (1..rank).map(|axis| if axis == 1 { list.count() } else { Size::ONE }).collect();
     lowering.reshape(list, &shape)
 }
 
@@ -108,10 +119,4 @@ pub fn dense_f32(lowering: &mut Lowering<'_>, position: usize) -> Result<View> {
     let input = lowering.input(position)?;
     crate::rules::require_f32(input.dtype())?;
     lowering.dense(&input)
-}
-
-/// As [`dense_f32`] for the first input, with a run's pixels side by side at the start of each plane.
-pub fn dense_planes(lowering: &mut Lowering<'_>) -> Result<View> {
-    let (image, extents) = (dense_f32(lowering, 0)?, lowering.extents(0));
-    crate::emit::closed_up(lowering, (&image, &extents), &Vec::from_iter(2..image.rank()), 0.0)
 }

@@ -1,12 +1,14 @@
 //! Normalisation within one image.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Formula, Lowering, Margin, Node, Operator, RowAxis, Types, View};
+use nervure_exec::{Size, sizes};
+use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
-use nervure_kernels::spatial::{Pooling, Slide};
+use nervure_kernels::spatial::Pooling;
 use nervure_tensor::{DType, Result, ensure};
 
+use super::window::{Padding, Window};
 use super::{global_pool, layout, pool, window};
 use crate::{emit, norms, rules};
 
@@ -42,21 +44,25 @@ impl GroupNormalization {
 
     /// A function of the mean of each group, repeated for each of its channels.
     fn of_mean(self, lowering: &mut Lowering<'_>, image: &View, of: Formula) -> Result<View> {
-        let (batch, channels) = (image.shape()[0], image.shape()[1]);
-        let groups = self.groups.unwrap_or(channels);
-        let grouped = [batch, groups, channels / groups];
-        let each = global_pool::reduce(lowering, Reduction::Sum, image)?;
+        let (batch, channels) = (&image.dims()[0], &image.dims()[1]);
+        let (groups, each_has) = self
+            .groups
+            .map_or((channels.clone(), Size::ONE), |groups| (groups.into(), channels.over(groups)));
+        let (grouped, each) = (
+            sizes![batch, groups, &each_has],
+            global_pool::reduce(lowering, Reduction::Sum, image)?,
+        );
         let mut sums = lowering.reshape(&each, &grouped)?;
-        let (mut axes, mut parts) = (Vec::from_iter(2..image.rank()), 1);
-        if groups < channels {
-            if let Some(length) = lowering.extents(0).part(1, groups) {
-                sums = lowering.fill_margin(sums, (2, length), 0.0)?;
-            }
+        if each_has != 1 {
             sums = emit::reduction(lowering, Reduction::Sum, &sums, &[2])?;
-            (axes, parts) = (Vec::from_iter(1..image.rank()), groups);
         }
-        let results = emit::of_means(lowering, (image, &axes), (&sums, parts), &of)?;
-        lowering.reshape(&results.broadcast(&grouped), each.shape())
+        let results = emit::of_means(
+            lowering,
+            &sums,
+            &(image.dims()[2..].iter().product::<Size>() * each_has),
+            &of,
+        )?;
+        lowering.reshape(&results.broadcast(&grouped), each.dims())
     }
 }
 
@@ -85,41 +91,31 @@ impl Operator for GroupNormalization {
         (position == 0 && rows.axis == 0).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        let groups = self.groups.unwrap_or(1);
-        match (position, axis) {
-            (0, 2..) => Some(Margin::unfilled(axis)),
-            (0, 0) => None,
-            (1.., _) if self.scales_groups => None,
-            _ => Some(Margin::unfilled(1).in_parts(groups, groups)),
-        }
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (image, x) = (lowering.input(0)?, Formula::input);
-        if image.elements() == 0 {
+        if image.is_empty() {
             return lowering.set_output(0, image);
         }
         let (dtype, working) = (image.dtype(), norms::working_type(image.dtype(), self.stash_type));
         let image = emit::cast(lowering, &image, working)?;
         let mut inputs = vec![image.clone(), self.of_mean(lowering, &image, x(0))?];
         let centred = x(0) - x(1);
-        let squares = emit::formula(lowering, &(&centred * &centred), &inputs, image.shape())?;
+        let squares = emit::formula(lowering, &(&centred * &centred), &inputs, image.dims())?;
         let inverse = (x(0) + self.epsilon).map(Unary::Sqrt).map(Unary::Reciprocal);
         inputs.push(self.of_mean(lowering, &squares, inverse)?);
         for position in [1, 2] {
             let list = lowering.input(position)?;
             let list = emit::cast(lowering, &list, working)?;
-            let (len, each) = (list.elements(), image.shape()[1] / list.elements());
+            let (len, each) = (list.elements(), image.dims()[1].pin() / list.elements());
             let repeated = lowering.reshape(&list, &[len, 1])?.broadcast(&[len, each]);
             inputs.push(layout::per_channel(lowering, &repeated, image.rank())?);
         }
         let formula = centred * x(2) * x(3) + x(4);
-        let result = emit::formula(lowering, &formula, &inputs, image.shape())?;
+        let result = emit::formula(lowering, &formula, &inputs, image.dims())?;
         let result = emit::cast(lowering, &result, dtype)?;
         lowering.set_output(0, result)
     }
@@ -160,25 +156,21 @@ impl Operator for Lrn {
         (rows.axis != 1).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        (axis == 1).then(|| Margin::filled(0.0, Some(axis)))
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (image, x, Self { size, .. }) = (lowering.input(0)?, Formula::input, *self);
-        let (shape, channels) = (image.shape(), image.shape()[1]);
+        let (shape, channels) = (image.dims(), &image.dims()[1]);
         // Pixels take the place of channels, so that a window can slide along the real ones.
         let squares = pool::map(lowering, &(x(0) * x(0)), &image)?;
-        let planes =
-            lowering.reshape(&squares, &[shape[0], channels, shape[2..].iter().product()])?;
-        let pads = [(size - 1) / 2, size / 2].map(|pad| pad as i64);
-        let slide =
-            Slide { input: channels, output: channels, kernel: size, stride: 1, dilation: 1, pads };
-        let sums = pool::pool(lowering, Pooling::Sum, &[slide], &planes.swapped(1, 2))?;
+        let planes = lowering
+            .reshape(&squares, &sizes![&shape[0], channels, shape[2..].iter().product::<Size>()])?;
+        let window =
+            Window { padding: Padding::Listed(vec![(size - 1) / 2, size / 2]), ..Window::PLAIN };
+        let sums =
+            pool::pool(lowering, Pooling::Sum, window.with_kernel(&[size]), &planes.swapped(1, 2))?;
         let sums = lowering.reshape(&sums.swapped(1, 2), shape)?;
 
         let base = x(1) * (self.alpha / size as f32) + self.bias;

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use nervure_exec::Io;
-use nervure_graph::{Lowering, Sizes, View};
+use nervure_exec::{Geometry, Needs, Shapes, Size, SizeList};
+use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::copy;
-use nervure_kernels::walk::Walk;
-use nervure_tensor::{Result, Tensor, ensure, error};
+use nervure_kernels::walk::{Span, Walk};
+use nervure_tensor::{Result, Tensor, ensure};
 
 use super::layout::Order;
 use crate::rules::PerAxis;
@@ -24,9 +24,10 @@ pub enum Mode {
 }
 
 /// The size of an axis once it is padded.
-pub fn padded(size: usize, amounts: [i64; 2]) -> Result<usize> {
-    usize::try_from(size as i64 + amounts[0] + amounts[1])
-        .map_err(|_| error!(InvalidModel, "{amounts:?} crops more than {size}"))
+pub fn padded(size: &Size, amounts: &[Size; 2]) -> Result<Size> {
+    let result = size + &amounts[0] + &amounts[1];
+    ensure!(result.must_reach(0), InvalidModel, "{amounts:?} crops more than {size}");
+    Ok(result)
 }
 
 /// The positions of an axis that cropping leaves, and where the result starts relative to those.
@@ -45,34 +46,10 @@ pub fn zero(lowering: &mut Lowering<'_>, like: &View) -> Result<View> {
 pub fn pad_with(
     lowering: &mut Lowering<'_>,
     input: &View,
-    amounts: &[[i64; 2]],
+    amounts: &[[Size; 2]],
     fill: &View,
 ) -> Result<View> {
     pad(lowering, Mode::Constant, input, amounts, fill)
-}
-
-/// Copies a view into one of `shape`, which is otherwise `fill`. A run says where it starts along
-/// each axis.
-pub fn moved(
-    lowering: &mut Lowering<'_>,
-    input: &View,
-    (shape, fill): (&[usize], &View),
-    start: impl Fn(&Io<'_>, usize) -> Result<i64> + Send + Sync + 'static,
-) -> Result<View> {
-    let order = Order::of(input);
-    let source = lowering.dense(&order.apply(input))?;
-    let result = lowering.buffer(input.dtype(), &order.sizes(shape))?;
-    let gain =
-        |axis: usize| (order.position(axis), shape[axis] as i64 - input.shape()[axis] as i64);
-    let (gains, sizes) = (Vec::from_iter((0..shape.len()).map(gain)), Sizes::from(source.shape()));
-    lowering.step("move", 4 * result.elements(), [&source, fill], [&result], move |io| {
-        let mut amounts = PerAxis::from_elem([0; 2], sizes.len());
-        for (axis, &(position, gain)) in gains.iter().enumerate() {
-            amounts[position] = start(io, axis).map(|start| [start, gain - start])?;
-        }
-        Mode::Constant.copy((&sizes, io.input(0)), &amounts, io.input(1), io.output(0))
-    });
-    Ok(order.undo(&result))
 }
 
 /// Along one axis, `len` positions of the result. They read the input from one position on with a
@@ -87,7 +64,7 @@ impl Mode {
     /// The runs that give positions `start..end` of an axis of `size`, which may lie outside it.
     fn runs(self, size: i64, mut start: i64, end: i64) -> Result<impl Iterator<Item = Run>> {
         let has_source = size > 0 || self == Self::Constant || start >= end;
-        ensure!(has_source, InvalidModel, "it can't extend an empty axis");
+        ensure!(has_source, InvalidInput, "it can't extend an empty axis");
         Ok(std::iter::from_fn(move || {
             (start < end).then_some(())?;
             let (to_the_start, period) =
@@ -110,37 +87,64 @@ impl Mode {
             Some(Run { len: len as usize, source: source.map(|(at, by)| (at as usize, by)) })
         }))
     }
+}
 
-    /// Pads a dense tensor into one that isn't empty, an axis at a time.
-    pub fn copy(
-        self,
-        (sizes, source): (&[usize], &[u8]),
-        amounts: &[[i64; 2]],
-        fill: &[u8],
-        mut target: &mut [u8],
-    ) -> Result<()> {
-        let is_plain = |amounts: &[[i64; 2]]| amounts.iter().all(|own| *own == [0; 2]);
-        if is_plain(amounts) {
-            target.copy_from_slice(source);
-            return Ok(());
+/// A box of the result, and where it is read from.
+struct Piece {
+    walk: Walk<2>,
+    /// The step's input, and the elements at which its spans start there and in the result.
+    source: usize,
+    starts: [usize; 2],
+}
+
+/// Cuts a result into pieces, an axis at a time.
+struct Cutter<'a> {
+    mode: Mode,
+    input: &'a Geometry,
+    result: &'a Geometry,
+    amounts: &'a [[i64; 2]],
+    pieces: Vec<Piece>,
+}
+
+impl Cutter<'_> {
+    /// Cuts a part of the input that has been cut along the axes before `axis`, and lies at `starts`.
+    fn cut(&mut self, mut part: Geometry, axis: usize, [from, mut to]: [usize; 2]) -> Result<()> {
+        let (input, result) = (self.input, self.result);
+        if axis == part.shape.len() {
+            return self.add(&part, 0, [from - Span::of(&part.shape, &part.strides).origin, to]);
         }
-        let (len, (kept, start)) = (padded(sizes[0], amounts[0])?, cropped(sizes[0], amounts[0]));
-        let (from, to) = (source.len() / sizes[0].max(1), target.len() / len);
-        for run in self.runs(kept.len() as i64, start, start + len as i64)? {
-            let part = target.split_off_mut(..run.len * to).expect("the runs cover it");
-            match run.source.map(|(first, step)| (kept.start + first, step)) {
-                None => copy::fill(fill, part),
-                Some((first, 1)) if is_plain(&amounts[1..]) => {
-                    part.copy_from_slice(&source[first * from..][..part.len()]);
-                }
-                Some((first, step)) => {
-                    for (i, part) in (0..).zip(part.chunks_exact_mut(to)) {
-                        let slice = &source[first.wrapping_add_signed(i * step) * from..][..from];
-                        self.copy((&sizes[1..], slice), &amounts[1..], fill, part)?;
-                    }
-                }
+        let ((kept, start), stride) =
+            (cropped(input.shape[axis], self.amounts[axis]), input.strides[axis]);
+        for Run { len, source } in
+            self.mode.runs(kept.len() as i64, start, start + result.shape[axis] as i64)?
+        {
+            part.shape[axis] = len;
+            if let Some((first, step)) = source {
+                part.strides[axis] = stride * step;
+                self.cut(
+                    part.clone(),
+                    axis + 1,
+                    [from.wrapping_add_signed((kept.start + first) as isize * stride), to],
+                )?;
+            } else {
+                let mut filled = part.clone();
+                filled.shape[axis + 1..].copy_from_slice(&result.shape[axis + 1..]);
+                filled.strides.fill(0);
+                self.add(&filled, 1, [0, to])?;
             }
+            to += len * result.strides[axis] as usize;
         }
+        Ok(())
+    }
+
+    fn add(&mut self, part: &Geometry, source: usize, starts: [usize; 2]) -> Result<()> {
+        ensure!(
+            self.pieces.len() < MOST_PIECES,
+            Limit,
+            "its padding has more than {MOST_PIECES} pieces"
+        );
+        let walk = Walk::new(&part.shape, [&part.strides, &self.result.strides]).in_any_order();
+        self.pieces.push(Piece { walk, source, starts });
         Ok(())
     }
 }
@@ -150,60 +154,58 @@ pub fn pad(
     lowering: &mut Lowering<'_>,
     mode: Mode,
     input: &View,
-    amounts: &[[i64; 2]],
+    amounts: &[[Size; 2]],
     fill: &View,
 ) -> Result<View> {
-    let (mut kept, mut starts, mut shape) = (input.clone(), Vec::new(), Sizes::new());
-    for (axis, (&size, &amounts)) in input.shape().iter().zip(amounts).enumerate() {
-        let (positions, start) = cropped(size, amounts);
-        kept = kept.sliced(axis, positions.start, positions.len(), 1);
-        starts.push(start);
-        shape.push(padded(size, amounts)?);
+    let shape = input
+        .dims()
+        .iter()
+        .zip(amounts)
+        .map(|(size, own)| padded(size, own))
+        .collect::<Result<SizeList>>()?;
+    if amounts.as_flattened().iter().all(|amount| amount.bounds()[1] <= 0) {
+        return Ok((0..shape.len()).fold(input.clone(), |view, axis| {
+            view.cut(axis, &amounts[axis][0] * -1, &shape[axis], 1)
+        }));
     }
-    if kept.shape() == &shape[..] && starts.iter().all(|&start| start == 0) {
-        return Ok(kept);
-    }
-
-    let (order, fill) = (Order::of(input), lowering.reshape(fill, &[])?);
+    let (order, fill, size) =
+        (Order::of(input), lowering.reshape(fill, &[])?, input.dtype().size());
     let whole = lowering.buffer(input.dtype(), &order.sizes(&shape))?;
-    let result = order.undo(&whole);
-    if whole.elements() == 0 {
-        return Ok(result);
-    }
-    // Each piece is a view and its offset in the result. One that is all fill needs no more cutting.
-    let (mut pieces, mut filled) = (vec![(kept.clone(), 0)], Vec::new());
-    for (axis, start) in starts.into_iter().enumerate() {
-        let runs = mode.runs(kept.shape()[axis] as i64, start, start + shape[axis] as i64)?;
-        let runs = Vec::from_iter(runs.take(MOST_PIECES + 1));
-        let count = pieces.len().max(1) * runs.len();
-        ensure!(count <= MOST_PIECES, Limit, "its padding has more than {MOST_PIECES} pieces");
-        for (piece, mut offset) in std::mem::take(&mut pieces) {
-            for &Run { len, source } in &runs {
-                if let Some((first, step)) = source {
-                    pieces.push((piece.sliced(axis, first, len, step), offset));
-                } else {
-                    let sizes = [&piece.shape()[..axis], &[len], &shape[axis + 1..]].concat();
-                    filled.push((fill.broadcast(&sizes), offset));
-                }
-                offset += len * result.strides()[axis] as usize;
-            }
-        }
-    }
-
-    pieces.append(&mut filled);
-    let size = whole.dtype().size();
-    let place = |(piece, offset): &(View, usize)| {
-        let piece = order.apply(piece);
-        (Walk::new(piece.shape(), [piece.strides(), whole.strides()]).in_any_order(), offset * size)
+    let ends = [0, 1]
+        .map(|end| order.sizes(&SizeList::from_iter(amounts.iter().map(|own| own[end].clone()))));
+    // An axis is cut in three, unless its padding is longer than it is.
+    let usual = 3usize.pow(amounts.iter().filter(|own| **own != [Size::ZERO; 2]).count() as u32);
+    let resize = move |shapes: &Shapes<'_>, pieces: Option<Vec<Piece>>| {
+        let (input, result, mut pieces) =
+            (&shapes.input(0), &shapes.output(0), pieces.unwrap_or_default());
+        let rank = input.shape.len();
+        let amounts = &PerAxis::from_iter(
+            (0..rank).map(|axis| [shapes.size(axis), shapes.size(rank + axis)]),
+        );
+        pieces.clear();
+        pieces.reserve(usual);
+        let mut cutter = Cutter { mode, input, result, amounts, pieces };
+        cutter.cut(input.clone(), 0, [Span::of(&input.shape, &input.strides).origin, 0])?;
+        Ok((cutter.pieces, Needs::whole(Work::PerElement(4))))
     };
-    let places: Vec<_> = pieces.iter().map(place).collect();
-    let sources = pieces.iter().map(|(piece, _)| piece);
-    lowering.step("pad", 4 * whole.elements(), sources, [&whole], move |io| {
-        let target = io.output(0);
-        for (position, (walk, offset)) in places.iter().enumerate() {
-            copy::strided(walk, size, io.input(position), &mut target[*offset..]);
-        }
-        Ok(())
-    });
-    Ok(result)
+    lowering.open_step(
+        "pad",
+        [&order.apply(input), &fill],
+        [&whole],
+        &ends.concat(),
+        resize,
+        move |pieces, io| {
+            let target = io.output(0);
+            for Piece { walk, source, starts: [from, to] } in pieces {
+                copy::strided(
+                    walk,
+                    size,
+                    &io.input(*source)[from * size..],
+                    &mut target[to * size..],
+                );
+            }
+            Ok(())
+        },
+    );
+    Ok(order.undo(&whole))
 }

@@ -1,21 +1,18 @@
 //! Pooling, over windows or over whole images.
 
-mod divisors;
 mod maxima;
 
 use bevy_ecs::prelude::*;
-use nervure_exec::Grid;
+use nervure_exec::{Geometry, Needs, Shapes};
 use nervure_graph::{
-    Attributes, Evaluator, Formula, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
-    View,
+    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::spatial::{Direction, Pooling, Slide, Windows};
+use nervure_kernels::spatial::{Direction, Pooling, Slide};
 use nervure_tensor::{DType, Result, ensure};
 
-use super::conv::result_shape;
 use super::layout::{self, Order};
-use super::window::{self, Window};
+use super::window::{self, Sliding, Window};
 use crate::{emit, rules};
 
 /// What is computed of the elements that are pooled.
@@ -56,7 +53,7 @@ pub fn norm(
 
 /// A formula of one view.
 pub fn map(lowering: &mut Lowering<'_>, formula: &Formula, view: &View) -> Result<View> {
-    emit::formula(lowering, formula, std::slice::from_ref(view), view.shape())
+    emit::formula(lowering, formula, std::slice::from_ref(view), view.dims())
 }
 
 /// Pools each window of each channel. `MaxPool` can also give the flat index of each maximum.
@@ -112,50 +109,20 @@ impl Pool {
 
     /// Pools an `f32` image.
     pub fn emit(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
-        let (divisors, (image, slides)) =
-            (self.divisors(lowering, image)?, self.over(lowering, image)?);
-        let image = &image;
-        if let Some(divisors) = divisors {
-            let (sums, x) = (pool(lowering, Pooling::Sum, &slides, image)?, Formula::input);
-            return emit::formula(
-                lowering,
-                &(x(0) / x(1)),
-                &[sums.clone(), divisors],
-                sums.shape(),
-            );
-        }
+        let sliding = self.window.with_kernel(&self.window.kernel);
         match self.statistic {
-            Statistic::Max => pool(lowering, Pooling::Max, &slides, image),
-            Statistic::Mean => pool(lowering, Pooling::Mean, &slides, image),
-            Statistic::PaddedMean => {
-                slides.iter().try_for_each(ensure_undisputed)?;
-                pool(lowering, Pooling::PaddedMean, &slides, image)
-            }
+            Statistic::Max => pool(lowering, Pooling::Max, sliding, image),
+            Statistic::Mean => pool(lowering, Pooling::Mean, sliding, image),
+            Statistic::PaddedMean => pool(lowering, Pooling::PaddedMean, sliding, image),
             Statistic::WindowMean => {
-                let taps = slides.iter().map(|slide| slide.kernel as f64).product::<f64>();
-                let sums = pool(lowering, Pooling::Sum, &slides, image)?;
+                let taps = sliding.kernel.iter().map(|&size| size as f64).product::<f64>();
+                let sums = pool(lowering, Pooling::Sum, sliding, image)?;
                 map(lowering, &(Formula::input(0) / taps), &sums)
             }
             Statistic::Norm(order) => norm(lowering, order, image.clone(), |lowering, terms| {
-                pool(lowering, Pooling::Sum, &slides, terms)
+                pool(lowering, Pooling::Sum, sliding, terms)
             }),
         }
-    }
-
-    /// How it works along an axis of an image.
-    pub fn image_margin(&self, axis: usize) -> Option<Margin> {
-        let (kernel, axis) = (&self.window.kernel, axis.checked_sub(2)?);
-        self.window.margin(axis, kernel.len(), kernel[axis], self.fill())
-    }
-
-    /// What padding counts as.
-    fn fill(&self) -> f64 {
-        if self.statistic == Statistic::Max { f64::NEG_INFINITY } else { 0.0 }
-    }
-
-    fn over(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<(View, Vec<Slide>)> {
-        let fill = |lowering: &mut Lowering<'_>| lowering.number(self.fill(), image.dtype());
-        self.window.over(lowering, image, &self.window.kernel, fill)
     }
 }
 
@@ -163,28 +130,28 @@ impl Pool {
 pub fn pool(
     lowering: &mut Lowering<'_>,
     pooling: Pooling,
-    slides: &[Slide],
+    sliding: Sliding,
     image: &View,
 ) -> Result<View> {
     rules::require_f32(image.dtype())?;
     let (source, isa) = (layout::with_adjacent_channels(lowering, image)?, lowering.isa());
-    let (batch, channels) = (image.shape()[0], image.shape()[1]);
-    let result = lowering.buffer(DType::F32, &result_shape(batch, slides, channels))?;
-    let strides = layout::pixel_strides(&source);
-    let windows = Windows::new(batch, slides, Direction::Forward, &strides, channels)?;
-    let label = format!("pool {pooling:?} to {:?}", result.shape());
-    let work = work(&result, slides);
-    lowering.divided_step(
-        label,
-        work,
-        Grid::of_rows(windows.size(), work),
-        [&source],
-        [&result],
-        move |io| {
-            pooling.run(isa, &windows, io.input(0), &mut io.block());
-            Ok(())
-        },
-    );
+    let result = lowering.buffer(DType::F32, &sliding.result(image, &image.dims()[1])?)?;
+    let resize = move |shapes: &Shapes<'_>, earlier| {
+        let (source, result) = (shapes.input(0), shapes.output(0));
+        let (slides, [channels]) = (sliding.slides(&source.shape[1..])?, result.last());
+        if pooling == Pooling::PaddedMean {
+            slides.iter().try_for_each(ensure_undisputed)?;
+        }
+        Ok((
+            sliding.windows(shapes, (&source, channels), earlier)?,
+            Needs::of_rows(shapes, channels, work(&result, &slides)),
+        ))
+    };
+    let label = format!("pool {pooling:?} to {:?}", result.dims());
+    lowering.open_step(label, [&source], [&result], &[], resize, move |windows, io| {
+        pooling.run(isa, windows, io.input(0), &mut io.block());
+        Ok(())
+    });
     Ok(Order::channel_last(image.rank()).undo(&result))
 }
 
@@ -203,7 +170,7 @@ fn ensure_undisputed(slide: &Slide) -> Result<()> {
     Ok(())
 }
 
-fn work(result: &View, slides: &[Slide]) -> usize {
+fn work(result: &Geometry, slides: &[Slide]) -> usize {
     let taps = slides.iter().map(|slide| slide.kernel.min(slide.input));
     taps.fold(2 * result.elements(), usize::saturating_mul)
 }
@@ -228,15 +195,6 @@ impl Operator for Pool {
         let is_pointwise = |axis| self.window.is_pointwise(axis, kernel.len(), kernel[axis]);
         // An index counts the rows before its own.
         (!node.has_output(1) && rows.axis.checked_sub(2).is_none_or(is_pointwise)).then_some(rows)
-    }
-
-    fn margin(&self, node: &Node<'_>, _: usize, axis: usize, _: usize) -> Option<Margin> {
-        self.image_margin(axis).filter(|_| !node.has_output(1))
-    }
-
-    fn evaluator(&self, node: &Node<'_>) -> Option<Evaluator> {
-        let own = node.has_output(1).then(|| self.clone())?;
-        Some(Box::new(move |operands, results, scratch| own.locate_now(operands, results, scratch)))
     }
 
     fn computes_in_f32(&self) -> bool {

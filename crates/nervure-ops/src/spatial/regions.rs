@@ -1,13 +1,12 @@
 //! Pooling boxes of an image to a fixed size.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Lowering, Margin, Node, Operator, RowAxis, TensorType, Types,
-};
+use nervure_exec::{Needs, Shapes};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
 use nervure_kernels::spatial::{Border, Filter, Footprint, sample};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
-use super::layout::{dense_f32, dense_planes};
+use super::layout::dense_f32;
 use super::window::{size, take_choice, take_sizes};
 use crate::rules;
 
@@ -149,51 +148,55 @@ impl Operator for RoiPool {
         (rows.axis == usize::from(position == 0)).then_some(rows)
     }
 
-    fn margin(&self, _: &Node<'_>, position: usize, axis: usize, _: usize) -> Option<Margin> {
-        match position {
-            0 => (axis != 1).then(|| Margin::unfilled(None)),
-            _ => (axis == 0).then(|| Margin::unfilled(axis)),
-        }
-    }
-
     fn computes_in_f32(&self) -> bool {
         true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let mut inputs = vec![dense_planes(lowering)?, dense_f32(lowering, 1)?];
+        let mut inputs = vec![dense_f32(lowering, 0)?, dense_f32(lowering, 1)?];
         inputs.extend(lowering.optional(2)?.map(|owners| lowering.dense(&owners)).transpose()?);
-        let result = lowering.buffer(DType::F32, &lowering.output_shape(0)?)?;
-        let capacity: [_; 4] = std::array::from_fn(|axis| inputs[0].shape()[axis]);
-        let (extents, room) = (lowering.extents(0), capacity[2] * capacity[3]);
+        let result = lowering.buffer(DType::F32, &lowering.output_dims(0)?)?;
         let (Self { bins, scale, alignment }, len) = (*self, self.box_len());
-        let (boxes, count) = (lowering.extents(1), result.shape()[0]);
-        lowering.step("pool boxes", 1024 * result.elements(), &inputs, [&result], move |io| {
-            let ([batch, height, width], channels) =
-                ([0, 2, 3].map(|axis| extents.size(io, axis, capacity[axis])), capacity[1]);
-            // What lies in a margin could be a huge box, or one of no image.
-            let grids = io.output::<f32>(0).chunks_exact_mut(bins[0] * bins[1]);
-            for (number, grid) in grids.take(boxes.size(io, 0, count) * channels).enumerate() {
-                let (roi, channel) = (number / channels, number % channels);
-                let numbers = &io.input::<f32>(1)[roi * len..][..len];
-                let owner = alignment.map_or(numbers[0] as i64, |_| io.input(2)[roi]);
-                let is_real = (0..batch as i64).contains(&owner);
-                ensure!(is_real, InvalidInput, "a box lies in image {owner} of {batch}");
-                let plane = &io.input(0)[(owner as usize * channels + channel) * room..];
-                let ends = |first: usize| [0, 2].map(|end| numbers[len - 4 + first + end] * scale);
-                for (at, value) in grid.iter_mut().enumerate() {
-                    let bin = [
-                        Bin { size: height, ends: ends(1), index: at / bins[1], count: bins[0] },
-                        Bin { size: width, ends: ends(0), index: at % bins[1], count: bins[1] },
-                    ];
-                    *value = match alignment {
-                        Some(alignment) => alignment.pool(plane, bin)?,
-                        None => largest_pixel(plane, bin),
-                    };
+        let resize = |shapes: &Shapes<'_>| {
+            Ok((shapes.input(0).last(), Needs::whole(Work::PerElement(1024))))
+        };
+        lowering.resizable_step(
+            "pool boxes",
+            &inputs,
+            [&result],
+            resize,
+            move |&[batch, channels, height, width], io| {
+                for (number, grid) in
+                    io.output::<f32>(0).chunks_exact_mut(bins[0] * bins[1]).enumerate()
+                {
+                    let (roi, channel) = (number / channels, number % channels);
+                    let numbers = &io.input::<f32>(1)[roi * len..][..len];
+                    let owner = alignment.map_or(numbers[0] as i64, |_| io.input(2)[roi]);
+                    let is_real = (0..batch as i64).contains(&owner);
+                    ensure!(is_real, InvalidInput, "a box lies in image {owner} of {batch}");
+                    let plane =
+                        &io.input(0)[(owner as usize * channels + channel) * height * width..];
+                    let ends =
+                        |first: usize| [0, 2].map(|end| numbers[len - 4 + first + end] * scale);
+                    for (at, value) in grid.iter_mut().enumerate() {
+                        let bin = [
+                            Bin {
+                                size: height,
+                                ends: ends(1),
+                                index: at / bins[1],
+                                count: bins[0],
+                            },
+                            Bin { size: width, ends: ends(0), index: at % bins[1], count: bins[1] },
+                        ];
+                        *value = match alignment {
+                            Some(alignment) => alignment.pool(plane, bin)?,
+                            None => largest_pixel(plane, bin),
+                        };
+                    }
                 }
-            }
-            Ok(())
-        });
+                Ok(())
+            },
+        );
         lowering.set_output(0, result)
     }
 }

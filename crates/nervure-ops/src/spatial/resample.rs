@@ -4,14 +4,11 @@
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_graph::Attributes;
-use nervure_kernels::spatial::{Blend, Filter, Term, cubic};
-use nervure_kernels::{Isa, copy};
+use nervure_kernels::spatial::{Filter, Term, cubic};
 use nervure_tensor::{Result, ensure};
 
 use super::window::take_choice;
-use crate::dynamic::Along;
 
 /// The most terms in the table of one axis.
 const MOST_TERMS: usize = 1 << 24;
@@ -173,30 +170,6 @@ impl Sampling {
                     Term { at: tap.clamp(0.0, last) as u32, weight: (weight(tap) / total) as f32 };
             }
         }
-    }
-
-    /// Samples some positions along one axis of a dense tensor. `terms` has room for theirs.
-    pub fn apply(
-        &self,
-        isa: Isa,
-        (stretch, along, positions): (Stretch, Along, Range<usize>),
-        terms: &mut [Term],
-        source: &[u8],
-        target: &mut [u8],
-    ) -> Result<()> {
-        if self.filter == Filter::Nearest {
-            let nearest = &mut cast_slice_mut(terms)[..positions.len()];
-            positions.zip(&mut *nearest).for_each(|(at, own)| *own = self.nearest(stretch, at));
-            copy::gather(source, along.len, along.bytes, nearest, target)
-                .expect("the positions were clamped");
-            return Ok(());
-        }
-        let taps = self.taps(stretch, positions.len())?;
-        let terms = &mut terms[..taps * positions.len()];
-        self.write_terms(stretch, positions.start, taps, terms);
-        let blend = Blend { len: along.len, inner: along.bytes / size_of::<f32>(), taps, terms };
-        blend.run(isa, cast_slice(source), cast_slice_mut(target));
-        Ok(())
     }
 
     fn weight(&self, distance: f64) -> f64 {

@@ -1,15 +1,11 @@
 //! Resizing, an axis at a time.
 
-mod unplanned;
-
-use std::cmp::Reverse;
-use std::ops::Range;
-
 use bevy_ecs::prelude::*;
 use bytemuck::cast_slice_mut;
+use nervure_exec::{Needs, Shapes, Size, SizeList};
 use nervure_graph::{
-    Attributes, Dim, Evaluator, Formula, Lowering, Node, Operator, Role, RowAxis, Sizes,
-    TensorType, Types, View,
+    Attributes, Dim, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+    Work,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::spatial::{Blend, Filter, Term};
@@ -42,7 +38,7 @@ pub struct Resize {
     outside: f32,
 }
 
-/// The new size of an axis and its scale, which is 1 if it is untouched and NaN if it isn't known.
+/// The new size of an axis and its scale, which is 1 if it is untouched and NaN if only sizes tell it.
 type Target = (Dim, f32);
 
 /// A list with up to two numbers for each axis.
@@ -76,31 +72,16 @@ impl Resize {
     fn targets(&self, node: &Node<'_>) -> Result<PerAxis<Target>> {
         // An empty list stands for one that is omitted.
         let len = |position| node.optional(position).map_or(Some(0), TensorType::elements);
-        self.targets_of(
-            &node.input(0)?.dims,
-            [2, 3].map(len),
-            || floats(node, 2),
-            || Ok(rules::listed_dims(node, 3)?.map(PerAxis::from_iter)),
-        )
-    }
-
-    /// Reads the scales or the sizes, whichever `lens` says it has.
-    fn targets_of(
-        &self,
-        input: &[Dim],
-        lens: [Option<usize>; 2],
-        scales: impl FnOnce() -> Result<Option<Floats>>,
-        sizes: impl FnOnce() -> Result<Option<PerAxis<Dim>>>,
-    ) -> Result<PerAxis<Target>> {
+        let input = &node.input(0)?.dims;
         let axes = self.axes(input.len())?;
         let old: PerAxis<_> = axes.iter().map(|&axis| &input[axis]).collect();
-        let listed = match lens {
+        let listed = match [2, 3].map(len) {
             [None, _] | [_, None] => None,
             [Some(len), Some(0)] if len == axes.len() => {
-                scales()?.map(|scales| by_scales(&old, &scales)).transpose()?
+                floats(node, 2)?.map(|scales| by_scales(&old, &scales)).transpose()?
             }
             [Some(0), Some(len)] if len == axes.len() => {
-                sizes()?.map(|sizes| self.by_sizes(&old, &sizes)).transpose()?
+                rules::listed_dims(node, 3)?.map(|sizes| self.by_sizes(&old, &sizes)).transpose()?
             }
             _ => bail!(InvalidModel, "it needs either {0} scales or {0} sizes", axes.len()),
         };
@@ -125,22 +106,15 @@ impl Resize {
             Fit::NotLarger => scales.into_iter().fold(f32::INFINITY, f32::min),
             Fit::NotSmaller => scales.into_iter().fold(0.0, f32::max),
         };
-        Ok(old.iter().map(|old| (scaled(old, common, libm::roundf), common)).collect())
+        Ok(old.iter().map(|old| (rounded(old, common), common)).collect())
     }
 
     /// The part of each axis that is kept, if that is known.
     fn crops(&self, node: &Node<'_>) -> Result<Option<PerAxis<[f32; 2]>>> {
-        self.crops_of(node.input(0)?.rank(), || floats(node, 1))
-    }
-
-    fn crops_of(
-        &self,
-        rank: usize,
-        region: impl FnOnce() -> Result<Option<Floats>>,
-    ) -> Result<Option<PerAxis<[f32; 2]>>> {
+        let rank = node.input(0)?.rank();
         let (mut crops, axes) = (PerAxis::from_elem(WHOLE, rank), self.axes(rank)?);
         if self.sampling.mapping == Mapping::CropAndResize {
-            let Some(region) = region()? else { return Ok(None) };
+            let Some(region) = floats(node, 1)? else { return Ok(None) };
             let len = 2 * axes.len();
             ensure!(region.len() == len, InvalidModel, "its `roi` must list {len} numbers");
             for (i, &axis) in axes.iter().enumerate() {
@@ -160,71 +134,149 @@ impl Resize {
         }
     }
 
-    /// Samples some positions along an axis, as one step.
+    /// Samples some positions along an axis of a view, as one step.
     fn sample(
         &self,
         lowering: &mut Lowering<'_>,
         (view, axis): (&View, usize),
-        stretch: Stretch,
-        positions: Range<usize>,
+        change: &Change,
+        [first, count]: [Size; 2],
     ) -> Result<View> {
-        let (source, mut shape) = (lowering.dense(view)?, Sizes::from(view.shape()));
-        shape[axis] = positions.len();
+        let (source, mut shape) = (lowering.dense(view)?, SizeList::from(view.dims()));
+        let label = format!("resize {} to {count}", shape[axis]);
+        shape[axis] = count;
         let result = lowering.buffer(view.dtype(), &shape)?;
-        let (len, inner) = (stretch.input, shape[axis + 1..].iter().product::<usize>());
-        let label = format!("resize {len} to {}", positions.len());
-        if self.sampling.filter == Filter::Nearest {
-            let nearest: Vec<_> = positions.map(|at| self.sampling.nearest(stretch, at)).collect();
-            let bytes = inner * view.dtype().size();
-            lowering.step(label, 4 * result.elements(), [&source], [&result], move |io| {
-                copy::gather(io.input(0), len, bytes, &nearest, io.output(0))
-                    .expect("the positions were clamped");
-                Ok(())
-            });
-        } else {
-            let (taps, isa) = (self.sampling.taps(stretch, positions.len())?, lowering.isa());
-            let mut terms = vec![Term::default(); taps * positions.len()];
-            self.sampling.write_terms(stretch, positions.start, taps, &mut terms);
-            let work = result.elements().saturating_mul(4 * taps);
-            lowering.step(label, work, [&source], [&result], move |io| {
-                Blend { len, inner, taps, terms: &terms }.run(isa, io.input(0), io.output(0));
-                Ok(())
-            });
-        }
+        let (sampling, size, isa, &Change { scale, crop, .. }) =
+            (self.sampling, view.dtype().size(), lowering.isa(), change);
+        let resize = move |shapes: &Shapes<'_>, earlier: Option<Table>| {
+            let (mut table, shape) = (earlier.unwrap_or_default(), shapes.output(0).shape);
+            let ([input, output], first) =
+                ([shapes.input(0).shape[axis], shapes.size(0) as usize], shapes.size(1) as usize);
+            ensure!(input > 0, InvalidInput, "it can't enlarge an empty axis");
+            let stretch = Stretch {
+                input,
+                output,
+                scale: if scale.is_nan() { output as f32 / input as f32 } else { scale },
+                crop,
+            };
+            sampling.inside(stretch)?;
+            (table.len, table.inner) = (input, shape[axis + 1..].iter().product());
+            // ONNX Runtime and PyTorch ignore scales that are too near 1 to change the shape.
+            let is_same =
+                input == output && crop == WHOLE && (stretch.scale == 1.0 || shapes.size(2) == 1);
+            table.taps = if is_same || sampling.filter == Filter::Nearest {
+                0
+            } else {
+                sampling.taps(stretch, shape[axis])?
+            };
+            table.terms.resize(table.taps * shape[axis], Term::default());
+            table.nearest.clear();
+            table.nearest.reserve(if shapes.is_open() { shape[axis] } else { 0 });
+            match table.taps {
+                0 => table.nearest.extend(
+                    (first..first + shape[axis])
+                        .map(|at| if is_same { at as i32 } else { sampling.nearest(stretch, at) }),
+                ),
+                taps => sampling.write_terms(stretch, first, taps, &mut table.terms),
+            }
+            let work = Work::PerElement(4 * table.taps.max(1));
+            Ok((table, Needs::whole(work)))
+        };
+        let sizes = [change.output.clone(), first, change.keeps_shape.clone()];
+        lowering.open_step(label, [&source], [&result], &sizes, resize, move |table, io| {
+            let &Table { len, inner, taps, ref terms, ref nearest } = table;
+            match taps {
+                0 => copy::gather(io.input(0), len, inner * size, nearest, io.output(0))
+                    .expect("the positions were clamped"),
+                _ => Blend { len, inner, taps, terms }.run(isa, io.input(0), io.output(0)),
+            }
+            Ok(())
+        });
         Ok(result)
+    }
+
+    /// The axes that change, in the order that they are sampled.
+    fn changes(&self, node: &Node<'_>, input: &[Size], output: &[Size]) -> Result<Vec<Change>> {
+        let crops =
+            self.crops(node)?.ok_or_else(|| error!(InvalidModel, "its `roi` isn't known"))?;
+        let keeps_shape =
+            input.iter().zip(output).map(|(old, new)| old.equals(new)).product::<Size>();
+        let mut changes = Vec::new();
+        for (axis, ((_, scale), crop)) in
+            self.targets(node)?.into_iter().zip(crops).enumerate().rev()
+        {
+            if (scale != 1.0 && keeps_shape != 1) || crop != WHOLE || input[axis] != output[axis] {
+                changes.push(Change {
+                    axis,
+                    output: output[axis].clone(),
+                    scale,
+                    crop,
+                    keeps_shape: keeps_shape.clone(),
+                });
+            }
+        }
+        // Shrinking first keeps what lies between small, and the last axis is the dearest. The order
+        // decides how a blend rounds, so it is the same for open sizes as for fixed ones.
+        let grows = |own: &Change| own.output.reaches(&input[own.axis] + 1);
+        let goes_later = |first: &Change, second: &Change| {
+            let order = grows(first) * (Size::ONE - grows(second)) * input[second.axis].reaches(1);
+            if self.sampling.filter == Filter::Nearest {
+                order.example() != 0
+            } else {
+                order.decide() == Some(true)
+            }
+        };
+        for end in 1..changes.len() {
+            for at in (0..end).rev() {
+                if goes_later(&changes[at], &changes[at + 1]) {
+                    changes.swap(at, at + 1);
+                }
+            }
+        }
+        Ok(changes)
     }
 }
 
-/// The axes that change, in the order that they are sampled.
-fn stretches(
-    input: &[usize],
-    output: &[usize],
-    targets: &[Target],
-    crops: impl IntoIterator<Item = [f32; 2]>,
-) -> PerAxis<(usize, Stretch)> {
-    // ONNX Runtime and PyTorch ignore scales that are too near 1 to change the shape.
-    let (mut stretches, is_reshaped) = (PerAxis::new(), input != output);
-    for (axis, (&(_, scale), crop)) in targets.iter().zip(crops).enumerate() {
-        let (input, output) = (input[axis], output[axis]);
-        if (scale != 1.0 && is_reshaped) || crop != WHOLE || input != output {
-            stretches.push((axis, Stretch { input, output, scale, crop }));
-        }
-    }
-    // Shrinking first keeps what lies between small, and the last axis is the dearest.
-    stretches.sort_unstable_by_key(|(axis, own)| (own.output > own.input, Reverse(*axis)));
-    stretches
+/// What is done to one axis.
+struct Change {
+    axis: usize,
+    output: Size,
+    scale: f32,
+    crop: [f32; 2],
+    /// 1 in a run in which no axis changes its size.
+    keeps_shape: Size,
+}
+
+/// What each new position along an axis reads: some terms, or with no taps the nearest old one.
+#[derive(Default)]
+struct Table {
+    len: usize,
+    inner: usize,
+    taps: usize,
+    terms: Vec<Term>,
+    nearest: Vec<i32>,
 }
 
 fn by_scales(old: &[&Dim], scales: &[f32]) -> Result<PerAxis<Target>> {
     let is_valid = scales.iter().all(|&scale| scale > 0.0 && scale.is_finite());
     ensure!(is_valid, InvalidModel, "its scales {scales:?} must be positive");
-    Ok(old.iter().zip(scales).map(|(old, &by)| (scaled(old, by, libm::floorf), by)).collect())
+    // Past where an `f32` holds every whole number, an axis is too long to sample.
+    let scaled = |size: Size, by: f32| {
+        if by.fract() == 0.0 && size.has_scope() { size * by as i64 } else { size.scaled_by(by) }
+    };
+    Ok(old
+        .iter()
+        .zip(scales)
+        .map(|(&old, &by)| {
+            (if by == 1.0 { old.clone() } else { old.map(|size| scaled(size, by)) }, by)
+        })
+        .collect())
 }
 
-fn scaled(dim: &Dim, scale: f32, round: fn(f32) -> f32) -> Dim {
+fn rounded(dim: &Dim, scale: f32) -> Dim {
     match dim.known() {
         _ if scale == 1.0 => dim.clone(),
-        Some(size) if !scale.is_nan() => Dim::Known(round(size as f32 * scale) as usize),
+        Some(size) if !scale.is_nan() => Dim::Known(libm::roundf(size as f32 * scale) as usize),
         _ => Dim::Unknown,
     }
 }
@@ -274,31 +326,33 @@ impl Operator for Resize {
         (scale == 1.0 && crop == WHOLE).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = self.clone();
-        Some(Box::new(move |operands, results, scratch| own.evaluate(operands, results, scratch)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (node, input, shape) = (lowering.node(), lowering.input(0)?, lowering.output_shape(0)?);
-        let crops =
-            self.crops(&node)?.ok_or_else(|| error!(InvalidModel, "its `roi` isn't known"))?;
-        let dtype = input.dtype();
-        if shape.contains(&0) {
+        let (node, input, shape) = (lowering.node(), lowering.input(0)?, lowering.output_dims(0)?);
+        let (changes, dtype) = (self.changes(&node, input.dims(), &shape)?, input.dtype());
+        if shape.contains(&Size::ZERO) {
             let empty = lowering.buffer(dtype, &shape)?;
             return lowering.set_output(0, empty);
         }
-        let stretches = stretches(input.shape(), &shape, &self.targets(&node)?, crops);
-        if stretches.is_empty() {
+        if changes.is_empty() {
             return lowering.set_output(0, input);
         }
         let mut result = convert(lowering, &input, self.working_type(dtype)?)?;
-        let (order, mut margins) = (Order::of(&result), vec![[0; 2]; shape.len()]);
-        for (axis, stretch) in stretches {
-            let inside = self.sampling.inside(stretch)?;
-            margins[axis] = [inside.start, stretch.output - inside.end].map(|len| len as i64);
+        let (order, mut margins) = (Order::of(&result), vec![[Size::ZERO; 2]; shape.len()]);
+        for change @ &Change { axis, scale, crop, .. } in &changes {
+            if self.sampling.mapping == Mapping::CropAndResize {
+                let stretch = Stretch {
+                    input: input.dims()[axis].pin(),
+                    output: shape[axis].pin(),
+                    scale,
+                    crop,
+                };
+                let inside = self.sampling.inside(stretch)?;
+                margins[axis] = [inside.start, stretch.output - inside.end].map(Size::from);
+            }
+            let [before, after] = &margins[axis];
+            let positions = [before.clone(), &shape[axis] - before - after];
             result = order.within(&result, |view| {
-                self.sample(lowering, (view, order.position(axis)), stretch, inside)
+                self.sample(lowering, (view, order.position(axis)), change, positions)
             })?;
         }
         if self.sampling.mapping == Mapping::CropAndResize {

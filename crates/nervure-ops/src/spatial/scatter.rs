@@ -1,9 +1,9 @@
 //! Putting the elements of windows back into an image.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Needs, Shapes};
 use nervure_graph::{
-    Attributes, Dim, Dims, Evaluator, Lowering, Node, Operands, Operator, Results, Role, RowAxis,
-    Sizes, TensorType, Types,
+    Attributes, Dim, Dims, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types, Work,
 };
 use nervure_kernels::spatial::{Direction, Slide};
 use nervure_tensor::{DType, Result, bail, ensure, error};
@@ -20,16 +20,6 @@ pub struct MaxUnpool(Window);
 impl MaxUnpool {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
         Window::new(Direction::Transposed, attributes).map(Self)
-    }
-
-    fn evaluate(&self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-        let (values, indices) = (operands.tensor(0)?, operands.tensor(1)?);
-        let (own, other) = (values.shape(), indices.shape());
-        ensure!(own == other, InvalidInput, "{other:?} can't be the indices of {own:?}");
-        let (shape, _) = self.0.fit(own, &self.0.kernel)?;
-        let shape = operands.optional(2).map_or(Ok(shape), |_| operands.sizes(2))?;
-        let (dtype, indices) = (values.dtype(), indices.as_slice()?);
-        unpool(dtype.size(), values.as_bytes(), indices, results.shaped(0, dtype, &shape)?)
     }
 }
 
@@ -67,17 +57,12 @@ impl Operator for MaxUnpool {
         Ok(dims.map(|dims| TensorType { dtype: values.dtype, dims }.into()).unwrap_or_default())
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = self.clone();
-        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (values, indices) = (lowering.input(0)?, lowering.input(1)?);
         let inputs = [lowering.dense(&values)?, lowering.dense(&indices)?];
-        let result = lowering.buffer(values.dtype(), &lowering.output_shape(0)?)?;
+        let result = lowering.buffer(values.dtype(), &lowering.output_dims(0)?)?;
         let size = values.dtype().size();
-        lowering.step("unpool", 16 * result.elements(), &inputs, [&result], move |io| {
+        lowering.step("unpool", Work::PerElement(16), &inputs, [&result], move |io| {
             unpool(size, io.input(0), io.input(1), io.output(0))
         });
         lowering.set_output(0, result)
@@ -101,22 +86,6 @@ impl Col2Im {
             TensorType { dtype: DType::F32, dims: dims.clone() }.check_limits()?;
         }
         Ok(sizes)
-    }
-
-    fn evaluate(&self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-        let (columns, image, kernel) =
-            (operands.tensor(0)?, operands.sizes(1)?, operands.sizes(2)?);
-        let (windows, slides) = self.0.fit(&rules::joined(&[&[1, 1], &image])?, &kernel)?;
-        let (given, windows, taps) = (columns.shape(), windows.elements(), kernel.elements());
-        let fits = matches!(*given, [_, depth, count] if depth % taps == 0 && count == windows);
-        ensure!(fits, InvalidInput, "{given:?} isn't {windows} windows of {taps} taps");
-        rules::require_f32(columns.dtype())?;
-        let shape = rules::joined(&[&[given[0], given[1] / taps], &image])?;
-        let target = results.shaped(0, DType::F32, &shape)?;
-        if !target.is_empty() {
-            add_windows(&slides, columns.as_slice()?, bytemuck::cast_slice_mut(target));
-        }
-        Ok(())
     }
 }
 
@@ -179,21 +148,21 @@ impl Operator for Col2Im {
         true
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = self.clone();
-        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (columns, shape) = (dense_f32(lowering, 0)?, lowering.output_shape(0)?);
+        let (columns, shape) = (dense_f32(lowering, 0)?, lowering.output_dims(0)?);
         let kernel = Self::sizes(&lowering.node())?;
         let kernel =
             kernel.and_then(|(_, own)| own.iter().map(Dim::known).collect::<Option<Sizes>>());
         let kernel = kernel.ok_or_else(|| error!(InvalidModel, "its window isn't known"))?;
-        let ((_, slides), result) =
-            (self.0.fit(&shape, &kernel)?, lowering.buffer(DType::F32, &shape)?);
-        lowering.step("add windows", 32 * columns.elements(), [&columns], [&result], move |io| {
-            add_windows(&slides, io.input(0), io.output(0));
+        let (sliding, result) = (self.0.with_kernel(&kernel), lowering.buffer(DType::F32, &shape)?);
+        let resize = move |shapes: &Shapes<'_>| {
+            Ok((
+                sliding.slides(&shapes.output(0).shape[2..])?,
+                Needs::whole(32 * shapes.input(0).elements()),
+            ))
+        };
+        lowering.resizable_step("add windows", [&columns], [&result], resize, |slides, io| {
+            add_windows(slides, io.input(0), io.output(0));
             Ok(())
         });
         lowering.set_output(0, result)

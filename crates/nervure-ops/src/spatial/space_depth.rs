@@ -1,17 +1,12 @@
 //! Trading an image's channels for its height and width.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluator, Lowering, Node, Operands, Operator, Results, RowAxis, TensorType,
-    Types,
-};
-use nervure_kernels::walk::dense_strides;
-use nervure_tensor::{Result, bail, error};
+use nervure_exec::{Size, SizeList, sizes};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_tensor::{Result, bail, ensure};
 
 use super::layout::Order;
 use super::window::{size, take_choice};
-use crate::dynamic::strided::copy_out;
-use crate::rules;
 
 /// `DepthToSpace`, or its inverse `SpaceToDepth`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -37,12 +32,13 @@ impl SpaceDepth {
         let [batch, channels, height, width] = &image.dims[..] else {
             bail!(InvalidModel, "{image} must have 4 axes")
         };
-        let scaled = |dim: &Dim, by: &Dim, grows: bool| match dim {
-            _ if grows => Ok(Dim::product([dim, by])),
-            Dim::Known(_) => dim.over(by).ok_or_else(|| {
-                error!(InvalidModel, "{image} doesn't divide into blocks of {side}")
-            }),
-            _ => Ok(Dim::Unknown),
+        let scaled = |dim: &Dim, by: &Dim, grows: bool| -> Result<Dim> {
+            let (Some(size), Some(by), false) = (dim.size(), by.size(), grows) else {
+                return Ok(Dim::product([dim, by]));
+            };
+            let divides = (size.over(&by) * &by).merge(&size).is_some();
+            ensure!(divides, InvalidModel, "{image} doesn't divide into blocks of {side}");
+            Ok(size.over(by).into())
         };
         let dims = [
             batch.clone(),
@@ -54,29 +50,15 @@ impl SpaceDepth {
     }
 
     /// How the input's axes are split, and their order in a channel-last result.
-    fn blocks(self, input: &[usize], output: &[usize]) -> ([usize; 6], [usize; 6]) {
+    fn blocks(self, input: &[Size], output: &[Size]) -> (SizeList, [usize; 6]) {
         let (deep, b) = (if self.to_space { input } else { output }, self.block);
-        let (n, c, h, w) = (deep[0], deep[1] / (b * b), deep[2], deep[3]);
+        let (n, c, h, w) = (&deep[0], deep[1].over(b * b), &deep[2], &deep[3]);
         match (self.to_space, self.channels_first) {
-            (true, false) => ([n, b, b, c, h, w], [0, 4, 1, 5, 2, 3]),
-            (true, true) => ([n, c, b, b, h, w], [0, 4, 2, 5, 3, 1]),
-            (false, false) => ([n, c, h, b, w, b], [0, 2, 4, 3, 5, 1]),
-            (false, true) => ([n, c, h, b, w, b], [0, 2, 4, 1, 3, 5]),
+            (true, false) => (sizes![n, b, b, c, h, w], [0, 4, 1, 5, 2, 3]),
+            (true, true) => (sizes![n, c, b, b, h, w], [0, 4, 2, 5, 3, 1]),
+            (false, false) => (sizes![n, c, h, b, w, b], [0, 2, 4, 3, 5, 1]),
+            (false, true) => (sizes![n, c, h, b, w, b], [0, 2, 4, 1, 3, 5]),
         }
-    }
-
-    fn evaluate(self, operands: &Operands<'_>, results: &mut Results<'_>) -> Result<()> {
-        let image = operands.tensor(0)?;
-        let result = self.result(&TensorType::new(image.dtype(), image.shape().iter().copied()))?;
-        let shape = rules::settled(result.sizes())?;
-        let target = results.shaped(0, image.dtype(), &shape)?;
-        if !target.is_empty() {
-            let (split, mut order) = self.blocks(image.shape(), &shape);
-            order[1..].rotate_right(if self.to_space { 1 } else { 3 });
-            let (strides, size) = (dense_strides(&split), image.dtype().size() as isize);
-            copy_out(&image, 0, &order.map(|axis| (split[axis], strides[axis] * size)), target);
-        }
-        Ok(())
     }
 }
 
@@ -93,18 +75,13 @@ impl Operator for SpaceDepth {
         (rows.axis == 0).then_some(rows)
     }
 
-    fn evaluator(&self, _: &Node<'_>) -> Option<Evaluator> {
-        let own = *self;
-        Some(Box::new(move |operands, results, _| own.evaluate(operands, results)))
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (image, shape) = (lowering.input(0)?, lowering.output_shape(0)?);
-        if image.elements() == 0 {
+        let (image, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
+        if image.is_empty() {
             let empty = lowering.buffer(image.dtype(), &shape)?;
             return lowering.set_output(0, empty);
         }
-        let (split, order) = self.blocks(image.shape(), &shape);
+        let (split, order) = self.blocks(image.dims(), &shape);
         let (blocks, layout) = (lowering.reshape(&image, &split)?, Order::channel_last(4));
         let result = lowering.reshape(&blocks.permuted(&order), &layout.sizes(&shape))?;
         lowering.set_output(0, layout.undo(&result))

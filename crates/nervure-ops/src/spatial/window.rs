@@ -1,13 +1,10 @@
 //! The attributes that convolution and pooling share, and the sizes that follow from them.
 
-use nervure_exec::Io;
-use nervure_graph::{
-    Attributes, Dim, Dims, Extents, Lowering, Margin, Sizes, Stretch, TensorType, View,
-};
-use nervure_kernels::spatial::{Direction, Slide};
+use nervure_exec::{Geometry, Shapes, Size, SizeList};
+use nervure_graph::{Attributes, Dim, Dims, Sizes, TensorType, View};
+use nervure_kernels::spatial::{Direction, Slide, Windows};
 use nervure_tensor::{Result, Shape, bail, ensure, error};
 
-use super::padding;
 use crate::rules::PerAxis;
 
 /// The largest size that an attribute may give.
@@ -111,8 +108,8 @@ impl Window {
         let rank = amounts.len();
         let pad = |at: usize| {
             let total = self.listed_pads(at % rank, rank)[at / rank]
-                + i128::from(amounts[at % rank][at / rank]);
-            (0..=MOST.into()).contains(&total).then_some(total as usize)
+                .checked_add(amounts[at % rank][at / rank])?;
+            (0..=MOST).contains(&total).then_some(total as usize)
         };
         Some(Self {
             padding: Padding::Listed((0..2 * rank).map(pad).collect::<Option<_>>()?),
@@ -154,9 +151,8 @@ impl Window {
             };
             let listed = self.kernel.get(axis).is_none_or(|&listed| listed == kernel);
             ensure!(listed && kernel > 0, InvalidModel, "its kernel can't have a size of {kernel}");
-            Ok(match input.known() {
-                Some(input) => self.slide(axis, rank, input, kernel)?.output.into(),
-                None if self.is_pointwise(axis, rank, kernel) => input.clone(),
+            Ok(match input.size() {
+                Some(input) => self.along((axis, rank), &input, kernel)?.0.into(),
                 None => self.stated_size(axis, rank).map_or(Dim::Unknown, Dim::Known),
             })
         };
@@ -173,161 +169,163 @@ impl Window {
             && self.listed_pads(axis, rank) == [0, 0]
     }
 
-    /// How it works along an axis whose margin holds `fill` in place of the padding, unless the
-    /// size of its result follows no [`Stretch`].
-    pub fn margin(&self, axis: usize, rank: usize, kernel: usize, fill: f64) -> Option<Margin> {
-        let [stride, dilation] = [&self.strides, &self.dilations]
-            .map(|list| list.get(axis).map_or(1, |&own| own as i128));
-        let (extent, [before, after]) =
-            ((kernel as i128 - 1) * dilation + 1, self.listed_pads(axis, rank));
-        let extra = self.output_padding.get(axis).map_or(0, |&extra| extra as i128);
-        let stretch = match (self.direction, &self.padding) {
-            _ if !self.output_shape.is_empty() => return Some(Margin::filled(fill, None)),
-            (Direction::Forward, Padding::Same { .. }) => {
-                Stretch { plus: stride - 1, over: stride, ..Stretch::NONE }
-            }
-            (Direction::Forward, _) if self.rounds_up => {
-                let plus = (after - extent + stride).min(0) + before + stride - 1;
-                (after <= extent).then_some(Stretch { plus, over: stride, ..Stretch::NONE })?
-            }
-            (Direction::Forward, _) => {
-                let plus = before + after - extent + stride;
-                let one_from = self.covers_short_axes.then_some((1 - plus).max(1) as usize);
-                Stretch { times: 1, plus, over: stride, one_from }
-            }
-            (Direction::Transposed, Padding::Same { .. }) => {
-                Stretch { times: stride, ..Stretch::NONE }
-            }
-            (Direction::Transposed, _) => Stretch {
-                times: stride,
-                plus: extent + extra - stride - before - after,
-                ..Stretch::NONE
-            },
-        };
-        let reach = usize::try_from(extent + stride + after + extra).ok()?;
-        Some(Margin { reach, stretch, ..Margin::filled(fill, Some(axis + 2)) })
-    }
-
-    /// Its geometry along each axis, for sizes that [`Self::output_dims`] has accepted.
-    pub fn slides(&self, input: &[usize], kernel: &[usize]) -> Result<Vec<Slide>> {
-        let slide = |axis| self.slide(axis, input.len(), input[axis], kernel[axis]);
-        (0..input.len()).map(slide).collect()
-    }
-
-    /// The shape of the result and the geometry, for sizes that no inference has checked.
-    pub fn fit(&self, image: &[usize], kernel: &[usize]) -> Result<(Shape, PerAxis<Slide>)> {
-        ensure!(
-            image.len() >= 3,
-            InvalidInput,
-            "{image:?} needs a batch, channels and an axis more"
-        );
-        let (leading, input) = image.split_at(2);
-        self.check_rank(input.len(), kernel.len())?;
-        let fits = !kernel.contains(&0) && (self.kernel.is_empty() || self.kernel == kernel);
-        ensure!(fits, InvalidInput, "its kernel can't be {kernel:?}");
-        let slide = |axis| self.slide(axis, input.len(), input[axis], kernel[axis]);
-        let slides = (0..input.len()).map(slide).collect::<Result<PerAxis<_>>>()?;
-        let sizes = leading.iter().copied().chain(slides.iter().map(|own| own.output));
-        Ok((Shape::collect(sizes.map(Ok))?, slides))
-    }
-
-    /// The geometry over an image that is shaped like the first input. Where the padding depends on
-    /// a size that only a run knows, the image comes back with it added, as `fill`.
-    pub fn over(
-        &self,
-        lowering: &mut Lowering<'_>,
-        image: &View,
-        kernel: &[usize],
-        fill: impl FnOnce(&mut Lowering<'_>) -> Result<View>,
-    ) -> Result<(View, Vec<Slide>)> {
-        let (mut slides, extents) =
-            (self.slides(&image.shape()[2..], kernel)?, lowering.extents(0));
-        let varies =
-            |(axis, slide): (usize, &Slide)| slide.stride > 1 && extents.of(axis).is_some();
-        let is_same = matches!(self.padding, Padding::Same { .. });
-        if !is_same || self.direction == Direction::Transposed || !(2..).zip(&slides).any(varies) {
-            return Ok((image.clone(), slides));
-        }
-        let (window, planned, fill) = (self.clone(), slides.clone(), fill(lowering)?);
-        let mut shape = Sizes::from(image.shape());
-        for (size, slide) in shape[2..].iter_mut().zip(&mut slides) {
-            *size = slide.output.saturating_sub(1) * slide.stride
-                + (slide.kernel - 1) * slide.dilation
-                + 1;
-            (slide.input, slide.pads) = (*size, [0; 2]);
-        }
-        let padded = padding::moved(lowering, image, (&shape, &fill), move |io, axis| {
-            axis.checked_sub(2)
-                .map_or(Ok(0), |along| Ok(window.during(io, &extents, &planned, along)?.pads[0]))
-        })?;
-        Ok((padded, slides))
-    }
-
-    /// What one of a plan's slides is in a run, over an image with these margins.
-    pub fn during(
-        &self,
-        io: &Io<'_>,
-        extents: &Extents,
-        planned: &[Slide],
-        axis: usize,
-    ) -> Result<Slide> {
-        let Slide { input, kernel, .. } = planned[axis];
-        self.slide(axis, planned.len(), extents.size(io, axis + 2, input), kernel)
+    /// It with a kernel that [`Self::output_dims`] has accepted.
+    pub fn with_kernel(&self, kernel: &[usize]) -> Sliding {
+        Sliding { window: self.clone(), kernel: kernel.into() }
     }
 
     fn stated_size(&self, axis: usize, rank: usize) -> Option<usize> {
         self.output_shape.iter().rev().nth(rank - 1 - axis).copied()
     }
 
-    fn listed_pads(&self, axis: usize, rank: usize) -> [i128; 2] {
+    fn listed_pads(&self, axis: usize, rank: usize) -> [i64; 2] {
         let Padding::Listed(pads) = &self.padding else { return [0; 2] };
-        [axis, rank + axis].map(|at| pads.get(at).map_or(0, |&pad| pad as i128))
+        [axis, rank + axis].map(|at| pads.get(at).map_or(0, |&pad| pad as i64))
     }
 
-    fn slide(&self, axis: usize, rank: usize, input: usize, kernel: usize) -> Result<Slide> {
-        let [stride, dilation] =
-            [&self.strides, &self.dilations].map(|list| list.get(axis).copied().unwrap_or(1));
-        let (len, step) = (input as i128, stride as i128);
-        let extent = (kernel as i128 - 1) * dilation as i128 + 1;
-        let listed @ [before, after] = self.listed_pads(axis, rank);
-        let slack = len + before + after - extent;
-        let is_same = matches!(self.padding, Padding::Same { .. });
-        let split = |total: i128| match (total.max(0), &self.padding) {
-            (total, Padding::Same { odd_one_first: false }) => [total / 2, total - total / 2],
-            (total, _) => [total - total / 2, total / 2],
-        };
+    /// The stride and the dilation along an axis.
+    fn steps(&self, axis: usize) -> [usize; 2] {
+        [&self.strides, &self.dilations].map(|list| list.get(axis).copied().unwrap_or(1))
+    }
 
+    /// The size of the result along an axis, and the padding at its ends. For a known length, this
+    /// doesn't allocate.
+    fn along(
+        &self,
+        (axis, rank): (usize, usize),
+        len: &Size,
+        kernel: usize,
+    ) -> Result<(Size, [Size; 2])> {
+        let ([step, dilation], [before, after]) = (self.steps(axis), self.listed_pads(axis, rank));
+        let (extent, listed) =
+            (Size::from(kernel - 1) * dilation + 1, [before, after].map(Size::from));
+        let is_same = matches!(self.padding, Padding::Same { .. });
+        let split = |total: Size| {
+            let (total, half) = (total.at_least(0), total.at_least(0).over(2));
+            match self.padding {
+                Padding::Same { odd_one_first: false } => [half.clone(), total - half],
+                _ => [total - &half, half],
+            }
+        };
+        let slack = len + before + after - &extent;
         let (output, pads) = if self.direction == Direction::Transposed {
-            let extra = self.output_padding.get(axis).map_or(0, |&extra| extra as i128);
-            let full = (len - 1) * step + extent + extra;
-            match self
-                .stated_size(axis, rank)
-                .map(|size| size as i128)
-                .or(is_same.then_some(len * step))
-            {
-                Some(output) => (output, split(full - output)),
+            let full =
+                (len - 1) * step + &extent + self.output_padding.get(axis).copied().unwrap_or(0);
+            match self.stated_size(axis, rank).map(Size::from).or(is_same.then(|| len * step)) {
+                Some(output) => (output.clone(), split(full - output)),
                 None => (full - before - after, listed),
             }
         } else if is_same {
-            let output = (len + step - 1) / step;
-            (output, split((output - 1) * step + extent - len))
-        } else if self.covers_short_axes
-            && !self.rounds_up
-            && len > 0
-            && (1 - step..0).contains(&slack)
-        {
-            (1, [before, after - slack])
-        } else {
-            let moves = (slack + if self.rounds_up { step - 1 } else { 0 }).div_euclid(step);
+            let output = len.over_rounding_up(step);
+            (output.clone(), split((output - 1) * step + &extent - len))
+        } else if self.rounds_up {
             // A window that rounding adds must start before the padding at the end.
-            let is_beyond = self.rounds_up && moves * step >= len + before;
-            (moves + 1 - i128::from(is_beyond), listed)
+            let moves = slack.over_rounding_up(step);
+            (&moves + 1 - (&moves * step).reaches(len + before), listed)
+        } else if self.covers_short_axes && step > 1 {
+            let is_short =
+                len.reaches(1) * slack.over(step).equals(-1) * slack.reaches(1 - step as i64);
+            (
+                slack.over(step) + 1 + &is_short,
+                [before.into(), Size::from(after) - is_short * slack],
+            )
+        } else {
+            (slack.over(step) + 1, listed)
         };
-        ensure!(output >= 0, InvalidModel, "a window of {extent} doesn't fit an axis of {input}");
-        let most = Shape::MAX_ELEMENTS as i128;
-        let fits = [output, pads[0], pads[1]].iter().all(|&size| size <= most);
+        let fits = output
+            .reaches(0)
+            .is_required("a window of {} doesn't fit an axis of {}", [&extent, len]);
+        ensure!(
+            fits,
+            InvalidModel,
+            "a window of {extent} doesn't fit an axis of {}",
+            len.example()
+        );
+        let most = Shape::MAX_ELEMENTS;
+        let fits = [&output, &pads[0], &pads[1]].iter().all(|size| size.example() <= most as i64);
         ensure!(fits, Limit, "its result or its padding is past the limit of {most} elements");
-        let (output, pads) = (output as usize, pads.map(|pad| pad as i64));
-        Ok(Slide { input, output, kernel, stride, dilation, pads })
+        Ok((output, pads))
+    }
+}
+
+/// A window with the size of its kernel, which is all that its geometry needs but an image.
+#[derive(Clone)]
+pub struct Sliding {
+    pub window: Window,
+    pub kernel: Sizes,
+}
+
+impl Sliding {
+    /// For each axis of an image after the channels: the size of the result, and the padding.
+    pub fn axes(&self, input: &[Size]) -> Result<Vec<(Size, [Size; 2])>> {
+        (0..input.len())
+            .map(|axis| self.window.along((axis, input.len()), &input[axis], self.kernel[axis]))
+            .collect()
+    }
+
+    /// The shape of the result for an image, as `[batch, axes…, channels]`.
+    pub fn result(&self, image: &View, channels: impl Into<Size>) -> Result<SizeList> {
+        let axes = self.axes(&image.dims()[2..])?.into_iter().map(|(size, _)| size);
+        Ok([image.dims()[0].clone()].into_iter().chain(axes).chain([channels.into()]).collect())
+    }
+
+    /// Its geometry over the leading sizes of `input`.
+    pub fn slides(&self, input: &[usize]) -> Result<PerAxis<Slide>> {
+        let slide = |(axis, (&input, &kernel))| {
+            let (output, pads) =
+                self.window.along((axis, self.kernel.len()), &Size::from(input), kernel)?;
+            let [stride, dilation] = self.window.steps(axis);
+            Ok(Slide {
+                input,
+                output: output.pin(),
+                kernel,
+                stride,
+                dilation,
+                pads: pads.map(|pad| pad.example()),
+            })
+        };
+        input.iter().zip(&self.kernel).enumerate().map(slide).collect()
+    }
+
+    /// Plans the windows of a step from a channel-last source that runs forward, to a result of
+    /// so many channels. It reuses the memory of earlier ones.
+    pub fn windows(
+        &self,
+        shapes: &Shapes<'_>,
+        (source, channels): (&Geometry, usize),
+        earlier: Option<Windows>,
+    ) -> Result<Windows> {
+        let (mut windows, slides, direction) =
+            (earlier.unwrap_or_default(), self.slides(&source.shape[1..])?, self.window.direction);
+        if shapes.is_open() {
+            // Padding that keeps the size is less than a window, and may be more for a smaller image.
+            let widest = |slide: &Slide| match self.window.padding {
+                Padding::Same { .. } => {
+                    Slide { pads: [((slide.kernel - 1) * slide.dilation) as i64, 0], ..*slide }
+                }
+                Padding::Listed(_) => Slide {
+                    pads: [
+                        slide.pads[0],
+                        slide.pads[1]
+                            .max(slide.stride as i64 * i64::from(self.window.covers_short_axes)),
+                    ],
+                    ..*slide
+                },
+            };
+            windows.reserve(&PerAxis::from_iter(slides.iter().map(widest)), direction);
+        }
+        windows.resize(
+            source.shape[0],
+            &slides,
+            direction,
+            &self.pixel_strides(source),
+            channels,
+        )?;
+        Ok(windows)
+    }
+
+    /// The strides of such a source's batch and axes. One that is never taken may be negative.
+    pub fn pixel_strides(&self, source: &Geometry) -> PerAxis<isize> {
+        source.strides[..=self.kernel.len()].iter().map(|stride| stride.abs()).collect()
     }
 }

@@ -6,7 +6,8 @@ use bevy_ecs::prelude::*;
 
 use super::Budget;
 use super::budget::Allowance;
-use crate::{Error, Inputs, Outputs, Result, Session, Tensor};
+use crate::session::Bounds;
+use crate::{AxisKey, Error, Inputs, Outputs, Result, Session, Tensor};
 
 /// A session with a run that can pause. It keeps a copy of its inputs, since a borrow can't outlive
 /// a frame, and reuses those buffers from one run to the next.
@@ -37,7 +38,16 @@ impl Request {
     /// As [`Session::reserve`], for its copies of the inputs too. It drops any run or result.
     pub fn reserve(&mut self, max_rows: usize) -> Result<()> {
         self.state = State::Idle;
-        self.session.reserve_with(max_rows, &mut self.inputs)
+        self.session.reserve_with(Bounds::Rows(max_rows), &mut self.inputs)
+    }
+
+    /// As [`Session::reserve_sizes`], in the same way.
+    pub fn reserve_sizes(
+        &mut self,
+        bounds: impl IntoIterator<Item = (impl AxisKey, usize)>,
+    ) -> Result<()> {
+        self.state = State::Idle;
+        self.session.reserve_sizes_with(bounds, &mut self.inputs)
     }
 
     /// Copies some inputs, and joins the back of the queue. It drops any earlier run or result.

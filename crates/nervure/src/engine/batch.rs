@@ -263,6 +263,7 @@ impl Batch {
             control,
             trips: Cell::from_mut(trips),
             price: Some(Cell::from_mut(price)),
+            rehearsed_branch: None,
         };
         let advanced = self.workspace.advance(input, outputs, around)?;
         if advanced.finished {
@@ -322,7 +323,7 @@ impl Batch {
 }
 
 /// Transposes a matrix whose elements are runs of bytes.
-fn transpose([height, width]: [usize; 2], source: &[u8], target: &mut [u8]) {
+pub(crate) fn transpose([height, width]: [usize; 2], source: &[u8], target: &mut [u8]) {
     if height == 1 || width == 1 || source.is_empty() {
         return target[..source.len()].copy_from_slice(source);
     }

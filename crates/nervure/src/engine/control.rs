@@ -1,6 +1,6 @@
 //! Running an operator's subgraphs.
 
-use nervure_compile::{Given, Settings, Subgraphs, truth};
+use nervure_compile::{Given, Script, Settings, Subgraphs, truth};
 use nervure_exec::Advanced;
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{ensure, error};
@@ -39,36 +39,34 @@ impl ControlRun {
         results: &mut [Tensor],
         around: Surroundings<'_>,
     ) -> Result<Advanced> {
-        let number = match control {
-            Control::If => {
-                let condition =
-                    argument(0).ok_or_else(|| error!(InvalidModel, "it has no condition"))?;
-                usize::from(!truth(condition.dtype, condition.bytes)?)
-            }
-            _ => 0,
-        };
-        let workspace = match &mut self.workspaces[number] {
-            Some(workspace) => workspace,
-            empty => {
-                empty.insert(Workspace::new(subgraphs.dispatcher(control, number)?, self.threads))
-            }
-        };
-        let routine = subgraphs.get(number);
+        if *control == Control::If {
+            let condition =
+                argument(0).ok_or_else(|| error!(InvalidModel, "it has no condition"))?;
+            let taken = usize::from(!truth(condition.dtype, condition.bytes)?);
+            let mut take =
+                |number| self.branch((is_new, number), subgraphs, argument, results, around);
+            return match around.rehearsed_branch.filter(|_| subgraphs.is_data(0)) {
+                Some(last) => {
+                    _ = take(1 - last);
+                    take(last).or_else(|_| take(1 - last))
+                }
+                None => take(taken),
+            };
+        }
+        let (workspace, routine) =
+            (workspace(&mut self.workspaces, (subgraphs, 0), self.threads)?, subgraphs.get(0));
         let captured = |capture: usize| {
             argument(routine.captures[capture]).expect("a capture is never omitted")
         };
-        if *control == Control::If {
-            if is_new {
-                workspace.start(captured)?;
-                // The other branch may have written them last.
-                workspace.forget_outputs();
-            }
-            return workspace.advance(captured, results, around);
-        }
-
         if is_new {
             self.is_started = false;
             self.repeat.begin(control, routine, argument)?;
+        }
+        let is_unbounded = *control == Control::Loop
+            && (subgraphs.is_data(0) || subgraphs.is_data(1) || !routine.keeps_condition());
+        let is_sampled = is_unbounded && around.rehearsed_branch.is_some();
+        if is_sampled {
+            self.repeat.make_one_trip();
         }
         let (mut work, limit) = (0, self.settings.loop_limit);
         while self.repeat.has_more() {
@@ -98,8 +96,42 @@ impl ControlRun {
                 return Ok(Advanced { finished: false, work });
             }
             self.is_started = false;
+            if is_sampled && self.repeat.grows() {
+                return Err(Script::unforeseeable("its length"));
+            }
             self.repeat.collect(control, results)?;
         }
         self.repeat.finish(control, routine, results).map(|()| Advanced { finished: true, work })
     }
+
+    fn branch(
+        &mut self,
+        (is_new, number): (bool, usize),
+        subgraphs: &Subgraphs,
+        argument: Arguments<'_, '_>,
+        results: &mut [Tensor],
+        around: Surroundings<'_>,
+    ) -> Result<Advanced> {
+        let workspace = workspace(&mut self.workspaces, (subgraphs, number), self.threads)?;
+        let captured = |capture: usize| {
+            argument(subgraphs.get(number).captures[capture]).expect("a capture is never omitted")
+        };
+        if is_new {
+            workspace.start(captured)?;
+            // The other branch may have written them last.
+            workspace.forget_outputs();
+        }
+        workspace.advance(captured, results, around)
+    }
+}
+
+fn workspace<'a>(
+    workspaces: &'a mut [Option<Workspace>],
+    (subgraphs, number): (&Subgraphs, usize),
+    threads: usize,
+) -> Result<&'a mut Workspace> {
+    Ok(match &mut workspaces[number] {
+        Some(workspace) => workspace,
+        empty => empty.insert(Workspace::new(subgraphs.dispatcher(number)?, threads)),
+    })
 }

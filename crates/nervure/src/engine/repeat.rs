@@ -107,6 +107,21 @@ impl Repeat {
         Ok(())
     }
 
+    /// Has a loop that has begun make exactly one trip, whatever its count and its condition.
+    pub fn make_one_trip(&mut self) {
+        self.most_trips = 1;
+    }
+
+    /// Whether more trips may need more room, to judge by the last one.
+    pub fn grows(&self) -> bool {
+        let (carried, gathered) = self.produced[self.skipped..].split_at(self.carried.len());
+        !gathered.is_empty()
+            || self.fed[self.carried.clone()]
+                .iter()
+                .zip(carried)
+                .any(|(old, new)| old.shape() != new.shape())
+    }
+
     /// Prepares the inputs of the next trip.
     pub fn feed(&mut self, control: &Control, argument: Arguments<'_, '_>) -> Result<()> {
         if *control == Control::Loop {

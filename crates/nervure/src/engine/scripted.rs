@@ -4,10 +4,12 @@ use nervure_compile::{Action, Given, Script, Settings, Source, Task};
 use nervure_exec::{Advanced, Price};
 
 use super::control::ControlRun;
-use super::evaluation::Evaluation;
-use super::workspace::Scratch;
+
 use super::{Feed, Surroundings, Workspace};
 use crate::{Result, Tensor};
+use nervure_exec::Runner;
+use nervure_graph::{Operands, Results};
+use nervure_kernels::in_default_float_mode;
 
 /// Gives an action's input at a position, unless it is omitted.
 pub(super) type Arguments<'a, 'f> = &'f dyn Fn(usize) -> Option<Given<'a>>;
@@ -17,7 +19,8 @@ pub(super) struct ScriptRun {
     settings: Settings,
     states: Vec<State>,
     results: Vec<Vec<Tensor>>,
-    scratch: Scratch,
+    /// The segments share it.
+    runner: Runner,
     next: usize,
     /// Whether the next action is under way.
     is_started: bool,
@@ -25,7 +28,8 @@ pub(super) struct ScriptRun {
 
 enum State {
     Segment(Box<Workspace>),
-    Operator(Evaluation),
+    /// With its scratch space.
+    Operator(Vec<usize>),
     Control(Box<ControlRun>),
 }
 
@@ -35,7 +39,7 @@ impl ScriptRun {
             Task::Run(dispatcher) => {
                 State::Segment(Box::new(Workspace::new(dispatcher.clone(), threads)))
             }
-            Task::Evaluate(_) => State::Operator(Evaluation::default()),
+            Task::Evaluate(_) => State::Operator(Vec::new()),
             Task::Control(..) => State::Control(Box::new(ControlRun::new(settings, threads))),
         };
         let results =
@@ -44,7 +48,7 @@ impl ScriptRun {
             settings,
             states: script.actions.iter().map(state).collect(),
             results,
-            scratch: Scratch::default(),
+            runner: Runner::default(),
             next: 0,
             is_started: false,
         }
@@ -90,16 +94,25 @@ impl ScriptRun {
         let advanced = match (&action.task, &mut self.states[self.next]) {
             (_, State::Segment(workspace)) => {
                 let input = |port| argument(port).expect("a segment has all of its inputs");
-                workspace.with_scratch(&mut self.scratch, |workspace| {
+                workspace.with_runner(&mut self.runner, |workspace| {
                     if is_new {
                         workspace.start(input)?;
                     }
                     workspace.advance(input, results, around)
                 })
             }
-            (Task::Evaluate(operator), State::Operator(evaluation)) => {
-                let inputs = (action.inputs.len(), &argument as Arguments<'_, '_>);
-                evaluation.run(operator, inputs, results, self.settings).map(|()| {
+            (Task::Evaluate(evaluator), State::Operator(scratch)) => {
+                let (get, Settings { memory_limit, isa, .. }) =
+                    (|position| argument(position).map(Given::view), self.settings);
+                let operands = Operands { count: action.inputs.len(), get: &get };
+                in_default_float_mode(|| {
+                    evaluator(
+                        &operands,
+                        &mut Results { tensors: results, memory_limit, isa },
+                        scratch,
+                    )
+                })
+                .map(|()| {
                     let bytes = results.iter().map(|result| result.as_bytes().len() as u64);
                     let work = bytes.sum();
                     around.charge(|| Price { work, parts: 1 });

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use nervure_compile::{Dispatcher, Form, Given, Plans, Specialisation};
+use nervure_compile::{Dispatcher, Form, Given, Measured, Plans, SizedPlans, Specialisation};
 use nervure_exec::{Advanced, Bindings, Bound, Context, Control, Runner, Tiles};
 
-use super::padded::Padded;
 use super::scripted::ScriptRun;
 use super::{Feed, Surroundings};
 use crate::{Result, Tensor};
@@ -20,28 +19,63 @@ pub(crate) struct Workspace {
     /// Whether the caller's outputs have the shapes for that.
     are_outputs_sized: bool,
     bindings: Bindings,
-    scratch: Scratch,
-}
-
-/// What a plan needs only while it runs. It never shrinks, so the segments of a script can share one.
-#[derive(Default)]
-pub(super) struct Scratch {
     runner: Runner,
-    padded: Padded,
 }
 
 struct Recent {
     specialisation: Arc<Specialisation>,
-    /// With their margins, or 0 if it has none.
-    input_bytes: usize,
     script: Option<ScriptRun>,
+    /// Its own plans, if they have sizes to follow besides the rows.
+    sized: Option<SizedPlans>,
+    measured: Measured,
+    /// The last sizes for which room was made. That serves any smaller ones too.
+    covered: Option<Vec<usize>>,
+}
+
+/// The sizes that decide how much room a run needs.
+fn sizes(own: &Specialisation, input: Feed<'_, '_>, ports: usize) -> impl Iterator<Item = usize> {
+    let values = own.sizes.sites().iter().map(|site| site.read(input(site.port)) as usize);
+    (0..ports).flat_map(|port| input(port).shape.iter().copied()).chain(values)
+}
+
+impl Recent {
+    /// Its plans at the sizes of the last run, unless it is a script.
+    #[inline]
+    fn sized(&self) -> Option<&SizedPlans> {
+        self.sized.as_ref().or(self.specialisation.plans().map(Plans::example))
+    }
+
+    /// Whether room has been made for some inputs.
+    fn covers(&self, input: Feed<'_, '_>, ports: usize) -> bool {
+        let fits = |covered: &Vec<usize>| {
+            sizes(&self.specialisation, input, ports).zip(covered).all(|(size, &most)| size <= most)
+        };
+        self.covered.as_ref().is_some_and(fits)
+    }
+
+    /// Sets the plans for some sizes of tile.
+    fn set_tiles(&mut self, sizes: impl IntoIterator<Item = usize>) -> Result<&SizedPlans> {
+        let plans = self.specialisation.plans().expect("it has no script");
+        match &mut self.sized {
+            Some(sized) => {
+                let resized = plans.resize_tiles(sized, &mut self.measured, sizes);
+                resized.inspect_err(|_| self.covered = None).map(|()| &*sized)
+            }
+            None => plans.set_tiles(sizes).map(|()| plans.example()),
+        }
+    }
+
+    fn start_tiles(&mut self, runner: &mut Runner, tiles: Tiles) -> Result<()> {
+        runner
+            .reserve(self.set_tiles(tiles.sizes())?.program(), tiles)
+            .map(|()| runner.start(tiles))
+    }
 }
 
 impl Workspace {
     pub fn new(dispatcher: Arc<Dispatcher>, threads: usize) -> Self {
         let [inputs, outputs] = dispatcher.ports();
-        let bindings = Bindings::new(inputs, outputs);
-        let (recent, scratch) = Default::default();
+        let (bindings, (recent, runner)) = (Bindings::new(inputs, outputs), Default::default());
         Self {
             dispatcher,
             threads,
@@ -49,19 +83,23 @@ impl Workspace {
             ready: None,
             are_outputs_sized: false,
             bindings,
-            scratch,
+            runner,
         }
     }
 
-    /// Does some work with `scratch` in place of its own. It must be the same one each time.
-    pub(super) fn with_scratch<T>(
+    pub fn dispatcher(&self) -> &Arc<Dispatcher> {
+        &self.dispatcher
+    }
+
+    /// Does some work with `runner` in place of its own. It must be the same one each time.
+    pub(super) fn with_runner<T>(
         &mut self,
-        scratch: &mut Scratch,
+        runner: &mut Runner,
         work: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        std::mem::swap(&mut self.scratch, scratch);
+        std::mem::swap(&mut self.runner, runner);
         let result = work(self);
-        std::mem::swap(&mut self.scratch, scratch);
+        std::mem::swap(&mut self.runner, runner);
         result
     }
 
@@ -69,15 +107,12 @@ impl Workspace {
     #[inline]
     pub fn start<'a>(&mut self, input: impl Fn(usize) -> Given<'a> + Copy) -> Result<usize> {
         let suits = |&(rows, _): &(usize, Tiles)| {
-            let last = &self.recent[0].specialisation;
-            match last.margins() {
-                None => last.rows_of(input) == Some(rows),
-                Some(_) => self.tightest(&input) == Some((0, rows)),
-            }
+            let Recent { specialisation: last, measured, .. } = &self.recent[0];
+            last.rows_of(input) == Some(rows) && last.sizes.is_unchanged(measured, input)
         };
         match self.ready.filter(suits) {
             Some((rows, tiles)) => {
-                self.scratch.runner.start(tiles);
+                self.runner.start(tiles);
                 Ok(rows)
             }
             None => self.switch(&input),
@@ -103,55 +138,10 @@ impl Workspace {
             return run.advance(script, &input, outputs, around);
         }
         if let Some((plans, (rows, _))) = self.recent[0].specialisation.plans().zip(self.ready)
-            && self.scratch.runner.is_fresh()
+            && self.runner.is_fresh()
         {
             around.charge(|| self.dispatcher.price(plans, rows, &input));
         }
-        if self.recent[0].specialisation.margins().is_some() {
-            return self.advance_padded(&input, outputs, around);
-        }
-        self.advance_planned(input, outputs, around)
-    }
-
-    fn advance_padded(
-        &mut self,
-        input: Feed<'_, '_>,
-        outputs: &mut [Tensor],
-        around: Surroundings<'_>,
-    ) -> Result<Advanced> {
-        let specialisation = self.recent[0].specialisation.clone();
-        let margins = specialisation.margins().expect("the caller checked");
-        if self.scratch.runner.is_fresh() {
-            self.scratch.padded.take_in((margins, &specialisation.inputs), input, outputs.len())?;
-        }
-        let mut held =
-            [&mut self.scratch.padded.inputs, &mut self.scratch.padded.outputs].map(std::mem::take);
-        let [inputs, results] = &mut held;
-        self.forget_outputs();
-        let advanced = self.advance_planned(|port| Given::from(&inputs[port]), results, around);
-        [self.scratch.padded.inputs, self.scratch.padded.outputs] = held;
-        match advanced {
-            Ok(Advanced { finished: true, .. }) => {
-                self.scratch.padded.give_out(margins, outputs).and(advanced)
-            }
-            Ok(_) => advanced,
-            // What lay in a margin may be the cause, and a message should give the real sizes.
-            Err(error) => {
-                let inputs = Vec::from_iter((0..specialisation.inputs.len()).map(input));
-                self.remember(self.dispatcher.find_exact(&inputs).map_err(|_| error)?.0);
-                self.switch(input)?;
-                self.advance_planned(input, outputs, around)
-            }
-        }
-    }
-
-    #[inline]
-    fn advance_planned<'a>(
-        &mut self,
-        input: impl Fn(usize) -> Given<'a>,
-        outputs: &mut [Tensor],
-        around: Surroundings<'_>,
-    ) -> Result<Advanced> {
         let were_sized = std::mem::take(&mut self.are_outputs_sized);
         let advanced = self.advance_into(input, around, |bound, plans, rows| {
             for (port, (tensor, pattern)) in outputs.iter_mut().zip(plans.outputs()).enumerate() {
@@ -168,9 +158,10 @@ impl Workspace {
         advanced
     }
 
-    /// Whether the run that has been started knows the shapes of its outputs.
-    pub fn is_planned(&self) -> bool {
-        self.ready.is_some()
+    /// The plans and the rows of the run that has been started, unless it depends on data.
+    #[inline]
+    pub fn planned(&self) -> Option<(&SizedPlans, usize)> {
+        Some((self.ready.and(self.recent.first())?.sized()?, self.ready?.0))
     }
 
     /// As [`Self::advance`] for a planned run, whose outputs `bind` gives for its plans and rows.
@@ -179,115 +170,142 @@ impl Workspace {
         &'b mut self,
         input: impl Fn(usize) -> Given<'a>,
         Surroundings { randomness, parallel, control, .. }: Surroundings<'_>,
-        bind: impl FnOnce(&mut Bound<'b>, &Plans, usize) -> Result<()>,
+        bind: impl FnOnce(&mut Bound<'b>, &SizedPlans, usize) -> Result<()>,
     ) -> Result<Advanced> {
-        let planned = self.recent[0].specialisation.plans().zip(self.ready);
-        let (plans, (rows, tiles)) = planned.expect("a planned run was started");
+        let ((rows, tiles), last) =
+            (self.ready.expect("a planned run was started"), &mut self.recent[0]);
         // A budget of work must end in the same place however many threads there are.
         if matches!(control, Control::Counted(_))
-            && self.scratch.runner.is_fresh()
-            && tiles != plans.program().tiles(rows)
+            && self.runner.is_fresh()
+            && let Some(alone) = last
+                .sized()
+                .map(|plans| plans.program().tiles(rows))
+                .filter(|alone| *alone != tiles)
         {
-            start_tiles(&mut self.scratch.runner, plans, plans.program().tiles(rows))?;
+            last.start_tiles(&mut self.runner, alone)?;
         }
+        let plans = last.sized().expect("it has no script");
         let (program, mut bound) = (plans.program(), self.bindings.bind());
         (0..program.inputs().len()).for_each(|port| bound.set_input(port, input(port).bytes));
         bind(&mut bound, plans, rows)?;
-        let lengths = &self.scratch.padded.lengths;
-        self.scratch
-            .runner
-            .advance(&mut bound, Context { program, randomness, lengths, parallel, control })
+        self.runner.advance(&mut bound, Context { program, randomness, parallel, control })
     }
 
-    /// Prepares for any run of a planned specialisation with at most `rows` rows.
+    /// Prepares for any run with at most `rows` rows of a planned specialisation whose other sizes are fixed.
     pub fn reserve(&mut self, specialisation: &Arc<Specialisation>, rows: usize) -> Result<()> {
         self.recent.retain(|own| !Arc::ptr_eq(&own.specialisation, specialisation));
         self.remember(specialisation.clone());
-        specialisation.plans().map_or(Ok(()), |plans| self.make_room(plans, rows))
+        self.check_outputs(rows)?;
+        self.make_room(rows)
     }
 
-    fn make_room(&mut self, plans: &Plans, rows: usize) -> Result<()> {
-        self.check_outputs(plans, rows)?;
-        plans.compile_tiles(plans.tile_sizes(rows))?;
+    /// Whether the last run's specialisation serves some inputs and has room, or else the error for them.
+    pub fn serves(&self, input: Feed<'_, '_>) -> Result<bool> {
+        let rows = self.recent.first().map(|last| {
+            self.dispatcher.rows_in(&last.specialisation, input, &mut Measured::default())
+        });
+        Ok(rows.transpose()?.flatten().is_some()
+            && self.recent[0].covers(input, self.dispatcher.ports()[0]))
+    }
+
+    /// Sets every plan that a run of at most `rows` rows may use, and makes room for them.
+    fn make_room(&mut self, rows: usize) -> Result<()> {
+        let last = &mut self.recent[0];
+        let (Some(plans), Some(sized)) = (last.specialisation.plans(), last.sized()) else {
+            return Ok(());
+        };
         let most_rows = if plans.obstacle().is_some() { 1 } else { rows.max(1) };
-        let (threads, is_alone) = (self.threads.min(most_rows), most_rows == 1);
-        plans.tile_sizes(rows).try_for_each(|size| {
-            self.scratch.runner.reserve_tile(plans.program(), size, threads, is_alone)
+        let (threads, mut sizes) =
+            (self.threads.min(most_rows), plans.tile_sizes(sized.program(), rows));
+        sizes.try_for_each(|size| {
+            self.runner.reserve_tile(
+                last.set_tiles([size])?.program(),
+                size,
+                threads,
+                most_rows == 1,
+            )
         })
-    }
-
-    /// The place of a recent specialisation that takes some inputs, and their rows. Of those with
-    /// margins it is the smallest, since a loop that lengthens a value starts short in each run.
-    #[inline(never)]
-    fn tightest(&self, input: Feed<'_, '_>) -> Option<(usize, usize)> {
-        let (mut found, mut least) = (None, usize::MAX);
-        for (place, Recent { specialisation, input_bytes, .. }) in self.recent.iter().enumerate() {
-            if let Some(rows) =
-                (*input_bytes < least).then(|| specialisation.rows_of(input)).flatten()
-            {
-                (found, least) = (Some((place, rows)), *input_bytes);
-            }
-        }
-        found
     }
 
     #[inline(never)]
     fn switch(&mut self, input: Feed<'_, '_>) -> Result<usize> {
         (self.ready, self.are_outputs_sized) = (None, false);
-        let rows = match self.tightest(input) {
-            Some((place, rows)) => {
-                self.recent[..=place].rotate_right(1);
-                rows
-            }
-            None => {
-                let inputs: Vec<_> = (0..self.dispatcher.ports()[0]).map(input).collect();
-                let (found, rows) = self.dispatcher.find(&inputs)?;
-                self.remember(found);
-                rows
-            }
-        };
-        if let Some(run) = &mut self.recent[0].script {
+        let rows = self.select(input)?;
+        let Recent { specialisation, script, sized, measured, .. } = &mut self.recent[0];
+        if let Some((plans, sized)) = specialisation.plans().zip(sized.as_mut()) {
+            plans.resize_ports(sized, measured);
+        }
+        if let Some(run) = script {
             run.restart();
-            return self.dispatcher.check(input).map(|()| rows);
+            self.dispatcher.check(input)?;
         }
-
-        let specialisation = self.recent[0].specialisation.clone();
-        let plans = specialisation.plans().expect("it has no script");
-        // A segment's rows depend on data, and a later run with fewer must be warm too.
-        if self.dispatcher.is_inner() {
-            self.make_room(plans, rows)?;
+        let ports = self.dispatcher.ports()[0];
+        if !self.recent[0].covers(input, ports) {
+            let Recent { specialisation, covered, .. } = &mut self.recent[0];
+            let mut kept = covered.take().unwrap_or_default();
+            kept.clear();
+            kept.extend(sizes(specialisation, input, ports));
+            if !self.dispatcher.is_inner() {
+                self.dispatcher.meet(specialisation, input)?;
+            }
+            self.check_outputs(rows)?;
+            self.make_room(rows)?;
+            self.recent[0].covered = Some(kept);
         }
-        self.check_outputs(plans, rows)?;
+        let Some(program) = self.recent[0].sized().map(SizedPlans::program) else {
+            return Ok(rows);
+        };
         // How far to spread is judged by the plan for the largest tile.
-        plans.compile_tiles(plans.program().tiles(rows).sizes().take(1))?;
-        let tiles = plans.program().spread_tiles(rows, self.threads);
-        start_tiles(&mut self.scratch.runner, plans, tiles)?;
+        let largest = program.tiles(rows).sizes().take(1);
+        let tiles = self.recent[0].set_tiles(largest)?.program().spread_tiles(rows, self.threads);
+        self.recent[0].start_tiles(&mut self.runner, tiles)?;
         self.ready = Some((rows, tiles));
+        Ok(rows)
+    }
+
+    /// Puts the specialisation for some inputs first, with their sizes measured, and gives their rows.
+    fn select(&mut self, input: Feed<'_, '_>) -> Result<usize> {
+        let (ports, mut best) = (self.dispatcher.ports()[0], None);
+        // Several may serve them, and one that has room already needs no more.
+        for (place, own) in self.recent.iter_mut().enumerate() {
+            if let Ok(Some(rows)) =
+                self.dispatcher.rows_in(&own.specialisation, input, &mut own.measured)
+            {
+                best = best.or(Some((place, rows)));
+                if own.covers(input, ports) {
+                    best = Some((place, rows));
+                    break;
+                }
+            }
+        }
+        if let Some((place, rows)) = best {
+            self.recent[..=place].rotate_right(1);
+            return Ok(rows);
+        }
+        let (found, rows) = self.dispatcher.find(&Vec::from_iter((0..ports).map(input)))?;
+        self.remember(found);
+        let Recent { specialisation, measured, .. } = &mut self.recent[0];
+        specialisation.sizes.measure(input, measured);
         Ok(rows)
     }
 
     fn remember(&mut self, specialisation: Arc<Specialisation>) {
         let settings = self.dispatcher.settings();
-        let script = match &specialisation.form {
-            Form::Scripted(script) => Some(ScriptRun::new(script, settings, self.threads)),
-            Form::Planned(_) => None,
+        let (script, sized) = match &specialisation.form {
+            Form::Scripted(script) => (Some(ScriptRun::new(script, settings, self.threads)), None),
+            Form::Planned(plans) => (None, plans.is_resizable().then(|| plans.blank())),
         };
         self.ready = None;
-        let input_bytes = specialisation
-            .margins()
-            .map_or(0, |_| specialisation.inputs.iter().map(|own| own.bytes(1)).sum());
-        self.recent.insert(0, Recent { specialisation, input_bytes, script });
+        self.recent.insert(
+            0,
+            Recent { specialisation, script, sized, measured: Measured::default(), covered: None },
+        );
         self.recent.truncate(settings.max_signatures);
     }
 
-    fn check_outputs(&self, plans: &Plans, rows: usize) -> Result<()> {
-        let bytes =
-            plans.outputs().iter().map(|output| output.bytes(rows)).fold(0, usize::saturating_add);
+    fn check_outputs(&self, rows: usize) -> Result<()> {
+        let outputs = self.recent[0].sized().map_or(&[][..], SizedPlans::outputs);
+        let bytes = outputs.iter().map(|output| output.bytes(rows)).fold(0, usize::saturating_add);
         self.dispatcher.settings().ensure_fits(bytes, || "the outputs".into())
     }
-}
-
-fn start_tiles(runner: &mut Runner, plans: &Plans, tiles: Tiles) -> Result<()> {
-    plans.compile_tiles(tiles.sizes())?;
-    runner.reserve(plans.program(), tiles).map(|()| runner.start(tiles))
 }

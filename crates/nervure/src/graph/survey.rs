@@ -16,6 +16,8 @@ pub struct Survey {
     pub row_obstacle: Option<String>,
     /// As [`Signature::data_dependent_node`].
     pub data_dependent_node: Option<String>,
+    /// As [`Signature::pinned_axes`].
+    pub pinned_axes: Vec<(usize, usize, String)>,
 }
 
 /// An input that decides a shape is taken as zeros, if it is no larger than this.
@@ -49,6 +51,11 @@ impl Options {
             arena_bytes: signature.arena_bytes(rows),
             row_obstacle: signature.row_obstacle(),
             data_dependent_node: signature.data_dependent_node().map(str::to_owned),
+            pinned_axes: signature
+                .pinned_axes()
+                .into_iter()
+                .map(|(port, axis, node)| (port, axis, node.to_owned()))
+                .collect(),
         })
     }
 }

@@ -4,7 +4,7 @@ use nervure_tensor::{bail, error};
 
 use super::Session;
 use crate::state::State;
-use crate::{Key, Result, Tensor, TensorView};
+use crate::{Key, Outputs, Result, Tensor, TensorView};
 
 /// Recurrent state.
 impl Session {
@@ -12,7 +12,12 @@ impl Session {
     ///
     /// Runs then leave that input out, and inputs with no key go to the others in order. A run that
     /// gives it anyway uses what it gives. A run that fails leaves the state as it was.
+    ///
+    /// A state to which the model joins new items, such as a key-value cache or a convolution's history,
+    /// stays in place, and is copied only when it is read. If its length is open, it starts empty.
     pub fn feed_back(&mut self, output: impl Key, input: impl Key) -> Result<()> {
+        self.stop_keeping()?;
+        self.has_new_states = true;
         let (output, input) = (self.run.model.output(output)?, self.run.model.input(input)?);
         if let Some((given, needed)) = output.dtype().zip(input.dtype()).filter(|(a, b)| a != b) {
             bail!(InvalidInput, "{output} holds {given}, but {input} needs {needed}");
@@ -21,7 +26,16 @@ impl Session {
         self.states.resize_with(self.states.len().max(input.position() + 1), || None);
         let state = &mut self.states[input.position()];
         let initial = default.or(state.take().and_then(|state| state.initial));
-        *state = Some(State::new(output.position(), initial));
+        let is_plain = input.position() < self.run.model.inputs().len();
+        let growing_axis = self
+            .run
+            .model
+            .0
+            .dispatcher
+            .joiner(input.position())
+            .filter(|_| is_plain)
+            .map(|(_, axis)| axis);
+        *state = Some(State { growing_axis, ..State::new(output.position(), initial) });
         Ok(())
     }
 
@@ -29,7 +43,9 @@ impl Session {
     /// a reset.
     pub fn state(&self, input: impl Key) -> Result<Option<&Tensor>> {
         let state = self.states[self.fed_input(input)?].as_ref();
-        Ok(state.filter(|state| !state.is_blank).map(|state| &state.value))
+        Ok(state.filter(|state| !state.is_blank).map(|state| {
+            state.in_place.map_or(&state.value, |_| self.run.outputs.at(state.output))
+        }))
     }
 
     /// Sets what the next run will feed an input or a variable, such as a state that was saved.
@@ -42,10 +58,13 @@ impl Session {
         self.states[position].as_mut().map_or(Ok(()), |state| state.set(value.into()))
     }
 
-    /// Has every state start from zeros again, with as many rows as the next run has, and every
+    /// Has every state start from zeros, or empty, again, with as many rows as the next run has, and every
     /// variable from its initial value.
     pub fn reset_state(&mut self) {
-        self.states.iter_mut().flatten().for_each(|state| state.is_blank = true);
+        self.states
+            .iter_mut()
+            .flatten()
+            .for_each(|state| (state.is_blank, state.in_place) = (true, None));
     }
 
     fn fed_input(&self, key: impl Key) -> Result<usize> {
@@ -57,10 +76,13 @@ impl Session {
 
     #[inline]
     pub(super) fn keep_states(&mut self) -> Result<()> {
-        let outputs = &self.run.outputs.tensors;
-        self.states
-            .iter_mut()
-            .flatten()
-            .try_for_each(|state| state.set(outputs[state.output].view()))
+        let Outputs { tensors, in_place, .. } = &self.run.outputs;
+        self.states.iter_mut().flatten().try_for_each(|state| match in_place.get(state.output) {
+            Some(Some(kept)) => {
+                (state.is_blank, state.in_place) = (false, Some(kept.shape()));
+                state.value.resize(kept.dtype(), &[0]).map(drop)
+            }
+            _ => state.set(tensors[state.output].view()),
+        })
     }
 }

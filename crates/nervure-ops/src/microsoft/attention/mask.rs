@@ -1,5 +1,6 @@
 //! The forms of mask that ONNX Runtime's attention takes. Their shapes tell them apart.
 
+use nervure_exec::{Size, sizes};
 use nervure_graph::{Dim, Lowering, Node, View};
 use nervure_tensor::{DType, Result, ensure, error};
 
@@ -25,14 +26,28 @@ impl Mask {
     /// The form of the input at `position`, if it is given. An open size may later show a list to be
     /// of another form.
     pub fn of(node: &Node<'_>, position: usize) -> Option<Self> {
-        let batch = node.optional(0)?.dims.first()?.known();
+        let batch = node.optional(0)?.dims.first()?.size();
         Some(match &node.optional(position)?.dims[..] {
-            [len] => match len.known().zip(batch) {
-                Some((len, batch)) if len == batch => Self::Lengths,
-                Some((len, batch)) if len == 2 * batch => Self::EndsAndStarts,
-                Some((len, batch)) if len == 3 * batch + 2 => Self::LengthsAndOffsets,
-                _ => Self::Lengths,
-            },
+            [len] => {
+                let is = |times: usize, plus: usize| {
+                    len.size()?.equals(batch.as_ref()? * times + plus).decide()
+                };
+                let forms = [
+                    (1, 0, Self::Lengths),
+                    (2, 0, Self::EndsAndStarts),
+                    (3, 2, Self::LengthsAndOffsets),
+                ];
+                forms
+                    .into_iter()
+                    .find(|&(times, plus, _)| is(times, plus) == Some(true))
+                    .map_or(Self::Lengths, |own| own.2)
+            }
+            [_, Dim::Open(len)]
+                if node.optional(0)?.dims.get(1) != Some(&Dim::Open(len.clone()))
+                    && len.equals(1).decide()? =>
+            {
+                Self::Placeholder
+            }
             [_, Dim::Known(1)] => Self::Placeholder,
             [_, _, _, _] => Self::Square,
             _ => Self::Flags,
@@ -44,13 +59,20 @@ impl Mask {
         let (mask, [batch, _, queries, keys]) = (rules::indices(node, position)?, scores.clone());
         let misfit = || error!(InvalidModel, "a mask of {mask} doesn't fit its keys");
         let expected = match self {
-            Self::Lengths if batch.known().is_some() && mask.elements().is_some() => vec![batch],
+            Self::Lengths
+                if [&batch, &mask.dims[0]]
+                    .iter()
+                    .all(|dim| matches!(dim, Dim::Known(_) | Dim::Open(_))) =>
+            {
+                vec![batch]
+            }
             Self::Flags if mask.rank() == 2 => vec![batch, keys],
             Self::Flags => vec![batch, queries, keys],
             Self::Square => {
                 let most = mask.dims[3].clone();
-                let fits =
-                    |len: &Dim| len.known().zip(most.known()).is_none_or(|(len, most)| len <= most);
+                let fits = |len: &Dim| {
+                    len.size().zip(most.size()).is_none_or(|(len, most)| most.must_reach(len))
+                };
                 ensure!(
                     fits(&queries) && fits(&keys),
                     InvalidModel,
@@ -78,27 +100,28 @@ impl Mask {
         self,
         lowering: &mut Lowering<'_>,
         mask: &View,
-        shape: &[usize],
+        shape: &[Size],
     ) -> Result<Option<View>> {
-        let &[batch, _, queries, keys] = shape else { unreachable!("scores have four axes") };
+        let [batch, _, queries, keys] = shape else { unreachable!("scores have four axes") };
         let mask = emit::cast(lowering, mask, DType::I64)?;
         let flags = match self {
             Self::Placeholder => return Ok(None),
             Self::Flags => (mask.rank()..4).fold(mask, |flags, _| emit::unsqueezed(&flags, 1)),
             // The queries are the last steps.
             Self::Square => {
-                mask.sliced(2, keys.saturating_sub(queries), queries, 1).sliced(3, 0, keys, 1)
+                mask.cut(2, (keys - queries).at_least(0), queries, 1).cut(3, 0, keys, 1)
             }
             Self::Lengths | Self::EndsAndStarts | Self::LengthsAndOffsets => {
-                let mut part =
-                    |first| lowering.reshape(&mask.sliced(0, first, batch, 1), &[batch, 1, 1, 1]);
-                let ends = part(0)?;
+                let mut part = |first| {
+                    lowering.reshape(&mask.cut(0, first, batch, 1), &sizes![batch, 1, 1, 1])
+                };
+                let ends = part(Size::ZERO)?;
                 let starts = match self {
-                    Self::EndsAndStarts => part(batch)?,
+                    Self::EndsAndStarts => part(batch.clone())?,
                     _ => emit::filled(lowering, DType::I64, 0.0, &[])?,
                 };
                 let (key, result) =
-                    (emit::counting(lowering, keys)?, (DType::Bool, &[batch, 1, 1, keys][..]));
+                    (emit::counting(lowering, keys)?, (DType::Bool, sizes![batch, 1, 1, keys]));
                 let is_seen =
                     |[key, start, end]: [i64; 3]| Ok(u8::from((start..end).contains(&key)));
                 return emit::zip(
@@ -112,7 +135,7 @@ impl Mask {
             }
         };
         let is_seen = |[flag]: [i64; 1]| Ok(u8::from(flag > 0));
-        emit::zip(lowering, "unmasked".into(), [&flags], (DType::Bool, flags.shape()), is_seen)
+        emit::zip(lowering, "unmasked".into(), [&flags], (DType::Bool, flags.dims()), is_seen)
             .map(Some)
     }
 }

@@ -1,7 +1,8 @@
 //! Max pooling that says where each maximum lies.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use nervure_graph::{Lowering, Operands, Results, View};
+use nervure_exec::{Needs, Shapes};
+use nervure_graph::{Lowering, View};
 use nervure_kernels::spatial::Slide;
 use nervure_tensor::{DType, Result, Shape, with_element};
 
@@ -22,35 +23,21 @@ fn locator(dtype: DType) -> Result<Locate> {
 impl Pool {
     /// The maxima and their indices.
     pub(super) fn locate(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<[View; 2]> {
-        let (image, slides) = self.over(lowering, image)?;
-        let (source, shape) = (lowering.dense(&image)?, lowering.output_shape(0)?);
+        let (source, shape) = (lowering.dense(image)?, lowering.output_dims(0)?);
         let results =
             [lowering.buffer(image.dtype(), &shape)?, lowering.buffer(DType::I64, &shape)?];
         let (locate, is_column_major) = (locator(image.dtype())?, self.is_column_major);
-        let work = work(&results[0], &slides).saturating_mul(16);
-        lowering.step("locate maxima", work, [&source], &results, move |io| {
-            locate(&slides, is_column_major, io.input(0), io.output(0), io.output(1));
+        let sliding = self.window.with_kernel(&self.window.kernel);
+        let resize = move |shapes: &Shapes<'_>| {
+            let slides = sliding.slides(&shapes.input(0).shape[2..])?;
+            let work = work(&shapes.output(0), &slides).saturating_mul(16);
+            Ok((slides, Needs::whole(work)))
+        };
+        lowering.resizable_step("locate maxima", [&source], &results, resize, move |slides, io| {
+            locate(slides, is_column_major, io.input(0), io.output(0), io.output(1));
             Ok(())
         });
         Ok(results)
-    }
-
-    /// The same between plans.
-    pub(super) fn locate_now(
-        &self,
-        operands: &Operands<'_>,
-        results: &mut Results<'_>,
-        scratch: &mut Vec<usize>,
-    ) -> Result<()> {
-        let image = operands.tensor(0)?;
-        let (shape, slides) = self.window.fit(image.shape(), &self.window.kernel)?;
-        let indices = results.borrow(scratch, shape.elements())?;
-        let (locate, values) = (locator(image.dtype())?, results.shaped(0, image.dtype(), &shape)?);
-        if !values.is_empty() {
-            locate(&slides, self.is_column_major, image.as_bytes(), values, indices);
-        }
-        results.shaped(1, DType::I64, &shape)?.copy_from_slice(cast_slice(indices));
-        Ok(())
     }
 }
 

@@ -1,10 +1,14 @@
-//! Running one operator where it can have no plan.
+//! Running one operator whose shapes only a run can tell.
 
 use nervure::graph::{Attributes, Builder};
 use nervure::{DType, Options, Result, Tensor};
 
 /// The result when the lists among the inputs are known only during the run.
-pub fn run_unplanned(key: &str, attributes: &Attributes, inputs: &[Tensor]) -> Result<Tensor> {
+pub fn run_with_late_lists(
+    key: &str,
+    attributes: &Attributes,
+    inputs: &[Tensor],
+) -> Result<Tensor> {
     let mut g = Builder::new(key);
     let mut operands = vec![g.input("x", inputs[0].dtype(), inputs[0].shape().iter().copied())?];
     let yes = g.input("yes", DType::Bool, [1])?;

@@ -2,14 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bevy_ecs::prelude::*;
-use nervure_exec::Place;
-use nervure_graph::Graph;
-use nervure_graph::draft::Draft;
-use nervure_tensor::{AlignedBytes, Result};
-
-use super::stage::Stages;
-use crate::{Job, Settings};
+use nervure_tensor::AlignedBytes;
 
 /// The stages during which a buffer must keep its bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,41 +13,6 @@ pub struct Lifetime {
     pub last: usize,
     /// Its size.
     pub bytes: usize,
-}
-
-/// Where each buffer of a draft starts within its place.
-#[derive(Resource)]
-pub struct Memory {
-    pub offsets: Vec<usize>,
-    pub arena_bytes: usize,
-}
-
-/// Gives each of a run's own buffers a slot in the arena.
-pub fn plan_memory(graph: &mut Graph) -> Result<()> {
-    let memory =
-        Memory::of(graph.world().resource(), graph.world().resource(), Job::of(graph).settings)?;
-    graph.world_mut().insert_resource(memory);
-    Ok(())
-}
-
-impl Memory {
-    pub fn of(draft: &Draft, stages: &Stages, settings: Settings) -> Result<Self> {
-        let mut lifetimes = vec![Lifetime::default(); draft.buffers.len()];
-        for (step, stage) in draft.steps.iter().zip(&stages.0) {
-            let Some(stage) = *stage else { continue };
-            for access in step.outputs.iter().chain(&step.inputs) {
-                let (buffer, lifetime) =
-                    (&draft.buffers[access.buffer], &mut lifetimes[access.buffer]);
-                if lifetime.bytes == 0 && matches!(buffer.place, Place::Arena) {
-                    *lifetime = Lifetime { first: stage, last: stage, bytes: buffer.bytes };
-                }
-                lifetime.last = lifetime.last.max(stage);
-            }
-        }
-        let (offsets, arena_bytes) = assign_offsets(&lifetimes);
-        settings.ensure_fits(arena_bytes, || "a run's working memory".into())?;
-        Ok(Self { offsets, arena_bytes })
-    }
 }
 
 /// An aligned offset for each buffer, and the size of the arena that holds them all.

@@ -1,0 +1,167 @@
+//! The sizes of a signature that are left open.
+
+use std::fmt;
+use std::sync::Arc;
+
+use nervure_exec::{Scope, Size};
+use nervure_graph::{Dim, Followed, Graph, Int, TensorType};
+use nervure_tensor::{DType, Escaped};
+
+use crate::job::InputSignature;
+use crate::{Given, Pattern};
+
+/// The number of the symbol for a tile's rows. The others follow it, in the order of their sites.
+pub(crate) const ROWS: usize = 0;
+
+/// Where a run says what a size is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// The input's position.
+    pub port: usize,
+    /// The part of it.
+    pub part: Part,
+}
+
+/// A part of an input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The size of this axis.
+    Axis(usize),
+    /// This element, of a short list of integers that decides a shape.
+    Element(usize),
+}
+
+/// A size that a plan holds for only one value of.
+#[derive(Clone, Debug)]
+pub struct Pinned {
+    /// The size.
+    pub site: Site,
+    /// The node that needs it as a plain number.
+    pub node: Arc<str>,
+}
+
+impl Site {
+    /// Its value in an input that has the right type and rank.
+    #[inline]
+    pub fn read(self, given: Given<'_>) -> i64 {
+        match self.part {
+            Part::Axis(axis) => given.shape[axis] as i64,
+            Part::Element(index) => element(given, index),
+        }
+    }
+
+    /// The sizes of some inputs that could be left open.
+    pub(crate) fn all(graph: &Graph, inputs: &[Given<'_>], decides_shape: &[bool]) -> Vec<Self> {
+        let mut sites = Vec::new();
+        for (port, (input, given)) in graph.main().inputs().iter().zip(inputs).enumerate() {
+            let dims = input.declared.dims.as_deref().unwrap_or_default();
+            let ty = TensorType::new(given.dtype, given.shape.iter().copied());
+            match given.dtype {
+                DType::I64 | DType::I32 if decides_shape[port] && Followed::applies_to(&ty) => {
+                    sites.extend(
+                        (0..given.shape.iter().product())
+                            .map(|index| Self { port, part: Part::Element(index) }),
+                    );
+                }
+                DType::Sequence | DType::Absent => {}
+                _ if decides_shape[port] => {}
+                _ => {
+                    let axes = (0..ty.rank())
+                        .filter(|&axis| dims.get(axis).and_then(Dim::known).is_none());
+                    sites.extend(axes.map(|axis| Self { port, part: Part::Axis(axis) }));
+                }
+            }
+        }
+        // A negative number in a list says what to do, as -1 does for `Reshape`.
+        sites.retain(|site| (0..=Size::MOST).contains(&site.read(inputs[site.port])));
+        sites
+    }
+
+    /// What the model calls it.
+    pub fn name(self, graph: &Graph) -> impl fmt::Display {
+        let input = &graph.main().inputs()[self.port];
+        fmt::from_fn(move |f| {
+            let port = input.names.first().map_or("input", |name| name);
+            match self.part {
+                Part::Axis(axis) => {
+                    match input.declared.dims.as_ref().and_then(|dims| dims.get(axis)) {
+                        Some(Dim::Named { name, factor: 1, .. }) => write!(f, "{}", Escaped(name)),
+                        _ => write!(f, "{}:{axis}", Escaped(port)),
+                    }
+                }
+                Part::Element(index) => write!(f, "{}[{index}]", Escaped(port)),
+            }
+        })
+    }
+}
+
+/// An element of a list of `i64` or `i32`.
+#[inline]
+pub(crate) fn element(given: Given<'_>, index: usize) -> i64 {
+    match given.dtype {
+        DType::I32 => i32::from_ne_bytes(given.bytes.as_chunks().0[index]).into(),
+        _ => i64::from_ne_bytes(given.bytes.as_chunks().0[index]),
+    }
+}
+
+/// The symbols of one compilation.
+pub(crate) struct Symbols {
+    pub scope: Arc<Scope>,
+    pub sites: Vec<Site>,
+    /// By number.
+    pub sizes: Vec<Size>,
+}
+
+impl Symbols {
+    /// One for the rows, and one for each site.
+    pub fn new(graph: &Graph, inputs: &[Pattern], sites: Vec<Site>) -> Self {
+        let scope = Arc::<Scope>::default();
+        let symbol = |(number, site): (usize, &Site)| {
+            scope.symbol(
+                number,
+                site.name(graph).to_string().into(),
+                0,
+                site.read(inputs[site.port].example()),
+            )
+        };
+        let rows = scope.symbol(ROWS, "rows".into(), 1, 1);
+        let sizes = [rows].into_iter().chain((ROWS + 1..).zip(&sites).map(symbol)).collect();
+        Self { scope, sites, sizes }
+    }
+
+    /// The inputs in terms of the symbols. The rows are a symbol too, unless they are given.
+    pub fn signature(&self, inputs: &[Pattern], rows: Option<usize>) -> Vec<InputSignature> {
+        let rows = rows.map_or(self.sizes[ROWS].clone(), Size::from);
+        let fixed = |input: &Pattern| InputSignature {
+            ty: input.type_with(&rows),
+            value: input.value.clone(),
+            followed: None,
+        };
+        let mut signature = Vec::from_iter(inputs.iter().map(fixed));
+        for (site, size) in self.sites.iter().zip(&self.sizes[ROWS + 1..]) {
+            let InputSignature { ty, value, followed } = &mut signature[site.port];
+            match site.part {
+                Part::Axis(axis) => ty.dims[axis] = size.clone().into(),
+                Part::Element(index) => {
+                    if let Some(value) = value.take() {
+                        let known = (0..value.shape().iter().product())
+                            .map(|index| Int::Known(element((&value).into(), index)));
+                        *followed = Some(Followed(known.collect()));
+                    }
+                    followed.iter_mut().for_each(|values| values.0[index] = size.clone().into());
+                }
+            }
+        }
+        signature
+    }
+
+    /// The sites that have been pinned so far, and the node that has pinned the rows, if one has.
+    pub fn pinned(&self) -> (Vec<Pinned>, Option<Arc<str>>) {
+        let (rows, others): (Vec<_>, Vec<_>) =
+            self.scope.pins().into_iter().partition(|pin| pin.symbol == ROWS);
+        let others = others
+            .into_iter()
+            .map(|pin| Pinned { site: self.sites[pin.symbol - ROWS - 1], node: pin.node });
+        (others.collect(), rows.into_iter().next().map(|pin| pin.node))
+    }
+}

@@ -1,0 +1,347 @@
+//! A compiled plan whose sizes are left open, and the resize phase that makes a [`Plan`] of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use nervure_kernels::walk::Span;
+use nervure_tensor::{Result, Tensor, ensure};
+
+use crate::draft::{Access, Buffer, DraftStep, Timing};
+use crate::memory::{Lifetime, assign_offsets};
+use crate::{
+    Bindings, Context, Control, Geometry, Kernel, Needs, Operand, Place, Plan, PortLayout, Program,
+    Randomness, Runner, Shapes, SizeProgram, SizeProgramBuilder, Slot, Step, Work,
+};
+
+/// Steps in stages, over symbolic sizes. Sessions share it, and it never changes.
+pub struct OpenPlan {
+    sizes: SizeProgram,
+    buffers: Vec<OpenBuffer>,
+    /// In the order of their stages.
+    steps: Vec<OpenStep>,
+    stages: Vec<Range<usize>>,
+    memory_limit: usize,
+    /// Another plan for the same runs, whose price it goes by unless it is resized.
+    pub reference: Option<Box<Self>>,
+}
+
+struct OpenBuffer {
+    place: Place,
+    /// Unset for scratch space.
+    bytes: Option<Slot>,
+    row_bytes: usize,
+    /// The first and the last stage that touch it, if it is in the arena and any does.
+    stages: Option<[usize; 2]>,
+}
+
+struct OpenStep {
+    kernel: Box<dyn Kernel>,
+    inputs: Vec<OpenOperand>,
+    outputs: Vec<OpenOperand>,
+    sizes: Vec<Slot>,
+    /// The values that its kernel is resized from.
+    depends_on: Vec<usize>,
+    label: Arc<str>,
+    origin: Arc<str>,
+    repeats: usize,
+    is_shared: bool,
+}
+
+pub(crate) struct OpenOperand {
+    buffer: usize,
+    element_size: usize,
+    start: Slot,
+    /// The size and the stride of each axis.
+    axes: Vec<[Slot; 2]>,
+}
+
+/// What resizing keeps from one time to the next, so that it allocates only to grow.
+#[derive(Default)]
+pub(crate) struct Resizing {
+    values: Vec<i64>,
+    earlier_values: Vec<i64>,
+    /// For each buffer, its size now, the room that it has, and where that starts.
+    bytes: Vec<usize>,
+    room: Vec<usize>,
+    offsets: Vec<usize>,
+}
+
+/// What a plan is resized for.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub symbols: &'a [i64],
+    /// Whether there are no rows, so that only shared outputs are computed.
+    pub has_no_rows: bool,
+    /// Whether it may be resized again.
+    pub is_open: bool,
+}
+
+impl OpenOperand {
+    pub fn geometry(&self, values: &[i64]) -> Geometry {
+        Geometry {
+            shape: self.axes.iter().map(|[size, _]| size.count(values)).collect(),
+            strides: self.axes.iter().map(|[_, stride]| stride.get(values) as isize).collect(),
+        }
+    }
+
+    fn is_empty(&self, values: &[i64]) -> bool {
+        self.axes.iter().any(|[size, _]| size.get(values) <= 0)
+    }
+
+    /// The smallest part of its buffer that holds it.
+    fn bytes(&self, values: &[i64]) -> Range<usize> {
+        let Geometry { shape, strides } = self.geometry(values);
+        let Span { origin, len } = Span::of(&shape, &strides);
+        let start = if len == 0 {
+            0
+        } else {
+            self.start.count(values).wrapping_sub(origin * self.element_size)
+        };
+        start..start.saturating_add(len * self.element_size)
+    }
+}
+
+impl OpenPlan {
+    /// Assembles the steps that have a timing.
+    pub fn new(buffers: Vec<Buffer>, steps: Vec<(DraftStep, Timing)>, memory_limit: usize) -> Self {
+        let (mut sizes, mut steps) = (SizeProgramBuilder::default(), steps);
+        steps.sort_by_key(|(_, timing)| timing.stage);
+        let mut buffers =
+            Vec::from_iter(buffers.into_iter().map(|Buffer { place, bytes, row_bytes }| {
+                OpenBuffer {
+                    place,
+                    bytes: bytes.map(|bytes| sizes.slot(&bytes)),
+                    row_bytes,
+                    stages: None,
+                }
+            }));
+        let mut stages = Vec::<Range<usize>>::new();
+        for stage in steps.chunk_by(|a, b| a.1.stage == b.1.stage) {
+            for access in stage.iter().flat_map(|(step, _)| step.inputs.iter().chain(&step.outputs))
+            {
+                if let OpenBuffer { place: Place::Arena, stages: touched, .. } =
+                    &mut buffers[access.buffer]
+                {
+                    touched.get_or_insert([stages.len(); 2])[1] = stages.len();
+                }
+            }
+            let first = stages.last().map_or(0, |stage| stage.end);
+            stages.push(first..first + stage.len());
+        }
+        let steps = steps
+            .into_iter()
+            .map(|(step, timing)| OpenStep::new(step, timing, &mut sizes))
+            .collect();
+        Self { sizes: sizes.finish(), buffers, steps, stages, memory_limit, reference: None }
+    }
+
+    /// A plan that can't run until it has been resized.
+    pub(crate) fn blank(&self) -> Plan {
+        let operand = |open: &OpenOperand| {
+            let OpenBuffer { place, row_bytes, .. } = &self.buffers[open.buffer];
+            Operand { place: place.clone(), bytes: 0..0, stride: *row_bytes }
+        };
+        let step = |open: &OpenStep| Step {
+            kernel: open.kernel.fresh(),
+            inputs: open.inputs.iter().map(operand).collect(),
+            outputs: open.outputs.iter().map(operand).collect(),
+            label: open.label.clone(),
+            origin: open.origin.clone(),
+            work: 0,
+            multiply_adds: 0,
+            grid: None,
+            repeats: 0,
+        };
+        Plan::unchecked(self.steps.iter().map(step).collect(), self.stages.clone())
+    }
+
+    /// Gives one of its plans new sizes. After an error, that plan mustn't be used.
+    pub(crate) fn resize(&self, plan: &mut Plan, target: Target<'_>) -> Result<()> {
+        let Resizing { values, earlier_values, bytes, room, offsets } = &mut plan.resizing;
+        let is_first = room.len() != self.buffers.len();
+        std::mem::swap(values, earlier_values);
+        self.sizes.run(target.symbols, values);
+        if is_first {
+            [&mut *bytes, room, offsets]
+                .into_iter()
+                .for_each(|list| list.resize(self.buffers.len(), 0));
+            earlier_values.reserve(if target.is_open { values.len() } else { 0 });
+        }
+
+        let mut needs_room = false;
+        let mut ask_for = |buffer: usize, wanted: usize| {
+            if wanted > room[buffer] {
+                // Sizes that creep up shouldn't have the arena laid out anew each time.
+                (room[buffer], needs_room) = (wanted.max(room[buffer] + room[buffer] / 4), true);
+            }
+        };
+        let used = self.buffers.iter().enumerate().filter(|(_, buffer)| buffer.stages.is_some());
+        for (position, slot) in
+            used.filter_map(|(position, buffer)| Some((position, buffer.bytes?)))
+        {
+            let needed = slot.count(values);
+            self.ensure_fits(needed)?;
+            bytes[position] = needed;
+            ask_for(position, needed);
+        }
+        for (open, step) in self.steps.iter().zip(&mut plan.steps) {
+            if !is_first
+                && open.depends_on.iter().all(|&value| values[value] == earlier_values[value])
+            {
+                continue;
+            }
+            let scratch =
+                open.resize(step, values, target).map_err(|error| error.context(&open.origin))?;
+            if let Some(operand) =
+                open.outputs.last().filter(|operand| self.buffers[operand.buffer].bytes.is_none())
+            {
+                let most_cells = step
+                    .grid
+                    .filter(|_| target.is_open)
+                    .map_or(step.cells(), |grid| grid.most_cells());
+                let most = scratch.saturating_mul(most_cells);
+                self.ensure_fits(most)?;
+                bytes[operand.buffer] = scratch * step.cells();
+                ask_for(operand.buffer, most);
+            }
+        }
+        if needs_room {
+            let lifetime = |(buffer, &bytes): (&OpenBuffer, _)| {
+                buffer.stages.map_or(Lifetime::default(), |[first, last]| Lifetime {
+                    first,
+                    last,
+                    bytes,
+                })
+            };
+            (*offsets, plan.arena_bytes) =
+                assign_offsets(&Vec::from_iter(self.buffers.iter().zip(&*room).map(lifetime)));
+            self.ensure_fits(plan.arena_bytes)?;
+        }
+
+        for (open, step) in
+            self.steps.iter().zip(&mut plan.steps).filter(|(_, step)| step.repeats > 0)
+        {
+            let operands = step.inputs.iter_mut().chain(&mut step.outputs);
+            for (open, operand) in open.inputs.iter().chain(&open.outputs).zip(operands) {
+                let within = match self.buffers[open.buffer].bytes {
+                    Some(_) => open.bytes(values),
+                    None => 0..bytes[open.buffer],
+                };
+                let offset = offsets[open.buffer];
+                operand.bytes =
+                    within.start.saturating_add(offset)..within.end.saturating_add(offset);
+            }
+        }
+        plan.schedule(target.is_open);
+        if let Some(reference) = self.reference.as_ref().filter(|_| !target.is_open) {
+            let mut priced = reference.blank();
+            plan.reference = Some(reference.resize(&mut priced, target).map(|()| priced.price())?);
+        }
+        Ok(())
+    }
+
+    fn ensure_fits(&self, bytes: usize) -> Result<()> {
+        let limit = self.memory_limit;
+        ensure!(
+            bytes <= limit,
+            Limit,
+            "a run's working memory would take {bytes} bytes, and the memory limit is {limit}"
+        );
+        Ok(())
+    }
+
+    /// Runs a plan that has no inputs and no open sizes, and draws nothing.
+    pub fn run_once(&self, outputs: &mut [Tensor]) -> Result<()> {
+        let layouts =
+            outputs.iter().map(|output| PortLayout::Shared { bytes: output.as_bytes().len() });
+        let program = &Program::new(Vec::new(), layouts.collect(), 1);
+        program.set_plan(1, self, &[])?;
+        let (mut runner, mut bindings) = (Runner::default(), Bindings::new(0, outputs.len()));
+        runner.reserve(program, program.tiles(1))?;
+        runner.start(program.tiles(1));
+        let mut bound = bindings.bind();
+        for (port, output) in outputs.iter_mut().enumerate() {
+            bound.set_output(port, output.bytes_mut()?);
+        }
+        let randomness = &Randomness::default();
+        runner
+            .advance(
+                &mut bound,
+                Context { program, randomness, parallel: None, control: Control::Free },
+            )
+            .map(drop)
+    }
+
+    /// The working memory that it needs for these symbols. It needn't be a plan that can run.
+    pub fn arena_bytes(&self, symbols: &[i64]) -> Result<usize> {
+        let mut plan = self.blank();
+        self.resize(&mut plan, Target { symbols, has_no_rows: false, is_open: false })
+            .map(|()| plan.arena_bytes)
+    }
+}
+
+impl OpenStep {
+    fn new(
+        step: DraftStep,
+        Timing { is_shared, .. }: Timing,
+        program: &mut SizeProgramBuilder,
+    ) -> Self {
+        let DraftStep { kernel, inputs, outputs, sizes, label, origin, repeats, .. } = step;
+        let [inputs, outputs] = [inputs, outputs].map(|accesses| {
+            Vec::from_iter(accesses.iter().map(
+                |Access { buffer, element_size, start, shape, strides }| {
+                    OpenOperand {
+                        buffer: *buffer,
+                        element_size: *element_size,
+                        start: program.slot(start),
+                        axes: shape
+                            .iter()
+                            .zip(strides)
+                            .map(|(size, stride)| [program.slot(size), program.slot(stride)])
+                            .collect(),
+                    }
+                },
+            ))
+        });
+        let sizes = Vec::from_iter(sizes.iter().map(|size| program.slot(size)));
+        let slots = inputs
+            .iter()
+            .chain(&outputs)
+            .flat_map(|operand| operand.axes.as_flattened())
+            .chain(&sizes);
+        let mut depends_on =
+            Vec::from_iter(slots.filter_map(|slot| {
+                if let Slot::Value(value) = slot { Some(*value) } else { None }
+            }));
+        depends_on.sort_unstable();
+        depends_on.dedup();
+        Self { kernel, inputs, outputs, sizes, depends_on, label, origin, repeats, is_shared }
+    }
+
+    /// Resizes a step's kernel, and gives the scratch space that each of its cells needs.
+    fn resize(&self, step: &mut Step, values: &[i64], target: Target<'_>) -> Result<usize> {
+        // No kernel has to handle an empty result.
+        if self.outputs[0].is_empty(values) || (target.has_no_rows && !self.is_shared) {
+            (step.repeats, step.work, step.multiply_adds, step.grid) = (0, 0, 0, None);
+            return Ok(0);
+        }
+        let is_open = target.is_open && !self.depends_on.is_empty();
+        let shapes = Shapes {
+            values,
+            inputs: &self.inputs,
+            outputs: &self.outputs,
+            sizes: &self.sizes,
+            is_open,
+        };
+        let Needs { work, grid, scratch } = step.kernel.resize(&shapes)?;
+        let counts = match work {
+            Work::Roughly(work) => [work, 0],
+            Work::Products(count) => [count; 2],
+            Work::PerElement(work) => [work.saturating_mul(shapes.output(0).elements()), 0],
+        };
+        [step.work, step.multiply_adds] =
+            counts.map(|count| (count as u64).saturating_mul(self.repeats as u64));
+        (step.repeats, step.grid) = (self.repeats, grid);
+        Ok(scratch)
+    }
+}
