@@ -27,8 +27,9 @@ use crate::forms::{
     classical_operators_shorten_too, microsofts_operators_shorten_too, other_operators_shorten_too,
 };
 use crate::sizes::{
-    freezing_covers_smaller_sizes, reserved_sizes_are_warm, reserving_covers_both_branches,
-    reserving_covers_sizes_that_take_other_plans, reserving_names_what_it_cannot_cover,
+    axes_may_be_resized_up_or_down, freezing_covers_smaller_sizes, reserved_sizes_are_warm,
+    reserving_covers_both_branches, reserving_covers_sizes_that_take_other_plans,
+    reserving_names_what_it_cannot_cover,
 };
 use crate::states::{
     a_step_costs_what_is_new, caches_grow_in_place, states_in_place_outlive_failures,
@@ -89,6 +90,7 @@ fn main() {
         trials("smaller_runs_are_warm", &GROUPS[..5], sizes::smaller_runs_are_warm),
         tests![
             reserved_sizes_are_warm,
+            axes_may_be_resized_up_or_down,
             reserving_covers_both_branches,
             reserving_covers_sizes_that_take_other_plans,
             reserving_names_what_it_cannot_cover,

@@ -4,7 +4,7 @@ use nervure::graph::{Builder, Declared, TensorType};
 use nervure::{DType, Model, Options, Session, Tensor};
 use nervure_tests::chains::{self, CHANNELS, Length, Link};
 use nervure_tests::corpus::Case;
-use nervure_tests::onnx::{body, file, graph, input, int, node, proto, weight};
+use nervure_tests::onnx::{body, file, graph, input, int, node, proto, text, weight};
 use nervure_tests::{assert_refused, assert_same_bits, noise, run, shortened, tensor};
 
 use crate::allocations;
@@ -103,6 +103,17 @@ pub fn reserved_sizes_are_warm() {
 fn load(inputs: impl Into<Vec<proto::Value>>, nodes: impl Into<Vec<proto::Node>>) -> Model {
     let weights = [weight("w", noise(1, &[4, 4])), weight("trips", Tensor::scalar(3i64))];
     Model::load_bytes(file(18, graph(inputs, weights, nodes, "y"))).unwrap()
+}
+
+pub fn axes_may_be_resized_up_or_down() {
+    let nodes = [
+        node("Shape", "x", "sizes", []),
+        node("Resize", "w _ _ sizes", "y", [text("mode", "linear")]),
+    ];
+    let mut session = load([input("x", DType::F32, &[-1, -1])], nodes).session();
+    session.run(noise(0, &[30, 30])).unwrap();
+    let shapes = [[1, 30], [30, 2], [3, 3], [4, 9]];
+    assert_warm(&mut session, &shapes.map(|shape| vec![noise(0, &shape)]));
 }
 
 fn branching() -> Model {

@@ -215,15 +215,15 @@ impl Resize {
                 });
             }
         }
-        // Shrinking first keeps what lies between small, and the last axis is the dearest. The order
-        // decides how a blend rounds, so it is the same for open sizes as for fixed ones.
-        let grows = |own: &Change| own.output.reaches(&input[own.axis] + 1);
+        // The last axis is the dearest, so it goes first, unless what lies between would then be far larger
+        // than both ends. The order decides how a blend rounds, so usual sizes must all have the same one.
+        let dwarfs = |large: &Size, small: &Size| large.reaches(small.at_least(1) * 8 + 1);
         let goes_later = |first: &Change, second: &Change| {
-            let order = grows(first) * (Size::ONE - grows(second)) * input[second.axis].reaches(1);
-            if self.sampling.filter == Filter::Nearest {
-                order.example() != 0
-            } else {
-                order.decide() == Some(true)
+            let order = dwarfs(&first.output, &input[first.axis])
+                * dwarfs(&input[second.axis], &second.output);
+            match self.sampling.filter {
+                Filter::Nearest => order.example() != 0,
+                _ => order.decide() == Some(true),
             }
         };
         for end in 1..changes.len() {
