@@ -12,7 +12,8 @@ from onnxruntime import quantization
 from peer import Arrays, MismatchError, SkippedError, check_all, compare, run_nervure, run_peer
 
 GROUPS = ("policies", "models", "exports")
-EXPECTED_SKIPS = 9999
+# The forms that ONNX Runtime itself can't make or run, such as a quantised tree or `f16` model.
+EXPECTED_SKIPS = 36
 
 
 class Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
