@@ -90,8 +90,8 @@ impl OpenOperand {
 
     /// The smallest part of its buffer that holds it.
     fn bytes(&self, values: &[i64]) -> Range<usize> {
-        let Geometry { shape, strides } = self.geometry(values);
-        let Span { origin, len } = Span::of(&shape, &strides);
+        let axis = |[size, stride]: &[Slot; 2]| (size.count(values), stride.get(values) as isize);
+        let Span { origin, len } = Span::of_axes(self.axes.iter().map(axis));
         let start = if len == 0 {
             0
         } else {

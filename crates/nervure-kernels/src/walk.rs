@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 pub type Strides = SmallVec<[isize; 6]>;
 
 /// The strides of a dense row-major tensor.
+#[inline]
 pub fn dense_strides(shape: &[usize]) -> Strides {
     let mut strides = Strides::from_elem(1, shape.len());
     for axis in (1..shape.len()).rev() {
@@ -27,15 +28,22 @@ pub struct Span {
 
 impl Span {
     /// The span of an operand.
+    #[inline]
     pub fn of(shape: &[usize], strides: &[isize]) -> Self {
-        if shape.contains(&0) {
+        Self::of_axes(shape.iter().copied().zip(strides.iter().copied()))
+    }
+
+    /// The same, from the size and the stride of each axis.
+    #[inline]
+    pub fn of_axes(axes: impl Iterator<Item = (usize, isize)> + Clone) -> Self {
+        if axes.clone().any(|(size, _)| size == 0) {
             return Self { origin: 0, len: 0 };
         }
         let mut span = Self { origin: 0, len: 1 };
-        for (size, stride) in shape.iter().zip(strides) {
+        for (size, stride) in axes {
             let reach = (size - 1) * stride.unsigned_abs();
             span.len += reach;
-            span.origin += if *stride < 0 { reach } else { 0 };
+            span.origin += if stride < 0 { reach } else { 0 };
         }
         span
     }
