@@ -1,7 +1,7 @@
 //! How early each value can be known, which decides what a plan may take for granted.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Constant, Graph, Id, OpId, Role, TensorId, TensorType};
+use nervure_graph::{Constant, Evaluated, Graph, Id, OpId, Role, TensorId, TensorType};
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{DType, Shape};
 
@@ -123,7 +123,7 @@ pub fn lends_type(graph: &Graph, op: OpId, position: usize) -> bool {
 
 /// Whether an operator's shapes or its work depend on its inputs' data, so that it can't be in a plan.
 pub fn is_dynamic(graph: &Graph, op: OpId) -> bool {
-    graph.evaluator(op).is_some() || graph.get::<Control>(op).is_some()
+    graph.get::<Evaluated>(op).is_some() || graph.get::<Control>(op).is_some()
 }
 
 pub fn could_be_a_shape(ty: &TensorType) -> bool {

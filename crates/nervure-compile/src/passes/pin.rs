@@ -21,8 +21,7 @@ pub fn pin_operands(graph: &Graph, op: OpId) {
     let Some(scope) = &Job::of(graph).scope else { return };
     let (operator, inputs, before) = (graph.operator(op), graph.inputs(op), scope.pinnings());
     // Control flow and operators that size their own results are folded if their inputs are constants.
-    let is_folded =
-        graph.evaluator(op).is_some() || graph.get::<nervure_ops::dynamic::Control>(op).is_some();
+    let is_folded = crate::foresight::is_dynamic(graph, op);
     let values = inputs
         .iter()
         .enumerate()
