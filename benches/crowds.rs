@@ -1,7 +1,7 @@
 //! Whole frames of crowds in a Bevy app, on one thread, as a table.
 //!
 //! `NERVURE_CORPUS=FOLDER cargo bench -p nervure-benches --bench crowds`, after
-//! `scripts/large_cases.py target/large-cases`. Any of `overhead`, `spawning`, `snapshots`, `population` and
+//! `tests/peers/large_cases.py target/large-cases`. Any of `overhead`, `spawning`, `snapshots`, `population` and
 //! `budgets` after `--` choose those parts.
 
 use std::ops::Range;

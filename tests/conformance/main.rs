@@ -1,4 +1,4 @@
-//! ONNX's own operator tests, as `scripts/onnx_cases.py` writes them to `NERVURE_ONNX_CASES`.
+//! ONNX's own operator tests, as `tests/conformance/onnx_cases.py` writes them to `NERVURE_ONNX_CASES`.
 //!
 //! A case in `known-failures.txt` must fail in the way that it says. Any other must pass, optimised
 //! or not, with the same bits on every instruction set, and when it is lifted to many rows.

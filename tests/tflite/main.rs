@@ -1,4 +1,4 @@
-//! TFLite files. `scripts/check_tflite_operators.py` holds each operator's results to LiteRT's.
+//! TFLite files. `tests/peers/check_tflite_operators.py` holds each operator's results to LiteRT's.
 
 mod as_found;
 mod damaged;

@@ -41,7 +41,7 @@ struct Arguments {
     /// The folder of cases, each GROUP/NAME/{model.*, inputs.npz, expected.npz, case.json}
     #[arg(long, value_name = "FOLDER", env = "NERVURE_CORPUS")]
     corpus: PathBuf,
-    /// The folder of large cases, which `scripts/large_cases.py` writes
+    /// The folder of large cases, which `tests/peers/large_cases.py` writes
     #[arg(long, value_name = "FOLDER", default_value = "target/large-cases")]
     large: PathBuf,
 }

@@ -21,7 +21,7 @@ pub struct Suite {
 pub enum Source {
     /// A folder of the corpus.
     Corpus(&'static str),
-    /// The folder that `scripts/large_cases.py` wrote.
+    /// The folder that `tests/peers/large_cases.py` wrote.
     Large,
     /// Either of those, as each case's name says: `GROUP/NAME`, or `large/NAME`.
     Named,

@@ -1,7 +1,7 @@
 //! Thousands of agents that can't see where they are going, and get there anyway.
 //!
 //! Each has a spot in a picture. All it is told is how near that is, and whether its last move made
-//! it warmer or colder. A recurrent policy, which `scripts/train_seeker.py` trained, works out the rest.
+//! it warmer or colder. A recurrent policy, which `assets/train_seeker.py` trained, works out the rest.
 //!
 //! `cargo run --release -p bevy_nervure --example crowd`
 

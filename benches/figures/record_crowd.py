@@ -1,7 +1,7 @@
 """Draws the crowd example's terminal output as a GIF. It needs `pillow`.
 
 cargo run --release -p bevy_nervure --example crowd -- --frames 270 \\
-    | python scripts/record_crowd.py docs/crowd.gif
+    | python benches/figures/record_crowd.py docs/crowd.gif
 """
 
 import re

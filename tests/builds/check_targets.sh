@@ -5,8 +5,8 @@
 # It needs qemu-user, gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and Node.js, and either the targets
 # from rustup, or the standard library's source and wasi-libc.
 set -euo pipefail
-cd "$(dirname "$0")/.."
-source scripts/cross.sh
+cd "$(dirname "$0")/../.."
+source tests/builds/cross.sh
 
 suites=(-p nervure-tests --test checksums --test kernels --test quantised --test spatial)
 
@@ -32,7 +32,7 @@ test_on_wasm() {
     local flags=-Ctarget-feature=+simd128 libc=/usr/lib/wasm32-wasi
     is_installed wasm32-wasip1 || flags+=" -L $libc"
     CARGO_TARGET_WASM32_WASIP1_RUSTFLAGS=$flags RUST_TEST_THREADS=1 \
-        CARGO_TARGET_WASM32_WASIP1_RUNNER="node --no-warnings $PWD/scripts/run_wasi.mjs" \
+        CARGO_TARGET_WASM32_WASIP1_RUNNER="node --no-warnings $PWD/tests/builds/run_wasi.mjs" \
         cross wasm32-wasip1 test "$@"
 }
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 SUITES = ["one-agent", "crowd", "stream", "vision", "large", "large-threads", "tflite"]
 TICKS = [0.5, 1, 2, 4, 8, 16]
 WIDTH, LEFT, RIGHT, TOP, LINE = 760, 250, 30, 56, 18

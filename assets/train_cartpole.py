@@ -41,7 +41,7 @@ LEARNING_RATE = 0.1
 TRAINING_EPISODES, TRAINING_STEPS = 8, 400
 EVALUATION_EPISODES, EVALUATION_STEPS = 1000, 3000
 
-ASSETS = Path(__file__).resolve().parent.parent / "assets"
+ASSETS = Path(__file__).resolve().parent
 FALLING_RIGHT = np.array([[0.0, 0.0, 0.1, 0.5]], dtype=np.float32)
 
 

@@ -127,4 +127,4 @@ def export(weights: Weights) -> onnx.ModelProto:
 if __name__ == "__main__":
     model = export(train())
     onnx.checker.check_model(model, full_check=True)
-    onnx.save(model, Path(__file__).parent.parent / "assets" / "seeker.onnx")
+    onnx.save(model, Path(__file__).parent / "seeker.onnx")

@@ -137,7 +137,7 @@ def check(case: Case) -> None:
 
 
 def cases() -> Iterator[Case]:
-    manual = (Path(__file__).parent.parent / "docs/operators.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/operators.md").read_text()
     known = {("", name) for name in TRANSLATED}
     for domain, names in re.findall(r"\| `([a-z.]+)` \| \d+ \| (.*) \|", manual):
         domain = "" if domain == "ai.onnx" else domain

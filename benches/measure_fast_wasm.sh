@@ -5,9 +5,9 @@ model=$(realpath "${1:?name a model}")
 cd "$(dirname "$0")/.."
 
 built=${CARGO_TARGET_DIR:-target}
-scripts/build_web.sh --quiet --features fast-wasm
-cp web/nervure.wasm "$built/fast.wasm"
+hosts/web/build.sh --quiet --features fast-wasm
+cp hosts/web/nervure.wasm "$built/fast.wasm"
 # The default comes last, so that the page is left with it.
-scripts/build_web.sh --quiet
-cp web/nervure.wasm "$built/same-bits.wasm"
-node web/bench.js "$model" "${2:-1}" "$built/same-bits.wasm" "$built/fast.wasm"
+hosts/web/build.sh --quiet
+cp hosts/web/nervure.wasm "$built/same-bits.wasm"
+node hosts/web/bench.js "$model" "${2:-1}" "$built/same-bits.wasm" "$built/fast.wasm"

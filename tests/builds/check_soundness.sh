@@ -2,7 +2,7 @@
 # Runs the kernel and executor suites under AddressSanitizer, on Linux. Then it repeats the tests that
 # use threads while every core is busy: check_soundness.sh [ROUNDS]
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 
 rounds=${1:-20}
 host=$(rustc --print host-tuple)

@@ -1,4 +1,4 @@
-// Times a model on inputs of ones: node web/bench.js MODEL [ROWS] [nervure.wasm...]
+// Times a model on inputs of ones: node hosts/web/bench.js MODEL [ROWS] [nervure.wasm...]
 // With several modules, it compares each with the first.
 
 import { readFile } from "node:fs/promises";

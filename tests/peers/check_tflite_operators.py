@@ -28,7 +28,7 @@ from tflite.build import Model
 from tflite.cases import CASES, Case
 
 FAMILIES = (detection, elementwise, layers, moving, ranks, resizing, scales, spectra, stateful)
-MANUAL = Path(__file__).parent.parent / "docs/tflite.md"
+MANUAL = Path(__file__).parents[2] / "docs/tflite.md"
 # Its kernel takes the size of its result from the file.
 NEEDS_FIXED_SIZES = "Convolution2DTransposeBias"
 # The cases that skipped the run with open sizes for that reason, and how many may.

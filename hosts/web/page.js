@@ -5,7 +5,7 @@ import { Nervure, arrayType } from "./nervure.js";
 const SHOWN = 8;
 const find = (id) => document.getElementById(id);
 const engine = fetch("nervure.wasm").then(async (response) => {
-  if (!response.ok) throw new Error("nervure.wasm is missing: scripts/build_web.sh builds it");
+  if (!response.ok) throw new Error("nervure.wasm is missing: hosts/web/build.sh builds it");
   return Nervure.start(await response.arrayBuffer());
 });
 let session;

@@ -2,7 +2,7 @@
 # Builds the C example on the static library and the C++ one on the shared, and runs both under
 # valgrind: check_c_examples.sh [FOLDER OF THE LIBRARIES]
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 
 libraries=$(realpath "${1:-target/release}")
 work=$(mktemp -d)

@@ -2,7 +2,7 @@
 # Packages every published crate. Then, outside the checkout, it installs the command and builds the
 # README's program, once from the packages and once from a git URL. Commit first: it checks HEAD.
 set -euo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/../.."
 
 checkout=$PWD
 work=$(mktemp -d)

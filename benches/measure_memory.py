@@ -27,9 +27,9 @@ def main(folder: Path) -> None:
     print("| Workload | Nervure | ONNX Runtime |\n|---|--:|--:|")
     for case in sorted(folder.iterdir()):
         model, inputs = case / "model.onnx", case / "inputs.npz"
-        own = peak_mebibytes(NERVURE, "run", model, "--inputs", inputs)
-        peer = peak_mebibytes(sys.executable, "-c", PEER, model, inputs) - python
-        print(f"| {case.name} | {own} MiB | {peer} MiB |")
+        ours = peak_mebibytes(NERVURE, "run", model, "--inputs", inputs)
+        theirs = peak_mebibytes(sys.executable, "-c", PEER, model, inputs) - python
+        print(f"| {case.name} | {ours} MiB | {theirs} MiB |")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ async function pick(file) {
   return page;
 }
 
-const cartpole = { name: "m.onnx", mimeType: "", buffer: await readFile(local("../assets/cartpole.onnx")) };
+const cartpole = { name: "m.onnx", mimeType: "", buffer: await readFile(local("../../assets/cartpole.onnx")) };
 const outputRow = (page, name) => page.locator("#outputs tr", { hasText: name }).innerText();
 
 test("it runs and times a model on typed inputs", async () => {
