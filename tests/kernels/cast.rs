@@ -97,7 +97,7 @@ fn an_empty_conversion_needs_no_alignment() {
 
 fn run(isa: Isa, [from, to]: [DType; 2], source: &[u8]) -> nervure_tensor::Result<Tensor> {
     let mut target = Tensor::zeros(to, &[source.len() / from.size()])?;
-    Conversion::new(from, to, Rounding::USUAL).unwrap().run(isa, source, target.bytes_mut()?)?;
+    Conversion::new(from, to, Rounding::DEFAULT).unwrap().run(isa, source, target.bytes_mut()?)?;
     Ok(target)
 }
 

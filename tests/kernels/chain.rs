@@ -41,7 +41,7 @@ fn check(shape: &[usize], strides: &[Strides], nodes: &[Node], key: Key) {
     let output = on_every_isa(elements, |isa, output| {
         let mut scratch = vec![f32::NAN; chain.scratch_len() + 32];
         let (scratch, beyond) = scratch.split_at_mut(chain.scratch_len());
-        chain.run(isa, |i| &inputs[i], (0, output), scratch);
+        chain.run(isa, |i| &inputs[i], 0, output, scratch);
         assert!(beyond.iter().all(|x| x.to_bits() == f32::NAN.to_bits()));
     });
     assert_same(&output, &values[nodes.len() - 1], nodes);

@@ -1,5 +1,5 @@
 use nervure_kernels::Isa;
-use nervure_kernels::quantised::{Coding, range, translate};
+use nervure_kernels::quantised::{Quantisation, lookup, range};
 use proptest::prelude::*;
 
 use crate::support::{assert_same, key, on_every_isa, seeded, spiked};
@@ -26,7 +26,7 @@ proptest! {
             sum if is_signed => (sum as i8).cast_unsigned(),
             sum => sum as u8,
         };
-        let (coding, expected) = (Coding { scale, zero, is_signed }, Vec::from_iter(values.iter().map(code)));
+        let (coding, expected) = (Quantisation { scale, zero_point: zero, is_signed }, Vec::from_iter(values.iter().map(code)));
         let finite = allocated(values.iter().copied().filter(|x| !x.is_nan()));
         for isa in Isa::available() {
             let mut codes = vec![0; len];
@@ -43,7 +43,7 @@ proptest! {
     fn bytes_find_their_entries(table in prop::collection::vec(any::<u8>(), 256), source in prop::collection::vec(any::<u8>(), 0..300)) {
         for isa in Isa::available() {
             let mut found = vec![0; source.len()];
-            translate(isa, table.as_array().unwrap(), &source, &mut found);
+            lookup(isa, table.as_array().unwrap(), &source, &mut found);
             prop_assert!(source.iter().map(|&byte| table[usize::from(byte)]).eq(found));
         }
     }

@@ -9,12 +9,12 @@ use crate::pointwise::UNARIES;
 use crate::support::{assert_same, key, on_every_isa, seeded, spiked, values};
 
 fn dense(rows: usize, depth: usize, columns: usize) -> Gemm {
-    Gemm { rows, depth, columns, a_stride: depth, b_layout: Layout::Packed, activation: None }
+    Gemm { rows, k: depth, columns, a_stride: depth, b_layout: Layout::Packed, activation: None }
 }
 
 /// Holds a product to its promised order of operations. Operands are as short as they may be.
 fn check(gemm: Gemm, biased: bool, spikes: f32, key: Key) {
-    let Gemm { rows, depth, columns, a_stride, b_layout, activation } = gemm;
+    let Gemm { rows, k: depth, columns, a_stride, b_layout, activation } = gemm;
     let b_stride = if let Layout::Rows(stride) = b_layout { stride } else { columns };
     let span = |lines: usize, stride, len| lines.checked_sub(1).map_or(0, |n| n * stride + len);
     let a_len = if depth == 0 { 0 } else { span(rows, a_stride, depth) };
@@ -35,7 +35,7 @@ fn check(gemm: Gemm, biased: bool, spikes: f32, key: Key) {
     }
 
     if let Layout::Packed = b_layout {
-        let matrix = Matrix { depth, columns, strides: [columns as isize, 1] };
+        let matrix = Matrix { k: depth, columns, strides: [columns as isize, 1] };
         let mut packed = vec![f32::NAN; matrix.packed_shape().iter().product()];
         matrix.pack(&b, 0, &mut packed);
         b = packed;

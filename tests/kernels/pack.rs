@@ -7,7 +7,7 @@ use crate::support::{assert_same, key, offsets, seeded, spiked, strides};
 fn matrix() -> impl Strategy<Value = Matrix> {
     (0..40usize, 0..70usize).prop_flat_map(|(depth, columns)| {
         strides(&[depth, columns], true).prop_map(move |strides| Matrix {
-            depth,
+            k: depth,
             columns,
             strides: [strides[0], strides[1]],
         })
@@ -19,7 +19,7 @@ proptest! {
 
     #[test]
     fn panels_hold_the_columns_and_unpack_to_them(matrix in matrix(), key in key()) {
-        let Matrix { depth, columns, strides } = matrix;
+        let Matrix { k: depth, columns, strides } = matrix;
         let span = Span::of(&[depth, columns], &strides);
         let source = spiked(key, span.len, 1.0, 0.1);
         let mut expected = vec![0.0; columns.next_multiple_of(PANEL) * depth];

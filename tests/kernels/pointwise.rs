@@ -134,9 +134,8 @@ fn binary_functions_match_on_every_pair() {
         let mut chain = Chain::new(&nodes);
         chain.resize(&shape, [dense_strides(&shape), dense_strides(&shape)]);
         let mut scratch = vec![0.0; chain.scratch_len()];
-        let results = on_every_isa(a.len(), |isa, out| {
-            chain.run(isa, |i| [&a, &b][i], (0, out), &mut scratch)
-        });
+        let results =
+            on_every_isa(a.len(), |isa, out| chain.run(isa, |i| [&a, &b][i], 0, out, &mut scratch));
         for ((&a, &b), y) in a.iter().zip(&b).zip(results) {
             assert!(same(y, binary(op, a, b)), "{op:?}({a:e}, {b:e}) = {y:e}");
             if op == Binary::Pow {

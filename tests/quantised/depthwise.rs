@@ -1,8 +1,8 @@
 //! The 3×3 depthwise kernel of bytes, and the quantising that all kernels of bytes share.
 
 use nervure::DType;
-use nervure_kernels::quantised::{ByteDepthwise, Coding, DepthwiseOperands};
-use nervure_kernels::spatial::{Epilogue, Slide};
+use nervure_kernels::quantised::{DepthwiseOperands, Int8Depthwise, Quantisation};
+use nervure_kernels::spatial::{Epilogue, WindowAxis};
 use nervure_kernels::{Block, Isa};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -13,10 +13,10 @@ use crate::{bytes, integers};
 
 const BATCH: usize = 2;
 
-fn slide() -> impl Strategy<Value = Slide> {
+fn slide() -> impl Strategy<Value = WindowAxis> {
     let slide = |(input, before, after): (usize, i64, i64)| {
         let output = (input + (before + after) as usize).checked_sub(2).filter(|&own| own > 0)?;
-        Some(Slide { input, output, kernel: 3, stride: 1, dilation: 1, pads: [before, after] })
+        Some(WindowAxis { input, output, kernel: 3, stride: 1, dilation: 1, pads: [before, after] })
     };
     (1..32usize, 0..3i64, 0..5i64).prop_filter_map("a window must fit", slide)
 }
@@ -43,7 +43,7 @@ proptest! {
         let code = |index: Vec<usize>| {
             let [n, y, x, c] = index[..] else { unreachable!() };
             let term = |tap: usize| {
-                let at = |own: Slide, at: usize| at.checked_sub(own.pads[0] as usize).filter(|&at| at < own.input);
+                let at = |own: WindowAxis, at: usize| at.checked_sub(own.pads[0] as usize).filter(|&at| at < own.input);
                 let pixel = (n * down.input + at(down, y + tap / 3)?) * across.input + at(across, x + tap % 3)?;
                 let sample = number(image.as_bytes()[pixel * channels + c]) - number(zeros[0]);
                 Some(sample * weights[(c / 16 * 9 + tap) * 16 + c % 16])
@@ -58,12 +58,12 @@ proptest! {
         let expected = Vec::from_iter(indices(&[BATCH, down.output, across.output, channels]).into_iter().map(code));
 
         let strides = [down.input * across.input, across.input, 1].map(|own| (own * channels) as isize);
-        let (kernel, cut) = (ByteDepthwise::new(&[down, across], &strides).unwrap(), cut.index(pixels));
+        let (kernel, cut) = (Int8Depthwise::new(&[down, across], &strides).unwrap(), cut.index(pixels));
         let operands = DepthwiseOperands {
-            source: (image.as_bytes(), Coding { scale: 1.0, zero: zeros[0], is_signed }),
+            source: image.as_bytes(), source_quantisation: Quantisation { scale: 1.0, zero_point: zeros[0], is_signed },
             weights: &weights,
             epilogue: Epilogue { bias: Some(&bias), scale: Some(&factors), shift: Some(&shift), residual: None, bounds },
-            coding: Coding { scale, zero: zeros[1], is_signed },
+            quantisation: Quantisation { scale, zero_point: zeros[1], is_signed },
         };
         for isa in Isa::available() {
             let mut codes = vec![0; expected.len()];

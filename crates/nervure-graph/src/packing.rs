@@ -68,7 +68,7 @@ impl Packing {
         };
         let channels_first = matches!(self, Self::Plain | Self::TransposedFilters { .. });
         let (channels, columns) = if channels_first { (outer, inner) } else { (inner, outer) };
-        Some(Filters { groups, channels, columns, taps, channels_first })
+        Some(Filters { groups, in_channels: channels, out_channels: columns, taps, channels_first })
     }
 
     /// The type and the shape that packing gives, if it applies.
@@ -80,13 +80,14 @@ impl Packing {
                 (DType::F32, [count, panels, depth, width])
             }
             Layout::Floats(filters) => (DType::F32, filters.packed_shape()),
-            Layout::Winograd(points, Filters { channels, columns, .. }) => {
-                (DType::F32, [points, columns.div_ceil(PANEL), channels, PANEL])
-            }
-            Layout::Bytes(filters) => (DType::I32, filters.packed_byte_shape()),
-            Layout::BytePoints(Filters { channels, columns, .. }) => {
-                (DType::I32, [16, columns.div_ceil(PANEL), channels / 2, PANEL])
-            }
+            Layout::Winograd(
+                points,
+                Filters { in_channels: channels, out_channels: columns, .. },
+            ) => (DType::F32, [points, columns.div_ceil(PANEL), channels, PANEL]),
+            Layout::Bytes(filters) => (DType::I32, filters.packed_int8_shape()),
+            Layout::BytePoints(Filters {
+                in_channels: channels, out_channels: columns, ..
+            }) => (DType::I32, [16, columns.div_ceil(PANEL), channels / 2, PANEL]),
         })
     }
 
@@ -100,7 +101,7 @@ impl Packing {
                 for (number, target) in targets.enumerate() {
                     matrix.pack(
                         cast_slice(source),
-                        number * matrix.depth * matrix.columns,
+                        number * matrix.k * matrix.columns,
                         cast_slice_mut(target),
                     );
                 }
@@ -110,10 +111,10 @@ impl Packing {
                 Winograd::pack(filters, cast_slice(source), cast_slice_mut(packed))
             }
             Layout::Bytes(filters) => {
-                filters.pack_bytes(source, dtype == DType::I8, cast_slice_mut(packed))
+                filters.pack_int8(source, dtype == DType::I8, cast_slice_mut(packed))
             }
             Layout::BytePoints(filters) => {
-                filters.pack_byte_points(source, dtype == DType::I8, cast_slice_mut(packed))
+                filters.pack_int8_winograd(source, dtype == DType::I8, cast_slice_mut(packed))
             }
         }
     }
@@ -128,13 +129,13 @@ impl Packing {
                     matrix.unpack(
                         source,
                         value.as_mut_slice()?,
-                        number * matrix.depth * matrix.columns,
+                        number * matrix.k * matrix.columns,
                     );
                 }
             }
             Layout::Floats(filters) => filters.unpack(packed.as_slice()?, value.as_mut_slice()?),
             Layout::Bytes(filters) => {
-                filters.unpack_bytes(packed.as_slice()?, is_signed, value.bytes_mut()?)
+                filters.unpack_int8(packed.as_slice()?, is_signed, value.bytes_mut()?)
             }
             Layout::Winograd(..) | Layout::BytePoints(_) => unreachable!("it isn't lossless"),
         }
@@ -153,12 +154,13 @@ impl Packing {
     }
 
     fn layout(self, dtype: DType, shape: &[usize]) -> Option<Layout> {
-        let filters @ Filters { groups, channels: depth, columns, .. } = self.filters(shape)?;
-        let matrices = |strides| Layout::Matrices(groups, Matrix { depth, columns, strides });
+        let filters @ Filters { groups, in_channels: depth, out_channels: columns, .. } =
+            self.filters(shape)?;
+        let matrices = |strides| Layout::Matrices(groups, Matrix { k: depth, columns, strides });
         match (dtype, self) {
             (_, Self::BytePoints) => {
                 let is_bytes = matches!((dtype, shape), (DType::I8 | DType::U8, [_, _, 3, 3]));
-                (is_bytes && filters.has_byte_points()).then_some(Layout::BytePoints(filters))
+                (is_bytes && filters.suits_int8_winograd()).then_some(Layout::BytePoints(filters))
             }
             (DType::F32, Self::Plain) => Some(matrices([columns as isize, 1])),
             (DType::F32, Self::Transposed) => Some(matrices([1, depth as isize])),

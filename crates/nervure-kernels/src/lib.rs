@@ -8,36 +8,73 @@
 //! - Minimum and maximum are a compare and a select.
 //!
 //! Kernels never allocate. A slice too short for its kernel is a bug in the caller, and panics.
+//!
+//! A kernel goes in the folder for its job. The private folders' modules are re-exported here.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `simd` | Instruction sets, the 16-lane vector, and elementary functions on it |
+//! | `memory` | Strided traversal, blocks of a result, and copying |
+//! | `elementwise` | Activations, arithmetic, fused chains of them, and casts |
+//! | `matmul` | `f32` GEMM and the packing of its weights |
+//! | `reduction` | Sums, extremes, softmax and layer normalisation |
+//! | `recurrent` | LSTM and GRU cells |
+//! | [`spatial`] | Convolution, pooling and resampling |
+//! | [`quantised`] | Quantisation, int8 convolution and matmul, and block-quantised weights |
+//! | [`remap`] | Lookup tables with 64-bit keys |
 
-mod block;
-pub mod cast;
-pub mod chain;
-pub mod copy;
 pub mod fft;
-mod float_mode;
 pub mod forest;
-pub mod gemm;
-pub mod gru;
-mod isa;
-mod lanes;
-pub mod lstm;
-mod math;
-mod narrow;
-pub mod normalise;
-pub mod pack;
-pub mod pointwise;
-mod prefetch;
 pub mod quantised;
 pub mod random;
-pub mod reduce;
 pub mod remap;
-pub mod softmax;
 pub mod spatial;
-mod sweep;
-pub mod walk;
-mod wide;
-pub mod zip;
 
-pub use block::Block;
-pub use float_mode::in_default_float_mode;
-pub use isa::{InstructionSet, Isa};
+mod simd {
+    pub mod float_mode;
+    pub mod isa;
+    pub mod lanes;
+    pub mod math;
+    pub mod narrow;
+    pub mod prefetch;
+}
+
+mod memory {
+    pub mod block;
+    pub mod copy;
+    pub mod walk;
+}
+
+mod elementwise {
+    pub mod cast;
+    pub mod chain;
+    mod double;
+    pub mod pointwise;
+    mod sweep;
+    pub mod zip;
+}
+
+mod matmul {
+    pub mod gemm;
+    pub mod pack;
+}
+
+mod reduction {
+    pub mod normalise;
+    pub mod reduce;
+    pub mod softmax;
+}
+
+mod recurrent {
+    pub mod gru;
+    pub mod lstm;
+}
+
+pub use elementwise::{cast, chain, pointwise, zip};
+pub use matmul::{gemm, pack};
+pub use memory::block::Block;
+pub use memory::{copy, walk};
+pub use recurrent::{gru, lstm};
+pub use reduction::{normalise, reduce, softmax};
+pub use simd::float_mode::in_default_float_mode;
+pub use simd::isa::{InstructionSet, Isa};

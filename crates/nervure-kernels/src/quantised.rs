@@ -1,25 +1,25 @@
 //! Kernels on quantised tensors.
 
-mod blocks;
-mod codes;
-mod coding;
+mod affine;
+mod bit_packing;
+mod blockwise;
 mod convolution;
 mod depthwise;
 mod dot;
 mod gguf;
-mod quads;
-mod translate;
+mod input;
+mod lookup;
 #[cfg(target_arch = "x86_64")]
 mod winograd;
 
-pub use blocks::BlockProduct;
-pub use codes::Packer;
-pub(crate) use coding::Quantiser;
-pub use coding::{Coding, range};
-pub use convolution::{ByteConvolution, finish_sums, remove_weight_zeros, widen};
-pub use depthwise::{ByteDepthwise, DepthwiseOperands};
+pub(crate) use affine::Quantiser;
+pub use affine::{Quantisation, range};
+pub use bit_packing::BitPacker;
+pub use blockwise::BlockwiseMatmul;
+pub use convolution::{Int8Convolution, apply_epilogue, subtract_weight_zero_points, widen};
+pub use depthwise::{DepthwiseOperands, Int8Depthwise};
 pub use gguf::BlockFormat;
-pub use quads::Quadding;
-pub use translate::translate;
+pub use input::InputPacker;
+pub use lookup::lookup;
 #[cfg(target_arch = "x86_64")]
-pub use winograd::ByteWinograd;
+pub use winograd::Int8Winograd;

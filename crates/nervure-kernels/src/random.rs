@@ -5,9 +5,9 @@
 
 use fearless_simd::prelude::*;
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat, store};
-use crate::math::{ln_of_normal, sin_pi};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, splat, store};
+use crate::simd::math::{ln_of_normal, sin_pi};
 
 /// The odd number nearest to 2⁶⁴ over the golden ratio.
 const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;

@@ -16,7 +16,7 @@ use self::permute::Permute;
 use crate::Isa;
 
 /// The most pairs in a table.
-pub const MOST_PAIRS: usize = 1 << 28;
+pub const MAX_PAIRS: usize = 1 << 28;
 
 /// A direct table may have this many entries for each pair, and then is no larger than a hashed one.
 const MOST_SPREAD: u64 = 4;
@@ -37,7 +37,7 @@ enum Layout {
 impl Lookup {
     /// Lays out pairs that are sorted by key, with no key twice. Any other key gives `default`.
     pub fn new(pairs: &[(i64, i64)], default: i64) -> Result<Self> {
-        assert!(pairs.len() <= MOST_PAIRS && pairs.is_sorted_by(|a, b| a.0 < b.0));
+        assert!(pairs.len() <= MAX_PAIRS && pairs.is_sorted_by(|a, b| a.0 < b.0));
         let (first, last) = pairs.first().zip(pairs.last()).map_or((0, 0), |(a, b)| (a.0, b.0));
         let reach = last.abs_diff(first);
         Ok(Self(if let Some(permute) = Permute::new(pairs, first, default) {

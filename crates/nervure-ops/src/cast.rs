@@ -35,7 +35,7 @@ impl Cast {
             saturates: attributes.take_or("saturate", true)?,
             toward: take_choice(attributes, "round_mode", &ways)?,
         };
-        Ok(if rounding == Rounding::USUAL {
+        Ok(if rounding == Rounding::DEFAULT {
             self.into()
         } else {
             RoundedCast(self, rounding).into()
@@ -119,7 +119,7 @@ impl Operator for RoundedCast {
 
 /// Converts a view to another element type, and keeps its layout.
 pub(crate) fn convert(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View> {
-    convert_by(lowering, view, to, Rounding::USUAL)
+    convert_by(lowering, view, to, Rounding::DEFAULT)
 }
 
 /// As [`convert`], with a way to round to the narrow floats.

@@ -11,12 +11,12 @@ use std::ops::Range;
 use fearless_simd::{Bytes, i32x16, prelude::*};
 
 use super::dot::{Dot, Usual, Wide};
-use crate::isa::{Isa, dispatch, with_token};
-use crate::lanes::{Hardware, Lanes, load, splat};
 use crate::pack::PANEL;
-use crate::spatial::target::{Format, for_each_vector};
+use crate::simd::isa::{Isa, dispatch, with_token};
+use crate::simd::lanes::{Hardware, Lanes, load, splat};
+use crate::spatial::output::{Format, for_each_vector};
 use crate::spatial::tiles::{Arithmetic, Groups, convolve};
-use crate::spatial::{Filters, Target, Windows};
+use crate::spatial::{ConvOutput, Filters, Windows};
 
 /// A line that may saturate takes twice the work. Past this share of those, widening is quicker.
 const MOST_SATURATING: f32 = 0.35;
@@ -25,33 +25,33 @@ const MOST_SATURATING: f32 = 0.35;
 ///
 /// The source is channel-last, with each group's channels padded to a multiple of four.
 #[derive(Clone, Debug)]
-pub struct ByteConvolution {
+pub struct Int8Convolution {
     /// Its geometry, with strides in fours of bytes. Every tap must lie in the source.
     pub windows: Windows,
     /// The sizes of its weights.
     pub filters: Filters,
-    /// Whether its source has been through [`widen`], which is only for when [`Self::is_quicker_widened`].
+    /// Whether its source has been through [`widen`], which is only for when [`Self::is_faster_widened`].
     pub is_widened: bool,
 }
 
-impl ByteConvolution {
+impl Int8Convolution {
     /// Whether the quickest products of this CPU would often saturate, with packed weights that may be
     /// known.
-    pub fn is_quicker_widened(isa: Isa, filters: Filters, weights: Option<&[i32]>) -> bool {
+    pub fn is_faster_widened(isa: Isa, filters: Filters, weights: Option<&[i32]>) -> bool {
         let can_saturate = match isa.token {
             #[cfg(target_arch = "x86_64")]
-            crate::isa::Token::Avx2(_) => super::dot::Vnni::detect().is_none(),
+            crate::simd::isa::Token::Avx2(_) => super::dot::Vnni::detect().is_none(),
             _ => false,
         };
         can_saturate
             && weights.is_none_or(|weights| filters.saturating_share(weights) > MOST_SATURATING)
     }
 
-    /// Convolves `source`, less `zero`, with weights that [`Filters::pack_bytes`] has laid out.
-    pub fn run(&self, isa: Isa, source: &[u8], zero: u8, weights: &[i32], target: &Target<'_>) {
+    /// Convolves `source`, less `zero`, with weights that [`Filters::pack_int8`] has laid out.
+    pub fn run(&self, isa: Isa, source: &[u8], zero: u8, weights: &[i32], target: &ConvOutput<'_>) {
         let operands = (source, zero, weights);
         #[cfg(target_arch = "x86_64")]
-        if let crate::isa::Token::Avx2(simd) = isa.token {
+        if let crate::simd::isa::Token::Avx2(simd) = isa.token {
             if self.is_widened {
                 return self.run_with(simd, super::dot::Widened, operands, target);
             }
@@ -60,7 +60,7 @@ impl ByteConvolution {
             }
         }
         #[cfg(target_arch = "aarch64")]
-        if let crate::isa::Token::Neon(simd) = isa.token
+        if let crate::simd::isa::Token::Neon(simd) = isa.token
             && let Some(dot) = super::dot::Signed::detect()
         {
             return self.run_with(simd, dot, operands, target);
@@ -73,14 +73,14 @@ impl ByteConvolution {
         simd: S,
         dot: D,
         (source, zero, weights): (&[u8], u8, &[i32]),
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         let groups = Groups {
             count: self.filters.groups,
-            factors: self.filters.channels.div_ceil(4),
+            factors: self.filters.in_channels.div_ceil(4),
             factor_stride: 1,
-            columns: self.filters.columns,
-            lines: self.filters.packed_byte_shape()[2],
+            columns: self.filters.out_channels,
+            lines: self.filters.packed_int8_shape()[2],
         };
         let quads = Quads { zero, dot, factors: PhantomData::<F> };
         let source = bytemuck::cast_slice(source);
@@ -99,11 +99,12 @@ pub fn widen(isa: Isa, source: &[u8], target: &mut [u32]) {
 
 /// Corrects the sums of `groups` groups for the weights' zero points, of which each channel has one.
 /// `totals` has, for each pixel and group, the sum of its window of the source.
-pub fn remove_weight_zeros(
+pub fn subtract_weight_zero_points(
     isa: Isa,
     groups: usize,
     zeros: &[i32],
-    (sums, totals): (&[i32], &[i32]),
+    sums: &[i32],
+    totals: &[i32],
     target: &mut [i32],
 ) {
     let columns = zeros.len() / groups;
@@ -118,7 +119,7 @@ pub fn remove_weight_zeros(
 }
 
 /// Passes the target's share of some sums through its epilogue. It must have every channel.
-pub fn finish_sums(isa: Isa, sums: &[i32], target: &Target<'_>) {
+pub fn apply_epilogue(isa: Isa, sums: &[i32], target: &ConvOutput<'_>) {
     let [pixels, width] = target.size;
     assert_eq!((sums.len(), target.channels.len()), (pixels * width, width));
     dispatch!(isa, simd => {
@@ -132,13 +133,13 @@ pub fn finish_sums(isa: Isa, sums: &[i32], target: &Target<'_>) {
     });
 }
 
-/// As [`Target::write`], which also says when it is safe.
+/// As [`ConvOutput::write`], which also says when it is safe.
 #[inline(always)]
 pub(super) unsafe fn write_sums<S: Hardware, const ROWS: usize>(
     sums: [i32x16<S>; ROWS],
     channels: Range<usize>,
     offsets: &[usize; ROWS],
-    target: &Target<'_>,
+    target: &ConvOutput<'_>,
 ) {
     let mut rows = [splat(sums[0].simd, 0.0); ROWS];
     if let Format::Sums = target.format {
@@ -208,7 +209,7 @@ impl<S: Hardware, F: Copy, D: Dot<S, F>> Arithmetic<S> for Quads<D, F> {
         sums: [i32x16<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { write_sums(sums, channels, offsets, target) };

@@ -7,13 +7,13 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::Coding;
+use super::Quantisation;
 use crate::Block;
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, Lanes, load, splat};
-use crate::narrow::Narrow;
-use crate::spatial::target::for_each_vector_or_half;
-use crate::spatial::{Epilogue, Slide};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{Hardware, LANES, Lanes, load, splat};
+use crate::simd::narrow::Narrow;
+use crate::spatial::output::for_each_vector_or_half;
+use crate::spatial::{Epilogue, WindowAxis};
 
 const SIDE: usize = 3;
 
@@ -28,9 +28,9 @@ type Patch<S> = [Lanes<S>; 256 + (SIDE - 1) * (PITCH + 1)];
 
 /// A forward depthwise convolution of a channel-last image of bytes.
 #[derive(Clone, Copy, Debug)]
-pub struct ByteDepthwise {
-    down: Slide,
-    across: Slide,
+pub struct Int8Depthwise {
+    down: WindowAxis,
+    across: WindowAxis,
     /// The distance between the source's images, rows and pixels.
     strides: [usize; 3],
     /// The most rows and columns of results that come from one patch.
@@ -40,14 +40,16 @@ pub struct ByteDepthwise {
 /// What all patches of a call share.
 #[derive(Clone, Copy)]
 pub struct DepthwiseOperands<'a> {
-    /// The image, and what its bytes stand for.
-    pub source: (&'a [u8], Coding),
+    /// The image.
+    pub source: &'a [u8],
+    /// The scale and the zero point of the image.
+    pub source_quantisation: Quantisation,
     /// Whole numbers, as [`Filters::pack`](crate::spatial::Filters::pack) has laid them out.
     pub weights: &'a [f32],
     /// It has no residual.
     pub epilogue: Epilogue<'a>,
     /// What the result's bytes stand for.
-    pub coding: Coding,
+    pub quantisation: Quantisation,
 }
 
 /// Some rows and columns of one image's result.
@@ -57,11 +59,11 @@ struct Tile {
     columns: Range<usize>,
 }
 
-impl ByteDepthwise {
+impl Int8Depthwise {
     /// A kernel for this geometry, if it is the right one. The image's channels must be adjacent.
-    pub fn new(slides: &[Slide], strides: &[isize]) -> Option<Self> {
+    pub fn new(slides: &[WindowAxis], strides: &[isize]) -> Option<Self> {
         let (&[down, across], &[image, row, pixel]) = (slides, strides) else { return None };
-        let is_usual = |own: Slide| {
+        let is_usual = |own: WindowAxis| {
             matches!((own.kernel, own.stride, own.dilation, own.pads[0]), (SIDE, 1, 1, 0..=2))
                 && own.output > 0
         };
@@ -78,8 +80,9 @@ impl ByteDepthwise {
     pub fn run(&self, isa: Isa, operands: DepthwiseOperands<'_>, target: Block<'_, u8>) {
         let (pixels, channels) = (target.rows(), target.size()[1]);
         let (target, width, height) = (target.into_slice(), self.across.output, self.down.output);
-        let DepthwiseOperands { source, weights, epilogue, coding } = operands;
-        let quantiser = epilogue.quantiser(coding);
+        let DepthwiseOperands { source, source_quantisation, weights, epilogue, quantisation } =
+            operands;
+        let quantiser = epilogue.quantiser(quantisation);
         dispatch!(isa, simd => {
             let (mut patch, mut places) = ([splat(simd, 0.0); _], [Place::default(); PITCH * PITCH]);
             let mut next = pixels.start;
@@ -95,8 +98,8 @@ impl ByteDepthwise {
                     let (start, inside) = ((next - pixels.start + left - first) * channels, self.inside(&tile));
                     inside.clear_around(&mut patch);
                     for_each_vector_or_half(simd, channels, #[inline(always)] |channel, len| {
-                        self.widen(&inside, source, (channel, len), &mut patch);
-                        let filters = Vector::load(simd, weights, epilogue, (channel, len));
+                        self.widen(&inside, source, source_quantisation, channel, len, &mut patch);
+                        let filters = Vector::load(simd, weights, epilogue, channel, len);
                         for group in places {
                             let codes = quantiser.codes(filters.apply(&patch, group));
                             for (codes, place) in codes.into_iter().zip(group) {
@@ -156,8 +159,10 @@ impl ByteDepthwise {
     fn widen<S: Hardware>(
         &self,
         inside: &Inside,
-        (source, coding): (&[u8], Coding),
-        (channel, len): (usize, usize),
+        source: &[u8],
+        coding: Quantisation,
+        channel: usize,
+        len: usize,
         patch: &mut Patch<S>,
     ) {
         let (simd, [_, row_stride, pixel_stride]) = (patch[0].simd, self.strides);
@@ -211,12 +216,7 @@ struct Vector<S: Hardware> {
 
 impl<S: Hardware> Vector<S> {
     #[inline(always)]
-    fn load(
-        simd: S,
-        weights: &[f32],
-        epilogue: Epilogue<'_>,
-        (channel, len): (usize, usize),
-    ) -> Self {
+    fn load(simd: S, weights: &[f32], epilogue: Epilogue<'_>, channel: usize, len: usize) -> Self {
         let mut own = Self {
             taps: [splat(simd, 0.0); _],
             lists: [splat(simd, 0.0), splat(simd, 1.0), splat(simd, 0.0)],

@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{Fallback, i32x16, prelude::*};
 
-use crate::lanes::Hardware;
+use crate::simd::lanes::Hardware;
 
 /// A way to multiply bytes, which takes four factors as an `F`.
 pub trait Dot<S: Hardware, F = [u8; 4]>: Copy {
@@ -300,7 +300,7 @@ mod x86 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::isa::{Isa, Token, with_token};
+    use crate::simd::isa::{Isa, Token, with_token};
 
     const ANY: Weights = |lane| match lane {
         0 => [-128; 4],

@@ -10,14 +10,14 @@ use std::ops::Range;
 
 use fearless_simd::{Avx2, Bytes, i16x16, i32x8, i32x16, prelude::*};
 
-use super::Coding;
+use super::Quantisation;
 use super::convolution::write_sums;
 use super::dot::Vnni;
-use crate::isa::{Isa, Token, vectorized};
-use crate::lanes::{LANES, load};
+use crate::simd::isa::{Isa, Token, vectorized};
+use crate::simd::lanes::{LANES, load};
 use crate::spatial::tiles::{Arithmetic, Groups, convolve};
 use crate::spatial::winograd::{Samples, Sums};
-use crate::spatial::{Band, Filters, Slide, Target, Windows, Winograd};
+use crate::spatial::{Band, ConvOutput, Filters, WindowAxis, Windows, Winograd};
 
 const POINTS: usize = 16;
 
@@ -26,27 +26,28 @@ const FEWEST_TILES: usize = 6;
 
 /// A convolution of bytes with 3 × 3 taps and a stride of 1.
 #[derive(Clone, Copy, Debug)]
-pub struct ByteWinograd {
+pub struct Int8Winograd {
     simd: Avx2,
     /// Its tiles.
     pub geometry: Winograd,
     filters: Filters,
 }
 
-impl ByteWinograd {
+impl Int8Winograd {
     /// Whether it beats the direct way, for a batch of images and filters that don't stride.
-    pub fn is_quicker(isa: Isa, (batch, slides): (usize, &[Slide]), filters: Filters) -> bool {
+    pub fn is_faster(isa: Isa, batch: usize, slides: &[WindowAxis], filters: Filters) -> bool {
         matches!(isa.token, Token::Avx2(_))
             && Vnni::detect().is_none()
-            && filters.has_byte_points()
-            && matches!(slides, [Slide { kernel: 3, .. }, _])
+            && filters.suits_int8_winograd()
+            && matches!(slides, [WindowAxis { kernel: 3, .. }, _])
             && Winograd::new(batch, slides, &[], filters).tiles() >= FEWEST_TILES
     }
 
-    /// As [`Winograd::new`], where it [is quicker](Self::is_quicker).
+    /// As [`Winograd::new`], where it [is quicker](Self::is_faster).
     pub fn new(
         isa: Isa,
-        (batch, slides): (usize, &[Slide]),
+        batch: usize,
+        slides: &[WindowAxis],
         strides: &[isize],
         filters: Filters,
     ) -> Self {
@@ -54,29 +55,36 @@ impl ByteWinograd {
         Self { simd, geometry: Winograd::new(batch, slides, strides, filters), filters }
     }
 
-    /// As [`Winograd::turn_samples`], for codes less their zero point.
-    pub fn turn_samples(
+    /// As [`Winograd::transform_input`], for codes less their zero point.
+    pub fn transform_input(
         &self,
-        (source, coding): (&[u8], Coding),
+        source: &[u8],
+        coding: Quantisation,
         tiles: Range<usize>,
         target: &mut [i16],
     ) {
         let flip = u8::from(coding.is_signed) << 7;
-        let codes = Codes { simd: self.simd, flip, zero: i16::from(coding.zero ^ flip) };
+        let codes = Codes { simd: self.simd, flip, zero: i16::from(coding.zero_point ^ flip) };
         vectorized!(self.simd, self.geometry.samples::<_, 4>(codes, source, tiles, target));
     }
 
-    /// Sums the products of turned samples and [points](Filters::pack_byte_points) into
+    /// Sums the products of turned samples and [points](Filters::pack_int8_winograd) into
     /// `[tiles, points * columns]`. The windows have one tap, and their strides count pairs.
-    pub fn multiply(&self, windows: &Windows, pairs: &[i32], points: &[i32], target: &Target<'_>) {
-        let (factors, columns) = (self.filters.channels / 2, self.filters.columns);
+    pub fn multiply(
+        &self,
+        windows: &Windows,
+        pairs: &[i32],
+        points: &[i32],
+        target: &ConvOutput<'_>,
+    ) {
+        let (factors, columns) = (self.filters.in_channels / 2, self.filters.out_channels);
         let groups = Groups { count: POINTS, factors, factor_stride: 1, columns, lines: factors };
         convolve(self.simd, Pairs, (windows, groups), &|_| true, pairs, points, target);
     }
 
-    /// As [`Winograd::turn_sums`], for what [`Self::multiply`] wrote.
-    pub fn turn_sums(&self, band: &Band, sums: &[i32], target: &Target<'_>) {
-        let (columns, fourfold) = (self.filters.columns, Fourfold(self.simd));
+    /// As [`Winograd::transform_output`], for what [`Self::multiply`] wrote.
+    pub fn transform_output(&self, band: &Band, sums: &[i32], target: &ConvOutput<'_>) {
+        let (columns, fourfold) = (self.filters.out_channels, Fourfold(self.simd));
         let sums = (bytemuck::cast_slice(sums), [POINTS * columns, columns]);
         vectorized!(self.simd, self.geometry.sums::<_, 4>(fourfold, band, sums, target));
     }
@@ -155,7 +163,7 @@ impl Arithmetic<Avx2> for Pairs {
         sums: [Self::Lanes; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { write_sums(sums, channels, offsets, target) };
@@ -179,7 +187,7 @@ impl Sums for Fourfold {
         mut results: [Self::Vector; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         for result in &mut results {
             *result >>= 2;

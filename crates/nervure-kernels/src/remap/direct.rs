@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::memory::filled;
-use crate::isa::{Isa, dispatch};
+use crate::simd::isa::{Isa, dispatch};
 
 const BLOCK: usize = 256;
 

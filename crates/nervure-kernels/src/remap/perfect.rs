@@ -13,8 +13,8 @@ use nervure_tensor::{Result, error};
 
 use super::hash::{BLOCK, Hasher, Hashes};
 use super::memory::filled;
-use crate::isa::{Isa, dispatch};
-use crate::prefetch::prefetch;
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::prefetch::prefetch;
 
 /// A table of more slots than this misses the nearer caches, and gains from prefetching.
 const CACHED_SLOTS: usize = 16384;

@@ -2,7 +2,7 @@
 
 use fearless_simd::{prelude::*, u8x64};
 
-use crate::isa::{Isa, dispatch};
+use crate::simd::isa::{Isa, dispatch};
 
 /// The keys in its range, which are also how many one permute looks up.
 const WIDTH: usize = 64;

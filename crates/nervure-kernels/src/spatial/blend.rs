@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, load, splat, store};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{Hardware, LANES, load, splat, store};
 
 /// Makes each position along the middle axis of `[outer, len, inner]` a weighted sum of old ones.
 ///

@@ -6,14 +6,14 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::target::for_each_vector;
+use super::output::for_each_vector;
 use super::tiles::{for_each_tile, opaque, targets};
 use super::windows::{Region, Taps};
-use super::{Epilogue, Target, Windows};
+use super::{ConvOutput, Epilogue, Windows};
 use crate::Block;
-use crate::isa::{Isa, vectorized, with_token};
-use crate::lanes::{Hardware, LANES, Lanes, fma, load, splat};
-use crate::math;
+use crate::simd::isa::{Isa, vectorized, with_token};
+use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, splat};
+use crate::simd::math;
 
 /// How the taps of a window combine. They are taken in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum Pooling {
 impl Pooling {
     /// Pools a source whose channels are adjacent, for a block that has every channel.
     pub fn run(self, isa: Isa, windows: &Windows, source: &[f32], target: &mut Block<'_, f32>) {
-        let target = &Target::floats(target, Epilogue::NONE);
+        let target = &ConvOutput::f32(target, Epilogue::NONE);
         check(windows, source, target);
         for region in &windows.regions {
             let divisor = match self {
@@ -57,7 +57,7 @@ pub(super) fn depthwise(
     windows: &Windows,
     source: &[f32],
     weights: &[f32],
-    target: &Target<'_>,
+    target: &ConvOutput<'_>,
 ) {
     check(windows, source, target);
     let weighted = Weighted { lines: weights.as_chunks().0, taps: windows.taps };
@@ -68,7 +68,7 @@ pub(super) fn depthwise(
     }
 }
 
-fn check(windows: &Windows, source: &[f32], target: &Target<'_>) {
+fn check(windows: &Windows, source: &[f32], target: &ConvOutput<'_>) {
     windows.check(source.len(), (windows.channels, 1), target);
     assert_eq!(target.channels.len(), windows.channels);
 }
@@ -85,14 +85,14 @@ trait Fold: Copy {
 
     fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, weights: Lanes<S>) -> Lanes<S>;
 
-    /// As [`Target::store`], which also says when it is safe.
+    /// As [`ConvOutput::store`], which also says when it is safe.
     #[inline(always)]
     unsafe fn finish<S: Hardware, const ROWS: usize>(
         self,
         totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { target.store(totals, channels, offsets) };
@@ -129,7 +129,7 @@ impl Fold for Quotient {
         mut totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         for total in &mut totals {
             *total /= self.0;
@@ -164,7 +164,7 @@ impl Fold for Weighted<'_> {
         totals: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { target.write(totals, channels, offsets) };
@@ -180,7 +180,7 @@ impl Fold for Weighted<'_> {
 unsafe fn cover<S: Hardware, F: Fold>(
     simd: S,
     fold: F,
-    (region, channels, source, target): (&Region, usize, &[f32], &Target<'_>),
+    (region, channels, source, target): (&Region, usize, &[f32], &ConvOutput<'_>),
 ) {
     region.for_each_chunk(target.span.clone(), |pixels| {
         let operands = (&region.taps, channels, source, target);
@@ -203,7 +203,7 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
     simd: S,
     fold: F,
     pixels: &[[usize; 2]],
-    (taps, channels, source, target): (&Taps, usize, &[f32], &Target<'_>),
+    (taps, channels, source, target): (&Taps, usize, &[f32], &ConvOutput<'_>),
 ) {
     vectorized!(simd, {
         // Copies stay in registers, where a store to the target can't be taken to change them.

@@ -10,14 +10,14 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::channelwise::depthwise;
+use super::output::Format;
 use super::planes::{self, Planes};
-use super::target::Format;
 use super::tiles::{Arithmetic, Groups, convolve};
 use super::windows::Region;
-use super::{Filters, Target, Windows};
-use crate::isa::{Isa, with_token};
-use crate::lanes::{Hardware, Lanes, fma, splat};
+use super::{ConvOutput, Filters, Windows};
 use crate::pack::PANEL;
+use crate::simd::isa::{Isa, with_token};
+use crate::simd::lanes::{Hardware, Lanes, fma, splat};
 
 /// A convolution, plain or transposed, from a strided source to a dense channel-last target.
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ pub struct Convolution {
 impl Convolution {
     /// Convolves `source` with weights that [`Filters::pack`] has laid out. With several groups, the
     /// target must have every channel.
-    pub fn run(&self, isa: Isa, source: &[f32], weights: &[f32], target: &Target<'_>) {
+    pub fn run(&self, isa: Isa, source: &[f32], weights: &[f32], target: &ConvOutput<'_>) {
         let Self { ref windows, filters, channel_stride } = *self;
         if filters.is_depthwise() {
             assert_eq!(channel_stride, 1);
@@ -41,10 +41,10 @@ impl Convolution {
         }
         let groups = Groups {
             count: filters.groups,
-            factors: filters.channels,
+            factors: filters.in_channels,
             factor_stride: channel_stride,
-            columns: filters.columns,
-            lines: filters.taps * filters.channels,
+            columns: filters.out_channels,
+            lines: filters.taps * filters.in_channels,
         };
         let has_planes = filters.prefers_planes()
             && !target.channels.is_empty()
@@ -98,7 +98,7 @@ impl<S: Hardware> Arithmetic<S> for Floats {
         sums: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { target.write(sums, channels, offsets) };

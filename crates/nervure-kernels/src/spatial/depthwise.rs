@@ -7,18 +7,18 @@
 
 use fearless_simd::prelude::*;
 
-use super::target::for_each_vector_or_half;
-use super::{Slide, Target};
-use crate::isa::{Isa, vectorized, with_token};
-use crate::lanes::{Hardware, LANES, Lanes, fma, load_part, splat};
-use crate::quantised::Coding;
+use super::output::for_each_vector_or_half;
+use super::{ConvOutput, WindowAxis};
+use crate::quantised::Quantisation;
+use crate::simd::isa::{Isa, vectorized, with_token};
+use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load_part, splat};
 
 /// A forward depthwise convolution along one or two axes.
 #[derive(Clone, Copy, Debug)]
 pub struct Depthwise {
     batch: usize,
-    down: Slide,
-    across: Slide,
+    down: WindowAxis,
+    across: WindowAxis,
     /// The distance between the source's images, rows and pixels. Its channels are adjacent.
     strides: [usize; 3],
     channels: usize,
@@ -26,23 +26,28 @@ pub struct Depthwise {
 
 /// The source of a [`Depthwise`].
 #[derive(Clone, Copy, Debug)]
-pub enum Samples<'a> {
+pub enum DepthwiseInput<'a> {
     /// Real numbers.
-    Floats(&'a [f32]),
+    F32(&'a [f32]),
     /// Bytes, which count as their distance from the zero point.
-    Codes(&'a [u8], Coding),
+    Quantised(&'a [u8], Quantisation),
 }
 
 impl Depthwise {
     /// A kernel for this geometry, if there is one. The strides are as for [`super::Windows::resize`].
-    pub fn new(batch: usize, slides: &[Slide], strides: &[isize], channels: usize) -> Option<Self> {
+    pub fn new(
+        batch: usize,
+        slides: &[WindowAxis],
+        strides: &[isize],
+        channels: usize,
+    ) -> Option<Self> {
         let (down, across, strides) = match (slides, strides) {
-            (&[across], &[image, pixel]) => (Slide::pointwise(1), across, [image, 0, pixel]),
+            (&[across], &[image, pixel]) => (WindowAxis::pointwise(1), across, [image, 0, pixel]),
             (&[down, across], &[image, row, pixel]) => (down, across, [image, row, pixel]),
             _ => return None,
         };
         let is_usual = matches!((across.kernel, across.stride, across.dilation), (3 | 5, 1 | 2, 1));
-        let is_small = |own: Slide| {
+        let is_small = |own: WindowAxis| {
             own.kernel.max(own.stride).max(own.dilation) < 64 && (0..64).contains(&own.pads[0])
         };
         let is_filled = ![batch, down.input, across.input, channels].contains(&0);
@@ -56,10 +61,16 @@ impl Depthwise {
     }
 
     /// Convolves with weights that [`super::Filters::pack`] has laid out, for every channel.
-    pub fn run(&self, isa: Isa, source: Samples<'_>, weights: &[f32], target: &Target<'_>) {
+    pub fn run(
+        &self,
+        isa: Isa,
+        source: DepthwiseInput<'_>,
+        weights: &[f32],
+        target: &ConvOutput<'_>,
+    ) {
         match source {
-            Samples::Floats(floats) => self.run_on(isa, floats, floats.len(), weights, target),
-            Samples::Codes(codes, coding) => {
+            DepthwiseInput::F32(floats) => self.run_on(isa, floats, floats.len(), weights, target),
+            DepthwiseInput::Quantised(codes, coding) => {
                 self.run_on(isa, (codes, coding), codes.len(), weights, target)
             }
         }
@@ -71,7 +82,7 @@ impl Depthwise {
         source: R,
         len: usize,
         weights: &[f32],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         let Self { batch, down, across, strides, channels } = *self;
         let sizes = [batch, down.input, across.input].into_iter().zip(strides);
@@ -138,7 +149,7 @@ impl Source for &[f32] {
     }
 }
 
-impl Source for (&[u8], Coding) {
+impl Source for (&[u8], Quantisation) {
     #[inline(always)]
     unsafe fn load<S: Hardware>(self, simd: S, at: usize, len: usize) -> Lanes<S> {
         // SAFETY: the caller vouches for it.
@@ -149,7 +160,7 @@ impl Source for (&[u8], Coding) {
 /// Pixels `first..end` of one row of the target.
 #[derive(Clone, Copy)]
 struct Row<'a, R> {
-    across: Slide,
+    across: WindowAxis,
     channels: usize,
     source: R,
     /// Where the first row of taps that lies in the source starts, and how many do.
@@ -160,7 +171,7 @@ struct Row<'a, R> {
     /// The first vector of channels' weights for that row. Each vector has `taps` lines.
     lines: *const [f32; LANES],
     taps: usize,
-    target: &'a Target<'a>,
+    target: &'a ConvOutput<'a>,
     /// Where the whole row starts in the target.
     start: usize,
     first: usize,

@@ -8,10 +8,10 @@
 use fearless_simd::prelude::*;
 
 use super::windows::Region;
-use super::{Convolution, Epilogue, Target};
-use crate::isa::vectorized;
-use crate::lanes::{Hardware, LANES, Lanes, fma, splat};
-use crate::math::{at_least, at_most};
+use super::{ConvOutput, Convolution, Epilogue};
+use crate::simd::isa::vectorized;
+use crate::simd::lanes::{Hardware, LANES, Lanes, fma, splat};
+use crate::simd::math::{at_least, at_most};
 
 /// Whether a region's pixels fill vectors.
 pub(super) fn suits(region: &Region) -> bool {
@@ -27,7 +27,7 @@ pub(super) struct Planes<'a> {
     /// The group's one panel.
     pub weights: &'a [[f32; LANES]],
     /// It holds floats.
-    pub target: &'a Target<'a>,
+    pub target: &'a ConvOutput<'a>,
 }
 
 impl Planes<'_> {
@@ -38,7 +38,7 @@ impl Planes<'_> {
     /// The region must be one of the convolution's that [`suits`], and the source must have been
     /// checked against its windows. The same goes for the other methods.
     pub unsafe fn run<S: Hardware>(&mut self, simd: S) {
-        let columns = self.convolution.filters.columns;
+        let columns = self.convolution.filters.out_channels;
         for first in (0..columns).step_by(4) {
             // SAFETY: the caller vouches for it.
             unsafe {
@@ -88,7 +88,7 @@ impl Planes<'_> {
         first: usize,
     ) {
         let Convolution { filters, channel_stride, .. } = *self.convolution;
-        let (taps, channels) = (&self.region.taps, filters.channels);
+        let (taps, channels) = (&self.region.taps, filters.in_channels);
         let group = self.source.as_ptr().wrapping_add(self.group * channels * channel_stride);
         let starts = vectors.map(|[source, _]| group.wrapping_add(source));
         vectorized!(simd, {
@@ -114,9 +114,9 @@ impl Planes<'_> {
                     }
                 }
             }
-            for (sums, column) in sums.into_iter().zip(first..filters.columns) {
+            for (sums, column) in sums.into_iter().zip(first..filters.out_channels) {
                 for (sums, [_, target]) in sums.into_iter().zip(vectors) {
-                    self.finish(sums, self.group * filters.columns + column, *target);
+                    self.finish(sums, self.group * filters.out_channels + column, *target);
                 }
             }
         });

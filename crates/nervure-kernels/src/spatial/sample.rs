@@ -24,11 +24,20 @@ pub enum Border {
     MirrorAtEdges,
 }
 
+/// A pixel that a sample reads along one axis.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tap {
+    /// The pixel's position on the axis.
+    pub pixel: usize,
+    /// The weight of the pixel's value.
+    pub weight: f32,
+}
+
 /// Along one axis, the pixels that a point reads and their weights.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Footprint {
     size: usize,
-    taps: [(usize, f32); 4],
+    taps: [Tap; 4],
     len: usize,
 }
 
@@ -52,7 +61,7 @@ impl Footprint {
                 Filter::Cubic => cubic(-0.75, distance.into()) as f32,
             };
             if let Some(pixel) = border.resolve(size as i64, tap) {
-                footprint.taps[footprint.len] = (pixel as usize, weight);
+                footprint.taps[footprint.len] = Tap { pixel: pixel as usize, weight };
                 footprint.len += 1;
             }
         }
@@ -60,7 +69,7 @@ impl Footprint {
     }
 
     /// Each pixel and its weight.
-    pub fn taps(&self) -> &[(usize, f32)] {
+    pub fn taps(&self) -> &[Tap] {
         &self.taps[..self.len]
     }
 }
@@ -83,8 +92,7 @@ impl Border {
 /// The value at a point of the image numbered `image`, among dense ones that have these axes.
 pub fn sample(images: &[f32], image: usize, axes: &[Footprint]) -> f32 {
     let Some((axis, later)) = axes.split_first() else { return images[image] };
-    let term =
-        |&(pixel, weight): &(usize, f32)| sample(images, image * axis.size + pixel, later) * weight;
+    let term = |&Tap { pixel, weight }| sample(images, image * axis.size + pixel, later) * weight;
     axis.taps().iter().map(term).fold(0.0, |sum, term| sum + term)
 }
 

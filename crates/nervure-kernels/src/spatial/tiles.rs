@@ -7,13 +7,13 @@
 
 use std::ops::Range;
 
-use super::Target;
-use super::course::Course;
+use super::ConvOutput;
+use super::tap_order::Course;
 use super::windows::{Region, Windows};
-use crate::isa::vectorized;
-use crate::lanes::{HALF, Hardware};
 use crate::pack::PANEL;
-use crate::prefetch::prefetch;
+use crate::simd::isa::vectorized;
+use crate::simd::lanes::{HALF, Hardware};
+use crate::simd::prefetch::prefetch;
 
 /// How many bytes of weights to sweep all pixels over before moving on, so that they stay in L2.
 const BLOCK_BYTES: usize = 384 << 10;
@@ -60,12 +60,12 @@ pub(crate) trait Arithmetic<S>: Copy {
     /// The low half twice, which lets the compiler drop all work on the high half.
     fn low_half(sums: Self::Lanes) -> Self::Lanes;
 
-    /// Passes sums on to [`Target::write`], which also says when it is safe.
+    /// Passes sums on to [`ConvOutput::write`], which also says when it is safe.
     unsafe fn finish<const ROWS: usize>(
         sums: [Self::Lanes; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     );
 }
 
@@ -88,7 +88,7 @@ struct Operands<'a, S, A: Arithmetic<S>> {
     groups: Groups,
     source: &'a [A::Factor],
     weights: &'a [[A::Lane; PANEL]],
-    target: &'a Target<'a>,
+    target: &'a ConvOutput<'a>,
 }
 
 /// Checks the operands, and computes a block of the regions that are wanted. Unless it has every
@@ -100,7 +100,7 @@ pub(crate) fn convolve<S: Hardware, A: Arithmetic<S>>(
     is_wanted: &dyn Fn(&Region) -> bool,
     source: &[A::Factor],
     weights: &[A::Lane],
-    target: &Target<'_>,
+    target: &ConvOutput<'_>,
 ) {
     let Groups { count, factors, factor_stride, columns, lines } = groups;
     let (weights, per_group) = (weights.as_chunks().0, columns.div_ceil(PANEL));
@@ -271,7 +271,7 @@ struct Tile<'a, S, A: Arithmetic<S>> {
     channel: usize,
     /// The channels in the last panel.
     last_width: usize,
-    target: &'a Target<'a>,
+    target: &'a ConvOutput<'a>,
 }
 
 impl<S: Hardware, A: Arithmetic<S>> Tile<'_, S, A> {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use nervure_tensor::{Result, Shape, ensure};
 use smallvec::SmallVec;
 
-use super::Target;
+use super::ConvOutput;
 use crate::walk::{Span, Strides, Walk, advance, dense_strides};
 
 /// The most regions, and the most rows of taps in all of them together.
@@ -26,7 +26,7 @@ const CHUNK: usize = 48;
 
 /// How a window moves along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Slide {
+pub struct WindowAxis {
     /// The size of the source.
     pub input: usize,
     /// The size of the target.
@@ -100,7 +100,7 @@ impl Phase {
         self.start + position as i128 * self.step as i128 + tap as i128 * self.tap_step as i128
     }
 
-    fn cut(&self, slide: &Slide, segments: &mut Vec<Segment>) -> Result<()> {
+    fn cut(&self, slide: &WindowAxis, segments: &mut Vec<Segment>) -> Result<()> {
         let (input, [before, after]) = (slide.input as i128, slide.pads.map(i128::from));
         let taps = |at| [0..input, -before..input + after].map(|ends| self.taps_within(at, ends));
         let mut first = 0;
@@ -144,7 +144,7 @@ impl Steps {
     }
 }
 
-impl Slide {
+impl WindowAxis {
     /// Each of `len` positions reads its own.
     pub fn pointwise(len: usize) -> Self {
         Self { input: len, output: len, kernel: 1, stride: 1, dilation: 1, pads: [0; 2] }
@@ -315,14 +315,14 @@ impl Windows {
     pub fn resize(
         &mut self,
         batch: usize,
-        slides: &[Slide],
+        slides: &[WindowAxis],
         direction: Direction,
         source_strides: &[isize],
         channels: usize,
     ) -> Result<()> {
         assert!(!slides.is_empty() && source_strides.len() == slides.len() + 1);
         assert!(source_strides.iter().all(|&stride| stride >= 0));
-        let sizes = |size: fn(&Slide) -> usize| slides.iter().map(size);
+        let sizes = |size: fn(&WindowAxis) -> usize| slides.iter().map(size);
         let source = Shape::collect([batch].into_iter().chain(sizes(|slide| slide.input)).map(Ok))?;
         let target = Shape::collect(
             [batch].into_iter().chain(sizes(|slide| slide.output)).chain([channels]).map(Ok),
@@ -376,7 +376,7 @@ impl Windows {
 
     /// Makes room for these windows over a source of any size, so that resizing doesn't allocate. A
     /// smaller source may meet the edges in more ways than a larger one.
-    pub fn reserve(&mut self, slides: &[Slide], direction: Direction) {
+    pub fn reserve(&mut self, slides: &[WindowAxis], direction: Direction) {
         let segments = slides.iter().map(|slide| slide.most_segments(direction));
         let regions = segments.clone().fold(1, usize::saturating_mul);
         let rows = slides[..slides.len() - 1]
@@ -404,7 +404,7 @@ impl Windows {
         &self,
         source: usize,
         (channels, stride): (usize, usize),
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         assert_eq!(target.size, self.size());
         if self.source_len > 0 && channels > 0 {

@@ -13,10 +13,10 @@ use std::ops::Range;
 
 use self::numbers::{Floats, Vector};
 pub(crate) use self::numbers::{Samples, Sums};
-use super::target::for_each_vector;
-use super::{Filters, Slide, Target};
-use crate::isa::{Isa, dispatch};
-use crate::lanes::LANES;
+use super::output::for_each_vector;
+use super::{ConvOutput, Filters, WindowAxis};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::LANES;
 
 /// A band has at least this many tiles, to repay loading the weights.
 const FEWEST_TILES: usize = 96;
@@ -33,8 +33,8 @@ const MOST_SIGNAL_WEIGHTS: usize = 1 << 16;
 pub struct Winograd {
     batch: usize,
     /// A signal has only the first.
-    down: Slide,
-    across: Option<Slide>,
+    down: WindowAxis,
+    across: Option<WindowAxis>,
     /// The distance between the source's images, and along each axis. Its channels are adjacent.
     strides: [usize; 3],
     channels: usize,
@@ -52,7 +52,7 @@ pub struct Band {
 
 impl Winograd {
     /// The most dilation at which few enough tiles hang over the end.
-    pub const MOST_DILATION: usize = 8;
+    pub const MAX_DILATION: usize = 8;
 
     /// The points in a tile, if filters of this shape have enough channels to repay the turning.
     pub fn points(shape: &[usize]) -> Option<usize> {
@@ -73,7 +73,7 @@ impl Winograd {
             let half = |sign: f32| std::array::from_fn(|i| 0.5 * (a[i] + c[i] + sign * b[i]));
             [a, half(1.0), half(-1.0), c]
         };
-        let Filters { channels, columns, taps, .. } = filters;
+        let Filters { in_channels: channels, out_channels: columns, taps, .. } = filters;
         let (lines, count) = (packed.as_chunks_mut().0, columns.div_ceil(LANES) * channels);
         for line in 0..count {
             let (first, channel, mut own) =
@@ -97,10 +97,10 @@ impl Winograd {
     }
 
     /// For one or two slides. The strides are as for [`super::Windows::resize`].
-    pub fn new(batch: usize, slides: &[Slide], strides: &[isize], filters: Filters) -> Self {
+    pub fn new(batch: usize, slides: &[WindowAxis], strides: &[isize], filters: Filters) -> Self {
         let strides =
             std::array::from_fn(|axis| strides.get(axis).map_or(0, |own| own.unsigned_abs()));
-        let Filters { channels, columns, .. } = filters;
+        let Filters { in_channels: channels, out_channels: columns, .. } = filters;
         Self { batch, down: slides[0], across: slides.get(1).copied(), strides, channels, columns }
     }
 
@@ -151,7 +151,13 @@ impl Winograd {
     }
 
     /// Turns the samples of some tiles into `[tiles, points, channels]`, each [`Self::tile_len`] long.
-    pub fn turn_samples(&self, isa: Isa, source: &[f32], tiles: Range<usize>, target: &mut [f32]) {
+    pub fn transform_input(
+        &self,
+        isa: Isa,
+        source: &[f32],
+        tiles: Range<usize>,
+        target: &mut [f32],
+    ) {
         match self.across {
             Some(_) => {
                 dispatch!(isa, simd => self.samples::<_, 4>(Floats(simd), source, tiles, target))
@@ -171,9 +177,9 @@ impl Winograd {
         tiles: Range<usize>,
         target: &mut [N::Point],
     ) {
-        let across = self.across.unwrap_or(Slide::pointwise(1));
+        let across = self.across.unwrap_or(WindowAxis::pointwise(1));
         let Self { down, strides, channels, .. } = *self;
-        let offset = |slide: Slide, stride: usize, first: usize, i: usize| {
+        let offset = |slide: WindowAxis, stride: usize, first: usize, i: usize| {
             let at = (first + i * slide.dilation) as i64 - slide.pads[0];
             (0..slide.input as i64).contains(&at).then(|| at as usize * stride)
         };
@@ -225,7 +231,7 @@ impl Winograd {
     }
 
     /// Turns a band's `[points, tiles, columns]` sums into results. The target is of that band alone.
-    pub fn turn_sums(&self, isa: Isa, band: &Band, sums: &[f32], target: &Target<'_>) {
+    pub fn transform_output(&self, isa: Isa, band: &Band, sums: &[f32], target: &ConvOutput<'_>) {
         let sums = (sums, [self.columns, band.tiles.len() * self.columns]);
         match self.across {
             Some(_) => dispatch!(isa, simd => self.sums::<_, 4>(Floats(simd), band, sums, target)),
@@ -240,9 +246,9 @@ impl Winograd {
         numbers: N,
         band: &Band,
         (sums, [tile_stride, point_stride]): (&[f32], [usize; 2]),
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
-        let across = self.across.unwrap_or(Slide::pointwise(1));
+        let across = self.across.unwrap_or(WindowAxis::pointwise(1));
         let (Self { down, columns, .. }, wanted) = (*self, target.pixels());
         assert_eq!((target.size, target.channels.len()), ([band.pixels.len(), columns], columns));
         assert_eq!(sums.len(), self.point_count() * band.tiles.len() * columns);
@@ -306,7 +312,7 @@ impl Winograd {
 }
 
 /// A tile's two results lie a dilation apart, so that they share their taps.
-fn tile_count(Slide { output, dilation, .. }: Slide) -> usize {
+fn tile_count(WindowAxis { output, dilation, .. }: WindowAxis) -> usize {
     output / (2 * dilation) * dilation + (output % (2 * dilation)).min(dilation)
 }
 

@@ -70,7 +70,7 @@ impl GroupedMatMul {
                     let matrix = weights
                         .get(origin.wrapping_add_signed(group as isize * stride)..)
                         .unwrap_or_default();
-                    gemm.run(isa, &rows[number / per_row * gemm.depth..], matrix, None, target);
+                    gemm.run(isa, &rows[number / per_row * gemm.k..], matrix, None, target);
                 }
                 Ok(())
             },

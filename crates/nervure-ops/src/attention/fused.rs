@@ -115,7 +115,7 @@ impl Operator for FusedAttention {
             let spilled =
                 if fitting < FEWEST_ROWS { (FEWEST_ROWS * count).next_multiple_of(16) } else { 0 };
             let scratch =
-                2 * spilled + chain.as_ref().map_or(0, |(chain, _)| chain.most_scratch_len());
+                2 * spilled + chain.as_ref().map_or(0, |(chain, _)| chain.max_scratch_len());
             let scoring = Gemm {
                 a_stride: queries.strides[axes].unsigned_abs(),
                 ..Weights::gemm_at(layouts[0], &keys, [height, depth, count])
@@ -195,7 +195,7 @@ impl Kernel {
                     std::cmp::Ordering::Equal => &*scores,
                     order => io.input(3 + position - usize::from(order.is_gt())),
                 };
-                chain.run(*isa, input, (first * keys, spare), scratch);
+                chain.run(*isa, input, first * keys, spare, scratch);
                 std::mem::swap(&mut scores, &mut spare);
             }
             softmax(*isa, keys, scores, spare);

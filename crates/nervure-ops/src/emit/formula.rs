@@ -48,7 +48,7 @@ fn formula_in(
     let resize = move |shapes: &Shapes<'_>, chain: Option<Chain>| {
         let (mut chain, result) = (chain.unwrap_or_else(|| Chain::new(&nodes)), shapes.output(0));
         chain.resize(&result.shape, shapes.inputs().map(|input| input.strides));
-        let scratch = if shapes.is_open() { chain.most_scratch_len() } else { chain.scratch_len() };
+        let scratch = if shapes.is_open() { chain.max_scratch_len() } else { chain.scratch_len() };
         Ok((
             chain,
             Needs::of_rows(shapes, 1, cost * result.elements()).with_scratch::<f32>(scratch),
@@ -65,7 +65,8 @@ fn formula_in(
             chain.run(
                 isa,
                 |position| io.input(position),
-                (block.rows().start, block.into_slice()),
+                block.rows().start,
+                block.into_slice(),
                 io.output(1),
             );
             Ok(())

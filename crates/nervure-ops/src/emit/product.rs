@@ -64,7 +64,7 @@ impl Weights {
             let (size @ [depth, columns], (_, strides)) =
                 (source.last(), split_matrix(&source.strides));
             let (origin, len) = (Span::of(&size, &strides).origin, packed.last::<2>()[0] * PANEL);
-            let state = (Matrix { depth, columns, strides }, matrices([&source]), origin, len);
+            let state = (Matrix { k: depth, columns, strides }, matrices([&source]), origin, len);
             Ok((state, Needs::of_rows(shapes, len, 16 * packed.elements())))
         };
         lowering.resizable_step(
@@ -95,7 +95,7 @@ impl Weights {
             Layout::Rows(_) => Layout::Rows(split_matrix(&view.strides).1[0] as usize),
             packed => packed,
         };
-        Gemm { rows, depth, columns, a_stride: depth, b_layout, activation: None }
+        Gemm { rows, k: depth, columns, a_stride: depth, b_layout, activation: None }
     }
 }
 

@@ -67,7 +67,7 @@ fn zip_step<const N: usize>(
             &shapes.output(0).shape,
             std::array::from_fn(|i| (sizes[i], &inputs[i].strides[..])),
         );
-        let scratch = if shapes.is_open() { zip.most_scratch_len() } else { zip.scratch_len() };
+        let scratch = if shapes.is_open() { zip.max_scratch_len() } else { zip.scratch_len() };
         Ok((zip, Needs::whole(Work::PerElement(ELEMENT_WORK)).with_scratch::<u64>(scratch)))
     };
     lowering.resizable_step(label, &inputs, [&result, &scratch], resize, move |zip, io| {

@@ -32,7 +32,7 @@ impl Coefficients {
         );
         let features = len / results;
         let mut packed = vec![0.0; results.next_multiple_of(PANEL) * features];
-        Matrix { depth: features, columns: results, strides: [1, features as isize] }.pack(
+        Matrix { k: features, columns: results, strides: [1, features as isize] }.pack(
             &weights,
             0,
             &mut packed,

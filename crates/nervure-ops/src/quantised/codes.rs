@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use nervure_exec::{Grid, Io, Needs, Shapes, sizes};
 use nervure_graph::{Lowering, Node, View};
 use nervure_kernels::Isa;
-use nervure_kernels::quantised::{Coding, range};
+use nervure_kernels::quantised::{Quantisation, range};
 use nervure_tensor::{DType, Result};
 
 use crate::spatial::layout::Order;
@@ -12,7 +12,7 @@ use crate::spatial::layout::Order;
 /// How many numbers have their range found at one go.
 const CHUNK: usize = 8192;
 
-/// The operands of a [`Coding`].
+/// The operands of a [`Quantisation`].
 #[derive(Clone)]
 pub struct Codes {
     pub dtype: DType,
@@ -40,27 +40,27 @@ impl Codes {
     }
 
     /// Adds its operands to a step's inputs, and gives the way for the kernel to read them.
-    pub fn bind(&self, inputs: &mut Vec<View>) -> impl Fn(&Io<'_>) -> Coding + Copy + use<> {
+    pub fn bind(&self, inputs: &mut Vec<View>) -> impl Fn(&Io<'_>) -> Quantisation + Copy + use<> {
         let [scale, zero] = [&self.scale, &self.zero].map(|operand| {
             inputs.push(operand.clone()?);
             Some(inputs.len() - 1)
         });
         let is_signed = self.dtype == DType::I8;
-        move |io| Coding {
+        move |io| Quantisation {
             scale: scale.map_or(1.0, |position| io.input(position)[0]),
-            zero: zero.map_or(0, |position| io.input(position)[0]),
+            zero_point: zero.map_or(0, |position| io.input(position)[0]),
             is_signed,
         }
     }
 
     /// The codes of some `f32`s.
     pub fn quantise(&self, lowering: &mut Lowering<'_>, values: &View) -> Result<View> {
-        self.convert(lowering, "quantise", (values, self.dtype), Coding::quantise)
+        self.convert(lowering, "quantise", (values, self.dtype), Quantisation::quantise)
     }
 
     /// The `f32`s that some codes stand for.
     pub fn dequantise(&self, lowering: &mut Lowering<'_>, codes: &View) -> Result<View> {
-        self.convert(lowering, "dequantise", (codes, DType::F32), Coding::dequantise)
+        self.convert(lowering, "dequantise", (codes, DType::F32), Quantisation::dequantise)
     }
 
     fn convert<A: Pod, B: Pod>(
@@ -68,7 +68,7 @@ impl Codes {
         lowering: &mut Lowering<'_>,
         label: &str,
         (view, to): (&View, DType),
-        kernel: fn(Coding, Isa, &[A], &mut [B]),
+        kernel: fn(Quantisation, Isa, &[A], &mut [B]),
     ) -> Result<View> {
         Order::of(view).within(view, |view| {
             let (mut inputs, result) =
@@ -118,7 +118,11 @@ impl Codes {
                 let [least, greatest] = range(isa, io.input(0));
                 let scale = if least == greatest { 1.0 } else { (greatest - least) / 255.0 };
                 io.output(0)[0] = scale;
-                Coding { scale, zero: 0, is_signed: false }.quantise(isa, &[-least], io.output(1));
+                Quantisation { scale, zero_point: 0, is_signed: false }.quantise(
+                    isa,
+                    &[-least],
+                    io.output(1),
+                );
                 Ok(())
             },
         );

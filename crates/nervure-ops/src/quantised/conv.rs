@@ -5,8 +5,8 @@ use nervure_exec::{Geometry, Shapes, Size, SizeList};
 use nervure_graph::{
     Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
 };
-use nervure_kernels::quantised::{ByteDepthwise, DepthwiseOperands};
-use nervure_kernels::spatial::{Direction, Samples, Target};
+use nervure_kernels::quantised::{DepthwiseOperands, Int8Depthwise};
+use nervure_kernels::spatial::{ConvOutput, DepthwiseInput, Direction};
 use nervure_tensor::{DType, Result, ensure, error};
 use smallvec::smallvec;
 
@@ -151,7 +151,7 @@ impl IntegerConv {
             let (source, result) = (shapes.input(0), shapes.output(0));
             let in_rows = conv::depthwise(&sliding, &source, filters)
                 .ok_or_else(|| error!(InvalidInput, "its image is empty"))?;
-            let in_patches = ByteDepthwise::new(
+            let in_patches = Int8Depthwise::new(
                 &sliding.slides(&source.shape[1..])?,
                 &sliding.pixel_strides(&source),
             );
@@ -163,7 +163,12 @@ impl IntegerConv {
         let step = Summing { label, inputs, sizes: &[], resize };
         if finishing.codes.is_none() {
             finishing.step(lowering, step, &result, move |(in_rows, _), io, target| {
-                in_rows.run(isa, Samples::Codes(io.input(0), coding(io)), io.input(1), target);
+                in_rows.run(
+                    isa,
+                    DepthwiseInput::Quantised(io.input(0), coding(io)),
+                    io.input(1),
+                    target,
+                );
             })?;
         } else {
             finishing.bare_step(lowering, step, &result, move |kernels, io, epilogue, own| {
@@ -172,14 +177,20 @@ impl IntegerConv {
                 match kernels {
                     (_, Some(in_patches)) => in_patches.run(
                         isa,
-                        DepthwiseOperands { source, weights, epilogue, coding },
+                        DepthwiseOperands {
+                            source: source.0,
+                            source_quantisation: source.1,
+                            weights,
+                            epilogue,
+                            quantisation: coding,
+                        },
                         io.block(),
                     ),
                     (in_rows, None) => in_rows.run(
                         isa,
-                        Samples::Codes(source.0, source.1),
+                        DepthwiseInput::Quantised(source.0, source.1),
                         weights,
-                        &Target::codes(&mut io.block(), epilogue, coding),
+                        &ConvOutput::quantised(&mut io.block(), epilogue, coding),
                     ),
                 }
             })?;
@@ -216,7 +227,7 @@ impl IntegerConv {
         }
         order.within(&image, |image| {
             let mut grouped = SizeList::from(&image.dims()[..image.rank() - 1]);
-            grouped.extend([filters.groups, filters.channels].map(Size::from));
+            grouped.extend([filters.groups, filters.in_channels].map(Size::from));
             let (image, weights) =
                 (lowering.reshape(image, &grouped)?, Weights { filters, packed, zeros });
             sums::convolve(lowering, (&image, zero), &weights, &sliding, finishing.as_ref())

@@ -119,7 +119,7 @@ impl Operator for QuantizeLinear {
         } else {
             let shifted = if node.has_input(2) { scaled + zero } else { scaled };
             let values = terms.emit(lowering, &shifted, shape)?;
-            let rounding = Rounding { saturates: self.saturates, ..Rounding::USUAL };
+            let rounding = Rounding { saturates: self.saturates, ..Rounding::DEFAULT };
             convert_by(lowering, &values, dtype, rounding)?
         };
         lowering.set_output(0, codes)

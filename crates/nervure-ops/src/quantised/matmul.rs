@@ -174,7 +174,7 @@ impl IntegerMatMul {
                 sums::pack(lowering, &b, filters)?
             }
         };
-        let (dtype, columns) = (node.input(self.weights)?.dtype, filters.columns);
+        let (dtype, columns) = (node.input(self.weights)?.dtype, filters.out_channels);
         let zeros =
             sums::weight_zeros(lowering, dtype, self.of_weights[1], &with(groups, &[1, columns]))?;
 

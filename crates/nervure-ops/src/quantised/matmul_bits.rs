@@ -3,7 +3,7 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, Work};
-use nervure_kernels::quantised::BlockProduct;
+use nervure_kernels::quantised::BlockwiseMatmul;
 use nervure_tensor::{DType, Result, ensure, error};
 
 use crate::spatial::window::size;
@@ -99,9 +99,9 @@ impl Operator for MatMulNBits {
         }
         rules::require_f32(inputs[0].dtype())?;
         let resize = move |shapes: &Shapes<'_>| {
-            let product = BlockProduct {
+            let product = BlockwiseMatmul {
                 rows: shapes.input(0).elements() / depth,
-                depth,
+                k: depth,
                 columns,
                 block,
                 bits,
@@ -123,7 +123,7 @@ impl Operator for MatMulNBits {
                 };
                 (io.input(2)[column * blocks + block], zero)
             };
-            product.run(isa, (io.input(0), io.input(1)), affine, io.output(1), io.output(0));
+            product.run(isa, io.input(0), io.input(1), affine, io.output(1), io.output(0));
             Ok(())
         });
         if let Some(bias) = lowering.optional(5)? {

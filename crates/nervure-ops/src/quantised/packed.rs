@@ -3,7 +3,7 @@
 use bevy_ecs::prelude::*;
 use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
-use nervure_kernels::quantised::Packer;
+use nervure_kernels::quantised::BitPacker;
 use nervure_kernels::reduce::Axis;
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
@@ -12,7 +12,7 @@ use crate::rules;
 /// What `Pack` and `Unpack` share.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Lines {
-    packer: Packer,
+    packer: BitPacker,
     axis: i64,
 }
 
@@ -20,8 +20,8 @@ impl Lines {
     fn new(attributes: &mut Attributes) -> Result<Self> {
         let grouping = (attributes.take::<i64>("radix")?, attributes.take::<i64>("group_size")?);
         let packer = match (attributes.take::<i64>("bits")?, grouping) {
-            (Some(bits @ 1..=8), (None, None)) => Packer::new(1 << bits, 1),
-            (None, (Some(radix), Some(group))) => Packer::new(radix, group),
+            (Some(bits @ 1..=8), (None, None)) => BitPacker::new(1 << bits, 1),
+            (None, (Some(radix), Some(group))) => BitPacker::new(radix, group),
             _ => None,
         };
         let Some(packer) = packer else {

@@ -3,7 +3,7 @@
 use nervure_exec::{Needs, Shapes, Size, SizeList};
 use nervure_graph::{Formula, Lowering, View, Work};
 use nervure_kernels::quantised::{
-    ByteConvolution, Quadding, finish_sums, remove_weight_zeros, widen,
+    InputPacker, Int8Convolution, apply_epilogue, subtract_weight_zero_points, widen,
 };
 use nervure_kernels::spatial::Filters;
 use nervure_tensor::{DType, Result, Tensor};
@@ -26,9 +26,9 @@ pub struct Weights {
 /// Lays out bytes that weren't packed ahead of time.
 pub fn pack(lowering: &mut Lowering<'_>, view: &View, filters: Filters) -> Result<View> {
     let (source, is_signed) = (lowering.dense(view)?, view.dtype() == DType::I8);
-    let packed = lowering.buffer(DType::I32, &filters.packed_byte_shape())?;
+    let packed = lowering.buffer(DType::I32, &filters.packed_int8_shape())?;
     lowering.step("pack bytes", 64 * packed.elements(), [&source], [&packed], move |io| {
-        filters.pack_bytes(io.input(0), is_signed, io.output(0));
+        filters.pack_int8(io.input(0), is_signed, io.output(0));
         Ok(())
     });
     Ok(packed)
@@ -75,22 +75,24 @@ pub fn convolve(
         (in_quads(lowering, image, &zero, axes.iter().map(|(_, pads)| pads))?, lowering.isa());
     let flip = if image.dtype() == DType::I8 { 0x80 } else { 0 };
     let known = lowering.constant_behind(packed).map(Tensor::as_slice).transpose()?;
-    let is_widened = ByteConvolution::is_quicker_widened(isa, *filters, known);
+    let is_widened = Int8Convolution::is_faster_widened(isa, *filters, known);
     let source = if is_widened { widened(lowering, &source)? } else { source };
     let sum = |lowering: &mut Lowering<'_>,
                filters: Filters,
                packed: &View,
                finishing: Option<&Finishing>|
      -> Result<View> {
-        let (Filters { groups, channels, columns, taps, .. }, mut unpadded) =
-            (filters, sliding.clone());
+        let (
+            Filters { groups, in_channels: channels, out_channels: columns, taps, .. },
+            mut unpadded,
+        ) = (filters, sliding.clone());
         unpadded.window.padding = Padding::Listed(Vec::new());
         let pixels = axes.iter().map(|(size, _)| size.clone());
         let shape = SizeList::from_iter(
             [image.dims()[0].clone()].into_iter().chain(pixels).chain([(groups * columns).into()]),
         );
         let sums = sums_buffer(lowering, finishing, &shape)?;
-        let resize = move |shapes: &Shapes<'_>, earlier: Option<ByteConvolution>| {
+        let resize = move |shapes: &Shapes<'_>, earlier: Option<Int8Convolution>| {
             let (mut quads, sums) = (shapes.input(0), shapes.output(0));
             quads.strides.iter_mut().for_each(|stride| *stride /= if is_widened { 2 } else { 4 });
             let windows = unpadded.windows(
@@ -99,7 +101,7 @@ pub fn convolve(
                 earlier.map(|own| own.windows),
             )?;
             Ok((
-                ByteConvolution { windows, filters, is_widened },
+                Int8Convolution { windows, filters, is_widened },
                 conv::needs(filters, &sums, sums.elements().saturating_mul(taps * channels)),
             ))
         };
@@ -118,9 +120,9 @@ pub fn convolve(
     let Some(zeros) = zeros else { return Ok(sums) };
 
     // A column of ones gives the total of each window, which the zero points multiply.
-    let Filters { groups, channels, columns, taps, .. } = *filters;
+    let Filters { groups, in_channels: channels, out_channels: columns, taps, .. } = *filters;
     let (one, totalling) =
-        (lowering.constant(Tensor::scalar(1i8))?, Filters { columns: 1, ..*filters });
+        (lowering.constant(Tensor::scalar(1i8))?, Filters { out_channels: 1, ..*filters });
     let ones = pack(lowering, &one.broadcast(&[groups, channels, taps]), totalling)?;
     let (totals, result) =
         (sum(lowering, totalling, &ones, None)?, lowering.buffer(DType::I32, sums.dims())?);
@@ -138,7 +140,7 @@ pub fn convolve(
             let block = io.block();
             let (first, target) = (block.rows().start, block.into_slice());
             let (sums, totals) = (&io.input(0)[first * width..], &io.input(1)[first * groups..]);
-            remove_weight_zeros(isa, groups, io.input(2), (sums, totals), target);
+            subtract_weight_zero_points(isa, groups, io.input(2), sums, totals, target);
             Ok(())
         },
     );
@@ -146,7 +148,7 @@ pub fn convolve(
     let finished = finishing.buffer(lowering, result.dims())?;
     let step = Summing { label: "finish sums".into(), inputs: &[&result], sizes: &[], resize };
     finishing.step(lowering, step, &finished, move |(), io, target| {
-        finish_sums(isa, io.input(0), target)
+        apply_epilogue(isa, io.input(0), target)
     })?;
     Ok(finished)
 }
@@ -198,7 +200,7 @@ fn in_quads<'a>(
             .map(|(start, &stride)| start as usize * stride as usize)
             .sum();
         Ok((
-            Quadding::new(&source.shape, [&source.strides, &strides], start, is_signed),
+            InputPacker::new(&source.shape, [&source.strides, &strides], start, is_signed),
             Needs::whole(Work::PerElement(1)),
         ))
     };

@@ -3,7 +3,7 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, TensorType, Types};
-use nervure_kernels::quantised::translate;
+use nervure_kernels::quantised::lookup;
 use nervure_tensor::{DType, Result, Tensor};
 
 use super::Codes;
@@ -57,7 +57,7 @@ impl Operator for Tabulated {
                 move |(), io| {
                     let (block, table) =
                         (io.block(), io.input(1).as_array().expect("it has each byte"));
-                    translate(isa, table, &io.input(0)[block.rows()], block.into_slice());
+                    lookup(isa, table, &io.input(0)[block.rows()], block.into_slice());
                     Ok(())
                 },
             );

@@ -2,8 +2,8 @@
 
 use nervure_exec::{Grid, Io, Needs, Shapes};
 use nervure_graph::{Lowering, Packing, View, Work};
-use nervure_kernels::quantised::ByteWinograd;
-use nervure_kernels::spatial::{Band, Direction, Filters, Slide, Target, Windows};
+use nervure_kernels::quantised::Int8Winograd;
+use nervure_kernels::spatial::{Band, ConvOutput, Direction, Filters, WindowAxis, Windows};
 use nervure_tensor::{DType, Result};
 
 use super::Codes;
@@ -25,33 +25,41 @@ pub fn convolve(
         return Ok(None);
     }
     let slides = sliding.slides(&image.shape()[2..])?;
-    let (size, Filters { channels, columns, .. }) = ((image.shape()[0], &slides[..]), filters);
-    if !ByteWinograd::is_quicker(isa, size, filters) {
+    let (batch, Filters { in_channels: channels, out_channels: columns, .. }) =
+        (image.shape()[0], filters);
+    if !Int8Winograd::is_faster(isa, batch, &slides, filters) {
         return Ok(None);
     }
     let Some(points) = lowering.packed_as(position, Packing::BytePoints)? else { return Ok(None) };
     let source = layout::with_adjacent_channels(lowering, &image)?;
     let strides =
         Vec::from_iter(source.strides()[..=slides.len()].iter().map(|stride| stride.abs()));
-    let (kernel, count) = (ByteWinograd::new(isa, size, &strides, filters), points.shape()[0]);
+    let (kernel, count) =
+        (Int8Winograd::new(isa, batch, &slides, &strides, filters), points.shape()[0]);
     let sum = |lowering: &mut Lowering<'_>, band: &Tiling, earlier: Option<&View>| {
         let (tiles, tile_len) = (band.tiles.pin(), kernel.geometry.tile_len());
         let mut inputs = Vec::from_iter([&source].into_iter().chain(earlier).cloned());
         let coding = codes.bind(&mut inputs);
-        let turned = winograd::turn_samples(
+        let turned = winograd::transform_input(
             lowering,
             band,
             &inputs,
             DType::I16,
             move |_, io, tiles, target| {
-                kernel.turn_samples((io.input(0), coding(io)), tiles, target);
+                kernel.transform_input(io.input(0), coding(io), tiles, target);
             },
         )?;
         let (size, strides) = ([tiles, count * columns], [0, tile_len as isize / 2]);
         let (sums, products) = (lowering.buffer(DType::I32, &size)?, size[0] * size[1] * channels);
         let resize = move |_: &Shapes<'_>, _| {
             let mut windows = Windows::default();
-            windows.resize(1, &[Slide::pointwise(tiles)], Direction::Forward, &strides, size[1])?;
+            windows.resize(
+                1,
+                &[WindowAxis::pointwise(tiles)],
+                Direction::Forward,
+                &strides,
+                size[1],
+            )?;
             Ok((windows, Needs::divided(Work::Products(products), Grid::of_rows(size, products))))
         };
         let label = format!("byte points {count} of {tiles}×{channels}×{columns}");
@@ -65,8 +73,8 @@ pub fn convolve(
         )?;
         Ok(sums)
     };
-    let turn = move |(_, band): &(_, Band), io: &Io<'_>, target: &Target<'_>| {
-        kernel.turn_sums(band, io.input(0), target)
+    let turn = move |(_, band): &(_, Band), io: &Io<'_>, target: &ConvOutput<'_>| {
+        kernel.transform_output(band, io.input(0), target)
     };
     let result = sums_buffer(lowering, finishing, &sliding.result(&image, columns)?)?;
     winograd::in_bands(

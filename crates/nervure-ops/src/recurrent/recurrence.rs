@@ -151,7 +151,7 @@ impl Recurrence {
             [0, 1, 2, 4].map(|position| io.input::<f32>(position));
         let [hidden, memory, history, scratch] =
             [0, 1, 2, 3].map(|position| io.output::<f32>(position));
-        let Gemm { rows: batch, depth: units, columns, .. } = self.gates;
+        let Gemm { rows: batch, k: units, columns, .. } = self.gates;
         let (lengths, cell, width, steps) =
             (io.input::<i32>(3), &self.cell, bias.len(), self.steps);
         let length_of = |row: usize| lengths.get(row).map_or(steps, |&length| length as usize);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use nervure_kernels::Isa;
-use nervure_kernels::remap::{Lookup, MOST_PAIRS};
+use nervure_kernels::remap::{Lookup, MAX_PAIRS};
 use nervure_tensor::{DType, Element, Result, Tensor, TensorView, bail, ensure, error};
 
 use super::ids::Ids;
@@ -30,12 +30,12 @@ struct Pairs {
 impl RemapTable {
     /// A table of `(key, value)` pairs, whose default is 0. A key may be repeated with one value.
     pub fn new<K: Element + Into<i128>>(pairs: impl IntoIterator<Item = (K, i64)>) -> Result<Self> {
-        let bounded = pairs.into_iter().take(MOST_PAIRS + 1);
+        let bounded = pairs.into_iter().take(MAX_PAIRS + 1);
         let mut sorted: Vec<_> = bounded.map(|(key, value)| (key.into() as i64, value)).collect();
         ensure!(
-            sorted.len() <= MOST_PAIRS,
+            sorted.len() <= MAX_PAIRS,
             Limit,
-            "a table has more than the limit of {MOST_PAIRS} pairs"
+            "a table has more than the limit of {MAX_PAIRS} pairs"
         );
         sorted.sort_unstable();
         sorted.dedup();

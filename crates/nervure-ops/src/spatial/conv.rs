@@ -8,7 +8,9 @@ use nervure_graph::{
 };
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::spatial::{Convolution, Depthwise, Direction, Filters, Samples, Winograd};
+use nervure_kernels::spatial::{
+    Convolution, Depthwise, DepthwiseInput, Direction, Filters, Winograd,
+};
 use nervure_tensor::{Result, bail, ensure, error, join};
 
 use super::finishing::{Finishing, Summing};
@@ -104,7 +106,7 @@ impl Conv {
     pub(crate) fn weights(&self) -> Packing {
         let Window { strides, dilations, .. } = &self.window;
         let is_unstrided = strides.iter().all(|&stride| stride == 1)
-            && dilations.iter().all(|&dilation| dilation <= Winograd::MOST_DILATION);
+            && dilations.iter().all(|&dilation| dilation <= Winograd::MAX_DILATION);
         match self.window.direction {
             Direction::Forward if is_unstrided && self.groups == 1 => Packing::UnstridedFilters,
             Direction::Forward => Packing::Filters { groups: self.groups },
@@ -176,7 +178,7 @@ impl Conv {
         let (sliding, finishing) =
             (self.window.with_kernel(&shape[2..]), finishing.followed_by(self.finish));
         let result = finishing
-            .buffer(lowering, &sliding.result(image, filters.groups * filters.columns)?)?;
+            .buffer(lowering, &sliding.result(image, filters.groups * filters.out_channels)?)?;
         if result.is_empty() {
             return Ok(order.undo(&result));
         }
@@ -255,13 +257,15 @@ fn direct(
             (earlier.map(|(own, _)| own.windows), depthwise(&sliding, &source, filters));
         let windows = match depthwise {
             Some(_) => windows.unwrap_or_default(),
-            None => {
-                sliding.windows(shapes, (&source, filters.groups * filters.columns), windows)?
-            }
+            None => sliding.windows(
+                shapes,
+                (&source, filters.groups * filters.out_channels),
+                windows,
+            )?,
         };
         let products = match sliding.window.direction {
-            Direction::Forward => result.elements().saturating_mul(filters.channels),
-            Direction::Transposed => source.elements().saturating_mul(filters.columns),
+            Direction::Forward => result.elements().saturating_mul(filters.in_channels),
+            Direction::Transposed => source.elements().saturating_mul(filters.out_channels),
         };
         let channel_stride = if source.elements() == 0 {
             1
@@ -278,7 +282,7 @@ fn direct(
         result,
         move |(general, depthwise), io, target| match depthwise {
             Some(depthwise) => {
-                depthwise.run(isa, Samples::Floats(io.input(0)), io.input(1), target)
+                depthwise.run(isa, DepthwiseInput::F32(io.input(0)), io.input(1), target)
             }
             None => general.run(isa, io.input(0), io.input(1), target),
         },
@@ -310,7 +314,7 @@ fn lay_out(
 
 /// What the step of a convolution to a channel-last result is called.
 pub(crate) fn label(name: &str, (filters, sliding): (Filters, &Sliding), result: &View) -> String {
-    let Filters { groups, channels, columns, .. } = filters;
+    let Filters { groups, in_channels: channels, out_channels: columns, .. } = filters;
     let [kernel, output] = [join(&sliding.kernel), join(&result.dims()[1..result.rank() - 1])]
         .map(|list| list.replace(", ", "×"));
     let times = if groups > 1 { format!("{groups} of ") } else { String::new() };
@@ -319,7 +323,7 @@ pub(crate) fn label(name: &str, (filters, sliding): (Filters, &Sliding), result:
 
 /// What such a step needs. Only the channels of a lone group can be divided.
 pub(crate) fn needs(
-    Filters { groups, columns, .. }: Filters,
+    Filters { groups, out_channels: columns, .. }: Filters,
     result: &Geometry,
     products: usize,
 ) -> Needs {

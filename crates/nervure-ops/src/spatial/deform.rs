@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
-use nervure_kernels::spatial::{Border, Direction, Filter, Footprint, Slide, sample};
+use nervure_kernels::spatial::{Border, Direction, Filter, Footprint, WindowAxis, sample};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::conv::Conv;
@@ -59,7 +59,7 @@ impl DeformConv {
 
 /// Where a pixel's tap reads along each axis, once it has been moved.
 fn footprints(
-    slides: &[Slide],
+    slides: &[WindowAxis],
     mut pixel: usize,
     mut tap: usize,
     offset: impl Fn(usize) -> f32,

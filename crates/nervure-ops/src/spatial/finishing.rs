@@ -3,8 +3,8 @@
 use nervure_exec::{Io, Needs, Shapes, Size};
 use nervure_graph::{Lowering, View};
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::quantised::Coding;
-use nervure_kernels::spatial::{Epilogue, Target};
+use nervure_kernels::quantised::Quantisation;
+use nervure_kernels::spatial::{ConvOutput, Epilogue};
 use nervure_tensor::{DType, Result};
 
 use super::Finish;
@@ -24,7 +24,7 @@ pub struct Finishing {
     pub codes: Option<Codes>,
 }
 
-/// A step whose kernel writes through a [`Target`].
+/// A step whose kernel writes through a [`ConvOutput`].
 pub struct Summing<'a, Resize> {
     pub label: String,
     pub inputs: &'a [&'a View],
@@ -63,7 +63,7 @@ impl<Resize> Summing<'_, Resize> {
         lowering: &mut Lowering<'_>,
         finishing: Option<&Finishing>,
         result: &View,
-        kernel: impl Fn(&S, &Io<'_>, &Target<'_>) + Send + Sync + 'static,
+        kernel: impl Fn(&S, &Io<'_>, &ConvOutput<'_>) + Send + Sync + 'static,
     ) -> Result<()>
     where
         Resize: Resizes<S>,
@@ -79,7 +79,7 @@ impl<Resize> Summing<'_, Resize> {
             sizes,
             resize,
             move |state, io| {
-                kernel(state, io, &Target::sums(&mut io.block()));
+                kernel(state, io, &ConvOutput::accumulators(&mut io.block()));
                 Ok(())
             },
         );
@@ -108,15 +108,19 @@ impl Finishing {
         lowering: &mut Lowering<'_>,
         step: Summing<'_, impl Resizes<S>>,
         result: &View,
-        kernel: impl Fn(&S, &Io<'_>, &Target<'_>) + Send + Sync + 'static,
+        kernel: impl Fn(&S, &Io<'_>, &ConvOutput<'_>) + Send + Sync + 'static,
     ) -> Result<()> {
         let (isa, function) = (lowering.isa(), self.function);
         self.bare_step(lowering, step, result, move |state, io, epilogue, coding| {
             if let Some(coding) = coding {
-                return kernel(state, io, &Target::codes(&mut io.block(), epilogue, coding));
+                return kernel(
+                    state,
+                    io,
+                    &ConvOutput::quantised(&mut io.block(), epilogue, coding),
+                );
             }
             let mut block = io.block();
-            kernel(state, io, &Target::floats(&mut block, epilogue));
+            kernel(state, io, &ConvOutput::f32(&mut block, epilogue));
             if let Some(function) = function {
                 block.for_each_run(|run| function.apply_in_place(isa, run));
             }
@@ -129,7 +133,7 @@ impl Finishing {
         lowering: &mut Lowering<'_>,
         Summing { mut label, inputs, sizes, resize }: Summing<'_, impl Resizes<S>>,
         result: &View,
-        kernel: impl Fn(&S, &Io<'_>, Epilogue<'_>, Option<Coding>) + Send + Sync + 'static,
+        kernel: impl Fn(&S, &Io<'_>, Epilogue<'_>, Option<Quantisation>) + Send + Sync + 'static,
     ) -> Result<()> {
         let mut inputs = Vec::from_iter(inputs.iter().map(|&view| view.clone()));
         let mut places = [None; 4];

@@ -8,7 +8,7 @@ use nervure_graph::{
     Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::spatial::{Direction, Pooling, Slide};
+use nervure_kernels::spatial::{Direction, Pooling, WindowAxis};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::layout::{self, Order};
@@ -157,7 +157,7 @@ pub fn pool(
 
 /// ONNX's reference counts taps past the padding, and ONNX Runtime doesn't. Exports from PyTorch need
 /// the latter, but have no dilation, so for that nothing decides.
-fn ensure_undisputed(slide: &Slide) -> Result<()> {
+fn ensure_undisputed(slide: &WindowAxis) -> Result<()> {
     let reach = |count: usize, step: usize| (count as i128 - 1) * step as i128;
     let padded = slide.input as i128 + i128::from(slide.pads[0] + slide.pads[1]);
     let overhangs =
@@ -170,7 +170,7 @@ fn ensure_undisputed(slide: &Slide) -> Result<()> {
     Ok(())
 }
 
-fn work(result: &Geometry, slides: &[Slide]) -> usize {
+fn work(result: &Geometry, slides: &[WindowAxis]) -> usize {
     let taps = slides.iter().map(|slide| slide.kernel.min(slide.input));
     taps.fold(2 * result.elements(), usize::saturating_mul)
 }

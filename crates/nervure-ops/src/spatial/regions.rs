@@ -3,7 +3,7 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
-use nervure_kernels::spatial::{Border, Filter, Footprint, sample};
+use nervure_kernels::spatial::{Border, Filter, Footprint, Tap, sample};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
 use super::layout::dense_f32;
@@ -97,10 +97,10 @@ impl Alignment {
         // ONNX takes the largest of a sample's four weighted pixels, and not their sum.
         let largest = |[y, x]: [Footprint; 2]| {
             let missing = if y.taps().len() * x.taps().len() < 4 { 0.0 } else { f32::NEG_INFINITY };
-            let terms = y.taps().iter().flat_map(|&(row, first)| {
-                x.taps()
-                    .iter()
-                    .map(move |&(at, second)| first * second * plane[row * across.size + at])
+            let terms = y.taps().iter().flat_map(|&Tap { pixel: row, weight: first }| {
+                x.taps().iter().map(move |&Tap { pixel: at, weight: second }| {
+                    first * second * plane[row * across.size + at]
+                })
             });
             terms.fold(missing, larger)
         };

@@ -5,7 +5,7 @@ use nervure_exec::{Needs, Shapes};
 use nervure_graph::{
     Attributes, Dim, Dims, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types, Work,
 };
-use nervure_kernels::spatial::{Direction, Slide};
+use nervure_kernels::spatial::{Direction, WindowAxis};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
 use super::layout::dense_f32;
@@ -90,8 +90,8 @@ impl Col2Im {
 }
 
 /// What [`Col2Im`] does, to images that aren't empty.
-fn add_windows(slides: &[Slide], columns: &[f32], images: &mut [f32]) {
-    let size = |of: fn(&Slide) -> usize| slides.iter().map(of).product::<usize>();
+fn add_windows(slides: &[WindowAxis], columns: &[f32], images: &mut [f32]) {
+    let size = |of: fn(&WindowAxis) -> usize| slides.iter().map(of).product::<usize>();
     let (taps, pixels) = (size(|own| own.kernel), size(|own| own.input));
     images.fill(0.0);
     for (line, values) in columns.chunks(size(|own| own.output).max(1)).enumerate() {
@@ -100,7 +100,7 @@ fn add_windows(slides: &[Slide], columns: &[f32], images: &mut [f32]) {
 }
 
 /// Adds one tap of each window to an image. The tap comes with how many there are.
-fn add_tap(slides: &[Slide], (tap, taps): (usize, usize), values: &[f32], image: &mut [f32]) {
+fn add_tap(slides: &[WindowAxis], (tap, taps): (usize, usize), values: &[f32], image: &mut [f32]) {
     let (slide, later) = slides.split_first().expect("an image has an axis");
     let (taps, len) = (taps / slide.kernel, image.len() / slide.input);
     let first = (tap / taps) as i64 * slide.dilation as i64 - slide.pads[0];

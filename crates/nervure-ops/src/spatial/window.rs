@@ -2,7 +2,7 @@
 
 use nervure_exec::{Geometry, Shapes, Size, SizeList};
 use nervure_graph::{Attributes, Dim, Dims, Sizes, TensorType, View};
-use nervure_kernels::spatial::{Direction, Slide, Windows};
+use nervure_kernels::spatial::{Direction, WindowAxis, Windows};
 use nervure_tensor::{Result, Shape, bail, ensure, error};
 
 use crate::rules::PerAxis;
@@ -270,12 +270,12 @@ impl Sliding {
     }
 
     /// Its geometry over the leading sizes of `input`.
-    pub fn slides(&self, input: &[usize]) -> Result<PerAxis<Slide>> {
+    pub fn slides(&self, input: &[usize]) -> Result<PerAxis<WindowAxis>> {
         let slide = |(axis, (&input, &kernel))| {
             let (output, pads) =
                 self.window.along((axis, self.kernel.len()), &Size::from(input), kernel)?;
             let [stride, dilation] = self.window.steps(axis);
-            Ok(Slide {
+            Ok(WindowAxis {
                 input,
                 output: output.pin(),
                 kernel,
@@ -299,11 +299,11 @@ impl Sliding {
             (earlier.unwrap_or_default(), self.slides(&source.shape[1..])?, self.window.direction);
         if shapes.is_open() {
             // Padding that keeps the size is less than a window, and may be more for a smaller image.
-            let widest = |slide: &Slide| match self.window.padding {
+            let widest = |slide: &WindowAxis| match self.window.padding {
                 Padding::Same { .. } => {
-                    Slide { pads: [((slide.kernel - 1) * slide.dilation) as i64, 0], ..*slide }
+                    WindowAxis { pads: [((slide.kernel - 1) * slide.dilation) as i64, 0], ..*slide }
                 }
-                Padding::Listed(_) => Slide {
+                Padding::Listed(_) => WindowAxis {
                     pads: [
                         slide.pads[0],
                         slide.pads[1]

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use nervure_exec::{Io, Needs, Shapes, Size, sizes};
 use nervure_graph::{Lowering, View};
 use nervure_kernels::gemm::Layout;
-use nervure_kernels::spatial::{Band, Filters, Target, Winograd};
+use nervure_kernels::spatial::{Band, ConvOutput, Filters, Winograd};
 use nervure_tensor::{DType, Result};
 
 use super::finishing::{Finishing, Summing};
@@ -110,7 +110,8 @@ pub fn convolve(
     finishing: &Finishing,
     result: &View,
 ) -> Result<()> {
-    let (Filters { channels, columns, .. }, isa) = (filters, lowering.isa());
+    let (Filters { in_channels: channels, out_channels: columns, .. }, isa) =
+        (filters, lowering.isa());
     let &[points, panels, depth, width] = packed.shape() else {
         unreachable!("packing gives four axes")
     };
@@ -119,13 +120,13 @@ pub fn convolve(
         Weights { view, layout: Layout::Packed, depth: depth.into(), columns: columns.into() };
     let sum = |lowering: &mut Lowering<'_>, band: &Tiling, earlier: Option<&View>| {
         let inputs = [source].into_iter().chain(earlier);
-        let turned = turn_samples(
+        let turned = transform_input(
             lowering,
             band,
             inputs,
             DType::F32,
             move |winograd, io, tiles, target| {
-                winograd.turn_samples(isa, io.input(0), tiles, target);
+                winograd.transform_input(isa, io.input(0), tiles, target);
             },
         )?;
         let samples = lowering.reshape(
@@ -134,8 +135,8 @@ pub fn convolve(
         )?;
         emit::product(lowering, &samples.swapped(0, 1), &weights, None, None)
     };
-    let turn = move |(winograd, band): &(Winograd, Band), io: &Io<'_>, target: &Target<'_>| {
-        winograd.turn_sums(isa, band, io.input(0), target);
+    let turn = move |(winograd, band): &(Winograd, Band), io: &Io<'_>, target: &ConvOutput<'_>| {
+        winograd.transform_output(isa, band, io.input(0), target);
     };
     in_bands(
         lowering,
@@ -147,7 +148,7 @@ pub fn convolve(
 }
 
 /// Adds the step that writes a band's turned samples, which have a row for each tile.
-pub fn turn_samples<'v, T: Pod>(
+pub fn transform_input<'v, T: Pod>(
     lowering: &mut Lowering<'_>,
     band: &Tiling,
     inputs: impl IntoIterator<Item = &'v View>,
@@ -191,7 +192,7 @@ pub fn in_bands(
     bands: Vec<Tiling>,
     (finishing, result): (Option<&Finishing>, &View),
     sum: impl Fn(&mut Lowering<'_>, &Tiling, Option<&View>) -> Result<View>,
-    turn: impl Fn(&(Winograd, Band), &Io<'_>, &Target<'_>) + Copy + Send + Sync + 'static,
+    turn: impl Fn(&(Winograd, Band), &Io<'_>, &ConvOutput<'_>) + Copy + Send + Sync + 'static,
 ) -> Result<()> {
     let (columns, mut earlier) = (result.dims()[result.rank() - 1].pin(), None);
     let matrix = sizes![result.count().over(columns), columns];

@@ -4,8 +4,8 @@
 
 use std::ops::{Add, Range, Sub};
 
-use crate::lanes::{Hardware, Lanes, load, splat, store};
-use crate::spatial::Target;
+use crate::simd::lanes::{Hardware, Lanes, load, splat, store};
+use crate::spatial::ConvOutput;
 
 /// Sixteen channels.
 pub(crate) trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> {}
@@ -31,12 +31,12 @@ pub(crate) trait Sums: Copy {
 
     fn load(self, sums: &[f32]) -> Self::Vector;
 
-    /// As [`Target::write`], which also says when it is safe.
+    /// As [`ConvOutput::write`], which also says when it is safe.
     unsafe fn write<const ROWS: usize>(
         results: [Self::Vector; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     );
 }
 
@@ -77,7 +77,7 @@ impl<S: Hardware> Sums for Floats<S> {
         results: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
-        target: &Target<'_>,
+        target: &ConvOutput<'_>,
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { target.write(results, channels, offsets) };

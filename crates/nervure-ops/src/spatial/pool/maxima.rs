@@ -3,7 +3,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Lowering, View};
-use nervure_kernels::spatial::Slide;
+use nervure_kernels::spatial::WindowAxis;
 use nervure_tensor::{DType, Result, Shape, with_element};
 
 use super::{Pool, work};
@@ -11,7 +11,7 @@ use crate::emit::Number;
 use crate::rules;
 
 /// Writes the maxima of dense images, and their flat indices. An empty window gives -1.
-type Locate = fn(&[Slide], bool, &[u8], &mut [u8], &mut [i64]);
+type Locate = fn(&[WindowAxis], bool, &[u8], &mut [u8], &mut [i64]);
 
 fn locator(dtype: DType) -> Result<Locate> {
     Ok(with_element!(
@@ -42,7 +42,7 @@ impl Pool {
 }
 
 fn locate<T: Number>(
-    slides: &[Slide],
+    slides: &[WindowAxis],
     is_column_major: bool,
     source: &[u8],
     values: &mut [u8],
@@ -64,7 +64,7 @@ fn locate<T: Number>(
             }
         });
         // Taking the axes off from the last, and putting them on in that order, reverses them.
-        let turn = |(at, rest): (usize, usize), own: &Slide| {
+        let turn = |(at, rest): (usize, usize), own: &WindowAxis| {
             (at * own.input + rest % own.input, rest / own.input)
         };
         let counted = |at| match is_column_major {
@@ -76,7 +76,7 @@ fn locate<T: Number>(
 }
 
 /// Visits, in order, the offset of each tap of a window that lies in the image numbered `image`.
-fn each_tap(slides: &[Slide], window: &[usize], image: usize, visit: &mut impl FnMut(usize)) {
+fn each_tap(slides: &[WindowAxis], window: &[usize], image: usize, visit: &mut impl FnMut(usize)) {
     let Some((slide, later)) = slides.split_first() else { return visit(image) };
     let [stride, kernel, dilation] =
         [slide.stride, slide.kernel, slide.dilation].map(|own| own as i64);

@@ -24,7 +24,7 @@ pub enum Toward {
 
 impl Rounding {
     /// ONNX's default.
-    pub const USUAL: Self = Self { saturates: true, toward: Toward::Up };
+    pub const DEFAULT: Self = Self { saturates: true, toward: Toward::Up };
 }
 
 /// A type that has no Rust type.

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_tensor::DType;
 
-use crate::isa::{Isa, dispatch};
+use crate::simd::isa::{Isa, dispatch};
 
 /// Converts elements, if that is one of these conversions, and says whether it is.
 pub fn convert(isa: Isa, types: [DType; 2], source: &[u8], target: &mut [u8]) -> bool {

@@ -45,7 +45,7 @@ impl<const N: usize> Zip<N> {
     }
 
     /// The most that it needs with no more elements, whatever the strides.
-    pub fn most_scratch_len(&self) -> usize {
+    pub fn max_scratch_len(&self) -> usize {
         self.operands
             .iter()
             .map(|operand| (self.elements.min(BLOCK) * operand.size).div_ceil(8))

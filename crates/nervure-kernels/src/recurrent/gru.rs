@@ -3,9 +3,9 @@
 //! A gate comes as two terms, one from the input and one from the hidden state, with one element a
 //! hidden unit.
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{LANES, fma, load, store};
-use crate::math::{sigmoid, tanh};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{LANES, fma, load, store};
+use crate::simd::math::{sigmoid, tanh};
 
 /// Advances one row of state by one step, where the reset gate scales the hidden state's term of
 /// the candidate. Each term holds the update, reset and candidate gates in that order.

@@ -11,11 +11,11 @@ const BAND: usize = 4 * PANEL;
 
 /// The sizes of `A × B`, where `B` is stored as `[columns, blocks, block]` codes.
 #[derive(Clone, Copy, Debug)]
-pub struct BlockProduct {
+pub struct BlockwiseMatmul {
     /// The rows of `A`, which is dense.
     pub rows: usize,
     /// The columns of `A`.
-    pub depth: usize,
+    pub k: usize,
     /// The columns of the result.
     pub columns: usize,
     /// The codes in a block, which fill whole bytes.
@@ -24,10 +24,10 @@ pub struct BlockProduct {
     pub bits: usize,
 }
 
-impl BlockProduct {
+impl BlockwiseMatmul {
     /// The elements of scratch space that [`Self::run`] needs.
     pub fn scratch_len(&self) -> usize {
-        (self.depth + self.rows) * BAND
+        (self.k + self.rows) * BAND
     }
 
     /// The code at a position of a run of bytes.
@@ -41,22 +41,22 @@ impl BlockProduct {
     pub fn run(
         &self,
         isa: Isa,
-        (a, codes): (&[f32], &[u8]),
+        a: &[f32],
+        codes: &[u8],
         affine: impl Fn(usize, usize) -> (f32, f32),
         scratch: &mut [f32],
         target: &mut [f32],
     ) {
-        let Self { rows, depth, columns, block, bits } = *self;
-        let (weights, sums) = scratch.split_at_mut(depth * BAND);
-        let column_bytes = depth.div_ceil(block) * block * bits / 8;
+        let Self { rows, k, columns, block, bits } = *self;
+        let (weights, sums) = scratch.split_at_mut(k * BAND);
+        let column_bytes = k.div_ceil(block) * block * bits / 8;
         for first in (0..columns).step_by(BAND) {
             let width = BAND.min(columns - first);
             if width < BAND {
                 weights.fill(0.0);
             }
             for column in 0..width {
-                let lines =
-                    &mut weights.as_chunks_mut::<PANEL>().0[column / PANEL * depth..][..depth];
+                let lines = &mut weights.as_chunks_mut::<PANEL>().0[column / PANEL * k..][..k];
                 let codes = &codes[(first + column) * column_bytes..];
                 for (number, lines) in lines.chunks_mut(block).enumerate() {
                     let (scale, zero) = affine(first + column, number);
@@ -67,7 +67,7 @@ impl BlockProduct {
                 }
             }
             let (b_layout, sums) = (Layout::Packed, &mut sums[..rows * width]);
-            Gemm { rows, depth, columns: width, a_stride: depth, b_layout, activation: None }
+            Gemm { rows, k, columns: width, a_stride: k, b_layout, activation: None }
                 .run(isa, a, weights, None, sums);
             for (sums, row) in sums.chunks_exact(width).zip(target.chunks_exact_mut(columns)) {
                 row[first..][..width].copy_from_slice(sums);

@@ -2,9 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{LANES, Lanes, fold, load, load_or, splat, store};
 use crate::reduce::{Sum, of_row};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{LANES, Lanes, fold, load, load_or, splat, store};
 
 /// What is done to each row of `len` elements.
 #[derive(Clone, Copy, Debug)]

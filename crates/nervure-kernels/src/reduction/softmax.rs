@@ -1,10 +1,10 @@
 //! Softmax over rows of adjacent elements.
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{LANES, load, load_or, store};
-use crate::math::exp;
 use crate::pointwise::Unary;
 use crate::reduce::{Axis, Max, Reduction, Sum, of_lanes};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{LANES, load, load_or, store};
+use crate::simd::math::exp;
 
 /// The most rows that take each step together.
 const ROWS: usize = 128;

@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::slice::from_raw_parts_mut;
 
 use crate::Block;
-use crate::lanes::{HALF, Hardware, LANES, Lanes, load_part, splat, store};
-use crate::math::{at_least, at_most};
-use crate::prefetch::prefetch;
-use crate::quantised::{Coding, Quantiser};
+use crate::quantised::{Quantisation, Quantiser};
+use crate::simd::lanes::{HALF, Hardware, LANES, Lanes, load_part, splat, store};
+use crate::simd::math::{at_least, at_most};
+use crate::simd::prefetch::prefetch;
 
 /// A result with fewer elements is taken to be in the L2 cache.
 const CACHED_LEN: usize = 64 << 10;
@@ -44,7 +44,7 @@ impl Epilogue<'_> {
 
     /// The way to quantise finite sums that have been through all of it but the bounds.
     #[inline]
-    pub(crate) fn quantiser(&self, coding: Coding) -> Quantiser {
+    pub(crate) fn quantiser(&self, coding: Quantisation) -> Quantiser {
         // With no early exit, the test is vectorised.
         let is_finite = |list: &[f32]| list.iter().fold(true, |all, own| all & own.is_finite());
         let mut lists = [self.bias, self.scale, self.shift].into_iter().flatten();
@@ -54,7 +54,7 @@ impl Epilogue<'_> {
 
 /// Sole access to a block of a channel-last result, which has a row for each pixel.
 #[derive(Debug)]
-pub struct Target<'a> {
+pub struct ConvOutput<'a> {
     pub(crate) size: [usize; 2],
     /// Where the block's pixels start and end among the result's elements.
     pub(crate) span: Range<usize>,
@@ -76,19 +76,23 @@ pub(crate) enum Format {
     Sums,
 }
 
-impl<'a> Target<'a> {
+impl<'a> ConvOutput<'a> {
     /// For real results.
-    pub fn floats(block: &'a mut Block<'_, f32>, epilogue: Epilogue<'a>) -> Self {
+    pub fn f32(block: &'a mut Block<'_, f32>, epilogue: Epilogue<'a>) -> Self {
         Self::new(block, epilogue, Format::Floats)
     }
 
     /// For results that are quantised. Their sums must be finite, as those of bytes are.
-    pub fn codes(block: &'a mut Block<'_, u8>, epilogue: Epilogue<'a>, coding: Coding) -> Self {
+    pub fn quantised(
+        block: &'a mut Block<'_, u8>,
+        epilogue: Epilogue<'a>,
+        coding: Quantisation,
+    ) -> Self {
         Self::new(block, epilogue, Format::Codes(epilogue.quantiser(coding)))
     }
 
     /// For the bare sums of a convolution of bytes.
-    pub fn sums(block: &'a mut Block<'_, i32>) -> Self {
+    pub fn accumulators(block: &'a mut Block<'_, i32>) -> Self {
         Self::new(block, Epilogue::NONE, Format::Sums)
     }
 

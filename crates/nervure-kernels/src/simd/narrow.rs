@@ -5,7 +5,7 @@
 use fearless_simd::{Fallback, prelude::*, u32x16};
 
 use crate::cast::widen_half;
-use crate::lanes::{LANES, Lanes};
+use crate::simd::lanes::{LANES, Lanes};
 
 /// An instruction set's ways to widen and to narrow.
 pub trait Narrow: Simd {

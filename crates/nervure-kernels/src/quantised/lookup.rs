@@ -2,10 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use crate::isa::{Isa, Token};
+use crate::simd::isa::{Isa, Token};
 
 /// Looks up each byte of the source, with the table in registers.
-pub fn translate(isa: Isa, table: &[u8; 256], source: &[u8], target: &mut [u8]) {
+pub fn lookup(isa: Isa, table: &[u8; 256], source: &[u8], target: &mut [u8]) {
     assert_eq!(source.len(), target.len());
     let done = match isa.token {
         #[cfg(target_arch = "x86_64")]
@@ -42,7 +42,7 @@ mod x86 {
     use fearless_simd::{Avx2, Avx512};
 
     use super::each;
-    use crate::isa::vectorized;
+    use crate::simd::isa::vectorized;
 
     pub fn by_quarters(simd: Avx512, table: &[u8; 256], source: &[u8], target: &mut [u8]) -> usize {
         let look_up = std::convert::identity(

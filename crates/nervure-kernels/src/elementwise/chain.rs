@@ -10,10 +10,10 @@ mod ramp;
 use fearless_simd::prelude::*;
 
 use self::ramp::{Form, Ramp};
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, load, splat, store};
+use crate::elementwise::sweep::{Sweep, Track};
 use crate::pointwise::{Binary, Unary};
-use crate::sweep::{Sweep, Track};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{Hardware, LANES, load, splat, store};
 use crate::walk::Walk;
 
 /// The most elements in a block.
@@ -224,7 +224,7 @@ impl Chain {
     }
 
     /// The most scratch space that it needs with no more elements than now, whatever the strides.
-    pub fn most_scratch_len(&self) -> usize {
+    pub fn max_scratch_len(&self) -> usize {
         let registers = self
             .layout
             .forms
@@ -239,7 +239,8 @@ impl Chain {
         &self,
         isa: Isa,
         input: impl Fn(usize) -> &'a [f32],
-        (first, output): (usize, &mut [f32]),
+        first: usize,
+        output: &mut [f32],
         scratch: &mut [f32],
     ) {
         let end = first + output.len();

@@ -1,18 +1,18 @@
 //! The layout in which [`gemm`](crate::gemm) reads its right-hand matrix.
 //!
-//! A `depth × columns` matrix becomes `[panels, depth, 16]`: each panel holds 16 columns, one cache
+//! A `k × columns` matrix becomes `[panels, k, 16]`: each panel holds 16 columns, one cache
 //! line a row, and the last is padded with zeros. The layout is the same on every instruction set.
 
 use crate::walk::advance;
 
 /// The number of columns in a panel.
-pub const PANEL: usize = crate::lanes::LANES;
+pub const PANEL: usize = crate::simd::lanes::LANES;
 
 /// A strided matrix.
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix {
     /// The number of rows, along which products are summed.
-    pub depth: usize,
+    pub k: usize,
     /// The number of columns.
     pub columns: usize,
     /// The distance between rows, and between columns.
@@ -22,13 +22,13 @@ pub struct Matrix {
 impl Matrix {
     /// The packed shape.
     pub fn packed_shape(&self) -> [usize; 3] {
-        [self.columns.div_ceil(PANEL), self.depth, PANEL]
+        [self.columns.div_ceil(PANEL), self.k, PANEL]
     }
 
     /// Packs the matrix whose first element is `source[origin]`.
     pub fn pack(&self, source: &[f32], origin: usize, packed: &mut [f32]) {
         let step = self.strides[1];
-        if self.strides[0] == 1 && step != 1 && self.depth > 0 {
+        if self.strides[0] == 1 && step != 1 && self.k > 0 {
             return self.pack_by_columns(source, origin, packed);
         }
         self.for_each_line(origin, |line, start, len| {
@@ -46,14 +46,14 @@ impl Matrix {
     /// Packs a transposed matrix, reading it in the order that it lies in.
     fn pack_by_columns(&self, source: &[f32], origin: usize, packed: &mut [f32]) {
         for (panel, first) in (0..self.columns).step_by(PANEL).enumerate() {
-            let lines = &mut packed.as_chunks_mut::<PANEL>().0[panel * self.depth..][..self.depth];
+            let lines = &mut packed.as_chunks_mut::<PANEL>().0[panel * self.k..][..self.k];
             let columns = PANEL.min(self.columns - first);
             if columns < PANEL {
                 lines.fill([0.0; PANEL]);
             }
             for column in 0..columns {
                 let [top] = advance([origin], [self.strides[1]], (first + column) as isize);
-                for (line, &element) in lines.iter_mut().zip(&source[top..][..self.depth]) {
+                for (line, &element) in lines.iter_mut().zip(&source[top..][..self.k]) {
                     line[column] = element;
                 }
             }
@@ -74,9 +74,9 @@ impl Matrix {
     fn for_each_line(&self, origin: usize, mut visit: impl FnMut(usize, usize, usize)) {
         for (panel, column) in (0..self.columns).step_by(PANEL).enumerate() {
             let top = advance([origin], [self.strides[1]], column as isize);
-            for row in 0..self.depth {
+            for row in 0..self.k {
                 let [start] = advance(top, [self.strides[0]], row as isize);
-                visit(panel * self.depth + row, start, PANEL.min(self.columns - column));
+                visit(panel * self.k + row, start, PANEL.min(self.columns - column));
             }
         }
     }

@@ -2,10 +2,10 @@
 //! however an exporter spells them, and apart their time goes to loads and stores.
 
 use super::Node;
-use crate::isa::{Isa, dispatch};
-use crate::math::{at_least, at_most};
+use crate::elementwise::sweep::Sweep;
 use crate::pointwise::Binary;
-use crate::sweep::Sweep;
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::math::{at_least, at_most};
 
 /// `clamp(x * scale + shift, low, high) * gate * factor`, rounded after each step.
 #[derive(Clone, Copy, Debug)]

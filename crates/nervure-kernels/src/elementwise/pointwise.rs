@@ -2,10 +2,10 @@
 
 use fearless_simd::prelude::*;
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{LANES, Lanes, splat};
-use crate::math;
-use crate::sweep::Sweep;
+use crate::elementwise::sweep::Sweep;
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{LANES, Lanes, splat};
+use crate::simd::math;
 
 /// A function of one element.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -120,7 +120,7 @@ impl Isa {
 /// Whatever `$body` calls must be `#[inline(always)]`, closures too, or it loses the set.
 macro_rules! dispatch {
     ($isa:expr, $simd:ident => $body:expr) => {
-        $crate::isa::with_token!($isa, $simd => $crate::isa::vectorized!($simd, $body))
+        $crate::simd::isa::with_token!($isa, $simd => $crate::simd::isa::vectorized!($simd, $body))
     };
 }
 
@@ -129,14 +129,14 @@ macro_rules! with_token {
     ($isa:expr, $simd:ident => $body:expr) => {
         match $isa.token {
             #[cfg(target_arch = "x86_64")]
-            $crate::isa::Token::Avx512($simd) => $body,
+            $crate::simd::isa::Token::Avx512($simd) => $body,
             #[cfg(target_arch = "x86_64")]
-            $crate::isa::Token::Avx2($simd) => $body,
+            $crate::simd::isa::Token::Avx2($simd) => $body,
             #[cfg(target_arch = "aarch64")]
-            $crate::isa::Token::Neon($simd) => $body,
+            $crate::simd::isa::Token::Neon($simd) => $body,
             #[cfg(target_feature = "simd128")]
-            $crate::isa::Token::Simd128($simd) => $body,
-            $crate::isa::Token::Scalar($simd) => $body,
+            $crate::simd::isa::Token::Simd128($simd) => $body,
+            $crate::simd::isa::Token::Scalar($simd) => $body,
         }
     };
 }

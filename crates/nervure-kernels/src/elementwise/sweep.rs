@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use crate::lanes::{Hardware, LANES, Lanes, load, store};
+use crate::simd::lanes::{Hardware, LANES, Lanes, load, store};
 
 /// An operand or a target of a [`Sweep`].
 #[derive(Clone, Copy)]

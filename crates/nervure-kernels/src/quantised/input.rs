@@ -1,11 +1,11 @@
-//! Laying an image of bytes out as a [`ByteConvolution`](super::ByteConvolution) reads it.
+//! Laying an image of bytes out as a [`Int8Convolution`](super::Int8Convolution) reads it.
 
-use crate::isa::{Isa, dispatch};
+use crate::simd::isa::{Isa, dispatch};
 use crate::walk::Walk;
 
 /// Copies a strided image into a padded one, whose channels are `u8`s in whole fours.
 #[derive(Clone, Debug)]
-pub struct Quadding {
+pub struct InputPacker {
     /// Over the pixels of the source, and of the target in fours of bytes.
     pixels: Walk<2>,
     elements: usize,
@@ -17,7 +17,7 @@ pub struct Quadding {
     flip: u8,
 }
 
-impl Quadding {
+impl InputPacker {
     /// For a shape that ends with the channels. No stride is negative, and the target's count fours.
     pub fn new(shape: &[usize], strides: [&[isize]; 2], start: usize, is_signed: bool) -> Self {
         let last = shape.len() - 1;

@@ -6,14 +6,14 @@ use crate::reduce::Axis;
 
 /// Takes codes in groups, each as the digits of one number, and stores those numbers end to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Packer {
+pub struct BitPacker {
     radix: u64,
     group: usize,
     /// The bits of one number.
     width: usize,
 }
 
-impl Packer {
+impl BitPacker {
     /// A packer, unless the radix is outside 2 to 256 or a group's number wouldn't fit an `i64`.
     pub fn new(radix: i64, group: i64) -> Option<Self> {
         ((2..=256).contains(&radix) && group > 0).then_some(())?;

@@ -1,8 +1,8 @@
 //! The LSTM cell.
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{LANES, fma, load, store};
-use crate::math::{sigmoid, tanh};
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{LANES, fma, load, store};
+use crate::simd::math::{sigmoid, tanh};
 
 /// Advances one row of state by one step.
 ///

@@ -2,25 +2,25 @@
 
 use fearless_simd::{prelude::*, u32x16};
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, Lanes, fold, load, splat, store};
-use crate::math::{self, ROUNDER, at_least, at_most};
-use crate::narrow::Narrow;
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{Hardware, LANES, Lanes, fold, load, splat, store};
+use crate::simd::math::{self, ROUNDER, at_least, at_most};
+use crate::simd::narrow::Narrow;
 
 const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 
 /// What some bytes stand for.
 #[derive(Clone, Copy, Debug)]
-pub struct Coding {
+pub struct Quantisation {
     /// The distance between neighbouring codes.
     pub scale: f32,
     /// The byte that stands for 0.
-    pub zero: u8,
+    pub zero_point: u8,
     /// Whether the bytes are `i8`s.
     pub is_signed: bool,
 }
 
-impl Coding {
+impl Quantisation {
     /// Divides, rounds to the even integer on a tie, adds the zero point, and saturates. NaN gives the
     /// least code.
     pub fn quantise(self, isa: Isa, source: &[f32], target: &mut [u8]) {
@@ -57,13 +57,13 @@ impl Coding {
     #[inline(always)]
     pub(crate) fn centred<S: Hardware>(self, simd: S, codes: &[u8]) -> Lanes<S> {
         let bits = simd.load_bytes(codes) ^ (ROUNDER.to_bits() | u32::from(self.flip()));
-        Lanes::from_bits(bits) - (ROUNDER + f32::from(self.zero ^ self.flip()))
+        Lanes::from_bits(bits) - (ROUNDER + f32::from(self.zero_point ^ self.flip()))
     }
 
     /// The way to quantise numbers that are first raised to one bound and then lowered to another.
     #[inline]
     pub(crate) fn quantiser(self, bounds @ [least, most]: [f32; 2], may_be_nan: bool) -> Quantiser {
-        let below = f32::from(self.zero ^ self.flip());
+        let below = f32::from(self.zero_point ^ self.flip());
         // Dividing by such a scale keeps numbers in order, so one clamp afterwards serves for both.
         let is_ordinary = self.scale > 0.0 && self.scale.is_finite();
         let ends = if is_ordinary { [least / self.scale, most / self.scale] } else { UNBOUNDED };
@@ -71,14 +71,14 @@ impl Coding {
             bounds: Some(bounds).filter(|_| !is_ordinary),
             scale: self.scale,
             steps: ends.map(|end| end.clamp(-below, 255.0 - below)),
-            zero: self.zero.into(),
+            zero: self.zero_point.into(),
             least: self.flip().into(),
             may_be_nan: may_be_nan || !is_ordinary,
         }
     }
 }
 
-/// A [`Coding`], worked out for a kernel's inner loop.
+/// A [`Quantisation`], worked out for a kernel's inner loop.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Quantiser {
     /// Bounds that must be applied before the division.

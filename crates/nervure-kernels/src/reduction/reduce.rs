@@ -7,9 +7,9 @@
 
 use fearless_simd::prelude::*;
 
-use crate::isa::{Isa, dispatch};
-use crate::lanes::{Hardware, LANES, Lanes, fold, load, load_columns, load_or, splat, store};
-use crate::math;
+use crate::simd::isa::{Isa, dispatch};
+use crate::simd::lanes::{Hardware, LANES, Lanes, fold, load, load_columns, load_or, splat, store};
+use crate::simd::math;
 
 /// How elements combine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

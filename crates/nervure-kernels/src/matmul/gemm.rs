@@ -10,12 +10,12 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use crate::Block;
-use crate::isa::{Isa, vectorized, with_token};
-use crate::lanes::{Hardware, LANES, Lanes, fma, load, load_columns, splat, store};
-use crate::math::at_least;
 use crate::pack::PANEL;
 use crate::pointwise::Unary;
-use crate::prefetch::prefetch;
+use crate::simd::isa::{Isa, vectorized, with_token};
+use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, load_columns, splat, store};
+use crate::simd::math::at_least;
+use crate::simd::prefetch::prefetch;
 
 /// How much of `B` to sweep all rows over before moving on, so that it stays in the L2 cache.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -26,7 +26,7 @@ pub struct Gemm {
     /// The rows of `A` and `C`.
     pub rows: usize,
     /// The columns of `A`, which are adjacent, and the rows of `B`.
-    pub depth: usize,
+    pub k: usize,
     /// The columns of `B` and `C`.
     pub columns: usize,
     /// The distance between rows of `A`.
@@ -49,11 +49,11 @@ pub enum Layout {
 }
 
 impl Layout {
-    /// The distance between panels of this depth, and between the lines of one.
-    pub fn strides(self, depth: usize) -> [usize; 2] {
+    /// The distance between panels of this k, and between the lines of one.
+    pub fn strides(self, k: usize) -> [usize; 2] {
         match self {
             Self::Rows(stride) => [PANEL, stride],
-            _ => [depth * self.line_len(), self.line_len()],
+            _ => [k * self.line_len(), self.line_len()],
         }
     }
 
@@ -80,18 +80,18 @@ impl Gemm {
         bias: Option<&[f32]>,
         mut c: Block<'_, f32>,
     ) {
-        let Self { rows, depth, columns, a_stride, .. } = *self;
+        let Self { rows, k, columns, a_stride, .. } = *self;
         assert!(c.size() == [rows, columns] && c.columns().start.is_multiple_of(PANEL));
         if c.rows().is_empty() || c.columns().is_empty() {
             return;
         }
         let panels = columns.div_ceil(PANEL);
-        let [panel_stride, b_stride] = self.b_layout.strides(depth);
+        let [panel_stride, b_stride] = self.b_layout.strides(k);
         // Wide arithmetic, so that absurd sizes can't wrap past the checks.
         let reach = |count: usize, stride: usize| (count - 1) as u128 * stride as u128;
-        if depth > 0 {
-            assert!(reach(rows, a_stride) + depth as u128 <= a.len() as u128);
-            let last_line = reach(panels, panel_stride) + reach(depth, b_stride);
+        if k > 0 {
+            assert!(reach(rows, a_stride) + k as u128 <= a.len() as u128);
+            let last_line = reach(panels, panel_stride) + reach(k, b_stride);
             assert!(last_line + self.b_layout.line_len() as u128 <= b.len() as u128);
         }
         assert!(bias.is_none_or(|bias| bias.len() == columns));
@@ -99,14 +99,14 @@ impl Gemm {
         let relu = matches!(self.activation, Some(Unary::Relu));
         let (row, column) = (c.rows().start, c.columns().start);
         let mut operands = Operands {
-            // With no depth, the operands may be empty.
+            // With no k, the operands may be empty.
             a: a.get(row * a_stride..).unwrap_or(a),
             b: b.get(column / PANEL * panel_stride..).unwrap_or(b),
             bias: bias.map(|bias| &bias[column..]),
             c: c.matrix().wrapping_add(row * columns + column),
             relu,
             rows: c.rows().len(),
-            depth,
+            k,
             columns: c.columns().len(),
             c_stride: columns,
             a_stride,
@@ -136,7 +136,7 @@ struct Operands<'a> {
     c: *mut f32,
     relu: bool,
     rows: usize,
-    depth: usize,
+    k: usize,
     columns: usize,
     a_stride: usize,
     b_stride: usize,
@@ -149,7 +149,7 @@ struct Operands<'a> {
 impl Operands<'_> {
     #[inline(always)]
     fn multiply<S: Hardware, const HALF: bool>(&mut self, simd: S) {
-        let Self { rows, depth, columns, .. } = *self;
+        let Self { rows, k, columns, .. } = *self;
         let mut panels = columns.div_ceil(PANEL);
         if const { S::ACCUMULATORS == 1 } || rows == 1 {
             // SAFETY: these are the checked sizes.
@@ -157,7 +157,7 @@ impl Operands<'_> {
         }
 
         // A last panel that is mostly padding goes faster with a lane for each row.
-        if const { !HALF } && matches!(columns % PANEL, 1..=4) && rows >= LANES && depth >= 4 {
+        if const { !HALF } && matches!(columns % PANEL, 1..=4) && rows >= LANES && k >= 4 {
             panels -= 1;
             // SAFETY: there are enough products, and the last panel has that many columns.
             unsafe {
@@ -171,7 +171,7 @@ impl Operands<'_> {
             }
         }
 
-        let width = (BLOCK_BYTES / (4 * PANEL * depth.max(1)) / 4).max(1) * 4;
+        let width = (BLOCK_BYTES / (4 * PANEL * k.max(1)) / 4).max(1) * 4;
         for first in (0..panels).step_by(width) {
             let (end, stride) = (panels.min(first + width), self.panel_stride);
             let has_next = self.b_stride <= PANEL && (end + 1) * stride <= self.b.len();
@@ -264,16 +264,16 @@ impl Operands<'_> {
         [row, panel]: [usize; 2],
         ahead: usize,
     ) {
-        let Self { depth, columns, a_stride, b_stride, panel_stride, .. } = *self;
+        let Self { k, columns, a_stride, b_stride, panel_stride, .. } = *self;
         let a = self.a.as_ptr().wrapping_add(row * a_stride);
         let b = self.b.as_ptr().wrapping_add(panel * panel_stride);
         let mut sums = [[splat(simd, 0.0); ROWS]; PANELS];
         let mut add = std::convert::identity(
             #[inline(always)]
-            |k: usize| {
+            |step: usize| {
                 let mut weights = [splat(simd, 0.0); PANELS];
                 for (p, weight) in weights.iter_mut().enumerate() {
-                    let line = b.wrapping_add(k * b_stride + p * panel_stride);
+                    let line = b.wrapping_add(step * b_stride + p * panel_stride);
                     // SAFETY: `run` checked the last line of the last panel.
                     *weight = unsafe {
                         if HALF {
@@ -285,7 +285,7 @@ impl Operands<'_> {
                 }
                 for r in 0..ROWS {
                     // SAFETY: `run` checked the last element of the last row.
-                    let factor = splat(simd, unsafe { *a.add(r * a_stride + k) });
+                    let factor = splat(simd, unsafe { *a.add(r * a_stride + step) });
                     for (sums, weight) in sums.iter_mut().zip(weights) {
                         sums[r] = fma(factor, weight, sums[r]);
                     }
@@ -293,10 +293,10 @@ impl Operands<'_> {
             },
         );
         // Narrow tiles would spend too many of their instructions on addresses and the loop.
-        let unrolled = if const { PANELS == 1 && ROWS > 2 } { depth / 4 } else { 0 };
+        let unrolled = if const { PANELS == 1 && ROWS > 2 } { k / 4 } else { 0 };
         let fetch = |lines: Range<usize>| {
             if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
-                lines.for_each(|k| prefetch::<2, _>(b.wrapping_add(k * b_stride + ahead)));
+                lines.for_each(|step| prefetch::<2, _>(b.wrapping_add(step * b_stride + ahead)));
             }
         };
         for four in 0..unrolled {
@@ -306,9 +306,9 @@ impl Operands<'_> {
                 add(four * 4 + i);
             }
         }
-        for k in unrolled * 4..depth {
-            fetch(k..k + 1);
-            add(k);
+        for step in unrolled * 4..k {
+            fetch(step..step + 1);
+            add(step);
         }
 
         for (p, mut sums) in sums.into_iter().enumerate() {
@@ -335,7 +335,7 @@ impl Operands<'_> {
     }
 
     /// Covers whole sixteens of rows in a last panel of `COLUMNS` columns, and returns the next
-    /// row. The depth must be at least 4.
+    /// row. The k must be at least 4.
     #[inline(never)]
     unsafe fn strip<S: Hardware, const COLUMNS: usize>(&mut self, simd: S) -> usize {
         let rows = self.rows / LANES * LANES;
@@ -352,31 +352,31 @@ impl Operands<'_> {
     /// Computes 16 rows of a [`Self::strip`], with a lane for each row.
     #[inline(always)]
     unsafe fn upright_tile<S: Hardware, const COLUMNS: usize>(&mut self, simd: S, row: usize) {
-        let Self { depth, columns, a_stride, b_stride, panel_stride, .. } = *self;
+        let Self { k, columns, a_stride, b_stride, panel_stride, .. } = *self;
         let a = self.a.as_ptr().wrapping_add(row * a_stride);
         let b = self.b.as_ptr().wrapping_add(columns / PANEL * panel_stride);
         let mut sums = [splat(simd, 0.0); COLUMNS];
         let mut add_four = std::convert::identity(
             #[inline(always)]
-            |k: usize, done: usize| {
+            |step: usize, done: usize| {
                 // SAFETY: `run` checked the last element of the last row.
-                let factors = unsafe { load_columns(simd, a.add(k), a_stride) };
+                let factors = unsafe { load_columns(simd, a.add(step), a_stride) };
                 for (i, factors) in factors.into_iter().enumerate() {
                     if i >= done {
                         for (j, sum) in sums.iter_mut().enumerate() {
                             // SAFETY: `run` checked the last line of the last panel.
-                            *sum = fma(factors, unsafe { *b.add((k + i) * b_stride + j) }, *sum);
+                            *sum = fma(factors, unsafe { *b.add((step + i) * b_stride + j) }, *sum);
                         }
                     }
                 }
             },
         );
-        for four in 0..depth / 4 {
+        for four in 0..k / 4 {
             add_four(four * 4, 0);
         }
         // The last four overlap those before them, so as not to read past a row.
-        if depth % 4 > 0 {
-            add_four(depth - 4, 4 - depth % 4);
+        if k % 4 > 0 {
+            add_four(k - 4, 4 - k % 4);
         }
 
         for (j, mut sum) in sums.into_iter().enumerate() {

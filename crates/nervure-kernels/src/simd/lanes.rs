@@ -4,7 +4,7 @@
 
 use fearless_simd::{Fallback, f32x4, f32x8, f32x16, mask32x16, prelude::*};
 
-use crate::narrow::Narrow;
+use crate::simd::narrow::Narrow;
 
 /// One register on AVX-512, two on AVX2, four on NEON.
 pub type Lanes<S> = f32x16<S>;

@@ -7,7 +7,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, PI};
 
 use fearless_simd::prelude::*;
 
-use crate::lanes::{Hardware, Lanes, fma, splat};
+use crate::simd::lanes::{Hardware, Lanes, fma, splat};
 
 /// What rounding ln 2 to `f32` loses.
 const LN_2_REST: f32 = (std::f64::consts::LN_2 - LN_2 as f64) as f32;
