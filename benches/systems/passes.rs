@@ -7,7 +7,7 @@ use criterion::{BatchSize, BenchmarkGroup, BenchmarkId, Criterion, SamplingMode,
 use nervure::graph::{Graph, Saver, Target, TensorType};
 use nervure::{DType, Dim, Model};
 use nervure_compile::pipeline::{self, MODEL, PLAN, Pass, ROWS, SIGNATURE};
-use nervure_compile::{InputSignature, Job, Settings};
+use nervure_compile::{InputBinding, Job, Settings};
 
 use crate::models::{TOWER_WIDTH, noise, tower};
 
@@ -75,7 +75,7 @@ fn after(source: &Graph, passes: &[Pass], rows: Option<Dim>) -> Graph {
         loop_limit: 0,
     };
     let input = |rows| {
-        vec![InputSignature {
+        vec![InputBinding {
             ty: TensorType::new(DType::F32, [rows, TOWER_WIDTH.into()]),
             value: None,
             followed: None,

@@ -47,7 +47,7 @@ fn the_cache_keeps_the_signatures_used_last() {
     let kept: Vec<_> = model.signatures().iter().map(ToString::to_string).collect();
     assert_eq!(kept, ["(f32[5, 1]) -> (f32[5, 2])", "(f32[3, 1]) -> (f32[3, 2])"]);
     assert!(
-        matches!(model.signatures()[0].pinned_axes()[..], [(0, 0, node)] if node.starts_with("DFT"))
+        matches!(model.signatures()[0].pinned_axes()[..], [(0, 0, node)] if node.operator() == "DFT")
     );
 }
 

@@ -1,7 +1,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_kernels::Isa;
 use nervure_kernels::cast::{Conversion, Rounding, converter, decode};
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 use nervure_tensor::{DType, Element, Tensor, Text, bf16, f16};
 
 use crate::support::{edges, values};
@@ -20,7 +20,7 @@ fn assert_prints_same<T: Element>(actual: &[T], expected: &[T], from: DType) {
 
 #[test]
 fn primitives_convert_as_rust_does() {
-    let floats = [edges(), values(Key::new(0), 50, 300.0)].concat();
+    let floats = [edges(), values(RandomKey::new(0), 50, 300.0)].concat();
     let integers: Vec<i128> =
         (0..=64).flat_map(|n| [1 << n, (1 << n) - 1, -(1 << n) - 1]).collect();
     macro_rules! check {
@@ -110,7 +110,8 @@ fn vector_conversions_match_the_plain_ones() {
         }
     }
     let halves: Vec<_> = (0..=u16::MAX).map(f16::from_bits).collect();
-    let mut floats = [edges(), values(Key::new(0), 500, 300.0), vec![65_519.99, 65_520.0]].concat();
+    let mut floats =
+        [edges(), values(RandomKey::new(0), 500, 300.0), vec![65_519.99, 65_520.0]].concat();
     for pair in convert::<f16, f32>(&halves).windows(2).step_by(3) {
         let middle = pair[0].midpoint(pair[1]);
         floats.extend([pair[0], middle.next_down(), middle, middle.next_up()]);

@@ -1,8 +1,8 @@
 use nervure_kernels::Isa;
 use nervure_kernels::chain::{Chain, Node};
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::random::Key;
-use nervure_kernels::walk::{Span, Strides, dense_strides};
+use nervure_tensor::RandomKey;
+use nervure_tensor::{Span, Strides, dense_strides};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
@@ -12,7 +12,7 @@ use crate::support::{assert_same, key, offsets, on_every_isa, seeded, shape, spi
 const INPUTS: usize = 3;
 
 /// Compares a chain with evaluating each node over the whole shape.
-fn check(shape: &[usize], strides: &[Strides], nodes: &[Node], key: Key) {
+fn check(shape: &[usize], strides: &[Strides], nodes: &[Node], key: RandomKey) {
     let elements = shape.iter().product();
     let inputs: Vec<Vec<f32>> = (10..)
         .zip(strides)
@@ -118,7 +118,7 @@ fn broadcasts_continue_across_blocks() {
     for shape in [[700, 3], [300, 8], [130, 16], [70, 39], [3, 1024], [2, 2500]] {
         let row = shape[1] as isize;
         for strides in [[0, 1], [1, 0], [0, 0], [0, -1], [-row, 1], [row + 1, 1]] {
-            check(&shape, &[dense_strides(&shape), strides[..].into()], &nodes, Key::new(0));
+            check(&shape, &[dense_strides(&shape), strides[..].into()], &nodes, RandomKey::new(0));
         }
     }
 }
@@ -131,7 +131,7 @@ fn a_constant_square_is_a_product() {
         Node::Constant(2.0),
         Node::Binary(Binary::Pow, 1, 2),
     ];
-    check(&[50], &[dense_strides(&[50])], &nodes, Key::new(0));
+    check(&[50], &[dense_strides(&[50])], &nodes, RandomKey::new(0));
 }
 
 #[test]

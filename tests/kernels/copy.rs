@@ -1,6 +1,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_kernels::copy::{fill, gather, strided};
-use nervure_kernels::walk::{Span, Walk};
+use nervure_kernels::walk::Walk;
+use nervure_tensor::Span;
 use proptest::prelude::*;
 use proptest::sample::select;
 

@@ -2,7 +2,7 @@ use nervure_kernels::Isa;
 use nervure_kernels::gemm::{Gemm, Layout};
 use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 use proptest::prelude::*;
 
 use crate::pointwise::UNARIES;
@@ -13,7 +13,7 @@ fn dense(rows: usize, depth: usize, columns: usize) -> Gemm {
 }
 
 /// Holds a product to its promised order of operations. Operands are as short as they may be.
-fn check(gemm: Gemm, biased: bool, spikes: f32, key: Key) {
+fn check(gemm: Gemm, biased: bool, spikes: f32, key: RandomKey) {
     let Gemm { rows, k: depth, columns, a_stride, b_layout, activation } = gemm;
     let b_stride = if let Layout::Rows(stride) = b_layout { stride } else { columns };
     let span = |lines: usize, stride, len| lines.checked_sub(1).map_or(0, |n| n * stride + len);
@@ -77,7 +77,7 @@ proptest! {
 fn every_mix_of_tiles_covers_its_product() {
     for rows in (1..=19).chain([32, 35, 64]) {
         for columns in (1..=9).chain((16..=160).step_by(8).flat_map(|n| [n, n + 1])) {
-            check(dense(rows, 5, columns), rows % 2 == 0, 0.0, Key::new(0));
+            check(dense(rows, 5, columns), rows % 2 == 0, 0.0, RandomKey::new(0));
         }
     }
 }
@@ -86,7 +86,7 @@ fn every_mix_of_tiles_covers_its_product() {
 fn weights_larger_than_the_cache_go_block_by_block() {
     for (rows, depth, columns) in [(1, 700, 300), (13, 700, 300), (7, 5000, 70)] {
         let gemm = Gemm { activation: Some(Unary::Silu), ..dense(rows, depth, columns) };
-        check(gemm, true, 0.0, Key::new(1));
+        check(gemm, true, 0.0, RandomKey::new(1));
     }
 }
 
@@ -106,7 +106,7 @@ fn a_sum_that_underflows_keeps_its_sign() {
 #[cfg_attr(panic = "abort", ignore = "it catches panics")]
 fn short_operands_panic() {
     let runs = |gemm: Gemm, lens: [usize; 4]| {
-        let [a, b, bias, mut c] = lens.map(|len| values(Key::new(0), len, 1.0));
+        let [a, b, bias, mut c] = lens.map(|len| values(RandomKey::new(0), len, 1.0));
         std::panic::catch_unwind(move || gemm.run(Isa::best(), &a, &b, Some(&bias), &mut c)).is_ok()
     };
     let (gemm, enough) = (dense(3, 5, 17), [15, 160, 17, 51]);

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use nervure_kernels::Isa;
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 
 use crate::pointwise::images;
 use crate::support::{assert_same, edges, ulps, values};
@@ -65,7 +65,7 @@ impl Claim {
 
 fn sample() -> Vec<f32> {
     let spread = (0..=u32::MAX).step_by(65_521).map(f32::from_bits).collect();
-    let dense = [1.0, 5.0, 20.0, 110.0].map(|scale| values(Key::new(0), 30_000, scale));
+    let dense = [1.0, 5.0, 20.0, 110.0].map(|scale| values(RandomKey::new(0), 30_000, scale));
     [edges(), spread, dense.concat()].concat()
 }
 

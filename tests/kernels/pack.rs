@@ -1,5 +1,5 @@
 use nervure_kernels::pack::{Matrix, PANEL};
-use nervure_kernels::walk::Span;
+use nervure_tensor::Span;
 use proptest::prelude::*;
 
 use crate::support::{assert_same, key, offsets, seeded, spiked, strides};

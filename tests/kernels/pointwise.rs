@@ -1,8 +1,8 @@
 use nervure_kernels::Isa;
 use nervure_kernels::chain::{Chain, Node};
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::random::Key;
-use nervure_kernels::walk::dense_strides;
+use nervure_tensor::RandomKey;
+use nervure_tensor::dense_strides;
 
 use crate::support::{assert_same, edges, on_every_isa, same, spiked, ulps, values};
 
@@ -65,7 +65,7 @@ pub fn binary(op: Binary, a: f32, b: f32) -> f32 {
 /// Edges, ordinary values, and every exponent.
 fn inputs() -> Vec<f32> {
     let spread = (0..=u32::MAX).step_by(1_000_003).map(f32::from_bits).collect();
-    [edges(), values(Key::new(0), 2000, 12.0), spread].concat()
+    [edges(), values(RandomKey::new(0), 2000, 12.0), spread].concat()
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn sine_and_cosine_are_within_one_ulp() {
 
 #[test]
 fn an_image_does_not_depend_on_its_position() {
-    let inputs = spiked(Key::new(1), 150, 5.0, 0.2);
+    let inputs = spiked(RandomKey::new(1), 150, 5.0, 0.2);
     for op in UNARIES {
         let mut alone = inputs.clone();
         alone.chunks_mut(1).for_each(|x| op.apply_in_place(Isa::best(), x));
@@ -125,7 +125,7 @@ fn an_image_does_not_depend_on_its_position() {
 
 #[test]
 fn binary_functions_match_on_every_pair() {
-    let points = [edges(), values(Key::new(2), 21, 4.0)].concat();
+    let points = [edges(), values(RandomKey::new(2), 21, 4.0)].concat();
     let a: Vec<f32> = points.iter().flat_map(|&a| vec![a; points.len()]).collect();
     let b = points.repeat(points.len());
     let shape = [a.len()];

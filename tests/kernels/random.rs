@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 
-use nervure_kernels::random::{Key, Run, choose, normal, uniform};
+use nervure_kernels::random::{Run, choose, normal, uniform};
+use nervure_tensor::RandomKey;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -24,9 +25,9 @@ fn normals(runs: usize, len: usize, run: &dyn Fn(usize) -> Run) -> Vec<f32> {
 /// Draws along one sequence, across neighbouring streams, and across neighbouring seeds.
 fn samples(draw: Draw) -> [Vec<f64>; 3] {
     [
-        draw(1, DRAWS, &|_| Run { key: Key::new(0), position: 0 }),
-        draw(DRAWS / 2, 2, &|row| Run { key: Key::new(0).with(row as u64), position: 0 }),
-        draw(DRAWS, 1, &|seed| Run { key: Key::new(seed as u64), position: 0 }),
+        draw(1, DRAWS, &|_| Run { key: RandomKey::new(0), position: 0 }),
+        draw(DRAWS / 2, 2, &|row| Run { key: RandomKey::new(0).with(row as u64), position: 0 }),
+        draw(DRAWS, 1, &|seed| Run { key: RandomKey::new(seed as u64), position: 0 }),
     ]
     .map(|draws| draws.into_iter().map(f64::from).collect())
 }
@@ -74,15 +75,15 @@ fn normal_draws_are_normal() {
 /// Replays depend on these. The key is the first output of SplitMix64 from a state of zero.
 #[test]
 fn sequences_never_change() {
-    assert_eq!(format!("{:x?}", Key::new(0)), "Key(e220a8397b1dcdaf)");
-    let run = |_| Run { key: Key::new(1).with(2), position: 3 };
+    assert_eq!(format!("{:x?}", RandomKey::new(0)), "RandomKey(e220a8397b1dcdaf)");
+    let run = |_| Run { key: RandomKey::new(1).with(2), position: 3 };
     assert_same(&uniforms(1, 3, &run), &[0.521_132_9, 0.338_733_97, 0.097_427_01], "uniform");
     assert_same(&normals(1, 3, &run), &[1.080_661_2, -0.985_872, -2.081_159_6], "normal");
 }
 
 #[test]
 fn keys_differ_with_each_part_and_its_place() {
-    let keys = (0..32 * 32 * 32).map(|i| Key::new(i % 32).with(i / 32 % 32).with(i / 1024));
+    let keys = (0..32 * 32 * 32).map(|i| RandomKey::new(i % 32).with(i / 32 % 32).with(i / 1024));
     let distinct: HashSet<String> = keys.map(|key| format!("{key:?}")).collect();
     assert_eq!(distinct.len(), 32 * 32 * 32);
 }

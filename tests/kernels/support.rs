@@ -1,8 +1,8 @@
 //! Seeded inputs and exact comparisons.
 
 use nervure_kernels::Isa;
-use nervure_kernels::random::Key;
-use nervure_kernels::walk::{Span, Strides};
+use nervure_tensor::RandomKey;
+use nervure_tensor::{Span, Strides};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -25,12 +25,12 @@ pub fn edges() -> Vec<f32> {
 }
 
 /// Uniform in `[-scale, scale)`.
-pub fn values(key: Key, len: usize, scale: f32) -> Vec<f32> {
+pub fn values(key: RandomKey, len: usize, scale: f32) -> Vec<f32> {
     (0..len).map(|i| (key.uniform(i) * 2.0 - 1.0) * scale).collect()
 }
 
 /// As [`values`], with about this share replaced by [`edges`].
-pub fn spiked(key: Key, len: usize, scale: f32, share: f32) -> Vec<f32> {
+pub fn spiked(key: RandomKey, len: usize, scale: f32, share: f32) -> Vec<f32> {
     let (edges, mut values) = (edges(), values(key, len, scale));
     for (i, value) in values.iter_mut().enumerate() {
         if key.with(1).uniform(i) < share {
@@ -40,8 +40,8 @@ pub fn spiked(key: Key, len: usize, scale: f32, share: f32) -> Vec<f32> {
     values
 }
 
-pub fn key() -> impl Strategy<Value = Key> {
-    any::<u64>().prop_map(Key::new).no_shrink()
+pub fn key() -> impl Strategy<Value = RandomKey> {
+    any::<u64>().prop_map(RandomKey::new).no_shrink()
 }
 
 /// Equal bits, NaN payloads aside.

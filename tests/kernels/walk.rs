@@ -1,4 +1,5 @@
-use nervure_kernels::walk::{Span, Walk, dense_strides};
+use nervure_kernels::walk::Walk;
+use nervure_tensor::{Span, dense_strides};
 use proptest::prelude::*;
 
 use crate::support::{offsets, seeded, shape, strides};

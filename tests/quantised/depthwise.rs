@@ -1,9 +1,10 @@
 //! The 3×3 depthwise kernel of bytes, and the quantising that all kernels of bytes share.
 
 use nervure::DType;
+use nervure_kernels::Isa;
 use nervure_kernels::quantised::{DepthwiseOperands, Int8Depthwise, Quantisation};
 use nervure_kernels::spatial::{Epilogue, WindowAxis};
-use nervure_kernels::{Block, Isa};
+use nervure_tensor::Block;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 

@@ -1,7 +1,7 @@
 //! A quantised layer against its float layer.
 
 use nervure::{DType, Model, Tensor};
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 use nervure_tests::onnx::{file, graph, input, int, node, weight};
 use nervure_tests::{noise, run, tensor};
 
@@ -12,7 +12,7 @@ const COLUMNS: usize = 4 * UNITS;
 
 /// Codes of `[1, depth, COLUMNS]`, their scales and zero points, and the `LSTM` weights they stand for.
 fn gates(depth: usize, terms: &[usize]) -> ([Tensor; 3], Tensor) {
-    let key = Key::new(depth as u64);
+    let key = RandomKey::new(depth as u64);
     let codes = bytes(key, DType::I8, &[1, depth, COLUMNS]);
     let zeros = bytes(key.with(1), DType::I8, terms);
     let (numbers, offsets) = (integers(&codes), integers(&zeros));

@@ -14,10 +14,10 @@ mod storage;
 mod support;
 
 use nervure::{DType, Tensor};
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 
 /// Random bytes, of which many are at the ends of their range, where an inexact product would show.
-fn bytes(key: Key, dtype: DType, shape: &[usize]) -> Tensor {
+fn bytes(key: RandomKey, dtype: DType, shape: &[usize]) -> Tensor {
     let byte =
         |i| (key.uniform(i) * 400.0 - 72.0) as u8 ^ if dtype == DType::I8 { 0x80 } else { 0 };
     let bytes: Vec<_> = (0..shape.iter().product()).map(byte).collect();

@@ -1,13 +1,13 @@
 use nervure::Tensor;
 use nervure::graph::Attributes;
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 use proptest::prelude::*;
 
 use crate::geometry::{Axis, Geometry, channels, geometry};
 use crate::harness::{floats, run};
 use crate::support::{assert_same, key, seeded};
 
-fn check(geometry: &Geometry, batch: usize, sizes: (usize, usize, usize), key: Key) {
+fn check(geometry: &Geometry, batch: usize, sizes: (usize, usize, usize), key: RandomKey) {
     let (groups, channels, columns) = sizes;
     let (name, filters) = match geometry.is_transposed {
         true => ("ConvTranspose", geometry.filters(groups * channels, columns)),
@@ -71,13 +71,14 @@ proptest! {
 #[test]
 fn weights_larger_than_a_block_are_all_used() {
     let axis = Axis { input: 5, kernel: 3, stride: 1, dilation: 1, pads: [1, 1] };
-    check(&Geometry { axes: vec![axis], is_transposed: false }, 1, (2, 600, 40), Key::new(0));
+    check(&Geometry { axes: vec![axis], is_transposed: false }, 1, (2, 600, 40), RandomKey::new(0));
 }
 
 #[test]
 fn no_channels_leave_the_bias() {
     let bias = Tensor::from_vec(&[2], vec![1.0f32, 2.0]).unwrap();
-    let inputs = [floats(Key::new(0), &[1, 0, 3]), floats(Key::new(0), &[2, 0, 2]), bias];
+    let inputs =
+        [floats(RandomKey::new(0), &[1, 0, 3]), floats(RandomKey::new(0), &[2, 0, 2]), bias];
     assert_eq!(
         run("Conv", &Attributes::new(), &inputs).as_slice::<f32>().unwrap(),
         [1.0, 1.0, 2.0, 2.0]

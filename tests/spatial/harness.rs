@@ -2,12 +2,12 @@
 
 use nervure::graph::{Attributes, Builder};
 use nervure::{InstructionSet, Options, Result, Tensor};
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 
 use crate::support::values;
 
 /// Uniform in `[-1, 1)`.
-pub fn floats(key: Key, shape: &[usize]) -> Tensor {
+pub fn floats(key: RandomKey, shape: &[usize]) -> Tensor {
     Tensor::from_vec(shape, values(key, shape.iter().product(), 1.0)).unwrap()
 }
 

@@ -2,7 +2,7 @@
 
 use nervure::graph::Attributes;
 use nervure::{DType, Options, Tensor};
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -52,7 +52,7 @@ const OPERATORS: &[(&str, [&str; 2], &str)] = &[
 ];
 
 /// Seeded choices, mostly tame so that an operator gets past its first check.
-struct Dice(Key, usize);
+struct Dice(RandomKey, usize);
 
 impl Dice {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {

@@ -2,7 +2,7 @@
 
 use nervure::graph::{Attributes, Builder, Graph};
 use nervure::{DType, Dim, Options, Result, Tensor};
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 
 use crate::harness::floats;
 
@@ -11,7 +11,7 @@ use crate::harness::floats;
 fn network(exposes: bool) -> Result<Graph> {
     let (mut g, none) = (Builder::new("network"), Attributes::new);
     let conv = |g: &mut Builder, x, [columns, channels]: [usize; 2], groups: i64| {
-        let key = Key::new((columns + channels) as u64);
+        let key = RandomKey::new((columns + channels) as u64);
         let w = g.constant(None, floats(key, &[columns, channels, 3, 3]));
         let bias = g.constant(None, floats(key.with(1), &[columns]));
         g.op("Conv", none().with("pads", vec![1i64; 4]).with("group", groups), [x, w, bias])
@@ -40,7 +40,7 @@ fn network(exposes: bool) -> Result<Graph> {
 
 #[test]
 fn fusion_and_batching_change_no_bit() -> Result<()> {
-    let images = floats(Key::new(0), &[3, 3, 6, 8]);
+    let images = floats(RandomKey::new(0), &[3, 3, 6, 8]);
     let mut plain = Options::new().optimize(false).compile(network(true)?)?.session();
     let expected = plain.run(&images)?;
     let mut exposed = Options::new().compile(network(true)?)?.session();
@@ -58,7 +58,7 @@ fn fusion_and_batching_change_no_bit() -> Result<()> {
 #[test]
 fn a_network_is_transposed_only_at_its_end() -> Result<()> {
     let (model, image) =
-        (Options::new().compile(network(false)?)?, floats(Key::new(0), &[1, 3, 6, 8]));
+        (Options::new().compile(network(false)?)?, floats(RandomKey::new(0), &[1, 3, 6, 8]));
     let signature = model.compile(&image)?;
     assert!(signature.has_independent_rows());
     model.session().run(&image)?;

@@ -1,7 +1,7 @@
 //! Convolutions that are deep enough for Winograd's way.
 
 use nervure::Tensor;
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 use proptest::prelude::*;
 
 use crate::geometry::{Axis, Geometry};
@@ -12,7 +12,7 @@ use crate::support::{key, seeded};
 fn check(
     geometry: &Geometry,
     (channels, columns): (usize, usize),
-    key: Key,
+    key: RandomKey,
     shape: fn(f32) -> f32,
     bound: f64,
 ) {
@@ -68,7 +68,8 @@ fn a_result_depends_only_on_its_window() {
         axes: vec![Axis { input: 6, kernel: 3, stride: 1, dilation: 1, pads: [0, 0] }; 2],
         is_transposed: false,
     };
-    let mut inputs = [floats(Key::new(0), &[1, 32, 6, 6]), floats(Key::new(1), &[32, 32, 3, 3])];
+    let mut inputs =
+        [floats(RandomKey::new(0), &[1, 32, 6, 6]), floats(RandomKey::new(1), &[32, 32, 3, 3])];
     let before = run("Conv", &geometry.attributes(), &inputs);
     inputs[0].as_mut_slice::<f32>().unwrap()[3 * 6 + 3] = 1e30;
     let after = run("Conv", &geometry.attributes(), &inputs);

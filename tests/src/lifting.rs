@@ -2,7 +2,7 @@
 
 use nervure::graph::Graph;
 use nervure::{DType, Options, Tensor};
-use nervure_compile::{Dispatcher, Given, Job, Settings};
+use nervure_compile::{Dispatcher, InputView, Job, Settings};
 use nervure_exec::{Bindings, Context, Control, Randomness, Runner};
 use nervure_kernels::Isa;
 
@@ -23,7 +23,8 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> Result<(), Skipped> {
         loop_limit: 0,
     };
     let dispatcher = Dispatcher::new(graph.clone(), Job::new(settings, [].into())).unwrap();
-    let together = dispatcher.for_agents(&Vec::from_iter(inputs.iter().map(Given::from))).unwrap();
+    let together =
+        dispatcher.for_agents(&Vec::from_iter(inputs.iter().map(InputView::from))).unwrap();
     if graph.main().operators().any(|op| graph.operator(op).is_random()) {
         return Err(Skipped("it draws"));
     }

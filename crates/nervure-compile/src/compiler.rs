@@ -10,7 +10,7 @@ use nervure_tensor::{DType, Result};
 use crate::passes::Emitted;
 use crate::pipeline::{self, PLAN, ROWS, SIGNATURE};
 use crate::symbols::Symbols;
-use crate::{Job, Pattern, Tile};
+use crate::{Job, PortSignature, Tile};
 
 /// What all compilations of one model share.
 #[derive(Clone)]
@@ -31,7 +31,7 @@ impl Compiler {
     pub fn specialised(
         &self,
         source: &Graph,
-        inputs: &[Pattern],
+        inputs: &[PortSignature],
         symbols: &Symbols,
         rows: Option<usize>,
     ) -> Result<Graph> {
@@ -43,7 +43,7 @@ impl Compiler {
     }
 
     /// The same with every size fixed.
-    pub fn fixed(&self, source: &Graph, inputs: &[Pattern], rows: usize) -> Result<Graph> {
+    pub fn fixed(&self, source: &Graph, inputs: &[PortSignature], rows: usize) -> Result<Graph> {
         self.specialised(source, inputs, &Symbols::new(source, inputs, Vec::new()), Some(rows))
     }
 
@@ -52,7 +52,7 @@ impl Compiler {
     pub fn with_rows(
         &self,
         source: &Graph,
-        inputs: &[Pattern],
+        inputs: &[PortSignature],
         symbols: &Symbols,
     ) -> Result<Graph> {
         let mut graph = self.specialised(source, inputs, symbols, None)?;

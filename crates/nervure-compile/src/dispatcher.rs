@@ -12,8 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nervure_graph::{Graph, Id, Terminal};
-use nervure_kernels::in_default_float_mode;
-use nervure_tensor::{Error, ErrorKind, Result, ensure, error};
+use nervure_tensor::in_default_float_mode;
+use nervure_tensor::{Error, ErrorKind, Result, ensure};
 
 use crate::blueprint::Blueprint;
 use crate::compiler::Compiler;
@@ -22,7 +22,7 @@ use crate::pipeline::{self, MODEL};
 use crate::price::Estimate;
 use crate::row_candidates::{Candidate, row_candidates};
 use crate::{
-    Fit, Form, Given, Job, Measured, OpenSizes, Pinned, Script, Settings, Specialisation,
+    Fit, Form, InputView, Job, Measured, OpenSizes, Pinned, Script, Settings, Specialisation,
     ensure_supported,
 };
 
@@ -126,7 +126,7 @@ impl Dispatcher {
     }
 
     /// The specialisation for some inputs, and how many rows they have.
-    pub fn find(&self, inputs: &[Given<'_>]) -> Result<(Arc<Specialisation>, usize)> {
+    pub fn find(&self, inputs: &[InputView<'_>]) -> Result<(Arc<Specialisation>, usize)> {
         self.check(|port| inputs[port])?;
         if let Ok(Some(found)) = self.cached(inputs) {
             return Ok(found);
@@ -197,7 +197,7 @@ impl Dispatcher {
     pub fn rows_in<'a>(
         &self,
         specialisation: &Specialisation,
-        input: &dyn Fn(usize) -> Given<'a>,
+        input: &dyn Fn(usize) -> InputView<'a>,
         measured: &mut Measured,
     ) -> Result<Option<usize>> {
         let Some(rows) = specialisation.rows_of(input) else { return Ok(None) };
@@ -211,7 +211,7 @@ impl Dispatcher {
     }
 
     /// The node that keeps a plan for other sizes from serving these, as the end of a message.
-    fn why_unplanned(&self, inputs: &[Given<'_>]) -> String {
+    fn why_unplanned(&self, inputs: &[InputView<'_>]) -> String {
         let reason = |kept: Arc<Specialisation>| {
             if kept.rows_of(|port| inputs[port]).is_some() {
                 let Fit::Other(node) =
@@ -237,7 +237,7 @@ impl Dispatcher {
 
     fn compiled(
         &self,
-        inputs: &[Given<'_>],
+        inputs: &[InputView<'_>],
         compile: impl FnOnce() -> Result<Specialisation>,
     ) -> Result<Specialisation> {
         in_default_float_mode(compile).map_err(|error| match error.kind() {
@@ -247,11 +247,12 @@ impl Dispatcher {
         })
     }
 
-    fn refusal(&self, inputs: &[Given<'_>], cause: &Error) -> Error {
-        error!(InvalidInput, "the model can't take {}: {cause}", self.describe(inputs))
+    fn refusal(&self, inputs: &[InputView<'_>], cause: &Error) -> Error {
+        let refusal = cause.clone().with_kind(ErrorKind::InvalidInput);
+        refusal.context(format_args!("the model can't take {}", self.describe(inputs)))
     }
 
-    fn cached(&self, inputs: &[Given<'_>]) -> Result<Option<(Arc<Specialisation>, usize)>> {
+    fn cached(&self, inputs: &[InputView<'_>]) -> Result<Option<(Arc<Specialisation>, usize)>> {
         let (mut entries, mut measured, mut outcome) =
             (lock(&self.cache), Measured::default(), Ok(None));
         for position in 0..entries.len() {

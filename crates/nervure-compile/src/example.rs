@@ -3,7 +3,7 @@
 use nervure_tensor::{DType, Result, Tensor};
 
 use crate::symbols::element;
-use crate::{Given, Part};
+use crate::{InputView, Part};
 use nervure_graph::Sizes;
 
 /// An input's type and shape, with its elements only if they decide a shape.
@@ -18,13 +18,13 @@ pub struct Example {
 }
 
 impl Example {
-    pub(crate) fn of(given: Given<'_>, keeps_value: bool) -> Result<Self> {
+    pub(crate) fn of(given: InputView<'_>, keeps_value: bool) -> Result<Self> {
         let value = keeps_value.then(|| given.view().to_tensor()).transpose()?;
         Ok(Self { dtype: given.dtype, shape: given.shape.into(), value })
     }
 
     /// Raises each size to that of another input. One of another kind takes its place.
-    pub(crate) fn cover(&mut self, given: Given<'_>) -> Result<()> {
+    pub(crate) fn cover(&mut self, given: InputView<'_>) -> Result<()> {
         let is_alike = (self.dtype, self.shape.len()) == (given.dtype, given.shape.len());
         if is_alike && self.value.is_none() {
             self.shape
@@ -51,8 +51,8 @@ impl Example {
     }
 
     /// It as an input, which has no bytes unless it has a value.
-    pub fn given(&self) -> Given<'_> {
-        Given {
+    pub fn given(&self) -> InputView<'_> {
+        InputView {
             dtype: self.dtype,
             shape: &self.shape,
             bytes: self.value.as_ref().map_or(&[], Tensor::as_bytes),

@@ -1,8 +1,9 @@
 //! How early each value can be known, which decides what a plan may take for granted.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Constant, Evaluated, Graph, Id, OpId, Role, TensorId, TensorType};
+use nervure_graph::{Constant, Graph, Id, OpId, Role, TensorId, TensorType};
 use nervure_ops::dynamic::Control;
+use nervure_ops::dynamic::Evaluated;
 use nervure_tensor::{DType, Shape};
 
 /// When a tensor's value is known. On an input, it overrides what the type suggests.

@@ -1,11 +1,12 @@
 //! What passes are told about the compilation in hand.
 
+use nervure_ops::TargetIsa;
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
+use nervure_exec::KeptState;
 use nervure_exec::{Scope, Size};
-use nervure_graph::draft::KeptState;
-use nervure_graph::{Followed, Graph, OpId, TensorType};
+use nervure_graph::{Graph, OpId, ShapeValues, TensorType};
 use nervure_kernels::Isa;
 use nervure_tensor::{Result, Tensor, ensure};
 
@@ -48,7 +49,7 @@ pub struct Job {
     /// The model's settings.
     pub settings: Settings,
     /// Unset for a model as a whole.
-    pub signature: Option<Vec<InputSignature>>,
+    pub signature: Option<Vec<InputBinding>>,
     /// What gathers the guards on the signature's open sizes.
     pub scope: Option<Arc<Scope>>,
     /// The states that stay in place.
@@ -65,13 +66,13 @@ pub struct Job {
 
 /// What is taken for granted of one input.
 #[derive(Clone, Debug)]
-pub struct InputSignature {
+pub struct InputBinding {
     /// Its type, whose sizes may be open.
     pub ty: TensorType,
     /// Its value, if that decides a shape and is fixed.
     pub value: Option<Tensor>,
     /// Its elements, if they decide a shape and some are open.
-    pub followed: Option<Followed>,
+    pub followed: Option<ShapeValues>,
 }
 
 /// The tile that a plan is for.
@@ -98,10 +99,16 @@ impl Job {
         }
     }
 
+    /// Makes it the job that passes over a graph read.
+    pub(crate) fn attach(self, graph: &mut Graph) {
+        graph.world_mut().insert_resource(TargetIsa(self.settings.isa));
+        graph.world_mut().insert_resource(self);
+    }
+
     /// Names an operator as the source of the latest guards and pins.
     pub(crate) fn attribute(graph: &Graph, op: OpId) {
         if let Some(Self { scope: Some(scope), .. }) = graph.world().get_resource() {
-            scope.attribute(|| graph.describe(op));
+            scope.attribute(|| graph.label(op));
         }
     }
 

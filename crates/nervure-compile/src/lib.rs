@@ -27,11 +27,11 @@ mod target;
 
 pub use dispatcher::Dispatcher;
 pub use example::Example;
-pub use job::{InputSignature, Job, Settings, Tile};
+pub use job::{InputBinding, Job, Settings, Tile};
 pub use nested::{Routine, counter_shape, for_each_graph, truth};
 pub use open_sizes::{Fit, Measured, OpenSizes};
 pub use passes::{infer, infer_downstream};
-pub use pattern::{Given, Pattern};
+pub use pattern::{InputView, PortSignature};
 pub use plans::{Plans, SizedPlans};
 
 pub use refusal::ensure_supported;

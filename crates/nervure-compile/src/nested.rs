@@ -79,7 +79,7 @@ pub fn detach_bodies(graph: &mut Graph) -> Result<()> {
     let controls: Vec<_> =
         graph.each::<Control>().map(|(op, control)| (op, control.clone())).collect();
     for (op, control) in &controls {
-        detach(graph, *op, control).map_err(|error| error.context(graph.describe(*op)))?;
+        detach(graph, *op, control).map_err(|error| error.at(&graph.label(*op)))?;
     }
     if let Some(op) = graph.main().operators().find(|&op| !graph.bodies(op).is_empty()) {
         bail!(Unsupported, "{} has a subgraph, which it doesn't take", graph.describe(op));

@@ -1,11 +1,11 @@
 //! What a signature works out from a run's open sizes: whether it serves them, and its ports' shapes.
 
-use std::sync::Arc;
+use nervure_tensor::NodeLabel;
 
 use nervure_exec::{Guard, GuardKind, SizeProgram, SizeProgramBuilder, Slot};
 use nervure_tensor::{Error, error};
 
-use crate::Given;
+use crate::InputView;
 use crate::symbols::{ROWS, Site, Symbols};
 
 /// The guards of a signature, and the sizes that its ports have, as one program.
@@ -20,7 +20,7 @@ struct Check {
     condition: Slot,
     /// Unset if another plan can serve a run that fails it.
     complaint: Option<(&'static str, [Slot; 2])>,
-    node: Arc<str>,
+    node: NodeLabel,
 }
 
 /// The open sizes of one run, and what follows from them.
@@ -36,7 +36,7 @@ pub enum Fit<'a> {
     /// It serves them.
     Served,
     /// This node does something else for them, which takes another plan.
-    Other(&'a str),
+    Other(&'a NodeLabel),
     /// The model can't take them.
     Refused(Error),
 }
@@ -65,8 +65,8 @@ impl OpenSizes {
     }
 
     /// The first node that does something else for some sizes.
-    pub fn first_assumption(&self) -> Option<&str> {
-        self.guards.iter().find(|guard| guard.complaint.is_none()).map(|guard| &*guard.node)
+    pub fn first_assumption(&self) -> Option<&NodeLabel> {
+        self.guards.iter().find(|guard| guard.complaint.is_none()).map(|guard| &guard.node)
     }
 
     /// Whether some inputs have the sizes that were measured.
@@ -74,7 +74,7 @@ impl OpenSizes {
     pub fn is_unchanged<'a>(
         &self,
         measured: &Measured,
-        input: impl Fn(usize) -> Given<'a>,
+        input: impl Fn(usize) -> InputView<'a>,
     ) -> bool {
         let mut sites = self.sites.iter().zip(measured.symbols.iter().skip(ROWS + 1));
         sites.all(|(site, &earlier)| site.read(input(site.port)) == earlier)
@@ -84,7 +84,7 @@ impl OpenSizes {
     /// refusal, allocate.
     pub fn measure<'a>(
         &self,
-        input: impl Fn(usize) -> Given<'a>,
+        input: impl Fn(usize) -> InputView<'a>,
         measured: &mut Measured,
     ) -> Fit<'_> {
         let Measured { symbols, values } = measured;
@@ -100,11 +100,8 @@ impl OpenSizes {
                 let fill = |text: String, slot: &Slot| {
                     text.replacen("{}", &slot.get(values).to_string(), 1)
                 };
-                Fit::Refused(error!(
-                    InvalidInput,
-                    "{node}: {}",
-                    shown.iter().fold((*complaint).to_owned(), fill)
-                ))
+                let complaint = shown.iter().fold((*complaint).to_owned(), fill);
+                Fit::Refused(error!(InvalidInput, "{complaint}").at(node))
             }
         }
     }

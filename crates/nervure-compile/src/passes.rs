@@ -3,7 +3,7 @@
 mod cancel_transposes;
 mod compact;
 mod dead_code;
-mod emit;
+
 mod evaluate;
 mod expand_layers;
 mod fold;
@@ -32,7 +32,7 @@ mod repeats;
 mod rows;
 mod specialise;
 mod spell_out_reshapes;
-mod stage;
+
 mod surmise;
 mod use_integers;
 mod widen_halves;
@@ -40,7 +40,7 @@ mod widen_halves;
 pub use cancel_transposes::cancel_transposes;
 pub use compact::compact;
 pub use dead_code::remove_dead_code;
-pub use emit::{Emitted, emit};
+
 pub use expand_layers::expand_layers;
 pub use fold::fold_constants;
 pub use fuse_attention::fuse_attention;
@@ -57,7 +57,7 @@ pub use identities::remove_identities;
 pub use infer::infer_downstream;
 pub use infer::{infer, infer_types};
 pub use keep_bytes::keep_bytes;
-pub use lower::lower;
+pub use lower::{Emitted, lower};
 pub use materialise::materialise_constants;
 pub use name_outputs::name_outputs;
 pub use pack::pack_weights;
@@ -68,6 +68,6 @@ pub use repeats::{merge_repeats, share_weights};
 pub use rows::prove_rows;
 pub use specialise::specialise;
 pub use spell_out_reshapes::spell_out_reshapes;
-pub use surmise::surmise_types;
+pub use surmise::hint_types;
 pub use use_integers::use_integers;
 pub use widen_halves::{widen_halves, widen_other_halves};

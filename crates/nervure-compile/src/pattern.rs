@@ -10,7 +10,7 @@ use crate::symbols::{Part, Site, element};
 
 /// A caller's input.
 #[derive(Clone, Copy, Debug)]
-pub struct Given<'a> {
+pub struct InputView<'a> {
     /// The type of its elements.
     pub dtype: DType,
     /// Its shape.
@@ -19,7 +19,7 @@ pub struct Given<'a> {
     pub bytes: &'a [u8],
 }
 
-impl<'a> Given<'a> {
+impl<'a> InputView<'a> {
     /// It as a view.
     pub fn view(self) -> TensorView<'a> {
         TensorView::from_parts(self.dtype, self.shape, self.bytes)
@@ -31,7 +31,7 @@ impl<'a> Given<'a> {
     }
 }
 
-impl<'a> From<&'a Tensor> for Given<'a> {
+impl<'a> From<&'a Tensor> for InputView<'a> {
     #[inline]
     fn from(tensor: &'a Tensor) -> Self {
         Self { dtype: tensor.dtype(), shape: tensor.shape(), bytes: tensor.as_bytes() }
@@ -40,7 +40,7 @@ impl<'a> From<&'a Tensor> for Given<'a> {
 
 /// A port's type in a signature. The row count is left open, and other sizes may be.
 #[derive(Clone, Debug)]
-pub struct Pattern {
+pub struct PortSignature {
     dtype: DType,
     /// The shape when there is one row, for the inputs that were compiled for or have been resized to.
     pub(crate) shape: Sizes,
@@ -54,9 +54,9 @@ pub struct Pattern {
     pub(crate) value: Option<Tensor>,
 }
 
-impl Pattern {
+impl PortSignature {
     pub(crate) fn of_input(
-        given: Given<'_>,
+        given: InputView<'_>,
         row_axis: Option<usize>,
         decides_shape: bool,
     ) -> Result<Self> {
@@ -108,8 +108,8 @@ impl Pattern {
     }
 
     /// The input that it was made from, with one row and with no elements unless they decide a shape.
-    pub(crate) fn example(&self) -> Given<'_> {
-        Given {
+    pub(crate) fn example(&self) -> InputView<'_> {
+        InputView {
             dtype: self.dtype,
             shape: &self.shape,
             bytes: self.value.as_ref().map_or(&[], Tensor::as_bytes),
@@ -174,7 +174,7 @@ impl Pattern {
 
     /// Whether an input fits, with as many rows as earlier ones had if any did.
     #[inline]
-    pub(crate) fn admits(&self, given: Given<'_>, rows: &mut Option<usize>) -> bool {
+    pub(crate) fn admits(&self, given: InputView<'_>, rows: &mut Option<usize>) -> bool {
         let row_axis = self.rows.map_or(usize::MAX, |rows| rows.axis);
         let fits = |(axis, (&size, &example)): (usize, (&usize, &usize))| match axis == row_axis {
             true => size == *rows.get_or_insert(size),
@@ -188,7 +188,7 @@ impl Pattern {
             && self.value.as_ref().is_none_or(|value| self.admits_value(value, given))
     }
 
-    fn admits_value(&self, value: &Tensor, given: Given<'_>) -> bool {
+    fn admits_value(&self, value: &Tensor, given: InputView<'_>) -> bool {
         let fits = |index: usize| match self.open_elements >> index & 1 {
             0 => element(given, index) == element(value.into(), index),
             _ => (0..=Size::MOST).contains(&element(given, index)),
@@ -210,7 +210,7 @@ impl Pattern {
 }
 
 /// Shows `f32[rows, 8]`, or the value if that is part of the signature.
-impl fmt::Display for Pattern {
+impl fmt::Display for PortSignature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.value.as_ref().filter(|_| self.open_elements == 0) {
             Some(value) => write!(f, "{value:?}"),

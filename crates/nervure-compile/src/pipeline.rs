@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
 use nervure_graph::Graph;
-use nervure_kernels::in_default_float_mode;
 use nervure_tensor::Result;
+use nervure_tensor::in_default_float_mode;
 
 use crate::Job;
 use crate::nested::detach_bodies;
@@ -39,8 +39,6 @@ pub enum Phase {
     Pack,
     #[doc(hidden)]
     Lower,
-    #[doc(hidden)]
-    Emit,
 }
 
 /// One system of the compiler.
@@ -82,11 +80,11 @@ macro_rules! passes {
 }
 
 /// What is done to a model that is only to be looked at. It needs no [`Job`].
-pub const INSPECTION: &[Pass] = passes![Infer: surmise_types,];
+pub const INSPECTION: &[Pass] = passes![Infer: hint_types,];
 
 /// The simplifications that leave a graph that can be saved.
 pub const PORTABLE: &[Pass] = passes![
-    Infer: surmise_types,
+    Infer: hint_types,
     Simplify: remove_identities,
     Simplify: fold_constants,
     Simplify: merge_repeats,
@@ -149,13 +147,13 @@ pub const PLAN: &[Pass] = passes![
     Fuse: fuse_attention optional,
     Pack: pack_weights optional,
     Lower: lower,
-    Emit: emit,
+
 ];
 
 /// Runs passes over a graph, as the systems of one schedule.
 pub fn run(graph: &mut Graph, passes: &[Pass], job: Option<Job>) -> Result<()> {
     let optimize = job.as_ref().is_some_and(|job| job.settings.optimize);
     let added = job.as_ref().map(|job| job.added_passes.clone()).unwrap_or_default();
-    job.into_iter().for_each(|job| graph.world_mut().insert_resource(job));
+    job.into_iter().for_each(|job| job.attach(graph));
     in_default_float_mode(|| schedule::run(graph, passes, optimize, &added))
 }

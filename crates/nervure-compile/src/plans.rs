@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use nervure_exec::KeptState;
 use nervure_exec::{OpenPlan, PortLayout, Program, Size, SizeProgramBuilder, Slot, rung};
-use nervure_graph::draft::KeptState;
 use nervure_graph::{Constant, Graph, RowAxis, TensorId};
 use nervure_tensor::Result;
 
@@ -11,7 +11,7 @@ use crate::compiler::Compiler;
 use crate::open_sizes::Measured;
 use crate::passes::Emitted;
 use crate::symbols::ROWS;
-use crate::{Job, Pattern, Tile};
+use crate::{Job, PortSignature, Tile};
 
 /// A tile's widest tensor should be about this large, so that a layer's input, its output and a
 /// block of its weights share the L2 cache.
@@ -40,8 +40,8 @@ pub struct Plans {
 
 /// Plans and ports at some sizes.
 pub struct SizedPlans {
-    inputs: Vec<Pattern>,
-    pub(crate) outputs: Vec<Pattern>,
+    inputs: Vec<PortSignature>,
+    pub(crate) outputs: Vec<PortSignature>,
     program: Program,
 }
 
@@ -67,7 +67,7 @@ pub(crate) enum Source {
 pub(crate) struct Tiling {
     /// Tiles are compiled under this lock.
     graph: Mutex<Graph>,
-    inputs: Vec<Pattern>,
+    inputs: Vec<PortSignature>,
     compiler: Compiler,
     is_lifted: bool,
     plans: [OnceLock<OpenPlan>; Program::RUNGS],
@@ -76,7 +76,7 @@ pub(crate) struct Tiling {
 impl Source {
     pub fn for_each_tile(
         graph: Graph,
-        inputs: Vec<Pattern>,
+        inputs: Vec<PortSignature>,
         compiler: &Compiler,
         is_lifted: bool,
     ) -> Self {
@@ -113,13 +113,13 @@ impl Ports {
     /// `inputs` are as a caller gives them.
     pub fn of(
         graph: &Graph,
-        inputs: &[Pattern],
+        inputs: &[PortSignature],
         is_lifted: bool,
         program: &mut SizeProgramBuilder,
     ) -> Result<Self> {
         let main = graph.main();
         let pattern = |tensor| {
-            Pattern::of_tensor(graph, tensor)
+            PortSignature::of_tensor(graph, tensor)
                 .and_then(|one| if is_lifted { one.lifted() } else { Ok(one) })
         };
         let outputs =
@@ -160,13 +160,13 @@ impl Ports {
 
 impl SizedPlans {
     /// What each input is.
-    pub fn inputs(&self) -> &[Pattern] {
+    pub fn inputs(&self) -> &[PortSignature] {
         &self.inputs
     }
 
     /// What each output will be.
     #[inline]
-    pub fn outputs(&self) -> &[Pattern] {
+    pub fn outputs(&self) -> &[PortSignature] {
         &self.outputs
     }
 
@@ -232,7 +232,7 @@ impl Plans {
 
     /// What each output is at those sizes.
     #[inline]
-    pub fn outputs(&self) -> &[Pattern] {
+    pub fn outputs(&self) -> &[PortSignature] {
         &self.example.outputs
     }
 

@@ -4,10 +4,12 @@
 //! price is an estimate from the graph and the run's own sizes.
 
 use nervure_exec::{Price, Program};
-use nervure_graph::{Constant, Dim, Graph, Id, OpId, Packing, TensorId, TensorType};
+use nervure_graph::{Constant, Dim, Graph, Id, OpId, TensorId, TensorType};
+use nervure_ops::HasWeights;
+use nervure_ops::Packing;
 use nervure_tensor::Result;
 
-use crate::Given;
+use crate::InputView;
 
 /// The work for each element of an operator that has no weights.
 const ELEMENT_WORK: u64 = 8;
@@ -69,7 +71,7 @@ impl Estimate {
         Ok(Some(estimate))
     }
 
-    pub fn price<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Price {
+    pub fn price<'a>(&self, input: impl Fn(usize) -> InputView<'a>) -> Price {
         let items = |&(port, known): &(usize, u64)| {
             input(port).shape.iter().map(|&size| size as u64).product::<u64>() / known.max(1)
         };
@@ -90,7 +92,7 @@ fn work_of(graph: &Graph, op: OpId) -> u64 {
     let result = graph.outputs(op).iter().flatten().find_map(elements);
     let product = |(position, input): (usize, &Option<TensorId>)| {
         let shape = graph.get::<Constant>((*input)?)?.shape();
-        let columns = *match graph.operator(op).packing(position)? {
+        let columns = *match HasWeights::packing(graph, op, position)? {
             Packing::Plain => shape.last(),
             Packing::Transposed => shape.iter().rev().nth(1),
             _ => shape.first(),

@@ -3,11 +3,14 @@
 //! Each segment is a model of its own, with a dispatcher that plans it for the shapes that arrive.
 //! Between the segments run the operators that make those shapes, and the control flow.
 
+use nervure_ops::dynamic::Evaluated;
+use nervure_tensor::NodeLabel;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use nervure_graph::{Constant, Evaluator, Followed, Graph, Id, OpId, TensorId, Terminal};
+use nervure_graph::{Constant, Graph, Id, OpId, ShapeValues, TensorId, Terminal};
 use nervure_ops::dynamic::Control;
+use nervure_ops::dynamic::Evaluator;
 use nervure_tensor::{Result, Tensor, error};
 
 use crate::Dispatcher;
@@ -35,7 +38,7 @@ pub struct Action {
     /// How many results it has.
     pub results: usize,
     /// Its node, for errors. A segment's steps name their own.
-    pub origin: Option<String>,
+    pub origin: Option<NodeLabel>,
 }
 
 /// The kinds of [`Action`].
@@ -104,7 +107,7 @@ impl Script {
         let is_open = |input: &&Terminal| {
             deciders[input.tensor.serial()]
                 && graph.get::<Constant>(input.tensor).is_none()
-                && graph.get::<Followed>(input.tensor).is_none()
+                && graph.get::<ShapeValues>(input.tensor).is_none()
         };
         let reader = graph
             .main()
@@ -199,7 +202,7 @@ impl Writer<'_> {
         task: Task,
         inputs: &[Option<TensorId>],
         outputs: &[Option<TensorId>],
-        origin: Option<String>,
+        origin: Option<NodeLabel>,
     ) -> Result<()> {
         let inputs = inputs
             .iter()
@@ -215,7 +218,7 @@ impl Writer<'_> {
     }
 
     fn operator(&mut self, op: OpId) -> Result<()> {
-        let (graph, origin) = (self.graph, self.graph.describe(op));
+        let (graph, origin) = (self.graph, self.graph.label(op));
         let task = match (graph.get::<Control>(op), graph.get::<Nested>(op).cloned()) {
             (Some(control), Some(nested)) => {
                 let known = graph
@@ -232,8 +235,7 @@ impl Writer<'_> {
                 )
             }
             _ => Task::Evaluate(
-                graph
-                    .evaluator(op)
+                Evaluated::evaluator(graph, op)
                     .ok_or_else(|| error!(Unsupported, "{origin} can't run between plans"))?,
             ),
         };

@@ -11,12 +11,12 @@ use crate::nested::Nested;
 use crate::open_sizes::{Measured, OpenSizes};
 use crate::plans::{Ports, Source};
 use crate::symbols::{Pinned, ROWS, Symbols};
-use crate::{Example, Given, Pattern, Plans, Script, Tile};
+use crate::{Example, InputView, Plans, PortSignature, Script, Tile};
 
 /// What serves one signature.
 pub struct Specialisation {
     /// What each input must be. A script that serves any inputs has none.
-    pub inputs: Vec<Pattern>,
+    pub inputs: Vec<PortSignature>,
     /// Which of their sizes are open, and what those must meet.
     pub sizes: OpenSizes,
     /// The sizes that would be open, if no operator needed them as plain numbers.
@@ -36,7 +36,7 @@ pub enum Form {
 }
 
 impl Specialisation {
-    pub(crate) fn new(inputs: Vec<Pattern>, sizes: OpenSizes, form: Form) -> Self {
+    pub(crate) fn new(inputs: Vec<PortSignature>, sizes: OpenSizes, form: Form) -> Self {
         Self { inputs, sizes, pinned: Vec::new(), form, largest: Mutex::default() }
     }
 
@@ -48,7 +48,7 @@ impl Specialisation {
     /// Takes note of some inputs that it serves. `keeps_value` says whose elements decide a shape.
     pub(crate) fn meet<'a>(
         &self,
-        input: &dyn Fn(usize) -> Given<'a>,
+        input: &dyn Fn(usize) -> InputView<'a>,
         keeps_value: &[bool],
     ) -> Result<()> {
         let mut largest = self.largest.lock().unwrap_or_else(PoisonError::into_inner);
@@ -65,7 +65,7 @@ impl Specialisation {
     pub(crate) fn tiled(
         compiler: &Compiler,
         mut graph: Graph,
-        inputs: &[Pattern],
+        inputs: &[PortSignature],
         symbols: &Symbols,
     ) -> Result<Option<Self>> {
         let tile = Tile { rows: symbols.sizes[ROWS].clone(), is_lifted: false };
@@ -76,11 +76,11 @@ impl Specialisation {
     pub(crate) fn for_each_tile(
         compiler: &Compiler,
         graph: Graph,
-        inputs: Vec<Pattern>,
+        inputs: Vec<PortSignature>,
         is_lifted: bool,
     ) -> Result<Self> {
         let given = match is_lifted {
-            true => inputs.iter().map(Pattern::lifted).collect::<Result<_>>()?,
+            true => inputs.iter().map(PortSignature::lifted).collect::<Result<_>>()?,
             false => inputs.clone(),
         };
         let ports = Ports::of(&graph, &given, is_lifted, &mut SizeProgramBuilder::default())?;
@@ -95,7 +95,11 @@ impl Specialisation {
     }
 
     /// Compiles for any number of sets of inputs like `inputs`, which each port has as a new first axis.
-    pub(crate) fn lifted(compiler: &Compiler, model: &Graph, inputs: Vec<Pattern>) -> Result<Self> {
+    pub(crate) fn lifted(
+        compiler: &Compiler,
+        model: &Graph,
+        inputs: Vec<PortSignature>,
+    ) -> Result<Self> {
         let graph = compiler.fixed(model, &inputs, 1)?;
         ensure!(Script::later_obstacle(&graph)?.is_none(), Unsupported, "it depends on data");
         Self::for_each_tile(compiler, graph, inputs, true)
@@ -105,7 +109,7 @@ impl Specialisation {
     pub(crate) fn whole(
         compiler: &Compiler,
         model: &Graph,
-        inputs: &[Pattern],
+        inputs: &[PortSignature],
         symbols: &Symbols,
         obstacle: String,
     ) -> Result<Option<Self>> {
@@ -126,7 +130,7 @@ impl Specialisation {
     fn planned(
         compiler: &Compiler,
         graph: &mut Graph,
-        inputs: &[Pattern],
+        inputs: &[PortSignature],
         symbols: &Symbols,
         rows: Result<Tile, String>,
     ) -> Result<Option<Self>> {
@@ -153,7 +157,7 @@ impl Specialisation {
     /// The number of rows in some inputs, if they have its types and its fixed sizes. Without rows,
     /// it is 1.
     #[inline]
-    pub fn rows_of<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Option<usize> {
+    pub fn rows_of<'a>(&self, input: impl Fn(usize) -> InputView<'a>) -> Option<usize> {
         let mut rows = None;
         let is_admitted = self
             .inputs
@@ -174,7 +178,7 @@ impl Specialisation {
     }
 }
 
-fn opened(inputs: &[Pattern], symbols: &Symbols) -> Vec<Pattern> {
+fn opened(inputs: &[PortSignature], symbols: &Symbols) -> Vec<PortSignature> {
     let mut inputs = inputs.to_vec();
     let sizes: &[Size] = &symbols.sizes[ROWS + 1..];
     symbols.sites.iter().zip(sizes).for_each(|(&site, size)| inputs[site.port].open(site, size));

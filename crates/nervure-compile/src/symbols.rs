@@ -1,14 +1,15 @@
 //! The sizes of a signature that are left open.
 
+use nervure_tensor::NodeLabel;
 use std::fmt;
 use std::sync::Arc;
 
 use nervure_exec::{Scope, Size};
-use nervure_graph::{Dim, Followed, Graph, Int, TensorType};
+use nervure_graph::{Dim, Graph, Int, ShapeValues, TensorType};
 use nervure_tensor::{DType, Escaped};
 
-use crate::job::InputSignature;
-use crate::{Given, Pattern};
+use crate::job::InputBinding;
+use crate::{InputView, PortSignature};
 
 /// The number of the symbol for a tile's rows. The others follow it, in the order of their sites.
 pub(crate) const ROWS: usize = 0;
@@ -37,13 +38,13 @@ pub struct Pinned {
     /// The size.
     pub site: Site,
     /// The node that needs it as a plain number.
-    pub node: Arc<str>,
+    pub node: NodeLabel,
 }
 
 impl Site {
     /// Its value in an input that has the right type and rank.
     #[inline]
-    pub fn read(self, given: Given<'_>) -> i64 {
+    pub fn read(self, given: InputView<'_>) -> i64 {
         match self.part {
             Part::Axis(axis) => given.shape[axis] as i64,
             Part::Element(index) => element(given, index),
@@ -51,13 +52,17 @@ impl Site {
     }
 
     /// The sizes of some inputs that could be left open.
-    pub(crate) fn all(graph: &Graph, inputs: &[Given<'_>], decides_shape: &[bool]) -> Vec<Self> {
+    pub(crate) fn all(
+        graph: &Graph,
+        inputs: &[InputView<'_>],
+        decides_shape: &[bool],
+    ) -> Vec<Self> {
         let mut sites = Vec::new();
         for (port, (input, given)) in graph.main().inputs().iter().zip(inputs).enumerate() {
             let dims = input.declared.dims.as_deref().unwrap_or_default();
             let ty = TensorType::new(given.dtype, given.shape.iter().copied());
             match given.dtype {
-                DType::I64 | DType::I32 if decides_shape[port] && Followed::applies_to(&ty) => {
+                DType::I64 | DType::I32 if decides_shape[port] && ShapeValues::applies_to(&ty) => {
                     sites.extend(
                         (0..given.shape.iter().product())
                             .map(|index| Self { port, part: Part::Element(index) }),
@@ -97,7 +102,7 @@ impl Site {
 
 /// An element of a list of `i64` or `i32`.
 #[inline]
-pub(crate) fn element(given: Given<'_>, index: usize) -> i64 {
+pub(crate) fn element(given: InputView<'_>, index: usize) -> i64 {
     match given.dtype {
         DType::I32 => i32::from_ne_bytes(given.bytes.as_chunks().0[index]).into(),
         _ => i64::from_ne_bytes(given.bytes.as_chunks().0[index]),
@@ -114,7 +119,7 @@ pub(crate) struct Symbols {
 
 impl Symbols {
     /// One for the rows, and one for each site.
-    pub fn new(graph: &Graph, inputs: &[Pattern], sites: Vec<Site>) -> Self {
+    pub fn new(graph: &Graph, inputs: &[PortSignature], sites: Vec<Site>) -> Self {
         let scope = Arc::<Scope>::default();
         let symbol = |(number, site): (usize, &Site)| {
             scope.symbol(
@@ -130,23 +135,23 @@ impl Symbols {
     }
 
     /// The inputs in terms of the symbols. The rows are a symbol too, unless they are given.
-    pub fn signature(&self, inputs: &[Pattern], rows: Option<usize>) -> Vec<InputSignature> {
+    pub fn signature(&self, inputs: &[PortSignature], rows: Option<usize>) -> Vec<InputBinding> {
         let rows = rows.map_or(self.sizes[ROWS].clone(), Size::from);
-        let fixed = |input: &Pattern| InputSignature {
+        let fixed = |input: &PortSignature| InputBinding {
             ty: input.type_with(&rows),
             value: input.value.clone(),
             followed: None,
         };
         let mut signature = Vec::from_iter(inputs.iter().map(fixed));
         for (site, size) in self.sites.iter().zip(&self.sizes[ROWS + 1..]) {
-            let InputSignature { ty, value, followed } = &mut signature[site.port];
+            let InputBinding { ty, value, followed } = &mut signature[site.port];
             match site.part {
                 Part::Axis(axis) => ty.dims[axis] = size.clone().into(),
                 Part::Element(index) => {
                     if let Some(value) = value.take() {
                         let known = (0..value.shape().iter().product())
                             .map(|index| Int::Known(element((&value).into(), index)));
-                        *followed = Some(Followed(known.collect()));
+                        *followed = Some(ShapeValues(known.collect()));
                     }
                     followed.iter_mut().for_each(|values| values.0[index] = size.clone().into());
                 }
@@ -156,7 +161,7 @@ impl Symbols {
     }
 
     /// The sites that have been pinned so far, and the node that has pinned the rows, if one has.
-    pub fn pinned(&self) -> (Vec<Pinned>, Option<Arc<str>>) {
+    pub fn pinned(&self) -> (Vec<Pinned>, Option<NodeLabel>) {
         let (rows, others): (Vec<_>, Vec<_>) =
             self.scope.pins().into_iter().partition(|pin| pin.symbol == ROWS);
         let others = others

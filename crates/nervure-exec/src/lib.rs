@@ -1,43 +1,51 @@
-//! Runs compiled plans. It knows nothing of graphs, file formats or Bevy.
+//! Builds plans and runs them. It knows nothing of graphs, kernels, file formats or Bevy.
 //!
-//! An [`OpenPlan`] is a flat list of steps over symbolic [`Size`]s. Resizing makes a [`Plan`] of it, whose
-//! steps have loop bounds, strides and addresses in one arena.
-//! A [`Program`] holds the plans that serve one
-//! signature: one for each size of row tile, or a single one if rows depend on each other. A
-//! [`Runner`] holds the memory and the cursor of one run, and can stop after any step, or after any
-//! cell of a large step's [`Grid`].
+//! A [`PlanBuilder`] gathers steps over symbolic [`Size`]s, and gives an [`OpenPlan`]. Resizing makes a
+//! [`Plan`] of that, whose steps have loop bounds, strides and addresses in one arena. A [`Program`] holds
+//! the plans that serve one signature: one for each size of row tile, or a single one if rows depend on
+//! each other. A [`Runner`] holds the memory and the cursor of one run. It can stop after any step, or
+//! after any chunk of a large step's [`Partition`].
 
-mod bindings;
-mod control;
-pub mod draft;
-mod grid;
-mod io;
-mod kernel;
-mod lane;
-mod memory;
-mod open_plan;
-mod plan;
-mod pool;
-mod program;
-mod runner;
+mod builder;
 mod size;
-mod step;
-mod streams;
-mod team;
 
-pub use bindings::{Bindings, Bound};
-pub use control::Control;
-pub use grid::Grid;
-pub use io::Io;
-pub use kernel::{Geometry, Kernel, Needs, Shapes, Work, kernel};
-pub use memory::{Lifetime, assign_offsets};
-pub use open_plan::OpenPlan;
-pub use plan::{Plan, Price};
-pub use pool::{Parallel, Pool};
-pub use program::{PortLayout, Program, Tiles, rung};
-pub use runner::{Advanced, Context, Runner};
+mod plan {
+    pub mod kernel;
+    pub mod memory;
+    pub mod open;
+    pub mod partition;
+    pub mod program;
+    pub mod sized;
+    pub mod spec;
+    pub mod step;
+}
+
+mod run {
+    pub mod barrier;
+    pub mod bindings;
+    pub mod control;
+    pub mod io;
+    pub mod pool;
+    pub mod runner;
+    pub mod streams;
+    pub mod worker;
+}
+
+pub use builder::{AsSizes, CopyKernel, KeptState, PlanBuilder, Sizes, View};
+pub use plan::kernel::{Geometry, Kernel, Needs, Shapes, Work, kernel};
+pub use plan::memory::{Lifetime, assign_offsets};
+pub use plan::open::OpenPlan;
+pub use plan::partition::Partition;
+pub use plan::program::{PortLayout, Program, Tiles, rung};
+pub use plan::sized::{Plan, Price};
+pub use plan::spec::StepSpec;
+pub use plan::step::{Operand, Place, Step};
+pub use run::bindings::{Bindings, Bound};
+pub use run::control::Control;
+pub use run::io::Io;
+pub use run::pool::{Parallel, Pool};
+pub use run::runner::{Advanced, Context, Runner};
+pub use run::streams::{Randomness, Stream};
 pub use size::{
     Guard, GuardKind, Pin, Scope, Size, SizeList, SizeProgram, SizeProgramBuilder, Slot,
 };
-pub use step::{Operand, Place, Step};
-pub use streams::{Randomness, Stream};

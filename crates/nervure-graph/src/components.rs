@@ -1,7 +1,7 @@
 //! The components that give a graph its structure. Only the editor changes them.
 
+use nervure_tensor::FileNode;
 use std::collections::BTreeSet;
-use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
@@ -88,31 +88,31 @@ impl FileIndex {
     }
 }
 
-/// A node as the file had it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct FileNode {
-    /// Its position in its subgraph.
-    pub index: usize,
-    /// Its name, which may be empty.
-    pub name: Arc<str>,
+/// The file's nodes that an operator stands for: several, after a fusion.
+#[derive(Component, Clone, Debug, Default)]
+pub struct Origin {
+    pub(crate) file_nodes: SmallVec<[FileNode; 1]>,
+    /// The operators that it stands for, as they were before any pass.
+    pub(crate) ids: SmallVec<[u64; 2]>,
 }
 
-/// Shows ``node 12 `head/frob` ``.
-impl fmt::Display for FileNode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.name {
-            "" => write!(f, "node {}", self.index),
-            name => write!(f, "node {} `{name}`", self.index),
-        }
+impl Origin {
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.file_nodes.extend(other.file_nodes);
+        self.ids.extend(other.ids);
+        // One node of a file can become several operators.
+        self.file_nodes.sort();
+        self.file_nodes.dedup();
     }
 }
 
-/// The file's nodes that an operator stands for: several, after a fusion.
-#[derive(Component, Clone, Debug, Default)]
-pub struct Origin(pub(crate) SmallVec<[FileNode; 1]>);
+impl Deref for Origin {
+    type Target = [FileNode];
 
-slices!(Origin: FileNode);
+    fn deref(&self) -> &[FileNode] {
+        &self.file_nodes
+    }
+}
 
 /// The subgraphs that an operator runs, such as the branches of an `If`.
 #[derive(Component, Clone, Debug, Default)]
@@ -135,8 +135,8 @@ pub struct Body {
 
 /// What a file says of an inner tensor's type. Nothing relies on it.
 #[derive(Component, Clone, Debug)]
-pub struct Hint(pub Declared);
+pub struct ValueInfo(pub Declared);
 
 /// The element type of a tensor whose rank isn't known. Nothing that runs relies on it.
 #[derive(Component, Clone, Copy, Debug)]
-pub struct Surmised(pub nervure_tensor::DType);
+pub struct TypeHint(pub nervure_tensor::DType);

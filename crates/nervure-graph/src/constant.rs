@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bevy_ecs::prelude::*;
-use nervure_kernels::in_default_float_mode;
+use nervure_tensor::in_default_float_mode;
 use nervure_tensor::{DType, Element, Error, ErrorKind, Result, Shape, Tensor, ensure};
 
-use crate::forms::{Held, Packed};
-use crate::{Packing, TensorType};
+use crate::forms::Held;
+use crate::{TensorType, WeightLayout};
 
 /// What a maker may fail with: any error, or a message.
 pub type MakerError = Box<dyn std::error::Error + Send + Sync>;
@@ -126,13 +126,9 @@ impl Constant {
         self.identity
     }
 
-    /// The value as a kernel reads it. The packing must apply to it.
-    #[doc(hidden)]
-    pub fn packed(&self, packing: Packing) -> Result<Packed> {
-        match packing.result(self.dtype(), self.shape()).filter(|_| self.is_deferred()) {
-            Some((dtype, shape)) => Ok(Packed::Unmade(dtype, shape)),
-            None => self.held()?.packed(packing).map(Packed::Made),
-        }
+    /// The value as a kernel reads it. Each layout is made once, and all plans share it.
+    pub fn packed(&self, layout: impl WeightLayout + PartialEq) -> Result<Arc<Tensor>> {
+        self.held()?.packed(layout)
     }
 
     pub(crate) fn held(&self) -> Result<Arc<Held>> {
@@ -158,7 +154,7 @@ impl Deferred {
         let value = in_default_float_mode(&self.maker).map_err(|cause| {
             match cause.downcast::<Error>() {
                 Ok(own) => *own,
-                Err(other) => Error::new(ErrorKind::InvalidInput, other),
+                Err(other) => Error::from_source(ErrorKind::InvalidInput, other),
             }
         })?;
         ensure!(

@@ -6,8 +6,8 @@ use crate::components::Owner;
 use crate::graph::Catalogue;
 use crate::operator::Kind;
 use crate::{
-    Bodies, Constant, FileIndex, Followed, Graph, Hint, Id, Listing, Notes, Origin, Overridable,
-    Quantisation, Recipe, RowAxis, Salt, Storage, Surmised, TensorType,
+    Bodies, Constant, FileIndex, Graph, Id, Listing, Notes, Origin, Overridable, Quantisation,
+    Recipe, RowAxis, Salt, ShapeValues, Storage, TensorType, TypeHint, ValueInfo,
 };
 
 impl Graph {
@@ -34,9 +34,9 @@ impl Graph {
         carry::<RowAxis>(source, target);
         if is_whole {
             carry::<TensorType>(source, target);
-            carry::<Followed>(source, target);
-            carry::<Hint>(source, target);
-            carry::<Surmised>(source, target);
+            carry::<ShapeValues>(source, target);
+            carry::<ValueInfo>(source, target);
+            carry::<TypeHint>(source, target);
             carry::<Recipe>(source, target);
             carry::<Notes>(source, target);
             carry::<Quantisation>(source, target);

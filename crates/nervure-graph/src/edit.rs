@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bevy_ecs::component::Mutable;
 use bevy_ecs::entity::EntityGeneration;
 use bevy_ecs::prelude::*;
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 use nervure_tensor::{Result, Tensor, ensure};
 
 use crate::components::Owner;
@@ -110,7 +110,7 @@ impl Graph {
         ensure!(written.is_sorted_by(|a, b| a < b), InvalidModel, "it writes one tensor twice");
         written.iter().try_for_each(|&&tensor| self.ensure_undefined(tensor))?;
 
-        let salt = Salt(Key::new(u64::MAX).with(self.serial_count() as u64));
+        let salt = Salt(RandomKey::new(u64::MAX).with(self.serial_count() as u64));
         let structure = (
             Owner(subgraph),
             Inputs(inputs.into()),
@@ -118,7 +118,8 @@ impl Graph {
             Origin::default(),
             salt,
         );
-        let op = self.spawn(structure);
+        let op: OpId = self.spawn(structure);
+        self.edit::<Origin>(op).ids.push(op.to_bits());
         self.edit::<Subgraph>(subgraph).operators.insert(op);
         operator.into().attach(&mut self.world.entity_mut(OpId::entity(op)));
         self.link_inputs(op);
@@ -143,10 +144,10 @@ impl Graph {
         // The operators of an inlined function all have the index of its call.
         let salt = match subgraph.operator_at(index) {
             Some(earlier) => self.component::<Salt>(earlier).0.with(1),
-            None => Key::new(subgraph.index() as u64).with(index as u64),
+            None => RandomKey::new(subgraph.index() as u64).with(index as u64),
         };
         self.edit::<Salt>(op).0 = salt;
-        self.edit::<Origin>(op).0.push(FileNode { index, name: name.into() });
+        self.edit::<Origin>(op).file_nodes.push(FileNode::new(index, name));
         place(&mut self.edit_owner(op).file_operators, index, op);
     }
 
@@ -190,16 +191,16 @@ impl Graph {
         self.edit::<Names>(new).0.extend(names);
     }
 
-    /// An operator that a pass has made from `source`, whose type it has or is an heir of. Unlike
+    /// An operator that a pass has made from `source`, whose type it has or whose factory makes it. Unlike
     /// `into`, this links the type's code only into programs that can have such a source.
     #[doc(hidden)]
-    pub fn heir<T: Component>(&self, source: OpId, operator: T) -> AnyOperator {
+    pub fn fused_operator<T: Component>(&self, source: OpId, operator: T) -> AnyOperator {
         match self.get::<T>(source) {
             Some(_) => AnyOperator::of_kind(operator, *self.component::<Kind>(source)),
             None => self
-                .get::<crate::Heirs>(source)
-                .and_then(|heirs| heirs.0(&operator))
-                .expect("its source lists its heirs"),
+                .get::<crate::FusedOperatorFactory>(source)
+                .and_then(|factory| factory.0(&operator))
+                .expect("its source's factory makes it"),
         }
     }
 
@@ -222,15 +223,11 @@ impl Graph {
         operator.into().attach(&mut entity);
 
         for &source in absorbed {
-            let nodes = self.component::<Origin>(source).0.clone();
+            let origin = self.component::<Origin>(source).clone();
             if self.remove_if_unused(source) {
-                self.edit::<Origin>(op).0.extend(nodes);
+                self.edit::<Origin>(op).absorb(origin);
             }
         }
-        // One node of a file can become several operators.
-        let nodes = &mut self.edit::<Origin>(op).0;
-        nodes.sort();
-        nodes.dedup();
         former.iter().flatten().for_each(|&tensor| self.remove_if_orphaned(tensor));
     }
 

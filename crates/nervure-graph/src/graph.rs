@@ -1,5 +1,6 @@
 //! The world of one model, and the ways to read it.
 
+use nervure_tensor::NodeLabel;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
@@ -8,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, SizeList};
-use nervure_tensor::{DType, Result, Tensor, error, join};
+use nervure_tensor::{DType, Result, Tensor, error};
 
 use crate::components::Owner;
 use crate::operator::Kind;
@@ -256,11 +257,20 @@ impl Graph {
 
     /// Names an operator for a message, as in ``Gemm (node 4 `fc1`)``.
     pub fn describe(&self, op: OpId) -> String {
-        let name = self.operator(op).name();
-        match &**self.component::<Origin>(op) {
-            [] => format!("{name} ({op:?})"),
-            nodes => format!("{name} ({})", join(nodes)),
-        }
+        self.label(op).to_string()
+    }
+
+    /// What errors and profiles call an operator.
+    pub fn label(&self, op: OpId) -> NodeLabel {
+        let origin = self.component::<Origin>(op);
+        NodeLabel::new(self.operator(op).name(), &origin.file_nodes, &origin.ids)
+    }
+
+    /// The operators that an error or a profile points at, if its model was compiled from this graph or
+    /// from a clone.
+    pub fn operators_at(&self, label: &NodeLabel) -> impl Iterator<Item = OpId> {
+        let all = self.subgraphs().iter().flat_map(|&id| self.subgraph(id).operators());
+        all.filter(|&op| self.component::<Origin>(op).ids.iter().any(|id| label.ids().contains(id)))
     }
 
     /// Names a tensor for a message.

@@ -87,3 +87,10 @@ ids! {
     /// A subgraph.
     SubgraphId: "subgraph";
 }
+
+impl OpId {
+    /// It as a [`NodeLabel`](nervure_tensor::NodeLabel) holds it.
+    pub(crate) fn to_bits(self) -> u64 {
+        u64::from(self.creator) << 32 | u64::from(self.serial)
+    }
+}

@@ -11,11 +11,11 @@ mod constant;
 mod copy;
 mod defaults;
 mod dim;
-pub mod draft;
+
 mod edit;
-mod evaluation;
+
 mod forms;
-mod formula;
+
 mod graph;
 mod id;
 mod limits;
@@ -23,7 +23,7 @@ mod lowering;
 mod node;
 mod operator;
 mod order;
-mod packing;
+
 mod recipe;
 mod registry;
 mod rewire;
@@ -34,31 +34,33 @@ mod text;
 mod transplant;
 mod types;
 mod verify;
-mod view;
 
 pub use attributes::{Attribute, Attributes, FromAttribute};
 pub use components::{
-    Bodies, Body, FileIndex, FileNode, Hint, Inputs, Names, Origin, Outputs, Surmised, Uses,
+    Bodies, Body, FileIndex, Inputs, Names, Origin, Outputs, TypeHint, Uses, ValueInfo,
 };
 pub use constant::{Constant, MakerError};
 pub use defaults::Overridable;
 pub use dim::{Dim, Dims};
-pub use evaluation::{Evaluated, Evaluator, Operands, Results};
-pub use forms::PackedInputs;
-pub use formula::Formula;
+
+pub use forms::WeightLayout;
+
 pub use graph::Graph;
 pub use id::{Id, OpId, SubgraphId, TensorId};
 pub use limits::Limits;
-pub use lowering::Lowering;
-pub use nervure_exec::{Size, SizeList, Work, sizes};
+pub use lowering::{LoweredGraph, Lowering};
+pub use nervure_exec::{AsSizes, Size, SizeList, Sizes, View, Work, sizes};
 pub use node::Node;
-pub use operator::{AnyOperator, Heirs, Operator, Role, RowAxis, Types, Unsupported};
-pub use packing::Packing;
+pub use operator::{
+    AnyOperator, ComputesInF32, FusedOperatorFactory, Operator, Role, RowAxis, Types, Unsupported,
+};
+
 pub use recipe::{Dialect, Notes, REMAP, Recipe, Remembered};
 pub use registry::{Arity, Entry, OperatorType, Registry};
 pub use salt::Salt;
 pub use stored::{ListedOperator, Listing, Quantisation, Storage, Variable};
 pub use subgraph::{Declared, Subgraph, Terminal};
 pub use transplant::Transplant;
-pub use types::{Followed, Int, TensorType};
-pub use view::{AsSizes, Sizes, View};
+pub use types::{Int, ShapeValues, TensorType};
+
+pub use nervure_tensor::FileNode;

@@ -2,53 +2,91 @@
 
 use std::sync::Arc;
 
-use nervure_exec::draft::DraftStep;
-use nervure_exec::{Grid, Io, Needs, Place, Shapes, Size, SizeList, Work, kernel};
-use nervure_kernels::Isa;
-use nervure_kernels::random::Key;
-use nervure_tensor::{DType, Result, Tensor, ensure, error};
+use bevy_ecs::entity::EntityHashMap;
+use nervure_exec::{
+    Io, Kernel, Needs, Place, PlanBuilder, Shapes, Size, SizeList, StepSpec, Work, kernel,
+};
+use nervure_tensor::{DType, NodeLabel, RandomKey, Result, Tensor, ensure, error};
 
-use crate::draft::{Draft, accesses, new_step};
-use crate::forms::Packed;
-use crate::{AsSizes, Followed, Id, Node, PackedInputs, Packing, RowAxis, Salt, Sizes, View};
+use crate::{
+    AsSizes, Constant, Graph, Id, Node, OpId, RowAxis, Salt, ShapeValues, Sizes, TensorId, View,
+};
 
-/// One operator's access to the plan being drafted.
+/// A plan in the making, and where each tensor of its graph lies in it.
+pub struct LoweredGraph {
+    /// The steps and the buffers so far.
+    pub plan: PlanBuilder,
+    views: EntityHashMap<View>,
+}
+
+impl LoweredGraph {
+    /// Starts with no tensor placed.
+    pub fn new(plan: PlanBuilder) -> Self {
+        Self { plan, views: EntityHashMap::default() }
+    }
+
+    /// Says where a tensor lies.
+    pub fn bind(&mut self, tensor: TensorId, view: View) {
+        self.views.insert(tensor.entity(), view);
+    }
+
+    /// Where a tensor lies that is constant, or has been bound or lowered.
+    pub fn view(&mut self, graph: &Graph, tensor: TensorId) -> Result<View> {
+        match graph.get::<Constant>(tensor) {
+            Some(constant) if constant.is_deferred() => {
+                self.plan.placeholder(constant.dtype(), constant.shape())
+            }
+            Some(constant) => self.plan.constant(constant.value()?),
+            None => self.views.get(&tensor.entity()).cloned().ok_or_else(|| {
+                error!(InvalidModel, "nothing computes tensor {}", graph.describe_tensor(tensor))
+            }),
+        }
+    }
+
+    /// Adds the steps of an operator whose inputs all have views.
+    pub fn lower(&mut self, graph: &Graph, op: OpId) -> Result<()> {
+        self.plan.is_for_each_row = graph.operator(op).is_random();
+        let mut lowering =
+            Lowering { lowered: self, node: graph.node(op), origin: graph.label(op) };
+        lowering.run().map_err(|error| error.at(&lowering.origin))
+    }
+}
+
+/// One operator's access to the plan that is being built.
 ///
 /// It takes views of its inputs, adds steps that write new buffers, and names a view as each
 /// output. One that only rearranges elements needs no step.
 pub struct Lowering<'a> {
-    draft: &'a mut Draft,
+    lowered: &'a mut LoweredGraph,
     node: Node<'a>,
-    origin: Arc<str>,
+    origin: NodeLabel,
 }
 
 impl<'a> Lowering<'a> {
-    pub(crate) fn run(draft: &'a mut Draft, node: Node<'a>) -> Result<()> {
-        for &tensor in node.outputs.iter().flatten() {
-            node.graph.open_type(tensor)?;
-        }
-        let mut lowering = Self { draft, node, origin: node.graph.describe(node.op).into() };
+    fn run(&mut self) -> Result<()> {
+        let Node { graph, op, outputs, .. } = self.node;
+        outputs.iter().flatten().try_for_each(|&tensor| graph.open_type(tensor).map(drop))?;
         // Resizing has the values of a shape tensor anyway, so its operator needs no steps.
-        if let &[Some(output)] = node.outputs
-            && let Some(values) = node.graph.get(output).and_then(Followed::exact)
+        if let &[Some(output)] = outputs
+            && let Some(values) = graph.get(output).and_then(ShapeValues::exact)
             && let (dtype @ (DType::I64 | DType::I32 | DType::Bool), dims) =
-                node.graph.open_type(output)?
+                graph.open_type(output)?
         {
-            let list = lowering.integers(dtype, &values)?;
-            return lowering.reshape(&list, &dims).and_then(|view| lowering.set_output(0, view));
+            let list = self.integers(dtype, &values)?;
+            return self.reshape(&list, &dims).and_then(|view| self.set_output(0, view));
         }
-        node.graph.operator(node.op).lower(&mut lowering)
+        graph.operator(op).lower(self)
+    }
+
+    /// The plan itself, for what only the built-in operators do.
+    #[doc(hidden)]
+    pub fn plan(&mut self) -> &mut PlanBuilder {
+        &mut self.lowered.plan
     }
 
     /// The operator's types and constant inputs.
     pub fn node(&self) -> Node<'a> {
         self.node
-    }
-
-    /// The instruction set for kernels.
-    #[doc(hidden)]
-    pub fn isa(&self) -> Isa {
-        self.draft.isa
     }
 
     /// An input that must be given.
@@ -60,38 +98,13 @@ impl<'a> Lowering<'a> {
     pub fn optional(&mut self, position: usize) -> Result<Option<View>> {
         self.node
             .input_id(position)
-            .map(|tensor| self.draft.view(self.node.graph, tensor))
+            .map(|tensor| self.lowered.view(self.node.graph, tensor))
             .transpose()
     }
 
     /// Every input.
     pub fn inputs(&mut self) -> Result<Vec<View>> {
         (0..self.node.input_count()).map(|position| self.input(position)).collect()
-    }
-
-    /// An input as `[matrices, panels, depth, 16]`, if it has been packed ahead of time. Matrices
-    /// that are kept as `f16`s have half as many `f32`s in a line.
-    #[doc(hidden)]
-    pub fn packed(&mut self, position: usize) -> Result<Option<View>> {
-        let packed = self.node.graph.get::<PackedInputs>(self.node.op);
-        let found = packed.and_then(|packed| packed.0.iter().find(|(own, _)| *own == position));
-        found.map(|(_, packed)| self.view_of(packed)).transpose()
-    }
-
-    /// An input in a packing that only some plans want, if it is a constant to which that applies.
-    /// Those plans share it.
-    #[doc(hidden)]
-    pub fn packed_as(&mut self, position: usize, packing: Packing) -> Result<Option<View>> {
-        let weights = self.node.constant(position);
-        let weights = weights.filter(|own| packing.applies_to(own.dtype(), own.shape()));
-        weights.map(|weights| self.view_of(&weights.packed(packing)?)).transpose()
-    }
-
-    fn view_of(&mut self, packed: &Packed) -> Result<View> {
-        match packed {
-            Packed::Made(value) => self.draft.constant(value.clone()),
-            Packed::Unmade(dtype, shape) => self.draft.unmade(*dtype, shape),
-        }
     }
 
     /// The shape of an output that the node has.
@@ -128,19 +141,19 @@ impl<'a> Lowering<'a> {
             true => self.reshape(&view, &dims)?,
             false => view.with_axes(dims, view.open_strides().into()),
         };
-        self.draft.views.insert(tensor.entity(), view);
+        self.lowered.bind(tensor, view);
         Ok(())
     }
 
     /// A new dense buffer, for one step to write as a result or as scratch space.
     pub fn buffer(&mut self, dtype: DType, shape: &(impl AsSizes + ?Sized)) -> Result<View> {
-        self.draft.buffer(Place::Arena, dtype, shape.to_sizes())
+        self.lowered.plan.buffer(Place::Arena, dtype, shape.to_sizes())
     }
 
     /// Scratch space for one step, as its last output. That step's [`Needs`] say how much there is.
     #[doc(hidden)]
     pub fn scratch(&mut self) -> View {
-        self.draft.scratch()
+        self.lowered.plan.scratch()
     }
 
     /// A list of the values that some sizes have in a run, as `i64`, `i32` or `bool`.
@@ -168,14 +181,13 @@ impl<'a> Lowering<'a> {
 
     /// A view of a value.
     pub fn constant(&mut self, value: Tensor) -> Result<View> {
-        self.draft.constant(Arc::new(value))
+        self.lowered.plan.constant(Arc::new(value))
     }
 
     /// The whole of the constant that a view is a part of, if it is.
     #[doc(hidden)]
     pub fn constant_behind(&self, view: &View) -> Option<&Tensor> {
-        let Place::Constant(value) = &self.draft.buffers[view.buffer].place else { return None };
-        Some(value)
+        self.lowered.plan.constant_behind(view)
     }
 
     /// The one value that a view repeats, if it is a constant `f32`.
@@ -185,24 +197,24 @@ impl<'a> Lowering<'a> {
             && !view.is_empty()
             && axes.all(|(size, stride)| *size == 1 || *stride == 0);
         let elements = self.constant_behind(view).filter(|_| is_one)?.as_bytes().as_chunks().0;
-        elements.get(view.offset.known()? as usize).copied().map(f32::from_ne_bytes)
+        elements.get(view.offset().known()? as usize).copied().map(f32::from_ne_bytes)
     }
 
     /// The same elements side by side, copied only if they aren't yet.
     pub fn dense(&mut self, view: &View) -> Result<View> {
-        if view.is_dense() { Ok(view.clone()) } else { self.draft.copy(view, self.origin.clone()) }
+        if view.is_dense() { Ok(view.clone()) } else { self.lowered.plan.copy(view, &self.origin) }
     }
 
     /// Copies a view to a dense part of a buffer.
     #[doc(hidden)]
     pub fn copy_into(&mut self, source: &View, target: &View) {
-        self.draft.copy_into(source, target, self.origin.clone());
+        self.lowered.plan.copy_into(source, target, &self.origin);
     }
 
     /// Joins views along an axis without moving the first, if that is a state which stays in place.
     #[doc(hidden)]
     pub fn append_to_state(&mut self, parts: &[View], axis: usize) -> Option<View> {
-        self.draft.append(parts, axis, &self.origin)
+        self.lowered.plan.append(parts, axis, &self.origin)
     }
 
     /// The same elements in another shape, copied only if strides can't express it.
@@ -227,22 +239,7 @@ impl<'a> Lowering<'a> {
         outputs: impl IntoIterator<Item = &'v View>,
         kernel: impl Fn(&Io<'_>) -> Result<()> + Send + Sync + 'static,
     ) {
-        self.divided_step(label, work, None, inputs, outputs, kernel);
-    }
-
-    /// As [`Self::step`]. With a grid, its kernel computes [`Io::block`], and each output after the
-    /// first is scratch space with a share for each cell.
-    #[doc(hidden)]
-    pub fn divided_step<'v>(
-        &mut self,
-        label: impl Into<String>,
-        work: impl Into<Work>,
-        grid: impl Into<Option<Grid>>,
-        inputs: impl IntoIterator<Item = &'v View>,
-        outputs: impl IntoIterator<Item = &'v View>,
-        kernel: impl Fn(&Io<'_>) -> Result<()> + Send + Sync + 'static,
-    ) {
-        let needs = Needs { grid: grid.into(), ..Needs::whole(work) };
+        let needs = Needs::whole(work);
         self.resizable_step(
             label,
             inputs,
@@ -278,16 +275,27 @@ impl<'a> Lowering<'a> {
         resize: impl Fn(&Shapes<'_>, Option<S>) -> Result<(S, Needs)> + Send + Sync + 'static,
         run: impl Fn(&S, &Io<'_>) -> Result<()> + Send + Sync + 'static,
     ) {
-        let operands = [accesses(inputs), accesses(outputs)];
-        let step =
-            new_step(label.into().into(), self.origin.clone(), operands, kernel(resize, run));
-        self.draft.push(DraftStep { sizes: sizes.into(), ..step });
+        let (inputs, outputs) = (&mut inputs.into_iter(), &mut outputs.into_iter());
+        self.push_step(label.into(), inputs, outputs, sizes, kernel(resize, run));
+    }
+
+    // Each step has closures of its own, so what they share isn't generic.
+    fn push_step<'v>(
+        &mut self,
+        label: String,
+        inputs: &mut dyn Iterator<Item = &'v View>,
+        outputs: &mut dyn Iterator<Item = &'v View>,
+        sizes: &[Size],
+        kernel: Box<dyn Kernel>,
+    ) {
+        let step = StepSpec::new(label.into(), self.origin.clone(), inputs, outputs, kernel);
+        self.lowered.plan.push(StepSpec { sizes: sizes.into(), ..step });
     }
 
     /// Whether a view differs from row to row, in a plan that lifts its graph to many rows.
     #[doc(hidden)]
     pub fn is_lifted(&self, view: &View) -> bool {
-        self.draft.is_lifted(view)
+        self.lowered.plan.is_lifted(view)
     }
 
     /// Has `emit` serve all lifted rows at once. Its views and its result have the rows as a first axis.
@@ -297,9 +305,9 @@ impl<'a> Lowering<'a> {
         views: &[View],
         emit: impl FnOnce(&mut Self, &[View]) -> Result<View>,
     ) -> Result<View> {
-        let (views, rows) = self.draft.show_rows(views);
+        let (views, rows) = self.lowered.plan.show_rows(views);
         let result = emit(self, &views);
-        self.draft.hide_rows(result, rows)
+        self.lowered.plan.hide_rows(result, rows)
     }
 
     /// How an output divides among random streams: into runs of the first number of elements,
@@ -315,7 +323,7 @@ impl<'a> Lowering<'a> {
             {
                 Some(rows) => [
                     dims[rows.axis + 1..].iter().product::<Size>() * rows.inner,
-                    self.draft.tile_rows.clone(),
+                    self.lowered.plan.tile_rows.clone(),
                 ],
                 None => [dims.iter().product(), Size::ONE],
             },
@@ -324,7 +332,7 @@ impl<'a> Lowering<'a> {
 
     /// What sets this operator's random draws apart.
     #[doc(hidden)]
-    pub fn random_key(&self) -> Key {
+    pub fn random_key(&self) -> RandomKey {
         self.node.graph.component::<Salt>(self.node.op).0
     }
 }

@@ -6,7 +6,7 @@ use bevy_ecs::prelude::*;
 use nervure_exec::Size;
 use nervure_tensor::{DType, Result, Tensor, error};
 
-use crate::{Constant, Followed, Graph, Int, OpId, TensorId, TensorType};
+use crate::{Constant, Graph, Int, OpId, ShapeValues, TensorId, TensorType};
 
 /// One operator in its graph. Operands go by position.
 #[derive(Clone, Copy)]
@@ -20,6 +20,16 @@ pub struct Node<'a> {
 impl<'a> Node<'a> {
     pub(crate) fn new(graph: &'a Graph, op: OpId) -> Self {
         Self { graph, op, inputs: graph.inputs(op), outputs: graph.outputs(op) }
+    }
+
+    /// The graph that it is in.
+    pub fn graph(&self) -> &'a Graph {
+        self.graph
+    }
+
+    /// Its id there.
+    pub fn id(&self) -> OpId {
+        self.op
     }
 
     /// The number of inputs, omitted ones included.
@@ -92,7 +102,7 @@ impl<'a> Node<'a> {
     pub fn values(&self, position: usize) -> Option<Vec<Int>> {
         match self.value(position) {
             Some(value) => Some(integers(&value)?.into_iter().map(Int::Known).collect()),
-            None => Some(self.graph.get::<Followed>(self.input_id(position)?)?.0.clone()),
+            None => Some(self.graph.get::<ShapeValues>(self.input_id(position)?)?.0.clone()),
         }
     }
 

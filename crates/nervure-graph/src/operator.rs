@@ -8,15 +8,18 @@ use bevy_ecs::prelude::*;
 use nervure_tensor::{Error, ErrorKind, Result, bail};
 use smallvec::{SmallVec, smallvec};
 
-use crate::{Formula, Int, Lowering, Node, Packing, TensorType};
+use crate::{Lowering, Node, TensorType};
 
 /// An operator's rules. The type that has them holds its attributes, and is a component.
 ///
-/// Only a name, inference and lowering are needed. Each of the other rules allows an optimisation,
-/// and its default is the safe answer.
+/// Only inference and lowering are needed. Each of the other rules allows an optimisation, and its
+/// default is the safe answer. To take `f16` and `bf16` as well as `f32`, require [`ComputesInF32`].
 pub trait Operator: Debug + Send + Sync + 'static {
-    /// The name of its type, such as `Softmax`.
-    fn name(&self) -> &str;
+    /// What messages call it, such as `Softmax`. The default is the name of the Rust type.
+    fn name(&self) -> &str {
+        let path = std::any::type_name::<Self>().split('<').next().unwrap_or_default();
+        path.rsplit(':').next().unwrap_or(path)
+    }
 
     /// The types of its outputs. It is called only when every input has a type, and must check
     /// all that [`Self::lower`] relies on.
@@ -29,12 +32,6 @@ pub trait Operator: Debug + Send + Sync + 'static {
     /// What it needs of the input at `position`.
     fn role(&self, _position: usize) -> Role {
         Role::Data
-    }
-
-    /// The elements of its one output, if that is a short list of integers and they can be told.
-    #[doc(hidden)]
-    fn follow(&self, _node: &Node<'_>) -> Option<Vec<Int>> {
-        None
     }
 
     /// Where the rows of the input at `position` end up in an output, if each row there depends on
@@ -63,31 +60,18 @@ pub trait Operator: Debug + Send + Sync + 'static {
     fn is_identity(&self, _node: &Node<'_>) -> bool {
         false
     }
-
-    /// It as a function of its broadcast `f32` inputs, element by element.
-    #[doc(hidden)]
-    fn formula(&self, _node: &Node<'_>) -> Option<Formula> {
-        None
-    }
-
-    /// Whether the compiler should give it `f32` in place of `f16` or `bf16` data, and round the
-    /// results that would have had those types.
-    fn computes_in_f32(&self) -> bool {
-        false
-    }
-
-    /// How it wants the input at `position` packed, if that is a constant `f32` matrix.
-    #[doc(hidden)]
-    fn packing(&self, _position: usize) -> Option<Packing> {
-        None
-    }
 }
 
-/// Makes the operators of other types that a pass may make from this one, for [`crate::Graph::heir`]. An
-/// operator's type requires this component, so a program links those only if it links the operator.
+/// Has the compiler give an operator `f32` in place of `f16` or `bf16` data, and round the results that
+/// would have had those types. Put `#[require(ComputesInF32)]` on the operator's type.
+#[derive(Component, Clone, Copy, Debug, Default)]
+pub struct ComputesInF32;
+
+/// Makes the fused operators that a pass may put in this one's place, for [`crate::Graph::fused_operator`].
+/// An operator's type requires this component, so a program links those only if it links the operator.
 #[doc(hidden)]
 #[derive(Component)]
-pub struct Heirs(pub fn(&dyn Any) -> Option<AnyOperator>);
+pub struct FusedOperatorFactory(pub fn(&dyn Any) -> Option<AnyOperator>);
 
 /// What an operator needs of an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::graph::Catalogue;
 use crate::{
-    Constant, Declared, FileIndex, Followed, Graph, Hint, Id, Inputs, Names, OpId, Subgraph,
-    SubgraphId, Surmised, TensorId, TensorType, Terminal, Uses,
+    Constant, Declared, FileIndex, Graph, Id, Inputs, Names, OpId, ShapeValues, Subgraph,
+    SubgraphId, TensorId, TensorType, Terminal, TypeHint, Uses, ValueInfo,
 };
 
 impl Graph {
@@ -74,7 +74,7 @@ impl Graph {
             .filter(|&tensor| self.get::<Constant>(tensor).is_none())
             .collect::<Vec<_>>()
         {
-            self.world.entity_mut(tensor.entity()).remove::<(TensorType, Followed)>();
+            self.world.entity_mut(tensor.entity()).remove::<(TensorType, ShapeValues)>();
         }
     }
 
@@ -104,8 +104,9 @@ impl Graph {
             .filter(|port| port.tensor == tensor)
             .take(uses.is_input.into());
         let ports = inputs.chain(uses.output_ports.iter().map(|&port| &subgraph.outputs()[port]));
-        let mut said =
-            ports.map(|port| &port.declared).chain(self.get(tensor).map(|Hint(declared)| declared));
+        let mut said = ports
+            .map(|port| &port.declared)
+            .chain(self.get(tensor).map(|ValueInfo(declared)| declared));
         let found =
             said.find(|declared| declared.dtype.is_some() || declared.notes.is_some()).cloned();
         match (found, self.get::<TensorType>(tensor)) {
@@ -118,7 +119,7 @@ impl Graph {
             (_, Some(ty)) => ty.clone().into(),
             (Some(declared), None) => declared,
             (None, None) => Declared {
-                dtype: self.get(tensor).map(|&Surmised(dtype)| dtype),
+                dtype: self.get(tensor).map(|&TypeHint(dtype)| dtype),
                 ..Declared::default()
             },
         }

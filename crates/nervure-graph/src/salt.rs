@@ -3,14 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use bevy_ecs::prelude::*;
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 
 use crate::{Graph, OpId};
 
 /// Sets an operator's random draws apart from those of all others. It comes from the operator's
 /// place in the file that first had it, and no pass, edit or save changes it.
 #[derive(Component, Clone, Copy, Debug)]
-pub struct Salt(pub Key);
+pub struct Salt(pub RandomKey);
 
 impl Salt {
     /// It as a file stores it.
@@ -24,7 +24,7 @@ impl Graph {
     /// share one. A stored salt keeps its place before any other, and an older one before a newer.
     #[doc(hidden)]
     pub fn separate_draws(&mut self, stored: &[(OpId, u64)]) {
-        stored.iter().for_each(|&(op, bits)| self.set(op, Salt(Key::from_bits(bits))));
+        stored.iter().for_each(|&(op, bits)| self.set(op, Salt(RandomKey::from_bits(bits))));
         let is_stored = HashSet::<_>::from_iter(stored.iter().map(|&(op, _)| op));
         let all = self.subgraphs().iter().flat_map(|&id| self.subgraph(id).operators());
         let mut random = Vec::from_iter(all.filter(|&op| self.operator(op).is_random()));

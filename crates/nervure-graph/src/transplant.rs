@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 use nervure_tensor::Result;
 
 use crate::operator::Kind;
@@ -25,7 +25,7 @@ impl<'a> Transplant<'a> {
         Self { source, target, subgraph, tensors: HashMap::new(), salt: None }
     }
 
-    /// Has the copies draw other random numbers than their originals.
+    /// Makes the copies operators in their own right, which draw other random numbers than their originals.
     pub fn resalted(self, salt: u64) -> Self {
         Self { salt: Some(salt), ..self }
     }
@@ -57,8 +57,12 @@ impl<'a> Transplant<'a> {
         let (inputs, outputs) = (each(source.inputs(op)), each(source.outputs(op)));
         let operator = source.component::<Kind>(op).duplicate(source.world.entity(op.entity()));
         let copy = self.target.add_operator(self.subgraph, operator, &inputs, &outputs)?;
-        let salt = self.salt.into_iter().fold(source.component::<Salt>(op).0, Key::with);
-        self.target.set(copy, (source.component::<Origin>(op).clone(), Salt(salt)));
+        let salt = self.salt.into_iter().fold(source.component::<Salt>(op).0, RandomKey::with);
+        let mut origin = source.component::<Origin>(op).clone();
+        if self.salt.is_some() {
+            origin.ids = [copy.to_bits()].into_iter().collect();
+        }
+        self.target.set(copy, (origin, Salt(salt)));
         source.carry_facts(op, &mut self.target.world.entity_mut(copy.entity()), true);
 
         if let Some(mut bodies) = source.get::<Bodies>(op).cloned() {

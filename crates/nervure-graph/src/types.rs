@@ -135,9 +135,9 @@ impl From<Dim> for Int {
 /// The elements of a computed tensor that holds a shape, or a piece of one. Those of a tensor of floats
 /// are whole numbers.
 #[derive(Component, Clone, Debug, PartialEq, Eq)]
-pub struct Followed(pub Vec<Int>);
+pub struct ShapeValues(pub Vec<Int>);
 
-impl Followed {
+impl ShapeValues {
     /// Whether tensors of this type are followed.
     pub fn applies_to(ty: &TensorType) -> bool {
         let is_short = ty.elements().is_some_and(|len| len <= 2 * Shape::MAX_RANK);

@@ -31,7 +31,7 @@ pub mod remap;
 pub mod spatial;
 
 mod simd {
-    pub mod float_mode;
+
     pub mod isa;
     pub mod lanes;
     pub mod math;
@@ -40,7 +40,7 @@ mod simd {
 }
 
 mod memory {
-    pub mod block;
+
     pub mod copy;
     pub mod walk;
 }
@@ -72,9 +72,9 @@ mod recurrent {
 
 pub use elementwise::{cast, chain, pointwise, zip};
 pub use matmul::{gemm, pack};
-pub use memory::block::Block;
+
 pub use memory::{copy, walk};
 pub use recurrent::{gru, lstm};
 pub use reduction::{normalise, reduce, softmax};
-pub use simd::float_mode::in_default_float_mode;
+
 pub use simd::isa::{InstructionSet, Isa};

@@ -1,74 +1,17 @@
-//! Counter-based random numbers.
-//!
-//! A draw is a pure function of a [`Key`] and a position, so it doesn't matter which thread, tile
-//! or frame makes it. The generator is SplitMix64, started from a hash of the key's parts.
+//! Filling buffers with the draws of a [`RandomKey`].
 
 use fearless_simd::prelude::*;
+use nervure_tensor::RandomKey;
 
 use crate::simd::isa::{Isa, dispatch};
 use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, splat, store};
 use crate::simd::math::{ln_of_normal, sin_pi};
 
-/// The odd number nearest to 2⁶⁴ over the golden ratio.
-const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// Names an endless sequence of draws.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Key(u64);
-
-impl Key {
-    /// The key of a seed.
-    #[inline]
-    pub fn new(seed: u64) -> Self {
-        Self(Self(seed).bits(0))
-    }
-
-    /// The key that `u64::from` made these bits of.
-    pub fn from_bits(bits: u64) -> Self {
-        Self(bits)
-    }
-
-    /// An unrelated key for each `part`.
-    #[inline]
-    pub fn with(self, part: u64) -> Self {
-        Self(self.bits(part))
-    }
-
-    #[inline(always)]
-    fn state(self, position: u64) -> u64 {
-        self.0.wrapping_add(position.wrapping_add(1).wrapping_mul(GAMMA))
-    }
-
-    #[inline(always)]
-    fn bits(self, position: u64) -> u64 {
-        mix(self.state(position))
-    }
-
-    /// The draw at `position`, uniform in `[0, 1)`.
-    #[inline]
-    pub fn uniform(self, position: usize) -> f32 {
-        (self.bits(position as u64) >> 40) as i32 as f32 / 16_777_216.0
-    }
-}
-
-impl From<Key> for u64 {
-    fn from(key: Key) -> Self {
-        key.0
-    }
-}
-
-#[inline(always)]
-fn mix(z: u64) -> u64 {
-    let z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    z ^ (z >> 31)
-}
-
 /// Draws that lie side by side in memory and in their sequence.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
     /// The sequence.
-    pub key: Key,
+    pub key: RandomKey,
     /// The position of the first draw.
     pub position: usize,
 }
@@ -99,11 +42,10 @@ pub fn normal(
         target.chunks_mut(len.max(1)).zip(scratch.chunks_mut(len.max(1))).enumerate()
     {
         let Run { key, position } = run(number);
-        let mut state = key.state(position as u64);
+        let mut next_bits = key.bits_from(position as u64);
         for (high, low) in high.iter_mut().zip(low) {
-            let bits = mix(state);
+            let bits = next_bits();
             (*high, *low) = (f32::from_bits((bits >> 32) as u32), f32::from_bits(bits as u32));
-            state = state.wrapping_add(GAMMA);
         }
     }
     dispatch!(isa, simd => {

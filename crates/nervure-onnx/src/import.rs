@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::mem::take;
 
 use nervure_graph::{
-    AnyOperator, Attributes, Constant, Declared, Dialect, Graph, Hint, Limits, Notes, OpId, Recipe,
-    Registry, SubgraphId, TensorId, Unsupported,
+    AnyOperator, Attributes, Constant, Declared, Dialect, Graph, Limits, Notes, OpId, Recipe,
+    Registry, SubgraphId, TensorId, Unsupported, ValueInfo,
 };
 use nervure_tensor::{Error, ErrorKind, Result, ensure, error};
 use prost::Message;
@@ -115,7 +115,7 @@ impl<'a> Importer<'a> {
         let scope = self.scopes.pop().expect("it was pushed above");
         for hint in take(&mut stored.hints) {
             if let Some(&tensor) = scope.tensors.get(&hint.name) {
-                self.graph.set(tensor, Hint(types::declared(&hint)));
+                self.graph.set(tensor, ValueInfo(types::declared(&hint)));
             }
         }
         self.graph.set(subgraph, Notes(stored.encode_to_vec().into()));

@@ -1,9 +1,12 @@
 //! Functions of one element.
 
+use crate::{FormulaRule, HasFormula};
+use crate::{HasShapeValues, ShapeValueRule};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Formula, Int, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{Result, bail};
 
@@ -11,6 +14,7 @@ use crate::{emit, rules};
 
 /// A function applied to each element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>(), HasFormula = HasFormula::of::<Self>())]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Activation {
@@ -188,7 +192,17 @@ impl Operator for Activation {
         Ok(input.clone().into())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        Some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        emit::formula_of_inputs(lowering, &self.of(&Formula::input(0)))
+    }
+}
+
+impl ShapeValueRule for Activation {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         let &Self::Function(function) = self else { return None };
         let of = |[x]: [&Int; 1]| {
             let x = x.exact().filter(|x| x.known() != Some(i64::MIN))?;
@@ -200,21 +214,11 @@ impl Operator for Activation {
             _ => None,
         }
     }
+}
 
-    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        Some(rows)
-    }
-
+impl FormulaRule for Activation {
     fn formula(&self, node: &Node<'_>) -> Option<Formula> {
         rules::all_f32(node).then(|| self.of(&Formula::input(0)))
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
-    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        emit::formula_of_inputs(lowering, &self.of(&Formula::input(0)))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::Pod;
+use nervure_graph::ComputesInF32;
 use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::reduce::{Axis, each_line};
 use nervure_tensor::{DType, Result, ensure};
@@ -12,6 +13,7 @@ use crate::{emit, rules};
 
 /// The position of the extreme element along an axis.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct ArgExtreme {
     /// Whether that is the largest, rather than the smallest.
     pub largest: bool,
@@ -92,10 +94,6 @@ impl Operator for ArgExtreme {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         reduced_rows(rows, &self.resolve(node).ok()?, self.keep_dims)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,8 +1,11 @@
 //! Arithmetic on broadcast tensors.
 
+use crate::Formula;
+use crate::{FormulaRule, HasFormula};
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::Size;
-use nervure_graph::{Dim, Formula, Int, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::{Dim, Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result};
 
@@ -14,6 +17,7 @@ const MOST_FORMULA_INPUTS: usize = 16;
 
 /// Combines its inputs from left to right, element by element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>(), HasFormula = HasFormula::of::<Self>())]
 pub struct Arithmetic(pub Binary);
 
 /// The quotient by a positive divisor, rounded toward zero.
@@ -45,7 +49,48 @@ impl Operator for Arithmetic {
         Ok(rules::broadcast_inputs(node, dtype)?.into())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        rules::broadcast_rows(node, position, rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        if let Some(formula) = self.formula(&lowering.node()) {
+            return emit::formula_of_inputs(lowering, &formula);
+        }
+        let (mut result, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
+        let dtype = result.dtype();
+        for next in &lowering.inputs()?[1..] {
+            // An exponent of another type is not narrowed to that of the base.
+            let common = match next.dtype() {
+                own if own == dtype => dtype,
+                own if own.is_integer() && dtype.is_integer() => DType::I64,
+                _ => DType::F64,
+            };
+            let (a, b) =
+                (emit::cast(lowering, &result, common)?, emit::cast(lowering, next, common)?);
+            result = match common {
+                DType::F32 => emit::formula(
+                    lowering,
+                    &Formula::input(0).zip(self.0, Formula::input(1)),
+                    &[a, b],
+                    &shape,
+                )?,
+                _ => emit::scalar_arithmetic(lowering, self.0, [&a, &b], &shape)?,
+            };
+        }
+        let result = emit::cast(lowering, &result, dtype)?;
+        lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Arithmetic {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         rules::follow_each(node, |[a, b]| {
             let is_wide = node.output(0)?.dtype == DType::I64;
             if let (Some(a), Some(b), true) = (a.known(), b.known(), is_wide) {
@@ -77,52 +122,11 @@ impl Operator for Arithmetic {
             )
         })
     }
+}
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
-    }
-
+impl FormulaRule for Arithmetic {
     fn formula(&self, node: &Node<'_>) -> Option<Formula> {
         (rules::all_f32(node) && node.input_count() <= MOST_FORMULA_INPUTS).then_some(())?;
         (0..node.input_count()).map(Formula::input).reduce(|a, b| a.zip(self.0, b))
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
-    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        if let Some(formula) = self.formula(&lowering.node()) {
-            return emit::formula_of_inputs(lowering, &formula);
-        }
-        let (mut result, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
-        let dtype = result.dtype();
-        for next in &lowering.inputs()?[1..] {
-            // An exponent of another type is not narrowed to that of the base.
-            let common = match next.dtype() {
-                own if own == dtype => dtype,
-                own if own.is_integer() && dtype.is_integer() => DType::I64,
-                _ => DType::F64,
-            };
-            let (a, b) =
-                (emit::cast(lowering, &result, common)?, emit::cast(lowering, next, common)?);
-            result = match common {
-                DType::F32 => emit::formula(
-                    lowering,
-                    &Formula::input(0).zip(self.0, Formula::input(1)),
-                    &[a, b],
-                    &shape,
-                )?,
-                _ => emit::scalar_arithmetic(lowering, self.0, [&a, &b], &shape)?,
-            };
-        }
-        let result = emit::cast(lowering, &result, dtype)?;
-        lowering.set_output(0, result)
     }
 }

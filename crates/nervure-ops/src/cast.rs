@@ -1,7 +1,9 @@
 //! Conversion between element types.
 
+use crate::emit::Kernels;
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
-use nervure_exec::{Grid, Needs, Shapes, Size};
+use nervure_exec::{Needs, Partition, Shapes, Size};
 use nervure_graph::{
     AnyOperator, Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
@@ -14,6 +16,7 @@ use crate::spatial::window::take_choice;
 
 /// Converts each element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Cast {
     /// The type to convert to. Without it, that is the type of a second input.
     pub to: Option<DType>,
@@ -60,20 +63,6 @@ impl Operator for Cast {
         Ok(TensorType { dtype: self.target(node)?, dims: node.input(0)?.dims.clone() }.into())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        let converted = |value: &Int| match (value.size(), node.output(0)?.dtype) {
-            (_, DType::Bool) => Some((Size::ONE - value.exact()?.equals(0)).into()),
-            (Some(size), DType::I32 | DType::F32) => rules::followed(node, size),
-            (_, dtype) => dtype.is_integer().then(|| value.clone()),
-        };
-        let values = if node.output(0)?.dtype.is_integer() {
-            rules::rounded(node, false)
-        } else {
-            node.values(0)
-        };
-        values?.iter().map(converted).collect()
-    }
-
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (position == 0).then_some(rows)
     }
@@ -86,6 +75,22 @@ impl Operator for Cast {
         let (input, to) = (lowering.input(0)?, self.target(&lowering.node())?);
         let result = convert(lowering, &input, to)?;
         lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Cast {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        let converted = |value: &Int| match (value.size(), node.output(0)?.dtype) {
+            (_, DType::Bool) => Some((Size::ONE - value.exact()?.equals(0)).into()),
+            (Some(size), DType::I32 | DType::F32) => rules::followed(node, size),
+            (_, dtype) => dtype.is_integer().then(|| value.clone()),
+        };
+        let values = if node.output(0)?.dtype.is_integer() {
+            rules::rounded(node, false)
+        } else {
+            node.values(0)
+        };
+        values?.iter().map(converted).collect()
     }
 }
 
@@ -141,7 +146,10 @@ pub(crate) fn convert_by(
             let elements = shapes.output(0).elements();
             Ok((
                 (),
-                Needs::divided(8 * elements, Grid::of_rows([elements, to.size()], 8 * elements)),
+                Needs::divided(
+                    8 * elements,
+                    Partition::of_rows([elements, to.size()], 8 * elements),
+                ),
             ))
         };
         lowering.resizable_step(

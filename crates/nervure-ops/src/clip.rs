@@ -1,7 +1,9 @@
 //! Clamping.
 
+use crate::Formula;
+use crate::{FormulaRule, HasFormula};
 use bevy_ecs::prelude::*;
-use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result};
 
@@ -10,6 +12,7 @@ use crate::{emit, rules};
 /// Raises its input to a minimum, then lowers it to a maximum. A bound that is omitted is the
 /// type's most extreme finite number.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasFormula = HasFormula::of::<Self>())]
 pub struct Clip;
 
 impl Clip {
@@ -44,10 +47,6 @@ fn is_listed_scalar(bound: &TensorType) -> bool {
 }
 
 impl Operator for Clip {
-    fn name(&self) -> &str {
-        "Clip"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let dims = node
             .inputs()
@@ -70,16 +69,6 @@ impl Operator for Clip {
         rules::broadcast_rows(node, position, rows)
     }
 
-    fn formula(&self, node: &Node<'_>) -> Option<Formula> {
-        let rank = node.optional(0)?.rank();
-        (rules::all_f32(node) && node.inputs().all(|ty| ty.rank() <= rank))
-            .then(|| clamped(node, DType::F32))
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
         let mut operands = vec![input.clone(); 3];
@@ -92,5 +81,13 @@ impl Operator for Clip {
         let formula = clamped(&lowering.node(), input.dtype());
         let result = emit::formula(lowering, &formula, &operands, input.dims())?;
         lowering.set_output(0, result)
+    }
+}
+
+impl FormulaRule for Clip {
+    fn formula(&self, node: &Node<'_>) -> Option<Formula> {
+        let rank = node.optional(0)?.rank();
+        (rules::all_f32(node) && node.inputs().all(|ty| ty.rank() <= rank))
+            .then(|| clamped(node, DType::F32))
     }
 }

@@ -1,8 +1,10 @@
 //! Comparisons and logic.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use bytemuck::{Pod, cast_slice};
 use nervure_exec::Size;
+use nervure_graph::ComputesInF32;
 use nervure_graph::{AsSizes, Int, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_tensor::{DType, Result, Text, ensure};
 
@@ -11,6 +13,7 @@ use crate::{emit, rules};
 
 /// A test of two broadcast tensors, element by element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasShapeValues = HasShapeValues::of::<Self>())]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Compare {
@@ -104,16 +107,6 @@ impl Operator for Compare {
         Ok(rules::broadcast_inputs(node, DType::Bool)?.into())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        // Every size compares with a negative number as 0 does. Exporters test sizes against -1.
-        let stand_in = |other: &Int| other.known().filter(|&other| other < 0).map(|_| Size::ZERO);
-        rules::follow_each(node, |[a, b]| {
-            let [a, b] =
-                [(a, b), (b, a)].map(|(own, other)| own.exact().or_else(|| stand_in(other)));
-            Some(self.holds(&a?, &b?).into())
-        })
-    }
-
     fn row_axis(
         &self,
         node: &Node<'_>,
@@ -124,10 +117,6 @@ impl Operator for Compare {
         rules::broadcast_rows(node, position, rows)
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_dims(0)?);
         let result = self.emit(lowering, [&a, &b], &shape)?;
@@ -135,23 +124,28 @@ impl Operator for Compare {
     }
 }
 
+impl ShapeValueRule for Compare {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        // Every size compares with a negative number as 0 does. Exporters test sizes against -1.
+        let stand_in = |other: &Int| other.known().filter(|&other| other < 0).map(|_| Size::ZERO);
+        rules::follow_each(node, |[a, b]| {
+            let [a, b] =
+                [(a, b), (b, a)].map(|(own, other)| own.exact().or_else(|| stand_in(other)));
+            Some(self.holds(&a?, &b?).into())
+        })
+    }
+}
+
 /// Negates each `bool`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Not;
 
 impl Operator for Not {
-    fn name(&self) -> &str {
-        "Not"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         ensure!(input.dtype == DType::Bool, InvalidModel, "it needs bool, not {}", input.dtype);
         Ok(input.clone().into())
-    }
-
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        rules::follow_each(node, |[x]| Some((Size::ONE - x.exact()?).into()))
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -165,5 +159,11 @@ impl Operator for Not {
                 Ok(x ^ 1)
             })?;
         lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Not {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        rules::follow_each(node, |[x]| Some((Size::ONE - x.exact()?).into()))
     }
 }

@@ -1,5 +1,6 @@
 //! Joining tensors.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::{Result, error};
@@ -8,6 +9,7 @@ use crate::{emit, rules};
 
 /// Joins its inputs along an axis.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Concat {
     /// The axis. A negative one counts from the end.
     pub axis: i64,
@@ -24,10 +26,6 @@ impl Concat {
 }
 
 impl Operator for Concat {
-    fn name(&self) -> &str {
-        "Concat"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         rules::same_dtype(node.inputs())?;
         let (first, joined) = (node.input(0)?, self.resolve(node)?);
@@ -44,16 +42,6 @@ impl Operator for Concat {
         Ok(result.into())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        (self.resolve(node).ok()? == 0 || node.output(0)?.dims[0] == 1.into()).then_some(())?;
-        Some(
-            (0..node.input_count())
-                .map(|position| node.values(position))
-                .collect::<Option<Vec<_>>>()?
-                .concat(),
-        )
-    }
-
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (node.input_count() == 1 || self.resolve(node).ok()? != rows.axis).then_some(rows)
     }
@@ -66,5 +54,17 @@ impl Operator for Concat {
         let (parts, axis) = (lowering.inputs()?, self.resolve(&lowering.node())?);
         let result = emit::concat(lowering, &parts, axis)?;
         lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Concat {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        (self.resolve(node).ok()? == 0 || node.output(0)?.dims[0] == 1.into()).then_some(())?;
+        Some(
+            (0..node.input_count())
+                .map(|position| node.values(position))
+                .collect::<Option<Vec<_>>>()?
+                .concat(),
+        )
     }
 }

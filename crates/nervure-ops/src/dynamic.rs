@@ -2,6 +2,7 @@
 
 mod axis;
 mod control;
+mod evaluation;
 mod optional;
 pub(crate) mod sequence;
 mod sift;
@@ -10,6 +11,7 @@ mod unique;
 
 pub use axis::Along;
 pub use control::{Control, ScanAxes};
+pub use evaluation::{Evaluated, Evaluator, Operands, Results};
 use nervure_graph::Arity;
 pub use optional::Optional;
 pub use sequence::Sequence;

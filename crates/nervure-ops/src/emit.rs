@@ -2,6 +2,7 @@
 
 mod concat;
 mod formula;
+mod kernels;
 
 mod matmul;
 mod number;
@@ -13,6 +14,8 @@ mod zip;
 
 pub use concat::concat;
 pub use formula::{formula, formula_of_inputs, operands};
+pub(crate) use kernels::Kernels;
+pub use kernels::{TargetIsa, copy_kernel};
 pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::with_number;

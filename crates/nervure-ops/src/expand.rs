@@ -1,5 +1,6 @@
 //! Repeating elements to fill a shape. Neither operator copies anything.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
 use nervure_tensor::{Result, Tensor, ensure};
@@ -8,13 +9,10 @@ use crate::rules;
 
 /// Broadcasts its first input with the shape that its second lists.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Expand;
 
 impl Operator for Expand {
-    fn name(&self) -> &str {
-        "Expand"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 0 { Role::Data } else { Role::Shape }
     }
@@ -24,11 +22,6 @@ impl Operator for Expand {
         let Some(listed) = rules::listed_dims(node, 1)? else { return Ok(Types::default()) };
         Ok(TensorType { dtype: input.dtype, dims: rules::broadcast([&input.dims[..], &listed])? }
             .into())
-    }
-
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        let (values, len) = (node.values(0)?, node.output(0)?.elements()?);
-        [1, len].contains(&values.len()).then(|| values.into_iter().cycle().take(len).collect())
     }
 
     fn row_axis(
@@ -51,8 +44,16 @@ impl Operator for Expand {
     }
 }
 
+impl ShapeValueRule for Expand {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        let (values, len) = (node.values(0)?, node.output(0)?.elements()?);
+        [1, len].contains(&values.len()).then(|| values.into_iter().cycle().take(len).collect())
+    }
+}
+
 /// Fills the shape that its input lists with one value.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct ConstantOfShape {
     /// A tensor with one element.
     pub value: Tensor,
@@ -65,10 +66,6 @@ impl ConstantOfShape {
 }
 
 impl Operator for ConstantOfShape {
-    fn name(&self) -> &str {
-        "ConstantOfShape"
-    }
-
     fn role(&self, _: usize) -> Role {
         Role::Shape
     }
@@ -86,10 +83,6 @@ impl Operator for ConstantOfShape {
             .collect())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        Some(vec![Int::Known(self.value.as_slice::<i64>().ok()?[0]); node.output(0)?.elements()?])
-    }
-
     fn repeats(&self) -> bool {
         true
     }
@@ -98,5 +91,11 @@ impl Operator for ConstantOfShape {
         let value = lowering.constant(self.value.clone())?;
         let result = lowering.reshape(&value, &[])?.broadcast(&lowering.output_dims(0)?);
         lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for ConstantOfShape {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        Some(vec![Int::Known(self.value.as_slice::<i64>().ok()?[0]); node.output(0)?.elements()?])
     }
 }

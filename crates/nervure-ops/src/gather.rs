@@ -1,5 +1,6 @@
 //! Looking entries up by index.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
@@ -11,6 +12,7 @@ use crate::rules;
 
 /// Replaces one axis of its first input by the entries that its second names.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Gather {
     /// The axis. A negative one counts from the end, as does a negative index.
     pub axis: i64,
@@ -27,24 +29,11 @@ impl Gather {
 }
 
 impl Operator for Gather {
-    fn name(&self) -> &str {
-        "Gather"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (table, indices, axis) =
             (node.input(0)?, rules::indices(node, 1)?, self.resolve(node)?);
         let dims = table.dims[..axis].iter().chain(&indices.dims).chain(&table.dims[axis + 1..]);
         Ok(TensorType::new(table.dtype, dims.cloned()).into())
-    }
-
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        (node.optional(0)?.rank() == 1).then_some(())?;
-        let (indices, table) = (node.known_ints(1)?, node.values(0)?);
-        indices
-            .iter()
-            .map(|&index| Some(table[rules::axis(index, table.len()).ok()?].clone()))
-            .collect()
     }
 
     fn row_axis(
@@ -104,5 +93,16 @@ impl Operator for Gather {
             },
         );
         lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Gather {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        (node.optional(0)?.rank() == 1).then_some(())?;
+        let (indices, table) = (node.known_ints(1)?, node.values(0)?);
+        indices
+            .iter()
+            .map(|&index| Some(table[rules::axis(index, table.len()).ok()?].clone()))
+            .collect()
     }
 }

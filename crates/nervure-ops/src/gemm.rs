@@ -1,15 +1,17 @@
 //! The general matrix product.
 
+use crate::{Formula, Packing};
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_tensor::{Result, ensure};
 
 use crate::{MatMul, emit, rules};
 
 /// `alpha * A × B + beta * C`, where `B` is a matrix and the optional `C` broadcasts to the product.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct Gemm {
     /// Scales the product.
     pub alpha: f32,
@@ -82,10 +84,6 @@ impl Gemm {
 }
 
 impl Operator for Gemm {
-    fn name(&self) -> &str {
-        "Gemm"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (a, b) = (node.input(0)?, node.input(1)?);
         ensure!(a.rank() > 0 && b.rank() == 2, InvalidModel, "it can't multiply {a} by {b}");
@@ -111,15 +109,13 @@ impl Operator for Gemm {
         }
     }
 
-    fn packing(&self, position: usize) -> Option<Packing> {
-        self.product().packing(position)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         self.lower_with(lowering, |sum| sum)
+    }
+}
+
+impl PackingRule for Gemm {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        self.product().packing(position)
     }
 }

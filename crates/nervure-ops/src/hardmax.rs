@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, SizeList};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_tensor::Result;
 
@@ -12,6 +13,7 @@ use crate::emit;
 /// Gives 1 for the first largest element along the axes that a [`Softmax`] would take, and 0 for
 /// the others.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Hardmax(Softmax);
 
 impl Hardmax {
@@ -21,10 +23,6 @@ impl Hardmax {
 }
 
 impl Operator for Hardmax {
-    fn name(&self) -> &str {
-        "Hardmax"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         self.0.infer(node)
     }
@@ -37,10 +35,6 @@ impl Operator for Hardmax {
         output: usize,
     ) -> Option<RowAxis> {
         self.0.row_axis(node, position, rows, output)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,24 +1,18 @@
 //! The operator that does nothing.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_graph::{Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::Result;
 
 /// Gives its input another name.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Identity;
 
 impl Operator for Identity {
-    fn name(&self) -> &str {
-        "Identity"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(node.input(0)?.clone().into())
-    }
-
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        node.values(0)
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -32,5 +26,11 @@ impl Operator for Identity {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
         lowering.set_output(0, input)
+    }
+}
+
+impl ShapeValueRule for Identity {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        node.values(0)
     }
 }

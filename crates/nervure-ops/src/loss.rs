@@ -1,9 +1,9 @@
 //! The losses of classifiers.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, bail, ensure};
@@ -17,6 +17,7 @@ use crate::{emit, rules};
 
 /// The negated log-probability of each target class, on axis 1, with an optional weight a class.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Loss {
     /// Whether the input holds scores, whose log-probabilities are then a second output.
     from_scores: bool,
@@ -118,10 +119,6 @@ impl Operator for Loss {
             (1, 1) => Some(rows.at(rows.axis + usize::from(rows.axis > 0))),
             _ => None,
         }
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

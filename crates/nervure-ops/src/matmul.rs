@@ -1,10 +1,11 @@
 //! Matrix products over broadcast batches.
 
+use crate::{Formula, Packing};
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::sizes;
-use nervure_graph::{
-    Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, ensure};
 
@@ -13,6 +14,7 @@ use crate::rules;
 
 /// NumPy's `matmul`. Fusion may give it a third input, a bias for each column, and an activation.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct MatMul {
     /// How the second input's last two axes are read.
     pub weights: Packing,
@@ -90,10 +92,6 @@ impl MatMul {
 }
 
 impl Operator for MatMul {
-    fn name(&self) -> &str {
-        "MatMul"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let dims = self.dims(node.input(0)?, node.input(1)?)?;
         Ok(TensorType { dtype: rules::same_dtype(node.inputs())?, dims }.into())
@@ -113,17 +111,15 @@ impl Operator for MatMul {
         if other == 1 { Some(rows) } else { rules::broadcast_rows(node, position, rows) }
     }
 
-    fn packing(&self, position: usize) -> Option<Packing> {
-        (position == 1).then_some(self.weights)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (a, bias) = (lowering.input(0)?, lowering.optional(2)?);
         let result = self.multiply(lowering, &a, bias.as_ref())?;
         lowering.set_output(0, result)
+    }
+}
+
+impl PackingRule for MatMul {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == 1).then_some(self.weights)
     }
 }

@@ -1,10 +1,12 @@
 //! Layer and batch normalisation.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes, Size};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{
-    AnyOperator, Attributes, Formula, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types,
-    View,
+    AnyOperator, Attributes, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
 };
 use nervure_kernels::normalise::Normalisation;
 use nervure_kernels::pointwise::Unary;
@@ -20,6 +22,7 @@ const SHORTEST_ROW: i64 = 32;
 /// Standardises its input over the trailing axes, then applies an optional scale and bias.
 /// Its optional outputs are the mean and the inverse of the standard deviation.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct LayerNormalization {
     /// The first of the trailing axes. A negative one counts from the end.
     pub axis: i64,
@@ -90,10 +93,6 @@ impl LayerNormalization {
 }
 
 impl Operator for LayerNormalization {
-    fn name(&self) -> &str {
-        "LayerNormalization"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let dims = node
             .inputs()
@@ -112,10 +111,6 @@ impl Operator for LayerNormalization {
         _: usize,
     ) -> Option<RowAxis> {
         (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -147,6 +142,7 @@ impl Operator for LayerNormalization {
 /// the scale, the bias, the mean and the variance. In an older form, those have an element for each
 /// of a sample's.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct BatchNormalization {
     /// Added to the variance.
     pub epsilon: f32,
@@ -233,10 +229,6 @@ impl BatchNormalization {
 }
 
 impl Operator for BatchNormalization {
-    fn name(&self) -> &str {
-        "BatchNormalization"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         ensure!(
             node.output_count() == 1,
@@ -257,10 +249,6 @@ impl Operator for BatchNormalization {
         (position == 0 && is_shared).then_some(rows)
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let inputs = Self::operands(lowering)?;
         self.standardise(lowering, inputs)
@@ -270,6 +258,7 @@ impl Operator for BatchNormalization {
 /// As [`BatchNormalization`], but by the statistics of the batch itself. Its further outputs are
 /// the stored mean and variance, moved toward those.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct TrainingBatchNormalization {
     stored: BatchNormalization,
     momentum: f32,
@@ -287,10 +276,6 @@ impl Operator for TrainingBatchNormalization {
         Ok([BatchNormalization::result(node)?, node.input(3)?.clone(), node.input(4)?.clone()]
             .into_iter()
             .collect())
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,9 +1,9 @@
 //! Scaling by a norm or a deviation of the input's own.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, bail, ensure};
 
@@ -14,6 +14,7 @@ use crate::{emit, rules};
 /// Divides by the root of the mean square over the trailing axes, then applies a scale.
 /// Its optional second output is the inverse of that root.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct RmsNormalization {
     /// The first of the trailing axes. A negative one counts from the end.
     pub axis: i64,
@@ -117,10 +118,6 @@ impl Operator for RmsNormalization {
         (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, scale, axes) =
             (lowering.input(0)?, lowering.input(1)?, self.axes(&lowering.node())?);
@@ -143,6 +140,7 @@ impl Operator for RmsNormalization {
 
 /// Divides by the L1 or the L2 norm along an axis. Where that is 0, so is the result.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct LpNormalization {
     /// The axis. A negative one counts from the end.
     pub axis: i64,
@@ -174,10 +172,6 @@ pub(crate) fn over_norms(lowering: &mut Lowering<'_>, input: &View, norms: &View
 }
 
 impl Operator for LpNormalization {
-    fn name(&self) -> &str {
-        "LpNormalization"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         self.resolve(node)?;
         rules::same_float(node.inputs())?;
@@ -186,10 +180,6 @@ impl Operator for LpNormalization {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (self.resolve(node).ok()? != rows.axis).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -202,6 +192,7 @@ impl Operator for LpNormalization {
 
 /// Subtracts the mean over some axes, and divides by the standard deviation.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct MeanVarianceNormalization {
     /// The axes, or none for all.
     pub axes: Vec<i64>,
@@ -228,10 +219,6 @@ impl MeanVarianceNormalization {
 }
 
 impl Operator for MeanVarianceNormalization {
-    fn name(&self) -> &str {
-        "MeanVarianceNormalization"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         self.resolve(node)?;
         rules::same_float(node.inputs())?;
@@ -240,10 +227,6 @@ impl Operator for MeanVarianceNormalization {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (!self.resolve(node).ok()?.contains(&rows.axis)).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

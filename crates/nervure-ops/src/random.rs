@@ -3,16 +3,18 @@
 //! A draw depends on the seed, the operator's salt, its row's stream and step, and its
 //! position within the row. So a row draws the same numbers in any batch.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Io, Needs, Shapes, Size};
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
-    View, Work,
+    Attributes, Dim, Dims, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View, Work,
 };
 use nervure_kernels::pointwise::Binary;
-use nervure_kernels::random::{self, Key, Run};
+use nervure_kernels::random::{self, Run};
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::softmax;
+use nervure_tensor::RandomKey;
 use nervure_tensor::{DType, Result, ensure, error};
 
 use crate::{Compare, emit, rules};
@@ -20,7 +22,7 @@ use crate::{Compare, emit, rules};
 /// How an output's elements divide among the rows' sequences.
 #[derive(Clone, Copy)]
 struct Draws {
-    key: Key,
+    key: RandomKey,
     run_len: usize,
     rows: usize,
 }
@@ -205,10 +207,6 @@ impl Multinomial {
 }
 
 impl Operator for Multinomial {
-    fn name(&self) -> &str {
-        "Multinomial"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         ensure!(
@@ -294,10 +292,6 @@ impl Bernoulli {
 }
 
 impl Operator for Bernoulli {
-    fn name(&self) -> &str {
-        "Bernoulli"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let own = rules::same_float(node.inputs())?;
         Ok(rules::broadcast_inputs(node, self.0.dtype.unwrap_or(own))?.into())

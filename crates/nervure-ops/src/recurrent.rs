@@ -5,10 +5,13 @@ mod gate;
 mod layer;
 mod recurrence;
 
+use crate::Packing;
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
 use cell::Kind;
 use layer::Layer;
-use nervure_graph::{Attributes, Lowering, Node, Operator, Packing, RowAxis, Types};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::Result;
 
 use crate::catalogue::{THREE, catalogue};
@@ -17,7 +20,14 @@ macro_rules! layers {
     ($($(#[$doc:meta])+ $type:ident: $name:literal;)+) => {$(
         $(#[$doc])+
         #[derive(Component, Clone, Debug, PartialEq)]
+        #[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
         pub struct $type(Layer);
+
+        impl PackingRule for $type {
+            fn packing(&self, position: usize) -> Option<Packing> {
+                Layer::is_weights(position).then_some(Packing::Transposed)
+            }
+        }
 
         impl Operator for $type {
             fn name(&self) -> &str {
@@ -36,16 +46,6 @@ macro_rules! layers {
                 output: usize,
             ) -> Option<RowAxis> {
                 self.0.row_axis(position, rows, output)
-            }
-
-
-
-            fn packing(&self, position: usize) -> Option<Packing> {
-                Layer::is_weights(position).then_some(Packing::Transposed)
-            }
-
-            fn computes_in_f32(&self) -> bool {
-                true
             }
 
             fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,9 +1,12 @@
 //! Sums, means, extremes and norms over some axes.
 
+use crate::Formula;
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::Size;
+use nervure_graph::ComputesInF32;
 use nervure_graph::{
-    Attributes, Dim, Formula, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
@@ -83,6 +86,7 @@ impl Reducer {
 
 /// Reduces its first input over the axes that its optional second lists.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Reduce {
     pub(crate) reducer: Reducer,
     /// Whether the reduced axes stay, with a size of 1.
@@ -172,7 +176,20 @@ impl Operator for Reduce {
         Ok(self.axes(node)?.map(result).into_iter().collect())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        reduced_rows(rows, &self.axes(node).ok()??, self.keep_dims)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?.unwrap_or_default());
+        let reduced = self.reducer.emit(lowering, &input, &axes)?;
+        let result = lowering.reshape(&reduced, &lowering.output_dims(0)?)?;
+        lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Reduce {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         (node.output(0)?.elements() == Some(1) && node.output(0)?.dtype.is_integer())
             .then_some(())?;
         let combine = match self.reducer {
@@ -185,20 +202,5 @@ impl Operator for Reduce {
         // Constants are folded, and wrap as they should.
         let result = node.sizes(0)?.into_iter().reduce(combine).filter(Size::has_scope)?;
         Some(vec![rules::followed(node, result)?])
-    }
-
-    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        reduced_rows(rows, &self.axes(node).ok()??, self.keep_dims)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
-    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, axes) = (lowering.input(0)?, self.axes(&lowering.node())?.unwrap_or_default());
-        let reduced = self.reducer.emit(lowering, &input, &axes)?;
-        let result = lowering.reshape(&reduced, &lowering.output_dims(0)?)?;
-        lowering.set_output(0, result)
     }
 }

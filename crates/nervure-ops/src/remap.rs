@@ -4,6 +4,7 @@ mod gather;
 mod ids;
 mod table;
 
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 pub use gather::RemapGather;
 use nervure_exec::{Geometry, Needs, Shapes, Size, sizes};
@@ -77,10 +78,6 @@ fn ids_of(dtype: DType, shapes: &Shapes<'_>) -> Result<(Ids, usize)> {
 }
 
 impl Operator for Remap {
-    fn name(&self) -> &str {
-        "Remap"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(TensorType { dtype: DType::I64, dims: self.dims(node.input(0)?)? }.into())
     }

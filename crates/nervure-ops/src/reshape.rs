@@ -1,5 +1,6 @@
 //! Changes of shape that keep the elements in order.
 
+use crate::HasShapeValues;
 use bevy_ecs::prelude::*;
 use nervure_exec::Size;
 use nervure_graph::{
@@ -14,10 +15,6 @@ macro_rules! keeps_order {
     () => {
         fn role(&self, position: usize) -> Role {
             if position == 0 { Role::Data } else { Role::Shape }
-        }
-
-        fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-            node.values(0)
         }
 
         fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -36,6 +33,7 @@ pub(crate) use keeps_order;
 
 /// Gives its first input the shape that its second lists. One size may be -1, to be worked out.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of_first_input())]
 pub struct Reshape {
     /// Whether a listed 0 means 0, rather than the input's size at that position.
     pub allow_zero: bool,
@@ -48,10 +46,6 @@ impl Reshape {
 }
 
 impl Operator for Reshape {
-    fn name(&self) -> &str {
-        "Reshape"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         let Some(listed) = rules::per_axis(node, 1)? else { return Ok(Types::default()) };
@@ -115,6 +109,7 @@ fn quotient(above: &[Dim], below: &[Dim]) -> Option<Dim> {
 
 /// Makes a matrix, by merging the axes before `axis` and those from it on.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of_first_input())]
 pub struct Flatten {
     /// Where the columns start. A negative one counts from the end.
     pub axis: i64,
@@ -131,10 +126,6 @@ impl Flatten {
 }
 
 impl Operator for Flatten {
-    fn name(&self) -> &str {
-        "Flatten"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         let (rows, columns) = input.dims.split_at(self.resolve(input.rank())?);

@@ -1,11 +1,13 @@
 //! Reading a tensor's shape.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Dim, Int, Lowering, Node, Operator, Role, TensorType, Types};
 use nervure_tensor::{DType, Result, error};
 
 /// Lists the sizes of a range of its input's axes.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Shape {
     /// The first axis. A negative one counts from the end.
     pub start: i64,
@@ -30,10 +32,6 @@ impl Shape {
 }
 
 impl Operator for Shape {
-    fn name(&self) -> &str {
-        "Shape"
-    }
-
     fn role(&self, _: usize) -> Role {
         Role::Type
     }
@@ -42,24 +40,23 @@ impl Operator for Shape {
         Ok(TensorType::new(DType::I64, [self.of(&node.input(0)?.dims).len()]).into())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        Some(self.of(&node.optional(0)?.dims).iter().cloned().map(Int::from).collect())
-    }
-
     fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
         not_followed()
     }
 }
 
+impl ShapeValueRule for Shape {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        Some(self.of(&node.optional(0)?.dims).iter().cloned().map(Int::from).collect())
+    }
+}
+
 /// Counts its input's elements.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Size;
 
 impl Operator for Size {
-    fn name(&self) -> &str {
-        "Size"
-    }
-
     fn role(&self, _: usize) -> Role {
         Role::Type
     }
@@ -68,12 +65,14 @@ impl Operator for Size {
         Ok(TensorType::new(DType::I64, [0usize; 0]).into())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        Some(vec![Dim::product(&node.optional(0)?.dims).into()])
-    }
-
     fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
         not_followed()
+    }
+}
+
+impl ShapeValueRule for Size {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        Some(vec![Dim::product(&node.optional(0)?.dims).into()])
     }
 }
 

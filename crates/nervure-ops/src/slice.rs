@@ -1,5 +1,6 @@
 //! Evenly spaced parts of a tensor.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::Size;
 use nervure_graph::{Dim, Int, Lowering, Node, Operator, Role, RowAxis, Types};
@@ -9,6 +10,7 @@ use crate::rules;
 
 /// Cuts its first input by lists of starts and ends, and optional lists of axes and steps.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Slice;
 
 /// The cut along one axis.
@@ -92,10 +94,6 @@ impl Slice {
 }
 
 impl Operator for Slice {
-    fn name(&self) -> &str {
-        "Slice"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 0 { Role::Data } else { Role::Shape }
     }
@@ -111,7 +109,23 @@ impl Operator for Slice {
         Ok(result.into())
     }
 
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        let (cuts, dim) = (Cut::all(node).ok()??, &node.optional(0)?.dims[rows.axis]);
+        cuts.iter().all(|cut| cut.axis != rows.axis || cut.keeps_all(dim)).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let mut view = lowering.input(0)?;
+        for cut in Cut::all(&lowering.node())?.unwrap_or_default() {
+            let [start, len] = rules::settled(cut.resolve(&view.dims()[cut.axis]))?;
+            view = view.cut(cut.axis, start, len, cut.step as isize);
+        }
+        lowering.set_output(0, view)
+    }
+}
+
+impl ShapeValueRule for Slice {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         let (mut values, mut shape) = (node.values(0)?, node.optional(0)?.sizes()?);
         for cut in Cut::all(node).ok()?? {
             let (size, inner) = (shape[cut.axis], shape[cut.axis + 1..].iter().product::<usize>());
@@ -128,19 +142,5 @@ impl Operator for Slice {
             shape[cut.axis] = len as usize;
         }
         Some(values)
-    }
-
-    fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        let (cuts, dim) = (Cut::all(node).ok()??, &node.optional(0)?.dims[rows.axis]);
-        cuts.iter().all(|cut| cut.axis != rows.axis || cut.keeps_all(dim)).then_some(rows)
-    }
-
-    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let mut view = lowering.input(0)?;
-        for cut in Cut::all(&lowering.node())?.unwrap_or_default() {
-            let [start, len] = rules::settled(cut.resolve(&view.dims()[cut.axis]))?;
-            view = view.cut(cut.axis, start, len, cut.step as isize);
-        }
-        lowering.set_output(0, view)
     }
 }

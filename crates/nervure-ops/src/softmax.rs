@@ -1,8 +1,11 @@
 //! Softmax and its logarithm.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
-use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::softmax::softmax;
@@ -12,6 +15,7 @@ use crate::{emit, rules};
 
 /// Turns scores into probabilities along an axis.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Softmax {
     /// Whether it gives their logarithms.
     pub logarithm: bool,
@@ -115,10 +119,6 @@ impl Operator for Softmax {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (!self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -64,10 +64,6 @@ fn equal_part(total: &Size, count: usize, part: usize) -> Option<Dim> {
 }
 
 impl Operator for Split {
-    fn name(&self) -> &str {
-        "Split"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 0 { Role::Data } else { Role::Shape }
     }

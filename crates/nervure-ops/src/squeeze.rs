@@ -1,7 +1,8 @@
 //! Dropping and adding axes of size 1.
 
+use crate::HasShapeValues;
 use bevy_ecs::prelude::*;
-use nervure_graph::{Dim, Int, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
+use nervure_graph::{Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
 use nervure_tensor::{Result, ensure};
 
 use crate::reshape::keeps_order;
@@ -9,13 +10,10 @@ use crate::rules;
 
 /// Drops the axes that its second input lists, or without that every axis of size 1.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of_first_input())]
 pub struct Squeeze;
 
 impl Operator for Squeeze {
-    fn name(&self) -> &str {
-        "Squeeze"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         let listed = if node.has_input(1) { rules::known_axes(node, 1)? } else { Some(Vec::new()) };
@@ -45,13 +43,10 @@ impl Operator for Squeeze {
 
 /// Adds axes of size 1, at the positions in the result that its second input lists.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of_first_input())]
 pub struct Unsqueeze;
 
 impl Operator for Unsqueeze {
-    fn name(&self) -> &str {
-        "Unsqueeze"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let mut result = node.input(0)?.clone();
         let Some(listed) = rules::known_axes(node, 1)? else { return Ok(Types::default()) };

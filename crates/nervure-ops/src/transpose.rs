@@ -1,5 +1,6 @@
 //! Reordering axes.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_tensor::{Result, ensure};
@@ -8,6 +9,7 @@ use crate::rules;
 
 /// Reorders the axes.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Transpose {
     /// The input's axis for each of the output's. Without it, they are reversed.
     pub order: Option<Vec<i64>>,
@@ -32,10 +34,6 @@ impl Transpose {
 }
 
 impl Operator for Transpose {
-    fn name(&self) -> &str {
-        "Transpose"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         Ok(TensorType::new(
@@ -43,15 +41,6 @@ impl Operator for Transpose {
             self.resolve(node)?.iter().map(|&axis| input.dims[axis].clone()),
         )
         .into())
-    }
-
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        let values = node.values(0)?;
-        let (&[height, width], false) = (&node.optional(0)?.sizes()?[..], self.is_identity(node))
-        else {
-            return Some(values);
-        };
-        Some((0..values.len()).map(|i| values[i % height * width + i / height].clone()).collect())
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -65,5 +54,16 @@ impl Operator for Transpose {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let result = lowering.input(0)?.permuted(&self.resolve(&lowering.node())?);
         lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Transpose {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        let values = node.values(0)?;
+        let (&[height, width], false) = (&node.optional(0)?.sizes()?[..], self.is_identity(node))
+        else {
+            return Some(values);
+        };
+        Some((0..values.len()).map(|i| values[i % height * width + i / height].clone()).collect())
     }
 }

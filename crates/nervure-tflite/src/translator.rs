@@ -15,7 +15,8 @@ use std::collections::{HashMap, HashSet};
 use std::mem::{replace, take};
 
 use nervure_graph::{
-    Constant, Graph, Hint, Id, ListedOperator, OpId, SubgraphId, TensorId, TensorType, Unsupported,
+    Constant, Graph, Id, ListedOperator, OpId, SubgraphId, TensorId, TensorType, Unsupported,
+    ValueInfo,
 };
 use nervure_tensor::{ErrorKind, Result, Tensor, bail, ensure};
 
@@ -309,7 +310,7 @@ impl<'a> Translator<'a> {
             graph.set(tensor, stored.storage.clone());
             stored.quantisation.iter().for_each(|own| graph.set(tensor, own.clone()));
             if graph.get::<TensorType>(tensor).is_none() {
-                graph.set(tensor, Hint(stored.declared()));
+                graph.set(tensor, ValueInfo(stored.declared()));
             }
         }
         Ok(())

@@ -13,18 +13,18 @@ mod workspace;
 use std::cell::Cell;
 
 pub(crate) use batch::{Batch, Column, transpose};
-use nervure_compile::Given;
+use nervure_compile::InputView;
 use nervure_exec::{Advanced, Control, Parallel, Price, Randomness};
 pub(crate) use workspace::Workspace;
 
 use crate::Result;
 
 /// Gives the input at a position.
-type Feed<'a, 'f> = &'f dyn Fn(usize) -> Given<'a>;
+type Feed<'a, 'f> = &'f dyn Fn(usize) -> InputView<'a>;
 
 /// What all parts of one run share.
 #[derive(Clone, Copy)]
-pub(crate) struct Surroundings<'a> {
+pub(crate) struct RunContext<'a> {
     pub randomness: &'a Randomness,
     pub parallel: Option<&'a dyn Parallel>,
     pub control: Control<'a>,
@@ -37,7 +37,7 @@ pub(crate) struct Surroundings<'a> {
     pub rehearsed_branch: Option<usize>,
 }
 
-impl Surroundings<'_> {
+impl RunContext<'_> {
     #[inline]
     fn charge(self, price: impl FnOnce() -> Price) {
         if let Some(total) = self.price {

@@ -5,8 +5,8 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use nervure_compile::Given;
-use nervure_graph::draft::KeptState;
+use nervure_compile::InputView;
+use nervure_exec::KeptState;
 use nervure_tensor::{AlignedBytes, DType, Shape};
 
 use crate::engine::transpose;
@@ -86,7 +86,7 @@ impl InPlace {
     }
 
     /// Readies the buffer for a run from `old`, which has no bytes if it is the state in place.
-    pub fn begin(&mut self, old: Given<'_>, [bytes, read]: [usize; 2]) -> Result<()> {
+    pub fn begin(&mut self, old: InputView<'_>, [bytes, read]: [usize; 2]) -> Result<()> {
         let is_given = !self.is_current || !old.bytes.is_empty() || *old.shape != *self.shape;
         if is_given && self.is_current {
             self.tensor();

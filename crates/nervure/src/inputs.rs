@@ -1,6 +1,6 @@
 //! The forms in which a caller gives inputs.
 
-use nervure_compile::Given;
+use nervure_compile::InputView;
 use nervure_tensor::{bail, ensure, join};
 
 use crate::key::sealed::Address;
@@ -33,14 +33,14 @@ pub trait Inputs: sealed::Inputs {}
 impl<T: sealed::Inputs> Inputs for T {}
 
 mod sealed {
-    use super::{Address, Given};
+    use super::{Address, InputView};
 
     pub trait Value {
-        fn given(&self) -> Given<'_>;
+        fn given(&self) -> InputView<'_>;
     }
 
     pub trait Input {
-        fn parts(&self) -> (Option<Address<'_>>, Given<'_>);
+        fn parts(&self) -> (Option<Address<'_>>, InputView<'_>);
     }
 
     pub trait Inputs {
@@ -54,14 +54,14 @@ macro_rules! values {
     ($($type:ty),+) => {$(
         impl sealed::Value for $type {
             #[inline]
-            fn given(&self) -> Given<'_> {
-                Given { dtype: self.dtype(), shape: self.shape(), bytes: self.as_bytes() }
+            fn given(&self) -> InputView<'_> {
+                InputView { dtype: self.dtype(), shape: self.shape(), bytes: self.as_bytes() }
             }
         }
 
         impl sealed::Input for $type {
             #[inline]
-            fn parts(&self) -> (Option<Address<'_>>, Given<'_>) {
+            fn parts(&self) -> (Option<Address<'_>>, InputView<'_>) {
                 (None, sealed::Value::given(self))
             }
         }
@@ -72,7 +72,7 @@ values!(Tensor, &Tensor, TensorView<'_>, &TensorView<'_>);
 
 impl<K: Key, V: sealed::Value> sealed::Input for (K, V) {
     #[inline]
-    fn parts(&self) -> (Option<Address<'_>>, Given<'_>) {
+    fn parts(&self) -> (Option<Address<'_>>, InputView<'_>) {
         (Some(self.0.address()), self.1.given())
     }
 }
@@ -140,7 +140,7 @@ impl Order {
         ports: &Ports,
         inputs: &'a I,
         states: &'a mut [Option<State>],
-    ) -> Result<(impl Fn(usize) -> Given<'a> + Copy + use<'a, I>, &'a [usize])> {
+    ) -> Result<(impl Fn(usize) -> InputView<'a> + Copy + use<'a, I>, &'a [usize])> {
         use sealed::Input as _;
         let (items, required, shown) = (inputs.items(), ports.all.len(), ports.shown().len());
         let was_overriding = std::mem::replace(&mut self.is_overriding, states.len() > required);
@@ -192,7 +192,7 @@ impl Order {
 fn fill_in<'a>(
     ports: &Ports,
     used: &[usize],
-    given: &dyn Fn(usize) -> Option<Given<'a>>,
+    given: &dyn Fn(usize) -> Option<InputView<'a>>,
     states: &mut [Option<State>],
 ) -> Result<()> {
     let left_out = used.iter().filter(|&&port| given(port).is_none()).map(|&port| ports.at(port));

@@ -53,7 +53,8 @@ pub use nervure_ops::remap::RemapTable;
 #[cfg(feature = "npy")]
 pub use nervure_tensor::npz;
 pub use nervure_tensor::{
-    DType, Element, Error, ErrorKind, Result, Tensor, TensorView, Text, bf16, f16,
+    DType, Element, Error, ErrorKind, NodeLabel, PortLabel, Result, Tensor, TensorView, Text, bf16,
+    f16,
 };
 #[doc(hidden)]
 pub use nervure_tensor::{Escaped, file_kind};

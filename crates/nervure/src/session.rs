@@ -8,12 +8,12 @@ mod reserve;
 use std::cell::Cell;
 use std::fmt;
 
-use nervure_compile::Given;
+use nervure_compile::InputView;
 use nervure_exec::{Advanced, Control, Randomness};
 use nervure_tensor::ensure;
 
 pub(crate) use self::reserve::Bounds;
-use crate::engine::{Surroundings, Workspace};
+use crate::engine::{RunContext, Workspace};
 use crate::inputs::Order;
 use crate::profile::Profiler;
 use crate::state::State;
@@ -147,7 +147,7 @@ impl Session {
 
     /// Goes on with the run that [`Self::submit`] began.
     pub(crate) fn resume(&mut self, held: &[Tensor], control: Control<'_>) -> Result<Advanced> {
-        let advanced = self.run.advance(|port| Given::from(&held[port]), control)?;
+        let advanced = self.run.advance(|port| InputView::from(&held[port]), control)?;
         if advanced.finished {
             self.keep_states()?;
         }
@@ -183,7 +183,7 @@ impl Run {
     #[inline]
     fn start<'a>(
         &mut self,
-        input: impl Fn(usize) -> Given<'a> + Copy,
+        input: impl Fn(usize) -> InputView<'a> + Copy,
         overridden: &[usize],
     ) -> Result<()> {
         if !overridden.iter().eq(&self.overridden) {
@@ -202,11 +202,11 @@ impl Run {
     #[inline]
     fn advance<'a>(
         &mut self,
-        input: impl Fn(usize) -> Given<'a>,
+        input: impl Fn(usize) -> InputView<'a>,
         control: Control<'_>,
     ) -> Result<Advanced> {
         let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
-        let around = Surroundings {
+        let around = RunContext {
             randomness: &self.randomness,
             parallel,
             control,
@@ -227,11 +227,11 @@ impl Run {
     #[inline]
     fn finish_into<'a, 'b>(
         &mut self,
-        input: impl Fn(usize) -> Given<'a>,
+        input: impl Fn(usize) -> InputView<'a>,
         buffers: impl IntoIterator<Item = (impl Key, impl Into<OutputBuffer<'b>>)>,
     ) -> Result<()> {
         let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
-        let around = Surroundings {
+        let around = RunContext {
             randomness: &self.randomness,
             parallel,
             control: Control::Free,

@@ -1,9 +1,10 @@
 //! What a model has been compiled for.
 
+use crate::NodeLabel;
 use std::fmt;
 use std::sync::Arc;
 
-use nervure_compile::{Form, Part, Pattern, Pinned, Plans, Specialisation};
+use nervure_compile::{Form, Part, Pinned, Plans, PortSignature, Specialisation};
 use nervure_tensor::join;
 
 use crate::{DType, Dim};
@@ -43,15 +44,11 @@ impl Signature {
 
     /// The open axes that this signature holds for one size of, since a node needs that as a plain number.
     /// Each comes as the input's position, the axis, and the node.
-    pub fn pinned_axes(&self) -> Vec<(usize, usize, &str)> {
+    pub fn pinned_axes(&self) -> Vec<(usize, usize, &NodeLabel)> {
         let pinned = self.0.pinned.iter();
         pinned
             .filter_map(|Pinned { site, node }| {
-                if let Part::Axis(axis) = site.part {
-                    Some((site.port, axis, &**node))
-                } else {
-                    None
-                }
+                if let Part::Axis(axis) = site.part { Some((site.port, axis, node)) } else { None }
             })
             .collect()
     }
@@ -82,7 +79,7 @@ impl Signature {
     }
 }
 
-fn parts(patterns: &[Pattern]) -> Vec<(DType, Vec<Dim>)> {
+fn parts(patterns: &[PortSignature]) -> Vec<(DType, Vec<Dim>)> {
     patterns.iter().map(|pattern| (pattern.dtype(), pattern.to_type().dims.into_vec())).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nervure_compile::Given;
+use nervure_compile::InputView;
 use nervure_tensor::{Shape, error};
 
 use crate::{Dim, Port, Result, Tensor, TensorView};
@@ -38,10 +38,10 @@ impl State {
     }
 
     #[inline]
-    pub fn given(&self) -> Given<'_> {
+    pub fn given(&self) -> InputView<'_> {
         match &self.in_place {
-            Some(shape) => Given { dtype: self.value.dtype(), shape, bytes: &[] },
-            None => Given::from(&self.value),
+            Some(shape) => InputView { dtype: self.value.dtype(), shape, bytes: &[] },
+            None => InputView::from(&self.value),
         }
     }
 
@@ -59,7 +59,7 @@ impl State {
         &mut self,
         own: &Port,
         ports: &[Port],
-        given: impl Fn(usize) -> Option<Given<'a>>,
+        given: impl Fn(usize) -> Option<InputView<'a>>,
     ) -> Result<()> {
         if let Some(initial) = &self.initial {
             return self.value.assign(initial.view());

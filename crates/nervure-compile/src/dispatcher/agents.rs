@@ -10,7 +10,7 @@ use super::Dispatcher;
 use crate::compiler::Compiler;
 use crate::pipeline::{self, NARROWED};
 use crate::price::price_of_rows;
-use crate::{Given, Job, Plans, Specialisation};
+use crate::{InputView, Job, Plans, Specialisation};
 
 impl Dispatcher {
     /// The model with some inputs made constant, and only some outputs. Also gives the position here
@@ -48,7 +48,7 @@ impl Dispatcher {
         &self,
         plans: &Plans,
         rows: usize,
-        input: impl Fn(usize) -> Given<'a>,
+        input: impl Fn(usize) -> InputView<'a>,
     ) -> Price {
         match &self.estimate {
             Some(estimate) if self.is_inner || plans.is_resizable() => estimate.price(input),
@@ -58,7 +58,7 @@ impl Dispatcher {
 
     /// Every plan for any number of agents with inputs like `one`, unless they must run one by one.
     /// It uses the model's own rows if each agent has one, and otherwise lifts the model.
-    pub fn for_agents(&self, one: &[Given<'_>]) -> Result<Option<Arc<Specialisation>>> {
+    pub fn for_agents(&self, one: &[InputView<'_>]) -> Result<Option<Arc<Specialisation>>> {
         if self.decides_shape.contains(&true) {
             return Ok(None);
         }

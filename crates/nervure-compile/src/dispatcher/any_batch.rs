@@ -6,7 +6,7 @@ use nervure_graph::{Declared, Dim, Terminal};
 use nervure_tensor::{DType, Result, Shape, bail, ensure};
 
 use super::Dispatcher;
-use crate::{Form, Given, Pattern, Script, Specialisation};
+use crate::{Form, InputView, PortSignature, Script, Specialisation};
 
 impl Dispatcher {
     /// The same model with rows on the first axis of every port, unless it has such an axis already.
@@ -58,25 +58,25 @@ impl Dispatcher {
     }
 
     /// Lifts the model for inputs that have passed [`Self::check`].
-    pub(super) fn specialise_any_batch(&self, inputs: &[Given<'_>]) -> Result<Specialisation> {
+    pub(super) fn specialise_any_batch(&self, inputs: &[InputView<'_>]) -> Result<Specialisation> {
         ensure!(
             inputs.iter().all(|given| given.shape.first() == inputs[0].shape.first()),
             InvalidInput,
             "the inputs differ in their number of rows: {}",
             self.describe(inputs)
         );
-        let one_row = |(given, input): (&Given<'_>, &Terminal)| {
+        let one_row = |(given, input): (&InputView<'_>, &Terminal)| {
             let rank = input.declared.dims.as_ref().map_or(0, |dims| dims.len());
             let shape = Shape::new(&[&[1], &given.shape[1..]].concat())?;
             let shape = &shape[shape.len() - rank..];
-            Pattern::of_input(Given { shape, ..*given }, None, false)
+            PortSignature::of_input(InputView { shape, ..*given }, None, false)
         };
         let one = inputs.iter().zip(self.graph().main().inputs()).map(one_row);
         let mut lifted =
             Specialisation::lifted(&self.compiler, self.graph(), one.collect::<Result<_>>()?)?;
-        lifted.inputs.iter_mut().for_each(Pattern::merge_batch);
+        lifted.inputs.iter_mut().for_each(PortSignature::merge_batch);
         if let Form::Planned(plans) = &mut lifted.form {
-            plans.example.outputs.iter_mut().for_each(Pattern::merge_batch);
+            plans.example.outputs.iter_mut().for_each(PortSignature::merge_batch);
         }
         Ok(lifted)
     }

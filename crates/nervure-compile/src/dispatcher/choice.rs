@@ -1,6 +1,6 @@
 //! Choosing between tiles of rows and one whole plan, and finding which sizes must be pinned.
 
-use std::sync::Arc;
+use nervure_tensor::NodeLabel;
 
 use nervure_graph::Graph;
 use nervure_tensor::{DType, Result, ensure};
@@ -8,7 +8,7 @@ use nervure_tensor::{DType, Result, ensure};
 use super::{Dispatcher, lock};
 use crate::pipeline::Phase;
 use crate::symbols::{Part, Pinned, Site, Symbols};
-use crate::{Given, Pattern, Specialisation};
+use crate::{InputView, PortSignature, Specialisation};
 
 /// What one try at compiling gives.
 enum Outcome {
@@ -21,17 +21,17 @@ enum Outcome {
 
 impl Dispatcher {
     /// Compiles with as many sizes open as can be.
-    pub(super) fn specialise(&self, inputs: &[Given<'_>]) -> Result<Specialisation> {
+    pub(super) fn specialise(&self, inputs: &[InputView<'_>]) -> Result<Specialisation> {
         if self.batched_inputs.is_some() {
             return self.specialise_any_batch(inputs);
         }
         let graph = &*self.blueprint.graph()?;
         let sites = Site::all(graph, inputs, &self.decides_shape);
-        let pin_all = |node: Arc<str>| {
+        let pin_all = |node: NodeLabel| {
             Vec::from_iter(sites.iter().map(|&site| Pinned { site, node: node.clone() }))
         };
         let pinned = match self.has_fusing_pass() {
-            true => pin_all("a pass that was added".into()),
+            true => pin_all(NodeLabel::text("a pass that was added")),
             false => lock(&self.pinned)
                 .iter()
                 .filter(|pinned| sites.contains(&pinned.site))
@@ -45,14 +45,14 @@ impl Dispatcher {
             }
             // With fixed sizes, the message has numbers. Rules may also take some that they refuse open.
             Err(error) if !sites.is_empty() => {
-                self.specialise_with(graph, inputs, &sites, pin_all(error.to_string().into()))
+                self.specialise_with(graph, inputs, &sites, pin_all(NodeLabel::text(error)))
             }
             Err(error) => Err(error),
         }
     }
 
     /// Compiles with no size open but the rows.
-    pub(super) fn specialise_fixed(&self, inputs: &[Given<'_>]) -> Result<Specialisation> {
+    pub(super) fn specialise_fixed(&self, inputs: &[InputView<'_>]) -> Result<Specialisation> {
         self.specialise_with(&*self.blueprint.graph()?, inputs, &[], Vec::new())
     }
 
@@ -64,7 +64,7 @@ impl Dispatcher {
     fn specialise_with(
         &self,
         graph: &Graph,
-        inputs: &[Given<'_>],
+        inputs: &[InputView<'_>],
         sites: &[Site],
         mut pinned: Vec<Pinned>,
     ) -> Result<Specialisation> {
@@ -135,11 +135,12 @@ impl Dispatcher {
 
     pub(super) fn patterns(
         &self,
-        inputs: &[Given<'_>],
+        inputs: &[InputView<'_>],
         row_axis: impl Fn(usize) -> Option<usize>,
-    ) -> Result<Vec<Pattern>> {
-        let pattern =
-            |(port, &given)| Pattern::of_input(given, row_axis(port), self.decides_shape[port]);
+    ) -> Result<Vec<PortSignature>> {
+        let pattern = |(port, &given)| {
+            PortSignature::of_input(given, row_axis(port), self.decides_shape[port])
+        };
         inputs.iter().enumerate().map(pattern).collect()
     }
 
@@ -147,7 +148,7 @@ impl Dispatcher {
     fn candidates(
         &self,
         graph: &Graph,
-        inputs: &[Given<'_>],
+        inputs: &[InputView<'_>],
     ) -> Vec<Result<Vec<Option<usize>>, &'static str>> {
         // Streams belong to the model's rows, and a segment's rows may be something else.
         if self.is_inner && draws(graph) {
@@ -157,7 +158,7 @@ impl Dispatcher {
             return vec![Err("a state stays in place")];
         }
         let axes = |candidate: &Vec<Option<usize>>| {
-            let has_axis = |given: &Given<'_>, axis| {
+            let has_axis = |given: &InputView<'_>, axis| {
                 axis < given.shape.len() && !matches!(given.dtype, DType::Sequence | DType::Absent)
             };
             let axes = Vec::from_iter(
@@ -174,9 +175,14 @@ impl Dispatcher {
         self.row_candidates.iter().map(axes).collect()
     }
 
-    fn try_tiles(&self, model: &Graph, inputs: &[Pattern], symbols: &Symbols) -> Result<Outcome> {
+    fn try_tiles(
+        &self,
+        model: &Graph,
+        inputs: &[PortSignature],
+        symbols: &Symbols,
+    ) -> Result<Outcome> {
         let compiler = &self.compiler;
-        let pin_others = |node: Arc<str>| {
+        let pin_others = |node: NodeLabel| {
             Outcome::Pinned(
                 symbols.sites.iter().map(|&site| Pinned { site, node: node.clone() }).collect(),
             )
@@ -195,7 +201,7 @@ impl Dispatcher {
                 };
                 let must_pin = !symbols.sites.is_empty() && draws(model) && is_provable();
                 return Ok(if must_pin {
-                    pin_others(reason.to_string().into())
+                    pin_others(NodeLabel::text(reason))
                 } else {
                     Outcome::Obstacle(reason.to_string())
                 });

@@ -2,6 +2,7 @@
 
 use nervure_graph::Role;
 use nervure_ops::dynamic::Control;
+use nervure_tensor::NodeLabel;
 use nervure_tensor::{Error, Result, bail, error};
 
 use super::Dispatcher;
@@ -27,12 +28,12 @@ impl Dispatcher {
             let readers = graph.uses(graph.main().inputs()[port].tensor).readers();
             let reader = readers
                 .max_by_key(|&(op, position)| graph.operator(op).role(position) == Role::Shape);
-            return refuse(&reader.map_or_else(String::new, |(op, _)| graph.describe(op)));
+            return refuse(&reader.map(|(op, _)| graph.label(op)).unwrap_or_default());
         }
         scripts.iter().flat_map(|script| &script.actions).try_for_each(
             |Action { task, origin, .. }| match task {
                 Task::Run(segment) => segment.ensure_foreseeable(),
-                Task::Evaluate(_) => refuse(origin.as_deref().unwrap_or_default()),
+                Task::Evaluate(_) => refuse(&origin.clone().unwrap_or_default()),
                 // A branch that can't be compiled needs nothing.
                 Task::Control(Control::If, branches) => (0..2)
                     .flat_map(|number| branches.dispatcher(number))
@@ -73,6 +74,6 @@ impl Script {
     }
 }
 
-fn refuse(node: &str) -> Result<()> {
-    Err(Script::unforeseeable(node))
+fn refuse(node: &NodeLabel) -> Result<()> {
+    Err(Script::unforeseeable(&node.to_string()).with_node(node))
 }

@@ -4,7 +4,7 @@ use nervure_graph::{TensorType, Terminal};
 use nervure_tensor::{DType, Result, bail, ensure, join};
 
 use super::Dispatcher;
-use crate::Given;
+use crate::InputView;
 
 impl Dispatcher {
     fn declared_inputs(&self) -> &[Terminal] {
@@ -12,13 +12,17 @@ impl Dispatcher {
     }
 
     /// Checks inputs against what the model declares.
-    pub fn check<'a>(&self, input: impl Fn(usize) -> Given<'a>) -> Result<()> {
+    pub fn check<'a>(&self, input: impl Fn(usize) -> InputView<'a>) -> Result<()> {
         let ports = if self.is_inner { 0 } else { self.graph().main().inputs().len() };
         (0..ports).try_for_each(|port| self.check_input(port, input(port)))
     }
 
     /// Checks one of them.
-    pub fn check_input(&self, port: usize, Given { dtype, shape, .. }: Given<'_>) -> Result<()> {
+    pub fn check_input(
+        &self,
+        port: usize,
+        InputView { dtype, shape, .. }: InputView<'_>,
+    ) -> Result<()> {
         let Terminal { tensor, declared, .. } = &self.declared_inputs()[port];
         let name = || self.graph().describe_tensor(*tensor);
         if declared.is_optional && dtype == DType::Absent {
@@ -41,7 +45,7 @@ impl Dispatcher {
         Ok(())
     }
 
-    pub(super) fn describe(&self, inputs: &[Given<'_>]) -> String {
+    pub(super) fn describe(&self, inputs: &[InputView<'_>]) -> String {
         let tensor = |port: usize| match &self.blueprint.segment {
             Some(segment) => segment.inputs[port].tensor,
             None => self.graph().main().inputs()[port].tensor,

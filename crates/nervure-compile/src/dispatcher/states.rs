@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nervure_graph::draft::KeptState;
+use nervure_exec::KeptState;
 use nervure_graph::{OpId, TensorType};
 use nervure_ops::{Concat, Slice};
 use nervure_tensor::Result;

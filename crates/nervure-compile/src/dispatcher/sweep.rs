@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nervure_tensor::{ErrorKind, Result, bail};
 
 use super::Dispatcher;
-use crate::{Example, Given, Measured, Part, Pinned, Site, Specialisation};
+use crate::{Example, InputView, Measured, Part, Pinned, Site, Specialisation};
 
 /// Along a longer axis, only landmarks are tried past this size.
 const MOST_TRIED: i64 = 1 << 14;
@@ -28,7 +28,7 @@ impl Dispatcher {
     pub fn meet<'a>(
         &self,
         specialisation: &Specialisation,
-        input: &dyn Fn(usize) -> Given<'a>,
+        input: &dyn Fn(usize) -> InputView<'a>,
     ) -> Result<()> {
         specialisation.meet(input, &self.decides_shape)
     }
@@ -135,7 +135,7 @@ impl Dispatcher {
 impl Specialisation {
     /// The sizes that it leaves open, the rows among them.
     pub fn open_sites(&self) -> Vec<Site> {
-        let rows = |(port, input): (usize, &crate::Pattern)| {
+        let rows = |(port, input): (usize, &crate::PortSignature)| {
             Some(Site { port, part: Part::Axis(input.row_axis()?) })
         };
         self.inputs

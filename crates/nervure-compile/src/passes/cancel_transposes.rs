@@ -93,7 +93,7 @@ fn join(graph: &mut Graph, op: OpId, order: &[i64]) -> Result<()> {
                 |side: usize| order.iter().map(|&axis| amounts[axis as usize][side]).collect();
             let pads = list(graph, op, [0, 1].map::<_, Vec<_>>(side).concat())?;
             let image = transposed(graph, op, unpadded, order)?;
-            add(graph, source, graph.heir(source, pad), &[Some(image), pads])?.1
+            add(graph, source, graph.fused_operator(source, pad), &[Some(image), pads])?.1
         }
         None if untransposed(graph, input).is_some() => transposed(graph, op, input, order)?,
         None => return Ok(()),

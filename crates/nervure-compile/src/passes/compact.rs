@@ -18,7 +18,7 @@ pub fn compact(graph: &mut Graph) -> Result<()> {
         remove_dead_code(graph)?;
         let job = Job::of(graph).clone();
         *graph = graph.clone();
-        graph.world_mut().insert_resource(job);
+        job.attach(graph);
     }
     Ok(())
 }

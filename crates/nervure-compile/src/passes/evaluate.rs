@@ -1,18 +1,21 @@
 //! Running one operator on constants, so that it gives the bits that a run would.
 
+use nervure_exec::PlanBuilder;
 use nervure_exec::Size;
-use nervure_graph::draft::Draft;
-use nervure_graph::{Evaluator, Graph, OpId, Operands, Results, TensorId};
+use nervure_graph::LoweredGraph;
+use nervure_graph::{Graph, OpId, TensorId};
+use nervure_ops::copy_kernel;
+use nervure_ops::dynamic::Evaluated;
+use nervure_ops::dynamic::{Evaluator, Operands, Results};
 use nervure_tensor::{Result, Tensor};
 
-use super::stage::staged;
 use crate::Settings;
 
 /// The values of the outputs that an operator doesn't omit.
 pub fn evaluate(graph: &Graph, op: OpId, settings: Settings) -> Result<Vec<Tensor>> {
-    match graph.evaluator(op) {
+    match Evaluated::evaluator(graph, op) {
         Some(evaluator) => between_plans(graph, op, &evaluator, settings)
-            .map_err(|error| error.context(graph.describe(op))),
+            .map_err(|error| error.at(&graph.label(op))),
         None => as_plan(
             graph,
             op,
@@ -52,15 +55,15 @@ fn as_plan(
     outputs: &[TensorId],
     settings: Settings,
 ) -> Result<Vec<Tensor>> {
-    let mut draft = Draft::new(settings.isa, Size::ONE);
-    draft.lower(graph, op)?;
+    let mut lowered = LoweredGraph::new(PlanBuilder::new(copy_kernel, Size::ONE));
+    lowered.lower(graph, op)?;
     let mut results = Vec::new();
     for (port, &output) in outputs.iter().enumerate() {
-        draft.bind_output(graph, output, port)?;
+        lowered.view(graph, output).and_then(|view| lowered.plan.output(port, view))?;
         let (dtype, shape) = graph.known_type(output)?;
         settings
             .ensure_fits(shape.iter().product::<usize>() * dtype.size(), || graph.describe(op))?;
         results.push(Tensor::zeros(dtype, &shape)?);
     }
-    staged(draft, |_| true, settings.memory_limit).run_once(&mut results).map(|()| results)
+    lowered.plan.finish(&|_| true, settings.memory_limit).run_once(&mut results).map(|()| results)
 }

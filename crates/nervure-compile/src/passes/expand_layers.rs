@@ -8,7 +8,7 @@ use nervure_tensor::Result;
 pub fn expand_layers(graph: &mut Graph) -> Result<()> {
     let layers = Vec::from_iter(graph.each::<QuantisedLayer>().map(|(op, own)| (op, own.clone())));
     for (op, layer) in layers {
-        layer.expand(graph, op).map_err(|error| error.context(graph.describe(op)))?;
+        layer.expand(graph, op).map_err(|error| error.at(&graph.label(op)))?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Constant folding.
 
-use nervure_graph::{Constant, Dim, Followed, Graph, Id, OpId, TensorId, TensorType};
+use nervure_graph::{Constant, Dim, Graph, Id, OpId, ShapeValues, TensorId, TensorType};
+use nervure_ops::HasWeights;
 use nervure_tensor::{DType, ErrorKind, Result, Tensor};
 
 use super::evaluate::evaluate;
@@ -123,7 +124,8 @@ fn valued_inputs(graph: &Graph, op: OpId) -> Vec<TensorId> {
 
 fn followed_value(graph: &Graph, outputs: &[TensorId]) -> Option<Result<Tensor>> {
     let &[output] = outputs else { return None };
-    let (values, ty) = (graph.get::<Followed>(output)?.known()?, graph.get::<TensorType>(output)?);
+    let (values, ty) =
+        (graph.get::<ShapeValues>(output)?.known()?, graph.get::<TensorType>(output)?);
     // A float of zero has a sign, which isn't followed.
     let shape = ty.sizes().filter(|_| !ty.dtype.is_float())?;
     Some(match ty.dtype {
@@ -166,7 +168,7 @@ fn is_foldable(
         graph
             .uses(output)
             .readers()
-            .any(|(op, position)| graph.operator(op).packing(position).is_some())
+            .any(|(op, position)| HasWeights::packing(graph, op, position).is_some())
     };
     let pays = |written| is_needed || written <= read + GROWTH || outputs.iter().any(are_weights);
     !operator.is_random()

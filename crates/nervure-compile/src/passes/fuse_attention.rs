@@ -1,6 +1,8 @@
 //! Recognition of attention from its pieces. No bit of the result changes.
 
-use nervure_graph::{Constant, Formula, Graph, OpId, SizeList, TensorId, TensorType};
+use super::matching::formula;
+use nervure_graph::{Constant, Graph, OpId, SizeList, TensorId, TensorType};
+use nervure_ops::Formula;
 use nervure_ops::attention::FusedAttention;
 use nervure_ops::{MatMul, Softmax};
 use nervure_tensor::{DType, Result};
@@ -31,7 +33,7 @@ fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
             && graph.node(source).output(0).and_then(TensorType::open_sizes).as_ref()
                 == Some(&shape)
     };
-    let formula = graph.operator(middle).formula(&graph.node(middle));
+    let formula = formula(graph, middle);
     let scoring = match formula {
         Some(_) => (0..graph.inputs(middle).len())
             .filter_map(|position| graph.sole_source(middle, position))

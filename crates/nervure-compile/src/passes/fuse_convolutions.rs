@@ -44,7 +44,7 @@ fn absorb_padding(graph: &mut Graph, op: OpId) -> Option<()> {
     let padded = conv.padded(amounts.strip_prefix(&[[0; 2]; 2])?)?;
     graph.rewrite(
         op,
-        graph.heir(op, padded),
+        graph.fused_operator(op, padded),
         &with_inputs(graph, op, 0, &graph.inputs(source)[..1]),
         &[source],
     );
@@ -64,7 +64,12 @@ fn absorb_crop(graph: &mut Graph, op: OpId) -> Option<()> {
     let amounts =
         amounts.collect::<Option<Vec<_>>>().filter(|_| after.iter().all(|size| *size != 0))?;
     let cropped = conv.cropped(amounts.strip_prefix(&[0; 2])?)?;
-    graph.rewrite(op, graph.heir(source, cropped), &graph.inputs(source).clone(), &[source]);
+    graph.rewrite(
+        op,
+        graph.fused_operator(source, cropped),
+        &graph.inputs(source).clone(),
+        &[source],
+    );
     Some(())
 }
 
@@ -93,7 +98,7 @@ fn absorb_normalisation(graph: &mut Graph, op: OpId) -> Result<()> {
     }
     graph.rewrite(
         op,
-        graph.heir(source, conv),
+        graph.fused_operator(source, conv),
         &with_inputs(graph, source, Conv::SCALE, &terms),
         &[source],
     );
@@ -112,7 +117,7 @@ fn absorb_list(graph: &mut Graph, op: OpId, function: Binary, slot: usize) -> Op
             || {
                 graph.rewrite(
                     op,
-                    graph.heir(source, conv),
+                    graph.fused_operator(source, conv),
                     &with_inputs(graph, source, slot, &[Some(list)]),
                     &[source],
                 )
@@ -127,13 +132,13 @@ fn absorb_residual(graph: &mut Graph, op: OpId) -> Option<()> {
         let ty = graph.get::<TensorType>(result).filter(|ty| ty.open_sizes().is_some())?;
         let inputs = with_inputs(graph, source, Conv::RESIDUAL, &[Some(residual)]);
         (result != residual && graph.get(residual) == Some(ty))
-            .then(|| graph.rewrite(op, graph.heir(source, conv), &inputs, &[source]))
+            .then(|| graph.rewrite(op, graph.fused_operator(source, conv), &inputs, &[source]))
     })
 }
 
 fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
     let (finish, (source, mut conv)) = (finish(graph, op)?, open_source(graph, op, 0, &[])?);
     conv.finish = Some(finish);
-    graph.rewrite(op, graph.heir(source, conv), &graph.inputs(source).clone(), &[source]);
+    graph.rewrite(op, graph.fused_operator(source, conv), &graph.inputs(source).clone(), &[source]);
     Some(())
 }

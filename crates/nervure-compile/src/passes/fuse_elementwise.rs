@@ -1,7 +1,9 @@
 //! Fusion of element-wise operators into chains. No bit of the result changes.
 
-use nervure_graph::{Dim, Formula, Graph, OpId, TensorId};
+use super::matching::formula;
+use nervure_graph::{Dim, Graph, OpId, TensorId};
 use nervure_ops::Elementwise;
+use nervure_ops::Formula;
 use nervure_tensor::Result;
 
 /// The most values in a chain. Past this, saving a step saves nothing that shows.
@@ -16,15 +18,14 @@ pub fn fuse_elementwise(graph: &mut Graph) -> Result<()> {
 }
 
 fn absorb_one(graph: &mut Graph, op: OpId) -> Option<()> {
-    let formula = |op| graph.operator(op).formula(&graph.node(op));
     let elements = |op| Dim::product(&graph.node(op).output(0)?.dims).size();
-    let (size, outer) = (elements(op)?, formula(op)?);
+    let (size, outer) = (elements(op)?, formula(graph, op)?);
     let (position, source, inner) = (0..graph.inputs(op).len()).find_map(|position| {
         // A smaller source would be computed again for each element that it is broadcast to.
         let source = graph
             .sole_source(op, position)
             .filter(|&source| elements(source).as_ref() == Some(&size))?;
-        let inner = formula(source)
+        let inner = formula(graph, source)
             .filter(|inner| inner.nodes().len() + outer.nodes().len() <= MOST_NODES)?;
         Some((position, source, inner))
     })?;

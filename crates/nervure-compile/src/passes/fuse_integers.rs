@@ -47,7 +47,12 @@ fn absorb_scale(graph: &mut Graph, op: OpId) -> Option<()> {
         let one = graph.add_constant(graph.owner(op), Tensor::scalar(1.0f32));
         let given = |position: usize| graph.inputs(source).get(position).copied().flatten();
         let inputs = [given(0), given(1), Some(one), Some(scale), given(2), given(3)];
-        graph.rewrite(op, graph.heir(source, IntegerMatMul::TO_FLOAT), &inputs, &[cast, source]);
+        graph.rewrite(
+            op,
+            graph.fused_operator(source, IntegerMatMul::TO_FLOAT),
+            &inputs,
+            &[cast, source],
+        );
         Some(())
     })
 }
@@ -69,7 +74,7 @@ fn absorb_bias(graph: &mut Graph, op: OpId) -> Option<()> {
         is_row(graph, bias, source)?;
         graph.rewrite(
             op,
-            graph.heir(source, product),
+            graph.fused_operator(source, product),
             &with_inputs(graph, source, IntegerMatMul::BIAS, &[Some(bias)]),
             &[source],
         );
@@ -85,7 +90,7 @@ fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
             .finish
             .replace(finish)
             .is_none()
-            .then(|| graph.rewrite(op, graph.heir(source, product), &inputs, &[source]));
+            .then(|| graph.rewrite(op, graph.fused_operator(source, product), &inputs, &[source]));
     }
     let mut layer = open_convolution(graph, source)?;
     layer
@@ -93,7 +98,7 @@ fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
         .finish
         .replace(finish)
         .is_none()
-        .then(|| graph.rewrite(op, graph.heir(source, layer), &inputs, &[source]))
+        .then(|| graph.rewrite(op, graph.fused_operator(source, layer), &inputs, &[source]))
 }
 
 fn absorb_quantising(graph: &mut Graph, op: OpId) -> Option<()> {
@@ -108,7 +113,7 @@ fn absorb_quantising(graph: &mut Graph, op: OpId) -> Option<()> {
         product.codes = Some(dtype);
         graph.rewrite(
             op,
-            graph.heir(source, product),
+            graph.fused_operator(source, product),
             &with_inputs(graph, source, IntegerMatMul::RESULT_SCALE, &coding),
             &[source],
         );
@@ -119,7 +124,7 @@ fn absorb_quantising(graph: &mut Graph, op: OpId) -> Option<()> {
         .quantised(dtype);
     graph.rewrite(
         op,
-        graph.heir(source, layer),
+        graph.fused_operator(source, layer),
         &with_inputs(graph, source, IntegerConv::RESULT_SCALE, &coding),
         &[source],
     );

@@ -1,6 +1,7 @@
 //! Rounding weights to `f16`, if the user has asked for it.
 
 use nervure_graph::{Constant, Graph};
+use nervure_ops::HasWeights;
 use nervure_tensor::{Result, Tensor, f16};
 
 use crate::Job;
@@ -15,9 +16,7 @@ pub fn halve_weights(graph: &mut Graph) -> Result<()> {
             continue;
         };
         let may_halve = |(op, position)| {
-            graph
-                .operator(op)
-                .packing(position)
+            HasWeights::packing(graph, op, position)
                 .is_some_and(|own| own.may_halve(constant.dtype(), constant.shape()))
         };
         if constant.is_deferred()

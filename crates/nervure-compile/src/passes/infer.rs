@@ -1,8 +1,9 @@
 //! Type and shape inference.
 
 use nervure_graph::{
-    Dim, Followed, Graph, Hint, Id, Int, OpId, Surmised, TensorId, TensorType, Unsupported,
+    Dim, Graph, Id, Int, OpId, ShapeValues, TensorId, TensorType, TypeHint, Unsupported, ValueInfo,
 };
+use nervure_ops::HasShapeValues;
 use nervure_tensor::{DType, Result, error};
 
 use crate::Job;
@@ -28,14 +29,14 @@ pub fn infer_downstream(graph: &mut Graph, edited: impl IntoIterator<Item = OpId
         let outputs: Vec<_> = graph.outputs(op).iter().flatten().copied().collect();
         let take = |graph: &mut Graph, tensor: &TensorId| {
             let mut entity = graph.world_mut().entity_mut(tensor.entity());
-            (entity.take::<TensorType>(), entity.take::<Followed>())
+            (entity.take::<TensorType>(), entity.take::<ShapeValues>())
         };
         let before: Vec<_> = outputs.iter().map(|output| take(graph, output)).collect();
         // Going on past an error leaves no stale type, so undoing the edit restores them all.
         first_error = first_error.or(infer(graph, op).err());
         for (&output, (ty, followed)) in outputs.iter().zip(before) {
             if (graph.get(output), graph.get(output)) != (ty.as_ref(), followed.as_ref()) {
-                graph.world_mut().entity_mut(output.entity()).remove::<(Hint, Surmised)>();
+                graph.world_mut().entity_mut(output.entity()).remove::<(ValueInfo, TypeHint)>();
                 graph
                     .uses(output)
                     .readers()
@@ -58,13 +59,13 @@ pub fn infer(graph: &mut Graph, op: OpId) -> Result<()> {
             Ok(types)
         });
     Job::attribute(graph, op);
-    let mut types = checked.map_err(|error| error.context(graph.describe(op)))?.0;
+    let mut types = checked.map_err(|error| error.at(&graph.label(op)))?.0;
     for dim in types.iter_mut().flat_map(|ty| &mut ty.dims) {
         if matches!(dim, Dim::Open(size) if size.depth() > DEEPEST_SIZE) {
             *dim = Dim::Unknown;
         }
     }
-    let is_followed = types.first().is_some_and(Followed::applies_to);
+    let is_followed = types.first().is_some_and(ShapeValues::applies_to);
 
     let outputs = graph.outputs(op).clone();
     for (&output, ty) in outputs.iter().zip(types) {
@@ -72,10 +73,10 @@ pub fn infer(graph: &mut Graph, op: OpId) -> Result<()> {
     }
     if let [Some(output)] = *outputs
         && is_followed
-        && let Some(values) = graph.operator(op).follow(&graph.node(op))
+        && let Some(values) = HasShapeValues::shape_values(graph, op, &graph.node(op))
         && values.iter().filter_map(Int::size).all(|size| size.depth() <= DEEPEST_SIZE)
     {
-        graph.set(output, Followed(values));
+        graph.set(output, ShapeValues(values));
     }
     Job::attribute(graph, op);
     Ok(())

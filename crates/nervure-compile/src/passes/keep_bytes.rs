@@ -1,6 +1,7 @@
 //! Keeping tensors as bytes between a dequantisation and a quantisation. No bit of the result changes.
 
-use nervure_graph::{AnyOperator, Formula, Graph, OpId, Origin, TensorId};
+use nervure_graph::{AnyOperator, Graph, OpId, Origin, TensorId};
+use nervure_ops::Formula;
 use nervure_ops::quantised::{DequantizeLinear, QuantizeLinear, Tabulated};
 use nervure_ops::{Concat, Flatten, Reshape, Squeeze, Transpose, Unsqueeze};
 use nervure_tensor::Result;
@@ -40,9 +41,7 @@ fn tabulate(graph: &mut Graph, op: OpId) -> Option<()> {
             None => Some(Formula::input(0)),
         };
         let operands = operands.iter().map(operand).collect::<Option<Vec<_>>>()?;
-        formula = graph
-            .operator(function)
-            .formula(&graph.node(function))?
+        formula = super::matching::formula(graph, function)?
             .substitute(|position| operands[position].clone());
         pieces.push(function);
     }

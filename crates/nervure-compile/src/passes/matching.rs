@@ -4,6 +4,7 @@ use nervure_graph::{Constant, Graph, OpId, TensorId, TensorType};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_ops::spatial::Finish;
 use nervure_ops::{Activation, Arithmetic, Clip};
+use nervure_ops::{Formula, HasFormula};
 use nervure_tensor::DType;
 
 /// The operator that writes a tensor, whoever else reads that.
@@ -73,4 +74,9 @@ pub fn with_inputs(
 /// A new tensor beside an operator.
 pub fn new_tensor(graph: &mut Graph, op: OpId) -> Option<TensorId> {
     Some(graph.add_tensor(graph.owner(op), None))
+}
+
+/// An operator as a function of its `f32` inputs, if it is element-wise.
+pub fn formula(graph: &Graph, op: OpId) -> Option<Formula> {
+    HasFormula::formula(graph, op, &graph.node(op))
 }

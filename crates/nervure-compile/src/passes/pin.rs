@@ -1,6 +1,6 @@
 //! Pinning the open sizes that an operator can't follow.
 
-use nervure_graph::{Dim, Followed, Graph, Id, Int, OpId, Role, TensorId, TensorType};
+use nervure_graph::{Dim, Graph, Id, Int, OpId, Role, ShapeValues, TensorId, TensorType};
 use nervure_tensor::Result;
 
 use crate::Job;
@@ -40,11 +40,11 @@ fn pin_shape(graph: &Graph, tensor: TensorId) {
 
 /// Pins whatever keeps some tensors from being constants.
 fn pin_values(graph: &Graph, tensors: impl Iterator<Item = TensorId>) {
-    let is_followed = |tensor| graph.get(tensor).and_then(Followed::exact).is_some();
+    let is_followed = |tensor| graph.get(tensor).and_then(ShapeValues::exact).is_some();
     let upstream = graph.upstream(tensors, is_followed);
     for tensor in graph.main().tensors().filter(|tensor| upstream[tensor.serial()]) {
         pin_shape(graph, tensor);
-        let values = graph.get::<Followed>(tensor).into_iter().flat_map(|values| &values.0);
+        let values = graph.get::<ShapeValues>(tensor).into_iter().flat_map(|values| &values.0);
         values.filter_map(Int::size).for_each(|size| _ = size.pin());
     }
 }

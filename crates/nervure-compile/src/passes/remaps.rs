@@ -19,7 +19,7 @@ pub fn lay_out_tables(graph: &mut Graph) -> Result<()> {
     for op in graph.main().operators() {
         let remap = graph.get(op).or_else(|| graph.get(op).map(|RemapGather(remap)| remap));
         if let (Some(Remap { table, .. }), Some(ids)) = (remap, graph.node(op).optional(0)) {
-            table.lookup(ids.dtype).map_err(|error| error.context(graph.describe(op)))?;
+            table.lookup(ids.dtype).map_err(|error| error.at(&graph.label(op)))?;
         }
     }
     Ok(())

@@ -3,8 +3,8 @@
 //! The graph has been inferred with the row count as a symbol. Each operator is asked
 //! where the rows of its inputs go, and the answers must agree with each other and with the types.
 
-use nervure_graph::{Followed, Graph, Int, OpId, Role, RowAxis, Size, TensorId};
-use nervure_tensor::{Result, bail, ensure, error};
+use nervure_graph::{Graph, Int, OpId, Role, RowAxis, ShapeValues, Size, TensorId};
+use nervure_tensor::{Result, ensure, error};
 
 use crate::Job;
 use crate::symbols::ROWS;
@@ -20,14 +20,14 @@ pub fn prove_rows(graph: &mut Graph) -> Result<()> {
     for op in graph.order()? {
         let outputs = graph.outputs(op).clone();
         // A followed value is made from shapes and constants, never from the rows' data.
-        if matches!(*outputs, [Some(output)] if graph.get::<Followed>(output).is_some() && !counts_rows_as_data(graph, output))
+        if matches!(*outputs, [Some(output)] if graph.get::<ShapeValues>(output).is_some() && !counts_rows_as_data(graph, output))
         {
             continue;
         }
         for (position, output) in outputs.iter().enumerate() {
             let Some(output) = *output else { continue };
             let rows = output_rows(graph, op, position, output)
-                .map_err(|error| error.context(graph.describe(op)))?;
+                .map_err(|error| error.at(&graph.label(op)))?;
             rows.inspect(|&rows| graph.set(output, rows));
         }
     }
@@ -36,7 +36,7 @@ pub fn prove_rows(graph: &mut Graph) -> Result<()> {
     let pins = scope.pins().into_iter().filter(|pin| pin.symbol == ROWS).map(|pin| pin.node);
     let guards = scope.guards().into_iter().filter(|guard| has_rows(&guard.condition));
     if let Some(node) = pins.chain(guards.map(|guard| guard.node)).next() {
-        bail!(Unsupported, "{node}: it depends on the number of rows");
+        return Err(error!(Unsupported, "it depends on the number of rows").at(&node));
     }
     Ok(())
 }
@@ -48,7 +48,7 @@ fn counts_rows_as_data(graph: &Graph, tensor: TensorId) -> bool {
 
 /// Whether a tensor's value depends on how many rows there are.
 pub fn counts_rows(graph: &Graph, tensor: TensorId) -> bool {
-    graph.get::<Followed>(tensor).is_some_and(|values| {
+    graph.get::<ShapeValues>(tensor).is_some_and(|values| {
         values.0.iter().map(Int::exact).any(|value| value.is_none_or(|value| has_rows(&value)))
     })
 }

@@ -2,7 +2,7 @@
 //!
 //! No plan rests on it, so a node that doesn't fit is no error. Its outputs are left without types.
 
-use nervure_graph::{Body, Declared, Dim, Graph, Id, OpId, Role, Surmised, TensorId, TensorType};
+use nervure_graph::{Body, Declared, Dim, Graph, Id, OpId, Role, TensorId, TensorType, TypeHint};
 use nervure_tensor::{DType, Result};
 
 use super::infer::infer;
@@ -11,7 +11,7 @@ use super::infer::infer;
 const RANKS: [usize; 6] = [2, 1, 3, 4, 5, 0];
 
 /// Gives types to the tensors of every subgraph, and element types to those of unknown rank.
-pub fn surmise_types(graph: &mut Graph) -> Result<()> {
+pub fn hint_types(graph: &mut Graph) -> Result<()> {
     subgraph(graph, 0)
 }
 
@@ -28,7 +28,7 @@ fn subgraph(graph: &mut Graph, index: usize) -> Result<()> {
             if bodies.is_empty() { by_trial(graph, op) } else { of_bodies(graph, op, &bodies) };
         for (output, dtype) in outputs.iter().zip(dtypes) {
             if let (Some(output), Some(dtype)) = (*output, dtype) {
-                graph.set(output, Surmised(dtype));
+                graph.set(output, TypeHint(dtype));
             }
         }
     }
@@ -41,7 +41,7 @@ fn enter(graph: &mut Graph, op: OpId, body: &Body) -> Result<()> {
     for (inner, outer) in inner.iter().rev().zip(outer.into_iter().flatten().rev()) {
         match (graph.get::<TensorType>(outer).cloned(), graph.declaration(outer).dtype) {
             (Some(ty), _) => graph.set(inner.tensor, ty),
-            (None, Some(dtype)) => graph.set(inner.tensor, Surmised(dtype)),
+            (None, Some(dtype)) => graph.set(inner.tensor, TypeHint(dtype)),
             (None, None) => {}
         }
     }

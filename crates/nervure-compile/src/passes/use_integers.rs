@@ -1,6 +1,7 @@
 //! Recognition of layers whose operands are dequantised only to be multiplied.
 
-use nervure_graph::{Dim, Graph, OpId, Packing, TensorId, TensorType};
+use nervure_graph::{Dim, Graph, OpId, TensorId, TensorType};
+use nervure_ops::Packing;
 use nervure_ops::quantised::{DequantizeLinear, IntegerConv, IntegerMatMul};
 use nervure_ops::spatial::Conv;
 use nervure_ops::{Gemm, MatMul};
@@ -49,7 +50,7 @@ fn convolution(graph: &mut Graph, op: OpId) -> Option<()> {
     (first != second).then(|| {
         graph.rewrite(
             op,
-            graph.heir(first, conv),
+            graph.fused_operator(first, conv),
             [image, filters, [None, None, bias]].as_flattened(),
             &[first, second],
         )
@@ -77,7 +78,7 @@ fn product(graph: &mut Graph, op: OpId) -> Option<()> {
     (first != second).then(|| {
         graph.rewrite(
             op,
-            graph.heir(first, IntegerMatMul::TO_FLOAT.with_packing(packing)),
+            graph.fused_operator(first, IntegerMatMul::TO_FLOAT.with_packing(packing)),
             &inputs,
             &[first, second],
         )

@@ -1,5 +1,7 @@
 //! Arithmetic on 16-bit floats, by way of `f32`.
 
+use nervure_graph::ComputesInF32;
+use nervure_ops::indexing::{ScatterElements, ScatterNd};
 use std::collections::HashMap;
 
 use nervure_graph::{Graph, OpId, Origin, Role, TensorId, TensorType};
@@ -32,14 +34,19 @@ fn widen_all(graph: &mut Graph, chains: bool) -> Result<()> {
         let is_typed = |&output| graph.get::<TensorType>(output).is_some();
         if chains && let Some((wide, output)) = passed_on(graph, op, &widened) {
             widened.insert(output, wide);
-        } else if graph.operator(op).computes_in_f32()
-            && graph.outputs(op).iter().flatten().all(is_typed)
-        {
+        } else if computes_in_f32(graph, op) && graph.outputs(op).iter().flatten().all(is_typed) {
             let results = widen(graph, op, &mut widened)?;
             widened.extend(results.into_iter().filter(|_| chains));
         }
     }
     Ok(())
+}
+
+/// A scatter computes only if it reduces. Otherwise it moves elements of any type.
+fn computes_in_f32(graph: &Graph, op: OpId) -> bool {
+    graph.get::<ComputesInF32>(op).is_some()
+        || graph.get(op).is_some_and(ScatterElements::reduces)
+        || graph.get(op).is_some_and(ScatterNd::reduces)
 }
 
 /// The wide form of what an operator passes on unchanged, and its output.

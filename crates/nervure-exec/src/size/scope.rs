@@ -3,6 +3,7 @@
 //! Each size knows its scope, so a rule that compares two sizes records the guard by itself, and
 //! one that reads a size as a plain number can't forget to pin it.
 
+use nervure_tensor::NodeLabel;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -30,7 +31,7 @@ pub struct Guard {
     /// What that means.
     pub kind: GuardKind,
     /// The node that it comes from.
-    pub node: Arc<str>,
+    pub node: NodeLabel,
 }
 
 /// What it means for a guard to fail.
@@ -48,7 +49,7 @@ pub struct Pin {
     /// Its number.
     pub symbol: usize,
     /// The first node that read it.
-    pub node: Arc<str>,
+    pub node: NodeLabel,
 }
 
 impl Scope {
@@ -69,11 +70,11 @@ impl Scope {
     }
 
     /// Names the node that the latest guards and pins come from.
-    pub fn attribute(&self, node: impl FnOnce() -> String) {
+    pub fn attribute(&self, node: impl FnOnce() -> NodeLabel) {
         let Record { guards, pins, attributed, .. } = &mut *self.record();
         let [first_guard, first_pin] = std::mem::replace(attributed, [guards.len(), pins.len()]);
         if *attributed != [first_guard, first_pin] {
-            let node = Arc::<str>::from(node());
+            let node = node();
             guards[first_guard..].iter_mut().for_each(|guard| guard.node = node.clone());
             pins[first_pin..].iter_mut().for_each(|pin| pin.node = node.clone());
         }
@@ -125,7 +126,7 @@ impl Size {
         *pinnings += 1;
         for symbol in self.symbols() {
             if pins.iter().all(|pin| pin.symbol != symbol) {
-                pins.push(Pin { symbol, node: "".into() });
+                pins.push(Pin { symbol, node: NodeLabel::default() });
             }
         }
     }
@@ -134,7 +135,11 @@ impl Size {
         let Some(scope) = self.scope() else { return };
         let Record { guards, conditions, .. } = &mut *scope.record();
         if conditions.insert(self.clone()) {
-            guards.push(Guard { condition: self.clone(), kind: kind(), node: "".into() });
+            guards.push(Guard {
+                condition: self.clone(),
+                kind: kind(),
+                node: NodeLabel::default(),
+            });
         }
     }
 

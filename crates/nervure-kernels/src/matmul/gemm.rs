@@ -9,13 +9,13 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use crate::Block;
 use crate::pack::PANEL;
 use crate::pointwise::Unary;
 use crate::simd::isa::{Isa, vectorized, with_token};
 use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, load_columns, splat, store};
 use crate::simd::math::at_least;
 use crate::simd::prefetch::prefetch;
+use nervure_tensor::Block;
 
 /// How much of `B` to sweep all rows over before moving on, so that it stays in the L2 cache.
 const BLOCK_BYTES: usize = 256 << 10;

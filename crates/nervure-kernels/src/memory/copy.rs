@@ -3,8 +3,8 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_tensor::Text;
 
-use crate::Block;
 use crate::walk::{Walk, advance};
+use nervure_tensor::Block;
 
 /// Calls a function that is generic over a type of `$size` bytes.
 macro_rules! sized {

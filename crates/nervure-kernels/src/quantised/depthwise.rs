@@ -8,12 +8,12 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::Quantisation;
-use crate::Block;
 use crate::simd::isa::{Isa, dispatch};
 use crate::simd::lanes::{Hardware, LANES, Lanes, load, splat};
 use crate::simd::narrow::Narrow;
 use crate::spatial::output::for_each_vector_or_half;
 use crate::spatial::{Epilogue, WindowAxis};
+use nervure_tensor::Block;
 
 const SIDE: usize = 3;
 

@@ -10,10 +10,10 @@ use super::output::for_each_vector;
 use super::tiles::{for_each_tile, opaque, targets};
 use super::windows::{Region, Taps};
 use super::{ConvOutput, Epilogue, Windows};
-use crate::Block;
 use crate::simd::isa::{Isa, vectorized, with_token};
 use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, splat};
 use crate::simd::math;
+use nervure_tensor::Block;
 
 /// How the taps of a window combine. They are taken in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,11 +6,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice::from_raw_parts_mut;
 
-use crate::Block;
 use crate::quantised::{Quantisation, Quantiser};
 use crate::simd::lanes::{HALF, Hardware, LANES, Lanes, load_part, splat, store};
 use crate::simd::math::{at_least, at_most};
 use crate::simd::prefetch::prefetch;
+use nervure_tensor::Block;
 
 /// A result with fewer elements is taken to be in the L2 cache.
 const CACHED_LEN: usize = 64 << 10;

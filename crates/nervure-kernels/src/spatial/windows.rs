@@ -10,7 +10,8 @@ use nervure_tensor::{Result, Shape, ensure};
 use smallvec::SmallVec;
 
 use super::ConvOutput;
-use crate::walk::{Span, Strides, Walk, advance, dense_strides};
+use crate::walk::{Walk, advance};
+use nervure_tensor::{Span, Strides, dense_strides};
 
 /// The most regions, and the most rows of taps in all of them together.
 const MOST_REGIONS: usize = 1 << 16;

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use nervure_graph::{
-    Constant, Declared, Graph, Hint, Id, Notes, OpId, Origin, Overridable, Salt, SubgraphId,
-    TensorId, TensorType, Terminal, Unsupported,
+    Constant, Declared, Graph, Id, Notes, OpId, Origin, Overridable, Salt, SubgraphId, TensorId,
+    TensorType, Terminal, Unsupported, ValueInfo,
 };
 use nervure_tensor::{DType, Result, ensure};
 use prost::Message;
@@ -70,8 +70,7 @@ impl<'a> Layout<'a> {
     fn subgraph(&mut self, index: usize, captured: &[Arc<str>]) -> Result<Piece> {
         let (graph, id) = (self.graph, self.graph.subgraphs()[index]);
         let (subgraph, ops) = (graph.subgraph(id), std::mem::take(&mut self.live[index]));
-        let spell =
-            |&op| spell(graph, op, self.opset).map_err(|error| error.context(graph.describe(op)));
+        let spell = |&op| spell(graph, op, self.opset).map_err(|error| error.at(&graph.label(op)));
         let spelled = ops.iter().map(spell).collect::<Result<Vec<_>>>()?;
 
         self.names.enter();
@@ -139,9 +138,9 @@ impl<'a> Layout<'a> {
             if self.names.get(tensor).is_none() {
                 let name =
                     self.names.unique(graph.names(tensor).first().map_or("tensor", |name| name));
-                message
-                    .hints
-                    .extend(graph.get(tensor).map(|Hint(declared)| values::value(&name, declared)));
+                message.hints.extend(
+                    graph.get(tensor).map(|ValueInfo(declared)| values::value(&name, declared)),
+                );
                 self.names.set(tensor, name);
             }
         }

@@ -37,10 +37,6 @@ fn determinant(matrix: &mut [f64], side: usize) -> f64 {
 }
 
 impl Operator for Det {
-    fn name(&self) -> &str {
-        "Det"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         match &input.dims[..] {

@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::SizeList;
+use nervure_graph::ComputesInF32;
 use nervure_graph::{
     Attributes, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View,
 };
@@ -17,6 +18,7 @@ const MOST_INPUTS: usize = 64;
 
 /// Contracts its inputs from left to right, as an equation such as `bij,bjk->bik` says.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Einsum {
     /// The equation.
     pub equation: String,
@@ -126,10 +128,6 @@ impl Term {
 }
 
 impl Operator for Einsum {
-    fn name(&self) -> &str {
-        "Einsum"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let count = node.input_count();
         ensure!(
@@ -155,10 +153,6 @@ impl Operator for Einsum {
         let equation = Equation::new(&self.equation, node).ok()?;
         let label = equation.inputs[position][rows.axis];
         Some(rows.at(equation.output.iter().position(|&own| own == label)?))
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

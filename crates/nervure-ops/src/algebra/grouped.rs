@@ -1,12 +1,15 @@
 //! Products with a choice of weights for each row, as in a mixture of experts.
 
+use crate::emit::Kernels;
+use crate::{Formula, Packing};
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes, Size};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
-    Work,
+    Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work,
 };
-use nervure_kernels::walk::Span;
+use nervure_tensor::Span;
 use nervure_tensor::{DType, Result};
 
 use crate::emit::Weights;
@@ -18,6 +21,7 @@ use crate::{emit, rules};
 /// Multiplies each row of its first input by the matrices of its second that its third names for
 /// that row, and adds their optional biases.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct GroupedMatMul {
     /// How each matrix is read.
     pub weights: Packing,
@@ -89,10 +93,6 @@ impl GroupedMatMul {
 }
 
 impl Operator for GroupedMatMul {
-    fn name(&self) -> &str {
-        "GroupedMatMul"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let any = || Dim::Unknown;
         let [groups, height, width] = fit(node, 1, [any(), any(), any()])?;
@@ -112,14 +112,6 @@ impl Operator for GroupedMatMul {
         (position == 2 || (position, rows.axis) == (0, 0)).then_some(rows)
     }
 
-    fn packing(&self, position: usize) -> Option<Packing> {
-        (position == 1).then_some(self.weights)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (shape, x) = (lowering.output_dims(0)?, Formula::input);
         let mut result = match lowering.node().input(0)?.dtype {
@@ -132,5 +124,11 @@ impl Operator for GroupedMatMul {
             result = emit::formula(lowering, &(x(0) + x(1)), &[result, biases], &shape)?;
         }
         lowering.set_output(0, result)
+    }
+}
+
+impl PackingRule for GroupedMatMul {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == 1).then_some(self.weights)
     }
 }

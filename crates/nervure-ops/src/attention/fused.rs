@@ -1,15 +1,18 @@
 //! Attention that has been recognised from its pieces.
 
+use crate::emit::Kernels;
 use std::ops::Range;
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_exec::{Grid, Io, Needs, Shapes, Size};
-use nervure_graph::{Formula, Lowering, Node, Operator, Types, Work};
+use nervure_exec::{Io, Needs, Partition, Shapes, Size};
+use nervure_graph::{Lowering, Node, Operator, Types, Work};
 use nervure_kernels::Isa;
 use nervure_kernels::chain::Chain;
 use nervure_kernels::gemm::Gemm;
 use nervure_kernels::softmax::softmax;
-use nervure_kernels::walk::{Walk, dense_strides};
+use nervure_kernels::walk::Walk;
+use nervure_tensor::dense_strides;
 use nervure_tensor::{DType, Result};
 
 use crate::emit::{self, Weights};
@@ -51,10 +54,6 @@ struct Kernel {
 }
 
 impl Operator for FusedAttention {
-    fn name(&self) -> &str {
-        "FusedAttention"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (mut result, values) = (node.input(0)?.clone(), node.input(2)?);
         result.dims[values.rank() - 1] = values.dims[values.rank() - 1].clone();
@@ -110,7 +109,7 @@ impl Operator for FusedAttention {
             let (rows, block_rows) =
                 (result.elements() / width, fitting.min((fitting / 2).max(24)).max(FEWEST_ROWS));
             let blocks = rows.div_ceil(block_rows);
-            let grid = Grid::of_bands([rows, width], block_rows * blocks.div_ceil(MOST_CELLS))
+            let grid = Partition::of_bands([rows, width], block_rows * blocks.div_ceil(MOST_CELLS))
                 .among(blocks.min(MOST_CELLS));
             let spilled =
                 if fitting < FEWEST_ROWS { (FEWEST_ROWS * count).next_multiple_of(16) } else { 0 };

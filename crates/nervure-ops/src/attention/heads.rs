@@ -1,7 +1,8 @@
 //! The pieces of dot-product attention. Its tensors are `[batch, heads, steps, width]`.
 
+use crate::Formula;
 use nervure_exec::{Size, sizes};
-use nervure_graph::{Attributes, Dim, Dims, Formula, Lowering, Node, TensorType, View};
+use nervure_graph::{Attributes, Dim, Dims, Lowering, Node, TensorType, View};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
 use crate::{emit, rules};

@@ -1,10 +1,10 @@
 //! Attention as a recurrence over a matrix for each head.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Io, Needs, Shapes, Size, sizes};
-use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, Work,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, bail, ensure};
 
@@ -19,6 +19,7 @@ const RATE: usize = 5;
 /// Writes each step's value into a state under its key, and reads the state with its query. It
 /// gives the results, the last state, and optionally the state after every step.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct LinearAttention {
     query_heads: usize,
     key_heads: usize,
@@ -140,10 +141,6 @@ fn read(state: &[f32], weights: &[f32], sums: &mut [f32]) {
 }
 
 impl Operator for LinearAttention {
-    fn name(&self) -> &str {
-        "LinearAttention"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (any, times) =
             (|| Dim::Unknown, |width: &Dim, count: usize| Dim::product([width, &count.into()]));
@@ -191,10 +188,6 @@ impl Operator for LinearAttention {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis == 0).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

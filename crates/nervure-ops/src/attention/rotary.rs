@@ -1,9 +1,9 @@
 //! Rotary position embeddings.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_tensor::{Result, ensure};
 
 use super::heads;
@@ -15,6 +15,7 @@ const POSITIONS: usize = 3;
 /// Turns pairs of each head's elements by angles whose cosines and sines are its second and third
 /// inputs: for each step, or for each position that its fourth input names.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct RotaryEmbedding {
     heads: Option<usize>,
     /// How many leading elements of a head turn, unless all do.
@@ -34,10 +35,6 @@ impl RotaryEmbedding {
 }
 
 impl Operator for RotaryEmbedding {
-    fn name(&self) -> &str {
-        "RotaryEmbedding"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (input, dtype) = (node.input(0)?, rules::same_float(node.inputs().take(3))?);
         let [batch, _, steps, width] = heads::dims(input, self.heads)?;
@@ -81,10 +78,6 @@ impl Operator for RotaryEmbedding {
             (_, 0) => Some(rows),
             (_, axis) => (axis == 1).then_some(rows.at(steps)),
         }
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,10 +1,10 @@
 //! Scaled dot-product attention.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, sizes};
-use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, ensure};
@@ -24,6 +24,7 @@ const LENGTHS: usize = 6;
 /// Attends from queries to keys and values, which neighbouring heads may share. Its further
 /// outputs are the keys and the values with their cache, and the scores at a chosen stage.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Attention {
     query_heads: Option<usize>,
     key_heads: Option<usize>,
@@ -135,10 +136,6 @@ fn over_all_keys(lowering: &mut Lowering<'_>, term: View, keys: &Size) -> Result
 }
 
 impl Operator for Attention {
-    fn name(&self) -> &str {
-        "Attention"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let float = |positions: &[usize]| {
             rules::same_float(positions.iter().filter_map(|&position| node.optional(position)))
@@ -192,10 +189,6 @@ impl Operator for Attention {
         _: usize,
     ) -> Option<RowAxis> {
         (rows.axis == 0 && (position != MASK || node.optional(MASK)?.rank() == 4)).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,9 +1,8 @@
 //! Values that may be absent. One that is present is just that value.
 
+use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
-};
+use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, error};
 
 use super::evaluated;

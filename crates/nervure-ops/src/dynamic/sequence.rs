@@ -1,9 +1,8 @@
 //! Lists of tensors.
 
+use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
-};
+use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, TensorView, bail, ensure, error};
 
 use super::{Along, evaluated};

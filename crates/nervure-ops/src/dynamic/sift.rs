@@ -1,9 +1,8 @@
 //! Keeping the elements that pass a test.
 
+use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
-};
+use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, Text, ensure, with_element};
 
 use super::{Along, evaluated};
@@ -47,10 +46,6 @@ impl NonZero {
 }
 
 impl Operator for NonZero {
-    fn name(&self) -> &str {
-        "NonZero"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(TensorType::new(DType::I64, [node.input(0)?.rank().into(), Dim::Unknown]).into())
     }
@@ -105,10 +100,6 @@ pub(super) fn sifted(input: &TensorType, axis: Option<i64>) -> Result<TensorType
 }
 
 impl Operator for Compress {
-    fn name(&self) -> &str {
-        "Compress"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         sifted(node.input(0)?, self.axis).map(Into::into)
     }

@@ -1,9 +1,8 @@
 //! Dropping boxes that overlap better ones.
 
+use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
-};
+use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, bail, ensure};
 
 use super::evaluated;
@@ -117,10 +116,6 @@ impl NonMaxSuppression {
 }
 
 impl Operator for NonMaxSuppression {
-    fn name(&self) -> &str {
-        "NonMaxSuppression"
-    }
-
     fn infer(&self, _: &Node<'_>) -> Result<Types> {
         Ok(TensorType::new(DType::I64, [Dim::Unknown, 3.into()]).into())
     }

@@ -2,11 +2,10 @@
 
 use std::cmp::Ordering;
 
+use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use nervure_graph::{
-    Attributes, Dim, Evaluated, Node, Operands, Operator, Results, TensorType, Types,
-};
+use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, Text, bf16, f16, with_element};
 
 use super::sift::sifted;
@@ -105,10 +104,6 @@ fn compare<T: Pod + PartialOrd>(a: &[u8], b: &[u8]) -> Ordering {
 }
 
 impl Operator for Unique {
-    fn name(&self) -> &str {
-        "Unique"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let list = TensorType::new(DType::I64, [Dim::Unknown]);
         Ok([sifted(node.input(0)?, self.axis)?, list.clone(), list.clone(), list]

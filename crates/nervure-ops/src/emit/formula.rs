@@ -1,7 +1,9 @@
 //! Element-wise formulas.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use nervure_exec::{Needs, Shapes, Size};
-use nervure_graph::{AsSizes, Formula, Lowering, View};
+use nervure_graph::{AsSizes, Lowering, View};
 use nervure_kernels::chain::{Chain, Node};
 use nervure_tensor::{DType, Result};
 

@@ -1,11 +1,14 @@
 //! Matrix products.
 
-use nervure_exec::{Geometry, Grid, Needs, Shapes, Size, SizeList, sizes};
-use nervure_graph::{AsSizes, Lowering, Packing, View, Work};
+use crate::Packing;
+use crate::emit::Kernels;
+use nervure_exec::{Geometry, Needs, Partition, Shapes, Size, SizeList, sizes};
+use nervure_graph::{AsSizes, Lowering, View, Work};
 use nervure_kernels::gemm::{Gemm, Layout};
 use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::walk::{Span, Walk};
+use nervure_kernels::walk::Walk;
+use nervure_tensor::Span;
 use nervure_tensor::{DType, Result};
 
 use crate::rules::require_f32;
@@ -148,7 +151,7 @@ pub fn product(
         let gemm =
             Gemm { a_stride, activation, ..Weights::gemm_at(layout, &b, [rows, depth, columns]) };
         let work = Work::Products(result.elements().saturating_mul(depth));
-        let grid = Grid::of_product([result.elements() / columns, columns], depth);
+        let grid = Partition::of_gemm([result.elements() / columns, columns], depth);
         Ok(((gemm, matrices([&a, &b])), Needs::divided(work, grid)))
     };
     let times = if batch.is_empty() {

@@ -1,7 +1,9 @@
 //! Reductions over some axes.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use nervure_exec::{Io, Needs, Shapes, Size, SizeList, sizes};
-use nervure_graph::{Formula, Lowering, Sizes, View};
+use nervure_graph::{Lowering, Sizes, View};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::{Axis, Reduction, each_line};
 use nervure_tensor::{DType, Result, with_element};

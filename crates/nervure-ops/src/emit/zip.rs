@@ -1,8 +1,9 @@
 //! Element-wise steps for the types that have no vector kernel.
 
+use crate::Formula;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_exec::{Needs, Shapes, Size};
-use nervure_graph::{AsSizes, Formula, Lowering, View, Work};
+use nervure_graph::{AsSizes, Lowering, View, Work};
 use nervure_kernels::chain;
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::zip::Zip;

@@ -3,6 +3,7 @@
 use bevy_ecs::prelude::*;
 use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_exec::{Needs, Shapes};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, Types, Work};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::Axis;
@@ -14,6 +15,7 @@ use crate::{emit, rules};
 
 /// Running sums or products along the axis that its second input names.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Cumulative {
     op: Binary,
     /// Whether an element is left out of its own total.
@@ -74,10 +76,6 @@ impl Operator for Cumulative {
         (Self::axis(node).ok()?? != rows.axis).then_some(rows)
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axis, operator) =
             (lowering.input(0)?, rules::settled(Self::axis(&lowering.node())?)?, *self);
@@ -122,10 +120,6 @@ fn log_add_exp(a: f64, b: f64) -> f64 {
 }
 
 impl Operator for LogCumSumExp {
-    fn name(&self) -> &str {
-        "LogCumSumExp"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         self.resolve(node)?;
         rules::same_float(node.inputs())?;

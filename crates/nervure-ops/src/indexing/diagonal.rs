@@ -42,10 +42,6 @@ impl Trilu {
 }
 
 impl Operator for Trilu {
-    fn name(&self) -> &str {
-        "Trilu"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         ensure!(input.rank() >= 2, InvalidModel, "{input} holds no matrix");
@@ -106,10 +102,6 @@ impl EyeLike {
 }
 
 impl Operator for EyeLike {
-    fn name(&self) -> &str {
-        "EyeLike"
-    }
-
     fn role(&self, _: usize) -> Role {
         Role::Type
     }

@@ -34,6 +34,11 @@ impl GatherElements {
 }
 
 impl ScatterElements {
+    /// Whether it combines each update with what was there.
+    pub fn reduces(&self) -> bool {
+        self.merge != Merge::Replace
+    }
+
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self { axis: attributes.take_or("axis", 0)?, merge: Merge::new(attributes)? })
     }
@@ -131,10 +136,6 @@ pub fn gather_along(
 }
 
 impl Operator for GatherElements {
-    fn name(&self) -> &str {
-        "GatherElements"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         checked_axis(node, self.axis)?;
         Ok(TensorType { dtype: node.input(0)?.dtype, dims: node.input(1)?.dims.clone() }.into())
@@ -160,10 +161,6 @@ impl Operator for GatherElements {
 }
 
 impl Operator for ScatterElements {
-    fn name(&self) -> &str {
-        "ScatterElements"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         checked_axis(node, self.axis)?;
         rules::same_dtype([node.input(0)?, node.input(2)?])?;
@@ -175,10 +172,6 @@ impl Operator for ScatterElements {
         let has_updates = node.optional(1)?.dims == node.optional(2)?.dims;
         (has_updates && rows_pair_up(node, checked_axis(node, self.axis).ok()?, rows))
             .then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        self.merge != Merge::Replace
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

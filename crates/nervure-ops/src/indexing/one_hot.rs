@@ -25,10 +25,6 @@ impl OneHot {
 }
 
 impl Operator for OneHot {
-    fn name(&self) -> &str {
-        "OneHot"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 1 { Role::Shape } else { Role::Data }
     }

@@ -1,5 +1,6 @@
 //! Evenly spaced numbers.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, sizes};
 use nervure_graph::{Attributes, Dim, Int, Lowering, Node, Operator, Role, TensorType, Types};
@@ -12,6 +13,7 @@ use crate::{emit, rules};
 ///
 /// Each float is `start + i * step`, worked out in `f64` and rounded to the type of the inputs.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Range;
 
 /// The start and the step.
@@ -74,10 +76,6 @@ fn term([start, step]: [i64; 2], position: usize) -> i64 {
 }
 
 impl Operator for Range {
-    fn name(&self) -> &str {
-        "Range"
-    }
-
     fn role(&self, _: usize) -> Role {
         Role::Shape
     }
@@ -89,12 +87,6 @@ impl Operator for Range {
             None => Self::resolve(node)?.map_or(Dim::Unknown, |(_, len)| len.into()),
         };
         Ok(TensorType::new(node.input(0)?.dtype, [len]).into())
-    }
-
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        Self::open(node).is_none().then_some(())?;
-        let (Terms::Whole(terms), len) = Self::resolve(node).ok()?? else { return None };
-        Some((0..len).map(|i| Int::Known(term(terms, i))).collect())
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -124,5 +116,13 @@ impl Operator for Range {
         };
         let result = emit::cast(lowering, &wide, lowering.node().input(0)?.dtype)?;
         lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Range {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        Self::open(node).is_none().then_some(())?;
+        let (Terms::Whole(terms), len) = Self::resolve(node).ok()?? else { return None };
+        Some((0..len).map(|i| Int::Known(term(terms, i))).collect())
     }
 }

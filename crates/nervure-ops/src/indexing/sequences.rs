@@ -32,10 +32,6 @@ impl ReverseSequence {
 }
 
 impl Operator for ReverseSequence {
-    fn name(&self) -> &str {
-        "ReverseSequence"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (mut result, axis) = (node.input(0)?.clone(), self.batch_axis());
         ensure!(result.rank() >= 2, InvalidModel, "{result} isn't a batch of sequences");
@@ -124,10 +120,6 @@ impl TensorScatter {
 }
 
 impl Operator for TensorScatter {
-    fn name(&self) -> &str {
-        "TensorScatter"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (cache, update, axis) =
             (node.input(0)?, node.input(1)?, self.resolve(node.input(0)?.rank())?);

@@ -14,10 +14,6 @@ use crate::rules;
 pub struct Tile;
 
 impl Operator for Tile {
-    fn name(&self) -> &str {
-        "Tile"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 1 { Role::Shape } else { Role::Data }
     }

@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes, sizes};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View};
 use nervure_tensor::{DType, Result, ensure};
 
@@ -14,6 +15,7 @@ const SIGN: u64 = 1 << 63;
 ///
 /// They are always sorted. Of equal ones the earlier comes first, and NaN counts as the largest.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct TopK {
     /// The axis. A negative one counts from the end.
     pub axis: i64,
@@ -72,10 +74,6 @@ impl TopK {
 }
 
 impl Operator for TopK {
-    fn name(&self) -> &str {
-        "TopK"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 1 { Role::Shape } else { Role::Data }
     }
@@ -94,10 +92,6 @@ impl Operator for TopK {
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (self.resolve(node).ok()? != rows.axis).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

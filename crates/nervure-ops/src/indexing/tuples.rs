@@ -29,6 +29,11 @@ impl GatherNd {
 }
 
 impl ScatterNd {
+    /// Whether it combines each update with what was there.
+    pub fn reduces(&self) -> bool {
+        self.merge != Merge::Replace
+    }
+
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self { merge: Merge::new(attributes)? })
     }
@@ -147,10 +152,6 @@ impl Operator for ScatterNd {
             1 => None,
             _ => Some(rows.at(first + rows.axis.checked_sub(tuples)?)),
         }
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        self.merge != Merge::Replace
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -102,10 +102,6 @@ impl Operator for Bitwise {
 pub struct BitwiseNot;
 
 impl Operator for BitwiseNot {
-    fn name(&self) -> &str {
-        "BitwiseNot"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         infer_integers(node)
     }

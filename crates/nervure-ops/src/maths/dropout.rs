@@ -35,10 +35,6 @@ impl Dropout {
 }
 
 impl Operator for Dropout {
-    fn name(&self) -> &str {
-        "Dropout"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position > 0 { Role::Shape } else { Role::Data }
     }

@@ -1,7 +1,9 @@
 //! Gated linear units.
 
+use crate::Formula;
+use crate::{FormulaRule, HasFormula};
 use bevy_ecs::prelude::*;
-use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_tensor::Result;
 
 use crate::Activation;
@@ -9,6 +11,7 @@ use crate::{emit, rules};
 
 /// The activation of its first input, times its second, which has the same shape.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasFormula = HasFormula::of::<Self>())]
 pub struct Gated(pub Activation);
 
 impl Gated {
@@ -31,15 +34,13 @@ impl Operator for Gated {
         Some(rows)
     }
 
-    fn formula(&self, node: &Node<'_>) -> Option<Formula> {
-        rules::all_f32(node).then(|| self.of_inputs())
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         emit::formula_of_inputs(lowering, &self.of_inputs())
+    }
+}
+
+impl FormulaRule for Gated {
+    fn formula(&self, node: &Node<'_>) -> Option<Formula> {
+        rules::all_f32(node).then(|| self.of_inputs())
     }
 }

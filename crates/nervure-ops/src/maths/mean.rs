@@ -1,20 +1,19 @@
 //! The mean of several tensors.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::Result;
 
 use crate::{emit, rules};
 
 /// The mean of its broadcast inputs, element by element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Mean;
 
 impl Operator for Mean {
-    fn name(&self) -> &str {
-        "Mean"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(rules::broadcast_inputs(node, rules::same_float(node.inputs())?)?.into())
     }
@@ -27,10 +26,6 @@ impl Operator for Mean {
         _: usize,
     ) -> Option<RowAxis> {
         rules::broadcast_rows(node, position, rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

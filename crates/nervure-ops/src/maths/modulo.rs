@@ -1,6 +1,8 @@
 //! Remainders.
 
+use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
+use nervure_graph::ComputesInF32;
 use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_tensor::Result;
 
@@ -11,6 +13,7 @@ use crate::{emit, rules};
 
 /// The remainder of dividing two broadcast tensors.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Mod {
     /// Whether it has the sign of the dividend, rather than that of the divisor.
     pub truncates: bool,
@@ -23,23 +26,8 @@ impl Mod {
 }
 
 impl Operator for Mod {
-    fn name(&self) -> &str {
-        "Mod"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(rules::broadcast_inputs(node, rules::same_dtype(node.inputs())?)?.into())
-    }
-
-    fn follow(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        rules::follow_each(node, |[a, b]| {
-            let (a, b) = (a.exact()?, b.exact()?);
-            if let (Some(a), Some(b)) = (a.known(), b.known()) {
-                return i64::remainder(a, b, self.truncates).ok().map(Int::Known);
-            }
-            let quotient = if self.truncates { truncated(&a, &b) } else { a.over(&b) };
-            b.reaches(1).decide()?.then(|| (&a - quotient * &b).into())
-        })
     }
 
     fn row_axis(
@@ -50,10 +38,6 @@ impl Operator for Mod {
         _: usize,
     ) -> Option<RowAxis> {
         rules::broadcast_rows(node, position, rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -67,5 +51,18 @@ impl Operator for Mod {
         let dtype = lowering.node().input(0)?.dtype;
         let result = with_number!(dtype, T => typed::<T>(lowering, self.truncates))?;
         lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Mod {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        rules::follow_each(node, |[a, b]| {
+            let (a, b) = (a.exact()?, b.exact()?);
+            if let (Some(a), Some(b)) = (a.known(), b.known()) {
+                return i64::remainder(a, b, self.truncates).ok().map(Int::Known);
+            }
+            let quotient = if self.truncates { truncated(&a, &b) } else { a.over(&b) };
+            b.reaches(1).decide()?.then(|| (&a - quotient * &b).into())
+        })
     }
 }

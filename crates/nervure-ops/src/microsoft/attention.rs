@@ -2,11 +2,12 @@
 
 mod mask;
 
+use crate::{Formula, Packing};
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, sizes};
-use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_tensor::{DType, Result, bail, ensure};
 
 use self::mask::Mask;
@@ -109,6 +110,7 @@ fn causal(lowering: &mut Lowering<'_>, [queries, keys]: [&Size; 2], cached: &Siz
 /// Projects its input to queries, keys and values with one matrix and an optional bias, and attends.
 /// Its optional cache, and its second output, are the keys and the values stacked on a first axis.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct SelfAttention {
     core: Core,
     /// The widths of the three projections, unless they are equal.
@@ -191,14 +193,6 @@ impl Operator for SelfAttention {
             .then_some(rows.at(output))
     }
 
-    fn packing(&self, position: usize) -> Option<Packing> {
-        (position == 1).then_some(Packing::Plain)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, weights, bias) = (
             lowering.input(0)?,
@@ -227,9 +221,16 @@ impl Operator for SelfAttention {
     }
 }
 
+impl PackingRule for SelfAttention {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == 1).then_some(Packing::Plain)
+    }
+}
+
 /// Attends from projected queries to projected keys and values, after adding an optional bias to
 /// each. Its further outputs are the keys and the values with their cache.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct MultiHeadAttention(Core);
 
 impl MultiHeadAttention {
@@ -242,10 +243,6 @@ impl MultiHeadAttention {
 }
 
 impl Operator for MultiHeadAttention {
-    fn name(&self) -> &str {
-        "MultiHeadAttention"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         ensure!(
             node.has_input(1) && node.has_input(2),
@@ -287,10 +284,6 @@ impl Operator for MultiHeadAttention {
         _: usize,
     ) -> Option<RowAxis> {
         (position != Self::PROJECTION_BIAS && self.0.has_rows(node, position, rows)).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,7 +1,9 @@
 //! GELU with the bias of the layer before it.
 
+use crate::Formula;
+use crate::{FormulaRule, HasFormula};
 use bevy_ecs::prelude::*;
-use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::{Lowering, Node, Operator, RowAxis, Types};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::Result;
 
@@ -10,6 +12,7 @@ use crate::{emit, rules};
 
 /// The GELU of its first input plus its optional second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasFormula = HasFormula::of::<Self>())]
 pub struct BiasedGelu {
     /// Whether it uses the approximation by tanh.
     pub by_tanh: bool,
@@ -46,15 +49,13 @@ impl Operator for BiasedGelu {
         rules::broadcast_rows(node, position, rows)
     }
 
-    fn formula(&self, node: &Node<'_>) -> Option<Formula> {
-        rules::all_f32(node).then(|| self.of_inputs(node))
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         emit::formula_of_inputs(lowering, &self.of_inputs(&lowering.node()))
+    }
+}
+
+impl FormulaRule for BiasedGelu {
+    fn formula(&self, node: &Node<'_>) -> Option<Formula> {
+        rules::all_f32(node).then(|| self.of_inputs(node))
     }
 }

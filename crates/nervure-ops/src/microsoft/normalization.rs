@@ -1,8 +1,10 @@
 //! Layer normalisation with the sum before it.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
+use nervure_graph::ComputesInF32;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure};
@@ -22,6 +24,7 @@ fn sum(lowering: &mut Lowering<'_>, terms: &[View]) -> Result<View> {
 /// Normalises the sum of its first two inputs and an optional bias over the last axis. Its further
 /// outputs are the mean, the inverse of the standard deviation, and the sum.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct SkipLayerNormalization {
     /// Whether it subtracts the mean and takes a shift, unlike the simplified form.
     centres: bool,
@@ -63,10 +66,6 @@ impl Operator for SkipLayerNormalization {
         (axis + 1 < rank).then_some(rows.at(axis))
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let mut terms = vec![lowering.input(0)?, lowering.input(1)?];
         terms.extend(lowering.optional(if self.centres { 4 } else { 3 })?);
@@ -99,6 +98,7 @@ const POSITION_IDS: usize = 8;
 /// Normalises the sum of each token's word, position and segment embeddings. Its further outputs
 /// are the number of unmasked tokens in each row, and the sum.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct EmbedLayerNormalization {
     epsilon: f32,
 }
@@ -112,10 +112,6 @@ impl EmbedLayerNormalization {
 }
 
 impl Operator for EmbedLayerNormalization {
-    fn name(&self) -> &str {
-        "EmbedLayerNormalization"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         [WORDS, POSITIONS, SCALE, SHIFT]
             .into_iter()
@@ -157,10 +153,6 @@ impl Operator for EmbedLayerNormalization {
     ) -> Option<RowAxis> {
         let is_per_token = matches!(position, WORD_IDS | SEGMENT_IDS | MASK | POSITION_IDS);
         (is_per_token && rows.axis == 0 && node.optional(position)?.rank() == 2).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

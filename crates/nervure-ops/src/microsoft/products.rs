@@ -1,9 +1,10 @@
 //! Matrix products with their neighbours folded in.
 
+use crate::{Formula, Packing};
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType, Types,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{Result, bail, ensure};
 
@@ -14,6 +15,7 @@ use crate::{emit, rules};
 
 /// A [`Gemm`], then an activation.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct FusedGemm {
     gemm: Gemm,
     activation: Activation,
@@ -50,10 +52,6 @@ impl FusedGemm {
 }
 
 impl Operator for FusedGemm {
-    fn name(&self) -> &str {
-        "FusedGemm"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         rules::same_float(node.inputs())?;
         self.gemm.infer(node)
@@ -69,21 +67,20 @@ impl Operator for FusedGemm {
         self.gemm.row_axis(node, position, rows, output)
     }
 
-    fn packing(&self, position: usize) -> Option<Packing> {
-        self.gemm.packing(position)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         self.gemm.lower_with(lowering, |sum| self.activation.of(&sum))
     }
 }
 
+impl PackingRule for FusedGemm {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        self.gemm.packing(position)
+    }
+}
+
 /// A scaled [`MatMul`] of operands whose axes are reordered first.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct FusedMatMul {
     alpha: f32,
     /// For each operand, whether its last two axes are exchanged.
@@ -132,10 +129,6 @@ impl FusedMatMul {
 }
 
 impl Operator for FusedMatMul {
-    fn name(&self) -> &str {
-        "FusedMatMul"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let dims = MatMul::default().dims(&self.operand(node, 0)?, &self.operand(node, 1)?)?;
         Ok(TensorType { dtype: rules::same_float(node.inputs())?, dims }.into())
@@ -150,15 +143,6 @@ impl Operator for FusedMatMul {
     ) -> Option<RowAxis> {
         let axis = self.seen(node, position, rows.axis)?;
         MatMul::default().row_axis(node, position, rows.at(axis), output)
-    }
-
-    fn packing(&self, position: usize) -> Option<Packing> {
-        let packing = if self.transposed[1] { Packing::Transposed } else { Packing::Plain };
-        (position == 1 && !self.batch_transposed[1]).then_some(packing)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -182,5 +166,12 @@ impl Operator for FusedMatMul {
             emit::formula(lowering, &(Formula::input(0) * self.alpha), &[product], &shape)?
         };
         lowering.set_output(0, result)
+    }
+}
+
+impl PackingRule for FusedMatMul {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        let packing = if self.transposed[1] { Packing::Transposed } else { Packing::Plain };
+        (position == 1 && !self.batch_transposed[1]).then_some(packing)
     }
 }

@@ -1,6 +1,7 @@
 //! A matrix of weights that is an attribute.
 
-use nervure_graph::{Attributes, Formula, Lowering, View};
+use crate::Formula;
+use nervure_graph::{Attributes, Lowering, View};
 use nervure_kernels::gemm::Layout;
 use nervure_kernels::pack::Matrix;
 use nervure_kernels::pack::PANEL;

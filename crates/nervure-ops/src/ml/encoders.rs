@@ -124,10 +124,6 @@ impl OneHotEncoder {
 }
 
 impl Operator for OneHotEncoder {
-    fn name(&self) -> &str {
-        "OneHotEncoder"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let TensorType { dtype, dims } = node.input(0)?;
         // A float is truncated to an integer.

@@ -13,10 +13,6 @@ use crate::{emit, rules};
 pub struct ArrayFeatureExtractor;
 
 impl Operator for ArrayFeatureExtractor {
-    fn name(&self) -> &str {
-        "ArrayFeatureExtractor"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (mut result, indices) = (node.input(0)?.clone(), rules::indices(node, 1)?);
         ensure!(result.dims.pop().is_some(), InvalidModel, "a scalar has no features");
@@ -71,10 +67,6 @@ impl FeatureVectorizer {
 }
 
 impl Operator for FeatureVectorizer {
-    fn name(&self) -> &str {
-        "FeatureVectorizer"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         super::lists::ensure_len("inputdimensions", self.widths.len(), node.input_count())?;
         let mut rows = Dim::Unknown;

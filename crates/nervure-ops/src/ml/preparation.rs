@@ -1,8 +1,9 @@
 //! Scaling features, and filling in missing ones.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+    Attributes, Dim, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
@@ -44,10 +45,6 @@ impl Scaler {
 }
 
 impl Operator for Scaler {
-    fn name(&self) -> &str {
-        "Scaler"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(TensorType {
             dtype: DType::F32,
@@ -101,10 +98,6 @@ impl Imputer {
 }
 
 impl Operator for Imputer {
-    fn name(&self) -> &str {
-        "Imputer"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let dtype = node.input(0)?.dtype;
         ensure!(
@@ -152,10 +145,6 @@ impl Normalizer {
 }
 
 impl Operator for Normalizer {
-    fn name(&self) -> &str {
-        "Normalizer"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         super::scores::rows(node, Dim::Unknown)?;
         Ok(rules::broadcast_inputs(node, DType::F32)?.into())

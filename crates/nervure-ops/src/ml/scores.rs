@@ -3,7 +3,8 @@
 use std::f64::consts::PI;
 use std::f64::consts::SQRT_2;
 
-use nervure_graph::{Attributes, Dim, Formula, Lowering, Node, RowAxis, TensorType, Types, View};
+use crate::Formula;
+use nervure_graph::{Attributes, Dim, Lowering, Node, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};

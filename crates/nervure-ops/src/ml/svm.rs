@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_exec::sizes;
-use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work,
-};
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 

@@ -23,10 +23,6 @@ impl ZipMap {
 }
 
 impl Operator for ZipMap {
-    fn name(&self) -> &str {
-        "ZipMap"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         scores::rows(node, lists::len(&self.labels).into())?;
         Ok(node.input(0)?.clone().into())

@@ -1,7 +1,8 @@
 //! Scales and zero points, and the steps that apply them.
 
+use crate::Formula;
 use nervure_exec::Size;
-use nervure_graph::{AsSizes, Formula, Lowering, Node, View};
+use nervure_graph::{AsSizes, Lowering, Node, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, ensure};
 

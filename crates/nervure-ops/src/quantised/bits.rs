@@ -19,10 +19,6 @@ impl BitCast {
 }
 
 impl Operator for BitCast {
-    fn name(&self) -> &str {
-        "BitCast"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (input, to) = (node.input(0)?, self.0);
         let is_number = !matches!(input.dtype, DType::Text | DType::Sequence | DType::Absent);
@@ -76,10 +72,6 @@ impl DequantizePacked {
 }
 
 impl Operator for DequantizePacked {
-    fn name(&self) -> &str {
-        "DequantizePacked"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (input, len) =
             (node.input(0)?, self.shape.elements() / self.format.elements * self.format.bytes);

@@ -1,7 +1,8 @@
 //! Bytes that share one `f32` scale and one zero point, which have kernels of their own.
 
+use crate::emit::Kernels;
 use bytemuck::Pod;
-use nervure_exec::{Grid, Io, Needs, Shapes, sizes};
+use nervure_exec::{Io, Needs, Partition, Shapes, sizes};
 use nervure_graph::{Lowering, Node, View};
 use nervure_kernels::Isa;
 use nervure_kernels::quantised::{Quantisation, range};
@@ -96,7 +97,7 @@ impl Codes {
                 (),
                 Needs::divided(
                     4 * shapes.input(0).elements(),
-                    Grid::of_bands(shapes.output(0).last(), 4),
+                    Partition::of_bands(shapes.output(0).last(), 4),
                 ),
             ))
         };

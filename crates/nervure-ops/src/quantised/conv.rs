@@ -1,10 +1,11 @@
 //! Convolution of bytes.
 
+use crate::emit::Kernels;
+use crate::{Formula, Packing};
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Geometry, Shapes, Size, SizeList};
-use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::quantised::{DepthwiseOperands, Int8Depthwise};
 use nervure_kernels::spatial::{ConvOutput, DepthwiseInput, Direction};
 use nervure_tensor::{DType, Result, ensure, error};
@@ -24,6 +25,7 @@ const MOST_EXACT_TAPS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
 
 /// A convolution of bytes.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(HasWeights = HasWeights::of::<Self>())]
 pub struct IntegerConv {
     /// Its geometry, and any activation that fusion has given it.
     pub conv: Conv,
@@ -292,15 +294,17 @@ impl Operator for IntegerConv {
             .then_some(rows)
     }
 
-    fn packing(&self, position: usize) -> Option<Packing> {
-        (position == self.filters()[0]).then(|| self.conv.weights())
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let mut result = self.emit(lowering)?;
         if self.form == Form::Sums {
             result = convert(lowering, &result, DType::I32)?;
         }
         lowering.set_output(0, result)
+    }
+}
+
+impl PackingRule for IntegerConv {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == self.filters()[0]).then(|| self.conv.weights())
     }
 }

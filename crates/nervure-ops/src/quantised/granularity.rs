@@ -1,7 +1,8 @@
 //! How scales and zero points are shared out among elements.
 
+use crate::Formula;
 use nervure_exec::{Size, SizeList};
-use nervure_graph::{Attributes, Dims, Formula, Lowering, Node, RowAxis, TensorType};
+use nervure_graph::{Attributes, Dims, Lowering, Node, RowAxis, TensorType};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::affine::Terms;

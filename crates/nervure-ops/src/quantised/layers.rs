@@ -4,7 +4,8 @@ use std::any::Any;
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    AnyOperator, Attributes, Graph, Heirs, Lowering, Node, OpId, Operator, Origin, TensorId, Types,
+    AnyOperator, Attributes, FusedOperatorFactory, Graph, Lowering, Node, OpId, Operator, Origin,
+    TensorId, Types,
 };
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, bail, error};
@@ -15,7 +16,7 @@ use crate::{Arithmetic, Cast, Lstm, Transpose};
 /// A layer with quantised operands. It runs once [`Self::expand`] has spelled it out, and folding then
 /// dequantises its weights once.
 #[derive(Component, Clone, Debug, PartialEq)]
-#[require(Heirs = Heirs(heir))]
+#[require(FusedOperatorFactory = FusedOperatorFactory(fused_operator))]
 pub enum QuantisedLayer {
     /// Its states stay in `f32`, so rows stay independent.
     Lstm(Lstm),
@@ -54,14 +55,14 @@ impl QuantisedLayer {
     pub fn expand(self, graph: &mut Graph, op: OpId) -> Result<()> {
         #[rustfmt::skip]
         let (layer, operands): (AnyOperator, &[Operand]) = match self {
-            Self::Lstm(layer) => (graph.heir(op, layer), &[
+            Self::Lstm(layer) => (graph.fused_operator(op, layer), &[
                 Plain(0), Gates([1, 8, 9]), Gates([2, 10, 11]),
                 Plain(3), Plain(4), Plain(5), Plain(6), Plain(7),
             ]),
-            Self::Attention(layer) => (graph.heir(op, layer), &[
+            Self::Attention(layer) => (graph.fused_operator(op, layer), &[
                 Codes([0, 3, 6]), Codes([1, 4, 7]), Plain(2), Plain(5), Plain(8),
             ]),
-            Self::Embedding(layer) => (graph.heir(op, layer), &[
+            Self::Embedding(layer) => (graph.fused_operator(op, layer), &[
                 Plain(0), Plain(1), Codes([2, 8, 13]), Codes([3, 9, 14]), Codes([4, 10, 15]),
                 Codes([5, 11, 16]), Codes([6, 12, 17]), Plain(7),
             ]),
@@ -133,7 +134,7 @@ impl Operator for QuantisedLayer {
     }
 }
 
-fn heir(layer: &dyn Any) -> Option<AnyOperator> {
+fn fused_operator(layer: &dyn Any) -> Option<AnyOperator> {
     AnyOperator::if_a::<Lstm>(layer)
         .or_else(|| AnyOperator::if_a::<SelfAttention>(layer))
         .or_else(|| AnyOperator::if_a::<EmbedLayerNormalization>(layer))

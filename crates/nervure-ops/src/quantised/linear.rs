@@ -4,8 +4,8 @@ use std::any::Any;
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    AnyOperator, Attributes, Dims, Heirs, Lowering, Node, Operator, RowAxis, TensorType, Types,
-    View,
+    AnyOperator, Attributes, Dims, FusedOperatorFactory, Lowering, Node, Operator, RowAxis,
+    TensorType, Types, View,
 };
 use nervure_kernels::cast::{self, Rounding};
 use nervure_tensor::{DType, Result, ensure, error};
@@ -77,10 +77,6 @@ impl QuantizeLinear {
 }
 
 impl Operator for QuantizeLinear {
-    fn name(&self) -> &str {
-        "QuantizeLinear"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         for dtype in [node.input(0)?.dtype, node.input(1)?.dtype] {
             require(dtype, is_real(dtype) || matches!(dtype, DType::I32 | DType::F8E8M0))?;
@@ -128,7 +124,7 @@ impl Operator for QuantizeLinear {
 
 /// `(x - zero) * scale`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
-#[require(Heirs = Heirs(heir))]
+#[require(FusedOperatorFactory = FusedOperatorFactory(fused_operator))]
 pub struct DequantizeLinear {
     granularity: Granularity,
     /// Without it, the result has the scale's type.
@@ -153,10 +149,6 @@ impl DequantizeLinear {
 }
 
 impl Operator for DequantizeLinear {
-    fn name(&self) -> &str {
-        "DequantizeLinear"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let codes = rules::same_dtype([node.input(0)?].into_iter().chain(node.optional(2)))?;
         let scale = node.input(1)?.dtype;
@@ -209,10 +201,6 @@ impl DynamicQuantizeLinear {
 }
 
 impl Operator for DynamicQuantizeLinear {
-    fn name(&self) -> &str {
-        "DynamicQuantizeLinear"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         rules::require_f32(input.dtype)?;
@@ -228,6 +216,6 @@ impl Operator for DynamicQuantizeLinear {
     }
 }
 
-fn heir(layer: &dyn Any) -> Option<AnyOperator> {
+fn fused_operator(layer: &dyn Any) -> Option<AnyOperator> {
     AnyOperator::if_a::<IntegerConv>(layer).or_else(|| AnyOperator::if_a::<IntegerMatMul>(layer))
 }

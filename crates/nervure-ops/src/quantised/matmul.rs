@@ -1,11 +1,12 @@
 //! Matrix products of bytes.
 
+use crate::Packing;
+use crate::emit::Kernels;
 use crate::spatial::window::Window;
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, SizeList, sizes};
-use nervure_graph::{
-    Attributes, Dim, Lowering, Node, Operator, Packing, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::Codes;
@@ -24,6 +25,7 @@ const NONE: usize = 15;
 
 /// The family of products of bytes. They differ in which operands they have, and where.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasWeights = HasWeights::of::<Self>())]
 pub struct IntegerMatMul {
     name: &'static str,
     /// The positions of a scale and a zero point: of the first input, the weights and the result.
@@ -300,10 +302,6 @@ impl Operator for IntegerMatMul {
         }
     }
 
-    fn packing(&self, position: usize) -> Option<Packing> {
-        (position == self.weights).then_some(self.packing)
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
         let (a, scale, zero) = if self.is_dynamic() {
@@ -323,5 +321,11 @@ impl Operator for IntegerMatMul {
         let result = convert(lowering, &result, self.result_type(&lowering.node())?)?;
         let result = lowering.reshape(&result, &lowering.output_dims(0)?)?;
         lowering.set_output(0, result)
+    }
+}
+
+impl PackingRule for IntegerMatMul {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == self.weights).then_some(self.packing)
     }
 }

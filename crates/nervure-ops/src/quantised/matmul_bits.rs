@@ -1,8 +1,11 @@
 //! Products with weights of 2, 4 or 8 bits.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
-use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, Work};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types, Work};
 use nervure_kernels::quantised::BlockwiseMatmul;
 use nervure_tensor::{DType, Result, ensure, error};
 
@@ -12,6 +15,7 @@ use crate::{emit, rules};
 /// Multiplies real numbers by weights that are quantised in blocks. Its inputs after the first are
 /// the codes, the scales, and optionally the zero points, an order of the blocks and a bias.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct MatMulNBits {
     depth: usize,
     columns: usize,
@@ -45,10 +49,6 @@ impl MatMulNBits {
 }
 
 impl Operator for MatMulNBits {
-    fn name(&self) -> &str {
-        "MatMulNBits"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (input, Self { depth, columns, block, bits }) = (node.input(0)?, *self);
         ensure!(!node.has_input(4), Unsupported, "with its blocks in another order");
@@ -85,10 +85,6 @@ impl Operator for MatMulNBits {
         _: usize,
     ) -> Option<RowAxis> {
         (position == 0 && rows.axis + 1 < node.optional(0)?.rank()).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

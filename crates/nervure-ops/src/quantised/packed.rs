@@ -76,10 +76,6 @@ impl Pack {
 }
 
 impl Operator for Pack {
-    fn name(&self) -> &str {
-        "Pack"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (codes, axis, bits) = (node.input(0)?, self.0.resolve(node)?, word_bits(self.1)?);
         ensure!(codes.dtype == DType::U8, InvalidModel, "codes can't be {}", codes.dtype);
@@ -115,10 +111,6 @@ impl Unpack {
 }
 
 impl Operator for Unpack {
-    fn name(&self) -> &str {
-        "Unpack"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 1 { Role::Shape } else { Role::Data }
     }

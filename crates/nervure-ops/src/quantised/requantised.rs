@@ -1,9 +1,8 @@
 //! ONNX Runtime's `QLinear` operators: each is a real operator between codes and codes.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, Dims, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::{Attributes, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure, error};

@@ -1,7 +1,9 @@
 //! Exact sums of products of bytes, which convolutions and matrix products share.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use nervure_exec::{Needs, Shapes, Size, SizeList};
-use nervure_graph::{Formula, Lowering, View, Work};
+use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::quantised::{
     InputPacker, Int8Convolution, apply_epilogue, subtract_weight_zero_points, widen,
 };

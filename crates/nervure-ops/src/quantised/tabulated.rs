@@ -1,8 +1,10 @@
 //! A function from codes to codes, as a table.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
-use nervure_graph::{Formula, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_kernels::quantised::lookup;
 use nervure_tensor::{DType, Result, Tensor};
 
@@ -21,10 +23,6 @@ pub struct Tabulated {
 }
 
 impl Operator for Tabulated {
-    fn name(&self) -> &str {
-        "Tabulated"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         Ok(TensorType { dtype: self.dtype, dims: node.input(0)?.dims.clone() }.into())
     }

@@ -1,7 +1,9 @@
 //! Convolution of bytes in Winograd's way, on the CPUs where that is quicker. The sums are the same.
 
-use nervure_exec::{Grid, Io, Needs, Shapes};
-use nervure_graph::{Lowering, Packing, View, Work};
+use crate::Packing;
+use crate::emit::Kernels;
+use nervure_exec::{Io, Needs, Partition, Shapes};
+use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::quantised::Int8Winograd;
 use nervure_kernels::spatial::{Band, ConvOutput, Direction, Filters, WindowAxis, Windows};
 use nervure_tensor::{DType, Result};
@@ -30,7 +32,9 @@ pub fn convolve(
     if !Int8Winograd::is_faster(isa, batch, &slides, filters) {
         return Ok(None);
     }
-    let Some(points) = lowering.packed_as(position, Packing::BytePoints)? else { return Ok(None) };
+    let Some(points) = lowering.packed_as(position, Packing::Int8Winograd)? else {
+        return Ok(None);
+    };
     let source = layout::with_adjacent_channels(lowering, &image)?;
     let strides =
         Vec::from_iter(source.strides()[..=slides.len()].iter().map(|stride| stride.abs()));
@@ -60,7 +64,10 @@ pub fn convolve(
                 &strides,
                 size[1],
             )?;
-            Ok((windows, Needs::divided(Work::Products(products), Grid::of_rows(size, products))))
+            Ok((
+                windows,
+                Needs::divided(Work::Products(products), Partition::of_rows(size, products)),
+            ))
         };
         let label = format!("byte points {count} of {tiles}×{channels}×{columns}");
         Summing { label, inputs: &[&turned, &points], sizes: &[], resize }.add(

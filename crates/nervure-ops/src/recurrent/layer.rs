@@ -1,7 +1,9 @@
 //! The attributes and operands that all recurrent layers have.
 
+use crate::Packing;
+use crate::emit::Kernels;
 use nervure_exec::{Size, sizes};
-use nervure_graph::{Attributes, Dim, Lowering, Node, Packing, RowAxis, TensorType, Types, View};
+use nervure_graph::{Attributes, Dim, Lowering, Node, RowAxis, TensorType, Types, View};
 use nervure_tensor::{DType, Result, bail, ensure};
 
 use super::cell::Cell;

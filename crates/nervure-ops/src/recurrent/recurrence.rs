@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nervure_exec::{Grid, Io, Needs, Shapes, Size, sizes};
+use nervure_exec::{Io, Needs, Partition, Shapes, Size, sizes};
 use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::gemm::Gemm;
 use nervure_kernels::pack::PANEL;
@@ -65,7 +65,7 @@ impl Recurrence {
         let history = lowering.buffer(DType::F32, &sizes![&steps, 1, &batch, &weights.depth])?;
         let planned = steps.known().unwrap_or(steps.example().max(USUAL_STEPS));
         let work = &batch.at_least(1) * &weights.depth * &weights.columns * planned;
-        let count = Grid::pieces(work.example() as usize).min(planned.max(1) as usize);
+        let count = Partition::pieces(work.example() as usize).min(planned.max(1) as usize);
         let count = if steps.known().is_some() { count } else { count.min(MOST_OPEN_PIECES) };
         let start = |piece: usize| (&steps * piece).over(count);
         for piece in (0..count).map(|piece| if backward { count - 1 - piece } else { piece }) {

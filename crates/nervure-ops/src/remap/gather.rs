@@ -1,5 +1,6 @@
 //! A remap fused with the lookup of embeddings that follows it.
 
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
@@ -14,10 +15,6 @@ use super::ids::BLOCK;
 pub struct RemapGather(pub Remap);
 
 impl Operator for RemapGather {
-    fn name(&self) -> &str {
-        "RemapGather"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (mut dims, entries) = (self.0.dims(node.input(0)?)?, node.input(1)?);
         ensure!(entries.rank() > 0, InvalidModel, "{entries} has no axis to gather along");

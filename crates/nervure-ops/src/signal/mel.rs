@@ -49,10 +49,6 @@ fn triangle([bin, left, peak, right]: [f64; 4]) -> f64 {
 }
 
 impl Operator for MelWeightMatrix {
-    fn name(&self) -> &str {
-        "MelWeightMatrix"
-    }
-
     fn role(&self, _: usize) -> Role {
         Role::Shape
     }

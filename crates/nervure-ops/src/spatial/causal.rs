@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::sizes;
+use nervure_graph::ComputesInF32;
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{Result, bail, ensure, error};
@@ -15,6 +16,7 @@ use crate::{emit, rules};
 /// A depthwise convolution along one axis, over the samples before each one. Its inputs are a chunk,
 /// filters, and optionally a bias and the samples before the chunk. It also gives those for the next.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct CausalConv {
     dilation: usize,
     activation: Option<Unary>,
@@ -64,10 +66,6 @@ impl Operator for CausalConv {
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (matches!(position, 0 | 3) && rows.axis == 0).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -39,10 +39,6 @@ fn amounts(old: &[Size], new: &[Size]) -> Vec<[Size; 2]> {
 }
 
 impl Operator for CenterCropPad {
-    fn name(&self) -> &str {
-        "CenterCropPad"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 1 { Role::Shape } else { Role::Data }
     }

@@ -1,10 +1,13 @@
 //! Convolution, plain and transposed.
 
+use crate::emit::Kernels;
+use crate::{Formula, Packing};
+use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
-use nervure_exec::{Geometry, Grid, Needs, Shapes, Size};
+use nervure_exec::{Geometry, Needs, Partition, Shapes, Size};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{
-    Attributes, Dim, Dims, Formula, Lowering, Node, Operator, Packing, RowAxis, Sizes, TensorType,
-    Types, View, Work,
+    Attributes, Dim, Dims, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View, Work,
 };
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
@@ -27,6 +30,7 @@ const MOST_PLANES: usize = 8;
 /// Convolves an image with filters, then adds an optional bias and an optional residual, which has
 /// the type of the result. Between the two, fusion may give it a scale and a shift for each channel.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct Conv {
     pub(crate) window: Window,
     pub(crate) groups: usize,
@@ -329,8 +333,8 @@ pub(crate) fn needs(
 ) -> Needs {
     let size = [result.elements() / (groups * columns), groups * columns];
     let grid = match groups {
-        1 => Grid::of_product(size, products / result.elements()),
-        _ => Grid::of_rows(size, products),
+        1 => Partition::of_gemm(size, products / result.elements()),
+        _ => Partition::of_rows(size, products),
     };
     Needs::divided(Work::Products(products), grid)
 }
@@ -362,14 +366,6 @@ impl Operator for Conv {
         (matches!(position, 0 | 3) && self.keeps_rows(node.optional(1)?, rows)).then_some(rows)
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
-    fn packing(&self, position: usize) -> Option<Packing> {
-        (position == 1).then(|| self.weights())
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (image, shape) = (lowering.input(0)?, known_shape(&lowering.node(), 1)?);
         let packed = match lowering.packed(1)? {
@@ -388,6 +384,12 @@ impl Operator for Conv {
         let finishing = Finishing { lists, residual, ..Finishing::default() };
         let result = self.emit_with(lowering, &image, (&packed, &shape), finishing)?;
         lowering.set_output(0, result)
+    }
+}
+
+impl PackingRule for Conv {
+    fn packing(&self, position: usize) -> Option<Packing> {
+        (position == 1).then(|| self.weights())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Convolution whose taps are moved.
 
 use bevy_ecs::prelude::*;
+use nervure_graph::ComputesInF32;
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::spatial::{Border, Direction, Filter, Footprint, WindowAxis, sample};
 use nervure_tensor::{DType, Result, ensure};
@@ -14,6 +15,7 @@ use crate::rules;
 /// Its inputs are an image, filters, each tap's offset along each axis, and optionally a bias and
 /// a further weight for each tap.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct DeformConv {
     conv: Conv,
     /// How many groups of channels have offsets of their own.
@@ -75,10 +77,6 @@ fn footprints(
 }
 
 impl Operator for DeformConv {
-    fn name(&self) -> &str {
-        "DeformConv"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (image, filters, groups) = (node.input(0)?, node.input(1)?, self.offset_groups);
         let (mut dims, axes) =
@@ -100,10 +98,6 @@ impl Operator for DeformConv {
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (matches!(position, 0 | 2 | 4) && rows.axis == 0).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What a convolution or a product of bytes does to its sums in the same step.
 
+use crate::emit::Kernels;
 use nervure_exec::{Io, Needs, Shapes, Size};
 use nervure_graph::{Lowering, View};
 use nervure_kernels::pointwise::Unary;

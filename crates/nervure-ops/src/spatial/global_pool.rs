@@ -1,7 +1,9 @@
 //! Pooling over the whole of each channel.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::{Dim, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{Result, ensure};
 
@@ -11,6 +13,7 @@ use crate::emit;
 
 /// Pools the whole of each channel.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct GlobalPool(pub Statistic);
 
 impl GlobalPool {
@@ -57,10 +60,6 @@ impl Operator for GlobalPool {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis < 2).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

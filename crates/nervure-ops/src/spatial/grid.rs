@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{
     Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, Work,
 };
@@ -17,6 +18,7 @@ pub const MOST_AXES: usize = 3;
 
 /// Reads its first input at each point of its second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct GridSample {
     filter: Filter,
     border: Border,
@@ -49,10 +51,6 @@ impl GridSample {
 }
 
 impl Operator for GridSample {
-    fn name(&self) -> &str {
-        "GridSample"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (image, grid) = (node.input(0)?, node.input(1)?);
         let axes = image_axes(image)?.len();
@@ -76,10 +74,6 @@ impl Operator for GridSample {
             (0, _) => None,
             (_, axis) => (axis + 1 < node.optional(1)?.rank()).then_some(rows.at(axis + 1)),
         }
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -124,6 +118,7 @@ impl Operator for GridSample {
 
 /// The points that affine maps take the pixels of an image to. Its second input is the image's shape.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct AffineGrid {
     aligns_corners: bool,
 }
@@ -169,10 +164,6 @@ impl AffineGrid {
 }
 
 impl Operator for AffineGrid {
-    fn name(&self) -> &str {
-        "AffineGrid"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 1 { Role::Shape } else { Role::Data }
     }
@@ -185,10 +176,6 @@ impl Operator for AffineGrid {
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (position == 0 && rows.axis == 0).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,7 +1,9 @@
 //! The preprocessing that models for WinML start with.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Formula, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::{Result, Tensor, ensure};
 
 use super::layout;
@@ -9,6 +11,7 @@ use crate::{emit, rules};
 
 /// Multiplies an image by one number, and adds a bias for each channel.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct ImageScaler {
     scale: f32,
     /// Empty if there is none.
@@ -25,10 +28,6 @@ impl ImageScaler {
 }
 
 impl Operator for ImageScaler {
-    fn name(&self) -> &str {
-        "ImageScaler"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (image, biases) = (node.input(0)?, self.bias.len());
         rules::same_float([image])?;
@@ -40,10 +39,6 @@ impl Operator for ImageScaler {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis != 1).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

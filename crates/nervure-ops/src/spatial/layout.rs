@@ -1,5 +1,6 @@
 //! Keeping channels adjacent in memory from one operator to the next.
 
+use crate::emit::Kernels;
 use nervure_exec::{Needs, Shapes, Size, SizeList};
 use nervure_graph::{Lowering, Sizes, View, Work};
 use nervure_kernels::spatial::transpose;

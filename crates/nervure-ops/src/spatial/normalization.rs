@@ -1,8 +1,10 @@
 //! Normalisation within one image.
 
+use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, sizes};
-use nervure_graph::{Attributes, Formula, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::spatial::Pooling;
@@ -14,6 +16,7 @@ use crate::{emit, norms, rules};
 
 /// Standardises each group of channels of each image, then applies a scale and a bias.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct GroupNormalization {
     /// Without it, each channel is a group: that is `InstanceNormalization`.
     groups: Option<usize>,
@@ -91,10 +94,6 @@ impl Operator for GroupNormalization {
         (position == 0 && rows.axis == 0).then_some(rows)
     }
 
-    fn computes_in_f32(&self) -> bool {
-        true
-    }
-
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (image, x) = (lowering.input(0)?, Formula::input);
         if image.is_empty() {
@@ -123,6 +122,7 @@ impl Operator for GroupNormalization {
 
 /// Local response normalisation: divides by a power of the mean square of neighbouring channels.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Lrn {
     size: usize,
     alpha: f32,
@@ -154,10 +154,6 @@ impl Operator for Lrn {
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis != 1).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -55,10 +55,6 @@ impl Pad {
 }
 
 impl Operator for Pad {
-    fn name(&self) -> &str {
-        "Pad"
-    }
-
     fn role(&self, position: usize) -> Role {
         if matches!(position, 1 | 3) { Role::Shape } else { Role::Data }
     }

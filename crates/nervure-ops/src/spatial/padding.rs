@@ -5,7 +5,8 @@ use std::ops::Range;
 use nervure_exec::{Geometry, Needs, Shapes, Size, SizeList};
 use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::copy;
-use nervure_kernels::walk::{Span, Walk};
+use nervure_kernels::walk::Walk;
+use nervure_tensor::Span;
 use nervure_tensor::{Result, Tensor, ensure};
 
 use super::layout::Order;

@@ -2,11 +2,12 @@
 
 mod maxima;
 
+use crate::Formula;
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Geometry, Needs, Shapes};
-use nervure_graph::{
-    Attributes, Formula, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
-};
+use nervure_graph::ComputesInF32;
+use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::spatial::{Direction, Pooling, WindowAxis};
 use nervure_tensor::{DType, Result, ensure};
@@ -58,6 +59,7 @@ pub fn map(lowering: &mut Lowering<'_>, formula: &Formula, view: &View) -> Resul
 
 /// Pools each window of each channel. `MaxPool` can also give the flat index of each maximum.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Pool {
     window: Window,
     statistic: Statistic,
@@ -195,10 +197,6 @@ impl Operator for Pool {
         let is_pointwise = |axis| self.window.is_pointwise(axis, kernel.len(), kernel[axis]);
         // An index counts the rows before its own.
         (!node.has_output(1) && rows.axis.checked_sub(2).is_none_or(is_pointwise)).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

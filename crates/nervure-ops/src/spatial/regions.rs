@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
 use nervure_kernels::spatial::{Border, Filter, Footprint, Tap, sample};
 use nervure_tensor::{DType, Result, bail, ensure, error};
@@ -15,6 +16,7 @@ const MOST_SAMPLES: usize = 1 << 20;
 
 /// Cuts each box into bins and pools each bin. A box is `[x1, y1, x2, y2]`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct RoiPool {
     /// The bins down and across.
     bins: [usize; 2],
@@ -146,10 +148,6 @@ impl Operator for RoiPool {
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (rows.axis == usize::from(position == 0)).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -1,11 +1,12 @@
 //! Resizing, an axis at a time.
 
+use crate::Formula;
+use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use bytemuck::cast_slice_mut;
 use nervure_exec::{Needs, Shapes, Size, SizeList};
 use nervure_graph::{
-    Attributes, Dim, Formula, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
-    Work,
+    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View, Work,
 };
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::spatial::{Blend, Filter, Term};
@@ -295,10 +296,6 @@ fn as_floats(list: TensorView<'_>) -> Result<Floats> {
 }
 
 impl Operator for Resize {
-    fn name(&self) -> &str {
-        "Resize"
-    }
-
     fn role(&self, position: usize) -> Role {
         match position {
             0 => Role::Data,

@@ -2,6 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
+use nervure_graph::ComputesInF32;
 use nervure_graph::{
     Attributes, Dim, Dims, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types, Work,
 };
@@ -36,10 +37,6 @@ fn unpool(size: usize, values: &[u8], indices: &[i64], target: &mut [u8]) -> Res
 }
 
 impl Operator for MaxUnpool {
-    fn name(&self) -> &str {
-        "MaxUnpool"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 2 { Role::Shape } else { Role::Data }
     }
@@ -72,6 +69,7 @@ impl Operator for MaxUnpool {
 /// Adds up windows, given as `[batch, channels * taps, windows]`. Its other inputs are the sizes of
 /// the image and of a window.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(ComputesInF32)]
 pub struct Col2Im(Window);
 
 impl Col2Im {
@@ -116,10 +114,6 @@ fn add_tap(slides: &[WindowAxis], (tap, taps): (usize, usize), values: &[f32], i
 }
 
 impl Operator for Col2Im {
-    fn name(&self) -> &str {
-        "Col2Im"
-    }
-
     fn role(&self, position: usize) -> Role {
         if position == 0 { Role::Data } else { Role::Shape }
     }
@@ -142,10 +136,6 @@ impl Operator for Col2Im {
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         (position == 0 && rows.axis == 0).then_some(rows)
-    }
-
-    fn computes_in_f32(&self) -> bool {
-        true
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

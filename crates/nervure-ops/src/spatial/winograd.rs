@@ -1,5 +1,6 @@
 //! Convolution in Winograd's way: three steps for each band of the image.
 
+use crate::emit::Kernels;
 use std::ops::Range;
 
 use bytemuck::Pod;

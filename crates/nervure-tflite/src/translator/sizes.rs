@@ -1,6 +1,6 @@
 //! Sizes, axes and positions, which a file may give as constants or compute.
 
-use nervure_graph::{Constant, Followed, TensorId};
+use nervure_graph::{Constant, ShapeValues, TensorId};
 use nervure_tensor::{DType, Result, Shape, Tensor, bail, ensure, error};
 
 use super::{Operand, Translator, emit};
@@ -64,7 +64,7 @@ impl Translator<'_> {
         if let Some(value) = self.value_of(operand)? {
             return Ok(integers(&value)?.into_iter().map(Size::Known).collect());
         }
-        let followed = self.graph.get::<Followed>(operand.tensor).cloned();
+        let followed = self.graph.get::<ShapeValues>(operand.tensor).cloned();
         let wide = self.cast(operand.tensor, dtype, DType::I64)?;
         // This fails in the run if the file was wrong about the count.
         let list = emit!(self, "Reshape", [wide, [count]]);

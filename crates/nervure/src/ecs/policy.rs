@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use nervure_compile::Given;
+use nervure_compile::InputView;
 use nervure_tensor::{Shape, bail, ensure, error, join};
 
 use super::Wiring;
@@ -51,7 +51,7 @@ impl Policy {
                 .map(|&port| &model.0.inputs.all[port]),
         );
         ensure!(unwired.is_empty(), InvalidInput, "nothing is wired to {}", join(&unwired));
-        let one = Vec::from_iter(read.iter().map(|&port| Given::from(&examples[port])));
+        let one = Vec::from_iter(read.iter().map(|&port| InputView::from(&examples[port])));
         let outputs = Vec::from_iter(wiring.outputs.iter().map(|own| own.1.clone()));
         // In the background it must leave the frame's threads alone.
         let parallel = model.0.parallel.clone().filter(|_| wiring.background.is_none());

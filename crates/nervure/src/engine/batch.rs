@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use nervure_compile::{Dispatcher, Given, Specialisation};
+use nervure_compile::{Dispatcher, InputView, Specialisation};
 use nervure_exec::{Advanced, Control, Parallel, PortLayout, Price, Randomness, Stream};
 use nervure_tensor::{AlignedBytes, DType, Shape, ensure};
 
-use super::{Surroundings, Workspace};
+use super::{RunContext, Workspace};
 use crate::{Error, Result, Tensor};
 
 /// Agents' inputs and results, each agent's bytes side by side, and how far their runs have got.
@@ -79,14 +79,14 @@ impl Batch {
     /// Compiles for agents with inputs like `one`. [`Self::expect_results`] must follow.
     pub fn new(
         dispatcher: Dispatcher,
-        one: &[Given<'_>],
+        one: &[InputView<'_>],
         parallel: Option<Arc<dyn Parallel>>,
         seed: u64,
     ) -> Result<Self> {
         let together = dispatcher.for_agents(one)?;
         let layouts =
             together.as_ref().and_then(|own| own.plans()).map(|plans| plans.program().inputs());
-        let port = |(port, given): (usize, &Given<'_>)| {
+        let port = |(port, given): (usize, &InputView<'_>)| {
             let blocks = match layouts.map(|own| own[port]) {
                 Some(PortLayout::Rows { blocks, .. }) => blocks,
                 _ => 1,
@@ -248,7 +248,7 @@ impl Batch {
         let input = |port: usize| {
             let (WindowPort { dtype, shape, blocks, reordered }, rows) =
                 (&ports[port], self.inputs[port].rows(first, len));
-            Given {
+            InputView {
                 dtype: *dtype,
                 shape,
                 bytes: if *blocks > 1 && len > 1 { &reordered[..rows.len()] } else { rows },
@@ -257,7 +257,7 @@ impl Batch {
         if is_new {
             self.workspace.start(input)?;
         }
-        let around = Surroundings {
+        let around = RunContext {
             randomness,
             parallel: self.parallel.as_deref(),
             control,

@@ -1,13 +1,13 @@
 //! Running an operator's subgraphs.
 
-use nervure_compile::{Given, Script, Settings, Subgraphs, truth};
+use nervure_compile::{InputView, Script, Settings, Subgraphs, truth};
 use nervure_exec::Advanced;
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{ensure, error};
 
 use super::repeat::Repeat;
 use super::scripted::Arguments;
-use super::{Surroundings, Workspace};
+use super::{RunContext, Workspace};
 use crate::{Result, Tensor};
 
 pub(super) struct ControlRun {
@@ -37,7 +37,7 @@ impl ControlRun {
         (control, subgraphs): (&Control, &Subgraphs),
         argument: Arguments<'_, '_>,
         results: &mut [Tensor],
-        around: Surroundings<'_>,
+        around: RunContext<'_>,
     ) -> Result<Advanced> {
         if *control == Control::If {
             let condition =
@@ -84,14 +84,15 @@ impl ControlRun {
                 self.repeat.feed(control, argument)?;
             }
             let Repeat { fed, produced, trip, .. } = &mut self.repeat;
-            let input =
-                |port: usize| fed.get(port).map_or_else(|| captured(port - fed.len()), Given::from);
+            let input = |port: usize| {
+                fed.get(port).map_or_else(|| captured(port - fed.len()), InputView::from)
+            };
             if is_new {
                 workspace.start(input)?;
             }
             let randomness = &around.randomness.nested(*trip);
             if !around.part(&mut work, |around| {
-                workspace.advance(input, produced, Surroundings { randomness, ..around })
+                workspace.advance(input, produced, RunContext { randomness, ..around })
             })? {
                 return Ok(Advanced { finished: false, work });
             }
@@ -110,7 +111,7 @@ impl ControlRun {
         subgraphs: &Subgraphs,
         argument: Arguments<'_, '_>,
         results: &mut [Tensor],
-        around: Surroundings<'_>,
+        around: RunContext<'_>,
     ) -> Result<Advanced> {
         let workspace = workspace(&mut self.workspaces, (subgraphs, number), self.threads)?;
         let captured = |capture: usize| {

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use nervure_compile::{Given, Routine, Settings, counter_shape, truth};
-use nervure_graph::{Declared, Results};
+use nervure_compile::{InputView, Routine, Settings, counter_shape, truth};
+use nervure_graph::Declared;
+use nervure_ops::dynamic::Results;
 use nervure_ops::dynamic::{Along, Control};
 use nervure_tensor::{Shape, bail, ensure, error};
 
@@ -260,7 +261,7 @@ impl Repeat {
     }
 }
 
-fn required<'a>(argument: Arguments<'a, '_>, position: usize) -> Result<Given<'a>> {
+fn required<'a>(argument: Arguments<'a, '_>, position: usize) -> Result<InputView<'a>> {
     argument(position).ok_or_else(|| error!(InvalidModel, "input {position} is missing"))
 }
 

@@ -1,18 +1,19 @@
 //! Working through a script.
 
-use nervure_compile::{Action, Given, Script, Settings, Source, Task};
+use crate::Error;
+use nervure_compile::{Action, InputView, Script, Settings, Source, Task};
 use nervure_exec::{Advanced, Price};
 
 use super::control::ControlRun;
 
-use super::{Feed, Surroundings, Workspace};
+use super::{Feed, RunContext, Workspace};
 use crate::{Result, Tensor};
 use nervure_exec::Runner;
-use nervure_graph::{Operands, Results};
-use nervure_kernels::in_default_float_mode;
+use nervure_ops::dynamic::{Operands, Results};
+use nervure_tensor::in_default_float_mode;
 
 /// Gives an action's input at a position, unless it is omitted.
-pub(super) type Arguments<'a, 'f> = &'f dyn Fn(usize) -> Option<Given<'a>>;
+pub(super) type Arguments<'a, 'f> = &'f dyn Fn(usize) -> Option<InputView<'a>>;
 
 /// Each action's results are kept, so that a run no larger than an earlier one allocates nothing.
 pub(super) struct ScriptRun {
@@ -63,7 +64,7 @@ impl ScriptRun {
         script: &Script,
         input: Feed<'_, '_>,
         outputs: &mut [Tensor],
-        around: Surroundings<'_>,
+        around: RunContext<'_>,
     ) -> Result<Advanced> {
         let mut work = 0;
         while let Some(action) = script.actions.get(self.next) {
@@ -84,7 +85,7 @@ impl ScriptRun {
         &mut self,
         action: &Action,
         input: Feed<'_, '_>,
-        around: Surroundings<'_>,
+        around: RunContext<'_>,
     ) -> Result<Advanced> {
         let (earlier, rest) = self.results.split_at_mut(self.next);
         let (earlier, results) = (&*earlier, &mut rest[0][..]);
@@ -103,7 +104,7 @@ impl ScriptRun {
             }
             (Task::Evaluate(evaluator), State::Operator(scratch)) => {
                 let (get, Settings { memory_limit, isa, .. }) =
-                    (|position| argument(position).map(Given::view), self.settings);
+                    (|position| argument(position).map(InputView::view), self.settings);
                 let operands = Operands { count: action.inputs.len(), get: &get };
                 in_default_float_mode(|| {
                     evaluator(
@@ -124,9 +125,7 @@ impl ScriptRun {
             }
             _ => unreachable!("each state was made for its task"),
         };
-        advanced.map_err(|error| {
-            action.origin.iter().fold(error, |error, origin| error.context(origin))
-        })
+        advanced.map_err(|error| action.origin.iter().fold(error, Error::at))
     }
 }
 
@@ -134,10 +133,10 @@ fn find<'a: 'b, 'b>(
     source: &'b Source,
     input: Feed<'a, '_>,
     results: &'b [Vec<Tensor>],
-) -> Given<'b> {
+) -> InputView<'b> {
     match *source {
         Source::Input(port) => input(port),
-        Source::Constant(ref value) => Given::from(&**value),
-        Source::Result { action, port } => Given::from(&results[action][port]),
+        Source::Constant(ref value) => InputView::from(&**value),
+        Source::Result { action, port } => InputView::from(&results[action][port]),
     }
 }

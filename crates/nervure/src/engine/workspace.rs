@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use nervure_compile::{Dispatcher, Form, Given, Measured, Plans, SizedPlans, Specialisation};
+use nervure_compile::{Dispatcher, Form, InputView, Measured, Plans, SizedPlans, Specialisation};
 use nervure_exec::{Advanced, Bindings, Bound, Context, Control, Runner, Tiles};
 
 use super::scripted::ScriptRun;
-use super::{Feed, Surroundings};
+use super::{Feed, RunContext};
 use crate::{Result, Tensor};
 
 pub(crate) struct Workspace {
@@ -105,7 +105,7 @@ impl Workspace {
 
     /// Begins a run, and gives its number of rows.
     #[inline]
-    pub fn start<'a>(&mut self, input: impl Fn(usize) -> Given<'a> + Copy) -> Result<usize> {
+    pub fn start<'a>(&mut self, input: impl Fn(usize) -> InputView<'a> + Copy) -> Result<usize> {
         let suits = |&(rows, _): &(usize, Tiles)| {
             let Recent { specialisation: last, measured, .. } = &self.recent[0];
             last.rows_of(input) == Some(rows) && last.sizes.is_unchanged(measured, input)
@@ -128,9 +128,9 @@ impl Workspace {
     #[inline]
     pub fn advance<'a>(
         &mut self,
-        input: impl Fn(usize) -> Given<'a>,
+        input: impl Fn(usize) -> InputView<'a>,
         outputs: &mut [Tensor],
-        around: Surroundings<'_>,
+        around: RunContext<'_>,
     ) -> Result<Advanced> {
         if let Recent { specialisation, script: Some(run), .. } = &mut self.recent[0]
             && let Form::Scripted(script) = &specialisation.form
@@ -168,8 +168,8 @@ impl Workspace {
     #[inline]
     pub fn advance_into<'a: 'b, 'b>(
         &'b mut self,
-        input: impl Fn(usize) -> Given<'a>,
-        Surroundings { randomness, parallel, control, .. }: Surroundings<'_>,
+        input: impl Fn(usize) -> InputView<'a>,
+        RunContext { randomness, parallel, control, .. }: RunContext<'_>,
         bind: impl FnOnce(&mut Bound<'b>, &SizedPlans, usize) -> Result<()>,
     ) -> Result<Advanced> {
         let ((rows, tiles), last) =

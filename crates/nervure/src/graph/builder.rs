@@ -7,7 +7,7 @@ mod ports;
 use std::ops::Deref;
 use std::panic::Location;
 
-use nervure_kernels::in_default_float_mode;
+use nervure_tensor::in_default_float_mode;
 use nervure_tensor::{ensure, error};
 
 use super::{AnyOperator, Attributes, Constant, Graph, Id, Recipe, SubgraphId, Target, TensorId};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use nervure_compile::Job;
 use nervure_compile::pipeline::{self, PORTABLE};
-use nervure_kernels::in_default_float_mode;
+use nervure_tensor::in_default_float_mode;
 
 use super::Graph;
 use crate::{Options, Result};

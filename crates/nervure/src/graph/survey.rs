@@ -1,6 +1,6 @@
 //! What compiling a graph would give, found without making its deferred constants.
 
-use nervure_compile::{Dispatcher, Given, Job};
+use nervure_compile::{Dispatcher, InputView, Job};
 use nervure_tensor::{Shape, error};
 
 use super::{Graph, TensorType};
@@ -43,7 +43,7 @@ impl Options {
             let bytes = bytes.ok_or_else(|| {
                 error!(Unsupported, "the value of input {}, {ty}, decides a shape", name())
             })?;
-            inputs.push(Given { dtype, shape: shape.as_ref(), bytes });
+            inputs.push(InputView { dtype, shape: shape.as_ref(), bytes });
         }
         let (specialisation, rows) = dispatcher.find(&inputs)?;
         let signature = Signature(specialisation);
@@ -54,7 +54,7 @@ impl Options {
             pinned_axes: signature
                 .pinned_axes()
                 .into_iter()
-                .map(|(port, axis, node)| (port, axis, node.to_owned()))
+                .map(|(port, axis, node)| (port, axis, node.to_string()))
                 .collect(),
         })
     }

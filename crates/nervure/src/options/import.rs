@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use nervure_kernels::in_default_float_mode;
+use nervure_tensor::in_default_float_mode;
 use nervure_tensor::{ensure, error, io_error};
 
 use super::{Options, Threads};

@@ -1,10 +1,10 @@
 //! Running with states that stay [in place](crate::in_place).
 
-use nervure_compile::{Given, SizedPlans};
+use nervure_compile::{InputView, SizedPlans};
 use nervure_exec::Advanced;
 
 use super::Session;
-use crate::engine::{Surroundings, Workspace};
+use crate::engine::{RunContext, Workspace};
 use crate::in_place::InPlace;
 use crate::{ErrorKind, Inputs, Outputs, Result};
 
@@ -92,9 +92,9 @@ pub(super) fn bytes(plans: &SizedPlans, InPlace { ports, .. }: &InPlace) -> [usi
 /// As [`Workspace::advance`].
 pub(super) fn advance<'a>(
     workspace: &mut Workspace,
-    input: &dyn Fn(usize) -> Given<'a>,
+    input: &dyn Fn(usize) -> InputView<'a>,
     outputs: &mut Outputs,
-    around: Surroundings<'_>,
+    around: RunContext<'_>,
 ) -> Result<Advanced> {
     let Outputs { tensors, in_place, .. } = outputs;
     let advanced = workspace.advance_into(input, around, |bound, plans, rows| {

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 
-use nervure_compile::{Example, Given, Part, Site, Specialisation};
+use nervure_compile::{Example, InputView, Part, Site, Specialisation};
 use nervure_exec::Control;
 use nervure_tensor::{ensure, error};
 
 use super::{Run, Session, keeping};
-use crate::engine::Surroundings;
+use crate::engine::RunContext;
 use crate::key::sealed::Axis;
 use crate::{AxisKey, Dim, ErrorKind, Port, Result, Tensor};
 
@@ -346,7 +346,7 @@ impl Session {
                 let mut sizes = vec![0; results.len()];
                 let outcomes = [0, 1].map(|branch| {
                     let (parallel, trips) = (model.0.parallel.as_deref(), &Cell::new(0));
-                    let around = Surroundings {
+                    let around = RunContext {
                         randomness,
                         parallel,
                         control: Control::Free,
@@ -354,8 +354,12 @@ impl Session {
                         price: None,
                         rehearsed_branch: Some(branch),
                     };
-                    workspace.start(|port| Given::from(&zeros[port]))?;
-                    workspace.advance(|port| Given::from(&zeros[port]), &mut results, around)?;
+                    workspace.start(|port| InputView::from(&zeros[port]))?;
+                    workspace.advance(
+                        |port| InputView::from(&zeros[port]),
+                        &mut results,
+                        around,
+                    )?;
                     sizes
                         .iter_mut()
                         .zip(&results)

@@ -1,7 +1,7 @@
 //! Changing what a graph has already.
 
 use nervure_compile::infer_downstream;
-use nervure_graph::{Hint, Transplant};
+use nervure_graph::{Transplant, ValueInfo};
 use nervure_tensor::{bail, ensure, error};
 
 use super::Builder;
@@ -104,7 +104,7 @@ impl Builder {
                 infer_downstream(&mut builder.graph, readers.iter().copied())
             };
             set(value).inspect_err(|_| _ = set(old))?;
-            builder.graph.world_mut().entity_mut(tensor.entity()).remove::<Hint>();
+            builder.graph.world_mut().entity_mut(tensor.entity()).remove::<ValueInfo>();
             let declared =
                 builder.get::<Overridable>(tensor).and_then(|input| input.declared.to_type());
             if declared.is_some_and(|declared| !agree(&declared, &new_type)) {

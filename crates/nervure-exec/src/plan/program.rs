@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use nervure_tensor::Result;
 
-use crate::open_plan::Target;
-use crate::plan::WORTH_A_THREAD;
+use crate::plan::open::Target;
+use crate::plan::sized::WORTH_A_THREAD;
 use crate::{OpenPlan, Plan};
 
 /// How an input or output divides into rows.
@@ -142,7 +142,7 @@ impl Program {
     ) -> Result<Plan> {
         assert!(size == 0 || size.is_power_of_two());
         let target = Target { symbols, has_no_rows: size == 0, is_open };
-        nervure_kernels::in_default_float_mode(|| open.resize(&mut plan, target))?;
+        nervure_tensor::in_default_float_mode(|| open.resize(&mut plan, target))?;
         let checked = plan.check([&self.inputs, &self.outputs], size);
         checked.map(|()| plan).map_err(|error| error.context("internal error"))
     }

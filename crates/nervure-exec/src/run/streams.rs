@@ -1,6 +1,6 @@
 //! What a run's random draws depend on.
 
-use nervure_kernels::random::Key;
+use nervure_tensor::RandomKey;
 
 /// One row's place in the random numbers. Equal streams draw equal numbers in any row of any batch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -50,12 +50,12 @@ impl Randomness {
     /// The randomness for one trip of a loop, which is unrelated to that of any other.
     pub fn nested(&self, trip: u64) -> Self {
         let stream = self.streams.first().copied().unwrap_or(Stream::new(0, self.step));
-        let seed = Key::new(self.seed).with(stream.id).with(trip).into();
+        let seed = RandomKey::new(self.seed).with(stream.id).with(trip).into();
         Self { seed, step: stream.step, streams: Vec::new() }
     }
 
     #[inline]
-    pub(crate) fn key(&self, operator: Key, row: usize) -> Key {
+    pub(crate) fn key(&self, operator: RandomKey, row: usize) -> RandomKey {
         let stream = self.streams.get(row).copied().unwrap_or(Stream::new(row as u64, self.step));
         operator.with(self.seed).with(stream.step).with(stream.id)
     }

@@ -1,12 +1,12 @@
 //! Strided windows on buffers, which make most changes of shape free.
 
-use nervure_exec::draft::Access;
-use nervure_exec::{Size, SizeList};
-use nervure_kernels::walk::{Span, Strides};
+use crate::plan::spec::Access;
+use crate::{Size, SizeList};
+use nervure_tensor::Strides;
 use nervure_tensor::{DType, Shape};
 use smallvec::SmallVec;
 
-use crate::draft::BufferId;
+use crate::plan::spec::BufferId;
 
 /// The size of each axis, all known.
 pub type Sizes = SmallVec<[usize; 6]>;
@@ -71,8 +71,16 @@ impl View {
         Self { buffer, dtype, offset, dims, steps, shape, strides }
     }
 
-    pub(crate) fn with_axes(&self, dims: SizeList, steps: SizeList) -> Self {
+    /// The same memory under other sizes and strides.
+    #[doc(hidden)]
+    pub fn with_axes(&self, dims: SizeList, steps: SizeList) -> Self {
         Self::new(self.buffer, self.dtype, self.offset.clone(), steps, dims)
+    }
+
+    /// The position of its first element in its buffer.
+    #[doc(hidden)]
+    pub fn offset(&self) -> &Size {
+        &self.offset
     }
 
     /// The type of the elements.
@@ -136,12 +144,6 @@ impl View {
     #[doc(hidden)]
     pub fn is_empty(&self) -> bool {
         self.dims.contains(&Size::ZERO)
-    }
-
-    /// The slice that a kernel is given.
-    #[doc(hidden)]
-    pub fn span(&self) -> Span {
-        Span::of(self.shape(), self.strides())
     }
 
     pub(crate) fn access(&self) -> Access {

@@ -1,8 +1,14 @@
 //! Buffers and steps as lowering gives them, with sizes left open and no addresses.
 
+use nervure_tensor::NodeLabel;
 use std::sync::Arc;
 
-use crate::{Kernel, Place, Size, SizeList};
+use crate::{Kernel, Place, Size, SizeList, View};
+
+slotmap::new_key_type! {
+    /// A buffer of a plan that is being built.
+    pub struct BufferId;
+}
 
 /// A block of memory. At most one step writes each of its bytes.
 #[derive(Clone, Debug)]
@@ -18,8 +24,8 @@ pub struct Buffer {
 /// Some elements of a buffer.
 #[derive(Clone, Debug)]
 pub struct Access {
-    /// The buffer's position.
-    pub buffer: usize,
+    /// The buffer.
+    pub buffer: BufferId,
     /// The bytes in an element.
     pub element_size: usize,
     /// The byte at which the first element starts.
@@ -32,7 +38,7 @@ pub struct Access {
 
 /// A step whose operands are in buffers.
 #[derive(Clone)]
-pub struct DraftStep {
+pub struct StepSpec {
     /// The code.
     pub kernel: Box<dyn Kernel>,
     /// What it reads.
@@ -44,11 +50,47 @@ pub struct DraftStep {
     /// What it does, such as `gemm 1×8×128`.
     pub label: Arc<str>,
     /// The nodes that it came from, for errors and profiles.
-    pub origin: Arc<str>,
+    pub origin: NodeLabel,
     /// How often the kernel is called: once, or once for each row if it was written for one row.
     pub repeats: usize,
     /// Whether it only copies its one input to its one output, byte for byte.
     pub is_move: bool,
+}
+
+impl StepSpec {
+    /// A step that calls a kernel once.
+    pub fn new<'a>(
+        label: Arc<str>,
+        origin: NodeLabel,
+        inputs: &mut dyn Iterator<Item = &'a View>,
+        outputs: &mut dyn Iterator<Item = &'a View>,
+        kernel: Box<dyn Kernel>,
+    ) -> Self {
+        let (inputs, outputs) =
+            (inputs.map(View::access).collect(), outputs.map(View::access).collect());
+        Self {
+            kernel,
+            inputs,
+            outputs,
+            sizes: Vec::new(),
+            label,
+            origin,
+            repeats: 1,
+            is_move: false,
+        }
+    }
+
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = &Access> {
+        self.inputs.iter().chain(&self.outputs)
+    }
+}
+
+impl Access {
+    /// Whether its elements, which must be dense, are all of its buffer in every run.
+    pub fn covers(&self, buffer: &Buffer) -> bool {
+        self.start == 0
+            && buffer.bytes == Some(self.shape.iter().product::<Size>() * self.element_size)
+    }
 }
 
 /// When a step runs.

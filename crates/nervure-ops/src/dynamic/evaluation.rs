@@ -1,7 +1,7 @@
 //! Running an operator whose shapes depend on data, outside any plan.
 
-use crate::{Graph, Id, OpId};
 use bevy_ecs::prelude::*;
+use nervure_graph::{Graph, Id, OpId};
 use nervure_kernels::Isa;
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, ensure, error};
 
@@ -126,12 +126,9 @@ impl Evaluated {
             })
         }))
     }
-}
 
-impl Graph {
     /// How an operator runs between plans, if it does.
-    #[doc(hidden)]
-    pub fn evaluator(&self, op: OpId) -> Option<Evaluator> {
-        Some(self.get::<Evaluated>(op)?.0(self.world().entity(op.entity())))
+    pub fn evaluator(graph: &Graph, op: OpId) -> Option<Evaluator> {
+        Some(graph.get::<Self>(op)?.0(graph.world().entity(op.entity())))
     }
 }

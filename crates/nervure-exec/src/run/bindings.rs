@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::PortLayout;
-use crate::io::Address;
+use crate::run::io::Address;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Buffer {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use nervure_tensor::{Escaped, Result, ensure, join};
 
-use crate::open_plan::Resizing;
+use crate::plan::open::Resizing;
 use crate::{Io, Operand, Place, PortLayout, Step};
 
 /// The work, in multiply-adds, that makes waking another thread pay.
@@ -17,10 +17,10 @@ const WORTH_SHARING: u64 = 100_000;
 /// Threads stay awake through this much work for one of them, which is about what waking them takes.
 const WORTH_WAITING: u64 = 3_000_000;
 
-/// A step, or one cell of a step: the least that a run does at one go.
+/// A step, or one chunk of a step: the least that a run does at one go.
 pub(crate) struct Part {
     pub step: usize,
-    pub cell: usize,
+    pub chunk: usize,
     /// The work of the parts before it.
     work_before: u64,
     /// The first part of its stage.
@@ -86,35 +86,38 @@ impl Plan {
         self.work = 0;
         if is_open {
             self.parts.reserve(
-                self.steps.iter().map(|step| step.grid.map_or(1, |grid| grid.most_cells())).sum(),
+                self.steps
+                    .iter()
+                    .map(|step| step.partition.map_or(1, |partition| partition.most_chunks()))
+                    .sum(),
             );
         }
         // The parts that threads could go through together so far, and the work that they could share.
-        let (mut team, mut shared) = (0..0, 0);
+        let (mut barrier, mut shared) = (0..0, 0);
         for stage in 0..self.stages.len() {
             let (first, spare) = (self.parts.len(), self.push(self.stages[stage].clone()));
             if spare < WORTH_SHARING {
                 continue;
             }
-            if team.is_empty() || self.work_of(team.end..first) > WORTH_WAITING {
-                self.spread(team, shared);
-                (team, shared) = (first..first, 0);
+            if barrier.is_empty() || self.work_of(barrier.end..first) > WORTH_WAITING {
+                self.spread(barrier, shared);
+                (barrier, shared) = (first..first, 0);
             }
-            (team.end, shared) = (self.parts.len(), shared.saturating_add(spare));
+            (barrier.end, shared) = (self.parts.len(), shared.saturating_add(spare));
         }
-        self.spread(team, shared);
+        self.spread(barrier, shared);
     }
 
     /// Adds a stage's parts, and gives its work beyond that of the largest.
     fn push(&mut self, stage: Range<usize>) -> u64 {
         let (waits_for, work_before, mut largest) = (self.parts.len(), self.work, 0);
         for step in stage {
-            let cells = self.steps[step].cells();
-            let work = (self.steps[step].work / cells.max(1) as u64).max(1);
-            for cell in 0..cells {
+            let chunks = self.steps[step].chunks();
+            let work = (self.steps[step].work / chunks.max(1) as u64).max(1);
+            for chunk in 0..chunks {
                 self.parts.push(Part {
                     step,
-                    cell,
+                    chunk,
                     work_before: self.work,
                     waits_for,
                     spreads_until: None,
@@ -247,7 +250,7 @@ impl fmt::Display for Plan {
                     "  {} = {label} ({})  # {}",
                     join(outputs),
                     join(inputs),
-                    Escaped(origin)
+                    Escaped(&origin.to_string())
                 )?;
             }
         }
@@ -266,10 +269,10 @@ mod tests {
             inputs: arena(reads),
             outputs: arena(writes),
             label: "s".into(),
-            origin: "".into(),
+            origin: Default::default(),
             work: 0,
             multiply_adds: 0,
-            grid: None,
+            partition: None,
             repeats: 1,
         }
     }

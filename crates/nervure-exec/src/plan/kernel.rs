@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nervure_tensor::{Result, Shape};
 use smallvec::SmallVec;
 
-use crate::{Grid, Io, Slot};
+use crate::{Io, Partition, Slot};
 
 /// What a step costs, which decides whether it is worth a thread. A bare number is a rough one.
 #[derive(Clone, Copy, Debug)]
@@ -31,28 +31,28 @@ pub struct Needs {
     /// Its cost.
     pub work: Work,
     /// How its first output divides, if it does. The kernel then computes [`Io::block`].
-    pub grid: Option<Grid>,
-    /// The bytes of scratch space for each cell. No smaller sizes may need more.
+    pub partition: Option<Partition>,
+    /// The bytes of scratch space for each chunk. No smaller sizes may need more.
     pub scratch: usize,
 }
 
 impl Needs {
     /// Those of a step that is one call.
     pub fn whole(work: impl Into<Work>) -> Self {
-        Self { work: work.into(), grid: None, scratch: 0 }
+        Self { work: work.into(), partition: None, scratch: 0 }
     }
 
-    /// Those of a step that divides into cells.
-    pub fn divided(work: impl Into<Work>, grid: Grid) -> Self {
-        Self { grid: Some(grid), ..Self::whole(work) }
+    /// Those of a step that divides into chunks.
+    pub fn divided(work: impl Into<Work>, partition: Partition) -> Self {
+        Self { partition: Some(partition), ..Self::whole(work) }
     }
 
     /// Those of a step whose first output divides into rows of `width` elements.
     pub fn of_rows(shapes: &Shapes<'_>, width: usize, work: usize) -> Self {
-        Self::divided(work, Grid::of_rows([shapes.output(0).elements() / width, width], work))
+        Self::divided(work, Partition::of_rows([shapes.output(0).elements() / width, width], work))
     }
 
-    /// The same, with `len` elements of scratch space for each cell.
+    /// The same, with `len` elements of scratch space for each chunk.
     pub fn with_scratch<T>(self, len: usize) -> Self {
         Self { scratch: len.saturating_mul(size_of::<T>()), ..self }
     }
@@ -84,8 +84,8 @@ impl Geometry {
 pub struct Shapes<'a> {
     pub(crate) values: &'a [i64],
     /// Each operand's sizes, and then its strides.
-    pub(crate) inputs: &'a [crate::open_plan::OpenOperand],
-    pub(crate) outputs: &'a [crate::open_plan::OpenOperand],
+    pub(crate) inputs: &'a [crate::plan::open::OpenOperand],
+    pub(crate) outputs: &'a [crate::plan::open::OpenOperand],
     pub(crate) sizes: &'a [Slot],
     pub(crate) is_open: bool,
 }

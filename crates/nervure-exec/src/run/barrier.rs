@@ -7,16 +7,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, PoisonError};
 
-use nervure_kernels::in_default_float_mode;
+use nervure_tensor::in_default_float_mode;
 use nervure_tensor::{Error, Result};
 
-use crate::io::Frame;
+use crate::run::io::Frame;
 use crate::{Control, Parallel, Plan};
 
 /// How often a waiting thread looks before it lets others have its core.
 const PATIENCE: u32 = 2000;
 
-struct Team {
+struct Barrier {
     /// The first part that hasn't been started.
     next: AtomicUsize,
     /// That less the parts that are under way. Since they start in order, it tells when a stage is over.
@@ -27,7 +27,7 @@ struct Team {
 
 /// Counts a part as done, even if its kernel panics. Unless it succeeded, no other starts.
 struct Claim<'a> {
-    team: &'a Team,
+    barrier: &'a Barrier,
     number: usize,
     has_succeeded: bool,
 }
@@ -35,13 +35,13 @@ struct Claim<'a> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         if !self.has_succeeded {
-            self.team.end.store(0, Relaxed);
+            self.barrier.end.store(0, Relaxed);
         }
-        self.team.done.fetch_add(1, Release);
+        self.barrier.done.fetch_add(1, Release);
     }
 }
 
-impl Team {
+impl Barrier {
     /// Takes the next part as soon as its stage may start. A thread that waits holds nothing, so none
     /// depends on one that is late or asleep.
     fn claim(&self, plan: &Plan, may_start: impl Fn(usize) -> bool) -> Option<Claim<'_>> {
@@ -54,7 +54,7 @@ impl Team {
             if done >= plan.parts[number].waits_for {
                 may_start(number).then_some(())?;
                 if self.next.compare_exchange(number, number + 1, Relaxed, Relaxed).is_ok() {
-                    return Some(Claim { team: self, number, has_succeeded: false });
+                    return Some(Claim { barrier: self, number, has_succeeded: false });
                 }
             } else if patience > 0 {
                 patience -= 1;
@@ -79,22 +79,23 @@ pub(crate) unsafe fn spread(
     parts: Range<usize>,
     control: Control<'_>,
 ) -> Result<usize> {
-    let team = Team { next: parts.start.into(), done: parts.start.into(), end: parts.end.into() };
+    let barrier =
+        Barrier { next: parts.start.into(), done: parts.start.into(), end: parts.end.into() };
     let failure = Failure::default();
     let may_start = |part| control.keeps_going(plan.work_of(parts.start..part));
     drain(parallel, parts.len(), &|| {
         in_default_float_mode(|| {
-            while let Some(mut claim) = team.claim(plan, may_start) {
+            while let Some(mut claim) = barrier.claim(plan, may_start) {
                 let part = &plan.parts[claim.number];
                 // SAFETY: the frame fits, each part runs once, and only parts of its stage are under way.
-                match unsafe { frame.run(&plan.steps[part.step], Some(part.cell)) } {
+                match unsafe { frame.run(&plan.steps[part.step], Some(part.chunk)) } {
                     Ok(()) => claim.has_succeeded = true,
                     Err(error) => failure.record(claim.number, error),
                 }
             }
         });
     });
-    failure.into_result().map(|()| team.next.into_inner())
+    failure.into_result().map(|()| barrier.next.into_inner())
 }
 
 /// Empties a shared list of tasks, whatever a host's [`Parallel`] does with the closure.

@@ -103,13 +103,15 @@ impl<'a, T> Block<'a, T> {
 
     /// Where its rows start and end among the matrix's elements.
     #[inline]
-    pub(crate) fn span(&self) -> Range<usize> {
+    #[doc(hidden)]
+    pub fn span(&self) -> Range<usize> {
         self.rows.start * self.size[1]..self.rows.end * self.size[1]
     }
 
     /// The matrix's first element. Only the block's own may be reached from it.
     #[inline]
-    pub(crate) fn matrix(&mut self) -> *mut T {
+    #[doc(hidden)]
+    pub fn matrix(&mut self) -> *mut T {
         self.matrix
     }
 }

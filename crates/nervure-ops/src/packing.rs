@@ -1,8 +1,15 @@
 //! The layouts in which kernels read weights.
 
+use std::sync::Arc;
+
+use bevy_ecs::prelude::*;
 use bytemuck::{cast_slice, cast_slice_mut};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use nervure_graph::{Constant, WeightLayout};
 use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::spatial::{Filters, Winograd};
+use nervure_tensor::error;
 use nervure_tensor::{DType, Result, Tensor};
 
 /// Fewer weights than this stay in the nearest cache as they are.
@@ -24,13 +31,24 @@ pub enum Packing {
     /// As one group of filters that moves a pixel at a time, and so may use Winograd's way.
     UnstridedFilters,
     /// As Winograd's points of 3 × 3 filters of bytes, which only some CPUs use.
-    #[doc(hidden)]
-    BytePoints,
+    Int8Winograd,
     /// As a transposed convolution's filters: `[groups * channels, columns, taps…]`.
     TransposedFilters {
         /// The number of groups.
         groups: usize,
     },
+}
+
+/// An operator's inputs that have been packed, by position.
+#[derive(Component, Clone, Debug, Default)]
+pub struct PackedInputs(pub Vec<(usize, Packed)>);
+
+/// Packed weights. Those of a constant that hasn't been made have only a type and a shape.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Packed {
+    Made(Arc<Tensor>),
+    Unmade(DType, [usize; 4]),
 }
 
 /// A packing, as it applies to one type and shape.
@@ -41,7 +59,7 @@ enum Layout {
     /// With the number of points. It can't be undone.
     Winograd(usize, Filters),
     /// It isn't undone either.
-    BytePoints(Filters),
+    Int8Winograd(Filters),
 }
 
 impl Packing {
@@ -57,7 +75,7 @@ impl Packing {
                 let (batch, matrix) = shape.split_last_chunk()?;
                 (batch.iter().product(), *matrix, 1)
             }
-            Self::UnstridedFilters | Self::BytePoints => {
+            Self::UnstridedFilters | Self::Int8Winograd => {
                 return Self::Filters { groups: 1 }.filters(shape);
             }
             Self::Filters { groups } | Self::TransposedFilters { groups } => {
@@ -72,7 +90,6 @@ impl Packing {
     }
 
     /// The type and the shape that packing gives, if it applies.
-    #[doc(hidden)]
     pub fn result(self, dtype: DType, shape: &[usize]) -> Option<(DType, [usize; 4])> {
         Some(match self.layout(dtype, shape)? {
             Layout::Matrices(count, matrix) => {
@@ -85,14 +102,13 @@ impl Packing {
                 Filters { in_channels: channels, out_channels: columns, .. },
             ) => (DType::F32, [points, columns.div_ceil(PANEL), channels, PANEL]),
             Layout::Bytes(filters) => (DType::I32, filters.packed_int8_shape()),
-            Layout::BytePoints(Filters {
+            Layout::Int8Winograd(Filters {
                 in_channels: channels, out_channels: columns, ..
             }) => (DType::I32, [16, columns.div_ceil(PANEL), channels / 2, PANEL]),
         })
     }
 
     /// Lays out dense weights that it applies to, in the type and the shape of [`Self::result`].
-    #[doc(hidden)]
     pub fn pack(self, (dtype, shape): (DType, &[usize]), source: &[u8], packed: &mut [u8]) {
         match self.layout(dtype, shape).expect("the packing applies") {
             _ if packed.is_empty() => {}
@@ -113,14 +129,70 @@ impl Packing {
             Layout::Bytes(filters) => {
                 filters.pack_int8(source, dtype == DType::I8, cast_slice_mut(packed))
             }
-            Layout::BytePoints(filters) => {
+            Layout::Int8Winograd(filters) => {
                 filters.pack_int8_winograd(source, dtype == DType::I8, cast_slice_mut(packed))
             }
         }
     }
 
-    /// Undoes [`Self::pack`], for a packing that [`Self::is_lossless`].
-    pub(crate) fn unpack(self, packed: &Tensor, value: &mut Tensor) -> Result<()> {
+    /// Whether it makes matrices of `f32` weights that are large enough to be worth keeping as `f16`s.
+    pub fn may_halve(self, dtype: DType, shape: &[usize]) -> bool {
+        matches!(self.layout(dtype, shape), Some(Layout::Matrices(..)))
+            && shape.iter().product::<usize>() >= FEWEST_HALVED
+    }
+
+    /// Packs a constant that it applies to. Of a deferred one, only the type and the shape are found.
+    pub fn apply(self, weights: &Constant) -> Result<Packed> {
+        match self.result(weights.dtype(), weights.shape()).filter(|_| weights.is_deferred()) {
+            Some((dtype, shape)) => Ok(Packed::Unmade(dtype, shape)),
+            None => weights.packed(self).map(Packed::Made),
+        }
+    }
+
+    fn layout(self, dtype: DType, shape: &[usize]) -> Option<Layout> {
+        let filters @ Filters { groups, in_channels: depth, out_channels: columns, .. } =
+            self.filters(shape)?;
+        let matrices = |strides| Layout::Matrices(groups, Matrix { k: depth, columns, strides });
+        match (dtype, self) {
+            (_, Self::Int8Winograd) => {
+                let is_bytes = matches!((dtype, shape), (DType::I8 | DType::U8, [_, _, 3, 3]));
+                (is_bytes && filters.suits_int8_winograd()).then_some(Layout::Int8Winograd(filters))
+            }
+            (DType::F32, Self::Plain) => Some(matrices([columns as isize, 1])),
+            (DType::F32, Self::Transposed) => Some(matrices([1, depth as isize])),
+            (DType::F32, Self::UnstridedFilters) if let Some(points) = Winograd::points(shape) => {
+                Some(Layout::Winograd(points, filters))
+            }
+            (DType::F32, _) => Some(Layout::Floats(filters)),
+            // A panel of bytes would hold one depthwise filter, and be 64 times its size.
+            (DType::I8 | DType::U8, _) if !filters.is_depthwise() && !shape.contains(&0) => {
+                Some(Layout::Bytes(filters))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The result is `[matrices or groups, panels, lines, 16]`. Matrices that `f16`s hold exactly are kept so.
+impl WeightLayout for Packing {
+    fn lay_out(&self, value: &Tensor) -> Result<Tensor> {
+        let (dtype, shape, mut packed) = (value.dtype(), value.shape(), Tensor::default());
+        let misfit = || error!(InvalidModel, "{dtype}{shape:?} can't be packed as {self:?}");
+        let (packed_type, packed_shape) = self.result(dtype, shape).ok_or_else(misfit)?;
+        self.pack((dtype, shape), value.as_bytes(), packed.resize(packed_type, &packed_shape)?);
+        let is_half = |&weight: &f32| f16::from_f32(weight).to_f32().to_bits() == weight.to_bits();
+        let are_halves = self.may_halve(dtype, shape) && value.as_slice()?.iter().all(is_half);
+        if are_halves { halved(&packed) } else { Ok(packed) }
+    }
+
+    fn is_lossless(&self, dtype: DType, shape: &[usize]) -> bool {
+        !matches!(self.layout(dtype, shape), Some(Layout::Winograd(..) | Layout::Int8Winograd(_)))
+    }
+
+    fn restore(&self, packed: &Tensor, value: &mut Tensor) -> Result<()> {
+        if let [.., HALVED_LINE] = packed.shape() {
+            return self.restore(&widened(packed)?, value);
+        }
         let (is_signed, len) =
             (value.dtype() == DType::I8, packed.shape()[1..].iter().product::<usize>());
         match self.layout(value.dtype(), value.shape()).expect("the packing applies") {
@@ -137,42 +209,54 @@ impl Packing {
             Layout::Bytes(filters) => {
                 filters.unpack_int8(packed.as_slice()?, is_signed, value.bytes_mut()?)
             }
-            Layout::Winograd(..) | Layout::BytePoints(_) => unreachable!("it isn't lossless"),
+            Layout::Winograd(..) | Layout::Int8Winograd(_) => unreachable!("it isn't lossless"),
         }
         Ok(())
     }
+}
 
-    pub(crate) fn is_lossless(self, dtype: DType, shape: &[usize]) -> bool {
-        !matches!(self.layout(dtype, shape), Some(Layout::Winograd(..) | Layout::BytePoints(_)))
-    }
+/// The `f32`s' worth of memory in a line of `f16`s.
+const HALVED_LINE: usize = PANEL / 2;
 
-    /// Whether it makes matrices of `f32` weights that are large enough to be worth keeping as `f16`s.
-    #[doc(hidden)]
-    pub fn may_halve(self, dtype: DType, shape: &[usize]) -> bool {
-        matches!(self.layout(dtype, shape), Some(Layout::Matrices(..)))
-            && shape.iter().product::<usize>() >= FEWEST_HALVED
-    }
+fn halved(packed: &Tensor) -> Result<Tensor> {
+    let mut halves = Tensor::zeros(DType::F32, &[&packed.shape()[..3], &[HALVED_LINE]].concat())?;
+    bytemuck::cast_slice_mut::<_, f16>(halves.bytes_mut()?)
+        .convert_from_f32_slice(packed.as_slice()?);
+    Ok(halves)
+}
 
-    fn layout(self, dtype: DType, shape: &[usize]) -> Option<Layout> {
-        let filters @ Filters { groups, in_channels: depth, out_channels: columns, .. } =
-            self.filters(shape)?;
-        let matrices = |strides| Layout::Matrices(groups, Matrix { k: depth, columns, strides });
-        match (dtype, self) {
-            (_, Self::BytePoints) => {
-                let is_bytes = matches!((dtype, shape), (DType::I8 | DType::U8, [_, _, 3, 3]));
-                (is_bytes && filters.suits_int8_winograd()).then_some(Layout::BytePoints(filters))
-            }
-            (DType::F32, Self::Plain) => Some(matrices([columns as isize, 1])),
-            (DType::F32, Self::Transposed) => Some(matrices([1, depth as isize])),
-            (DType::F32, Self::UnstridedFilters) if let Some(points) = Winograd::points(shape) => {
-                Some(Layout::Winograd(points, filters))
-            }
-            (DType::F32, _) => Some(Layout::Floats(filters)),
-            // A panel of bytes would hold one depthwise filter, and be 64 times its size.
-            (DType::I8 | DType::U8, _) if !filters.is_depthwise() && !shape.contains(&0) => {
-                Some(Layout::Bytes(filters))
-            }
-            _ => None,
+fn widened(halves: &Tensor) -> Result<Tensor> {
+    let mut packed =
+        Tensor::zeros(DType::F32, &[&halves.shape()[..3], &[2 * HALVED_LINE]].concat())?;
+    cast_slice::<_, f16>(halves.as_bytes()).convert_to_f32_slice(packed.as_mut_slice()?);
+    Ok(packed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packing_is_shared_frees_the_original_and_can_be_undone() {
+        let values = [
+            Tensor::from_vec(&[2, 3, 20], (0..120u8).map(f32::from).collect()).unwrap(),
+            Tensor::from_vec(&[2, 30, 40], (-1200..1200i16).map(f32::from).collect()).unwrap(),
+            Tensor::from_vec(&[2, 3, 20], (100..220u8).collect()).unwrap(),
+            Tensor::from_vec(&[2, 3, 20], (-60..60i8).collect()).unwrap(),
+        ];
+        let packings = [
+            Packing::Plain,
+            Packing::Transposed,
+            Packing::Filters { groups: 1 },
+            Packing::TransposedFilters { groups: 2 },
+        ];
+        for (value, packing) in values.iter().flat_map(|value| packings.map(|own| (value, own))) {
+            let constant = Constant::new(value.clone());
+            let original = Arc::downgrade(&constant.value().unwrap());
+            let packed = constant.packed(packing).unwrap();
+            assert!(original.upgrade().is_none());
+            assert!(Arc::ptr_eq(&packed, &constant.packed(packing).unwrap()));
+            assert_eq!(*constant.value().unwrap(), *value);
         }
     }
 }

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use nervure_tensor::{AlignedBytes, Result};
 
-use crate::bindings::Buffer;
-use crate::io::{Address, Frame};
+use crate::run::bindings::Buffer;
+use crate::run::io::{Address, Frame};
 use crate::{Bound, Context, Plan, PortLayout, Program};
 
 /// A tile in progress.
@@ -20,7 +20,7 @@ pub(crate) struct Cursor {
 /// Aligned so that two threads' cursors don't share a cache line.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct Lane {
+pub(crate) struct Worker {
     pub cursor: Option<Cursor>,
     arena: AlignedBytes,
     inputs: Ports,
@@ -108,7 +108,7 @@ impl Ports {
     ///
     /// # Safety
     ///
-    /// As for [`Lane::enter`], and `point` must have been called with the same arguments.
+    /// As for [`Worker::enter`], and `point` must have been called with the same arguments.
     #[inline]
     unsafe fn transfer(
         &self,
@@ -128,7 +128,7 @@ impl Ports {
             }
             for (theirs, ours, size) in window.pieces(port) {
                 // SAFETY: the buffer has every row, `point` checked the stand-in's size, and no
-                // other lane has these rows.
+                // other worker has these rows.
                 unsafe {
                     let (theirs, ours) = (buffer.start.0.add(theirs), stand_in.0.add(ours));
                     let (from, to) = if are_outputs { (ours, theirs) } else { (theirs, ours) };
@@ -139,7 +139,7 @@ impl Ports {
     }
 }
 
-impl Lane {
+impl Worker {
     /// Makes room for tiles of `tile` rows. `is_alone` says that such a tile is its run's only one.
     pub fn reserve(
         &mut self,
@@ -158,7 +158,7 @@ impl Lane {
     /// # Safety
     ///
     /// `bound` must fit the program at `window.total` rows. The window must lie within those, and
-    /// apart from the window of any other lane that is using `bound`.
+    /// apart from the window of any other worker that is using `bound`.
     #[inline]
     pub unsafe fn enter<'a>(
         &'a mut self,

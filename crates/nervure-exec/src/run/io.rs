@@ -5,8 +5,8 @@
 use std::cell::Cell;
 
 use bytemuck::Pod;
-use nervure_kernels::Block;
-use nervure_kernels::random::Key;
+use nervure_tensor::Block;
+use nervure_tensor::RandomKey;
 use nervure_tensor::Result;
 
 use crate::{Operand, Place, Randomness, Step};
@@ -30,20 +30,20 @@ pub(crate) struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    /// Runs one cell of a step, or all of it.
+    /// Runs one chunk of a step, or all of it.
     ///
     /// # Safety
     ///
     /// The step's plan must fit the frame: the arena and each port must be as large as the plan
     /// says, and apart from each other. Only other parts of the same stage may use the frame meanwhile.
     #[inline]
-    pub unsafe fn run(&self, step: &Step, cell: Option<usize>) -> Result<()> {
-        let cell = cell.filter(|_| step.cells() > 1);
+    pub unsafe fn run(&self, step: &Step, chunk: Option<usize>) -> Result<()> {
+        let chunk = chunk.filter(|_| step.chunks() > 1);
         (0..step.repeats)
             .try_for_each(|repeat| {
-                step.kernel.run(&Io { frame: self, step, cell, repeat, taken: Cell::new(0) })
+                step.kernel.run(&Io { frame: self, step, chunk, repeat, taken: Cell::new(0) })
             })
-            .map_err(|error| error.context(&step.origin))
+            .map_err(|error| error.at(&step.origin))
     }
 
     #[inline]
@@ -62,7 +62,7 @@ impl Frame<'_> {
 pub struct Io<'a> {
     frame: &'a Frame<'a>,
     step: &'a Step,
-    cell: Option<usize>,
+    chunk: Option<usize>,
     repeat: usize,
     taken: Cell<u64>,
 }
@@ -96,30 +96,31 @@ impl<'a> Io<'a> {
     #[inline]
     pub fn output<T: Pod>(&self, position: usize) -> &'a mut [T] {
         let (mut start, mut len) = self.take(position);
-        if let Some(cell) = self.cell {
-            assert!(position > 0, "a cell has only a block of its step's result");
-            len /= self.step.cells();
-            start = start.wrapping_add(cell * len);
+        if let Some(chunk) = self.chunk {
+            assert!(position > 0, "a chunk has only a block of its step's result");
+            len /= self.step.chunks();
+            start = start.wrapping_add(chunk * len);
         }
         if len == 0 {
             return bytemuck::cast_slice_mut::<u64, _>(&mut []);
         }
         // SAFETY: `Plan::check` saw that it is in bounds and writable, and that no other step in
-        // this stage touches it. Each cell has its own share, which is handed out once.
+        // this stage touches it. Each chunk has its own share, which is handed out once.
         bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(start, len) })
     }
 
-    /// What this call is to compute of the first output, for a step that has a grid.
+    /// What this call is to compute of the first output, for a step that has a partition.
     #[doc(hidden)]
     #[inline]
     pub fn block<T: Pod>(&self) -> Block<'a, T> {
-        let (grid, (start, len)) = (self.step.grid.expect("the step has a grid"), self.take(0));
-        let (start, [height, width]) = (start.cast::<T>(), grid.size);
+        let (partition, (start, len)) =
+            (self.step.partition.expect("the step has a partition"), self.take(0));
+        let (start, [height, width]) = (start.cast::<T>(), partition.size);
         let bytes = height.checked_mul(width).and_then(|len| len.checked_mul(size_of::<T>()));
         assert!(start.is_aligned() && bytes == Some(len));
-        let ranges = self.cell.map_or([0..height, 0..width], |cell| grid.cell(cell));
-        // SAFETY: as for `output`, and cells don't overlap.
-        unsafe { Block::from_raw(start, grid.size, ranges) }
+        let ranges = self.chunk.map_or([0..height, 0..width], |chunk| partition.chunk(chunk));
+        // SAFETY: as for `output`, and chunks don't overlap.
+        unsafe { Block::from_raw(start, partition.size, ranges) }
     }
 
     #[inline]
@@ -133,7 +134,7 @@ impl<'a> Io<'a> {
     /// The random sequence of an operator for one row of this tile.
     #[inline]
     #[doc(hidden)]
-    pub fn random_key(&self, operator: Key, row: usize) -> Key {
+    pub fn random_key(&self, operator: RandomKey, row: usize) -> RandomKey {
         self.frame.randomness.key(operator, self.frame.first_row + self.repeat + row)
     }
 }

@@ -5,12 +5,12 @@
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use nervure_kernels::in_default_float_mode;
 use nervure_tensor::Result;
+use nervure_tensor::in_default_float_mode;
 
-use crate::io::{Address, Frame};
-use crate::lane::{Cursor, Lane, Window};
-use crate::team::{Failure, drain, spread};
+use crate::run::barrier::{Failure, drain, spread};
+use crate::run::io::{Address, Frame};
+use crate::run::worker::{Cursor, Window, Worker};
 use crate::{Bound, Control, Parallel, Plan, Program, Randomness, Tiles};
 
 /// What a run needs besides its buffers.
@@ -38,7 +38,7 @@ pub struct Advanced {
 /// The memory and the position of a run. It is reused from one run to the next.
 #[derive(Default)]
 pub struct Runner {
-    lanes: Vec<Lane>,
+    workers: Vec<Worker>,
     tiles: Option<Tiles>,
     next_tile: usize,
 }
@@ -61,17 +61,17 @@ impl Runner {
         is_alone: bool,
     ) -> Result<()> {
         let plan = program.plan(size).expect("plans are set before they are reserved");
-        self.lanes.resize_with(self.lanes.len().max(threads), Lane::default);
-        self.lanes[..threads]
+        self.workers.resize_with(self.workers.len().max(threads), Worker::default);
+        self.workers[..threads]
             .iter_mut()
-            .try_for_each(|lane| lane.reserve(program, plan, size, is_alone))
+            .try_for_each(|worker| worker.reserve(program, plan, size, is_alone))
     }
 
     /// Begins a run that has been reserved, dropping any that was paused.
     #[inline]
     pub fn start(&mut self, tiles: Tiles) {
         (self.tiles, self.next_tile) = (Some(tiles), 0);
-        self.lanes.iter_mut().for_each(|lane| lane.cursor = None);
+        self.workers.iter_mut().for_each(|worker| worker.cursor = None);
     }
 
     /// Whether a run has been started, and nothing of it done.
@@ -89,15 +89,15 @@ impl Runner {
     pub fn advance(&mut self, bound: &mut Bound<'_>, context: Context<'_>) -> Result<Advanced> {
         let tiles = self.tiles.take().expect("a run was started");
         assert!(bound.fits(&context.program.inputs, &context.program.outputs, tiles.rows));
-        let lanes = &mut self.lanes[..tiles.threads];
+        let workers = &mut self.workers[..tiles.threads];
         let mut work = Work { bound, context, tiles, failure: Failure::default() };
 
-        let done = match context.parallel.filter(|_| lanes.len() > 1) {
+        let done = match context.parallel.filter(|_| workers.len() > 1) {
             Some(parallel) => {
                 work.context.parallel = None;
                 let (next_tile, done) = (AtomicUsize::new(self.next_tile), AtomicU64::new(0));
-                for_each_mut(parallel, lanes, |lane| {
-                    done.fetch_add(work.drive(lane, || next_tile.fetch_add(1, Relaxed)), Relaxed);
+                for_each_mut(parallel, workers, |worker| {
+                    done.fetch_add(work.drive(worker, || next_tile.fetch_add(1, Relaxed)), Relaxed);
                 });
                 self.next_tile = next_tile.into_inner();
                 done.into_inner()
@@ -107,12 +107,12 @@ impl Runner {
                     self.next_tile += 1;
                     self.next_tile - 1
                 };
-                lanes.iter_mut().map(|lane| work.drive(lane, &mut claim)).sum()
+                workers.iter_mut().map(|worker| work.drive(worker, &mut claim)).sum()
             }
         };
         work.failure.into_result()?;
         let finished =
-            self.next_tile >= tiles.count() && lanes.iter().all(|lane| lane.cursor.is_none());
+            self.next_tile >= tiles.count() && workers.iter().all(|worker| worker.cursor.is_none());
         self.tiles = (!finished).then_some(tiles);
         Ok(Advanced { finished, work: done })
     }
@@ -130,22 +130,22 @@ impl Work<'_> {
     /// Works through tiles until none is left or it is time to pause, and returns the work done.
     /// `claim` gives each tile's number once.
     #[inline]
-    fn drive(&self, lane: &mut Lane, mut claim: impl FnMut() -> usize) -> u64 {
+    fn drive(&self, worker: &mut Worker, mut claim: impl FnMut() -> usize) -> u64 {
         let program = self.context.program;
         let mut done = 0;
         in_default_float_mode(|| {
             while self.context.control.keeps_going(done) {
                 let fresh = || Some(Cursor { rows: self.tiles.get(claim())?, next_part: 0 });
-                let Some(mut cursor) = lane.cursor.clone().or_else(fresh) else { break };
+                let Some(mut cursor) = worker.cursor.clone().or_else(fresh) else { break };
                 let plan = program.plan(cursor.rows.len()).expect("plans are set before a run");
                 let window = Window {
                     first: cursor.rows.start,
                     len: cursor.rows.len(),
                     total: self.tiles.rows,
                 };
-                // SAFETY: `advance` checked the buffers, tiles don't overlap, and each goes to one lane.
+                // SAFETY: `advance` checked the buffers, tiles don't overlap, and each goes to one worker.
                 let frame =
-                    unsafe { lane.enter((program, plan), self.bound, window, self.context) };
+                    unsafe { worker.enter((program, plan), self.bound, window, self.context) };
 
                 // SAFETY: the frame fits the plan.
                 let result =
@@ -154,12 +154,12 @@ impl Work<'_> {
                     return self.failure.record(window.first, error);
                 }
 
-                lane.cursor = (cursor.next_part < plan.parts.len()).then_some(cursor);
-                if lane.cursor.is_some() {
+                worker.cursor = (cursor.next_part < plan.parts.len()).then_some(cursor);
+                if worker.cursor.is_some() {
                     break;
                 }
                 // SAFETY: as for `enter`.
-                unsafe { lane.leave(program, self.bound, window) };
+                unsafe { worker.leave(program, self.bound, window) };
             }
         });
         done
@@ -180,26 +180,26 @@ impl Work<'_> {
     ) -> Result<()> {
         let Context { control, parallel, .. } = self.context;
         // SAFETY: passed on to the caller.
-        let run = |step, cell| unsafe { frame.run(step, cell) };
+        let run = |step, chunk| unsafe { frame.run(step, chunk) };
         if let (Control::Free, None, 0) = (control, parallel, *next) {
             (*next, *done) = (plan.parts.len(), done.saturating_add(plan.work()));
             return plan.steps.iter().try_for_each(|step| run(step, None));
         }
         while let Some(part) = plan.parts.get(*next).filter(|_| control.keeps_going(*done)) {
             let (first, step) = (*next, &plan.steps[part.step]);
-            *next = match (control, parallel.zip(part.spreads_until), part.cell) {
+            *next = match (control, parallel.zip(part.spreads_until), part.chunk) {
                 (Control::Watched(watcher), _, 0) => {
                     let start = Instant::now();
                     run(step, None)?;
                     watcher(step, start.elapsed());
-                    first + step.cells()
+                    first + step.chunks()
                 }
                 // SAFETY: passed on to the caller.
                 (_, Some((parallel, end)), _) => unsafe {
                     spread(parallel, frame, plan, first..end, control.after(*done))?
                 },
-                (Control::Free, _, 0) => run(step, None).map(|()| first + step.cells())?,
-                (.., cell) => run(step, Some(cell)).map(|()| first + 1)?,
+                (Control::Free, _, 0) => run(step, None).map(|()| first + step.chunks())?,
+                (.., chunk) => run(step, Some(chunk)).map(|()| first + 1)?,
             };
             *done = done.saturating_add(plan.work_of(first..*next));
         }

@@ -1,12 +1,13 @@
 //! One call of a kernel, and the memory that it touches.
 
+use nervure_tensor::NodeLabel;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use nervure_tensor::Tensor;
 
-use crate::{Grid, Kernel};
+use crate::{Kernel, Partition};
 
 /// A block of memory that steps refer to.
 #[derive(Clone, Debug)]
@@ -41,13 +42,13 @@ pub struct Step {
     /// What it does, such as `gemm 1×8×128`.
     pub label: Arc<str>,
     /// The nodes that it came from, for errors and profiles.
-    pub origin: Arc<str>,
+    pub origin: NodeLabel,
     /// Roughly its cost, in multiply-adds.
     pub work: u64,
     /// Exactly how many multiply-adds it does, if it is a product or a convolution, or else 0.
     pub multiply_adds: u64,
-    /// How its first output divides, if it does. Any others are scratch space, in a share for each cell.
-    pub(crate) grid: Option<Grid>,
+    /// How its first output divides, if it does. Any others are scratch space, in a share for each chunk.
+    pub(crate) partition: Option<Partition>,
     /// How often the kernel is called: never if its result is empty, or once for each row if it was
     /// written for one row, or else once.
     pub(crate) repeats: usize,
@@ -55,8 +56,10 @@ pub struct Step {
 
 impl Step {
     /// How many calls it may be divided into.
-    pub(crate) fn cells(&self) -> usize {
-        self.grid.filter(|_| self.repeats == 1).map_or(self.repeats.min(1), |grid| grid.count())
+    pub(crate) fn chunks(&self) -> usize {
+        self.partition
+            .filter(|_| self.repeats == 1)
+            .map_or(self.repeats.min(1), |partition| partition.count())
     }
 }
 

@@ -4,13 +4,10 @@
 //! the old ones there, so joining new items to them only writes those. The new state is a tail of the
 //! result, which the caller keeps by moving its start.
 
-use std::sync::Arc;
+use nervure_tensor::{DType, NodeLabel, Result};
 
-use nervure_exec::{Place, Size};
-use nervure_tensor::Result;
-
-use super::Draft;
-use crate::{Graph, Id, Sizes, TensorId, View};
+use super::PlanBuilder;
+use crate::{Place, Size, Sizes, View};
 
 /// An output that is fed back to an input, in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +34,9 @@ impl KeptState {
     }
 }
 
-impl Draft {
-    /// Says that a tensor is the old items of a state.
-    pub fn bind_state(&mut self, graph: &Graph, tensor: TensorId, state: KeptState) -> Result<()> {
-        let (dtype, dims) = graph.open_type(tensor)?;
+impl PlanBuilder {
+    /// The old items of a state.
+    pub fn state(&mut self, state: KeptState, dtype: DType, dims: &[Size]) -> Result<View> {
         let order = state.order(dims.len());
         let items = self.buffer(
             Place::Output(state.output),
@@ -50,18 +46,12 @@ impl Draft {
         let positions = (0..dims.len())
             .map(|axis| order.iter().position(|&other| other == axis).expect("it has every axis"));
         let old = items.permuted(&Sizes::from_iter(positions));
-        self.views.insert(tensor.entity(), old.clone());
-        self.states.push(StateBuffer { state, old, joined: None });
-        Ok(())
+        self.states.push(StateBuffer { state, old: old.clone(), joined: None });
+        Ok(old)
     }
 
     /// Joins some views in place, if the first is the old items of a state.
-    pub(crate) fn append(
-        &mut self,
-        parts: &[View],
-        axis: usize,
-        origin: &Arc<str>,
-    ) -> Option<View> {
+    pub fn append(&mut self, parts: &[View], axis: usize, origin: &NodeLabel) -> Option<View> {
         let is_it = |buffer: &&mut StateBuffer| {
             buffer.old == parts[0] && buffer.state.axis == axis && buffer.joined.is_none()
         };
@@ -76,16 +66,16 @@ impl Draft {
         let order = buffer.state.order(joined.rank());
         for part in &parts[1..] {
             let target = joined.cut(axis, &start, &part.dims()[axis], 1);
-            self.copy_into(&part.permuted(&order), &target.permuted(&order), origin.clone());
+            self.copy_into(&part.permuted(&order), &target.permuted(&order), origin);
             start = start + &part.dims()[axis];
         }
         Some(joined)
     }
 
-    /// How many bytes a run leaves in the buffer of a state, if `tensor` is a tail of its items.
-    pub fn bytes_in_state(&self, state: KeptState, tensor: TensorId) -> Option<Size> {
+    /// How many bytes a run leaves in the buffer of a state, if `new` is a tail of its items.
+    pub fn bytes_in_state(&self, state: KeptState, new: &View) -> Option<Size> {
         let joined = self.states.iter().find(|buffer| buffer.state == state)?.joined.as_ref()?;
-        let (new, axis) = (self.views.get(&tensor.entity())?, state.axis);
+        let axis = state.axis;
         let (total, len) = (&joined.dims()[axis], new.dims().get(axis)?);
         let tail = joined.cut(axis, total - len, len, 1);
         let mut axes = new

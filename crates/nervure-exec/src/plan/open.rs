@@ -1,13 +1,17 @@
 //! A compiled plan whose sizes are left open, and the resize phase that makes a [`Plan`] of it.
 
+use crate::plan::spec::BufferId;
+use nervure_tensor::NodeLabel;
+use slotmap::{SecondaryMap, SlotMap};
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
 
-use nervure_kernels::walk::Span;
+use nervure_tensor::Span;
 use nervure_tensor::{Result, Tensor, ensure};
 
-use crate::draft::{Access, Buffer, DraftStep, Timing};
-use crate::memory::{Lifetime, assign_offsets};
+use crate::plan::memory::{Lifetime, assign_offsets};
+use crate::plan::spec::{Access, Buffer, StepSpec, Timing};
 use crate::{
     Bindings, Context, Control, Geometry, Kernel, Needs, Operand, Place, Plan, PortLayout, Program,
     Randomness, Runner, Shapes, SizeProgram, SizeProgramBuilder, Slot, Step, Work,
@@ -30,7 +34,7 @@ struct OpenBuffer {
     /// Unset for scratch space.
     bytes: Option<Slot>,
     row_bytes: usize,
-    /// The first and the last stage that touch it, if it is in the arena and any does.
+    /// The first and the last stage that touch it, if it is in the arena.
     stages: Option<[usize; 2]>,
 }
 
@@ -42,7 +46,7 @@ struct OpenStep {
     /// The values that its kernel is resized from.
     depends_on: Vec<usize>,
     label: Arc<str>,
-    origin: Arc<str>,
+    origin: NodeLabel,
     repeats: usize,
     is_shared: bool,
 }
@@ -52,7 +56,7 @@ pub(crate) struct OpenOperand {
     element_size: usize,
     start: Slot,
     /// The size and the stride of each axis.
-    axes: Vec<[Slot; 2]>,
+    axes: SmallVec<[[Slot; 2]; 4]>,
 }
 
 /// What resizing keeps from one time to the next, so that it allocates only to grow.
@@ -102,36 +106,37 @@ impl OpenOperand {
 }
 
 impl OpenPlan {
-    /// Assembles the steps that have a timing.
-    pub fn new(buffers: Vec<Buffer>, steps: Vec<(DraftStep, Timing)>, memory_limit: usize) -> Self {
-        let (mut sizes, mut steps) = (SizeProgramBuilder::default(), steps);
+    /// Assembles some steps, and the buffers that they touch.
+    pub(crate) fn new(
+        specs: &SlotMap<BufferId, Buffer>,
+        mut steps: Vec<(StepSpec, Timing)>,
+        memory_limit: usize,
+    ) -> Self {
         steps.sort_by_key(|(_, timing)| timing.stage);
-        let mut buffers =
-            Vec::from_iter(buffers.into_iter().map(|Buffer { place, bytes, row_bytes }| {
-                OpenBuffer {
-                    place,
-                    bytes: bytes.map(|bytes| sizes.slot(&bytes)),
-                    row_bytes,
-                    stages: None,
-                }
-            }));
-        let mut stages = Vec::<Range<usize>>::new();
-        for stage in steps.chunk_by(|a, b| a.1.stage == b.1.stage) {
-            for access in stage.iter().flat_map(|(step, _)| step.inputs.iter().chain(&step.outputs))
-            {
-                if let OpenBuffer { place: Place::Arena, stages: touched, .. } =
-                    &mut buffers[access.buffer]
-                {
-                    touched.get_or_insert([stages.len(); 2])[1] = stages.len();
-                }
+        let (mut stages, mut lifetimes) =
+            (Vec::<Range<usize>>::new(), SecondaryMap::<_, [usize; 2]>::with_capacity(specs.len()));
+        for stage in steps.chunk_by(|(_, a), (_, b)| a.stage == b.stage) {
+            for access in stage.iter().flat_map(|(step, _)| step.accesses()) {
+                let first = lifetimes.get(access.buffer).map_or(stages.len(), |&[first, _]| first);
+                lifetimes.insert(access.buffer, [first, stages.len()]);
             }
             let first = stages.last().map_or(0, |stage| stage.end);
             stages.push(first..first + stage.len());
         }
-        let steps = steps
-            .into_iter()
-            .map(|(step, timing)| OpenStep::new(step, timing, &mut sizes))
-            .collect();
+        let (mut sizes, mut buffers) =
+            (SizeProgramBuilder::default(), Vec::with_capacity(lifetimes.len()));
+        let mut positions = SecondaryMap::with_capacity(specs.len());
+        for (id, lifetime) in lifetimes {
+            let Buffer { place, bytes, row_bytes } = specs[id].clone();
+            let (bytes, stages) = (
+                bytes.map(|bytes| sizes.slot(&bytes)),
+                matches!(place, Place::Arena).then_some(lifetime),
+            );
+            positions.insert(id, buffers.len());
+            buffers.push(OpenBuffer { place, bytes, row_bytes, stages });
+        }
+        let open = |(step, timing)| OpenStep::new(step, timing, &positions, &mut sizes);
+        let steps = steps.into_iter().map(open).collect();
         Self { sizes: sizes.finish(), buffers, steps, stages, memory_limit, reference: None }
     }
 
@@ -149,7 +154,7 @@ impl OpenPlan {
             origin: open.origin.clone(),
             work: 0,
             multiply_adds: 0,
-            grid: None,
+            partition: None,
             repeats: 0,
         };
         Plan::unchecked(self.steps.iter().map(step).collect(), self.stages.clone())
@@ -191,17 +196,17 @@ impl OpenPlan {
                 continue;
             }
             let scratch =
-                open.resize(step, values, target).map_err(|error| error.context(&open.origin))?;
+                open.resize(step, values, target).map_err(|error| error.at(&open.origin))?;
             if let Some(operand) =
                 open.outputs.last().filter(|operand| self.buffers[operand.buffer].bytes.is_none())
             {
-                let most_cells = step
-                    .grid
+                let most_chunks = step
+                    .partition
                     .filter(|_| target.is_open)
-                    .map_or(step.cells(), |grid| grid.most_cells());
-                let most = scratch.saturating_mul(most_cells);
+                    .map_or(step.chunks(), |partition| partition.most_chunks());
+                let most = scratch.saturating_mul(most_chunks);
                 self.ensure_fits(most)?;
-                bytes[operand.buffer] = scratch * step.cells();
+                bytes[operand.buffer] = scratch * step.chunks();
                 ask_for(operand.buffer, most);
             }
         }
@@ -282,27 +287,22 @@ impl OpenPlan {
 
 impl OpenStep {
     fn new(
-        step: DraftStep,
+        step: StepSpec,
         Timing { is_shared, .. }: Timing,
+        positions: &SecondaryMap<BufferId, usize>,
         program: &mut SizeProgramBuilder,
     ) -> Self {
-        let DraftStep { kernel, inputs, outputs, sizes, label, origin, repeats, .. } = step;
-        let [inputs, outputs] = [inputs, outputs].map(|accesses| {
-            Vec::from_iter(accesses.iter().map(
-                |Access { buffer, element_size, start, shape, strides }| {
-                    OpenOperand {
-                        buffer: *buffer,
-                        element_size: *element_size,
-                        start: program.slot(start),
-                        axes: shape
-                            .iter()
-                            .zip(strides)
-                            .map(|(size, stride)| [program.slot(size), program.slot(stride)])
-                            .collect(),
-                    }
-                },
-            ))
-        });
+        let StepSpec { kernel, inputs, outputs, sizes, label, origin, repeats, .. } = step;
+        let mut open = |Access { buffer, element_size, start, shape, strides }: Access| {
+            let start = program.slot(&start);
+            let axes = shape
+                .iter()
+                .zip(&strides)
+                .map(|(size, stride)| [size, stride].map(|size| program.slot(size)));
+            OpenOperand { buffer: positions[buffer], element_size, start, axes: axes.collect() }
+        };
+        let [inputs, outputs] =
+            [inputs, outputs].map(|accesses| Vec::from_iter(accesses.into_iter().map(&mut open)));
         let sizes = Vec::from_iter(sizes.iter().map(|size| program.slot(size)));
         let slots = inputs
             .iter()
@@ -318,11 +318,11 @@ impl OpenStep {
         Self { kernel, inputs, outputs, sizes, depends_on, label, origin, repeats, is_shared }
     }
 
-    /// Resizes a step's kernel, and gives the scratch space that each of its cells needs.
+    /// Resizes a step's kernel, and gives the scratch space that each of its chunks needs.
     fn resize(&self, step: &mut Step, values: &[i64], target: Target<'_>) -> Result<usize> {
         // No kernel has to handle an empty result.
         if self.outputs[0].is_empty(values) || (target.has_no_rows && !self.is_shared) {
-            (step.repeats, step.work, step.multiply_adds, step.grid) = (0, 0, 0, None);
+            (step.repeats, step.work, step.multiply_adds, step.partition) = (0, 0, 0, None);
             return Ok(0);
         }
         let is_open = target.is_open && !self.depends_on.is_empty();
@@ -333,7 +333,7 @@ impl OpenStep {
             sizes: &self.sizes,
             is_open,
         };
-        let Needs { work, grid, scratch } = step.kernel.resize(&shapes)?;
+        let Needs { work, partition, scratch } = step.kernel.resize(&shapes)?;
         let counts = match work {
             Work::Roughly(work) => [work, 0],
             Work::Products(count) => [count; 2],
@@ -341,7 +341,7 @@ impl OpenStep {
         };
         [step.work, step.multiply_adds] =
             counts.map(|count| (count as u64).saturating_mul(self.repeats as u64));
-        (step.repeats, step.grid) = (self.repeats, grid);
+        (step.repeats, step.partition) = (self.repeats, partition);
         Ok(scratch)
     }
 }

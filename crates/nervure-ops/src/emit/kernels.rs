@@ -1,0 +1,68 @@
+//! What lowering knows of the kernels: their instruction set, their packed weights, and their copy.
+
+use bevy_ecs::prelude::*;
+use nervure_exec::{Kernel, Needs, Partition, Shapes, kernel};
+use nervure_graph::{Lowering, View};
+use nervure_kernels::walk::Walk;
+use nervure_kernels::{Isa, copy};
+use nervure_tensor::Result;
+
+use crate::packing::{Packed, PackedInputs, Packing};
+
+/// The instruction set that a graph is being lowered for.
+#[derive(Resource)]
+pub struct TargetIsa(pub Isa);
+
+/// The methods of [`Lowering`] that only built-in operators have.
+pub(crate) trait Kernels {
+    fn isa(&self) -> Isa;
+
+    /// An input as `[matrices, panels, K, 16]`, if it has been packed ahead of time. Matrices that are
+    /// kept as `f16`s have half as many `f32`s in a line.
+    fn packed(&mut self, position: usize) -> Result<Option<View>>;
+
+    /// An input in a packing that only some plans want, if it is a constant to which that applies.
+    fn packed_as(&mut self, position: usize, packing: Packing) -> Result<Option<View>>;
+}
+
+impl Kernels for Lowering<'_> {
+    fn isa(&self) -> Isa {
+        self.node().graph().world().resource::<TargetIsa>().0
+    }
+
+    fn packed(&mut self, position: usize) -> Result<Option<View>> {
+        let inputs = self.node().graph().get::<PackedInputs>(self.node().id());
+        let found =
+            inputs.and_then(|inputs| inputs.0.iter().find(|(packed, _)| *packed == position));
+        found.map(|(_, packed)| view_of(self, packed)).transpose()
+    }
+
+    fn packed_as(&mut self, position: usize, packing: Packing) -> Result<Option<View>> {
+        let weights = self.node().constant(position);
+        let weights =
+            weights.filter(|weights| packing.applies_to(weights.dtype(), weights.shape()));
+        weights.map(|weights| view_of(self, &packing.apply(weights)?)).transpose()
+    }
+}
+
+fn view_of(lowering: &mut Lowering<'_>, packed: &Packed) -> Result<View> {
+    match packed {
+        Packed::Made(value) => lowering.plan().constant(value.clone()),
+        Packed::Unmade(dtype, shape) => lowering.plan().placeholder(*dtype, shape),
+    }
+}
+
+/// The kernel that copies strided elements of `size` bytes to a dense output.
+pub fn copy_kernel(size: usize) -> Box<dyn Kernel> {
+    let resize = move |shapes: &Shapes<'_>, _| {
+        let (source, target) = (shapes.input(0), shapes.output(0));
+        let (walk, work) =
+            (Walk::new(&target.shape, [&source.strides, &target.strides]), 4 * target.elements());
+        let needs = Needs::divided(work, Partition::of_rows([target.elements(), size], work));
+        Ok(([walk.clone().in_any_order(), walk], needs))
+    };
+    kernel(resize, |walks, io| {
+        copy::to_block(walks.each_ref(), io.input(0), io.block());
+        Ok(())
+    })
+}
