@@ -1,19 +1,26 @@
-//! Attention, and the positions that it is given.
+//! Attention in its various forms, and rotary position embeddings.
 
 mod fused;
-pub(crate) mod heads;
+mod heads;
 mod linear;
+mod mask;
+mod multi_head;
 mod rotary;
 mod standard;
+
 pub use fused::FusedAttention;
-pub use linear::LinearAttention;
-pub use rotary::RotaryEmbedding;
+pub use multi_head::SelfAttention;
 pub use standard::Attention;
 
-use crate::catalogue::{THREE, catalogue};
+use self::linear::LinearAttention;
+use self::multi_head::MultiHeadAttention;
+use self::rotary::RotaryEmbedding;
+use crate::catalogue::{ONE, THREE, TWO, catalogue};
 
 catalogue! {
     "Attention": THREE.optional(4).outputs(4), Attention::new;
     "LinearAttention": THREE.optional(3).outputs(3), LinearAttention::new;
     "RotaryEmbedding": THREE.optional(1), RotaryEmbedding::new;
+    "com.microsoft.Attention": TWO.optional(5).outputs(2), SelfAttention::new;
+    "com.microsoft.MultiHeadAttention": ONE.optional(9).outputs(4), MultiHeadAttention::new;
 }

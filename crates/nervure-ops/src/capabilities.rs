@@ -3,10 +3,14 @@
 //! Each is a trait, and a component that the operator's type requires. So a pass finds the operators
 //! that have it by a query.
 
+mod formula;
+pub mod packing;
+
+pub use formula::Formula;
+pub use packing::{PackedInputs, Packing};
+
 use bevy_ecs::prelude::*;
 use nervure_graph::{ComputesInF32, Graph, Id, Int, Node, OpId};
-
-use crate::{Formula, Packing};
 
 macro_rules! capabilities {
     ($($(#[$doc:meta])* $rule:ident, $(#[$extra:meta])* $component:ident:

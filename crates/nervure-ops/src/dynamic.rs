@@ -3,9 +3,9 @@
 mod axis;
 mod control;
 mod evaluation;
+mod filter;
 mod optional;
-pub(crate) mod sequence;
-mod sift;
+mod sequence;
 mod suppression;
 mod unique;
 
@@ -13,12 +13,12 @@ pub use axis::Along;
 pub use control::{Control, ScanAxes};
 pub use evaluation::{Evaluated, Evaluator, Operands, Results};
 use nervure_graph::Arity;
-pub use optional::Optional;
-pub use sequence::Sequence;
-pub use sift::{Compress, NonZero};
-pub use suppression::NonMaxSuppression;
-pub use unique::Unique;
 
+use self::filter::{Compress, NonZero};
+use self::optional::Optional;
+use self::sequence::Sequence;
+use self::suppression::NonMaxSuppression;
+use self::unique::Unique;
 use crate::catalogue::{ONE, TWO, catalogue, plain};
 
 const ANY: usize = usize::MAX / 2;

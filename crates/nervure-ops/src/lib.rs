@@ -1,88 +1,76 @@
-//! The operators: a file for each, or for each family. They know nothing of file formats.
+//! The built-in operators. They know nothing of file formats.
 //!
 //! Each has the meaning that the newest ONNX opset gives its name, and an importer adapts older
-//! forms. To add one, implement [`Operator`](nervure_graph::Operator) in a new file and add a line
-//! to the table in `catalogue.rs`. Compose it from the pieces in `emit` unless speed needs a kernel.
+//! forms. An operator is a component that holds its attributes and implements
+//! [`Operator`](nervure_graph::Operator).
+//!
+//! # Where an operator goes
+//!
+//! Each belongs to a family, by what it computes and not by who defined it. A family is a folder, and
+//! a module file whose `catalogue!` has a line for each operator.
+//!
+//! | Family | Its operators | For example |
+//! |---|---|---|
+//! | `elementwise` | Compute each element from the same element of their inputs | `Relu`, `Add`, `Cast`, `Where` |
+//! | `shape` | Read or change a shape, or cut, join or repeat | `Reshape`, `Slice`, `Concat` |
+//! | `indexing` | Choose, place or order elements by position | `Gather`, `ScatterND`, `TopK` |
+//! | `reduction` | Combine the elements along some axes | `ReduceSum`, `Softmax`, `CumSum` |
+//! | `linalg` | Multiply matrices, or do other linear algebra | `MatMul`, `Einsum`, `Det` |
+//! | `normalisation` | Rescale by statistics or norms | `LayerNormalization`, `LRN` |
+//! | `attention` | Attend, or encode positions | `Attention`, `RotaryEmbedding` |
+//! | `recurrent` | Loop over time with a hidden state | `LSTM`, `GRU` |
+//! | `spatial` | Slide over, sample or pad an image | `Conv`, `MaxPool`, `Resize` |
+//! | `signal` | Work with spectra | `STFT`, `HannWindow` |
+//! | `random` | Draw random numbers | `RandomNormal`, `Multinomial` |
+//! | `quantised` | Read or write quantised values | `QuantizeLinear`, `QLinearConv` |
+//! | `ml` | Are classical models, or prepare their features | `TreeEnsemble`, `Scaler` |
+//! | `remap` | Map integer ids through a table | `LabelEncoder` |
+//! | `dynamic` | Have shapes or control flow that depend on data | `NonZero`, `If`, `Loop` |
+//!
+//! # What the families share
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `rules` | Helpers for reading attributes, and for inferring types, shapes and shape values |
+//! | `emit` | The steps that lowering is composed from, with memory layouts, padding and epilogues |
+//! | `capabilities` | What the compiler may ask of an operator, such as its [`Formula`] or its [`Packing`] |
+//! | `catalogue` | The list of families, and the registries that are made from it |
+//!
+//! Users see [`operators`], [`remap`] and the registries. The other exports are for the compiler.
 
-mod activation;
-pub mod algebra;
-mod arg_extreme;
-mod arithmetic;
-pub mod attention;
 mod capabilities;
-mod cast;
 mod catalogue;
-mod clip;
-mod compare;
-mod concat;
+mod emit;
+pub mod operators;
+mod rules;
+
+pub mod attention;
 pub mod dynamic;
 mod elementwise;
-mod emit;
-mod expand;
-mod formula;
-mod gather;
-mod gemm;
-mod hardmax;
-mod identity;
 pub mod indexing;
-mod loss;
-pub mod maths;
-mod matmul;
-pub mod microsoft;
-pub mod ml;
-mod normalization;
-mod norms;
-mod packing;
+mod linalg;
+mod ml;
+mod normalisation;
 pub mod quantised;
 mod random;
 mod recurrent;
-mod reduce;
+mod reduction;
 pub mod remap;
-mod reshape;
-mod rules;
-mod select;
 mod shape;
-pub mod signal;
-mod slice;
-mod softmax;
+mod signal;
 pub mod spatial;
-mod split;
-mod squeeze;
-mod transpose;
 
-pub use activation::Activation;
-pub use arg_extreme::ArgExtreme;
-pub use arithmetic::Arithmetic;
 pub use capabilities::{
-    FormulaRule, HasFormula, HasShapeValues, HasWeights, PackingRule, ShapeValueRule,
+    Formula, FormulaRule, HasFormula, HasShapeValues, HasWeights, PackedInputs, Packing,
+    PackingRule, ShapeValueRule,
 };
-pub use cast::Cast;
 pub use catalogue::{built_in, registry_of, standard_registry};
-pub use clip::Clip;
-pub use compare::{Compare, Not};
-pub use concat::Concat;
-pub use elementwise::Elementwise;
+pub use elementwise::{Activation, Arithmetic, Cast, Clip, Elementwise};
+pub use emit::epilogue::FusedActivation;
 pub use emit::{TargetIsa, copy_kernel};
-pub use expand::{ConstantOfShape, Expand};
-pub use formula::Formula;
-pub use gather::Gather;
-pub use gemm::Gemm;
-pub use hardmax::Hardmax;
-pub use identity::Identity;
-pub use loss::Loss;
-pub use matmul::MatMul;
+pub use indexing::Gather;
+pub use linalg::{Gemm, MatMul};
 pub use ml::ZipMap;
-pub use normalization::{BatchNormalization, LayerNormalization, TrainingBatchNormalization};
-pub use norms::{LpNormalization, MeanVarianceNormalization, RmsNormalization};
-pub use packing::{PackedInputs, Packing};
-pub use random::{Bernoulli, Multinomial, Random};
-pub use recurrent::{Gru, Lstm, Rnn};
-pub use reduce::Reduce;
-pub use reshape::{Flatten, Reshape};
-pub use select::Where;
-pub use shape::{Shape, Size};
-pub use slice::Slice;
-pub use softmax::Softmax;
-pub use split::Split;
-pub use squeeze::{Squeeze, Unsqueeze};
-pub use transpose::Transpose;
+pub use normalisation::{BatchNormalization, LayerNormalization};
+pub use reduction::{Reduce, Softmax};
+pub use shape::{Concat, Flatten, Reshape, Shape, Slice, Squeeze, Transpose, Unsqueeze};

@@ -16,25 +16,26 @@ mod tree_ensemble;
 mod tree_forms;
 mod zip_map;
 
-pub use encoders::{LabelEncoder, OneHotEncoder, label_encoder};
-pub use features::{ArrayFeatureExtractor, FeatureVectorizer};
-pub use linear::LinearModel;
-pub use preparation::{Imputer, Normalizer, Scaler};
-pub use svm::{SvmClassifier, SvmRegressor};
-pub use tree_ensemble::TreeEnsemble;
-pub use zip_map::ZipMap;
-
 use nervure_graph::Arity;
 use nervure_kernels::pointwise::Unary;
 
+use self::encoders::{LabelEncoder, OneHotEncoder};
+use self::features::{ArrayFeatureExtractor, FeatureVectorizer};
+use self::linear::LinearModel;
+use self::preparation::{Imputer, Normalizer, Scaler};
+use self::svm::{SvmClassifier, SvmRegressor};
 use crate::Activation;
 use crate::catalogue::{ONE, TWO, catalogue, plain};
+
+pub use encoders::label_encoder;
+
+pub use zip_map::ZipMap;
 
 catalogue! {
     "ai.onnx.ml.ArrayFeatureExtractor": TWO, plain(ArrayFeatureExtractor);
     "ai.onnx.ml.Binarizer": ONE, |attributes| {
         let threshold = attributes.take_or("threshold", 0.0)?;
-        Ok(Activation::Function(Unary::Above { threshold }))
+        Ok(Activation::from_unary(Unary::Above { threshold }))
     };
     "ai.onnx.ml.CategoryMapper": ONE, LabelEncoder::category_mapper;
     "ai.onnx.ml.FeatureVectorizer": Arity::VARIADIC, FeatureVectorizer::new;

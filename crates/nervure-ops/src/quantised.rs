@@ -3,9 +3,9 @@
 //! Products and convolutions of bytes are summed exactly, in `i32`. Scaling is done in `f32`, and
 //! rounds to the nearest integer, ties to even.
 
+mod accumulate;
 mod affine;
 mod bits;
-mod codes;
 mod conv;
 mod granularity;
 mod layers;
@@ -14,7 +14,6 @@ mod matmul;
 mod matmul_bits;
 mod packed;
 mod requantised;
-mod sums;
 mod tabulated;
 #[cfg(target_arch = "x86_64")]
 mod winograd;
@@ -23,17 +22,17 @@ use nervure_graph::Arity;
 use nervure_kernels::pointwise::{Binary, Unary};
 
 use self::bits::{BitCast, DequantizePacked};
-pub(crate) use self::codes::Codes;
-pub use self::conv::IntegerConv;
-pub use self::layers::QuantisedLayer;
 use self::linear::DynamicQuantizeLinear;
-pub use self::linear::{DequantizeLinear, QuantizeLinear};
-pub use self::matmul::IntegerMatMul;
 use self::matmul_bits::MatMulNBits;
 use self::packed::{Pack, Unpack};
 use self::requantised::Requantised;
-pub use self::tabulated::Tabulated;
 use crate::catalogue::{ONE, THREE, TWO, catalogue, plain};
+
+pub use self::conv::IntegerConv;
+pub use self::layers::QuantisedLayer;
+pub use self::linear::{DequantizeLinear, QuantizeLinear};
+pub use self::matmul::IntegerMatMul;
+pub use self::tabulated::Tabulated;
 
 catalogue! {
     "BitCast": ONE, BitCast::new;

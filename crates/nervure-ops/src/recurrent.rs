@@ -5,23 +5,51 @@ mod gate;
 mod layer;
 mod recurrence;
 
-use crate::Packing;
-use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
-use cell::Kind;
-use layer::Layer;
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::{Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::Result;
 
+use self::cell::Kind;
+use self::layer::Layer;
 use crate::catalogue::{THREE, catalogue};
+use crate::{HasWeights, Packing, PackingRule};
+
+/// Which way a recurrent layer reads its sequence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the first step to the last.
+    Forward,
+    /// From the last step to the first.
+    Reverse,
+    /// Both ways, with separate weights.
+    Bidirectional,
+}
 
 macro_rules! layers {
     ($($(#[$doc:meta])+ $type:ident: $name:literal;)+) => {$(
         $(#[$doc])+
         #[derive(Component, Clone, Debug, PartialEq)]
+        #[component(immutable)]
         #[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
         pub struct $type(Layer);
+
+        impl $type {
+            /// The size of the hidden state, if the model states it as an attribute. The last axis
+            /// of the recurrent weights, which are input 2, always gives it.
+            pub fn hidden_size(&self) -> Option<usize> {
+                self.0.hidden_size
+            }
+
+            /// Which way it reads the sequence.
+            pub fn direction(&self) -> Direction {
+                self.0.direction
+            }
+
+            /// Whether the batch axis comes before the time axis.
+            pub fn is_batch_first(&self) -> bool {
+                self.0.batch_first
+            }
+        }
 
         impl PackingRule for $type {
             fn packing(&self, position: usize) -> Option<Packing> {

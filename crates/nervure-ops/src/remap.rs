@@ -4,20 +4,21 @@ mod gather;
 mod ids;
 mod table;
 
-use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
-pub use gather::RemapGather;
 use nervure_exec::{Geometry, Needs, Shapes, Size, sizes};
 use nervure_graph::{
     AnyOperator, Attribute, Attributes, Dim, Dims, Lowering, Node, Operator, RowAxis, TensorType,
     Types, View,
 };
 use nervure_tensor::{DType, Result, ensure, error};
-pub use table::RemapTable;
 
 use self::ids::Ids;
 use self::table::chosen_column;
 use crate::catalogue::{ONE, catalogue};
+use crate::emit::Kernels;
+
+pub use gather::RemapGather;
+pub use table::RemapTable;
 
 catalogue! {
     "ai.onnx.ml.LabelEncoder": ONE, label_encoder;

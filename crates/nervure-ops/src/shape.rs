@@ -1,82 +1,47 @@
-//! Reading a tensor's shape.
+//! Operators that read or change a tensor's shape, or cut, join or repeat tensors.
+//!
+//! Most of them only make a new view of their input, and add no step.
 
-use crate::{HasShapeValues, ShapeValueRule};
-use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Int, Lowering, Node, Operator, Role, TensorType, Types};
-use nervure_tensor::{DType, Result, error};
+mod concat;
+mod dimensions;
+mod expand;
+mod identity;
+mod reshape;
+mod slice;
+mod split;
+mod squeeze;
+mod tile;
+mod transpose;
 
-/// Lists the sizes of a range of its input's axes.
-#[derive(Component, Clone, Copy, Debug, PartialEq)]
-#[require(HasShapeValues = HasShapeValues::of::<Self>())]
-pub struct Shape {
-    /// The first axis. A negative one counts from the end.
-    pub start: i64,
-    /// The axis after the last. A negative one counts from the end.
-    pub end: i64,
-}
+pub use concat::Concat;
+pub use dimensions::Shape;
+pub use reshape::{Flatten, Reshape};
+pub use slice::Slice;
+pub use squeeze::{Squeeze, Unsqueeze};
+pub use transpose::Transpose;
 
-impl Shape {
-    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self {
-            start: attributes.take_or("start", 0)?,
-            end: attributes.take_or("end", i64::MAX)?,
-        })
-    }
+use nervure_graph::Arity;
 
-    /// Its part of a list with an item for each axis.
-    fn of<T>(self, axes: &[T]) -> &[T] {
-        let rank = axes.len() as i64;
-        let clamped = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
-        axes.get(clamped(self.start)..clamped(self.end)).unwrap_or_default()
-    }
-}
+use self::dimensions::Size;
+use self::expand::{ConstantOfShape, Expand};
+use self::identity::Identity;
+use self::split::Split;
+use self::tile::Tile;
+use crate::catalogue::{ONE, THREE, TWO, catalogue, plain};
 
-impl Operator for Shape {
-    fn role(&self, _: usize) -> Role {
-        Role::Type
-    }
-
-    fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        Ok(TensorType::new(DType::I64, [self.of(&node.input(0)?.dims).len()]).into())
-    }
-
-    fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
-        not_followed()
-    }
-}
-
-impl ShapeValueRule for Shape {
-    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        Some(self.of(&node.optional(0)?.dims).iter().cloned().map(Int::from).collect())
-    }
-}
-
-/// Counts its input's elements.
-#[derive(Component, Clone, Copy, Debug, PartialEq)]
-#[require(HasShapeValues = HasShapeValues::of::<Self>())]
-pub struct Size;
-
-impl Operator for Size {
-    fn role(&self, _: usize) -> Role {
-        Role::Type
-    }
-
-    fn infer(&self, _: &Node<'_>) -> Result<Types> {
-        Ok(TensorType::new(DType::I64, [0usize; 0]).into())
-    }
-
-    fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
-        not_followed()
-    }
-}
-
-impl ShapeValueRule for Size {
-    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        Some(vec![Dim::product(&node.optional(0)?.dims).into()])
-    }
-}
-
-/// Lowering takes the values that inference has followed, so it never asks these operators.
-fn not_followed() -> Result<()> {
-    Err(error!(Unsupported, "its input's shape isn't known before the run"))
+catalogue! {
+    "Concat": Arity::VARIADIC, Concat::new;
+    "ConstantOfShape": ONE, ConstantOfShape::new;
+    "Expand": TWO, plain(Expand);
+    "Flatten": ONE, Flatten::new;
+    "Identity": ONE, plain(Identity);
+    "Reshape": TWO, Reshape::new;
+    "Shape": ONE, Shape::new;
+    "Size": ONE, plain(Size);
+    "Slice": THREE.optional(2), plain(Slice);
+    "Split": ONE.optional(1).outputs(usize::MAX), Split::new;
+    "Squeeze": ONE.optional(1), plain(Squeeze);
+    "Tile": TWO, plain(Tile);
+    "Transpose": ONE, Transpose::new;
+    "Unsqueeze": TWO, plain(Unsqueeze);
 }

@@ -6,13 +6,12 @@ mod mel;
 mod stft;
 mod window;
 
-pub use dft::Dft;
-pub use mel::MelWeightMatrix;
-pub use stft::Stft;
-pub use window::Window;
-
 use nervure_graph::Arity;
 
+use self::dft::Dft;
+use self::mel::MelWeightMatrix;
+use self::stft::Stft;
+use self::window::Window;
 use crate::catalogue::{ONE, TWO, catalogue};
 
 catalogue! {

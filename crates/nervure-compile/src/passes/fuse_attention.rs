@@ -61,8 +61,7 @@ fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
 
 /// The operands of a plain product, if they are computed matrices with the same batch axes.
 fn product(graph: &Graph, op: OpId) -> Option<[TensorId; 2]> {
-    let (true, &[Some(a), Some(b)]) =
-        (graph.get(op) == Some(&MatMul::default()), &**graph.inputs(op))
+    let (true, &[Some(a), Some(b)]) = (graph.get(op) == Some(&MatMul::PLAIN), &**graph.inputs(op))
     else {
         return None;
     };

@@ -32,7 +32,7 @@ pub fn fuse_convolutions(graph: &mut Graph) -> Result<()> {
 fn open_source(graph: &Graph, op: OpId, position: usize, free: &[usize]) -> Option<(OpId, Conv)> {
     let source = graph.sole_source(op, position)?;
     let (conv, node) =
-        (graph.get::<Conv>(source).filter(|conv| conv.finish.is_none())?, graph.node(source));
+        (graph.get::<Conv>(source).filter(|conv| conv.activation.is_none())?, graph.node(source));
     let is_open =
         node.output(0)?.dtype == DType::F32 && !free.iter().any(|&own| node.has_input(own));
     is_open.then(|| (source, conv.clone()))
@@ -138,7 +138,7 @@ fn absorb_residual(graph: &mut Graph, op: OpId) -> Option<()> {
 
 fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
     let (finish, (source, mut conv)) = (finish(graph, op)?, open_source(graph, op, 0, &[])?);
-    conv.finish = Some(finish);
+    conv.activation = Some(finish);
     graph.rewrite(op, graph.fused_operator(source, conv), &graph.inputs(source).clone(), &[source]);
     Some(())
 }

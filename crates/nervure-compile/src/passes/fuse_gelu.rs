@@ -14,7 +14,7 @@ use super::matching::{argument, either_way, operands, producer, scalar};
 pub fn fuse_gelu(graph: &mut Graph) -> Result<()> {
     for op in graph.order()? {
         if let Some((x, pieces)) = spelled_out(graph, op) {
-            graph.rewrite(op, Activation::Function(Unary::Gelu), &[Some(x)], &pieces);
+            graph.rewrite(op, Activation::from_unary(Unary::Gelu), &[Some(x)], &pieces);
         }
     }
     Ok(())

@@ -3,8 +3,8 @@
 use nervure_graph::{Dim, Graph, OpId, TensorId, TensorType};
 use nervure_kernels::pointwise::Binary;
 use nervure_ops::Cast;
+use nervure_ops::FusedActivation;
 use nervure_ops::quantised::{IntegerConv, IntegerMatMul, QuantizeLinear};
-use nervure_ops::spatial::Finish;
 use nervure_tensor::{DType, Result, Tensor};
 
 use super::matching::{either_way, finish, with_inputs};
@@ -70,7 +70,7 @@ fn absorb_bias(graph: &mut Graph, op: OpId) -> Option<()> {
         let source = graph
             .sole_source(op, position)
             .filter(|&own| !graph.node(own).has_input(IntegerMatMul::BIAS))?;
-        let product = open_product(graph, source).filter(|own| own.finish.is_none())?;
+        let product = open_product(graph, source).filter(|own| own.activation.is_none())?;
         is_row(graph, bias, source)?;
         graph.rewrite(
             op,
@@ -87,7 +87,7 @@ fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
     let inputs = graph.inputs(source).clone();
     if let Some(mut product) = open_product(graph, source) {
         return product
-            .finish
+            .activation
             .replace(finish)
             .is_none()
             .then(|| graph.rewrite(op, graph.fused_operator(source, product), &inputs, &[source]));
@@ -95,7 +95,7 @@ fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
     let mut layer = open_convolution(graph, source)?;
     layer
         .conv
-        .finish
+        .activation
         .replace(finish)
         .is_none()
         .then(|| graph.rewrite(op, graph.fused_operator(source, layer), &inputs, &[source]))
@@ -103,14 +103,16 @@ fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
 
 fn absorb_quantising(graph: &mut Graph, op: OpId) -> Option<()> {
     let (dtype, source) =
-        (graph.get::<QuantizeLinear>(op)?.plain_bytes(&graph.node(op))?, graph.sole_source(op, 0)?);
+        (graph.get::<QuantizeLinear>(op)?.int8_type(&graph.node(op))?, graph.sole_source(op, 0)?);
     let coding = graph.inputs(op)[1..].to_vec();
     let is_in_registers = |finish| {
-        matches!(finish, None | Some(Finish::Clamp(_))) && !coding.contains(&graph.inputs(op)[0])
+        matches!(finish, None | Some(FusedActivation::Clamp(_)))
+            && !coding.contains(&graph.inputs(op)[0])
     };
-    if let Some(mut product) = open_product(graph, source).filter(|own| is_in_registers(own.finish))
+    if let Some(mut product) =
+        open_product(graph, source).filter(|own| is_in_registers(own.activation))
     {
-        product.codes = Some(dtype);
+        product.quantised_type = Some(dtype);
         graph.rewrite(
             op,
             graph.fused_operator(source, product),
@@ -120,7 +122,7 @@ fn absorb_quantising(graph: &mut Graph, op: OpId) -> Option<()> {
         return Some(());
     }
     let layer = open_convolution(graph, source)
-        .filter(|own| is_in_registers(own.conv.finish))?
+        .filter(|own| is_in_registers(own.conv.activation))?
         .quantised(dtype);
     graph.rewrite(
         op,

@@ -20,9 +20,9 @@ fn simplify_gemm(graph: &mut Graph, op: OpId) -> Option<()> {
     let (output, addend) = ((*graph.outputs(op).first()?)?, inputs.get(2).copied().flatten());
     // Having a type shows that the operands were checked as a `Gemm`'s.
     let is_plain =
-        gemm.alpha == 1.0 && !gemm.transpose_a && graph.get::<TensorType>(output).is_some();
-    (is_plain && addend.is_none_or(|addend| gemm.beta == 1.0 && is_bias(graph, addend, output)))
-        .then(|| graph.rewrite(op, gemm.product(), &inputs, &[]))
+        gemm.alpha() == 1.0 && !gemm.transposes_a() && graph.get::<TensorType>(output).is_some();
+    (is_plain && addend.is_none_or(|addend| gemm.beta() == 1.0 && is_bias(graph, addend, output)))
+        .then(|| graph.rewrite(op, gemm.matmul(), &inputs, &[]))
 }
 
 fn absorb_bias(graph: &mut Graph, op: OpId) -> Option<()> {
@@ -45,11 +45,7 @@ fn absorb_bias(graph: &mut Graph, op: OpId) -> Option<()> {
 }
 
 fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
-    let (&Activation::Function(function), Some(source)) =
-        (graph.get(op)?, graph.sole_source(op, 0))
-    else {
-        return None;
-    };
+    let (function, source) = (graph.get::<Activation>(op)?.as_unary()?, graph.sole_source(op, 0)?);
     let (product, inputs) = (*graph.get::<MatMul>(source)?, graph.inputs(source).clone());
     let fused = MatMul { activation: Some(function), ..product };
     product.activation.is_none().then(|| graph.rewrite(op, fused, &inputs, &[source]))

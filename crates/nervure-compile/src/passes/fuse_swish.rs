@@ -13,11 +13,11 @@ pub fn fuse_swish(graph: &mut Graph) -> Result<()> {
         }
         for (gate, value) in [(0, 1), (1, 0)] {
             if let Some(sigmoid) = graph.sole_source(op, gate)
-                && graph.get(sigmoid) == Some(&Activation::Function(Unary::Sigmoid))
+                && graph.get(sigmoid) == Some(&Activation::from_unary(Unary::Sigmoid))
                 && let x = graph.inputs(sigmoid)[0]
                 && x == graph.inputs(op)[value]
             {
-                graph.rewrite(op, Activation::Function(Unary::Silu), &[x], &[sigmoid]);
+                graph.rewrite(op, Activation::from_unary(Unary::Silu), &[x], &[sigmoid]);
                 break;
             }
         }

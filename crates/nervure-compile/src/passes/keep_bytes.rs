@@ -24,13 +24,13 @@ fn dequantiser(graph: &Graph, tensor: TensorId) -> Option<OpId> {
     producer(graph, tensor).filter(|&op| {
         graph
             .get::<DequantizeLinear>(op)
-            .is_some_and(|own| own.is_plain_bytes(&graph.node(op), None))
+            .is_some_and(|own| own.is_plain_int8(&graph.node(op), None))
     })
 }
 
 fn tabulate(graph: &mut Graph, op: OpId) -> Option<()> {
     let (dtype, mut real) =
-        (graph.get::<QuantizeLinear>(op)?.plain_bytes(&graph.node(op))?, graph.inputs(op)[0]?);
+        (graph.get::<QuantizeLinear>(op)?.int8_type(&graph.node(op))?, graph.inputs(op)[0]?);
     let (mut formula, mut pieces) = (Formula::input(0), Vec::new());
     if dequantiser(graph, real).is_none() {
         let function = graph.sole_source(op, 0)?;
@@ -66,7 +66,7 @@ fn quantise_earlier(graph: &mut Graph, op: OpId) -> Result<()> {
     let quantiser = graph
         .get::<QuantizeLinear>(op)
         .copied()
-        .filter(|own| own.plain_bytes(&graph.node(op)).is_some());
+        .filter(|own| own.int8_type(&graph.node(op)).is_some());
     let Some((quantiser, source)) = quantiser.zip(graph.sole_source(op, 0)) else { return Ok(()) };
     let (mut inputs, is_dequantised) = (graph.inputs(source).to_vec(), |own: &Option<_>| {
         own.and_then(|own| dequantiser(graph, own)).is_some()

@@ -2,7 +2,7 @@
 
 use nervure_graph::{Constant, Graph, OpId, TensorId, TensorType};
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_ops::spatial::Finish;
+use nervure_ops::FusedActivation;
 use nervure_ops::{Activation, Arithmetic, Clip};
 use nervure_ops::{Formula, HasFormula};
 use nervure_tensor::DType;
@@ -34,7 +34,7 @@ pub fn argument(graph: &Graph, op: OpId, function: Unary) -> Option<TensorId> {
         .first()
         .copied()
         .flatten()
-        .filter(|_| graph.get(op) == Some(&Activation::Function(function)))
+        .filter(|_| graph.get(op) == Some(&Activation::from_unary(function)))
 }
 
 /// A constant `f32`, if it is one number that has no more axes than `beside`, which is `f32` too.
@@ -46,8 +46,8 @@ pub fn scalar(graph: &Graph, tensor: TensorId, beside: TensorId) -> Option<f32> 
 }
 
 /// An operator as the activation of a convolution, if it can be one.
-pub fn finish(graph: &Graph, op: OpId) -> Option<Finish> {
-    if let Some(&Activation::Function(function)) = graph.get(op) {
+pub fn finish(graph: &Graph, op: OpId) -> Option<FusedActivation> {
+    if let Some(function) = graph.get(op).and_then(Activation::as_unary) {
         return Some(function.into());
     }
     let (Clip, inputs) = (graph.get(op)?, graph.inputs(op));
@@ -55,7 +55,7 @@ pub fn finish(graph: &Graph, op: OpId) -> Option<Finish> {
         Some(bound) => scalar(graph, bound, inputs[0]?).filter(|bound| !bound.is_nan()),
         None => Some(omitted),
     };
-    Some(Finish::Clamp([bound(1, f32::MIN)?, bound(2, f32::MAX)?]))
+    Some(FusedActivation::Clamp([bound(1, f32::MIN)?, bound(2, f32::MAX)?]))
 }
 
 /// An operator's inputs, with others from `position` on.

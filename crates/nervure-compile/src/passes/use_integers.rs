@@ -35,7 +35,7 @@ fn dequantised(
     let inputs = std::array::from_fn(|own| graph.inputs(source).get(own).copied().flatten());
     graph
         .get::<DequantizeLinear>(source)?
-        .is_plain_bytes(&graph.node(source), axis)
+        .is_plain_int8(&graph.node(source), axis)
         .then_some((source, inputs))
 }
 
@@ -60,8 +60,8 @@ fn convolution(graph: &mut Graph, op: OpId) -> Option<()> {
 fn product(graph: &mut Graph, op: OpId) -> Option<()> {
     let (packing, node) = match (graph.get::<MatMul>(op), graph.get::<Gemm>(op)) {
         (Some(&MatMul { weights, activation: None }), _) => (weights, graph.node(op)),
-        (_, Some(&Gemm { alpha: 1.0, beta: 1.0, transpose_a: false, weights })) => {
-            (weights, graph.node(op))
+        (_, Some(gemm)) if gemm.alpha() == 1.0 && gemm.beta() == 1.0 && !gemm.transposes_a() => {
+            (gemm.matmul().weights, graph.node(op))
         }
         _ => return None,
     };

@@ -1,9 +1,7 @@
 //! Attention that has been recognised from its pieces.
 
-use crate::emit::Kernels;
 use std::ops::Range;
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Io, Needs, Partition, Shapes, Size};
 use nervure_graph::{Lowering, Node, Operator, Types, Work};
@@ -12,10 +10,10 @@ use nervure_kernels::chain::Chain;
 use nervure_kernels::gemm::Gemm;
 use nervure_kernels::softmax::softmax;
 use nervure_kernels::walk::Walk;
-use nervure_tensor::dense_strides;
-use nervure_tensor::{DType, Result};
+use nervure_tensor::{DType, Result, dense_strides};
 
-use crate::emit::{self, Weights};
+use crate::emit::{Kernels, Weights};
+use crate::{Formula, emit};
 
 /// The scores that are worked on at once. Two such blocks lie on the stack.
 const BLOCK: usize = 6144;

@@ -1,11 +1,10 @@
 //! The pieces of dot-product attention. Its tensors are `[batch, heads, steps, width]`.
 
-use crate::Formula;
 use nervure_exec::{Size, sizes};
 use nervure_graph::{Attributes, Dim, Dims, Lowering, Node, TensorType, View};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
-use crate::{emit, rules};
+use crate::{Formula, emit, rules};
 
 /// A count of heads that goes by `name`, if it is given.
 pub fn count(attributes: &mut Attributes, name: &str) -> Result<Option<usize>> {

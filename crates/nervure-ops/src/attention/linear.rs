@@ -1,16 +1,16 @@
 //! Attention as a recurrence over a matrix for each head.
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Io, Needs, Shapes, Size, sizes};
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
+use nervure_graph::{
+    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work,
+};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{DType, Result, bail, ensure};
 
 use super::heads;
 use crate::rules::fit;
-use crate::{emit, rules};
+use crate::{Formula, emit, rules};
 
 const PAST: usize = 3;
 const DECAY: usize = 4;

@@ -1,14 +1,14 @@
 //! Rotary position embeddings.
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{
+    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types,
+};
 use nervure_tensor::{Result, ensure};
 
 use super::heads;
 use crate::indexing::look_up;
-use crate::{emit, rules};
+use crate::{Formula, emit, rules};
 
 const POSITIONS: usize = 3;
 

@@ -1,20 +1,19 @@
 //! Scaled dot-product attention.
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, sizes};
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
 use super::heads::{self, Shapes};
-
-use crate::Compare;
-use crate::softmax::probabilities;
-use crate::spatial::padding;
-use crate::{emit, rules};
+use crate::elementwise::Compare;
+use crate::emit::padding;
+use crate::reduction::softmax::probabilities;
+use crate::{Formula, emit, rules};
 
 const MASK: usize = 3;
 const PAST_KEYS: usize = 4;
@@ -24,6 +23,7 @@ const LENGTHS: usize = 6;
 /// Attends from queries to keys and values, which neighbouring heads may share. Its further
 /// outputs are the keys and the values with their cache, and the scores at a chosen stage.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[component(immutable)]
 #[require(ComputesInF32)]
 pub struct Attention {
     query_heads: Option<usize>,
@@ -40,6 +40,32 @@ pub struct Attention {
 const UNBOUNDED: [i64; 2] = [i64::MIN, i64::MAX];
 
 impl Attention {
+    /// The number of query heads, if the model states it. It need not if the inputs have an axis
+    /// for the heads.
+    pub fn num_heads(&self) -> Option<usize> {
+        self.query_heads
+    }
+
+    /// The number of key and value heads, if the model states it.
+    pub fn kv_num_heads(&self) -> Option<usize> {
+        self.key_heads
+    }
+
+    /// Whether a query sees no key that comes after it.
+    pub fn is_causal(&self) -> bool {
+        self.reach[1] == 0
+    }
+
+    /// The factor for the scores, if it is stated. The default is `1 / sqrt(head size)`.
+    pub fn scale(&self) -> Option<f32> {
+        self.scale
+    }
+
+    /// The bound that a tanh puts on the scores, if there is one.
+    pub fn softcap(&self) -> Option<f32> {
+        (self.softcap > 0.0).then_some(self.softcap)
+    }
+
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         let mut window = |name| match attributes.take_or(name, -1i64)? {
             -1 => Ok(None),

@@ -1,11 +1,10 @@
 //! Values that may be absent. One that is present is just that value.
 
-use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, error};
 
-use super::evaluated;
+use super::{Evaluated, Operands, Results, evaluated};
 
 /// Makes, tests or unwraps an optional value.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]

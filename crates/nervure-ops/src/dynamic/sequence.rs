@@ -1,11 +1,10 @@
 //! Lists of tensors.
 
-use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, TensorView, bail, ensure, error};
 
-use super::{Along, evaluated};
+use super::{Along, Evaluated, Operands, Results, evaluated};
 use crate::rules;
 
 /// Makes, changes or reads a sequence. A negative position or axis counts from the end.

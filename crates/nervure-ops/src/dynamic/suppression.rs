@@ -1,11 +1,10 @@
 //! Dropping boxes that overlap better ones.
 
-use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, bail, ensure};
 
-use super::evaluated;
+use super::{Evaluated, Operands, Results, evaluated};
 
 /// Gives the batch, the class and the index of each box that is kept, best first within a class.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]

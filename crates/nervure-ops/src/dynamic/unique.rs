@@ -2,14 +2,13 @@
 
 use std::cmp::Ordering;
 
-use crate::dynamic::{Evaluated, Operands, Results};
 use bevy_ecs::prelude::*;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, Text, bf16, f16, with_element};
 
-use super::sift::sifted;
-use super::{Along, evaluated};
+use super::filter::sifted;
+use super::{Along, Evaluated, Operands, Results, evaluated};
 use crate::rules;
 
 /// Gives the distinct slices, where each first occurs, which one each slice is, and their counts.

@@ -6,7 +6,7 @@ use nervure_kernels::copy;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::Result;
 
-use crate::spatial::layout::Order;
+use super::layout::Order;
 
 /// Parts of this size are worth a step each, which is dropped if the part can be written in place.
 const LARGE_PART: usize = 1024;

@@ -1,13 +1,13 @@
 //! Element-wise formulas.
 
-use crate::Formula;
-use crate::emit::Kernels;
 use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{AsSizes, Lowering, View};
 use nervure_kernels::chain::{Chain, Node};
 use nervure_tensor::{DType, Result};
 
-use crate::spatial::layout::Order;
+use super::Kernels;
+use super::layout::Order;
+use crate::Formula;
 
 /// A lifted row with more elements than this is worth a call of its own, which keeps its layout.
 const MOST_STACKED: usize = 4096;
@@ -29,6 +29,14 @@ fn formula_in(
     inputs: &[View],
     shape: &[Size],
 ) -> Result<View> {
+    if let [Node::Constant(value)] = *formula.nodes() {
+        return super::filled(
+            lowering,
+            inputs.first().map_or(DType::F32, View::dtype),
+            value,
+            shape,
+        );
+    }
     let is_small = shape.iter().product::<Size>().example() as usize <= MOST_STACKED;
     if is_small && inputs.iter().any(|input| lowering.is_lifted(input)) {
         let inputs = Vec::from_iter(inputs.iter().map(|input| input.broadcast(shape)));
@@ -96,10 +104,17 @@ pub fn operands(
 
 /// Lowers an operator whose one output is a formula of its inputs.
 pub fn formula_of_inputs(lowering: &mut Lowering<'_>, own: &Formula) -> Result<()> {
-    let (node, first) = (lowering.node(), lowering.input(0)?);
+    let node = lowering.node();
+    let first = (0..node.input_count()).find(|&position| node.has_input(position));
+    let first = lowering.input(first.unwrap_or(0))?;
     // A formula doesn't read an omitted input, so anything may stand in its place.
     let input = |position| Ok(lowering.optional(position)?.unwrap_or_else(|| first.clone()));
     let inputs = (0..node.input_count()).map(input).collect::<Result<Vec<_>>>()?;
     let result = formula(lowering, own, &inputs, &lowering.output_dims(0)?)?;
     lowering.set_output(0, result)
+}
+
+/// A formula of one view.
+pub fn map(lowering: &mut Lowering<'_>, formula: &Formula, view: &View) -> Result<View> {
+    self::formula(lowering, formula, std::slice::from_ref(view), view.dims())
 }

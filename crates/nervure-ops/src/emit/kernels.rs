@@ -7,7 +7,7 @@ use nervure_kernels::walk::Walk;
 use nervure_kernels::{Isa, copy};
 use nervure_tensor::Result;
 
-use crate::packing::{Packed, PackedInputs, Packing};
+use crate::capabilities::packing::{Packed, PackedInputs, Packing};
 
 /// The instruction set that a graph is being lowered for.
 #[derive(Resource)]

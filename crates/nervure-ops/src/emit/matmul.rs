@@ -6,17 +6,15 @@ use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result};
 
-use super::Number;
-use super::Weights;
-use super::product::{common_batch, matrices, with_matrix};
-use super::with_number;
+use super::gemm::{common_batch, matrices, with_matrix};
+use super::{Number, Weights, with_number};
 
 /// The product of `[…, rows, depth]` and `[…, depth, columns]`, whose batch axes broadcast.
 pub fn matmul(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
     let dtype = a.dtype();
     if dtype == DType::F32 {
         let weights = Weights::of_view(lowering, b)?;
-        return super::product(lowering, a, &weights, None, None);
+        return super::gemm(lowering, a, &weights, None, None);
     }
     let multiply = with_number!(dtype, T => multiply::<T> as fn(usize, [&[u8]; 2], &mut [u8]));
     let ([a_batch @ .., rows, depth], [b_batch @ .., _, columns]) = (a.dims(), b.dims()) else {

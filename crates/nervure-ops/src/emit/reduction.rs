@@ -1,14 +1,13 @@
 //! Reductions over some axes.
 
-use crate::Formula;
-use crate::emit::Kernels;
 use nervure_exec::{Io, Needs, Shapes, Size, SizeList, sizes};
 use nervure_graph::{Lowering, Sizes, View};
 use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::{Axis, Reduction, each_line};
 use nervure_tensor::{DType, Result, with_element};
 
-use super::Number;
+use super::{Kernels, Number};
+use crate::Formula;
 use crate::rules::unsupported;
 
 /// Lays a view out as a dense `[outer, len, inner]`, with the sorted `axes` merged in the middle.

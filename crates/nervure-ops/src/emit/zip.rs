@@ -1,6 +1,5 @@
 //! Element-wise steps for the types that have no vector kernel.
 
-use crate::Formula;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{AsSizes, Lowering, View, Work};
@@ -9,8 +8,8 @@ use nervure_kernels::pointwise::Binary;
 use nervure_kernels::zip::Zip;
 use nervure_tensor::{DType, Result, Text, ensure};
 
-use super::Number;
-use super::with_number;
+use super::{Number, with_number};
+use crate::Formula;
 
 /// Roughly what one element of a plain loop costs, in vector multiply-adds.
 const ELEMENT_WORK: usize = 8;

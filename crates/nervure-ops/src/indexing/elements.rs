@@ -7,7 +7,7 @@ use nervure_graph::{
 };
 use nervure_tensor::{DType, Result, Shape, ensure};
 
-use super::places::{self, Merge};
+use super::offsets::{self, Merge};
 use crate::rules::PerAxis;
 use crate::{emit, rules};
 
@@ -112,7 +112,7 @@ fn locate(
         let deeper = |start, own: usize| start * sizes[own] + if own == axis { 0 } else { at[own] };
         let start = (0..=last).fold(0, deeper);
         for (i, (&index, place)) in indices.iter().zip(places).enumerate() {
-            *place = (start + i * step + places::resolve(index, sizes[axis])? * stride) as i64;
+            *place = (start + i * step + offsets::resolve(index, sizes[axis])? * stride) as i64;
         }
         for (at, &count) in at.iter_mut().zip(&counts[..last]).rev() {
             *at = if *at + 1 < count { *at + 1 } else { 0 };
@@ -132,7 +132,7 @@ pub fn gather_along(
     axis: usize,
 ) -> Result<View> {
     let (places, entry) = places_along(lowering, data.dims(), indices, axis)?;
-    places::gather(lowering, data, &entry, &places, indices.dims())
+    offsets::gather(lowering, data, &entry, &places, indices.dims())
 }
 
 impl Operator for GatherElements {
@@ -182,7 +182,7 @@ impl Operator for ScatterElements {
             &indices,
             checked_axis(&lowering.node(), self.axis)?,
         )?;
-        let result = places::scatter(lowering, &data, &places, &updates, self.merge)?;
+        let result = offsets::scatter(lowering, &data, &places, &updates, self.merge)?;
         lowering.set_output(0, result)
     }
 }

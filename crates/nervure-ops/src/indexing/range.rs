@@ -1,13 +1,12 @@
 //! Evenly spaced numbers.
 
-use crate::{HasShapeValues, ShapeValueRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, sizes};
 use nervure_graph::{Attributes, Dim, Int, Lowering, Node, Operator, Role, TensorType, Types};
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, bail, ensure};
 
-use crate::{emit, rules};
+use crate::{HasShapeValues, ShapeValueRule, emit, rules};
 
 /// Counts from its first input up to its second, in steps of its third.
 ///

@@ -5,7 +5,7 @@ use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
 use nervure_tensor::{DType, Result, bail, ensure};
 
-use super::places;
+use super::offsets;
 use crate::{emit, rules};
 
 /// Reverses the leading steps of each sequence, as many as its second input lists for it.
@@ -69,7 +69,7 @@ impl Operator for ReverseSequence {
             Ok(())
         });
         let result =
-            places::gather(lowering, &data, &entry.iter().product(), &places, data.dims())?;
+            offsets::gather(lowering, &data, &entry.iter().product(), &places, data.dims())?;
         lowering.set_output(0, result.swapped(0, self.batch_axis()))
     }
 }
@@ -163,7 +163,7 @@ impl Operator for TensorScatter {
             resize,
             move |(room, new), io| own.locate(*room, new, io.input(0), io.output(0)),
         );
-        let result = places::scatter(lowering, &cache, &places, &update, places::Merge::Replace)?;
+        let result = offsets::scatter(lowering, &cache, &places, &update, offsets::Merge::Replace)?;
         lowering.set_output(0, result)
     }
 }

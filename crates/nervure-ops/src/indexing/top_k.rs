@@ -2,8 +2,9 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes, sizes};
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Attributes, ComputesInF32, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
+};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::gather_along;

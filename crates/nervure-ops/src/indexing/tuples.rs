@@ -5,7 +5,7 @@ use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{Attributes, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_tensor::{DType, Result, error};
 
-use super::places::{self, Merge};
+use super::offsets::{self, Merge};
 use crate::rules::PerAxis;
 use crate::{emit, rules};
 
@@ -78,7 +78,7 @@ fn locate(lowering: &mut Lowering<'_>, data: &View, batch_axes: usize) -> Result
             for (tuple, place) in io.output::<i64>(0).iter_mut().enumerate() {
                 let mut steps = indices[tuple * indexed.len()..].iter().zip(indexed);
                 let deeper = |place, (&index, &size)| {
-                    places::resolve(index, size).map(|at| place * size + at)
+                    offsets::resolve(index, size).map(|at| place * size + at)
                 };
                 *place = steps.try_fold(tuple / per_batch, deeper)? as i64;
             }
@@ -120,7 +120,7 @@ impl Operator for GatherNd {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
         let (places, slice) = locate(lowering, &data, self.batch_axes)?;
-        let result = places::gather(lowering, &data, &slice, &places, &shape)?;
+        let result = offsets::gather(lowering, &data, &slice, &places, &shape)?;
         lowering.set_output(0, result)
     }
 }
@@ -157,7 +157,7 @@ impl Operator for ScatterNd {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, updates) = (lowering.input(0)?, lowering.input(2)?);
         let (places, _) = locate(lowering, &data, 0)?;
-        let result = places::scatter(lowering, &data, &places, &updates, self.merge)?;
+        let result = offsets::scatter(lowering, &data, &places, &updates, self.merge)?;
         lowering.set_output(0, result)
     }
 }

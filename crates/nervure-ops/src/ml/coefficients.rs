@@ -1,15 +1,13 @@
 //! A matrix of weights that is an attribute.
 
-use crate::Formula;
 use nervure_graph::{Attributes, Lowering, View};
 use nervure_kernels::gemm::Layout;
-use nervure_kernels::pack::Matrix;
-use nervure_kernels::pack::PANEL;
+use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
 use super::lists;
-use crate::emit;
 use crate::emit::Weights;
+use crate::{Formula, emit};
 
 /// A row of weights for each result, packed once for all plans.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +53,7 @@ impl Coefficients {
         }
         let packed = lowering.constant(self.packed.clone())?;
         let view = lowering.reshape(&packed, &[packed.elements() / PANEL, PANEL])?;
-        emit::product(
+        emit::gemm(
             lowering,
             rows,
             &Weights {

@@ -7,9 +7,8 @@ use nervure_graph::{
 use nervure_tensor::{DType, Result, Tensor, Text, ensure, error};
 
 use super::lists;
-use super::table::Keys;
-use super::table::Table;
-use crate::Compare;
+use super::table::{Keys, Table};
+use crate::elementwise::Compare;
 use crate::{emit, rules};
 
 /// Maps each element through a table. It is `CategoryMapper` too, which has one for each direction.

@@ -1,6 +1,5 @@
 //! Scaling features, and filling in missing ones.
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_graph::{
     Attributes, Dim, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
@@ -9,10 +8,10 @@ use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
 use super::lists;
 use super::scores::precision;
-use crate::Compare;
-use crate::norms::over_norms;
-use crate::reduce::Reducer;
-use crate::{emit, rules};
+use crate::elementwise::Compare;
+use crate::normalisation::statistics::over_norms;
+use crate::reduction::reduce::Reducer;
+use crate::{Formula, emit, rules};
 
 /// The input's shape, once each of some lists has one entry, or one for each feature.
 fn per_feature(node: &Node<'_>, lists: &[&Tensor]) -> Result<Dims> {

@@ -1,18 +1,16 @@
 //! What all models share: rows of features in, and scores and labels out.
 
-use std::f64::consts::PI;
-use std::f64::consts::SQRT_2;
+use std::f64::consts::{PI, SQRT_2};
 
-use crate::Formula;
 use nervure_graph::{Attributes, Dim, Lowering, Node, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::Unary;
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, Tensor, bail, ensure};
 
-use crate::ArgExtreme;
 use crate::indexing::look_up;
-use crate::softmax::probabilities;
-use crate::{emit, rules};
+use crate::reduction::ArgExtreme;
+use crate::reduction::softmax::probabilities;
+use crate::{Formula, emit, rules};
 
 /// The type that a model computes in, for an input's.
 pub fn precision(input: DType) -> DType {

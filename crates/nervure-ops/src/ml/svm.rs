@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_exec::sizes;
 use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work};
@@ -13,7 +12,7 @@ use super::coefficients::Coefficients;
 use super::lists::{self, Shared};
 use super::probabilities::{couple, pairs};
 use super::scores::{self, Opposite, Transform};
-use crate::{emit, rules};
+use crate::{Formula, emit, rules};
 
 /// How alike a row and a support vector are.
 #[derive(Clone, Copy, Debug, PartialEq)]

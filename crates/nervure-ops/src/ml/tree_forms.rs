@@ -1,7 +1,6 @@
 //! Reading the two forms in which attributes describe trees.
 
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use nervure_graph::Attributes;
 use nervure_kernels::forest::{Branch, Forest, Next, Test};

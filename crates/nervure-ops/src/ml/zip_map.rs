@@ -4,8 +4,7 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::{Result, Tensor};
 
-use super::lists;
-use super::scores;
+use super::{lists, scores};
 
 /// Passes a matrix of scores on, where ONNX would make a map for each row. The labels stay here.
 #[derive(Component, Clone, Debug, PartialEq)]

@@ -1,13 +1,12 @@
 //! Scales and zero points, and the steps that apply them.
 
-use crate::Formula;
 use nervure_exec::Size;
 use nervure_graph::{AsSizes, Lowering, Node, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, ensure};
 
-use crate::cast::convert;
-use crate::emit;
+use crate::emit::convert;
+use crate::{Formula, emit};
 
 /// A formula together with the `f32` views that it reads, built up an operand at a time.
 #[derive(Default)]

@@ -5,8 +5,8 @@ use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, T
 use nervure_kernels::quantised::BlockFormat;
 use nervure_tensor::{DType, Result, Shape, ensure, error};
 
-use crate::cast::convert;
-use crate::spatial::window::take_sizes;
+use crate::emit::convert;
+use crate::rules::take_sizes;
 
 /// Reads the same bits as another type.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]

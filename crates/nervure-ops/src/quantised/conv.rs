@@ -1,8 +1,5 @@
 //! Convolution of bytes.
 
-use crate::emit::Kernels;
-use crate::{Formula, Packing};
-use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Geometry, Shapes, Size, SizeList};
 use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
@@ -11,14 +8,14 @@ use nervure_kernels::spatial::{ConvOutput, DepthwiseInput, Direction};
 use nervure_tensor::{DType, Result, ensure, error};
 use smallvec::smallvec;
 
-use super::Codes;
+use super::accumulate::{self, Weights};
 use super::affine::{self, Terms};
-use super::sums::{self, Weights};
-use crate::cast::convert;
-use crate::spatial::Conv;
-use crate::spatial::conv::{self, known_shape};
-use crate::spatial::finishing::{Finishing, Summing};
-use crate::spatial::layout::{self, Order};
+use crate::emit::epilogue::{Finishing, Summing};
+use crate::emit::layout::{self, Order};
+use crate::emit::{Codes, Kernels, convert};
+use crate::rules::known_shape;
+use crate::spatial::{Conv, conv};
+use crate::{Formula, HasWeights, Packing, PackingRule};
 
 /// With this many products of bytes or fewer, a sum in `f32` is exact.
 const MOST_EXACT_TAPS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
@@ -66,7 +63,7 @@ impl IntegerConv {
     /// What a forward convolution of dequantised operands comes to. Its inputs are the codes, scale and
     /// zero point of the image, the same of the filters, two that are omitted, and the bias.
     pub fn real(conv: &Conv) -> Option<Self> {
-        (conv.window.direction == Direction::Forward && conv.finish.is_none())
+        (conv.window.direction == Direction::Forward && conv.activation.is_none())
             .then(|| Self { conv: conv.clone(), form: Form::Real(None) })
     }
 
@@ -106,7 +103,9 @@ impl IntegerConv {
             }
         };
         let lists = [bias, Some(terms.emit(lowering, &scale, &[count])?), shift];
-        Ok(Some(Finishing { lists, codes, ..Finishing::default() }.followed_by(self.conv.finish)))
+        Ok(Some(
+            Finishing { lists, codes, ..Finishing::default() }.followed_by(self.conv.activation),
+        ))
     }
 
     /// A dot product of bytes runs across channels, and here there is only one. So it sums in `f32`.
@@ -210,11 +209,12 @@ impl IntegerConv {
         }
         let packed = match lowering.packed(position)? {
             Some(packed) => packed,
-            None => {
-                lowering.input(position).and_then(|view| sums::pack(lowering, &view, filters))?
-            }
+            None => lowering
+                .input(position)
+                .and_then(|view| accumulate::pack(lowering, &view, filters))?,
         };
-        let zeros = sums::weight_zeros(lowering, node.input(position)?.dtype, zeros, &shape[..1])?;
+        let zeros =
+            accumulate::weight_zeros(lowering, node.input(position)?.dtype, zeros, &shape[..1])?;
         let (image, sliding) = (lowering.input(0)?, self.conv.window.with_kernel(&shape[2..]));
         let (order, zero) = (Order::channel_last(image.rank()), lowering.optional(IMAGE_ZERO)?);
         #[cfg(target_arch = "x86_64")]
@@ -232,7 +232,7 @@ impl IntegerConv {
             grouped.extend([filters.groups, filters.in_channels].map(Size::from));
             let (image, weights) =
                 (lowering.reshape(image, &grouped)?, Weights { filters, packed, zeros });
-            sums::convolve(lowering, (&image, zero), &weights, &sliding, finishing.as_ref())
+            accumulate::convolve(lowering, (&image, zero), &weights, &sliding, finishing.as_ref())
         })
     }
 }

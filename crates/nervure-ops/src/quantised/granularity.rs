@@ -1,16 +1,13 @@
 //! How scales and zero points are shared out among elements.
 
-use crate::Formula;
 use nervure_exec::{Size, SizeList};
 use nervure_graph::{Attributes, Dims, Lowering, Node, RowAxis, TensorType};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::affine::Terms;
-use crate::cast::convert;
-
-use crate::emit::unsqueezed;
-use crate::rules;
-use crate::spatial::window::size;
+use crate::emit::{convert, unsqueezed};
+use crate::rules::bounded_size;
+use crate::{Formula, rules};
 
 /// Which elements share a scale and a zero point: all, those at one position along an axis, or
 /// each block of neighbours along it.
@@ -23,7 +20,7 @@ pub struct Granularity {
 
 impl Granularity {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
-        let block = size("block_size", attributes.take_or("block_size", 0)?, 0)?;
+        let block = bounded_size("block_size", attributes.take_or("block_size", 0)?, 0)?;
         Ok(Self { axis: attributes.take_or("axis", 1)?, block })
     }
 

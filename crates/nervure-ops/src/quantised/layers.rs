@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use Operand::{Codes, Gates, Plain};
 use bevy_ecs::prelude::*;
 use nervure_graph::{
     AnyOperator, Attributes, FusedOperatorFactory, Graph, Lowering, Node, OpId, Operator, Origin,
@@ -10,8 +11,10 @@ use nervure_graph::{
 use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, bail, error};
 
-use crate::microsoft::{EmbedLayerNormalization, SelfAttention};
-use crate::{Arithmetic, Cast, Lstm, Transpose};
+use crate::attention::SelfAttention;
+use crate::normalisation::EmbedLayerNormalization;
+use crate::recurrent::Lstm;
+use crate::{Arithmetic, Cast, Transpose};
 
 /// A layer with quantised operands. It runs once [`Self::expand`] has spelled it out, and folding then
 /// dequantises its weights once.
@@ -35,8 +38,6 @@ enum Operand {
     /// As `Codes`, of `[directions, depth, columns]`, with a scale for each direction or column.
     Gates([usize; 3]),
 }
-
-use Operand::{Codes, Gates, Plain};
 
 impl QuantisedLayer {
     pub(super) fn lstm(attributes: &mut Attributes) -> Result<Self> {

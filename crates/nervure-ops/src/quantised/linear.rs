@@ -12,8 +12,8 @@ use nervure_tensor::{DType, Result, ensure, error};
 
 use super::affine::{Terms, integer_range};
 use super::granularity::Granularity;
-use super::{Codes, IntegerConv, IntegerMatMul};
-use crate::cast::{convert, convert_by};
+use super::{IntegerConv, IntegerMatMul};
+use crate::emit::{Codes, convert, convert_by};
 use crate::rules;
 
 /// Takes an element type, of which 0 means that it isn't given.
@@ -49,7 +49,7 @@ pub struct QuantizeLinear {
 
 impl QuantizeLinear {
     /// The type of its codes, if it takes `f32`s to bytes with one `f32` scale.
-    pub fn plain_bytes(&self, node: &Node<'_>) -> Option<DType> {
+    pub fn int8_type(&self, node: &Node<'_>) -> Option<DType> {
         let is_plain = self.precision.is_none_or(|own| own == DType::F32)
             && node.optional(0)?.dtype == DType::F32;
         self.code_type(node).ok().filter(|&dtype| is_plain && Codes::suit(node, dtype))
@@ -97,7 +97,7 @@ impl Operator for QuantizeLinear {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, input, mut terms) = (lowering.node(), lowering.input(0)?, Terms::default());
-        if let Some(dtype) = self.plain_bytes(&node) {
+        if let Some(dtype) = self.int8_type(&node) {
             let codes = Codes::at(lowering, dtype, 1)?.quantise(lowering, &input)?;
             return lowering.set_output(0, codes);
         }
@@ -133,7 +133,7 @@ pub struct DequantizeLinear {
 
 impl DequantizeLinear {
     /// Whether it takes bytes to `f32`s, with one `f32` scale or with one for each position along `axis`.
-    pub fn is_plain_bytes(&self, node: &Node<'_>, axis: Option<usize>) -> bool {
+    pub fn is_plain_int8(&self, node: &Node<'_>, axis: Option<usize>) -> bool {
         let (Some(codes), Some(scale)) = (node.optional(0), node.optional(1)) else { return false };
         let is_along = self.granularity.block == 0
             && axis.is_some()
@@ -171,7 +171,7 @@ impl Operator for DequantizeLinear {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (codes, mut terms) = (lowering.input(0)?, Terms::default());
-        if self.is_plain_bytes(&lowering.node(), None) {
+        if self.is_plain_int8(&lowering.node(), None) {
             let values = Codes::at(lowering, codes.dtype(), 1)?.dequantise(lowering, &codes)?;
             return lowering.set_output(0, values);
         }

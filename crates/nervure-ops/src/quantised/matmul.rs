@@ -1,24 +1,19 @@
 //! Matrix products of bytes.
 
-use crate::Packing;
-use crate::emit::Kernels;
-use crate::spatial::window::Window;
-use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, SizeList, sizes};
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, ensure};
 
-use super::Codes;
+use super::accumulate::{self, Weights};
 use super::affine::{self, Terms};
 use super::linear::DynamicQuantizeLinear;
-use super::sums::{self, Weights};
-use crate::cast::convert;
-use crate::spatial::Finish;
-use crate::spatial::conv::known_shape;
-use crate::spatial::finishing::Finishing;
-use crate::{MatMul, rules};
-use nervure_kernels::pointwise::Binary;
+use crate::emit::epilogue::{Finishing, FusedActivation};
+use crate::emit::{Codes, Kernels, convert};
+use crate::rules::known_shape;
+use crate::spatial::window::Window;
+use crate::{HasWeights, MatMul, Packing, PackingRule, rules};
 
 /// A position at which no operator here has an input.
 const NONE: usize = 15;
@@ -40,9 +35,9 @@ pub struct IntegerMatMul {
     /// Of `QGemm`: a further scale, and whether the first input is transposed.
     gemm: Option<(f32, bool)>,
     /// Applied to a real result. Only fusion gives it this or the next, and only if it [`Self::is_open`].
-    pub finish: Option<Finish>,
+    pub activation: Option<FusedActivation>,
     /// The type that a real result is quantised to, by the scale at [`Self::RESULT_SCALE`].
-    pub codes: Option<DType>,
+    pub quantised_type: Option<DType>,
 }
 
 impl IntegerMatMul {
@@ -61,8 +56,8 @@ impl IntegerMatMul {
         bias: NONE,
         packing: Packing::Plain,
         gemm: None,
-        finish: None,
-        codes: None,
+        activation: None,
+        quantised_type: None,
     };
     pub(crate) const SCALED: Self = Self {
         name: "QLinearMatMul",
@@ -133,7 +128,7 @@ impl IntegerMatMul {
     }
 
     fn result_type(&self, node: &Node<'_>) -> Result<DType> {
-        if let Some(dtype) = self.codes {
+        if let Some(dtype) = self.quantised_type {
             return Ok(dtype);
         }
         match (node.has_input(self.of_result[0]), node.optional(self.of_weights[0])) {
@@ -173,19 +168,23 @@ impl IntegerMatMul {
             _ => {
                 let b = lowering.input(self.weights)?;
                 let b = lowering.reshape(&b, &b_shape)?.broadcast(&with(groups, b_matrix));
-                sums::pack(lowering, &b, filters)?
+                accumulate::pack(lowering, &b, filters)?
             }
         };
         let (dtype, columns) = (node.input(self.weights)?.dtype, filters.out_channels);
-        let zeros =
-            sums::weight_zeros(lowering, dtype, self.of_weights[1], &with(groups, &[1, columns]))?;
+        let zeros = accumulate::weight_zeros(
+            lowering,
+            dtype,
+            self.of_weights[1],
+            &with(groups, &[1, columns]),
+        )?;
 
         let rows = &matrix[0] * if is_tall { batch.iter().product() } else { Size::ONE };
         let all = a.broadcast(&[&batch[..], matrix].concat());
         let image =
             lowering.reshape(&all, &sizes![1, filters.groups, &rows, &matrix[1]])?.swapped(1, 2);
         let weights = Weights { filters, packed, zeros };
-        let sums = sums::convolve(
+        let sums = accumulate::convolve(
             lowering,
             (&image, zero),
             &weights,
@@ -208,8 +207,10 @@ impl IntegerMatMul {
         if let Some((alpha, _)) = self.gemm {
             scale = scale * alpha;
         }
-        let mut codes =
-            self.codes.map(|dtype| Codes::at(lowering, dtype, Self::RESULT_SCALE)).transpose()?;
+        let mut codes = self
+            .quantised_type
+            .map(|dtype| Codes::at(lowering, dtype, Self::RESULT_SCALE))
+            .transpose()?;
         if node.has_input(self.of_result[0]) {
             scale = scale / terms.scalar(lowering, self.of_result[0])?;
             let zero = lowering.input(self.of_result[1])?;
@@ -221,7 +222,7 @@ impl IntegerMatMul {
             .map(|own| convert(lowering, &own, DType::F32))
             .transpose()?;
         let lists = if self.gemm.is_some() { [bias, scale, None] } else { [None, scale, bias] };
-        Ok(Finishing { lists, codes, ..Finishing::default() }.followed_by(self.finish))
+        Ok(Finishing { lists, codes, ..Finishing::default() }.followed_by(self.activation))
     }
 }
 
@@ -251,7 +252,7 @@ impl Operator for IntegerMatMul {
         if self.transposes_input() {
             a.dims.reverse();
         }
-        let dims = MatMul { weights: self.packing, ..MatMul::default() }.dims(&a, b)?;
+        let dims = MatMul { weights: self.packing, ..MatMul::PLAIN }.dims(&a, b)?;
         let given = |positions: [usize; 2]| positions.map(|at| node.has_input(at).then_some(at));
         match self.is_dynamic() {
             true => rules::require_f32(a.dtype)?,
@@ -275,7 +276,7 @@ impl Operator for IntegerMatMul {
             }
         }
         if let Some(bias) = node.optional(self.bias) {
-            let real = if self.codes.is_some() { DType::F32 } else { dtype };
+            let real = if self.quantised_type.is_some() { DType::F32 } else { dtype };
             let is_typed = bias.dtype == if self.gemm.is_some() { DType::I32 } else { real };
             ensure!(is_typed, InvalidModel, "its bias can't be {bias}");
             rules::broadcast_into(if self.gemm.is_some() { &dims } else { &columns }, bias)?;

@@ -1,16 +1,14 @@
 //! Products with weights of 2, 4 or 8 bits.
 
-use crate::Formula;
-use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, Types, Work};
+use nervure_graph::{Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, Types, Work};
 use nervure_kernels::quantised::BlockwiseMatmul;
 use nervure_tensor::{DType, Result, ensure, error};
 
-use crate::spatial::window::size;
-use crate::{emit, rules};
+use crate::emit::Kernels;
+use crate::rules::bounded_size;
+use crate::{Formula, emit, rules};
 
 /// Multiplies real numbers by weights that are quantised in blocks. Its inputs after the first are
 /// the codes, the scales, and optionally the zero points, an order of the blocks and a bias.
@@ -29,9 +27,9 @@ impl MatMulNBits {
         attributes.take::<i64>("accuracy_level")?;
         // Any other value is a layout for one kind of GPU.
         attributes.only("weight_prepacked", 0i64)?;
-        let bits = size("bits", attributes.take_or("bits", 4)?, 1)?;
+        let bits = bounded_size("bits", attributes.take_or("bits", 4)?, 1)?;
         ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "with `bits` = {bits}");
-        let mut require = |name, least| size(name, attributes.require(name)?, least);
+        let mut require = |name, least| bounded_size(name, attributes.require(name)?, least);
         let (depth, columns, block) =
             (require("K", 1)?, require("N", 1)?, require("block_size", 16)?);
         ensure!(block.is_power_of_two(), InvalidModel, "`block_size` must be a power of two");

@@ -1,6 +1,5 @@
 //! ONNX Runtime's `QLinear` operators: each is a real operator between codes and codes.
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_kernels::pointwise::{Binary, Unary};
@@ -8,10 +7,10 @@ use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure, error};
 
 use super::affine::{self, Terms};
+use crate::emit::layout::Order;
 use crate::spatial::global_pool::GlobalPool;
-use crate::spatial::layout::Order;
-use crate::spatial::pool::{Pool, Statistic};
-use crate::{emit, rules};
+use crate::spatial::pool::{Pool, PoolKind};
+use crate::{Formula, emit, rules};
 
 /// Dequantises its operands, computes in `f32`, and quantises the result. Each operand is followed
 /// by its scale and its zero point.
@@ -153,7 +152,7 @@ impl Requantised {
                 let image = if *channels_last { order.undo(&real) } else { real };
                 let pooled = match window {
                     Some(window) => window.emit(lowering, &image),
-                    None => GlobalPool(Statistic::Mean).emit(lowering, &image),
+                    None => GlobalPool(PoolKind::Average).emit(lowering, &image),
                 }?;
                 if *channels_last { order.apply(&pooled) } else { pooled }
             }

@@ -1,16 +1,14 @@
 //! A function from codes to codes, as a table.
 
-use crate::Formula;
-use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_kernels::quantised::lookup;
 use nervure_tensor::{DType, Result, Tensor};
 
-use super::Codes;
-use crate::spatial::layout::Order;
-use crate::spatial::pool::map;
+use crate::Formula;
+use crate::emit::layout::Order;
+use crate::emit::{Codes, Kernels, map};
 
 /// Dequantises bytes, applies a formula of one input, and quantises the result, all by looking each byte
 /// up. Its inputs are the bytes, their scale and zero point, and those of the result. Fusion makes it.

@@ -1,18 +1,16 @@
 //! Convolution of bytes in Winograd's way, on the CPUs where that is quicker. The sums are the same.
 
-use crate::Packing;
-use crate::emit::Kernels;
 use nervure_exec::{Io, Needs, Partition, Shapes};
 use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::quantised::Int8Winograd;
 use nervure_kernels::spatial::{Band, ConvOutput, Direction, Filters, WindowAxis, Windows};
 use nervure_tensor::{DType, Result};
 
-use super::Codes;
-use crate::spatial::finishing::{Finishing, Summing, sums_buffer};
+use crate::Packing;
+use crate::emit::epilogue::{Finishing, Summing, sums_buffer};
+use crate::emit::{Codes, Kernels, layout};
 use crate::spatial::window::Sliding;
-use crate::spatial::winograd::Tiling;
-use crate::spatial::{layout, winograd};
+use crate::spatial::winograd::{self, Tiling};
 
 /// Convolves the first input with unstrided filters whose zero points are 0, unless the direct way
 /// should. The result is channel-last: finished, or else the `i32` sums.

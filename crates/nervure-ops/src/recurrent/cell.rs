@@ -1,8 +1,6 @@
 //! One step of one row. The usual cells have fused kernels, and the others go gate by gate.
 
-use nervure_kernels::Isa;
-use nervure_kernels::gru;
-use nervure_kernels::lstm;
+use nervure_kernels::{Isa, gru, lstm};
 
 use super::gate::Gate;
 

@@ -1,19 +1,16 @@
 //! The attributes and operands that all recurrent layers have.
 
-use crate::Packing;
-use crate::emit::Kernels;
 use nervure_exec::{Size, sizes};
 use nervure_graph::{Attributes, Dim, Lowering, Node, RowAxis, TensorType, Types, View};
 use nervure_tensor::{DType, Result, bail, ensure};
 
-use super::cell::Cell;
-use super::cell::Kind;
+use super::Direction;
+use super::cell::{Cell, Kind};
 use super::gate::Gate;
-use super::recurrence::Operands;
-use super::recurrence::Recurrence;
-use crate::emit::Weights;
+use super::recurrence::{Operands, Recurrence};
+use crate::emit::{Kernels, Weights};
 use crate::rules::fit;
-use crate::{emit, rules};
+use crate::{Packing, emit, rules};
 
 const SEQUENCE: usize = 0;
 const INPUT_WEIGHTS: usize = 1;
@@ -27,25 +24,35 @@ const PEEPHOLES: usize = 7;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layer {
     kind: Kind,
-    /// For each direction, whether it runs backward.
-    backward: &'static [bool],
+    pub direction: Direction,
     /// Whether the batch axis comes first, rather than after time or direction.
-    batch_first: bool,
-    units: Dim,
+    pub batch_first: bool,
+    pub hidden_size: Option<usize>,
     /// Those of each direction in turn.
     activations: Vec<Gate>,
     clip: f32,
 }
 
+impl Direction {
+    /// For each pass over the sequence, whether it runs backward.
+    fn passes(self) -> &'static [bool] {
+        match self {
+            Self::Forward => &[false],
+            Self::Reverse => &[true],
+            Self::Bidirectional => &[false, true],
+        }
+    }
+}
+
 impl Layer {
     pub fn new(kind: Kind, attributes: &mut Attributes) -> Result<Self> {
-        let backward: &[bool] = match attributes.take::<String>("direction")?.as_deref() {
-            None | Some("forward") => &[false],
-            Some("reverse") => &[true],
-            Some("bidirectional") => &[false, true],
+        let direction = match attributes.take::<String>("direction")?.as_deref() {
+            None | Some("forward") => Direction::Forward,
+            Some("reverse") => Direction::Reverse,
+            Some("bidirectional") => Direction::Bidirectional,
             Some(other) => bail!(InvalidModel, "`direction` can't be {other:?}"),
         };
-        let standard = kind.standard_activations().repeat(backward.len());
+        let standard = kind.standard_activations().repeat(direction.passes().len());
         let needed = standard.len();
         let activations = Gate::listed(attributes)?.unwrap_or(standard);
         // An RNN's default lists two, whatever the direction, and some files spell it out.
@@ -53,18 +60,10 @@ impl Layer {
         ensure!(fits, InvalidModel, "it needs {needed} activations, not {}", activations.len());
         let clip = attributes.take_or("clip", f32::INFINITY)?;
         ensure!(clip > 0.0, InvalidModel, "`clip` can't be {clip}");
-        let units = attributes
-            .take("hidden_size")?
-            .map(|units| rules::size("hidden_size", units))
-            .transpose()?;
-        Ok(Self {
-            kind,
-            backward,
-            batch_first: attributes.take_or("layout", false)?,
-            units: units.map_or(Dim::Unknown, Dim::Known),
-            activations,
-            clip,
-        })
+        let hidden_size = attributes.take("hidden_size")?;
+        let hidden_size = hidden_size.map(|size| rules::size("hidden_size", size)).transpose()?;
+        let batch_first = attributes.take_or("layout", false)?;
+        Ok(Self { kind, direction, batch_first, hidden_size, activations, clip })
     }
 
     pub fn is_weights(position: usize) -> bool {
@@ -86,9 +85,9 @@ impl Layer {
             "lengths must be i32"
         );
         let (directions, gates, any) =
-            (Dim::Known(self.backward.len()), self.kind.gates(), || Dim::Unknown);
-        let [_, _, units] =
-            fit(node, HIDDEN_WEIGHTS, [directions.clone(), any(), self.units.clone()])?;
+            (Dim::Known(self.direction.passes().len()), self.kind.gates(), || Dim::Unknown);
+        let stated = self.hidden_size.map_or(Dim::Unknown, Dim::Known);
+        let [_, _, units] = fit(node, HIDDEN_WEIGHTS, [directions.clone(), any(), stated])?;
         let times = |count: usize| Dim::product([&units, &count.into()]);
         fit(node, HIDDEN_WEIGHTS, [any(), times(gates), any()])?;
         fit(node, BIASES, [directions.clone(), times(2 * gates)])?;
@@ -145,13 +144,8 @@ impl Layer {
             Some(lengths) => lengths,
             None => emit::filled(lowering, DType::I32, 0.0, &[0])?,
         };
-        let from_input = emit::product(
-            lowering,
-            &sequence,
-            weights,
-            Some(&biases.sliced(0, 0, width, 1)),
-            None,
-        )?;
+        let from_input =
+            emit::gemm(lowering, &sequence, weights, Some(&biases.sliced(0, 0, width, 1)), None)?;
         Ok(Operands {
             from_input,
             hidden_bias: biases.sliced(0, width, width, 1),
@@ -167,7 +161,7 @@ impl Layer {
         let activations = self.activations.chunks(self.kind.standard_activations().len());
         let mut runs = Vec::new();
         for (direction, (&backward, activations)) in
-            self.backward.iter().zip(activations).enumerate()
+            self.direction.passes().iter().zip(activations).enumerate()
         {
             let operands = self.operands(lowering, direction, &input_weights.indexed(direction))?;
             let cell = Cell::new(self.kind, lowering.isa(), activations, self.clip);

@@ -8,8 +8,7 @@ use nervure_kernels::gemm::Gemm;
 use nervure_kernels::pack::PANEL;
 use nervure_tensor::{DType, Result, bail};
 
-use super::cell::Cell;
-use super::cell::Kind;
+use super::cell::{Cell, Kind};
 use crate::emit::{self, Weights};
 
 /// A sequence of open length is cut into as many pieces as one of this length needs, up to a limit.

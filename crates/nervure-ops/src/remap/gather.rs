@@ -1,6 +1,5 @@
 //! A remap fused with the lookup of embeddings that follows it.
 
-use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
@@ -9,6 +8,7 @@ use nervure_tensor::{Result, ensure, error};
 
 use super::Remap;
 use super::ids::BLOCK;
+use crate::emit::Kernels;
 
 /// Remaps its first input, and takes those entries along the first axis of its second.
 #[derive(Component, Clone, Debug, PartialEq)]

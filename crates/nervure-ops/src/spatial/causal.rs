@@ -2,15 +2,16 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::sizes;
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
+use nervure_graph::{
+    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types,
+};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::{Result, bail, ensure, error};
 
 use super::conv::Conv;
-
-use super::padding;
-use super::window::{Window, size, take_choice};
+use super::window::Window;
+use crate::emit::padding;
+use crate::rules::{bounded_size, take_choice};
 use crate::{emit, rules};
 
 /// A depthwise convolution along one axis, over the samples before each one. Its inputs are a chunk,
@@ -26,7 +27,10 @@ impl CausalConv {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
         let choices = [("none", None), ("silu", Some(Unary::Silu)), ("swish", Some(Unary::Silu))];
         let activation = take_choice(attributes, "activation", &choices)?;
-        Ok(Self { dilation: size("dilation", attributes.take_or("dilation", 1)?, 1)?, activation })
+        Ok(Self {
+            dilation: bounded_size("dilation", attributes.take_or("dilation", 1)?, 1)?,
+            activation,
+        })
     }
 
     /// How many earlier samples a kernel of this size reads.
@@ -81,7 +85,7 @@ impl Operator for CausalConv {
         let conv = Conv {
             window: Window { dilations: vec![self.dilation], ..Window::PLAIN },
             groups: channels.pin().max(1),
-            finish: self.activation.map(Into::into),
+            activation: self.activation.map(Into::into),
         };
         let packed = conv.pack(lowering, &filters)?;
         let result = conv.emit(lowering, &samples, (&packed, filters.shape()), bias)?;

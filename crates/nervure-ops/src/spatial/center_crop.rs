@@ -5,9 +5,8 @@ use nervure_exec::Size;
 use nervure_graph::{Attributes, Lowering, Node, Operator, Role, RowAxis, Types};
 use nervure_tensor::{Result, ensure};
 
-use super::padding::{pad_with, zero};
-use crate::arithmetic::truncated;
-use crate::rules::{self, PerAxis};
+use crate::emit::padding::{pad_with, zero};
+use crate::rules::{self, PerAxis, truncated};
 
 /// Brings some axes to the sizes that its second input lists, by cropping or by padding with zeros,
 /// evenly at both ends.

@@ -1,13 +1,10 @@
 //! Convolution, plain and transposed.
 
-use crate::emit::Kernels;
-use crate::{Formula, Packing};
-use crate::{HasWeights, PackingRule};
 use bevy_ecs::prelude::*;
-use nervure_exec::{Geometry, Needs, Partition, Shapes, Size};
-use nervure_graph::ComputesInF32;
+use nervure_exec::{Geometry, Needs, Partition, Shapes};
 use nervure_graph::{
-    Attributes, Dim, Dims, Lowering, Node, Operator, RowAxis, Sizes, TensorType, Types, View, Work,
+    Attributes, ComputesInF32, Dim, Dims, Lowering, Node, Operator, RowAxis, Sizes, TensorType,
+    Types, View, Work,
 };
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
@@ -16,12 +13,13 @@ use nervure_kernels::spatial::{
 };
 use nervure_tensor::{Result, bail, ensure, error, join};
 
-use super::finishing::{Finishing, Summing};
-use super::layout::{self, Order};
-
-use super::window::{self, Sliding, Window};
+use super::window::{self, AutoPad, Sliding, Window};
 use super::winograd;
-use crate::{emit, rules};
+use crate::emit::Kernels;
+use crate::emit::epilogue::{Finishing, FusedActivation, Summing};
+use crate::emit::layout::{self, Order};
+use crate::rules::known_shape;
+use crate::{Formula, HasWeights, Packing, PackingRule, emit, rules};
 
 /// With this many channels or fewer, a row-major image is read in place. With more, its planes
 /// would evict each other from the cache.
@@ -30,41 +28,67 @@ const MOST_PLANES: usize = 8;
 /// Convolves an image with filters, then adds an optional bias and an optional residual, which has
 /// the type of the result. Between the two, fusion may give it a scale and a shift for each channel.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[component(immutable)]
 #[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct Conv {
     pub(crate) window: Window,
     pub(crate) groups: usize,
-    /// Applied last.
-    pub finish: Option<Finish>,
-}
-
-/// An activation that is part of a [`Conv`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Finish {
-    /// Raises to the first bound, then lowers to the second. Neither is NaN.
-    Clamp([f32; 2]),
-    /// Applies a function.
-    Function(Unary),
-    /// Multiplies by the first number, adds the second, and clamps between 0 and 1.
-    HardSigmoid([f32; 2]),
-}
-
-impl From<Unary> for Finish {
-    fn from(function: Unary) -> Self {
-        match function {
-            Unary::Relu => Self::Clamp([0.0, f32::INFINITY]),
-            _ => Self::Function(function),
-        }
-    }
+    /// The activation, which is applied last.
+    #[doc(hidden)]
+    pub activation: Option<FusedActivation>,
 }
 
 impl Conv {
-    /// The position of the residual.
+    /// The kernel's size along each spatial axis, if the model states it as an attribute. The shape
+    /// of the weights, which are input 1, always gives it.
+    pub fn kernel_shape(&self) -> Option<&[usize]> {
+        Some(&self.window.kernel[..]).filter(|shape| !shape.is_empty())
+    }
+
+    /// The stride along each spatial axis. An empty list means that all are 1.
+    pub fn strides(&self) -> &[usize] {
+        &self.window.strides
+    }
+
+    /// The dilation along each spatial axis. An empty list means that all are 1.
+    pub fn dilations(&self) -> &[usize] {
+        &self.window.dilations
+    }
+
+    /// The padding at the start of each spatial axis, and then at the end of each. The list is
+    /// empty if there is no padding, or if [`Self::auto_pad`] decides it.
+    pub fn pads(&self) -> &[usize] {
+        self.window.pads()
+    }
+
+    /// How the padding follows from the input's size, if it isn't listed.
+    pub fn auto_pad(&self) -> Option<AutoPad> {
+        self.window.auto_pad()
+    }
+
+    /// The number of groups that the channels are divided into.
+    pub fn groups(&self) -> usize {
+        self.groups
+    }
+
+    /// Whether it is a `ConvTranspose`.
+    pub fn is_transposed(&self) -> bool {
+        self.window.direction == Direction::Transposed
+    }
+
+    /// The activation that has been fused into it, if any.
+    pub fn activation(&self) -> Option<FusedActivation> {
+        self.activation
+    }
+}
+
+#[doc(hidden)]
+impl Conv {
+    /// The position of the residual among the inputs.
     pub const RESIDUAL: usize = 3;
-    /// That of the scale.
+    /// The position of the per-channel scale among the inputs.
     pub const SCALE: usize = 4;
-    /// That of the shift.
+    /// The position of the per-channel shift among the inputs.
     pub const SHIFT: usize = 5;
 
     /// The same for an image that is shorter by these amounts at the ends of each axis after the
@@ -84,27 +108,27 @@ impl Conv {
     pub(crate) fn new(direction: Direction, attributes: &mut Attributes) -> Result<Self> {
         let mut window = Window::new(direction, attributes)?;
         if direction == Direction::Transposed {
-            window.output_padding = window::take_sizes(attributes, "output_padding", 0)?;
-            window.output_shape = window::take_sizes(attributes, "output_shape", 0)?;
+            window.output_padding = rules::take_sizes(attributes, "output_padding", 0)?;
+            window.output_shape = rules::take_sizes(attributes, "output_shape", 0)?;
         }
-        let groups = window::size("group", attributes.take_or("group", 1)?, 1)?;
-        Ok(Self { window, groups, finish: None })
+        let groups = rules::bounded_size("group", attributes.take_or("group", 1)?, 1)?;
+        Ok(Self { window, groups, activation: None })
     }
 
     pub(crate) fn fused(attributes: &mut Attributes) -> Result<Self> {
         let name = attributes.take_or("activation", String::new())?;
         let numbers = attributes.take_or::<Vec<f32>>("activation_params", Vec::new())?;
-        let finish = match (name.as_str(), &numbers[..]) {
+        let activation = match (name.as_str(), &numbers[..]) {
             ("", []) => None,
             ("Relu", []) => Some(Unary::Relu.into()),
             ("Tanh", []) => Some(Unary::Tanh.into()),
             ("Sigmoid", []) => Some(Unary::Sigmoid.into()),
             ("LeakyRelu", &[alpha]) => Some(Unary::LeakyRelu { alpha }.into()),
-            ("Clip", &[low, high]) if low <= high => Some(Finish::Clamp([low, high])),
-            ("HardSigmoid", &[alpha, beta]) => Some(Finish::HardSigmoid([alpha, beta])),
+            ("Clip", &[low, high]) if low <= high => Some(FusedActivation::Clamp([low, high])),
+            ("HardSigmoid", &[alpha, beta]) => Some(FusedActivation::HardSigmoid { alpha, beta }),
             _ => bail!(Unsupported, "with `activation` = {name:?} of {numbers:?}"),
         };
-        Ok(Self { finish, ..Self::new(Direction::Forward, attributes)? })
+        Ok(Self { activation, ..Self::new(Direction::Forward, attributes)? })
     }
 
     pub(crate) fn weights(&self) -> Packing {
@@ -180,7 +204,7 @@ impl Conv {
         rules::require_f32(image.dtype())?;
         let (filters, order) = (self.filters(shape), Order::channel_last(image.rank()));
         let (sliding, finishing) =
-            (self.window.with_kernel(&shape[2..]), finishing.followed_by(self.finish));
+            (self.window.with_kernel(&shape[2..]), finishing.followed_by(self.activation));
         let result = finishing
             .buffer(lowering, &sliding.result(image, filters.groups * filters.out_channels)?)?;
         if result.is_empty() {
@@ -198,7 +222,9 @@ impl Conv {
             false => direct(lowering, (&source, sliding), (packed, filters), &finishing, &result)?,
         }
         let result = order.undo(&result);
-        let Some(Finish::HardSigmoid([alpha, beta])) = self.finish else { return Ok(result) };
+        let Some(FusedActivation::HardSigmoid { alpha, beta }) = self.activation else {
+            return Ok(result);
+        };
         let gate = (Formula::input(0) * alpha + beta).zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
         emit::formula(lowering, &gate, std::slice::from_ref(&result), result.dims())
     }
@@ -341,7 +367,7 @@ pub(crate) fn needs(
 
 impl Operator for Conv {
     fn name(&self) -> &str {
-        if self.window.direction == Direction::Forward { "Conv" } else { "ConvTranspose" }
+        if self.is_transposed() { "ConvTranspose" } else { "Conv" }
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
@@ -391,12 +417,4 @@ impl PackingRule for Conv {
     fn packing(&self, position: usize) -> Option<Packing> {
         (position == 1).then(|| self.weights())
     }
-}
-
-/// An input's shape at lowering. Unlike a view, it doesn't bring back weights that have been packed.
-pub(crate) fn known_shape(node: &Node<'_>, position: usize) -> Result<Sizes> {
-    let ty = node.input(position)?;
-    let sizes =
-        ty.open_sizes().ok_or_else(|| error!(InvalidModel, "the shape of {ty} isn't known"))?;
-    Ok(sizes.iter().map(Size::pin).collect())
 }

@@ -1,16 +1,17 @@
 //! Convolution whose taps are moved.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+};
 use nervure_kernels::spatial::{Border, Direction, Filter, Footprint, WindowAxis, sample};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::conv::Conv;
 use super::grid::MOST_AXES;
-use super::layout::{Order, dense_f32};
-use super::window::{Window, size};
-use crate::rules;
+use super::window::Window;
+use crate::emit::layout::{Order, dense_f32};
+use crate::rules::{self, bounded_size};
 
 /// Its inputs are an image, filters, each tap's offset along each axis, and optionally a bias and
 /// a further weight for each tap.
@@ -24,7 +25,8 @@ pub struct DeformConv {
 
 impl DeformConv {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
-        let offset_groups = size("offset_group", attributes.take_or("offset_group", 1)?, 1)?;
+        let offset_groups =
+            bounded_size("offset_group", attributes.take_or("offset_group", 1)?, 1)?;
         Ok(Self { conv: Conv::new(Direction::Forward, attributes)?, offset_groups })
     }
 

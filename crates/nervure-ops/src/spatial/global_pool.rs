@@ -1,35 +1,41 @@
 //! Pooling over the whole of each channel.
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+};
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{Result, ensure};
 
-use super::layout::Order;
-use super::pool::{Statistic, norm};
-use crate::emit;
+use super::pool::{PoolKind, norm};
+use crate::emit::layout::Order;
+use crate::{Formula, emit};
 
 /// Pools the whole of each channel.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[component(immutable)]
 #[require(ComputesInF32)]
-pub struct GlobalPool(pub Statistic);
+pub struct GlobalPool(pub(crate) PoolKind);
 
 impl GlobalPool {
-    pub fn result_type(image: &TensorType) -> Result<TensorType> {
+    /// How it combines the elements of a channel.
+    pub fn kind(&self) -> PoolKind {
+        self.0
+    }
+
+    pub(crate) fn result_type(image: &TensorType) -> Result<TensorType> {
         ensure!(image.rank() >= 2, InvalidModel, "{image} has no channel axis");
         let mut result = image.clone();
         result.dims[2..].fill(Dim::Known(1));
         Ok(result)
     }
 
-    pub fn emit(self, lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
+    pub(crate) fn emit(self, lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
         let sum = |lowering: &mut Lowering<'_>, view: &View| reduce(lowering, Reduction::Sum, view);
         match self.0 {
-            Statistic::Max => reduce(lowering, Reduction::Max, image),
-            Statistic::Norm(order) => norm(lowering, order, image.clone(), sum),
-            Statistic::Mean | Statistic::PaddedMean | Statistic::WindowMean => {
+            PoolKind::Max => reduce(lowering, Reduction::Max, image),
+            PoolKind::Lp(order) => norm(lowering, order, image.clone(), sum),
+            PoolKind::Average => {
                 let sums = sum(lowering, image)?;
                 let pixels = Vec::from_iter(2..image.rank());
                 emit::of_means(lowering, &sums, &emit::terms(image, &pixels), &Formula::input(0))
@@ -48,9 +54,9 @@ pub fn reduce(lowering: &mut Lowering<'_>, reduction: Reduction, image: &View) -
 impl Operator for GlobalPool {
     fn name(&self) -> &str {
         match self.0 {
-            Statistic::Max => "GlobalMaxPool",
-            Statistic::Mean | Statistic::PaddedMean | Statistic::WindowMean => "GlobalAveragePool",
-            Statistic::Norm(_) => "GlobalLpPool",
+            PoolKind::Max => "GlobalMaxPool",
+            PoolKind::Average => "GlobalAveragePool",
+            PoolKind::Lp(_) => "GlobalLpPool",
         }
     }
 

@@ -2,16 +2,16 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
-use nervure_graph::ComputesInF32;
 use nervure_graph::{
-    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, Work,
+    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
+    Work,
 };
 use nervure_kernels::spatial::{Border, Filter, Footprint, sample};
 use nervure_tensor::{DType, Result, ensure, error};
 
-use super::layout::{Order, dense_f32};
-use super::window::{image_axes, take_choice};
-use crate::rules::{self, PerAxis};
+use super::window::image_axes;
+use crate::emit::layout::{Order, dense_f32};
+use crate::rules::{self, PerAxis, take_choice};
 
 /// The most axes of an image that is sampled between its pixels.
 pub const MOST_AXES: usize = 3;

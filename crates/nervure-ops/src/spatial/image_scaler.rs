@@ -1,13 +1,11 @@
 //! The preprocessing that models for WinML start with.
 
-use crate::Formula;
 use bevy_ecs::prelude::*;
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::{Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::{Result, Tensor, ensure};
 
-use super::layout;
-use crate::{emit, rules};
+use crate::emit::layout;
+use crate::{Formula, emit, rules};
 
 /// Multiplies an image by one number, and adds a bias for each channel.
 #[derive(Component, Clone, Debug, PartialEq)]

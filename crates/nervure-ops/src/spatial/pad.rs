@@ -5,9 +5,9 @@ use nervure_exec::Size;
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, Types};
 use nervure_tensor::{Result, Shape, ensure, error};
 
-use super::padding::{Mode, pad, padded, zero};
-use super::window::take_choice;
-use crate::rules::{self};
+use crate::emit::padding::{Mode, pad, padded, zero};
+use crate::rules::take_choice;
+use crate::{emit, rules};
 
 /// Adds to both ends of some axes, or crops them by a negative amount, which is done first.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -105,7 +105,7 @@ impl Operator for Pad {
         let amounts = amounts.ok_or_else(|| error!(InvalidModel, "its pads aren't known"))?;
         let (input, fill) = (lowering.input(0)?, lowering.optional(2)?);
         let fill = match fill.filter(|fill| fill.elements() == 1) {
-            Some(fill) => crate::cast::convert(lowering, &fill, input.dtype())?,
+            Some(fill) => emit::convert(lowering, &fill, input.dtype())?,
             None => zero(lowering, &input)?,
         };
         let result = pad(lowering, self.0, &input, &amounts, &fill)?;

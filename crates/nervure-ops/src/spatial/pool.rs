@@ -2,21 +2,33 @@
 
 mod maxima;
 
-use crate::Formula;
-use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use nervure_exec::{Geometry, Needs, Shapes};
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
+use nervure_graph::{
+    Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
+};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::spatial::{Direction, Pooling, WindowAxis};
 use nervure_tensor::{DType, Result, ensure};
 
-use super::layout::{self, Order};
-use super::window::{self, Sliding, Window};
-use crate::{emit, rules};
+use super::window::{self, AutoPad, Sliding, Window};
+use crate::emit::layout::{self, Order};
+use crate::emit::{Kernels, map};
+use crate::{Formula, emit, rules};
 
-/// What is computed of the elements that are pooled.
+/// How a pooling operator combines the elements of a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PoolKind {
+    /// It takes their maximum.
+    Max,
+    /// It takes their mean.
+    Average,
+    /// It takes their Lp norm, for this p.
+    Lp(usize),
+}
+
+/// A [`PoolKind`], with the different ways in which a mean can count padding.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Statistic {
     Max,
@@ -30,8 +42,16 @@ pub enum Statistic {
 }
 
 impl Statistic {
-    pub fn norm(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self::Norm(window::size("p", attributes.take_or("p", 2)?, 1)?))
+    pub(crate) fn kind(self) -> PoolKind {
+        match self {
+            Self::Max => PoolKind::Max,
+            Self::Mean | Self::PaddedMean | Self::WindowMean => PoolKind::Average,
+            Self::Norm(order) => PoolKind::Lp(order),
+        }
+    }
+
+    pub(crate) fn norm(attributes: &mut Attributes) -> Result<Self> {
+        Ok(Self::Norm(rules::bounded_size("p", attributes.take_or("p", 2)?, 1)?))
     }
 }
 
@@ -52,13 +72,9 @@ pub fn norm(
     sum(lowering, &terms).and_then(|sums| map(lowering, &root, &sums))
 }
 
-/// A formula of one view.
-pub fn map(lowering: &mut Lowering<'_>, formula: &Formula, view: &View) -> Result<View> {
-    emit::formula(lowering, formula, std::slice::from_ref(view), view.dims())
-}
-
 /// Pools each window of each channel. `MaxPool` can also give the flat index of each maximum.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[component(immutable)]
 #[require(ComputesInF32)]
 pub struct Pool {
     window: Window,
@@ -68,6 +84,47 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// How it combines the elements of a window.
+    pub fn kind(&self) -> PoolKind {
+        self.statistic.kind()
+    }
+
+    /// The window's size along each spatial axis.
+    pub fn kernel_shape(&self) -> &[usize] {
+        &self.window.kernel
+    }
+
+    /// The stride along each spatial axis. An empty list means that all are 1.
+    pub fn strides(&self) -> &[usize] {
+        &self.window.strides
+    }
+
+    /// The dilation along each spatial axis. An empty list means that all are 1.
+    pub fn dilations(&self) -> &[usize] {
+        &self.window.dilations
+    }
+
+    /// The padding at the start of each spatial axis, and then at the end of each. The list is
+    /// empty if there is no padding, or if [`Self::auto_pad`] decides it.
+    pub fn pads(&self) -> &[usize] {
+        self.window.pads()
+    }
+
+    /// How the padding follows from the input's size, if it isn't listed.
+    pub fn auto_pad(&self) -> Option<AutoPad> {
+        self.window.auto_pad()
+    }
+
+    /// Whether the output's sizes are rounded up, so that the last window may overhang the input.
+    pub fn ceil_mode(&self) -> bool {
+        self.window.rounds_up
+    }
+
+    /// Whether an average counts the padding as zeros, rather than leaving it out.
+    pub fn counts_padding(&self) -> bool {
+        matches!(self.statistic, Statistic::PaddedMean | Statistic::WindowMean)
+    }
+
     fn new(statistic: Statistic, attributes: &mut Attributes) -> Result<Self> {
         let rounds_up = attributes.take_or("ceil_mode", false)?;
         // ONNX's shape inference and ONNX Runtime both round a negative number of moves toward zero.
@@ -80,18 +137,18 @@ impl Pool {
         Ok(Self { window, statistic, is_column_major: false })
     }
 
-    pub fn max(attributes: &mut Attributes) -> Result<Self> {
+    pub(crate) fn max(attributes: &mut Attributes) -> Result<Self> {
         let is_column_major = attributes.take_or("storage_order", false)?;
         Ok(Self { is_column_major, ..Self::new(Statistic::Max, attributes)? })
     }
 
-    pub fn average(attributes: &mut Attributes) -> Result<Self> {
+    pub(crate) fn average(attributes: &mut Attributes) -> Result<Self> {
         let counts_padding = attributes.take_or("count_include_pad", false)?;
         Self::new(if counts_padding { Statistic::PaddedMean } else { Statistic::Mean }, attributes)
     }
 
     /// ONNX Runtime's quantised average, which counts a whole window if it counts padding.
-    pub fn quantised_average(attributes: &mut Attributes) -> Result<Self> {
+    pub(crate) fn quantised_average(attributes: &mut Attributes) -> Result<Self> {
         let mut pool = Self::average(attributes)?;
         if pool.statistic == Statistic::PaddedMean && pool.window.rounds_up {
             pool.statistic = Statistic::WindowMean;
@@ -99,18 +156,18 @@ impl Pool {
         Ok(pool)
     }
 
-    pub fn norm(attributes: &mut Attributes) -> Result<Self> {
+    pub(crate) fn norm(attributes: &mut Attributes) -> Result<Self> {
         Self::new(Statistic::norm(attributes)?, attributes)
     }
 
-    pub fn result_type(&self, image: &TensorType) -> Result<TensorType> {
+    pub(crate) fn result_type(&self, image: &TensorType) -> Result<TensorType> {
         let axes =
             self.window.output_dims(window::image_axes(image)?, &self.window.own_kernel())?;
         Ok(TensorType::new(image.dtype, image.dims[..2].iter().cloned().chain(axes)))
     }
 
     /// Pools an `f32` image.
-    pub fn emit(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
+    pub(crate) fn emit(&self, lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
         let sliding = self.window.with_kernel(&self.window.kernel);
         match self.statistic {
             Statistic::Max => pool(lowering, Pooling::Max, sliding, image),
@@ -179,10 +236,10 @@ fn work(result: &Geometry, slides: &[WindowAxis]) -> usize {
 
 impl Operator for Pool {
     fn name(&self) -> &str {
-        match self.statistic {
-            Statistic::Max => "MaxPool",
-            Statistic::Mean | Statistic::PaddedMean | Statistic::WindowMean => "AveragePool",
-            Statistic::Norm(_) => "LpPool",
+        match self.kind() {
+            PoolKind::Max => "MaxPool",
+            PoolKind::Average => "AveragePool",
+            PoolKind::Lp(_) => "LpPool",
         }
     }
 
@@ -206,9 +263,9 @@ impl Operator for Pool {
                 self.locate(lowering, &image)?
             }
             (dtype @ (DType::I8 | DType::U8), Statistic::Max, false) => {
-                let wide = crate::cast::convert(lowering, &image, DType::F32)?;
+                let wide = emit::convert(lowering, &image, DType::F32)?;
                 let pooled = self.emit(lowering, &wide)?;
-                let result = crate::cast::convert(lowering, &pooled, dtype)?;
+                let result = emit::convert(lowering, &pooled, dtype)?;
                 return lowering.set_output(0, result);
             }
             _ => return self.emit(lowering, &image).and_then(|view| lowering.set_output(0, view)),

@@ -2,14 +2,14 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
-use nervure_graph::ComputesInF32;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work};
+use nervure_graph::{
+    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, Work,
+};
 use nervure_kernels::spatial::{Border, Filter, Footprint, Tap, sample};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
-use super::layout::dense_f32;
-use super::window::{size, take_choice, take_sizes};
-use crate::rules;
+use crate::emit::layout::dense_f32;
+use crate::rules::{self, bounded_size, take_choice, take_sizes};
 
 /// The most samples in one bin. A box comes from the data, and could otherwise ask for any number.
 const MOST_SAMPLES: usize = 1 << 20;
@@ -53,7 +53,7 @@ impl RoiPool {
     }
 
     pub fn align(attributes: &mut Attributes) -> Result<Self> {
-        let mut take = |name, least| size(name, attributes.take_or(name, least)?, least);
+        let mut take = |name, least| bounded_size(name, attributes.take_or(name, least)?, least);
         let bins = [take("output_height", 1)?, take("output_width", 1)?];
         let shifts = [("half_pixel", true), ("output_half_pixel", false)];
         let alignment = Some(Alignment {

@@ -8,7 +8,7 @@ use nervure_graph::Attributes;
 use nervure_kernels::spatial::{Filter, Term, cubic};
 use nervure_tensor::{Result, ensure};
 
-use super::window::take_choice;
+use crate::rules::take_choice;
 
 /// The most terms in the table of one axis.
 const MOST_TERMS: usize = 1 << 24;

@@ -1,7 +1,5 @@
 //! Resizing, an axis at a time.
 
-use crate::Formula;
-use crate::emit::Kernels;
 use bevy_ecs::prelude::*;
 use bytemuck::cast_slice_mut;
 use nervure_exec::{Needs, Shapes, Size, SizeList};
@@ -14,12 +12,11 @@ use nervure_kernels::{cast, copy};
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, bail, ensure, error};
 use smallvec::SmallVec;
 
-use super::layout::Order;
 use super::resample::{Mapping, Sampling, Stretch};
-use super::window::take_choice;
-use super::{padding, pool};
-use crate::cast::convert;
-use crate::rules::{self, PerAxis};
+use crate::emit::layout::Order;
+use crate::emit::{Kernels, convert, padding};
+use crate::rules::{PerAxis, take_choice};
+use crate::{Formula, emit, rules};
 
 /// How the sizes that are asked for are met.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -363,7 +360,7 @@ impl Operator for Resize {
                 true => &x + x.map(Unary::Sign) * SHORTFALL,
                 false => x.map(Unary::Round),
             };
-            result = pool::map(lowering, &whole, &result)?;
+            result = emit::map(lowering, &whole, &result)?;
         }
         let result = convert(lowering, &result, dtype)?;
         lowering.set_output(0, result)

@@ -2,15 +2,15 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
-use nervure_graph::ComputesInF32;
 use nervure_graph::{
-    Attributes, Dim, Dims, Lowering, Node, Operator, Role, RowAxis, Sizes, TensorType, Types, Work,
+    Attributes, ComputesInF32, Dim, Dims, Lowering, Node, Operator, Role, RowAxis, Sizes,
+    TensorType, Types, Work,
 };
 use nervure_kernels::spatial::{Direction, WindowAxis};
 use nervure_tensor::{DType, Result, bail, ensure, error};
 
-use super::layout::dense_f32;
 use super::window::{Window, image_axes};
+use crate::emit::layout::dense_f32;
 use crate::rules;
 
 /// Puts each element at the flat index that `MaxPool` gave it, among zeros. An optional third input

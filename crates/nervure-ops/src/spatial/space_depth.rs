@@ -5,8 +5,8 @@ use nervure_exec::{Size, SizeList, sizes};
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_tensor::{Result, bail, ensure};
 
-use super::layout::Order;
-use super::window::{size, take_choice};
+use crate::emit::layout::Order;
+use crate::rules::{bounded_size, take_choice};
 
 /// `DepthToSpace`, or its inverse `SpaceToDepth`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -22,7 +22,7 @@ impl SpaceDepth {
     pub fn new(to_space: bool, attributes: &mut Attributes) -> Result<Self> {
         Ok(Self {
             to_space,
-            block: size("blocksize", attributes.require("blocksize")?, 1)?,
+            block: bounded_size("blocksize", attributes.require("blocksize")?, 1)?,
             channels_first: take_choice(attributes, "mode", &[("DCR", false), ("CRD", true)])?,
         })
     }

@@ -3,12 +3,9 @@
 use nervure_exec::{Geometry, Shapes, Size, SizeList};
 use nervure_graph::{Attributes, Dim, Dims, Sizes, TensorType, View};
 use nervure_kernels::spatial::{Direction, WindowAxis, Windows};
-use nervure_tensor::{Result, Shape, bail, ensure, error};
+use nervure_tensor::{Result, Shape, bail, ensure};
 
-use crate::rules::PerAxis;
-
-/// The largest size that an attribute may give.
-const MOST: i64 = i32::MAX as i64;
+use crate::rules::{MAX_ATTRIBUTE_SIZE, PerAxis, take_sizes};
 
 /// How a window moves over an image. An empty list stands for the default on each axis.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,32 +28,16 @@ pub struct Window {
 pub enum Padding {
     /// All the starts, then all the ends.
     Listed(Vec<usize>),
-    /// Enough to keep the size, stride aside.
-    Same { odd_one_first: bool },
+    Same(AutoPad),
 }
 
-/// Checks a size that an attribute gives.
-pub fn size(name: &str, value: i64, least: i64) -> Result<usize> {
-    ensure!(value >= least, InvalidModel, "`{name}` must be at least {least}, not {value}");
-    ensure!(value <= MOST, Limit, "`{name}` is {value}, and the limit is {MOST}");
-    Ok(value as usize)
-}
-
-/// Takes a list of sizes, which is empty if it is absent.
-pub fn take_sizes(attributes: &mut Attributes, name: &str, least: i64) -> Result<Vec<usize>> {
-    let list = attributes.take_or::<Vec<i64>>(name, Vec::new())?;
-    list.into_iter().map(|value| size(name, value, least)).collect()
-}
-
-/// Takes an attribute that names one of some choices. The first is the default.
-pub fn take_choice<T: Copy>(
-    attributes: &mut Attributes,
-    name: &str,
-    choices: &[(&str, T)],
-) -> Result<T> {
-    let Some(given) = attributes.take::<String>(name)? else { return Ok(choices[0].1) };
-    let found = choices.iter().find(|(own, _)| *own == given).map(|&(_, choice)| choice);
-    found.ok_or_else(|| error!(Unsupported, "with `{name}` = {given:?}"))
+/// Padding that keeps the size of each axis, apart from the effect of the stride.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AutoPad {
+    /// If the padding is odd, the extra element goes at the end.
+    SameUpper,
+    /// If the padding is odd, the extra element goes at the start.
+    SameLower,
 }
 
 /// The sizes of an image after its batch and its channels. It must have some.
@@ -87,8 +68,8 @@ impl Window {
                 bail!(InvalidModel, "it has both `pads` and `auto_pad` = {mode:?}")
             }
             Some("VALID") => Padding::Listed(Vec::new()),
-            Some("SAME_UPPER") => Padding::Same { odd_one_first: false },
-            Some("SAME_LOWER") => Padding::Same { odd_one_first: true },
+            Some("SAME_UPPER") => Padding::Same(AutoPad::SameUpper),
+            Some("SAME_LOWER") => Padding::Same(AutoPad::SameLower),
             Some(mode) => bail!(Unsupported, "with `auto_pad` = {mode:?}"),
         };
         Ok(Self {
@@ -101,6 +82,15 @@ impl Window {
         })
     }
 
+    /// The listed padding, which is empty if it is automatic.
+    pub fn pads(&self) -> &[usize] {
+        if let Padding::Listed(pads) = &self.padding { pads } else { &[] }
+    }
+
+    pub fn auto_pad(&self) -> Option<AutoPad> {
+        if let Padding::Same(mode) = self.padding { Some(mode) } else { None }
+    }
+
     /// The same with more padding, or less, if it is a forward one that lists enough.
     pub fn padded(&self, amounts: &[[i64; 2]]) -> Option<Self> {
         (self.direction == Direction::Forward && matches!(self.padding, Padding::Listed(_)))
@@ -109,7 +99,7 @@ impl Window {
         let pad = |at: usize| {
             let total = self.listed_pads(at % rank, rank)[at / rank]
                 .checked_add(amounts[at % rank][at / rank])?;
-            (0..=MOST).contains(&total).then_some(total as usize)
+            (0..=MAX_ATTRIBUTE_SIZE).contains(&total).then_some(total as usize)
         };
         Some(Self {
             padding: Padding::Listed((0..2 * rank).map(pad).collect::<Option<_>>()?),
@@ -124,13 +114,12 @@ impl Window {
 
     /// Checks that it suits an image and a kernel that have so many axes.
     fn check_rank(&self, rank: usize, kernel: usize) -> Result<()> {
-        let pads = if let Padding::Listed(pads) = &self.padding { &pads[..] } else { &[] };
         ensure!(kernel == rank, InvalidModel, "its kernel doesn't have {rank} axes");
         for (name, list, len) in [
             ("kernel_shape", &self.kernel[..], rank),
             ("strides", &self.strides, rank),
             ("dilations", &self.dilations, rank),
-            ("pads", pads, 2 * rank),
+            ("pads", self.pads(), 2 * rank),
             ("output_padding", &self.output_padding, rank),
         ] {
             ensure!([0, len].contains(&list.len()), InvalidModel, "`{name}` must list {len} sizes");
@@ -179,8 +168,7 @@ impl Window {
     }
 
     fn listed_pads(&self, axis: usize, rank: usize) -> [i64; 2] {
-        let Padding::Listed(pads) = &self.padding else { return [0; 2] };
-        [axis, rank + axis].map(|at| pads.get(at).map_or(0, |&pad| pad as i64))
+        [axis, rank + axis].map(|at| self.pads().get(at).map_or(0, |&pad| pad as i64))
     }
 
     /// The stride and the dilation along an axis.
@@ -199,11 +187,11 @@ impl Window {
         let ([step, dilation], [before, after]) = (self.steps(axis), self.listed_pads(axis, rank));
         let (extent, listed) =
             (Size::from(kernel - 1) * dilation + 1, [before, after].map(Size::from));
-        let is_same = matches!(self.padding, Padding::Same { .. });
+        let is_same = matches!(self.padding, Padding::Same(_));
         let split = |total: Size| {
             let (total, half) = (total.at_least(0), total.at_least(0).over(2));
             match self.padding {
-                Padding::Same { odd_one_first: false } => [half.clone(), total - half],
+                Padding::Same(AutoPad::SameUpper) => [half.clone(), total - half],
                 _ => [total - &half, half],
             }
         };
@@ -300,7 +288,7 @@ impl Sliding {
         if shapes.is_open() {
             // Padding that keeps the size is less than a window, and may be more for a smaller image.
             let widest = |slide: &WindowAxis| match self.window.padding {
-                Padding::Same { .. } => {
+                Padding::Same(_) => {
                     WindowAxis { pads: [((slide.kernel - 1) * slide.dilation) as i64, 0], ..*slide }
                 }
                 Padding::Listed(_) => WindowAxis {

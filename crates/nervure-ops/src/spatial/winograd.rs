@@ -1,6 +1,5 @@
 //! Convolution in Winograd's way: three steps for each band of the image.
 
-use crate::emit::Kernels;
 use std::ops::Range;
 
 use bytemuck::Pod;
@@ -10,9 +9,9 @@ use nervure_kernels::gemm::Layout;
 use nervure_kernels::spatial::{Band, ConvOutput, Filters, Winograd};
 use nervure_tensor::{DType, Result};
 
-use super::finishing::{Finishing, Summing};
 use super::window::Sliding;
-use crate::emit::{self, Weights};
+use crate::emit::epilogue::{Finishing, Summing};
+use crate::emit::{self, Kernels, Weights};
 use crate::rules::PerAxis;
 
 /// Past this many, bands grow instead.
@@ -134,7 +133,7 @@ pub fn convolve(
             &turned.sliced(1, 0, points * channels, 1),
             &sizes![&band.tiles, points, channels],
         )?;
-        emit::product(lowering, &samples.swapped(0, 1), &weights, None, None)
+        emit::gemm(lowering, &samples.swapped(0, 1), &weights, None, None)
     };
     let turn = move |(winograd, band): &(Winograd, Band), io: &Io<'_>, target: &ConvOutput<'_>| {
         winograd.transform_output(isa, band, io.input(0), target);

@@ -1,0 +1,261 @@
+//! The layouts in which kernels read weights.
+
+use std::sync::Arc;
+
+use bevy_ecs::prelude::*;
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use nervure_graph::{Constant, WeightLayout};
+use nervure_kernels::pack::{Matrix, PANEL};
+use nervure_kernels::spatial::{Filters, Winograd};
+use nervure_tensor::{DType, Result, Tensor, error};
+
+/// Fewer weights than this stay in the nearest cache as they are.
+const FEWEST_HALVED: usize = 2048;
+
+/// How a kernel reads some weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Packing {
+    /// As the right-hand side of a product. Their last two axes are `[depth, columns]`.
+    Plain,
+    /// The same, but those axes are `[columns, depth]`.
+    Transposed,
+    /// As a convolution's filters: `[groups * columns, channels, taps…]`.
+    Filters {
+        /// The number of groups.
+        groups: usize,
+    },
+    /// As one group of filters that moves a pixel at a time, and so may use Winograd's way.
+    UnstridedFilters,
+    /// As Winograd's points of 3 × 3 filters of bytes, which only some CPUs use.
+    Int8Winograd,
+    /// As a transposed convolution's filters: `[groups * channels, columns, taps…]`.
+    TransposedFilters {
+        /// The number of groups.
+        groups: usize,
+    },
+}
+
+/// An operator's inputs that have been packed, by position.
+#[derive(Component, Clone, Debug, Default)]
+pub struct PackedInputs(pub Vec<(usize, Packed)>);
+
+/// Packed weights. Those of a constant that hasn't been made have only a type and a shape.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Packed {
+    Made(Arc<Tensor>),
+    Unmade(DType, [usize; 4]),
+}
+
+/// A packing, as it applies to one type and shape.
+enum Layout {
+    Matrices(usize, Matrix),
+    Floats(Filters),
+    Bytes(Filters),
+    /// With the number of points. It can't be undone.
+    Winograd(usize, Filters),
+    /// It isn't undone either.
+    Int8Winograd(Filters),
+}
+
+impl Packing {
+    /// Whether weights of this type and shape can be packed in this way.
+    pub fn applies_to(self, dtype: DType, shape: &[usize]) -> bool {
+        self.layout(dtype, shape).is_some()
+    }
+
+    /// Weights of this shape as a convolution's. Matrices are groups that have one tap.
+    pub fn filters(self, shape: &[usize]) -> Option<Filters> {
+        let (groups, [outer, inner], taps) = match self {
+            Self::Plain | Self::Transposed => {
+                let (batch, matrix) = shape.split_last_chunk()?;
+                (batch.iter().product(), *matrix, 1)
+            }
+            Self::UnstridedFilters | Self::Int8Winograd => {
+                return Self::Filters { groups: 1 }.filters(shape);
+            }
+            Self::Filters { groups } | Self::TransposedFilters { groups } => {
+                let (&[outer, inner], taps) = shape.split_first_chunk()?;
+                (outer.checked_rem(groups)? == 0).then_some(())?;
+                (groups, [outer / groups, inner], taps.iter().product())
+            }
+        };
+        let channels_first = matches!(self, Self::Plain | Self::TransposedFilters { .. });
+        let (channels, columns) = if channels_first { (outer, inner) } else { (inner, outer) };
+        Some(Filters { groups, in_channels: channels, out_channels: columns, taps, channels_first })
+    }
+
+    /// The type and the shape that packing gives, if it applies.
+    pub fn result(self, dtype: DType, shape: &[usize]) -> Option<(DType, [usize; 4])> {
+        Some(match self.layout(dtype, shape)? {
+            Layout::Matrices(count, matrix) => {
+                let [panels, depth, width] = matrix.packed_shape();
+                (DType::F32, [count, panels, depth, width])
+            }
+            Layout::Floats(filters) => (DType::F32, filters.packed_shape()),
+            Layout::Winograd(
+                points,
+                Filters { in_channels: channels, out_channels: columns, .. },
+            ) => (DType::F32, [points, columns.div_ceil(PANEL), channels, PANEL]),
+            Layout::Bytes(filters) => (DType::I32, filters.packed_int8_shape()),
+            Layout::Int8Winograd(Filters {
+                in_channels: channels, out_channels: columns, ..
+            }) => (DType::I32, [16, columns.div_ceil(PANEL), channels / 2, PANEL]),
+        })
+    }
+
+    /// Lays out dense weights that it applies to, in the type and the shape of [`Self::result`].
+    pub fn pack(self, (dtype, shape): (DType, &[usize]), source: &[u8], packed: &mut [u8]) {
+        match self.layout(dtype, shape).expect("the packing applies") {
+            _ if packed.is_empty() => {}
+            Layout::Matrices(count, matrix) => {
+                let targets = packed.chunks_exact_mut(packed.len() / count);
+                for (number, target) in targets.enumerate() {
+                    matrix.pack(
+                        cast_slice(source),
+                        number * matrix.k * matrix.columns,
+                        cast_slice_mut(target),
+                    );
+                }
+            }
+            Layout::Floats(filters) => filters.pack(cast_slice(source), cast_slice_mut(packed)),
+            Layout::Winograd(_, filters) => {
+                Winograd::pack(filters, cast_slice(source), cast_slice_mut(packed))
+            }
+            Layout::Bytes(filters) => {
+                filters.pack_int8(source, dtype == DType::I8, cast_slice_mut(packed))
+            }
+            Layout::Int8Winograd(filters) => {
+                filters.pack_int8_winograd(source, dtype == DType::I8, cast_slice_mut(packed))
+            }
+        }
+    }
+
+    /// Whether it makes matrices of `f32` weights that are large enough to be worth keeping as `f16`s.
+    pub fn may_halve(self, dtype: DType, shape: &[usize]) -> bool {
+        matches!(self.layout(dtype, shape), Some(Layout::Matrices(..)))
+            && shape.iter().product::<usize>() >= FEWEST_HALVED
+    }
+
+    /// Packs a constant that it applies to. Of a deferred one, only the type and the shape are found.
+    pub fn apply(self, weights: &Constant) -> Result<Packed> {
+        match self.result(weights.dtype(), weights.shape()).filter(|_| weights.is_deferred()) {
+            Some((dtype, shape)) => Ok(Packed::Unmade(dtype, shape)),
+            None => weights.packed(self).map(Packed::Made),
+        }
+    }
+
+    fn layout(self, dtype: DType, shape: &[usize]) -> Option<Layout> {
+        let filters @ Filters { groups, in_channels: depth, out_channels: columns, .. } =
+            self.filters(shape)?;
+        let matrices = |strides| Layout::Matrices(groups, Matrix { k: depth, columns, strides });
+        match (dtype, self) {
+            (_, Self::Int8Winograd) => {
+                let is_bytes = matches!((dtype, shape), (DType::I8 | DType::U8, [_, _, 3, 3]));
+                (is_bytes && filters.suits_int8_winograd()).then_some(Layout::Int8Winograd(filters))
+            }
+            (DType::F32, Self::Plain) => Some(matrices([columns as isize, 1])),
+            (DType::F32, Self::Transposed) => Some(matrices([1, depth as isize])),
+            (DType::F32, Self::UnstridedFilters) if let Some(points) = Winograd::points(shape) => {
+                Some(Layout::Winograd(points, filters))
+            }
+            (DType::F32, _) => Some(Layout::Floats(filters)),
+            // A panel of bytes would hold one depthwise filter, and be 64 times its size.
+            (DType::I8 | DType::U8, _) if !filters.is_depthwise() && !shape.contains(&0) => {
+                Some(Layout::Bytes(filters))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The result is `[matrices or groups, panels, lines, 16]`. Matrices that `f16`s hold exactly are kept so.
+impl WeightLayout for Packing {
+    fn lay_out(&self, value: &Tensor) -> Result<Tensor> {
+        let (dtype, shape, mut packed) = (value.dtype(), value.shape(), Tensor::default());
+        let misfit = || error!(InvalidModel, "{dtype}{shape:?} can't be packed as {self:?}");
+        let (packed_type, packed_shape) = self.result(dtype, shape).ok_or_else(misfit)?;
+        self.pack((dtype, shape), value.as_bytes(), packed.resize(packed_type, &packed_shape)?);
+        let is_half = |&weight: &f32| f16::from_f32(weight).to_f32().to_bits() == weight.to_bits();
+        let are_halves = self.may_halve(dtype, shape) && value.as_slice()?.iter().all(is_half);
+        if are_halves { halved(&packed) } else { Ok(packed) }
+    }
+
+    fn is_lossless(&self, dtype: DType, shape: &[usize]) -> bool {
+        !matches!(self.layout(dtype, shape), Some(Layout::Winograd(..) | Layout::Int8Winograd(_)))
+    }
+
+    fn restore(&self, packed: &Tensor, value: &mut Tensor) -> Result<()> {
+        if let [.., HALVED_LINE] = packed.shape() {
+            return self.restore(&widened(packed)?, value);
+        }
+        let (is_signed, len) =
+            (value.dtype() == DType::I8, packed.shape()[1..].iter().product::<usize>());
+        match self.layout(value.dtype(), value.shape()).expect("the packing applies") {
+            Layout::Matrices(_, matrix) => {
+                for (number, source) in packed.as_slice()?.chunks_exact(len.max(1)).enumerate() {
+                    matrix.unpack(
+                        source,
+                        value.as_mut_slice()?,
+                        number * matrix.k * matrix.columns,
+                    );
+                }
+            }
+            Layout::Floats(filters) => filters.unpack(packed.as_slice()?, value.as_mut_slice()?),
+            Layout::Bytes(filters) => {
+                filters.unpack_int8(packed.as_slice()?, is_signed, value.bytes_mut()?)
+            }
+            Layout::Winograd(..) | Layout::Int8Winograd(_) => unreachable!("it isn't lossless"),
+        }
+        Ok(())
+    }
+}
+
+/// The `f32`s' worth of memory in a line of `f16`s.
+const HALVED_LINE: usize = PANEL / 2;
+
+fn halved(packed: &Tensor) -> Result<Tensor> {
+    let mut halves = Tensor::zeros(DType::F32, &[&packed.shape()[..3], &[HALVED_LINE]].concat())?;
+    bytemuck::cast_slice_mut::<_, f16>(halves.bytes_mut()?)
+        .convert_from_f32_slice(packed.as_slice()?);
+    Ok(halves)
+}
+
+fn widened(halves: &Tensor) -> Result<Tensor> {
+    let mut packed =
+        Tensor::zeros(DType::F32, &[&halves.shape()[..3], &[2 * HALVED_LINE]].concat())?;
+    cast_slice::<_, f16>(halves.as_bytes()).convert_to_f32_slice(packed.as_mut_slice()?);
+    Ok(packed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packing_is_shared_frees_the_original_and_can_be_undone() {
+        let values = [
+            Tensor::from_vec(&[2, 3, 20], (0..120u8).map(f32::from).collect()).unwrap(),
+            Tensor::from_vec(&[2, 30, 40], (-1200..1200i16).map(f32::from).collect()).unwrap(),
+            Tensor::from_vec(&[2, 3, 20], (100..220u8).collect()).unwrap(),
+            Tensor::from_vec(&[2, 3, 20], (-60..60i8).collect()).unwrap(),
+        ];
+        let packings = [
+            Packing::Plain,
+            Packing::Transposed,
+            Packing::Filters { groups: 1 },
+            Packing::TransposedFilters { groups: 2 },
+        ];
+        for (value, packing) in values.iter().flat_map(|value| packings.map(|own| (value, own))) {
+            let constant = Constant::new(value.clone());
+            let original = Arc::downgrade(&constant.value().unwrap());
+            let packed = constant.packed(packing).unwrap();
+            assert!(original.upgrade().is_none());
+            assert!(Arc::ptr_eq(&packed, &constant.packed(packing).unwrap()));
+            assert_eq!(*constant.value().unwrap(), *value);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Comparisons and logic.
+
+use bevy_ecs::prelude::*;
+use bytemuck::{Pod, cast_slice};
+use nervure_exec::Size;
+use nervure_graph::{AsSizes, ComputesInF32, Int, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_tensor::{DType, Result, Text, ensure};
+
+use crate::emit::with_number;
+use crate::{HasShapeValues, ShapeValueRule, emit, rules};
+
+/// A test of two broadcast tensors, element by element.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32, HasShapeValues = HasShapeValues::of::<Self>())]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Compare {
+    Equal,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    And,
+    Or,
+    Xor,
+}
+
+impl Compare {
+    /// Tests two views of one type that broadcast to `shape`.
+    pub(crate) fn emit(
+        self,
+        lowering: &mut Lowering<'_>,
+        inputs: [&View; 2],
+        shape: &(impl AsSizes + ?Sized),
+    ) -> Result<View> {
+        let dtype = inputs[0].dtype();
+        let run: fn(Self, [&[u8]; 2], &mut [u8]) = match dtype {
+            DType::Bool => Self::run::<u8>,
+            DType::Text => Self::run::<Text>,
+            _ => with_number!(dtype, T => Self::run::<T>),
+        };
+        emit::zip_blocks(
+            lowering,
+            format!("{dtype} {self:?}"),
+            inputs,
+            (DType::Bool, shape),
+            Box::new(move |blocks, target| {
+                run(self, blocks, target);
+                Ok(())
+            }),
+        )
+    }
+
+    /// Each test has a loop of its own, which can be vectorised.
+    fn run<T: Pod + PartialOrd>(self, [a, b]: [&[u8]; 2], target: &mut [u8]) {
+        fn each<T: Pod>(a: &[u8], b: &[u8], target: &mut [u8], test: impl Fn(&T, &T) -> bool) {
+            let pairs = cast_slice(a).iter().zip(cast_slice(b));
+            target.iter_mut().zip(pairs).for_each(|(y, (a, b))| *y = test(a, b).into());
+        }
+        match self {
+            Self::Equal => each(a, b, target, T::eq),
+            Self::Less => each(a, b, target, T::lt),
+            Self::LessOrEqual => each(a, b, target, T::le),
+            Self::Greater => each(b, a, target, T::lt),
+            Self::GreaterOrEqual => each(b, a, target, T::le),
+            Self::And => each::<u8>(a, b, target, |a, b| a & b != 0),
+            Self::Or => each::<u8>(a, b, target, |a, b| a | b != 0),
+            Self::Xor => each(a, b, target, u8::ne),
+        }
+    }
+
+    /// 1 where it holds, or else 0.
+    fn holds(self, a: &Size, b: &Size) -> Size {
+        match self {
+            Self::Equal => a.equals(b),
+            Self::Less => Size::ONE - a.reaches(b),
+            Self::LessOrEqual => b.reaches(a),
+            Self::Greater => Size::ONE - b.reaches(a),
+            Self::GreaterOrEqual => a.reaches(b),
+            Self::And => a.at_most(b),
+            Self::Or => a.at_least(b),
+            Self::Xor => Size::ONE - a.equals(b),
+        }
+    }
+}
+
+impl Operator for Compare {
+    fn name(&self) -> &str {
+        match self {
+            Self::Equal => "Equal",
+            Self::Less => "Less",
+            Self::LessOrEqual => "LessOrEqual",
+            Self::Greater => "Greater",
+            Self::GreaterOrEqual => "GreaterOrEqual",
+            Self::And => "And",
+            Self::Or => "Or",
+            Self::Xor => "Xor",
+        }
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (dtype, is_logic) =
+            (rules::same_dtype(node.inputs())?, matches!(self, Self::And | Self::Or | Self::Xor));
+        ensure!(!is_logic || dtype == DType::Bool, InvalidModel, "it needs bool, not {dtype}");
+        Ok(rules::broadcast_inputs(node, DType::Bool)?.into())
+    }
+
+    fn row_axis(
+        &self,
+        node: &Node<'_>,
+        position: usize,
+        rows: RowAxis,
+        _: usize,
+    ) -> Option<RowAxis> {
+        rules::broadcast_rows(node, position, rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_dims(0)?);
+        let result = self.emit(lowering, [&a, &b], &shape)?;
+        lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Compare {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        // Every size compares with a negative number as 0 does. Exporters test sizes against -1.
+        let stand_in = |other: &Int| other.known().filter(|&other| other < 0).map(|_| Size::ZERO);
+        rules::follow_each(node, |[a, b]| {
+            let [a, b] =
+                [(a, b), (b, a)].map(|(own, other)| own.exact().or_else(|| stand_in(other)));
+            Some(self.holds(&a?, &b?).into())
+        })
+    }
+}
+
+/// Negates each `bool`.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(HasShapeValues = HasShapeValues::of::<Self>())]
+pub struct Not;
+
+impl Operator for Not {
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let input = node.input(0)?;
+        ensure!(input.dtype == DType::Bool, InvalidModel, "it needs bool, not {}", input.dtype);
+        Ok(input.clone().into())
+    }
+
+    fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        Some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let x = lowering.input(0)?;
+        let result =
+            emit::zip(lowering, "not".into(), [&x], (DType::Bool, x.dims()), |[x]: [u8; 1]| {
+                Ok(x ^ 1)
+            })?;
+        lowering.set_output(0, result)
+    }
+}
+
+impl ShapeValueRule for Not {
+    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
+        rules::follow_each(node, |[x]| Some((Size::ONE - x.exact()?).into()))
+    }
+}

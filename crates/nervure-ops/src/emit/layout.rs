@@ -1,0 +1,124 @@
+//! Keeping channels adjacent in memory from one operator to the next.
+
+use nervure_exec::{Needs, Shapes, Size, SizeList};
+use nervure_graph::{Lowering, Sizes, View, Work};
+use nervure_kernels::spatial::transpose;
+use nervure_tensor::{DType, Result};
+
+use super::Kernels;
+
+/// The order in which a tensor's axes lie in memory, outermost first.
+#[derive(Clone, Debug)]
+pub struct Order(Sizes);
+
+impl Order {
+    /// Axis 1 goes last. There must be one.
+    pub fn channel_last(rank: usize) -> Self {
+        Self([0].into_iter().chain(2..rank).chain([1]).collect())
+    }
+
+    /// The order for a result of `rank`: channel-last if one of these views of that rank is.
+    pub fn like<'a>(views: impl IntoIterator<Item = &'a View>, rank: usize) -> Self {
+        match views.into_iter().any(is_channel_last) {
+            true => Self::channel_last(rank),
+            false => Self((0..rank).collect()),
+        }
+    }
+
+    /// The order to keep for a result of the same rank as `view`.
+    pub fn of(view: &View) -> Self {
+        Self::like([view], view.rank())
+    }
+
+    /// Where an axis lies.
+    pub fn position(&self, axis: usize) -> usize {
+        self.0.iter().position(|&own| own == axis).expect("an order has every axis")
+    }
+
+    /// A shape with its axes in this order.
+    pub fn sizes(&self, shape: &[Size]) -> SizeList {
+        self.0.iter().map(|&axis| shape[axis].clone()).collect()
+    }
+
+    /// A view with its axes in this order.
+    pub fn apply(&self, view: &View) -> View {
+        view.permuted(&self.0)
+    }
+
+    /// Undoes [`Self::apply`].
+    pub fn undo(&self, view: &View) -> View {
+        view.permuted(&(0..self.0.len()).map(|axis| self.position(axis)).collect::<Sizes>())
+    }
+
+    /// Has `emit` work on a view with its axes in this order, and puts those of its result back.
+    pub fn within(&self, view: &View, emit: impl FnOnce(&View) -> Result<View>) -> Result<View> {
+        Ok(self.undo(&emit(&self.apply(view))?))
+    }
+}
+
+fn is_channel_last(view: &View) -> bool {
+    let mut axes = view.dims().iter().zip(view.open_strides()).skip(1);
+    // A value for each channel, broadcast over the image, suits any order.
+    axes.next().is_some_and(|(size, stride)| is_long(size) && *stride == 1)
+        && axes.any(|(size, stride)| is_long(size) && *stride != 0)
+}
+
+/// Whether the stride along an axis of this size may be taken.
+fn is_long(size: &Size) -> bool {
+    size.bounds()[1] > 1
+}
+
+/// An image as `[batch, axes…, channels]`, copied unless its channels are adjacent and no stride is
+/// negative.
+pub fn with_adjacent_channels(lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
+    let view = Order::channel_last(image.rank()).apply(image);
+    let is_adjacent = !is_long(&image.dims()[1]) || image.open_strides()[1] == 1;
+    if is_adjacent && runs_forward(&view) { Ok(view) } else { dense(lowering, &view) }
+}
+
+/// As [`Lowering::dense`], but with vectors where that moves an image's channels to or from the end.
+pub fn dense(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
+    let order = Order::channel_last(view.rank());
+    // The axes after the batch go round, until the one that this many precede comes first.
+    let leading = match view.dtype() {
+        DType::F32 if view.is_dense() => return Ok(view.clone()),
+        DType::F32 if order.apply(view).is_dense() => 2,
+        DType::F32 if order.undo(view).is_dense() => view.rank() - 1,
+        _ => return lowering.dense(view),
+    };
+    let (result, isa) = (lowering.buffer(DType::F32, view.dims())?, lowering.isa());
+    let resize = move |shapes: &Shapes<'_>| {
+        let shape = shapes.output(0).shape;
+        Ok((
+            [&shape[leading..], &shape[1..leading]].map(|sizes| sizes.iter().product()),
+            Needs::whole(Work::PerElement(2)),
+        ))
+    };
+    lowering.resizable_step("transpose", [view], [&result], resize, move |&sizes, io| {
+        transpose(isa, sizes, io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(result)
+}
+
+/// Whether no stride is negative, leaving out those that are never taken.
+pub fn runs_forward(view: &View) -> bool {
+    view.dims()
+        .iter()
+        .zip(view.open_strides())
+        .all(|(size, stride)| !is_long(size) || stride.is_at_least(&Size::ZERO))
+}
+
+/// A list with an element for each channel, as it broadcasts to an image of `rank`.
+pub fn per_channel(lowering: &mut Lowering<'_>, list: &View, rank: usize) -> Result<View> {
+    let shape: SizeList =
+        (1..rank).map(|axis| if axis == 1 { list.count() } else { Size::ONE }).collect();
+    lowering.reshape(list, &shape)
+}
+
+/// An input that must be `f32`, in row-major order, for an operator that is a plain loop.
+pub fn dense_f32(lowering: &mut Lowering<'_>, position: usize) -> Result<View> {
+    let input = lowering.input(position)?;
+    crate::rules::require_f32(input.dtype())?;
+    lowering.dense(&input)
+}

@@ -1,0 +1,199 @@
+//! Reading and writing a flat table of equal entries.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use nervure_exec::{Needs, Shapes, Size, sizes};
+use nervure_graph::{Attributes, Lowering, View, Work};
+use nervure_kernels::copy;
+use nervure_kernels::pointwise::Binary;
+use nervure_tensor::{DType, Error, Result, bail, ensure, error};
+
+use crate::emit::{self, Number, with_number};
+
+pub fn out_of_range(index: i64, entries: usize) -> Error {
+    error!(InvalidInput, "index {index} is out of range for {entries} entries")
+}
+
+/// The position that an index names. A negative one counts from the end.
+#[inline]
+pub fn resolve(index: i64, entries: usize) -> Result<usize> {
+    let position = if index < 0 { index + entries as i64 } else { index };
+    usize::try_from(position)
+        .ok()
+        .filter(|&position| position < entries)
+        .ok_or_else(|| out_of_range(index, entries))
+}
+
+/// Takes the entries of `entry` elements at the dense `i64` `places`, as a tensor of `shape`.
+pub fn gather(
+    lowering: &mut Lowering<'_>,
+    table: &View,
+    entry: &Size,
+    places: &View,
+    shape: &[Size],
+) -> Result<View> {
+    let (table, result) = (lowering.dense(table)?, lowering.buffer(table.dtype(), shape)?);
+    let size = table.dtype().size();
+    let resize = move |shapes: &Shapes<'_>, _| {
+        let entry = shapes.size(0) as usize;
+        Ok(([shapes.input(0).elements() / entry, entry * size], Needs::whole(Work::PerElement(4))))
+    };
+    lowering.open_step(
+        "gather",
+        [&table, places],
+        [&result],
+        std::slice::from_ref(entry),
+        resize,
+        |&[entries, bytes], io| {
+            copy::gather::<i64>(io.input(0), entries, bytes, io.input(1), io.output(0))
+                .map_err(|index| out_of_range(index, entries))
+        },
+    );
+    Ok(result)
+}
+
+/// Replaces each index by that entry of a table's first axis. No index may be negative.
+pub fn look_up(lowering: &mut Lowering<'_>, table: &View, indices: &View) -> Result<View> {
+    let (entries, entry) = table.dims().split_first().expect("a table has an axis");
+    let inputs = [
+        &emit::cast(lowering, indices, DType::I64)?,
+        &emit::number_of(lowering, entries, DType::I64)?,
+    ];
+    let check = |[index, entries]: [i64; 2]| match (0..entries).contains(&index) {
+        true => Ok(index),
+        false => Err(out_of_range(index, entries as usize)),
+    };
+    let places =
+        emit::zip(lowering, "check indices".into(), inputs, (DType::I64, indices.dims()), check)?;
+    gather(lowering, table, &entry.iter().product(), &places, &[indices.dims(), entry].concat())
+}
+
+/// How a scatter's update meets what is there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Merge {
+    Replace,
+    By(Binary),
+    /// What is there counts as one more update. Integers round down.
+    Mean,
+}
+
+impl Merge {
+    pub fn new(attributes: &mut Attributes) -> Result<Self> {
+        Ok(match attributes.take::<String>("reduction")?.as_deref() {
+            None | Some("none") => Self::Replace,
+            Some("add") => Self::By(Binary::Add),
+            Some("mul") => Self::By(Binary::Mul),
+            Some("min") => Self::By(Binary::Min),
+            Some("max") => Self::By(Binary::Max),
+            Some("mean") => Self::Mean,
+            Some(other) => bail!(Unsupported, "with `reduction` = {other:?}"),
+        })
+    }
+}
+
+/// Applies updates one at a time.
+#[derive(Clone, Copy)]
+enum Writer {
+    Replace,
+    By(Combine, Binary),
+    Mean(Average),
+}
+
+type Combine = fn(Binary, &[u8], &mut [u8]);
+type Average = fn(&[u8], &[i64], &mut [u8]);
+
+impl Writer {
+    fn new(merge: Merge, dtype: DType) -> Result<Self> {
+        Ok(match (dtype, merge) {
+            (_, Merge::Replace) => Self::Replace,
+            (DType::Bool, Merge::By(Binary::Add)) => Self::By(combine::<u8>, Binary::Max),
+            (DType::Bool, Merge::By(op)) => Self::By(combine::<u8>, op),
+            (_, Merge::By(op)) => Self::By(with_number!(dtype, T => combine::<T>), op),
+            (_, Merge::Mean) => Self::Mean(with_number!(dtype, T => average::<T>)),
+        })
+    }
+
+    /// What [`scatter`] does. A mean needs `order` to be at least as long as `places`.
+    fn run(
+        self,
+        [table, updates]: [&[u8]; 2],
+        places: &[i64],
+        order: &mut [i64],
+        target: &mut [u8],
+    ) {
+        let bytes = updates.len() / places.len().max(1);
+        target.copy_from_slice(table);
+        match self {
+            _ if bytes == 0 => {}
+            Self::Replace => copy::scatter(places, bytes, updates, target),
+            Self::By(combine, op) => {
+                for (&place, update) in places.iter().zip(updates.chunks(bytes)) {
+                    combine(op, update, &mut target[place as usize * bytes..][..bytes]);
+                }
+            }
+            Self::Mean(average) => {
+                let place = |number: i64| places[number as usize] as usize;
+                let order = &mut order[..places.len()];
+                order.iter_mut().zip(0..).for_each(|(own, number)| *own = number);
+                order.sort_unstable_by_key(|&number| (place(number), number));
+                for numbers in order.chunk_by(|&a, &b| place(a) == place(b)) {
+                    average(updates, numbers, &mut target[place(numbers[0]) * bytes..][..bytes]);
+                }
+            }
+        }
+    }
+}
+
+/// Copies a table, then applies each of `updates` in order to the entry at its checked place.
+pub fn scatter(
+    lowering: &mut Lowering<'_>,
+    table: &View,
+    places: &View,
+    updates: &View,
+    merge: Merge,
+) -> Result<View> {
+    let (writer, count) = (Writer::new(merge, table.dtype())?, places.count());
+    // With nothing to write, no step would check the indices.
+    ensure!(
+        !table.is_empty() || updates.elements() == 0,
+        InvalidInput,
+        "every index is out of range for 0 entries"
+    );
+    let (table, updates) = (lowering.dense(table)?, lowering.dense(updates)?);
+    let outputs = [
+        lowering.buffer(table.dtype(), table.dims())?,
+        lowering.buffer(DType::I64, &sizes![count * usize::from(merge == Merge::Mean)])?,
+    ];
+    let resize = |shapes: &Shapes<'_>| {
+        Ok(((), Needs::whole(4 * shapes.input(0).elements() + 16 * shapes.input(2).elements())))
+    };
+    lowering.resizable_step(
+        "scatter",
+        [&table, places, &updates],
+        &outputs,
+        resize,
+        move |(), io| {
+            writer.run([io.input(0), io.input(2)], io.input(1), io.output(1), io.output(0));
+            Ok(())
+        },
+    );
+    let [result, _] = outputs;
+    Ok(result)
+}
+
+/// Makes an entry the mean of itself and the updates with these numbers.
+fn average<T: Number>(updates: &[u8], numbers: &[i64], entry: &mut [u8]) {
+    let (updates, entry) = (cast_slice::<_, T>(updates), cast_slice_mut::<_, T>(entry));
+    let len = entry.len();
+    for (at, own) in entry.iter_mut().enumerate() {
+        *own = T::mean(*own, numbers.iter().map(|&number| updates[number as usize * len + at]));
+    }
+}
+
+fn combine<T: Number>(op: Binary, update: &[u8], entry: &mut [u8]) {
+    let pairs = cast_slice_mut::<_, T>(entry).iter_mut().zip(cast_slice(update));
+    match op {
+        // With the operation known, the loop is vectorised.
+        Binary::Add => pairs.for_each(|(own, &new)| *own = T::combine(Binary::Add, *own, new)),
+        _ => pairs.for_each(|(own, &new)| *own = T::combine(op, *own, new)),
+    }
+}
