@@ -65,8 +65,8 @@ def unpack_layers(policies: Floats) -> list[tuple[Floats, Floats]]:
     """Splits parameters of shape [..., PARAMETER_COUNT] into each layer's weights and bias."""
     layers = []
     for inputs, outputs in LAYER_SIZES:
-        own, policies = np.split(policies, [(inputs + 1) * outputs], axis=-1)
-        rows = own.reshape(*own.shape[:-1], inputs + 1, outputs)
+        layer, policies = np.split(policies, [(inputs + 1) * outputs], axis=-1)
+        rows = layer.reshape(*layer.shape[:-1], inputs + 1, outputs)
         layers.append((rows[..., :-1, :], rows[..., -1:, :]))
     return layers
 

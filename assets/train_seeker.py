@@ -26,10 +26,10 @@ AGENTS, FRAMES, ROUNDS = 128, 100, 4000
 
 def decide(weights: Weights, senses: Any, memory: Any, noise: Any) -> tuple[Any, Any]:
     """A GRU as ONNX defines it with `linear_before_reset`, and then a move."""
-    own = jnp.split(senses @ weights["input"].T + weights["bias"], 3, axis=-1)
+    fed = jnp.split(senses @ weights["input"].T + weights["bias"], 3, axis=-1)
     held = jnp.split(memory @ weights["hidden"].T, 3, axis=-1)
-    update, reset = jax.nn.sigmoid(own[0] + held[0]), jax.nn.sigmoid(own[1] + held[1])
-    memory = update * memory + (1 - update) * jnp.tanh(own[2] + reset * held[2])
+    update, reset = jax.nn.sigmoid(fed[0] + held[0]), jax.nn.sigmoid(fed[1] + held[1])
+    memory = update * memory + (1 - update) * jnp.tanh(fed[2] + reset * held[2])
     return jnp.tanh(memory @ weights["head"] + JITTER * noise), memory
 
 
@@ -68,8 +68,8 @@ def improve(state: Any, number: Any) -> tuple[Any, Any]:
     square = {name: 0.99 * square[name] + 0.01 * slopes[name] ** 2 for name in slopes}
     rate = 0.01 * (1 - number / ROUNDS)
     weights = {
-        name: own - rate * mean[name] / (jnp.sqrt(square[name]) + 1e-8)
-        for name, own in weights.items()
+        name: weight - rate * mean[name] / (jnp.sqrt(square[name]) + 1e-8)
+        for name, weight in weights.items()
     }
     return (weights, mean, square), value
 

@@ -88,7 +88,7 @@ fn percentile(mut samples: Vec<f64>, share: usize) -> f64 {
     samples[(samples.len() * share).div_ceil(100) - 1]
 }
 
-/// Takes turns between a frame and a bare run of the one output that is wired.
+/// Alternates a frame of a crowd with a plain run of the one output that is wired.
 fn overhead(file: PathBuf) -> Result<()> {
     const AGENTS: usize = 10_000;
     let (mut app, model) = (app(Budget::UNLIMITED), Model::load(&file)?);
@@ -97,7 +97,7 @@ fn overhead(file: PathBuf) -> Result<()> {
     let crowd = app.world_mut().spawn(Crowd::new(&model, &wiring)?).id();
     let senses: Vec<_> = (0..AGENTS).map(|_| Floats::<8>::random()).collect();
     let agents =
-        (0..).zip(&senses).map(|(id, &own)| (Agent::new(crowd, id), own, Floats::<2>::zeroed()));
+        (0..).zip(&senses).map(|(id, &row)| (Agent::new(crowd, id), row, Floats::<2>::zeroed()));
     app.world_mut().spawn_batch(agents);
 
     let mut graph = Builder::edit(Options::new().read(&file)?);
@@ -144,7 +144,7 @@ fn spawning(file: &Path) -> Result<()> {
         ("2 ms, on the compute pool", Budget::time(BUDGET), pooled),
         ("60 million multiply-adds, on one thread", Budget::work(60_000_000), Options::new()),
     ];
-    // All are kept, so that none reuses pages that another has touched.
+    // Every app is kept alive, so that none reuses pages that another has touched.
     let mut apps = Vec::new();
     for (case, budget, options) in cases {
         let (model, mut times) = (options.load(file)?, [const { Vec::new() }; 30]);
@@ -218,7 +218,10 @@ fn snapshots(model: &Model) -> Result<()> {
 
 /// The weights of a network of 16, 32 and 4 units.
 #[derive(Component)]
-struct Genome([f32; 16 * 32], [f32; 32 * 4]);
+struct Genome {
+    hidden: [f32; 16 * 32],
+    head: [f32; 32 * 4],
+}
 
 fn network(
     mut weights: impl FnMut(&mut Builder, &str, [usize; 2]) -> Result<TensorId>,
@@ -238,23 +241,24 @@ fn population() -> Result<()> {
         .read("senses", |senses: &Floats<16>| &senses.0)
         .write("action", |action: &mut Floats<4>| &mut action.0);
     let with_genome = (wiring.clone())
-        .read("hidden", |genome: &Genome| &genome.0)
-        .read("head", |genome: &Genome| &genome.1);
+        .read("hidden", |genome: &Genome| &genome.hidden)
+        .read("head", |genome: &Genome| &genome.head);
     let [mut together, mut apart] = [(); 2].map(|()| app(Budget::UNLIMITED));
     let shared = network(|g, name, shape| g.input(name, DType::F32, shape))?;
     let shared = together.world_mut().spawn(Crowd::new(&shared, &with_genome)?).id();
     let mut sessions = Vec::new();
     for id in 0..AGENTS {
-        let genome = Genome(Floats::random().0, Floats::random().0);
+        let genome = Genome { hidden: Floats::random().0, head: Floats::random().0 };
         let model = network(|g, name, shape| {
-            let values = if name == "hidden" { &genome.0[..] } else { &genome.1 };
+            let values = if name == "hidden" { &genome.hidden[..] } else { &genome.head };
             Ok(g.constant(None, Tensor::from_slice(&shape, values)?))
         })?;
         let crowd = apart.world_mut().spawn(Crowd::new(&model, &wiring)?).id();
-        let components = (Floats::<16>::random(), Floats::<4>::zeroed());
+        let senses = Floats::<16>::random();
+        let components = (senses, Floats::<4>::zeroed());
         apart.world_mut().spawn((Agent::new(crowd, id), components));
         together.world_mut().spawn((Agent::new(shared, id), components, genome));
-        sessions.push((model.session(), Tensor::from_slice(&[1, 16], &components.0.0)?));
+        sessions.push((model.session(), Tensor::from_slice(&[1, 16], &senses.0)?));
     }
     let mut times = [const { Vec::new() }; 3];
     for _ in 0..100 {

@@ -6,7 +6,7 @@ use nervure::{DType, Dim, Result, Tensor};
 /// The width of [`policy`]'s layers, its input included.
 pub const POLICY_WIDTH: usize = 128;
 
-/// The width of [`tower`]'s, which is small so that the graph costs more than its weights.
+/// The width of [`tower`]'s layers, which is small so that the graph costs more than its weights.
 pub const TOWER_WIDTH: usize = 4;
 
 pub fn noise(shape: &[usize]) -> Tensor {

@@ -31,8 +31,8 @@ for (const module of modules) {
   const inputs = Object.fromEntries(session.inputs.map(ones));
   // Meanwhile the host optimises the module, on threads whose CPU time would count.
   measure(() => session.run(inputs), 2000);
-  const own = measure(() => session.run(inputs), 3000);
-  const show = (key) => `${own[key].toPrecision(3)} ms${first ? ` (${(first[key] / own[key]).toFixed(1)}× faster)` : ""}`;
+  const timing = measure(() => session.run(inputs), 3000);
+  const show = (key) => `${timing[key].toPrecision(3)} ms${first ? ` (${(first[key] / timing[key]).toFixed(1)}× faster)` : ""}`;
   console.log(`${basename(String(module))}: median ${show("median")}, CPU ${show("cpu")}`);
-  first ??= own;
+  first ??= timing;
 }

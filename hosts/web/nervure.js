@@ -112,7 +112,7 @@ export class Nervure {
   /** Loads a Uint8Array of ONNX or TFLite. `files` has any external weights, by their paths. */
   load(bytes, files = {}) {
     return Call.make(this.#api, (call) => {
-      const list = Object.entries(files).map(([name, own]) => [call.putText(name), call.put(own), own.byteLength]);
+      const list = Object.entries(files).map(([name, data]) => [call.putText(name), call.put(data), data.byteLength]);
       const values = [call.put(bytes), bytes.byteLength, call.putWords(list.flat()), list.length, 0, 0];
       const [model] = call.result(BigUint64Array, 1, "nervure_model_load_bytes", ...values);
       try {
@@ -155,8 +155,8 @@ class Session {
   }
 
   #put(call, name, { shape, data }) {
-    const port = this.inputs.find((own) => own.name === name);
-    if (!port) throw new Error(`there is no input \`${name}\` among ${this.inputs.map((own) => own.name)}`);
+    const port = this.inputs.find((input) => input.name === name);
+    if (!port) throw new Error(`there is no input \`${name}\` among ${this.inputs.map((input) => input.name)}`);
     const Type = arrayType(port.dtype);
     if (!(data instanceof Type)) throw new TypeError(`input \`${name}\` needs a ${Type.name}`);
     return [call.putText(name), TYPES[port.dtype][0], shape.length, call.putWords(shape), call.put(data), data.byteLength];

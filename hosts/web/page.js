@@ -66,7 +66,7 @@ function typedInput({ name, dtype }, position) {
 async function run({ submitter }) {
   const inputs = Object.fromEntries(session.inputs.map(typedInput));
   for (const [name, { dtype, shape, data }] of Object.entries(session.run(inputs))) {
-    const first = [...data.slice(0, SHOWN)].map((own) => (typeof own === "number" ? +own.toPrecision(6) : own));
+    const first = [...data.slice(0, SHOWN)].map((value) => (typeof value === "number" ? +value.toPrecision(6) : value));
     addRow("outputs", [name, dtype, shape.join(", "), first.join(", ") + (data.length > SHOWN ? ", …" : "")]);
   }
   if (submitter !== find("time")) return;

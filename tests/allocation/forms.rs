@@ -1,4 +1,4 @@
-//! Forms of operators that ONNX's tests lack, for [`check`] to shorten.
+//! Forms of operators that ONNX's tests lack, run at smaller sizes by [`check`].
 
 use nervure::Tensor;
 use nervure::graph::{Attributes, Builder};
@@ -10,14 +10,14 @@ fn floats(shapes: &[&[usize]]) -> Vec<Tensor> {
     Vec::from_iter((0..).zip(shapes).map(|(seed, shape)| noise(seed, shape)))
 }
 
-fn bytes(shape: &[usize]) -> Tensor {
-    let codes = (0..shape.iter().product()).map(|i: usize| (i * 37 % 251) as u8);
-    tensor(shape, &Vec::from_iter(codes))
+fn u8s(shape: &[usize]) -> Tensor {
+    let values = (0..shape.iter().product()).map(|i: usize| (i * 37 % 251) as u8);
+    tensor(shape, &Vec::from_iter(values))
 }
 
-/// Bytes, with a scale and a zero point.
-fn codes(shape: &[usize]) -> Vec<Tensor> {
-    vec![bytes(shape), Tensor::scalar(0.02f32), Tensor::scalar(120u8)]
+/// Quantised values, with a scale and a zero point.
+fn quantised(shape: &[usize]) -> Vec<Tensor> {
+    vec![u8s(shape), Tensor::scalar(0.02f32), Tensor::scalar(120u8)]
 }
 
 /// Integers below 2.
@@ -51,16 +51,16 @@ pub fn other_operators_shorten_too() {
         (
             "ConvInteger",
             same("SAME_UPPER"),
-            vec![bytes(&[1, 2, 9, 11]), bytes(&[2, 2, 2, 2]), Tensor::scalar(7u8)],
+            vec![u8s(&[1, 2, 9, 11]), u8s(&[2, 2, 2, 2]), Tensor::scalar(7u8)],
             3,
         ),
         (
             "ConvInteger",
             same("SAME_LOWER").with("group", 2i64),
-            vec![bytes(&[1, 2, 9, 11]), bytes(&[2, 1, 2, 2]), Tensor::scalar(7u8)],
+            vec![u8s(&[1, 2, 9, 11]), u8s(&[2, 1, 2, 2]), Tensor::scalar(7u8)],
             3,
         ),
-        ("MaxPool", pooling(same("SAME_UPPER")), vec![bytes(&[1, 2, 9, 11])], 3),
+        ("MaxPool", pooling(same("SAME_UPPER")), vec![u8s(&[1, 2, 9, 11])], 3),
         ("AveragePool", pooling(same("SAME_LOWER")), image.clone(), 3),
         ("AveragePool", ceiling(), image.clone(), 3),
         ("AveragePool", ceiling().with("count_include_pad", 1i64), image.clone(), 3),
@@ -86,7 +86,7 @@ pub fn other_operators_shorten_too() {
         (
             "Resize",
             plain().with("mode", "linear").with("axes", vec![2i64, 3]),
-            vec![bytes(&[1, 2, 9, 11]), none, tensor(&[2], &[1.5f32, 0.7])],
+            vec![u8s(&[1, 2, 9, 11]), none, tensor(&[2], &[1.5f32, 0.7])],
             3,
         ),
         ("Conv", plain(), floats(&[&[1, 5, 2, 2], &[7, 5, 1, 2], &[7]]), 2),
@@ -100,7 +100,8 @@ pub fn other_operators_shorten_too() {
         ),
         ("ConvTranspose", groups(), floats(&[&[2, 4, 2], &[4, 2, 5], &[4]]), 2),
         ("ConvTranspose", spread(), floats(&[&[2, 2, 2, 7], &[2, 2, 5, 4], &[2]]), 4),
-        // On either side of the channels and the kernel with which Winograd's way is used.
+        // Winograd convolution is used on one side of these channels and kernel sizes, and not on
+        // the other.
         ("Conv", padded(), floats(&[&[2, 33, 2, 2], &[34, 33, 3, 3], &[34]]), 5),
         ("Conv", plain().with("auto_pad", "SAME_UPPER"), floats(&[&[1, 97, 2], &[96, 97, 4]]), 4),
         (
@@ -112,17 +113,17 @@ pub fn other_operators_shorten_too() {
         (
             "ConvInteger",
             padded(),
-            vec![bytes(&[2, 5, 2, 2]), bytes(&[7, 5, 3, 3]), Tensor::scalar(7u8), bytes(&[7])],
+            vec![u8s(&[2, 5, 2, 2]), u8s(&[7, 5, 3, 3]), Tensor::scalar(7u8), u8s(&[7])],
             5,
         ),
         (
             "QLinearConv",
             padded().with("group", 2i64),
             vec![
-                bytes(&[2, 8, 2, 2]),
+                u8s(&[2, 8, 2, 2]),
                 Tensor::scalar(0.02f32),
                 Tensor::scalar(120u8),
-                bytes(&[2, 4, 3, 3]),
+                u8s(&[2, 4, 3, 3]),
                 tensor(&[2], &[0.01f32, 0.03]),
                 tensor(&[2], &[100u8, 140]),
                 Tensor::scalar(0.3f32),
@@ -192,8 +193,9 @@ pub fn classical_operators_shorten_too() {
     let (plain, list) =
         (Attributes::new, |len: usize| noise(9, &[len]).as_slice::<f32>().unwrap().to_vec());
     let (rows, classes) = (floats(&[&[7, 5]]), || plain().with("classlabels_ints", vec![4i64, 6]));
-    let vectors = |own: Attributes| {
-        own.with("kernel_type", "RBF")
+    let vectors = |attributes: Attributes| {
+        attributes
+            .with("kernel_type", "RBF")
             .with("kernel_params", vec![0.3f32, 0.0, 3.0])
             .with("support_vectors", list(10))
             .with("coefficients", list(2))
@@ -257,13 +259,13 @@ pub fn classical_operators_shorten_too() {
 pub fn microsofts_operators_shorten_too() {
     let (plain, result) = (Attributes::new, vec![Tensor::scalar(0.013f32), Tensor::scalar(99u8)]);
     let (one, two) = (
-        [codes(&[3, 4, 7, 5]), result.clone()].concat(),
-        [codes(&[7, 5]), codes(&[5]), result.clone()].concat(),
+        [quantised(&[3, 4, 7, 5]), result.clone()].concat(),
+        [quantised(&[7, 5]), quantised(&[5]), result.clone()].concat(),
     );
-    let turned = || plain().with("channels_last", 1i64);
+    let channels_last = || plain().with("channels_last", 1i64);
     let skipping = floats(&[&[2, 7, 5], &[2, 7, 5], &[5]]);
-    let [left, right] = [codes(&[7, 5]), codes(&[5, 4])];
-    let in_turn = Vec::from_iter((0..3).flat_map(|own| [left[own].clone(), right[own].clone()]));
+    let [left, right] = [quantised(&[7, 5]), quantised(&[5, 4])];
+    let in_turn = Vec::from_iter((0..3).flat_map(|at| [left[at].clone(), right[at].clone()]));
     let bits =
         plain().with("K", 16i64).with("N", 4i64).with("bits", 4i64).with("block_size", 16i64);
     let tables = floats(&[&[2, 6], &[9, 6], &[2, 6], &[6], &[6]]);
@@ -282,7 +284,7 @@ pub fn microsofts_operators_shorten_too() {
         ),
         ("DynamicQuantizeMatMul", plain(), [floats(&[&[7, 5]]), right.clone()].concat(), 3),
         ("MatMulIntegerToFloat", plain(), in_turn, 3),
-        ("MatMulNBits", bits, vec![noise(0, &[3, 7, 16]), bytes(&[4, 1, 8]), noise(1, &[4])], 3),
+        ("MatMulNBits", bits, vec![noise(0, &[3, 7, 16]), u8s(&[4, 1, 8]), noise(1, &[4])], 3),
         ("QGemm", plain(), [&left[..], &right].concat(), 3),
         ("QLinearAdd", plain(), two.clone(), 2),
         ("QLinearMul", plain(), two.clone(), 2),
@@ -292,16 +294,21 @@ pub fn microsofts_operators_shorten_too() {
             [vec![tensor(&[5], &[true, false, true, true, false])], two].concat(),
             2,
         ),
-        ("QLinearConcat", plain().with("axis", 1i64), [result, left, codes(&[7, 4])].concat(), 3),
+        (
+            "QLinearConcat",
+            plain().with("axis", 1i64),
+            [result, left, quantised(&[7, 4])].concat(),
+            3,
+        ),
         ("QLinearAveragePool", plain().with("kernel_shape", vec![2i64, 2]), one.clone(), 10),
         (
             "QLinearAveragePool",
-            turned().with("kernel_shape", vec![2i64, 2]).with("pads", vec![1i64; 4]),
+            channels_last().with("kernel_shape", vec![2i64, 2]).with("pads", vec![1i64; 4]),
             one.clone(),
             10,
         ),
         ("QLinearGlobalAveragePool", plain(), one.clone(), 10),
-        ("QLinearGlobalAveragePool", turned(), one.clone(), 10),
+        ("QLinearGlobalAveragePool", channels_last(), one.clone(), 10),
         ("QLinearSoftmax", plain().with("opset", 11i64).with("axis", 2i64), one.clone(), 10),
         ("QLinearLeakyRelu", plain(), one.clone(), 10),
         ("QLinearSigmoid", plain(), one.clone(), 10),
@@ -312,12 +319,12 @@ pub fn microsofts_operators_shorten_too() {
     }));
 }
 
-/// Each comes with how many ways there are to shorten it.
+/// Each case ends with the number of ways in which its inputs can be shortened.
 fn check_each<const N: usize>(cases: [(impl AsRef<str>, Attributes, Vec<Tensor>, usize); N]) {
     for (key, attributes, inputs, ways) in cases {
         let (key, mut g) = (key.as_ref(), Builder::new("form"));
-        let open = |(port, own): (usize, &Tensor)| {
-            g.input(&format!("x{port}"), own.dtype(), own.shape().iter().copied()).unwrap()
+        let open = |(port, input): (usize, &Tensor)| {
+            g.input(&format!("x{port}"), input.dtype(), input.shape().iter().copied()).unwrap()
         };
         let operands = Vec::from_iter(inputs.iter().enumerate().map(open));
         g.op(key, attributes, operands).and_then(|y| g.output("y", y)).unwrap();

@@ -37,7 +37,7 @@ use crate::states::{
 };
 use crate::unforeseen::{
     caches_of_any_length_allocate_nothing, computed_sizes_allocate_nothing,
-    counts_that_were_alike_may_part, fused_codes_allocate_nothing,
+    counts_that_were_alike_may_part, fused_quantised_steps_allocate_nothing,
     halves_of_unknown_rank_are_summed_in_f32, one_row_makes_room_for_none,
     remapped_ids_allocate_nothing, sizes_are_tied_only_where_they_must_be,
     sizes_vary_through_control_flow, values_that_a_loop_lengthens_allocate_nothing,
@@ -68,7 +68,7 @@ fn main() {
             counts_that_were_alike_may_part,
             one_row_makes_room_for_none,
             remapped_ids_allocate_nothing,
-            fused_codes_allocate_nothing,
+            fused_quantised_steps_allocate_nothing,
             idle_segments_hold_little,
             churning_crowds_neither_allocate_nor_compile,
             a_crowd_gives_its_memory_back,
@@ -167,7 +167,8 @@ fn reserved_rows_allocate_nothing(case: &Case) {
 fn recurrence_allocates_nothing(case: &Case) {
     let (mut session, mut inputs) = (Model::load(case.model()).unwrap().session(), case.inputs());
     session.feed_back("recurrent_out", "recurrent_in").unwrap();
-    session.reserve(inputs[0].1.shape()[0]).unwrap();
+    let (_, first) = &inputs[0];
+    session.reserve(first.shape()[0]).unwrap();
     inputs.retain(|(name, _)| name != "recurrent_in");
     assert_eq!(allocations(|| (0..100).for_each(|_| _ = session.run(&inputs).unwrap())), 0);
     assert!(
@@ -215,7 +216,7 @@ fn smaller_data_dependent_runs_allocate_nothing() {
         let joined = g.op("Concat", Attributes::new().with("axis", 0i64), [rows, entries])?;
         let best = g.op("TopK", Attributes::new().with("axis", 0i64), [joined, one])?;
         let places = g.op("Unsqueeze", Attributes::new(), [found, one])?;
-        let turned = g.transpose(rows, &[1, 0])?;
+        let transposed = g.transpose(rows, &[1, 0])?;
         let outputs = [
             g.sub(rows, mean)?,
             g.op("Shape", Attributes::new(), [rows])?,
@@ -225,8 +226,8 @@ fn smaller_data_dependent_runs_allocate_nothing() {
             g.gather(joined, found, 0)?,
             best,
             g.softmax(rows, 0)?,
-            g.matmul(rows, turned)?,
-            g.matmul(turned, rows)?,
+            g.matmul(rows, transposed)?,
+            g.matmul(transposed, rows)?,
         ];
         for (number, output) in outputs.into_iter().enumerate() {
             g.output(format!("y{number}").as_str(), output)?;
@@ -247,8 +248,8 @@ fn smaller_data_dependent_runs_allocate_nothing() {
     assert_eq!(allocations(|| masks.iter().for_each(|mask| _ = session.run(mask).unwrap())), 0);
     for (count, mask) in counts.into_iter().zip(&masks) {
         let found = tensor(&[count], &Vec::from_iter(0..count as i64));
-        let (own, expected) = (session.run(mask).unwrap(), planned.run(&found).unwrap());
-        assert!(own.values().eq(expected.values()), "with {count} rows");
+        let (actual, expected) = (session.run(mask).unwrap(), planned.run(&found).unwrap());
+        assert!(actual.values().eq(expected.values()), "with {count} rows");
     }
 }
 
@@ -391,7 +392,7 @@ fn a_table_allocates_once() {
 const SIDE: usize = 512;
 const WEIGHT_BYTES: isize = (4 * SIDE * SIDE) as isize;
 
-/// A stack of products with deferred weights, each transposed first. `on_make` sees each being made.
+/// A stack of matmuls with deferred weights, each transposed first. `on_make` sees each being made.
 fn stack(layers: usize, on_make: impl Fn() + Clone + Send + Sync + 'static) -> Builder {
     let mut g = Builder::new("stack");
     let mut x = g.input("x", DType::F32, [Dim::named("batch"), SIDE.into()]).unwrap();

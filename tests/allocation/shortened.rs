@@ -13,10 +13,23 @@ use nervure_tests::{assert_same_bits, shortened};
 
 use crate::allocations;
 
-/// Axes that are shortened together, each after its input's position. All but the first have one size.
-type Axes = Vec<(usize, usize)>;
+/// One axis of one input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Axis {
+    port: usize,
+    axis: usize,
+}
 
-/// Those of ONNX's operator tests that are one node.
+impl Axis {
+    fn size(self, inputs: &[Tensor]) -> usize {
+        inputs[self.port].shape()[self.axis]
+    }
+}
+
+/// Axes that are shortened together. All but the first have the same size.
+type Axes = Vec<Axis>;
+
+/// A test for each of ONNX's operator tests that is one node.
 pub fn trials() -> Vec<Trial> {
     let Some(folder) = std::env::var_os("NERVURE_ONNX_CASES").map(PathBuf::from) else {
         return vec![Trial::test("needs_NERVURE_ONNX_CASES", || Ok(())).with_ignored_flag(true)];
@@ -49,18 +62,19 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-/// Shortens the inputs of a graph of one operator in each way that it takes, and counts those.
+/// Shortens the inputs of a one-operator graph in each way that it accepts, and counts those ways.
 pub fn check(graph: &Graph, inputs: &[Tensor]) -> usize {
     let counts =
         ways(inputs).into_iter().filter_map(|axes| Some((shorten(graph, inputs, &axes)?, axes)));
     let counts = Vec::from_iter(counts);
-    let faults = Vec::from_iter(counts.iter().filter(|own| own.0 > 0).map(|own| &own.1));
-    let shapes = Vec::from_iter(inputs.iter().map(|own| (own.dtype(), own.shape())));
+    let faults = Vec::from_iter(counts.iter().filter(|&&(made, _)| made > 0).map(|(_, axes)| axes));
+    let shapes = Vec::from_iter(inputs.iter().map(|input| (input.dtype(), input.shape())));
     assert!(faults.is_empty(), "it allocates along {faults:?} of {shapes:?} in {graph}");
     counts.len()
 }
 
-/// Each axis alone, with axes of its size in other inputs, and with each later one of its own input.
+/// The sets of axes to try: each axis alone, with axes of the same size in other inputs, and with
+/// each later axis of the same input.
 fn ways(inputs: &[Tensor]) -> BTreeSet<Axes> {
     let mut ways = BTreeSet::<Axes>::new();
     for (port, input) in inputs.iter().enumerate().take(8) {
@@ -68,27 +82,29 @@ fn ways(inputs: &[Tensor]) -> BTreeSet<Axes> {
             continue;
         }
         let earlier = ways.clone();
-        for (axis, &size) in input.shape().iter().enumerate().filter(|own| *own.1 > 2) {
-            let alike = earlier.iter().filter(|own| inputs[own[0].0].shape()[own[0].1] == size);
-            ways.extend(alike.chain([&Vec::new()]).map(|own| [&own[..], &[(port, axis)]].concat()));
+        for (axis, &size) in input.shape().iter().enumerate().filter(|&(_, &size)| size > 2) {
+            let alike = earlier.iter().filter(|axes| axes[0].size(inputs) == size);
+            ways.extend(
+                alike.chain([&Vec::new()]).map(|axes| [&axes[..], &[Axis { port, axis }]].concat()),
+            );
         }
     }
-    let alone = Vec::from_iter(ways.iter().filter(|own| own.len() == 1).map(|own| own[0]));
-    let later = |&a: &(usize, usize)| {
-        alone.iter().filter(move |b| a.0 == b.0 && a < **b).map(move |&b| vec![a, b])
+    let alone = Vec::from_iter(ways.iter().filter(|axes| axes.len() == 1).map(|axes| axes[0]));
+    let later = |&a: &Axis| {
+        alone.iter().filter(move |b| a.port == b.port && a < **b).map(move |&b| vec![a, b])
     };
     ways.extend(alone.iter().flat_map(later));
     ways
 }
 
-/// The sizes of the first of some axes, and of the rest.
+/// The size of the first axis, and that of the others.
 fn sizes(inputs: &[Tensor], axes: &Axes) -> [usize; 2] {
-    [axes[0], axes[axes.len() - 1]].map(|(port, axis)| inputs[port].shape()[axis])
+    [axes[0], axes[axes.len() - 1]].map(|axis| axis.size(inputs))
 }
 
 /// The ports that have some of the axes.
 fn ports(axes: &Axes) -> BTreeSet<usize> {
-    axes.iter().map(|own| own.0).collect()
+    axes.iter().map(|axis| axis.port).collect()
 }
 
 /// The allocations of shorter runs, if the graph takes any.
@@ -96,9 +112,9 @@ fn shorten(graph: &Graph, inputs: &[Tensor], axes: &Axes) -> Option<usize> {
     let sizes = sizes(inputs, axes);
     let given = |counts: [usize; 2]| {
         let cut = |port: usize| {
-            let own = axes.iter().enumerate().filter(|(_, own)| own.0 == port);
-            own.fold(inputs[port].clone(), |input, (number, own)| {
-                shortened(&input, own.1, counts[number.min(1)])
+            let of_port = axes.iter().enumerate().filter(|(_, axis)| axis.port == port);
+            of_port.fold(inputs[port].clone(), |input, (number, axis)| {
+                shortened(&input, axis.axis, counts[number.min(1)])
             })
         };
         Vec::from_iter(ports(axes).into_iter().map(cut))
@@ -107,15 +123,16 @@ fn shorten(graph: &Graph, inputs: &[Tensor], axes: &Axes) -> Option<usize> {
         model(graph, inputs, axes, counts.map(Dim::Known))?.session().run(given(counts)).cloned()
     };
     let shorter = |size: usize| [size - 1, size - 2, size / 2, size.saturating_sub(4), 1, 0];
-    let mut runs = BTreeSet::from_iter((0..6).map(|own| sizes.map(|size| shorter(size)[own])));
-    // Where only 1 will do, it broadcasts, which is another operation.
-    runs.iter().find(|own| own[0] > 1 && own[1] > 1 && fixed(**own).is_ok())?;
+    let mut runs = BTreeSet::from_iter((0..6).map(|run| sizes.map(|size| shorter(size)[run])));
+    // An axis that accepts only size 1 is being broadcast, which is a different operation.
+    runs.iter().find(|counts| counts[0] > 1 && counts[1] > 1 && fixed(**counts).is_ok())?;
     if axes.len() > 1 {
         runs.extend([[sizes[0] - 1, sizes[1]], [sizes[0], sizes[1] - 1]]);
     }
     let open = model(graph, inputs, axes, ["first", "rest"].map(Dim::named)).unwrap();
     let (mut session, mut total) = (open.session(), 0);
-    let bytes = |outputs: &Outputs| outputs.values().map(|own| own.as_bytes().len()).sum::<usize>();
+    let bytes =
+        |outputs: &Outputs| outputs.values().map(|output| output.as_bytes().len()).sum::<usize>();
     let most = bytes(session.run(given(sizes)).unwrap());
     // A node may also do something else at some size, as a `Squeeze` does at 1.
     let is_warm = |compiled| open.plans_compiled() == compiled;
@@ -126,7 +143,8 @@ fn shorten(graph: &Graph, inputs: &[Tensor], axes: &Axes) -> Option<usize> {
         let made = allocations(|| outputs = Some(session.run(&inputs)));
         match (outputs.unwrap(), fixed(counts)) {
             (Ok(actual), Ok(expected)) => {
-                // Rows draw from a stream each, and a fixed axis has none.
+                // Independent rows each draw from a stream of their own, which a model of fixed
+                // size doesn't do.
                 let draws = graph.main().operators().any(|op| graph.operator(op).is_random());
                 if !draws || !open.signatures()[0].has_independent_rows() {
                     assert_same_bits(actual, &expected, format_args!("{axes:?} cut to {counts:?}"));
@@ -148,11 +166,11 @@ fn shorten(graph: &Graph, inputs: &[Tensor], axes: &Axes) -> Option<usize> {
 /// gets the first size, and the rest the second.
 fn model(graph: &Graph, inputs: &[Tensor], axes: &Axes, sizes: [Dim; 2]) -> Result<Model> {
     let mut g = Builder::new("shortened");
-    let mut operands = Vec::from_iter(inputs.iter().map(|own| g.constant(None, own.clone())));
+    let mut operands = Vec::from_iter(inputs.iter().map(|input| g.constant(None, input.clone())));
     for port in ports(axes) {
         let size = |(axis, &size): (usize, &usize)| {
             axes.iter()
-                .position(|&own| own == (port, axis))
+                .position(|&open| open == Axis { port, axis })
                 .map_or(size.into(), |number| sizes[number.min(1)].clone())
         };
         operands[port] = g.input(
@@ -171,8 +189,8 @@ fn model(graph: &Graph, inputs: &[Tensor], axes: &Axes, sizes: [Dim; 2]) -> Resu
     Options::new().compile(g.finish())
 }
 
-/// Opens each axis of each input of ONNX's tests in turn, and checks the manual's table against the
-/// operators that pin one which may have another size.
+/// Opens each axis of each input of ONNX's tests in turn, and checks the manual's table of the
+/// operators that pin an axis whose size could vary.
 fn pins_are_listed(cases: &[PathBuf]) {
     let mut pins = BTreeMap::<String, BTreeMap<usize, BTreeSet<usize>>>::new();
     for case in cases {
@@ -183,7 +201,7 @@ fn pins_are_listed(cases: &[PathBuf]) {
         let name =
             graph.main().operators().map(|op| graph.operator(op).name().to_owned()).next().unwrap();
         for axes in ways(&inputs).into_iter().filter(|axes| axes.len() == 1) {
-            let (port, axis) = axes[0];
+            let Axis { port, axis } = axes[0];
             let Ok(model) = model(&graph, &inputs, &axes, [Dim::Unknown, Dim::Unknown]) else {
                 continue;
             };

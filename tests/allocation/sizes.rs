@@ -36,7 +36,9 @@ fn fixed(case: &Case, inputs: &[Tensor]) -> nervure::Result<Model> {
 pub fn smaller_runs_are_warm(case: &Case) {
     let (model, named) = (Model::load(case.model()).unwrap(), case.inputs());
     let given = |port: &nervure::Port| {
-        named.iter().find(|(name, _)| port.names().any(|own| own == name)).unwrap().1.clone()
+        let (_, value) =
+            named.iter().find(|(name, _)| port.names().any(|alias| alias == name)).unwrap();
+        value.clone()
     };
     let largest = Vec::from_iter(model.inputs().iter().map(given));
     let is_open = |port: usize, axis: usize| {

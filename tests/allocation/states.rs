@@ -7,8 +7,8 @@ use nervure_tests::{assert_same_bits, noise, tensor};
 
 use crate::allocations;
 
-/// Joins `new` to `past` along axis 2, and keeps all of that or else a window. `y` reads it all or only the
-/// last two items, and `index` can make a run fail after the join.
+/// Appends `new` to `past` along axis 2, and keeps all of the result or else a window of it. `y`
+/// reads all of it or only the last two items. A bad `index` makes a run fail after the append.
 fn model(window: Option<usize>, reads_all: bool) -> Result<Model> {
     let mut g = Builder::new("state");
     let dims = |len: Dim| [2.into(), 3.into(), len, 4.into()];
@@ -19,12 +19,12 @@ fn model(window: Option<usize>, reads_all: bool) -> Result<Model> {
     let all = g.concat(&[past, new], 2)?;
     let mut tail = |len: usize| {
         let [start, end, axis] =
-            [-(len as i64), i64::MAX, 2].map(|own| g.constant(None, tensor(&[1], &[own])));
+            [-(len as i64), i64::MAX, 2].map(|bound| g.constant(None, tensor(&[1], &[bound])));
         g.op("Slice", Attributes::new(), [all, start, end, axis])
     };
     let (present, read) =
         (window.map_or(Ok(all), &mut tail)?, if reads_all { all } else { tail(2)? });
-    let y = g.softmax(read, 2).and_then(|own| g.gather(own, index, 0))?;
+    let y = g.softmax(read, 2).and_then(|shares| g.gather(shares, index, 0))?;
     g.output("y", y)?;
     g.output("present", present)?;
     Options::new().compile(g.finish())
@@ -107,7 +107,7 @@ pub fn states_in_place_outlive_failures() {
                 seed,
             );
             assert!(session.run([&new, &stray]).is_err());
-            // Nor does a state that a failed run was given take the place of the session's.
+            // A state that was given to a failed run doesn't replace the session's either.
             assert!(seed % 2 == 0 || session.run([&new, &stray, &other]).is_err());
         }
         let expected = model.session().run([&new, &index, &other]).unwrap().clone();

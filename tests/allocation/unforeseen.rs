@@ -8,7 +8,8 @@ use crate::allocations;
 
 const MOST: usize = 12;
 
-/// Some nodes, which make `y` from the count `n`, a list `ns` of it, and that many rows `x`.
+/// A model in which `nodes` compute `y` from a count `n`, the same as a list `ns`, and that many
+/// rows `x`.
 fn model(nodes: &[proto::Node], count: Option<usize>) -> Model {
     let list = |name, integers: &[i64]| weight(name, tensor(&[integers.len()], integers));
     let mut weights = vec![
@@ -27,8 +28,8 @@ fn model(nodes: &[proto::Node], count: Option<usize>) -> Model {
         weight("lone_unit", noise(5, &[1, 1, 6])),
         weight("lone_weight", noise(6, &[1, 1, 1])),
         weight("low", Tensor::scalar(0f32)),
-        weight("words", tensor(&[MOST], &Vec::from_iter((0..MOST as u8).map(|own| own * 23)))),
-        weight("ids", tensor(&[MOST], &Vec::from_iter((0..MOST as i64).map(|own| 50 + own % 3)))),
+        weight("words", tensor(&[MOST], &Vec::from_iter((0..MOST as u8).map(|i| i * 23)))),
+        weight("ids", tensor(&[MOST], &Vec::from_iter((0..MOST as i64).map(|i| 50 + i % 3)))),
         weight("code_table", tensor(&[3, MOST], &Vec::from_iter(1..=3 * MOST as u8))),
         weight("step", Tensor::scalar(0.5f32)),
         weight("none", Tensor::scalar(0i64)),
@@ -77,7 +78,7 @@ fn check_after(first: usize, counts: &[usize], nodes: &[proto::Node]) {
     compare(first, counts, nodes, false);
 }
 
-/// For nodes that need the count as a plain number, and so are only right.
+/// For nodes that pin the count, and so may allocate. Only their results are checked.
 fn check_pinned(nodes: &[proto::Node]) {
     compare(MOST, &[11, 3, 7], nodes, true);
 }
@@ -88,7 +89,7 @@ fn compare(first: usize, counts: &[usize], nodes: &[proto::Node], may_pin: bool)
     for &count in counts {
         let (given, mut outputs) = (Tensor::scalar(count as f32), None);
         let made = allocations(|| outputs = Some(session.run([&go, &given]).unwrap()));
-        let operators = Vec::from_iter(nodes.iter().map(|own| own.operator.as_str()));
+        let operators = Vec::from_iter(nodes.iter().map(|node| node.operator.as_str()));
         assert!(made == 0 || may_pin, "{operators:?}");
         assert_same_bits(outputs.unwrap(), &run(&model(nodes, Some(count)), &go), count);
     }
@@ -253,7 +254,7 @@ pub fn one_row_makes_room_for_none() {
     ]);
 }
 
-pub fn fused_codes_allocate_nothing() {
+pub fn fused_quantised_steps_allocate_nothing() {
     check(&[
         node("Slice", "code_table first ns one", "codes", []),
         node("DequantizeLinear", "codes step", "real", []),

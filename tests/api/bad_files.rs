@@ -144,7 +144,7 @@ fn nesting_has_a_limit_that_can_be_raised() {
 #[test]
 fn functions_that_multiply_are_refused() {
     let function = |level: usize, callee: &str| proto::Function {
-        domain: "own".into(),
+        domain: "acme".into(),
         name: format!("F{level}"),
         inputs: vec!["a".into()],
         outputs: vec!["c".into()],
@@ -152,14 +152,14 @@ fn functions_that_multiply_are_refused() {
         ..Default::default()
     };
     let load = |functions| {
-        let main = graph([input("x", DType::F32, &[1])], [], [node("own.F0", "x", "y", [])], "y");
+        let main = graph([input("x", DType::F32, &[1])], [], [node("acme.F0", "x", "y", [])], "y");
         Options::new()
             .inlining_limit(1000)
             .load_bytes(proto::Model { functions, ..model(18, main) }.encode_to_vec())
     };
     let doubling = |depth: usize| {
         (0..depth)
-            .map(|level| function(level, &format!("own.F{}", level + 1)))
+            .map(|level| function(level, &format!("acme.F{}", level + 1)))
             .chain([function(depth, "Sqrt")])
             .collect()
     };
@@ -168,7 +168,7 @@ fn functions_that_multiply_are_refused() {
         tensor(&[1], &[2f32])
     );
     assert_refused(load(doubling(30)), "more than the limit of 1000 nodes");
-    assert_refused(load(vec![function(0, "own.F0")]), "nest deeper than the limit");
+    assert_refused(load(vec![function(0, "acme.F0")]), "nest deeper than the limit");
 }
 
 #[test]

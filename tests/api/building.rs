@@ -26,7 +26,8 @@ fn column(values: [f32; 2]) -> Tensor {
 }
 
 fn operator(graph: &Graph, key: &str) -> nervure::graph::OpId {
-    graph.each::<Recipe>().find(|(_, recipe)| recipe.key() == key).unwrap().0
+    let (op, _) = graph.each::<Recipe>().find(|(_, recipe)| recipe.key() == key).unwrap();
+    op
 }
 
 #[test]
@@ -175,7 +176,7 @@ fn a_change_through_the_world_is_right_or_refused() {
         (g.finish(), |model: &Model| run(model, ())[0].as_slice::<i64>().unwrap()[0]);
     // While this model lives, what it folded is remembered.
     let earlier = Options::new().compile(graph.clone()).unwrap();
-    let op = graph.each::<Remap>().next().unwrap().0;
+    let (op, _) = graph.each::<Remap>().next().unwrap();
     graph.world_mut().get_mut::<Remap>(op.entity()).unwrap().reads = Reads::Column(Some(1));
     assert_eq!([&earlier, &Options::new().compile(graph.clone()).unwrap()].map(result), [10, 20]);
     assert_refused(Saver::new().to_bytes(&graph), "it was changed through the world");

@@ -74,8 +74,9 @@ fn a_run_that_leaves_defaults_out_has_the_plan_of_plain_weights() {
         (model.optional_inputs().len(), model.compile(one(1.0)).unwrap().plan_text(1))
     };
     // Before IR version 4, every weight had to be listed.
-    assert_eq!((plan(3).0, plan(8).0), (0, 3));
-    assert_eq!(plan(3).1, plan(8).1);
+    let [(old_count, old_plan), (new_count, new_plan)] = [3, 8].map(plan);
+    assert_eq!((old_count, new_count), (0, 3));
+    assert_eq!(old_plan, new_plan);
 }
 
 #[test]

@@ -54,7 +54,8 @@ fn loading_editing_saving_and_compiling_ignore_the_hosts_mode() {
             g.output("third", third).unwrap();
             let inputs = [Some(g.tensor("x").unwrap()), None, Some(g.tensor("scales").unwrap())];
             let again = g.op("Resize", Attributes::new(), inputs).unwrap();
-            assert_eq!(g.known_type(again).unwrap().1[..], [1, 1, 7, 7]);
+            let (_, shape) = g.known_type(again).unwrap();
+            assert_eq!(shape[..], [1, 1, 7, 7]);
             run(&Model::load_bytes(Saver::new().optimize(true).to_bytes(&g).unwrap()).unwrap(), &x)
         }];
     for way in ways {

@@ -39,7 +39,7 @@ fn the_operator_table_lists_the_registry() {
 #[test]
 fn the_tflite_page_lists_what_is_imported() {
     let mut names =
-        Vec::from_iter(nervure_tflite::imported_operators().map(|own| format!("`{own}`")));
+        Vec::from_iter(nervure_tflite::imported_operators().map(|name| format!("`{name}`")));
     names.sort();
     check("tflite.md", &format!("\nThese {} are read: {}.\n\n", names.len(), names.join(", ")));
 }

@@ -15,7 +15,8 @@ fn integer() -> impl Strategy<Value = i64> {
     prop_oneof![prop::sample::select(&EDGES[..]), -300..300i64, any::<i64>()]
 }
 
-/// Holds a layout to a `HashMap`, on the keys, their neighbours and the edges.
+/// Checks a table against a `HashMap`, on its keys, their neighbours and the edges, and gives its
+/// layout.
 fn check(pairs: &BTreeMap<i64, i64>, default: i64) -> &'static str {
     let lookup = Lookup::new(&Vec::from_iter(pairs.clone()), default).unwrap();
     let reference = HashMap::<_, _>::from_iter(pairs.clone());
@@ -178,7 +179,7 @@ fn remaps_compose_fuse_into_a_gather_and_can_be_swapped() {
             .all(|step| step.label == "hashed remap, gather")
     );
 
-    let second = g.each::<Remap>().nth(1).unwrap().0;
+    let (second, _) = g.each::<Remap>().nth(1).unwrap();
     g.set_table(second, &RemapTable::new([(8, 3)]).unwrap()).unwrap();
     assert_refused(
         Options::new().compile(g.finish()).unwrap().session().run(&ids),

@@ -34,7 +34,8 @@ fn layer(
 
 /// One operator, whose other inputs are weights of these shapes.
 fn weighted(
-    (name, key): (&str, &'static str),
+    name: &str,
+    key: &'static str,
     attributes: Attributes,
     shape: &'static [usize],
     weights: &'static [&'static [usize]],
@@ -46,11 +47,11 @@ fn weighted(
     })
 }
 
-/// Rounds to bytes and back, as quantised exports do around each layer.
+/// Quantises and dequantises, as quantised exports do around each layer.
 fn rounded(g: &mut Builder, x: TensorId, zero: Tensor) -> Result<TensorId> {
     let (scale, zero) = (g.scalar(0.03f32), g.constant(None, zero));
-    let codes = g.op("QuantizeLinear", Attributes::new(), [x, scale, zero])?;
-    g.op("DequantizeLinear", Attributes::new(), [codes, scale, zero])
+    let quantised = g.op("QuantizeLinear", Attributes::new(), [x, scale, zero])?;
+    g.op("DequantizeLinear", Attributes::new(), [quantised, scale, zero])
 }
 
 fn quantised(
@@ -61,10 +62,10 @@ fn quantised(
 ) -> Layer {
     layer(name, shapes[0], move |g, x| {
         let values = noise(2, shapes[1]);
-        let codes = values.as_slice::<f32>()?.iter().map(|value| (128.0 * value) as i8);
-        let codes = g.constant(None, Tensor::from_vec(shapes[1], codes.collect())?);
+        let quantised = values.as_slice::<f32>()?.iter().map(|value| (128.0 * value) as i8);
+        let quantised = g.constant(None, Tensor::from_vec(shapes[1], quantised.collect())?);
         let (x, scale) = (rounded(g, x, Tensor::scalar(120u8))?, g.scalar(0.002f32));
-        let weights = g.op("DequantizeLinear", Attributes::new(), [codes, scale])?;
+        let weights = g.op("DequantizeLinear", Attributes::new(), [quantised, scale])?;
         let y = g.op(key, attributes.clone(), [x, weights])?;
         let y = rounded(g, y, Tensor::scalar(131u8)).and_then(|y| g.tanh(y))?;
         rounded(g, y, Tensor::scalar(128u8))
@@ -95,27 +96,28 @@ pub fn all() -> Vec<Layer> {
     let window = || padded().with("kernel_shape", vec![3i64; 2]).with("strides", vec![2i64; 2]);
     let hidden = || none().with("hidden_size", 21i64);
     let mut all = vec![
-        weighted(("one-row", "Gemm"), none(), &[1, 53], &[&[53, 70], &[70]]),
-        weighted(("rows", "Gemm"), none(), ROWS, &[&[53, 70], &[70]]),
-        weighted(("narrow", "Gemm"), none(), ROWS, &[&[53, 3]]),
-        weighted(("power", "Pow"), none(), ROWS, &[&[53]]),
-        weighted(("layer-norm", "LayerNormalization"), none(), ROWS, &[&[53], &[53]]),
-        weighted(("lstm", "LSTM"), hidden(), &[4, 3, 9], &[&[1, 84, 9], &[1, 84, 21], &[1, 168]]),
-        weighted(("gru", "GRU"), hidden(), &[4, 3, 9], &[&[1, 63, 9], &[1, 63, 21], &[1, 126]]),
+        weighted("one-row", "Gemm", none(), &[1, 53], &[&[53, 70], &[70]]),
+        weighted("rows", "Gemm", none(), ROWS, &[&[53, 70], &[70]]),
+        weighted("narrow", "Gemm", none(), ROWS, &[&[53, 3]]),
+        weighted("power", "Pow", none(), ROWS, &[&[53]]),
+        weighted("layer-norm", "LayerNormalization", none(), ROWS, &[&[53], &[53]]),
+        weighted("lstm", "LSTM", hidden(), &[4, 3, 9], &[&[1, 84, 9], &[1, 84, 21], &[1, 168]]),
+        weighted("gru", "GRU", hidden(), &[4, 3, 9], &[&[1, 63, 9], &[1, 63, 21], &[1, 126]]),
         weighted(
-            ("attention", "Attention"),
+            "attention",
+            "Attention",
             none(),
             &[1, 2, 9, 20],
             &[&[1, 2, 23, 20], &[1, 2, 23, 20]],
         ),
-        weighted(("first-layer", "Conv"), window(), &[1, 3, 21, 19], &[&[20, 3, 3, 3], &[20]]),
-        weighted(("pointwise", "Conv"), none(), IMAGE, &[&[40, 36, 1, 1]]),
-        weighted(("winograd", "Conv"), padded(), IMAGE, &[&[34, 36, 3, 3], &[34]]),
-        weighted(("depthwise", "Conv"), padded().with("group", 36i64), IMAGE, &[&[36, 1, 3, 3]]),
-        weighted(("transposed", "ConvTranspose"), window(), IMAGE, &[&[36, 5, 3, 3]]),
-        weighted(("max-pool", "MaxPool"), window(), IMAGE, &[]),
-        weighted(("average-pool", "AveragePool"), window(), IMAGE, &[]),
-        weighted(("fourier", "DFT"), none(), &[3, 48, 2], &[]),
+        weighted("first-layer", "Conv", window(), &[1, 3, 21, 19], &[&[20, 3, 3, 3], &[20]]),
+        weighted("pointwise", "Conv", none(), IMAGE, &[&[40, 36, 1, 1]]),
+        weighted("winograd", "Conv", padded(), IMAGE, &[&[34, 36, 3, 3], &[34]]),
+        weighted("depthwise", "Conv", padded().with("group", 36i64), IMAGE, &[&[36, 1, 3, 3]]),
+        weighted("transposed", "ConvTranspose", window(), IMAGE, &[&[36, 5, 3, 3]]),
+        weighted("max-pool", "MaxPool", window(), IMAGE, &[]),
+        weighted("average-pool", "AveragePool", window(), IMAGE, &[]),
+        weighted("fourier", "DFT", none(), &[3, 48, 2], &[]),
         quantised("byte-product", "MatMul", none(), [ROWS, &[53, 70]]),
         quantised("byte-convolution", "Conv", padded(), [IMAGE, &[20, 36, 3, 3]]),
         quantised("byte-depthwise", "Conv", padded().with("group", 36i64), [IMAGE, &[36, 1, 3, 3]]),

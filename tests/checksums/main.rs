@@ -67,8 +67,7 @@ fn checksum(outputs: &Outputs) -> u64 {
         bytes.extend(tensor.shape().iter().flat_map(|&size| (size as u64).to_le_bytes()));
         if tensor.dtype().is_float() {
             let bits = |value: f64| if value.is_nan() { u64::MAX } else { value.to_bits() };
-            bytes
-                .extend(numbers(tensor.view()).into_iter().flat_map(|own| bits(own).to_le_bytes()));
+            bytes.extend(numbers(tensor.view()).into_iter().flat_map(|x| bits(x).to_le_bytes()));
         } else {
             bytes.extend(tensor.as_bytes());
         }

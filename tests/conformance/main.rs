@@ -92,8 +92,8 @@ fn passes(case: &Path) -> Result<(), Failed> {
     }
     let others = InstructionSet::available().skip(1).map(|set| Options::new().simd(set));
     for options in others.chain([Options::new().optimize(false)]) {
-        for (other, own) in run(case, options.clone())?.values().zip(outputs.values()) {
-            let same = compare(other.view(), own.view(), Some([0.0; 2]));
+        for (other, first) in run(case, options.clone())?.values().zip(outputs.values()) {
+            let same = compare(other.view(), first.view(), Some([0.0; 2]));
             same.map_err(|fault| format!("with {options:?}: {fault}"))?;
         }
     }

@@ -91,7 +91,7 @@ fn gridworld(case: &Case) {
     }
 }
 
-/// Runs two worlds, of which one goes two frames too far before each frame.
+/// Runs two worlds, of which one runs two frames ahead and rolls back before each frame.
 fn rolls_back<B: Bundle>(
     case: &Case,
     wiring: Wiring,
@@ -145,8 +145,11 @@ fn has_the_same_bits_lifted(case: &Case) -> Result<(), Skipped> {
     inputs.sort_by_key(|(name, _)| model.input(name).unwrap().position());
     let graph = Options::new().read(case.model()).unwrap();
     let variables = graph.main().inputs().iter().filter_map(|port| port.variable.as_ref());
-    let initial = variables.map(|own| Tensor::clone(&own.initial.value().unwrap()));
-    check_lifting(&graph, &Vec::from_iter(inputs.into_iter().map(|own| own.1).chain(initial)))
+    let initial = variables.map(|variable| Tensor::clone(&variable.initial.value().unwrap()));
+    check_lifting(
+        &graph,
+        &Vec::from_iter(inputs.into_iter().map(|(_, value)| value).chain(initial)),
+    )
 }
 
 fn dense<const INPUTS: usize, const OUTPUTS: usize>(case: &Case) {
@@ -159,11 +162,11 @@ fn dense<const INPUTS: usize, const OUTPUTS: usize>(case: &Case) {
 fn recommender(case: &Case) {
     check::<Floats<1>, _>(case, Wiring::new().input::<Index<0>>(0).input::<Index<1>>(1), |id| {
         let ids = [id as i64 % 7, id as i64 % 11];
-        ((Index::<0>(ids[0]), Index::<1>(ids[1])), ids.map(|own| tensor(&[1, 1], &[own])).into())
+        ((Index::<0>(ids[0]), Index::<1>(ids[1])), ids.map(|id| tensor(&[1, 1], &[id])).into())
     });
 }
 
-/// `inputs` gives an agent's as components, and as tensors.
+/// `inputs` gives an agent's inputs both as components and as tensors.
 fn check<Output: Component<Mutability = Mutable> + Pod, B: Bundle>(
     case: &Case,
     wiring: Wiring,
@@ -173,15 +176,14 @@ fn check<Output: Component<Mutability = Mutable> + Pod, B: Bundle>(
     let crowd = Crowd::new(&model, &wiring.output::<Output>(0)).unwrap();
     assert!(crowd.is_batched());
     let crowd = world.spawn(crowd).id();
-    let agents = Vec::from_iter(
-        (0..AGENTS)
-            .map(|id| world.spawn((Agent::new(crowd, id), inputs(id).0, Output::zeroed())).id()),
-    );
+    let spawn = |id| {
+        let (components, tensors) = inputs(id);
+        (world.spawn((Agent::new(crowd, id), components, Output::zeroed())).id(), tensors)
+    };
+    let agents = Vec::from_iter((0..AGENTS).map(spawn));
     run_models(&mut world);
-    for (id, agent) in (0..).zip(agents) {
-        assert_eq!(
-            bytemuck::bytes_of(world.get::<Output>(agent).unwrap()),
-            run(&model, inputs(id).1)[0].as_bytes()
-        );
+    for (agent, tensors) in agents {
+        let actual = bytemuck::bytes_of(world.get::<Output>(agent).unwrap());
+        assert_eq!(actual, run(&model, tensors)[0].as_bytes());
     }
 }

@@ -64,7 +64,7 @@ fn assert_follows_scores(samples: &[f64], scores: &[f64]) {
     for (class, score) in scores.iter().enumerate() {
         let (chance, count) = (
             (score - most).exp() / total,
-            samples.iter().filter(|&&own| own == class as f64).count(),
+            samples.iter().filter(|&&sample| sample == class as f64).count(),
         );
         let deviation = (draws * chance * (1.0 - chance)).sqrt();
         assert!(

@@ -40,7 +40,8 @@ fn has_the_same_bits_everywhere(case: &Case) {
             format!("with {options:?}"),
         );
     }
-    assert_same_bits(&step_by_step(&model, &inputs).0, &expected, "when paused");
+    let (paused, _) = step_by_step(&model, &inputs);
+    assert_same_bits(&paused, &expected, "when paused");
 }
 
 /// Runs through the executor system, at one step a frame. Also gives the number of frames.
@@ -81,7 +82,10 @@ fn has_independent_rows(case: &Case) {
         return;
     }
     let (inputs, outputs) = (signature.inputs(), signature.outputs().unwrap());
-    let dims = |name: &String| &inputs[model.input(name).unwrap().position()].1;
+    let dims = |name: &String| {
+        let (_, dims) = &inputs[model.input(name).unwrap().position()];
+        dims
+    };
     let pick = |from: &[(String, Tensor)], rows: std::ops::Range<usize>| -> Vec<_> {
         from.iter()
             .map(|(name, value)| (name.clone(), pick_rows(value, dims(name), rows.clone())))
@@ -119,9 +123,8 @@ fn feeds_state_back(case: &Case) {
     let (mut by_hand, mut by_itself) = (model.session(), model.session());
     for (output, input) in &pairs {
         by_itself.feed_back(output, input).unwrap();
-        by_itself
-            .set_state(input, &inputs.iter().find(|(name, _)| name == input).unwrap().1)
-            .unwrap();
+        let (_, start) = inputs.iter().find(|(name, _)| name == input).unwrap();
+        by_itself.set_state(input, start).unwrap();
     }
     let is_state = |name: &String| pairs.iter().any(|(_, input)| input == name);
     let others: Vec<_> = inputs.iter().filter(|(name, _)| !is_state(name)).cloned().collect();
@@ -129,7 +132,8 @@ fn feeds_state_back(case: &Case) {
         let expected = by_hand.run(&inputs).unwrap();
         assert_same_bits(by_itself.run(&others).unwrap(), expected, format!("at step {step}"));
         for (output, input) in &pairs {
-            inputs.iter_mut().find(|(name, _)| name == input).unwrap().1 = expected[output].clone();
+            let (_, state) = inputs.iter_mut().find(|(name, _)| name == input).unwrap();
+            *state = expected[output].clone();
         }
     }
 }

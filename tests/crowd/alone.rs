@@ -80,7 +80,8 @@ struct Simulation {
     model: Model,
     jobs: Option<Arc<Mutex<Vec<Job>>>>,
     agents: Vec<Entity>,
-    snapshot: (FrameNumber, Vec<(Entity, Saved)>),
+    saved_frame: FrameNumber,
+    saved: Vec<(Entity, Saved)>,
     decisions: usize,
 }
 
@@ -115,14 +116,14 @@ impl Simulation {
                     Agent::new(self.crowd, id).with_cadence(cadence).with_priority(priority);
                 let expected =
                     Expected { stream: agent.stream(), memory: zeros(), action: Action::noise(0) };
-                let own = (
+                let bundle = (
                     Senses::noise(id),
                     Index::<0>(id as i64 % KINDS),
                     expected.action,
                     expected,
                     agent,
                 );
-                self.agents.push(self.world.spawn(own).id());
+                self.agents.push(self.world.spawn(bundle).id());
             }),
             Event::Despawn(every) => self.each(every + 1, |entity| entity.despawn()),
             Event::Reset(every) => self.each(every, |mut entity| {
@@ -144,17 +145,22 @@ impl Simulation {
             Event::Snapshot => {
                 let mut all =
                     self.world.query::<(Entity, (&Agent, &Senses, &Index, &Action, &Expected))>();
-                let saved = all.iter(&self.world).map(|(entity, own)| {
-                    (entity, (own.0.clone(), *own.1, *own.2, *own.3, own.4.clone()))
-                });
-                self.snapshot = (*self.world.resource(), saved.collect());
+                let saved = all.iter(&self.world).map(
+                    |(entity, (agent, senses, kind, action, expected))| {
+                        (entity, (agent.clone(), *senses, *kind, *action, expected.clone()))
+                    },
+                );
+                (self.saved_frame, self.saved) = (*self.world.resource(), saved.collect());
             }
             Event::Restore { rewinds } => {
                 if rewinds {
-                    self.world.insert_resource(self.snapshot.0);
+                    self.world.insert_resource(self.saved_frame);
                 }
-                for (entity, saved) in self.snapshot.1.clone() {
-                    self.world.get_entity_mut(entity).map(|mut own| _ = own.insert(saved)).ok();
+                for (entity, saved) in self.saved.clone() {
+                    self.world
+                        .get_entity_mut(entity)
+                        .map(|mut entity| _ = entity.insert(saved))
+                        .ok();
                 }
             }
             Event::Swap(export, threads) => self.swap(export, threads),
@@ -206,9 +212,9 @@ proptest! {
         let mut world = World::new();
         world.init_resource::<FrameNumber>();
         let (crowd, model) = (world.spawn_empty().id(), policy(export, &Options::new()));
-        let (agents, snapshot, decisions) = Default::default();
+        let (agents, saved_frame, saved, decisions) = Default::default();
         let jobs = in_background.then(Arc::default);
-        let mut simulation = Simulation { world, crowd, model, jobs, agents, snapshot, decisions };
+        let mut simulation = Simulation { world, crowd, model, jobs, agents, saved_frame, saved, decisions };
         simulation.swap(export, threads);
         simulation.apply(Event::Spawn { count: 50, cadence: Cadence::Every(1), priority: 0 });
         events.into_iter().for_each(|event| simulation.apply(event));
@@ -217,7 +223,7 @@ proptest! {
         let streams = |world: &mut World| {
             let mut all = world.query::<(&Agent, &Index)>();
             let is_waiting = |(agent, kind): &(&Agent, &Index)| agent.cadence() != Cadence::OnDemand && kind.0 < KINDS;
-            Vec::from_iter(all.iter(world).filter(is_waiting).map(|own| own.0.stream()))
+            Vec::from_iter(all.iter(world).filter(is_waiting).map(|(agent, _)| agent.stream()))
         };
         let before = streams(&mut simulation.world);
         simulation.apply(Event::Budget(Budget::UNLIMITED));

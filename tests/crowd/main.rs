@@ -1,11 +1,11 @@
 //! Crowds of agents in a plain world.
 
 mod alone;
+mod orphans;
 mod rollback;
 mod saved;
 mod scheduling;
 mod state;
-mod strays;
 mod wiring;
 
 use nervure::Options;

@@ -15,7 +15,7 @@ const FRAMES: u64 = 36;
 #[derive(Clone, Copy, Debug)]
 enum Brain {
     Policy(Export),
-    /// Its cost depends on its senses, and its plans on those that it has met.
+    /// A model whose cost depends on its inputs.
     Attentive,
 }
 
@@ -32,7 +32,7 @@ impl Brain {
     }
 }
 
-/// All that happens in a game follows from this and the frame's number.
+/// Everything that happens in a game follows from these rules and the frame's number.
 #[derive(Clone, Debug)]
 struct Rules {
     brains: Vec<Brain>,
@@ -89,7 +89,8 @@ impl Game {
         self.world.resource::<FrameNumber>().0
     }
 
-    /// Plays a frame. With another `guess` than 0 other things happen, as when a prediction is wrong.
+    /// Plays a frame. With a `guess` other than 0 different things happen, as when a prediction is
+    /// wrong.
     fn play(&mut self, guess: u64) {
         let frame = self.frame_number();
         let mut random = fastrand::Rng::with_seed(self.rules.seed ^ frame << 8 ^ guess << 32);
@@ -109,7 +110,10 @@ impl Game {
             entity.insert((Senses::noise(random.u64(..)), Index::<0>(kind)));
             let mut agent = entity.get_mut::<Agent>().unwrap();
             match random.u8(..150) {
-                0 => return (entity.despawn(), false).1,
+                0 => {
+                    entity.despawn();
+                    return false;
+                }
                 1 => _ = entity.insert(Disabled),
                 2 => agent.reset_state(),
                 3 => agent.set_cadence(cadences[random.usize(..4)]),
@@ -138,8 +142,9 @@ impl Game {
             snapshot.agents.contains_key(name) || !self.world.despawn(entity)
         });
         for (name, Saved { mut agent, action, is_disabled }) in snapshot.agents.into_iter().rev() {
-            // It may be from before a move.
-            agent.set_crowd(self.crowds[name.0]);
+            // The snapshot may be from another world.
+            let (place, _) = name;
+            agent.set_crowd(self.crowds[place]);
             let entity = *self.agents.entry(name).or_insert_with(|| self.world.spawn_empty().id());
             let mut entity = self.world.entity_mut(entity);
             entity.insert((agent, action)).remove::<Disabled>();
@@ -213,7 +218,7 @@ proptest! {
     #[test]
     fn the_same_decisions_come_in_the_same_frames(rules in rules(), upsets in upsets()) {
         let mut straight = Game::new(&rules, 0);
-        let expected = Vec::from_iter((0..FRAMES).map(|_| (straight.play(0), straight.outcome()).1));
+        let expected = Vec::from_iter((0..FRAMES).map(|_| { straight.play(0); straight.outcome() }));
         prop_assert!(straight.decisions() > 0 || rules.budget < 20_000);
 
         let (mut machine, mut snapshots) = (1, Vec::new());
@@ -274,7 +279,8 @@ fn a_paused_run_keeps_the_inputs_that_it_read() {
         }
         (frames > 1, *world.get::<Action>(agent).unwrap())
     });
-    assert_eq!(actions, [(false, actions[0].1), (true, actions[0].1)]);
+    let [(_, unpaused), _] = actions;
+    assert_eq!(actions, [(false, unpaused), (true, unpaused)]);
 }
 
 #[test]
@@ -293,7 +299,7 @@ fn a_run_that_data_makes_longer_takes_more_frames() {
             served >= 20
         })
     });
-    // Each thing that it attends to takes a product of 192 × 192.
+    // Each positive sense costs a matmul of 192 × 192.
     let [six, one] = frames.map(Option::unwrap);
     assert!((22..33).contains(&six) && (4..7).contains(&one), "{frames:?}");
 }

@@ -31,10 +31,10 @@ fn an_agent_decides_as_often_as_it_asks() {
         cadences.map(|cadence| spawn(&mut world, Agent::new(crowd, 0).with_cadence(cadence)));
     let after = |world: &mut World, frames| {
         (0..frames).for_each(|_| assert_eq!(frame(world, crowd).longest_wait, 0));
-        agents.map(|own| decisions(world, own))
+        agents.map(|entity| decisions(world, entity))
     };
     assert_eq!(after(&mut world, 9), [9, 3, 0]);
-    agents.iter().for_each(|&own| agent(&mut world, own).request());
+    agents.iter().for_each(|&entity| agent(&mut world, entity).request());
     assert_eq!(after(&mut world, 1), [10, 4, 1]);
     assert_eq!(after(&mut world, 3), [13, 4, 1]);
     agent(&mut world, agents[2]).set_cadence(Cadence::Every(2));
@@ -93,13 +93,13 @@ fn equals_take_turns_and_a_priority_starves_no_one() {
     let fair_turn = agents.len().div_ceil(served) as u64;
     assert!(fair_turn > 5);
     assert!((0..100).all(|_| frame(&mut world, crowd).longest_wait < fair_turn));
-    let counts = agents.iter().map(|&own| decisions(&world, own));
+    let counts = agents.iter().map(|&entity| decisions(&world, entity));
     assert_eq!(counts.clone().max().unwrap() - counts.min().unwrap(), 1);
 
     // These alone would use up the budget.
     let (urgent, others) = agents.split_at(2 * served);
-    urgent.iter().for_each(|&own| agent(&mut world, own).set_priority(40));
-    let before = [urgent[0], others[0]].map(|own| decisions(&world, own));
+    urgent.iter().for_each(|&entity| agent(&mut world, entity).set_priority(40));
+    let before = [urgent[0], others[0]].map(|entity| decisions(&world, entity));
     assert!((0..200).all(|_| frame(&mut world, crowd).longest_wait <= 40 + fair_turn));
     let gains =
         [decisions(&world, urgent[0]) - before[0], decisions(&world, others[0]) - before[1]];
@@ -164,7 +164,7 @@ fn a_disabled_agent_waits_until_it_is_enabled() {
 fn history(world: &mut World, agents: &[Entity], frames: usize) -> Vec<Vec<u64>> {
     let step = |_| {
         run_models(world);
-        agents.iter().map(|&own| decisions(world, own)).collect()
+        agents.iter().map(|&entity| decisions(world, entity)).collect()
     };
     (0..frames).map(step).collect()
 }
@@ -188,18 +188,19 @@ proptest! {
             if threads > 1 {
                 all.reverse();
             }
-            let mut agents = Vec::from_iter(all.into_iter().map(|own| spawn(&mut world, own)));
-            agents.sort_by_key(|&own| world.get::<Agent>(own).unwrap().stream().id());
+            let mut agents = Vec::from_iter(all.into_iter().map(|agent| spawn(&mut world, agent)));
+            agents.sort_by_key(|&entity| world.get::<Agent>(entity).unwrap().stream().id());
 
             let start = history(&mut world, &agents, 10);
-            let (number, saved) = (*world.resource::<FrameNumber>(), Vec::from_iter(agents.iter().map(|&own| agent(&mut world, own).clone())));
+            let (number, saved) = (*world.resource::<FrameNumber>(), Vec::from_iter(agents.iter().map(|&entity| agent(&mut world, entity).clone())));
             let rest = history(&mut world, &agents, 15);
             world.insert_resource(number);
-            agents.iter().zip(saved).for_each(|(&own, saved)| *agent(&mut world, own) = saved);
+            agents.iter().zip(saved).for_each(|(&entity, saved)| *agent(&mut world, entity) = saved);
             assert_eq!(history(&mut world, &agents, 15), rest);
             (start, rest)
         });
         prop_assert_eq!(&histories[0], &histories[1]);
-        prop_assert!(histories[0].1[14].iter().any(|&count| count > 0));
+        let (_, rest) = &histories[0];
+        prop_assert!(rest[14].iter().any(|&count| count > 0));
     }
 }

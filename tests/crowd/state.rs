@@ -25,7 +25,8 @@ fn a_bad_index_fails_only_its_own_agent() {
         world.entity_mut(bad).insert(Index::<0>(KINDS));
 
         let report = frame(&mut world, crowd);
-        assert_eq!((report.served, report.failed, report.first_failure.unwrap().0), (99, 1, bad));
+        let (failed, _) = report.first_failure.unwrap();
+        assert_eq!((report.served, report.failed, failed), (99, 1, bad));
         assert!(
             agent(&mut world, bad).error().unwrap().to_string().contains("index 4 is out of range")
         );

@@ -80,7 +80,7 @@ fn each_role_has_its_own_crowd_and_only_what_is_wired_is_computed() {
     run_models(&mut world);
     let mut totals = world.query::<(&Floats<1, 1>, &Floats<1, 2>)>();
     assert_eq!(
-        Vec::from_iter(totals.iter(&world).map(|own| (own.0.0[0], own.1.0[0]))),
+        Vec::from_iter(totals.iter(&world).map(|(quiet, loud)| (quiet.0[0], loud.0[0]))),
         [(1.5, 30.0), (2.0, 400.0)]
     );
 }
@@ -103,14 +103,18 @@ fn typed() -> Wiring {
 #[test]
 fn a_field_of_another_type_or_length_is_refused() {
     #[derive(Component)]
-    struct Wrong([i32; 6], [[f32; 2]; 2], [i32; 3]);
+    struct Wrong {
+        ints: [i32; 6],
+        square: [[f32; 2]; 2],
+        action: [i32; 3],
+    }
     let action = || Wiring::new().output::<Action>("action");
     let cases = [
-        (action().read(0, |wrong: &Wrong| &wrong.0), "input `senses` holds f32, but `"),
-        (action().read(0, |wrong: &Wrong| &wrong.1), "has 6 of f32 for an agent, but `"),
+        (action().read(0, |wrong: &Wrong| &wrong.ints), "input `senses` holds f32, but `"),
+        (action().read(0, |wrong: &Wrong| &wrong.square), "has 6 of f32 for an agent, but `"),
         (action().read_with(1, |_: &Wrong, _: &mut [f64]| Ok(())), "Wrong` is wired to it as f64"),
-        (typed().write(0, |wrong: &mut Wrong| &mut wrong.2), "Wrong` is wired to it as i32"),
-        (typed().write(0, |wrong: &mut Wrong| &mut wrong.1), "Wrong` has 4"),
+        (typed().write(0, |wrong: &mut Wrong| &mut wrong.action), "Wrong` is wired to it as i32"),
+        (typed().write(0, |wrong: &mut Wrong| &mut wrong.square), "Wrong` has 4"),
         (typed().write_with(0, |_: &mut Wrong, _: &[bool]| Ok(())), "is wired to it as bool"),
         (wiring().input_len("senses", 7), "but the wiring says 7"),
     ];

@@ -1,4 +1,4 @@
-//! Each pattern that is recognised: that it is, and that no bit differs from the unoptimised graph's.
+//! Each fusion: that it happens, and that no bit differs from the unoptimised graph's results.
 
 use nervure::ecs::{Budget, Request};
 use nervure::graph::{Attributes, Builder, TensorId};
@@ -6,7 +6,7 @@ use nervure::{DType, Dim, InstructionSet, Options, Outputs, Tensor};
 use nervure_tests::{assert_same_bits, noise, numbers, run, seeded};
 use proptest::prelude::*;
 
-/// A graph of one input, in the making.
+/// A graph of one input that is being built.
 struct Sketch {
     g: Builder,
     x: TensorId,
@@ -56,12 +56,17 @@ impl Sketch {
         let zero = self
             .g
             .constant(None, Tensor::from_bytes(dtype, shape, &vec![zero; scales.len()]).unwrap());
-        let codes =
+        let quantised =
             self.with("QuantizeLinear", Attributes::new().with("axis", axis), &[x, scale, zero]);
-        self.with("DequantizeLinear", Attributes::new().with("axis", axis), &[codes, scale, zero])
+        self.with(
+            "DequantizeLinear",
+            Attributes::new().with("axis", axis),
+            &[quantised, scale, zero],
+        )
     }
 
-    /// Runs it in every way. Its plan must have each of some texts, or not if they start with `!`.
+    /// Runs the graph in every way. Its plan must contain each of `texts`, or lack those that start
+    /// with `!`.
     #[track_caller]
     fn check(mut self, outputs: &[TensorId], texts: &[&str]) -> Outputs {
         outputs.iter().for_each(|&output| self.g.output(None, output).unwrap());
@@ -105,7 +110,7 @@ proptest! {
         let (pads, w) = (s.list(&[0, 0, 2, 1, 0, 0, 2, 1]), s.weights(&[channels, channels / groups, 3, 3]));
         let padded = s.op("Pad", &[s.x, pads]);
         let y = s.with("Conv", Attributes::new().with("group", groups as i64), &[padded, w]);
-        let cut = [0, -2, 2].map(|own| s.list(&[own]));
+        let cut = [0, -2, 2].map(|bound| s.list(&[bound]));
         let y = s.op("Slice", &[y, cut[0], cut[1], cut[2]]);
         let [a, b, c] = [(); 3].map(|()| s.weights(&[channels, 1, 1][..if is_normalised { 1 } else { 3 }]));
         let y = if is_normalised {
@@ -123,7 +128,7 @@ proptest! {
     #[test]
     fn a_layer_norm_is_one_step(rows in 1..9usize, len in 32..100usize, is_exposed: bool) {
         let mut s = Sketch::new(&[2, rows, len]);
-        let [two, epsilon] = [2.0, 1e-5].map(|own| s.number(own));
+        let [two, epsilon] = [2.0, 1e-5].map(|value| s.number(value));
         let (axes, scale, bias) = (s.list(&[-1]), s.weights(&[len]), s.weights(&[1, len]));
         let mean = s.op("ReduceMean", &[s.x, axes]);
         let centred = s.op("Sub", &[s.x, mean]);
@@ -140,8 +145,8 @@ proptest! {
     #[test]
     fn attention_is_one_step(tokens in 20..90usize, depth in 1..40usize, is_masked: bool) {
         let mut s = Sketch::new(&[2, tokens, 16, depth]);
-        let turned = |s: &mut Sketch, order: [i64; 4]| s.with("Transpose", Attributes::new().with("perm", order.to_vec()), &[s.x]);
-        let (queries, keys) = (turned(&mut s, [0, 2, 1, 3]), turned(&mut s, [0, 2, 3, 1]));
+        let transposed = |s: &mut Sketch, order: [i64; 4]| s.with("Transpose", Attributes::new().with("perm", order.to_vec()), &[s.x]);
+        let (queries, keys) = (transposed(&mut s, [0, 2, 1, 3]), transposed(&mut s, [0, 2, 3, 1]));
         let mut scores = s.op("MatMul", &[queries, keys]);
         if is_masked {
             let (root, mask) = (s.number(3.0), s.weights(&[2, 1, 1, tokens]));
@@ -217,7 +222,7 @@ fn a_dynamically_quantised_layer_is_finished_in_its_own_step() {
 fn a_gelu_is_recognised_in_any_order() {
     for order in [[0, 1, 2], [1, 2, 0], [2, 0, 1]] {
         let mut s = Sketch::new(&[3, 50]);
-        let [root, one, half] = [std::f32::consts::SQRT_2, 1.0, 0.5].map(|own| s.number(own));
+        let [root, one, half] = [std::f32::consts::SQRT_2, 1.0, 0.5].map(|value| s.number(value));
         let gate = s.op("Div", &[s.x, root]);
         let gate = s.op("Erf", &[gate]);
         let factors = [s.x, s.op("Add", &[gate, one]), half];
@@ -275,8 +280,11 @@ fn half_weights_give_the_bits_of_rounded_ones() {
     };
     for (rows, columns) in [(1, 150), (19, 35), (32, 66)] {
         let weights = noise(2, &[70, columns]);
-        let rounded =
-            weights.as_slice().unwrap().iter().map(|&own| nervure::f16::from_f32(own).to_f32());
+        let rounded = weights
+            .as_slice()
+            .unwrap()
+            .iter()
+            .map(|&weight| nervure::f16::from_f32(weight).to_f32());
         let (s, y) = layer(Tensor::from_vec(&[70, columns], rounded.collect()).unwrap(), rows);
         let expected = s.check(&[y], &["70, 8]"]);
         let (mut s, y) = layer(weights, rows);

@@ -1,5 +1,5 @@
 //! Random graphs of images whose two sides are open, against the same graphs compiled for each size.
-//! A plan must take just those runs whose sizes its operators take.
+//! A plan must accept exactly those runs whose sizes its operators accept.
 
 use nervure::graph::{Attributes, Builder, TensorId};
 use nervure::{DType, Dim, Model, Options, Result, Tensor};
@@ -31,7 +31,7 @@ const KINDS: [&str; 25] = [
     "merged",
     "wide",
     "packed",
-    "turned",
+    "rotary",
     "grouped",
     "filtered",
     "GRU",
@@ -51,15 +51,15 @@ fn apply(g: &mut Builder, kind: &str, [a, b]: [TensorId; 2]) -> Result<TensorId>
     };
     // Heads of a fixed width, with a step for each row of an image.
     let steps = |g: &mut Builder, image| {
-        let turns = g.constant(None, noise(2, &[3]));
-        with(g, "ReduceMean", image, &[3]).and_then(|means| g.mul(means, turns))
+        let weights = g.constant(None, noise(2, &[3]));
+        with(g, "ReduceMean", image, &[3]).and_then(|means| g.mul(means, weights))
     };
     let batch = |g: &mut Builder, image| with(g, "Squeeze", image, &[0]);
     match kind {
         "Tile" => with(g, kind, a, &[1, 1, 1, 2]),
         "merged" => {
             let means = with(g, "ReduceMean", a, &[3])?;
-            let line = g.reshape(means, &[1, 1, 1, -1]).and_then(|own| g.softmax(own, 3))?;
+            let line = g.reshape(means, &[1, 1, 1, -1]).and_then(|line| g.softmax(line, 3))?;
             with(g, "Tile", line, &[1, 2, 1, 1])
         }
         "wide" => g.op("Attention", plain(), [a, b, b]),
@@ -69,21 +69,21 @@ fn apply(g: &mut Builder, kind: &str, [a, b]: [TensorId; 2]) -> Result<TensorId>
                 batch(g, a)?,
                 batch(g, b)?,
             );
-            g.op("Attention", heads, [a, b, b]).and_then(|own| with(g, "Unsqueeze", own, &[0]))
+            g.op("Attention", heads, [a, b, b]).and_then(|y| with(g, "Unsqueeze", y, &[0]))
         }
-        "turned" => {
-            let angles = with(g, "ReduceMean", b, &[1]).and_then(|own| batch(g, own))?;
+        "rotary" => {
+            let angles = with(g, "ReduceMean", b, &[1]).and_then(|means| batch(g, means))?;
             g.op("RotaryEmbedding", plain(), [a, angles, angles])
         }
         "grouped" => {
             let (image, means) = (batch(g, a)?, with(g, "ReduceMean", b, &[0, 1, 3])?);
             let scale = with(g, "Squeeze", means, &[0, 1, 3])?;
-            let own = g.op(
+            let y = g.op(
                 "GroupNormalization",
                 plain().with("num_groups", 2i64),
                 [image, scale, scale],
             )?;
-            with(g, "Unsqueeze", own, &[0])
+            with(g, "Unsqueeze", y, &[0])
         }
         "filtered" => {
             let plane = g.op("Conv", plain().with("auto_pad", "SAME_LOWER"), [a, b])?;
@@ -91,8 +91,9 @@ fn apply(g: &mut Builder, kind: &str, [a, b]: [TensorId; 2]) -> Result<TensorId>
         }
         "GRU" => {
             let (sequence, b) = (batch(g, a)?, batch(g, b)?);
-            let (weights, turned) = (with(g, "Tile", b, &[1, 3, 1])?, g.transpose(b, &[0, 2, 1])?);
-            let inputs = [sequence, weights, g.matmul(weights, turned)?];
+            let (weights, transposed) =
+                (with(g, "Tile", b, &[1, 3, 1])?, g.transpose(b, &[0, 2, 1])?);
+            let inputs = [sequence, weights, g.matmul(weights, transposed)?];
             let history = g.op(kind, plain().with("direction", "bidirectional"), inputs)?;
             with(g, "ReduceMean", history, &[0])
         }
@@ -119,7 +120,7 @@ fn apply(g: &mut Builder, kind: &str, [a, b]: [TensorId; 2]) -> Result<TensorId>
         "stated" => {
             let attributes = halving().with("output_shape", vec![SIDE as i64; 2]);
             let whole = g.constant(None, noise(3, &[1, 2, SIDE, SIDE]));
-            g.op("ConvTranspose", attributes, [a, filters]).and_then(|own| g.add(own, whole))
+            g.op("ConvTranspose", attributes, [a, filters]).and_then(|y| g.add(y, whole))
         }
         "unpooled" => {
             let pooled = g.op_with_outputs("MaxPool", halving(), [a], 2)?;
@@ -138,12 +139,12 @@ fn apply(g: &mut Builder, kind: &str, [a, b]: [TensorId; 2]) -> Result<TensorId>
 fn build(steps: &[Step], sides: Option<[usize; 2]>) -> Result<Builder> {
     let (mut g, [height, width]) = (
         Builder::new("images"),
-        sides.map_or(["height", "width"].map(Dim::named), |own| own.map(Dim::Known)),
+        sides.map_or(["height", "width"].map(Dim::named), |sizes| sizes.map(Dim::Known)),
     );
     let image = g.input("x", DType::F32, [1.into(), 2.into(), height, width])?;
     let mut images = vec![image];
     for (kind, choices) in steps {
-        let result = apply(&mut g, kind, choices.map(|own| *own.get(&images)))?;
+        let result = apply(&mut g, kind, choices.map(|index| *index.get(&images)))?;
         images.push(result);
     }
     // An operator that nothing reads is never checked.
@@ -161,7 +162,7 @@ fn inputs([height, width]: [usize; 2]) -> Tensor {
 
 fn sides() -> impl Strategy<Value = [usize; 2]> {
     let side = || prop_oneof![0..=SIDE, select(&[4, 8, 12][..])];
-    prop_oneof![[side(), side()], side().prop_map(|own| [own; 2])]
+    prop_oneof![[side(), side()], side().prop_map(|size| [size; 2])]
 }
 
 proptest! {
@@ -182,7 +183,7 @@ proptest! {
         }
         let mut session = model(&steps, None).unwrap().session();
         for sides in [first].into_iter().chain(later) {
-            let exact = model(&steps, Some(sides)).and_then(|own| own.session().run(inputs(sides)).cloned());
+            let exact = model(&steps, Some(sides)).and_then(|model| model.session().run(inputs(sides)).cloned());
             match (session.run(inputs(sides)), exact) {
                 (Ok(actual), Ok(expected)) => assert_same_bits(actual, &expected, format_args!("{sides:?}")),
                 (actual, expected) => prop_assert!(actual.is_ok() == expected.is_ok() || (sides.contains(&0) && actual.is_ok()), "{sides:?}: {actual:?}, {expected:?}"),

@@ -133,7 +133,7 @@ proptest! {
     fn live_buffers_never_overlap(buffers in prop::collection::vec((0..12usize, 0..6usize, 0..700usize), 0..60)) {
         let lifetimes: Vec<_> = buffers.iter().map(|&(first, span, bytes)| Lifetime { first, last: first + span, bytes }).collect();
         let (offsets, arena_bytes) = assign_offsets(&lifetimes);
-        let placed: Vec<_> = lifetimes.iter().zip(offsets).filter(|(own, _)| own.bytes > 0).collect();
+        let placed: Vec<_> = lifetimes.iter().zip(offsets).filter(|(lifetime, _)| lifetime.bytes > 0).collect();
         for (number, &(a, start)) in placed.iter().enumerate() {
             prop_assert!(start % 64 == 0 && start + a.bytes <= arena_bytes);
             for &(b, other) in &placed[..number] {

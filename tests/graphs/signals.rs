@@ -30,7 +30,8 @@ proptest! {
                 .and_then(|exact| exact.session().run([shortened(&x, 2, count), first(count)]).cloned());
             match (session.run([shortened(&x, 2, if is_picked { LONGEST } else { count }), first(count)]), exact) {
                 (Ok(actual), Ok(expected)) => {
-                    // Rows draw from a stream each, and a fixed axis has none.
+                    // Independent rows each draw from a stream of their own, which a model of fixed
+                    // size doesn't do.
                     if !links.iter().any(|link| matches!(link, Link::Noise)) || !open.signatures()[0].has_independent_rows() {
                         assert_same_bits(actual, &expected, count);
                     }

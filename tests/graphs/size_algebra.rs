@@ -42,7 +42,7 @@ proptest! {
             let [least, most] = size.bounds();
             prop_assert_eq!(slot.get(&results), *value, "{}", size);
             prop_assert!((least..=most).contains(value), "{size}");
-            prop_assert!(pool.iter().all(|(other, own)| !size.is_at_least(other) || value >= own), "{size}");
+            prop_assert!(pool.iter().all(|(other, other_value)| !size.is_at_least(other) || value >= other_value), "{size}");
         }
     }
 }

@@ -132,7 +132,7 @@ fn a_quantised_average_counts_the_whole_of_a_last_window() {
 }
 
 #[test]
-fn nan_is_quantised_to_the_least_code() {
+fn nan_is_quantised_to_the_lowest_value() {
     let values = || tensor(&[1, 2], &[f32::NAN, -3.0]);
     let whole = [values(), Tensor::scalar(1f32), Tensor::scalar(1i8)];
     let by_axis = [values(), tensor(&[2], &[1f32; 2]), tensor(&[2], &[1i8; 2])];
@@ -214,8 +214,8 @@ fn matrices_of_any_size_are_transposed() {
         let matrices = tensor(&[2, rows, columns], &Vec::from_iter(0..2 * count as i32));
         let source = |at: usize| at / count * count + at % rows * columns + at % count / rows;
         let expected = Vec::from_iter((0..2 * count).map(|at| source(at) as i32));
-        let turned = apply(13, "Transpose", [ints("perm", &[0, 2, 1])], &[matrices]);
-        assert_eq!(turned, tensor(&[2, columns, rows], &expected));
+        let transposed = apply(13, "Transpose", [ints("perm", &[0, 2, 1])], &[matrices]);
+        assert_eq!(transposed, tensor(&[2, columns, rows], &expected));
     }
 }
 

@@ -59,9 +59,9 @@ def check_quantised(model: Path, inputs: Arrays) -> None:
     actual, expected = run_nervure(model, inputs), run_peer(model, inputs)
     compare(actual, expected, dict.fromkeys(expected))
     exact = run_peer(Path(hf_hub_download(MINILM, "onnx/model.onnx")), inputs)
-    (own,), (theirs,), (truth,) = actual.values(), expected.values(), exact.values()
+    (ours,), (theirs,), (truth,) = actual.values(), expected.values(), exact.values()
     apart, own_loss, their_loss = (
-        1 - cosine(*it) for it in [(own, theirs), (own, truth), (theirs, truth)]
+        1 - cosine(*it) for it in [(ours, theirs), (ours, truth), (theirs, truth)]
     )
     report = f"cosine distance {apart:.4f}; to floats {own_loss:.4f}, ONNX Runtime {their_loss:.4f}"
     print(f"{model.name}: {report}")

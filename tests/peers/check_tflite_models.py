@@ -26,7 +26,7 @@ def varied(inputs: Arrays) -> Arrays:
 def check_stream(model: Path, converted: Path, inputs: Arrays, notes: dict[str, Any]) -> None:
     pairs = [(pair["output"], pair["input"]) for pair in notes.get("state", [])]
     steps = varied(
-        {name: it for name, it in inputs.items() if all(name != own for _, own in pairs)}
+        {name: it for name, it in inputs.items() if all(name != state for _, state in pairs)}
     )
     expected = litert.stream(litert.start(model.read_bytes(), delegates=True), steps, pairs)
     options = [word for pair in pairs for word in ("--feed-back", *pair)]

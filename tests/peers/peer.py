@@ -65,17 +65,17 @@ def array(value: Any) -> NDArray[Any]:
 def compare(actual: Arrays, expected: Arrays, tolerance: Mapping[str, float | None]) -> None:
     """A float's tolerance is a share of the largest magnitude, or of 1. `None` skips values."""
     for name, bound in tolerance.items():
-        own, theirs = actual[name], expected[name]
-        is_text = own.dtype.kind == theirs.dtype.kind == "U"
-        if own.shape != theirs.shape or not (is_text or own.dtype == theirs.dtype):
-            kinds = f"{own.dtype}{own.shape}, not {theirs.dtype}{theirs.shape}"
+        ours, theirs = actual[name], expected[name]
+        is_text = ours.dtype.kind == theirs.dtype.kind == "U"
+        if ours.shape != theirs.shape or not (is_text or ours.dtype == theirs.dtype):
+            kinds = f"{ours.dtype}{ours.shape}, not {theirs.dtype}{theirs.shape}"
             raise MismatchError(f"`{name}` is {kinds}")
-        if bound is None or np.array_equal(own, theirs):
+        if bound is None or np.array_equal(ours, theirs):
             continue
-        if own.dtype.kind == "f":
+        if ours.dtype.kind == "f":
             bound *= np.abs(theirs[np.isfinite(theirs)]).max(initial=1)
-        if is_text or not np.allclose(1.0 * own, 1.0 * theirs, 0, bound, equal_nan=True):
-            raise MismatchError(f"`{name}` is {own.ravel()[:8]}, not {theirs.ravel()[:8]}")
+        if is_text or not np.allclose(1.0 * ours, 1.0 * theirs, 0, bound, equal_nan=True):
+            raise MismatchError(f"`{name}` is {ours.ravel()[:8]}, not {theirs.ravel()[:8]}")
 
 
 def check_all(

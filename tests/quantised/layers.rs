@@ -10,12 +10,13 @@ use crate::{bytes, integers};
 const UNITS: usize = 3;
 const COLUMNS: usize = 4 * UNITS;
 
-/// Codes of `[1, depth, COLUMNS]`, their scales and zero points, and the `LSTM` weights they stand for.
+/// Quantised weights of `[1, depth, COLUMNS]` with their scales and zero points, and the float
+/// weights that they stand for.
 fn gates(depth: usize, terms: &[usize]) -> ([Tensor; 3], Tensor) {
     let key = RandomKey::new(depth as u64);
-    let codes = bytes(key, DType::I8, &[1, depth, COLUMNS]);
+    let quantised = bytes(key, DType::I8, &[1, depth, COLUMNS]);
     let zeros = bytes(key.with(1), DType::I8, terms);
-    let (numbers, offsets) = (integers(&codes), integers(&zeros));
+    let (numbers, offsets) = (integers(&quantised), integers(&zeros));
     let scales = Vec::from_iter((0..offsets.len()).map(|column| 0.001 * (column + 1) as f32));
     let real = (0..COLUMNS * depth).map(|i| {
         let (column, row) = (i / depth, i % depth);
@@ -23,7 +24,7 @@ fn gates(depth: usize, terms: &[usize]) -> ([Tensor; 3], Tensor) {
         (numbers[row * COLUMNS + column] - offsets[term]) as f32 * scales[term]
     });
     let real = tensor(&[1, COLUMNS, depth], &Vec::from_iter(real));
-    ([codes, tensor(terms, &scales), zeros], real)
+    ([quantised, tensor(terms, &scales), zeros], real)
 }
 
 #[test]

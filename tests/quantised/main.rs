@@ -7,7 +7,7 @@ mod geometry;
 #[path = "../spatial/harness.rs"]
 mod harness;
 mod layers;
-mod products;
+mod matmuls;
 mod storage;
 #[allow(dead_code)]
 #[path = "../kernels/support.rs"]

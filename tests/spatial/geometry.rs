@@ -12,6 +12,13 @@ pub struct Axis {
     pub pads: [usize; 2],
 }
 
+/// A pixel that a window reads, and the position in the kernel that meets it. Both are flat indices.
+#[derive(Clone, Copy)]
+pub struct Tap {
+    pub pixel: usize,
+    pub weight: usize,
+}
+
 #[derive(Clone, Debug)]
 pub struct Geometry {
     pub axes: Vec<Axis>,
@@ -83,24 +90,29 @@ impl Geometry {
             .with("pads", [starts, ends].concat())
     }
 
-    /// For each pixel of the result, the pixels that it reads in order, each with its tap.
-    pub fn windows(&self) -> Vec<Vec<(usize, usize)>> {
+    /// For each pixel of the result, the pixels that it reads, in order.
+    pub fn windows(&self) -> Vec<Vec<Tap>> {
         let window = |pixel: Vec<usize>| {
-            self.axes.iter().zip(pixel).fold(vec![(0, 0)], |so_far, (axis, target)| {
-                let meets = |source: usize, tap: usize| {
-                    let (anchor, reached) =
-                        if self.is_transposed { (source, target) } else { (target, source) };
-                    anchor * axis.stride + tap * axis.dilation == reached + axis.pads[0]
-                };
-                let pairs = (0..axis.input)
-                    .flat_map(|source| (0..axis.kernel).map(move |tap| (source, tap)));
-                let own: Vec<_> = pairs.filter(|&(source, tap)| meets(source, tap)).collect();
-                let joined = so_far.into_iter().flat_map(|(source, tap): (usize, usize)| {
-                    own.iter()
-                        .map(move |own| (source * axis.input + own.0, tap * axis.kernel + own.1))
-                });
-                joined.collect()
-            })
+            self.axes.iter().zip(pixel).fold(
+                vec![Tap { pixel: 0, weight: 0 }],
+                |so_far, (axis, target)| {
+                    let meets = |source: usize, tap: usize| {
+                        let (anchor, reached) =
+                            if self.is_transposed { (source, target) } else { (target, source) };
+                        anchor * axis.stride + tap * axis.dilation == reached + axis.pads[0]
+                    };
+                    let pairs = (0..axis.input)
+                        .flat_map(|source| (0..axis.kernel).map(move |tap| (source, tap)));
+                    let met: Vec<_> = pairs.filter(|&(source, tap)| meets(source, tap)).collect();
+                    let joined = so_far.into_iter().flat_map(|outer| {
+                        met.iter().map(move |(source, tap)| Tap {
+                            pixel: outer.pixel * axis.input + source,
+                            weight: outer.weight * axis.kernel + tap,
+                        })
+                    });
+                    joined.collect()
+                },
+            )
         };
         indices(&self.output()).into_iter().map(window).collect()
     }
@@ -116,7 +128,7 @@ impl Geometry {
         let (taps, windows) = (self.filters(1, 1).iter().product::<usize>(), self.windows());
         let element = |index: Vec<usize>| {
             let [image, group, column, pixel] = index[..] else { unreachable!() };
-            let pair = move |(source, tap): (usize, usize), channel: usize| {
+            let pair = move |Tap { pixel: source, weight: tap }, channel: usize| {
                 let filter = match self.is_transposed {
                     true => (group * channels + channel) * columns + column,
                     false => (group * columns + column) * channels + channel,

@@ -11,17 +11,18 @@ pub fn floats(key: RandomKey, shape: &[usize]) -> Tensor {
     Tensor::from_vec(shape, values(key, shape.iter().product(), 1.0)).unwrap()
 }
 
-/// Runs an operator whose inputs after the first are constants. With `turns`, the first reaches it
-/// as a view whose axis 1 is innermost.
+/// Runs an operator whose inputs after the first are constants. With `is_channels_last`, the first
+/// reaches it as a view whose axis 1 is innermost.
 pub fn run_with(
     options: Options,
-    (key, attributes): (&str, &Attributes),
+    key: &str,
+    attributes: &Attributes,
     inputs: &[Tensor],
-    turns: bool,
+    is_channels_last: bool,
 ) -> Result<Tensor> {
     let (mut g, rank) = (Builder::new(key), inputs[0].shape().len() as i64);
     let mut x = g.input("x", inputs[0].dtype(), inputs[0].shape().iter().copied())?;
-    if turns && rank > 2 {
+    if is_channels_last && rank > 2 {
         let last: Vec<i64> = [0].into_iter().chain(2..rank).chain([1]).collect();
         let back: Vec<i64> = [0, rank - 1].into_iter().chain(1..rank - 1).collect();
         x = g.op("Transpose", Attributes::new().with("perm", last), [x])?;
@@ -29,7 +30,8 @@ pub fn run_with(
         x = g.op("BitCast", Attributes::new().with("to", inputs[0].dtype()), [x])?;
         x = g.op("Transpose", Attributes::new().with("perm", back), [x])?;
     }
-    let constants: Vec<_> = inputs[1..].iter().map(|own| g.constant(None, own.clone())).collect();
+    let constants: Vec<_> =
+        inputs[1..].iter().map(|value| g.constant(None, value.clone())).collect();
     let y = g.op(key, attributes.clone(), [x].into_iter().chain(constants))?;
     g.output("y", y)?;
     Ok(options.compile(g.finish())?.session().run(&inputs[0])?["y"].clone())
@@ -38,7 +40,9 @@ pub fn run_with(
 /// The result on every instruction set, in either layout, and with weights packed in the run.
 #[track_caller]
 pub fn run(key: &str, attributes: &Attributes, inputs: &[Tensor]) -> Tensor {
-    let run = |options, turns| run_with(options, (key, attributes), inputs, turns).unwrap();
+    let run = |options, is_channels_last| {
+        run_with(options, key, attributes, inputs, is_channels_last).unwrap()
+    };
     let agreed = run(Options::new().optimize(false), false);
     for set in InstructionSet::available() {
         assert_eq!(run(Options::new().simd(set), set != InstructionSet::Avx2), agreed, "{set}");

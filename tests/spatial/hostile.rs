@@ -52,12 +52,15 @@ const OPERATORS: &[(&str, [&str; 2], &str)] = &[
 ];
 
 /// Seeded choices, mostly tame so that an operator gets past its first check.
-struct Dice(RandomKey, usize);
+struct Dice {
+    key: RandomKey,
+    rolls: usize,
+}
 
 impl Dice {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        self.1 += 1;
-        choices[(self.0.uniform(self.1) * choices.len() as f32) as usize]
+        self.rolls += 1;
+        choices[(self.key.uniform(self.rolls) * choices.len() as f32) as usize]
     }
 
     fn number(&mut self) -> i64 {
@@ -98,7 +101,7 @@ impl Dice {
             "B" => shape = vec![1, count],
             _ => {}
         }
-        let values = spiked(self.0.with(self.1 as u64), shape.iter().product(), 2.0, 0.2);
+        let values = spiked(self.key.with(self.rolls as u64), shape.iter().product(), 2.0, 0.2);
         let is_positive = self.pick(&[true, true, false]);
         Tensor::from_vec(
             &shape,
@@ -112,11 +115,11 @@ proptest! {
 
     #[test]
     fn nothing_panics((name, attributes, inputs) in select(OPERATORS), key in key()) {
-        let mut dice = Dice(key, 0);
+        let mut dice = Dice { key, rolls: 0 };
         let names = attributes.into_iter().flat_map(str::split_whitespace);
         let attributes = names.fold(Attributes::new(), |given, name| dice.attribute(given, name));
         let inputs = inputs.split(' ').map(|kind| dice.input(kind)).collect::<Result<Vec<_>, _>>()?;
         let options = Options::new().memory_limit(1 << 22).optimize(dice.pick(&[true, false]));
-        _ = run_with(options, (name, &attributes), &inputs, dice.pick(&[true, false]));
+        _ = run_with(options, name, &attributes, &inputs, dice.pick(&[true, false]));
     }
 }

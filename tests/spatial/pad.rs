@@ -46,7 +46,7 @@ proptest! {
         };
         let expected = Tensor::from_vec(&padded, indices(&padded).into_iter().map(element).collect())?;
 
-        let pads: Vec<_> = axes.iter().map(|axis| axis.1).chain(axes.iter().map(|axis| axis.2)).collect();
+        let pads: Vec<_> = axes.iter().map(|&(_, before, _)| before).chain(axes.iter().map(|&(.., after)| after)).collect();
         let numbered = Tensor::from_vec(&shape, (0..shape.iter().product::<usize>() as i16).collect())?;
         let inputs = [numbered, Tensor::from_vec(&[pads.len()], pads)?, Tensor::scalar(-1i16)];
         let attributes = Attributes::new().with("mode", mode);
@@ -56,13 +56,13 @@ proptest! {
 
     #[test]
     fn tiling_is_padding_that_wraps(axes in prop::collection::vec((1..4i64, 1..4i64), 1..4)) {
-        let shape = Vec::from_iter(axes.iter().map(|axis| axis.0 as usize));
+        let shape = Vec::from_iter(axes.iter().map(|&(size, _)| size as usize));
         let numbered = Tensor::from_vec(&shape, (0..shape.iter().product::<usize>() as i16).collect())?;
         let ends = axes.iter().map(|(size, count)| size * (count - 1));
         let pads = Tensor::from_vec(&[2 * axes.len()], axes.iter().map(|_| 0).chain(ends).collect())?;
         let expected = run("Pad", &Attributes::new().with("mode", "wrap"), &[numbered.clone(), pads]);
 
-        let inputs = [numbered, Tensor::from_vec(&[axes.len()], axes.iter().map(|axis| axis.1).collect())?];
+        let inputs = [numbered, Tensor::from_vec(&[axes.len()], axes.iter().map(|&(_, count)| count).collect())?];
         prop_assert_eq!(&run("Tile", &Attributes::new(), &inputs), &expected);
         prop_assert_eq!(run_with_late_lists("Tile", &Attributes::new(), &inputs)?, expected);
     }

@@ -3,7 +3,7 @@ use nervure::{DType, Options, Tensor};
 use nervure_tests::tensor;
 use proptest::prelude::*;
 
-use crate::geometry::{geometry, indices};
+use crate::geometry::{Tap, geometry, indices};
 use crate::harness::{floats, run};
 use crate::late_lists::run_with_late_lists;
 use crate::support::{assert_same, key, seeded, spiked};
@@ -19,7 +19,7 @@ proptest! {
         let image = spiked(key, shape.iter().product(), 1.0, 0.1);
         let larger = |a: f32, b: f32| if b > a || b.is_nan() { b } else { a };
         let expected = image.chunks(shape[2..].iter().product()).flat_map(|plane| {
-            let values = |window: &Vec<(usize, usize)>| window.iter().map(|tap| plane[tap.0]).fold(f32::NEG_INFINITY, larger);
+            let values = |window: &Vec<Tap>| window.iter().map(|tap| plane[tap.pixel]).fold(f32::NEG_INFINITY, larger);
             windows.iter().map(values).collect::<Vec<_>>()
         });
         let expected: Vec<_> = expected.collect();
@@ -33,17 +33,17 @@ proptest! {
     ) {
         let (shape, windows) = (geometry.input(2, 3), geometry.windows());
         // Few values, so that windows have ties.
-        let values = floats(key, &shape).as_slice::<f32>()?.iter().map(|own| (own * 3.0) as i8).collect();
+        let values = floats(key, &shape).as_slice::<f32>()?.iter().map(|x| (x * 3.0) as i8).collect();
         let (image, pixels) = (Tensor::from_vec(&shape, values)?, indices(&shape[2..]));
         let counted = |pixel: usize| match is_column_major {
-            true => pixels[pixel].iter().zip(&shape[2..]).rev().fold(0, |at, (own, size)| at * size + own),
+            true => pixels[pixel].iter().zip(&shape[2..]).rev().fold(0, |at, (coordinate, size)| at * size + coordinate),
             false => pixel,
         };
         let mut expected = Vec::new();
         for (number, plane) in image.as_slice::<i8>()?.chunks(pixels.len()).enumerate() {
             expected.extend(windows.iter().map(|window| {
-                let first = window.iter().rev().max_by_key(|tap| plane[tap.0]);
-                first.map_or(-1, |tap| (number * pixels.len() + counted(tap.0)) as i64)
+                let first = window.iter().rev().max_by_key(|tap| plane[tap.pixel]);
+                first.map_or(-1, |tap| (number * pixels.len() + counted(tap.pixel)) as i64)
             }));
         }
         let mut g = Builder::new("indices");
@@ -61,13 +61,13 @@ proptest! {
         let (columns, mut expected) = (floats(key, &[1, 2 * taps, windows.len()]), vec![0f32; 2 * pixels]);
         for (line, values) in columns.as_slice::<f32>()?.chunks(windows.len()).enumerate() {
             for (window, value) in windows.iter().zip(values) {
-                for (pixel, _) in window.iter().filter(|own| own.1 == line % taps) {
+                for Tap { pixel, .. } in window.iter().filter(|tap| tap.weight == line % taps) {
                     expected[line / taps * pixels + pixel] += value;
                 }
             }
         }
         let [sizes, kernel] = [&shape[2..], &kernel[2..]]
-            .map(|own| tensor(&[own.len()], &Vec::from_iter(own.iter().map(|&size| size as i64))));
+            .map(|sizes| tensor(&[sizes.len()], &Vec::from_iter(sizes.iter().map(|&size| size as i64))));
         let (attributes, inputs) = (geometry.attributes(), [columns, sizes, kernel]);
         assert_same(run("Col2Im", &attributes, &inputs).as_slice()?, &expected, "planned");
         assert_same(run_with_late_lists("Col2Im", &attributes, &inputs)?.as_slice()?, &expected, "late_lists");
@@ -83,7 +83,7 @@ proptest! {
         for plane in image.as_slice::<f32>()?.chunks(image.shape()[2..].iter().product()) {
             expected.extend(windows.iter().map(|window| {
                 let count = if counts_padding { taps } else { window.len().max(1) };
-                window.iter().fold(0.0, |sum, tap| sum + plane[tap.0]) / count as f32
+                window.iter().fold(0.0, |sum, tap| sum + plane[tap.pixel]) / count as f32
             }));
         }
         let attributes = geometry.attributes().with("count_include_pad", counts_padding);

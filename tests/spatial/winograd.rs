@@ -1,4 +1,4 @@
-//! Convolutions that are deep enough for Winograd's way.
+//! Convolutions with enough channels for the Winograd kernels.
 
 use nervure::Tensor;
 use nervure_tensor::RandomKey;
@@ -8,7 +8,8 @@ use crate::geometry::{Axis, Geometry};
 use crate::harness::{floats, run};
 use crate::support::{key, seeded};
 
-/// Holds a convolution to within `bound` of the sums in `f64`, with its operands changed by `shape`.
+/// Checks that a convolution is within `bound` of the sums in `f64`. `shape` is applied to each
+/// operand.
 fn check(
     geometry: &Geometry,
     (channels, columns): (usize, usize),

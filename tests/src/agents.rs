@@ -96,7 +96,7 @@ pub fn wiring() -> Wiring {
     wiring.output::<Action>("action").state("next", "memory")
 }
 
-/// Sums a product for each of its senses that is positive, so that data decides its cost.
+/// A model that does a matmul for each of its senses that is positive, so that data decides its cost.
 pub fn attentive(options: &Options) -> Model {
     let build = || -> Result<Builder> {
         let (mut g, plain) = (Builder::new("attentive"), Attributes::new);

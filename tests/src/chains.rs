@@ -32,7 +32,7 @@ pub enum Link {
     Spectrum,
     Frames,
     DynamicConv,
-    DynamicProduct,
+    DynamicMatMul,
     QuantisedConv { groups: usize },
 }
 
@@ -51,7 +51,7 @@ pub fn other_links() -> Vec<Link> {
         ],
         &[Resize("nearest", 2.0), Resize("linear", 1.3), Resize("cubic", 0.7)],
         &[Residual, Attention, Recurrent, Noise, Largest, Instance, Groups, Triangle, OnesLike],
-        &[Spectrum, Frames, DynamicConv, DynamicProduct],
+        &[Spectrum, Frames, DynamicConv, DynamicMatMul],
         &[1, CHANNELS].map(|groups| QuantisedConv { groups }),
     ]
     .concat()
@@ -69,9 +69,9 @@ fn list(g: &mut Builder, integers: &[i64]) -> TensorId {
     g.constant(None, tensor(&[integers.len()], integers))
 }
 
-fn bytes(g: &mut Builder, shape: &[usize]) -> TensorId {
-    let codes = (0..shape.iter().product()).map(|i: usize| (i * 37 % 251) as i8);
-    g.constant(None, tensor(shape, &Vec::from_iter(codes)))
+fn int8_weights(g: &mut Builder, shape: &[usize]) -> TensorId {
+    let quantised = (0..shape.iter().product()).map(|i: usize| (i * 37 % 251) as i8);
+    g.constant(None, tensor(shape, &Vec::from_iter(quantised)))
 }
 
 fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
@@ -103,7 +103,8 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
             g.add(x, same).and_then(|sum| g.tanh(sum))
         }
         Link::Attention => {
-            let scores = g.transpose(x, &[0, 2, 1]).and_then(|turned| g.matmul(turned, x))?;
+            let scores =
+                g.transpose(x, &[0, 2, 1]).and_then(|transposed| g.matmul(transposed, x))?;
             g.softmax(scores, 1).and_then(|weights| g.matmul(x, weights))
         }
         Link::Recurrent => {
@@ -114,8 +115,8 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
                 plain().with("hidden_size", units as i64).with("direction", "bidirectional");
             let sequence = g.transpose(x, &[2, 0, 1])?;
             let history = g.op("GRU", attributes, [sequence, w, r])?;
-            let turned = g.transpose(history, &[2, 1, 3, 0])?;
-            g.reshape(turned, &[1, CHANNELS as i64, -1])
+            let transposed = g.transpose(history, &[2, 1, 3, 0])?;
+            g.reshape(transposed, &[1, CHANNELS as i64, -1])
         }
         Link::Noise => g.op("RandomNormalLike", plain(), [x]).and_then(|draws| g.add(x, draws)),
         Link::Largest => {
@@ -128,7 +129,7 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
         }
         Link::Resize(mode, scale) => {
             let [none, scales] = [&[][..], &[1.0, 1.0, scale]]
-                .map(|own| g.constant(None, tensor(&[own.len()], own)));
+                .map(|values| g.constant(None, tensor(&[values.len()], values)));
             g.op("Resize", plain().with("mode", mode), [x, none, scales])
         }
         Link::Pooled(op) => g.op(op, plain(), [x]).and_then(|pooled| g.sub(x, pooled)),
@@ -162,14 +163,14 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
             g.op("Unsqueeze", plain(), [sums, first])
         }
         Link::DynamicConv => {
-            let coded = g.op_with_outputs("DynamicQuantizeLinear", plain(), [x], 3)?;
-            let (codes, scale, zero) = (coded[0], coded[1], coded[2]);
-            let filters = bytes(g, &[CHANNELS, CHANNELS, 3]);
-            let sums = g.op("ConvInteger", padded(), [codes, filters, zero])?;
+            let parts = g.op_with_outputs("DynamicQuantizeLinear", plain(), [x], 3)?;
+            let (quantised, scale, zero) = (parts[0], parts[1], parts[2]);
+            let filters = int8_weights(g, &[CHANNELS, CHANNELS, 3]);
+            let sums = g.op("ConvInteger", padded(), [quantised, filters, zero])?;
             g.cast(sums, DType::F32).and_then(|sums| g.mul(sums, scale))
         }
-        Link::DynamicProduct => {
-            let (weights, scale) = (bytes(g, &[CHANNELS, CHANNELS]), g.scalar(0.01f32));
+        Link::DynamicMatMul => {
+            let (weights, scale) = (int8_weights(g, &[CHANNELS, CHANNELS]), g.scalar(0.01f32));
             let rows = g.transpose(x, &[0, 2, 1])?;
             let rows =
                 g.op("com.microsoft.DynamicQuantizeMatMul", plain(), [rows, weights, scale])?;
@@ -178,10 +179,11 @@ fn link(g: &mut Builder, x: TensorId, link: Link) -> Result<TensorId> {
         Link::QuantisedConv { groups } => {
             let (scale, zero) = (g.scalar(0.02f32), g.scalar(100u8));
             let rounded = |g: &mut Builder, x| {
-                let codes = g.op("QuantizeLinear", plain(), [x, scale, zero])?;
-                g.op("DequantizeLinear", plain(), [codes, scale, zero])
+                let quantised = g.op("QuantizeLinear", plain(), [x, scale, zero])?;
+                g.op("DequantizeLinear", plain(), [quantised, scale, zero])
             };
-            let (image, filters) = (rounded(g, x)?, bytes(g, &[CHANNELS, CHANNELS / groups, 3]));
+            let (image, filters) =
+                (rounded(g, x)?, int8_weights(g, &[CHANNELS, CHANNELS / groups, 3]));
             let small = g.scalar(0.002f32);
             let filters = g.op("DequantizeLinear", plain(), [filters, small])?;
             let result = g.op("Conv", padded().with("group", groups as i64), [image, filters])?;
@@ -209,13 +211,13 @@ pub fn model(links: &[Link], length: Length, options: Options) -> Result<Model> 
     };
     let mut x = g.input("x", DType::F32, [1.into(), CHANNELS.into(), time]).unwrap();
     let keep = g.input("keep", DType::Bool, [LONGEST]).unwrap();
-    // Either way it is one node, so that those that draw have the same places.
+    // Either way it is one node, so that later random nodes have the same indices and draw alike.
     x = match length {
         Length::Picked => g.op("Compress", Attributes::new().with("axis", 2i64), [x, keep]),
         _ => g.op("Identity", Attributes::new(), [x]),
     }
     .unwrap();
-    let y = links.iter().try_fold(x, |x, &own| link(&mut g, x, own))?;
+    let y = links.iter().try_fold(x, |x, &next| link(&mut g, x, next))?;
     g.output("y", y)?;
     options.compile(g.finish())
 }

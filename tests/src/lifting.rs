@@ -9,8 +9,8 @@ use nervure_kernels::Isa;
 use crate::same_bits;
 use crate::skips::Skipped;
 
-/// Lifts a graph to rows that have `inputs`, but for every other one, whose floats are reversed. It
-/// panics if a row's results aren't those that it gets alone.
+/// Lifts a graph to several rows, which alternate between `inputs` and the same with their floats
+/// reversed. It panics if a row's results aren't those that it gets alone.
 #[track_caller]
 pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> Result<(), Skipped> {
     const ROWS: usize = 5;
@@ -54,7 +54,10 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> Result<(), Skipped> {
     };
     let (given, plans) = (Vec::from_iter((0..inputs.len()).map(stacked)), lifted.plans().unwrap());
     let mut results = Vec::from_iter(
-        plans.outputs().iter().map(|own| Tensor::zeros(DType::U8, &[own.bytes(ROWS)]).unwrap()),
+        plans
+            .outputs()
+            .iter()
+            .map(|output| Tensor::zeros(DType::U8, &[output.bytes(ROWS)]).unwrap()),
     );
 
     let (program, mut runner, mut bindings) =
@@ -62,11 +65,11 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> Result<(), Skipped> {
     runner.reserve(program, program.tiles(ROWS)).unwrap();
     runner.start(program.tiles(ROWS));
     let mut bound = bindings.bind();
-    given.iter().enumerate().for_each(|(port, own)| bound.set_input(port, own.as_bytes()));
+    given.iter().enumerate().for_each(|(port, input)| bound.set_input(port, input.as_bytes()));
     results
         .iter_mut()
         .enumerate()
-        .for_each(|(port, own)| bound.set_output(port, own.bytes_mut().unwrap()));
+        .for_each(|(port, result)| bound.set_output(port, result.bytes_mut().unwrap()));
     let randomness = &Randomness::default();
     runner
         .advance(

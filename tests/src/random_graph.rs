@@ -27,29 +27,29 @@ struct Grower {
 impl RandomGraph {
     /// Tries `steps` times to add something.
     pub fn new(seed: u64, steps: usize) -> Self {
-        let mut own =
+        let mut grower =
             Grower { g: Builder::new("random"), random: Rng::with_seed(seed), pool: Vec::new() };
         let mut inputs = Vec::new();
         for name in ["a", "b"] {
             let shape =
-                [&[ROWS, 4][..], &[ROWS, 18], &[ROWS, 3, 4], &[ROWS, 1]][own.random.usize(..4)];
-            own.pool.push(own.g.input(name, DType::F32, shape.iter().copied()).unwrap());
-            inputs.push(noise(own.random.u64(..), shape));
+                [&[ROWS, 4][..], &[ROWS, 18], &[ROWS, 3, 4], &[ROWS, 1]][grower.random.usize(..4)];
+            grower.pool.push(grower.g.input(name, DType::F32, shape.iter().copied()).unwrap());
+            inputs.push(noise(grower.random.u64(..), shape));
         }
         for _ in 0..steps {
             // One that doesn't fit is refused, and leaves the graph valid.
-            if let Ok(tensor) = own.step()
-                && own.shape(tensor).iter().product::<usize>() < 4096
+            if let Ok(tensor) = grower.step()
+                && grower.shape(tensor).iter().product::<usize>() < 4096
             {
-                own.pool.push(tensor);
+                grower.pool.push(tensor);
             }
         }
-        let mut outputs = vec![own.pool[own.pool.len() - 1]];
-        outputs.extend((0..own.random.usize(..3)).map(|_| own.pick()));
+        let mut outputs = vec![grower.pool[grower.pool.len() - 1]];
+        outputs.extend((0..grower.random.usize(..3)).map(|_| grower.pick()));
         for (number, output) in outputs.into_iter().enumerate() {
-            own.g.output(format!("out{number}").as_str(), output).unwrap();
+            grower.g.output(format!("out{number}").as_str(), output).unwrap();
         }
-        let mut graph = own.g.finish();
+        let mut graph = grower.g.finish();
         for (number, tensor) in Vec::from_iter(graph.main().tensors()).into_iter().enumerate() {
             if graph.names(tensor).is_empty() {
                 graph.set_names(tensor, [format!("t{number}").into()]);
@@ -90,7 +90,8 @@ impl Grower {
     }
 
     fn shape(&self, tensor: TensorId) -> Vec<usize> {
-        self.g.known_type(tensor).unwrap().1.to_vec()
+        let (_, shape) = self.g.known_type(tensor).unwrap();
+        shape.to_vec()
     }
 
     fn weights(&mut self, shape: &[usize]) -> Result<TensorId> {

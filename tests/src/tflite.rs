@@ -71,20 +71,20 @@ fn point(bytes: &mut [u8], from: usize, to: usize) {
 
 /// Writes a table with all that it refers to, and gives where it starts.
 fn write(table: &Table, bytes: &mut Vec<u8>) -> usize {
-    let mut layout = vec![0u16; 2 + table.iter().map(|own| own.0 + 1).max().unwrap_or(0)];
-    (layout[0], layout[1]) = (2 * layout.len() as u16, 4 + 4 * table.len() as u16);
-    (1..).zip(table).for_each(|(place, (slot, _))| layout[2 + slot] = 4 * place);
-    bytes.extend(bytemuck::cast_slice(&layout));
+    let mut vtable = vec![0u16; 2 + table.iter().map(|(slot, _)| slot + 1).max().unwrap_or(0)];
+    (vtable[0], vtable[1]) = (2 * vtable.len() as u16, 4 + 4 * table.len() as u16);
+    (1..).zip(table).for_each(|(place, (slot, _))| vtable[2 + slot] = 4 * place);
+    bytes.extend(bytemuck::cast_slice(&vtable));
     let start = bytes.len();
-    bytes.extend(i32::from(layout[0]).to_le_bytes());
-    bytes.resize(start + usize::from(layout[1]), 0);
+    bytes.extend(i32::from(vtable[0]).to_le_bytes());
+    bytes.resize(start + usize::from(vtable[1]), 0);
     for (at, (_, field)) in (start + 4..).step_by(4).zip(table) {
         let mut target = bytes.len();
         let mut tables = |tables: &[Table], times: usize| {
             bytes.extend(((tables.len() * times) as u32).to_le_bytes());
             bytes.resize(bytes.len() + 4 * tables.len() * times, 0);
-            for (number, own) in tables.iter().enumerate() {
-                let start = write(own, bytes);
+            for (number, table) in tables.iter().enumerate() {
+                let start = write(table, bytes);
                 (0..times).for_each(|copy| point(bytes, target + 4 * (1 + number + copy), start));
             }
         };
@@ -96,9 +96,9 @@ fn write(table: &Table, bytes: &mut Vec<u8>) -> usize {
             Field::List(count, items) => {
                 bytes.extend((*count as u32).to_le_bytes().iter().chain(items))
             }
-            Field::Table(own) => target = write(own, bytes),
+            Field::Table(table) => target = write(table, bytes),
             Field::Tables(all) => tables(all, 1),
-            Field::Repeated(own, times) => tables(std::slice::from_ref(own), *times),
+            Field::Repeated(table, times) => tables(std::slice::from_ref(table), *times),
         }
         point(bytes, at, target);
     }
@@ -142,7 +142,7 @@ impl File {
     /// Adds a tensor, and gives its index.
     pub fn tensor(&mut self, name: &str, dtype: DType, shape: &[i32]) -> i32 {
         let codes = [(DType::F32, 0), (DType::I32, 2), (DType::Bool, 6), (DType::I8, 9)];
-        let code = codes.into_iter().find(|own| own.0 == dtype).unwrap().1;
+        let (_, code) = codes.into_iter().find(|&(known, _)| known == dtype).unwrap();
         let tensors = &mut self.last().tensors;
         tensors.push(vec![(0, list(shape)), (1, Field::Number(code)), (3, text(name))]);
         tensors.len() as i32 - 1
@@ -183,13 +183,13 @@ impl File {
 
     /// Adds an operator with a code of its own, and gives its table.
     pub fn operator(&mut self, code: i32, inputs: &[i32], outputs: &[i32]) -> &mut Table {
-        let own = vec![
+        let table = vec![
             (0, Field::Number(self.codes.len() as i32)),
             (1, list(inputs)),
             (2, list(outputs)),
         ];
         self.codes.push(vec![(0, Field::Number(code.min(127))), (3, Field::Number(code))]);
-        self.last().operators.push(own);
+        self.last().operators.push(table);
         self.last().operators.last_mut().unwrap()
     }
 
@@ -210,10 +210,17 @@ impl File {
 
     /// The file's bytes.
     pub fn bytes(&self) -> Vec<u8> {
-        let subgraph = |own: &Subgraph| {
-            let (tensors, operators) =
-                (Field::Tables(own.tensors.clone()), Field::Tables(own.operators.clone()));
-            vec![(0, tensors), (1, list(&own.inputs)), (2, list(&own.outputs)), (3, operators)]
+        let subgraph = |subgraph: &Subgraph| {
+            let (tensors, operators) = (
+                Field::Tables(subgraph.tensors.clone()),
+                Field::Tables(subgraph.operators.clone()),
+            );
+            vec![
+                (0, tensors),
+                (1, list(&subgraph.inputs)),
+                (2, list(&subgraph.outputs)),
+                (3, operators),
+            ]
         };
         let model = vec![
             (0, Field::Number(3)),

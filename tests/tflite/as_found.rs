@@ -1,4 +1,4 @@
-//! The forms that sound files take.
+//! The variety of forms that valid files take.
 
 use nervure::graph::{FileIndex, Listing, Saver, extract};
 use nervure::{DType, Dim, Model, Options};
@@ -25,7 +25,7 @@ fn the_format_is_told_from_the_identifier() {
 fn either_operator_code_will_do() {
     for slot in [0, 3] {
         let mut file = dense();
-        file.codes[0].retain(|field| field.0 == slot);
+        file.codes[0].retain(|&(found, _)| found == slot);
         assert_is_dense(&load(&file));
     }
 }
@@ -124,21 +124,22 @@ fn ports_have_their_scales_and_zero_points() {
     file.quantise(y, 0.25, 7);
     file.operator(code::RELU, &[x], &[y]);
     let model = load(&file);
-    let coding =
-        |port: &nervure::Port| port.quantisation().map(|own| (own.scales[0], own.zero_points[0]));
+    let qparams =
+        |port: &nervure::Port| port.quantisation().map(|q| (q.scales[0], q.zero_points[0]));
     assert_eq!(
-        [&model.inputs()[0], &model.outputs()[0]].map(coding),
+        [&model.inputs()[0], &model.outputs()[0]].map(qparams),
         [Some((0.5, -3)), Some((0.25, 7))]
     );
     assert_eq!(run(&model, tensor(&[4], &[-9i8, -3, 0, 100]))[0], tensor(&[4], &[7i8, 7, 13, 127]));
-    assert_eq!(coding(&load(&dense()).inputs()[0]), None);
+    assert_eq!(qparams(&load(&dense()).inputs()[0]), None);
 }
 
 #[test]
 fn subgraphs_tensors_and_operators_keep_their_indices() {
     let graph = Options::new().entry_point("negate").read_bytes(two_ways_in().bytes()).unwrap();
-    let listed =
-        |&id| graph.get::<Listing>(id).map(|own| (own.index, &*own.operators[0].type_name));
+    let listed = |&id| {
+        graph.get::<Listing>(id).map(|listing| (listing.index, &*listing.operators[0].type_name))
+    };
     assert!(graph.subgraphs().iter().map(listed).eq([Some((1, "NEG")), Some((0, "RELU"))]));
 
     let graph = Options::new().read_bytes(dense().bytes()).unwrap();

@@ -44,7 +44,7 @@ fn what_is_not_implemented_is_named() {
     check(dense(), option(1, 1), "with weights in the format SHUFFLED4x16INT8");
     check(dense(), option(8, 1), "with an option that Nervure doesn't know");
     let custom = |file: &mut File| file.subgraphs[1].operators[1].push((0, Field::Number(3)));
-    check(accumulator(), custom, "CALL_ONCE (node 0): in subgraph 1: ADD: ");
+    check(accumulator(), custom, "CALL_ONCE (node 0): in subgraph 1: ADD (node 1): ");
 }
 
 #[test]

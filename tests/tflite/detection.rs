@@ -48,13 +48,13 @@ fn options(changes: &[(&str, f32)]) -> Vec<u8> {
     flexbuffer(&Vec::from_iter(entries))
 }
 
-/// The first two of its three boxes overlap by a half. The third is moved by its code.
+/// A detector of three boxes. The first two overlap by a half, and the third is moved from its anchor.
 fn detector(options: &[u8]) -> Vec<u8> {
     let mut file = File::default();
-    let codes = [[0f32; 4], [0.0; 4], [1.0, 0.0, 0.0, 0.0]];
+    let deltas = [[0f32; 4], [0.0; 4], [1.0, 0.0, 0.0, 0.0]];
     let anchors = [[1f32, 1.0, 2.0, 2.0], [1.0, 2.0, 2.0, 4.0], [8.0, 8.0, 2.0, 2.0]];
     let inputs = [
-        file.constant("", &tensor(&[1, 3, 4], codes.as_flattened())),
+        file.constant("", &tensor(&[1, 3, 4], deltas.as_flattened())),
         file.input("scores", DType::F32, &[1, 3, 3]),
         file.constant("", &tensor(&[3, 4], anchors.as_flattened())),
     ];

@@ -1,4 +1,5 @@
-//! TFLite files. `tests/peers/check_tflite_operators.py` holds each operator's results to LiteRT's.
+//! TFLite files. `tests/peers/check_tflite_operators.py` checks each operator's results against
+//! LiteRT's.
 
 mod as_found;
 mod damaged;

@@ -42,7 +42,7 @@ fn nearest_resizing_picks_the_pixels_that_litert_does() {
 }
 
 #[test]
-fn codes_are_resized_and_compared_whatever_their_scales() {
+fn quantised_values_are_resized_and_compared_whatever_their_scales() {
     let x = tensor(&[1, 1, 2, 1], &[10i8, 50]);
     let mut file = applied(code::RESIZE_BILINEAR, &x, &[tensor(&[2], &[1, 4])], DType::I8);
     file.quantise(0, 0.5, 3);
@@ -64,7 +64,7 @@ fn wide_integers_are_quantised_by_their_scale() {
 }
 
 #[test]
-fn a_product_of_bytes_can_give_plain_sums() {
+fn an_int8_matmul_can_give_its_accumulators() {
     let x = tensor(&[1, 2], &[100i8, -128]);
     let mut file = applied(code::BATCH_MATMUL, &x, &[tensor(&[2, 1], &[127i8, -3])], DType::I32);
     (0..3).for_each(|tensor| file.quantise(tensor, 0.5, 7));

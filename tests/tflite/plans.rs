@@ -37,11 +37,11 @@ fn a_residual_block_is_one_step() {
 }
 
 #[test]
-fn bytes_go_through_integer_kernels_and_tables() {
+fn int8_goes_through_integer_kernels_and_tables() {
     let (mut file, shape) = (File::default(), [1, 4, 4, 16]);
     let (x, y) = (file.input("x", DType::I8, &shape), file.output("y", DType::I8, &shape));
-    let every_code = Vec::from_iter(i8::MIN..=i8::MAX);
-    let filters = file.constant("", &tensor(&[16, 1, 1, 16], &every_code));
+    let every_value = Vec::from_iter(i8::MIN..=i8::MAX);
+    let filters = file.constant("", &tensor(&[16, 1, 1, 16], &every_value));
     let convolved = file.tensor("", DType::I8, &shape);
     for (tensor, scale, zero) in
         [(x, 0.02, 3), (filters, 0.001, 0), (convolved, 0.05, -9), (y, 1.0 / 256.0, -128)]
@@ -50,7 +50,7 @@ fn bytes_go_through_integer_kernels_and_tables() {
     }
     convolve(&mut file, &[x, filters, -1], convolved);
     file.operator(code::LOGISTIC, &[convolved], &[y]);
-    let steps = steps(&file, &tensor(&[1, 4, 4, 16], &every_code));
+    let steps = steps(&file, &tensor(&[1, 4, 4, 16], &every_value));
     let [.., layer, function] = &steps[..] else { panic!("{steps:?}") };
     assert!(layer.starts_with("byte") && function == "look up bytes", "{steps:?}");
 }
@@ -58,8 +58,8 @@ fn bytes_go_through_integer_kernels_and_tables() {
 #[test]
 fn layers_that_share_weights_prepare_them_once() {
     let (mut file, shape) = (File::default(), [1, 2, 2, 32]);
-    let (mut x, codes) = (file.input("x", DType::F32, &shape), [3i8; 32 * 32]);
-    let filters = file.constant("", &tensor(&[32, 1, 1, 32], &codes));
+    let (mut x, weights) = (file.input("x", DType::F32, &shape), [3i8; 32 * 32]);
+    let filters = file.constant("", &tensor(&[32, 1, 1, 32], &weights));
     file.set(filters, 4, Field::Table(vec![(2, list(&[0.01f32; 32]))]));
     for _ in 0..20 {
         let result = file.tensor("", DType::F32, &shape);
@@ -68,6 +68,6 @@ fn layers_that_share_weights_prepare_them_once() {
     }
     file.last().outputs.push(x);
     let model = load(&file);
-    let constants = model.graph().main().tensors().filter_map(|own| model.graph().get(own));
-    assert_eq!(constants.map(Constant::bytes).sum::<usize>(), 4 * codes.len());
+    let constants = model.graph().main().tensors().filter_map(|id| model.graph().get(id));
+    assert_eq!(constants.map(Constant::bytes).sum::<usize>(), 4 * weights.len());
 }

@@ -12,7 +12,7 @@ pub fn check(outputs: &[Tensor], expected: &[Expected], leeway: f64) -> Result<(
     for (output, Expected { name, tensor, tolerance }) in outputs.iter().zip(expected) {
         let [given, needed] = [output, tensor].map(|t| format!("{}{:?}", t.dtype(), t.shape()));
         ensure!(given == needed, "`{name}` is {given}, not {needed}");
-        if let Some(tolerance) = tolerance.map(|own| own * leeway) {
+        if let Some(tolerance) = tolerance.map(|bound| bound * leeway) {
             let error = largest_error(output, tensor)?;
             ensure!(error <= tolerance, "`{name}` is off by {error:.1e}, past {tolerance:e}");
         }

@@ -31,7 +31,7 @@ pub trait Engine {
     }
 }
 
-/// Runs the set of inputs that has some number.
+/// Runs the set of inputs with the given index.
 pub type RunSet<'a> = Box<dyn FnMut(usize) -> Result<()> + 'a>;
 
 /// A model that is ready to run on a workload's inputs.
@@ -62,7 +62,7 @@ pub enum Name {
 }
 
 impl Name {
-    /// Whether it is Nervure in another set-up, which is timed only if it is asked for, and is no peer.
+    /// Whether it is Nervure with other options. A variant is timed only on request, and isn't a peer.
     pub fn is_variant(self) -> bool {
         matches!(self, Self::Avx2 | Self::Half)
     }

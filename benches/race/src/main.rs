@@ -52,7 +52,8 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 
 impl Arguments {
     fn suites(&self) -> impl Iterator<Item = &Suite> {
-        let is_wanted = |name| self.suite.is_empty() || self.suite.iter().any(|own| own == name);
+        let is_wanted =
+            |name| self.suite.is_empty() || self.suite.iter().any(|asked| asked == name);
         SUITES.iter().filter(move |suite| is_wanted(suite.name))
     }
 
@@ -104,7 +105,7 @@ fn main() -> Result<()> {
         println!("{}", report::Report { suite, entrants: &entrants, heats: &heats[first..] });
     }
     ensure!(!heats.is_empty(), "no workload's name contains the text given to `--only`");
-    let failed = heats.iter().filter(|heat| heat.own_time().is_none()).count();
+    let failed = heats.iter().filter(|heat| heat.nervure_time().is_none()).count();
     ensure!(failed == 0, "Nervure failed {failed} of {} workloads", heats.len());
     Ok(())
 }

@@ -29,19 +29,20 @@ pub struct Failure {
 }
 
 impl Heat {
-    pub fn own_time(&self) -> Option<f64> {
+    pub fn nervure_time(&self) -> Option<f64> {
         self.finishers().find(|&(name, _)| name == Name::Nervure).map(|(_, seconds)| seconds)
     }
 
     pub fn fastest_peer(&self) -> Option<(Name, f64)> {
         self.finishers()
             .filter(|&(name, _)| name != Name::Nervure && !name.is_variant())
-            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .min_by(|(_, a), (_, b)| a.total_cmp(b))
     }
 
     /// How many times faster Nervure is than the fastest peer.
     pub fn ratio(&self) -> Option<f64> {
-        Some(self.fastest_peer()?.1 / self.own_time()?)
+        let (_, peer_time) = self.fastest_peer()?;
+        Some(peer_time / self.nervure_time()?)
     }
 
     fn finishers(&self) -> impl Iterator<Item = (Name, f64)> {
@@ -105,7 +106,7 @@ fn qualify<'a>(
     Ok(Lane { clock, samples: Vec::new() })
 }
 
-/// An engine's error or panic ends only its own heat.
+/// Catches an engine's error or panic, so that the other engines go on.
 fn attempt<T>(summary: &'static str, step: impl FnOnce() -> Result<T>) -> Result<T, Failure> {
     catch_unwind(AssertUnwindSafe(step))
         .unwrap_or_else(|_| Err(anyhow!("it panicked")))

@@ -6,33 +6,39 @@ use nervure_tensor::Tensor;
 use crate::workload::Workload;
 
 /// The most sizes that are timed.
-const MOST_RUNS: usize = 24;
+const MAX_RUNS: usize = 24;
 
-/// For each input in turn the axis that changes, if any does, and then the least size, the most and the step.
-type Sweep = (&'static [Option<usize>], [usize; 3]);
+/// How a workload's inputs change size.
+struct Sweep {
+    name: &'static str,
+    /// For each input in turn, the axis that changes, if any does.
+    axes: &'static [Option<usize>],
+    /// The smallest size, the largest, and the step.
+    sizes: [usize; 3],
+}
 
-const SWEEPS: [(&str, Sweep); 7] = [
-    ("sized/amp-lstm-16", (&[Some(1)], [1, 512, 1])),
-    ("sized/amp-wavenet", (&[Some(2)], [1, 512, 1])),
-    ("sized/contact-graph", (&[None, Some(0), Some(1)], [0, 1500, 1])),
-    ("models/silero-vad", (&[Some(0), Some(1)], [1, 16, 1])),
-    ("models/openlipsync", (&[Some(1)], [1, 50, 1])),
-    ("models/yunet-dynamic", (&[Some(3)], [32, 640, 32])),
-    ("large/minilm", (&[Some(1); 3], [8, 128, 1])),
+const SWEEPS: [Sweep; 7] = [
+    Sweep { name: "sized/amp-lstm-16", axes: &[Some(1)], sizes: [1, 512, 1] },
+    Sweep { name: "sized/amp-wavenet", axes: &[Some(2)], sizes: [1, 512, 1] },
+    Sweep { name: "sized/contact-graph", axes: &[None, Some(0), Some(1)], sizes: [0, 1500, 1] },
+    Sweep { name: "models/silero-vad", axes: &[Some(0), Some(1)], sizes: [1, 16, 1] },
+    Sweep { name: "models/openlipsync", axes: &[Some(1)], sizes: [1, 50, 1] },
+    Sweep { name: "models/yunet-dynamic", axes: &[Some(3)], sizes: [32, 640, 32] },
+    Sweep { name: "large/minilm", axes: &[Some(1); 3], sizes: [8, 128, 1] },
 ];
 
 pub const NAMES: [&str; SWEEPS.len()] = {
     let (mut names, mut at) = ([""; SWEEPS.len()], 0);
     while at < names.len() {
-        (names[at], at) = (SWEEPS[at].0, at + 1);
+        (names[at], at) = (SWEEPS[at].name, at + 1);
     }
     names
 };
 
 /// A workload's inputs at the largest size, and then at smaller ones in a random order.
 pub fn inputs(workload: &Workload) -> Result<Vec<Vec<Tensor>>> {
-    let (_, (axes, [least, most, step])) =
-        SWEEPS.into_iter().find(|own| own.0 == workload.name).context("it has no sizes")?;
+    let Sweep { axes, sizes: [least, most, step], .. } =
+        SWEEPS.into_iter().find(|sweep| sweep.name == workload.name).context("it has no sizes")?;
     let mut sizes = Vec::from_iter((least..most).step_by(step));
     fastrand::Rng::with_seed(0).shuffle(&mut sizes);
     let sized = |size: usize| {
@@ -42,7 +48,7 @@ pub fn inputs(workload: &Workload) -> Result<Vec<Vec<Tensor>>> {
         };
         workload.inputs.iter().enumerate().map(input).collect()
     };
-    [most].into_iter().chain(sizes.into_iter().take(MOST_RUNS)).map(sized).collect()
+    [most].into_iter().chain(sizes.into_iter().take(MAX_RUNS)).map(sized).collect()
 }
 
 /// A tensor that is cut or repeated to a size along an axis.

@@ -15,16 +15,23 @@ const QUERIES: usize = 1 << 20;
 /// What an absent key gives.
 pub const DEFAULT: i64 = -1;
 
-/// Each table's name, its number of keys, and whether they count up from 0.
-const TABLES: [(&str, usize, bool); 5] = [
-    ("64 small ids", 64, true),
-    ("200,000 dense ids", 200_000, true),
-    ("1,000 sparse keys", 1_000, false),
-    ("100,000 sparse keys", 100_000, false),
-    ("4,000,000 sparse keys", 4_000_000, false),
+struct TableCase {
+    name: &'static str,
+    keys: usize,
+    /// Whether the keys count up from 0.
+    is_dense: bool,
+}
+
+const TABLES: [TableCase; 5] = [
+    TableCase { name: "64 small ids", keys: 64, is_dense: true },
+    TableCase { name: "200,000 dense ids", keys: 200_000, is_dense: true },
+    TableCase { name: "1,000 sparse keys", keys: 1_000, is_dense: false },
+    TableCase { name: "100,000 sparse keys", keys: 100_000, is_dense: false },
+    TableCase { name: "4,000,000 sparse keys", keys: 4_000_000, is_dense: false },
 ];
 
-pub const NAMES: [&str; 5] = [TABLES[0].0, TABLES[1].0, TABLES[2].0, TABLES[3].0, TABLES[4].0];
+pub const NAMES: [&str; 5] =
+    [TABLES[0].name, TABLES[1].name, TABLES[2].name, TABLES[3].name, TABLES[4].name];
 
 /// A table, and the model file that holds it as a `LabelEncoder`.
 pub struct Table {
@@ -33,7 +40,8 @@ pub struct Table {
 }
 
 pub fn workload(suite: &Suite, name: &'static str) -> Result<Workload> {
-    let &(_, len, is_dense) = TABLES.iter().find(|it| it.0 == name).context("no such table")?;
+    let &TableCase { keys: len, is_dense, .. } =
+        TABLES.iter().find(|table| table.name == name).context("no such table")?;
     let mut random = Rng::with_seed(0);
     // The last fifth of the keys are left out of the table.
     let key = |number: usize| if is_dense { number as i64 } else { random.i64(..) };

@@ -56,7 +56,8 @@ impl Workload {
 
     pub fn input(&self, name: &str) -> Result<&Tensor> {
         let found = self.inputs.iter().find(|(key, _)| key == name);
-        Ok(&found.with_context(|| format!("the case has no input `{name}`"))?.1)
+        let (_, tensor) = found.with_context(|| format!("the case has no input `{name}`"))?;
+        Ok(tensor)
     }
 }
 

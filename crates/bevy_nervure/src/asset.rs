@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Asset, TypePath, Clone, Debug)]
 pub struct ModelAsset(pub Model);
 
-/// How to load one asset, from its `.meta` file or from code. Each setting is that of [`Options`] with
-/// the same name, and one that is `None` stays as [the plugin](crate::NervurePlugin::with_options) has it.
+/// How to load one asset, from its `.meta` file or from code. Each field sets the method of
+/// [`Options`] with the same name. `None` keeps [the plugin's](crate::NervurePlugin::with_options)
+/// value.
 ///
 /// ```no_run
 /// # use {bevy_asset::prelude::*, bevy_nervure::{ModelAsset, ModelSettings}};
@@ -37,7 +38,7 @@ pub struct ModelSettings {
     pub optimize: Option<bool>,
     /// The most bytes of weights, working memory or outputs.
     pub memory_limit: Option<usize>,
-    /// The most trips of all loops in one run.
+    /// The most iterations of all loops in one run.
     pub loop_limit: Option<u64>,
     /// How many signatures' plans are kept.
     pub max_signatures: Option<usize>,
@@ -66,7 +67,7 @@ impl ModelSettings {
     }
 }
 
-/// Users' `.meta` files name it, so its path mustn't change.
+/// Users' `.meta` files name this type, so its path mustn't change.
 #[derive(TypePath)]
 #[type_path = "bevy_nervure::asset"]
 pub(crate) struct ModelLoader(pub Options);
@@ -84,7 +85,7 @@ impl AssetLoader for ModelLoader {
     ) -> Result<ModelAsset, BevyError> {
         let (mut bytes, mut files) = (Vec::new(), Vec::new());
         reader.read_to_end(&mut bytes).await?;
-        // Reading them through the context has a change to any of them reload the model.
+        // Reading external data through the context makes a change to it reload the model.
         for name in Model::external_files(&bytes) {
             let path = context.path().resolve_embed(&AssetPath::from_path(name.as_ref()));
             files.push((name, context.read_asset_bytes(path).await?));

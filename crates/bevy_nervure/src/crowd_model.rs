@@ -16,16 +16,16 @@ use crate::ModelAsset;
 
 /// Gives its entity a [`Crowd`] once an asset has loaded, and a new one whenever that changes.
 ///
-/// Each is compiled on another thread, and takes over between frames. Agents wait for the first, and
-/// get an [error](crate::Agent::error) if it fails. If a later one fails, the error is logged and the
-/// last good one goes on. Removing this removes the crowd too.
+/// Each crowd is compiled on another thread, and takes over between frames. Agents wait for the
+/// first, and get an [error](crate::Agent::error) if it fails. If a later one fails, the error is
+/// logged and the last good crowd goes on. Removing this component removes the crowd too.
 #[derive(Component, Debug)]
 #[require(CrowdStatus)]
 #[component(on_remove = remove_crowd)]
 pub struct CrowdModel {
     model: Handle<ModelAsset>,
     wiring: Wiring,
-    /// The revision of the asset that it last began to compile.
+    /// The revision of the asset that was last sent to be compiled.
     revision: Option<u64>,
     task: Option<Task<Result<Crowd>>>,
     error: Option<Error>,
@@ -58,7 +58,7 @@ fn remove_crowd(mut world: DeferredWorld<'_>, HookContext { entity, .. }: HookCo
     });
 }
 
-/// Each change to an asset is counted, since a crowd that is disabled at the time misses the event.
+/// Counts each asset's revisions, since a crowd that is disabled during a change misses the event.
 pub(crate) fn compile_crowds(
     mut commands: Commands,
     mut crowds: Query<(Entity, &mut CrowdModel, Option<&mut CrowdStatus>)>,
@@ -112,7 +112,7 @@ pub(crate) fn compile_crowds(
     }
 }
 
-/// Why an asset that isn't there won't come by waiting.
+/// The reason why a missing asset will never arrive, or `None` while it is loading.
 fn load_failure(server: &AssetServer, model: &Handle<ModelAsset>) -> Option<Error> {
     match server.load_state(model) {
         LoadState::Failed(error) => Some(Error::new(ErrorKind::Io, error)),

@@ -26,9 +26,9 @@ pub(crate) fn add_up(
         totals.time += report.time;
         totals.served += report.served;
         totals.staleness = totals.staleness.max(report.longest_wait);
-        failure = failure.or(report.first_failure.as_ref().map(|own| (entity, own)));
+        failure = failure.or(report.first_failure.as_ref().map(|first| (entity, first)));
     }
-    // An agent that fails is likely to in every frame.
+    // A failing agent usually fails in every frame, so only the first such frame is logged.
     if let Some((crowd, (agent, error))) = failure.filter(|_| !*was_failing) {
         tracing::warn!("agent {agent} of crowd {crowd} got no decision: {error}");
     }

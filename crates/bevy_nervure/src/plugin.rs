@@ -37,8 +37,9 @@ impl NervurePlugin {
     /// The most frames by which a decision was late.
     pub const STALENESS: DiagnosticPath = DiagnosticPath::const_new("nervure/staleness");
 
-    /// Puts [`Inference`] in another schedule than `Update`. Each run of that is a frame to agents
-    /// and to a budget of work. A budget of time is for all its runs in one rendered frame.
+    /// Puts [`Inference`] in a schedule other than `Update`. Each run of that schedule counts as
+    /// one frame for cadences and for a budget of work. A budget of time is shared by all its runs
+    /// in one rendered frame.
     pub fn in_schedule(self, schedule: impl ScheduleLabel) -> Self {
         Self { schedule: schedule.intern(), ..self }
     }

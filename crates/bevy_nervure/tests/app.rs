@@ -27,7 +27,7 @@ struct Action {
     count: f32,
 }
 
-/// Gives one of its weights, and how many decisions it has made.
+/// A model that outputs `weight`, and how many decisions it has made.
 fn counter(weight: f32, output: &str) -> Graph {
     let mut g = Builder::new("counter");
     let (one, weights) = (
@@ -186,7 +186,7 @@ fn a_tflite_asset_gives_each_agent_its_variables() {
     let model = app.world().resource::<AssetServer>().load_builder().load_untyped("sum.tflite");
     let loaded = |app: &App| {
         let untyped = app.world().resource::<Assets<bevy_asset::LoadedUntypedAsset>>().get(&model);
-        untyped.map(|own| own.handle.clone().typed())
+        untyped.map(|asset| asset.handle.clone().typed())
     };
     run_until(&mut app, |app| loaded(app).is_some());
     let ones = Tensor::from_slice(&[1, 2], &[1f32; 2]).unwrap();

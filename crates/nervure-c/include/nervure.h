@@ -45,7 +45,7 @@ typedef struct NervureModel {
   uint64_t id;
 } NervureModel;
 
-// A field of each agent's record, which holds its share of one port, byte for byte.
+// A field of each agent's record, which holds the agent's row of one port, byte for byte.
 typedef struct NervureField {
   // The name of the input or the output.
   const char *port;
@@ -68,7 +68,7 @@ typedef int32_t NervureType;
 
 // A tensor that is borrowed: by Nervure from you, or the other way round.
 typedef struct NervureTensor {
-  // The port that it is for. Null means the one whose position it has in its list.
+  // The name of its port. If it is null, the tensor's position in its list chooses the port.
   const char *name;
   // The type of its elements.
   NervureType dtype;
@@ -113,7 +113,7 @@ typedef int32_t NervureUnit;
 typedef struct NervureBudget {
   // What it is counted in.
   NervureUnit unit;
-  // How many of those.
+  // How many of that unit.
   uint64_t amount;
 } NervureBudget;
 
@@ -123,9 +123,9 @@ typedef struct NervureReport {
   size_t served;
   // The agents that got an error instead, and whose records and states are as they were.
   size_t failed;
-  // The first of those, or all zeros.
+  // The first agent that failed, or all zeros.
   struct NervureAgent first_failure;
-  // The most frames by which a decision was late, or by which the next in line already is.
+  // The most frames by which a decision was late, counting the first agent that is still waiting.
   uint64_t longest_wait;
 } NervureReport;
 
@@ -169,7 +169,7 @@ typedef struct NervurePort {
   size_t scale_count;
   // The axis along which the scales differ.
   size_t scale_axis;
-  // An integer stands for its scale times its distance from its zero point.
+  // A quantised value `q` stands for `scale * (q - zero_point)`.
   const float *scales;
   // One for each scale.
   const int64_t *zero_points;
@@ -183,7 +183,7 @@ typedef struct NervureSession {
 
 // Your memory for an output.
 typedef struct NervureBuffer {
-  // The output that it is for. Null means the one whose position it has in its list.
+  // The name of its output. If it is null, the buffer's position in its list chooses the output.
   const char *name;
   // The type of the output's elements.
   NervureType dtype;
@@ -193,25 +193,25 @@ typedef struct NervureBuffer {
   size_t bytes;
 } NervureBuffer;
 
-// The most that an open axis will be.
+// The largest size that an open axis will have.
 typedef struct NervureBound {
   // The model's name for the axis, or with `is_of_input` the input's name.
   const char *name;
-  // Whether it is one axis of an input, rather than every axis of a name.
+  // Whether the bound is for one axis of an input, rather than for every axis with a name.
   bool is_of_input;
-  // That axis.
+  // With `is_of_input`, the position of that axis.
   size_t axis;
   // The bound.
   size_t most;
 } NervureBound;
 
-// Nothing: all work goes to its end.
+// No limit: all work runs to its end.
 #define NERVURE_UNLIMITED 0
 
 // Time.
 #define NERVURE_NANOSECONDS 1
 
-// Work, which ends in the same place on any machine. A core does some 30 million in a millisecond.
+// Work, which runs out at the same point on any machine. A core does some 30 million in a millisecond.
 #define NERVURE_MULTIPLY_ADDS 2
 
 // A number: how many threads a run may use, the caller's included. The default is 1.
@@ -235,7 +235,7 @@ typedef struct NervureBound {
 // A number: the most nodes that inlining may make.
 #define NERVURE_INLINING_LIMIT 7
 
-// A number: the most trips of all loops in one run.
+// A number: the most iterations of all loops in one run.
 #define NERVURE_LOOP_LIMIT 8
 
 // A number: how many signatures' plans are kept.
@@ -343,16 +343,15 @@ NervureStatus nervure_agent_create(struct NervureCrowd crowd,
                                    size_t record,
                                    struct NervureAgent *agent);
 
-// Says that its record has moved, as when the last of an array fills a gap.
+// Says that the agent's record has moved, as when the last record of an array fills a gap.
 NervureStatus nervure_agent_set_record(struct NervureAgent agent, size_t record);
 
-// Has it decide every that many frames, or for 0 only on request.
+// Makes the agent decide once every `frames` frames, or only on request if that is 0.
 NervureStatus nervure_agent_set_cadence(struct NervureAgent agent, uint32_t frames);
 
-// Has it decide once in that many frames: in those whose number leaves the same remainder as its id.
-// Agents whose ids count up are so spread evenly over the frames.
-NervureStatus nervure_agent_set_staggered(struct NervureAgent agent,
-                                          uint32_t frames);
+// Makes the agent decide once in `frames` frames: whenever the frame's number and its id are equal
+// modulo `frames`. Consecutive ids are therefore spread evenly over the frames.
+NervureStatus nervure_agent_set_staggered(struct NervureAgent agent, uint32_t frames);
 
 // Gives it a head start of that many frames in the queue.
 NervureStatus nervure_agent_set_priority(struct NervureAgent agent, uint16_t frames);
@@ -360,13 +359,13 @@ NervureStatus nervure_agent_set_priority(struct NervureAgent agent, uint16_t fra
 // Asks for a decision as soon as the budget allows.
 NervureStatus nervure_agent_request(struct NervureAgent agent);
 
-// Fails as its last turn did, if that gave no decision.
+// Returns the error of the agent's last turn, if that gave no decision.
 NervureStatus nervure_agent_check(struct NervureAgent agent);
 
 // Gives its random stream, whose step counts its decisions.
 NervureStatus nervure_agent_stream(struct NervureAgent agent, struct NervureStream *stream);
 
-// Moves it to another random stream, or to another step of its own.
+// Moves it to another random stream, or to another step of the same stream.
 NervureStatus nervure_agent_set_stream(struct NervureAgent agent, struct NervureStream stream);
 
 // Gives the size of its states, and copies them to `data` unless that is null. They are in the order
@@ -376,8 +375,10 @@ NervureStatus nervure_agent_state(struct NervureAgent agent,
                                   size_t capacity,
                                   size_t *bytes);
 
-// Sets its states, as from a saved game. No bytes reset them. With the wrong size, its turns fail.
-NervureStatus nervure_agent_set_state(struct NervureAgent agent, const void *data, size_t bytes);
+// Sets its states, as from a saved game. A size of 0 resets them. With the wrong size, its turns fail.
+NervureStatus nervure_agent_set_state(struct NervureAgent agent,
+                                      const void *data,
+                                      size_t bytes);
 
 // Gives the size of a snapshot of it, and copies that to `data` unless it is null. The size may change
 // with each frame.
@@ -390,11 +391,9 @@ NervureStatus nervure_agent_save(struct NervureAgent agent,
                                  size_t capacity,
                                  size_t *bytes);
 
-// Makes it the agent that was saved, in this process or another. It keeps its record. Damaged bytes, or
-// those of another model, are an error and change nothing.
-NervureStatus nervure_agent_load(struct NervureAgent agent,
-                                 const void *data,
-                                 size_t bytes);
+// Restores the agent from a snapshot, made in this process or another. It keeps its record.
+// Damaged bytes, or those of another model, are an error and change nothing.
+NervureStatus nervure_agent_load(struct NervureAgent agent, const void *data, size_t bytes);
 
 // Removes an agent, even in the middle of its decision.
 NervureStatus nervure_agent_destroy(struct NervureAgent agent);
@@ -419,8 +418,8 @@ NervureStatus nervure_crowd_frame(struct NervureCrowd crowd, uint64_t *frame);
 // Sets the number of its next frame, as when its agents are loaded.
 NervureStatus nervure_crowd_set_frame(struct NervureCrowd crowd, uint64_t frame);
 
-// Gives back the memory that it keeps for as many agents as it has ever had. Some of that goes only in
-// the next frame, which allocates for the agents that are left.
+// Frees the memory that the crowd keeps for its largest population so far. Some of it is freed
+// only in the next frame, which allocates again for the agents that remain.
 NervureStatus nervure_crowd_shrink(struct NervureCrowd crowd);
 
 // Swaps in another model, wired in the same way. Agents keep each state that has the same name and
@@ -448,20 +447,21 @@ NervureStatus nervure_model_load_bytes(const void *data,
 // Completes a model's plans, and has it compile no more: other shapes then fail as unplanned.
 NervureStatus nervure_model_freeze(struct NervureModel model);
 
-// Gives a model up. Its sessions and crowds go on working, and the last of them frees it.
+// Releases a model's handle. Its sessions and crowds go on working, and the last of them frees it.
 NervureStatus nervure_model_destroy(struct NervureModel model);
 
 // Counts a model's inputs, outputs or variables.
 NervureStatus nervure_model_port_count(struct NervureModel model, NervureSide side, size_t *count);
 
-// Describes one of them.
+// Describes one of a model's inputs, outputs or variables.
 NervureStatus nervure_model_port(struct NervureModel model,
                                  NervureSide side,
                                  size_t position,
                                  struct NervurePort *port);
 
-// Runs a model, and points each of `outputs` at the result that it names. Give those only a name, and
-// zeros. They are the session's own, and last until it next runs, reserves or has its state set.
+// Runs a model, and points each of `outputs` at the result that it names. Set only the name of
+// each, and zero the rest. The results belong to the session, and last until it next runs,
+// reserves or has its state set.
 NervureStatus nervure_session_run(struct NervureSession session,
                                   const struct NervureTensor *inputs,
                                   size_t input_count,
@@ -502,8 +502,8 @@ NervureStatus nervure_session_reserve_sizes(struct NervureSession session,
 // Frees a session.
 NervureStatus nervure_session_destroy(struct NervureSession session);
 
-// Has each run's `output` become the next run's `input`, starting from zeros, or empty if its length is
-// open. Runs leave that out.
+// Feeds each run's `output` back as the next run's `input`, which starts as zeros, or empty if its
+// length is open. Runs then leave that input out.
 NervureStatus nervure_session_feed_back(struct NervureSession session,
                                         const char *output,
                                         const char *input);
@@ -517,7 +517,7 @@ NervureStatus nervure_session_state(struct NervureSession session,
 NervureStatus nervure_session_set_state(struct NervureSession session,
                                         const struct NervureTensor *state);
 
-// Has every state start from zeros again, and every variable from its initial value.
+// Resets every state to zeros, and every variable to its initial value.
 NervureStatus nervure_session_reset_state(struct NervureSession session);
 
 // Chooses the random numbers that the model draws, and the step to go on from. Both start as 0.
@@ -526,12 +526,12 @@ NervureStatus nervure_session_set_seed(struct NervureSession session, uint64_t s
 // Gives the step, which rises by one with each run that finishes.
 NervureStatus nervure_session_step(struct NervureSession session, uint64_t *step);
 
-// Gives each row a random stream of its own. With none, a row's is its index, at the session's step.
+// Gives each row a random stream. By default a row's stream is its index, at the session's step.
 NervureStatus nervure_session_set_streams(struct NervureSession session,
                                           const struct NervureStream *streams,
                                           size_t count);
 
-// Why this thread's last failed call failed. It lasts until the next one does.
+// Why this thread's last failed call failed. The text lasts until another call fails.
 const char *nervure_error_message(void);
 
 // The library's version, such as "0.1.0".

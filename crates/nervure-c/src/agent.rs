@@ -8,7 +8,7 @@ use nervure::ecs::bevy_ecs::prelude::*;
 use nervure::ecs::{Agent, Cadence, Crowd};
 
 use crate::crowd::{Hosted, NervureCrowd};
-use crate::foreign::{array, slice, target};
+use crate::foreign::{array, put, slice, target};
 use crate::state::NervureStream;
 use crate::status::{Failure, NERVURE_OK, NERVURE_STALE, NervureStatus, Outcome, invalid};
 use crate::wiring::Record;
@@ -29,21 +29,23 @@ impl NervureAgent {
     }
 
     fn with_entity(self, work: impl FnOnce(&mut Hosted, Entity) -> Outcome) -> NervureStatus {
-        NervureCrowd { id: self.crowd }.with(|own| {
+        NervureCrowd { id: self.crowd }.with(|hosted| {
             let stale = || Failure::new(NERVURE_STALE, "the agent was destroyed, or never made");
             let entity = Entity::try_from_bits(self.id);
-            let entity = entity.filter(|&entity| own.world.get::<Agent>(entity).is_some());
-            work(own, entity.ok_or_else(stale)?)
+            let entity = entity.filter(|&entity| hosted.world.get::<Agent>(entity).is_some());
+            work(hosted, entity.ok_or_else(stale)?)
         })
     }
 
     fn read(self, work: impl FnOnce(&Agent) -> Outcome) -> NervureStatus {
-        self.with_entity(|own, entity| work(own.world.get(entity).expect("it was just found")))
+        self.with_entity(|hosted, entity| {
+            work(hosted.world.get(entity).expect("it was just found"))
+        })
     }
 
     fn change(self, work: impl FnOnce(&mut Agent) -> Outcome) -> NervureStatus {
-        self.with_entity(|own, entity| {
-            work(&mut own.world.get_mut::<Agent>(entity).expect("it was just found"))
+        self.with_entity(|hosted, entity| {
+            work(&mut hosted.world.get_mut::<Agent>(entity).expect("it was just found"))
         })
     }
 
@@ -65,34 +67,34 @@ pub extern "C" fn nervure_agent_create(
     record: usize,
     agent: Option<&mut MaybeUninit<NervureAgent>>,
 ) -> NervureStatus {
-    crowd.with(|own| {
+    crowd.with(|hosted| {
         let agent = target(agent)?;
-        own.last_record = own.last_record.max(Some(record));
-        let entity = own.world.spawn((Agent::new(own.crowd, id), Record(record))).id();
+        hosted.last_record = hosted.last_record.max(Some(record));
+        let entity = hosted.world.spawn((Agent::new(hosted.crowd, id), Record(record))).id();
         agent.write(NervureAgent::of(crowd, entity));
         Ok(())
     })
 }
 
-/// Says that its record has moved, as when the last of an array fills a gap.
+/// Says that the agent's record has moved, as when the last record of an array fills a gap.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_agent_set_record(agent: NervureAgent, record: usize) -> NervureStatus {
-    agent.with_entity(|own, entity| {
-        own.last_record = own.last_record.max(Some(record));
-        own.world.entity_mut(entity).insert(Record(record));
+    agent.with_entity(|hosted, entity| {
+        hosted.last_record = hosted.last_record.max(Some(record));
+        hosted.world.entity_mut(entity).insert(Record(record));
         Ok(())
     })
 }
 
-/// Has it decide every that many frames, or for 0 only on request.
+/// Makes the agent decide once every `frames` frames, or only on request if that is 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_agent_set_cadence(agent: NervureAgent, frames: u32) -> NervureStatus {
     let cadence = if frames == 0 { Cadence::OnDemand } else { Cadence::Every(frames) };
-    agent.set(|own| own.set_cadence(cadence))
+    agent.set(|agent| agent.set_cadence(cadence))
 }
 
-/// Has it decide once in that many frames: in those whose number leaves the same remainder as its id.
-/// Agents whose ids count up are so spread evenly over the frames.
+/// Makes the agent decide once in `frames` frames: whenever the frame's number and its id are equal
+/// modulo `frames`. Consecutive ids are therefore spread evenly over the frames.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_agent_set_staggered(agent: NervureAgent, frames: u32) -> NervureStatus {
     agent.set(|agent| agent.set_cadence(Cadence::Staggered(frames)))
@@ -101,7 +103,7 @@ pub extern "C" fn nervure_agent_set_staggered(agent: NervureAgent, frames: u32) 
 /// Gives it a head start of that many frames in the queue.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_agent_set_priority(agent: NervureAgent, frames: u16) -> NervureStatus {
-    agent.set(|own| own.set_priority(frames))
+    agent.set(|agent| agent.set_priority(frames))
 }
 
 /// Asks for a decision as soon as the budget allows.
@@ -110,10 +112,10 @@ pub extern "C" fn nervure_agent_request(agent: NervureAgent) -> NervureStatus {
     agent.set(Agent::request)
 }
 
-/// Fails as its last turn did, if that gave no decision.
+/// Returns the error of the agent's last turn, if that gave no decision.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_agent_check(agent: NervureAgent) -> NervureStatus {
-    agent.read(|own| own.error().map_or(Ok(()), |error| Err(error.clone().into())))
+    agent.read(|agent| agent.error().map_or(Ok(()), |error| Err(error.clone().into())))
 }
 
 /// Gives its random stream, whose step counts its decisions.
@@ -122,19 +124,19 @@ pub extern "C" fn nervure_agent_stream(
     agent: NervureAgent,
     stream: Option<&mut MaybeUninit<NervureStream>>,
 ) -> NervureStatus {
-    agent.read(|own| {
-        target(stream)?.write(NervureStream { id: own.stream().id(), step: own.stream().step() });
-        Ok(())
+    agent.read(|agent| {
+        let current = agent.stream();
+        put(stream, NervureStream { id: current.id(), step: current.step() })
     })
 }
 
-/// Moves it to another random stream, or to another step of its own.
+/// Moves it to another random stream, or to another step of the same stream.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_agent_set_stream(
     agent: NervureAgent,
     stream: NervureStream,
 ) -> NervureStatus {
-    agent.set(|own| own.set_stream(Stream::new(stream.id, stream.step)))
+    agent.set(|agent| agent.set_stream(Stream::new(stream.id, stream.step)))
 }
 
 /// Gives the size of its states, and copies them to `data` unless that is null. They are in the order
@@ -175,16 +177,16 @@ unsafe fn give(
     Ok(())
 }
 
-/// Sets its states, as from a saved game. No bytes reset them. With the wrong size, its turns fail.
+/// Sets its states, as from a saved game. A size of 0 resets them. With the wrong size, its turns fail.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nervure_agent_set_state(
     agent: NervureAgent,
     data: *const c_void,
     bytes: usize,
 ) -> NervureStatus {
-    agent.change(|own| {
+    agent.change(|agent| {
         // SAFETY: the header's conditions.
-        own.set_state(unsafe { slice("the state", data.cast(), bytes)? });
+        agent.set_state(unsafe { slice("the state", data.cast(), bytes)? });
         Ok(())
     })
 }
@@ -210,8 +212,8 @@ pub unsafe extern "C" fn nervure_agent_save(
     })
 }
 
-/// Makes it the agent that was saved, in this process or another. It keeps its record. Damaged bytes, or
-/// those of another model, are an error and change nothing.
+/// Restores the agent from a snapshot, made in this process or another. It keeps its record.
+/// Damaged bytes, or those of another model, are an error and change nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nervure_agent_load(
     agent: NervureAgent,
@@ -234,8 +236,8 @@ pub extern "C" fn nervure_agent_destroy(agent: NervureAgent) -> NervureStatus {
     if (agent.crowd, agent.id) == (0, 0) {
         return NERVURE_OK;
     }
-    agent.with_entity(|own, entity| {
-        own.world.despawn(entity);
+    agent.with_entity(|hosted, entity| {
+        hosted.world.despawn(entity);
         Ok(())
     })
 }

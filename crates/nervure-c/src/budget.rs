@@ -9,11 +9,11 @@ use crate::status::{Outcome, invalid};
 /// What a budget is counted in.
 pub type NervureUnit = i32;
 
-/// Nothing: all work goes to its end.
+/// No limit: all work runs to its end.
 pub const NERVURE_UNLIMITED: NervureUnit = 0;
 /// Time.
 pub const NERVURE_NANOSECONDS: NervureUnit = 1;
-/// Work, which ends in the same place on any machine. A core does some 30 million in a millisecond.
+/// Work, which runs out at the same point on any machine. A core does some 30 million in a millisecond.
 pub const NERVURE_MULTIPLY_ADDS: NervureUnit = 2;
 
 /// How much one call may do. It always does a little, so runs finish.
@@ -22,7 +22,7 @@ pub const NERVURE_MULTIPLY_ADDS: NervureUnit = 2;
 pub struct NervureBudget {
     /// What it is counted in.
     pub unit: NervureUnit,
-    /// How many of those.
+    /// How many of that unit.
     pub amount: u64,
 }
 

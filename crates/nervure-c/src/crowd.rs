@@ -8,7 +8,7 @@ use nervure::ecs::{Budget, Crowd, FrameNumber, Wiring, run_models};
 
 use crate::agent::NervureAgent;
 use crate::budget::NervureBudget;
-use crate::foreign::{array, target};
+use crate::foreign::{array, put, target};
 use crate::handles::Table;
 use crate::model::NervureModel;
 use crate::status::{NervureStatus, Outcome, guard, invalid};
@@ -29,18 +29,18 @@ pub struct NervureReport {
     pub served: usize,
     /// The agents that got an error instead, and whose records and states are as they were.
     pub failed: usize,
-    /// The first of those, or all zeros.
+    /// The first agent that failed, or all zeros.
     pub first_failure: NervureAgent,
-    /// The most frames by which a decision was late, or by which the next in line already is.
+    /// The most frames by which a decision was late, counting the first agent that is still waiting.
     pub longest_wait: u64,
 }
 
 pub struct Hosted {
     pub world: World,
     pub crowd: Entity,
-    /// No agent's record is past this one, though perhaps none is this one any more.
+    /// An upper bound on the positions of the agents' records.
     pub last_record: Option<usize>,
-    /// Where an agent is written before it is copied to the caller.
+    /// The buffer that an agent is serialised into, before it is copied to the caller.
     pub saved: Vec<u8>,
     wiring: Wiring,
     records: Records,
@@ -58,7 +58,7 @@ impl NervureCrowd {
 impl Hosted {
     fn ensure_covered(&mut self, count: usize) -> Outcome {
         if self.last_record >= Some(count) {
-            self.last_record = self.places.iter(&self.world).map(|record| record.0).max();
+            self.last_record = self.places.iter(&self.world).map(|&Record(at)| at).max();
         }
         self.last_record.filter(|&last| last >= count).map_or(Ok(()), |last| {
             Err(invalid(format_args!("an agent has record {last}, but there are only {count}")))
@@ -79,17 +79,10 @@ pub unsafe extern "C" fn nervure_crowd_create(
         let ((wiring, records), mut world) = (unsafe { wiring.translate()? }, World::new());
         world.init_resource::<Budget>();
         world.init_resource::<FrameNumber>();
-        let own = world.spawn(Crowd::new(&model.get()?, &wiring)?).id();
-        let places = world.query();
-        let hosted = Hosted {
-            world,
-            crowd: own,
-            last_record: None,
-            saved: Vec::new(),
-            wiring,
-            records,
-            places,
-        };
+        let entity = world.spawn(Crowd::new(&model.get()?, &wiring)?).id();
+        let (places, saved) = (world.query(), Vec::new());
+        let hosted =
+            Hosted { world, crowd: entity, last_record: None, saved, wiring, records, places };
         target(crowd)?.write(NervureCrowd { id: CROWDS.insert(hosted)? });
         Ok(())
     })
@@ -106,18 +99,18 @@ pub unsafe extern "C" fn nervure_crowd_run(
     budget: NervureBudget,
     report: Option<&mut MaybeUninit<NervureReport>>,
 ) -> NervureStatus {
-    crowd.with(|own| {
-        let bytes = record_count.saturating_mul(own.records.stride);
-        own.records.set(array::<u8>("the records", records.cast(), bytes)?.cast());
-        own.ensure_covered(record_count)?;
-        *own.world.resource_mut() = budget.checked()?;
-        run_models(&mut own.world);
-        // What an app would do between frames.
-        own.world.clear_trackers();
-        own.world.check_change_ticks();
+    crowd.with(|hosted| {
+        let bytes = record_count.saturating_mul(hosted.records.stride);
+        hosted.records.set(array::<u8>("the records", records.cast(), bytes)?.cast());
+        hosted.ensure_covered(record_count)?;
+        *hosted.world.resource_mut() = budget.checked()?;
+        run_models(&mut hosted.world);
+        // This is the upkeep that an app would do between frames.
+        hosted.world.clear_trackers();
+        hosted.world.check_change_ticks();
 
-        let done = own.world.get::<Crowd>(own.crowd).expect("it is never despawned").report();
-        let first = done.first_failure.as_ref().map(|own| NervureAgent::of(crowd, own.0));
+        let done = hosted.world.get::<Crowd>(hosted.crowd).expect("it is never despawned").report();
+        let first = done.first_failure.as_ref().map(|&(agent, _)| NervureAgent::of(crowd, agent));
         if let Some(report) = report {
             report.write(NervureReport {
                 served: done.served,
@@ -136,10 +129,7 @@ pub extern "C" fn nervure_crowd_frame(
     crowd: NervureCrowd,
     frame: Option<&mut MaybeUninit<u64>>,
 ) -> NervureStatus {
-    crowd.with(|hosted| {
-        target(frame)?.write(hosted.world.resource::<FrameNumber>().0);
-        Ok(())
-    })
+    crowd.with(|hosted| put(frame, hosted.world.resource::<FrameNumber>().0))
 }
 
 /// Sets the number of its next frame, as when its agents are loaded.
@@ -151,8 +141,8 @@ pub extern "C" fn nervure_crowd_set_frame(crowd: NervureCrowd, frame: u64) -> Ne
     })
 }
 
-/// Gives back the memory that it keeps for as many agents as it has ever had. Some of that goes only in
-/// the next frame, which allocates for the agents that are left.
+/// Frees the memory that the crowd keeps for its largest population so far. Some of it is freed
+/// only in the next frame, which allocates again for the agents that remain.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_crowd_shrink(crowd: NervureCrowd) -> NervureStatus {
     crowd.with(|Hosted { world, crowd, .. }| {
@@ -168,9 +158,9 @@ pub extern "C" fn nervure_crowd_set_model(
     crowd: NervureCrowd,
     model: NervureModel,
 ) -> NervureStatus {
-    crowd.with(|own| {
-        let compiled = Crowd::new(&model.get()?, &own.wiring)?;
-        own.world.entity_mut(own.crowd).insert(compiled);
+    crowd.with(|hosted| {
+        let compiled = Crowd::new(&model.get()?, &hosted.wiring)?;
+        hosted.world.entity_mut(hosted.crowd).insert(compiled);
         Ok(())
     })
 }

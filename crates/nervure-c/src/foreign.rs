@@ -7,9 +7,14 @@ use std::ptr::NonNull;
 
 use crate::status::{Outcome, invalid};
 
-/// Where the caller wants a result.
+/// Checks the pointer that the caller gave for a result.
 pub fn target<T>(result: Option<&mut MaybeUninit<T>>) -> Outcome<&mut MaybeUninit<T>> {
     result.ok_or_else(|| invalid("the pointer for the result is null"))
+}
+
+/// Writes a result that needs no freeing if the pointer is null.
+pub fn put<T>(result: Option<&mut MaybeUninit<T>>, value: T) -> Outcome {
+    target(result).map(|result| _ = result.write(value))
 }
 
 /// Checks that `count` items could be at an address. With none, any address will do.
@@ -29,7 +34,7 @@ pub fn array<T>(what: &str, start: *const T, count: usize) -> Outcome<*mut [T]> 
 ///
 /// `count` items must be readable at `start`, unless that is null, and stay unchanged for `'a`.
 pub unsafe fn slice<'a, T>(what: &str, start: *const T, count: usize) -> Outcome<&'a [T]> {
-    // SAFETY: `array` and the caller cover it between them.
+    // SAFETY: `array` checks the address and the size, and the caller vouches for the rest.
     Ok(unsafe { &*array(what, start, count)? })
 }
 
@@ -37,7 +42,7 @@ pub unsafe fn slice<'a, T>(what: &str, start: *const T, count: usize) -> Outcome
 ///
 /// As for [`slice`], and nothing else may reach the items for `'a`.
 pub unsafe fn slice_mut<'a, T>(what: &str, start: *mut T, count: usize) -> Outcome<&'a mut [T]> {
-    // SAFETY: `array` and the caller cover it between them.
+    // SAFETY: `array` checks the address and the size, and the caller vouches for the rest.
     Ok(unsafe { &mut *array(what, start, count)? })
 }
 
@@ -51,7 +56,7 @@ pub unsafe fn text<'a>(what: &str, start: *const c_char) -> Outcome<&'a str> {
     text.to_str().map_err(|_| invalid(format_args!("{what} isn't UTF-8")))
 }
 
-/// Text for C, where a zero would end it early.
+/// Converts text for C. A zero would end it early, so that becomes U+FFFD.
 pub fn c_text(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }

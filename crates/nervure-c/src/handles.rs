@@ -1,7 +1,7 @@
 //! Objects behind generational handles.
 //!
-//! A slot map would need one lock for every call. Here slots never move, so a call only marks its own
-//! as taken, and fails rather than waits if another thread has it.
+//! A slot map would need one lock for every call. Here slots never move, so a call locks only its
+//! slot, and fails rather than waits if another thread has that.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -11,7 +11,7 @@ use crate::status::{
     Failure, NERVURE_BUSY, NERVURE_INTERNAL, NERVURE_LIMIT, NERVURE_STALE, Outcome,
 };
 
-/// A handle is a slot's number, from 1, in this many bits. Above is the count of handles ever made.
+/// A handle's low bits are its slot's number, from 1. The high bits count the handles ever made.
 const SLOT_BITS: usize = 20;
 
 /// Counts for all tables together, so that a handle of one kind is never that of another.
@@ -19,14 +19,21 @@ static MADE: AtomicU64 = AtomicU64::new(0);
 
 pub struct Table<T> {
     kind: &'static str,
-    /// Each has twice the slots of the last.
+    /// Each chunk has twice as many slots as the one before.
     chunks: [OnceLock<Box<[Slot<T>]>>; SLOT_BITS],
-    /// How many slots have been used, and those of them that are free again.
-    free: Mutex<(u64, Vec<u64>)>,
+    free: Mutex<FreeList>,
+}
+
+struct FreeList {
+    /// How many slots have ever been used.
+    used: u64,
+    /// The numbers of those that are free again.
+    free: Vec<u64>,
 }
 
 struct Slot<T> {
-    /// The handle that it is for, which a stale one can be compared with at no cost to the live one.
+    /// The slot's current handle. It is outside the lock, so a stale handle never makes a live one
+    /// busy.
     handle: AtomicU64,
     object: RwLock<Option<Box<T>>>,
 }
@@ -34,11 +41,12 @@ struct Slot<T> {
 impl<T> Table<T> {
     pub const fn new(kind: &'static str) -> Self {
         let chunks = [const { OnceLock::new() }; SLOT_BITS];
-        Self { kind, chunks, free: Mutex::new((0, Vec::new())) }
+        Self { kind, chunks, free: Mutex::new(FreeList { used: 0, free: Vec::new() }) }
     }
 
     pub fn insert(&self, object: T) -> Outcome<u64> {
-        let (used, free) = &mut *self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        let FreeList { used, free } =
+            &mut *self.free.lock().unwrap_or_else(PoisonError::into_inner);
         let (number, made) = (free.pop().unwrap_or(*used + 1), MADE.fetch_add(1, Release));
         if number >> SLOT_BITS > 0 || made.leading_zeros() < SLOT_BITS as u32 {
             return Err(Failure::new(NERVURE_LIMIT, format!("there are too many {}s", self.kind)));
@@ -68,7 +76,7 @@ impl<T> Table<T> {
         work(object.as_mut().ok_or_else(|| self.stale())?)
     }
 
-    /// Drops an object, even one that a panic has poisoned. No handle at all is no error.
+    /// Drops an object, even one that a panic has poisoned. A handle of 0 is ignored.
     pub fn remove(&self, handle: u64) -> Outcome {
         if handle == 0 {
             return Ok(());
@@ -80,7 +88,7 @@ impl<T> Table<T> {
         self.slot(handle)?.handle.store(0, Release);
         let removed = object.take();
         drop(object);
-        self.free.lock().unwrap_or_else(PoisonError::into_inner).1.push(number(handle));
+        self.free.lock().unwrap_or_else(PoisonError::into_inner).free.push(number(handle));
         drop(removed);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Memory for a web page, which can pass only addresses within the module's own.
+//! An allocator for JavaScript, which can pass only addresses within the module's memory.
 
 use std::alloc::Layout;
 
@@ -10,7 +10,7 @@ fn layout(bytes: usize) -> Option<Layout> {
 #[unsafe(no_mangle)]
 extern "C" fn nervure_allocate(bytes: usize) -> *mut u8 {
     // SAFETY: the layout isn't empty.
-    layout(bytes).map_or(std::ptr::null_mut(), |own| unsafe { std::alloc::alloc_zeroed(own) })
+    layout(bytes).map_or(std::ptr::null_mut(), |layout| unsafe { std::alloc::alloc_zeroed(layout) })
 }
 
 /// Takes back what `nervure_allocate` gave for that many bytes.

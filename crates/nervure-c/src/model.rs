@@ -86,8 +86,8 @@ pub unsafe extern "C" fn nervure_model_load_bytes(
             };
             let files = slice("the files", files, file_count)?.iter().map(copy);
             let files = files.collect::<Outcome<Vec<_>>>()?;
-            let own = slice::<u8>("the model", data.cast(), bytes)?;
-            gather(options, option_count)?.load_bytes_with(own, files)?
+            let contents = slice::<u8>("the model", data.cast(), bytes)?;
+            gather(options, option_count)?.load_bytes_with(contents, files)?
         };
         target(model)?.write(NervureModel::keep(loaded)?);
         Ok(())
@@ -100,7 +100,7 @@ pub extern "C" fn nervure_model_freeze(model: NervureModel) -> NervureStatus {
     guard(|| Ok(model.get()?.freeze()?))
 }
 
-/// Gives a model up. Its sessions and crowds go on working, and the last of them frees it.
+/// Releases a model's handle. Its sessions and crowds go on working, and the last of them frees it.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_model_destroy(model: NervureModel) -> NervureStatus {
     guard(|| MODELS.remove(model.id))

@@ -24,7 +24,7 @@ pub const NERVURE_MEMORY_LIMIT: NervureOptionKey = 5;
 pub const NERVURE_NESTING_LIMIT: NervureOptionKey = 6;
 /// A number: the most nodes that inlining may make.
 pub const NERVURE_INLINING_LIMIT: NervureOptionKey = 7;
-/// A number: the most trips of all loops in one run.
+/// A number: the most iterations of all loops in one run.
 pub const NERVURE_LOOP_LIMIT: NervureOptionKey = 8;
 /// A number: how many signatures' plans are kept.
 pub const NERVURE_MAX_SIGNATURES: NervureOptionKey = 9;

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use nervure::{Dim, Port};
 
-use crate::foreign::{c_text, target};
+use crate::foreign::{c_text, put};
 use crate::model::{Loaded, MODELS, NervureModel};
 use crate::status::{Failure, NERVURE_UNKNOWN_KEY, NervureStatus, Outcome, guard, invalid};
 use crate::tensor::{NERVURE_OTHER, NervureType, number_of};
@@ -35,13 +35,13 @@ pub struct NervurePort {
     pub scale_count: usize,
     /// The axis along which the scales differ.
     pub scale_axis: usize,
-    /// An integer stands for its scale times its distance from its zero point.
+    /// A quantised value `q` stands for `scale * (q - zero_point)`.
     pub scales: *const f32,
     /// One for each scale.
     pub zero_points: *const i64,
 }
 
-/// A port, with what C needs in another form.
+/// A port, with its name and shape converted for C.
 pub struct Description {
     port: Port,
     name: CString,
@@ -56,16 +56,16 @@ impl Description {
     }
 
     fn lend(&self) -> NervurePort {
-        let coding = self.port.quantisation();
+        let qparams = self.port.quantisation();
         NervurePort {
             name: self.name.as_ptr(),
             dtype: self.port.dtype().map_or(NERVURE_OTHER, number_of),
             rank: self.port.shape().map_or(-1, |dims| dims.len() as i32),
             shape: self.shape.as_ptr(),
-            scale_count: coding.map_or(0, |own| own.scales.len()),
-            scale_axis: coding.map_or(0, |own| own.axis),
-            scales: coding.map_or(std::ptr::null(), |own| own.scales.as_ptr()),
-            zero_points: coding.map_or(std::ptr::null(), |own| own.zero_points.as_ptr()),
+            scale_count: qparams.map_or(0, |q| q.scales.len()),
+            scale_axis: qparams.map_or(0, |q| q.axis),
+            scales: qparams.map_or(std::ptr::null(), |q| q.scales.as_ptr()),
+            zero_points: qparams.map_or(std::ptr::null(), |q| q.zero_points.as_ptr()),
         }
     }
 }
@@ -84,13 +84,10 @@ pub extern "C" fn nervure_model_port_count(
     side: NervureSide,
     count: Option<&mut MaybeUninit<usize>>,
 ) -> NervureStatus {
-    guard(|| {
-        target(count)?.write(MODELS.read(model.id, |loaded| Ok(ports(loaded, side)?.len()))?);
-        Ok(())
-    })
+    guard(|| put(count, MODELS.read(model.id, |loaded| Ok(ports(loaded, side)?.len()))?))
 }
 
-/// Describes one of them.
+/// Describes one of a model's inputs, outputs or variables.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_model_port(
     model: NervureModel,
@@ -105,8 +102,5 @@ pub extern "C" fn nervure_model_port(
             Failure::new(NERVURE_UNKNOWN_KEY, message)
         })
     };
-    guard(|| {
-        target(port)?.write(MODELS.read(model.id, describe)?);
-        Ok(())
-    })
+    guard(|| put(port, MODELS.read(model.id, describe)?))
 }

@@ -16,19 +16,19 @@ fn recycled<A, B>(list: &mut Vec<A>) -> Vec<B> {
     std::mem::take(list).into_iter().filter_map(|_| None).collect()
 }
 
-/// Lends `work` the caller's inputs, each after its port's position.
+/// Calls `work` with views of the caller's inputs, each paired with its port's position.
 ///
 /// # Safety
 ///
 /// The header's conditions hold for each of them.
 #[inline]
 unsafe fn with_inputs<R>(
-    own: &mut Running,
+    live: &mut Running,
     given: &[NervureTensor],
     work: impl FnOnce(&mut Running, &[(usize, TensorView<'_>)]) -> Outcome<R>,
 ) -> Outcome<R> {
-    own.loans.end(given.iter().map(NervureTensor::span))?;
-    let (mut inputs, model) = (recycled(&mut own.inputs), &own.model);
+    live.loans.end(given.iter().map(NervureTensor::span))?;
+    let (mut inputs, model) = (recycled(&mut live.inputs), &live.model);
     let listed = given.iter().enumerate().try_for_each(|(position, tensor)| {
         // SAFETY: passed on to the caller.
         unsafe {
@@ -37,8 +37,8 @@ unsafe fn with_inputs<R>(
         }
         Ok(())
     });
-    let result = listed.and_then(|()| work(own, &inputs));
-    own.inputs = recycled(&mut inputs);
+    let result = listed.and_then(|()| work(live, &inputs));
+    live.inputs = recycled(&mut inputs);
     result
 }
 
@@ -49,8 +49,11 @@ unsafe fn with_inputs<R>(
 /// The header's conditions hold for the list and its names.
 #[inline]
 unsafe fn lend_outputs(
-    (model, loans, outputs): (&Model, &mut Loans, &Outputs),
-    (wanted, count): (*mut NervureTensor, usize),
+    model: &Model,
+    loans: &mut Loans,
+    outputs: &Outputs,
+    wanted: *mut NervureTensor,
+    count: usize,
 ) -> Outcome {
     // SAFETY: passed on to the caller. The run is over, so the list may be that of the inputs.
     let wanted = unsafe { slice_mut("the outputs", wanted, count)? };
@@ -66,7 +69,7 @@ unsafe fn lend_outputs(
 /// # Safety
 ///
 /// As for [`lend_outputs`].
-unsafe fn check_names(model: &Model, (wanted, count): (*mut NervureTensor, usize)) -> Outcome {
+unsafe fn check_names(model: &Model, wanted: *mut NervureTensor, count: usize) -> Outcome {
     // SAFETY: passed on to the caller.
     unsafe {
         for (position, tensor) in slice("the outputs", wanted, count)?.iter().enumerate() {
@@ -76,8 +79,9 @@ unsafe fn check_names(model: &Model, (wanted, count): (*mut NervureTensor, usize
     Ok(())
 }
 
-/// Runs a model, and points each of `outputs` at the result that it names. Give those only a name, and
-/// zeros. They are the session's own, and last until it next runs, reserves or has its state set.
+/// Runs a model, and points each of `outputs` at the result that it names. Set only the name of
+/// each, and zero the rest. The results belong to the session, and last until it next runs,
+/// reserves or has its state set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nervure_session_run(
     session: NervureSession,
@@ -87,11 +91,11 @@ pub unsafe extern "C" fn nervure_session_run(
     output_count: usize,
 ) -> NervureStatus {
     // SAFETY: the header's conditions.
-    session.with(|own| unsafe {
-        check_names(&own.model, (outputs, output_count))?;
-        with_inputs(own, slice("the inputs", inputs, input_count)?, |own, inputs| {
-            let results = own.request.session_mut().run(inputs)?;
-            lend_outputs((&own.model, &mut own.loans, results), (outputs, output_count))
+    session.with(|live| unsafe {
+        check_names(&live.model, outputs, output_count)?;
+        with_inputs(live, slice("the inputs", inputs, input_count)?, |live, inputs| {
+            let results = live.request.session_mut().run(inputs)?;
+            lend_outputs(&live.model, &mut live.loans, results, outputs, output_count)
         })
     })
 }
@@ -106,7 +110,7 @@ pub unsafe extern "C" fn nervure_session_run_into(
     output_count: usize,
 ) -> NervureStatus {
     // SAFETY: the header's conditions, and no buffer overlaps anything else.
-    session.with(|own| unsafe {
+    session.with(|live| unsafe {
         let given = slice("the inputs", inputs, input_count)?;
         let wanted = slice("the outputs", outputs, output_count)?;
         let spans = || wanted.iter().map(|buffer| span(buffer.data, buffer.bytes));
@@ -116,9 +120,9 @@ pub unsafe extern "C" fn nervure_session_run_into(
                 return Err(invalid(format_args!("buffer {position} overlaps another argument")));
             }
         }
-        own.loans.end(spans().chain(given.iter().map(NervureTensor::span)))?;
-        with_inputs(own, given, |own, inputs| {
-            let (mut buffers, model) = (recycled(&mut own.buffers), &own.model);
+        live.loans.end(spans().chain(given.iter().map(NervureTensor::span)))?;
+        with_inputs(live, given, |live, inputs| {
+            let (mut buffers, model) = (recycled(&mut live.buffers), &live.model);
             let result = wanted.iter().enumerate().try_for_each(|(position, buffer)| {
                 let port = find_output(model, buffer.name, position)?;
                 let room = slice_mut("a buffer", buffer.data.cast(), buffer.bytes)?;
@@ -126,9 +130,9 @@ pub unsafe extern "C" fn nervure_session_run_into(
                 buffers.push((port.position(), room.map_err(|error| error.context(port))?));
                 Ok(())
             });
-            let run = |()| Ok(own.request.session_mut().run_into(inputs, buffers.drain(..))?);
+            let run = |()| Ok(live.request.session_mut().run_into(inputs, buffers.drain(..))?);
             let result = result.and_then(run);
-            own.buffers = recycled(&mut buffers);
+            live.buffers = recycled(&mut buffers);
             result
         })
     })
@@ -142,9 +146,9 @@ pub unsafe extern "C" fn nervure_session_submit(
     input_count: usize,
 ) -> NervureStatus {
     // SAFETY: the header's conditions.
-    session.with(|own| unsafe {
+    session.with(|live| unsafe {
         let given = slice("the inputs", inputs, input_count)?;
-        with_inputs(own, given, |own, inputs| Ok(own.request.submit(inputs)?))
+        with_inputs(live, given, |live, inputs| Ok(live.request.submit(inputs)?))
     })
 }
 
@@ -157,16 +161,16 @@ pub unsafe extern "C" fn nervure_session_advance(
     output_count: usize,
     is_finished: Option<&mut MaybeUninit<bool>>,
 ) -> NervureStatus {
-    session.with(|own| {
+    session.with(|live| {
         let (is_finished, budget) = (target(is_finished)?, budget.checked()?);
-        ensure_submitted(&own.request)?;
-        if own.request.is_pending() {
-            own.loans.end(std::iter::empty())?;
+        ensure_submitted(&live.request)?;
+        if live.request.is_pending() {
+            live.loans.end(std::iter::empty())?;
         }
-        let results = own.request.advance(&budget).transpose()?;
+        let results = live.request.advance(&budget).transpose()?;
         if let Some(results) = results {
             // SAFETY: the header's conditions.
-            unsafe { lend_outputs((&own.model, &mut own.loans, results), (outputs, output_count))? }
+            unsafe { lend_outputs(&live.model, &mut live.loans, results, outputs, output_count)? }
         }
         is_finished.write(results.is_some());
         Ok(())

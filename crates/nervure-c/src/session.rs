@@ -25,12 +25,12 @@ pub struct Running {
     pub model: Model,
     pub request: Request,
     pub loans: Loans,
-    /// Both are empty between calls.
+    /// Scratch lists, which are empty between calls.
     pub inputs: Vec<(usize, TensorView<'static>)>,
     pub buffers: Vec<(usize, OutputBuffer<'static>)>,
 }
 
-/// The session's own memory that the caller has been shown, and so could pass back.
+/// The ranges of the session's memory that the caller has pointers into, and so could pass back.
 pub struct Loans(Vec<Range<usize>>);
 
 static SESSIONS: Table<Running> = Table::new("session");
@@ -43,15 +43,15 @@ impl NervureSession {
 }
 
 impl Loans {
-    pub fn lend(&mut self, lent: &mut NervureTensor, port: &Port, own: &Tensor) -> Outcome {
-        lent.point_at(port, own)?;
+    pub fn lend(&mut self, lent: &mut NervureTensor, port: &Port, tensor: &Tensor) -> Outcome {
+        lent.point_at(port, tensor)?;
         if !self.0.contains(&lent.span()) {
             self.0.push(lent.span());
         }
         Ok(())
     }
 
-    /// Ends the loans, unless a call that would write over them is given one.
+    /// Ends the loans before a call writes over them. It is an error if an argument overlaps one.
     pub fn end(&mut self, mut given: impl Iterator<Item = Range<usize>>) -> Outcome {
         if given.any(|given| self.0.iter().any(|lent| overlap(lent, &given))) {
             return Err(invalid(
@@ -90,21 +90,21 @@ pub extern "C" fn nervure_session_reserve(
     session: NervureSession,
     max_rows: usize,
 ) -> NervureStatus {
-    session.with(|own| {
-        own.loans.end(std::iter::empty())?;
-        Ok(own.request.reserve(max_rows)?)
+    session.with(|live| {
+        live.loans.end(std::iter::empty())?;
+        Ok(live.request.reserve(max_rows)?)
     })
 }
 
-/// The most that an open axis will be.
+/// The largest size that an open axis will have.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct NervureBound {
     /// The model's name for the axis, or with `is_of_input` the input's name.
     pub name: *const c_char,
-    /// Whether it is one axis of an input, rather than every axis of a name.
+    /// Whether the bound is for one axis of an input, rather than for every axis with a name.
     pub is_of_input: bool,
-    /// That axis.
+    /// With `is_of_input`, the position of that axis.
     pub axis: usize,
     /// The bound.
     pub most: usize,
@@ -118,8 +118,8 @@ pub unsafe extern "C" fn nervure_session_reserve_sizes(
     bounds: *const NervureBound,
     bound_count: usize,
 ) -> NervureStatus {
-    session.with(|own| {
-        own.loans.end(std::iter::empty())?;
+    session.with(|live| {
+        live.loans.end(std::iter::empty())?;
         let mut named = Vec::new();
         // SAFETY: the header's conditions.
         for bound in unsafe { slice("the bounds", bounds, bound_count)? } {
@@ -129,7 +129,7 @@ pub unsafe extern "C" fn nervure_session_reserve_sizes(
                 if bound.is_of_input { Box::new((name, bound.axis)) } else { Box::new(name) };
             named.push((key, bound.most));
         }
-        Ok(own.request.reserve_sizes(named)?)
+        Ok(live.request.reserve_sizes(named)?)
     })
 }
 

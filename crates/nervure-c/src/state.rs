@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use nervure::Stream;
 
-use crate::foreign::{slice, target, text};
+use crate::foreign::{put, slice, text};
 use crate::session::NervureSession;
 use crate::status::{NervureStatus, invalid};
 use crate::tensor::{NERVURE_OTHER, NervureTensor, find_input};
@@ -20,18 +20,18 @@ pub struct NervureStream {
     pub step: u64,
 }
 
-/// Has each run's `output` become the next run's `input`, starting from zeros, or empty if its length is
-/// open. Runs leave that out.
+/// Feeds each run's `output` back as the next run's `input`, which starts as zeros, or empty if its
+/// length is open. Runs then leave that input out.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nervure_session_feed_back(
     session: NervureSession,
     output: *const c_char,
     input: *const c_char,
 ) -> NervureStatus {
-    session.with(|own| {
+    session.with(|live| {
         // SAFETY: the header's conditions.
         let (output, input) = unsafe { (text("a name", output)?, text("a name", input)?) };
-        Ok(own.request.session_mut().feed_back(output, input)?)
+        Ok(live.request.session_mut().feed_back(output, input)?)
     })
 }
 
@@ -42,12 +42,12 @@ pub unsafe extern "C" fn nervure_session_state(
     session: NervureSession,
     state: Option<&mut NervureTensor>,
 ) -> NervureStatus {
-    session.with(|own| {
+    session.with(|live| {
         let state = state.ok_or_else(|| invalid("the pointer to the state is null"))?;
         // SAFETY: the header's conditions.
-        let port = unsafe { find_input(&own.model, state.name, 0)? };
-        if let Some(value) = own.request.session().state(port)? {
-            return own.loans.lend(state, port, value);
+        let port = unsafe { find_input(&live.model, state.name, 0)? };
+        if let Some(value) = live.request.session().state(port)? {
+            return live.loans.lend(state, port, value);
         }
         (state.dtype, state.rank, state.bytes) = (NERVURE_OTHER, 0, 0);
         (state.shape, state.data) = (std::ptr::null(), std::ptr::null());
@@ -61,21 +61,21 @@ pub unsafe extern "C" fn nervure_session_set_state(
     session: NervureSession,
     state: Option<&NervureTensor>,
 ) -> NervureStatus {
-    session.with(|own| {
+    session.with(|live| {
         let state = state.ok_or_else(|| invalid("the pointer to the state is null"))?;
         // SAFETY: the header's conditions.
-        let port = unsafe { find_input(&own.model, state.name, 0)? };
-        own.loans.end([state.span()].into_iter())?;
+        let port = unsafe { find_input(&live.model, state.name, 0)? };
+        live.loans.end([state.span()].into_iter())?;
         // SAFETY: likewise, and it isn't the memory that it is copied to.
-        Ok(own.request.session_mut().set_state(port, unsafe { state.view(port)? })?)
+        Ok(live.request.session_mut().set_state(port, unsafe { state.view(port)? })?)
     })
 }
 
-/// Has every state start from zeros again, and every variable from its initial value.
+/// Resets every state to zeros, and every variable to its initial value.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_session_reset_state(session: NervureSession) -> NervureStatus {
-    session.with(|own| {
-        own.request.session_mut().reset_state();
+    session.with(|live| {
+        live.request.session_mut().reset_state();
         Ok(())
     })
 }
@@ -87,9 +87,9 @@ pub extern "C" fn nervure_session_set_seed(
     seed: u64,
     step: u64,
 ) -> NervureStatus {
-    session.with(|own| {
-        own.request.session_mut().set_seed(seed);
-        own.request.session_mut().set_step(step);
+    session.with(|live| {
+        live.request.session_mut().set_seed(seed);
+        live.request.session_mut().set_step(step);
         Ok(())
     })
 }
@@ -100,23 +100,22 @@ pub extern "C" fn nervure_session_step(
     session: NervureSession,
     step: Option<&mut MaybeUninit<u64>>,
 ) -> NervureStatus {
-    session.with(|own| {
-        target(step)?.write(own.request.session().step());
-        Ok(())
-    })
+    session.with(|live| put(step, live.request.session().step()))
 }
 
-/// Gives each row a random stream of its own. With none, a row's is its index, at the session's step.
+/// Gives each row a random stream. By default a row's stream is its index, at the session's step.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nervure_session_set_streams(
     session: NervureSession,
     streams: *const NervureStream,
     count: usize,
 ) -> NervureStatus {
-    session.with(|own| {
+    session.with(|live| {
         // SAFETY: the header's conditions.
         let streams = unsafe { slice("the streams", streams, count)? };
-        own.request.session_mut().set_streams(streams.iter().map(|it| Stream::new(it.id, it.step)));
+        live.request
+            .session_mut()
+            .set_streams(streams.iter().map(|it| Stream::new(it.id, it.step)));
         Ok(())
     })
 }

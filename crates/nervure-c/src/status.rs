@@ -1,4 +1,4 @@
-//! Errors as numbers and messages, and the wall that no panic gets past.
+//! Errors as status codes and messages, and the guard that keeps panics from unwinding into C.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -80,7 +80,7 @@ thread_local! {
     static MESSAGE: RefCell<CString> = RefCell::default();
 }
 
-/// Does the work of one call.
+/// Runs the body of an API call, and turns its error or panic into a status.
 #[inline]
 pub fn guard(work: impl FnOnce() -> Outcome) -> NervureStatus {
     // A panic poisons the handle that it was changing, so nothing half done is seen again.
@@ -88,16 +88,16 @@ pub fn guard(work: impl FnOnce() -> Outcome) -> NervureStatus {
         Ok(()) => NERVURE_OK,
         Err(Failure { status, message }) => {
             // A thread that is ending may have dropped it already.
-            _ = MESSAGE.try_with(|own| own.replace(c_text(&message)));
+            _ = MESSAGE.try_with(|last| last.replace(c_text(&message)));
             status
         }
     }
 }
 
-/// Why this thread's last failed call failed. It lasts until the next one does.
+/// Why this thread's last failed call failed. The text lasts until another call fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn nervure_error_message() -> *const c_char {
-    MESSAGE.try_with(|own| own.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+    MESSAGE.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
 /// The library's version, such as "0.1.0".

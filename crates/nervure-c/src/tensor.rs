@@ -60,19 +60,19 @@ const TYPES: [(NervureType, DType); 14] = [
 ];
 
 pub fn number_of(dtype: DType) -> NervureType {
-    TYPES.iter().find(|own| own.1 == dtype).map_or(NERVURE_OTHER, |own| own.0)
+    TYPES.iter().find(|&&(_, known)| known == dtype).map_or(NERVURE_OTHER, |&(number, _)| number)
 }
 
 pub fn dtype_of(number: NervureType) -> Outcome<DType> {
-    let found = TYPES.iter().find(|own| own.0 == number);
-    found.map(|own| own.1).ok_or_else(|| invalid(format_args!("{number} isn't a type of element")))
+    let found = TYPES.iter().find_map(|&(known, dtype)| (known == number).then_some(dtype));
+    found.ok_or_else(|| invalid(format_args!("{number} isn't a type of element")))
 }
 
 /// A tensor that is borrowed: by Nervure from you, or the other way round.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct NervureTensor {
-    /// The port that it is for. Null means the one whose position it has in its list.
+    /// The name of its port. If it is null, the tensor's position in its list chooses the port.
     pub name: *const c_char,
     /// The type of its elements.
     pub dtype: NervureType,
@@ -89,7 +89,7 @@ pub struct NervureTensor {
 /// Your memory for an output.
 #[repr(C)]
 pub struct NervureBuffer {
-    /// The output that it is for. Null means the one whose position it has in its list.
+    /// The name of its output. If it is null, the buffer's position in its list chooses the output.
     pub name: *const c_char,
     /// The type of the output's elements.
     pub dtype: NervureType,

@@ -61,6 +61,12 @@ fn fails(status: NervureStatus, expected: NervureStatus, part: &str) {
     assert!(status == expected && message().contains(part), "{status}: {}", message());
 }
 
+/// Checks for the commonest failure, which is an invalid argument.
+#[track_caller]
+fn refused(status: NervureStatus, part: &str) {
+    fails(status, NERVURE_INVALID_INPUT, part);
+}
+
 /// The result of a call that must work.
 #[track_caller]
 fn made<T>(call: impl FnOnce(Option<&mut MaybeUninit<T>>) -> NervureStatus) -> T {
@@ -116,15 +122,11 @@ fn loading_names_what_is_wrong() {
     let mut loading = |path, options: &[_]| load(path, options, Some(&mut model));
     fails(loading("no such.onnx", &[]), NERVURE_IO, "no such.onnx");
     fails(loading("Cargo.toml", &[]), NERVURE_INVALID_MODEL, "it is text, not a model");
-    fails(loading(CARTPOLE, &option(99, 0, null())), NERVURE_INVALID_INPUT, "99 isn't the key");
-    fails(loading(CARTPOLE, &option(NERVURE_SIMD, 0, null())), NERVURE_INVALID_INPUT, "is null");
-    fails(
-        loading(CARTPOLE, &option(NERVURE_SIMD, 0, c"\xff".as_ptr())),
-        NERVURE_INVALID_INPUT,
-        "UTF-8",
-    );
-    fails(loading(CARTPOLE, &option(NERVURE_THREADS, 0, null())), NERVURE_INVALID_INPUT, "not 0");
-    fails(load(CARTPOLE, &[], None), NERVURE_INVALID_INPUT, "the result is null");
+    refused(loading(CARTPOLE, &option(99, 0, null())), "99 isn't the key");
+    refused(loading(CARTPOLE, &option(NERVURE_SIMD, 0, null())), "is null");
+    refused(loading(CARTPOLE, &option(NERVURE_SIMD, 0, c"\xff".as_ptr())), "UTF-8");
+    refused(loading(CARTPOLE, &option(NERVURE_THREADS, 0, null())), "not 0");
+    refused(load(CARTPOLE, &[], None), "the result is null");
 }
 
 #[test]
@@ -163,7 +165,7 @@ fn threads_never_see_each_others_objects() {
     let churn = |thread: u32| {
         for round in 0..20_000 {
             let handle = table.insert((thread, round)).unwrap();
-            assert_eq!(table.change(handle, |own| Ok(*own)).unwrap(), (thread, round));
+            assert_eq!(table.change(handle, |object| Ok(*object)).unwrap(), (thread, round));
             table.remove(handle).unwrap();
             assert_eq!(table.change(handle, |_| Ok(())).unwrap_err().status, NERVURE_STALE);
         }
@@ -175,7 +177,7 @@ fn threads_never_see_each_others_objects() {
 fn a_panic_is_a_status_and_spoils_only_its_object() {
     let table = Table::new("thing");
     let handle = table.insert(0).unwrap();
-    fails(guard(|| table.change(handle, |own| panic!("at {own}"))), NERVURE_INTERNAL, "at 0");
+    fails(guard(|| table.change(handle, |object| panic!("at {object}"))), NERVURE_INTERNAL, "at 0");
     fails(guard(|| table.change(handle, |_| Ok(()))), NERVURE_INTERNAL, "an earlier bug");
     table.remove(handle).unwrap();
     ok(guard(|| table.change(table.insert(1)?, |_| Ok(()))));

@@ -12,7 +12,7 @@ use crate::foreign::{slice, text};
 use crate::status::{Outcome, invalid};
 use crate::tensor::NervureTensor;
 
-/// A field of each agent's record, which holds its share of one port, byte for byte.
+/// A field of each agent's record, which holds the agent's row of one port, byte for byte.
 #[repr(C)]
 pub struct NervureField {
     /// The name of the input or the output.
@@ -61,7 +61,8 @@ pub struct NervureWiring {
 #[derive(Component)]
 pub struct Record(pub usize);
 
-/// The caller's array. Whenever the crowd runs, it is set, and it has every agent's record.
+/// The caller's array. It is set before each run of the crowd, and checked to cover every agent's
+/// record.
 #[derive(Clone)]
 pub struct Records {
     start: Arc<AtomicPtr<u8>>,
@@ -89,16 +90,16 @@ impl NervureWiring {
         // its field's size.
         unsafe {
             for field in slice("the inputs", self.inputs, self.input_count)? {
-                let (own, offset) = (records.clone(), field.offset);
+                let (array, offset) = (records.clone(), field.offset);
                 let read = move |record: &Record, row: &mut [u8]| {
-                    own.field(record, offset).copy_to(row.as_mut_ptr(), row.len());
+                    array.field(record, offset).copy_to(row.as_mut_ptr(), row.len());
                 };
                 wiring = wiring.input_with(self.port(field)?, field.bytes, read);
             }
             for field in slice("the outputs", self.outputs, self.output_count)? {
-                let (own, offset) = (records.clone(), field.offset);
+                let (array, offset) = (records.clone(), field.offset);
                 let write = move |record: &mut Record, row: &[u8]| {
-                    own.field(record, offset).copy_from(row.as_ptr(), row.len());
+                    array.field(record, offset).copy_from(row.as_ptr(), row.len());
                 };
                 wiring = wiring.output_with(self.port(field)?, field.bytes, write);
             }

@@ -9,7 +9,8 @@ use nervure::{Model, Port, Result, Session};
 use serde_json::{Value, json};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-use self::rounds::Rounds;
+use self::rounds::{Measured, Rounds, ShapeRange};
+use crate::port_name;
 use crate::profile::Profile;
 use crate::progress::{self, during};
 use crate::setup::Setup;
@@ -22,10 +23,10 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 /// Calls are timed in groups of about this length, so that reading the clock costs under 1%.
 const GROUP: Duration = Duration::from_micros(8);
 
-const MOST_PROFILED: u64 = 10_000;
+const MAX_PROFILED: u64 = 10_000;
 
-/// A state that grows starts again after this many runs.
-const LONGEST_GROWTH: u64 = 256;
+/// A state that grows is reset after this many runs.
+const MAX_GROWTH: u64 = 256;
 
 #[derive(clap::Args)]
 pub struct Bench {
@@ -59,7 +60,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 /// What timing the warm runs found.
 #[derive(Default)]
 struct Timing {
-    /// Nanoseconds a run in each group, fastest first.
+    /// The nanoseconds per run in each group, fastest first.
     samples: Vec<f64>,
     runs: u64,
     allocations: usize,
@@ -72,11 +73,8 @@ impl Bench {
         let is_fed = |port: &Port| fed.iter().any(|fed| fed.position() == port.position());
         let sized = |set: &Vec<usize>| {
             feed.gather_sized(model, seed, |port, axis| {
-                self.size
-                    .iter()
-                    .zip(set)
-                    .find(|(size, _)| size.is_of(port, axis))
-                    .map(|(_, &size)| size)
+                let option = self.size.iter().position(|size| size.is_of(port, axis));
+                option.map(|option| set[option])
             })
         };
         let mut sets = match self.size.is_empty() {
@@ -85,34 +83,19 @@ impl Bench {
                 sizes::sets(model, &self.size, seed)?.iter().map(sized).collect::<Result<_>>()?
             }
         };
-        // A state is made up only to give it a length that has been asked for.
-        let has_length = |port: &Port| {
-            let is_own = |size: &&Size| {
-                model
-                    .inputs()
-                    .iter()
-                    .all(|other| is_fed(other) || (0..8).all(|axis| !size.is_of(other, axis)))
-            };
-            self.size.iter().filter(is_own).any(|size| (0..8).any(|axis| size.is_of(port, axis)))
-        };
-        let first_states = sets[0]
-            .iter()
-            .filter(|(port, _)| is_fed(port) && (!feed.is_made_up() || has_length(port)))
-            .cloned()
-            .collect();
+        // A state is made up only if `--size` names an axis that no plain input has.
+        let applies = |size: &Size, port: &Port| (0..8).any(|axis| size.is_of(port, axis));
+        let plain_inputs = || model.inputs().iter().filter(|port| !is_fed(port));
+        let is_for_states = |size: &&Size| !plain_inputs().any(|port| applies(size, port));
+        let has_length =
+            |port: &Port| self.size.iter().filter(is_for_states).any(|size| applies(size, port));
+        let is_given = |port: &Port| is_fed(port) && (!feed.is_made_up() || has_length(port));
+        let first_states = sets[0].iter().filter(|(port, _)| is_given(port)).cloned().collect();
         sets.iter_mut().for_each(|set| set.retain(|(port, _)| !is_fed(port)));
         timed(|| {
-            let mut rounds = Rounds {
-                session: self.setup.session(model),
-                sets,
-                next: 0,
-                first_states,
-                grows: false,
-                runs: 0,
-            };
-            self.feed_back
-                .chunks(2)
-                .try_for_each(|pair| rounds.session.feed_back(&pair[0], &pair[1]))?;
+            let mut session = self.setup.session(model);
+            self.feed_back.chunks(2).try_for_each(|pair| session.feed_back(&pair[0], &pair[1]))?;
+            let mut rounds = Rounds { session, sets, next: 0, first_states, grows: false, runs: 0 };
             rounds.restart().map(|()| rounds)
         })
     }
@@ -120,22 +103,15 @@ impl Bench {
     pub fn execute(self) -> Result<String> {
         let (options, path) = (self.setup.options(), &self.setup.model.path);
         let (model, loading) = during("loading", || timed(|| options.load(path)))?;
-        let fed = self
-            .feed_back
-            .chunks(2)
-            .map(|pair| model.input(&pair[1]))
-            .collect::<Result<Vec<_>>>()?;
+        let fed = self.feed_back.chunks(2).map(|pair| model.input(&pair[1]));
+        let fed = fed.collect::<Result<Vec<_>>>()?;
         let (mut rounds, running) = during("running", || self.begin(&model, &fed))?;
         let first_result = loading + running;
 
         let shapes_of = |session: &Session| {
-            Vec::from_iter(fed.iter().map(|&port| {
-                session
-                    .state(port)
-                    .ok()
-                    .flatten()
-                    .map_or(Vec::new(), |state| state.shape().to_vec())
-            }))
+            let state =
+                |port| session.state(port).ok().flatten().map(|state| state.shape().to_vec());
+            Vec::from_iter(fed.iter().map(|&port| state(port).unwrap_or_default()))
         };
         let first_shapes = shapes_of(&rounds.session);
         // A model may take only some of the sizes in a range, such as multiples of 32.
@@ -146,15 +122,17 @@ impl Bench {
         rounds.grows = shapes_of(&rounds.session) != first_shapes;
         if rounds.grows {
             rounds.restart()?;
-            rounds.time(LONGEST_GROWTH)?;
+            rounds.time(MAX_GROWTH)?;
         }
-        let states = first_shapes.into_iter().zip(shapes_of(&rounds.session)).map(<[_; 2]>::from);
-        let shapes = rounds.shapes(&Vec::from_iter(fed.iter().copied().zip(states)));
+        let mut shapes = rounds.shape_ranges();
+        for ((port, least), most) in fed.iter().zip(first_shapes).zip(shapes_of(&rounds.session)) {
+            shapes.push(ShapeRange { name: port_name(port), least, most });
+        }
 
         let timing = self.time(&mut rounds)?;
         let (median, p99) = (timing.quantile(0.5), timing.quantile(0.99));
         let allocations = timing.allocations as f64 / timing.runs as f64;
-        let profiled = if self.profile { timing.runs.clamp(1, MOST_PROFILED) } else { 0 };
+        let profiled = if self.profile { timing.runs.clamp(1, MAX_PROFILED) } else { 0 };
         let profile = Profile {
             steps: rounds.session.profile(&rounds.sets[0], profiled as usize)?,
             runs: profiled,
@@ -169,8 +147,8 @@ impl Bench {
                 "runs": timing.runs,
                 "threads": threads,
                 "simd": simd,
-                "shapes": shapes.iter().map(|(name, [_, most])| (name, json!(most))).collect::<Value>(),
-                "least_shapes": shapes.iter().map(|(name, [least, _])| (name, json!(least))).collect::<Value>(),
+                "shapes": shapes.iter().map(|range| (&range.name, json!(range.most))).collect::<Value>(),
+                "least_shapes": shapes.iter().map(|range| (&range.name, json!(range.least))).collect::<Value>(),
             });
             if self.profile {
                 report["steps"] = profile.to_json();
@@ -186,14 +164,12 @@ impl Bench {
             ("threads", threads.to_string()),
             ("instruction set", simd),
         ];
-        let shape = |(name, [least, most]): &(String, [Vec<usize>; 2])| {
+        let shape = |ShapeRange { name, least, most }: &ShapeRange| {
             let size = |(least, most): (&usize, &usize)| {
                 if least == most { most.to_string() } else { format!("{least}..{most}") }
             };
-            [
-                format!("shape of {name}"),
-                format!("[{}]", Vec::from_iter(least.iter().zip(most).map(size)).join(", ")),
-            ]
+            let sizes = Vec::from_iter(least.iter().zip(most).map(size)).join(", ");
+            [format!("shape of {name}"), format!("[{sizes}]")]
         };
         let rows = rows.map(|(label, value)| [label.to_owned(), value]);
         let summary = table("", rows.into_iter().chain(shapes.iter().map(shape)));
@@ -203,14 +179,14 @@ impl Bench {
     fn time(&self, rounds: &mut Rounds) -> Result<Timing> {
         // Finding the size of a group warms the caches too.
         let mut group = 1;
-        while rounds.time(group)?.0.min(rounds.time(group)?.0) < GROUP && group < LONGEST_GROWTH {
+        while rounds.time(group)?.time.min(rounds.time(group)?.time) < GROUP && group < MAX_GROWTH {
             group *= 2;
         }
         let bar = progress::bar("timing", self.runs.unwrap_or(self.seconds.as_millis() as u64));
         let (mut timing, start) = (Timing::default(), Instant::now());
         loop {
             let runs = self.runs.map_or(group, |runs| group.min(runs - timing.runs));
-            let (time, allocations) = rounds.time(runs)?;
+            let Measured { time, allocations } = rounds.time(runs)?;
             timing.allocations += allocations;
             timing.samples.push(time.as_nanos() as f64 / runs as f64);
             timing.runs += runs;

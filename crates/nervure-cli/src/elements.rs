@@ -5,7 +5,7 @@ use std::fmt;
 use nervure::{DType, Element, Tensor, Text, bf16, f16};
 use serde_json::{Value, json};
 
-/// One element, with nothing lost.
+/// One element of any type, held exactly.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Scalar<'a> {
     Bool(bool),
@@ -74,13 +74,10 @@ pub fn elements(tensor: &Tensor) -> Box<dyn Iterator<Item = Scalar<'_>> + '_> {
         DType::U16 => each::<u16>(tensor, integer),
         DType::U32 => each::<u32>(tensor, integer),
         DType::U64 => each::<u64>(tensor, integer),
-        DType::Text => Box::new(
-            tensor
-                .as_slice::<Text>()
-                .unwrap_or_default()
-                .iter()
-                .map(|text| Scalar::Text(text.as_str())),
-        ),
+        DType::Text => {
+            let texts = tensor.as_slice::<Text>().unwrap_or_default();
+            Box::new(texts.iter().map(|text| Scalar::Text(text.as_str())))
+        }
         DType::I4 | DType::I2 => {
             Box::new(tensor.as_bytes().iter().map(|byte| integer(byte.cast_signed())))
         }
@@ -95,7 +92,7 @@ pub fn type_text(tensor: &Tensor) -> String {
     }
 }
 
-/// All of a few elements. Of many, the first few and some statistics.
+/// Shows every element of a small tensor, or the first few and some statistics of a large one.
 pub fn summary(tensor: &Tensor) -> String {
     const FEW: usize = 8;
     if let Ok(items) = tensor.items() {

@@ -6,11 +6,19 @@ use std::path::Path;
 use nervure::graph::{Builder, Graph};
 use nervure::{Outputs, Result, Tensor, npz};
 
-use crate::elements::{Scalar, elements};
-use crate::invalid;
+use crate::elements::{Scalar, elements, type_text};
 
-/// Tensors in the order that the model computes them, each with how a message names it.
-pub struct Expected(Vec<(String, String, Tensor)>);
+/// The expected tensors, in the order that the model computes them.
+pub struct Expected(Vec<ExpectedTensor>);
+
+struct ExpectedTensor {
+    name: String,
+    /// The operator that computes it, as a message shows that.
+    source: String,
+    /// That operator's position in the order of execution.
+    place: Option<usize>,
+    value: Tensor,
+}
 
 impl Expected {
     /// Reads an archive, and makes each of its tensors an output of the graph.
@@ -23,36 +31,37 @@ impl Expected {
             .flat_map(|tensor| builder.names(tensor).iter().map(move |name| (name.clone(), tensor)))
             .collect();
         for (name, value) in npz::read(path)? {
-            let unknown = || {
-                invalid(format!(
+            let Some(&tensor) = by_name.get(name.as_str()) else {
+                refuse!(
                     "`{}` has an array `{name}`, but the model has no such tensor",
                     path.display()
-                ))
+                );
             };
-            let tensor = *by_name.get(name.as_str()).ok_or_else(unknown)?;
             if !builder.uses(tensor).is_output() {
                 builder.output(name.as_str(), tensor)?;
             }
             let producer = builder.uses(tensor).producer();
             let source =
                 producer.map_or(String::new(), |op| format!(", from {},", builder.describe(op)));
-            found.push((
-                producer.map(|op| places[&op]),
-                (name.clone(), format!("tensor `{name}`{source}"), value),
-            ));
+            found.push(ExpectedTensor {
+                name,
+                source,
+                place: producer.map(|op| places[&op]),
+                value,
+            });
         }
         if found.is_empty() {
-            return Err(invalid(format!("`{}` has no arrays to compare", path.display())));
+            refuse!("`{}` has no arrays to compare", path.display());
         }
-        found.sort_by_key(|(place, _)| *place);
-        Ok((Self(found.into_iter().map(|(_, entry)| entry).collect()), builder.finish()))
+        found.sort_by_key(|expected| expected.place);
+        Ok((Self(found), builder.finish()))
     }
 
     /// Fails at the first tensor that differs.
     pub fn check(&self, outputs: &Outputs, tolerance: f64) -> Result<String> {
-        for (name, shown, expected) in &self.0 {
-            if let Some(fault) = difference(outputs.get(name)?, expected, tolerance) {
-                return Err(invalid(format!("{shown} is the first that differs: {fault}")));
+        for ExpectedTensor { name, source, value, .. } in &self.0 {
+            if let Some(fault) = difference(outputs.get(name)?, value, tolerance) {
+                refuse!("tensor `{name}`{source} is the first that differs: {fault}");
             }
         }
         Ok(format!("all {} expected tensors match\n", self.0.len()))
@@ -63,12 +72,7 @@ fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Option<Stri
     let (shape, both_float) =
         (actual.shape(), actual.dtype().is_float() && expected.dtype().is_float());
     if shape != expected.shape() || !(both_float || actual.dtype() == expected.dtype()) {
-        return Some(format!(
-            "it is {}{shape:?}, not {}{:?}",
-            actual.dtype(),
-            expected.dtype(),
-            expected.shape()
-        ));
+        return Some(format!("it is {}, not {}", type_text(actual), type_text(expected)));
     }
     let sizes =
         elements(expected).map(|element| element.to_f64().abs()).filter(|size| size.is_finite());
@@ -79,11 +83,13 @@ fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Option<Stri
     };
     let mut faults =
         elements(actual).zip(elements(expected)).enumerate().filter(|(_, pair)| !is_close(pair));
-    let (mut position, (own, theirs)) = faults.next()?;
+    let (mut position, (found, wanted)) = faults.next()?;
     let mut index = vec![0; shape.len()];
     for (coordinate, size) in index.iter_mut().zip(shape).rev() {
         (*coordinate, position) = (position % size, position / size);
     }
     let (count, total) = (faults.count() + 1, shape.iter().product::<usize>());
-    Some(format!("at {index:?} it is {own:#}, not {theirs:#} ({count} of {total} elements differ)"))
+    Some(format!(
+        "at {index:?} it is {found:#}, not {wanted:#} ({count} of {total} elements differ)"
+    ))
 }

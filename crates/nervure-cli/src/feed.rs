@@ -27,7 +27,7 @@ impl Feed {
         self.gather_sized(model, seed, |_, _| None)
     }
 
-    /// The same, where `size` may choose the size of a made-up input's open axis.
+    /// As [`Self::gather`], where `size` may choose the size of a made-up input's open axis.
     pub fn gather_sized(
         &self,
         model: &Model,
@@ -41,7 +41,7 @@ impl Feed {
             }
             (None, []) => {
                 self.rows.map_or(Ok(()), |rows| ensure_takes(model, rows))?;
-                return made_up(model, (self.rows.unwrap_or(1), size), seed);
+                return made_up(model, self.rows.unwrap_or(1), size, seed);
             }
             (None, arguments) => {
                 let read = |argument: &String| {
@@ -51,10 +51,8 @@ impl Feed {
                 arguments.iter().map(read).collect::<Result<_>>()?
             }
         };
-        given
-            .into_iter()
-            .map(|(port, tensor)| Ok((port.clone(), narrowed(&port, tensor)?)))
-            .collect()
+        let narrow = |(port, tensor)| narrowed(&port, tensor).map(|tensor| (port, tensor));
+        given.into_iter().map(narrow).collect()
     }
 
     pub fn is_made_up(&self) -> bool {
@@ -68,7 +66,7 @@ impl Feed {
     }
 }
 
-/// Refuses a number of rows that no input would get.
+/// Refuses `--rows` if the model has no open axis, unless its inputs have that many rows anyway.
 fn ensure_takes(model: &Model, rows: usize) -> Result<()> {
     let shapes = || model.inputs().iter().map(Port::shape);
     let is_open =
@@ -99,13 +97,13 @@ fn port_and_path<'a>(model: &'a Model, argument: &'a str) -> Result<(&'a Port, &
         (None, Some((name, path)), _) => (model.input(name)?, path),
         (None, None, [only]) => (only, argument),
         (None, None, _) => {
-            return Err(invalid(format!("say which input `{argument}` is, as NAME=FILE.npy")));
+            refuse!("say which input `{argument}` is, as NAME=FILE.npy");
         }
     };
     Ok((port, Path::new(path)))
 }
 
-/// NumPy makes `f64` unless it is told otherwise.
+/// Rounds `f64` to `f32` if the port needs that, since `f64` is NumPy's default.
 fn narrowed(port: &Port, tensor: Tensor) -> Result<Tensor> {
     if (tensor.dtype(), port.dtype()) != (DType::F64, Some(DType::F32)) {
         return Ok(tensor);
@@ -114,7 +112,7 @@ fn narrowed(port: &Port, tensor: Tensor) -> Result<Tensor> {
     if let Some(value) =
         wide.iter().find(|&&value| value.is_finite() && (value as f32).is_infinite())
     {
-        return Err(invalid(format!("{port} needs f32, and {value:e} is too large for that")));
+        refuse!("{port} needs f32, and {value:e} is too large for that");
     }
     tell(format_args!("note: {port} was given as f64, and is rounded to f32"));
     Tensor::from_vec(tensor.shape(), wide.iter().map(|&value| value as f32).collect())
@@ -122,16 +120,15 @@ fn narrowed(port: &Port, tensor: Tensor) -> Result<Tensor> {
 
 fn made_up(
     model: &Model,
-    (rows, chosen): (usize, impl Fn(&Port, usize) -> Option<usize>),
+    rows: usize,
+    chosen: impl Fn(&Port, usize) -> Option<usize>,
     seed: u64,
 ) -> Result<Vec<(Port, Tensor)>> {
     let mut random = fastrand::Rng::with_seed(seed);
     let input = |port: &Port| {
         let (Some(dtype), Some(dims)) = (port.dtype(), port.shape()) else {
             let name = Escaped(port.name().unwrap_or_default());
-            return Err(invalid(format!(
-                "{port} has no shape: give it with --input {name}=FILE.npy"
-            )));
+            refuse!("{port} has no shape: give it with --input {name}=FILE.npy");
         };
         let mut open = std::iter::once(rows);
         let size = |(axis, dim): (usize, &Dim)| {

@@ -46,8 +46,8 @@ impl Inspect {
     pub fn execute(self) -> Result<String> {
         let graph = self.model.read()?;
         let chosen = subgraph(&graph, self.subgraph)?;
-        let operators = |own: &Subgraph| {
-            self.operators.as_ref().map(|list| list.operators(&graph, own)).transpose()
+        let operators = |subgraph: &Subgraph| {
+            self.operators.as_ref().map(|list| list.operators(&graph, subgraph)).transpose()
         };
         if self.dot || self.svg {
             let drawing = Drawing::new(&graph, chosen, operators(chosen)?)?;
@@ -57,17 +57,18 @@ impl Inspect {
         let is_all = |list: &String| list == "all";
         let is_narrowed = self.operators.as_ref().is_some_and(|list| !list.is_all())
             || !self.tensors.iter().all(is_all);
-        let shown = subgraphs(&graph).into_iter().filter(|own| {
-            own.index() == chosen.index() || !(is_narrowed || self.subgraph.is_some())
+        let shown = subgraphs(&graph).into_iter().filter(|subgraph| {
+            subgraph.index() == chosen.index() || !(is_narrowed || self.subgraph.is_some())
         });
-        let report = |own| {
+        let report = |subgraph| {
             let tensors =
-                self.tensors.as_ref().map(|list| tensors(&graph, own, list)).transpose()?;
+                self.tensors.as_ref().map(|list| tensors(&graph, subgraph, list)).transpose()?;
             // A weight that is still in its file is read only if it is asked for by name.
             let reads_values = !self.tensors.iter().all(is_all);
-            let mut report = facts::subgraph(&graph, own, operators(own)?, tensors, reads_values)?;
-            if let Some(listed) = listing_of(&graph, own) {
-                listing::restate(&mut report, &graph, own, listed, self.operators.as_ref());
+            let mut report =
+                facts::subgraph(&graph, subgraph, operators(subgraph)?, tensors, reads_values)?;
+            if let Some(listed) = listing_of(&graph, subgraph) {
+                listing::restate(&mut report, &graph, subgraph, listed, self.operators.as_ref());
             }
             Ok(report)
         };
@@ -78,7 +79,7 @@ impl Inspect {
 
 fn tensors(graph: &Graph, subgraph: &Subgraph, list: &str) -> Result<Vec<TensorId>> {
     let named = |name: &str| {
-        subgraph.tensors().find(|&tensor| graph.names(tensor).iter().any(|own| **own == *name))
+        subgraph.tensors().find(|&tensor| graph.names(tensor).iter().any(|known| **known == *name))
     };
     let find = |key: &str| {
         let found = named(key).or_else(|| subgraph.tensor_at(key.parse().ok()?));

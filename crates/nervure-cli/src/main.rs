@@ -1,5 +1,8 @@
 //! The `nervure` command.
 
+/// Returns an error in what the user gave, with a formatted message.
+macro_rules! refuse { ($($message:tt)+) => { return Err(crate::invalid(format_args!($($message)+))) }; }
+
 mod bench;
 mod convert;
 mod destination;
@@ -38,7 +41,7 @@ enum Command {
     Convert(convert::Convert),
     /// Cut some operators out as a model of their own
     Extract(convert::Extract),
-    /// Print a script that has a shell complete this command's arguments
+    /// Print a script with which a shell completes this command's arguments
     Completions {
         /// The shell
         shell: clap_complete::Shell,
@@ -68,6 +71,11 @@ fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "nervure", &mut script);
     String::from_utf8_lossy(&script).into()
+}
+
+/// A port's name, or its position if it has none.
+fn port_name(port: &nervure::Port) -> String {
+    port.name().map_or(port.position().to_string(), str::to_owned)
 }
 
 /// An error in what the user gave.

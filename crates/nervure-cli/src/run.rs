@@ -11,7 +11,7 @@ use crate::expect::Expected;
 use crate::progress::during;
 use crate::setup::Setup;
 use crate::table::table;
-use crate::{invalid, stream};
+use crate::{invalid, port_name, stream};
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -41,33 +41,30 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 impl Run {
     pub fn execute(self) -> Result<String> {
         let (options, path) = (self.setup.options(), &self.setup.model.path);
-        let (model, own_outputs, expected) = match &self.expect {
+        let (model, output_count, expected) = match &self.expect {
             Some(archive) => {
                 let graph = self.setup.model.read()?;
-                let own_outputs =
-                    graph.main().outputs().iter().filter(|own| own.variable.is_none()).count();
+                let output_count =
+                    graph.main().outputs().iter().filter(|port| port.variable.is_none()).count();
                 let (expected, graph) = Expected::expose(archive, graph)?;
-                (during("loading", || options.compile(graph))?, own_outputs, Some(expected))
+                (during("loading", || options.compile(graph))?, output_count, Some(expected))
             }
             None => (during("loading", || options.load(path))?, usize::MAX, None),
         };
         if let Some(output) = &self.output {
-            self.check_output(output, &model, model.outputs().len().min(own_outputs))?;
+            self.check_output(output, &model, model.outputs().len().min(output_count))?;
         }
         let inputs = self.setup.feed.gather(&model, self.setup.seed)?;
         let mut session = self.setup.session(&model);
         if self.stream {
             self.feed_back.chunks(2).try_for_each(|pair| session.feed_back(&pair[0], &pair[1]))?;
-            let states = self
-                .feed_back
-                .iter()
-                .step_by(2)
-                .map(|output| model.output(output).map(Port::position));
+            let states = self.feed_back.iter().step_by(2);
+            let states = states.map(|output| model.output(output).map(Port::position));
             let stacks = stream::run(&mut session, &inputs, &states.collect::<Result<Vec<_>>>()?)?;
             return self.report(model.outputs().iter().zip(&stacks));
         }
         let outputs = during("running", || session.run(&inputs))?;
-        let report = self.report(outputs.items().take(own_outputs))?;
+        let report = self.report(outputs.items().take(output_count))?;
         let verdict =
             expected.map(|expected| expected.check(outputs, self.tolerance)).transpose()?;
         Ok(report + &verdict.unwrap_or_default())
@@ -88,9 +85,10 @@ impl Run {
 
     /// Summarises the outputs, and writes them if that is asked for.
     fn report<'a>(&self, outputs: impl Iterator<Item = (&'a Port, &'a Tensor)>) -> Result<String> {
-        let named: Vec<_> = outputs.map(named).collect();
+        let named = Vec::from_iter(outputs.map(|(port, tensor)| (port_name(port), tensor)));
         if let Some(path) = self.output.as_deref().filter(|path| is_npy(path)) {
-            named[0].1.view().to_npy(path)?;
+            let (_, only) = named[0];
+            only.view().to_npy(path)?;
         } else if let Some(path) = &self.output {
             // A model may list an output twice.
             let mut seen = HashSet::new();
@@ -100,10 +98,6 @@ impl Run {
         let row = |(name, tensor): (String, &Tensor)| [name, type_text(tensor), summary(tensor)];
         Ok(table("", named.into_iter().map(row)))
     }
-}
-
-fn named<'a>((port, tensor): (&Port, &'a Tensor)) -> (String, &'a Tensor) {
-    (port.name().map_or(port.position().to_string(), str::to_owned), tensor)
 }
 
 fn is_npy(path: &Path) -> bool {

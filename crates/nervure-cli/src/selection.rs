@@ -6,8 +6,6 @@ use std::str::FromStr;
 use nervure::Result;
 use nervure::graph::{FileIndex, Graph, Listing, OpId, Subgraph};
 
-use crate::invalid;
-
 /// A list such as `3-9,12`, or `all`.
 #[derive(Clone)]
 pub struct Selection(Option<Vec<RangeInclusive<usize>>>);
@@ -18,21 +16,12 @@ impl FromStr for Selection {
     fn from_str(text: &str) -> Result<Self, String> {
         let range = |part: &str| {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let range = first
-                .trim()
-                .parse()
-                .ok()
-                .zip(last.trim().parse().ok())
-                .map(|(first, last)| first..=last);
-            range
-                .filter(|range| !range.is_empty())
-                .ok_or("it must be `all`, or indices and rising ranges such as 3-9,12")
+            let ends = first.trim().parse().ok().zip(last.trim().parse().ok());
+            let range = ends.map(|(first, last)| first..=last).filter(|range| !range.is_empty());
+            range.ok_or("it must be `all`, or indices and rising ranges such as 3-9,12")
         };
-        Ok(Self(if text == "all" {
-            None
-        } else {
-            Some(text.split(',').map(range).collect::<Result<_, _>>()?)
-        }))
+        let ranges = (text != "all").then(|| text.split(',').map(range).collect());
+        ranges.transpose().map(Self).map_err(String::from)
     }
 }
 
@@ -45,15 +34,16 @@ impl Selection {
         self.0.as_ref().is_none_or(|ranges| ranges.iter().any(|range| range.contains(&index)))
     }
 
-    /// A `Constant` node has an index, but is a tensor and no operator.
+    /// The chosen operators. A `Constant` node has an index, but it is read as a tensor, so it is
+    /// skipped.
     pub fn operators(&self, graph: &Graph, subgraph: &Subgraph) -> Result<Vec<OpId>> {
         let Some(ranges) = &self.0 else { return Ok(subgraph.operators().collect()) };
         let count = subgraph.file_node_count();
         if let Some(past) = ranges.iter().map(|range| *range.end()).find(|&last| last >= count) {
-            return Err(invalid(format!(
+            refuse!(
                 "there is no operator {past}: subgraph {} has {count}, numbered from 0",
                 file_index(graph, subgraph)
-            )));
+            );
         }
         let is_chosen = |index: &FileIndex| self.contains(index.get());
         Ok(subgraph.operators().filter(|&op| graph.get(op).is_some_and(is_chosen)).collect())
@@ -68,22 +58,20 @@ pub fn file_index(graph: &Graph, subgraph: &Subgraph) -> usize {
     listing_of(graph, subgraph).map_or(subgraph.index(), |listing| listing.index)
 }
 
-/// The file's own subgraphs, in its order. A TFLite model's graph also has copies of them.
+/// The subgraphs that the file has, in its order. A TFLite model's graph also has copies of them.
 pub fn subgraphs(graph: &Graph) -> Vec<&Subgraph> {
-    let is_listed = |own| listing_of(graph, own).is_some();
+    let is_listed = |subgraph| listing_of(graph, subgraph).is_some();
     let mut all = Vec::from_iter(graph.subgraphs().iter().map(|&id| graph.subgraph(id)));
-    all.retain(|own| is_listed(own) == is_listed(graph.main()));
-    all.sort_by_key(|own| file_index(graph, own));
+    all.retain(|subgraph| is_listed(subgraph) == is_listed(graph.main()));
+    all.sort_by_key(|subgraph| file_index(graph, subgraph));
     all
 }
 
 /// The subgraph that has `index` in the file, or else the main one.
 pub fn subgraph(graph: &Graph, index: Option<usize>) -> Result<&Subgraph> {
     let (Some(index), all) = (index, subgraphs(graph)) else { return Ok(graph.main()) };
-    all.get(index).copied().ok_or_else(|| {
-        invalid(format!(
-            "there is no subgraph {index}: the model has {}, numbered from 0",
-            all.len()
-        ))
-    })
+    let Some(&found) = all.get(index) else {
+        refuse!("there is no subgraph {index}: the model has {}, numbered from 0", all.len());
+    };
+    Ok(found)
 }

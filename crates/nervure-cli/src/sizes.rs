@@ -4,12 +4,10 @@ use std::str::FromStr;
 
 use nervure::{Dim, Escaped, Model, Port, Result};
 
-use crate::invalid;
-
 /// The most sets of sizes that are timed in turn.
-const MOST_SETS: usize = 64;
+const MAX_SETS: usize = 64;
 
-/// An open axis, and the least and the most that it is to be.
+/// An open axis, and the smallest and the largest size to give it.
 #[derive(Clone)]
 pub struct Size {
     name: String,
@@ -48,8 +46,9 @@ impl Size {
     }
 }
 
-/// A size for each option in each set. The first set has the largest, the second the least, and the others
-/// are drawn. Options with the same range get the same size, since files name one axis in several ways.
+/// The sets of sizes to time, each with a size for every `--size`. The first set has the largest
+/// sizes, the second the smallest, and the rest are random. Options with the same range get the
+/// same size, since a file may have several names for one axis.
 pub fn sets(model: &Model, sizes: &[Size], seed: u64) -> Result<Vec<Vec<usize>>> {
     let axes = model.inputs().iter().flat_map(|port| {
         port.shape().into_iter().flatten().enumerate().map(move |(axis, dim)| (port, axis, dim))
@@ -62,14 +61,14 @@ pub fn sets(model: &Model, sizes: &[Size], seed: u64) -> Result<Vec<Vec<usize>>>
             open.map(|(port, axis, dim)| axis_name(port.name().unwrap_or_default(), axis, dim)),
         );
         let names = if names.is_empty() { "none".into() } else { Vec::from_iter(names).join(", ") };
-        return Err(invalid(format!(
+        refuse!(
             "no input has an open axis `{}`: the model has {}",
             Escaped(&stray.name),
             Escaped(&names)
-        )));
+        );
     }
     let mut sets = Vec::new();
-    for number in 0..MOST_SETS as u64 {
+    for number in 0..MAX_SETS as u64 {
         let size = |&Size { ends: [least, most], .. }: &Size| match number {
             0 => most,
             1 => least,

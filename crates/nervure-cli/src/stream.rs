@@ -2,10 +2,10 @@
 
 use nervure::{Port, Result, Session, Tensor};
 
-use crate::{invalid, progress};
+use crate::progress;
 
-/// Runs each step in turn, and gives each output with its steps along a new first axis. Of those
-/// among `states` that grow, it gives only the last.
+/// Runs each step in turn, and stacks each output's steps along a new first axis. For an output
+/// among `states` that grows, it returns only the last value.
 pub fn run(
     session: &mut Session,
     inputs: &[(Port, Tensor)],
@@ -13,20 +13,20 @@ pub fn run(
 ) -> Result<Vec<Tensor>> {
     let count = |(_, tensor): &(Port, Tensor)| tensor.shape().first().copied();
     let steps = inputs.first().and_then(count).filter(|&steps| steps > 0);
-    let steps = steps.filter(|&steps| inputs.iter().all(|own| count(own) == Some(steps)));
-    let steps = steps.ok_or_else(|| {
-        invalid(
-            "with --stream, each input needs the same number of steps along an extra first axis",
-        )
-    })?;
+    let steps = steps.filter(|&steps| inputs.iter().all(|input| count(input) == Some(steps)));
+    let Some(steps) = steps else {
+        refuse!(
+            "with --stream, each input needs the same number of steps along an extra first axis"
+        );
+    };
 
     let (mut stacks, mut grown) = (Vec::new(), Vec::new());
     for step in progress::bar("running", steps as u64).wrap_iter(0..steps) {
         let slice = |(port, all): &(Port, Tensor)| {
-            let (mut own, len) = (Tensor::default(), all.as_bytes().len() / steps);
-            own.resize(all.dtype(), &all.shape()[1..])?
+            let (mut part, len) = (Tensor::default(), all.as_bytes().len() / steps);
+            part.resize(all.dtype(), &all.shape()[1..])?
                 .copy_from_slice(&all.as_bytes()[step * len..][..len]);
-            Ok((port.clone(), own))
+            Ok((port.clone(), part))
         };
         let outputs = session.run(inputs.iter().map(slice).collect::<Result<Vec<_>>>()?);
         let outputs = outputs.map_err(|error| error.context(format_args!("in step {step}")))?;
@@ -34,23 +34,23 @@ pub fn run(
             if grown.contains(&position) && step + 1 < steps {
                 continue;
             }
-            let own = &outputs[position];
-            let (shape, len) = ([&[steps], own.shape()].concat(), own.as_bytes().len());
+            let output = &outputs[position];
+            let (shape, len) = ([&[steps], output.shape()].concat(), output.as_bytes().len());
             if step == 0 {
-                stacks.push(Tensor::zeros(own.dtype(), &shape)?);
+                stacks.push(Tensor::zeros(output.dtype(), &shape)?);
             }
             if grown.contains(&position)
                 || (stacks[position].shape() != shape && states.contains(&position))
             {
-                stacks[position] = own.clone();
+                stacks[position] = output.clone();
                 grown.push(position);
                 continue;
             }
             if stacks[position].shape() != shape {
-                return Err(invalid(format!("{port} changes its shape in step {step}")));
+                refuse!("{port} changes its shape in step {step}");
             }
-            stacks[position].resize(own.dtype(), &shape)?[step * len..][..len]
-                .copy_from_slice(own.as_bytes());
+            stacks[position].resize(output.dtype(), &shape)?[step * len..][..len]
+                .copy_from_slice(output.as_bytes());
         }
     }
     Ok(stacks)

@@ -16,7 +16,7 @@ fn main() {
     macro_rules! tests {
         ($($test:ident),+) => { vec![$(Trial::test(stringify!($test), || { $test(); Ok(()) })),+] };
     }
-    let own = tests![
+    let plain = tests![
         run_takes_doubles_and_makes_up_inputs,
         mistakes_have_a_message_and_a_status,
         bench_reports_its_figures,
@@ -36,11 +36,18 @@ fn main() {
         inspect_shows_a_tflite_file_as_it_is
     ];
     let all = [
-        own,
+        plain,
         trials("runs_and_inspects", &GROUPS, runs_and_inspects),
         trials("is_listed", &["circle"], is_listed),
     ];
     libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().collect()).exit();
+}
+
+/// What the command wrote to standard output and to standard error.
+#[derive(PartialEq)]
+struct Printed {
+    printed: String,
+    noted: String,
 }
 
 /// A folder to run in, which has the cart-pole policy as `m.onnx`.
@@ -69,13 +76,13 @@ impl Desk {
         npz::read(self.0.path().join(name)).unwrap()
     }
 
-    /// What it prints and what it notes.
+    /// Runs the command, checks its status, and returns its standard output and standard error.
     #[track_caller]
     fn exits(
         &self,
         status: i32,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-    ) -> (String, String) {
+    ) -> Printed {
         let output = Command::new(env!("CARGO_BIN_EXE_nervure"))
             .current_dir(&self.0)
             .args(arguments)
@@ -84,18 +91,18 @@ impl Desk {
         let [printed, noted] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(output.status.code(), Some(status), "{noted}");
-        (printed, noted)
+        Printed { printed, noted }
     }
 
     #[track_caller]
     fn says(&self, status: i32, line: &str, part: &str) {
-        let (printed, noted) = self.exits(status, line.split(' '));
+        let Printed { printed, noted } = self.exits(status, line.split(' '));
         assert!(printed.contains(part) || noted.contains(part), "{printed}{noted}");
     }
 
     #[track_caller]
     fn json(&self, line: &str) -> Value {
-        self.exits(0, line.split(' ')).0.parse().unwrap()
+        self.exits(0, line.split(' ')).printed.parse().unwrap()
     }
 }
 
@@ -104,9 +111,14 @@ fn runs_and_inspects(case: &Case) {
     let (model, inputs) = (model.to_str().unwrap(), inputs.to_str().unwrap());
     desk.exits(0, ["run", model, "--inputs", inputs, "--output", "out.npz"]);
     let outputs = desk.read("out.npz");
-    case.check(|name| &outputs.iter().find(|(key, _)| key == name).unwrap().1);
-    let report: Value =
-        desk.exits(0, ["inspect", model, "--json", "--operators", "--tensors"]).0.parse().unwrap();
+    case.check(|name| {
+        outputs.iter().find_map(|(key, value)| (key == name).then_some(value)).unwrap()
+    });
+    let report: Value = desk
+        .exits(0, ["inspect", model, "--json", "--operators", "--tensors"])
+        .printed
+        .parse()
+        .unwrap();
     assert_ne!(report["runs"], false, "{}", report["refusal"]);
 }
 
@@ -121,9 +133,10 @@ fn run_takes_doubles_and_makes_up_inputs() {
     let expected = run(&Model::load(CARTPOLE).unwrap(), tensor(&[1, 4], &[0f32, 0.0, 0.1, 0.5]));
     assert!(desk.read("out.npz").iter().map(|(_, value)| value).eq(expected.values()));
 
-    let printed = |seed| desk.exits(0, ["run", "m.onnx", "--rows", "9", "--seed", seed]);
-    assert!(printed("1") == printed("1") && printed("1").0 != printed("2").0);
-    assert!(printed("1").0.contains("i64[9]") && printed("1").1.contains("made up from seed 1"));
+    let drawn = |seed| desk.exits(0, ["run", "m.onnx", "--rows", "9", "--seed", seed]);
+    let first = drawn("1");
+    assert!(first == drawn("1") && first.printed != drawn("2").printed);
+    assert!(first.printed.contains("i64[9]") && first.noted.contains("made up from seed 1"));
 }
 
 fn mistakes_have_a_message_and_a_status() {
@@ -150,7 +163,7 @@ fn mistakes_have_a_message_and_a_status() {
 
 fn completions_know_the_options() {
     for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
-        let (script, _) = Desk::new().exits(0, ["completions", shell]);
+        let script = Desk::new().exits(0, ["completions", shell]).printed;
         assert!(script.contains("half-weights") && script.contains("extract"), "{shell}");
     }
 }
@@ -204,11 +217,7 @@ fn names_stay_text_in_every_form() {
     const NAME: &str = "<b>&\"\\\x1b[2J\n";
     let (desk, mut odd) = (Desk::new(), node("acme.Frob", "", "y", []));
     (odd.name, odd.inputs) = (NAME.into(), vec![NAME.into()]);
-    std::fs::write(
-        desk.0.path().join("odd.onnx"),
-        file(13, graph([input(NAME, DType::F32, &[2])], [], [odd], "y")),
-    )
-    .unwrap();
+    desk.write("odd.onnx", file(13, graph([input(NAME, DType::F32, &[2])], [], [odd], "y")));
     let report = desk.json("inspect odd.onnx --json --operators");
     assert_eq!(
         [&report["runs"], &report["subgraphs"][0]["operators"][0]["name"]],
@@ -225,15 +234,9 @@ fn names_stay_text_in_every_form() {
 
 /// `y = -abs(relu(x))`.
 fn with_chain() -> Desk {
-    let (desk, nodes) = (
-        Desk::new(),
-        [node("Relu", "x", "a", []), node("Abs", "a", "b", []), node("Neg", "b", "y", [])],
-    );
-    std::fs::write(
-        desk.0.path().join("c.onnx"),
-        file(13, graph([input("x", DType::F32, &[2])], [], nodes, "y")),
-    )
-    .unwrap();
+    let desk = Desk::new();
+    let nodes = [node("Relu", "x", "a", []), node("Abs", "a", "b", []), node("Neg", "b", "y", [])];
+    desk.write("c.onnx", file(13, graph([input("x", DType::F32, &[2])], [], nodes, "y")));
     desk.arrays("x.npz", &[("x", &tensor(&[2], &[-1f32, 2.0]))]);
     desk
 }
@@ -418,7 +421,7 @@ fn inspect_shows_a_tflite_file_as_it_is() {
 fn is_listed(case: &Case) {
     let model = case.model();
     let arguments = ["inspect", model.to_str().unwrap(), "--json", "--operators", "--tensors"];
-    let report: Value = Desk::new().exits(0, arguments).0.parse().unwrap();
+    let report: Value = Desk::new().exits(0, arguments).printed.parse().unwrap();
     for subgraph in report["subgraphs"].as_array().unwrap() {
         let operators = subgraph["operators"].as_array().unwrap();
         assert!(!operators.is_empty() && subgraph["operator_count"] == operators.len());

@@ -1,7 +1,7 @@
-//! Brings a node of an older opset to the form that the newest gives its operator.
+//! Upgrades a node of an older opset to the newest form of its operator.
 //!
-//! The result must be a valid node of the newest opset, since saving may write it as one. A meaning
-//! that has no such spelling is marked by an attribute whose name starts with `legacy_`.
+//! The result must be a valid node of the newest opset, since saving may write it as one. An old
+//! behaviour that the newest form can't express is marked by an attribute named `legacy_*`.
 
 mod general;
 mod spatial;
@@ -10,7 +10,7 @@ use nervure_graph::{Attributes, FromAttribute};
 use nervure_tensor::{Element, Result, Tensor, ensure};
 
 /// A node of the default domain.
-pub struct Spelling {
+pub struct NodeForm {
     pub key: String,
     pub attributes: Attributes,
     pub inputs: Vec<Operand>,
@@ -26,15 +26,11 @@ pub enum Operand {
     Value(Tensor),
 }
 
-impl Spelling {
+impl NodeForm {
     /// A node as its file has it.
     pub fn new(key: &str, attributes: Attributes, inputs: usize, outputs: usize) -> Self {
-        Self {
-            key: key.into(),
-            attributes,
-            inputs: (0..inputs).map(Operand::Given).collect(),
-            outputs,
-        }
+        let inputs = (0..inputs).map(Operand::Given).collect();
+        Self { key: key.into(), attributes, inputs, outputs }
     }
 
     /// The node, which was written for `opset`, in its newest form.
@@ -57,10 +53,8 @@ impl Spelling {
         Vec<T>: FromAttribute,
     {
         let list = self.attributes.take::<Vec<T>>(name)?;
-        self.set_input(
-            position,
-            list.map(|list| Tensor::from_vec(&[list.len()], list)).transpose()?,
-        )
+        let value = list.map(|list| Tensor::from_vec(&[list.len()], list)).transpose()?;
+        self.set_input(position, value)
     }
 
     /// Makes a number attribute, if it is there, the scalar input at `position`.

@@ -39,7 +39,7 @@ fn known(stored: &proto::Attribute, files: &Files) -> Result<Option<Attribute>> 
         kind::TENSOR => {
             let tensor =
                 stored.tensor.as_deref().ok_or_else(|| error!(InvalidModel, "it has no value"))?;
-            // Only what lies within the attribute can be kept as it is.
+            // An unsupported tensor can be kept as opaque bytes only if its data is inline.
             let is_whole = tensor.skipped.is_none() && !tensor.is_external;
             match tensor::value(tensor, files) {
                 Err(error) if error.kind() == ErrorKind::Unsupported && is_whole => None,

@@ -1,4 +1,4 @@
-//! What Nervure's files say in standard ONNX that other engines needn't understand.
+//! Nervure's conventions within standard ONNX, which other engines can ignore.
 
 use nervure_graph::{Graph, Variable};
 use nervure_tensor::{Result, bail};
@@ -6,13 +6,13 @@ use prost::Message;
 
 use crate::proto;
 
-/// The producer of a file that wasn't read as ONNX.
+/// The producer's name in a saved model that didn't come from an ONNX file.
 pub const PRODUCER: &str = "nervure";
 
 /// What follows a variable's name in the name of the output that gives its next value.
 pub const NEXT: &str = "/next";
 
-/// The key, in a random node's metadata, of what sets its draws apart.
+/// The key, in a random node's metadata, of the salt that makes its numbers differ from other nodes'.
 const SALT_KEY: &str = "nervure.salt";
 
 /// The version of that value, which is followed by 16 hexadecimal digits.
@@ -27,11 +27,8 @@ pub fn store_salt(node: &mut proto::Node, salt: u64) {
 
 /// Takes the salt out of a node's metadata, if it has one.
 pub fn take_salt(node: &mut proto::Node) -> Result<Option<u64>> {
-    let mut entries = node
-        .metadata
-        .iter()
-        .map(|bytes| proto::Entry::decode(&bytes[..]).unwrap_or_default())
-        .enumerate();
+    let decode = |bytes: &prost::bytes::Bytes| proto::Entry::decode(&bytes[..]).unwrap_or_default();
+    let mut entries = node.metadata.iter().map(decode).enumerate();
     let Some((position, entry)) = entries.find(|(_, entry)| entry.key == SALT_KEY) else {
         return Ok(None);
     };
@@ -46,7 +43,7 @@ pub fn take_salt(node: &mut proto::Node) -> Result<Option<u64>> {
     }
 }
 
-/// Makes a variable again of each input `NAME` that has a default and an output `NAME/next`.
+/// Turns each input `NAME` that has a default and an output `NAME/next` back into a variable.
 pub fn restore_variables(graph: &mut Graph) -> Result<()> {
     let outputs = graph.main().outputs().iter().enumerate();
     let by_name = std::collections::HashMap::<_, _>::from_iter(

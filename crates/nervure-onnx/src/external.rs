@@ -40,7 +40,8 @@ pub struct DataFile {
     shown: PathBuf,
     path: PathBuf,
     stamp: Stamp,
-    /// The model's own file stays open, so a save may replace it. There may be thousands of others.
+    /// The model's file stays open, so that a save can replace it. Data files don't, as there may
+    /// be thousands.
     open: Option<Mutex<File>>,
 }
 
@@ -50,7 +51,7 @@ struct Stamp {
     modified: Option<SystemTime>,
 }
 
-/// Some bytes of a file, which were all there.
+/// Where a tensor's bytes are. They were all there when the model was read.
 pub enum Extent {
     /// From this offset on.
     Stored(Arc<DataFile>, u64),
@@ -197,10 +198,9 @@ fn stays_inside(location: &str) -> bool {
 /// The files in its folder that a model keeps data in. Any fault in it is left for reading to report.
 pub fn locations(model: Bytes) -> BTreeSet<String> {
     let model = proto::Model::decode(model).unwrap_or_default();
-    let bodies = model
-        .functions
-        .into_iter()
-        .map(|function| proto::Graph { nodes: function.nodes, ..Default::default() });
+    let body =
+        |function: proto::Function| proto::Graph { nodes: function.nodes, ..Default::default() };
+    let bodies = model.functions.into_iter().map(body);
     let (mut graphs, mut found) = (Vec::from_iter(bodies.chain(model.graph)), BTreeSet::new());
     while let Some(graph) = graphs.pop() {
         let (mut tensors, mut sparse) = (graph.initializers, graph.sparse_initializers);
@@ -209,16 +209,11 @@ pub fn locations(model: Bytes) -> BTreeSet<String> {
             tensors.extend(attribute.tensor.map(|tensor| *tensor));
             sparse.extend(attribute.sparse_tensor.map(|tensor| *tensor));
         }
-        tensors.extend(sparse.into_iter().flat_map(|own| [own.values, own.indices]).flatten());
-        let entries = tensors
-            .into_iter()
-            .filter(|tensor| tensor.is_external)
-            .flat_map(|tensor| tensor.external);
-        found.extend(
-            entries
-                .filter(|own| own.key == "location" && stays_inside(&own.value))
-                .map(|own| own.value),
-        );
+        tensors.extend(sparse.into_iter().flat_map(|pair| [pair.values, pair.indices]).flatten());
+        tensors.retain(|tensor| tensor.is_external);
+        for Entry { key, value } in tensors.into_iter().flat_map(|tensor| tensor.external) {
+            found.extend((key == "location" && stays_inside(&value)).then_some(value));
+        }
     }
     found
 }
@@ -236,7 +231,7 @@ impl Extent {
         let failed = |cause| Error::reading(shown, cause);
         let mut read = |mut file: &File| {
             let result = file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(target));
-            // Looking afterwards catches a change during the read too.
+            // Checking afterwards catches a change during the read too.
             let is_same = Stamp::of(&file.metadata().map_err(failed)?) == *stamp;
             ensure!(is_same, Io, "`{}` has changed since the model was read", shown.display());
             result.map_err(failed)

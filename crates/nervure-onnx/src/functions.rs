@@ -1,4 +1,4 @@
-//! A model's own functions, whose calls are replaced by their bodies.
+//! A model's local functions, whose calls are replaced by their bodies.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use crate::model::default_opset;
 use crate::proto;
 
 /// Inlining may copy this many bytes for each node that it may make.
-const BYTES_A_NODE: usize = 256;
+const BYTES_PER_NODE: usize = 256;
 
 pub struct Functions {
     by_name: HashMap<[String; 3], Rc<proto::Function>>,
@@ -21,8 +21,12 @@ pub struct Functions {
     nodes_made: usize,
 }
 
-/// The nodes that stand for a call, and the opset that they are written for if they name one.
-pub type Inlined = (Vec<proto::Node>, Option<i64>);
+/// The nodes that replace a call.
+pub struct Inlined {
+    pub nodes: Vec<proto::Node>,
+    /// The opset that they are written for, if the function names one.
+    pub opset: Option<i64>,
+}
 
 impl Functions {
     pub fn new(functions: Vec<proto::Function>, limits: Limits) -> Result<Self> {
@@ -58,29 +62,24 @@ impl Functions {
         for (position, formal) in function.inputs.iter().enumerate() {
             names.insert(formal.as_str(), call.inputs.get(position).map_or("", String::as_str));
         }
-        // An output may be an input, or another output, and then it takes a node to pass it on.
+        // An output that is also an input, or another output, needs an `Identity`.
         let mut passed_on = Vec::new();
         for (formal, actual) in
             function.outputs.iter().zip(&call.outputs).filter(|(_, actual)| !actual.is_empty())
         {
             match names.get(formal.as_str()) {
-                Some(&source) => passed_on.push(proto::Node {
-                    inputs: vec![source.into()],
-                    outputs: vec![actual.clone()],
-                    operator: "Identity".into(),
-                    ..Default::default()
-                }),
+                Some(&source) => passed_on.push(proto::Node::identity(source, actual)),
                 None => _ = names.insert(formal, actual),
             }
         }
 
         let prefix = format!("{}#{}/", function.name, self.calls);
-        let mut site = Site { call, function: &function, names, prefix, functions: self };
+        let mut site = CallSite { call, function: &function, names, prefix, functions: self };
         let mut nodes = function.nodes.clone();
         nodes.iter_mut().try_for_each(|node| site.node(node, 0))?;
         nodes.extend(passed_on);
         self.charge(1)?;
-        Ok(Some((nodes, default_opset(&function.opsets)?)))
+        Ok(Some(Inlined { nodes, opset: default_opset(&function.opsets)? }))
     }
 
     fn charge(&mut self, nodes: usize) -> Result<()> {
@@ -95,8 +94,8 @@ impl Functions {
     }
 }
 
-/// One call.
-struct Site<'a> {
+/// One call of a function, while it is being inlined.
+struct CallSite<'a> {
     call: &'a proto::Node,
     function: &'a proto::Function,
     names: HashMap<&'a str, &'a str>,
@@ -104,7 +103,7 @@ struct Site<'a> {
     functions: &'a mut Functions,
 }
 
-impl Site<'_> {
+impl CallSite<'_> {
     fn rename(&self, name: &mut String) {
         match self.names.get(name.as_str()) {
             Some(&actual) => *name = actual.into(),
@@ -115,11 +114,9 @@ impl Site<'_> {
 
     fn node(&mut self, node: &mut proto::Node, depth: usize) -> Result<()> {
         node.inputs.iter_mut().chain(&mut node.outputs).for_each(|name| self.rename(name));
-        node.name = if node.name.is_empty() {
-            String::new()
-        } else {
-            format!("{}{}", self.prefix, node.name)
-        };
+        if !node.name.is_empty() {
+            node.name.insert_str(0, &self.prefix);
+        }
         for mut attribute in std::mem::take(&mut node.attributes) {
             if !attribute.reference.is_empty() {
                 let mut given = self.call.attributes.iter().chain(&self.function.defaults);
@@ -136,7 +133,7 @@ impl Site<'_> {
             }
             node.attributes.push(attribute);
         }
-        self.functions.charge(1 + node.encoded_len() / BYTES_A_NODE)
+        self.functions.charge(1 + node.encoded_len() / BYTES_PER_NODE)
     }
 
     fn graph(&mut self, graph: &mut proto::Graph, depth: usize) -> Result<()> {

@@ -1,4 +1,4 @@
-//! From a graph's message to entities.
+//! Converts a decoded ONNX graph to entities.
 
 use std::collections::HashMap;
 use std::mem::take;
@@ -10,9 +10,9 @@ use nervure_graph::{
 use nervure_tensor::{Error, ErrorKind, Result, ensure, error};
 use prost::Message;
 
-use crate::adapt::{Operand, Spelling};
+use crate::adapt::{NodeForm, Operand};
 use crate::external::Files;
-use crate::functions::Functions;
+use crate::functions::{Functions, Inlined};
 use crate::model::{default_opset, is_default_domain};
 use crate::proto::{self, kind};
 use crate::{OPSETS, attributes, extensions, tensor, types};
@@ -20,14 +20,15 @@ use crate::{OPSETS, attributes, extensions, tensor, types};
 pub struct Importer<'a> {
     graph: Graph,
     model_name: String,
-    /// The subgraph being read, after those around it.
+    /// The subgraphs that are being read, innermost last.
     scopes: Vec<Scope>,
     registry: &'a Registry,
     opsets: &'a [proto::Opset],
     files: Files,
     functions: Functions,
     limits: Limits,
-    /// Before IR version 4 every weight had to be listed as an input, so none is meant as one.
+    /// Whether a weight that is listed as an input may be overridden. Before IR version 4 every
+    /// weight had to be listed, so it meant nothing.
     has_defaults: bool,
     salts: Vec<(OpId, u64)>,
 }
@@ -36,7 +37,7 @@ struct Scope {
     subgraph: SubgraphId,
     /// ONNX doesn't number tensors, so they are numbered as the file defines them.
     tensors: HashMap<String, TensorId>,
-    /// The tensors of the scope around this one that it reads.
+    /// The tensors of the enclosing scope that it reads.
     captured: Vec<TensorId>,
 }
 
@@ -88,11 +89,8 @@ impl<'a> Importer<'a> {
 
         let inputs = take(&mut stored.inputs);
         inputs.iter().for_each(|input| _ = self.local(&input.name));
-        self.weights(
-            take(&mut stored.initializers),
-            take(&mut stored.sparse_initializers),
-            position,
-        )?;
+        let sparse = take(&mut stored.sparse_initializers);
+        self.weights(take(&mut stored.initializers), sparse, position)?;
         for input in &inputs {
             let tensor = self.local(&input.name);
             if !self.graph.is_defined(tensor) || self.graph.uses(tensor).is_input() {
@@ -119,11 +117,9 @@ impl<'a> Importer<'a> {
             }
         }
         self.graph.set(subgraph, Notes(stored.encode_to_vec().into()));
-        let graph = &self.graph;
-        graph
-            .subgraph(subgraph)
-            .tensors()
-            .try_for_each(|tensor| graph.ensure_defined_if_used(tensor))?;
+        for tensor in self.graph.subgraph(subgraph).tensors() {
+            self.graph.ensure_defined_if_used(tensor)?;
+        }
         Ok(scope)
     }
 
@@ -137,7 +133,8 @@ impl<'a> Importer<'a> {
         for stored in dense {
             let name = stored.name.clone();
             let defined = match tensor::constant(&stored, &self.files) {
-                // As a node, it can have a stand-in.
+                // An unsupported weight is added as a `Constant` node, which can be marked as
+                // unsupported.
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     let tensor = Some(Box::new(stored));
                     let value = proto::Attribute {
@@ -147,17 +144,9 @@ impl<'a> Importer<'a> {
                         ..Default::default()
                     };
                     let (outputs, attributes) = (vec![name.clone()], vec![value]);
-                    self.operator(
-                        "Constant",
-                        proto::Node {
-                            outputs,
-                            attributes,
-                            operator: "Constant".into(),
-                            ..Default::default()
-                        },
-                        None,
-                        position,
-                    )
+                    let operator = "Constant".into();
+                    let node = proto::Node { outputs, attributes, operator, ..Default::default() };
+                    self.operator("Constant", node, None, position)
                 }
                 value => value.and_then(|value| self.define(&name, value)),
             };
@@ -235,11 +224,11 @@ impl<'a> Importer<'a> {
     }
 
     fn node(&mut self, key: &str, node: proto::Node, name: &str, position: Position) -> Result<()> {
-        if let Some((body, opset)) = self.functions.inline(&node)? {
+        if let Some(Inlined { nodes, opset }) = self.functions.inline(&node)? {
             let position =
                 Position { opset: opset.or(position.opset), depth: position.depth + 1, ..position };
             self.limits.check_nesting(position.depth)?;
-            return self.nodes(body, &|_| position);
+            return self.nodes(nodes, &|_| position);
         }
         if key == "Constant" {
             let [output] = &node.outputs[..] else {
@@ -293,13 +282,14 @@ impl<'a> Importer<'a> {
             };
         let op =
             self.graph.add_operator(self.scopes[level].subgraph, operator, &inputs, &outputs)?;
-        let version =
-            self.opsets.iter().rfind(|own| own.domain == domain).map_or(1, |own| own.version);
+        let version = self
+            .opsets
+            .iter()
+            .rfind(|import| import.domain == domain)
+            .map_or(1, |import| import.version);
         let dialect = Dialect { opset: opset.unwrap_or(version), inputs: given.len() };
-        self.graph.set_recipe(
-            op,
-            Recipe::new(&domain, &take(&mut node.operator), attributes, Some(dialect)),
-        );
+        let recipe = Recipe::new(&domain, &take(&mut node.operator), attributes, Some(dialect));
+        self.graph.set_recipe(op, recipe);
         name.inspect(|name| self.graph.place_operator(op, position.index, name));
         self.salts.extend(extensions::take_salt(&mut node)?.map(|salt| (op, salt)));
         let rest = proto::Node { name: String::new(), ..node }.encode_to_vec();
@@ -329,7 +319,7 @@ impl<'a> Importer<'a> {
         given: &[Option<TensorId>],
         outputs: usize,
     ) -> Result<Option<(AnyOperator, Vec<Option<TensorId>>)>> {
-        let mut node = Spelling::new(key, attributes, given.len(), outputs);
+        let mut node = NodeForm::new(key, attributes, given.len(), outputs);
         if let Some(opset) = opset {
             let oldest = *OPSETS.start();
             // Converters of classical models ask for the oldest opset that has the few that they use.

@@ -9,9 +9,9 @@ mod extensions;
 mod external;
 mod functions;
 mod import;
+mod lazy_weights;
 mod model;
 pub mod proto;
-mod skim;
 mod tensor;
 mod types;
 

@@ -13,17 +13,17 @@ use prost::bytes::Bytes;
 use crate::external::{self, Files};
 use crate::functions::Functions;
 use crate::import::Importer;
-use crate::{extensions, proto, skim};
+use crate::{extensions, lazy_weights, proto};
 
 /// The versions of the default operator set that can be read.
 pub const OPSETS: RangeInclusive<i64> = 7..=29;
 
 /// Protobuf's limit on a message.
-pub(crate) const MOST_BYTES: u64 = i32::MAX as u64;
+pub(crate) const MAX_BYTES: u64 = i32::MAX as u64;
 
 /// Reads a model's file. Its large weights are deferred, and so is its large external data.
 ///
-/// A node that can't be run becomes a stand-in, so that the rest can still be inspected.
+/// A node that can't be run becomes an `Unsupported` one, so that the rest can still be inspected.
 pub fn read_file(path: &Path, registry: &Registry, limits: Limits) -> Result<Graph> {
     let (bytes, files) = open(path)?;
     decode(bytes, files, registry, limits)
@@ -46,18 +46,21 @@ fn open(path: &Path) -> Result<(Vec<u8>, Files)> {
     let file = File::open(path).map_err(io_error)?;
     let metadata = file.metadata().map_err(io_error)?;
     let mut bytes = Vec::new();
-    // A pipe has no length, and can't be skimmed.
-    let is_large = metadata.is_file() && metadata.len() >= skim::LARGE;
+    // A pipe has no length and can't seek, so it is read whole.
+    let is_large = metadata.is_file() && metadata.len() >= lazy_weights::LARGE;
     (&file)
-        .take(if is_large { file_kind::IDENTIFIED_WITHIN as u64 } else { MOST_BYTES })
+        .take(if is_large { file_kind::IDENTIFIED_WITHIN as u64 } else { MAX_BYTES })
         .read_to_end(&mut bytes)
         .map_err(io_error)?;
     if is_large {
         std::io::Seek::rewind(&mut &file).map_err(io_error)?;
-        bytes = skim::skim(&file, metadata.len()).map_err(|cause| match cause.kind() {
-            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => fault(&bytes),
-            _ => io_error(cause),
-        })?;
+        bytes =
+            lazy_weights::read_without_weights(&file, metadata.len()).map_err(
+                |cause| match cause.kind() {
+                    ErrorKind::InvalidData | ErrorKind::UnexpectedEof => fault(&bytes),
+                    _ => io_error(cause),
+                },
+            )?;
     }
     Ok((bytes, Files::new(path, file, &metadata).map_err(io_error)?))
 }
@@ -82,7 +85,7 @@ fn decode(bytes: Vec<u8>, files: Files, registry: &Registry, limits: Limits) -> 
     }
     let functions = std::mem::take(&mut model.functions);
     for opset in functions.iter().flat_map(|function| &function.opsets) {
-        if !model.opsets.iter().any(|own| same_domain(&own.domain, &opset.domain)) {
+        if !model.opsets.iter().any(|known| same_domain(&known.domain, &opset.domain)) {
             model.opsets.push(opset.clone());
         }
     }
@@ -97,7 +100,7 @@ fn decode(bytes: Vec<u8>, files: Files, registry: &Registry, limits: Limits) -> 
     Ok(graph)
 }
 
-/// Says why some bytes, which start like these, aren't a model.
+/// Says why a file that starts with these bytes isn't a model.
 fn fault(start: &[u8]) -> Error {
     match file_kind::describe(start) {
         Some(description) => error!(InvalidModel, "it is {description}"),

@@ -89,6 +89,13 @@ pub struct Node {
     pub devices: Vec<Bytes>,
 }
 
+impl Node {
+    pub(crate) fn identity(input: &str, output: &str) -> Self {
+        let (inputs, outputs) = (vec![input.into()], vec![output.into()]);
+        Self { inputs, outputs, operator: "Identity".into(), ..Self::default() }
+    }
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Attribute {
     #[prost(string, tag = "1")]
@@ -171,7 +178,7 @@ pub struct Tensor {
     pub is_external: bool,
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub texts: Vec<Vec<u8>>,
-    /// Not ONNX's: where the raw bytes are, if they were left in the file.
+    /// Nervure's addition: where the raw bytes are, if they were left in the file.
     #[prost(message, optional, tag = "500000000")]
     pub skipped: Option<Extent>,
 }

@@ -5,7 +5,7 @@ use nervure_tensor::{DType, Result, Shape, Tensor, Text, bail, ensure, error};
 use prost::Message;
 
 use crate::external::Files;
-use crate::skim::LARGE;
+use crate::lazy_weights::LARGE;
 use crate::{proto, types};
 
 /// Reads a `.pb` file's bytes, which hold one tensor.
@@ -20,8 +20,8 @@ pub fn value(stored: &proto::Tensor, files: &Files) -> Result<Tensor> {
     Ok(std::sync::Arc::unwrap_or_clone(value))
 }
 
-/// A tensor, deferred if it is large and still in a file. Its data is measured before any memory is
-/// set aside for it.
+/// A tensor as a constant, which is deferred if it is large and still in a file. The size of its
+/// data is checked before any memory is allocated.
 pub fn constant(stored: &proto::Tensor, files: &Files) -> Result<Constant> {
     let (dtype, shape) = (dtype(stored.element_type)?, shape(&stored.dims)?);
     if dtype == DType::Text {
@@ -60,7 +60,7 @@ pub fn sparse(stored: &proto::SparseTensor, files: &Files) -> Result<Constant> {
     let (values, indices, shape) =
         (part(&stored.values)?, part(&stored.indices)?, shape(&stored.dims)?);
     let (dtype, count) = (values.dtype(), values.as_bytes().len() / values.dtype().size());
-    // An index is a position among all elements, or else one coordinate an axis.
+    // An index is a flat position, or else has a coordinate for each axis.
     let radices = if indices.shape().len() == 1 { vec![shape.elements()] } else { shape.to_vec() };
     let indices = indices.as_slice::<i64>()?;
     ensure!(
@@ -71,10 +71,8 @@ pub fn sparse(stored: &proto::SparseTensor, files: &Files) -> Result<Constant> {
     let position = |number: usize| {
         let index = &indices[number * radices.len()..][..radices.len()];
         let position = index.iter().zip(&radices).try_fold(0, |outer, (&digit, &radix)| {
-            usize::try_from(digit)
-                .ok()
-                .filter(|&digit| digit < radix)
-                .map(|digit| outer * radix + digit)
+            let digit = usize::try_from(digit).ok().filter(|&digit| digit < radix)?;
+            Some(outer * radix + digit)
         });
         position.ok_or_else(|| error!(InvalidModel, "index {index:?} is outside shape {shape:?}"))
     };
@@ -171,7 +169,7 @@ fn listed_bytes(stored: &proto::Tensor, dtype: DType) -> Vec<u8> {
         DType::F64 => low_bytes(&stored.doubles, f64::to_le_bytes, 8),
         DType::I64 => low_bytes(&stored.int64s, i64::to_le_bytes, 8),
         DType::U32 | DType::U64 => low_bytes(&stored.uint64s, u64::to_le_bytes, dtype.size()),
-        // These are listed one by one, but the narrower types as packed bytes.
+        // 6-bit floats are listed one by one, but narrower types as packed bytes.
         DType::F6E2M3 | DType::F6E3M2 => packed(stored.int32s.iter().map(|&bits| bits as u8), 6),
         _ => low_bytes(&stored.int32s, i32::to_le_bytes, dtype.size()),
     }

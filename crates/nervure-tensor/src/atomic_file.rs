@@ -9,7 +9,7 @@ use tempfile::TempPath;
 use crate::{Result, io_error};
 
 /// As many links as Linux follows.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// A complete file that doesn't have its name yet. Dropping it removes it.
 ///
@@ -20,13 +20,14 @@ pub struct PendingFile {
 }
 
 impl PendingFile {
-    /// Has `write` fill a file in the folder of `path`.
+    /// Creates a file in the folder of `path`, and calls `write` to fill it.
     pub fn beside(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Self> {
         let pending = match nameless::create(folder_of(path)) {
             Ok(file) => Self { file, temporary_name: None },
             Err(_) => {
-                let made = temporary(path, |name| File::create_new(name)).map_err(io_error)?;
-                Self { file: made.0, temporary_name: Some(made.1) }
+                let (file, name) =
+                    temporary(path, |name| File::create_new(name)).map_err(io_error)?;
+                Self { file, temporary_name: Some(name) }
             }
         };
         if let Ok(existing) = fs::metadata(path) {
@@ -46,12 +47,16 @@ impl PendingFile {
     pub fn replace(self, path: &Path) -> Result<()> {
         let name = match self.temporary_name {
             Some(name) => name,
-            None => temporary(path, |name| nameless::link(&self.file, name)).map_err(io_error)?.1,
+            None => {
+                let ((), name) =
+                    temporary(path, |name| nameless::link(&self.file, name)).map_err(io_error)?;
+                name
+            }
         };
         name.persist(path).map_err(|failure| io_error(failure.error))
     }
 
-    /// Gives it a name that nothing has, or fails.
+    /// Gives it the name `path`, and fails if that exists.
     pub fn create_new(self, path: &Path) -> Result<()> {
         match self.temporary_name {
             Some(name) => name.persist_noclobber(path).map_err(|failure| io_error(failure.error)),
@@ -60,7 +65,8 @@ impl PendingFile {
     }
 }
 
-/// Has `write` fill a file beside `path`, and renames it into place, so no reader sees half a file.
+/// Calls `write` to fill a file beside `path`, and renames it into place, so no reader sees half a
+/// file.
 pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
@@ -80,7 +86,7 @@ pub fn is_stream(path: &Path) -> bool {
 /// The file that `path` stands for once links are followed. It needn't exist.
 pub fn link_target(path: &Path) -> Result<PathBuf> {
     let mut path = path.to_owned();
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let Ok(target) = fs::read_link(&path) else { return Ok(path) };
         path = folder_of(&path).join(target);
     }
@@ -98,7 +104,7 @@ fn write_buffered(file: &File, write: impl FnOnce(&mut dyn Write) -> Result<()>)
     sink.flush().map_err(io_error)
 }
 
-/// Has `make` create a file under a fresh name. The name isn't hidden, in case it is left behind.
+/// Calls `make` to create a file under a fresh name. The name isn't hidden, in case it is left behind.
 fn temporary<T>(
     path: &Path,
     make: impl FnMut(&Path) -> io::Result<T>,
@@ -116,7 +122,7 @@ mod nameless {
 
     use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
-    /// Fails on a file system that has no such files, and where `/proc` can't name one later.
+    /// Fails if the file system lacks `O_TMPFILE`, or if `/proc` isn't there to link the file later.
     pub fn create(folder: &Path) -> io::Result<File> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::open(folder, flags, Mode::from(0o666))?);

@@ -7,7 +7,8 @@ use crate::{Result, bail};
 /// How many of a file's first bytes [`describe`] may look at.
 pub const IDENTIFIED_WITHIN: usize = 512;
 
-/// Files that are mistaken for models: where the mark is, the mark, and what to tell the user.
+/// Formats that are mistaken for models: the offset of the magic bytes, those, and what to tell the
+/// user.
 const MARKS: &[(usize, &[u8], &str)] = &[
     (0, b"version https://git-lfs", "a Git LFS pointer, not a model: run `git lfs pull`"),
     (
@@ -39,7 +40,7 @@ const MARKS: &[(usize, &[u8], &str)] = &[
 
 const PICKLE: &str = "a Python pickle, perhaps a PyTorch checkpoint: export it to ONNX first";
 
-/// What a file that isn't a model is instead, if its first bytes tell. It completes "it is".
+/// Says what a file that isn't a model is, if its first bytes tell. The text follows "it is".
 pub fn describe(start: &[u8]) -> Option<&'static str> {
     let start = &start[..start.len().min(IDENTIFIED_WITHIN)];
     let has = |&&(offset, mark, _): &&(usize, &[u8], _)| {

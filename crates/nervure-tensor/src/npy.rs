@@ -43,7 +43,7 @@ pub(crate) fn decode(mut source: impl Read) -> Result<Tensor> {
         Header::read(&mut source)?;
     let (unit, width) = strings.map_or((dtype.size(), 1), |strings| (strings.unit, strings.width));
     let needed = shape.elements().saturating_mul(unit * width);
-    // Asking for a byte more finds the end, which is where an archive tests its checksum.
+    // Asking for one more byte reaches the end, which is where an archive tests its checksum.
     let mut stored = read_at_most(source, needed.saturating_add(1))?;
     let held = stored.len();
     ensure!(

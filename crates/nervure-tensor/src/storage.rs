@@ -7,8 +7,9 @@ use std::ops::{Deref, DerefMut};
 
 use crate::{Result, error};
 
-/// As aligned as any allocation is. Asked for more, glibc never gives a freed block to the next one of
-/// its size, so each weight that is packed would leave a hole.
+/// The unit of allocation, which needs no more than the default alignment. With a larger alignment,
+/// glibc never reuses a freed block for the next of its size, so each packed weight would leave a
+/// hole.
 type Word = u128;
 
 /// The words that may lie before the first cache line.
@@ -43,7 +44,7 @@ impl AlignedBytes {
         Ok(())
     }
 
-    /// It doesn't depend on the address, and so nor does which runs allocate.
+    /// The capacity doesn't depend on the address, so neither does which runs allocate.
     #[inline]
     fn capacity(&self) -> usize {
         self.words.len().saturating_sub(SLACK) * size_of::<Word>()
@@ -110,9 +111,9 @@ mod tests {
                 let before = bytes.len();
                 bytes.resize(len).unwrap();
                 assert!(bytes.as_ptr().addr().is_multiple_of(AlignedBytes::ALIGN));
-                assert!((0..).zip(&bytes[..before]).all(|(at, &own)| own == (at | 1) as u8));
-                assert!(bytes[before..].iter().all(|&own| own == 0));
-                (0..).zip(&mut **bytes).for_each(|(at, own)| *own = (at | 1) as u8);
+                assert!((0..).zip(&bytes[..before]).all(|(at, &byte)| byte == (at | 1) as u8));
+                assert!(bytes[before..].iter().all(|&byte| byte == 0));
+                (0..).zip(&mut **bytes).for_each(|(at, byte)| *byte = (at | 1) as u8);
                 assert_eq!(*bytes.clone(), **bytes);
             }
         }

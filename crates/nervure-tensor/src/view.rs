@@ -38,7 +38,7 @@ impl<'a> TensorView<'a> {
     #[doc(hidden)]
     pub fn from_parts(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Self {
         let shape = Shape::new(shape).expect("it is another tensor's");
-        // Even no bytes must be aligned, since they may be cast.
+        // Even an empty slice must be aligned, since it may be cast.
         Self {
             dtype,
             shape,

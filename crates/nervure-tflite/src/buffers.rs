@@ -9,7 +9,7 @@ use nervure_tensor::{DType, Result, Shape, Tensor, Text, ensure, error};
 use crate::flatbuffer::{Reader, Scalar, Table};
 use crate::sparse::Sparsity;
 
-/// A value of up to this many bytes is made at once, so that inference can read it.
+/// A value of up to this many bytes is decoded at once, so that type inference can read it.
 const SMALL: usize = 256;
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub struct Encoding {
 
 impl Buffer {
     pub fn decode(table: Table<'_>, file: &Arc<Vec<u8>>) -> Result<Self> {
-        // A large model's data comes after the tables. An offset of 1 only holds the place for one.
+        // In a large model the data follows the tables. An offset of 1 is a placeholder for no data.
         let range = match table.get::<u64>(1)? {
             0 | 1 => table.span(0, 1)?,
             offset => table.reader.range(offset, table.get(2)?)?,
@@ -76,7 +76,7 @@ impl Encoding {
         }
     }
 
-    /// A byte for each element. The first of a byte's elements has its lowest bits.
+    /// Unpacks to one byte for each element. Within a byte, the first element has the lowest bits.
     fn widened(&self, bytes: &[u8]) -> Vec<u8> {
         let spare = 8 - self.bits;
         let element = |byte: u8, shift: usize| match (byte >> shift << spare, self.dtype) {
@@ -85,21 +85,25 @@ impl Encoding {
             (top, _) => top >> spare,
         };
         let shifts = (0..8).step_by(self.bits);
-        bytes.iter().flat_map(|&byte| shifts.clone().map(move |own| element(byte, own))).collect()
+        bytes
+            .iter()
+            .flat_map(|&byte| shifts.clone().map(move |shift| element(byte, shift)))
+            .collect()
     }
 }
 
-/// A count, where each string starts and where the last ends, and then their bytes.
+/// Decodes strings, which are stored as a count, each one's start and the last one's end, then the
+/// text.
 fn strings(bytes: &[u8], count: usize) -> Result<Vec<Text>> {
     let word = |at: usize| Some(u32::decode(bytes.get(4 * at..4 * at + 4)?) as usize);
     ensure!(word(0) == Some(count), InvalidModel, "its buffer doesn't hold {count} strings");
     let string = |number: usize| {
-        let own = word(number + 1).zip(word(number + 2)).and_then(|(from, to)| bytes.get(from..to));
-        let own =
-            own.ok_or_else(|| error!(InvalidModel, "string {number} is outside its buffer"))?;
-        Text::new(
-            str::from_utf8(own).map_err(|_| error!(Unsupported, "string {number} isn't UTF-8"))?,
-        )
+        let span =
+            word(number + 1).zip(word(number + 2)).and_then(|(from, to)| bytes.get(from..to));
+        let span =
+            span.ok_or_else(|| error!(InvalidModel, "string {number} is outside its buffer"))?;
+        let text = str::from_utf8(span);
+        Text::new(text.map_err(|_| error!(Unsupported, "string {number} isn't UTF-8"))?)
     };
     (0..count).map(string).collect()
 }

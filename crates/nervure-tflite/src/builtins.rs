@@ -36,7 +36,7 @@ const NAMES: &str = "\
     STABLEHLO_GATHER STABLEHLO_TRANSPOSE DILATE STABLEHLO_RNG_BIT_GENERATOR REDUCE_WINDOW \
     STABLEHLO_COMPOSITE STABLEHLO_SHIFT_LEFT STABLEHLO_CBRT STABLEHLO_CASE";
 
-/// Circle numbers its own downward, from -2.
+/// The operators that Circle adds, whose codes count down from -2.
 const CIRCLE_NAMES: &str = "INSTANCE_NORM BCQ_FULLY_CONNECTED BCQ_GATHER GRU RMS_NORM ROPE";
 
 pub fn name(code: i32, flavour: Flavour) -> Option<&'static str> {

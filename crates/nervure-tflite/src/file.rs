@@ -40,11 +40,11 @@ pub struct StoredSubgraph {
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
     pub operators: Arc<[ListedOperator]>,
-    /// Only a Circle file can say so.
+    /// Whether images are NCHW, which only a Circle file can say.
     pub is_channel_first: bool,
 }
 
-/// A named way in, with names of its own for a subgraph's tensors.
+/// A named entry point: a subgraph, with names for its inputs and outputs.
 pub struct Signature {
     pub name: String,
     pub subgraph: usize,
@@ -52,8 +52,11 @@ pub struct Signature {
     pub outputs: Vec<(String, usize)>,
 }
 
-/// An operator's type, and whether it is a custom one.
-type Code = (Arc<str>, bool);
+/// An entry in the file's table of operator types.
+struct OperatorCode {
+    name: Arc<str>,
+    is_custom: bool,
+}
 
 impl File {
     /// Whether its converter was new enough to tell a scalar from a tensor of unknown rank.
@@ -75,10 +78,12 @@ impl File {
         );
         let codes = model.each(1, "operator code", |code| decode_code(code, flavour))?;
         let buffers = model.each(4, "buffer", |buffer| Buffer::decode(buffer, &bytes))?;
-        let subgraphs = model
-            .each(2, "subgraph", |own| StoredSubgraph::decode(own, flavour, &codes, &buffers))?;
+        let subgraphs = model.each(2, "subgraph", |table| {
+            StoredSubgraph::decode(table, flavour, &codes, &buffers)
+        })?;
         ensure!(!subgraphs.is_empty(), InvalidModel, "it has no subgraph");
-        let signatures = model.each(7, "signature", |own| Signature::decode(own, &subgraphs))?;
+        let signatures =
+            model.each(7, "signature", |table| Signature::decode(table, &subgraphs))?;
         Ok(Self { subgraphs, signatures })
     }
 }
@@ -90,34 +95,35 @@ pub fn index(given: impl Into<i64>, count: usize, what: &str) -> Result<usize> {
     index.ok_or_else(|| error!(InvalidModel, "it refers to {what} {given}, but there are {count}"))
 }
 
-fn decode_code(table: Table<'_>, flavour: Flavour) -> Result<Code> {
-    // Old files have only a byte for it. New ones have both, with the byte capped.
+fn decode_code(table: Table<'_>, flavour: Flavour) -> Result<OperatorCode> {
+    // Old files store the code in one byte. New ones add a 32-bit field, and cap the byte at 127.
     let (old, new) = (i32::from(table.get::<i8>(0)?), table.get::<i32>(3)?);
     let number = if old.min(new) < 0 { old.min(new) } else { old.max(new) };
-    Ok(match builtins::name(number, flavour) {
-        Some("CUSTOM") => (table.word(1)?.into(), true),
+    let (name, is_custom) = match builtins::name(number, flavour) {
+        Some("CUSTOM") => (table.name(1)?.into(), true),
         Some(name) => (name.into(), false),
         None => (format!("BUILTIN_{number}").into(), false),
-    })
+    };
+    Ok(OperatorCode { name, is_custom })
 }
 
 fn tensor_indices(table: Table<'_>, slot: usize, count: usize) -> Result<Vec<usize>> {
-    table.list::<i32>(slot)?.into_iter().map(|own| index(own, count, "tensor")).collect()
+    table.list::<i32>(slot)?.into_iter().map(|given| index(given, count, "tensor")).collect()
 }
 
 impl StoredSubgraph {
     fn decode(
         table: Table<'_>,
         flavour: Flavour,
-        codes: &[Code],
+        codes: &[OperatorCode],
         buffers: &[Buffer],
     ) -> Result<Self> {
         let tensors =
             table.each(0, "tensor", |tensor| StoredTensor::decode(tensor, flavour, buffers))?;
         let operators =
-            table.each(3, "operator", |own| decode_operator(own, codes, tensors.len()))?;
+            table.each(3, "operator", |table| decode_operator(table, codes, tensors.len()))?;
         Ok(Self {
-            name: table.word(4)?,
+            name: table.name(4)?,
             inputs: tensor_indices(table, 1, tensors.len())?,
             outputs: tensor_indices(table, 2, tensors.len())?,
             operators: operators.into(),
@@ -127,15 +133,19 @@ impl StoredSubgraph {
     }
 }
 
-fn decode_operator(table: Table<'_>, codes: &[Code], tensors: usize) -> Result<ListedOperator> {
+fn decode_operator(
+    table: Table<'_>,
+    codes: &[OperatorCode],
+    tensors: usize,
+) -> Result<ListedOperator> {
     let mut operator = ListedOperator::default();
     let code = &codes[index(table.get::<u32>(0)?, codes.len(), "operator code")?];
-    (operator.type_name, operator.is_custom) = code.clone();
+    (operator.type_name, operator.is_custom) = (code.name.clone(), code.is_custom);
     operator.options = match operator.is_custom {
         true => options::custom(&operator.type_name, &table.list(5)?)?,
         false => options::builtin(&operator.type_name, table)?,
     };
-    let input = |own: i32| (own != -1).then(|| index(own, tensors, "tensor")).transpose();
+    let input = |given: i32| (given != -1).then(|| index(given, tensors, "tensor")).transpose();
     operator.inputs = table.list(1)?.into_iter().map(input).collect::<Result<_>>()?;
     operator.outputs = tensor_indices(table, 2, tensors)?;
     operator.intermediates = tensor_indices(table, 8, tensors)?;
@@ -147,7 +157,7 @@ impl Signature {
         let subgraph = index(table.get::<u32>(4)?, subgraphs.len(), "subgraph")?;
         let count = subgraphs[subgraph].tensors.len();
         let entry =
-            |own: Table<'_>| Ok((own.text(0)?, index(own.get::<u32>(1)?, count, "tensor")?));
+            |map: Table<'_>| Ok((map.text(0)?, index(map.get::<u32>(1)?, count, "tensor")?));
         Ok(Self {
             name: table.text(2)?,
             subgraph,

@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use nervure_tensor::{Error, Result, ensure, error};
 
-/// Offsets may share their targets, so a small file could unfold without end. Decoding may cover
-/// this many times its size.
-const MOST_UNFOLDING: usize = 16;
+/// Offsets may share their targets, so a small file could decode to a huge one. Decoding may read
+/// at most this many times the file's size.
+const MAX_EXPANSION: usize = 16;
 
-/// What decoding a table counts as.
+/// The bytes that decoding one table counts for against that limit.
 const TABLE_BYTES: usize = 16;
 
-const LONGEST_WORD: usize = 1024;
+const MAX_NAME_BYTES: usize = 1024;
 
 pub struct Reader<'a> {
     bytes: &'a [u8],
@@ -42,7 +42,7 @@ fn damaged(what: &str) -> Error {
 
 impl<'a> Reader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, allowance: bytes.len().saturating_mul(MOST_UNFOLDING).into() }
+        Self { bytes, allowance: bytes.len().saturating_mul(MAX_EXPANSION).into() }
     }
 
     pub fn root(&'a self) -> Result<Table<'a>> {
@@ -56,13 +56,13 @@ impl<'a> Reader<'a> {
         Ok(start as usize..end as usize)
     }
 
-    /// Counts some bytes as decoded.
+    /// Counts decoded bytes against the limit.
     pub fn spend(&self, bytes: usize) -> Result<()> {
         let left = self.allowance.get();
         ensure!(
             bytes <= left,
             Limit,
-            "its tables overlap, and unfold to over {MOST_UNFOLDING} times its size"
+            "its tables overlap, and unfold to over {MAX_EXPANSION} times its size"
         );
         self.allowance.set(left - bytes);
         Ok(())
@@ -78,16 +78,16 @@ impl<'a> Reader<'a> {
 
     fn table(&'a self, start: u64) -> Result<Table<'a>> {
         self.spend(TABLE_BYTES)?;
-        let layout = start.checked_sub_signed(self.scalar::<i32>(start)?.into());
-        let layout = layout.ok_or_else(|| damaged("an offset leads before its start"))?;
-        // A layout starts with its own size and the table's.
-        let len = self.scalar::<u16>(layout)?.checked_sub(4);
-        let len = len.ok_or_else(|| damaged("a table has no layout"))?;
-        Ok(Table { reader: self, start, slots: &self.bytes[self.range(layout + 4, len.into())?] })
+        let vtable = start.checked_sub_signed(self.scalar::<i32>(start)?.into());
+        let vtable = vtable.ok_or_else(|| damaged("an offset leads before its start"))?;
+        // A vtable starts with its size and the table's.
+        let len = self.scalar::<u16>(vtable)?.checked_sub(4);
+        let len = len.ok_or_else(|| damaged("a table has no vtable"))?;
+        Ok(Table { reader: self, start, slots: &self.bytes[self.range(vtable + 4, len.into())?] })
     }
 }
 
-/// A record whose fields go by number. One that is absent reads as its default.
+/// A FlatBuffers table, whose fields are read by slot number. An absent field reads as its default.
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
     pub reader: &'a Reader<'a>,
@@ -142,17 +142,17 @@ impl<'a> Table<'a> {
     }
 
     /// A string that may be copied for each of many nodes, and so must be short.
-    pub fn word(&self, slot: usize) -> Result<String> {
+    pub fn name(&self, slot: usize) -> Result<String> {
         let len = self.span(slot, 1)?.len();
         ensure!(
-            len <= LONGEST_WORD,
+            len <= MAX_NAME_BYTES,
             Limit,
-            "a name has {len} bytes, and the limit is {LONGEST_WORD}"
+            "a name has {len} bytes, and the limit is {MAX_NAME_BYTES}"
         );
         self.text(slot)
     }
 
-    /// Decodes each of a list of tables. An error says which it was, as a `what`.
+    /// Decodes each of a list of tables. An error names the faulty one as `what` and its index.
     pub fn each<T>(
         &self,
         slot: usize,

@@ -39,12 +39,13 @@ impl Slot<'_> {
         Some(Self { at, ..self })
     }
 
-    /// Where its offset leads. Offsets always lead backward.
+    /// The slot that this slot's offset points to. Offsets always point backward.
     fn follow(self, width: usize) -> Option<Self> {
         Some(Self { at: self.at.checked_sub(self.size()?)?, width, ..self })
     }
 
-    /// `tag` is a type's code, above two bits for the width of what an offset leads to.
+    /// `tag` has the type's code in its upper six bits. The lower two give the width of an indirect
+    /// value.
     fn number(self, tag: u8) -> Option<Attribute> {
         let (slot, kind) = match tag >> 2 {
             kind @ INDIRECT_INT..=INDIRECT_FLOAT => {
@@ -63,7 +64,7 @@ impl Slot<'_> {
     }
 }
 
-/// The numbers that a map has for some keys, unless it is damaged or one of them isn't a number.
+/// Reads the wanted keys of a map. It gives `None` if the map is damaged or a value isn't a number.
 pub fn numbers(bytes: &[u8], wanted: &[&str]) -> Option<Attributes> {
     let [ref body @ .., tag, width] = *bytes else { return None };
     let root = Slot { bytes, at: body.len().checked_sub(width.into())?, width: width.into() };

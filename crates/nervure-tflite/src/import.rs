@@ -9,9 +9,9 @@ use nervure_tensor::{Result, Tensor, bail, error, join};
 use crate::file::{File, Signature, StoredSubgraph};
 use crate::translator::Translator;
 
-/// What reading needs from the crates that know operators, and its limits.
+/// What the importer needs from the crates above it, and its limits.
 pub struct Host<'a> {
-    /// The operators that a file's are translated into.
+    /// The operators that the file's operators are translated into.
     pub registry: &'a Registry,
     /// Infers one operator's outputs, if all of its inputs have types.
     pub infer: fn(&mut Graph, OpId) -> Result<()>,
@@ -23,22 +23,24 @@ pub struct Host<'a> {
 
 /// Reads a model. Its main subgraph is that of the named signature, or else the file's first.
 ///
-/// The file's other subgraphs follow in order, each standing alone, to be looked at. What control
-/// flow runs are copies, which come last. An operator that can't be run becomes a stand-in.
+/// The file's other subgraphs follow in order, each on its own, for inspection only. Control flow
+/// runs copies of them, which come last. An operator that can't be run becomes an `Unsupported`
+/// node.
 pub fn read(bytes: Vec<u8>, signature: Option<&str>, host: &Host<'_>) -> Result<Graph> {
     let file = File::decode(bytes)?;
     let chosen = signature.map(|name| find_signature(&file, name)).transpose()?;
     let entry = chosen.map_or(0, |signature| signature.subgraph);
     let mut signatures = vec![Vec::new(); file.subgraphs.len()];
-    file.signatures.iter().for_each(|own| signatures[own.subgraph].push(own));
+    file.signatures.iter().for_each(|entry| signatures[entry.subgraph].push(entry));
 
     let mut graph = Graph::default();
-    let order = [entry].into_iter().chain((0..file.subgraphs.len()).filter(|&own| own != entry));
+    let order =
+        [entry].into_iter().chain((0..file.subgraphs.len()).filter(|&other| other != entry));
     let add = |index: usize| {
         let (stored, mut listing) = (&file.subgraphs[index], Listing::default());
         let id = graph.add_subgraph(&stored.name, &file.subgraphs[0].name);
         (listing.index, listing.operators) = (index, stored.operators.clone());
-        listing.signatures = signatures[index].iter().map(|own| own.name.clone()).collect();
+        listing.signatures = signatures[index].iter().map(|entry| entry.name.clone()).collect();
         graph.set_file_node_count(id, stored.operators.len());
         graph.set(id, listing);
         (index, id)
@@ -61,14 +63,14 @@ pub fn read(bytes: Vec<u8>, signature: Option<&str>, host: &Host<'_>) -> Result<
 }
 
 fn find_signature<'a>(file: &'a File, name: &str) -> Result<&'a Signature> {
-    file.signatures.iter().find(|own| own.name == name).ok_or_else(|| {
-        let names = join(file.signatures.iter().map(|own| format!("`{}`", own.name)));
+    file.signatures.iter().find(|entry| entry.name == name).ok_or_else(|| {
+        let names = join(file.signatures.iter().map(|entry| format!("`{}`", entry.name)));
         let names = if names.is_empty() { "none" } else { &names };
         error!(UnknownKey, "there is no signature `{name}`: the model has {names}")
     })
 }
 
-/// Adds a signature's names to those of the ports. Where it gives one port the name of another's
+/// Adds a signature's names to the ports. If the signature gives a port the name of another port's
 /// tensor, the signature wins, since that is what the model's author wrote.
 fn name_ports(
     graph: &mut Graph,
@@ -84,8 +86,11 @@ fn name_ports(
         let mut taken = HashSet::new();
         for (name, tensor) in named {
             let Some(&position) = positions.get(tensor) else {
-                let own = &signature.name;
-                bail!(InvalidModel, "signature `{own}` names tensor {tensor}, which isn't a port");
+                let entry = &signature.name;
+                bail!(
+                    InvalidModel,
+                    "signature `{entry}` names tensor {tensor}, which isn't a port"
+                );
             };
             if !name.is_empty() && taken.insert(name) {
                 aliases.push((position, Arc::<str>::from(name.as_str())));

@@ -1,8 +1,8 @@
 //! Reads TFLite files into graphs. It knows nothing of kernels, and reaches operators only through a
 //! registry.
 //!
-//! A file is first decoded and checked as a whole. Then each of its operators is translated into the
-//! registry's, which have ONNX's names and meanings.
+//! A file is first decoded and checked as a whole. Then each of its operators is translated into
+//! operators from the registry, which have ONNX's names and meanings.
 
 mod buffers;
 mod builtins;

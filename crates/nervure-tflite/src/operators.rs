@@ -1,4 +1,4 @@
-//! What each of a file's operators becomes, by family.
+//! The translation of each TFLite operator, by family.
 
 mod arithmetic;
 pub mod complex;
@@ -54,11 +54,11 @@ const CUSTOM: [Family; 2] = [detection::CUSTOM, spatial::CUSTOM];
 
 pub fn find(operator: &ListedOperator) -> Option<Translation> {
     let families = if operator.is_custom { &CUSTOM[..] } else { &BUILT_IN };
-    let found = families.iter().copied().flatten().find(|own| *own.0 == *operator.type_name);
-    found.map(|own| own.1)
+    let mut entries = families.iter().copied().flatten();
+    entries.find(|(name, _)| **name == *operator.type_name).map(|&(_, translation)| translation)
 }
 
 /// The names of the operators that can be read.
 pub fn imported_operators() -> impl Iterator<Item = &'static str> {
-    BUILT_IN.into_iter().chain(CUSTOM).flatten().map(|own| own.0)
+    BUILT_IN.into_iter().chain(CUSTOM).flatten().map(|&(name, _)| name)
 }

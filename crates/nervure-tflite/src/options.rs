@@ -12,14 +12,15 @@ pub const UNKNOWN: &str = "unknown_field";
 
 #[derive(Clone, Copy)]
 enum Kind {
-    /// With its default, as the next is.
+    /// An integer, with its default.
     Int(i32),
+    /// A boolean, with its default.
     Flag(bool),
     Float,
     Ints,
     Text,
     Choice(&'static [&'static str]),
-    /// It has no bearing on a result.
+    /// A field that doesn't affect results.
     Unused,
     /// A list whose meaning isn't known, unless it is empty.
     Opaque,
@@ -140,21 +141,21 @@ fn layout(operator: &str) -> Option<(u8, &'static [Field])> {
     })
 }
 
-/// An operator whose table is absent, or is of another kind, has none.
+/// Decodes a built-in operator's options. It has none if its table is absent or of another kind.
 pub fn builtin(name: &str, operator: Table<'_>) -> Result<Attributes> {
     let mut options = Attributes::new();
     let Some((tag, fields)) = layout(name) else { return Ok(options) };
-    // The first union of options ran out of tags.
+    // The schema's first union of options ran out of tags, so StableHLO's are in a second.
     let slot = if name.starts_with("STABLEHLO") { 11 } else { 3 };
-    let is_own = operator.get::<u8>(slot)? == tag;
-    let Some(table) = operator.table(slot + 1)?.filter(|_| is_own) else { return Ok(options) };
+    let has_tag = operator.get::<u8>(slot)? == tag;
+    let Some(table) = operator.table(slot + 1)?.filter(|_| has_tag) else { return Ok(options) };
     for (slot, &(name, kind)) in fields.iter().enumerate() {
         let value: Attribute = match kind {
             Int(default) => table.get_or(slot, default)?.into(),
             Flag(default) => (table.get_or(slot, u8::from(default))? != 0).into(),
             Float => table.get::<f32>(slot)?.into(),
             Ints => Vec::from_iter(table.list::<i32>(slot)?.into_iter().map(i64::from)).into(),
-            Text => table.word(slot)?.into(),
+            Text => table.name(slot)?.into(),
             Choice(names) => choice(names, table.get::<u8>(slot)?.into()),
             Opaque if !table.span(slot, 1)?.is_empty() => {
                 options.insert(UNKNOWN, slot as i64);
@@ -183,7 +184,7 @@ const DETECTION_COUNTS: [&str; 5] = [
 const DETECTION_FLOATS: [&str; 6] =
     ["nms_score_threshold", "nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale"];
 
-/// Converters write either kind of number for any of them.
+/// Decodes the detector's options. Converters write an integer or a float for any of them.
 fn detection(bytes: &[u8]) -> Option<Attributes> {
     let given = flexbuffer::numbers(bytes, &[&DETECTION_COUNTS[..], &DETECTION_FLOATS].concat())?;
     let mut options = Attributes::new();
@@ -201,11 +202,11 @@ pub fn custom(name: &str, bytes: &[u8]) -> Result<Attributes> {
     let mut options = Attributes::new();
     let mut words = bytes.chunks_exact(4).map(i32::decode);
     match (name, [words.next(), words.next(), words.next()]) {
-        // It holds a C struct as it lay in memory.
+        // Its options are the raw bytes of a C struct.
         ("Convolution2DTransposeBias", [Some(padding), Some(width), Some(height)]) => {
-            options.insert(PADDING.0, choice(&["UNKNOWN", "SAME", "VALID"], padding as usize));
-            options.insert(STRIDE_W.0, width);
-            options.insert(STRIDE_H.0, height);
+            options.insert("padding", choice(&["UNKNOWN", "SAME", "VALID"], padding as usize));
+            options.insert("stride_w", width);
+            options.insert("stride_h", height);
         }
         _ if bytes.is_empty() => {}
         ("TFLite_Detection_PostProcess", _) => {

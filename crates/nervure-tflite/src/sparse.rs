@@ -18,7 +18,7 @@ pub struct Sparsity {
 
 enum Level {
     Dense(usize),
-    /// The positions under each entry of the level above are a run of `positions`.
+    /// Compressed rows: entry `i` of the level above has `positions[runs[i]..runs[i + 1]]`.
     Listed {
         runs: Vec<usize>,
         positions: Vec<usize>,
@@ -27,10 +27,10 @@ enum Level {
 
 impl Sparsity {
     pub fn decode(table: Table<'_>) -> Result<Self> {
-        let level = |own: Table<'_>| {
-            Ok(match own.get::<i8>(0)? {
-                0 => Level::Dense(own.get::<u32>(1)? as usize),
-                _ => Level::Listed { runs: indices(own, 2)?, positions: indices(own, 4)? },
+        let level = |level: Table<'_>| {
+            Ok(match level.get::<i8>(0)? {
+                0 => Level::Dense(level.get::<u32>(1)? as usize),
+                _ => Level::Listed { runs: indices(level, 2)?, positions: indices(level, 4)? },
             })
         };
         let levels = table.each(2, "sparse axis", level)?;
@@ -65,7 +65,7 @@ impl Sparsity {
         for (added, &axis) in (rank as i32..).zip(&self.blocked) {
             let axis = index(axis, rank, "axis")?;
             let (size, stride) = axes[axis];
-            let level = self.order.iter().zip(&self.levels).find(|(own, _)| **own == added);
+            let level = self.order.iter().zip(&self.levels).find(|&(&axis, _)| axis == added);
             match level {
                 Some((_, &Level::Dense(block))) if size.checked_rem(block) == Some(0) => {
                     axes[axis] = (size / block, stride * block);
@@ -87,17 +87,18 @@ impl Sparsity {
         for (level, (size, stride)) in self.levels.iter().zip(self.steps(shape)?) {
             let mut below = Vec::new();
             match level {
-                Level::Dense(own) if *own == size => {
+                Level::Dense(len) if *len == size => {
                     for place in places {
                         below.extend((0..size).map(|position| place + position * stride));
                     }
                 }
                 Level::Listed { runs, positions } if runs.len() == places.len() + 1 => {
                     for (place, run) in places.into_iter().zip(runs.windows(2)) {
-                        let own = positions.get(run[0]..run[1]).filter(|own| own.len() <= size);
-                        let own = own.filter(|own| own.iter().all(|&position| position < size));
-                        below
-                            .extend(own.ok_or_else(misfit)?.iter().map(|own| place + own * stride));
+                        let used = positions.get(run[0]..run[1]).filter(|used| used.len() <= size);
+                        let used = used
+                            .filter(|used| used.iter().all(|&at| at < size))
+                            .ok_or_else(misfit)?;
+                        below.extend(used.iter().map(|position| place + position * stride));
                     }
                 }
                 _ => return Err(misfit()),
@@ -108,10 +109,10 @@ impl Sparsity {
     }
 }
 
-/// A list of any of three widths. The field before it says which.
+/// A list of 32-bit, 16-bit or 8-bit indices. `slot` holds the union's tag, and the next slot the list.
 fn indices(table: Table<'_>, slot: usize) -> Result<Vec<usize>> {
     Ok(match (table.get::<u8>(slot)?, table.table(slot + 1)?) {
-        (1, Some(list)) => list.list::<u32>(0)?.into_iter().map(|own| own as usize).collect(),
+        (1, Some(list)) => list.list::<u32>(0)?.into_iter().map(|at| at as usize).collect(),
         (2, Some(list)) => list.list::<u16>(0)?.into_iter().map(usize::from).collect(),
         (3, Some(list)) => list.list::<u8>(0)?.into_iter().map(usize::from).collect(),
         _ => bail!(InvalidModel, "it has no indices"),

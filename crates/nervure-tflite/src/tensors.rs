@@ -20,24 +20,24 @@ pub const TYPE_NAMES: [&str; 23] = [
 
 pub struct StoredTensor {
     pub name: Option<Arc<str>>,
-    /// The type of its elements, or else what about it isn't supported.
+    /// The type of its elements, or the reason why the tensor isn't supported.
     pub dtype: Result<DType, String>,
     /// The shape that it had when it was converted.
     pub shape: Shape,
-    /// The same with the sizes that may change left open.
+    /// Its shape signature, in which the sizes that may change are open.
     pub dims: Dims,
     /// Whether the file gives its rank. If not, `shape` is that of a scalar, which it may not be.
     pub has_rank: bool,
-    /// Whether the file says so in the field for that, which older converters don't write.
+    /// Whether the file sets `has_rank`, a field that older converters don't write.
     pub is_marked: bool,
-    /// If so, `dtype` is that of a part, and the shape has a last axis for the two parts.
+    /// For a complex tensor, `dtype` is that of one part, and the shape has a last axis of 2.
     pub is_complex: bool,
     pub quantisation: Option<Quantisation>,
     pub value: Option<Constant>,
     pub storage: Storage,
 }
 
-/// A type, and how many bits an element takes in the file. Those of under a byte are widened to one.
+/// A type, and how many bits an element takes in the file. Sub-byte types are widened to a byte.
 fn element_type(name: &str) -> Option<(DType, usize)> {
     let dtype = match name {
         "INT4" => return Some((DType::I8, 4)),
@@ -49,7 +49,7 @@ fn element_type(name: &str) -> Option<(DType, usize)> {
         "FLOAT64" | "COMPLEX128" => DType::F64,
         "INT8" => DType::I8,
         "INT16" => DType::I16,
-        // A resource is a number, whose meaning the translator keeps track of.
+        // A resource handle is a dummy number. The translator tracks what it refers to.
         "INT32" | "RESOURCE" => DType::I32,
         "INT64" => DType::I64,
         "UINT8" => DType::U8,
@@ -83,7 +83,7 @@ impl StoredTensor {
         storage.bytes = buffer.map_or(0, Buffer::len);
 
         let (ty, parameters) = (element_type(&storage.type_name), table.table(4)?);
-        let has_details = parameters.map(|own| own.get::<u8>(4)).transpose()?.unwrap_or(0) != 0;
+        let has_details = parameters.map(|table| table.get::<u8>(4)).transpose()?.unwrap_or(0) != 0;
         let ty = match ty {
             _ if has_details => Err("with blockwise or custom quantisation".into()),
             // The formats give this field different meanings.
@@ -100,10 +100,11 @@ impl StoredTensor {
             buffer.constant(table.reader, Encoding { dtype, bits, shape, sparsity })
         });
         let dtype = ty.map(|(dtype, _)| dtype);
-        let parameters = parameters.filter(|_| dtype.as_ref().is_ok_and(|own| own.is_integer()));
+        let parameters = parameters.filter(|_| dtype.as_ref().is_ok_and(|ty| ty.is_integer()));
         Ok(Self {
             name: Some(table.text(3)?).filter(|name| !name.is_empty()).map(Arc::from),
-            quantisation: parameters.map_or(Ok(None), |own| decode_quantisation(own, &shape))?,
+            quantisation: parameters
+                .map_or(Ok(None), |table| decode_quantisation(table, &shape))?,
             has_rank: is_marked || shape.len() > is_complex.into() || buffer.is_some(),
             value: value.transpose()?,
             is_marked,
@@ -131,9 +132,9 @@ impl StoredTensor {
         &self.shape[..self.shape.len() - usize::from(self.is_complex)]
     }
 
-    /// Its quantisation, if operators compute with the real numbers that it stands for. Wider
-    /// integers are taken as they are, but for a layer's bias.
-    pub fn coding(&self) -> Option<&Quantisation> {
+    /// Its quantisation parameters, if operators must dequantise it. Integers of over 16 bits are
+    /// used as they are, except as a layer's bias.
+    pub fn qparams(&self) -> Option<&Quantisation> {
         let is_narrow = matches!(self.dtype, Ok(DType::I8 | DType::U8 | DType::I16));
         self.quantisation.as_ref().filter(|_| is_narrow)
     }

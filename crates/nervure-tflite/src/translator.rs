@@ -1,12 +1,12 @@
-//! Walking a file's subgraphs, and turning each operator into some of the registry's.
+//! Walks a file's subgraphs, and translates each operator into operators from the registry.
 //!
 //! Each of the file's tensors keeps its type and its layout, so a graph can be cut or compared at
-//! any of them. What that costs in transposes and conversions, the compiler takes out again.
+//! any of them. The compiler later removes the transposes and conversions that this adds.
 
 mod call;
-mod coding;
 mod emit;
 mod nested;
+mod quantisation;
 mod sizes;
 mod state;
 mod types;
@@ -21,10 +21,10 @@ use nervure_graph::{
 use nervure_tensor::{ErrorKind, Result, Tensor, bail, ensure};
 
 pub use self::call::{Call, Operand};
-use self::coding::Parameters;
 pub(crate) use self::emit::emit;
 pub use self::emit::{Argument, scalar};
 use self::nested::Scope;
+use self::quantisation::Parameters;
 pub use self::sizes::{Size, integers};
 pub use self::state::{Resource, State};
 pub use self::types::{either, opened};
@@ -32,7 +32,7 @@ use crate::file::{File, StoredSubgraph};
 use crate::import::Host;
 use crate::{operators, options};
 
-/// How many nodes may be made for each operand and tensor in the file, before the limit counts.
+/// How many nodes may be made for each operand and tensor in the file, on top of the host's limit.
 const NODES_PER_ITEM: usize = 32;
 
 pub struct Translator<'a> {
@@ -41,25 +41,25 @@ pub struct Translator<'a> {
     pub host: &'a Host<'a>,
     pub state: State,
     parameters: Parameters,
-    /// The types that are known of tensors which have none in the graph.
+    /// The known types of tensors that have none in the graph. See [`types`].
     types: HashMap<TensorId, TensorType>,
     /// Whether an input with no shape has an unknown rank. In an older file it is a scalar.
     marks_ranks: bool,
-    /// The subgraph being filled, after those around it.
+    /// The subgraphs that are being filled, innermost last.
     scopes: Vec<Scope>,
-    /// What the operator being translated has made so far.
-    made: Made,
-    /// The index that its nodes get, if they stand in for a call of its subgraph.
+    /// What has been added for the operator that is being translated.
+    added: Added,
+    /// While a subgraph is being inlined, the index of the calling node, which the new nodes get.
     caller: Option<usize>,
     depth: usize,
     /// How many more nodes may be made.
     room: usize,
-    /// Whether the subgraph is only to be looked at, so that its handles may be inputs.
-    is_unrun: bool,
+    /// Whether the subgraph is for inspection only, so that its resource handles may be inputs.
+    is_inspect_only: bool,
 }
 
 #[derive(Default)]
-struct Made {
+struct Added {
     operators: Vec<OpId>,
     tensors: Vec<TensorId>,
     /// The new values of variables.
@@ -71,18 +71,18 @@ struct Frame<'a> {
     index: usize,
     stored: &'a StoredSubgraph,
     values: HashMap<usize, TensorId>,
-    /// Whether its tensors get their indices in the file.
+    /// Whether its tensors record their indices in the file, which an inlined copy's don't.
     is_listed: bool,
 }
 
 impl<'a> Translator<'a> {
     pub fn new(graph: Graph, file: &'a File, host: &'a Host<'a>) -> Self {
-        let items = |own: &StoredSubgraph| {
-            let operands = own.operators.iter().map(|op| 1 + op.inputs.len() + op.outputs.len());
-            own.tensors.len() + own.outputs.len() + operands.sum::<usize>()
+        let items = |stored: &StoredSubgraph| {
+            let operands = stored.operators.iter().map(|op| 1 + op.inputs.len() + op.outputs.len());
+            stored.tensors.len() + stored.outputs.len() + operands.sum::<usize>()
         };
         let room = file.subgraphs.iter().map(items).sum::<usize>().saturating_mul(NODES_PER_ITEM);
-        let (state, parameters, scopes, made, caller, depth, is_unrun) = Default::default();
+        let (state, parameters, scopes, added, caller, depth, is_inspect_only) = Default::default();
         let room = room.saturating_add(host.limits.inlined_nodes);
         let (types, marks_ranks) = (HashMap::new(), file.marks_ranks());
         Self {
@@ -94,17 +94,17 @@ impl<'a> Translator<'a> {
             types,
             marks_ranks,
             scopes,
-            made,
+            added,
             caller,
             depth,
             room,
-            is_unrun,
+            is_inspect_only,
         }
     }
 
-    /// Fills `id` with one of the file's subgraphs, as one that a run might enter.
+    /// Translates one of the file's subgraphs into `id`, as a top-level subgraph.
     pub fn root(&mut self, index: usize, id: SubgraphId, is_entry: bool) -> Result<()> {
-        (self.scopes, self.is_unrun) = (vec![Scope::new(id)], !is_entry);
+        (self.scopes, self.is_inspect_only) = (vec![Scope::new(id)], !is_entry);
         self.state.start_again();
         let (stored, values) = (&self.file.subgraphs[index], HashMap::new());
         let mut frame = Frame { index, stored, values, is_listed: true };
@@ -124,11 +124,13 @@ impl<'a> Translator<'a> {
             declared.dims = declared.dims.or_else(|| Some(self.type_of(tensor)?.dims.clone()));
             self.graph.add_output(tensor, declared);
         }
-        self.give_variables_out()?;
-        for (index, own) in stored.tensors.iter().enumerate() {
+        self.add_variable_outputs()?;
+        for (index, unused) in stored.tensors.iter().enumerate() {
             if !frame.values.contains_key(&index) {
                 let tensor = self.graph.add_tensor(id, None);
-                own.value.clone().into_iter().for_each(|own| self.graph.set_constant(tensor, own));
+                if let Some(value) = &unused.value {
+                    self.graph.set_constant(tensor, value.clone());
+                }
                 self.bind(&mut frame, index, tensor)?;
             }
         }
@@ -152,7 +154,7 @@ impl<'a> Translator<'a> {
         self.depth += 1;
         let results = self.walk(&mut Frame { index, stored, values, is_listed: false });
         self.depth -= 1;
-        // The rank that a subgraph declares for an argument needn't hold where it doesn't run.
+        // A rank that the callee declares for an argument needn't hold outside the callee.
         unranked.iter().for_each(|argument| _ = self.types.remove(argument));
         results.map_err(|error| match error.kind() {
             ErrorKind::Limit => error,
@@ -163,9 +165,9 @@ impl<'a> Translator<'a> {
     fn walk(&mut self, frame: &mut Frame<'a>) -> Result<Vec<TensorId>> {
         for (index, operator) in frame.stored.operators.iter().enumerate() {
             let caller = self.caller;
-            let (outer, place) = (take(&mut self.made), *self.caller.get_or_insert(index));
+            let (outer, place) = (take(&mut self.added), *self.caller.get_or_insert(index));
             let done = self.translate(frame, operator, place);
-            (self.made, self.caller) = (outer, caller);
+            (self.added, self.caller) = (outer, caller);
             done.map_err(|error| {
                 error.context(format_args!("{} (node {index})", operator.type_name))
             })?;
@@ -180,12 +182,12 @@ impl<'a> Translator<'a> {
         place: usize,
     ) -> Result<()> {
         self.spend(1 + operator.inputs.len() + operator.outputs.len())?;
-        let input = |own: &Option<usize>| own.map(|own| self.value(frame, own)).transpose();
+        let input = |index: &Option<usize>| index.map(|index| self.value(frame, index)).transpose();
         let inputs = operator.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
         let (results, name) = match self.results(frame, operator, &inputs) {
             Ok(results) => (results, &*operator.type_name),
             Err(error) if error.kind() != ErrorKind::Limit => {
-                self.made.assignments.clear();
+                self.added.assignments.clear();
                 self.prune(&[]);
                 let reason = Some(error.to_string()).filter(|reason| !reason.is_empty());
                 let mut stand_in = Unsupported::new(&operator.type_name, reason.as_deref());
@@ -194,18 +196,15 @@ impl<'a> Translator<'a> {
             }
             Err(error) => return Err(error),
         };
-        for op in take(&mut self.made.operators) {
+        for op in take(&mut self.added.operators) {
             self.graph.place_operator(op, place, name);
         }
-        self.state.values.extend(take(&mut self.made.assignments));
-        operator
-            .outputs
-            .iter()
-            .zip(results)
-            .try_for_each(|(&index, own)| self.bind(frame, index, own))
+        self.state.values.extend(take(&mut self.added.assignments));
+        let mut outputs = operator.outputs.iter().zip(results);
+        outputs.try_for_each(|(&index, result)| self.bind(frame, index, result))
     }
 
-    /// An operator's results, each a tensor that is new.
+    /// Translates an operator, and returns its results. Each of them is a new tensor.
     fn results(
         &mut self,
         frame: &Frame<'a>,
@@ -224,7 +223,7 @@ impl<'a> Translator<'a> {
         let (listed, given) = (operator.outputs.len(), results.len());
         ensure!(listed == given, InvalidModel, "it has {listed} outputs, but gives {given}");
 
-        let mut fresh = HashSet::<_>::from_iter(self.made.tensors.iter().copied());
+        let mut fresh = HashSet::<_>::from_iter(self.added.tensors.iter().copied());
         for (position, result) in results.iter_mut().enumerate() {
             if !fresh.remove(result) {
                 let source = replace(result, emit!(self, "Identity", [*result]));
@@ -239,26 +238,26 @@ impl<'a> Translator<'a> {
         Ok(results)
     }
 
-    /// Removes what the operator has made that neither its results nor a variable needs.
+    /// Removes the nodes just added that neither the results nor a variable depend on.
     fn prune(&mut self, results: &[TensorId]) {
-        let (graph, Made { operators, tensors, assignments }) = (&mut self.graph, &mut self.made);
-        let kept =
-            HashSet::<_>::from_iter(results.iter().chain(assignments.iter().map(|own| &own.1)));
+        let (graph, Added { operators, tensors, assignments }) = (&mut self.graph, &mut self.added);
+        let assigned = assignments.iter().map(|(_, value)| value);
+        let kept = HashSet::<_>::from_iter(results.iter().chain(assigned));
         for &op in operators.iter().rev() {
-            let is_needed = |own: &TensorId| kept.contains(own) || graph.uses(*own).is_used();
-            // A nested subgraph may hold a stand-in, which must still be refused.
+            let is_needed = |id: &TensorId| kept.contains(id) || graph.uses(*id).is_used();
+            // An operator with a body stays, since an unsupported node in that must still be refused.
             if !graph.outputs(op).iter().flatten().any(is_needed) && graph.bodies(op).is_empty() {
                 graph.remove_operator(op);
             }
         }
         operators.retain(|&op| graph.contains(op));
-        take(tensors)
-            .iter()
-            .filter(|own| !kept.contains(own))
-            .for_each(|&own| graph.remove_if_orphaned(own));
+        tensors
+            .drain(..)
+            .filter(|id| !kept.contains(id))
+            .for_each(|id| graph.remove_if_orphaned(id));
     }
 
-    /// What one of the file's tensors holds at this point.
+    /// The graph's tensor for one of the file's, at this point of the walk.
     fn value(&mut self, frame: &mut Frame<'a>, index: usize) -> Result<TensorId> {
         let (stored, known) = (&frame.stored.tensors[index], frame.values.get(&index).copied());
         if stored.storage.is_variable && stored.dtype.is_ok() {
@@ -297,7 +296,7 @@ impl<'a> Translator<'a> {
         self.bind(frame, index, tensor).map(|()| tensor)
     }
 
-    /// Has a new tensor stand for one of the file's.
+    /// Makes a new tensor of the graph stand for one of the file's.
     fn bind(&mut self, frame: &mut Frame<'a>, index: usize, tensor: TensorId) -> Result<()> {
         let (stored, graph) = (&frame.stored.tensors[index], &mut self.graph);
         let is_new = frame.values.insert(index, tensor).is_none();
@@ -308,7 +307,7 @@ impl<'a> Translator<'a> {
         if frame.is_listed {
             graph.place_tensor(tensor, index);
             graph.set(tensor, stored.storage.clone());
-            stored.quantisation.iter().for_each(|own| graph.set(tensor, own.clone()));
+            stored.quantisation.iter().for_each(|qparams| graph.set(tensor, qparams.clone()));
             if graph.get::<TensorType>(tensor).is_none() {
                 graph.set(tensor, ValueInfo(stored.declared()));
             }
@@ -326,7 +325,7 @@ impl<'a> Translator<'a> {
     /// The values of some tensors that depend on no input.
     pub fn evaluated(&mut self, tensors: &[TensorId]) -> Result<Vec<Constant>> {
         let graph = &self.graph;
-        let given = tensors.iter().map(|&own| graph.get::<Constant>(own).cloned());
+        let given = tensors.iter().map(|&tensor| graph.get::<Constant>(tensor).cloned());
         if let Some(constants) = given.collect() {
             return Ok(constants);
         }

@@ -35,7 +35,6 @@ mod enrolment;
 mod executor;
 mod field;
 mod fingerprint;
-mod home;
 mod job;
 mod link;
 mod memory;
@@ -43,6 +42,7 @@ mod policy;
 mod queue;
 mod request;
 mod server;
+mod state_layout;
 mod turns;
 mod wiring;
 

@@ -26,11 +26,11 @@ fn run(model: &Model, open_size: usize) -> Option<()> {
             floats
                 .iter_mut()
                 .zip([1.0, 2.0, -0.5].iter().cycle())
-                .for_each(|(own, value)| *own = *value);
+                .for_each(|(float, value)| *float = *value);
         } else if let Ok(integers) = tensor.as_mut_slice::<i64>() {
             integers.fill(1);
         } else if let Ok(truths) = tensor.as_mut_slice::<bool>() {
-            truths.iter_mut().enumerate().for_each(|(place, own)| *own = place != 4);
+            truths.iter_mut().enumerate().for_each(|(place, truth)| *truth = place != 4);
         }
         Some(tensor)
     };

@@ -11,7 +11,7 @@ use prost::Message;
 
 fuzz_target!(|bytes: &[u8]| exercise::exercise(bytes));
 
-// Most changes to bytes only break the encoding, so most of these are made to the messages.
+// Most changes to raw bytes only break the encoding, so most mutations are made to decoded messages.
 fuzz_mutator!(|bytes: &mut [u8], len: usize, room: usize, seed: u32| {
     let mut random = Rng::with_seed(seed.into());
     let mut model = proto::Model::decode(&bytes[..len]).unwrap_or_default();
@@ -83,7 +83,7 @@ fn mutate(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
             let int64s: Vec<_> = (0..random.usize(..5)).map(|_| integer(random)).collect();
             let dims =
                 if int64s.len() == 1 && random.bool() { vec![] } else { vec![int64s.len() as i64] };
-            graph.initializers.retain(|own| own.name != name);
+            graph.initializers.retain(|weight| weight.name != name);
             graph.initializers.push(proto::Tensor {
                 name,
                 element_type: 7,
@@ -111,7 +111,7 @@ fn mutate(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
     Some(())
 }
 
-/// Has a node read only those parts of an input that a new one picks, so that sizes depend on data.
+/// Puts a `Compress` in front of one of a node's inputs, so that sizes depend on data.
 fn sift(graph: &mut proto::Graph, random: &mut Rng) -> Option<()> {
     let (place, keep) =
         (random.usize(..graph.nodes.len().max(1)), format!("keep{}", graph.nodes.len()));

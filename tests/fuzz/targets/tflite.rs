@@ -15,7 +15,7 @@ fuzz_mutator!(|bytes: &mut [u8], len: usize, room: usize, seed: u32| {
     if len < 16 || random.u8(..8) == 0 {
         return fuzzer_mutate(bytes, len, room);
     }
-    let words = bytes[8..len].as_chunks_mut::<4>().0;
+    let (words, _) = bytes[8..len].as_chunks_mut::<4>();
     for _ in 0..random.usize(1..4) {
         // Sizes, indices and options are small, and weights and names aren't.
         let tries = std::iter::repeat_with(|| random.usize(..words.len())).take(8);

@@ -21,9 +21,9 @@ def lstm_operands(
     outputs, coding = 7 if "projection" in form else CELLS, (0.004, 0) if stored == "i1" else None
 
     def gates(shape: Shape, dtype: str = "f4", count: int = 4) -> list[Any]:
-        own = coding if dtype == "i1" else None
+        qparams = coding if dtype == "i1" else None
         is_left_out = [number == 0 and "coupled" in form for number in range(count)]
-        return [None if it else g.weights(shape, dtype, own) for it in is_left_out]
+        return [None if it else g.weights(shape, dtype, qparams) for it in is_left_out]
 
     weights = gates([CELLS, FEATURES], stored) + gates([CELLS, outputs], stored)
     weights += gates([CELLS], count=3) if "peephole" in form else [None] * 3
@@ -124,8 +124,8 @@ case(kind=["RNN"], time_major=[False], merges=(False, True))(both_ways)
 
 @case(codes=1, dtype=("f4", "i1"), rank=(1, 2))
 def svdf(g: Graph, dtype: str, rank: int) -> Tensor:
-    def typed(own: str, scale: float) -> tuple[str, Any]:
-        return (own, (scale, 0)) if dtype == "i1" else ("f4", None)
+    def typed(integer: str, scale: float) -> tuple[str, Any]:
+        return (integer, (scale, 0)) if dtype == "i1" else ("f4", None)
 
     inputs = [
         g.input([BATCH, FEATURES], *typed("i1", 0.02)),
@@ -166,15 +166,15 @@ def variables(g: Graph) -> Tensor:
 
 @case(assigns=(False, True))
 def branches(g: Graph, assigns: bool) -> list[Tensor]:
-    def then(own: Graph) -> Tensor:
-        x = own.parameter([3])
-        return add_to(own, handle(own, "stored"), x) if assigns else own.op("TANH", [x], shape=[3])
+    def then(sub: Graph) -> Tensor:
+        x = sub.parameter([3])
+        return add_to(sub, handle(sub, "stored"), x) if assigns else sub.op("TANH", [x], shape=[3])
 
     initialise(g)
     inputs = [g.given(np.array([[True], [False], [True]])), g.input([3])]
     taken, other = (
         g.subgraph(then),
-        g.subgraph(lambda own: own.op("NEG", [own.parameter([3])], shape=[3])),
+        g.subgraph(lambda sub: sub.op("NEG", [sub.parameter([3])], shape=[3])),
     )
     result = g.op(
         "IF:If", inputs, "f4", shape=[3], thenSubgraphIndex=taken, elseSubgraphIndex=other
@@ -184,19 +184,19 @@ def branches(g: Graph, assigns: bool) -> list[Tensor]:
 
 @case(work=("plain", "assigns", "grows"))
 def loops(g: Graph, work: str) -> list[Tensor]:
-    def parameters(own: Graph) -> list[Tensor]:
-        return [own.parameter([], "i4"), own.parameter([3]), own.parameter([], "RESOURCE")]
+    def parameters(sub: Graph) -> list[Tensor]:
+        return [sub.parameter([], "i4"), sub.parameter([3]), sub.parameter([], "RESOURCE")]
 
-    def body(own: Graph) -> list[Tensor]:
-        count, x, variable = parameters(own)
+    def body(sub: Graph) -> list[Tensor]:
+        count, x, variable = parameters(sub)
         if work == "assigns":
-            x = add_to(own, variable, x)
+            x = add_to(sub, variable, x)
         elif work == "grows":
-            x = own.op("CONCATENATION:Concatenation", [x, own.weights([2])], shape=[5])
-        return [own.op("SUB:Sub", [count, 1]), own.op("SIN", [x], shape=[3]), variable]
+            x = sub.op("CONCATENATION:Concatenation", [x, sub.weights([2])], shape=[5])
+        return [sub.op("SUB:Sub", [count, 1]), sub.op("SIN", [x], shape=[3]), variable]
 
     initialise(g)
-    test = g.subgraph(lambda own: own.op("GREATER", [parameters(own)[0], 0], "b1"))
+    test = g.subgraph(lambda sub: sub.op("GREATER", [parameters(sub)[0], 0], "b1"))
     trips = g.given(np.array([3] if work == "grows" else [2, 0, 5], "i4"))
     results = [g.tensor([], "i4"), g.tensor([3]), g.tensor([], "RESOURCE")]
     inputs = [trips, g.input([3]), handle(g, "stored")]
@@ -208,11 +208,11 @@ def loops(g: Graph, work: str) -> list[Tensor]:
 
 @case()
 def composite(g: Graph) -> Tensor:
-    def attention(own: Graph) -> Tensor:
-        queries, values = own.parameter([2, 3, 4]), own.parameter([2, 5, 4])
-        scores = own.op("BATCH_MATMUL:BatchMatMul", [queries, values], shape=[2, 3, 5], adjY=True)
-        weights = own.op("SOFTMAX:Softmax", [scores], shape=[2, 3, 5], beta=0.5)
-        return own.op("BATCH_MATMUL:BatchMatMul", [weights, values], shape=[2, 3, 4])
+    def attention(sub: Graph) -> Tensor:
+        queries, values = sub.parameter([2, 3, 4]), sub.parameter([2, 5, 4])
+        scores = sub.op("BATCH_MATMUL:BatchMatMul", [queries, values], shape=[2, 3, 5], adjY=True)
+        weights = sub.op("SOFTMAX:Softmax", [scores], shape=[2, 3, 5], beta=0.5)
+        return sub.op("BATCH_MATMUL:BatchMatMul", [weights, values], shape=[2, 3, 4])
 
     result, index = g.tensor([2, 3, 4]), g.subgraph(attention)
     inputs = [g.input([2, 3, 4]), g.input([2, 5, 4])]
@@ -231,8 +231,8 @@ def tables(g: Graph, from_text: bool) -> list[Tensor]:
     numbers, words = np.array([7, -3, 1 << 40, 7, 5]), np.array(["a", "bc", "def", "g", "a"])
     (keys, key), (values, value) = [(numbers, "i8"), (words, "U")][:: -1 if from_text else 1]
 
-    def table(own: Graph) -> Tensor:
-        return own.op(
+    def table(sub: Graph) -> Tensor:
+        return sub.op(
             "HASHTABLE:Hashtable",
             [],
             "RESOURCE",
@@ -252,10 +252,10 @@ def tables(g: Graph, from_text: bool) -> list[Tensor]:
 
     g.ops("CALL_ONCE:CallOnce", [], [], initSubgraphIndex=g.subgraph(fill))
     queries = g.given(g.random.choice(np.append(keys, "z" if from_text else 9), [4, 2, 5]))
-    own, default = table(g), g.constant([-1] if from_text else ["none"], value)
+    filled, default = table(g), g.constant([-1] if from_text else ["none"], value)
     return [
-        g.op("HASHTABLE_FIND", [own, queries, default], value),
-        g.op("HASHTABLE_SIZE", [own], "i8"),
+        g.op("HASHTABLE_FIND", [filled, queries, default], value),
+        g.op("HASHTABLE_SIZE", [filled], "i8"),
     ]
 
 

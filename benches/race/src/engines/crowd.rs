@@ -28,7 +28,8 @@ impl Quadrupeds {
         let (mut world, wiring) =
             (World::new(), Wiring::new().input::<Senses>(0).output::<Joints>(0));
         let crowd = world.spawn(Crowd::new(model, &wiring)?).id();
-        let senses = Senses(workload.inputs[0].1.as_slice()?.try_into()?);
+        let (_, row) = &workload.inputs[0];
+        let senses = Senses(row.as_slice()?.try_into()?);
         world.spawn_batch(
             (0..agents).map(|id| (Agent::new(crowd, id.into()), senses, Joints::zeroed())),
         );
@@ -39,8 +40,8 @@ impl Quadrupeds {
 impl Runner for Quadrupeds {
     fn outputs(&mut self) -> Result<Vec<Tensor>> {
         run_models(&mut self.0);
-        let all: Vec<_> = self.0.query::<&Joints>().iter(&self.0).map(|own| own.0).collect();
-        ensure!(all.iter().all(|own| *own == all[0]), "its agents disagree");
+        let all: Vec<_> = self.0.query::<&Joints>().iter(&self.0).map(|joints| joints.0).collect();
+        ensure!(all.iter().all(|joints| *joints == all[0]), "its agents disagree");
         Ok(vec![Tensor::from_slice(&[1, all[0].len()], &all[0])?])
     }
 

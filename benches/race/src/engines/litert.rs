@@ -71,8 +71,9 @@ impl Runner for Loaded<'_> {
     fn outputs(&mut self) -> Result<Vec<Tensor>> {
         self.ask("outputs")?;
         let outputs = npz::read(self.folder.path().join("outputs.npz"))?;
-        let find =
-            |name: &String| outputs.iter().find(|own| own.0 == *name).map(|own| own.1.clone());
+        let find = |name: &String| {
+            outputs.iter().find_map(|(key, value)| (key == name).then(|| value.clone()))
+        };
         self.workload
             .expected
             .iter()

@@ -33,8 +33,8 @@ pub struct OnnxRuntime {
 struct Loaded<'a> {
     binding: IoBinding,
     session: Session,
-    /// Outputs that some exports declare with the wrong shape. It refuses a buffer for them, even
-    /// its own from the run before.
+    /// Outputs that some exports declare with the wrong shape. ONNX Runtime refuses a bound buffer
+    /// for them, even the one that it allocated in the run before.
     misdeclared: Vec<&'a str>,
     workload: &'a Workload,
 }
@@ -120,7 +120,8 @@ impl Engine for OnnxRuntime {
 fn copy_of(tensor: &Tensor, session: &Session) -> Result<DynTensor> {
     let mut copy = allocate_like(tensor, session)?;
     with_shared_element!(tensor.dtype(), T => {
-        copy.try_extract_tensor_mut::<T>()?.1.copy_from_slice(tensor.as_slice()?);
+        let (_, elements) = copy.try_extract_tensor_mut::<T>()?;
+        elements.copy_from_slice(tensor.as_slice()?);
     });
     Ok(copy)
 }

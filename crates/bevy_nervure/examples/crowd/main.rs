@@ -51,7 +51,10 @@ fn milliseconds(text: &str) -> Result<Duration, Box<dyn std::error::Error + Send
 
 /// When inference began in this frame, and how long it took in each so far.
 #[derive(Resource)]
-struct Stopwatch(Instant, Vec<Duration>);
+struct Stopwatch {
+    started: Instant,
+    times: Vec<Duration>,
+}
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
@@ -64,7 +67,7 @@ fn main() -> ExitCode {
         }
     };
     game::start(app.world_mut(), crowd, arguments.agents);
-    app.world_mut().resource_mut::<Stopwatch>().1.clear();
+    app.world_mut().resource_mut::<Stopwatch>().times.clear();
 
     let mut longest_wait = 0;
     for frame in 0..arguments.frames {
@@ -80,7 +83,7 @@ fn main() -> ExitCode {
         }
     }
 
-    let times = &mut app.world_mut().resource_mut::<Stopwatch>().into_inner().1;
+    let times = &mut app.world_mut().resource_mut::<Stopwatch>().into_inner().times;
     times.sort_unstable();
     let p99 =
         times.get((times.len() * 99).div_ceil(100).saturating_sub(1)).copied().unwrap_or_default();
@@ -104,22 +107,22 @@ fn app(arguments: &Arguments) -> App {
         1 => NervurePlugin::default().with_options(Options::new()),
         _ => NervurePlugin::default(),
     };
-    let start = |mut watch: ResMut<Stopwatch>| watch.0 = Instant::now();
+    let start = |mut watch: ResMut<Stopwatch>| watch.started = Instant::now();
     let stop = |watch: ResMut<Stopwatch>| {
-        let Stopwatch(started, times) = watch.into_inner();
+        let Stopwatch { started, times } = watch.into_inner();
         times.push(started.elapsed());
     };
     let mut app = App::new();
     app.add_plugins(TaskPoolPlugin { task_pool_options: pools })
         .add_plugins((AssetPlugin { file_path: ASSETS.into(), ..Default::default() }, nervure))
         .insert_resource(arguments.budget_ms.map_or(Budget::UNLIMITED, Budget::time))
-        .insert_resource(Stopwatch(Instant::now(), Vec::new()))
+        .insert_resource(Stopwatch { started: Instant::now(), times: Vec::new() })
         .add_systems(Update, (game::choose_spots, game::advance, start).chain().before(Inference))
         .add_systems(Update, stop.after(Inference));
     app
 }
 
-/// Waits for the model, so that every run starts alike.
+/// Waits for the model to load, so that every run of the example starts in the same state.
 fn load(app: &mut App) -> Result<Entity, String> {
     let model = app.world().resource::<AssetServer>().load("seeker.onnx");
     let crowd = app.world_mut().spawn(CrowdModel::new(model.clone(), game::wiring())).id();

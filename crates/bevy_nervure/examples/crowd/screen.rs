@@ -14,7 +14,7 @@ const ROWS: usize = 16;
 /// The bit of each of a character's 4 by 2 dots.
 const DOTS: [[u32; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
 
-/// From hot to cold: a distance, and the colour of those within it.
+/// From hot to cold: a distance, and the colour of the agents within it.
 const COLOURS: [(f32, u8); 5] =
     [(0.02, 226), (0.06, 208), (0.15, 198), (0.35, 99), (f32::INFINITY, 33)];
 
@@ -38,7 +38,10 @@ pub fn draw(world: &mut World, frame: u32, report: &Report) -> io::Result<()> {
     }
     for row in cells {
         for (dots, nearest) in row {
-            let colour = COLOURS.iter().find(|own| nearest <= own.0).map_or(0, |own| own.1);
+            let colour = COLOURS
+                .iter()
+                .find(|&&(reach, _)| nearest <= reach)
+                .map_or(0, |&(_, colour)| colour);
             write!(out, "\x1b[38;5;{colour}m{}", char::from_u32(0x2800 + dots).unwrap_or(' '))?;
         }
         writeln!(out, "\x1b[0m")?;

@@ -53,14 +53,14 @@ fn create(
 fn populated(count: u64) -> (Model, NervureCrowd, Vec<Unit>, Vec<NervureAgent>) {
     let model = agents::policy(Export::Single, &Options::new());
     let crowd = made(|crowd| create(&model, size_of::<Unit>(), crowd));
-    let agents = (0..count).map(|id| made(|own| nervure_agent_create(crowd, id, id as usize, own)));
+    let agents = (0..count).map(|id| made(|out| nervure_agent_create(crowd, id, id as usize, out)));
     (model, crowd, (0..count).map(unit).collect(), agents.collect())
 }
 
 fn frame(crowd: NervureCrowd, units: &mut [Unit], budget: NervureBudget) -> NervureReport {
     // SAFETY: the records are as the wiring says.
-    made(|own| unsafe {
-        nervure_crowd_run(crowd, units.as_mut_ptr().cast(), units.len(), budget, own)
+    made(|out| unsafe {
+        nervure_crowd_run(crowd, units.as_mut_ptr().cast(), units.len(), budget, out)
     })
 }
 
@@ -142,24 +142,12 @@ fn an_agent_rolls_back_waits_and_fails_alone() {
 #[test]
 fn nothing_outside_the_records_is_reached() {
     let (model, crowd, mut units, agents) = populated(3);
-    fails(
-        create(&model, 40, None),
-        NERVURE_INVALID_INPUT,
-        "12 bytes from 32 on, but a record has 40",
-    );
+    refused(create(&model, 40, None), "12 bytes from 32 on, but a record has 40");
     let records = units.as_mut_ptr().cast();
     // SAFETY: the first has that many records, and the second has none.
     unsafe {
-        fails(
-            nervure_crowd_run(crowd, records, 2, UNLIMITED, None),
-            NERVURE_INVALID_INPUT,
-            "record 2",
-        );
-        fails(
-            nervure_crowd_run(crowd, null_mut(), 3, UNLIMITED, None),
-            NERVURE_INVALID_INPUT,
-            "null",
-        );
+        refused(nervure_crowd_run(crowd, records, 2, UNLIMITED, None), "record 2");
+        refused(nervure_crowd_run(crowd, null_mut(), 3, UNLIMITED, None), "null");
     }
     ok(nervure_agent_destroy(agents[2]));
     fails(nervure_agent_request(agents[2]), NERVURE_STALE, "the agent was destroyed");
@@ -205,8 +193,8 @@ fn a_saved_crowd_goes_on_in_another_as_it_would_have() {
     let (mut saved, kept) = (save(old_agents[0]), save(new_agents[1]));
     let other = agents::policy(Export::Dynamic, &Options::new());
     ok(nervure_crowd_set_model(new, NervureModel::keep(other).unwrap()));
-    fails(load_agent(new_agents[1], &saved), NERVURE_INVALID_INPUT, "another model");
+    refused(load_agent(new_agents[1], &saved), "another model");
     saved[60] ^= 1;
-    fails(load_agent(new_agents[1], &saved), NERVURE_INVALID_INPUT, "damaged");
+    refused(load_agent(new_agents[1], &saved), "damaged");
     assert_eq!(save(new_agents[1]), kept);
 }

@@ -84,7 +84,7 @@ fn each_way_to_run_gives_the_same_bits_and_allocates_nothing() {
 
 #[test]
 fn bad_arguments_are_refused_and_harm_nothing() {
-    let (session, rows) = (made(|own| nervure_session_create(cartpole(), own)), noise(0, &[2, 4]));
+    let (session, rows) = (made(|out| nervure_session_create(cartpole(), out)), noise(0, &[2, 4]));
     let good = lent(c"observation", &rows);
     let cases = [
         (NervureTensor { data: null(), ..good }, "the pointer to data is null"),
@@ -95,19 +95,19 @@ fn bad_arguments_are_refused_and_harm_nothing() {
         (NervureTensor { dtype: NERVURE_I32, ..good }, "i32"),
     ];
     for (input, part) in cases {
-        fails(run_once(session, &[input], &mut []), NERVURE_INVALID_INPUT, part);
+        refused(run_once(session, &[input], &mut []), part);
     }
     let wider = noise(0, &[9]);
     let odd = NervureTensor { data: wider.as_bytes()[1..].as_ptr().cast(), ..good };
-    fails(run_once(session, &[odd], &mut []), NERVURE_INVALID_INPUT, "a multiple of 4");
+    refused(run_once(session, &[odd], &mut []), "a multiple of 4");
     fails(run_once(session, &[good], &mut [wanted(c"act")]), NERVURE_UNKNOWN_KEY, "`action`");
-    fails(run_into(session, good, actions(&mut [0; 3])), NERVURE_INVALID_INPUT, "holds 3");
+    refused(run_into(session, good, actions(&mut [0; 3])), "holds 3");
     let aliased = NervureBuffer { data: good.data.cast_mut(), ..actions(&mut [0; 2]) };
-    fails(run_into(session, good, aliased), NERVURE_INVALID_INPUT, "overlaps");
+    refused(run_into(session, good, aliased), "overlaps");
     let (budget, mut done) = (NervureBudget { unit: 0, amount: 0 }, MaybeUninit::uninit());
     // SAFETY: there are no outputs.
     let idle = unsafe { nervure_session_advance(session, budget, null_mut(), 0, Some(&mut done)) };
-    fails(idle, NERVURE_INVALID_INPUT, "no run has been submitted");
+    refused(idle, "no run has been submitted");
 
     assert_eq!(made(|step| nervure_session_step(session, step)), 0);
     ok(run_into(session, good, actions(&mut [0; 2])));
@@ -134,16 +134,8 @@ fn state_is_fed_back_and_rolls_back() {
         let first = decide();
         ok(nervure_session_state(session, Some(&mut state)));
         let saved = copy(&state);
-        fails(
-            nervure_session_set_state(session, Some(&state)),
-            NERVURE_INVALID_INPUT,
-            "own memory",
-        );
-        fails(
-            run_once(session, &[inputs[0], inputs[1], state], &mut []),
-            NERVURE_INVALID_INPUT,
-            "own memory",
-        );
+        refused(nervure_session_set_state(session, Some(&state)), "own memory");
+        refused(run_once(session, &[inputs[0], inputs[1], state], &mut []), "own memory");
         let second = decide();
         assert_ne!(first, second);
 
@@ -173,5 +165,5 @@ fn ports_are_described() {
         NERVURE_UNKNOWN_KEY,
         "1 of 1",
     );
-    fails(nervure_model_port(model, -1, 0, Some(&mut port)), NERVURE_INVALID_INPUT, "isn't a side");
+    refused(nervure_model_port(model, -1, 0, Some(&mut port)), "isn't a side");
 }

@@ -6,17 +6,32 @@ use std::time::Duration;
 use nervure::{Port, Result, Session, Tensor};
 use stats_alloc::Region;
 
-use super::{ALLOCATOR, LONGEST_GROWTH, timed};
+use super::{ALLOCATOR, MAX_GROWTH, timed};
+use crate::port_name;
 
 type Inputs = Vec<(Port, Tensor)>;
+
+/// What some runs took.
+pub struct Measured {
+    pub time: Duration,
+    pub allocations: usize,
+}
+
+/// The smallest and the largest size that each axis of an input has had.
+pub struct ShapeRange {
+    pub name: String,
+    pub least: Vec<usize>,
+    pub most: Vec<usize>,
+}
 
 /// A session, and the inputs that it goes through in turn.
 pub struct Rounds {
     pub session: Session,
     pub sets: Vec<Inputs>,
     pub next: usize,
-    /// What the states start as, unless that is zeros or empty, and whether any grows.
+    /// The initial value of each state that doesn't start as zeros or empty.
     pub first_states: Inputs,
+    /// Whether a state grows with each run.
     pub grows: bool,
     pub runs: u64,
 }
@@ -30,38 +45,37 @@ impl Rounds {
 
     pub fn restart(&mut self) -> Result<()> {
         self.session.reset_state();
-        self.first_states
-            .iter()
-            .try_for_each(|(port, value)| self.session.set_state(port, value))?;
+        for (port, value) in &self.first_states {
+            self.session.set_state(port, value)?;
+        }
         (self.next, self.runs) = (0, 0);
         self.session.run(&self.sets[0]).map(drop)
     }
 
     /// Times some runs, and counts their allocations.
-    pub fn time(&mut self, runs: u64) -> Result<(Duration, usize)> {
-        if self.grows && self.runs + runs > LONGEST_GROWTH {
+    pub fn time(&mut self, runs: u64) -> Result<Measured> {
+        if self.grows && self.runs + runs > MAX_GROWTH {
             self.restart()?;
         }
         self.runs += runs;
         let region = Region::new(ALLOCATOR);
         let ((), time) = timed(|| (0..runs).try_for_each(|_| self.run()))?;
-        Ok((time, region.change().allocations + region.change().reallocations))
+        Ok(Measured {
+            time,
+            allocations: region.change().allocations + region.change().reallocations,
+        })
     }
 
-    /// Each input's name, with the least and the most size that each of its axes has had.
-    pub fn shapes(&self, states: &[(&Port, [Vec<usize>; 2])]) -> Vec<(String, [Vec<usize>; 2])> {
-        let ends = |(position, (port, first)): (usize, &(Port, Tensor))| {
-            let sizes =
-                |axis: usize| self.sets.iter().map(move |set| set[position].1.shape()[axis]);
-            let end = |pick: fn(usize, usize) -> usize| {
-                (0..first.shape().len()).filter_map(|axis| sizes(axis).reduce(pick)).collect()
-            };
-            (port.clone(), [end(usize::min), end(usize::max)])
+    pub fn shape_ranges(&self) -> Vec<ShapeRange> {
+        let range = |(position, (port, first)): (usize, &(Port, Tensor))| {
+            let (mut least, mut most) = (first.shape().to_vec(), first.shape().to_vec());
+            for (_, tensor) in self.sets.iter().map(|set| &set[position]) {
+                for (axis, &size) in tensor.shape().iter().enumerate() {
+                    (least[axis], most[axis]) = (least[axis].min(size), most[axis].max(size));
+                }
+            }
+            ShapeRange { name: port_name(port), least, most }
         };
-        let states = states.iter().map(|(port, ends)| ((*port).clone(), ends.clone()));
-        let named = |(port, ends): (Port, _)| {
-            (port.name().map_or(port.position().to_string(), str::to_owned), ends)
-        };
-        self.sets[0].iter().enumerate().map(ends).chain(states).map(named).collect()
+        self.sets[0].iter().enumerate().map(range).collect()
     }
 }

@@ -1,21 +1,19 @@
 //! How many multiply-adds an operator does.
 
-use nervure::Dim;
 use nervure::graph::{Attribute, Graph, OpId, Recipe};
 
-/// The count for a product, a convolution or a recurrent layer, with each open size taken as 1, and
-/// 0 for any other operator. There is none if a shape that it needs isn't known.
+/// The sum of [`multiply_adds`] over some operators.
+pub fn total_multiply_adds(graph: &Graph, ops: impl IntoIterator<Item = OpId>) -> Option<u64> {
+    ops.into_iter().try_fold(0u64, |sum, op| Some(sum.saturating_add(multiply_adds(graph, op)?)))
+}
+
+/// The count for a matmul, a convolution or a recurrent layer, with each open size taken as 1. It
+/// is 0 for any other operator, and `None` if a shape that it needs isn't known.
 pub fn multiply_adds(graph: &Graph, op: OpId) -> Option<u64> {
     let Some(recipe) = graph.get::<Recipe>(op) else { return Some(0) };
     let shape = |tensor| {
-        Some(
-            graph
-                .declaration(tensor?)
-                .dims?
-                .iter()
-                .map(|dim: &Dim| dim.least() as u64)
-                .collect::<Vec<_>>(),
-        )
+        let dims = graph.declaration(tensor?).dims?;
+        Some(Vec::from_iter(dims.iter().map(|dim| dim.least() as u64)))
     };
     let input = |position: usize| shape(*graph.inputs(op).get(position)?);
     let product =
@@ -23,7 +21,7 @@ pub fn multiply_adds(graph: &Graph, op: OpId) -> Option<u64> {
     let results = || Some(product(&shape(*graph.outputs(op).first()?)?));
     let is_set =
         |name| recipe.attributes().get(name).is_some_and(|value| *value != Attribute::Int(0));
-    // Each element on one side meets all of a filter, which is the weights past their first axis.
+    // The size of one filter is that of the weights without their first axis.
     let filter = |position| Some(product(input(position)?.get(1..)?));
     Some(match recipe.operator() {
         "MatMul"

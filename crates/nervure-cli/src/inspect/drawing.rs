@@ -8,8 +8,8 @@ use nervure::{Escaped, Result};
 use super::facts::type_text;
 
 /// A longer line is cut short, and so is a longer list of lines.
-const MOST_CHARACTERS: usize = 44;
-const MOST_LINES: usize = 8;
+const MAX_CHARACTERS: usize = 44;
+const MAX_LINES: usize = 8;
 
 /// Each box comes after those that point to it.
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Drawing {
 }
 
 pub struct Shape {
-    /// The first is its title. None has a control character.
+    /// The first line is the title. No line has a control character.
     pub lines: Vec<String>,
     pub fill: &'static str,
 }
@@ -42,24 +42,16 @@ impl Drawing {
         for input in subgraph.inputs().iter().filter(|_| chosen.is_none()) {
             drawing.source(graph, input.tensor, &mut sources);
         }
-        let order = graph.order_of(&[graph.subgraphs()[subgraph.index()]])?;
-        for op in
-            order.into_iter().filter(|op| chosen.as_ref().is_none_or(|chosen| chosen.contains(op)))
-        {
-            let (constants, others): (Vec<_>, Vec<_>) = graph
-                .inputs(op)
-                .iter()
-                .flatten()
-                .partition(|&&input| graph.get::<Constant>(input).is_some());
+        let mut order = graph.order_of(&[graph.subgraphs()[subgraph.index()]])?;
+        order.retain(|op| chosen.as_ref().is_none_or(|chosen| chosen.contains(op)));
+        for op in order {
+            let inputs = graph.inputs(op).iter().flatten();
+            let (constants, others): (Vec<_>, Vec<_>) =
+                inputs.partition(|&&input| graph.get::<Constant>(input).is_some());
             let fill = if graph.get::<Unsupported>(op).is_some() { UNSUPPORTED } else { OPERATOR };
-            let own = drawing.reader(
-                graph,
-                &others,
-                operator_lines(graph, op, &constants),
-                fill,
-                &mut sources,
-            );
-            sources.extend(graph.outputs(op).iter().flatten().map(|&output| (output, own)));
+            let lines = operator_lines(graph, op, &constants);
+            let number = drawing.reader(graph, &others, lines, fill, &mut sources);
+            sources.extend(graph.outputs(op).iter().flatten().map(|&output| (output, number)));
         }
         for output in subgraph.outputs() {
             if chosen.is_none() || sources.contains_key(&output.tensor) {
@@ -71,14 +63,14 @@ impl Drawing {
     }
 
     fn add(&mut self, mut lines: Vec<String>, fill: &'static str) -> usize {
-        if lines.len() > MOST_LINES {
-            lines.splice(MOST_LINES - 1.., ["…".to_owned()]);
+        if lines.len() > MAX_LINES {
+            lines.splice(MAX_LINES - 1.., ["…".to_owned()]);
         }
         self.boxes.push(Shape { lines: lines.iter().map(|line| short(line)).collect(), fill });
         self.boxes.len() - 1
     }
 
-    /// The box that a tensor comes from. One that isn't computed in the drawing gets its own.
+    /// The box that a tensor comes from. A tensor that isn't computed in the drawing gets a new box.
     fn source(
         &mut self,
         graph: &Graph,
@@ -127,7 +119,7 @@ fn operator_lines(graph: &Graph, op: OpId, constants: &[TensorId]) -> Vec<String
 fn short(text: &str) -> String {
     // XML can't hold these two.
     let text = Escaped(text).to_string().replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    match text.char_indices().nth(MOST_CHARACTERS) {
+    match text.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text,
     }

@@ -7,11 +7,12 @@ use nervure::graph::{
 use nervure::{Dim, Options, Quantisation, Result, Tensor};
 use serde_json::{Map, Value, json};
 
-use super::cost::multiply_adds;
+use super::cost::{multiply_adds, total_multiply_adds};
 use crate::elements::{elements, summary};
 use crate::sizes::axis_name;
 
-/// What an input's first and later open sizes are tried as after 1, which an image or a signal can't always be.
+/// Sizes to try for an input's first and later open axes if 1 fails, as it may for an image or a
+/// signal.
 const OPEN_SIZES: [[usize; 2]; 3] = [[1, 256], [256, 256], [1, 4096]];
 
 /// How many of a tensor's elements are listed, unless it is asked for by name.
@@ -20,10 +21,8 @@ const LISTED: usize = 16;
 pub fn model(graph: &Graph, subgraphs: Vec<Value>) -> Value {
     let mut report = json!({ "name": graph.main().model_name() });
     match survey(graph) {
-        Ok((
-            shapes,
-            Survey { arena_bytes, row_obstacle, data_dependent_node, pinned_axes, .. },
-        )) => {
+        Ok((shapes, survey)) => {
+            let Survey { arena_bytes, row_obstacle, data_dependent_node, pinned_axes, .. } = survey;
             report["open_axes"] = open_axes(graph, &pinned_axes).into();
             report["runs"] = true.into();
             report["planned_for"] = json!(shapes);
@@ -33,13 +32,10 @@ pub fn model(graph: &Graph, subgraphs: Vec<Value>) -> Value {
             report["rows_independent"] = row_obstacle.is_none().into();
             report["row_obstacle"] = json!(row_obstacle);
         }
-        // Other shapes may do where these don't.
+        // An error about the inputs' shapes leaves open whether the model runs on others.
         Err(error) => {
-            report["runs"] = if error.kind() == nervure::ErrorKind::InvalidInput {
-                Value::Null
-            } else {
-                false.into()
-            };
+            let is_certain = error.kind() != nervure::ErrorKind::InvalidInput;
+            report["runs"] = is_certain.then_some(false).into();
             report["refusal"] = error.to_string().into();
         }
     }
@@ -51,13 +47,8 @@ fn survey(graph: &Graph) -> Result<(Vec<Vec<usize>>, Survey)> {
     let at = |[first, later]: [usize; 2]| {
         let shape = |input: &Terminal| {
             let mut open = std::iter::once(first);
-            input
-                .declared
-                .dims
-                .iter()
-                .flatten()
-                .map(|dim| dim.known().or_else(|| open.next()).unwrap_or(later))
-                .collect()
+            let dims = input.declared.dims.iter().flatten();
+            dims.map(|dim| dim.known().or_else(|| open.next()).unwrap_or(later)).collect()
         };
         let shapes: Vec<Vec<_>> = graph.main().inputs().iter().map(shape).collect();
         Options::new().survey(graph, &shapes).map(|survey| (shapes, survey))
@@ -69,15 +60,9 @@ fn survey(graph: &Graph) -> Result<(Vec<Vec<usize>>, Survey)> {
 fn open_axes(graph: &Graph, pinned: &[(usize, usize, String)]) -> Vec<Value> {
     let of_input = |(port, input): (usize, &Terminal)| {
         let name = input.names.first().map_or("", |name| name);
-        let axes = input
-            .declared
-            .dims
-            .iter()
-            .flatten()
-            .enumerate()
-            .filter(|(_, dim)| dim.known().is_none());
-        Vec::from_iter(axes.map(|(axis, dim)| {
-            let node = pinned.iter().find(|own| (own.0, own.1) == (port, axis)).map(|own| &own.2);
+        let axes = input.declared.dims.iter().flatten().enumerate();
+        Vec::from_iter(axes.filter(|(_, dim)| dim.known().is_none()).map(|(axis, dim)| {
+            let node = pinned.iter().find_map(|(p, a, node)| ((*p, *a) == (port, axis)).then_some(node));
             json!({ "input": name, "axis": axis, "name": axis_name(name, axis, dim), "pinned_by": node })
         }))
     };
@@ -93,12 +78,8 @@ pub fn subgraph(
 ) -> Result<Value> {
     let id = graph.subgraphs()[subgraph.index()];
     let counts = graph.operators_by_type(id).into_iter().map(|(name, ops)| (name, ops.len()));
-    let constants = || {
-        subgraph
-            .tensors()
-            .filter(|&tensor| graph.get::<FileIndex>(tensor).is_some())
-            .filter_map(|tensor| graph.get::<Constant>(tensor))
-    };
+    let in_file = || subgraph.tensors().filter(|&tensor| graph.get::<FileIndex>(tensor).is_some());
+    let constants = || in_file().filter_map(|tensor| graph.get::<Constant>(tensor));
     let mut report = json!({
         "index": subgraph.index(),
         "name": subgraph.name(),
@@ -107,7 +88,7 @@ pub fn subgraph(
         "operator_count": subgraph.operators().len(),
         "operators_by_type": counts.collect::<Value>(),
         "parameters": constants().map(|constant| constant.shape().iter().product::<usize>()).sum::<usize>(),
-        "multiply_adds": subgraph.operators().try_fold(0u64, |sum, op| Some(sum.saturating_add(multiply_adds(graph, op)?))),
+        "multiply_adds": total_multiply_adds(graph, subgraph.operators()),
         "constant_bytes": constants().map(Constant::bytes).sum::<usize>(),
     });
     if subgraph.index() == 0 {
@@ -182,12 +163,9 @@ pub fn attributes<'a>(all: impl Iterator<Item = (&'a str, &'a Attribute)>) -> Ma
 fn operator(graph: &Graph, op: OpId) -> Value {
     let recipe = graph.get::<Recipe>(op);
     let mut attributes = attributes(recipe.iter().flat_map(|recipe| recipe.attributes().iter()));
-    attributes.extend(
-        graph
-            .bodies(op)
-            .iter()
-            .map(|body| (body.attribute.to_string(), json!({ "subgraph": body.subgraph }))),
-    );
+    for body in graph.bodies(op) {
+        attributes.insert(body.attribute.to_string(), json!({ "subgraph": body.subgraph }));
+    }
     // An input that the file has as an attribute is shown there.
     let operands = |tensors: &[Option<TensorId>]| -> Value {
         let in_file = tensors

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nervure::graph::{FileIndex, Graph, ListedOperator, Listing, OpId, Subgraph, Unsupported};
 use serde_json::{Value, json};
 
-use super::cost::multiply_adds;
+use super::cost::total_multiply_adds;
 use super::facts::{attributes, named};
 use crate::selection::Selection;
 
@@ -18,7 +18,7 @@ pub fn restate(
     chosen: Option<&Selection>,
 ) {
     let mut counts = BTreeMap::<_, usize>::new();
-    listing.operators.iter().for_each(|own| *counts.entry(&*own.type_name).or_default() += 1);
+    listing.operators.iter().for_each(|op| *counts.entry(&*op.type_name).or_default() += 1);
     report["index"] = listing.index.into();
     report["signatures"] = json!(listing.signatures);
     report["operator_count"] = listing.operators.len().into();
@@ -54,8 +54,8 @@ fn operator(
         "type": *listed.type_name,
         "supported": pieces.iter().all(|&op| graph.get::<Unsupported>(op).is_none()),
         "attributes": attributes(listed.options.iter()),
-        "inputs": listed.inputs.iter().map(|own| own.and_then(operand)).collect::<Value>(),
+        "inputs": listed.inputs.iter().map(|input| input.and_then(operand)).collect::<Value>(),
         "outputs": listed.outputs.iter().copied().map(operand).collect::<Value>(),
-        "multiply_adds": pieces.iter().try_fold(0u64, |sum, &op| Some(sum.saturating_add(multiply_adds(graph, op)?))),
+        "multiply_adds": total_multiply_adds(graph, pieces.iter().copied()),
     })
 }

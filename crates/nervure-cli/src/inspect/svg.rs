@@ -98,7 +98,7 @@ fn lay_out(drawing: &Drawing) -> (Vec<Frame>, Vec<usize>) {
                 / sources[number].len().max(1) as f64
         };
         let mut wishes: Vec<_> = layer.into_iter().map(|number| (under(number), number)).collect();
-        wishes.sort_by(|a, b| a.0.total_cmp(&b.0));
+        wishes.sort_by(|(a, _), (b, _)| a.total_cmp(b));
         let (mut free_from, mut drift) = (f64::MIN, 0.0);
         for &(wish, number) in &wishes {
             let lines = &drawing.boxes[number].lines;

@@ -14,28 +14,16 @@ pub fn render(report: &Value) -> String {
     let answer = |key: &str, yes: &str, no: &str| {
         report[key].as_str().map_or(yes.to_owned(), |cause| format!("{no}: {cause}"))
     };
-    let mut rows = vec![(
-        "runs",
-        answer(
-            "refusal",
-            "yes",
-            if report["runs"].is_null() { "not on the shapes tried" } else { "no" },
-        ),
-    )];
+    let no = if report["runs"].is_null() { "not on the shapes tried" } else { "no" };
+    let mut rows = vec![("runs", answer("refusal", "yes", no))];
     if report["runs"] == true {
-        rows.push((
-            "warm runs allocate",
-            answer(
-                "allocation_obstacle",
-                "never",
-                "when data leads to new shapes or branches, from",
-            ),
-        ));
+        let sometimes = "when data leads to new shapes or branches, from";
+        rows.push(("warm runs allocate", answer("allocation_obstacle", "never", sometimes)));
         rows.push(("rows are independent", answer("row_obstacle", "yes", "not proved")));
         let mut axes = Vec::<(&Value, Vec<String>)>::new();
         for axis in list(&report["open_axes"]) {
             let (node, name) = (&axis["pinned_by"], shown(&axis["name"]));
-            match axes.iter_mut().find(|(own, _)| *own == node) {
+            match axes.iter_mut().find(|(known, _)| *known == node) {
                 Some((_, names)) => names.extend(Some(name).filter(|name| !names.contains(name))),
                 None => axes.push((node, vec![name])),
             }
@@ -51,7 +39,7 @@ pub fn render(report: &Value) -> String {
         rows.push(("arena", arena.unwrap_or("planned during the run".into())));
     }
     let model = table("", rows.into_iter().map(|(label, value)| [label.to_owned(), value]));
-    list(&report["subgraphs"]).iter().fold(model, |text, own| text + "\n" + &subgraph(own))
+    list(&report["subgraphs"]).iter().fold(model, |text, part| text + "\n" + &subgraph(part))
 }
 
 pub fn ports_table(graph: &Graph, subgraph: &Subgraph, indent: &str) -> String {
@@ -76,13 +64,13 @@ fn ports(inputs: &Value, outputs: &Value, indent: &str) -> String {
     table(indent, rows)
 }
 
-/// A tensor's type, with what its integers stand for.
+/// A tensor's type, with its quantisation parameters.
 fn type_text(report: &Value) -> String {
-    let (ty, coding) = (plain(&report["type"]), &report["quantisation"]);
-    match (list(&coding["scales"]), list(&coding["zero_points"])) {
+    let (ty, qparams) = (plain(&report["type"]), &report["quantisation"]);
+    match (list(&qparams["scales"]), list(&qparams["zero_points"])) {
         ([], _) => ty,
         ([scale], [zero]) => format!("{ty}, scale {scale}, zero point {zero}"),
-        (scales, _) => format!("{ty}, {} scales along axis {}", scales.len(), coding["axis"]),
+        (scales, _) => format!("{ty}, {} scales along axis {}", scales.len(), qparams["axis"]),
     }
 }
 
@@ -99,10 +87,8 @@ fn storage_text(storage: &Value) -> String {
 
 fn subgraph(report: &Value) -> String {
     let mut text = format!("subgraph {} `{}`\n", report["index"], Escaped(&plain(&report["name"])));
-    text += &table(
-        "  ",
-        list(&report["signatures"]).iter().map(|own| ["signature".into(), plain(own)]),
-    );
+    let signatures = list(&report["signatures"]).iter();
+    text += &table("  ", signatures.map(|name| ["signature".into(), plain(name)]));
     text += &ports(&report["inputs"], &report["outputs"], "  ");
     let optional = list(&report["optional_inputs"]);
     let listed = optional

@@ -2,12 +2,12 @@
 
 use nervure_tensor::{Result, Tensor};
 
-use super::Spelling;
+use super::NodeForm;
 
-pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
+pub fn adapt(node: &mut NodeForm, opset: i64) -> Result<()> {
     match (node.key.as_str(), opset) {
         ("BatchNormalization", ..9) => {
-            // Newer opsets lack the attribute, so it stays only if it says something.
+            // Newer opsets lack the attribute, so it is kept only if it isn't the default.
             let is_spatial = node.attributes.take_or("spatial", true)?;
             if !is_spatial {
                 node.attributes.insert("spatial", false);

@@ -3,9 +3,9 @@
 use nervure_graph::Attributes;
 use nervure_tensor::{Result, Tensor, bail, ensure};
 
-use super::{Operand, Spelling};
+use super::{NodeForm, Operand};
 
-pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
+pub fn adapt(node: &mut NodeForm, opset: i64) -> Result<()> {
     match (node.key.as_str(), opset) {
         ("Crop", _) => crop(node)?,
         ("GridSample", ..20) => {
@@ -30,7 +30,7 @@ pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
             node.attributes.insert("legacy_rounds_by_scale", true);
         }
         ("RoiAlign", ..16) => {
-            // Some exporters wrote the newer attribute before its time.
+            // Some exporters wrote this attribute before opset 16 added it.
             let name = "coordinate_transformation_mode";
             let mode = node.attributes.take_or(name, "output_half_pixel".to_owned())?;
             node.attributes.insert(name, mode);
@@ -48,8 +48,8 @@ pub fn adapt(node: &mut Spelling, opset: i64) -> Result<()> {
     Ok(())
 }
 
-/// Respells a `Crop` as a `Slice`. It has a size to keep, or else takes off all four borders.
-fn crop(node: &mut Spelling) -> Result<()> {
+/// Rewrites a `Crop` as a `Slice`. `scale` gives the size to keep, or else all four borders are cut.
+fn crop(node: &mut NodeForm) -> Result<()> {
     let border = node.attributes.require::<Vec<i64>>("border")?;
     let [left @ (0..), top @ (0..), right @ (0..), bottom @ (0..)] = border[..] else {
         bail!(InvalidModel, "`border` must list four sizes")
@@ -66,8 +66,8 @@ fn crop(node: &mut Spelling) -> Result<()> {
     Ok(())
 }
 
-/// Respells a node whose inputs are an image and its scales as a `Resize`.
-fn scale_asymmetrically(node: &mut Spelling) -> Result<()> {
+/// Rewrites a node whose inputs are an image and its scales as a `Resize`.
+fn scale_asymmetrically(node: &mut NodeForm) -> Result<()> {
     ensure!(node.inputs.len() == 2, InvalidModel, "it needs an image and its scales");
     node.inputs.insert(1, Operand::Omitted);
     node.attributes.insert("coordinate_transformation_mode", "asymmetric");

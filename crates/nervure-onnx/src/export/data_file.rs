@@ -1,5 +1,5 @@
-//! The file for a saved model's weights. It never takes the place of one that is there, since some
-//! other model may use that.
+//! The file for a saved model's weights. It never replaces an existing file, since another model
+//! may use that.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -14,11 +14,11 @@ use super::is_same_file;
 /// Weights that have been written, and the name that they will have.
 pub struct DataFile {
     name: String,
-    /// Beside the model's real file.
+    /// Its path beside the model's real file.
     path: PathBuf,
-    /// Beside the link that the model is saved through. With no link, it is `path`.
+    /// Its path beside the link that the model is saved through, or `path` if there is no link.
     beside_link: PathBuf,
-    /// Unset if a file with the same bytes is there already.
+    /// `None` if a file with the same bytes is there already.
     pending: Option<PendingFile>,
 }
 
@@ -61,7 +61,7 @@ impl DataFile {
         &self.name
     }
 
-    /// Puts the weights in place, and then has `publish_model` do the same for the model.
+    /// Puts the weights in place, and then calls `publish_model` to do the same for the model.
     pub fn publish(self, publish_model: impl FnOnce() -> Result<()>) -> Result<PathBuf> {
         let is_new = self.pending.is_some();
         self.pending.map_or(Ok(()), |pending| pending.create_new(&self.path))?;
@@ -69,10 +69,8 @@ impl DataFile {
         // Nervure would find the data through the model's link. Other engines look only beside it.
         #[cfg(unix)]
         if is_free(&self.beside_link) {
-            _ = self
-                .path
-                .canonicalize()
-                .and_then(|data| std::os::unix::fs::symlink(data, &self.beside_link));
+            let data = self.path.canonicalize();
+            _ = data.and_then(|data| std::os::unix::fs::symlink(data, &self.beside_link));
         }
         Ok(self.path)
     }
@@ -95,7 +93,7 @@ fn numbers_in_use(folder: &Path, model: &str) -> Vec<usize> {
     numbers
 }
 
-/// A link doesn't count, since it may lead out of the model's folder.
+/// Whether the file at `path` equals `file`. A link never does, since it may lead out of the folder.
 fn has_same_bytes(path: &Path, mut file: &File) -> io::Result<bool> {
     let existing = path.symlink_metadata()?;
     if !existing.is_file() || existing.len() != file.metadata()?.len() {

@@ -1,4 +1,4 @@
-//! From entities to messages.
+//! Encodes a graph's entities as ONNX's protobuf messages.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -11,18 +11,24 @@ use nervure_tensor::{DType, Result, ensure};
 use prost::Message;
 
 use super::names::Names;
+use super::nodes::{Source, Written, to_nodes};
 use super::piece::Piece;
-use super::spell::{Source, Written, spell};
 use super::{opsets, values};
 use crate::extensions::{NEXT, store_salt};
 use crate::proto::{self, kind};
 use crate::tensor::stored_len;
 
 /// Smaller constants stay in the model's file, where shape inference can read them.
-const LEAST_EXTERNAL: usize = 1024;
+const MIN_EXTERNAL: usize = 1024;
 
 /// External data starts on pages, so that other runtimes can map it.
 const PAGE: u64 = 4096;
+
+/// An encoded model, and its external data.
+pub struct Encoded {
+    pub model: Piece,
+    pub data: Piece,
+}
 
 pub struct Layout<'a> {
     graph: &'a Graph,
@@ -43,43 +49,35 @@ impl<'a> Layout<'a> {
         let (mut live, mut pending) = (vec![Vec::new(); graph.subgraphs().len()], vec![0]);
         while let Some(index) = pending.pop() {
             live[index] = live_operators(graph, graph.subgraphs()[index])?;
-            pending.extend(
-                live[index].iter().flat_map(|&op| graph.bodies(op)).map(|body| body.subgraph),
-            );
+            let bodies = live[index].iter().flat_map(|&op| graph.bodies(op));
+            pending.extend(bodies.map(|body| body.subgraph));
         }
         let (header, opset) = opsets::header(graph, &live.concat());
-        Ok(Self {
-            graph,
-            header,
-            opset,
-            live,
-            names: Names::default(),
-            data_name,
-            data: Piece::default(),
-        })
+        let (names, data) = Default::default();
+        Ok(Self { graph, header, opset, live, names, data_name, data })
     }
 
-    /// The model, and its external data.
-    pub fn finish(mut self) -> Result<(Piece, Piece)> {
+    pub fn finish(mut self) -> Result<Encoded> {
         let mut model = Piece::of(self.header.encode_to_vec());
         model.field(7, self.subgraph(0, &[])?);
-        Ok((model, self.data))
+        Ok(Encoded { model, data: self.data })
     }
 
-    /// `captured` names the outer tensors that its last inputs stand for.
+    /// Encodes a subgraph. `captured` names the outer tensors that its last inputs stand for.
     fn subgraph(&mut self, index: usize, captured: &[Arc<str>]) -> Result<Piece> {
         let (graph, id) = (self.graph, self.graph.subgraphs()[index]);
         let (subgraph, ops) = (graph.subgraph(id), std::mem::take(&mut self.live[index]));
-        let spell = |&op| spell(graph, op, self.opset).map_err(|error| error.at(&graph.label(op)));
-        let spelled = ops.iter().map(spell).collect::<Result<Vec<_>>>()?;
+        let convert = |&op| {
+            to_nodes(graph, op, self.opset).map_err(|error| error.at(&graph.label(op)))
+        };
+        let converted = ops.iter().map(convert).collect::<Result<Vec<_>>>()?;
 
         self.names.enter();
         let (inputs, captures) =
             subgraph.inputs().split_at(subgraph.inputs().len() - captured.len());
-        captures
-            .iter()
-            .zip(captured)
-            .for_each(|(input, name)| self.names.set(input.tensor, name.clone()));
+        for (input, name) in captures.iter().zip(captured) {
+            self.names.set(input.tensor, name.clone());
+        }
         let name = if subgraph.name().is_empty() { "graph" } else { subgraph.name() };
         let mut message = proto::Graph { name: name.into(), ..Default::default() };
         for Terminal { tensor, names, declared, .. } in inputs {
@@ -106,23 +104,20 @@ impl<'a> Layout<'a> {
         let mut passed_on = Vec::new();
         for output in subgraph.outputs() {
             let mut output = output.clone();
-            // The names are what pairs a variable's ports in the file.
-            if let Some(&input) = output
-                .variable
-                .as_ref()
-                .and_then(|variable| inputs_of_variables.get(&Arc::as_ptr(variable)))
-            {
+            // In the file, only their names pair a variable's input and output.
+            let variable = output.variable.as_ref().map(Arc::as_ptr);
+            if let Some(&input) = variable.and_then(|variable| inputs_of_variables.get(&variable)) {
                 output.names = vec![format!("{}{NEXT}", self.name(input)).into()];
             }
             let name = self.name_output(&output, index == 0, &message, &mut passed_on)?;
             message.outputs.push(values::value(&name, &self.output_type(&output)));
         }
 
-        let read = spelled.iter().flatten().flat_map(|node| &node.inputs);
-        let read =
-            read.filter_map(
-                |source| if let Source::Tensor(tensor) = source { Some(*tensor) } else { None },
-            );
+        let read = converted.iter().flatten().flat_map(|node| &node.inputs);
+        let read = read.filter_map(|source| match source {
+            Source::Tensor(tensor) => Some(*tensor),
+            _ => None,
+        });
         let mut used: BTreeSet<_> =
             read.chain(subgraph.outputs().iter().map(|output| output.tensor)).collect();
         used.extend(defaults.iter().map(|&(tensor, _)| tensor));
@@ -131,7 +126,7 @@ impl<'a> Layout<'a> {
                 graph.bodies(op).iter().flat_map(|body| &graph.inputs(op)[body.captures.clone()]);
             used.extend(graph.outputs(op).iter().chain(captures).flatten());
         }
-        // Those with names go first, so that none loses its name to one that had none.
+        // Named tensors go first, so that a made-up name never takes one of theirs.
         let (named, nameless): (Vec<_>, Vec<_>) =
             used.iter().partition(|&&tensor| !graph.names(tensor).is_empty());
         for tensor in named.into_iter().chain(nameless) {
@@ -150,17 +145,11 @@ impl<'a> Layout<'a> {
             let initial = values::tensor(&self.name(input), &*variable.initial.value()?)?;
             piece.field(5, Piece::of(initial.encode_to_vec()));
         }
-        for (op, nodes) in ops.into_iter().zip(spelled) {
+        for (op, nodes) in ops.into_iter().zip(converted) {
             self.operator(op, nodes, &mut piece)?;
         }
         for (tensor, name) in passed_on {
-            let (inputs, outputs) = (vec![self.name(tensor).to_string()], vec![name.to_string()]);
-            message.nodes.push(proto::Node {
-                inputs,
-                outputs,
-                operator: "Identity".into(),
-                ..Default::default()
-            });
+            message.nodes.push(proto::Node::identity(&self.name(tensor), &name));
         }
         for (tensor, constant) in
             used.into_iter().filter_map(|tensor| Some((tensor, graph.get(tensor)?)))
@@ -173,7 +162,7 @@ impl<'a> Layout<'a> {
         Ok(piece)
     }
 
-    /// Gives an output's name to its tensor, or else notes that a node must pass the tensor on.
+    /// Gives an output's name to its tensor, or else notes that an `Identity` must produce the output.
     fn name_output(
         &mut self,
         Terminal { tensor, names, .. }: &Terminal,
@@ -248,7 +237,7 @@ impl<'a> Layout<'a> {
                 node.outputs = graph.outputs(op).iter().map(name).collect();
                 let origin = graph.get::<Origin>(op).and_then(|origin| origin.first());
                 node.name = origin.map_or(String::new(), |origin| self.names.of_node(&origin.name));
-                // Other operators may move in the file, and a draw mustn't depend on that.
+                // The node's index may change in the saved file, and its random numbers mustn't.
                 if graph.operator(op).is_random() && graph.get::<Unsupported>(op).is_none() {
                     graph.get::<Salt>(op).inspect(|salt| store_salt(&mut node, salt.to_bits()));
                 }
@@ -289,7 +278,7 @@ impl<'a> Layout<'a> {
         }
         let mut header = values::header(&name, dtype, constant.shape())?;
         let len = stored_len(dtype, constant.shape().iter().product());
-        let Some(location) = self.data_name.filter(|_| len >= LEAST_EXTERNAL) else {
+        let Some(location) = self.data_name.filter(|_| len >= MIN_EXTERNAL) else {
             let mut piece = Piece::of(header.encode_to_vec());
             piece.field(9, Piece::constant(tensor, len));
             return Ok(piece);
@@ -309,18 +298,16 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// The operators that an output or a stand-in depends on. A stand-in may have effects of its own.
+/// The operators that an output or an unsupported node depends on. Such a node may have side effects.
 fn live_operators(graph: &Graph, id: SubgraphId) -> Result<Vec<OpId>> {
     let (subgraph, is_stand_in) = (graph.subgraph(id), |op| graph.get::<Unsupported>(op).is_some());
     let stand_ins = subgraph.operators().filter(|&op| is_stand_in(op));
     let needed = stand_ins.flat_map(|op| graph.inputs(op).iter().flatten().copied());
-    let is_live = graph
-        .upstream(needed.chain(subgraph.outputs().iter().map(|output| output.tensor)), |_| false);
-    Ok(graph
-        .order_of(&[id])?
-        .into_iter()
-        .filter(|&op| is_live[op.serial()] || is_stand_in(op))
-        .collect())
+    let outputs = subgraph.outputs().iter().map(|output| output.tensor);
+    let is_live = graph.upstream(needed.chain(outputs), |_| false);
+    let mut order = graph.order_of(&[id])?;
+    order.retain(|&op| is_live[op.serial()] || is_stand_in(op));
+    Ok(order)
 }
 
 fn notes(graph: &Graph, id: impl Id) -> Piece {

@@ -4,7 +4,7 @@ use nervure_graph::{Graph, OpId, REMAP, Recipe};
 use nervure_tensor::DType;
 use prost::Message;
 
-use super::spell::as_filed;
+use super::nodes::original_inputs;
 use crate::extensions::PRODUCER;
 use crate::model::is_default_domain;
 use crate::proto;
@@ -68,23 +68,27 @@ fn operator_since(key: &str) -> i64 {
     }
 }
 
-/// The model's own fields, and the version of the default domain.
+/// The model's top-level fields, and the version of the default domain.
 ///
-/// A file's opset stays unless an edit has added nodes of another. Then all are brought to one.
+/// A file's opset is kept, unless an edit added nodes of another. Then all are upgraded to one opset.
 pub fn header(graph: &Graph, ops: &[OpId]) -> (proto::Model, i64) {
     let mut model = proto::Model::decode(&graph.model_notes().0[..]).unwrap_or_default();
-    let filed =
-        model.opsets.iter().rfind(|own| is_default_domain(&own.domain)).map(|own| own.version);
-    let (mut is_as_filed, mut needed) = (filed.is_some(), MODERN.max(filed.unwrap_or(0)));
+    let original = model
+        .opsets
+        .iter()
+        .rfind(|opset| is_default_domain(&opset.domain))
+        .map(|opset| opset.version);
+    let (mut is_unchanged, mut needed) = (original.is_some(), MODERN.max(original.unwrap_or(0)));
     for (op, recipe) in ops.iter().filter_map(|&op| Some((op, graph.get::<Recipe>(op)?))) {
         match (recipe.domain(), recipe.dialect()) {
             ("", Some(dialect)) => {
-                is_as_filed &= Some(dialect.opset) == filed && as_filed(graph, op).is_some();
+                is_unchanged &=
+                    Some(dialect.opset) == original && original_inputs(graph, op).is_some();
                 needed = needed.max(dialect.opset);
             }
-            ("", None) => (is_as_filed, needed) = (false, needed.max(since(graph, op, recipe))),
+            ("", None) => (is_unchanged, needed) = (false, needed.max(since(graph, op, recipe))),
             _ if recipe.key() == REMAP => {
-                is_as_filed = false;
+                is_unchanged = false;
                 require(&mut model, ML_DOMAIN, 2);
             }
             (domain, Some(dialect)) => require(&mut model, domain, dialect.opset),
@@ -92,8 +96,8 @@ pub fn header(graph: &Graph, ops: &[OpId]) -> (proto::Model, i64) {
             (domain, None) => require(&mut model, domain, 1),
         }
     }
-    let opset = filed.filter(|_| is_as_filed).unwrap_or(needed);
-    if !is_as_filed {
+    let opset = original.filter(|_| is_unchanged).unwrap_or(needed);
+    if !is_unchanged {
         require(&mut model, "", opset);
         let first_ir_version =
             [(28, 14), (25, 13), (24, 12), (23, 11)].into_iter().find(|&(since, _)| opset >= since);
@@ -118,11 +122,11 @@ fn ml_version(recipe: &Recipe) -> i64 {
 }
 
 fn require(model: &mut proto::Model, domain: &str, version: i64) {
-    let is_it = |own: &str| own == domain || (domain.is_empty() && is_default_domain(own));
-    if !model.opsets.iter().any(|own| is_it(&own.domain)) {
+    let is_it = |other: &str| other == domain || (domain.is_empty() && is_default_domain(other));
+    if !model.opsets.iter().any(|opset| is_it(&opset.domain)) {
         model.opsets.push(proto::Opset { domain: domain.into(), version });
     }
-    for own in model.opsets.iter_mut().filter(|own| is_it(&own.domain)) {
-        own.version = own.version.max(version);
+    for opset in model.opsets.iter_mut().filter(|opset| is_it(&opset.domain)) {
+        opset.version = opset.version.max(version);
     }
 }

@@ -1,4 +1,4 @@
-//! Bytes to be written, of which only the constants' are yet to be made.
+//! Encoded bytes, in which constants are placeholders until they are written.
 
 use std::io::Write;
 
@@ -25,7 +25,7 @@ impl Piece {
         Self { len: bytes.len() as u64, parts: vec![Part::Bytes(bytes)] }
     }
 
-    /// The raw bytes of a constant, which number `len`.
+    /// A placeholder for the `len` raw bytes of a constant.
     pub fn constant(tensor: TensorId, len: usize) -> Self {
         Self { parts: vec![Part::Constant(tensor)], len: len as u64 }
     }

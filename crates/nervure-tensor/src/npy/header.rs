@@ -62,8 +62,10 @@ impl Header {
     fn parse(dictionary: &str) -> Result<Self> {
         let compact: String = dictionary.replace('"', "'").split_whitespace().collect();
         let invalid = |key| error!(InvalidInput, "its header has no valid `{key}`");
-        let between =
-            |opening, closing: &[char]| Some(compact.split_once(opening)?.1.split_once(closing)?.0);
+        let between = |opening, closing: &[char]| {
+            let (_, rest) = compact.split_once(opening)?;
+            rest.split_once(closing).map(|(inner, _)| inner)
+        };
 
         ensure!(!compact.contains("'descr':["), Unsupported, "structured arrays aren't supported");
         let descr = between("'descr':'", &['\'']).ok_or_else(|| invalid("descr"))?;
@@ -93,10 +95,12 @@ fn parse_dims(list: &str) -> Option<Vec<usize>> {
 }
 
 fn strings_of(code: &str) -> Option<Strings> {
-    let (unit, width) = code
-        .strip_prefix('U')
-        .map(|width| (4, width))
-        .or(code.strip_prefix('S').map(|width| (1, width)))?;
+    let (kind, width) = code.split_at_checked(1)?;
+    let unit = match kind {
+        "U" => 4,
+        "S" => 1,
+        _ => return None,
+    };
     Some(Strings { unit, width: width.parse::<u16>().ok().filter(|&width| width > 0)?.into() })
 }
 

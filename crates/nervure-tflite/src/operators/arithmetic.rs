@@ -42,8 +42,8 @@ pub const ALL: Family = &[
     ("LOGICAL_NOT", |t, call| plain::<1>(t, call, "Not")),
     ("LOGICAL_OR", |t, call| plain::<2>(t, call, "Or")),
     ("LOGISTIC", |t, call| plain::<1>(t, call, "Sigmoid")),
-    ("MAXIMUM", |t, call| plain::<2>(t, &call.on_codes()?, "Max")),
-    ("MINIMUM", |t, call| plain::<2>(t, &call.on_codes()?, "Min")),
+    ("MAXIMUM", |t, call| plain::<2>(t, &call.with_output_qparams()?, "Max")),
+    ("MINIMUM", |t, call| plain::<2>(t, &call.with_output_qparams()?, "Min")),
     ("MUL", |t, call| plain::<2>(t, call, "Mul")),
     ("NEG", |t, call| plain::<1>(t, call, "Neg")),
     ("NOT_EQUAL", |t, call| {
@@ -86,7 +86,7 @@ pub fn real<const N: usize>(
     t.finish(call, result)
 }
 
-/// One that the registry has as it is.
+/// An operator that maps directly to the registry's operator `key`.
 pub fn plain<const N: usize>(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
     real::<N>(t, call, |t, values| Ok(t.operator(key, Attributes::new(), values, 1)?[0]))
 }
@@ -108,15 +108,15 @@ fn atan2(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         let dtype = call.input(0)?.real_dtype();
         let (zero, ahead, back) = (scalar(dtype, 0.0)?, scalar(dtype, PI)?, scalar(dtype, -PI)?);
         // The reciprocal tells -0 from 0.
-        let mut is_negative = |own: TensorId| -> Result<_> {
-            let least = emit!(t, "Min", [own, emit!(t, "Reciprocal", [own])]);
+        let mut is_negative = |value: TensorId| -> Result<_> {
+            let least = emit!(t, "Min", [value, emit!(t, "Reciprocal", [value])]);
             Ok(emit!(t, "Less", [least, zero.clone()]))
         };
         let (is_below, is_left) = (is_negative(y)?, is_negative(x)?);
         let slope = emit!(t, "Where", [emit!(t, "Equal", [y, zero]), y, emit!(t, "Div", [y, x])]);
         let angle = emit!(t, "Atan", [slope]);
-        let turned = emit!(t, "Add", [angle, emit!(t, "Where", [is_below, back, ahead])]);
-        Ok(emit!(t, "Where", [is_left, turned, angle]))
+        let shifted = emit!(t, "Add", [angle, emit!(t, "Where", [is_below, back, ahead])]);
+        Ok(emit!(t, "Where", [is_left, shifted, angle]))
     })
 }
 
@@ -125,14 +125,14 @@ fn cast(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     Ok(vec![t.cast(x.tensor, x.dtype, call.output_dtype(0)?)?])
 }
 
-/// This is the one operator that heeds the scale of an `i32`, whose codes `f32` can't hold.
+/// This is the only operator that uses the scale of an `i32`, whose values need `f64` to be exact.
 fn quantize(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let ([x], result) = (call.exactly()?, call.output(0)?);
     let (dtype, from, to) = (call.output_dtype(0)?, &x.stored.quantisation, &result.quantisation);
     ensure!(to.is_some(), InvalidModel, "its result has no scale");
     ensure!(from.is_some() || x.dtype.is_float(), InvalidModel, "its input has no scale");
-    let codings = from.as_ref().zip(to.as_ref());
-    let Some((from, to)) = codings.filter(|_| [x.dtype, dtype].contains(&DType::I32)) else {
+    let both = from.as_ref().zip(to.as_ref());
+    let Some((from, to)) = both.filter(|_| [x.dtype, dtype].contains(&DType::I32)) else {
         return real(t, call, |_, [x]| Ok(x));
     };
     let (&[from_scale], &[to_scale]) = (&*from.scales, &*to.scales) else {
@@ -140,14 +140,14 @@ fn quantize(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     };
     ensure!(to_scale > 0.0, InvalidModel, "its result has a scale of 0");
     let number = |value: f64| Tensor::scalar(value);
-    let codes = t.cast(x.tensor, x.dtype, DType::F64)?;
-    let steps = emit!(t, "Sub", [codes, number(from.zero_points[0] as f64)]);
+    let values = t.cast(x.tensor, x.dtype, DType::F64)?;
+    let steps = emit!(t, "Sub", [values, number(from.zero_points[0] as f64)]);
     let steps = emit!(t, "Mul", [steps, number(f64::from(from_scale) / f64::from(to_scale))]);
-    let codes = emit!(t, "Add", [emit!(t, "Round", [steps]), number(to.zero_points[0] as f64)]);
-    Ok(vec![saturated(t, codes, dtype)?])
+    let values = emit!(t, "Add", [emit!(t, "Round", [steps]), number(to.zero_points[0] as f64)]);
+    Ok(vec![saturated(t, values, dtype)?])
 }
 
-/// Casts `f64` to a type of integer, whose ends stand for all that lies beyond them.
+/// Casts `f64` to an integer type, saturating at the ends of its range.
 fn saturated(t: &mut Translator<'_>, values: TensorId, to: DType) -> Result<TensorId> {
     let count = (1u128 << to.bits()) as f64;
     let is_signed = matches!(to, DType::I8 | DType::I16 | DType::I32 | DType::I64);
@@ -214,7 +214,7 @@ fn gelu(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 
 fn select(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [condition, a, b] = call.exactly()?;
-    // In the first version, a list chooses whole slices along the first axis.
+    // In `SELECT`, unlike `SELECT_V2`, a condition of rank 1 chooses whole slices along the first axis.
     let chosen = match (condition.known_rank(), a.known_rank().or(b.known_rank())) {
         _ if *call.listed.type_name != *"SELECT" => condition.tensor,
         (Some(1), Some(rank @ 2..)) => {

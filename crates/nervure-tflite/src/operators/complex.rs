@@ -1,4 +1,4 @@
-//! Complex numbers. A tensor of them is a real one with a last axis for the two parts, as in ONNX.
+//! Complex numbers. As in ONNX, a complex tensor is a real one with a last axis of 2.
 
 use nervure_graph::TensorId;
 use nervure_tensor::{DType, Result, bail, ensure};
@@ -15,8 +15,7 @@ pub const ALL: Family = &[
 
 /// Translates an operator that takes or gives complex numbers. `real` is its usual translation.
 pub fn translate<'a>(t: &mut Translator<'a>, call: &Call<'a>, real: Translation) -> Results {
-    let has_activation = call.text("fused_activation_function").is_some_and(|name| name != "NONE");
-    ensure!(!has_activation, Unsupported, "with an activation on complex numbers");
+    ensure!(call.activation() == "NONE", Unsupported, "with an activation on complex numbers");
     let gives_complex = call.outputs().all(|output| output.is_complex);
     let takes_complex = call.inputs().any(|input| input.stored.is_complex)
         && call.inputs().all(|input| input.stored.is_complex || !input.dtype.is_float());
@@ -27,7 +26,7 @@ pub fn translate<'a>(t: &mut Translator<'a>, call: &Call<'a>, real: Translation)
         ("CAST", ..) => cast(t, call),
         ("MUL", true, true) => multiply(t, call),
         ("RANK" | "SHAPE", true, false) => on_part(t, call, real, 0),
-        // These treat the two parts alike, and keep them apart.
+        // These apply to the real and the imaginary parts separately.
         (
             "ADD" | "BROADCAST_TO" | "CONCATENATION" | "EXPAND_DIMS" | "GATHER" | "GATHER_ND"
             | "PACK" | "PAD" | "RESHAPE" | "REVERSE_V2" | "SLICE" | "SPLIT" | "SPLIT_V" | "SQUEEZE"
@@ -84,7 +83,7 @@ fn multiply(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     Ok(vec![joined(t, [real, imaginary])?])
 }
 
-/// The squares are taken in `f64`, where that of an `f32` can neither overflow nor vanish.
+/// The squares are taken in `f64`, where the square of an `f32` can neither overflow nor underflow.
 fn magnitude(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x] = call.exactly()?;
     let wide = Operand { tensor: t.cast(x.tensor, x.dtype, DType::F64)?, ..x.clone() };
@@ -94,13 +93,12 @@ fn magnitude(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     Ok(vec![t.cast(length, DType::F64, x.dtype)?])
 }
 
-/// The transform over the last two axes, each of which is first cut or padded to a given length.
+/// The FFT over the last two axes, each of which is first cut or padded to a given length.
 fn spectrum(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x, lengths] = call.exactly()?;
     ensure!(call.output(0)?.is_complex, InvalidModel, "its result must be complex");
-    let is_positive = |length: Size| length.known().is_none_or(|length| length > 0);
     let (height, width) = match t.sizes(lengths)?[..] {
-        [height, width] if is_positive(height) && is_positive(width) => (height, width),
+        [height, width] if !height.is_below(1) && !width.is_below(1) => (height, width),
         _ => bail!(InvalidModel, "it needs two lengths that are positive"),
     };
     let signal = emit!(t, "Unsqueeze", [x, [-1]]);

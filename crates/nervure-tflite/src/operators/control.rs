@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use nervure_graph::{Attribute, Attributes, TensorId, TensorType, Unsupported};
-use nervure_tensor::{DType, Result, bail, ensure};
+use nervure_tensor::{Result, bail, ensure};
 
 use super::{Family, Results};
 use crate::file::index;
@@ -23,15 +23,15 @@ fn callee(t: &Translator<'_>, call: &Call<'_>, role: &str) -> Result<usize> {
 }
 
 fn arguments(call: &Call<'_>) -> Results {
-    Ok(call.all()?.into_iter().map(|own| own.tensor).collect())
+    Ok(call.all()?.into_iter().map(|operand| operand.tensor).collect())
 }
 
-/// A named layer, such as attention, that comes with its own spelling in plainer operators.
+/// A named layer, such as attention, that comes with its decomposition into simpler operators.
 fn composite(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     t.inline(callee(t, call, "decomposition")?, &arguments(call)?)
 }
 
-/// What it assigns becomes each variable's initial value, so it has no part in a run.
+/// Evaluates an initialiser while importing. What it assigns becomes each variable's initial value.
 fn call_once(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let callee = callee(t, call, "init")?;
     t.ensure_outermost()?;
@@ -42,29 +42,31 @@ fn call_once(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let translated = t.body(&[], |t, _| {
         t.state.initialiser = Some(t.subgraph());
         t.inline(callee, &[])?;
-        let stand_in = t.graph.subgraph(t.subgraph()).operators().find_map(|op| t.graph.get(op));
-        if let Some(Unsupported { name, reason, is_invalid, .. }) = stand_in {
+        let stand_in_at = |op| Some((op, t.graph.get(op)?));
+        let found = t.graph.subgraph(t.subgraph()).operators().find_map(stand_in_at);
+        if let Some((op, Unsupported { name, reason, is_invalid, .. })) = found {
             if let Some(reason) = reason.as_ref().filter(|_| *is_invalid) {
-                bail!(InvalidModel, "in subgraph {callee}: {name}: {reason}");
+                bail!(InvalidModel, "in subgraph {callee}: {}: {reason}", t.graph.describe(op));
             }
             bail!(Unsupported, "of a subgraph that needs {name}");
         }
         let is_kept = before.iter().all(|(variable, value)| t.state.values[variable] == *value);
         ensure!(is_kept, Unsupported, "that sets a variable which is in use already");
-        let new = t.state.values.iter().filter(|own| !before.contains_key(own.0));
-        let (variables, values): (Vec<_>, Vec<_>) = new.map(|own| (own.0.clone(), *own.1)).unzip();
+        let new = t.state.values.clone().into_iter().filter(|(name, _)| !before.contains_key(name));
+        let (variables, values): (Vec<_>, Vec<_>) = new.unzip();
         initial.extend(variables.into_iter().zip(t.evaluated(&values)?));
         Ok(Vec::new())
     });
     t.state.initialiser = None;
     translated?;
-    initial
-        .into_iter()
-        .try_for_each(|(variable, value)| t.declare(&variable, value, None).map(drop))?;
+    for (variable, value) in initial {
+        t.declare(&variable, value, None)?;
+    }
     Ok(Vec::new())
 }
 
-/// The variables that go in and out of some subgraphs: all, if those could change any.
+/// The variables to pass in and out of some subgraphs: all of them if the subgraphs may assign any,
+/// and otherwise none.
 fn threaded(t: &mut Translator<'_>, callees: &[usize]) -> Result<Vec<Resource>> {
     let (file, mut pending, mut seen) = (t.file, callees.to_vec(), BTreeSet::new());
     let mut may_assign = false;
@@ -73,16 +75,15 @@ fn threaded(t: &mut Translator<'_>, callees: &[usize]) -> Result<Vec<Resource>> 
             continue;
         };
         t.spend_on_elements(64 * (stored.tensors.len() + stored.operators.len()))?;
-        for (index, own) in
-            stored.tensors.iter().enumerate().filter(|own| own.1.storage.is_variable)
-        {
-            t.variable(&Resource::Tensor { subgraph, index }, own)?;
+        let tensors = stored.tensors.iter().enumerate();
+        for (index, tensor) in tensors.filter(|(_, tensor)| tensor.storage.is_variable) {
+            t.variable(&Resource::Tensor { subgraph, index }, tensor)?;
             may_assign = true;
         }
         for operator in &*stored.operators {
             may_assign |= *operator.type_name == *"ASSIGN_VARIABLE";
             pending.extend(operator.options.iter().filter_map(|(name, value)| match *value {
-                Attribute::Int(own) if name.ends_with("_subgraph_index") => Some(own as usize),
+                Attribute::Int(at) if name.ends_with("_subgraph_index") => Some(at as usize),
                 _ => None,
             }));
         }
@@ -96,9 +97,8 @@ fn values(t: &Translator<'_>, variables: &[Resource]) -> Vec<TensorId> {
 
 /// Takes the variables' new values off the end of an operator's results.
 fn keep(t: &mut Translator<'_>, variables: &[Resource], mut results: Vec<TensorId>) -> Results {
-    for (variable, value) in
-        variables.iter().zip(results.split_off(results.len() - variables.len()))
-    {
+    let values = results.split_off(results.len() - variables.len());
+    for (variable, value) in variables.iter().zip(values) {
         t.assign(variable, value, t.state.dtypes[variable])?;
     }
     Ok(results)
@@ -127,14 +127,14 @@ fn branch(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         bodies.push((attribute, t.body(&[], fill)?));
     }
     let count = call.listed.outputs.len() + variables.len();
-    let results = t.control(("If", Attributes::new()), vec![condition.into()], bodies, count)?;
+    let results = t.control("If", Attributes::new(), vec![condition.into()], bodies, count)?;
     for (&result, (a, b)) in results.iter().zip(types[0].iter().zip(&types[1])) {
         t.note_type(result, a.as_ref().zip(b.as_ref()).and_then(|(a, b)| either(a, b)));
     }
     keep(t, &variables, results)
 }
 
-fn holds(t: &mut Translator<'_>, test: usize, arguments: &[TensorId]) -> Result<TensorId> {
+fn condition_of(t: &mut Translator<'_>, test: usize, arguments: &[TensorId]) -> Result<TensorId> {
     let [condition] = t.inline(test, arguments)?[..] else {
         bail!(InvalidModel, "its condition must have one output")
     };
@@ -142,21 +142,20 @@ fn holds(t: &mut Translator<'_>, test: usize, arguments: &[TensorId]) -> Result<
     Ok(if is_scalar { condition } else { emit!(t, "Reshape", [condition, Vec::new()]) })
 }
 
-/// `Loop` tests its condition after each trip, so there is a copy of the test ahead of it too.
+/// `Loop` tests its condition after each iteration, so a copy of the test also comes before it.
 fn repeat(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let (test, step) = (callee(t, call, "cond")?, callee(t, call, "body")?);
     let (variables, starts) = (threaded(t, &[test, step])?, arguments(call)?);
     let (count, outputs) = (starts.len(), call.listed.outputs.len());
     ensure!(count == outputs, InvalidModel, "it has {count} inputs, but {outputs} outputs");
-    let first = holds(t, test, &starts)?;
+    let first = condition_of(t, test, &starts)?;
 
-    let own = call.all()?.into_iter().map(|operand| operand.dtype);
-    let dtypes = own.chain(variables.iter().map(|variable| t.state.dtypes[variable]));
-    let mut inputs =
-        [DType::I64, DType::Bool].map(|own| TensorType::new(own, [0; 0]).into()).to_vec();
-    inputs.extend(Translator::carried(dtypes));
+    let dtypes = call.all()?.into_iter().map(|operand| operand.dtype);
+    let dtypes = dtypes.chain(variables.iter().map(|variable| t.state.dtypes[variable]));
+    let inputs = Translator::loop_inputs(dtypes);
     let initial = [&starts[..], &values(t, &variables)].concat();
-    // Each value is taken to keep its first rank. If one doesn't, the body is made again without that.
+    // Each carried value is assumed to keep its rank. If one doesn't, the body is built again with
+    // that rank unknown.
     let mut types = Vec::from_iter(initial.iter().map(|&start| t.type_of(start).map(opened)));
     let body = loop {
         let mut ranks_hold = true;
@@ -170,7 +169,8 @@ fn repeat(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
             let is_steady =
                 next.iter().zip(carried).all(|(new, old)| handles.get(new) == handles.get(old));
             ensure!(is_steady, Unsupported, "that swaps resources from one trip to the next");
-            let results = [vec![holds(t, test, &next)?], next, values(t, &variables)].concat();
+            let results =
+                [vec![condition_of(t, test, &next)?], next, values(t, &variables)].concat();
             for (ty, &result) in types.iter_mut().zip(&results[1..]) {
                 let rank = t.type_of(result).map(TensorType::rank);
                 ranks_hold &= ty.take_if(|ty| Some(ty.rank()) != rank).is_none();
@@ -185,12 +185,8 @@ fn repeat(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let carried = [&[first][..], &initial].concat();
     let inputs =
         [Argument::Omitted].into_iter().chain(carried.into_iter().map(Into::into)).collect();
-    let results = t.control(
-        ("Loop", Attributes::new()),
-        inputs,
-        vec![("body", body)],
-        count + variables.len(),
-    )?;
+    let (bodies, outputs) = (vec![("body", body)], count + variables.len());
+    let results = t.control("Loop", Attributes::new(), inputs, bodies, outputs)?;
     results.iter().zip(types).for_each(|(&result, ty)| t.note_type(result, ty));
     results.iter().zip(starts).for_each(|(&result, start)| t.state.alias(result, start));
     keep(t, &variables, results)

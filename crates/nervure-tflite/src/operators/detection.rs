@@ -1,4 +1,4 @@
-//! The end of an SSD detector, which decodes boxes from their anchors and keeps the best.
+//! The post-processing of an SSD detector, which decodes boxes from their anchors and keeps the best.
 
 use nervure_graph::{Attributes, TensorId};
 use nervure_tensor::{DType, Result, Tensor, ensure};
@@ -10,10 +10,10 @@ use crate::translator::{Call, Translator, emit};
 pub const CUSTOM: Family = &[("TFLite_Detection_PostProcess", detect)];
 
 /// The most detections that a result may have room for.
-const MOST_DETECTIONS: i64 = 1 << 20;
+const MAX_DETECTIONS: i64 = 1 << 20;
 
 /// LiteRT's default for `detections_per_class`.
-const USUAL_PER_CLASS: i64 = 100;
+const DEFAULT_PER_CLASS: i64 = 100;
 
 /// An option that counts something.
 fn count(call: &Call<'_>, name: &str, least: i64) -> Result<i64> {
@@ -37,9 +37,9 @@ fn detect(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         (count(call, "max_detections", 0)?, count(call, "max_classes_per_detection", 1)?);
     let room = most.saturating_mul(per_box);
     ensure!(
-        room.max(per_box) <= MOST_DETECTIONS,
+        room.max(per_box) <= MAX_DETECTIONS,
         Limit,
-        "it has room for {most} × {per_box} detections, and the limit is {MOST_DETECTIONS}"
+        "it has room for {most} × {per_box} detections, and the limit is {MAX_DETECTIONS}"
     );
     let (overlap, least) = (call.float("nms_iou_threshold"), call.float("nms_score_threshold"));
     ensure!(
@@ -65,7 +65,7 @@ fn detect(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         false => by_best_class(t, candidates, most, per_box.min(classes))?,
     };
 
-    // Spare places are zeros. They follow each box, or in the regular form all the boxes.
+    // Unused places are zeros. They follow each box in the fast form, and all boxes in the regular one.
     let (spare_rows, spare_columns) =
         if is_regular { (room - most, 0) } else { (0, per_box - found.width) };
     let is_filled = emit!(t, "GreaterOrEqual", [found.places, 0i64]);
@@ -84,13 +84,13 @@ fn detect(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     Ok(vec![boxes, classes, scores, total])
 }
 
-/// The corners of each box. A code says how far the centre and the size are from the anchor's.
+/// The corners of each box, decoded from how its centre and size differ from its anchor's.
 fn decoded(t: &mut Translator<'_>, call: &Call<'_>) -> Result<TensorId> {
-    let (codes, anchors) = (call.input(0)?.of_rank(3)?, call.input(2)?.of_rank(2)?);
-    let fits = codes.size(0).is_none_or(|batch| batch == 1)
-        && codes.size(2).is_none_or(|len| len >= 4)
+    let (deltas, anchors) = (call.input(0)?.of_rank(3)?, call.input(2)?.of_rank(2)?);
+    let fits = deltas.size(0).is_none_or(|batch| batch == 1)
+        && deltas.size(2).is_none_or(|len| len >= 4)
         && anchors.size(1).is_none_or(|len| len == 4)
-        && codes.size(1).zip(anchors.size(0)).is_none_or(|(boxes, anchors)| boxes == anchors);
+        && deltas.size(1).zip(anchors.size(0)).is_none_or(|(boxes, anchors)| boxes == anchors);
     ensure!(fits, InvalidModel, "it needs one image, and four numbers and an anchor for each box");
     let mut scales = Vec::new();
     for name in ["y_scale", "x_scale", "h_scale", "w_scale"] {
@@ -99,13 +99,13 @@ fn decoded(t: &mut Translator<'_>, call: &Call<'_>) -> Result<TensorId> {
         scales.push(f64::from(scale));
     }
     // Any numbers after a box's first four are key points. LiteRT works in `f64` here too.
-    let codes = emit!(t, "Slice", [emit!(t, "Squeeze", [t.real(codes)?, [0]]), [0], [4], [1]]);
-    let codes = emit!(t, "Cast", [codes], to = DType::F64);
-    let codes = emit!(t, "Div", [codes, Tensor::from_vec(&[4], scales)?]);
+    let deltas = emit!(t, "Slice", [emit!(t, "Squeeze", [t.real(deltas)?, [0]]), [0], [4], [1]]);
+    let deltas = emit!(t, "Cast", [deltas], to = DType::F64);
+    let deltas = emit!(t, "Div", [deltas, Tensor::from_vec(&[4], scales)?]);
     let anchors = emit!(t, "Cast", [t.real(anchors)?], to = DType::F64);
-    let (codes, anchors) = (t.split(codes, 1, 2)?, t.split(anchors, 1, 2)?);
-    let centres = emit!(t, "Add", [emit!(t, "Mul", [codes[0], anchors[1]]), anchors[0]]);
-    let sizes = emit!(t, "Mul", [emit!(t, "Exp", [codes[1]]), anchors[1]]);
+    let (deltas, anchors) = (t.split(deltas, 1, 2)?, t.split(anchors, 1, 2)?);
+    let centres = emit!(t, "Add", [emit!(t, "Mul", [deltas[0], anchors[1]]), anchors[0]]);
+    let sizes = emit!(t, "Mul", [emit!(t, "Exp", [deltas[1]]), anchors[1]]);
     let centres = emit!(t, "Cast", [centres], to = DType::F32);
     let halves = emit!(t, "Mul", [emit!(t, "Cast", [sizes], to = DType::F32), 0.5]);
     let corners = vec![emit!(t, "Sub", [centres, halves]), emit!(t, "Add", [centres, halves])];
@@ -154,7 +154,7 @@ fn by_class(
 ) -> Result<Detections> {
     let per_class = match call.listed.options.get("detections_per_class") {
         Some(_) => count(call, "detections_per_class", 1)?,
-        None => USUAL_PER_CLASS,
+        None => DEFAULT_PER_CLASS,
     };
     // No class can keep more boxes than there are.
     let per_class = per_class.min(most).min(call.input(0)?.size(1).unwrap_or(most));

@@ -1,15 +1,15 @@
 //! The fixed-point arithmetic by which integer LSTMs are defined.
 //!
-//! A number is 16 bits, of which some lie before the point. Products round halves upward, shifts
-//! round them away from zero, and a sigmoid or a tanh has no bits before the point.
+//! A number has 16 bits, of which some are integer bits. Products round halves upward, and shifts
+//! round them away from zero. The result of a sigmoid or a tanh has no integer bits.
 
 use std::sync::OnceLock;
 
 use nervure_graph::Constant;
 use nervure_tensor::{Result, ensure};
 
-/// Past this, a sum of 1 alone would overflow a gate.
-const MOST_FACTOR: f32 = 65536.0;
+/// With a larger factor, even a sum of 1 would overflow a gate.
+const MAX_FACTOR: f32 = 65536.0;
 
 /// A real factor, as `mantissa / 2³¹ / divisor`. Each division rounds.
 pub struct Multiplier {
@@ -20,7 +20,7 @@ pub struct Multiplier {
 impl Multiplier {
     pub fn new(factor: f32) -> Result<Self> {
         ensure!(
-            (0.0..MOST_FACTOR).contains(&factor),
+            (0.0..MAX_FACTOR).contains(&factor),
             Unsupported,
             "on i8, with scales in a ratio of {factor}"
         );
@@ -40,13 +40,13 @@ pub enum Function {
     Tanh,
 }
 
-/// A function's value at every number that has `bits`, at most 6, before the point. The negative
-/// ones come last, where `Gather` looks for them.
+/// A lookup table of a function, for inputs with `bits` integer bits, at most 6. Negative inputs
+/// come last, which is where `Gather` finds a negative index.
 pub fn table(function: Function, bits: u32) -> Constant {
     static TABLES: [[OnceLock<Constant>; 7]; 2] = [const { [const { OnceLock::new() }; 7] }; 2];
     let fill = move |values: &mut [i16]| {
-        for (code, value) in values.iter_mut().enumerate() {
-            *value = function.at((code as i16).into(), bits) as i16;
+        for (input, value) in values.iter_mut().enumerate() {
+            *value = function.at((input as i16).into(), bits) as i16;
         }
         Ok(())
     };
@@ -54,10 +54,10 @@ pub fn table(function: Function, bits: u32) -> Constant {
     TABLES[function as usize][bits as usize].get_or_init(make).clone()
 }
 
-/// The nearest that a number with no bits before the point comes to 1.
+/// The nearest value to 1 with no integer bits.
 const ONE: i32 = i16::MAX as i32;
 
-/// 1, with two bits before the point.
+/// 1, with two integer bits.
 const QUARTER_SCALE_ONE: i32 = 1 << 13;
 
 impl Function {
@@ -68,7 +68,7 @@ impl Function {
                 let upper = saturate(2 * two_over_one_plus(exp(-x.abs(), bits)));
                 if x > 0 { upper } else { ONE - upper }
             }
-            // With one more bit before the point, the same code is twice the number.
+            // With one more integer bit, the same bits mean twice the number.
             Self::Tanh => {
                 x.signum()
                     * saturate(4 * (two_over_one_plus(exp(-x.abs(), bits + 1)) - QUARTER_SCALE_ONE))
@@ -85,16 +85,16 @@ fn fixed(value: f64, bits: u32) -> i32 {
     libm::round(value * f64::from(1 << (15 - bits))) as i32
 }
 
-/// The product has as many bits before the point as both together.
+/// The product has as many integer bits as both factors together.
 fn times(a: i32, b: i32) -> i32 {
     saturate((a * b + (1 << 14)) >> 15)
 }
 
-fn halved(x: i32, count: u32) -> i32 {
+fn rounding_shift(x: i32, count: u32) -> i32 {
     x.signum() * ((x.abs() + (1 << (count - 1))) >> count)
 }
 
-/// `e^x` for a negative `x`: a series within its last quarter, times a factor for each higher bit.
+/// `e^x` for a negative `x`: a series for `x` modulo 1/4, times a factor for each higher bit.
 fn exp(x: i32, bits: u32) -> i32 {
     static FACTORS: OnceLock<[i32; 8]> = OnceLock::new();
     let factors = FACTORS
@@ -107,15 +107,17 @@ fn exp(x: i32, bits: u32) -> i32 {
     }
     let near = (rest << bits) + (1 << 12);
     let square = times(near, near);
-    let higher = times(halved(times(square, square), 2) + times(square, near), fixed(1.0 / 3.0, 0));
-    let series = saturate(factors[0] + times(factors[0], near + halved(higher + square, 1)));
+    let higher =
+        times(rounding_shift(times(square, square), 2) + times(square, near), fixed(1.0 / 3.0, 0));
+    let series =
+        saturate(factors[0] + times(factors[0], near + rounding_shift(higher + square, 1)));
     let set = (0..7).filter(|bit| quarters >> bit & 1 == 1);
     set.fold(series, |value, bit| times(value, factors[bit + 1]))
 }
 
-/// `2 / (1 + x)` with two bits before the point, by three steps of Newton's method.
+/// `2 / (1 + x)` with two integer bits, by three steps of Newton's method.
 fn two_over_one_plus(x: i32) -> i32 {
-    let half = halved(x + ONE, 1);
+    let half = rounding_shift(x + ONE, 1);
     let start = fixed(48.0 / 17.0, 2) + times(half, fixed(-32.0 / 17.0, 2));
     (0..3).fold(start, |guess, _| {
         guess + saturate(4 * times(guess, QUARTER_SCALE_ONE - times(half, guess)))

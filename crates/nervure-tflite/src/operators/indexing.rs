@@ -22,31 +22,31 @@ pub const ALL: Family = &[
     ("WHERE", find_true),
 ];
 
-/// `Gather` takes either usual width.
+/// `Gather` takes `i32` or `i64` indices, so only other types are cast.
 fn indices(t: &mut Translator<'_>, operand: &Operand<'_>) -> Result<TensorId> {
-    if operand.dtype == DType::I32 { Ok(operand.tensor) } else { t.longs(operand) }
+    if operand.dtype == DType::I32 { Ok(operand.tensor) } else { t.as_i64(operand) }
 }
 
-/// A quantised table stays so, and only the rows that are read become real.
+/// The table stays quantised, and only the rows that are read are dequantised.
 fn embed(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [ids, table] = call.exactly()?;
     let ids = indices(t, ids)?;
     let rows = emit!(t, "Gather", [table, ids]);
-    let Some(coding) = table.coding.as_ref().filter(|_| call.output_dtype(0) == Ok(DType::F32))
+    let Some(qparams) = table.qparams.as_ref().filter(|_| call.output_dtype(0) == Ok(DType::F32))
     else {
         return Ok(vec![t.cast(rows, table.dtype, call.output_dtype(0)?)?]);
     };
     let rows = t.signed(&Operand { tensor: rows, ..table.clone() })?;
-    if coding.scales.len() == 1 {
+    if qparams.scales.len() == 1 {
         return Ok(vec![t.real(&rows)?]);
     }
-    t.spend_on_elements(coding.scales.len())?;
-    let is_symmetric = coding.zero_points.iter().all(|&zero| zero == 0);
+    t.spend_on_elements(qparams.scales.len())?;
+    let is_symmetric = qparams.zero_points.iter().all(|&zero| zero == 0);
     ensure!(is_symmetric, Unsupported, "on a table that has a zero point for each row");
-    ensure!(coding.axis == 0, Unsupported, "on a table that has a scale for each column");
+    ensure!(qparams.axis == 0, Unsupported, "on a table that has a scale for each column");
     let mut shape = vec![1; table.stored.shape.len()];
-    shape[0] = coding.scales.len();
-    let scales = emit!(t, "Gather", [Tensor::from_slice(&shape, &coding.scales)?, ids]);
+    shape[0] = qparams.scales.len();
+    let scales = emit!(t, "Gather", [Tensor::from_slice(&shape, &qparams.scales)?, ids]);
     Ok(vec![emit!(t, "Mul", [t.cast(rows.tensor, rows.dtype, DType::F32)?, scales])])
 }
 
@@ -59,42 +59,41 @@ fn gather<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     }
     let (axis, rank) = (x.axis(call.int("axis"))?, x.rank()?);
     ensure!(batches <= axis.min(positions.rank()?), InvalidModel, "it has too many batch axes");
-    // `GatherND` wants the axis right after the batch's, so those between step aside and come back.
+    // `GatherND` needs the axis right after the batch axes, so it is transposed there and back.
     let order = (0..batches).chain([axis]).chain(batches..axis).chain(axis + 1..rank);
     let moved = t.transposed(x, &Vec::from_iter(order))?;
-    let tuples = emit!(t, "Unsqueeze", [t.longs(positions)?, [-1]]);
+    let tuples = emit!(t, "Unsqueeze", [t.as_i64(positions)?, [-1]]);
     let found = emit!(t, "GatherND", [&moved, tuples], batch_dims = batches as i64);
     let [batches, picked, axis, rank] =
-        [batches, positions.rank()?, axis, rank].map(|own| own as i64);
-    let [between, end] = [axis, rank - 1].map(|own| picked + own - batches);
+        [batches, positions.rank()?, axis, rank].map(|at| at as i64);
+    let [between, end] = [axis, rank - 1].map(|at| picked + at - batches);
     let back = (0..batches).chain(picked..between).chain(batches..picked).chain(between..end);
     Ok(vec![emit!(t, "Transpose", [found], perm = Vec::from_iter(back))])
 }
 
 fn gather_tuples(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x, tuples] = call.exactly()?;
-    Ok(vec![emit!(t, "GatherND", [x, t.longs(tuples)?])])
+    Ok(vec![emit!(t, "GatherND", [x, t.as_i64(tuples)?])])
 }
 
-/// ONNX's own would count a negative index from the end, where this matches nothing.
+/// ONNX's `OneHot` would count a negative index from the end, but in TFLite it matches nothing.
 fn one_hot(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let ([chosen, depth, on, off], axis) = (call.exactly()?, call.int("axis"));
     let later = if axis == -1 { 0 } else { chosen.rank()? as i64 - axis };
     ensure!(axis >= -1 && later >= 0, InvalidModel, "axis {axis} is out of range");
-    let depth = t.sizes(depth)?;
-    ensure!(depth.len() == 1, InvalidModel, "it needs one depth, not {}", depth.len());
-    let mut classes = t.counting(depth[0])?;
+    let depth = t.only_size(depth, "depth")?;
+    let mut classes = t.iota(depth)?;
     if later > 0 {
         classes = emit!(t, "Unsqueeze", [classes, Vec::from_iter(1..=later)]);
     }
-    let chosen = emit!(t, "Unsqueeze", [t.longs(chosen)?, [axis]]);
+    let chosen = emit!(t, "Unsqueeze", [t.as_i64(chosen)?, [axis]]);
     Ok(vec![emit!(t, "Where", [emit!(t, "Equal", [chosen, classes]), on, off])])
 }
 
 fn scatter(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [tuples, updates, shape] = call.exactly()?;
-    let zeros = emit!(t, "Expand", [scalar(updates.dtype, 0.0)?, t.longs(shape)?]);
-    Ok(vec![emit!(t, "ScatterND", [zeros, t.longs(tuples)?, updates], reduction = "add")])
+    let zeros = emit!(t, "Expand", [scalar(updates.dtype, 0.0)?, t.as_i64(shape)?]);
+    Ok(vec![emit!(t, "ScatterND", [zeros, t.as_i64(tuples)?, updates], reduction = "add")])
 }
 
 fn find_true(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
@@ -104,21 +103,20 @@ fn find_true(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 
 fn sparse_to_dense(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [places, shape, values, default] = call.exactly()?;
-    let mut tuples = t.longs(places)?;
+    let mut tuples = t.as_i64(places)?;
     if places.rank()? < 2 {
         tuples = emit!(t, "Reshape", [tuples, vec![-1, 1]]);
     }
     let count = emit!(t, "Gather", [emit!(t, "Shape", [tuples]), [0]]);
-    let blank = emit!(t, "Expand", [default, t.longs(shape)?]);
+    let blank = emit!(t, "Expand", [default, t.as_i64(shape)?]);
     Ok(vec![emit!(t, "ScatterND", [blank, tuples, emit!(t, "Expand", [values, count])])])
 }
 
 /// Combines the slices that share an id. Those whose id is negative go to a spare last segment.
 fn segments(t: &mut Translator<'_>, call: &Call<'_>, reduction: &str, start: f32) -> Results {
     let [x, ids, count] = call.exactly()?;
-    let (count, mut shape) = (t.sizes(count)?, Vec::new());
-    ensure!(count.len() == 1, InvalidModel, "it needs one count, not {}", count.len());
-    shape.push(t.calculate("Add", count[0], 1)?);
+    let count = t.only_size(count, "count")?;
+    let mut shape = vec![t.calculate("Add", count, 1)?];
     for axis in ids.rank()?..x.rank()? {
         shape.push(t.extent(x, axis)?);
     }
@@ -128,10 +126,10 @@ fn segments(t: &mut Translator<'_>, call: &Call<'_>, reduction: &str, start: f32
         [f64::MIN, f64::MAX]
     };
     let start = scalar(x.dtype, f64::from(start).clamp(bounds[0], bounds[1]))?;
-    let tuples = emit!(t, "Unsqueeze", [emit!(t, "Max", [t.longs(ids)?, -1i64]), [-1]]);
+    let tuples = emit!(t, "Unsqueeze", [emit!(t, "Max", [t.as_i64(ids)?, -1i64]), [-1]]);
     let blank = emit!(t, "Expand", [start, t.list(shape)?]);
     let combined = emit!(t, "ScatterND", [blank, tuples, x], reduction = reduction);
-    Ok(vec![emit!(t, "Slice", [combined, [0], t.list(count)?, [0]])])
+    Ok(vec![emit!(t, "Slice", [combined, [0], t.list([count])?, [0]])])
 }
 
 /// Matrices of `sizes` that have `values` along their diagonals, and `others` elsewhere.
@@ -141,7 +139,7 @@ fn with_diagonal(
     sizes: [Size; 2],
     others: TensorId,
 ) -> Results {
-    let [rows, columns] = [t.counting(sizes[0])?, t.counting(sizes[1])?];
+    let [rows, columns] = [t.iota(sizes[0])?, t.iota(sizes[1])?];
     let is_diagonal = emit!(t, "Equal", [emit!(t, "Unsqueeze", [rows, [1]]), columns]);
     // A tall matrix has more rows than values.
     let len = t.signed_extent(values, -1)?;

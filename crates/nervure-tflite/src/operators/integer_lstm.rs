@@ -1,56 +1,54 @@
-//! The LSTM on bytes, with gates and a cell of 16 bits.
+//! The int8 LSTM, whose gates and cell have 16 bits.
 //!
-//! Each step feeds its rounding to the next, so real arithmetic would soon be several codes from
-//! LiteRT. This rounds where that does, and in the same way, in `i64`.
+//! Each step feeds its rounding errors to the next, so float arithmetic would soon be several
+//! quantisation steps away from LiteRT. This rounds wherever LiteRT does, and in the same way, in
+//! `i64`.
 
 use nervure_graph::{Quantisation, TensorId};
 use nervure_tensor::{DType, Result, ensure, error};
 
 use super::fixed_point::{Function, Multiplier, table};
 use super::lstm::{Gate, Layer};
-use super::recurrent::{activation, recur};
+use super::recurrent::recur;
 use crate::translator::{Call, Operand, Translator, emit, scalar};
 
-/// The bits before the point of a gate's sum, which has 12 after it.
+/// The integer bits of a gate's sum, which has 12 fractional bits.
 const SUM_BITS: u32 = 3;
 
 /// A tensor's one scale and zero point.
-fn coding(own: Option<&Quantisation>) -> Result<(f32, i64)> {
-    let own = own.filter(|own| own.scales.len() == 1 && (-128..128).contains(&own.zero_points[0]));
-    let own =
-        own.ok_or_else(|| error!(Unsupported, "on i8, without one scale for each operand"))?;
-    Ok((own.scales[0], own.zero_points[0]))
+fn scale_and_zero(qparams: Option<&Quantisation>) -> Result<(f32, i64)> {
+    match qparams.map(|qparams| (&*qparams.scales, &*qparams.zero_points)) {
+        Some((&[scale], &[zero @ -128..128])) => Ok((scale, zero)),
+        _ => Err(error!(Unsupported, "on i8, without one scale for each operand")),
+    }
 }
 
-/// A product's weights for all gates, and how each column's sum is scaled.
-struct Product {
+/// One matmul for all the gates: its stacked weights, and each column's requantisation.
+struct GateMatMul {
     weights: TensorId,
     zero: TensorId,
     multipliers: [TensorId; 2],
 }
 
-impl Product {
+impl GateMatMul {
     fn new<'a, 'b>(
         t: &mut Translator<'a>,
         layer: &Layer<'a, 'b>,
         input: &Operand<'_>,
         weights: fn(&Gate<'a, 'b>) -> &'b Operand<'a>,
     ) -> Result<Self> {
-        let ((scale, zero), mut factors) =
-            (coding(input.coding.as_ref())?, [Vec::new(), Vec::new()]);
-        for own in layer.gates.iter().map(weights) {
-            let (own_scale, own_zero) = coding(own.coding.as_ref())?;
-            ensure!(
-                (own.dtype, own_zero) == (DType::I8, 0),
-                Unsupported,
-                "with weights that aren't symmetric"
-            );
-            let Multiplier { mantissa, divisor } = Multiplier::new(own_scale * scale * 4096.0)?;
+        let (scale, zero) = scale_and_zero(input.qparams.as_ref())?;
+        let mut factors = [Vec::new(), Vec::new()];
+        for matrix in layer.gates.iter().map(weights) {
+            let (gate_scale, gate_zero) = scale_and_zero(matrix.qparams.as_ref())?;
+            let is_symmetric = (matrix.dtype, gate_zero) == (DType::I8, 0);
+            ensure!(is_symmetric, Unsupported, "with weights that aren't symmetric");
+            let Multiplier { mantissa, divisor } = Multiplier::new(gate_scale * scale * 4096.0)?;
             for (list, factor) in factors.iter_mut().zip([mantissa, divisor]) {
-                list.push(emit!(t, "Expand", [factor, [own.likely_size(0)?]]));
+                list.push(emit!(t, "Expand", [factor, [matrix.likely_size(0)?]]));
             }
         }
-        let [mantissas, divisors] = factors.map(|own| t.concat(own, 0));
+        let [mantissas, divisors] = factors.map(|parts| t.concat(parts, 0));
         let weights =
             emit!(t, "Transpose", [layer.stacked(t, |_, gate| Ok(weights(gate).tensor))?]);
         Ok(Self {
@@ -60,13 +58,8 @@ impl Product {
         })
     }
 
-    fn of(
-        &self,
-        t: &mut Translator<'_>,
-        codes: TensorId,
-        bias: Option<TensorId>,
-    ) -> Result<TensorId> {
-        let sums = emit!(t, "MatMulInteger", [codes, self.weights, self.zero]);
+    fn of(&self, t: &mut Translator<'_>, x: TensorId, bias: Option<TensorId>) -> Result<TensorId> {
+        let sums = emit!(t, "MatMulInteger", [x, self.weights, self.zero]);
         let mut sums = t.cast(sums, DType::I32, DType::I64)?;
         if bias.is_some() {
             sums = emit!(t, "Add", [sums, bias]);
@@ -104,25 +97,26 @@ fn looked_up(t: &mut Translator<'_>, table: TensorId, x: TensorId) -> Result<Ten
 
 pub fn run<'a>(t: &mut Translator<'a>, call: &Call<'a>, layer: &Layer<'a, '_>) -> Result<TensorId> {
     let is_plain = layer.gates.iter().all(|gate| gate.peephole.or(gate.norm).is_none());
-    let is_plain = is_plain && layer.projection.is_none() && activation(call) == "TANH";
+    let is_plain = is_plain && layer.projection.is_none() && call.activation() == "TANH";
     ensure!(is_plain, Unsupported, "on i8, with peepholes, projection, normalisation or no tanh");
     let (&[.., last], 5) = (&call.listed.intermediates[..], call.listed.intermediates.len()) else {
         return Err(error!(Unsupported, "on i8, with gates of 8 bits"));
     };
-    let (x, [hidden, cell]) = (call.input(0)?, layer.memories.each_ref().map(|own| own.operand));
+    let (x, [hidden, cell]) =
+        (call.input(0)?, layer.memories.each_ref().map(|state| state.operand));
     ensure!(
         (hidden.dtype, cell.dtype) == (DType::I8, DType::I16),
         InvalidModel,
         "its states must be i8 and i16"
     );
-    let cell_scale = coding(cell.coding.as_ref())?.0;
+    let (cell_scale, _) = scale_and_zero(cell.qparams.as_ref())?;
     let cell_bits = 15.0 + libm::roundf(libm::log2f(cell_scale));
     ensure!(
         (0.0..=6.0).contains(&cell_bits),
         Unsupported,
         "with a cell whose scale is {cell_scale}"
     );
-    let (hidden_scale, hidden_zero) = coding(call.tensors[last].quantisation.as_ref())?;
+    let (hidden_scale, hidden_zero) = scale_and_zero(call.tensors[last].quantisation.as_ref())?;
     let to_hidden = Multiplier::new(1.0 / hidden_scale / (1 << 30) as f32)?;
     let clip = call.float("cell_clip") / cell_scale;
     let [least, most] = match clip as i16 {
@@ -130,10 +124,11 @@ pub fn run<'a>(t: &mut Translator<'a>, call: &Call<'a>, layer: &Layer<'a, '_>) -
         _ => [i16::MIN, i16::MAX],
     };
 
-    let bias = layer.stacked(t, |t, gate| t.longs(gate.bias))?;
-    let drive = Product::new(t, layer, x, |gate| gate.weights)?.of(t, x.tensor, Some(bias))?;
-    let (drive, recurrent) =
-        (saturated(t, drive)?, Product::new(t, layer, hidden, |gate| gate.recurrent)?);
+    let bias = layer.stacked(t, |t, gate| t.as_i64(gate.bias))?;
+    let projected =
+        GateMatMul::new(t, layer, x, |gate| gate.weights)?.of(t, x.tensor, Some(bias))?;
+    let (projected, recurrent) =
+        (saturated(t, projected)?, GateMatMul::new(t, layer, hidden, |gate| gate.recurrent)?);
     let functions = [
         (Function::Sigmoid, SUM_BITS),
         (Function::Tanh, SUM_BITS),
@@ -143,25 +138,25 @@ pub fn run<'a>(t: &mut Translator<'a>, call: &Call<'a>, layer: &Layer<'a, '_>) -
         functions.map(|(function, bits)| t.constant(table(function, bits)));
     let factors = [1 << 15, 1 << (15 + cell_bits as u32), to_hidden.mantissa, to_hidden.divisor];
     let [unit, to_cell, mantissa, divisor] =
-        factors.map(|own: i64| t.constant(nervure_tensor::Tensor::scalar(own)));
+        factors.map(|factor: i64| t.constant(nervure_tensor::Tensor::scalar(factor)));
 
-    recur(t, call, (drive, DType::I64), &layer.memories, false, &|t, drive, states| {
-        let sums = emit!(t, "Add", [drive, recurrent.of(t, states[0], None)?]);
+    recur(t, call, projected, DType::I64, &layer.memories, false, &|t, projected, states| {
+        let sums = emit!(t, "Add", [projected, recurrent.of(t, states[0], None)?]);
         let sums = saturated(t, sums)?;
         let (sums, output) = (t.split(sums, 1, layer.gates.len())?, layer.gates.len() - 1);
-        let (kept, new) =
+        let (forget, new) =
             (looked_up(t, sigmoid, sums[output - 2])?, looked_up(t, tanh, sums[output - 1])?);
-        let taken = match output {
+        let admit = match output {
             3 => looked_up(t, sigmoid, sums[0])?,
-            _ => emit!(t, "Sub", [i64::from(i16::MAX), kept]),
+            _ => emit!(t, "Sub", [i64::from(i16::MAX), forget]),
         };
-        let old = emit!(t, "Mul", [kept, t.cast(states[1], DType::I16, DType::I64)?]);
-        let new = emit!(t, "Mul", [taken, new]);
+        let old = emit!(t, "Mul", [forget, t.cast(states[1], DType::I16, DType::I64)?]);
+        let new = emit!(t, "Mul", [admit, new]);
         let cell = emit!(t, "Add", [divided(t, old, unit)?, divided(t, new, to_cell)?]);
         let cell = emit!(t, "Clip", [cell, i64::from(least), i64::from(most)]);
-        let shown =
+        let gated =
             emit!(t, "Mul", [looked_up(t, sigmoid, sums[output])?, looked_up(t, cell_tanh, cell)?]);
-        let hidden = emit!(t, "Add", [scaled(t, shown, [mantissa, divisor])?, hidden_zero]);
+        let hidden = emit!(t, "Add", [scaled(t, gated, [mantissa, divisor])?, hidden_zero]);
         let hidden = emit!(t, "Clip", [hidden, i64::from(i8::MIN), i64::from(i8::MAX)]);
         Ok(vec![t.cast(hidden, DType::I64, DType::I8)?, t.cast(cell, DType::I64, DType::I16)?])
     })

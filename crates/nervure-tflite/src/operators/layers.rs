@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matrix multiplication.
 
 use nervure_graph::TensorId;
 use nervure_tensor::{DType, Result, ensure};
@@ -6,13 +6,16 @@ use nervure_tensor::{DType, Result, ensure};
 use super::{Family, Results};
 use crate::translator::{Call, Operand, Size, Translator, emit};
 
-pub const ALL: Family = &[("BATCH_MATMUL", batch_product), ("FULLY_CONNECTED", dense)];
+pub const ALL: Family = &[("BATCH_MATMUL", batch_matmul), ("FULLY_CONNECTED", dense)];
 
-/// Each row of `x`, which has `rank` axes if that is known, times each row of a matrix of weights.
+/// Computes `x` times the transposed weights, plus any bias. `x` is the real form of `input`, and
+/// has `rank` axes if that is known.
 pub fn project<'a>(
     t: &mut Translator<'a>,
-    (x, rank): (TensorId, Option<usize>),
-    (weights, input): (&Operand<'a>, &Operand<'a>),
+    x: TensorId,
+    rank: Option<usize>,
+    weights: &Operand<'a>,
+    input: &Operand<'a>,
     bias: Option<TensorId>,
 ) -> Result<TensorId> {
     if rank == Some(2) {
@@ -35,11 +38,11 @@ fn dense<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
         (x.tensor, rank) = (emit!(t, "Reshape", [&x, t.list(shape)?]), Some(2));
     }
     let (rows, bias) = (t.real(&x)?, t.bias(call.optional(2), &x, weights)?);
-    let result = project(t, (rows, rank), (weights, &x), bias)?;
+    let result = project(t, rows, rank, weights, &x, bias)?;
     t.finish(call, result)
 }
 
-fn batch_product<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
+fn batch_matmul<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let [a, b] = call.exactly()?;
     let mut arranged = |operand: &Operand<'a>, option: &str| {
         if operand.known_rank().is_none() && !call.flag(option) {
@@ -50,7 +53,7 @@ fn batch_product<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
         if call.flag(option) { t.transposed(operand, &order) } else { Ok(operand.clone()) }
     };
     let (a, b) = (arranged(a, "adj_x")?, arranged(b, "adj_y")?);
-    // LiteRT gives the plain sums of the bytes' products then, whatever their scales and zero points.
+    // For an `i32` result LiteRT gives the raw accumulators, and ignores scales and zero points.
     if [a.dtype, b.dtype, call.output_dtype(0)?] == [DType::I8, DType::I8, DType::I32] {
         return Ok(vec![emit!(t, "MatMulInteger", [&a, &b])]);
     }

@@ -3,7 +3,7 @@
 use nervure_graph::TensorId;
 use nervure_tensor::{DType, Result, ensure};
 
-use super::recurrent::{Memory, activation, ensure_no_second_input, merged, recur};
+use super::recurrent::{LayerState, ensure_no_second_input, merged, recur};
 use super::{Results, integer_lstm};
 use crate::translator::{Call, Operand, Translator, emit};
 
@@ -12,12 +12,12 @@ const EPSILON: f32 = 1e-8;
 
 /// One direction's operands.
 pub struct Layer<'a, 'b> {
-    /// Input, forget, cell and output. With coupled gates there is no first.
+    /// The input, forget, cell and output gates. Coupled gates have no input gate.
     pub gates: Vec<Gate<'a, 'b>>,
-    /// The weights, and any bias.
-    pub projection: Option<(&'b Operand<'a>, Option<&'b Operand<'a>>)>,
-    /// The output and the cell.
-    pub memories: [Memory<'a, 'b>; 2],
+    pub projection: Option<&'b Operand<'a>>,
+    projection_bias: Option<&'b Operand<'a>>,
+    /// The hidden state and the cell state.
+    pub memories: [LayerState<'a, 'b>; 2],
     pub is_backward: bool,
 }
 
@@ -39,11 +39,8 @@ struct Positions {
 pub fn one_way<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let kernel = call.text("kernel_type").unwrap_or("FULL");
     ensure!(kernel == "FULL", Unsupported, "with the kernel {kernel}");
-    ensure!(
-        !call.flag("diagonal_recurrent_tensors"),
-        Unsupported,
-        "with diagonal recurrent weights"
-    );
+    let is_diagonal = call.flag("diagonal_recurrent_tensors");
+    ensure!(!is_diagonal, Unsupported, "with diagonal recurrent weights");
     let layer = Layer::new(t, call, Positions { weights: 1, states: 18, norms: Some(20) }, false)?;
     Ok(vec![match call.input(0)?.dtype {
         DType::I8 => integer_lstm::run(t, call, &layer)?,
@@ -69,13 +66,13 @@ impl<'a, 'b> Layer<'a, 'b> {
         is_backward: bool,
     ) -> Result<Self> {
         // Old files give an empty tensor for one that they leave out.
-        let optional = |position| call.optional(position).filter(|own| own.size(0) != Some(0));
+        let optional = |position| call.optional(position).filter(|input| input.size(0) != Some(0));
         let gate = |number: usize| {
             let peephole = [Some(8), Some(9), None, Some(10)][number];
             Ok(Gate {
                 weights: call.input(at.weights + number)?.of_rank(2)?,
                 recurrent: call.input(at.weights + 4 + number)?.of_rank(2)?,
-                peephole: peephole.and_then(|own| optional(at.weights + own)),
+                peephole: peephole.and_then(|offset| optional(at.weights + offset)),
                 bias: call.input(at.weights + 11 + number)?.of_rank(1)?,
                 norm: at.norms.and_then(|first| optional(first + number)),
             })
@@ -84,18 +81,19 @@ impl<'a, 'b> Layer<'a, 'b> {
             (optional(at.weights).map_or(1, |_| 0)..4).map(gate).collect::<Result<_>>()?;
         let (cells, outputs) =
             (gates[0].recurrent.likely_size(0)?, gates[0].recurrent.likely_size(1)?);
-        for own in gates.iter().flat_map(|own| [own.weights, own.recurrent, own.bias]) {
-            ensure!(own.likely_size(0)? == cells, InvalidModel, "its gates differ in size");
+        for operand in gates.iter().flat_map(|gate| [gate.weights, gate.recurrent, gate.bias]) {
+            ensure!(operand.likely_size(0)? == cells, InvalidModel, "its gates differ in size");
         }
         let memories = [
-            Memory::open(t, call.input(at.states)?, outputs)?,
-            Memory::open(t, call.input(at.states + 1)?, cells)?,
+            LayerState::open(t, call.input(at.states)?, outputs)?,
+            LayerState::open(t, call.input(at.states + 1)?, cells)?,
         ];
-        let projection = optional(at.weights + 15).map(|own| (own, optional(at.weights + 16)));
-        Ok(Self { gates, projection, memories, is_backward })
+        let projection = optional(at.weights + 15);
+        let projection_bias = projection.and(optional(at.weights + 16));
+        Ok(Self { gates, projection, projection_bias, memories, is_backward })
     }
 
-    /// One operand of every gate, each made a tensor by `read`, end to end.
+    /// Concatenates one operand of every gate, each as `read` gives it.
     pub fn stacked(
         &self,
         t: &mut Translator<'a>,
@@ -108,71 +106,59 @@ impl<'a, 'b> Layer<'a, 'b> {
     fn run(&self, t: &mut Translator<'a>, call: &Call<'a>) -> Result<TensorId> {
         let x = call.input(0)?;
         ensure!(x.dtype == DType::F32, Unsupported, "on {}", x.dtype);
-        let real = |t: &mut Translator<'a>, own: Option<&Operand<'a>>| {
-            own.map(|own| t.weights(own, x)).transpose()
+        let real = |t: &mut Translator<'a>, operand: Option<&Operand<'a>>| {
+            operand.map(|operand| t.weights(operand, x)).transpose()
         };
         let weights = self.stacked(t, |t, gate| t.weights(gate.weights, x))?;
-        let mut drive = emit!(t, "MatMul", [x, emit!(t, "Transpose", [weights])]);
+        let mut projected = emit!(t, "MatMul", [x, emit!(t, "Transpose", [weights])]);
         let is_normalised = self.gates.iter().any(|gate| gate.norm.is_some());
         if !is_normalised {
-            drive = emit!(t, "Add", [drive, self.stacked(t, |t, gate| t.weights(gate.bias, x))?]);
+            projected =
+                emit!(t, "Add", [projected, self.stacked(t, |t, gate| t.weights(gate.bias, x))?]);
         }
         let (recurrent, mut extras) =
             (self.stacked(t, |t, gate| t.weights(gate.recurrent, x))?, Vec::new());
         for Gate { peephole, norm, bias, .. } in &self.gates {
-            ensure!(
-                norm.is_some() == is_normalised,
-                InvalidModel,
-                "only some gates are normalised"
-            );
+            let is_alike = norm.is_some() == is_normalised;
+            ensure!(is_alike, InvalidModel, "only some gates are normalised");
             extras.push([real(t, *peephole)?, real(t, *norm)?, real(t, Some(bias))?]);
         }
-        let projection = real(t, self.projection.map(|own| own.0))?;
-        let projection_bias = real(t, self.projection.and_then(|own| own.1))?;
+        let (projection, projection_bias) =
+            (real(t, self.projection)?, real(t, self.projection_bias)?);
 
-        recur(
-            t,
-            call,
-            (drive, DType::F32),
-            &self.memories,
-            self.is_backward,
-            &|t, drive, states| {
-                let fed_back = emit!(t, "Gemm", [states[0], recurrent], transB = true);
-                let sums = emit!(t, "Add", [drive, fed_back]);
-                let (sums, output) = (t.split(sums, 1, extras.len())?, extras.len() - 1);
-                let gate = |t: &mut Translator<'a>, number: usize, cell: TensorId| -> Result<_> {
-                    let (mut sum, [peephole, norm, bias]) = (sums[number], extras[number]);
-                    if peephole.is_some() {
-                        sum = emit!(t, "Add", [sum, emit!(t, "Mul", [cell, peephole])]);
-                    }
-                    if norm.is_some() {
-                        sum = emit!(t, "LayerNormalization", [sum, norm, bias], epsilon = EPSILON);
-                    }
-                    if number == output - 1 {
-                        t.activated(sum, activation(call), DType::F32)
-                    } else {
-                        Ok(emit!(t, "Sigmoid", [sum]))
-                    }
-                };
-                let (kept, new) =
-                    (gate(t, output - 2, states[1])?, gate(t, output - 1, states[1])?);
-                let taken =
-                    if output == 3 { gate(t, 0, states[1])? } else { emit!(t, "Sub", [1.0, kept]) };
-                let cell = emit!(
-                    t,
-                    "Add",
-                    [emit!(t, "Mul", [kept, states[1]]), emit!(t, "Mul", [taken, new])]
-                );
-                let cell = clipped(t, cell, call.float("cell_clip"))?;
-                let squashed = t.activated(cell, activation(call), DType::F32)?;
-                let mut hidden = emit!(t, "Mul", [gate(t, output, cell)?, squashed]);
-                if projection.is_some() {
-                    hidden = emit!(t, "Gemm", [hidden, projection, projection_bias], transB = true);
-                    hidden = clipped(t, hidden, call.float("proj_clip"))?;
+        let step = |t: &mut Translator<'a>, projected: TensorId, states: &[TensorId]| {
+            let fed_back = emit!(t, "Gemm", [states[0], recurrent], transB = true);
+            let sums = emit!(t, "Add", [projected, fed_back]);
+            let (sums, output) = (t.split(sums, 1, extras.len())?, extras.len() - 1);
+            let gate = |t: &mut Translator<'a>, number: usize, cell: TensorId| -> Result<_> {
+                let (mut sum, [peephole, norm, bias]) = (sums[number], extras[number]);
+                if peephole.is_some() {
+                    sum = emit!(t, "Add", [sum, emit!(t, "Mul", [cell, peephole])]);
                 }
-                Ok(vec![hidden, cell])
-            },
-        )
+                if norm.is_some() {
+                    sum = emit!(t, "LayerNormalization", [sum, norm, bias], epsilon = EPSILON);
+                }
+                if number == output - 1 {
+                    t.activated(sum, call.activation(), DType::F32)
+                } else {
+                    Ok(emit!(t, "Sigmoid", [sum]))
+                }
+            };
+            let (forget, new) = (gate(t, output - 2, states[1])?, gate(t, output - 1, states[1])?);
+            let admit =
+                if output == 3 { gate(t, 0, states[1])? } else { emit!(t, "Sub", [1.0, forget]) };
+            let old = emit!(t, "Mul", [forget, states[1]]);
+            let cell = emit!(t, "Add", [old, emit!(t, "Mul", [admit, new])]);
+            let cell = clipped(t, cell, call.float("cell_clip"))?;
+            let squashed = t.activated(cell, call.activation(), DType::F32)?;
+            let mut hidden = emit!(t, "Mul", [gate(t, output, cell)?, squashed]);
+            if projection.is_some() {
+                hidden = emit!(t, "Gemm", [hidden, projection, projection_bias], transB = true);
+                hidden = clipped(t, hidden, call.float("proj_clip"))?;
+            }
+            Ok(vec![hidden, cell])
+        };
+        recur(t, call, projected, DType::F32, &self.memories, self.is_backward, &step)
     }
 }
 

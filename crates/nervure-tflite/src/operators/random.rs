@@ -1,4 +1,4 @@
-//! Operators that draw. They use the session's seed and streams, and not the file's seeds.
+//! Random operators. They use the session's seed and streams, and not the file's seeds.
 
 use nervure_tensor::bail;
 
@@ -12,7 +12,7 @@ pub const ALL: Family = &[
 ];
 
 fn draw(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
-    let blank = emit!(t, "Expand", [0.0, t.longs(call.input(0)?)?]);
+    let blank = emit!(t, "Expand", [0.0, t.as_i64(call.input(0)?)?]);
     Ok(vec![emit!(t, key, [blank])])
 }
 

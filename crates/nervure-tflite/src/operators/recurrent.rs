@@ -1,6 +1,6 @@
 //! Layers that keep state in variable tensors, and how they go through a sequence.
 //!
-//! The registry's recurrent layers can't clip a cell, project or normalise, so these are spelled out.
+//! The registry's recurrent layers can't clip a cell, project or normalise, so these are decomposed.
 
 use nervure_graph::{Attributes, Dim, TensorId, TensorType};
 use nervure_tensor::{DType, Result, bail, ensure, error};
@@ -19,16 +19,16 @@ pub const ALL: Family = &[
     ("UNIDIRECTIONAL_SEQUENCE_RNN", |t, call| Ok(vec![plain(t, call, 1, false)?])),
 ];
 
-/// A longer sequence is scanned, which keeps the graph small, but can't be one plan.
-const MOST_UNROLLED: i64 = 128;
+/// A longer sequence becomes a `Scan`, which keeps the graph small but can't be compiled to one plan.
+const MAX_UNROLLED: i64 = 128;
 
 /// A variable tensor as a matrix with a row for each sequence.
-pub struct Memory<'a, 'b> {
+pub struct LayerState<'a, 'b> {
     pub operand: &'b Operand<'a>,
     pub rows: TensorId,
 }
 
-impl<'a, 'b> Memory<'a, 'b> {
+impl<'a, 'b> LayerState<'a, 'b> {
     pub fn open(t: &mut Translator<'a>, operand: &'b Operand<'a>, width: i64) -> Result<Self> {
         let is_matrix = operand.known_rank() == Some(2) && operand.size(1) == Some(width);
         let rows = if is_matrix {
@@ -50,16 +50,17 @@ impl<'a, 'b> Memory<'a, 'b> {
     }
 }
 
-/// From one step's share of the drive, and the states, to the new states.
+/// Computes the new states from one time step of the projected input, and the old states.
 pub type Step<'a, 'b> = &'b dyn Fn(&mut Translator<'a>, TensorId, &[TensorId]) -> Results;
 
-/// Goes through `drive`, which is what the layer's input comes to at each step, and updates its
-/// memories. The result is the first of those after each step.
+/// Runs `step` over each time step of `projected`, which is the layer's input times its input
+/// weights, and updates the layer's variables. It returns the first state's value after each step.
 pub fn recur<'a>(
     t: &mut Translator<'a>,
     call: &Call<'a>,
-    (drive, dtype): (TensorId, DType),
-    memories: &[Memory<'a, '_>],
+    projected: TensorId,
+    dtype: DType,
+    memories: &[LayerState<'a, '_>],
     is_backward: bool,
     step: Step<'a, '_>,
 ) -> Result<TensorId> {
@@ -69,15 +70,15 @@ pub fn recur<'a>(
     x.of_rank(if is_sequence { 3 } else { 2 })?;
     let history = match x.size(axis as usize) {
         _ if !is_sequence => {
-            states = step(t, drive, &states)?;
+            states = step(t, projected, &states)?;
             states[0]
         }
-        Some(count @ 1..=MOST_UNROLLED) => {
-            let mut steps = t.split(drive, axis, count as usize)?;
+        Some(count @ 1..=MAX_UNROLLED) => {
+            let mut steps = t.split(projected, axis, count as usize)?;
             for at in 0..steps.len() {
                 let at = if is_backward { steps.len() - 1 - at } else { at };
-                let own = emit!(t, "Squeeze", [steps[at], [axis]]);
-                states = step(t, own, &states)?;
+                let input = emit!(t, "Squeeze", [steps[at], [axis]]);
+                states = step(t, input, &states)?;
                 steps[at] = emit!(t, "Unsqueeze", [states[0], [axis]]);
             }
             t.concat(steps, axis)?
@@ -94,13 +95,11 @@ pub fn recur<'a>(
                 attributes.insert(format!("scan_{side}_axes"), vec![axis]);
                 attributes.insert(format!("scan_{side}_directions"), vec![i64::from(is_backward)]);
             }
-            let inputs = states.into_iter().chain([drive]).map(Into::into).collect();
+            let inputs = states.into_iter().chain([projected]).map(Into::into).collect();
             states =
-                t.control(("Scan", attributes), inputs, vec![("body", body)], memories.len() + 1)?;
-            t.note_type(
-                states[memories.len()],
-                Some(TensorType::new(memories[0].operand.dtype, vec![Dim::Unknown; 3])),
-            );
+                t.control("Scan", attributes, inputs, vec![("body", body)], memories.len() + 1)?;
+            let ty = TensorType::new(memories[0].operand.dtype, vec![Dim::Unknown; 3]);
+            t.note_type(states[memories.len()], Some(ty));
             states[memories.len()]
         }
     };
@@ -108,17 +107,13 @@ pub fn recur<'a>(
     Ok(history)
 }
 
-pub fn activation<'a>(call: &Call<'a>) -> &'a str {
-    call.text("fused_activation_function").unwrap_or("NONE")
-}
-
-/// The results of a layer that runs both ways, apart or side by side.
+/// The results of a bidirectional layer, concatenated if its options say so.
 pub fn merged(t: &mut Translator<'_>, call: &Call<'_>, both: Vec<TensorId>) -> Results {
     if call.flag("merge_outputs") { Ok(vec![t.concat(both, -1)?]) } else { Ok(both) }
 }
 
 pub fn ensure_no_second_input(call: &Call<'_>, position: usize) -> Result<()> {
-    let is_given = call.optional(position).is_some_and(|own| own.size(0) != Some(0));
+    let is_given = call.optional(position).is_some_and(|input| input.size(0) != Some(0));
     ensure!(!is_given, Unsupported, "with an auxiliary input");
     Ok(())
 }
@@ -133,12 +128,13 @@ fn plain<'a>(
     let (x, weights, recurrent) = (call.input(0)?, call.input(first)?, call.input(first + 1)?);
     ensure!(x.dtype == DType::F32, Unsupported, "on {}", x.dtype);
     let bias = t.bias(call.optional(first + 2), x, weights)?;
-    let drive = project(t, (x.tensor, x.known_rank()), (weights, x), bias)?;
-    let memory = Memory::open(t, call.input(first + 3)?, recurrent.likely_size(1)?)?;
+    let projected = project(t, x.tensor, x.known_rank(), weights, x, bias)?;
+    let memory = LayerState::open(t, call.input(first + 3)?, recurrent.likely_size(1)?)?;
     let recurrent = t.weights(recurrent, x)?;
-    recur(t, call, (drive, DType::F32), &[memory], is_backward, &|t, drive, states| {
-        let sum = emit!(t, "Add", [drive, emit!(t, "Gemm", [states[0], recurrent], transB = true)]);
-        Ok(vec![t.activated(sum, activation(call), DType::F32)?])
+    recur(t, call, projected, DType::F32, &[memory], is_backward, &|t, projected, states| {
+        let sum =
+            emit!(t, "Add", [projected, emit!(t, "Gemm", [states[0], recurrent], transB = true)]);
+        Ok(vec![t.activated(sum, call.activation(), DType::F32)?])
     })
 }
 
@@ -158,9 +154,9 @@ fn filter_bank<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     else {
         bail!(InvalidModel, "a rank of {rank} doesn't divide {filters} filters")
     };
-    let (memory, real) = (Memory::open(t, call.input(4)?, width)?, t.real(x)?);
-    let newest = project(t, (real, Some(2)), (features, x), None)?;
-    let newest = emit!(t, "Unsqueeze", [t.coded(newest, memory.operand.stored)?, [2]]);
+    let (memory, real) = (LayerState::open(t, call.input(4)?, width)?, t.real(x)?);
+    let newest = project(t, real, Some(2), features, x, None)?;
+    let newest = emit!(t, "Unsqueeze", [t.quantised(newest, memory.operand.stored)?, [2]]);
     let held = emit!(t, "Reshape", [memory.rows, vec![-1, filters, length]]);
     let older = emit!(t, "Slice", [held, [1], [length], [2]]);
     let held = Operand { tensor: t.concat(vec![older, newest], 2)?, ..memory.operand.clone() };
@@ -173,7 +169,7 @@ fn filter_bank<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
         sums = emit!(t, "Add", [sums, bias]);
     }
     // LiteRT's integer kernel applies no activation.
-    let name = if x.coding.is_some() { "NONE" } else { activation(call) };
+    let name = if x.qparams.is_some() { "NONE" } else { call.activation() };
     let result = t.activated(sums, name, x.real_dtype())?;
-    Ok(vec![t.coded(result, call.output(0)?)?])
+    Ok(vec![t.quantised(result, call.output(0)?)?])
 }

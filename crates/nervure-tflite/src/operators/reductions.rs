@@ -1,7 +1,7 @@
 //! Operators that work along whole axes.
 
 use nervure_graph::Attributes;
-use nervure_tensor::{DType, ensure};
+use nervure_tensor::DType;
 
 use super::arithmetic::{plain, real};
 use super::{Family, Results};
@@ -24,8 +24,8 @@ pub const ALL: Family = &[
     ("TOPK_V2", top_k),
 ];
 
-/// The least length that a vector is divided by.
-const LEAST_LENGTH: f64 = 1e-6;
+/// The smallest norm that a vector is divided by.
+const MIN_LENGTH: f64 = 1e-6;
 
 fn reduce(t: &mut Translator<'_>, call: &Call<'_>, key: &str) -> Results {
     let [x, axes] = call.exactly()?;
@@ -72,7 +72,7 @@ fn cumulative_sum(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 
 fn normalise(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     real(t, call, |t, [x]| {
-        let least = scalar(call.input(0)?.real_dtype(), LEAST_LENGTH)?;
+        let least = scalar(call.input(0)?.real_dtype(), MIN_LENGTH)?;
         Ok(emit!(t, "Div", [x, emit!(t, "Max", [emit!(t, "ReduceL2", [x, [-1]]), least])]))
     })
 }
@@ -89,9 +89,8 @@ fn softmax(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 
 fn top_k(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x, count] = call.exactly()?;
-    let count = t.sizes(count)?;
-    ensure!(count.len() == 1, InvalidModel, "it needs one count, not {}", count.len());
-    let count = t.list(count)?;
+    let count = t.only_size(count, "count")?;
+    let count = t.list([count])?;
     let found = t.operator("TopK", Attributes::new(), [x.tensor, count], 2)?;
     Ok(vec![found[0], t.cast(found[1], DType::I64, call.output_dtype(1)?)?])
 }

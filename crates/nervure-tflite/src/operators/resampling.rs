@@ -21,8 +21,15 @@ fn regroup<'a>(t: &mut Translator<'a>, call: &Call<'a>, key: &str) -> Results {
     channels_last(t, result, 4)
 }
 
-/// The block's size along each spatial axis, the amounts at each end of those, and the image's sizes.
-type Blocks = (Vec<i64>, Vec<[Size; 2]>, Vec<Size>);
+/// The operands of a move between space and batch.
+struct Blocks {
+    /// The block's size along each spatial axis.
+    block: Vec<i64>,
+    /// The padding or cropping at both ends of each spatial axis.
+    amounts: Vec<[Size; 2]>,
+    /// The input's shape.
+    sizes: Vec<Size>,
+}
 
 fn blocks(t: &mut Translator<'_>, call: &Call<'_>) -> Result<Blocks> {
     let [x, block, amounts] = call.exactly()?;
@@ -31,11 +38,11 @@ fn blocks(t: &mut Translator<'_>, call: &Call<'_>) -> Result<Blocks> {
     let fits = rank == block.len() + 2 && block.iter().all(|&size| size > 0);
     ensure!(fits, InvalidModel, "blocks of {block:?} don't fit {rank} axes");
     let sizes = (0..rank).map(|axis| t.extent(x, axis)).collect::<Result<_>>()?;
-    Ok((block, pairs(t, amounts, rank - 2)?, sizes))
+    Ok(Blocks { block, amounts: pairs(t, amounts, rank - 2)?, sizes })
 }
 
 fn space_to_batch(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let ((block, amounts, sizes), none) = (blocks(t, call)?, [[Size::Known(0); 2]]);
+    let (Blocks { block, amounts, sizes }, none) = (blocks(t, call)?, [[Size::Known(0); 2]]);
     let image = padded(t, call, &[&none[..], &amounts, &none].concat(), None)?;
     let (mut apart, mut merged) = (vec![sizes[0]], vec![sizes[0]]);
     for ((&block, [before, after]), &size) in block.iter().zip(amounts).zip(&sizes[1..]) {
@@ -48,13 +55,13 @@ fn space_to_batch(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     }
     let axes = 0..block.len() as i64;
     let (within, across) =
-        (axes.clone().map(|own| 2 * own + 2), axes.clone().map(|own| 2 * own + 1));
+        (axes.clone().map(|axis| 2 * axis + 2), axes.clone().map(|axis| 2 * axis + 1));
     let order = within.chain([0]).chain(across).chain([2 * axes.end + 1]);
     Ok(vec![shuffled(t, image, [apart, merged], order.collect(), sizes[sizes.len() - 1])?])
 }
 
 fn batch_to_space(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let (block, amounts, sizes) = blocks(t, call)?;
+    let Blocks { block, amounts, sizes } = blocks(t, call)?;
     let (mut merged, mut ends) = (vec![sizes[0]], Vec::new());
     for ((&block, &[_, after]), &size) in block.iter().zip(&amounts).zip(&sizes[1..]) {
         let whole = t.calculate("Mul", size, block)?;
@@ -69,11 +76,11 @@ fn batch_to_space(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let paired = (0..count).flat_map(|axis| [count + 1 + axis, axis]);
     let order = [count].into_iter().chain(paired).chain([2 * count + 1]).collect();
     let whole = shuffled(t, call.input(0)?.tensor, [apart.collect(), merged], order, channels)?;
-    let starts = t.list(amounts.iter().map(|own| own[0]))?;
+    let starts = t.list(amounts.iter().map(|&[before, _]| before))?;
     Ok(vec![emit!(t, "Slice", [whole, starts, t.list(ends)?, Vec::from_iter(1..=count)])])
 }
 
-/// Cuts an image's axes apart, reorders them and merges them again. Its channels stay last.
+/// Reshapes an image to split its axes, transposes it, and reshapes it again. Its channels stay last.
 fn shuffled(
     t: &mut Translator<'_>,
     image: TensorId,
@@ -81,7 +88,7 @@ fn shuffled(
     order: Vec<i64>,
     channels: Size,
 ) -> Result<TensorId> {
-    let [apart, merged] = shapes.map(|own| t.list(own.into_iter().chain([channels])));
-    let turned = emit!(t, "Transpose", [emit!(t, "Reshape", [image, apart?])], perm = order);
-    Ok(emit!(t, "Reshape", [turned, merged?]))
+    let [apart, merged] = shapes.map(|shape| t.list(shape.into_iter().chain([channels])));
+    let permuted = emit!(t, "Transpose", [emit!(t, "Reshape", [image, apart?])], perm = order);
+    Ok(emit!(t, "Reshape", [permuted, merged?]))
 }

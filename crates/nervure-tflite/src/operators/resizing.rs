@@ -8,14 +8,13 @@ use crate::translator::{Call, Size, Translator, emit};
 
 pub const ALL: Family = &[("RESIZE_BILINEAR", bilinear), ("RESIZE_NEAREST_NEIGHBOR", nearest)];
 
-/// One pixel, in the fixed-point positions that LiteRT uses for bytes.
+/// One pixel, in the fixed-point positions that LiteRT uses for 8-bit images.
 const PIXEL: i64 = 1 << 16;
 
 fn new_sizes(t: &mut Translator<'_>, call: &Call<'_>) -> Result<Vec<Size>> {
     call.input(0)?.of_rank(4)?;
     let sizes = t.sizes(call.input(1)?)?;
-    let is_positive = |size: &Size| size.known().is_none_or(|size| size > 0);
-    let fits = sizes.len() == 2 && sizes.iter().all(is_positive);
+    let fits = sizes.len() == 2 && !sizes.iter().any(|size| size.is_below(1));
     ensure!(fits, InvalidModel, "it needs a height and a width");
     Ok(sizes)
 }
@@ -28,7 +27,7 @@ fn bilinear(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         _ => "asymmetric",
     };
     let (sizes, omitted) = (new_sizes(t, call)?, None::<TensorId>);
-    let call = &call.on_codes()?;
+    let call = &call.with_output_qparams()?;
     let resized = emit!(
         t,
         "Resize",
@@ -41,7 +40,7 @@ fn bilinear(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 }
 
 /// Where a new pixel falls on the edge between two old ones, rounding decides. So the positions are
-/// worked out in LiteRT's own arithmetic, which the compiler does once for each size.
+/// computed with LiteRT's arithmetic, which the compiler folds once for each size.
 fn nearest(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let (x, sizes) = (call.input(0)?, new_sizes(t, call)?);
     let is_aligned = call.flag("align_corners") || call.flag("half_pixel_centers");
@@ -63,7 +62,7 @@ fn fixed_point_sources(t: &mut Translator<'_>, old: Size, new: Size) -> Result<T
     let length = t.calculate("Mul", old, PIXEL)?;
     let step = t.calculate("Div", length, new)?;
     let step = t.calculate("Add", step, 1)?;
-    Ok(emit!(t, "Div", [emit!(t, "Mul", [t.counting(new)?, t.list([step])?]), PIXEL]))
+    Ok(emit!(t, "Div", [emit!(t, "Mul", [t.iota(new)?, t.list([step])?]), PIXEL]))
 }
 
 fn float_sources(
@@ -81,7 +80,7 @@ fn float_sources(
     }
     let from = emit!(t, "Cast", [t.list([lengths[0]])?], to = DType::F32);
     let to = emit!(t, "Cast", [t.list([lengths[1]])?], to = DType::F32);
-    let mut places = emit!(t, "Cast", [t.counting(new)?], to = DType::F32);
+    let mut places = emit!(t, "Cast", [t.iota(new)?], to = DType::F32);
     if call.flag("half_pixel_centers") {
         places = emit!(t, "Add", [places, 0.5]);
     }

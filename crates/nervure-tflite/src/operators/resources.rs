@@ -19,7 +19,7 @@ pub const ALL: Family = &[
     ("READ_VARIABLE", read),
     ("VAR_HANDLE", |t, call| {
         let [container, name] =
-            ["container", "shared_name"].map(|own| call.text(own).unwrap_or("").into());
+            ["container", "shared_name"].map(|key| call.text(key).unwrap_or("").into());
         handle(t, Resource::Named { container, name })
     }),
 ];
@@ -38,11 +38,11 @@ fn read(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn assign(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [handle, value] = call.exactly()?;
     let variable = t.resource(handle)?;
-    if let Some(coding) = &value.coding {
-        t.state.codings.insert(variable.clone(), coding.clone());
+    if let Some(qparams) = &value.qparams {
+        t.state.qparams.insert(variable.clone(), qparams.clone());
     }
-    let own = if t.is_initialising() { value.tensor } else { emit!(t, "Identity", [value]) };
-    t.assign(&variable, own, value.dtype).map(|()| Vec::new())
+    let copy = if t.is_initialising() { value.tensor } else { emit!(t, "Identity", [value]) };
+    t.assign(&variable, copy, value.dtype).map(|()| Vec::new())
 }
 
 fn fill_table(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
@@ -56,7 +56,7 @@ fn fill_table(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         let pair = t.evaluated(&[keys.tensor, values.tensor])?;
         let fits = pair[0].shape().len() == 1 && pair[0].shape() == pair[1].shape();
         ensure!(fits, InvalidModel, "it needs a list of keys, and a value for each");
-        let [keys, values] = [t.made_now(&pair[0])?, pair[1].clone()];
+        let [keys, values] = [t.materialise(&pair[0])?, pair[1].clone()];
         t.state.tables.insert(table, [keys, values]);
     }
     Ok(Vec::new())
@@ -91,7 +91,7 @@ impl Keys {
         Ok(match keys.as_slice::<Text>() {
             Ok(texts) => {
                 let (keys, rows) =
-                    distinct(texts.iter().map(|own| own.as_str().to_owned()).collect());
+                    distinct(texts.iter().map(|key| key.as_str().to_owned()).collect());
                 Self { listed: listed.with("keys_strings", keys), rows, count }
             }
             Err(_) => {
@@ -101,9 +101,10 @@ impl Keys {
         })
     }
 
-    /// The row of each query, which for a stranger is the one after the last.
+    /// The row of each query. An unknown key gets the row after the last.
     fn rows_of(self, t: &mut Translator<'_>, queries: &Operand<'_>) -> Result<TensorId> {
-        let queries = if queries.dtype == DType::Text { queries.tensor } else { t.longs(queries)? };
+        let queries =
+            if queries.dtype == DType::Text { queries.tensor } else { t.as_i64(queries)? };
         let attributes =
             self.listed.with("values_int64s", self.rows).with("default_int64", self.count as i64);
         Ok(t.operator("ai.onnx.ml.LabelEncoder", attributes, [queries], 1)?[0])
@@ -117,7 +118,7 @@ fn find(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     Ok(vec![emit!(t, "Gather", [t.concat(parts, 0)?, rows])])
 }
 
-/// It gives each query's row of values, or zeros, and whether it found one.
+/// Gives each query's row of values, or zeros, and whether the key was found.
 fn look_up(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [queries, keys, values] = call.exactly()?;
     let Some(keys) = t.value_of(keys)? else {

@@ -1,4 +1,4 @@
-//! Operators that make shapes, or that only rearrange elements. Quantised ones move the integers.
+//! Operators that make shapes, or only rearrange elements. Quantised values are moved as they are.
 
 use nervure_graph::{Attributes, Dim, TensorId};
 use nervure_tensor::{DType, Result, ensure};
@@ -28,13 +28,13 @@ pub const ALL: Family = &[
 
 /// An operator of a tensor and a list of sizes, which are at these positions.
 fn with_list(t: &mut Translator<'_>, call: &Call<'_>, key: &str, [x, list]: [usize; 2]) -> Results {
-    Ok(vec![emit!(t, key, [call.input(x)?, t.longs(call.input(list)?)?])])
+    Ok(vec![emit!(t, key, [call.input(x)?, t.as_i64(call.input(list)?)?])])
 }
 
 fn broadcast_shapes(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let mut blank = t.constant(scalar(DType::U8, 0.0)?);
     for sizes in call.exactly::<2>()? {
-        blank = emit!(t, "Expand", [blank, t.longs(sizes)?]);
+        blank = emit!(t, "Expand", [blank, t.as_i64(sizes)?]);
     }
     measured(t, call, blank)
 }
@@ -67,17 +67,15 @@ fn range(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         scalars.push(t.as_scalar(&input)?);
     }
     if !dtype.is_float() {
-        for scalar in scalars.iter_mut().filter(|_| dtype.size() < 4) {
-            *scalar = t.cast(*scalar, dtype, DType::I32)?;
+        let wide = if dtype.size() < 4 { DType::I32 } else { dtype };
+        for scalar in &mut scalars {
+            *scalar = t.cast(*scalar, dtype, wide)?;
         }
         let values = t.operator("Range", Attributes::new(), scalars, 1)?[0];
-        return Ok(vec![if dtype.size() < 4 {
-            t.cast(values, DType::I32, dtype)?
-        } else {
-            values
-        }]);
+        return Ok(vec![t.cast(values, wide, dtype)?]);
     }
-    // LiteRT counts the terms in their own type, and adds each step to the last term. ONNX's rounds less.
+    // LiteRT counts the terms in their float type, and adds the step to each term in turn. ONNX's
+    // `Range` rounds differently.
     let [start, limit, step] = [scalars[0], scalars[1], scalars[2]];
     let count = emit!(t, "Ceil", [emit!(t, "Div", [emit!(t, "Sub", [limit, start]), step])]);
     let positions = emit!(t, "Range", [0i64, t.cast(count, dtype, DType::I64)?, 1i64]);
@@ -86,15 +84,16 @@ fn range(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     t.finish(call, values)
 }
 
-/// The inputs, as the result holds its elements.
+/// The inputs, requantised to the result's parameters.
 fn parts(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     // LiteRT rescales only `u8`.
-    let call = if call.output_dtype(0)? == DType::U8 { call } else { &call.on_codes()? };
-    call.all()?.into_iter().map(|part| t.recoded(part, call.output(0)?)).collect()
+    let call =
+        if call.output_dtype(0)? == DType::U8 { call } else { &call.with_output_qparams()? };
+    call.all()?.into_iter().map(|part| t.requantised(part, call.output(0)?)).collect()
 }
 
 fn concatenate(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    let activation = call.text("fused_activation_function").unwrap_or("NONE");
+    let activation = call.activation();
     ensure!(activation == "NONE", Unsupported, "with the activation {activation}");
     let parts = parts(t, call)?;
     Ok(vec![t.concat(parts, call.int("axis"))?])
@@ -129,7 +128,7 @@ fn split_unevenly(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     // One size may be -1, for the rest.
     let whole = t.signed_extent(x, axis)?;
     let lacking = sizes.iter().try_fold(whole, |left, &size| t.calculate("Sub", left, size))?;
-    for size in sizes.iter_mut().filter(|size| size.known().is_none_or(|own| own == -1)) {
+    for size in sizes.iter_mut().filter(|size| size.known().is_none_or(|size| size == -1)) {
         let minus_one_or_zero = t.calculate("Min", *size, 0)?;
         let excess = t.calculate("Mul", minus_one_or_zero, lacking)?;
         *size = t.calculate("Sub", *size, excess)?;
@@ -155,15 +154,11 @@ fn reshape(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let list = call.optional(1).filter(|list| list.known_rank().is_none_or(|rank| rank == 1));
     let sizes = match (list, call.ints("new_shape")) {
         (Some(list), _) if list.size(0).is_none() => {
-            return Ok(vec![emit!(
-                t,
-                "Reshape",
-                [call.input(0)?, t.longs(list)?],
-                allowzero = true
-            )]);
+            let shape = t.as_i64(list)?;
+            return Ok(vec![emit!(t, "Reshape", [call.input(0)?, shape], allowzero = true)]);
         }
         (Some(list), _) => t.sizes(list)?,
-        // Old files have it as an option, and write a scalar's so.
+        // Old files give the shape as an option, and write `[0]` for a scalar.
         (None, Some([0])) => Vec::new(),
         (None, Some(sizes @ [_, ..])) => sizes.iter().map(|&size| size.into()).collect(),
         (None, _) => {
@@ -172,7 +167,7 @@ fn reshape(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     };
     // ONNX takes a 0 to mean the input's size, unless it is told otherwise.
     let may_be_empty = !sizes.contains(&Size::Known(-1))
-        && sizes.iter().any(|own| own.known().is_none_or(|own| own == 0));
+        && sizes.iter().any(|size| size.known().is_none_or(|size| size == 0));
     Ok(vec![emit!(t, "Reshape", [call.input(0)?, t.list(sizes)?], allowzero = may_be_empty)])
 }
 

@@ -29,9 +29,9 @@ fn cut(t: &mut Translator<'_>, x: TensorId, cuts: &[Cut]) -> Result<TensorId> {
     if cuts.is_empty() {
         return Ok(x);
     }
-    let starts = t.list(cuts.iter().map(|own| own.start))?;
-    let ends = t.list(cuts.iter().map(|own| own.end))?;
-    let (axes, steps): (Vec<_>, Vec<_>) = cuts.iter().map(|own| (own.axis, own.step)).unzip();
+    let starts = t.list(cuts.iter().map(|cut| cut.start))?;
+    let ends = t.list(cuts.iter().map(|cut| cut.end))?;
+    let (axes, steps): (Vec<_>, Vec<_>) = cuts.iter().map(|cut| (cut.axis, cut.step)).unzip();
     Ok(emit!(t, "Slice", [x, starts, ends, axes, steps]))
 }
 
@@ -49,7 +49,8 @@ fn slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
             Some(-1) => Size::Known(i64::MAX),
             Some(..-1) => bail!(InvalidModel, "a size is negative"),
             Some(_) => t.calculate("Add", start, count)?,
-            // A count of -1 takes the rest, as any that is large enough does.
+            // A count of -1 takes the rest of the axis, so it is replaced by a count that is large
+            // enough.
             None => {
                 let minus_one_or_zero = t.calculate("Min", count, 0)?;
                 let excess = t.calculate("Mul", minus_one_or_zero, Shape::MAX_ELEMENTS as i64)?;
@@ -58,9 +59,8 @@ fn slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
             }
         };
         let is_past =
-            |bound: Size| bound.known().zip(x.size(axis)).is_some_and(|(own, size)| own > size);
-        let is_outside =
-            start.known().is_some_and(|own| own < 0) || (is_past(end) && count != Size::Known(-1));
+            |bound: Size| bound.known().zip(x.size(axis)).is_some_and(|(at, size)| at > size);
+        let is_outside = start.is_below(0) || (is_past(end) && count != Size::Known(-1));
         ensure!(!is_outside, InvalidModel, "it reaches outside axis {axis}");
         if [start, end] != whole(1) {
             cuts.push(Cut { axis: axis as i64, start, end, step: 1 });
@@ -99,18 +99,18 @@ fn strided_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let is_position = |entry| has("shrink_axis_mask", entry) && !is_new(entry);
     // An entry's axis, among those for which `counts` holds. Past an ellipsis it is from the end.
     let axis = |entry: usize, counts: &dyn Fn(usize) -> bool| match ellipsis {
-        Some(own) if entry > own => -((entry..count).filter(|&own| counts(own)).count() as i64),
-        _ => (0..entry).filter(|&own| counts(own)).count() as i64,
+        Some(at) if entry > at => -((entry..count).filter(|&other| counts(other)).count() as i64),
+        _ => (0..entry).filter(|&other| counts(other)).count() as i64,
     };
 
     let (mut x, operand) = (x.tensor, x);
     let (mut cuts, mut dropped, mut added) = (Vec::new(), Vec::new(), Vec::new());
     for entry in (0..count).filter(|&entry| Some(entry) != ellipsis) {
         if is_new(entry) {
-            added.push(axis(entry, &|own| !is_position(own)));
+            added.push(axis(entry, &|other| !is_position(other)));
             continue;
         }
-        let (axis, step) = (axis(entry, &|own| !is_new(own)), steps[entry]);
+        let (axis, step) = (axis(entry, &|other| !is_new(other)), steps[entry]);
         let [mut start, mut end] = whole(step);
         if !has("begin_mask", entry) {
             start = starts[entry];
@@ -137,8 +137,8 @@ fn strided_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
                 end = t.calculate("Sub", end, shift)?;
             }
         }
-        // Going backward from before the first position, ONNX would still take that one. Ending at 0
-        // prevents it.
+        // When stepping backward from before the first position, ONNX would still take that
+        // position. An end of 0 prevents it.
         if step < 0 && start.known().is_none_or(|start| start < -1) {
             let size = t.signed_extent(operand, axis)?;
             let first = position(t, start, size, step)?;
@@ -168,9 +168,10 @@ fn reverse(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn reverse_sequences<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let [x, lengths] = call.exactly()?;
     let first = [x.axis(call.int("seq_dim"))?, x.axis(call.int("batch_dim"))?];
-    let order =
-        Vec::from_iter(first.into_iter().chain((0..x.rank()?).filter(|own| !first.contains(own))));
-    let reversed = emit!(t, "ReverseSequence", [&t.transposed(x, &order)?, t.longs(lengths)?]);
+    let order = Vec::from_iter(
+        first.into_iter().chain((0..x.rank()?).filter(|axis| !first.contains(axis))),
+    );
+    let reversed = emit!(t, "ReverseSequence", [&t.transposed(x, &order)?, t.as_i64(lengths)?]);
     let mut back = Vec::from_iter(0..order.len() as i64);
     back.sort_by_key(|&position| order[position as usize]);
     Ok(vec![emit!(t, "Transpose", [reversed], perm = back)])
@@ -179,8 +180,7 @@ fn reverse_sequences<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
 /// What is added to or taken from the start and the end of each of some axes.
 pub fn pairs(t: &mut Translator<'_>, amounts: &Operand<'_>, axes: usize) -> Result<Vec<[Size; 2]>> {
     let sizes = t.sizes(amounts)?;
-    let fits =
-        sizes.len() == 2 * axes && sizes.iter().all(|own| own.known().is_none_or(|own| own >= 0));
+    let fits = sizes.len() == 2 * axes && !sizes.iter().any(|size| size.is_below(0));
     ensure!(
         fits,
         InvalidModel,
@@ -197,10 +197,10 @@ fn pair_for_each_axis(t: &mut Translator<'_>, call: &Call<'_>) -> Result<Vec<[Si
 }
 
 fn listed(t: &mut Translator<'_>, amounts: &[[Size; 2]]) -> Result<TensorId> {
-    t.list([0, 1].into_iter().flat_map(|side| amounts.iter().map(move |own| own[side])))
+    t.list([0, 1].into_iter().flat_map(|side| amounts.iter().map(move |pair| pair[side])))
 }
 
-/// The first input, padded with `fill` or else with whatever stands for zero.
+/// The first input, padded with `fill`, or by default with its zero point.
 pub fn padded(
     t: &mut Translator<'_>,
     call: &Call<'_>,
@@ -208,7 +208,8 @@ pub fn padded(
     fill: Option<TensorId>,
 ) -> Result<TensorId> {
     let x = call.input(0)?;
-    let zero = call.output(0)?.coding().map(|own| scalar(x.dtype, own.zero_points[0] as f64));
+    let zero =
+        call.output(0)?.qparams().map(|qparams| scalar(x.dtype, qparams.zero_points[0] as f64));
     let fill = fill.or(zero.transpose()?.map(|zero| t.constant(zero)));
     Ok(emit!(t, "Pad", [x, listed(t, amounts)?, fill]))
 }
@@ -226,14 +227,12 @@ fn mirror_pad(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
         mode => ensure!(mode == "SYMMETRIC", Unsupported, "with the mode {mode}"),
     }
     // ONNX has no mode that repeats the edge, so the ends are cut from a reversed copy.
-    for (axis, [before, after]) in (0..).zip(amounts).filter(|own| own.1 != [Size::Known(0); 2]) {
+    let padded_axes = (0..).zip(amounts).filter(|(_, pair)| *pair != [Size::Known(0); 2]);
+    for (axis, [before, after]) in padded_axes {
         let ([start, end], size) = (whole(-1), t.extent(x, axis as usize)?);
-        let fits = |own: Size| own.known().zip(size.known()).is_none_or(|(own, size)| own <= size);
-        ensure!(
-            fits(before) && fits(after),
-            InvalidModel,
-            "it mirrors more than axis {axis} holds"
-        );
+        let fits =
+            [before, after].iter().all(|pad| pad.known().is_none_or(|pad| !size.is_below(pad)));
+        ensure!(fits, InvalidModel, "it mirrors more than axis {axis} holds");
         let reversed = cut(t, result, &[Cut { axis, start, end, step: -1 }])?;
         let ends = [[t.calculate("Sub", size, before)?, size], [Size::Known(0), after]];
         let [head, tail] =
@@ -243,7 +242,7 @@ fn mirror_pad(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     Ok(vec![result])
 }
 
-/// It scatters the update, so that no shape depends on where that goes.
+/// The update is scattered, so that no shape depends on its position.
 fn update_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     let [x, update, starts] = call.exactly()?;
     let (starts, rank) = (t.sizes(starts)?, x.rank().or_else(|_| update.rank())?);
@@ -253,15 +252,15 @@ fn update_slice(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
     for (axis, start) in starts.into_iter().enumerate() {
         let (size, len) = (t.extent(x, axis)?, t.extent(update, axis)?);
         let room = t.calculate("Sub", size, len)?;
-        ensure!(room.known().is_none_or(|own| own >= 0), InvalidModel, "its update is too large");
+        ensure!(!room.is_below(0), InvalidModel, "its update is too large");
         let start = if room == Size::Known(0) { room } else { t.calculate("Min", start, room)? };
         let start = t.calculate("Max", start, 0)?;
-        let steps = t.counting(len)?;
+        let steps = t.iota(len)?;
         let above = emit!(t, "Mul", [emit!(t, "Unsqueeze", [places, [-1]]), t.list([size])?]);
         places = emit!(t, "Add", [emit!(t, "Add", [above, steps]), t.list([start])?]);
     }
     let [all, places, new] = [x.tensor, places, update.tensor]
-        .map(|own| -> Result<_> { Ok(emit!(t, "Reshape", [own, [-1]])) });
+        .map(|tensor| -> Result<_> { Ok(emit!(t, "Reshape", [tensor, [-1]])) });
     let updated = emit!(t, "ScatterElements", [all?, places?, new?]);
     Ok(vec![emit!(t, "Reshape", [updated, emit!(t, "Shape", [x])])])
 }

@@ -1,4 +1,4 @@
-//! Convolution and pooling. A file has an image's channels last, and the registry has them second.
+//! Convolution and pooling. A file's images are NHWC, and the registry's operators take NCHW.
 
 use nervure_graph::{Attributes, TensorId};
 use nervure_tensor::{Result, bail, ensure, error};
@@ -34,34 +34,33 @@ pub fn channels_last(t: &mut Translator<'_>, image: TensorId, rank: usize) -> Re
 }
 
 fn finish(t: &mut Translator<'_>, call: &Call<'_>, real: TensorId, rank: usize) -> Results {
-    let is_shared = call.output(0)?.coding().is_none_or(|own| own.scales.len() == 1);
+    let is_shared = call.output(0)?.qparams().is_none_or(|qparams| qparams.scales.len() == 1);
     ensure!(is_shared, Unsupported, "with a scale for each channel of its result");
-    let coded = t.finish(call, real)?;
-    channels_last(t, coded[0], rank)
+    let result = t.finish(call, real)?;
+    channels_last(t, result[0], rank)
 }
 
 /// How a window moves along one axis.
 #[derive(Clone, Copy)]
-struct Slide {
+struct WindowAxis {
     kernel: i64,
     stride: i64,
     dilation: i64,
     is_padded: bool,
 }
 
-impl Slide {
+impl WindowAxis {
     fn all(call: &Call<'_>, kernel: &[i64]) -> Result<Vec<Self>> {
         let is_padded = match call.text("padding") {
             Some("SAME") => true,
             Some("VALID") => false,
             other => bail!(InvalidModel, "its padding is {}", other.unwrap_or("missing")),
         };
-        let slide = |(&kernel, axis): (&i64, &&str)| {
+        let window = |(&kernel, axis): (&i64, &&str)| {
             let dilation = format!("dilation_{axis}_factor");
             let dilation = call.listed.options.get(&dilation).map_or(1, |_| call.int(&dilation));
             let stride = call.int(&format!("stride_{axis}"));
-            let fits =
-                [kernel, stride, dilation].iter().all(|own| (1..=i32::MAX.into()).contains(own));
+            let fits = [kernel, stride, dilation].iter().all(|n| (1..=i32::MAX.into()).contains(n));
             ensure!(
                 fits,
                 InvalidModel,
@@ -69,14 +68,14 @@ impl Slide {
             );
             Ok(Self { kernel, stride, dilation, is_padded })
         };
-        kernel.iter().zip(&["d", "h", "w"][3 - kernel.len()..]).map(slide).collect()
+        kernel.iter().zip(&["d", "h", "w"][3 - kernel.len()..]).map(window).collect()
     }
 
     fn extent(self) -> i64 {
         (self.kernel - 1) * self.dilation + 1
     }
 
-    /// The padding at the start and at the end of an axis of `size`. The end has any odd one.
+    /// The padding at the start and the end of an axis of `size`. An odd total puts more at the end.
     fn padding(self, t: &mut Translator<'_>, size: Size) -> Result<[Size; 2]> {
         let total = match self.stride {
             _ if !self.is_padded => Size::Known(0),
@@ -94,18 +93,18 @@ impl Slide {
         Ok([before, t.calculate("Sub", total, before)?])
     }
 
-    fn attributes(slides: &[Self]) -> Attributes {
-        let list = |field: fn(&Self) -> i64| Vec::from_iter(slides.iter().map(field));
-        let attributes = Attributes::new().with("kernel_shape", list(|own| own.kernel));
-        attributes
-            .with("strides", list(|own| own.stride))
-            .with("dilations", list(|own| own.dilation))
+    fn attributes(windows: &[Self]) -> Attributes {
+        let list = |field: fn(&Self) -> i64| Vec::from_iter(windows.iter().map(field));
+        Attributes::new()
+            .with("kernel_shape", list(|axis| axis.kernel))
+            .with("strides", list(|axis| axis.stride))
+            .with("dilations", list(|axis| axis.dilation))
     }
 }
 
 /// All the starts and then all the ends, if they are known.
 fn listed(pads: &[[Size; 2]]) -> Option<Vec<i64>> {
-    [0, 1].iter().flat_map(|&side| pads.iter().map(move |own| own[side].known())).collect()
+    [0, 1].iter().flat_map(|&side| pads.iter().map(move |pair| pair[side].known())).collect()
 }
 
 /// The attributes of a window over an image whose channels are second.
@@ -115,14 +114,14 @@ fn window(
     image: &Operand<'_>,
     kernel: &[i64],
 ) -> Result<Attributes> {
-    let (slides, mut pads) = (Slide::all(call, kernel)?, Vec::new());
-    for (axis, slide) in (2..).zip(&slides) {
+    let (windows, mut pads) = (WindowAxis::all(call, kernel)?, Vec::new());
+    for (axis, window) in (2..).zip(&windows) {
         let size = t.extent(image, axis)?;
-        pads.push(slide.padding(t, size)?);
+        pads.push(window.padding(t, size)?);
     }
     Ok(match listed(&pads) {
-        Some(pads) => Slide::attributes(&slides).with("pads", pads),
-        None => Slide::attributes(&slides).with("auto_pad", "SAME_UPPER"),
+        Some(pads) => WindowAxis::attributes(&windows).with("pads", pads),
+        None => WindowAxis::attributes(&windows).with("auto_pad", "SAME_UPPER"),
     })
 }
 
@@ -139,7 +138,7 @@ fn filters<'a>(
 fn convolve<'a>(t: &mut Translator<'a>, call: &Call<'a>, order: &[usize]) -> Results {
     let (x, stored, rank) = (call.input(0)?, call.input(1)?, order.len());
     let (image, (weights, kernel)) = (channels_second(t, x, rank)?, filters(t, stored, order)?);
-    // The run checks this, so where the channels aren't known the usual case will do.
+    // The run checks the channels, so if they aren't known the usual grouping is assumed.
     let groups = match (x.likely_size(rank - 1), call.int("depth_multiplier")) {
         (Ok(channels), _) => channels.checked_div(stored.likely_size(order[1])?),
         (Err(_), 0) => Some(1),
@@ -159,34 +158,36 @@ fn convolve<'a>(t: &mut Translator<'a>, call: &Call<'a>, order: &[usize]) -> Res
 fn transposed<'a>(t: &mut Translator<'a>, call: &Call<'a>, order: &[usize]) -> Results {
     let (shape, rank) = (t.sizes(call.input(0)?)?, order.len());
     ensure!(shape.len() == rank, InvalidModel, "the shape of its result must have {rank} axes");
-    spread(t, call, (call.input(2)?, call.optional(3)), order, &shape[1..rank - 1])
+    conv_transpose(t, call, call.input(2)?, call.optional(3), order, &shape[1..rank - 1])
 }
 
-/// MediaPipe's. It has no input for the shape of its result, so LiteRT takes the file's.
+/// MediaPipe's transposed convolution. It has no input for its result's shape, so LiteRT takes the
+/// shape that the file declares.
 fn transposed_with_bias<'a>(t: &mut Translator<'a>, call: &Call<'a>) -> Results {
     let (x, result) = (call.input(0)?.of_rank(4)?, call.output(0)?);
     let is_fixed = result.dims.len() == 4 && (1..3).all(|axis| x.size(axis).is_some());
     ensure!(is_fixed, Unsupported, "on an image whose size isn't fixed");
     let sizes = [1, 2].map(|axis| Size::Known(result.shape[axis] as i64));
-    spread(t, call, (x, call.optional(2)), &[3, 0, 1, 2], &sizes)
+    conv_transpose(t, call, x, call.optional(2), &[3, 0, 1, 2], &sizes)
 }
 
 /// The transpose of the convolution that would take an image of `sizes` to `x`.
-fn spread<'a>(
+fn conv_transpose<'a>(
     t: &mut Translator<'a>,
     call: &Call<'a>,
-    (x, bias): (&Operand<'a>, Option<&Operand<'a>>),
+    x: &Operand<'a>,
+    bias: Option<&Operand<'a>>,
     order: &[usize],
     sizes: &[Size],
 ) -> Results {
     let (stored, rank) = (call.input(1)?, order.len());
     let (image, (weights, kernel)) = (channels_second(t, x, rank)?, filters(t, stored, order)?);
-    let (slides, mut cuts, mut pads) = (Slide::all(call, &kernel)?, Vec::new(), Vec::new());
-    for (axis, (slide, &size)) in (2..).zip(slides.iter().zip(sizes)) {
-        let ([start, _], len) = (slide.padding(t, size)?, t.extent(&image, axis)?);
+    let (windows, mut cuts, mut pads) = (WindowAxis::all(call, &kernel)?, Vec::new(), Vec::new());
+    for (axis, (window, &size)) in (2..).zip(windows.iter().zip(sizes)) {
+        let ([start, _], len) = (window.padding(t, size)?, t.extent(&image, axis)?);
         let (end, reach) =
-            (t.calculate("Add", start, size)?, t.calculate("Mul", len, slide.stride)?);
-        let whole = t.calculate("Add", reach, slide.extent() - slide.stride)?;
+            (t.calculate("Add", start, size)?, t.calculate("Mul", len, window.stride)?);
+        let whole = t.calculate("Add", reach, window.extent() - window.stride)?;
         pads.push([start, t.calculate("Sub", whole, end)?]);
         cuts.push([start, end]);
     }
@@ -196,15 +197,15 @@ fn spread<'a>(
             let extra =
                 Vec::from_iter(pads[rank - 2..].iter().map(|pad| pad.saturating_neg().max(0)));
             let pads = Vec::from_iter(pads.iter().map(|&pad| pad.max(0)));
-            let attributes = Slide::attributes(&slides).with("pads", pads);
+            let attributes = WindowAxis::attributes(&windows).with("pads", pads);
             t.operator("ConvTranspose", attributes.with("output_padding", extra), operands, 1)?[0]
         }
-        // It makes the most that could be wanted, and cuts that down.
+        // The padding depends on the run, so the largest possible result is computed and then sliced.
         None => {
-            let extra = Vec::from_iter(slides.iter().map(|own| own.stride - 1));
-            let attributes = Slide::attributes(&slides).with("output_padding", extra);
+            let extra = Vec::from_iter(windows.iter().map(|window| window.stride - 1));
+            let attributes = WindowAxis::attributes(&windows).with("output_padding", extra);
             let whole = t.operator("ConvTranspose", attributes, operands, 1)?[0];
-            let [starts, ends] = [0, 1].map(|side| t.list(cuts.iter().map(|own| own[side])));
+            let [starts, ends] = [0, 1].map(|side| t.list(cuts.iter().map(|cut| cut[side])));
             emit!(t, "Slice", [whole, starts?, ends?, Vec::from_iter(2..rank as i64)])
         }
     };
@@ -212,7 +213,7 @@ fn spread<'a>(
 }
 
 fn pool<'a>(t: &mut Translator<'a>, call: &Call<'a>, key: &str, is_of_squares: bool) -> Results {
-    let call = &call.on_codes()?;
+    let call = &call.with_output_qparams()?;
     let image = channels_second(t, call.input(0)?, 4)?;
     let attributes =
         window(t, call, &image, &[call.int("filter_height"), call.int("filter_width")])?;

@@ -1,6 +1,7 @@
-//! Choosing the best of some boxes that overlap.
+//! Non-maximum suppression.
 //!
-//! A result has a fixed length however many boxes are kept. On the way, an empty place holds -1.
+//! A result has a fixed length however many boxes are kept. In intermediate results, -1 marks an
+//! empty place.
 
 use nervure_graph::{Attributes, Dim, TensorId, TensorType};
 use nervure_tensor::{DType, Result, Tensor, ensure};
@@ -13,7 +14,7 @@ pub const ALL: Family = &[
     ("NON_MAX_SUPPRESSION_V5", |t, call| suppress(t, call, true)),
 ];
 
-/// A product with this is the `f32` just below a positive one.
+/// Multiplying a positive `f32` by this gives the `f32` just below it.
 const JUST_UNDER_ONE: f32 = 1f32.next_down();
 
 /// The operands of a suppression. The thresholds are scalars.
@@ -64,7 +65,7 @@ fn suppress(t: &mut Translator<'_>, call: &Call<'_>, is_fifth: bool) -> Results 
         "it needs four numbers and a score for each box"
     );
     let most = t.sizes(call.input(2)?)?;
-    let is_count = most.len() == 1 && most[0].known().is_none_or(|most| most >= 0);
+    let is_count = most.len() == 1 && !most[0].is_below(0);
     ensure!(is_count, InvalidModel, "it needs one count that isn't negative");
     let candidates = Candidates {
         boxes: boxes.tensor,
@@ -96,10 +97,10 @@ fn hard(t: &mut Translator<'_>, mut candidates: Candidates) -> Result<[TensorId;
     candidates.scores = emit!(t, "Unsqueeze", [scores, [0]]);
     let boxes = emit!(t, "Gather", [candidates.kept(t, most)?, 2i64], axis = 1);
     // At a threshold of 0 even boxes that don't touch overlap enough, which leaves only the best.
-    let is_first = emit!(t, "Equal", [t.counting(most)?, 0i64]);
+    let is_first = emit!(t, "Equal", [t.iota(most)?, 0i64]);
     let is_kept = emit!(t, "Or", [is_first, emit!(t, "Greater", [overlap_threshold, 0.0])]);
     let places = emit!(t, "Where", [is_kept, boxes, -1i64]);
-    // An empty place reads the last score, so that is a 0.
+    // An empty place has the index -1, so a 0 is appended for it to read.
     Ok([places, emit!(t, "Gather", [emit!(t, "Pad", [scores, vec![0, 1]]), places])])
 }
 
@@ -126,7 +127,7 @@ impl Edges {
 }
 
 /// As [`hard`], but each box that is kept also lowers the scores of those that it overlaps.
-/// ONNX has no such operator, so it is a loop whose every trip keeps one box.
+/// ONNX has no such operator, so it is a loop whose every iteration keeps one box.
 fn soft(t: &mut Translator<'_>, candidates: &Candidates, sigma: TensorId) -> Result<[TensorId; 2]> {
     let &Candidates { boxes, scores, most, overlap_threshold, score_threshold } = candidates;
     let (y, x) = (Edges::of(t, boxes, 0)?, Edges::of(t, boxes, 1)?);
@@ -137,14 +138,12 @@ fn soft(t: &mut Translator<'_>, candidates: &Candidates, sigma: TensorId) -> Res
     let is_candidate = emit!(t, "Greater", [scores, score_threshold]);
     let first_scores = emit!(t, "Where", [is_candidate, scores, f32::NEG_INFINITY]);
     let count = Size::Computed(emit!(t, "Shape", [scores]));
-    let (indices, slots) = (t.counting(count)?, t.counting(most)?);
+    let (indices, slots) = (t.iota(count)?, t.iota(most)?);
 
-    let mut inputs =
-        [DType::I64, DType::Bool].map(|dtype| TensorType::new(dtype, [0; 0]).into()).to_vec();
-    inputs.extend(Translator::carried([DType::F32, DType::I64, DType::F32]));
+    let inputs = Translator::loop_inputs([DType::F32, DType::I64, DType::F32]);
     let body = t.body(&inputs, |t, inputs| {
         let [trip, scores, places, kept_scores] = [0, 2, 3, 4].map(|position| inputs[position]);
-        // Decay raises a negative score, but the box still waits for its first turn.
+        // Decay raises a negative score, but a box is never ranked above its original score.
         let best = emit!(t, "ArgMax", [emit!(t, "Min", [scores, first_scores])], keepdims = false);
         let best_score = emit!(t, "Gather", [scores, best]);
         let is_found = emit!(t, "Greater", [best_score, score_threshold]);
@@ -177,7 +176,7 @@ fn soft(t: &mut Translator<'_>, candidates: &Candidates, sigma: TensorId) -> Res
         emit!(t, "Expand", [-1i64, shape]).into(),
         emit!(t, "Expand", [0.0, shape]).into(),
     ];
-    let results = t.control(("Loop", Attributes::new()), inputs, vec![("body", body)], 3)?;
+    let results = t.control("Loop", Attributes::new(), inputs, vec![("body", body)], 3)?;
     let places = emit!(t, "Reshape", [results[1], shape], allowzero = true);
     let scores = emit!(t, "Reshape", [results[2], shape], allowzero = true);
     let size = most.known().map_or(Dim::Unknown, |most| (most as usize).into());

@@ -13,17 +13,17 @@ pub struct Call<'a> {
     inputs: Vec<Option<Operand<'a>>>,
 }
 
-/// An input.
+/// An input of the operator that is being translated.
 #[derive(Clone)]
 pub struct Operand<'a> {
     pub tensor: TensorId,
     pub dtype: DType,
     /// Its shape, unless even its rank is unknown.
     pub dims: Option<Dims>,
-    /// What it is dequantised by.
-    pub coding: Option<Quantisation>,
+    /// The scales and zero points that dequantise it.
+    pub qparams: Option<Quantisation>,
     pub stored: &'a StoredTensor,
-    /// What it is known by, if operators change it in place.
+    /// The variable that it is, if operators update it in place.
     pub variable: Option<Resource>,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Call<'a> {
                 tensor,
                 dtype,
                 dims: inferred.map(|ty| ty.dims.clone()),
-                coding: stored.coding().cloned(),
+                qparams: stored.qparams().cloned(),
                 stored,
                 variable: stored.storage.is_variable.then_some(variable),
             })
@@ -95,12 +95,12 @@ impl<'a> Call<'a> {
         self.listed.outputs.iter().map(|&index| &self.tensors[index])
     }
 
-    /// The call with its inputs taken to have its result's scale and zero point. LiteRT's kernels
-    /// that only choose among codes, or average them, never read an input's.
-    pub fn on_codes(&self) -> Result<Self> {
+    /// The same call, with each input given the result's scale and zero point. LiteRT's kernels
+    /// that only select or average quantised values ignore the inputs' parameters.
+    pub fn with_output_qparams(&self) -> Result<Self> {
         let (mut call, result) = (self.clone(), self.output(0)?);
         for input in call.inputs_mut().filter(|input| result.dtype == Ok(input.dtype)) {
-            input.coding = result.coding().cloned();
+            input.qparams = result.qparams().cloned();
         }
         Ok(call)
     }
@@ -119,7 +119,7 @@ impl<'a> Call<'a> {
         self.output(position)?.supported_dtype()
     }
 
-    /// An option. If the operator has no table of them, each is zero.
+    /// An integer option. It is 0 if the operator has no table of options.
     pub fn int(&self, name: &str) -> i64 {
         if let Some(&Attribute::Int(value)) = self.listed.options.get(name) { value } else { 0 }
     }
@@ -139,6 +139,11 @@ impl<'a> Call<'a> {
     pub fn text(&self, name: &str) -> Option<&'a str> {
         if let Attribute::Text(text) = self.listed.options.get(name)? { Some(text) } else { None }
     }
+
+    /// The name of the fused activation function.
+    pub fn activation(&self) -> &'a str {
+        self.text("fused_activation_function").unwrap_or("NONE")
+    }
 }
 
 impl Operand<'_> {
@@ -146,19 +151,23 @@ impl Operand<'_> {
         self.dims.as_ref().map(|dims| dims.len())
     }
 
-    /// Its rank, for a translation that can't do without that.
+    /// Its rank, or an error if that is unknown.
     pub fn rank(&self) -> Result<usize> {
         self.known_rank().ok_or_else(|| error!(Unsupported, "on a tensor whose rank isn't known"))
     }
 
-    /// Checks that it has so many axes, as far as that is known.
+    /// Checks that it has this rank, if its rank is known.
     pub fn of_rank(&self, rank: usize) -> Result<&Self> {
-        let own = self.known_rank().unwrap_or(rank);
-        ensure!(own == rank, InvalidModel, "it needs a tensor of {rank} axes, not one of {own}");
+        let found = self.known_rank().unwrap_or(rank);
+        ensure!(
+            found == rank,
+            InvalidModel,
+            "it needs a tensor of {rank} axes, not one of {found}"
+        );
         Ok(self)
     }
 
-    /// An axis, of which a negative one counts from the end.
+    /// Resolves an axis, where a negative one counts from the end.
     pub fn axis(&self, given: i64) -> Result<usize> {
         let rank = self.rank()?;
         let axis = usize::try_from(if given < 0 { given + rank as i64 } else { given }).ok();
@@ -171,7 +180,8 @@ impl Operand<'_> {
         self.dims.as_ref()?.get(axis)?.known().map(|size| size as i64)
     }
 
-    /// As [`Self::size`], or else the file's word for it. It is for uses that fail if that is wrong.
+    /// As [`Self::size`], but falls back on the size that the file declares. Use it only where a
+    /// wrong size makes the run fail.
     pub fn likely_size(&self, axis: usize) -> Result<i64> {
         let size = self.size(axis).or_else(|| Some(self.stored.dims.get(axis)?.known()? as i64));
         size.ok_or_else(|| error!(Unsupported, "where the size of axis {axis} isn't known"))
@@ -179,6 +189,6 @@ impl Operand<'_> {
 
     /// The type that arithmetic on it is done in.
     pub fn real_dtype(&self) -> DType {
-        if self.coding.is_some() { DType::F32 } else { self.dtype }
+        if self.qparams.is_some() { DType::F32 } else { self.dtype }
     }
 }

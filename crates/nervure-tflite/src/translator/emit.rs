@@ -73,7 +73,7 @@ impl Translator<'_> {
 
     fn tensor(&mut self) -> TensorId {
         let tensor = self.graph.add_tensor(self.subgraph(), None);
-        self.made.tensors.push(tensor);
+        self.added.tensors.push(tensor);
         tensor
     }
 
@@ -92,11 +92,12 @@ impl Translator<'_> {
         outputs: usize,
     ) -> Result<Vec<TensorId>> {
         let (op, results) = self.unchecked(key, attributes, inputs, outputs)?;
-        // The caller names the file's operator, which says more than this one's name would.
+        // The caller names the file's operator, so the error is inferred again without this node's
+        // name.
         (self.host.infer)(&mut self.graph, op).map_err(|named| {
             self.graph.operator(op).infer(&self.graph.node(op)).err().unwrap_or(named)
         })?;
-        self.infer_apart(op);
+        self.infer_privately(op);
         Ok(results)
     }
 
@@ -110,11 +111,11 @@ impl Translator<'_> {
         let kind = self.host.registry.get(key);
         let kind = kind.ok_or_else(|| error!(Unsupported, "without `{key}` in the registry"))?;
         let inputs = self.resolved(inputs)?;
-        let added =
-            self.add(kind.build(attributes.clone(), &inputs, outputs)?, &inputs, outputs)?;
+        let operator = kind.build(attributes.clone(), &inputs, outputs)?;
+        let (op, results) = self.add(operator, &inputs, outputs)?;
         let (domain, name) = key.rsplit_once('.').unwrap_or(("", key));
-        self.graph.set_recipe(added.0, Recipe::new(domain, name, attributes, None));
-        Ok(added)
+        self.graph.set_recipe(op, Recipe::new(domain, name, attributes, None));
+        Ok((op, results))
     }
 
     pub(super) fn stand_in(
@@ -124,7 +125,7 @@ impl Translator<'_> {
         outputs: usize,
     ) -> Result<Vec<TensorId>> {
         let inputs = self.resolved(inputs.iter().copied())?;
-        Ok(self.add(stand_in.into(), &inputs, outputs)?.1)
+        self.add(stand_in.into(), &inputs, outputs).map(|(_, results)| results)
     }
 
     fn resolved(
@@ -133,7 +134,7 @@ impl Translator<'_> {
     ) -> Result<Vec<Option<TensorId>>> {
         let resolve = |input| match input {
             Argument::Omitted => Ok(None),
-            Argument::Tensor(tensor) => self.reach(tensor, self.scopes.len() - 1).map(Some),
+            Argument::Tensor(tensor) => self.capture(tensor, self.scopes.len() - 1).map(Some),
             Argument::Value(value) => Ok(Some(self.constant(value))),
         };
         inputs.into_iter().map(Into::into).map(resolve).collect()
@@ -149,7 +150,7 @@ impl Translator<'_> {
         let results = Vec::from_iter((0..outputs).map(|_| self.tensor()));
         let written = Vec::from_iter(results.iter().copied().map(Some));
         let op = self.graph.add_operator(self.subgraph(), operator, inputs, &written)?;
-        self.made.operators.push(op);
+        self.added.operators.push(op);
         Ok((op, results))
     }
 
@@ -157,7 +158,7 @@ impl Translator<'_> {
         Ok(if from == to { tensor } else { emit!(self, "Cast", [tensor], to = to) })
     }
 
-    /// An operand of one element, with no axes.
+    /// Reshapes an operand of one element to a scalar.
     pub fn as_scalar(&mut self, operand: &Operand<'_>) -> Result<TensorId> {
         let is_scalar = operand.known_rank() == Some(0);
         Ok(if is_scalar { operand.tensor } else { emit!(self, "Reshape", [operand, Vec::new()]) })

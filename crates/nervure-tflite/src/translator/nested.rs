@@ -10,9 +10,9 @@ use super::{Argument, Translator};
 /// A subgraph that is being filled.
 pub(super) struct Scope {
     pub subgraph: SubgraphId,
-    /// The tensors of the scope around it that feed its last inputs.
+    /// The tensors of the enclosing scope that feed this subgraph's last inputs.
     captured: Vec<TensorId>,
-    /// What stands in it for each tensor from outside.
+    /// This subgraph's tensor for each outer tensor that it reads.
     copies: HashMap<TensorId, TensorId>,
 }
 
@@ -32,8 +32,9 @@ fn of_any_shape(dtype: DType) -> Declared {
 }
 
 impl Translator<'_> {
-    /// Builds a subgraph with inputs of these types. `fill` gives its outputs, and may read any tensor
-    /// from outside. What it does to variables is forgotten, unless it gives them out too.
+    /// Builds a subgraph with inputs of these types. `fill` returns its outputs, and may read any
+    /// outer tensor. Assignments to variables are forgotten afterwards, unless they are outputs
+    /// too.
     pub fn body(
         &mut self,
         inputs: &[Declared],
@@ -52,8 +53,8 @@ impl Translator<'_> {
         self.scopes.push(Scope::new(subgraph));
         let filled = fill(self, &inputs).and_then(|outputs| {
             outputs.into_iter().try_for_each(|output| {
-                let own = self.reach(output, self.scopes.len() - 1)?;
-                self.graph.add_output(own, Declared::default());
+                let inner = self.capture(output, self.scopes.len() - 1)?;
+                self.graph.add_output(inner, Declared::default());
                 Ok(())
             })
         });
@@ -62,15 +63,22 @@ impl Translator<'_> {
         filled.map(|()| Body(scope))
     }
 
-    /// The types of a subgraph's inputs, whose shapes may change from one trip to the next.
+    /// The types of loop-carried inputs, whose shapes may change between iterations.
     pub fn carried(dtypes: impl IntoIterator<Item = DType>) -> Vec<Declared> {
         dtypes.into_iter().map(of_any_shape).collect()
+    }
+
+    /// The inputs of a `Loop`'s body: the iteration number, the condition and the carried values.
+    pub fn loop_inputs(carried: impl IntoIterator<Item = DType>) -> Vec<Declared> {
+        let scalars = [DType::I64, DType::Bool].map(|dtype| TensorType::new(dtype, [0; 0]).into());
+        scalars.into_iter().chain(Self::carried(carried)).collect()
     }
 
     /// Adds an operator that runs subgraphs, and gives its outputs.
     pub fn control(
         &mut self,
-        (key, attributes): (&str, Attributes),
+        key: &str,
+        attributes: Attributes,
         inputs: Vec<Argument>,
         bodies: Vec<(&str, Body)>,
         outputs: usize,
@@ -82,8 +90,8 @@ impl Translator<'_> {
         Ok(results)
     }
 
-    /// What stands for a tensor in the scope at `level`, which captures it if need be.
-    pub(super) fn reach(&mut self, tensor: TensorId, level: usize) -> Result<TensorId> {
+    /// Returns `tensor` as the scope at `level` sees it, capturing it from outer scopes if necessary.
+    pub(super) fn capture(&mut self, tensor: TensorId, level: usize) -> Result<TensorId> {
         let Scope { subgraph, ref copies, .. } = self.scopes[level];
         if self.graph.owner(tensor) == subgraph {
             return Ok(tensor);
@@ -95,7 +103,7 @@ impl Translator<'_> {
         match self.graph.get::<Constant>(tensor).cloned() {
             Some(constant) => self.graph.set_constant(copy, constant),
             None => {
-                let outer = self.reach(tensor, level - 1)?;
+                let outer = self.capture(tensor, level - 1)?;
                 self.scopes[level].captured.push(outer);
                 let ty = self.graph.get::<TensorType>(tensor).cloned();
                 self.graph.add_input(copy, ty.map(Declared::from).unwrap_or_default())?;

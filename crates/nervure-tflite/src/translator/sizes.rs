@@ -6,13 +6,13 @@ use nervure_tensor::{DType, Result, Shape, Tensor, bail, ensure, error};
 use super::{Operand, Translator, emit};
 
 /// The most entries in a list that is computed.
-const MOST_COMPUTED: i64 = 1 << 10;
+const MAX_COMPUTED: i64 = 1 << 10;
 
-/// One integer.
+/// An integer that is known while importing, or computed during the run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Size {
     Known(i64),
-    /// It is a list of one `i64`.
+    /// A tensor of one `i64`, with one axis.
     Computed(TensorId),
 }
 
@@ -26,6 +26,11 @@ impl Size {
     pub fn known(self) -> Option<i64> {
         if let Self::Known(value) = self { Some(value) } else { None }
     }
+
+    /// Whether it is known to be less than `bound`.
+    pub fn is_below(self, bound: i64) -> bool {
+        self.known().is_some_and(|value| value < bound)
+    }
 }
 
 impl Translator<'_> {
@@ -35,18 +40,18 @@ impl Translator<'_> {
         let Some(constant) = constant.filter(|_| !operand.stored.storage.is_sparse) else {
             return Ok(None);
         };
-        self.made_now(&constant)?.value().map(Some)
+        self.materialise(&constant)?.value().map(Some)
     }
 
-    /// A constant with its value made, which counts against the limit on nodes if it is large.
-    pub fn made_now(&mut self, constant: &Constant) -> Result<Constant> {
+    /// Materialises a constant. A large one counts against the limit on nodes.
+    pub fn materialise(&mut self, constant: &Constant) -> Result<Constant> {
         self.spend_on_elements(constant.shape().iter().product())?;
         constant.materialised()
     }
 
     /// Counts work on a list against the limit on nodes, since many operators may share one list.
     pub fn spend_on_elements(&mut self, count: usize) -> Result<()> {
-        self.spend(count / MOST_COMPUTED as usize)
+        self.spend(count / MAX_COMPUTED as usize)
     }
 
     /// The elements of a short tensor of integers, each as far as it is known.
@@ -54,12 +59,12 @@ impl Translator<'_> {
         let dtype = operand.dtype;
         ensure!(dtype.is_integer(), InvalidModel, "it needs integers, not {dtype}");
         let count = (0..operand.known_rank().unwrap_or(0)).try_fold(1i64, |count, axis| {
-            operand.likely_size(axis).map(|own| count.saturating_mul(own))
+            operand.likely_size(axis).map(|size| count.saturating_mul(size))
         })?;
         ensure!(
-            count <= MOST_COMPUTED,
+            count <= MAX_COMPUTED,
             Limit,
-            "a list has {count} sizes, and the limit is {MOST_COMPUTED}"
+            "a list has {count} sizes, and the limit is {MAX_COMPUTED}"
         );
         if let Some(value) = self.value_of(operand)? {
             return Ok(integers(&value)?.into_iter().map(Size::Known).collect());
@@ -69,7 +74,7 @@ impl Translator<'_> {
         // This fails in the run if the file was wrong about the count.
         let list = emit!(self, "Reshape", [wide, [count]]);
         let size = |at: i64| {
-            Ok(match followed.as_ref().and_then(|own| own.0.get(at as usize)?.known()) {
+            Ok(match followed.as_ref().and_then(|values| values.0.get(at as usize)?.known()) {
                 Some(known) => Size::Known(known),
                 None => Size::Computed(emit!(self, "Gather", [list, [at]])),
             })
@@ -77,7 +82,14 @@ impl Translator<'_> {
         (0..count).map(size).collect()
     }
 
-    /// As [`Self::sizes`], where the graph has no form for computed ones.
+    /// The one element of a tensor of integers. `what` names it in an error.
+    pub fn only_size(&mut self, operand: &Operand<'_>, what: &str) -> Result<Size> {
+        let sizes = self.sizes(operand)?;
+        ensure!(sizes.len() == 1, InvalidModel, "it needs one {what}, not {}", sizes.len());
+        Ok(sizes[0])
+    }
+
+    /// As [`Self::sizes`], for values that must be constant because they become attributes.
     pub fn known(&mut self, operand: &Operand<'_>, what: &str) -> Result<Vec<i64>> {
         let known: Option<_> = self.sizes(operand)?.into_iter().map(Size::known).collect();
         known.ok_or_else(|| error!(Unsupported, "with {what} computed during the run"))
@@ -91,11 +103,11 @@ impl Translator<'_> {
         }
     }
 
-    /// A tensor of integers as `i64`, which is what ONNX takes sizes and indices as.
-    pub fn longs(&mut self, operand: &Operand<'_>) -> Result<TensorId> {
+    /// Casts integers to `i64`, the type of ONNX's sizes and indices.
+    pub fn as_i64(&mut self, operand: &Operand<'_>) -> Result<TensorId> {
         let dtype = operand.dtype;
         ensure!(dtype.is_integer(), InvalidModel, "it needs integers, not {dtype}");
-        match self.graph.get::<Constant>(operand.tensor).filter(|own| !own.is_deferred()) {
+        match self.graph.get::<Constant>(operand.tensor).filter(|value| !value.is_deferred()) {
             Some(constant) => {
                 let wide = Tensor::from_vec(constant.shape(), integers(&*constant.value()?)?)?;
                 Ok(self.constant(wide))
@@ -106,14 +118,10 @@ impl Translator<'_> {
 
     /// The size of an operand's axis.
     pub fn extent(&mut self, operand: &Operand<'_>, axis: usize) -> Result<Size> {
-        Ok(match operand.size(axis) {
-            Some(size) => Size::Known(size),
-            None => Size::Computed(emit!(
-                self,
-                "Gather",
-                [emit!(self, "Shape", [operand]), [axis as i64]]
-            )),
-        })
+        match operand.size(axis) {
+            Some(size) => Ok(Size::Known(size)),
+            None => self.computed_extent(operand, axis as i64),
+        }
     }
 
     /// As [`Self::extent`], where a negative axis counts from the end.
@@ -121,6 +129,10 @@ impl Translator<'_> {
         if operand.known_rank().is_some() {
             return self.extent(operand, operand.axis(axis)?);
         }
+        self.computed_extent(operand, axis)
+    }
+
+    fn computed_extent(&mut self, operand: &Operand<'_>, axis: i64) -> Result<Size> {
         Ok(Size::Computed(emit!(self, "Gather", [emit!(self, "Shape", [operand]), [axis]])))
     }
 
@@ -139,11 +151,11 @@ impl Translator<'_> {
     }
 
     /// The numbers from 0 to just below `count`.
-    pub fn counting(&mut self, count: Size) -> Result<TensorId> {
+    pub fn iota(&mut self, count: Size) -> Result<TensorId> {
         Ok(emit!(self, "Range", [0i64, emit!(self, "Squeeze", [self.list([count])?]), 1i64]))
     }
 
-    /// Applies `Add`, `Sub`, `Mul`, `Div`, `Min` or `Max`, at once if it can.
+    /// Applies `Add`, `Sub`, `Mul`, `Div`, `Min` or `Max`, and folds it if both sizes are known.
     pub fn calculate(&mut self, key: &str, a: impl Into<Size>, b: impl Into<Size>) -> Result<Size> {
         let (a, b) = (a.into(), b.into());
         let Some((a, b)) = a.known().zip(b.known()) else {
@@ -157,16 +169,15 @@ impl Translator<'_> {
             "Min" => Some(a.min(b)),
             _ => Some(a.max(b)),
         };
-        result
-            .map(Size::Known)
-            .ok_or_else(|| error!(InvalidModel, "the sizes {a} and {b} don't fit"))
+        let overflow = || error!(InvalidModel, "the sizes {a} and {b} don't fit");
+        result.map(Size::Known).ok_or_else(overflow)
     }
 }
 
 /// The elements of a tensor of integers.
 pub fn integers(value: &Tensor) -> Result<Vec<i64>> {
     fn widened<T: nervure_tensor::Element + Into<i64>>(value: &Tensor) -> Result<Vec<i64>> {
-        Ok(value.as_slice::<T>()?.iter().map(|&own| own.into()).collect())
+        Ok(value.as_slice::<T>()?.iter().map(|&item| item.into()).collect())
     }
     match value.dtype() {
         DType::I16 => widened::<i16>(value),

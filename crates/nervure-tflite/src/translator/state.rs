@@ -10,7 +10,7 @@ use nervure_tensor::{DType, Result, Tensor, ensure, error};
 use super::{Operand, Translator};
 use crate::tensors::StoredTensor;
 
-/// What a variable or a table is known by, throughout a model.
+/// Identifies a variable or a table throughout a model.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
     Tensor {
@@ -22,7 +22,7 @@ pub enum Resource {
         name: Arc<str>,
     },
     Table(i64),
-    /// One that a subgraph is given, when that stands alone.
+    /// A handle that is an input of a subgraph that is only inspected.
     Given(TensorId),
 }
 
@@ -36,13 +36,18 @@ pub struct State {
     pub handles: HashMap<TensorId, Resource>,
     /// The keys and the values of each table.
     pub tables: BTreeMap<Resource, [Constant; 2]>,
-    /// The subgraphs that have been run once.
+    /// The subgraphs that `CALL_ONCE` has run.
     pub called: HashSet<usize>,
-    /// Where one of those is being translated to, if one is.
+    /// The body that such a subgraph is being translated into, if any.
     pub initialiser: Option<SubgraphId>,
     /// How each variable is quantised, where an assignment has shown that.
-    pub codings: BTreeMap<Resource, Quantisation>,
-    ports: Vec<(Resource, TensorId, Arc<Variable>)>,
+    pub qparams: BTreeMap<Resource, Quantisation>,
+    ports: Vec<VariablePort>,
+}
+
+struct VariablePort {
+    resource: Resource,
+    variable: Arc<Variable>,
 }
 
 impl State {
@@ -51,7 +56,7 @@ impl State {
         *self = Self { tables: take(&mut self.tables), ..Self::default() };
     }
 
-    /// Has `new` be a handle to whatever `old` is.
+    /// Makes `new` a handle to the same resource as `old`, if that is a handle.
     pub fn alias(&mut self, new: TensorId, old: TensorId) {
         if let Some(resource) = self.handles.get(&old).cloned() {
             self.handles.insert(new, resource);
@@ -62,20 +67,20 @@ impl State {
 impl Translator<'_> {
     /// What a handle refers to.
     pub fn resource(&self, handle: &Operand<'_>) -> Result<Resource> {
-        let given = self.is_unrun.then_some(Resource::Given(handle.tensor));
+        let given = self.is_inspect_only.then_some(Resource::Given(handle.tensor));
         let found = self.state.handles.get(&handle.tensor).cloned().or(given);
         found.ok_or_else(|| error!(Unsupported, "with a resource that is chosen during the run"))
     }
 
-    /// What a variable holds. One that nothing has set starts as zeros, in the type of `stored`.
+    /// A variable's current value. If nothing has set it, it starts as zeros in the type of `stored`.
     pub fn variable(&mut self, resource: &Resource, stored: &StoredTensor) -> Result<TensorId> {
         if let Some(&value) = self.state.values.get(resource) {
             return Ok(value);
         }
         let (dtype, shape) = (stored.supported_dtype()?, stored.shape);
         // LiteRT starts `i8` at its zero point, and every other type at 0.
-        let coding = stored.coding().filter(|_| dtype == DType::I8);
-        let byte = coding.map_or(0, |coding| coding.zero_points[0] as u8);
+        let qparams = stored.qparams().filter(|_| dtype == DType::I8);
+        let byte = qparams.map_or(0, |qparams| qparams.zero_points[0] as u8);
         let blank = Constant::deferred(dtype, &stored.shape, move || {
             let mut value = Tensor::zeros(dtype, &shape)?;
             if byte != 0 {
@@ -83,14 +88,13 @@ impl Translator<'_> {
             }
             Ok(value)
         })?;
-        stored
-            .quantisation
-            .iter()
-            .for_each(|own| _ = self.state.codings.insert(resource.clone(), own.clone()));
+        if let Some(qparams) = &stored.quantisation {
+            self.state.qparams.insert(resource.clone(), qparams.clone());
+        }
         self.declare(resource, stored.value.clone().unwrap_or(blank), stored.name.clone())
     }
 
-    /// Adds a variable's input. `name` is for one that has none of its own.
+    /// Adds a variable's input. `name` is used if the resource has no name.
     pub fn declare(
         &mut self,
         resource: &Resource,
@@ -106,11 +110,15 @@ impl Translator<'_> {
         let name = name.filter(|name| !name.is_empty());
         let name = name.unwrap_or_else(|| format!("variable_{}", self.state.ports.len()).into());
         let tensor = self.graph.add_tensor(self.subgraph(), Some(&name));
-        self.state.codings.get(resource).inspect(|&own| self.graph.set(tensor, own.clone()));
+        self.state
+            .qparams
+            .get(resource)
+            .inspect(|&qparams| self.graph.set(tensor, qparams.clone()));
         self.graph.add_input(tensor, initial.tensor_type().into())?;
         self.state.values.insert(resource.clone(), tensor);
         self.state.dtypes.insert(resource.clone(), initial.dtype());
-        self.state.ports.push((resource.clone(), tensor, Variable::new(initial)));
+        let variable = Variable::new(initial);
+        self.state.ports.push(VariablePort { resource: resource.clone(), variable });
         Ok(tensor)
     }
 
@@ -118,7 +126,7 @@ impl Translator<'_> {
         self.state.initialiser == Some(self.subgraph())
     }
 
-    /// Refuses to set a resource up where a run may or may not go.
+    /// Refuses to create a resource inside a branch or a loop, which a run may not enter.
     pub fn ensure_outermost(&self) -> Result<()> {
         let is_outermost = self.scopes.len() == 1;
         ensure!(is_outermost, Unsupported, "that sets a resource up within a branch or a loop");
@@ -141,14 +149,14 @@ impl Translator<'_> {
                 "that changes a variable's shape from {old:?} to {new:?}"
             );
         }
-        self.made.assignments.push((resource.clone(), value));
+        self.added.assignments.push((resource.clone(), value));
         Ok(())
     }
 
     /// Adds each variable's output, and pairs it with its input.
-    pub(super) fn give_variables_out(&mut self) -> Result<()> {
+    pub(super) fn add_variable_outputs(&mut self) -> Result<()> {
         let (subgraph, ports) = (self.subgraph(), take(&mut self.state.ports));
-        for (resource, ..) in &ports {
+        for VariablePort { resource, .. } in &ports {
             let value = self.state.values[resource];
             let ty = self.graph.get::<TensorType>(value).cloned();
             let open = || Self::carried([self.state.dtypes[resource]]).remove(0);
@@ -160,13 +168,14 @@ impl Translator<'_> {
             let others = inputs[..first_input].iter().chain(&outputs[..first_output]);
             let mut taken = HashSet::<_>::from_iter(others.flat_map(|port| port.names.clone()));
             let pairs = inputs[first_input..].iter_mut().zip(&mut outputs[first_output..]);
-            for (number, ((input, output), (.., variable))) in pairs.zip(ports).enumerate() {
+            for (number, ((input, output), port)) in pairs.zip(ports).enumerate() {
                 let mut name = input.names[0].clone();
                 while !taken.insert(name.clone()) {
                     name = format!("{name}_{number}").into();
                 }
                 (output.names, input.names) = (vec![format!("{name}/next").into()], vec![name]);
-                (input.variable, output.variable) = (Some(variable.clone()), Some(variable));
+                (input.variable, output.variable) =
+                    (Some(port.variable.clone()), Some(port.variable));
             }
         });
         Ok(())

@@ -1,13 +1,14 @@
-//! The types of tensors that lie past control flow, where the graph's own inference stops.
+//! The types of tensors after control flow, where the graph's inference stops.
 //!
-//! Many translations depend on a rank, and a file needn't give one. So inference is carried on here,
-//! apart from the graph, which keeps only what the compiler would find again.
+//! Many translations depend on a rank, and a file needn't give one. So the translator goes on
+//! inferring types in a table of its own. The graph keeps only the types that the compiler would
+//! infer itself.
 
 use nervure_graph::{Dim, Id, OpId, TensorId, TensorType};
 
 use super::Translator;
 
-/// What is true of a tensor that has either of two types.
+/// The most specific type that covers both `a` and `b`.
 pub fn either(a: &TensorType, b: &TensorType) -> Option<TensorType> {
     let dim = |(a, b): (&Dim, &Dim)| if a == b { a.clone() } else { Dim::Unknown };
     let dims = a.dims.iter().zip(&b.dims).map(dim);
@@ -32,8 +33,9 @@ impl Translator<'_> {
         }
     }
 
-    /// Infers an operator's outputs from the recorded types, which are lent to the graph meanwhile.
-    pub(super) fn infer_apart(&mut self, op: OpId) {
+    /// Infers an operator's outputs from the recorded types, which are put in the graph just for
+    /// this call.
+    pub(super) fn infer_privately(&mut self, op: OpId) {
         let inputs = self.graph.inputs(op).iter().flatten().copied();
         let untyped = inputs.filter(|&input| self.graph.get::<TensorType>(input).is_none());
         let lent = untyped.map(|input| Some((input, self.types.get(&input)?.clone())));
@@ -41,7 +43,7 @@ impl Translator<'_> {
             return;
         };
         lent.iter().for_each(|(input, ty)| self.graph.set(*input, ty.clone()));
-        // A fault is left for the run to report, since that may never come this way.
+        // An error is left for the run to report, since the run may never take this branch.
         let types = self.graph.operator(op).infer(&self.graph.node(op)).unwrap_or_default();
         for (input, _) in lent {
             self.graph.world_mut().entity_mut(input.entity()).remove::<TensorType>();

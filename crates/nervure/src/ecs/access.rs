@@ -1,4 +1,4 @@
-//! Reaching the agents in a role without naming its type.
+//! Type-erased access to agents, so that the executor isn't generic over their roles.
 
 use std::any::{TypeId, type_name};
 
@@ -12,7 +12,7 @@ use bevy_ecs::query::QueryData;
 use bevy_ecs::world::DeferredWorld;
 
 use super::Agent;
-use super::agent::Mind;
+use super::agent::AgentState;
 
 /// The components that hide an entity from queries.
 pub(super) fn disabling(world: &World) -> impl Iterator<Item = ComponentId> {
@@ -33,17 +33,18 @@ pub(super) fn query<D: QueryData>(world: &mut World) -> QueryState<D> {
 pub(super) struct Role {
     pub id: TypeId,
     pub name: &'static str,
-    pub open: fn(&mut World) -> Box<dyn Roster>,
+    pub open: fn(&mut World) -> Box<dyn AgentQuery>,
 }
 
 impl Role {
     pub fn of<R: 'static>() -> Self {
-        let open = |world: &mut World| -> Box<dyn Roster> { Box::new(query::<Member<R>>(world)) };
+        let open =
+            |world: &mut World| -> Box<dyn AgentQuery> { Box::new(query::<Member<R>>(world)) };
         Self { id: TypeId::of::<R>(), name: type_name::<R>(), open }
     }
 }
 
-/// Every role that an agent has had in a world, so that one which no crowd serves is noticed too.
+/// Every role that an agent has had in a world. It lets agents that no crowd serves get an error.
 #[derive(Resource, Default)]
 pub(super) struct Roles(pub Vec<Role>);
 
@@ -67,25 +68,25 @@ impl Roles {
     }
 }
 
-/// All the agents in one role.
-pub(super) trait Roster: Send + Sync {
+/// A type-erased query for all the agents in one role.
+pub(super) trait AgentQuery: Send + Sync {
     fn count(&mut self, world: &World) -> usize;
 
-    /// Lists those that have changed since a tick, or else all.
+    /// Lists the agents that have changed since a tick, or all of them if there is no tick.
     fn list(&mut self, world: &mut World, since: Option<Tick>, entities: &mut Vec<Entity>);
 
-    /// Lets `work` look them up.
-    fn open(&mut self, world: &mut World, work: &mut dyn FnMut(&mut dyn Minds));
+    /// Calls `work` with a way to look up agents by entity.
+    fn open(&mut self, world: &mut World, work: &mut dyn FnMut(&mut dyn AgentLookup));
 }
 
-/// Finds an agent, and what else its entity has.
-pub(super) trait Minds {
-    fn find(&mut self, entity: Entity) -> Option<(Mut<'_, Mind>, &Archetype)>;
+/// Finds an entity's agent, and the archetype that says which other components it has.
+pub(super) trait AgentLookup {
+    fn find(&mut self, entity: Entity) -> Option<(Mut<'_, AgentState>, &Archetype)>;
 }
 
 type Member<R> = (Entity, &'static mut Agent<R>, &'static Archetype);
 
-impl<R: 'static> Roster for QueryState<Member<R>> {
+impl<R: 'static> AgentQuery for QueryState<Member<R>> {
     fn count(&mut self, world: &World) -> usize {
         self.iter(world).size_hint().1.unwrap_or(0)
     }
@@ -99,14 +100,14 @@ impl<R: 'static> Roster for QueryState<Member<R>> {
         });
     }
 
-    fn open(&mut self, world: &mut World, work: &mut dyn FnMut(&mut dyn Minds)) {
+    fn open(&mut self, world: &mut World, work: &mut dyn FnMut(&mut dyn AgentLookup)) {
         work(&mut self.query_mut(world));
     }
 }
 
-impl<R: 'static> Minds for Query<'_, '_, Member<R>> {
-    fn find(&mut self, entity: Entity) -> Option<(Mut<'_, Mind>, &Archetype)> {
+impl<R: 'static> AgentLookup for Query<'_, '_, Member<R>> {
+    fn find(&mut self, entity: Entity) -> Option<(Mut<'_, AgentState>, &Archetype)> {
         let (_, agent, archetype) = self.get_mut(entity).ok()?;
-        Some((agent.map_unchanged(|agent| &mut agent.mind), archetype))
+        Some((agent.map_unchanged(|agent| &mut agent.inner), archetype))
     }
 }

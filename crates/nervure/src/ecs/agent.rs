@@ -26,8 +26,8 @@ use crate::{Error, Stream};
 #[cfg_attr(feature = "reflect", derive(Reflect), reflect(Clone, Debug, PartialEq))]
 #[non_exhaustive]
 pub enum Cadence {
-    /// Once in this many frames: in those whose number leaves the same remainder as its id. Agents
-    /// whose ids count up are so spread evenly over the frames. 0 counts as 1.
+    /// Once in this many frames: whenever the frame's number and the agent's id are equal modulo this
+    /// period. Consecutive ids are therefore spread evenly over the frames. 0 counts as 1.
     Staggered(u32),
     /// At once, and then this many frames after each decision, so agents that spawn together decide
     /// together. 0 counts as 1.
@@ -54,32 +54,32 @@ pub enum Cadence {
     reflect(opaque, Component, MapEntities, Clone, Debug, Serialize, Deserialize)
 )]
 pub struct Agent<Role: 'static = ()> {
-    pub(super) mind: Mind,
+    pub(super) inner: AgentState,
     role: PhantomData<fn() -> Role>,
 }
 
-/// An agent in any role.
+/// The contents of an [`Agent`], without the type of its role.
 #[derive(Clone, Debug)]
-pub(super) struct Mind {
+pub(super) struct AgentState {
     pub crowd: Entity,
     pub stream: Stream,
     pub cadence: Cadence,
     pub priority: u16,
-    /// The frame from which it wants a decision, or [`Self::NEVER`].
+    /// The frame in which its next decision falls due, or [`Self::NEVER`].
     pub due: u64,
-    /// Whether it has asked since its inputs were last read.
+    /// Whether it has requested a decision since its inputs were last read.
     pub has_asked: bool,
     pub memory: Memory,
-    /// Those that have no crowd share theirs.
+    /// In an `Arc`, since all the agents of a missing crowd share one error.
     pub error: Option<Arc<Error>>,
     /// Whether the error is that no crowd serves it.
-    pub is_stray: bool,
+    pub is_orphan: bool,
 }
 
-impl Mind {
+impl AgentState {
     pub const NEVER: u64 = u64::MAX;
 
-    /// When it next wants a decision, if it had one in `frame`.
+    /// The frame in which the next decision falls due, after a decision in `frame`.
     #[inline]
     pub fn due_after(&self, frame: u64) -> u64 {
         match self.cadence {
@@ -90,14 +90,15 @@ impl Mind {
         }
     }
 
-    /// The first of its staggered frames that isn't before `frame`.
+    /// The first frame from `frame` on in which a staggered agent decides.
     fn slot_from(&self, frame: u64, frames: u32) -> u64 {
         let period = u64::from(frames.max(1));
         frame.saturating_add((self.stream.id() % period + period - frame % period) % period)
     }
 
-    /// Brings its due frame forward to what its cadence and any request call for, as of `frame`. A new
-    /// wish dates from `waiting_from`. Doing so again, in this frame or a later one, changes nothing.
+    /// Moves `due` earlier if the cadence or a request calls for that, as of `frame`. A new agent
+    /// or request counts as waiting since `waiting_from`. Calling it again, in this frame or a
+    /// later one, changes nothing.
     #[inline]
     pub fn fall_due(&mut self, waiting_from: u64, frame: u64) {
         self.due = self.due.min(match (self.cadence, self.due) {
@@ -108,7 +109,7 @@ impl Mind {
         });
     }
 
-    /// Its place in a queue if it has waited from `frame`.
+    /// Its key in the queue, if it has waited since `frame`. The lowest goes first.
     #[inline]
     pub fn rank_from(&self, frame: u64) -> i64 {
         frame.min(i64::MAX as u64) as i64 - i64::from(self.priority)
@@ -128,22 +129,22 @@ impl Agent {
 impl<Role> Agent<Role> {
     /// As [`Agent::new`], for a crowd that is wired to this role.
     pub fn in_role(crowd: Entity, id: u64) -> Self {
-        let mind = Mind {
+        let inner = AgentState {
             crowd,
             stream: Stream::new(id, 0),
             cadence: Cadence::Every(1),
             priority: 0,
-            due: Mind::NEVER,
+            due: AgentState::NEVER,
             has_asked: false,
             memory: Memory::default(),
             error: None,
-            is_stray: false,
+            is_orphan: false,
         };
-        Self::of(mind)
+        Self::of(inner)
     }
 
-    fn of(mind: Mind) -> Self {
-        Self { mind, role: PhantomData }
+    fn of(inner: AgentState) -> Self {
+        Self { inner, role: PhantomData }
     }
 
     /// With another [`Cadence`].
@@ -162,22 +163,22 @@ impl<Role> Agent<Role> {
 
     /// The entity of its crowd.
     pub fn crowd(&self) -> Entity {
-        self.mind.crowd
+        self.inner.crowd
     }
 
     /// Moves it to another crowd. It keeps each state that has the same name and size there.
     pub fn set_crowd(&mut self, crowd: Entity) {
-        self.mind.crowd = crowd;
+        self.inner.crowd = crowd;
     }
 
     /// How often it wants a decision.
     pub fn cadence(&self) -> Cadence {
-        self.mind.cadence
+        self.inner.cadence
     }
 
-    /// Changes how often it wants a decision. One that is on its way still comes.
+    /// Changes how often it wants a decision. A decision that is already under way still arrives.
     pub fn set_cadence(&mut self, cadence: Cadence) {
-        self.mind.cadence = cadence;
+        self.inner.cadence = cadence;
     }
 
     /// Its head start in the queue, in frames. The default is 0.
@@ -185,46 +186,47 @@ impl<Role> Agent<Role> {
     /// Whoever has waited longest goes first, and this counts as having waited. So an agent is passed
     /// over only until it has waited as long as the others' head start, and none starves.
     pub fn priority(&self) -> u16 {
-        self.mind.priority
+        self.inner.priority
     }
 
     /// Changes its [priority](Self::priority).
     pub fn set_priority(&mut self, priority: u16) {
-        self.mind.priority = priority;
+        self.inner.priority = priority;
     }
 
     /// Asks for a decision as soon as the budget allows.
     pub fn request(&mut self) {
-        self.mind.has_asked = true;
+        self.inner.has_asked = true;
     }
 
     /// Whether it has asked for a decision since its inputs were last read.
     pub fn has_requested(&self) -> bool {
-        self.mind.has_asked
+        self.inner.has_asked
     }
 
-    /// The [frame](super::FrameNumber) from which it wants its next decision. It has none if it waits
-    /// for a request, or its crowd hasn't seen it yet.
+    /// The [frame](super::FrameNumber) in which its next decision falls due. It is `None` if the
+    /// agent waits for a request, or its crowd hasn't seen it yet.
     pub fn due(&self) -> Option<u64> {
-        Some(self.mind.due).filter(|&due| due != Mind::NEVER)
+        Some(self.inner.due).filter(|&due| due != AgentState::NEVER)
     }
 
-    /// Sets that frame, and drops any request or paused run. It still waits no longer than its cadence
-    /// allows, and with no frame it is as a new agent.
+    /// Sets the frame that [`Self::due`] gives, and drops any request or paused run. The agent
+    /// still waits no longer than its cadence allows. With `None` it is scheduled as a new agent
+    /// is.
     pub fn set_due(&mut self, frame: Option<u64>) {
-        (self.mind.due, self.mind.has_asked) = (frame.unwrap_or(Mind::NEVER), false);
-        self.mind.memory.end_run();
+        (self.inner.due, self.inner.has_asked) = (frame.unwrap_or(AgentState::NEVER), false);
+        self.inner.memory.end_run();
     }
 
     /// Its random stream: its id, and how many decisions it has had.
     pub fn stream(&self) -> Stream {
-        self.mind.stream
+        self.inner.stream
     }
 
-    /// Moves it to another random stream, or to another step of its own.
+    /// Moves it to another random stream, or to another step of the same stream.
     pub fn set_stream(&mut self, stream: Stream) {
-        if std::mem::replace(&mut self.mind.stream, stream) != stream {
-            self.mind.memory.end_run();
+        if std::mem::replace(&mut self.inner.stream, stream) != stream {
+            self.inner.memory.end_run();
         }
     }
 
@@ -232,42 +234,42 @@ impl<Role> Agent<Role> {
     /// machine's byte order and with no padding. Every release keeps that layout. It is empty
     /// while the agent is new or has been reset.
     pub fn state(&self) -> &[u8] {
-        self.mind.memory.bytes()
+        self.inner.memory.bytes()
     }
 
     /// Sets what [`Self::state`] gives, and drops a paused run that began with another state. If the
     /// size is wrong, the agent fails.
     pub fn set_state(&mut self, bytes: &[u8]) {
-        self.mind.memory.set(bytes);
+        self.inner.memory.set(bytes);
     }
 
-    /// Has its recurrent states start from zeros again, and its variables from their initial values.
+    /// Resets its recurrent states to zeros, and its variables to their initial values.
     pub fn reset_state(&mut self) {
         self.set_state(&[]);
     }
 
-    /// Why its last turn gave no decision, if it didn't, or why no crowd gives it turns. Its outputs and
-    /// its state are as they were.
+    /// Why its last turn gave no decision, or why no crowd serves it. An error leaves its outputs
+    /// and its state unchanged.
     pub fn error(&self) -> Option<&Error> {
-        self.mind.error.as_deref()
+        self.inner.error.as_deref()
     }
 }
 
 impl<Role> Clone for Agent<Role> {
     fn clone(&self) -> Self {
-        Self::of(self.mind.clone())
+        Self::of(self.inner.clone())
     }
 }
 
 impl<Role> MapEntities for Agent<Role> {
     fn map_entities<M: EntityMapper>(&mut self, mapper: &mut M) {
-        self.mind.crowd = mapper.get_mapped(self.mind.crowd);
+        self.inner.crowd = mapper.get_mapped(self.inner.crowd);
     }
 }
 
 impl<Role> fmt::Debug for Agent<Role> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Mind { crowd, stream, cadence, priority, error, .. } = &self.mind;
+        let AgentState { crowd, stream, cadence, priority, error, .. } = &self.inner;
         let mut fields = f.debug_struct("Agent");
         fields.field("crowd", crowd).field("stream", stream).field("cadence", cadence);
         fields.field("priority", priority).field("error", error).finish_non_exhaustive()

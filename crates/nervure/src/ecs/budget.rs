@@ -9,10 +9,10 @@ use nervure_exec::{Advanced, Control};
 
 use crate::{HAS_CLOCK, Result};
 
-/// What takes less than this fraction of a budget is left whole for the next frame, rather than paused.
+/// A run that costs less than 1/16 of the budget waits whole for the next frame, and is never paused.
 pub(super) const SMALL_SHARE: u64 = 16;
 
-/// How much the executor may do at one go. It always does a little, so runs finish.
+/// How much the executor may do in one frame. It always does a little, so that runs finish.
 ///
 /// A large operator is done in parts of about 0.1 ms, and no part starts once the budget is spent.
 #[derive(Resource, Clone, Default)]
@@ -43,14 +43,15 @@ impl Budget {
 
     /// This much work, in multiply-adds, of which a core does some 30 million in a millisecond.
     ///
-    /// It ends in the same place on any machine and any number of threads, as lockstep games need,
-    /// except that a request for a quantised model may pause elsewhere on another instruction set.
-    /// Each run of the executor has all of it. Another release of Nervure may count differently.
+    /// The budget runs out at the same point on any machine and any number of threads, as lockstep
+    /// games need. The exception is a request for a quantised model, which may pause elsewhere on
+    /// another instruction set. Each run of the executor gets the whole budget. Another release of
+    /// Nervure may count differently.
     pub const fn work(multiply_adds: u64) -> Self {
         Self { limit: Limit::Work(multiply_adds), clock: None }
     }
 
-    /// Tells time by the host's clock, which gives the time since any fixed moment.
+    /// Reads the time from the host's clock, which returns the time since any fixed moment.
     #[must_use]
     pub fn with_clock(self, clock: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
         Self { clock: Some(Arc::new(clock)), ..self }
@@ -60,7 +61,7 @@ impl Budget {
         self.start_in(None)
     }
 
-    /// Starts on what the earlier ticks of a rendered frame have left.
+    /// Starts spending, with the time that earlier ticks of the rendered frame took already deducted.
     pub(super) fn start_in(&self, rendered: Option<&RenderedFrame>) -> Allowance {
         let is_time = matches!(self.limit, Limit::Time(_));
         let spent = rendered.and_then(|frame| frame.spent).filter(|_| is_time).unwrap_or_default();
@@ -76,14 +77,14 @@ impl Budget {
     }
 }
 
-/// Has every run of the executor between [`Self::begin`] and [`Self::end`] share one budget of time.
+/// Makes every run of the executor between [`Self::begin`] and [`Self::end`] share one budget of time.
 ///
 /// After a hitch, a fixed schedule runs many ticks in one rendered frame, and a budget for each would
 /// make that frame late too. `NervurePlugin` marks the frames of an app. Without this resource, or
 /// outside a frame, each run has the whole budget.
 #[derive(Resource, Clone, Debug, Default)]
 pub struct RenderedFrame {
-    /// What its ticks have taken, while it is open.
+    /// The time that this frame's ticks have taken, or `None` between frames.
     spent: Option<Duration>,
 }
 
@@ -116,15 +117,16 @@ impl fmt::Debug for Budget {
 /// A budget that is being spent.
 pub(crate) struct Allowance {
     budget: Budget,
-    /// Whether the user gave a time, even if work has to stand for it.
+    /// Whether the user gave a time. With no clock, the limit has been converted to work.
     is_time: bool,
     started: Duration,
-    /// The time that was gone before it started.
+    /// The time that earlier ticks of the rendered frame took.
     spent: Duration,
+    /// The work that has been counted so far.
     done: u64,
 }
 
-/// What something takes, in the terms of either kind of budget.
+/// The cost of a run, in the units of both kinds of budget.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cost {
     pub seconds: f64,
@@ -134,11 +136,11 @@ pub(crate) struct Cost {
 impl Allowance {
     fn now(&self) -> Duration {
         static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-        let own = || if HAS_CLOCK { EPOCH.elapsed() } else { Duration::ZERO };
-        self.budget.clock.as_ref().map_or_else(own, |clock| clock())
+        let system_clock = || if HAS_CLOCK { EPOCH.elapsed() } else { Duration::ZERO };
+        self.budget.clock.as_ref().map_or_else(system_clock, |clock| clock())
     }
 
-    /// The time that is gone.
+    /// The time that has been spent, including that of the frame's earlier ticks.
     pub fn elapsed(&self) -> Duration {
         self.now().saturating_sub(self.started).saturating_add(self.spent)
     }
@@ -157,7 +159,7 @@ impl Allowance {
         self.work().map_or(u64::MAX, |work| work.saturating_sub(self.done))
     }
 
-    /// Sees that at least this much of a budget of work is left, and so that something more may start.
+    /// Tops up a budget of work until at least `work` is left, so that another run may start.
     pub fn leave(&mut self, work: u64) {
         self.done = self.done.min(self.work().unwrap_or(0).saturating_sub(work.max(1)));
     }
@@ -176,12 +178,12 @@ impl Allowance {
             }
     }
 
-    /// How many things of one cost to take on next. It is 0 only if something has been done.
+    /// How many runs of this cost fit in what is left. The first call of a frame gives at least 1.
     pub fn room_for(&self, cost: Option<Cost>) -> usize {
         let room = match (self.budget.limit, cost) {
             (Limit::None, _) => usize::MAX,
             (_, None) => 1,
-            // A time is only a forecast, so some is kept back until the next look at the clock.
+            // The cost is only an estimate, so a quarter is held back until the clock is read again.
             (Limit::Time(time), Some(Cost { seconds, .. })) => {
                 (0.75 * time.saturating_sub(self.elapsed()).as_secs_f64() / seconds) as usize
             }
@@ -192,13 +194,13 @@ impl Allowance {
         room.max((self.done == 0).into())
     }
 
-    /// Whether leaving a thing of this cost for the next frame could waste much of a budget of time.
+    /// Whether a run is so long that putting it off whole could waste much of a budget of time.
     pub fn is_large(&self, cost: Option<Cost>) -> bool {
         let small = self.time().map(|time| time.as_secs_f64() / SMALL_SHARE as f64);
         small.is_some_and(|small| cost.is_none_or(|cost| cost.seconds > small))
     }
 
-    /// Has a run go on for as long as the budget lasts, and says whether it finished.
+    /// Advances a run for as long as the budget lasts, and says whether it finished.
     pub fn pace(&mut self, run: impl FnOnce(Control<'_>) -> Result<Advanced>) -> Result<bool> {
         let advanced = match self.budget.limit {
             Limit::None => run(Control::Free),

@@ -11,18 +11,18 @@ use crate::{Error, Model, Result};
 
 /// A model, compiled to decide for every [`Agent`] that names this entity.
 ///
-/// It holds nothing that agents would miss. To swap the model, insert another crowd on the same
-/// entity: each agent keeps every state that has the same name and size there.
+/// All lasting state is in the agents. To swap the model, insert another crowd on the same entity:
+/// each agent keeps every state that has the same name and size in the new model.
 #[derive(Component)]
 pub struct Crowd {
-    /// It is out while the executor has it.
+    /// `None` while the executor is using it.
     pub(super) server: Option<Box<Server>>,
     pub(super) report: Report,
     is_batched: bool,
 }
 
 /// Says why an entity that agents name has no [`Crowd`] yet. `CrowdModel` keeps it up to date in an
-/// app, and a host that loads models itself can do the same. Beside a crowd it has no effect.
+/// app, and a host that loads models itself can do the same. It is ignored once there is a crowd.
 #[derive(Component, Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum CrowdStatus {
@@ -41,11 +41,11 @@ pub struct Report {
     pub served: usize,
     /// The agents that got an [error](Agent::error) instead.
     pub failed: usize,
-    /// The first of those.
+    /// The first agent that failed, with its error.
     pub first_failure: Option<(Entity, Error)>,
-    /// The most frames by which a decision was late, or by which the next in line already is.
+    /// The most frames by which a decision was late, counting the first agent that is still waiting.
     pub longest_wait: u64,
-    /// The time that it took of the frame.
+    /// The time that the crowd took in the frame.
     pub time: Duration,
 }
 
@@ -70,12 +70,12 @@ impl Crowd {
     /// Whether it can serve an agent that was [loaded](Agent::from_bytes), or whose state was set.
     /// One that was saved with another model is refused.
     pub fn check<Role>(&self, agent: &Agent<Role>) -> Result<()> {
-        let checked = self.server.as_ref().map(|server| agent.mind.memory.check(server.home()));
+        let checked = self.server.as_ref().map(|server| agent.inner.memory.check(server.layout()));
         checked.unwrap_or(Ok(())).map_err(|error| error.context("the crowd can't serve the agent"))
     }
 
-    /// Gives back the memory that it keeps for as many agents as it has ever had. Some of that goes only
-    /// in the next frame, which allocates for the agents that are left. It changes no decision.
+    /// Frees the memory that it keeps for its largest population so far. Some of it is freed only
+    /// in the next frame, which allocates again for the agents that remain. No decision changes.
     pub fn shrink_to_fit(&mut self) {
         self.server.iter_mut().for_each(|server| server.shrink());
     }

@@ -1,4 +1,4 @@
-//! A world's crowds while the executor has them, and the entities that stand in for one.
+//! Finds the crowd that an agent names, or the reason why there is none, during a run of the executor.
 
 use bevy_ecs::archetype::Archetype;
 use bevy_ecs::change_detection::Tick;
@@ -12,28 +12,28 @@ use crate::Error;
 pub(super) struct Directory {
     crowds: QueryState<(Entity, &'static mut Crowd, &'static Archetype)>,
     statuses: QueryState<(Entity, Ref<'static, CrowdStatus>, Has<Crowd>, &'static Archetype)>,
-    /// In an order that doesn't depend on their entities, unless two are alike.
+    /// Sorted by model and role, so that the order depends on entities only if two crowds are alike.
     #[expect(clippy::vec_box, reason = "each goes back to its crowd in its box")]
     pub servers: Vec<Box<Server>>,
-    /// In the order of their entities.
+    /// Every entity with a crowd or a status, sorted by entity.
     places: Vec<(Entity, Place)>,
-    /// Those of the frame before.
+    /// `places` as it was in the last frame, to detect changes.
     last_places: Vec<(Entity, Place)>,
     failures: Vec<(Entity, Error)>,
-    /// How many times it has been opened.
+    /// How many times the executor has run.
     runs: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
-    /// With its position among the servers.
+    /// An enabled crowd, with its position in `servers`.
     Server(usize),
     Disabled,
-    /// With the tick at which it last changed.
+    /// A [`CrowdStatus`] with no crowd, with the tick at which it last changed.
     Status(Tick),
 }
 
-/// What an agent's crowd turns out to be.
+/// The result of looking up an agent's crowd.
 pub(super) enum Entry<'a> {
     Server(&'a mut Server),
     Disabled,
@@ -55,10 +55,9 @@ impl Directory {
         self.last_places.clone_from(&self.places);
         self.places.clear();
         for (entity, _, archetype) in self.crowds.iter(world) {
-            self.places.push((
-                entity,
-                if is_disabled(world, archetype) { Place::Disabled } else { Place::Server(0) },
-            ));
+            let place =
+                if is_disabled(world, archetype) { Place::Disabled } else { Place::Server(0) };
+            self.places.push((entity, place));
         }
         let mut has_changed = false;
         // Each server's position is known only once they have all been taken and sorted.
@@ -106,7 +105,7 @@ impl Directory {
         }
     }
 
-    /// Says of each crowd that it did nothing in this frame.
+    /// Resets every crowd's report, for a frame in which nothing ran.
     pub fn clear_reports(&mut self, world: &mut World) {
         self.crowds.iter_mut(world).for_each(|(_, mut crowd, _)| crowd.report = Report::default());
     }
@@ -118,7 +117,7 @@ impl Directory {
     #[inline]
     pub fn find(&mut self, crowd: Entity) -> Entry<'_> {
         let found = self.places.binary_search_by_key(&crowd, |&(entity, _)| entity);
-        match found.map(|found| self.places[found].1) {
+        match found.map(|found| self.places[found]).map(|(_, place)| place) {
             Err(_) => Entry::Nothing,
             Ok(Place::Server(place)) => Entry::Server(&mut self.servers[place]),
             Ok(Place::Disabled) => Entry::Disabled,

@@ -1,4 +1,4 @@
-//! Catching up with what has happened to agents since the last frame.
+//! Updates the crowds' queues with the agents that have changed since the last frame.
 //!
 //! An agent that has changed gets a turn in its crowd's queue, or an error if no crowd will serve it.
 //! Enrolling one that hasn't changed alters nothing, so a queue can be built afresh in any frame.
@@ -9,31 +9,31 @@ use bevy_ecs::change_detection::Tick;
 use bevy_ecs::prelude::*;
 use nervure_tensor::error;
 
-use super::access::{Role, Roster};
+use super::access::{AgentQuery, Role};
 use super::budget::Allowance;
 use super::directory::{Directory, Entry};
 use super::server::Intake;
 use crate::Error;
 
-/// How many agents are enrolled between two looks at the clock.
+/// How many agents are enrolled between two readings of the clock.
 const AGENTS_AT_ONCE: usize = 512;
 
-/// The agents in one role.
+/// The progress of enrolling the agents in one role.
 pub(super) struct Enrolment {
     pub role: Role,
-    pub roster: Box<dyn Roster>,
+    pub query: Box<dyn AgentQuery>,
     /// The agents that were last listed. Under a budget of time they may take several frames.
     backlog: Vec<Entity>,
     /// How many of those have been enrolled.
     done: usize,
     /// The frame in which they were listed.
     listed_in: u64,
-    /// The tick since which a listed agent counts as changed.
+    /// An agent in the backlog counts as changed if it changed after this tick.
     listed_since: Tick,
-    /// The tick since which a change hasn't been listed.
+    /// Changes after this tick haven't been listed yet.
     seen: Tick,
     has_listed: bool,
-    /// Whether a crowd has come or gone, which may matter to any agent.
+    /// Whether every agent must be enrolled again, as after a crowd has come or gone.
     pub wants_all: bool,
 }
 
@@ -41,7 +41,7 @@ impl Enrolment {
     pub fn new(world: &mut World, role: Role) -> Self {
         Self {
             role,
-            roster: (role.open)(world),
+            query: (role.open)(world),
             backlog: Vec::new(),
             done: 0,
             listed_in: 0,
@@ -60,7 +60,7 @@ impl Enrolment {
         frame: u64,
         allowance: &Allowance,
     ) {
-        let agents = self.roster.count(world);
+        let agents = self.query.count(world);
         for server in directory.servers_in(self.role) {
             server.reserve(agents, allowance);
             if std::mem::take(&mut server.has_shrunk) {
@@ -72,9 +72,8 @@ impl Enrolment {
         self.has_listed = false;
         loop {
             if self.done == self.backlog.len() {
-                let is_wanted = |intake| intake == Intake::WantsAll;
                 self.wants_all |=
-                    directory.servers_in(self.role).any(|server| is_wanted(server.intake));
+                    directory.servers_in(self.role).any(|server| server.intake == Intake::WantsAll);
                 if self.has_listed && !self.wants_all {
                     return;
                 }
@@ -87,7 +86,7 @@ impl Enrolment {
         }
     }
 
-    /// Ends the frame. What is changed from `now` on is the user's doing.
+    /// Ends the frame. Any change to an agent after `now` was made by the user, not by the executor.
     pub fn end(&mut self, now: Tick) {
         if self.has_listed {
             self.seen = now;
@@ -100,7 +99,7 @@ impl Enrolment {
                 if server.intake == Intake::WantsAll { Intake::All } else { Intake::Changed };
         }
         self.backlog.clear();
-        self.roster.list(world, (!self.wants_all).then_some(self.seen), &mut self.backlog);
+        self.query.list(world, (!self.wants_all).then_some(self.seen), &mut self.backlog);
         (self.done, self.listed_in, self.listed_since) = (0, frame, self.seen);
         (self.has_listed, self.wants_all) = (true, false);
     }
@@ -109,28 +108,28 @@ impl Enrolment {
         let entities = &self.backlog[self.done..self.backlog.len().min(self.done + AGENTS_AT_ONCE)];
         self.done += entities.len();
         let (now, waiting_from) = (world.change_tick(), self.listed_in.min(frame));
-        // Neighbours mostly have one crowd, and then share one error.
-        let mut last_stray: Option<(Entity, Option<Arc<Error>>)> = None;
-        self.roster.open(world, &mut |minds| {
+        // Consecutive agents mostly name the same crowd, so they can share one error.
+        let mut last_orphan: Option<(Entity, Option<Arc<Error>>)> = None;
+        self.query.open(world, &mut |agents| {
             for &entity in entities {
-                let Some((mut mind, _)) = minds.find(entity) else { continue };
-                let (crowd, entry) = (mind.crowd, directory.find(mind.crowd));
+                let Some((mut agent, _)) = agents.find(entity) else { continue };
+                let (crowd, entry) = (agent.crowd, directory.find(agent.crowd));
                 match entry {
                     Entry::Server(server) if server.role.id == self.role.id => {
-                        if mind.is_stray {
-                            (mind.error, mind.is_stray) = (None, false);
+                        if agent.is_orphan {
+                            (agent.error, agent.is_orphan) = (None, false);
                         }
-                        let is_changed = mind.last_changed().is_newer_than(self.listed_since, now);
+                        let is_changed = agent.last_changed().is_newer_than(self.listed_since, now);
                         if server.intake.takes(is_changed) {
-                            server.enrol(entity, mind.bypass_change_detection(), waiting_from);
+                            server.enrol(entity, agent.bypass_change_detection(), waiting_from);
                         }
                     }
                     _ => {
-                        last_stray.take_if(|(last, _)| *last != crowd);
+                        last_orphan.take_if(|(last, _)| *last != crowd);
                         let explained = || (crowd, explain(crowd, entry, self.role).map(Arc::new));
-                        let (_, error) = last_stray.get_or_insert_with(explained);
-                        if *error != mind.error && (error.is_some() || mind.is_stray) {
-                            (mind.error, mind.is_stray) = (error.clone(), error.is_some());
+                        let (_, error) = last_orphan.get_or_insert_with(explained);
+                        if *error != agent.error && (error.is_some() || agent.is_orphan) {
+                            (agent.error, agent.is_orphan) = (error.clone(), error.is_some());
                         }
                     }
                 }
@@ -139,7 +138,7 @@ impl Enrolment {
     }
 }
 
-/// Why no crowd serves an agent, unless it only has to wait.
+/// Why no crowd serves an agent, or `None` if its crowd is still loading.
 fn explain(crowd: Entity, entry: Entry<'_>, role: Role) -> Option<Error> {
     Some(match entry {
         Entry::Loading => return None,

@@ -4,14 +4,14 @@ use bevy_ecs::prelude::*;
 #[cfg(feature = "reflect")]
 use bevy_reflect::std_traits::ReflectDefault;
 
-use super::access::{Role, Roles, Roster};
+use super::access::{AgentQuery, Role, Roles};
 use super::budget::Allowance;
 use super::directory::Directory;
 use super::enrolment::Enrolment;
 use super::server::{Claim, Share};
 use super::{Budget, RenderedFrame, Request};
 
-/// Under a budget of work, requests get at least this fraction of it, on top of what crowds take.
+/// Under a budget of work, requests get at least 1/8 of it, on top of what crowds take.
 const REQUESTS_SHARE: u64 = 8;
 
 /// The number of the next frame, which [`run_models`] counts up from 0.
@@ -34,8 +34,8 @@ pub fn run_models(world: &mut World) {
     let budget = world.get_resource().unwrap_or(&Budget::UNLIMITED);
     let mut allowance = budget.start_in(world.get_resource());
     let frame = world.get_resource_or_init::<FrameNumber>().0;
-    let kept = world.get_resource_or_init::<Kept>().0.take();
-    let mut executor = kept.unwrap_or_else(|| Box::new(Executor::new(world)));
+    let stored = world.get_resource_or_init::<StoredExecutor>().0.take();
+    let mut executor = stored.unwrap_or_else(|| Box::new(Executor::new(world)));
     if allowance.is_spent() {
         executor.directory.clear_reports(world);
     } else {
@@ -44,21 +44,22 @@ pub fn run_models(world: &mut World) {
             rendered.record(&allowance);
         }
     }
-    world.resource_mut::<Kept>().0 = Some(executor);
+    world.resource_mut::<StoredExecutor>().0 = Some(executor);
     world.resource_mut::<FrameNumber>().0 = frame.wrapping_add(1);
 }
 
 #[derive(Resource, Default)]
-struct Kept(Option<Box<Executor>>);
+struct StoredExecutor(Option<Box<Executor>>);
 
 struct Executor {
     directory: Directory,
     /// One for each role.
     enrolments: Vec<Enrolment>,
     requests: QueryState<(Entity, &'static mut Request)>,
-    /// The pending requests, newest first.
+    /// The pending requests with their tickets, newest first.
     pending: Vec<(u64, Entity)>,
-    /// The frame from which they have waited. They queue as one, and take all that is left.
+    /// The frame since which requests have waited. They queue against crowds as one group, and
+    /// their turn takes all of the budget that is left.
     waiting_since: u64,
 }
 
@@ -84,7 +85,7 @@ impl Executor {
             if self.pending.is_empty() { next_frame } else { self.waiting_since.min(frame) };
 
         if let Some(work) = allowance.work() {
-            // No snapshot holds a request, so none may change what crowds do.
+            // Snapshots don't hold requests, so requests mustn't affect the crowds' schedule.
             while !allowance.is_spent() && self.serve_crowds(world, allowance, None) {}
             if !self.pending.is_empty() {
                 allowance.leave(work / REQUESTS_SHARE);
@@ -130,7 +131,7 @@ impl Executor {
             enrolment.wants_all |= have_crowds_changed;
             enrolment.run(world, &mut self.directory, frame, allowance);
             for server in self.directory.servers_in(enrolment.role) {
-                server.find_next(world, &mut *enrolment.roster);
+                server.find_next(world, &mut *enrolment.query);
             }
         }
         let (servers, time) =
@@ -139,8 +140,8 @@ impl Executor {
         servers.iter_mut().for_each(|server| server.report.time += share);
     }
 
-    /// Serves the best claim until the next best is as good. It says whether a crowd had a better one
-    /// than `rival`.
+    /// Serves the crowd with the best claim until another claim ranks as high. It returns false,
+    /// having done nothing, if no crowd's claim is as good as `rival`.
     fn serve_crowds(
         &mut self,
         world: &mut World,
@@ -159,20 +160,20 @@ impl Executor {
 
         let Some(work) = allowance.work() else {
             let server = &mut servers[first];
-            server.serve(world, roster(&mut self.enrolments, server.role), allowance, last_rank);
+            server.serve(world, query_for(&mut self.enrolments, server.role), allowance, last_rank);
             return true;
         };
-        // Only their entities could put crowds with equal claims in order, so they get equal shares.
+        // Breaking a tie by entity would differ between worlds, so tied crowds get equal shares.
         let ties = claims.filter(|&(claim, _)| claim == best).count() as u64;
         let share =
             Share { work: allowance.work_left().div_ceil(ties).max(1), of_frame: work / ties };
         for server in servers.iter_mut().filter(|server| server.claim() == Some(best)) {
-            let roster = roster(&mut self.enrolments, server.role);
+            let query = query_for(&mut self.enrolments, server.role);
             if server.is_in_background() {
-                server.serve(world, roster, allowance, last_rank);
+                server.serve(world, query, allowance, last_rank);
             } else {
                 let started = allowance.elapsed();
-                allowance.deduct(server.serve_counted(world, roster, share, last_rank));
+                allowance.deduct(server.serve_counted(world, query, share, last_rank));
                 server.report.time += allowance.elapsed().saturating_sub(started);
             }
         }
@@ -184,7 +185,12 @@ impl Executor {
         self.directory.servers.sort_unstable_by_key(|server| (server.claim(), server.identity()));
         for server in &mut self.directory.servers {
             while server.claim().is_some() {
-                server.serve(world, roster(&mut self.enrolments, server.role), allowance, i64::MAX);
+                server.serve(
+                    world,
+                    query_for(&mut self.enrolments, server.role),
+                    allowance,
+                    i64::MAX,
+                );
             }
         }
         self.serve_requests(world, allowance);
@@ -197,7 +203,7 @@ impl Executor {
     }
 }
 
-fn roster(enrolments: &mut [Enrolment], role: Role) -> &mut dyn Roster {
+fn query_for(enrolments: &mut [Enrolment], role: Role) -> &mut dyn AgentQuery {
     let found = enrolments.iter_mut().find(|enrolment| enrolment.role.id == role.id);
-    &mut *found.expect("each crowd's role is enrolled").roster
+    &mut *found.expect("each crowd's role is enrolled").query
 }

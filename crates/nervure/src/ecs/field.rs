@@ -98,12 +98,12 @@ macro_rules! lists {
 
 lists!([T], Vec<T>, Box<[T]>);
 
-/// A row of a column of `E`. Only a `bool` has bytes that are no value.
+/// Views a row of a batch as elements of `E`. It fails only for a `bool` that is neither 0 nor 1.
 pub(super) fn typed<E: Element>(row: &[u8]) -> Result<&[E], String> {
     bytemuck::checked::try_cast_slice(row).map_err(|_| format!("a value isn't a {}", E::DTYPE))
 }
 
-/// A row of a column of `E`, set to zeros so that no earlier agent's input is left in it.
+/// Views a row of a batch as elements of `E`, zeroed so that no earlier agent's input is left in it.
 pub(super) fn zeroed<E: Element>(row: &mut [u8]) -> &mut [E] {
     row.fill(0);
     bytemuck::checked::cast_slice_mut(row)

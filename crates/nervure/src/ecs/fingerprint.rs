@@ -9,7 +9,7 @@ use crate::{Model, Port, Result, Tensor};
 /// What a saved agent remembers of its crowd's model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Fingerprint {
-    /// A hash of the inputs that components and states feed. Every release works it out alike.
+    /// A hash of the inputs that components and states feed. Every release must compute the same.
     pub ports: u32,
     /// A hash of the release, and of the options that change a simplified graph but not its results.
     pub compiler: u32,
@@ -18,16 +18,16 @@ pub(super) struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// `inputs` are the wired ports, each with one agent's share of it.
+    /// `inputs` are the wired ports, each with an example of one agent's row.
     pub fn new<'a>(
         model: &Model,
         inputs: impl Iterator<Item = (&'a Port, &'a Tensor)>,
     ) -> Result<Self> {
         let mut ports = Hasher::new();
-        for (port, share) in inputs {
+        for (port, row) in inputs {
             ports.update(port.name().unwrap_or_default().as_bytes());
-            ports.update(&share.dtype().code().to_le_bytes());
-            ports.update(&(share.as_bytes().len() as u64).to_le_bytes());
+            ports.update(&row.dtype().code().to_le_bytes());
+            ports.update(&(row.as_bytes().len() as u64).to_le_bytes());
         }
         let mut compiler = Hasher::new();
         compiler.update(env!("CARGO_PKG_VERSION").as_bytes());
@@ -36,7 +36,7 @@ impl Fingerprint {
 
         let mut hashes = Vec::new();
         for_each_graph(model.graph(), &mut |graph| hash_graph(graph, &mut hashes))?;
-        // The order of a graph's parts may depend on what earlier compilations left to be reused.
+        // The order of nodes may depend on what earlier compilations cached, so it is ignored.
         hashes.sort_unstable();
         hashes.dedup();
         let mut graph = Hasher::new();
@@ -44,7 +44,8 @@ impl Fingerprint {
         Ok(Self { ports: ports.finalize(), compiler: compiler.finalize(), graph: graph.finalize() })
     }
 
-    /// Whether they may be of one model. Graphs can be compared only if one compiler simplified both.
+    /// Whether both may be of the same model. The graphs' hashes count only if the same compiler
+    /// made them.
     pub fn agrees_with(self, other: Self) -> bool {
         self.ports == other.ports && (self.compiler != other.compiler || self.graph == other.graph)
     }

@@ -1,4 +1,4 @@
-//! A crowd's batch, on its way through another thread.
+//! A crowd's batch, sent to another thread to run.
 
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,7 +18,7 @@ pub struct Job {
 /// The host's way to have another thread run a job.
 pub(super) type Spawner = Arc<dyn Fn(Job) + Send + Sync>;
 
-/// Where a job leaves its batch.
+/// Where a job returns its batch to the crowd when it is dropped.
 #[derive(Clone, Default)]
 pub(super) struct Mailbox(Arc<Mutex<Option<Box<Batch>>>>);
 

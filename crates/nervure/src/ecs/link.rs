@@ -1,4 +1,4 @@
-//! Copying a user's components to and from a batch, without naming their types.
+//! Type-erased gather and scatter: copying a user's components to and from the rows of a batch.
 
 use std::any::type_name;
 use std::fmt;
@@ -14,49 +14,49 @@ use super::turns::Turn;
 use crate::engine::Column;
 use crate::{DType, Error};
 
-/// One type of component, as one agent's share of a port.
+/// Connects one type of component to a port. Each agent's component is one row of that port.
 #[derive(Clone)]
 pub(super) struct Link {
     pub name: &'static str,
-    pub layout: Layout,
+    pub row_type: RowType,
     pub open: Arc<Open>,
 }
 
-/// What a wiring knows of a share. The port decides the rest.
+/// What a wiring knows of a row's element type and size. The port decides the rest.
 #[derive(Clone, Copy)]
-pub(super) struct Layout {
+pub(super) struct RowType {
     pub dtype: Option<DType>,
     pub bytes: Option<usize>,
 }
 
-type Open = dyn Fn(&mut World) -> (ComponentId, Box<dyn Carrier>) + Send + Sync;
+type Open = dyn Fn(&mut World) -> (ComponentId, Box<dyn RowCopier>) + Send + Sync;
 
-/// How one agent's copy went.
+/// The result of copying one agent's row.
 pub(super) type Copied = Result<(), MakerError>;
 
 impl Link {
     pub fn reading<T: Component>(
-        layout: Layout,
+        row_type: RowType,
         read: impl Fn(&T, &mut [u8]) -> Copied + Send + Sync + 'static,
     ) -> Self {
         let read = Arc::new(read);
-        let open = move |world: &mut World| -> (_, Box<dyn Carrier>) {
-            let reader = Reader { components: query(world), read: read.clone() };
-            (world.register_component::<T>(), Box::new(reader))
+        let open = move |world: &mut World| -> (_, Box<dyn RowCopier>) {
+            let gather = Gather { components: query(world), read: read.clone() };
+            (world.register_component::<T>(), Box::new(gather))
         };
-        Self { name: type_name::<T>(), layout, open: Arc::new(open) }
+        Self { name: type_name::<T>(), row_type, open: Arc::new(open) }
     }
 
     pub fn writing<T: Component<Mutability = Mutable>>(
-        layout: Layout,
+        row_type: RowType,
         write: impl Fn(&mut T, &[u8]) -> Copied + Send + Sync + 'static,
     ) -> Self {
         let write = Arc::new(write);
-        let open = move |world: &mut World| -> (_, Box<dyn Carrier>) {
-            let writer = Writer { components: query(world), write: write.clone() };
-            (world.register_component::<T>(), Box::new(writer))
+        let open = move |world: &mut World| -> (_, Box<dyn RowCopier>) {
+            let scatter = Scatter { components: query(world), write: write.clone() };
+            (world.register_component::<T>(), Box::new(scatter))
         };
-        Self { name: type_name::<T>(), layout, open: Arc::new(open) }
+        Self { name: type_name::<T>(), row_type, open: Arc::new(open) }
     }
 }
 
@@ -70,23 +70,31 @@ impl fmt::Debug for Link {
 #[derive(Default)]
 pub(super) struct Members {
     pub turns: Vec<Turn>,
-    /// Why each gets no decision, if it doesn't.
+    /// For each row, the error that its agent gets instead of a decision.
     pub errors: Vec<Option<Error>>,
 }
 
-/// A link in one world.
-pub(super) trait Carrier: Send + Sync {
-    /// Copies each member's component to its row, or from it. One that has none is passed over.
-    fn carry(&mut self, world: &mut World, members: &mut Members, column: &mut Column);
+impl Members {
+    pub fn clear(&mut self) {
+        self.turns.clear();
+        self.errors.clear();
+    }
 }
 
-struct Reader<T: Component, F> {
+/// A link with its query in one world.
+pub(super) trait RowCopier: Send + Sync {
+    /// Gathers each member's component into its row, or scatters the row into the component. A
+    /// member without the component is skipped.
+    fn copy(&mut self, world: &mut World, members: &mut Members, column: &mut Column);
+}
+
+struct Gather<T: Component, F> {
     components: QueryState<&'static T>,
     read: Arc<F>,
 }
 
-impl<T: Component, F: Fn(&T, &mut [u8]) -> Copied + Send + Sync> Carrier for Reader<T, F> {
-    fn carry(&mut self, world: &mut World, members: &mut Members, column: &mut Column) {
+impl<T: Component, F: Fn(&T, &mut [u8]) -> Copied + Send + Sync> RowCopier for Gather<T, F> {
+    fn copy(&mut self, world: &mut World, members: &mut Members, column: &mut Column) {
         let entities = members.turns.iter().map(|turn| turn.entity());
         for (row, component) in self.components.query(world).iter_many_inner(entities).enumerate() {
             if let Ok(component) = component
@@ -99,17 +107,17 @@ impl<T: Component, F: Fn(&T, &mut [u8]) -> Copied + Send + Sync> Carrier for Rea
     }
 }
 
-struct Writer<T: Component<Mutability = Mutable>, F> {
+struct Scatter<T: Component<Mutability = Mutable>, F> {
     components: QueryState<&'static mut T>,
     write: Arc<F>,
 }
 
-impl<T, F> Carrier for Writer<T, F>
+impl<T, F> RowCopier for Scatter<T, F>
 where
     T: Component<Mutability = Mutable>,
     F: Fn(&mut T, &[u8]) -> Copied + Send + Sync,
 {
-    fn carry(&mut self, world: &mut World, members: &mut Members, column: &mut Column) {
+    fn copy(&mut self, world: &mut World, members: &mut Members, column: &mut Column) {
         let mut components = self.components.query_mut(world);
         for (row, (turn, error)) in members.turns.iter().zip(&mut members.errors).enumerate() {
             let (None, Ok(mut component)) = (&error, components.get_mut(turn.entity())) else {

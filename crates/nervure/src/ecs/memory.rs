@@ -1,20 +1,20 @@
-//! An agent's recurrent state and paused run, in buffers that outlive it to serve the next.
+//! An agent's recurrent state and paused run. Their buffers return to a pool when it is dropped.
 
 use std::sync::Arc;
 
 use bytes::BytesMut;
 use nervure_tensor::ensure;
 
-use super::home::{Format, Home, Slot};
+use super::state_layout::{Format, Slot, StateLayout};
 use crate::Result;
 
-/// A run that a budget of work has paused. The schedule follows from this, and never from how far
-/// the crowd has really got, which a snapshot doesn't hold.
+/// A run that a budget of work has paused. The schedule depends only on this record, and never on
+/// how much the batch has really computed, since a snapshot doesn't hold that.
 #[derive(Clone, Debug)]
 pub(super) struct Progress {
     /// The work that has been counted for it.
     pub paid: u64,
-    /// How many times it has had some of a budget.
+    /// How many slices of budget the run has had.
     pub slices: u64,
     /// The frame from which it has waited to go on.
     pub waits_from: u64,
@@ -28,7 +28,7 @@ impl Progress {
     }
 }
 
-/// No bytes stand for the initial states, so a new agent's memory isn't touched until its turn.
+/// Empty `bytes` stand for the initial states, so a new agent's memory isn't touched until its turn.
 #[derive(Debug, Default)]
 pub(super) struct Memory {
     bytes: BytesMut,
@@ -36,24 +36,24 @@ pub(super) struct Memory {
     progress: Option<Box<Progress>>,
 }
 
-/// Whose layout a memory has.
+/// Where the layout of an agent's bytes comes from.
 #[derive(Clone, Debug, Default)]
 enum Origin {
     /// It is new, or the user has set its bytes.
     #[default]
     Unknown,
-    Crowd(Arc<Home>),
+    Crowd(Arc<StateLayout>),
     /// It has been loaded, and no crowd has accepted it yet.
     Saved {
         format: Box<Format>,
-        /// Whether the user has set its state since, and so vouches that it suits another model.
+        /// Whether the user has set the state since loading, which waives the check of the model.
         is_vouched_for: bool,
     },
 }
 
 impl Memory {
-    fn blank(home: &Arc<Home>) -> Self {
-        Self { bytes: home.take_buffer(), origin: Origin::Crowd(home.clone()), progress: None }
+    fn blank(layout: &Arc<StateLayout>) -> Self {
+        Self { bytes: layout.take_buffer(), origin: Origin::Crowd(layout.clone()), progress: None }
     }
 
     pub fn loaded(bytes: &[u8], format: Option<Format>, progress: Option<Progress>) -> Self {
@@ -70,17 +70,17 @@ impl Memory {
     pub fn format(&self) -> Option<&Format> {
         match &self.origin {
             Origin::Unknown => None,
-            Origin::Crowd(home) => Some(&home.format),
+            Origin::Crowd(layout) => Some(&layout.format),
             Origin::Saved { format, .. } => Some(format),
         }
     }
 
     pub fn set(&mut self, bytes: &[u8]) {
         match &mut self.origin {
-            // A paused run goes on, whether or not the agent has just been loaded.
+            // Setting the same bytes keeps a paused run, whether or not the agent has just been loaded.
             Origin::Crowd(_) if *self.bytes == *bytes => {}
             Origin::Saved { is_vouched_for, .. } if *self.bytes == *bytes => *is_vouched_for = true,
-            Origin::Crowd(home) if [0, home.size()].contains(&bytes.len()) => {
+            Origin::Crowd(layout) if [0, layout.size()].contains(&bytes.len()) => {
                 self.end_run();
                 self.write([bytes].into_iter());
             }
@@ -93,31 +93,31 @@ impl Memory {
         self.progress.as_deref()
     }
 
-    /// The record of its paused run, which is new if it had none.
-    pub fn pause_run(&mut self, home: &Home) -> &mut Progress {
-        self.progress.get_or_insert_with(|| home.take_progress())
+    /// Returns the record of the paused run, and starts one if there is none.
+    pub fn pause_run(&mut self, layout: &StateLayout) -> &mut Progress {
+        self.progress.get_or_insert_with(|| layout.take_progress())
     }
 
     /// Forgets any paused run.
     #[inline]
     pub fn end_run(&mut self) {
-        if let (Some(progress), Origin::Crowd(home)) = (self.progress.take(), &self.origin) {
-            home.keep_progress(progress);
+        if let (Some(progress), Origin::Crowd(layout)) = (self.progress.take(), &self.origin) {
+            layout.keep_progress(progress);
         }
     }
 
-    /// Whether a crowd with this home can take it on.
-    pub fn check(&self, home: &Home) -> Result<()> {
+    /// Checks that a crowd with this layout can serve the agent.
+    pub fn check(&self, layout: &StateLayout) -> Result<()> {
         match &self.origin {
             Origin::Crowd(_) => return Ok(()),
             Origin::Unknown => {}
             Origin::Saved { format, is_vouched_for } => ensure!(
-                *is_vouched_for || format.fingerprint.agrees_with(home.format.fingerprint),
+                *is_vouched_for || format.fingerprint.agrees_with(layout.format.fingerprint),
                 InvalidInput,
                 "it was saved with another model, or with other inputs wired"
             ),
         }
-        let (held, needed) = (self.bytes.len(), home.size());
+        let (held, needed) = (self.bytes.len(), layout.size());
         ensure!(
             held == needed || held == 0,
             InvalidInput,
@@ -126,30 +126,29 @@ impl Memory {
         Ok(())
     }
 
+    /// Converts to another layout. It keeps the states that both layouts have, and keeps a paused
+    /// run if the model is the same.
     #[inline]
-    pub fn lives_in(&self, home: &Arc<Home>) -> bool {
-        matches!(&self.origin, Origin::Crowd(current) if Arc::ptr_eq(current, home))
+    pub fn move_to(&mut self, layout: &Arc<StateLayout>) -> Result<()> {
+        match &self.origin {
+            Origin::Crowd(current) if Arc::ptr_eq(current, layout) => Ok(()),
+            _ => self.convert_to(layout),
+        }
     }
 
-    /// Takes on a layout, keeping the states that it has too, and a paused run of the same model.
-    #[inline]
-    pub fn move_to(&mut self, home: &Arc<Home>) -> Result<()> {
-        if self.lives_in(home) { Ok(()) } else { self.move_from_elsewhere(home) }
-    }
-
-    fn move_from_elsewhere(&mut self, home: &Arc<Home>) -> Result<()> {
-        self.check(home)?;
+    fn convert_to(&mut self, layout: &Arc<StateLayout>) -> Result<()> {
+        self.check(layout)?;
         let is_same_model =
-            self.format().is_some_and(|format| format.fingerprint == home.format.fingerprint);
+            self.format().is_some_and(|format| format.fingerprint == layout.format.fingerprint);
         let progress = self.progress.take();
         match &self.origin {
-            Origin::Crowd(old) if old.slots == home.slots && !old.is_retired() => {
-                self.origin = Origin::Crowd(home.clone());
+            Origin::Crowd(old) if old.slots == layout.slots && !old.is_released() => {
+                self.origin = Origin::Crowd(layout.clone());
             }
             Origin::Crowd(old) if !self.bytes.is_empty() => {
-                let mut moved = Self::blank(home);
-                moved.bytes.resize(home.size(), 0);
-                for new in &home.slots {
+                let mut moved = Self::blank(layout);
+                moved.bytes.resize(layout.size(), 0);
+                for new in &layout.slots {
                     let fits = |old: &&Slot| {
                         (&old.input, old.dtype, old.bytes.len())
                             == (&new.input, new.dtype, new.bytes.len())
@@ -163,13 +162,13 @@ impl Memory {
                 *self = moved;
             }
             _ => {
-                let mut moved = Self::blank(home);
+                let mut moved = Self::blank(layout);
                 moved.bytes.extend_from_slice(&self.bytes);
                 *self = moved;
             }
         }
-        self.progress =
-            progress.filter(|progress| is_same_model && progress.inputs.len() == home.input_size());
+        self.progress = progress
+            .filter(|progress| is_same_model && progress.inputs.len() == layout.input_size());
         Ok(())
     }
 
@@ -200,7 +199,7 @@ impl Memory {
 
 impl Clone for Memory {
     fn clone(&self) -> Self {
-        let Origin::Crowd(home) = &self.origin else {
+        let Origin::Crowd(layout) = &self.origin else {
             let Self { bytes, origin, progress } = self;
             return Self {
                 bytes: bytes.clone(),
@@ -208,10 +207,10 @@ impl Clone for Memory {
                 progress: progress.clone(),
             };
         };
-        let mut copy = Self::blank(home);
+        let mut copy = Self::blank(layout);
         copy.bytes.extend_from_slice(&self.bytes);
         if let Some(progress) = self.progress() {
-            let paused = copy.pause_run(home);
+            let paused = copy.pause_run(layout);
             *paused = Progress { inputs: std::mem::take(&mut paused.inputs), ..*progress };
             paused.inputs.extend_from_slice(&progress.inputs);
         }
@@ -222,8 +221,8 @@ impl Clone for Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         self.end_run();
-        if let Origin::Crowd(home) = &self.origin {
-            home.keep_buffer(std::mem::take(&mut self.bytes));
+        if let Origin::Crowd(layout) = &self.origin {
+            layout.keep_buffer(std::mem::take(&mut self.bytes));
         }
     }
 }

@@ -8,19 +8,19 @@ use nervure_tensor::{Shape, bail, ensure, error, join};
 
 use super::Wiring;
 use super::fingerprint::Fingerprint;
-use super::home::{Format, Home, Slot, Span};
 use super::link::Link;
+use super::state_layout::{Format, Slot, Span, StateLayout};
 use super::wiring::Name;
 use crate::engine::Batch;
 use crate::port::Ports;
 use crate::{DType, Dim, Model, Port, Result, Tensor};
 
-/// What joins a batch's columns to an agent. Its results are the outputs', and then the states'.
+/// Connects a batch's columns to an agent. The result columns are the wired outputs, then the states.
 pub(super) struct Policy {
     /// Where each of the batch's inputs comes from.
     pub sources: Vec<Source>,
     pub outputs: Vec<Link>,
-    pub home: Arc<Home>,
+    pub layout: Arc<StateLayout>,
 }
 
 #[derive(Clone)]
@@ -37,11 +37,14 @@ impl Policy {
         let inputs = Inputs::of(model, wiring)?;
         let fingerprint = inputs.fingerprint(model)?;
         let Inputs { sources, examples, constants, slots } = inputs;
-        let names =
-            wiring.outputs.iter().map(|own| &own.0).chain(wiring.states.iter().map(|own| &own.0));
+        let names = wiring
+            .outputs
+            .iter()
+            .map(|(name, _)| name)
+            .chain(wiring.states.iter().map(|state| &state.output));
         let ports = names
             .map(|name| model.0.outputs.position(name.address()))
-            .chain(model.0.feedbacks.iter().map(|own| Ok(own.output)))
+            .chain(model.0.feedbacks.iter().map(|feedback| Ok(feedback.output)))
             .collect::<Result<Vec<_>>>()?;
         let (dispatcher, read) = model.0.dispatcher.narrowed(&constants, &ports)?;
 
@@ -52,8 +55,8 @@ impl Policy {
         );
         ensure!(unwired.is_empty(), InvalidInput, "nothing is wired to {}", join(&unwired));
         let one = Vec::from_iter(read.iter().map(|&port| InputView::from(&examples[port])));
-        let outputs = Vec::from_iter(wiring.outputs.iter().map(|own| own.1.clone()));
-        // In the background it must leave the frame's threads alone.
+        let outputs = Vec::from_iter(wiring.outputs.iter().map(|(_, link)| link.clone()));
+        // A background job mustn't take threads from the frame.
         let parallel = model.0.parallel.clone().filter(|_| wiring.background.is_none());
         let mut batch = Batch::new(dispatcher, &one, parallel, wiring.seed)?;
 
@@ -75,14 +78,14 @@ impl Policy {
         batch.expect_results(&widths)?;
 
         let is_component = |&&port: &&usize| matches!(sources[port], Some(Source::Component(_)));
-        let shares = read.iter().filter(is_component).map(|&port| &examples[port]);
+        let rows = read.iter().filter(is_component).map(|&port| &examples[port]);
         let format = Format {
             fingerprint,
             states: slots.iter().map(|slot| Span::new(slot.dtype, slot.bytes.len())).collect(),
-            inputs: shares.map(|share| Span::new(share.dtype(), share.as_bytes().len())).collect(),
+            inputs: rows.map(|row| Span::new(row.dtype(), row.as_bytes().len())).collect(),
         };
         let sources = read.iter().filter_map(|&port| sources[port].clone()).collect();
-        Ok((Self { sources, outputs, home: Arc::new(Home::new(slots, format)) }, batch))
+        Ok((Self { sources, outputs, layout: Arc::new(StateLayout::new(slots, format)) }, batch))
     }
 
     /// The positions of the batch's inputs that components feed.
@@ -92,11 +95,11 @@ impl Policy {
     }
 }
 
-/// The model for one agent, in which each optional input that is wired is a plain one.
+/// The model as exported, for a batch of 1, with each wired optional input made a required one.
 fn as_wired(model: &Model, wiring: &Wiring) -> Result<Model> {
     let exported = |model: Model| model.0.exported.clone().unwrap_or(model);
     let names = (wiring.inputs.iter().map(|(name, _)| name))
-        .chain(wiring.states.iter().map(|(_, name)| name))
+        .chain(wiring.states.iter().map(|state| &state.input))
         .chain(wiring.constants.iter().map(|(name, _)| name));
     let ports = &model.0.inputs;
     let positions = names.filter_map(|name| ports.position(name.address()).ok());
@@ -107,7 +110,7 @@ fn as_wired(model: &Model, wiring: &Wiring) -> Result<Model> {
 /// What a wiring says of each of a model's inputs.
 struct Inputs {
     sources: Vec<Option<Source>>,
-    /// One agent's, as zeros.
+    /// One agent's row of each input, filled with zeros.
     examples: Vec<Tensor>,
     constants: Vec<(usize, Tensor)>,
     slots: Vec<Slot>,
@@ -136,13 +139,13 @@ impl Inputs {
             examples[port.position()] = example(port, Some(link), lens[port.position()])?;
             sources[port.position()] = Some(Source::Component(link.clone()));
         }
-        let wired = wiring.states.iter().map(|(_, name)| Ok((claim(name)?, None)));
-        let own = model
+        let wired = wiring.states.iter().map(|state| Ok((claim(&state.input)?, None)));
+        let variables = model
             .0
             .feedbacks
             .iter()
-            .map(|own| Ok((&model.0.inputs.all[own.input], Some(&own.initial))));
-        for state in wired.chain(own) {
+            .map(|feedback| Ok((&model.0.inputs.all[feedback.input], Some(&feedback.initial))));
+        for state in wired.chain(variables) {
             let ((port, initial), start) = (state?, slots.last().map_or(0, |slot| slot.bytes.end));
             let zeros = example(port, None, lens[port.position()])?;
             sources[port.position()] = Some(Source::State(slots.len()));
@@ -162,7 +165,8 @@ impl Inputs {
         Ok(Self { sources, examples, constants, slots })
     }
 
-    /// It takes the components' inputs in the model's order, and then the states in theirs.
+    /// Hashes the components' inputs in the model's order, and then the states in the order of
+    /// their slots.
     fn fingerprint(&self, model: &Model) -> Result<Fingerprint> {
         let mut wired =
             Vec::from_iter((0..self.sources.len()).filter(|&port| self.sources[port].is_some()));
@@ -170,8 +174,8 @@ impl Inputs {
             Some(Source::State(slot)) => Some(slot),
             _ => None,
         });
-        let shares = wired.iter().map(|&port| (&model.0.inputs.all[port], &self.examples[port]));
-        Fingerprint::new(model, shares)
+        let rows = wired.iter().map(|&port| (&model.0.inputs.all[port], &self.examples[port]));
+        Fingerprint::new(model, rows)
     }
 }
 
@@ -184,13 +188,14 @@ fn stated_lens(ports: &Ports, stated: &[(Name, usize)]) -> Result<Vec<Option<usi
     Ok(lens)
 }
 
-/// The last open axis other than the batch, which is the first axis that could be.
+/// The last open axis, unless it is the batch axis. That is the first axis that is open or of size 1.
 fn open_axis(dims: &[Dim]) -> Option<usize> {
     let batch = dims.iter().position(|dim| dim.known().is_none_or(|size| size == 1));
     dims.iter().rposition(|dim| dim.known().is_none()).filter(|&open| Some(open) != batch)
 }
 
-/// One agent's input. Its open sizes are 1, but for the one that a component or `len` settles.
+/// One agent's input, as zeros. Open axes have size 1, except the one that a component's size or
+/// `len` determines.
 fn example(port: &Port, link: Option<&Link>, len: Option<usize>) -> Result<Tensor> {
     let ty = port.dtype().zip(port.shape());
     let (dtype, dims) = ty.ok_or_else(|| {
@@ -199,7 +204,7 @@ fn example(port: &Port, link: Option<&Link>, len: Option<usize>) -> Result<Tenso
     ensure_type(port, dtype, link)?;
     let mut shape = Vec::from_iter(dims.iter().map(Dim::least));
     if let Some(open) = open_axis(dims) {
-        match len.or_else(|| Some(link?.layout.bytes? / dtype.size())) {
+        match len.or_else(|| Some(link?.row_type.bytes? / dtype.size())) {
             Some(len) => shape[open] *= (len / Shape::new(&shape)?.elements().max(1)).max(1),
             None => ensure!(
                 link.is_none(),
@@ -212,7 +217,7 @@ fn example(port: &Port, link: Option<&Link>, len: Option<usize>) -> Result<Tenso
     Tensor::zeros(dtype, &shape)
 }
 
-/// The bytes that an agent gets of an output. Unless they are `known` ahead, each run checks them.
+/// The size in bytes of an agent's row of an output. If the type isn't `known` yet, each run checks it.
 fn output_width(
     port: &Port,
     known: Option<(DType, Shape)>,
@@ -220,7 +225,7 @@ fn output_width(
     len: Option<usize>,
 ) -> Result<usize> {
     let Some(dtype) = known.map(|(dtype, _)| dtype).or(port.dtype()) else {
-        return link.layout.bytes.filter(|_| link.layout.dtype.is_none()).ok_or_else(|| {
+        return link.row_type.bytes.filter(|_| link.row_type.dtype.is_none()).ok_or_else(|| {
             error!(InvalidInput, "only a run tells the type of {port}, so wire it as bytes")
         });
     };
@@ -228,7 +233,7 @@ fn output_width(
     let batched = port.shape().filter(|dims| open_axis(dims).is_none());
     let elements = (known.map(|(_, shape)| shape.elements()))
         .or(len)
-        .or(link.layout.bytes.map(|bytes| bytes / dtype.size()))
+        .or(link.row_type.bytes.map(|bytes| bytes / dtype.size()))
         .or(batched.map(|dims| dims.iter().map(Dim::least).fold(1, usize::saturating_mul)))
         .ok_or_else(|| {
             error!(
@@ -258,8 +263,8 @@ fn ensure_type(port: &Port, dtype: DType, link: Option<&Link>) -> Result<()> {
     if matches!(dtype, DType::Text | DType::Sequence | DType::Absent) {
         bail!(InvalidInput, "{port} holds {dtype}, which can't be wired");
     }
-    if let Some(Link { name, layout, .. }) = link
-        && let Some(wired) = layout.dtype.filter(|&wired| wired != dtype)
+    if let Some(Link { name, row_type, .. }) = link
+        && let Some(wired) = row_type.dtype.filter(|&wired| wired != dtype)
     {
         bail!(InvalidInput, "{port} holds {dtype}, but `{name}` is wired to it as {wired}");
     }
@@ -280,10 +285,10 @@ fn ensure_size(
     if let Some(len) = len.filter(|&len| len != elements) {
         bail!(InvalidInput, "{has}, but the wiring says {len}");
     }
-    if let Some(Link { name, layout, .. }) = link
-        && let Some(size) = layout.bytes.filter(|&size| size != bytes)
+    if let Some(Link { name, row_type, .. }) = link
+        && let Some(size) = row_type.bytes.filter(|&size| size != bytes)
     {
-        match layout.dtype {
+        match row_type.dtype {
             Some(_) => bail!(InvalidInput, "{has}, but `{name}` has {}", size / dtype.size()),
             None => bail!(InvalidInput, "{has}, which is {bytes} bytes, but `{name}` is {size}"),
         }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-/// Gives its least item first. One that comes in order costs no more than in a plain queue.
+/// Yields its least item first. An item that is pushed in order costs no more than in a plain queue.
 pub(super) struct Queue<T> {
     in_order: VecDeque<T>,
     others: BinaryHeap<Reverse<T>>,
@@ -39,24 +39,24 @@ impl<T: Ord + Copy> Queue<T> {
 
     #[inline]
     pub fn peek(&self) -> Option<T> {
-        let other = self.others.peek().map(|own| own.0);
-        self.in_order.front().map(|&own| other.map_or(own, |other| other.min(own))).or(other)
+        let other = self.others.peek().map(|&Reverse(item)| item);
+        self.in_order.front().map(|&front| other.map_or(front, |other| other.min(front))).or(other)
     }
 
     /// Takes the least item, if it is wanted.
     #[inline(always)]
     pub fn pop_if(&mut self, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         match (self.others.peek(), self.in_order.front()) {
-            (Some(Reverse(other)), own) if own.is_none_or(|own| other < own) => {
+            (Some(Reverse(other)), front) if front.is_none_or(|front| other < front) => {
                 is_wanted(other).then(|| self.pop_other())?
             }
-            (_, own) => is_wanted(own?).then(|| self.in_order.pop_front())?,
+            (_, front) => is_wanted(front?).then(|| self.in_order.pop_front())?,
         }
     }
 
     #[inline(never)]
     fn pop_other(&mut self) -> Option<T> {
-        self.others.pop().map(|own| own.0)
+        self.others.pop().map(|Reverse(item)| item)
     }
 
     #[inline(never)]

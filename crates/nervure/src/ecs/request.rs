@@ -21,7 +21,7 @@ pub struct Request {
 #[derive(Debug)]
 enum State {
     Idle,
-    /// With its place in the queue.
+    /// Submitted, with its ticket in the queue.
     Pending(u64),
     Finished,
     Failed(Error),
@@ -41,7 +41,7 @@ impl Request {
         self.session.reserve_with(Bounds::Rows(max_rows), &mut self.inputs)
     }
 
-    /// As [`Session::reserve_sizes`], in the same way.
+    /// As [`Session::reserve_sizes`], for its copies of the inputs too. It drops any run or result.
     pub fn reserve_sizes(
         &mut self,
         bounds: impl IntoIterator<Item = (impl AxisKey, usize)>,

@@ -11,55 +11,57 @@ use bevy_ecs::prelude::*;
 use self::counted::PausedRun;
 pub(super) use self::counted::Share;
 use self::exchange::{Access, Reading};
-use super::access::{Role, Roster};
-use super::agent::Mind;
+use super::access::{AgentQuery, Role};
+use super::agent::AgentState;
 use super::budget::{Allowance, Cost};
 use super::fingerprint::Fingerprint;
-use super::home::Home;
 use super::job::{Mailbox, Spawner};
 use super::link::Members;
 use super::policy::Policy;
+use super::state_layout::StateLayout;
 use super::turns::{Turn, Turns};
 use super::{Report, Wiring};
 use crate::engine::Batch;
 use crate::{Model, Result};
 
-/// The most bytes in a batch: few enough to stay in cache, or, if that means waking other threads,
-/// so many that it is seldom done twice in a frame.
-const BATCH_BYTES: [usize; 2] = [256 << 10, 256 << 20];
+/// The most bytes in a batch that runs on one thread, which is few enough to stay in cache.
+const CACHED_BATCH_BYTES: usize = 256 << 10;
+
+/// The most bytes in any other batch, which is so many that threads are seldom woken twice in a frame.
+const MAX_BATCH_BYTES: usize = 256 << 20;
 
 /// A batch may have this many agents however large they are.
-const FEWEST_ROWS: usize = 64;
+const MIN_ROWS: usize = 64;
 
-/// How many bytes of batch may be made for each second of a budget, so that making them takes a
-/// small part of it.
-const BATCH_BYTES_A_SECOND: f64 = 256e6;
+/// How many bytes a batch may grow by for each second of budget, so that allocating takes little of it.
+const BATCH_BYTES_PER_SECOND: f64 = 256e6;
 
-/// Until it has been measured, how fast work is taken to go.
-const WORK_A_SECOND: f64 = 1e10;
+/// The assumed speed in multiply-adds, until one has been measured.
+const WORK_PER_SECOND: f64 = 1e10;
 
 /// What reading and writing an agent's components counts as, in multiply-adds.
-const WORK_AN_AGENT: u64 = 2000;
+const WORK_PER_AGENT: u64 = 2000;
 
 pub(super) struct Server {
     policy: Policy,
     pub role: Role,
-    /// It is out while a job has it.
+    /// `None` while a background job has it.
     batch: Option<Box<Batch>>,
     /// How many agents the batch should have room for.
     wanted_capacity: usize,
     background: Option<(Spawner, Mailbox)>,
-    /// Under a budget of work it is empty between frames, since agents then hold their own runs.
+    /// The agents in the batch. Under a budget of work it is empty between frames, since each agent
+    /// then holds its paused run.
     members: Members,
-    /// The frame in which they were read, unless time has since been wound back.
+    /// The frame in which their inputs were gathered, or `None` after a rollback.
     gathered_in: Option<u64>,
-    /// If they are one large run, the frame from which it has waited to go on.
+    /// If the batch is one large run that has paused, the frame since which it has waited.
     paused_since: Option<u64>,
-    /// What the batch has done of an agent's paused run.
+    /// How far the batch has computed an agent's paused run.
     paused_run: Option<PausedRun>,
     turns: Turns,
     pub intake: Intake,
-    /// The first turn that is still its agent's.
+    /// The first turn in the queue that isn't stale.
     next: Option<Next>,
     /// Whether it can do more in this frame.
     can_go_on: bool,
@@ -67,12 +69,14 @@ pub(super) struct Server {
     pub has_shrunk: bool,
     /// Whether the batch is to shrink once its run has ended.
     is_batch_too_large: bool,
-    /// It is out while it is in use.
+    /// `None` before the first frame, and while gathering.
     access: Option<Access>,
     /// The work for one agent, if that is known ahead.
     work: Option<u64>,
-    /// The seconds that recent batches took, and the agents that they had.
-    pace: [f64; 2],
+    /// The time that recent batches took, as a decaying sum.
+    recent_seconds: f64,
+    /// The agents in those batches, as a sum that decays alike.
+    recent_agents: f64,
     pub crowd: Entity,
     frame: u64,
     /// The executor's count of its runs, when it last had this crowd.
@@ -84,7 +88,7 @@ pub(super) struct Server {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Intake {
     Changed,
-    /// None, since it has emptied its queue and waits for a list of them all.
+    /// No agents, since the crowd has emptied its queue and waits for a list of them all.
     WantsAll,
     All,
 }
@@ -101,7 +105,7 @@ pub(super) struct Claim {
     pub rank: i64,
     /// A large run that has had its slice queues again, behind those that are due in the same frame.
     is_requeued: bool,
-    /// That of the agent whose turn it is.
+    /// The id of the agent whose turn it is, which breaks ties.
     id: u64,
 }
 
@@ -121,14 +125,14 @@ struct Next {
 impl Server {
     pub fn new(model: &Model, wiring: &Wiring) -> Result<Self> {
         let (policy, mut batch) = Policy::compile(model, wiring)?;
-        // An arena for each thread would take much of the first frame's budget. A large model waits to
-        // see how many agents it has.
-        let cached = BATCH_BYTES[0] / row_bytes(&batch);
-        if batch.has_threads() && cached >= FEWEST_ROWS {
+        // Allocating an arena for each thread would take much of the first frame's budget, so it is
+        // done here. A large model waits until the number of agents is known.
+        let cached = CACHED_BATCH_BYTES / row_bytes(&batch);
+        if batch.has_threads() && cached >= MIN_ROWS {
             _ = batch.reserve(cached);
         }
         let work = if wiring.background.is_some() { Some(0) } else { batch.work() };
-        let work = work.map(|work| work.saturating_add(WORK_AN_AGENT));
+        let work = work.map(|work| work.saturating_add(WORK_PER_AGENT));
         Ok(Self {
             policy,
             role: wiring.role,
@@ -147,7 +151,8 @@ impl Server {
             is_batch_too_large: false,
             access: None,
             work,
-            pace: [work.unwrap_or(0) as f64 / WORK_A_SECOND, 1.0],
+            recent_seconds: work.unwrap_or(0) as f64 / WORK_PER_SECOND,
+            recent_agents: 1.0,
             crowd: Entity::PLACEHOLDER,
             frame: 0,
             run: 0,
@@ -163,13 +168,13 @@ impl Server {
         self.background.is_some()
     }
 
-    pub fn home(&self) -> &Home {
-        &self.policy.home
+    pub fn layout(&self) -> &StateLayout {
+        &self.policy.layout
     }
 
-    /// What tells it from other crowds in any world.
+    /// A key that orders crowds in the same way in every world.
     pub fn identity(&self) -> (Fingerprint, &'static str) {
-        (self.policy.home.format.fingerprint, self.role.name)
+        (self.policy.layout.format.fingerprint, self.role.name)
     }
 
     /// Begins a frame, and says whether the crowd is new, or has missed one of the executor's runs.
@@ -189,22 +194,16 @@ impl Server {
         is_new
     }
 
-    /// Has its queue built afresh.
+    /// Empties the queue, and asks for every agent to be enrolled again.
     fn forget_turns(&mut self) {
         self.turns.clear();
         self.intake = Intake::WantsAll;
     }
 
-    /// Drops the batch that is under way. Its agents are served again.
-    fn drop_members(&mut self) {
-        self.members.turns.clear();
-        self.members.errors.clear();
-        self.forget_turns();
-    }
-
-    /// Frees what it holds for more agents than it has. The next frame makes room for those again.
+    /// Frees the memory that is sized by the number of agents. The next frame reserves what it needs.
     pub fn shrink(&mut self) {
-        (self.policy.home, self.turns) = (Arc::new(self.policy.home.retire()), Turns::new());
+        (self.policy.layout, self.turns) =
+            (Arc::new(self.policy.layout.release_pool()), Turns::new());
         (self.intake, self.has_shrunk) = (Intake::WantsAll, true);
         self.shrink_batch();
     }
@@ -222,20 +221,24 @@ impl Server {
     pub fn reserve(&mut self, agents: usize, allowance: &Allowance) {
         let is_counted = allowance.work().is_some() && !self.is_in_background();
         if is_counted && !self.members.turns.is_empty() {
-            self.drop_members();
+            // The budget was one of time until now. Drop its batch, and serve those agents again.
+            self.members.clear();
+            self.forget_turns();
         }
         if agents > self.turns.agents() {
             self.turns.reserve(agents);
-            self.policy.home.reserve(agents);
+            self.policy.layout.reserve(agents);
         }
         let Some(mut batch) = self.batch.take() else { return };
         let width = row_bytes(&batch);
-        let [cached, most] = BATCH_BYTES.map(|bytes| (bytes / width).max(FEWEST_ROWS));
+        let [cached, most] =
+            [CACHED_BATCH_BYTES, MAX_BATCH_BYTES].map(|bytes| (bytes / width).max(MIN_ROWS));
         let affordable = match (allowance.time(), allowance.work().zip(self.work)) {
             _ if !batch.has_threads() && !self.is_in_background() => 0,
             (Some(time), _) => {
-                let growth = (time.as_secs_f64() * BATCH_BYTES_A_SECOND) as usize / width;
-                // A job is one batch, so that goes on growing until it holds what a frame can read.
+                let growth = (time.as_secs_f64() * BATCH_BYTES_PER_SECOND) as usize / width;
+                // A job is a single batch, so the batch grows until it holds all that a frame can
+                // gather.
                 let grown = batch.capacity().saturating_add(growth);
                 if self.is_in_background() {
                     grown.min(allowance.room_for(self.cost()))
@@ -255,43 +258,43 @@ impl Server {
 
     /// Gives the batch the room that it should have. No run may be under way.
     fn fit_batch(&mut self, batch: &mut Batch) {
-        // With no memory for more, smaller batches will do.
+        // If allocation fails, the crowd goes on with smaller batches.
         _ = batch.reserve(self.wanted_capacity);
         self.members.turns.reserve(batch.capacity());
         self.members.errors.reserve(batch.capacity());
     }
 
-    /// Gives an agent a turn. If it is new or has asked, it has waited since the frame `waiting_from`.
+    /// Queues an agent. A new agent, or one with a request, counts as waiting since `waiting_from`.
     #[inline]
-    pub fn enrol(&mut self, entity: Entity, mind: &mut Mind, waiting_from: u64) {
-        if let Err(error) = mind.memory.move_to(&self.policy.home) {
-            mind.error = Some(Arc::new(error));
+    pub fn enrol(&mut self, entity: Entity, agent: &mut AgentState, waiting_from: u64) {
+        if let Err(error) = agent.memory.move_to(&self.policy.layout) {
+            agent.error = Some(Arc::new(error));
         }
-        mind.fall_due(waiting_from, self.frame);
+        agent.fall_due(waiting_from, self.frame);
         if self.turns.is_full() {
             self.forget_turns();
         } else {
-            self.turns.add(entity, mind, self.frame);
+            self.turns.add(entity, agent, self.frame);
         }
     }
 
-    /// Drops turns from the front of the queue until one is still its agent's. Which turns were left
-    /// behind depends on the past, so they mustn't count towards a claim.
-    pub fn find_next(&mut self, world: &mut World, roster: &mut dyn Roster) {
+    /// Drops stale turns from the front of the queue, and records the first live one. Stale turns
+    /// depend on history that a snapshot doesn't hold, so they mustn't affect the claim.
+    pub fn find_next(&mut self, world: &mut World, query: &mut dyn AgentQuery) {
         self.next = None;
-        roster.open(world, &mut |minds| {
+        query.open(world, &mut |agents| {
             while let Some(turn) = self.turns.peek() {
-                let Some((mind, _)) = self.owner(minds, turn) else {
+                let Some((agent, _)) = self.agent_for(agents, turn) else {
                     self.turns.pop_up_to(i64::MAX);
                     continue;
                 };
-                let progress = mind.memory.progress();
+                let progress = agent.memory.progress();
                 let claim = Claim {
-                    rank: mind.rank_from(progress.map_or(mind.due, |run| run.waits_from)),
+                    rank: agent.rank_from(progress.map_or(agent.due, |run| run.waits_from)),
                     is_requeued: progress.is_some_and(|run| run.slices > 1),
-                    id: mind.stream.id(),
+                    id: agent.stream.id(),
                 };
-                self.next = Some(Next { claim, due: mind.due, is_paused: progress.is_some() });
+                self.next = Some(Next { claim, due: agent.due, is_paused: progress.is_some() });
                 break;
             }
         });
@@ -308,14 +311,15 @@ impl Server {
     }
 
     fn cost(&self) -> Option<Cost> {
-        self.work.map(|work| Cost { seconds: self.pace[0] / self.pace[1], work })
+        self.work.map(|work| Cost { seconds: self.recent_seconds / self.recent_agents, work })
     }
 
-    /// Works on one batch, of agents with ranks up to `last_rank`, by the clock or in the background.
+    /// Works on one batch of agents with ranks up to `last_rank`. It is for every case but a budget
+    /// of work in the foreground, which is [`Self::serve_counted`].
     pub fn serve(
         &mut self,
         world: &mut World,
-        roster: &mut dyn Roster,
+        query: &mut dyn AgentQuery,
         allowance: &mut Allowance,
         last_rank: i64,
     ) {
@@ -328,9 +332,9 @@ impl Server {
                 (self.batch, self.can_go_on) = (Some(batch), false);
                 return;
             }
-            self.gather(world, roster, &mut batch, Reading::Afresh { room }, last_rank);
+            self.gather(world, query, &mut batch, Reading::Afresh { room }, last_rank);
             if self.is_in_background() {
-                allowance.deduct(WORK_AN_AGENT * self.members.turns.len() as u64);
+                allowance.deduct(WORK_PER_AGENT * self.members.turns.len() as u64);
             }
         }
 
@@ -340,9 +344,9 @@ impl Server {
             || batch.is_finished()
             || (!self.is_in_background()
                 && allowance.pace(|control| Ok(batch.advance(control))) == Ok(true));
-        let agents = if is_done { self.scatter(world, roster, &mut batch) } else { 0 };
+        let agents = if is_done { self.scatter(world, query, &mut batch) } else { 0 };
         if !self.is_in_background() {
-            // Agents that failed before their run take time too, so the clock must be heeded.
+            // Agents that failed before running took time too. Counting them lets the budget run out.
             allowance.deduct(agents as u64);
         }
         self.paused_since = (is_large && !is_done).then_some(self.frame.saturating_add(1));
@@ -354,15 +358,16 @@ impl Server {
             self.shrink_batch();
         }
         self.can_go_on = is_done;
-        self.find_next(world, roster);
-        self.spent(allowance.elapsed().saturating_sub(started), agents);
+        self.find_next(world, query);
+        self.record_time(allowance.elapsed().saturating_sub(started), agents);
     }
 
-    fn spent(&mut self, time: Duration, agents: usize) {
+    fn record_time(&mut self, time: Duration, agents: usize) {
         self.report.time += time;
-        self.pace[0] += time.as_secs_f64();
+        self.recent_seconds += time.as_secs_f64();
         if agents > 0 {
-            self.pace = [0.9 * self.pace[0], 0.9 * (self.pace[1] + agents as f64)];
+            self.recent_seconds *= 0.9;
+            self.recent_agents = 0.9 * (self.recent_agents + agents as f64);
         }
     }
 

@@ -1,30 +1,30 @@
 //! The order in which a crowd's agents are served.
 //!
-//! It follows from the agents alone, so restoring them restores it. An agent that changes just gets
-//! another turn, and the old one is dropped when it comes up and no longer matches.
+//! The order depends only on the agents, so restoring them restores it. An agent that changes just
+//! gets another turn. Its old turn is then stale, and is dropped when it comes up.
 
 use bevy_ecs::prelude::*;
 
-use super::agent::Mind;
+use super::agent::AgentState;
 use super::queue::Queue;
 
 /// An agent's place in the queue. The least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Turn {
-    /// When it fell due, less its head start. A paused run comes before all others in its crowd.
+    /// The due frame minus the priority. A paused run comes before all others in its crowd.
     pub rank: i64,
     id: u64,
-    /// As bits: with plain words alone, it is copied without stalling on its own stores.
+    /// Stored as bits: a turn that has only 64-bit fields is copied without store-forwarding stalls.
     entity: u64,
     pub due: u64,
 }
 
 impl Turn {
     #[inline]
-    pub fn of(entity: Entity, mind: &Mind) -> Self {
-        let is_paused = mind.memory.progress().is_some();
-        let rank = if is_paused { i64::MIN } else { mind.rank_from(mind.due) };
-        Self { rank, id: mind.stream.id(), entity: entity.to_bits(), due: mind.due }
+    pub fn of(entity: Entity, agent: &AgentState) -> Self {
+        let is_paused = agent.memory.progress().is_some();
+        let rank = if is_paused { i64::MIN } else { agent.rank_from(agent.due) };
+        Self { rank, id: agent.stream.id(), entity: entity.to_bits(), due: agent.due }
     }
 
     #[inline]
@@ -32,7 +32,7 @@ impl Turn {
         Entity::from_bits(self.entity)
     }
 
-    /// Has it name no entity.
+    /// Makes the turn name no entity, so that its result is dropped.
     pub fn cancel(&mut self) {
         self.entity = Entity::PLACEHOLDER.to_bits();
     }
@@ -45,7 +45,7 @@ impl Turn {
 
 pub(super) struct Turns {
     due: Queue<Turn>,
-    /// Those that are due in the next frame, as most are.
+    /// The turns that are due in the next frame, as most are.
     next: Queue<Turn>,
     later: Queue<(u64, Turn)>,
     /// The most agents that there have been.
@@ -61,10 +61,10 @@ impl Turns {
         self.agents
     }
 
-    /// Makes room for that many agents, and for as many turns that no longer match.
+    /// Makes room for a turn for each agent, and for as many stale turns.
     pub fn reserve(&mut self, agents: usize) {
         self.agents = agents;
-        // Those that are being served come back on top of a full queue.
+        // The agents that are being served are queued again on top of those.
         self.due.reserve(3 * agents);
         self.next.reserve(3 * agents);
         self.later.reserve(3 * agents);
@@ -82,16 +82,16 @@ impl Turns {
 
     /// Gives an agent its turn, if it wants one.
     #[inline(always)]
-    pub fn add(&mut self, entity: Entity, mind: &Mind, frame: u64) {
-        match mind.due {
-            Mind::NEVER => {}
-            due if due <= frame => self.due.push(Turn::of(entity, mind)),
-            due if due - 1 == frame => self.next.push(Turn::of(entity, mind)),
-            due => self.later.push((due, Turn::of(entity, mind))),
+    pub fn add(&mut self, entity: Entity, agent: &AgentState, frame: u64) {
+        match agent.due {
+            AgentState::NEVER => {}
+            due if due <= frame => self.due.push(Turn::of(entity, agent)),
+            due if due - 1 == frame => self.next.push(Turn::of(entity, agent)),
+            due => self.later.push((due, Turn::of(entity, agent))),
         }
     }
 
-    /// Lets in those whose time has come. Nothing may have been added in this frame.
+    /// Moves the turns that have fallen due to `due`. Call it before adding any turn in this frame.
     pub fn wake(&mut self, frame: u64) {
         if self.due.len() == 0 {
             std::mem::swap(&mut self.due, &mut self.next);

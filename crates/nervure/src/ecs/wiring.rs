@@ -10,22 +10,22 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use super::access::Role;
 use super::field::{typed, zeroed};
 use super::job::Spawner;
-use super::link::{Copied, Layout, Link};
+use super::link::{Copied, Link, RowType};
 use super::{Field, Job};
 use crate::key::sealed::Address;
 use crate::{Element, Key, Tensor};
 
 /// Which of an agent's components go to a model's inputs, and which its outputs go to.
 ///
-/// A component holds one agent's share of a port, in row-major order: a batch axis counts as 1. Outputs
-/// that aren't wired aren't computed. [`Crowd::new`](super::Crowd::new) checks it all, once.
+/// A component holds one agent's row of a port, in row-major order: a batch axis counts as 1.
+/// Outputs that aren't wired aren't computed. [`Crowd::new`](super::Crowd::new) checks the wiring
+/// once.
 #[derive(Clone)]
 #[must_use]
 pub struct Wiring {
     pub(super) inputs: Vec<(Name, Link)>,
     pub(super) outputs: Vec<(Name, Link)>,
-    /// Each output with the input that it is fed back to.
-    pub(super) states: Vec<(Name, Name)>,
+    pub(super) states: Vec<StateWire>,
     pub(super) constants: Vec<(Name, Tensor)>,
     /// How many elements an agent has of a port that leaves it open.
     pub(super) input_lens: Vec<(Name, usize)>,
@@ -35,7 +35,14 @@ pub struct Wiring {
     pub(super) background: Option<Spawner>,
 }
 
-/// A key that outlasts its model, so that a reloaded one can be wired in the same way.
+/// An output that is fed back to an input.
+#[derive(Clone, Debug)]
+pub(super) struct StateWire {
+    pub output: Name,
+    pub input: Name,
+}
+
+/// A key that doesn't borrow from a model, so that a reloaded model can be wired in the same way.
 #[derive(Clone, Debug)]
 pub(super) enum Name {
     Position(usize),
@@ -79,8 +86,8 @@ impl Wiring {
 
     /// Feeds an input from a [`Field`] of each agent's `T`, whose elements must have the input's type.
     ///
-    /// If the input has an open size besides its batch, such as a number of samples, an array settles
-    /// it. A slice or a `Vec` of the wrong length fails its agent.
+    /// If the input has an open axis besides its batch, such as a number of samples, an array's
+    /// length gives its size. A slice or a `Vec` of the wrong length is an error for that agent.
     pub fn read<T: Component, F: Field + ?Sized>(
         mut self,
         input: impl Key,
@@ -94,7 +101,7 @@ impl Wiring {
             row.copy_from_slice(bytemuck::cast_slice(elements));
             Ok(())
         };
-        self.inputs.push((Name::of(input), Link::reading(layout::<F::Element>(F::LEN), read)));
+        self.inputs.push((Name::of(input), Link::reading(row_type::<F::Element>(F::LEN), read)));
         self
     }
 
@@ -109,12 +116,13 @@ impl Wiring {
             let (elements, values) = (field(component).elements_mut(), typed(row)?);
             ensure_len(elements.len(), values.len()).map(|()| elements.copy_from_slice(values))
         };
-        self.outputs.push((Name::of(output), Link::writing(layout::<F::Element>(F::LEN), write)));
+        self.outputs.push((Name::of(output), Link::writing(row_type::<F::Element>(F::LEN), write)));
         self
     }
 
-    /// Has `read` fill in an agent's share of an input, which starts as zeros. It is called only for
-    /// agents that are being served. If it fails, that agent gets the error instead of a decision.
+    /// Calls `read` to fill in an agent's row of an input, which starts as zeros. It is called only
+    /// for agents that are being served. If it fails, that agent gets the error instead of a
+    /// decision.
     pub fn read_with<T: Component, E: Element>(
         mut self,
         input: impl Key,
@@ -124,11 +132,11 @@ impl Wiring {
         + 'static,
     ) -> Self {
         let read = move |component: &T, row: &mut [u8]| read(component, zeroed(row));
-        self.inputs.push((Name::of(input), Link::reading(layout::<E>(None), read)));
+        self.inputs.push((Name::of(input), Link::reading(row_type::<E>(None), read)));
         self
     }
 
-    /// Gives `write` an agent's share of an output. If it fails, that agent gets the error and keeps
+    /// Gives `write` an agent's row of an output. If it fails, that agent gets the error and keeps
     /// its state, and the outputs that were wired after this one aren't written.
     pub fn write_with<T: Component<Mutability = Mutable>, E: Element>(
         mut self,
@@ -139,7 +147,7 @@ impl Wiring {
         + 'static,
     ) -> Self {
         let write = move |component: &mut T, row: &[u8]| write(component, typed(row)?);
-        self.outputs.push((Name::of(output), Link::writing(layout::<E>(None), write)));
+        self.outputs.push((Name::of(output), Link::writing(row_type::<E>(None), write)));
         self
     }
 
@@ -149,7 +157,7 @@ impl Wiring {
         self
     }
 
-    /// The same for an output.
+    /// As [`Self::input_len`], for an output.
     pub fn output_len(mut self, output: impl Key, elements: usize) -> Self {
         self.output_lens.push((Name::of(output), elements));
         self
@@ -157,7 +165,8 @@ impl Wiring {
 
     /// Feeds an input from the bytes of each agent's `T`. Unlike [`Self::read`], it checks only the size.
     ///
-    /// If the input has an open size besides its batch, such as a number of samples, `T` settles it.
+    /// If the input has an open axis besides its batch, such as a number of samples, `T` gives its
+    /// size.
     pub fn input<T: Component + Pod>(self, input: impl Key) -> Self {
         let read = |component: &T, row: &mut [u8]| row.copy_from_slice(bytes_of(component));
         self.input_with(input, size_of::<T>(), read)
@@ -165,7 +174,9 @@ impl Wiring {
 
     /// Writes an output to the bytes of each agent's `T`. Unlike [`Self::write`], it checks only the size.
     pub fn output<T: Component<Mutability = Mutable> + Pod>(self, output: impl Key) -> Self {
-        self.output_with(output, size_of::<T>(), |own: &mut T, row| *own = pod_read_unaligned(row))
+        self.output_with(output, size_of::<T>(), |value: &mut T, row| {
+            *value = pod_read_unaligned(row)
+        })
     }
 
     /// As [`Self::input`], for a component that isn't plain bytes: `read` fills in all of the agent's
@@ -199,9 +210,9 @@ impl Wiring {
         self
     }
 
-    /// Has each agent's `output` become its next `input`, starting from zeros.
+    /// Feeds each agent's `output` back as its next `input`, which starts as zeros.
     pub fn state(mut self, output: impl Key, input: impl Key) -> Self {
-        self.states.push((Name::of(output), Name::of(input)));
+        self.states.push(StateWire { output: Name::of(output), input: Name::of(input) });
         self
     }
 
@@ -221,7 +232,7 @@ impl Wiring {
         Self { seed, ..self }
     }
 
-    /// Runs the model outside the frame: `spawn` is to have another thread [run](Job::run) the job.
+    /// Runs the model outside the frame. `spawn` must get another thread to [run](Job::run) the job.
     ///
     /// Only reading and writing components then counts against the budget. Decisions come in the
     /// first frame after they are ready, which differs from one machine to another.
@@ -230,12 +241,12 @@ impl Wiring {
     }
 }
 
-fn layout<E: Element>(len: Option<usize>) -> Layout {
-    Layout { dtype: Some(E::DTYPE), bytes: len.map(|len| len * size_of::<E>()) }
+fn row_type<E: Element>(len: Option<usize>) -> RowType {
+    RowType { dtype: Some(E::DTYPE), bytes: len.map(|len| len * size_of::<E>()) }
 }
 
-fn untyped(bytes: usize) -> Layout {
-    Layout { dtype: None, bytes: Some(bytes) }
+fn untyped(bytes: usize) -> RowType {
+    RowType { dtype: None, bytes: Some(bytes) }
 }
 
 #[inline]

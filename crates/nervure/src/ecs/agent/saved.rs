@@ -19,10 +19,10 @@ use std::sync::Arc;
 use bevy_ecs::prelude::*;
 use nervure_tensor::{ensure, error};
 
-use super::{Agent, Cadence, Mind};
+use super::{Agent, AgentState, Cadence};
 use crate::ecs::fingerprint::Fingerprint;
-use crate::ecs::home::{Format, Span};
 use crate::ecs::memory::{Memory, Progress};
+use crate::ecs::state_layout::{Format, Span};
 use crate::{Error, ErrorKind, Result, Stream};
 
 const MAGIC: &[u8; 4] = b"NRVA";
@@ -41,8 +41,8 @@ const ERROR_KINDS: [ErrorKind; 7] = [
 
 /// Saved games and late joining.
 impl<Role> Agent<Role> {
-    /// All that a clone would hold but its crowd's entity, as bytes that are the same on every target.
-    /// They have a version, and every later release reads them.
+    /// Serialises the whole agent except its crowd's entity, as bytes that are the same on every
+    /// target. They have a version, and every later release reads them.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(128 + self.state().len());
         self.write_bytes(&mut bytes);
@@ -52,7 +52,7 @@ impl<Role> Agent<Role> {
     /// Appends what [`Self::to_bytes`] gives to a buffer.
     pub fn write_bytes(&self, bytes: &mut Vec<u8>) {
         let start = bytes.len();
-        Writer(bytes).mind(&self.mind);
+        Writer(bytes).agent(&self.inner);
         let checksum = crc32fast::hash(&bytes[start..]);
         bytes.extend(checksum.to_le_bytes());
     }
@@ -84,8 +84,8 @@ fn swap_order(bytes: &mut [u8], element_bytes: u8) {
 struct Writer<'a>(&'a mut Vec<u8>);
 
 impl Writer<'_> {
-    fn mind(&mut self, mind: &Mind) {
-        let (kind, frames) = match mind.cadence {
+    fn agent(&mut self, agent: &AgentState) {
+        let (kind, frames) = match agent.cadence {
             Cadence::Every(frames) => (0, frames),
             Cadence::OnDemand => (1, 0),
             Cadence::Staggered(frames) => (2, frames),
@@ -94,11 +94,11 @@ impl Writer<'_> {
         self.0.extend(VERSION.to_le_bytes());
         self.0.push(kind);
         self.0.extend(frames.to_le_bytes());
-        self.0.extend(mind.priority.to_le_bytes());
-        self.0.push(mind.has_asked.into());
-        self.numbers([mind.stream.id(), mind.stream.step(), mind.due]);
+        self.0.extend(agent.priority.to_le_bytes());
+        self.0.push(agent.has_asked.into());
+        self.numbers([agent.stream.id(), agent.stream.step(), agent.due]);
 
-        let (format, state) = (mind.memory.format(), mind.memory.bytes());
+        let (format, state) = (agent.memory.format(), agent.memory.bytes());
         self.0.push(format.is_some().into());
         if let Some(Format { fingerprint: Fingerprint { ports, compiler, graph }, .. }) = format {
             self.0.extend([ports, compiler, graph].map(|hash| hash.to_le_bytes()).as_flattened());
@@ -106,15 +106,15 @@ impl Writer<'_> {
         let untyped = [Span { element_bytes: 1, bytes: state.len() }];
         self.spans(format.map_or(&untyped, |format| &format.states), state);
 
-        let paused = format.zip(mind.memory.progress());
+        let paused = format.zip(agent.memory.progress());
         self.0.push(paused.is_some().into());
         if let Some((format, progress)) = paused {
             self.numbers([progress.paid, progress.slices, progress.waits_from]);
             self.spans(&format.inputs, &progress.inputs);
         }
 
-        // That it has no crowd is a fact about this world alone.
-        match mind.error.as_ref().filter(|_| !mind.is_stray) {
+        // A missing crowd is a fact about this world, so that error isn't saved.
+        match agent.error.as_ref().filter(|_| !agent.is_orphan) {
             None => self.0.push(0),
             Some(error) => {
                 let kind = ERROR_KINDS.iter().position(|&kind| kind == error.kind());
@@ -145,7 +145,7 @@ impl Writer<'_> {
     }
 }
 
-fn load(crowd: Entity, bytes: &[u8]) -> Result<Mind> {
+fn load(crowd: Entity, bytes: &[u8]) -> Result<AgentState> {
     ensure!(bytes.starts_with(MAGIC), InvalidInput, "the bytes aren't those of an agent");
     let damaged = || error!(InvalidInput, "its bytes are damaged");
     let (body, checksum) = bytes.split_last_chunk().ok_or_else(damaged)?;
@@ -159,13 +159,13 @@ fn load(crowd: Entity, bytes: &[u8]) -> Result<Mind> {
         Unsupported,
         "its bytes have version {version}, and this release reads up to {VERSION}"
     );
-    reader.mind(crowd).filter(|_| reader.0.is_empty()).ok_or_else(damaged)
+    reader.agent(crowd).filter(|_| reader.0.is_empty()).ok_or_else(damaged)
 }
 
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    fn mind(&mut self, crowd: Entity) -> Option<Mind> {
+    fn agent(&mut self, crowd: Entity) -> Option<AgentState> {
         let cadence = match (self.byte()?, self.word()?) {
             (0, frames) => Cadence::Every(frames),
             (1, _) => Cadence::OnDemand,
@@ -199,14 +199,14 @@ impl<'a> Reader<'a> {
             error = Some(Arc::new(Error::new(kind, str::from_utf8(self.list()?).ok()?)));
         }
         let memory = Memory::loaded(&state, format, progress);
-        Some(Mind {
+        Some(AgentState {
             crowd,
             stream,
             cadence,
             priority,
             due,
             has_asked,
-            is_stray: false,
+            is_orphan: false,
             memory,
             error,
         })

@@ -16,7 +16,7 @@ struct Stored {
     bytes: Bytes,
 }
 
-/// A format that has a type for bytes is far quicker with that than with a list.
+/// Serialises as bytes rather than as a list of numbers, which is far quicker in binary formats.
 struct Bytes(Vec<u8>);
 
 impl<Role> Serialize for Agent<Role> {

@@ -9,9 +9,9 @@ use bevy_ecs::prelude::*;
 use nervure_exec::Control;
 
 use super::exchange::Reading;
-use super::{Server, WORK_AN_AGENT};
+use super::{Server, WORK_PER_AGENT};
 use crate::Stream;
-use crate::ecs::access::Roster;
+use crate::ecs::access::AgentQuery;
 use crate::ecs::budget::SMALL_SHARE;
 use crate::engine::Batch;
 
@@ -19,7 +19,7 @@ use crate::engine::Batch;
 #[derive(Clone, Copy)]
 pub(in crate::ecs) struct Share {
     pub work: u64,
-    /// What it would be at the start of a frame.
+    /// The crowd's share of a whole frame's budget.
     pub of_frame: u64,
 }
 
@@ -32,11 +32,12 @@ pub(super) struct PausedRun {
 }
 
 impl Server {
-    /// Serves agents with ranks up to `last_rank` from a share, and gives how much of it they took.
+    /// Serves agents with ranks up to `last_rank` from a share of the budget, and returns the work
+    /// spent.
     pub fn serve_counted(
         &mut self,
         world: &mut World,
-        roster: &mut dyn Roster,
+        query: &mut dyn AgentQuery,
         share: Share,
         last_rank: i64,
     ) -> u64 {
@@ -45,60 +46,62 @@ impl Server {
             match self.work.filter(|_| !next.is_paused) {
                 Some(price) if price <= left => {
                     let room = usize::try_from(left / price).unwrap_or(usize::MAX);
-                    self.gather(world, roster, &mut batch, Reading::Afresh { room }, last_rank);
+                    self.gather(world, query, &mut batch, Reading::Afresh { room }, last_rank);
                     batch.advance(Control::Free);
-                    left -= price * self.scatter(world, roster, &mut batch) as u64;
+                    left -= price * self.scatter(world, query, &mut batch) as u64;
                 }
-                // So little is left that it isn't worth reading an agent's inputs a frame early.
+                // The run is small, so it waits whole rather than having its inputs read a frame early.
                 Some(price) if price <= share.of_frame / SMALL_SHARE => {
                     self.can_go_on = left < share.work;
                     break;
                 }
                 _ => {
-                    self.gather(world, roster, &mut batch, Reading::OneRun, last_rank);
-                    left -= self.pay(world, roster, &mut batch, left);
+                    self.gather(world, query, &mut batch, Reading::OneRun, last_rank);
+                    left -= self.pay(world, query, &mut batch, left);
                 }
             }
-            self.find_next(world, roster);
+            self.find_next(world, query);
         }
         self.batch = Some(batch);
         share.work - left
     }
 
-    /// Pays up to `offered` towards the run of the batch's one agent, and gives how much it took.
+    /// Pays up to `offered` towards the run of the batch's one agent, and returns the amount paid.
     fn pay(
         &mut self,
         world: &mut World,
-        roster: &mut dyn Roster,
+        query: &mut dyn AgentQuery,
         batch: &mut Batch,
         offered: u64,
     ) -> u64 {
         let Some(&turn) = self.members.turns.first() else { return 0 };
         if self.members.errors[0].is_some() {
-            self.scatter(world, roster, batch);
-            return WORK_AN_AGENT.min(offered);
+            self.scatter(world, query, batch);
+            return WORK_PER_AGENT.min(offered);
         }
         let (mut before, mut slices) = (0, 1);
-        roster.open(world, &mut |minds| {
-            let (mind, _) = minds.find(turn.entity()).expect("it was just gathered");
-            if let Some(progress) = mind.memory.progress() {
+        query.open(world, &mut |agents| {
+            let (agent, _) = agents.find(turn.entity()).expect("it was just gathered");
+            if let Some(progress) = agent.memory.progress() {
                 (before, slices) = (progress.paid, progress.slices.saturating_add(1));
             }
         });
         let paid = before.saturating_add(offered);
         let mut done = self.paused_run.take().map_or(0, |run| run.done);
 
-        // A run that is behind its payments makes that up evenly over those that remain.
+        // After a rollback the computation may lag the payments. It catches up evenly over those
+        // that remain.
         let remaining = batch.work().unwrap_or(0).saturating_sub(before).max(offered);
         let lag = u128::from(before.saturating_sub(done));
         let made_up = (lag * u128::from(offered) / u128::from(remaining)) as u64;
         let mut allowed = paid.saturating_sub(done).min(offered.saturating_add(made_up));
-        // The price of a run that depends on data grows as it goes, so it is known to be out of reach
-        // before it is known in full. A slice buys at least one part, so that any budget gets it done.
+        // If the price depends on data, it grows as the run goes on, so it may exceed the payments
+        // before the run ends. Each slice buys at least one part, so that any budget finishes the
+        // run.
         let price = loop {
             done = done.saturating_add(batch.advance(Control::Counted(allowed)).work);
             let price = batch.price();
-            let work = price.work.saturating_add(WORK_AN_AGENT);
+            let work = price.work.saturating_add(WORK_PER_AGENT);
             if work > paid && price.parts > slices {
                 break None;
             }
@@ -108,24 +111,24 @@ impl Server {
             allowed = price.work.saturating_sub(done);
         };
         if let Some(price) = price {
-            self.scatter(world, roster, batch);
+            self.scatter(world, query, batch);
             return price.saturating_sub(before).clamp(1, offered);
         }
 
-        roster.open(world, &mut |minds| {
-            let (mut mind, _) = minds.find(turn.entity()).expect("it was just gathered");
-            // After one slice it keeps its place, since it may only have come last in the frame.
-            let waits_from = if slices > 1 { self.frame.saturating_add(1) } else { mind.due };
-            let progress = mind.memory.pause_run(&self.policy.home);
+        query.open(world, &mut |agents| {
+            let (mut agent, _) = agents.find(turn.entity()).expect("it was just gathered");
+            // After its first slice it keeps its place, since it may merely have come last in the
+            // frame.
+            let waits_from = if slices > 1 { self.frame.saturating_add(1) } else { agent.due };
+            let progress = agent.memory.pause_run(&self.policy.layout);
             (progress.paid, progress.slices, progress.waits_from) = (paid, slices, waits_from);
             if progress.inputs.is_empty() {
                 let columns = self.policy.component_columns().map(|column| &batch.inputs[column]);
                 columns.for_each(|column| progress.inputs.extend_from_slice(column.row(0)));
             }
-            self.turns.add(turn.entity(), &mind, self.frame);
+            self.turns.add(turn.entity(), &agent, self.frame);
         });
-        self.members.turns.clear();
-        self.members.errors.clear();
+        self.members.clear();
         self.paused_run = Some(PausedRun { stream: batch.streams[0], done });
         self.can_go_on = false;
         offered

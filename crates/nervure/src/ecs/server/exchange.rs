@@ -1,4 +1,4 @@
-//! Moving bytes between agents' entities and a batch.
+//! Gathering agents' inputs into a batch, and scattering the results back.
 
 use std::sync::Arc;
 
@@ -9,36 +9,36 @@ use bevy_ecs::world::WorldId;
 use nervure_tensor::error;
 
 use super::Server;
-use crate::ecs::access::{Minds, Roster, disabling};
-use crate::ecs::agent::Mind;
-use crate::ecs::link::{Carrier, Link};
+use crate::ecs::access::{AgentLookup, AgentQuery, disabling};
+use crate::ecs::agent::AgentState;
+use crate::ecs::link::{Link, RowCopier};
 use crate::ecs::memory::Progress;
 use crate::ecs::policy::{Policy, Source};
 use crate::ecs::turns::Turn;
 use crate::engine::{Batch, Column};
 use crate::{Error, Stream};
 
-/// A crowd's way to its components in one world.
+/// A crowd's queries for its wired components, in one world.
 pub(super) struct Access {
     pub world: WorldId,
-    /// Each with the position of its column.
-    inputs: Vec<(usize, Box<dyn Carrier>)>,
-    outputs: Vec<Box<dyn Carrier>>,
-    needs: Needs,
+    /// The gather of each input, with the position of its column.
+    inputs: Vec<(usize, Box<dyn RowCopier>)>,
+    outputs: Vec<Box<dyn RowCopier>>,
+    requirements: Requirements,
 }
 
-/// What an entity must have for a turn, and what it mustn't.
-struct Needs {
+/// The components that an entity must have to be served, and those that it mustn't have.
+struct Requirements {
     wired: Vec<(ComponentId, &'static str)>,
     disabling: Vec<ComponentId>,
 }
 
-enum Hindrance {
+enum Obstacle {
     Disabled,
     Lacks(&'static str),
 }
 
-/// Whom a batch takes, and where their inputs come from.
+/// Which agents a batch takes, and where their inputs come from.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reading {
     /// Up to this many agents, from their components. Any paused run of theirs is dropped.
@@ -49,11 +49,12 @@ pub(super) enum Reading {
 
 impl Access {
     pub fn new(world: &mut World, policy: &Policy) -> Self {
-        let mut needs = Needs { wired: Vec::new(), disabling: disabling(world).collect() };
+        let mut requirements =
+            Requirements { wired: Vec::new(), disabling: disabling(world).collect() };
         let mut open = |link: &Link| {
-            let (id, carrier) = (link.open)(world);
-            needs.wired.push((id, link.name));
-            carrier
+            let (id, copier) = (link.open)(world);
+            requirements.wired.push((id, link.name));
+            copier
         };
         let inputs =
             policy.sources.iter().enumerate().filter_map(|(column, source)| match source {
@@ -61,37 +62,39 @@ impl Access {
                 Source::State(_) => None,
             });
         let (inputs, outputs) = (inputs.collect(), policy.outputs.iter().map(open).collect());
-        Self { world: world.id(), inputs, outputs, needs }
+        Self { world: world.id(), inputs, outputs, requirements }
     }
 }
 
-impl Needs {
-    fn hindrance(&self, archetype: &Archetype) -> Option<Hindrance> {
+impl Requirements {
+    fn obstacle(&self, archetype: &Archetype) -> Option<Obstacle> {
         if self.disabling.iter().any(|&id| archetype.contains(id)) {
-            return Some(Hindrance::Disabled);
+            return Some(Obstacle::Disabled);
         }
         let lacking = self.wired.iter().find(|&&(id, _)| !archetype.contains(id));
-        lacking.map(|&(_, name)| Hindrance::Lacks(name))
+        lacking.map(|&(_, name)| Obstacle::Lacks(name))
     }
 }
 
 impl Server {
-    /// The agent whose turn it is, unless it has had another since.
+    /// The agent whose turn this is, or `None` if the turn is stale.
     #[inline]
-    pub(super) fn owner<'a>(
+    pub(super) fn agent_for<'a>(
         &self,
-        minds: &'a mut dyn Minds,
+        agents: &'a mut dyn AgentLookup,
         turn: Turn,
-    ) -> Option<(Mut<'a, Mind>, &'a Archetype)> {
-        let found = minds.find(turn.entity());
-        found.filter(|(mind, _)| mind.crowd == self.crowd && Turn::of(turn.entity(), mind) == turn)
+    ) -> Option<(Mut<'a, AgentState>, &'a Archetype)> {
+        let found = agents.find(turn.entity());
+        found.filter(|(agent, _)| {
+            agent.crowd == self.crowd && Turn::of(turn.entity(), agent) == turn
+        })
     }
 
     /// Starts a batch, or finds that it already holds the paused run that is next.
     pub(super) fn gather(
         &mut self,
         world: &mut World,
-        roster: &mut dyn Roster,
+        query: &mut dyn AgentQuery,
         batch: &mut Batch,
         reading: Reading,
         last_rank: i64,
@@ -104,27 +107,29 @@ impl Server {
         }
         batch.streams.clear();
         let mut access = self.access.take().expect("the frame has begun");
-        // Neighbours in the queue mostly have the same components.
+        // Consecutive agents mostly share an archetype, so the last one that passed isn't checked
+        // again.
         let (mut last_fit, mut is_resumed) = (None, false);
-        roster.open(world, &mut |minds| {
+        query.open(world, &mut |agents| {
             while self.members.turns.len() < room
                 && let Some(turn) = self.turns.pop_up_to(last_rank)
             {
-                let Some((mut mind, archetype)) = self.owner(minds, turn) else { continue };
+                let Some((mut agent, archetype)) = self.agent_for(agents, turn) else { continue };
                 let is_known = last_fit == Some(archetype.id());
-                let hindrance = if is_known { None } else { access.needs.hindrance(archetype) };
-                last_fit = hindrance.is_none().then_some(archetype.id());
-                let mind = mind.bypass_change_detection();
-                if self.is_fit(turn, mind, hindrance) {
-                    is_resumed = self.admit(batch, turn.entity(), mind, reading);
+                let obstacle =
+                    if is_known { None } else { access.requirements.obstacle(archetype) };
+                last_fit = obstacle.is_none().then_some(archetype.id());
+                let agent = agent.bypass_change_detection();
+                if self.can_run(turn, agent, obstacle) {
+                    is_resumed = self.admit(batch, turn.entity(), agent, reading);
                 }
             }
         });
         self.members.errors.resize(self.members.turns.len(), None);
         if !is_resumed {
             self.paused_run = None;
-            for (column, carrier) in &mut access.inputs {
-                carrier.carry(world, &mut self.members, &mut batch.inputs[*column]);
+            for (column, copier) in &mut access.inputs {
+                copier.copy(world, &mut self.members, &mut batch.inputs[*column]);
             }
         }
         if self.paused_run.is_none() {
@@ -135,21 +140,21 @@ impl Server {
 
     /// Says whether an agent can run, and ends its turn if it can't.
     #[inline]
-    fn is_fit(&mut self, turn: Turn, mind: &mut Mind, hindrance: Option<Hindrance>) -> bool {
-        let checked = match hindrance {
-            Some(Hindrance::Disabled) => {
-                // Nothing tells when it is enabled again, so it is looked at in each frame.
-                mind.memory.end_run();
-                mind.due = self.frame.saturating_add(1);
-                self.turns.add(turn.entity(), mind, self.frame);
+    fn can_run(&mut self, turn: Turn, agent: &mut AgentState, obstacle: Option<Obstacle>) -> bool {
+        let checked = match obstacle {
+            Some(Obstacle::Disabled) => {
+                // No event says when an entity is enabled again, so it is checked in each frame.
+                agent.memory.end_run();
+                agent.due = self.frame.saturating_add(1);
+                self.turns.add(turn.entity(), agent, self.frame);
                 return false;
             }
-            Some(Hindrance::Lacks(name)) => Err(error!(InvalidInput, "it has no `{name}`")),
-            None => mind.memory.move_to(&self.policy.home),
+            Some(Obstacle::Lacks(name)) => Err(error!(InvalidInput, "it has no `{name}`")),
+            None => agent.memory.move_to(&self.policy.layout),
         };
         let Err(error) = checked else { return true };
-        mind.has_asked = false;
-        self.conclude(turn, mind, Some(error));
+        agent.has_asked = false;
+        self.conclude(turn, agent, Some(error));
         false
     }
 
@@ -159,32 +164,33 @@ impl Server {
         &mut self,
         batch: &mut Batch,
         entity: Entity,
-        mind: &mut Mind,
+        agent: &mut AgentState,
         reading: Reading,
     ) -> bool {
-        match mind.memory.progress().filter(|_| reading == Reading::OneRun) {
-            Some(progress) => self.resume(batch, mind, progress),
+        match agent.memory.progress().filter(|_| reading == Reading::OneRun) {
+            Some(progress) => self.resume(batch, agent, progress),
             None => {
-                mind.memory.end_run();
-                mind.has_asked = false;
+                agent.memory.end_run();
+                agent.has_asked = false;
             }
         }
         for (source, column) in self.policy.sources.iter().zip(&mut batch.inputs) {
             if let Source::State(slot) = *source {
                 let row = column.row_mut(self.members.turns.len());
-                mind.memory.read(&self.policy.home.slots[slot], row);
+                agent.memory.read(&self.policy.layout.slots[slot], row);
             }
         }
-        batch.streams.push(mind.stream);
-        self.members.turns.push(Turn::of(entity, mind));
-        mind.memory.progress().is_some()
+        batch.streams.push(agent.stream);
+        self.members.turns.push(Turn::of(entity, agent));
+        agent.memory.progress().is_some()
     }
 
-    /// Copies a paused run's inputs to the first row, and forgets the run there unless it is the same.
+    /// Copies a paused run's inputs to the first row. The batch's progress is kept only if it is of
+    /// that same run.
     #[inline(never)]
-    fn resume(&mut self, batch: &mut Batch, mind: &Mind, progress: &Progress) {
-        let mut is_same = self.paused_run.is_some_and(|run| run.stream == mind.stream)
-            && self.has_states_of(mind, batch, 0);
+    fn resume(&mut self, batch: &mut Batch, agent: &AgentState, progress: &Progress) {
+        let mut is_same = self.paused_run.is_some_and(|run| run.stream == agent.stream)
+            && self.has_states_of(agent, batch, 0);
         let mut rest = &progress.inputs[..];
         for column in self.policy.component_columns() {
             let row = batch.inputs[column].row_mut(0);
@@ -197,11 +203,11 @@ impl Server {
         self.paused_run.take_if(|_| !is_same);
     }
 
-    /// Gives the agents of a batch their results, and gives their number.
+    /// Writes a batch's results to its agents, and returns how many agents it had.
     pub(super) fn scatter(
         &mut self,
         world: &mut World,
-        roster: &mut dyn Roster,
+        query: &mut dyn AgentQuery,
         batch: &mut Batch,
     ) -> usize {
         let mut members = std::mem::take(&mut self.members);
@@ -209,12 +215,13 @@ impl Server {
             members.errors[row].get_or_insert(error);
         }
         if self.gathered_in != Some(self.frame) {
-            roster.open(world, &mut |minds| {
+            query.open(world, &mut |agents| {
                 for (row, turn) in members.turns.iter_mut().enumerate() {
-                    // Whoever changed the agent since has given it a new turn.
-                    let found = minds.find(turn.entity());
-                    if !found.is_some_and(|(mut mind, _)| {
-                        self.is_as_read(mind.bypass_change_detection(), batch, row)
+                    // An agent that changed since it was gathered has a new turn, so this result is
+                    // dropped.
+                    let found = agents.find(turn.entity());
+                    if !found.is_some_and(|(mut agent, _)| {
+                        self.is_unchanged(agent.bypass_change_detection(), batch, row)
                     }) {
                         turn.cancel();
                     }
@@ -222,49 +229,49 @@ impl Server {
             });
         }
         let access = self.access.as_mut().expect("the frame has begun");
-        for (carrier, column) in access.outputs.iter_mut().zip(&mut batch.results) {
-            carrier.carry(world, &mut members, column);
+        for (copier, column) in access.outputs.iter_mut().zip(&mut batch.results) {
+            copier.copy(world, &mut members, column);
         }
         let states = &batch.results[self.policy.outputs.len()..];
-        roster.open(world, &mut |minds| {
+        query.open(world, &mut |agents| {
             for (row, (&turn, error)) in members.turns.iter().zip(&mut members.errors).enumerate() {
-                let Some((mut mind, _)) = minds.find(turn.entity()) else { continue };
-                let mind = &mut *mind;
+                let Some((mut agent, _)) = agents.find(turn.entity()) else { continue };
+                let agent = &mut *agent;
                 if error.is_none() {
-                    mind.memory.write(states.iter().map(|column| column.row(row)));
-                    mind.stream = Stream::new(mind.stream.id(), mind.stream.step().wrapping_add(1));
+                    agent.memory.write(states.iter().map(|column| column.row(row)));
+                    agent.stream =
+                        Stream::new(agent.stream.id(), agent.stream.step().wrapping_add(1));
                 }
-                self.conclude(turn, mind, error.take());
+                self.conclude(turn, agent, error.take());
             }
         });
         let count = members.turns.len();
-        members.turns.clear();
-        members.errors.clear();
+        members.clear();
         self.members = members;
         count
     }
 
     /// Whether an agent's crowd, state and stream are those that its result came from.
-    fn is_as_read(&self, mind: &mut Mind, batch: &Batch, row: usize) -> bool {
+    fn is_unchanged(&self, agent: &mut AgentState, batch: &Batch, row: usize) -> bool {
         self.gathered_in.is_some()
-            && (mind.crowd, mind.stream) == (self.crowd, batch.streams[row])
-            && mind.memory.move_to(&self.policy.home).is_ok()
-            && self.has_states_of(mind, batch, row)
+            && (agent.crowd, agent.stream) == (self.crowd, batch.streams[row])
+            && agent.memory.move_to(&self.policy.layout).is_ok()
+            && self.has_states_of(agent, batch, row)
     }
 
-    fn has_states_of(&self, mind: &Mind, batch: &Batch, row: usize) -> bool {
+    fn has_states_of(&self, agent: &AgentState, batch: &Batch, row: usize) -> bool {
         let holds = |(source, column): (&Source, &Column)| match *source {
             Source::State(slot) => {
-                mind.memory.holds(&self.policy.home.slots[slot], column.row(row))
+                agent.memory.holds(&self.policy.layout.slots[slot], column.row(row))
             }
             Source::Component(_) => true,
         };
         self.policy.sources.iter().zip(&batch.inputs).all(holds)
     }
 
-    /// Ends an agent's turn, and gives it its next.
+    /// Ends an agent's turn, and queues its next one.
     #[inline(always)]
-    fn conclude(&mut self, turn: Turn, mind: &mut Mind, error: Option<Error>) {
+    fn conclude(&mut self, turn: Turn, agent: &mut AgentState, error: Option<Error>) {
         let report = &mut self.report;
         report.longest_wait = report.longest_wait.max(self.frame.saturating_sub(turn.due));
         match &error {
@@ -274,8 +281,8 @@ impl Server {
                 report.first_failure.get_or_insert_with(|| (turn.entity(), error.clone()));
             }
         }
-        mind.memory.end_run();
-        (mind.error, mind.due) = (error.map(Arc::new), mind.due_after(self.frame));
-        self.turns.add(turn.entity(), mind, self.frame);
+        agent.memory.end_run();
+        (agent.error, agent.due) = (error.map(Arc::new), agent.due_after(self.frame));
+        self.turns.add(turn.entity(), agent, self.frame);
     }
 }

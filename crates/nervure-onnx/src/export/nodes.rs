@@ -1,15 +1,15 @@
-//! The standard nodes that stand for an operator.
+//! Converts an operator to standard ONNX nodes.
 
 use nervure_graph::{
     Attributes, Constant, Graph, OpId, REMAP, Recipe, TensorId, TensorType, Unsupported,
 };
-use nervure_tensor::{DType, Result, Tensor, bail, ensure, error};
+use nervure_tensor::{DType, Result, Tensor, bail, error};
 
+use super::legacy::decompose;
 use super::opsets::ML_DOMAIN;
-use super::retired::respell;
-use crate::adapt::{Operand, Spelling};
+use crate::adapt::{NodeForm, Operand};
 
-/// One node. The last of an operator's has that operator's outputs, and any other has one.
+/// One ONNX node. An operator's last node has that operator's outputs, and each other node has one.
 pub struct Written {
     pub domain: String,
     pub operator: String,
@@ -30,12 +30,8 @@ pub fn standard(
     attributes: Attributes,
     inputs: impl IntoIterator<Item = Source>,
 ) -> Written {
-    Written {
-        domain: String::new(),
-        operator: operator.into(),
-        attributes,
-        inputs: inputs.into_iter().collect(),
-    }
+    let inputs = inputs.into_iter().collect();
+    Written { domain: String::new(), operator: operator.into(), attributes, inputs }
 }
 
 pub fn sources(inputs: &[Option<TensorId>]) -> impl Iterator<Item = Source> {
@@ -43,49 +39,45 @@ pub fn sources(inputs: &[Option<TensorId>]) -> impl Iterator<Item = Source> {
 }
 
 /// A node's inputs, without those that its subgraphs capture.
-fn own_inputs(graph: &Graph, op: OpId) -> &[Option<TensorId>] {
-    &graph.inputs(op)
-        [..graph.bodies(op).first().map_or(graph.inputs(op).len(), |body| body.captures.start)]
+fn explicit_inputs(graph: &Graph, op: OpId) -> &[Option<TensorId>] {
+    let inputs = graph.inputs(op);
+    &inputs[..graph.bodies(op).first().map_or(inputs.len(), |body| body.captures.start)]
 }
 
 /// The newest form of a node from a file, if it is read as one of `opset`.
-fn adapted_from(graph: &Graph, op: OpId, recipe: &Recipe, opset: i64) -> Option<Spelling> {
+fn adapted_from(graph: &Graph, op: OpId, recipe: &Recipe, opset: i64) -> Option<NodeForm> {
     let dialect = recipe
         .dialect()
         .filter(|_| recipe.domain().is_empty() && graph.get::<Unsupported>(op).is_none())?;
-    let node = Spelling::new(
-        recipe.key(),
-        recipe.attributes().clone(),
-        dialect.inputs,
-        graph.outputs(op).len(),
-    );
-    node.adapted(opset).ok()
+    let (attributes, outputs) = (recipe.attributes().clone(), graph.outputs(op).len());
+    NodeForm::new(recipe.key(), attributes, dialect.inputs, outputs).adapted(opset).ok()
 }
 
-fn adapted(graph: &Graph, op: OpId, recipe: &Recipe) -> Option<Spelling> {
+fn adapted(graph: &Graph, op: OpId, recipe: &Recipe) -> Option<NodeForm> {
     adapted_from(graph, op, recipe, recipe.dialect()?.opset)
 }
 
-/// Whether a node can be written as it was filed. Its newest form may be too new for `target`.
-fn means_the_same(graph: &Graph, op: OpId, recipe: &Recipe, [filed, target]: [i64; 2]) -> bool {
+/// Whether a node as its file had it means the same in `target`, for which its newest form may be
+/// too new.
+fn means_the_same(graph: &Graph, op: OpId, recipe: &Recipe, original: i64, target: i64) -> bool {
     let newest =
         |opset| adapted_from(graph, op, recipe, opset).filter(|node| node.key == recipe.key());
-    filed == target
-        || newest(filed)
+    original == target
+        || newest(original)
             .zip(newest(target))
             .is_some_and(|(a, b)| (a.attributes, a.inputs) == (b.attributes, b.inputs))
 }
 
 /// The inputs that a node of the default domain had in its file, unless an edit has changed one
 /// that was an attribute there.
-pub fn as_filed(graph: &Graph, op: OpId) -> Option<Vec<Option<TensorId>>> {
-    let (recipe, inputs) = (graph.get::<Recipe>(op)?, own_inputs(graph, op));
+pub fn original_inputs(graph: &Graph, op: OpId) -> Option<Vec<Option<TensorId>>> {
+    let (recipe, inputs) = (graph.get::<Recipe>(op)?, explicit_inputs(graph, op));
     let Some(node) = adapted(graph, op, recipe) else { return Some(inputs.to_vec()) };
-    let mut filed = vec![None; recipe.dialect()?.inputs];
+    let mut original = vec![None; recipe.dialect()?.inputs];
     for (operand, &input) in node.inputs.iter().zip(inputs) {
         match operand {
             Operand::Omitted => {}
-            Operand::Given(position) => filed[*position] = input,
+            Operand::Given(position) => original[*position] = input,
             Operand::Value(value) => {
                 let held =
                     graph.get::<Constant>(input?).filter(|constant| !constant.is_deferred())?;
@@ -93,11 +85,11 @@ pub fn as_filed(graph: &Graph, op: OpId) -> Option<Vec<Option<TensorId>>> {
             }
         }
     }
-    Some(filed)
+    Some(original)
 }
 
 /// The nodes for an operator, in a model of `opset`.
-pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
+pub fn to_nodes(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
     let recipe = graph.current_recipe(op).ok_or_else(|| match graph.get(op) {
         _ if graph.get::<Recipe>(op).is_some() => error!(
             InvalidInput,
@@ -109,12 +101,12 @@ pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
         Some(_) => error!(Unsupported, "it has no ONNX form"),
         None => error!(Unsupported, "it wasn't made through a registry, so it has no ONNX form"),
     })?;
-    let (inputs, attributes) = (own_inputs(graph, op), recipe.attributes().clone());
+    let (inputs, attributes) = (explicit_inputs(graph, op), recipe.attributes().clone());
     let dialect = match recipe.dialect() {
         _ if recipe.key() == REMAP => return remap(attributes, inputs),
         Some(dialect) if recipe.domain().is_empty() => dialect,
         _ => {
-            if let Some(nodes) = respell(graph, op, (recipe.key(), &attributes), inputs)? {
+            if let Some(nodes) = decompose(graph, op, recipe.key(), &attributes, inputs)? {
                 return Ok(nodes);
             }
             return Ok(vec![Written {
@@ -123,36 +115,40 @@ pub fn spell(graph: &Graph, op: OpId, opset: i64) -> Result<Vec<Written>> {
             }]);
         }
     };
-    let filed = as_filed(graph, op);
-    if (dialect.opset != opset || filed.is_none())
+    let original = original_inputs(graph, op);
+    if (dialect.opset != opset || original.is_none())
         && let Some(node) = adapted(graph, op, recipe)
-        && let Some(nodes) = respell(graph, op, (&node.key, &node.attributes), inputs)?
+        && let Some(nodes) = decompose(graph, op, &node.key, &node.attributes, inputs)?
     {
         return Ok(nodes);
     }
-    if let Some(filed) = filed.filter(|_| means_the_same(graph, op, recipe, [dialect.opset, opset]))
+    if let Some(original) =
+        original.filter(|_| means_the_same(graph, op, recipe, dialect.opset, opset))
     {
-        return Ok(vec![standard(recipe.key(), attributes, sources(&filed))]);
+        return Ok(vec![standard(recipe.key(), attributes, sources(&original))]);
     }
 
     let stuck = || {
-        format!(
-            "it is of opset {}, and can't be brought to the {opset} that the edits need",
-            dialect.opset
+        let old = dialect.opset;
+        error!(
+            Unsupported,
+            "it is of opset {old}, and can't be brought to the {opset} that the edits need"
         )
     };
-    let mut node = adapted(graph, op, recipe).ok_or_else(|| error!(Unsupported, "{}", stuck()))?;
+    let mut node = adapted(graph, op, recipe).ok_or_else(stuck)?;
     if node.attributes.take::<bool>("legacy_spans_later_axes")?.is_some() {
         return flattened(graph, node, inputs);
     }
-    ensure!(node.legacy_attribute().is_none(), Unsupported, "{}", stuck());
+    if node.legacy_attribute().is_some() {
+        return Err(stuck());
+    }
     Ok(vec![standard(&node.key, node.attributes, sources(inputs))])
 }
 
-/// An operator that took all axes from one on as a single axis.
+/// A softmax or the like from before opset 13, which treats all axes from `axis` on as one.
 fn flattened(
     graph: &Graph,
-    mut node: Spelling,
+    mut node: NodeForm,
     inputs: &[Option<TensorId>],
 ) -> Result<Vec<Written>> {
     let (axis, &[Some(input)]) = (node.attributes.require::<i64>("axis")?, inputs) else {

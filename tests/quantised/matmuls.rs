@@ -11,7 +11,7 @@ fn types() -> impl Strategy<Value = [DType; 2]> {
     prop::array::uniform2(prop_oneof![Just(DType::U8), Just(DType::I8)])
 }
 
-/// Holds a convolution whose weights are centred to the plain sums.
+/// Checks a convolution with symmetric weights against the plain sums.
 fn check_centred(axes: Vec<Axis>, inputs: [Tensor; 3]) {
     let (geometry, filters) = (Geometry { axes, is_transposed: false }, &inputs[1]);
     let sizes = (1, filters.shape()[1], filters.shape()[0]);
@@ -20,7 +20,8 @@ fn check_centred(axes: Vec<Axis>, inputs: [Tensor; 3]) {
     let [x, w, x_zero] = inputs.each_ref().map(integers);
     let product = |&(i, j): &(usize, usize)| (x[i] - x_zero[0]) * (w[j] - i32::from(centre));
     let products = geometry.products(inputs[0].shape()[0], sizes);
-    let expected: Vec<i32> = products.iter().map(|own| own.1.iter().map(product).sum()).collect();
+    let expected: Vec<i32> =
+        products.iter().map(|(_, pairs)| pairs.iter().map(product).sum()).collect();
     let inputs = [&inputs[..], &[w_zero]].concat();
     assert_eq!(integers(&run("ConvInteger", &geometry.attributes(), &inputs)), expected);
 }
@@ -43,7 +44,7 @@ fn the_largest_sums_of_three_by_three_filters_are_exact() {
 proptest! {
     #![proptest_config(seeded(12))]
 
-    /// AVX2 takes them in Winograd's way.
+    /// AVX2 uses Winograd convolution for these.
     #[test]
     fn deep_three_by_three_convolutions_are_exact(
         axes in prop::collection::vec((3..10usize, 1..3usize, [0..3usize, 0..3usize]), 2),
@@ -85,7 +86,7 @@ proptest! {
     }
 
     #[test]
-    fn matrix_products_are_exact(
+    fn matmuls_are_exact(
         (rows, depth, columns) in (1..20usize, 0..70usize, 1..90usize),
         matrices in prop_oneof![Just(1), Just(3)],
         [first, second] in types(),
@@ -110,7 +111,7 @@ proptest! {
         prop_assert_eq!(integers(&run("MatMulInteger", &Attributes::new(), &inputs[..given])), expected);
     }
 
-    /// AVX2 has a quicker way for each line of weights whose every pair is small enough.
+    /// AVX2 has a quicker kernel for a line of weights in which no pair can saturate a 16-bit sum.
     #[test]
     fn one_large_pair_of_weights_does_not_saturate(
         (rows, pairs, columns) in (1..10usize, prop_oneof![1..20usize, 1000..1100usize], 1..50usize),
@@ -130,24 +131,24 @@ proptest! {
     }
 
     #[test]
-    fn a_product_with_few_bits_is_that_with_their_values(
+    fn a_low_bit_matmul_equals_that_of_the_dequantised_weights(
         (rows, depth, columns) in (1..8usize, 1..50usize, 1..80usize),
         bits in prop_oneof![Just(2usize), Just(4), Just(8)],
         key in key(),
     ) {
         let (a, blocks) = (floats(key, &[rows, depth]), depth.div_ceil(16));
-        let codes = bytes(key.with(1), DType::U8, &[columns, blocks, 2 * bits]);
+        let packed = bytes(key.with(1), DType::U8, &[columns, blocks, 2 * bits]);
         let scales = floats(key.with(2), &[columns, blocks]);
         let weight = |index: Vec<usize>| {
             let position = index[1] * blocks * 16 + index[0];
-            let code = i32::from(codes.as_bytes()[position * bits / 8] >> (position * bits % 8)) % (1 << bits);
-            (code - (1 << (bits - 1))) as f32 * scales.as_slice::<f32>().unwrap()[position / 16]
+            let value = i32::from(packed.as_bytes()[position * bits / 8] >> (position * bits % 8)) % (1 << bits);
+            (value - (1 << (bits - 1))) as f32 * scales.as_slice::<f32>().unwrap()[position / 16]
         };
         let b = Tensor::from_vec(&[depth, columns], indices(&[depth, columns]).into_iter().map(weight).collect())?;
         let expected = run("MatMul", &Attributes::new(), &[a.clone(), b]);
         let sizes = [("K", depth), ("N", columns), ("bits", bits), ("block_size", 16)];
         let attributes = sizes.iter().fold(Attributes::new(), |all, &(name, size)| all.with(name, size as i64));
-        let actual = run("com.microsoft.MatMulNBits", &attributes, &[a, codes, scales]);
+        let actual = run("com.microsoft.MatMulNBits", &attributes, &[a, packed, scales]);
         assert_same(actual.as_slice()?, expected.as_slice()?, bits);
     }
 }

@@ -10,19 +10,19 @@ use super::fingerprint::Fingerprint;
 use super::memory::Progress;
 use crate::{DType, Tensor};
 
-/// Buffers are cut from blocks of up to this size. That touches no page, so enrolling is quick.
+/// Buffers are cut from blocks of up to this size. Cutting touches no page, so enrolling is quick.
 const BLOCK_BYTES: usize = 4 << 20;
 
 /// Each buffer starts at a multiple of this within its block, so that it can be read as any element.
 const ALIGNMENT: usize = 16;
 
-/// One state, known by the input that it feeds.
+/// Where one recurrent state lies in an agent's bytes. The input that it feeds identifies it.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Slot {
     pub input: String,
     pub dtype: DType,
     pub bytes: Range<usize>,
-    /// What a variable starts as. Any other state starts as zeros.
+    /// A variable's initial value. Any other state starts as zeros.
     pub initial: Option<Arc<Tensor>>,
 }
 
@@ -36,7 +36,7 @@ impl Slot {
     }
 }
 
-/// All that must be known of a crowd to write one of its agents as bytes.
+/// The facts about a crowd that are needed to serialise one of its agents.
 #[derive(Clone, Debug)]
 pub(super) struct Format {
     pub fingerprint: Fingerprint,
@@ -45,7 +45,7 @@ pub(super) struct Format {
     pub inputs: Vec<Span>,
 }
 
-/// Some bytes that hold elements of one size.
+/// A run of bytes that holds elements of one size.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Span {
     pub element_bytes: u8,
@@ -58,19 +58,20 @@ impl Span {
     }
 }
 
-/// What a crowd's agents share. It lasts for as long as any of them, or any snapshot, does.
+/// The layout of a crowd's states, and a pool of buffers for them. Every agent and snapshot holds a
+/// reference, so it may outlive the crowd.
 #[derive(Debug)]
-pub(super) struct Home {
+pub(super) struct StateLayout {
     pub slots: Vec<Slot>,
     pub format: Format,
-    /// Whether its memory is being given back, so that it keeps no spares.
-    is_retired: AtomicBool,
-    spares: Mutex<Spares>,
+    /// Whether [`Self::release_pool`] has replaced it, so that returned buffers are freed.
+    is_released: AtomicBool,
+    pool: Mutex<Pool>,
 }
 
-/// What no agent has at present.
+/// The buffers that no agent is using.
 #[derive(Debug, Default)]
-struct Spares {
+struct Pool {
     buffers: Vec<BytesMut>,
     /// The part of the last block that hasn't been cut.
     block: BytesMut,
@@ -80,12 +81,12 @@ struct Spares {
     progress: Vec<Box<Progress>>,
 }
 
-impl Home {
+impl StateLayout {
     pub fn new(slots: Vec<Slot>, format: Format) -> Self {
-        let home = Self { slots, format, is_retired: false.into(), spares: Mutex::default() };
-        // The first run to pause may come long after the crowd is warm.
-        home.keep_progress(home.take_progress());
-        home
+        let layout = Self { slots, format, is_released: false.into(), pool: Mutex::default() };
+        // Allocate one record now, since the first run to pause may come long after the crowd is warm.
+        layout.keep_progress(layout.take_progress());
+        layout
     }
 
     /// The size of all of an agent's states.
@@ -99,10 +100,10 @@ impl Home {
         self.format.inputs.iter().map(|span| span.bytes).sum()
     }
 
-    /// Makes room to take back the buffers of that many agents.
+    /// Makes room in the pool for that many returned buffers, so that despawning doesn't allocate.
     pub fn reserve(&self, agents: usize) {
         if self.size() > 0 {
-            self.spares().buffers.reserve(agents);
+            self.pool().buffers.reserve(agents);
         }
     }
 
@@ -112,50 +113,51 @@ impl Home {
         if stride == 0 {
             return BytesMut::new();
         }
-        let spares = &mut *self.spares();
-        spares.buffers.pop().unwrap_or_else(|| {
-            if spares.block.capacity() < stride {
-                let count = spares.made.min(BLOCK_BYTES / stride).max(1);
-                (spares.block, spares.made) =
-                    (BytesMut::with_capacity(count * stride), spares.made + count);
-                spares.buffers.reserve(spares.made);
+        let pool = &mut *self.pool();
+        pool.buffers.pop().unwrap_or_else(|| {
+            if pool.block.capacity() < stride {
+                let count = pool.made.min(BLOCK_BYTES / stride).max(1);
+                (pool.block, pool.made) =
+                    (BytesMut::with_capacity(count * stride), pool.made + count);
+                pool.buffers.reserve(pool.made);
             }
-            let rest = spares.block.split_off(stride);
-            std::mem::replace(&mut spares.block, rest)
+            let rest = pool.block.split_off(stride);
+            std::mem::replace(&mut pool.block, rest)
         })
     }
 
     pub fn keep_buffer(&self, mut buffer: BytesMut) {
-        if self.size() > 0 && !self.is_retired() {
+        if self.size() > 0 && !self.is_released() {
             buffer.clear();
-            self.spares().buffers.push(buffer);
+            self.pool().buffers.push(buffer);
         }
     }
 
     /// The record of a run that has just begun, with room for its inputs.
     pub fn take_progress(&self) -> Box<Progress> {
         let new = || Box::new(Progress::new(Vec::with_capacity(self.input_size())));
-        self.spares().progress.pop().unwrap_or_else(new)
+        self.pool().progress.pop().unwrap_or_else(new)
     }
 
     pub fn keep_progress(&self, mut progress: Box<Progress>) {
         progress.inputs.clear();
         *progress = Progress::new(std::mem::take(&mut progress.inputs));
-        self.spares().progress.push(progress);
+        self.pool().progress.push(progress);
     }
 
-    /// Frees its spares, and gives a home like it. Agents that move there let go of its blocks.
-    pub fn retire(&self) -> Self {
-        self.is_retired.store(true, Relaxed);
-        *self.spares() = Spares::default();
+    /// Frees the pool, and returns the same layout with a new one. The old blocks are freed once
+    /// all agents have moved to that.
+    pub fn release_pool(&self) -> Self {
+        self.is_released.store(true, Relaxed);
+        *self.pool() = Pool::default();
         Self::new(self.slots.clone(), self.format.clone())
     }
 
-    pub fn is_retired(&self) -> bool {
-        self.is_retired.load(Relaxed)
+    pub fn is_released(&self) -> bool {
+        self.is_released.load(Relaxed)
     }
 
-    fn spares(&self) -> MutexGuard<'_, Spares> {
-        self.spares.lock().unwrap_or_else(PoisonError::into_inner)
+    fn pool(&self) -> MutexGuard<'_, Pool> {
+        self.pool.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

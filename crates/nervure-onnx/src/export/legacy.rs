@@ -1,9 +1,9 @@
-//! Operators and forms that newer opsets lack, spelled with those that they have.
+//! Decomposes the operators and forms that newer opsets have dropped into ones that they have.
 
 use nervure_graph::{Attributes, Constant, Graph, OpId, Recipe, TensorId, TensorType};
 use nervure_tensor::{DType, Result, Tensor};
 
-use super::spell::{Source, Written, sources, standard};
+use super::nodes::{Source, Written, sources, standard};
 
 /// Nodes in order. Each but the last has one output.
 struct Nodes {
@@ -27,7 +27,7 @@ impl Nodes {
         Source::Node(self.written.len() - 1)
     }
 
-    /// The type of the input may not be known, so a node converts to it.
+    /// Converts to the input's type with a `CastLike`, since that type may not be known yet.
     fn like_input(&mut self, source: Source) -> Source {
         self.add("CastLike", [source, Source::Tensor(self.input)])
     }
@@ -39,11 +39,12 @@ impl Nodes {
     }
 }
 
-/// The nodes for an operator in its adapted form, unless it is a valid node of the newest opset.
-pub fn respell(
+/// The nodes that replace a legacy operator, or `None` if it is valid in the newest opset.
+pub fn decompose(
     graph: &Graph,
     op: OpId,
-    (key, attributes): (&str, &Attributes),
+    key: &str,
+    attributes: &Attributes,
     inputs: &[Option<TensorId>],
 ) -> Result<Option<Vec<Written>>> {
     let Some(&Some(input)) = inputs.first() else { return Ok(None) };
@@ -51,6 +52,7 @@ pub fn respell(
     let x = || Source::Tensor(input);
     let mut number = |name, default: f32| attributes.take_or(name, default).map(Tensor::scalar);
     let constant = |position: usize| graph.get::<Constant>((*inputs.get(position)?)?);
+    let mut later_outputs = graph.outputs(op).iter().skip(1).flatten();
     match key {
         "Affine" => {
             let scaled = nodes.apply("Mul", x(), number("alpha", 1.0)?);
@@ -94,13 +96,10 @@ pub fn respell(
                 nodes.add("Add", [scaled, Source::Tensor(bias)]);
             }
         }
-        // Their numbers were attributes, which are `f32` whatever the input is.
+        // Before opset 11 their constants were attributes, which are `f32` whatever the input is.
         "Clip" | "Pad" if graph.declaration(input).dtype != Some(DType::F32) => {
-            let is_older = graph
-                .get::<Recipe>(op)
-                .and_then(Recipe::dialect)
-                .is_some_and(|dialect| dialect.opset < 11);
-            if !is_older {
+            let dialect = graph.get::<Recipe>(op).and_then(Recipe::dialect);
+            if dialect.is_none_or(|dialect| dialect.opset >= 11) {
                 return Ok(None);
             }
             let first = if key == "Clip" { 1 } else { 2 };
@@ -112,14 +111,7 @@ pub fn respell(
             nodes.add_with(key, attributes, operands);
         }
         // Old exporters name a mask that nothing reads, so its type doesn't matter.
-        "Dropout"
-            if graph
-                .outputs(op)
-                .iter()
-                .skip(1)
-                .flatten()
-                .all(|&mask| !graph.uses(mask).is_used()) =>
-        {
+        "Dropout" if later_outputs.all(|&mask| !graph.uses(mask).is_used()) => {
             attributes.remove("legacy_typed_mask");
             nodes.add_with(key, attributes, sources(inputs));
         }

@@ -1,4 +1,4 @@
-//! Reads a model's file without its large weights, each of which leaves a note of where it is.
+//! Reads a model's file without its large weights. Each is replaced by its offset and length.
 //!
 //! Mapping the file would do the same, but would crash if the file were cut short meanwhile.
 
@@ -15,7 +15,7 @@ use crate::{proto, types};
 pub const LARGE: u64 = 64 << 10;
 
 /// Graphs nested deeper than a third of this are read whole.
-const MOST_DEPTH: usize = 96;
+const MAX_DEPTH: usize = 96;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -39,17 +39,17 @@ impl Kind {
     }
 }
 
-struct Skimmer<'a> {
+struct Reader<'a> {
     source: BufReader<&'a File>,
     position: u64,
 }
 
 /// The bytes of a file of `len` bytes, without its large weights.
-pub fn skim(file: &File, len: u64) -> io::Result<Vec<u8>> {
-    Skimmer { source: BufReader::new(file), position: 0 }.message(Kind::Model, len, 0)
+pub fn read_without_weights(file: &File, len: u64) -> io::Result<Vec<u8>> {
+    Reader { source: BufReader::new(file), position: 0 }.message(Kind::Model, len, 0)
 }
 
-impl Skimmer<'_> {
+impl Reader<'_> {
     fn message(&mut self, kind: Kind, end: u64, depth: usize) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         while self.position < end {
@@ -78,7 +78,7 @@ impl Skimmer<'_> {
                 continue;
             }
             encode_key(tag, wire_type, &mut bytes);
-            if let Some(kind) = kind.of_field(tag).filter(|_| len >= LARGE && depth < MOST_DEPTH) {
+            if let Some(kind) = kind.of_field(tag).filter(|_| len >= LARGE && depth < MAX_DEPTH) {
                 let inner = self.message(kind, self.position + len, depth + 1)?;
                 encode_varint(inner.len() as u64, &mut bytes);
                 bytes.extend(inner);
@@ -111,8 +111,8 @@ impl Skimmer<'_> {
     }
 }
 
-/// Whether a tensor's field of `len` bytes holds all of its elements in their raw form, given the
-/// fields that came `before` it. A list of floats does, unless it comes in parts.
+/// Whether a tensor's field of `len` bytes is all of its elements as raw bytes, given the fields
+/// `before` it. A packed list of floats is, unless it is split into several fields.
 fn is_raw(tag: u32, len: u64, before: &[u8]) -> bool {
     const FLOATS: u32 = 4;
     const RAW: u32 = 9;
