@@ -67,9 +67,8 @@ impl<'a> Layout<'a> {
     fn subgraph(&mut self, index: usize, captured: &[Arc<str>]) -> Result<Piece> {
         let (graph, id) = (self.graph, self.graph.subgraphs()[index]);
         let (subgraph, ops) = (graph.subgraph(id), std::mem::take(&mut self.live[index]));
-        let convert = |&op| {
-            to_nodes(graph, op, self.opset).map_err(|error| error.at(&graph.label(op)))
-        };
+        let convert =
+            |&op| to_nodes(graph, op, self.opset).map_err(|error| error.at(&graph.label(op)));
         let converted = ops.iter().map(convert).collect::<Result<Vec<_>>>()?;
 
         self.names.enter();
