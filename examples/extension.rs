@@ -2,25 +2,25 @@
 
 use nervure::graph::bevy_ecs::{self, prelude::*};
 use nervure::graph::{
-    Arity, Attributes, Builder, Graph, Lowering, Node, Operator, OperatorType, Phase, RowAxis,
-    Target, Types, standard_registry,
+    Arity, Attributes, Builder, ComputesInF32, Graph, Lowering, Needs, Node, Operator,
+    OperatorType, Phase, RowAxis, Shapes, Target, Types, standard_registry,
 };
 use nervure::{DType, Dim, Error, ErrorKind, Options, Result, Tensor};
 
 /// Zeroes what is within `radius` of zero, as for a joystick.
 #[derive(Component, Clone, Debug, PartialEq)]
+#[require(ComputesInF32)]
 struct DeadZone {
     radius: f32,
 }
 
 impl Operator for DeadZone {
-    fn name(&self) -> &str {
-        "DeadZone"
-    }
-
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         match node.input(0)? {
-            input if input.dtype == DType::F32 => Ok(input.clone().into()),
+            // `f16` and `bf16` are widened before `lower` is called.
+            input if matches!(input.dtype, DType::F32 | DType::F16 | DType::BF16) => {
+                Ok(input.clone().into())
+            }
             input => Err(Error::new(ErrorKind::Unsupported, format!("it can't take {input}"))),
         }
     }
@@ -33,9 +33,16 @@ impl Operator for DeadZone {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
         let input = lowering.dense(&input)?;
-        let (output, radius) = (lowering.buffer(DType::F32, input.shape())?, self.radius);
-        lowering.step("dead zone", input.elements(), [&input], [&output], move |io| {
-            for (result, &value) in io.output::<f32>(0).iter_mut().zip(io.input::<f32>(0)) {
+        // `dims` leaves sizes open, so one plan serves all of them.
+        let (output, radius) = (lowering.buffer(DType::F32, input.dims())?, self.radius);
+        // This is called when a size changes. Threads and frames share out the chunks of a large step.
+        let resize = |shapes: &Shapes<'_>| {
+            Ok(((), Needs::of_rows(shapes, 1, 4 * shapes.output(0).elements())))
+        };
+        lowering.resizable_step("dead zone", [&input], [&output], resize, move |(), io| {
+            let chunk = io.block::<f32>();
+            let values = &io.input::<f32>(0)[chunk.rows()];
+            for (result, &value) in chunk.into_slice().iter_mut().zip(values) {
                 *result = if value.abs() <= radius { 0.0 } else { value };
             }
             Ok(())
@@ -46,7 +53,7 @@ impl Operator for DeadZone {
 
 /// Makes two dead zones in a row the wider of them, unless something else reads the first.
 fn merge_dead_zones(graph: &mut Graph) -> Result<()> {
-    for op in graph.order()? {
+    for op in graph.candidates::<DeadZone>()? {
         if let Some(second) = graph.get::<DeadZone>(op)
             && let Some(source) = graph.sole_source(op, 0)
             && let Some(first) = graph.get::<DeadZone>(source)

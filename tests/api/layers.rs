@@ -5,16 +5,17 @@ use std::process::Command;
 use serde_json::Value;
 
 /// Each crate, with all of ours and of Bevy's that it may depend on.
-const RULES: [(&str, &str); 12] = [
+const RULES: [(&str, &str); 13] = [
     ("nervure-tensor", ""),
     ("nervure-kernels", "tensor"),
-    ("nervure-exec", "tensor kernels"),
-    ("nervure-graph", "tensor kernels exec bevy_ecs"),
+    ("nervure-exec", "tensor"),
+    ("nervure-graph", "tensor exec bevy_ecs"),
     ("nervure-ops", "tensor kernels exec graph bevy_ecs"),
     ("nervure-compile", "tensor kernels exec graph ops bevy_ecs"),
+    ("nervure-dispatch", "tensor kernels exec graph ops compile"),
     ("nervure-onnx", "tensor graph"),
     ("nervure-tflite", "tensor graph"),
-    ("nervure", "tensor kernels exec graph ops compile onnx tflite bevy_ecs bevy_reflect"),
+    ("nervure", "tensor kernels exec graph ops compile dispatch onnx tflite bevy_ecs bevy_reflect"),
     (
         "bevy_nervure",
         "nervure bevy_app bevy_asset bevy_diagnostic bevy_ecs bevy_reflect bevy_tasks",
@@ -29,18 +30,20 @@ fn crates_depend_only_on_what_they_may() {
     let metadata = Command::new(env!("CARGO")).args(arguments).output().unwrap().stdout;
     let metadata: Value = serde_json::from_slice(&metadata).unwrap();
     let packages = metadata["packages"].as_array().unwrap();
-    let published = Vec::from_iter(packages.iter().filter(|own| own["publish"].is_null()));
+    let published = Vec::from_iter(packages.iter().filter(|package| package["publish"].is_null()));
     assert_eq!(published.len(), RULES.len(), "each published crate has a rule");
 
     for package in published {
-        let (name, allowed) = RULES.into_iter().find(|rule| package["name"] == rule.0).unwrap();
-        let needed = package["dependencies"].as_array().unwrap().iter();
-        for other in
-            needed.filter(|own| own["kind"] != "dev").filter_map(|own| own["name"].as_str())
-        {
+        let (name, allowed) = RULES.into_iter().find(|(name, _)| package["name"] == *name).unwrap();
+        let needed = package["dependencies"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|other| other["kind"] != "dev");
+        for other in needed.filter_map(|other| other["name"].as_str()) {
             let is_ruled = other.starts_with("nervure") || other.starts_with("bevy");
             let is_allowed =
-                allowed.split(' ').any(|own| own == other.trim_start_matches("nervure-"));
+                allowed.split(' ').any(|name| name == other.trim_start_matches("nervure-"));
             assert!(!is_ruled || is_allowed, "{name} mustn't depend on {other}");
         }
     }

@@ -2,7 +2,8 @@
 
 use nervure::graph::Graph;
 use nervure::{DType, Options, Tensor};
-use nervure_compile::{Dispatcher, InputView, Job, Settings};
+use nervure_compile::{Job, Settings};
+use nervure_dispatch::{Dispatcher, InputView};
 use nervure_exec::{Bindings, Context, Control, Randomness, Runner};
 use nervure_kernels::Isa;
 

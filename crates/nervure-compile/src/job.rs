@@ -10,7 +10,10 @@ use nervure_graph::{Graph, OpId, ShapeValues, TensorType};
 use nervure_kernels::Isa;
 use nervure_tensor::{Result, Tensor, ensure};
 
-use crate::pipeline::AddedPass;
+use crate::AddedPass;
+
+/// The number of the symbol for a tile's rows. Those of the other open sizes follow it.
+pub const ROWS: usize = 0;
 
 /// The choices that hold for a whole model.
 #[derive(Clone, Copy, Debug)]
@@ -112,7 +115,8 @@ impl Job {
         }
     }
 
-    pub(crate) fn of(graph: &Graph) -> &Self {
+    /// The job of a graph that is being compiled.
+    pub fn of(graph: &Graph) -> &Self {
         graph.world().resource()
     }
 }

@@ -1,41 +1,30 @@
-//! Turns a graph into plans. It knows nothing of file formats.
+//! The passes that turn a graph into a plan. They know nothing of file formats, runs or caches.
 //!
-//! [`pipeline`] lists the passes and runs them as systems. A [`Dispatcher`] keeps a model's
-//! simplified graph, and makes a [`Specialisation`] of it for each signature that it meets: its
-//! [`Plans`], or a [`Script`] if shapes or branches depend on data.
+//! [`pipeline`] lists them, and runs them on the graph's own world. A pass that only adds facts, such as
+//! types, is an ordinary system. A pass that rewrites has the graph to itself.
 
-mod blueprint;
-mod compiler;
-mod dispatcher;
-mod example;
-mod foresight;
 mod job;
-mod nested;
-mod open_sizes;
 mod passes;
-mod pattern;
+mod phase;
 pub mod pipeline;
-mod plans;
-mod price;
-mod refusal;
-mod row_candidates;
-mod schedule;
-mod script;
-mod specialisation;
-mod symbols;
 mod target;
 
-pub use dispatcher::Dispatcher;
-pub use example::Example;
-pub use job::{InputBinding, Job, Settings, Tile};
-pub use nested::{Routine, counter_shape, for_each_graph, truth};
-pub use open_sizes::{Fit, Measured, OpenSizes};
-pub use passes::{infer, infer_downstream};
-pub use pattern::{InputView, PortSignature};
-pub use plans::{Plans, SizedPlans};
+/// Questions about a graph, which change nothing.
+mod analysis {
+    pub mod foresight;
+    pub mod nested;
+    pub mod support;
+}
 
-pub use refusal::ensure_supported;
-pub use script::{Action, Script, Source, Subgraphs, Task};
-pub use specialisation::{Form, Specialisation};
-pub use symbols::{Part, Pinned, Site};
+pub use analysis::foresight::{Foresight, Known};
+pub use analysis::nested::{Nested, NestedGraph, counter_shape, for_each_graph, truth};
+pub use analysis::support::ensure_supported;
+pub use job::{InputBinding, Job, ROWS, Settings, Tile};
+pub use passes::infer::types::{infer, infer_downstream};
+pub use passes::lower::plan::Emitted;
+pub use passes::materialise::constants::Materialised;
+pub use passes::materialise::tables::TableLayout;
+pub use passes::name_outputs::OutputNames;
+pub use passes::specialise::pin::pin_unknown_sizes;
+pub use phase::{AddedPass, Phase};
 pub use target::{Target, TargetContext, TypingContext};

@@ -1,73 +1,69 @@
-//! The passes, a file each. [`pipeline`](crate::pipeline) gives their order.
+//! The passes, in a folder for each [`Phase`](crate::Phase). [`pipeline`](crate::pipeline) gives their order.
 
-mod cancel_transposes;
-mod compact;
-mod dead_code;
+pub mod name_outputs;
+mod rewriting;
 
-mod evaluate;
-mod expand_layers;
-mod fold;
-mod fuse_attention;
-mod fuse_convolutions;
-mod fuse_elementwise;
-mod fuse_gelu;
-mod fuse_integers;
-mod fuse_layer_norms;
-mod fuse_log_softmax;
-mod fuse_products;
-mod fuse_swish;
-mod halve_weights;
-mod identities;
-mod infer;
-mod keep_bytes;
-mod lower;
-mod matching;
-mod materialise;
-mod name_outputs;
-mod pack;
-mod pin;
-mod recall;
-mod remaps;
-mod repeats;
-mod rows;
-mod specialise;
-mod spell_out_reshapes;
+/// Types and shapes.
+pub mod infer {
+    pub mod expand_layers;
+    pub mod hints;
+    pub mod types;
 
-mod surmise;
-mod use_integers;
-mod widen_halves;
+    pub use types::infer;
+}
 
-pub use cancel_transposes::cancel_transposes;
-pub use compact::compact;
-pub use dead_code::remove_dead_code;
+/// Rewrites that hold for any inputs.
+pub mod simplify {
+    pub mod cancel_transposes;
+    pub mod compact;
+    pub mod dead_code;
+    pub mod detach_bodies;
+    pub mod evaluate;
+    pub mod fold;
+    pub mod gelu;
+    pub mod identities;
+    pub mod inline_branch;
+    pub mod layer_norms;
+    pub mod log_softmax;
+    pub mod qdq;
+    pub mod recall;
+    pub mod remaps;
+    pub mod repeats;
+    pub mod reshapes;
+    pub mod swish;
+    pub mod widen_halves;
+}
 
-pub use expand_layers::expand_layers;
-pub use fold::fold_constants;
-pub use fuse_attention::fuse_attention;
-pub use fuse_convolutions::fuse_convolutions;
-pub use fuse_elementwise::fuse_elementwise;
-pub use fuse_gelu::fuse_gelu;
-pub use fuse_integers::fuse_integers;
-pub use fuse_layer_norms::fuse_layer_norms;
-pub use fuse_log_softmax::fuse_log_softmax;
-pub use fuse_products::fuse_products;
-pub use fuse_swish::fuse_swish;
-pub use halve_weights::halve_weights;
-pub use identities::remove_identities;
-pub use infer::infer_downstream;
-pub use infer::{infer, infer_types};
-pub use keep_bytes::keep_bytes;
-pub use lower::{Emitted, lower};
-pub use materialise::materialise_constants;
-pub use name_outputs::name_outputs;
-pub use pack::pack_weights;
-pub use pin::pin_unknown_sizes;
-pub use recall::recall_folds;
-pub use remaps::{fuse_remaps, lay_out_tables};
-pub use repeats::{merge_repeats, share_weights};
-pub use rows::prove_rows;
-pub use specialise::specialise;
-pub use spell_out_reshapes::spell_out_reshapes;
-pub use surmise::hint_types;
-pub use use_integers::use_integers;
-pub use widen_halves::{widen_halves, widen_other_halves};
+/// Making the weights and the lookup tables that all plans share.
+pub mod materialise {
+    pub mod constants;
+    pub mod halve_weights;
+    pub mod tables;
+
+    pub use constants::materialise;
+}
+
+/// Applying one signature.
+pub mod specialise {
+    pub mod bind_inputs;
+    pub mod pin;
+    pub mod rows;
+
+    pub use pin::pin_operands;
+}
+
+/// Joining operators that one kernel can compute.
+pub mod fuse {
+    pub mod attention;
+    pub mod convolutions;
+    pub mod elementwise;
+    pub mod keep_quantised;
+    pub mod matmuls;
+    pub mod quantised;
+}
+
+/// From operators to the steps of a plan.
+pub mod lower {
+    pub mod pack;
+    pub mod plan;
+}

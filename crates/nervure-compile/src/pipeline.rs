@@ -1,52 +1,23 @@
 //! The passes, in order.
+//!
+//! Each pipeline runs on the world of the graph that it compiles. Bevy ties a system to the first world that
+//! it meets, and building a `Schedule` takes longer than compiling a small policy. So a pipeline is a
+//! constant list, whose systems are each made and run once.
 
-use std::fmt;
-use std::sync::Arc;
-
-use bevy_ecs::prelude::*;
 use nervure_graph::Graph;
-use nervure_tensor::Result;
-use nervure_tensor::in_default_float_mode;
+use nervure_tensor::{Result, in_default_float_mode};
 
-use crate::Job;
-use crate::nested::detach_bodies;
-use crate::passes::*;
-use crate::schedule;
+use crate::passes::simplify::dead_code::remove_dead_code;
+use crate::passes::simplify::fold::fold_constants;
+use crate::passes::{fuse, infer, lower, materialise, name_outputs, simplify, specialise};
+use crate::{Job, Phase};
 
-/// The named sets that passes belong to.
-// All are in the order that they run. Those that are hidden promise a user's pass nothing.
-#[derive(SystemSet, Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Phase {
-    #[doc(hidden)]
-    Infer,
-    /// Once for a model, with types as far as they are known.
-    Simplify,
-    #[doc(hidden)]
-    NameOutputs,
-    #[doc(hidden)]
-    Materialise,
-    #[doc(hidden)]
-    Specialise,
-    #[doc(hidden)]
-    Fold,
-    #[doc(hidden)]
-    ProveRows,
-    /// For each plan, with every shape known. A pass mustn't change any. With one here, each size of
-    /// an input is compiled by itself.
-    Fuse,
-    #[doc(hidden)]
-    Pack,
-    #[doc(hidden)]
-    Lower,
-}
-
-/// One system of the compiler.
+/// One pass of the compiler.
 #[derive(Clone, Copy, Debug)]
 pub struct Pass {
-    /// The name of its function.
+    /// The path of its function.
     pub name: &'static str,
-    /// Its set.
+    /// The phase that it is part of.
     pub phase: Phase,
     /// Whether a model runs without it, only more slowly.
     pub is_optional: bool,
@@ -54,106 +25,120 @@ pub struct Pass {
     pub run: fn(&mut Graph) -> Result<()>,
 }
 
-/// A pass of the user's. It runs at the start of its phase.
-#[derive(Clone)]
-pub struct AddedPass {
-    /// Its set.
-    pub phase: Phase,
-    /// The pass.
-    pub run: Arc<RunPass>,
-}
-
-type RunPass = dyn Fn(&mut Graph) -> Result<()> + Send + Sync;
-
-impl fmt::Debug for AddedPass {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "AddedPass({:?})", self.phase)
-    }
-}
-
+/// Lists passes. A `system` is an ordinary one. A `required` or an `optional` one is a rewrite.
 macro_rules! passes {
-    (@optional) => { false };
+    (@run system $run:path) => { |graph| graph.run_system($run) };
+    (@run $kind:ident $run:path) => { $run };
     (@optional optional) => { true };
-    ($($phase:ident: $run:ident $($optional:ident)?,)+) => {
-        &[$(Pass { name: stringify!($run), phase: Phase::$phase, is_optional: passes!(@optional $($optional)?), run: $run }),+]
+    (@optional $kind:ident) => { false };
+    ($($phase:ident: $kind:ident $run:path,)+) => {
+        &[$(Pass {
+            name: stringify!($run),
+            phase: Phase::$phase,
+            is_optional: passes!(@optional $kind),
+            run: passes!(@run $kind $run),
+        }),+]
     };
 }
 
 /// What is done to a model that is only to be looked at. It needs no [`Job`].
-pub const INSPECTION: &[Pass] = passes![Infer: hint_types,];
+pub const INSPECTION: &[Pass] = passes![Infer: required infer::hints::hint_types,];
 
 /// The simplifications that leave a graph that can be saved.
 pub const PORTABLE: &[Pass] = passes![
-    Infer: hint_types,
-    Simplify: remove_identities,
-    Simplify: fold_constants,
-    Simplify: merge_repeats,
-    Simplify: remove_dead_code,
+    Infer: required infer::hints::hint_types,
+    Simplify: required simplify::identities::remove_identities,
+    Simplify: required fold_constants,
+    Simplify: required simplify::repeats::merge_repeats,
+    Simplify: required remove_dead_code,
 ];
 
 /// What is done once for a model.
 pub const MODEL: &[Pass] = passes![
-    Infer: expand_layers,
-    Infer: infer_types,
-    Simplify: fuse_log_softmax,
-    Simplify: fuse_gelu,
-    Simplify: use_integers,
-    Simplify: widen_halves,
-    Simplify: remove_identities optional,
-    Simplify: cancel_transposes optional,
-    Simplify: share_weights optional,
-    Simplify: recall_folds optional,
-    Simplify: remove_dead_code,
-    Simplify: fold_constants optional,
-    Simplify: merge_repeats optional,
-    Simplify: spell_out_reshapes optional,
-    Simplify: remove_dead_code,
-    Simplify: fuse_remaps optional,
-    Simplify: fuse_swish optional,
-    Simplify: fuse_products optional,
-    Simplify: fuse_layer_norms optional,
-    Simplify: fuse_integers optional,
-    Simplify: detach_bodies,
-    Simplify: remove_dead_code,
-    NameOutputs: name_outputs,
-    Materialise: compact,
-    Materialise: materialise_constants,
-    Materialise: halve_weights,
-    Materialise: lay_out_tables,
+    Infer: required infer::expand_layers::expand_layers,
+    Infer: system infer::types::infer_types,
+    Simplify: required simplify::log_softmax::fuse_log_softmax,
+    Simplify: required simplify::gelu::fuse_gelu,
+    Simplify: required simplify::qdq::fold_qdq,
+    Simplify: required simplify::widen_halves::widen_halves,
+    Simplify: optional simplify::identities::remove_identities,
+    Simplify: optional simplify::cancel_transposes::cancel_transposes,
+    Simplify: optional simplify::repeats::share_weights,
+    Simplify: optional simplify::recall::recall_folds,
+    Simplify: required remove_dead_code,
+    Simplify: optional fold_constants,
+    Simplify: optional simplify::repeats::merge_repeats,
+    Simplify: optional simplify::reshapes::simplify_reshapes,
+    Simplify: required remove_dead_code,
+    Simplify: optional simplify::remaps::fuse_remaps,
+    Simplify: optional simplify::swish::fuse_swish,
+    Simplify: optional fuse::matmuls::fuse_matmuls,
+    Simplify: optional simplify::layer_norms::fuse_layer_norms,
+    Simplify: optional fuse::quantised::fuse_quantised,
+    Simplify: required simplify_bodies,
+    Simplify: required remove_dead_code,
+    Simplify: required simplify::compact::compact,
+    NameOutputs: system name_outputs::name_outputs,
+    Materialise: system materialise::constants::materialise_constants,
+    Materialise: required materialise::halve_weights::halve_weights,
+    Materialise: system materialise::tables::lay_out_tables,
 ];
 
 /// What is done to a model again once it has lost some inputs and outputs.
-pub const NARROWED: &[Pass] = passes![Simplify: remove_dead_code, Simplify: fold_constants optional, Simplify: remove_dead_code,];
+pub const NARROWED: &[Pass] = passes![
+    Simplify: required remove_dead_code,
+    Simplify: optional fold_constants,
+    Simplify: required remove_dead_code,
+];
 
 /// What is done for a signature, ahead of [`ROWS`] or [`PLAN`].
 pub const SIGNATURE: &[Pass] = passes![
-    Specialise: specialise,
-    Fold: widen_other_halves,
-    Fold: fold_constants,
-    Fold: widen_other_halves,
-    Fold: remove_dead_code,
+    Specialise: required specialise::bind_inputs::bind_inputs,
+    Specialise: required simplify::widen_halves::widen_other_halves,
+    Specialise: required fold_constants,
+    Specialise: required simplify::widen_halves::widen_other_halves,
+    Specialise: required remove_dead_code,
 ];
 
 /// What is done to find out whether a signature's rows are independent. It fails if they may not be.
-pub const ROWS: &[Pass] = passes![ProveRows: prove_rows,];
+pub const ROWS: &[Pass] = passes![Specialise: required specialise::rows::prove_rows,];
 
 /// What is done for each plan. It leaves that in the graph's world, unless a size gets pinned.
 pub const PLAN: &[Pass] = passes![
-    Fuse: fuse_products optional,
-    Fuse: fuse_convolutions optional,
-    Fuse: fuse_integers optional,
-    Fuse: fuse_elementwise optional,
-    Fuse: keep_bytes optional,
-    Fuse: fuse_attention optional,
-    Pack: pack_weights optional,
-    Lower: lower,
-
+    Fuse: optional fuse::matmuls::fuse_matmuls,
+    Fuse: optional fuse::convolutions::fuse_convolutions,
+    Fuse: optional fuse::quantised::fuse_quantised,
+    Fuse: optional fuse::elementwise::fuse_elementwise,
+    Fuse: optional fuse::keep_quantised::keep_quantised,
+    Fuse: optional fuse::attention::fuse_attention,
+    Lower: optional lower::pack::pack_weights,
+    Lower: required lower::plan::lower,
 ];
 
-/// Runs passes over a graph, as the systems of one schedule.
+/// Takes each nested subgraph out, and compiles it as a model of its own.
+fn simplify_bodies(graph: &mut Graph) -> Result<()> {
+    simplify::detach_bodies::detach_bodies(graph, |body, job| run(body, MODEL, Some(job)))
+}
+
+/// Runs a pipeline over a graph, with the job's added passes at the start of their phases.
 pub fn run(graph: &mut Graph, passes: &[Pass], job: Option<Job>) -> Result<()> {
     let optimize = job.as_ref().is_some_and(|job| job.settings.optimize);
     let added = job.as_ref().map(|job| job.added_passes.clone()).unwrap_or_default();
     job.into_iter().for_each(|job| job.attach(graph));
-    in_default_float_mode(|| schedule::run(graph, passes, optimize, &added))
+    in_default_float_mode(|| {
+        for phase in passes.chunk_by(|a, b| a.phase == b.phase) {
+            for pass in added.iter().filter(|pass| pass.phase == phase[0].phase) {
+                (pass.run)(graph).and_then(|()| verify(graph, "an added pass"))?;
+            }
+            for pass in phase.iter().filter(|pass| optimize || !pass.is_optional) {
+                (pass.run)(graph).and_then(|()| verify(graph, pass.name))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn verify(graph: &Graph, pass: &str) -> Result<()> {
+    let verified = if cfg!(debug_assertions) { graph.verify() } else { Ok(()) };
+    verified.map_err(|error| error.context(format_args!("after {pass}")))
 }

@@ -27,7 +27,9 @@ mod run {
     pub mod io;
     pub mod pool;
     pub mod runner;
+    pub mod spread;
     pub mod streams;
+    mod sync;
     pub mod worker;
 }
 

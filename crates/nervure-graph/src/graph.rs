@@ -1,5 +1,6 @@
 //! The world of one model, and the ways to read it.
 
+use bytemuck::TransparentWrapper;
 use nervure_tensor::NodeLabel;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,8 +12,8 @@ use bevy_ecs::prelude::*;
 use nervure_exec::{Size, SizeList};
 use nervure_tensor::{DType, Result, Tensor, error};
 
-use crate::components::Owner;
-use crate::operator::Kind;
+use crate::operators::operator::Kind;
+use crate::structure::components::Owner;
 use crate::{
     Bodies, Body, Constant, Dim, Id, Inputs, Names, Node, Notes, OpId, Operator, Origin, Outputs,
     Recipe, Sizes, Subgraph, SubgraphId, TensorId, TensorType, Uses,
@@ -22,36 +23,40 @@ use crate::{
 ///
 /// A clone has the same ids and entities. Methods that take an id panic if it comes from an
 /// unrelated graph, or its entity has been removed.
+#[derive(TransparentWrapper)]
+#[repr(transparent)]
 pub struct Graph {
     pub(crate) world: World,
-    /// Marks the ids that this graph makes. Each clone has a number of its own.
-    pub(crate) number: u32,
-    /// By serial number, the graph that made each id: this one, or one that it was cloned from.
-    pub(crate) creators: Vec<u32>,
 }
 
+/// What is known of the model as a whole.
 #[derive(Resource, Clone, Default)]
-pub(crate) struct Catalogue {
+pub(crate) struct ModelInfo {
+    /// Marks the ids that this graph makes. Each clone has a number of its own.
+    pub number: u32,
+    /// How many ids have been made, here or before it was cloned.
+    pub serial_count: u32,
     pub subgraphs: Vec<SubgraphId>,
     pub model_notes: Notes,
     pub data_files: Arc<[PathBuf]>,
-    /// Copies a user's component from one world to another.
-    pub carriers: Vec<fn(EntityRef<'_>, &mut EntityWorldMut<'_>)>,
+    /// Each copies a user's component from one world to another.
+    pub copiers: Vec<fn(EntityRef<'_>, &mut EntityWorldMut<'_>)>,
 }
 
 impl Default for Graph {
     fn default() -> Self {
-        Self::with_catalogue(Catalogue::default())
+        Self::with_info(ModelInfo::default())
     }
 }
 
 impl Graph {
-    pub(crate) fn with_catalogue(catalogue: Catalogue) -> Self {
+    pub(crate) fn with_info(info: ModelInfo) -> Self {
         static NEXT_NUMBER: AtomicU32 = AtomicU32::new(0);
         let mut world = World::new();
-        world.insert_resource(catalogue);
-        Self { world, number: NEXT_NUMBER.fetch_add(1, Relaxed), creators: Vec::new() }
+        world.insert_resource(ModelInfo { number: NEXT_NUMBER.fetch_add(1, Relaxed), ..info });
+        Self { world }
     }
+
     /// The world, for queries.
     pub fn world(&self) -> &World {
         &self.world
@@ -64,7 +69,7 @@ impl Graph {
 
     /// The subgraphs, in the file's order.
     pub fn subgraphs(&self) -> &[SubgraphId] {
-        &self.world.resource::<Catalogue>().subgraphs
+        &self.world.resource::<ModelInfo>().subgraphs
     }
 
     /// What a subgraph holds.
@@ -94,7 +99,7 @@ impl Graph {
 
     /// Each operator of the main subgraph that has a component, oldest first.
     pub fn each<C: Component>(&self) -> impl Iterator<Item = (OpId, &C)> {
-        self.main().operators().filter_map(|op| Some((op, self.get(op)?)))
+        self.main().operators().filter_map(|op| Some((op, self.fact(op)?)))
     }
 
     /// The subgraph that a tensor or an operator belongs to.
@@ -132,22 +137,22 @@ impl Graph {
     /// What the file said of the model as a whole.
     #[doc(hidden)]
     pub fn model_notes(&self) -> &Notes {
-        &self.world.resource::<Catalogue>().model_notes
+        &self.world.resource::<ModelInfo>().model_notes
     }
 
     #[doc(hidden)]
     pub fn set_model_notes(&mut self, notes: Notes) {
-        self.world.resource_mut::<Catalogue>().model_notes = notes;
+        self.world.resource_mut::<ModelInfo>().model_notes = notes;
     }
 
     /// The files of external data that it was read with. Its deferred constants still need them.
     pub fn data_files(&self) -> &[PathBuf] {
-        &self.world.resource::<Catalogue>().data_files
+        &self.world.resource::<ModelInfo>().data_files
     }
 
     #[doc(hidden)]
     pub fn set_data_files(&mut self, files: Vec<PathBuf>) {
-        self.world.resource_mut::<Catalogue>().data_files = files.into();
+        self.world.resource_mut::<ModelInfo>().data_files = files.into();
     }
 
     /// A subgraph's operators, by the name of their type.
@@ -162,22 +167,27 @@ impl Graph {
     /// A bound on every [`Id::serial`], for tables indexed by it.
     #[doc(hidden)]
     pub fn serial_count(&self) -> usize {
-        self.creators.len()
+        self.world.resource::<ModelInfo>().serial_count as usize
     }
 
     /// Whether the entity is still there.
     pub fn contains(&self, id: impl Id) -> bool {
-        self.entity_of(id).is_some_and(|entity| self.world.get_entity(entity).is_ok())
+        self.entity_of(id).is_some()
     }
 
     /// A component of a tensor, an operator or a subgraph.
     pub fn get<C: Component>(&self, id: impl Id) -> Option<&C> {
-        self.world.get(self.entity_of(id)?)
+        self.entity_of(id)?.get()
     }
 
-    /// An id's entity, unless the id is of an unrelated graph.
-    pub(crate) fn entity_of(&self, id: impl Id) -> Option<Entity> {
-        (self.creators.get(id.serial()) == Some(&id.creator())).then(|| id.entity())
+    /// An id's entity, unless that has been removed or the id is of an unrelated graph.
+    pub(crate) fn entity_of<I: Id>(&self, id: I) -> Option<EntityRef<'_>> {
+        self.world.get_entity(id.entity()).ok().filter(|entity| entity.get::<I>() == Some(&id))
+    }
+
+    /// As [`Self::get`], for an id that was read from this graph, and so needs no check.
+    pub(crate) fn fact<C: Component>(&self, id: impl Id) -> Option<&C> {
+        self.world.get(id.entity())
     }
 
     pub(crate) fn component<C: Component>(&self, id: impl Id) -> &C {

@@ -5,62 +5,76 @@
 //! it. An [`Operator`] is a component that can infer its types and lower itself to kernels, and a
 //! [`Registry`] makes operators from their names and attributes.
 
-mod attributes;
-mod components;
-mod constant;
-mod copy;
-mod defaults;
-mod dim;
-
-mod edit;
-
-mod forms;
-
 mod graph;
-mod id;
 mod limits;
-mod lowering;
-mod node;
-mod operator;
 mod order;
 
-mod recipe;
-mod registry;
-mod rewire;
-mod salt;
-mod stored;
-mod subgraph;
+mod systems;
 mod text;
-mod transplant;
-mod types;
-mod verify;
 
-pub use attributes::{Attribute, Attributes, FromAttribute};
-pub use components::{
+mod operators {
+    pub mod attributes;
+    pub mod lowering;
+    pub mod node;
+    pub mod operator;
+    pub mod recipe;
+    pub mod registry;
+}
+
+mod constants {
+    pub mod constant;
+    pub mod forms;
+}
+
+mod typing {
+    pub mod dim;
+    pub mod types;
+}
+
+mod editing {
+    pub mod copy;
+    pub mod edit;
+    pub mod rewire;
+    pub mod transplant;
+    pub mod verify;
+}
+
+mod structure {
+    pub mod components;
+    pub mod defaults;
+    pub mod id;
+    pub mod salt;
+    pub mod stored;
+    pub mod subgraph;
+}
+
+pub use constants::constant::{Constant, MakerError};
+pub use operators::attributes::{Attribute, Attributes, FromAttribute};
+pub use structure::components::{
     Bodies, Body, FileIndex, Inputs, Names, Origin, Outputs, TypeHint, Uses, ValueInfo,
 };
-pub use constant::{Constant, MakerError};
-pub use defaults::Overridable;
-pub use dim::{Dim, Dims};
+pub use structure::defaults::Overridable;
+pub use typing::dim::{Dim, Dims};
 
-pub use forms::WeightLayout;
+pub use constants::forms::WeightLayout;
 
 pub use graph::Graph;
-pub use id::{Id, OpId, SubgraphId, TensorId};
 pub use limits::Limits;
-pub use lowering::{LoweredGraph, Lowering};
 pub use nervure_exec::{AsSizes, Size, SizeList, Sizes, View, Work, sizes};
-pub use node::Node;
-pub use operator::{
+pub use operators::lowering::{LoweredGraph, Lowering};
+pub use operators::node::{Node, PendingTypes};
+pub use operators::operator::{
     AnyOperator, ComputesInF32, FusedOperatorFactory, Operator, Role, RowAxis, Types, Unsupported,
 };
+pub use structure::id::{Id, OpId, SubgraphId, TensorId};
 
-pub use recipe::{Dialect, Notes, REMAP, Recipe, Remembered};
-pub use registry::{Arity, Entry, OperatorType, Registry};
-pub use salt::Salt;
-pub use stored::{ListedOperator, Listing, Quantisation, Storage, Variable};
-pub use subgraph::{Declared, Subgraph, Terminal};
-pub use transplant::Transplant;
-pub use types::{Int, ShapeValues, TensorType};
+pub use editing::transplant::Transplant;
+pub use operators::recipe::{Dialect, Notes, REMAP, Recipe, Remembered};
+pub use operators::registry::{Arity, Entry, OperatorType, Registry};
+pub use structure::salt::Salt;
+pub use structure::stored::{ListedOperator, Listing, Quantisation, Storage, Variable};
+pub use structure::subgraph::{Declared, Subgraph, Terminal};
+pub use typing::types::{Int, ShapeValues, TensorType};
 
 pub use nervure_tensor::FileNode;
+pub use systems::GraphRef;

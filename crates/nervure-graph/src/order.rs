@@ -1,5 +1,6 @@
 //! Topological order.
 
+use crate::{Inputs, Uses};
 use nervure_tensor::{Result, bail};
 
 use crate::{Graph, Id, OpId, SubgraphId};
@@ -21,19 +22,22 @@ impl Graph {
     /// As [`Self::order`], for each of some subgraphs in turn.
     pub fn order_of(&self, subgraphs: &[SubgraphId]) -> Result<Vec<OpId>> {
         let mut visits = vec![Visit::NotYet; self.serial_count()];
+        let inputs_of =
+            |op| self.fact::<Inputs>(op).expect("an operator has inputs").iter().flatten();
         let (mut order, mut path) = (Vec::new(), Vec::new());
         for root in subgraphs.iter().flat_map(|&subgraph| self.subgraph(subgraph).operators()) {
             if visits[root.serial()] == Visit::NotYet {
-                path.push((root, self.inputs(root).iter().flatten()));
+                path.push((root, inputs_of(root)));
             }
             while let Some((op, inputs)) = path.last_mut() {
                 visits[op.serial()] = Visit::Open;
-                let mut sources = inputs.filter_map(|&tensor| self.uses(tensor).producer());
+                let mut sources =
+                    inputs.filter_map(|&tensor| self.fact::<Uses>(tensor)?.producer());
                 match sources.find(|source| visits[source.serial()] != Visit::Done) {
                     Some(source) if visits[source.serial()] == Visit::Open => {
                         bail!(InvalidModel, "{} depends on its own output", self.describe(source));
                     }
-                    Some(source) => path.push((source, self.inputs(source).iter().flatten())),
+                    Some(source) => path.push((source, inputs_of(source))),
                     None => {
                         visits[op.serial()] = Visit::Done;
                         order.push(*op);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use nervure_tensor::{Escaped, join};
 
-use crate::components::Owner;
+use crate::structure::components::Owner;
 use crate::{Constant, Graph, TensorId, TensorType, Terminal};
 
 /// Constants with more elements than this show only their type.

@@ -1,6 +1,7 @@
 //! A caller's memory for an output.
 
 use bytemuck::Pod;
+use nervure_tensor::error;
 
 use nervure_tensor::ensure;
 
@@ -40,12 +41,13 @@ impl<'a> OutputBuffer<'a> {
             Memory::Elements(dtype, bytes) => {
                 let len = bytes.len() / dtype.size();
                 let fits = (dtype, len) == (needed, shape.iter().product());
-                ensure!(
-                    fits,
-                    InvalidInput,
-                    "{port} is {needed}{shape:?}, but its buffer holds {len} of {dtype}"
-                );
-                Ok(bytes)
+                let misfit = || {
+                    error!(
+                        InvalidInput,
+                        "{port} is {needed}{shape:?}, but its buffer holds {len} of {dtype}"
+                    )
+                };
+                fits.then_some(bytes).ok_or_else(|| port.blame(misfit()))
             }
         }
     }

@@ -13,7 +13,7 @@ mod workspace;
 use std::cell::Cell;
 
 pub(crate) use batch::{Batch, Column, transpose};
-use nervure_compile::InputView;
+use nervure_dispatch::InputView;
 use nervure_exec::{Advanced, Control, Parallel, Price, Randomness};
 pub(crate) use workspace::Workspace;
 

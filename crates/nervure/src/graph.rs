@@ -22,7 +22,8 @@
 //! ```
 //!
 //! To add an operator, implement [`Operator`], put it in a [`Registry`], and load with a [`Target`]
-//! that has that. To add a pass, give it to [`Options::pass`](crate::Options::pass).
+//! that has that. To add a system or a rewrite to the compiler, give it to
+//! [`Options::system`](crate::Options::system) or [`Options::pass`](crate::Options::pass).
 
 mod builder;
 mod extract;
@@ -30,12 +31,14 @@ mod extract;
 mod save;
 mod survey;
 
+pub use crate::profile::OperatorProfile;
 pub use bevy_ecs;
 pub use builder::Builder;
 pub use extract::extract;
-pub use nervure_compile::pipeline::Phase;
+pub use nervure_compile::Phase;
+pub use nervure_compile::{Materialised, OutputNames, TableLayout};
 pub use nervure_compile::{Target, TargetContext, TypingContext};
-pub use nervure_exec::Io;
+pub use nervure_exec::{AsSizes, Geometry, Io, Needs, Partition, Shapes, Size};
 pub use nervure_graph::{
     AnyOperator, Arity, Attribute, Attributes, Body, Constant, Declared, Dims, Entry, FileIndex,
     FileNode, FromAttribute, Graph, Id, Inputs, ListedOperator, Listing, Lowering, MakerError,
@@ -43,10 +46,12 @@ pub use nervure_graph::{
     Role, RowAxis, Sizes, Storage, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types,
     Unsupported, Uses, Variable, View, Work,
 };
+pub use nervure_graph::{ComputesInF32, GraphRef};
 #[doc(inline)]
-pub use nervure_ops::registry;
+pub use nervure_ops::{operators, registry};
 pub use nervure_ops::remap::{Reads, Remap};
 pub use nervure_ops::standard_registry;
+pub use nervure_tensor::Block;
 #[cfg(feature = "save")]
 pub use save::{Saved, Saver};
 pub use survey::Survey;

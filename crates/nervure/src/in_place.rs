@@ -5,7 +5,7 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use nervure_compile::InputView;
+use nervure_dispatch::InputView;
 use nervure_exec::KeptState;
 use nervure_tensor::{AlignedBytes, DType, Shape};
 

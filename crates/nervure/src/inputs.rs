@@ -1,7 +1,8 @@
 //! The forms in which a caller gives inputs.
 
-use nervure_compile::InputView;
-use nervure_tensor::{bail, ensure, join};
+use nervure_dispatch::InputView;
+use nervure_tensor::error;
+use nervure_tensor::join;
 
 use crate::key::sealed::Address;
 use crate::port::Ports;
@@ -157,8 +158,13 @@ impl Order {
         {
             let port = ports.position(item.parts().0.unwrap_or(Address::Position(next)))?;
             self.is_overriding |= port >= required;
-            let is_new = std::mem::replace(&mut self.places[port], place) == Self::MISSING;
-            ensure!(is_new, InvalidInput, "{} is given twice", ports.at(port));
+            if std::mem::replace(&mut self.places[port], place) != Self::MISSING {
+                return Err(ports.at(port).blame(error!(
+                    InvalidInput,
+                    "{} is given twice",
+                    ports.at(port)
+                )));
+            }
         }
         if self.is_overriding {
             self.list_ports(ports, states);
@@ -197,14 +203,13 @@ fn fill_in<'a>(
 ) -> Result<()> {
     let left_out = used.iter().filter(|&&port| given(port).is_none()).map(|&port| ports.at(port));
     let missing = left_out.clone().filter(|port| states[port.position()].is_none());
-    match missing.clone().count() {
-        0 => {}
-        1 => bail!(InvalidInput, "{} is missing", join(missing)),
-        _ => bail!(InvalidInput, "{} are missing", join(missing)),
+    if let Some(first) = missing.clone().next() {
+        let verb = if missing.clone().count() == 1 { "is" } else { "are" };
+        return Err(first.blame(error!(InvalidInput, "{} {verb} missing", join(missing))));
     }
     for port in left_out {
         if let Some(state) = states[port.position()].as_mut().filter(|state| state.is_blank) {
-            state.restart(port, &ports.all, given)?;
+            state.restart(port, &ports.all, given).map_err(|error| port.blame(error))?;
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use nervure_compile::Dispatcher;
+use nervure_dispatch::Dispatcher;
 
 use crate::engine::Workspace;
 use crate::graph::Graph;

@@ -3,11 +3,14 @@
 mod import;
 mod threads;
 
+use bevy_ecs::system::IntoSystem;
 use std::path::Path;
 use std::sync::Arc;
 
-use nervure_compile::pipeline::{self, AddedPass, INSPECTION};
-use nervure_compile::{Dispatcher, Job, Settings, Target};
+use nervure_compile::AddedPass;
+use nervure_compile::pipeline::{self, INSPECTION};
+use nervure_compile::{Job, Settings, Target};
+use nervure_dispatch::Dispatcher;
 use nervure_graph::Limits;
 use nervure_tensor::ensure;
 
@@ -142,7 +145,21 @@ impl Options {
         Self { target: Some(target), ..self }
     }
 
-    /// Adds a pass of your own, which runs as a system at the start of a phase.
+    /// Adds an ordinary Bevy system, which runs on the graph's world at the start of a phase.
+    ///
+    /// It may query any component and add its own, but only [a pass](Self::pass) may change the graph's
+    /// structure. An error that it returns refuses the model. Each graph gets a fresh clone of the system, so a
+    /// `Local` doesn't last from one to the next.
+    pub fn system<M>(
+        self,
+        phase: Phase,
+        system: impl IntoSystem<(), (), M> + Clone + Send + Sync + 'static,
+    ) -> Self {
+        self.pass(phase, move |graph| graph.run_system(system.clone()))
+    }
+
+    /// Adds a pass of your own, which has the graph to itself at the start of a phase. Passes and systems
+    /// run in the order that they were added.
     pub fn pass(
         mut self,
         phase: Phase,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use nervure_compile::Dispatcher;
+use nervure_dispatch::Dispatcher;
 use nervure_graph::{Declared, Graph, TensorType, Terminal};
 use nervure_ops::ZipMap;
 use nervure_tensor::{error, join};
@@ -74,6 +74,12 @@ impl Port {
     /// The scale and the zero point that its integers have, if the file says. TFLite files do.
     pub fn quantisation(&self) -> Option<&Quantisation> {
         self.0.quantisation.as_ref()
+    }
+
+    /// Has an error whose message names this port say so to programs too.
+    #[cold]
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        error.with_port(self.0.side == Side::Input, self.position(), self.0.names.first())
     }
 
     fn title(&self) -> String {

@@ -1,10 +1,14 @@
 //! Where a run's time goes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use bevy_ecs::prelude::*;
 use nervure_exec::Step;
+
+use crate::NodeLabel;
+use crate::graph::Graph;
 
 /// The time that one step of a plan took, over all of its calls in some runs.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +18,8 @@ pub struct StepProfile {
     pub label: String,
     /// The nodes that it came from, for people to read.
     pub origin: String,
+    /// The same nodes, for programs.
+    pub node: NodeLabel,
     /// How often it was called: once for each tile of each run.
     pub calls: u64,
     /// The time of all those calls.
@@ -22,24 +28,72 @@ pub struct StepProfile {
     pub multiply_adds: u64,
 }
 
+/// The time of the steps that compute one operator. Operators that were fused each show the whole of the
+/// steps that they share.
+#[derive(Component, Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct OperatorProfile {
+    /// The positions of those steps in the profile. An operator that needs no step has none.
+    pub steps: Vec<usize>,
+    /// The time of all their calls.
+    pub time: Duration,
+    /// The multiply-adds of all their calls.
+    pub multiply_adds: u64,
+}
+
+impl OperatorProfile {
+    /// Gives each operator of a graph its profile. The graph is one that the model was compiled from a
+    /// clone of, or a clone of [`Model::graph`](crate::Model::graph).
+    pub fn attach(graph: &mut Graph, profile: &[StepProfile]) {
+        let mut steps_by_id = HashMap::<_, Vec<_>>::new();
+        for (position, step) in profile.iter().enumerate() {
+            step.node.ids().iter().for_each(|id| steps_by_id.entry(id).or_default().push(position));
+        }
+        for op in
+            Vec::from_iter(graph.subgraphs().iter().flat_map(|&id| graph.subgraph(id).operators()))
+        {
+            let label = graph.label(op);
+            let steps = BTreeSet::from_iter(
+                label.ids().iter().filter_map(|id| steps_by_id.get(id)).flatten().copied(),
+            );
+            let time = steps.iter().map(|&step| profile[step].time).sum();
+            let multiply_adds = steps.iter().map(|&step| profile[step].multiply_adds).sum();
+            graph.set(op, Self { steps: Vec::from_iter(steps), time, multiply_adds });
+        }
+    }
+}
+
 /// Adds up the calls of each step, in the order that they first came.
 #[derive(Default)]
-pub(crate) struct Profiler(Mutex<(HashMap<usize, usize>, Vec<StepProfile>)>);
+pub(crate) struct Profiler(Mutex<Totals>);
+
+#[derive(Default)]
+struct Totals {
+    steps: Vec<StepProfile>,
+    /// The position of each step among those, by its address.
+    positions: HashMap<usize, usize>,
+}
 
 impl Profiler {
     pub fn record(&self, step: &Step, time: Duration) {
-        let (places, steps) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let place = *places.entry(std::ptr::from_ref(step).addr()).or_insert_with(|| {
-            let (label, origin) = (step.label.to_string(), step.origin.to_string());
-            steps.push(StepProfile { label, origin, ..StepProfile::default() });
+        let Totals { steps, positions } =
+            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let position = *positions.entry(std::ptr::from_ref(step).addr()).or_insert_with(|| {
+            let (label, node) = (step.label.to_string(), step.origin.clone());
+            steps.push(StepProfile {
+                label,
+                origin: node.to_string(),
+                node,
+                ..StepProfile::default()
+            });
             steps.len() - 1
         });
-        steps[place].calls += 1;
-        steps[place].time += time;
-        steps[place].multiply_adds += step.multiply_adds;
+        steps[position].calls += 1;
+        steps[position].time += time;
+        steps[position].multiply_adds += step.multiply_adds;
     }
 
     pub fn finish(self) -> Vec<StepProfile> {
-        self.0.into_inner().unwrap_or_else(PoisonError::into_inner).1
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner).steps
     }
 }

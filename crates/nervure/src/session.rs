@@ -8,7 +8,7 @@ mod reserve;
 use std::cell::Cell;
 use std::fmt;
 
-use nervure_compile::InputView;
+use nervure_dispatch::InputView;
 use nervure_exec::{Advanced, Control, Randomness};
 use nervure_tensor::ensure;
 
@@ -189,7 +189,15 @@ impl Run {
         if !overridden.iter().eq(&self.overridden) {
             self.take_workspace_for(overridden)?;
         }
-        let (rows, streams) = (self.workspace.start(input)?, self.randomness.streams.len());
+        // A variant of the model numbers its inputs differently, so the port is found again by its name.
+        let rows = self.workspace.start(input).map_err(|error| {
+            let name =
+                error.port().and_then(|port| port.name.clone()).filter(|_| !overridden.is_empty());
+            name.and_then(|name| self.model.input(&*name).ok())
+                .into_iter()
+                .fold(error, |error, port| port.blame(error))
+        })?;
+        let streams = self.randomness.streams.len();
         ensure!(
             streams == 0 || streams == rows,
             InvalidInput,

@@ -4,7 +4,7 @@ use crate::NodeLabel;
 use std::fmt;
 use std::sync::Arc;
 
-use nervure_compile::{Form, Part, Pinned, Plans, PortSignature, Specialisation};
+use nervure_dispatch::{Form, Part, Pinned, Plans, PortSignature, Specialisation};
 use nervure_tensor::join;
 
 use crate::{DType, Dim};

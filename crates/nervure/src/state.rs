@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nervure_compile::InputView;
+use nervure_dispatch::InputView;
 use nervure_tensor::{Shape, error};
 
 use crate::{Dim, Port, Result, Tensor, TensorView};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nervure_compile::Dispatcher;
+use nervure_dispatch::Dispatcher;
 use nervure_tensor::ensure;
 
 use crate::graph::{Graph, Terminal};

@@ -1,28 +1,34 @@
 //! Output naming.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use nervure_graph::Graph;
-use nervure_tensor::Result;
+use bevy_ecs::prelude::*;
+use nervure_graph::{Id, Names, Subgraph};
+
+/// Every name by which callers can ask for a tensor that is an output.
+#[derive(Component, Clone, Debug, PartialEq, Eq)]
+#[component(immutable)]
+#[non_exhaustive]
+pub struct OutputNames(pub Vec<Arc<str>>);
 
 /// Adds to each output the other names that its tensor has gathered, such as the one that it had
 /// before an `Identity`. A name that a port has already, or that two outputs could claim, is left out.
-pub fn name_outputs(graph: &mut Graph) -> Result<()> {
-    for id in graph.subgraphs().to_vec() {
-        let subgraph = graph.subgraph(id);
-        let terminals = subgraph.inputs().iter().chain(subgraph.outputs());
-        let taken: HashSet<_> = terminals.flat_map(|terminal| &terminal.names).collect();
-        let mut claims = HashMap::<_, usize>::new();
-        subgraph.outputs().iter().for_each(|output| *claims.entry(output.tensor).or_default() += 1);
-
-        let mut aliases = Vec::new();
-        for (port, output) in
-            subgraph.outputs().iter().enumerate().filter(|(_, output)| claims[&output.tensor] == 1)
-        {
-            let free = graph.names(output.tensor).iter().filter(|name| !taken.contains(name));
-            aliases.extend(free.map(|name| (port, name.clone())));
+pub fn name_outputs(subgraphs: Query<&mut Subgraph>, names: Query<&Names>, mut commands: Commands) {
+    for mut subgraph in subgraphs {
+        let ports = subgraph.inputs().iter().chain(subgraph.outputs());
+        let taken: HashSet<_> = ports.flat_map(|port| port.names.clone()).collect();
+        let mut ports_by_tensor = HashMap::<_, Vec<_>>::new();
+        for (port, output) in subgraph.outputs().iter().enumerate() {
+            ports_by_tensor.entry(output.tensor.entity()).or_default().push(port);
         }
-        aliases.into_iter().for_each(|(port, name)| graph.add_output_name(id, port, name));
+        for (tensor, ports) in ports_by_tensor {
+            if let (&[port], Ok(gathered)) = (&ports[..], names.get(tensor)) {
+                let free = gathered.iter().filter(|&name| !taken.contains(name));
+                free.for_each(|name| subgraph.add_output_name(port, name.clone()));
+            }
+            let all = ports.iter().flat_map(|&port| subgraph.outputs()[port].names.clone());
+            commands.entity(tensor).insert(OutputNames(all.collect()));
+        }
     }
-    Ok(())
 }

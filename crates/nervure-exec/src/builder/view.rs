@@ -101,13 +101,11 @@ impl View {
     }
 
     /// As [`Self::shape`], with the sizes left open.
-    #[doc(hidden)]
     pub fn dims(&self) -> &[Size] {
         &self.dims
     }
 
     /// As [`Self::strides`], with the sizes left open.
-    #[doc(hidden)]
     pub fn open_strides(&self) -> &[Size] {
         &self.steps
     }
@@ -123,7 +121,6 @@ impl View {
     }
 
     /// As [`Self::elements`], with the sizes left open.
-    #[doc(hidden)]
     pub fn count(&self) -> Size {
         self.dims.iter().product()
     }
@@ -141,7 +138,6 @@ impl View {
     }
 
     /// Whether it has no elements in any run.
-    #[doc(hidden)]
     pub fn is_empty(&self) -> bool {
         self.dims.contains(&Size::ZERO)
     }
@@ -171,7 +167,6 @@ impl View {
     }
 
     /// As [`Self::sliced`], with the sizes left open.
-    #[doc(hidden)]
     pub fn cut(
         &self,
         axis: usize,
@@ -195,7 +190,6 @@ impl View {
     }
 
     /// As [`Self::indexed`], with the sizes left open.
-    #[doc(hidden)]
     pub fn at(&self, axis: usize, index: impl Into<Size>) -> Self {
         self.cut(axis, index, 1, 1)
             .permuted(&Sizes::from_iter((0..self.rank()).filter(|&other| other != axis)))

@@ -110,7 +110,6 @@ impl<'a> Io<'a> {
     }
 
     /// What this call is to compute of the first output, for a step that has a partition.
-    #[doc(hidden)]
     #[inline]
     pub fn block<T: Pod>(&self) -> Block<'a, T> {
         let (partition, (start, len)) =

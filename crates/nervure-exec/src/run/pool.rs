@@ -5,11 +5,12 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Barrier, Mutex, PoisonError};
-use std::thread::{self, JoinHandle, Thread};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nervure_tensor::{Result, error};
+
+use super::sync::thread::{self, JoinHandle, Thread};
+use super::sync::{AtomicBool, AtomicPtr, AtomicUsize, SPINS, spin_loop};
 
 /// Threads that a run may spread over. A host implements it to lend its own pool.
 pub trait Parallel: Send + Sync {
@@ -33,6 +34,7 @@ pub struct Pool {
 #[repr(align(128))]
 struct Mailbox {
     job: AtomicPtr<()>,
+    started: AtomicBool,
     closed: AtomicBool,
 }
 
@@ -52,17 +54,17 @@ impl Pool {
     pub fn new(threads: usize) -> Result<Self> {
         let mut pool = Self { workers: Vec::new() };
         for number in 1..threads {
-            let (mailbox, started) = (Arc::<Mailbox>::default(), Arc::new(Barrier::new(2)));
-            let theirs = (mailbox.clone(), started.clone());
-            let worker =
-                thread::Builder::new().name(format!("nervure-{number}")).spawn(move || {
-                    theirs.1.wait();
-                    theirs.0.serve();
-                });
+            let mailbox = Arc::<Mailbox>::default();
+            let theirs = mailbox.clone();
+            let worker = thread::Builder::new()
+                .name(format!("nervure-{number}"))
+                .spawn(move || theirs.serve());
             let worker =
                 worker.map_err(|cause| error!(Limit, "can't start thread {number}: {cause}"))?;
             // A thread allocates as it starts, which mustn't fall into a warm run.
-            started.wait();
+            while !mailbox.started.load(Acquire) {
+                thread::yield_now();
+            }
             pool.workers.push((mailbox, worker));
         }
         Ok(pool)
@@ -104,11 +106,11 @@ impl Parallel for Pool {
             }
         }
         // The others are within a tile of finishing, which is often less than a sleep would take.
-        let mut patience = 2000;
+        let mut patience = SPINS;
         while job.holders.load(Acquire) > 0 {
             if patience > 0 {
                 patience -= 1;
-                std::hint::spin_loop();
+                spin_loop();
             } else {
                 thread::park();
             }
@@ -129,6 +131,7 @@ impl Job<'_> {
 
 impl Mailbox {
     fn serve(&self) {
+        self.started.store(true, Release);
         while !self.closed.load(Acquire) {
             let address = self.job.load(Relaxed);
             if address.is_null() {
@@ -159,50 +162,5 @@ impl Drop for Pool {
             // A worker catches its jobs' panics, so there is nothing to report.
             let _ = worker.join();
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn work_runs_on_all_threads_at_once() {
-        let (pool, meeting, calls) = (Pool::new(3).unwrap(), Barrier::new(3), AtomicUsize::new(0));
-        for _ in 0..100 {
-            pool.share(3, &|| {
-                meeting.wait();
-                calls.fetch_add(1, Relaxed);
-            });
-        }
-        assert_eq!(calls.into_inner(), 300);
-    }
-
-    #[test]
-    fn callers_can_share_a_pool() {
-        let pool = Pool::new(2).unwrap();
-        let caller = || {
-            for _ in 0..5000 {
-                let (started, ended) = (AtomicUsize::new(0), AtomicUsize::new(0));
-                pool.share(2, &|| {
-                    started.fetch_add(1, Relaxed);
-                    thread::yield_now();
-                    ended.fetch_add(1, Relaxed);
-                });
-                assert_eq!(started.load(Relaxed), ended.load(Relaxed));
-            }
-        };
-        thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(caller))));
-    }
-
-    #[test]
-    fn a_workers_panic_reaches_the_caller() {
-        let (pool, meeting, caller) =
-            (Pool::new(2).unwrap(), Barrier::new(2), thread::current().id());
-        let work = || {
-            meeting.wait();
-            assert_eq!(thread::current().id(), caller);
-        };
-        assert!(catch_unwind(AssertUnwindSafe(|| pool.share(2, &work))).is_err());
     }
 }

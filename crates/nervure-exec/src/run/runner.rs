@@ -8,8 +8,8 @@ use std::time::Instant;
 use nervure_tensor::Result;
 use nervure_tensor::in_default_float_mode;
 
-use crate::run::barrier::{Failure, drain, spread};
 use crate::run::io::{Address, Frame};
+use crate::run::spread::{Failure, drain, spread};
 use crate::run::worker::{Cursor, Window, Worker};
 use crate::{Bound, Control, Parallel, Plan, Program, Randomness, Tiles};
 

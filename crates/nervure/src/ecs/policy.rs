@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use nervure_compile::InputView;
+use nervure_dispatch::InputView;
 use nervure_tensor::{Shape, bail, ensure, error, join};
 
 use super::Wiring;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use nervure_compile::{Dispatcher, InputView, Specialisation};
+use nervure_dispatch::{Dispatcher, InputView, Specialisation};
 use nervure_exec::{Advanced, Control, Parallel, PortLayout, Price, Randomness, Stream};
 use nervure_tensor::{AlignedBytes, DType, Shape, ensure};
 

@@ -1,6 +1,7 @@
 //! Running an operator's subgraphs.
 
-use nervure_compile::{InputView, Script, Settings, Subgraphs, truth};
+use nervure_compile::{Settings, truth};
+use nervure_dispatch::{InputView, Script, Subgraphs};
 use nervure_exec::Advanced;
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{ensure, error};

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use nervure_compile::{InputView, Routine, Settings, counter_shape, truth};
+use nervure_compile::{NestedGraph, Settings, counter_shape, truth};
+use nervure_dispatch::InputView;
 use nervure_graph::Declared;
 use nervure_ops::dynamic::Results;
 use nervure_ops::dynamic::{Along, Control};
@@ -49,7 +50,7 @@ impl Repeat {
     pub fn begin(
         &mut self,
         control: &Control,
-        routine: &Routine,
+        routine: &NestedGraph,
         argument: Arguments<'_, '_>,
     ) -> Result<()> {
         let [inputs, outputs] = &routine.declared;
@@ -231,7 +232,7 @@ impl Repeat {
     pub fn finish(
         &self,
         control: &Control,
-        routine: &Routine,
+        routine: &NestedGraph,
         results: &mut [Tensor],
     ) -> Result<()> {
         let (carried, gathered) = results.split_at_mut(self.carried.len());

@@ -1,7 +1,8 @@
 //! Working through a script.
 
 use crate::Error;
-use nervure_compile::{Action, InputView, Script, Settings, Source, Task};
+use nervure_compile::Settings;
+use nervure_dispatch::{Action, InputView, Script, Source, Task};
 use nervure_exec::{Advanced, Price};
 
 use super::control::ControlRun;

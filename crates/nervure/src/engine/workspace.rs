@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nervure_compile::{Dispatcher, Form, InputView, Measured, Plans, SizedPlans, Specialisation};
+use nervure_dispatch::{Dispatcher, Form, InputView, Measured, Plans, SizedPlans, Specialisation};
 use nervure_exec::{Advanced, Bindings, Bound, Context, Control, Runner, Tiles};
 
 use super::scripted::ScriptRun;

@@ -1,6 +1,7 @@
 //! What compiling a graph would give, found without making its deferred constants.
 
-use nervure_compile::{Dispatcher, InputView, Job};
+use nervure_compile::Job;
+use nervure_dispatch::{Dispatcher, InputView};
 use nervure_tensor::{Shape, error};
 
 use super::{Graph, TensorType};

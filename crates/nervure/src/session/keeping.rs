@@ -1,6 +1,6 @@
 //! Running with states that stay [in place](crate::in_place).
 
-use nervure_compile::{InputView, SizedPlans};
+use nervure_dispatch::{InputView, SizedPlans};
 use nervure_exec::Advanced;
 
 use super::Session;

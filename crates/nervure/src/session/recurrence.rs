@@ -1,6 +1,6 @@
 //! A session's recurrent state.
 
-use nervure_tensor::{bail, error};
+use nervure_tensor::error;
 
 use super::Session;
 use crate::state::State;
@@ -20,7 +20,10 @@ impl Session {
         self.has_new_states = true;
         let (output, input) = (self.run.model.output(output)?, self.run.model.input(input)?);
         if let Some((given, needed)) = output.dtype().zip(input.dtype()).filter(|(a, b)| a != b) {
-            bail!(InvalidInput, "{output} holds {given}, but {input} needs {needed}");
+            return Err(input.blame(error!(
+                InvalidInput,
+                "{output} holds {given}, but {input} needs {needed}"
+            )));
         }
         let default = self.run.model.default_of(input.position())?;
         self.states.resize_with(self.states.len().max(input.position() + 1), || None);
@@ -71,7 +74,7 @@ impl Session {
         let input = self.run.model.input(key)?;
         let position = Some(input.position())
             .filter(|&position| self.states.get(position).is_some_and(Option::is_some));
-        position.ok_or_else(|| error!(UnknownKey, "no output is fed back to {input}"))
+        position.ok_or_else(|| input.blame(error!(UnknownKey, "no output is fed back to {input}")))
     }
 
     #[inline]

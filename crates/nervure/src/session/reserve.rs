@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::HashSet;
 
-use nervure_compile::{Example, InputView, Part, Site, Specialisation};
+use nervure_dispatch::{Example, InputView, Part, Site, Specialisation};
 use nervure_exec::Control;
 use nervure_tensor::{ensure, error};
 

@@ -1,0 +1,47 @@
+//! The phases of compiling, and the passes that users add to them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use nervure_graph::Graph;
+use nervure_tensor::Result;
+
+/// A phase of compiling. They run in this order, and a pass or a system of your own runs as its phase starts.
+///
+/// Those up to [`Self::Materialise`] run once for a model, and once for each nested subgraph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Types are inferred. As it starts, the graph is as it was given.
+    Infer,
+    /// Constants are folded, and operators are merged. As it starts, types are there as far as they are known.
+    Simplify,
+    /// Outputs get the names that their tensors have gathered. As it starts, the graph is simplified.
+    NameOutputs,
+    /// Deferred constants are made, and lookup tables are laid out.
+    Materialise,
+    #[doc(hidden)]
+    Specialise,
+    /// For each plan, with every shape known. A pass mustn't change any. With one here, each size of
+    /// an input is compiled by itself.
+    Fuse,
+    #[doc(hidden)]
+    Lower,
+}
+
+/// A pass of the user's. It runs at the start of its phase.
+#[derive(Clone)]
+pub struct AddedPass {
+    /// Its set.
+    pub phase: Phase,
+    /// The pass.
+    pub run: Arc<RunPass>,
+}
+
+type RunPass = dyn Fn(&mut Graph) -> Result<()> + Send + Sync;
+
+impl fmt::Debug for AddedPass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AddedPass({:?})", self.phase)
+    }
+}

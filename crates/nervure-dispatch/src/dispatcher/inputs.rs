@@ -1,0 +1,64 @@
+//! Inputs, against what a model declares of them.
+
+use nervure_graph::{TensorType, Terminal};
+use nervure_tensor::{DType, Result, bail, ensure, join};
+
+use super::Dispatcher;
+use crate::InputView;
+
+impl Dispatcher {
+    fn declared_inputs(&self) -> &[Terminal] {
+        self.batched_inputs.as_deref().unwrap_or(self.graph().main().inputs())
+    }
+
+    /// Checks inputs against what the model declares.
+    pub fn check<'a>(&self, input: impl Fn(usize) -> InputView<'a>) -> Result<()> {
+        let ports = if self.is_inner { 0 } else { self.graph().main().inputs().len() };
+        (0..ports).try_for_each(|port| self.check_input(port, input(port)))
+    }
+
+    /// Checks one of them.
+    pub fn check_input(&self, port: usize, input: InputView<'_>) -> Result<()> {
+        let names = &self.declared_inputs()[port].names;
+        self.ensure_declared(port, input)
+            .map_err(|error| error.with_port(true, port, names.first()))
+    }
+
+    fn ensure_declared(
+        &self,
+        port: usize,
+        InputView { dtype, shape, .. }: InputView<'_>,
+    ) -> Result<()> {
+        let Terminal { tensor, declared, .. } = &self.declared_inputs()[port];
+        let name = || self.graph().describe_tensor(*tensor);
+        if declared.is_optional && dtype == DType::Absent {
+            return Ok(());
+        }
+        if let Some(needed) = declared.dtype.filter(|&needed| needed != dtype) {
+            bail!(InvalidInput, "input {} holds {dtype}, but the model needs {needed}", name());
+        }
+        let Some(dims) = &declared.dims else { return Ok(()) };
+        let mut sizes = dims.iter().zip(shape);
+        let fits = dims.len() == shape.len()
+            && sizes.all(|(dim, &size)| dim.known().is_none_or(|own| own == size));
+        ensure!(
+            fits,
+            InvalidInput,
+            "input {} has shape {shape:?}, but the model needs [{}]",
+            name(),
+            join(dims)
+        );
+        Ok(())
+    }
+
+    pub(super) fn describe(&self, inputs: &[InputView<'_>]) -> String {
+        let tensor = |port: usize| match &self.blueprint.segment {
+            Some(segment) => segment.inputs[port].tensor,
+            None => self.graph().main().inputs()[port].tensor,
+        };
+        join(inputs.iter().enumerate().map(|(port, given)| {
+            let ty = TensorType::new(given.dtype, given.shape.iter().copied());
+            format!("{} as {ty}", self.graph().describe_tensor(tensor(port)))
+        }))
+    }
+}

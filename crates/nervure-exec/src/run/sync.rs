@@ -1,0 +1,8 @@
+//! What the pool and the barrier synchronise with. `tests/threads` compiles those two with loom's instead.
+
+pub use std::hint::spin_loop;
+pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+pub use std::thread;
+
+/// How often a waiting thread looks before it lets others have its core.
+pub const SPINS: u32 = 2000;
