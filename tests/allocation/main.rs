@@ -1,5 +1,6 @@
 //! What is allocated, and when. The count covers every thread, so the tests run one at a time.
 
+mod extensions;
 mod forms;
 
 mod shortened;
@@ -7,6 +8,9 @@ mod sizes;
 mod states;
 mod unforeseen;
 
+use crate::extensions::{
+    users_operators_are_split_over_threads_and_frames, users_operators_follow_sizes_and_are_fused,
+};
 use std::alloc::System;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
@@ -53,6 +57,8 @@ fn main() {
     let all = [
         tests![
             the_count_sees_a_cold_run,
+            users_operators_follow_sizes_and_are_fused,
+            users_operators_are_split_over_threads_and_frames,
             paused_requests_allocate_nothing,
             smaller_data_dependent_runs_allocate_nothing,
             shorter_signals_allocate_nothing,

@@ -47,10 +47,10 @@ pub use nervure_graph::{
     Unsupported, Uses, Variable, View, Work,
 };
 pub use nervure_graph::{ComputesInF32, GraphRef};
-#[doc(inline)]
-pub use nervure_ops::{operators, registry};
 pub use nervure_ops::remap::{Reads, Remap};
 pub use nervure_ops::standard_registry;
+#[doc(inline)]
+pub use nervure_ops::{operators, registry};
 pub use nervure_tensor::Block;
 #[cfg(feature = "save")]
 pub use save::{Saved, Saver};
