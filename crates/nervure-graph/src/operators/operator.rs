@@ -4,7 +4,9 @@ use std::any::{Any, TypeId};
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use bevy_ecs::component::ComponentId;
 use bevy_ecs::prelude::*;
+use bevy_ecs::ptr::OwningPtr;
 use nervure_tensor::{Error, ErrorKind, Result, bail};
 use smallvec::{SmallVec, smallvec};
 
@@ -131,7 +133,12 @@ impl AnyOperator {
 
     /// The kind must be that of `T`.
     pub(crate) fn of_kind<T: Component>(operator: T, kind: Kind) -> Self {
-        Self(Box::new(move |entity| _ = entity.insert((operator, kind))))
+        Self(Box::new(move |entity| {
+            let id = entity.world_scope(World::register_component::<T>);
+            // SAFETY: the id is that of `T` in the entity's world.
+            #[allow(unsafe_code)]
+            OwningPtr::make(operator, |operator| unsafe { kind.attach(entity, id, operator) });
+        }))
     }
 
     pub(crate) fn attach(self, entity: &mut EntityWorldMut<'_>) {
@@ -146,70 +153,106 @@ impl<T: Operator + Component + Clone + PartialEq> From<T> for AnyOperator {
 }
 
 /// A copy of an operator, to tell later whether it has been changed.
-pub(crate) type Snapshot = Box<dyn Any + Send + Sync>;
+pub(crate) type Snapshot = Box<dyn ErasedOperator>;
+
+/// What the graph does with an operator whose type it doesn't know.
+pub(crate) trait ErasedOperator: Operator + Any {
+    fn equals(&self, other: &dyn Any) -> bool;
+    fn duplicate(&self) -> AnyOperator;
+    fn snapshot(&self) -> Snapshot;
+}
+
+impl<T: Operator + Component + Clone + PartialEq> ErasedOperator for T {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+
+    fn duplicate(&self) -> AnyOperator {
+        self.clone().into()
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Box::new(self.clone())
+    }
+}
 
 /// Finds an entity's operator component without knowing its type.
+///
+/// It attaches and detaches the component by id. Bevy's typed `insert` and `remove` would be compiled
+/// again for each operator type, which makes `nervure-ops` a quarter slower to build.
 #[derive(Component, Clone, Copy)]
 pub(crate) struct Kind {
-    operator: fn(EntityRef<'_>) -> &dyn Operator,
-    equal: fn(EntityRef<'_>, EntityRef<'_>) -> bool,
-    duplicate: fn(EntityRef<'_>) -> AnyOperator,
-    detach: fn(&mut EntityWorldMut<'_>),
-    snapshot: fn(EntityRef<'_>) -> Snapshot,
-    matches: fn(EntityRef<'_>, &Snapshot) -> bool,
+    find: fn(EntityRef<'_>) -> Option<&dyn ErasedOperator>,
     component: TypeId,
 }
 
 impl Kind {
-    fn of<T: Operator + Component + Clone + PartialEq>() -> Self {
-        fn typed<T: Component>(entity: EntityRef<'_>) -> &T {
-            entity.get().expect("only the editor replaces an operator")
+    fn of<T: ErasedOperator + Component>() -> Self {
+        fn find<T: ErasedOperator + Component>(
+            entity: EntityRef<'_>,
+        ) -> Option<&dyn ErasedOperator> {
+            Some(entity.get::<T>()?)
         }
-        Self {
-            operator: |entity| typed::<T>(entity),
-            equal: |a, b| a.get::<T>() == b.get::<T>(),
-            duplicate: |entity| typed::<T>(entity).clone().into(),
-            detach: |entity| _ = entity.remove_with_requires::<T>(),
-            snapshot: |entity| Box::new(typed::<T>(entity).clone()),
-            matches: |entity, snapshot| {
-                snapshot.downcast_ref::<T>().is_some_and(|old| same(old, typed(entity), T::eq))
-            },
-            component: TypeId::of::<T>(),
-        }
+        Self { find: find::<T>, component: TypeId::of::<T>() }
+    }
+
+    fn get(self, entity: EntityRef<'_>) -> &dyn ErasedOperator {
+        (self.find)(entity).expect("only the editor replaces an operator")
     }
 
     pub fn operator(self, entity: EntityRef<'_>) -> &dyn Operator {
-        (self.operator)(entity)
+        self.get(entity)
     }
 
     pub fn equal(self, a: EntityRef<'_>, b: EntityRef<'_>) -> bool {
-        (self.equal)(a, b)
+        (self.find)(b).is_some_and(|b| self.get(a).equals(b))
     }
 
     pub fn duplicate(self, entity: EntityRef<'_>) -> AnyOperator {
-        (self.duplicate)(entity)
+        self.get(entity).duplicate()
     }
 
     pub fn snapshot(self, entity: EntityRef<'_>) -> Snapshot {
-        (self.snapshot)(entity)
+        self.get(entity).snapshot()
     }
 
     pub fn matches(self, entity: EntityRef<'_>, snapshot: &Snapshot) -> bool {
-        (self.matches)(entity, snapshot)
+        let (old, new) = (&**snapshot, self.get(entity));
+        // An operator with a NaN among its attributes doesn't equal itself, so its text is compared.
+        old.equals(new) || (!old.equals(old) && format!("{old:?}") == format!("{new:?}"))
     }
 
     pub fn is_attached(self, entity: EntityRef<'_>) -> bool {
         entity.contains_type_id(self.component)
     }
 
-    pub fn detach(self, entity: &mut EntityWorldMut<'_>) {
-        (self.detach)(entity);
+    /// Inserts an operator, the components that it requires, and this kind.
+    ///
+    /// # Safety
+    ///
+    /// `operator` must point to a value of the component that has this id in the entity's world.
+    #[allow(unsafe_code)]
+    unsafe fn attach(
+        self,
+        entity: &mut EntityWorldMut<'_>,
+        id: ComponentId,
+        operator: OwningPtr<'_>,
+    ) {
+        let ids = [id, entity.world_scope(World::register_component::<Self>)];
+        OwningPtr::make(self, |kind| {
+            // SAFETY: the caller vouches for the first pointer, and the second is to a `Kind`.
+            unsafe { entity.insert_by_ids(&ids, [operator, kind].into_iter()) };
+        });
     }
-}
 
-/// An operator with a NaN among its attributes doesn't equal itself, so it goes by its text.
-fn same<T: Debug>(old: &T, new: &T, equal: fn(&T, &T) -> bool) -> bool {
-    equal(old, new) || (!equal(old, old) && format!("{old:?}") == format!("{new:?}"))
+    /// Removes the operator and the components that it requires.
+    pub fn detach(self, entity: &mut EntityWorldMut<'_>) {
+        let components = entity.world().components();
+        let id = components.get_valid_id(self.component).expect("the operator was attached");
+        let info = components.get_info(id).expect("a valid id has a description");
+        let ids = SmallVec::<[_; 4]>::from_iter(info.required_components().iter_ids().chain([id]));
+        entity.remove_by_ids(&ids);
+    }
 }
 
 /// Stands in for a node that can't be run, so that the rest of its model can be inspected.
