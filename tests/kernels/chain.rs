@@ -24,9 +24,9 @@ fn check(shape: &[usize], strides: &[Strides], nodes: &[Node], key: RandomKey) {
             Node::Input(i) => offsets(shape, &strides[i]).iter().map(|&at| inputs[i][at]).collect(),
             Node::Constant(value) => vec![value; elements],
             Node::Unary(op, x) => {
-                let mut images = values[x].clone();
-                op.apply_in_place(Isa::best(), &mut images);
-                images
+                let mut results = values[x].clone();
+                op.apply_in_place(Isa::best(), &mut results);
+                results
             }
             Node::Binary(op, a, b) => {
                 values[a].iter().zip(&values[b]).map(|(&a, &b)| binary(op, a, b)).collect()
@@ -35,7 +35,7 @@ fn check(shape: &[usize], strides: &[Strides], nodes: &[Node], key: RandomKey) {
     }
 
     let mut chain = Chain::new(nodes);
-    // Nothing may be left over from other sizes.
+    // Resizing first to another shape checks that nothing is left over from it.
     chain.resize(&[700], strides.iter().map(|_| [0]));
     chain.resize(shape, strides);
     let output = on_every_isa(elements, |isa, output| {
@@ -69,8 +69,8 @@ fn nodes() -> impl Strategy<Value = Vec<Node>> {
     })
 }
 
-/// Runs of the functions that may share one loop, with the constants whose ties and signs matter.
-fn ramps() -> impl Strategy<Value = Vec<Node>> {
+/// Sequences that may fuse into one loop, with the constants whose ties and signs matter.
+fn affine_clamps() -> impl Strategy<Value = Vec<Node>> {
     let ops = select(&[Binary::Mul, Binary::Mul, Binary::Add, Binary::Max, Binary::Min]);
     let constants = select(&[0.0, -0.0, 1.0, -0.3, 3.0, f32::INFINITY, f32::NAN]);
     let earlier = prop::option::weighted(0.25, any::<Index>());
@@ -79,7 +79,7 @@ fn ramps() -> impl Strategy<Value = Vec<Node>> {
         let mut nodes = vec![Node::Input(1), Node::Input(0)];
         for (op, constant, earlier, is_swapped) in links {
             let (last, len) = (nodes.len() - 1, nodes.len());
-            let other = earlier.map_or(len, |own| own.index(len));
+            let other = earlier.map_or(len, |choice| choice.index(len));
             let [a, b] = if is_swapped { [other, last] } else { [last, other] };
             nodes.extend([Node::Constant(constant), Node::Binary(op, a, b)]);
         }
@@ -95,7 +95,7 @@ proptest! {
         (shape, strides) in shape().prop_flat_map(|shape| {
             (Just(shape.clone()), [(); INPUTS].map(|()| strides(&shape, true)))
         }),
-        nodes in prop_oneof![nodes(), ramps()],
+        nodes in prop_oneof![nodes(), affine_clamps()],
         key in key(),
     ) {
         check(&shape, &strides, &nodes, key);

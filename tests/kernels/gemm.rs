@@ -8,25 +8,26 @@ use proptest::prelude::*;
 use crate::pointwise::UNARIES;
 use crate::support::{assert_same, key, on_every_isa, seeded, spiked, values};
 
-fn dense(rows: usize, depth: usize, columns: usize) -> Gemm {
-    Gemm { rows, k: depth, columns, a_stride: depth, b_layout: Layout::Packed, activation: None }
+fn dense(rows: usize, k: usize, columns: usize) -> Gemm {
+    Gemm { rows, k, columns, a_stride: k, b_layout: Layout::Packed, activation: None }
 }
 
-/// Holds a product to its promised order of operations. Operands are as short as they may be.
+/// Checks that a GEMM keeps its promised order of operations. The operands have no spare elements.
 fn check(gemm: Gemm, biased: bool, spikes: f32, key: RandomKey) {
-    let Gemm { rows, k: depth, columns, a_stride, b_layout, activation } = gemm;
+    let Gemm { rows, k, columns, a_stride, b_layout, activation } = gemm;
     let b_stride = if let Layout::Rows(stride) = b_layout { stride } else { columns };
     let span = |lines: usize, stride, len| lines.checked_sub(1).map_or(0, |n| n * stride + len);
-    let a_len = if depth == 0 { 0 } else { span(rows, a_stride, depth) };
+    let a_len = if k == 0 { 0 } else { span(rows, a_stride, k) };
     let a = spiked(key.with(10), a_len, 1.0, spikes);
-    let mut b = spiked(key.with(11), span(depth, b_stride, columns), 1.0, spikes);
+    let mut b = spiked(key.with(11), span(k, b_stride, columns), 1.0, spikes);
     let bias = biased.then(|| spiked(key.with(12), columns, 1.0, spikes));
 
     let mut expected = Vec::new();
     for row in 0..rows {
         for column in 0..columns {
-            let sum = (0..depth)
-                .fold(0.0, |sum, k| a[row * a_stride + k].mul_add(b[k * b_stride + column], sum));
+            let sum = (0..k).fold(0.0, |sum, step| {
+                a[row * a_stride + step].mul_add(b[step * b_stride + column], sum)
+            });
             expected.push(bias.as_ref().map_or(sum, |bias| sum + bias[column]));
         }
     }
@@ -35,7 +36,7 @@ fn check(gemm: Gemm, biased: bool, spikes: f32, key: RandomKey) {
     }
 
     if let Layout::Packed = b_layout {
-        let matrix = Matrix { k: depth, columns, strides: [columns as isize, 1] };
+        let matrix = Matrix { k, columns, strides: [columns as isize, 1] };
         let mut packed = vec![f32::NAN; matrix.packed_shape().iter().product()];
         matrix.pack(&b, 0, &mut packed);
         b = packed;
@@ -48,9 +49,9 @@ proptest! {
     #![proptest_config(seeded(400))]
 
     #[test]
-    fn products_sum_in_order(
+    fn gemms_accumulate_in_order(
         rows in prop_oneof![0..3usize, 0..40usize],
-        depth in 0..40usize,
+        k in 0..40usize,
         columns in prop_oneof![0..10usize, 0..150usize],
         a_stride in prop::option::of(0..50usize),
         b_padding in prop::option::weighted(0.3, 0..20usize),
@@ -63,8 +64,8 @@ proptest! {
         spikes in prop::sample::select(&[0.0, 0.0, 0.02][..]),
         key in key(),
     ) {
-        let mut gemm = Gemm { activation, ..dense(rows, depth, columns) };
-        gemm.a_stride = a_stride.unwrap_or(depth);
+        let mut gemm = Gemm { activation, ..dense(rows, k, columns) };
+        gemm.a_stride = a_stride.unwrap_or(k);
         if let Some(padding) = b_padding {
             gemm.columns = columns.next_multiple_of(PANEL);
             gemm.b_layout = Layout::Rows(gemm.columns + padding);
@@ -74,7 +75,7 @@ proptest! {
 }
 
 #[test]
-fn every_mix_of_tiles_covers_its_product() {
+fn every_mix_of_tiles_covers_the_result() {
     for rows in (1..=19).chain([32, 35, 64]) {
         for columns in (1..=9).chain((16..=160).step_by(8).flat_map(|n| [n, n + 1])) {
             check(dense(rows, 5, columns), rows % 2 == 0, 0.0, RandomKey::new(0));
@@ -84,8 +85,8 @@ fn every_mix_of_tiles_covers_its_product() {
 
 #[test]
 fn weights_larger_than_the_cache_go_block_by_block() {
-    for (rows, depth, columns) in [(1, 700, 300), (13, 700, 300), (7, 5000, 70)] {
-        let gemm = Gemm { activation: Some(Unary::Silu), ..dense(rows, depth, columns) };
+    for (rows, k, columns) in [(1, 700, 300), (13, 700, 300), (7, 5000, 70)] {
+        let gemm = Gemm { activation: Some(Unary::Silu), ..dense(rows, k, columns) };
         check(gemm, true, 0.0, RandomKey::new(1));
     }
 }

@@ -2,7 +2,7 @@ use nervure_kernels::lstm;
 use nervure_kernels::pointwise::Unary;
 use proptest::prelude::*;
 
-use crate::pointwise::images;
+use crate::pointwise::apply;
 use crate::support::{assert_same, key, on_every_isa, seeded, spiked, values};
 
 /// The next cell state, then the next hidden state.
@@ -37,12 +37,12 @@ proptest! {
         let [x, h] = [10, 11].map(|part| spiked(key.with(part), 4 * units, 4.0, 0.05));
         let cell = spiked(key, units, 2.0, 0.05);
         let sums: Vec<f32> = x.iter().zip(&h).map(|(x, h)| x + h).collect();
-        let gate = |op, gate: usize| images(op, &sums[gate * units..][..units]);
+        let gate = |op, gate: usize| apply(op, &sums[gate * units..][..units]);
         let [input, output, forget] = [0, 1, 2].map(|i| gate(Unary::Sigmoid, i));
         let candidate = gate(Unary::Tanh, 3);
         let next: Vec<f32> =
             (0..units).map(|i| forget[i].mul_add(cell[i], input[i] * candidate[i])).collect();
-        let hidden = images(Unary::Tanh, &next).iter().zip(output).map(|(x, o)| x * o).collect();
+        let hidden = apply(Unary::Tanh, &next).iter().zip(output).map(|(x, o)| x * o).collect();
         assert_same(&step(&x, &h, &cell), &[next, hidden].concat(), units);
     }
 }

@@ -2,13 +2,13 @@
 
 mod cast;
 mod chain;
-mod coding;
 mod copy;
 mod gemm;
 mod lstm;
 mod math;
 mod pack;
 mod pointwise;
+mod quantise;
 mod random;
 mod reduce;
 mod softmax;

@@ -6,7 +6,7 @@ use nervure_kernels::Isa;
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::RandomKey;
 
-use crate::pointwise::images;
+use crate::pointwise::apply;
 use crate::support::{assert_same, edges, ulps, values};
 
 const INF: f32 = f32::INFINITY;
@@ -74,7 +74,7 @@ fn bounds_hold_on_a_sample() {
     let inputs = sample();
     let broken = CLAIMS.iter().filter(|claim| {
         let mut worst = vec![(0.0, 0.0); claim.bounds.len()];
-        claim.measure(&inputs, &images(claim.op, &inputs), &mut worst);
+        claim.measure(&inputs, &apply(claim.op, &inputs), &mut worst);
         !claim.holds(&worst)
     });
     assert_eq!(broken.map(|claim| claim.op).collect::<Vec<_>>(), []);
@@ -100,7 +100,7 @@ fn bounds_hold_on_every_input() {
 fn tanh_and_erf_are_odd() {
     let negated = |values: Vec<f32>| values.into_iter().map(|x| -x).collect::<Vec<_>>();
     for op in [Unary::Tanh, Unary::Erf] {
-        assert_same(&images(op, &negated(sample())), &negated(images(op, &sample())), op);
+        assert_same(&apply(op, &negated(sample())), &negated(apply(op, &sample())), op);
     }
 }
 
@@ -114,21 +114,21 @@ fn limits_and_zeros_are_exact() {
         (Unary::Sigmoid, [0.0, 0.0, 0.5, 0.5, 1.0, 1.0]),
         (Unary::Elu { alpha: 1.0 }, [-1.0, -1.0, -0.0, 0.0, 200.0, INF]),
     ] {
-        assert_same(&images(op, &inputs), &expected, op);
+        assert_same(&apply(op, &inputs), &expected, op);
     }
-    assert_same(&images(Unary::Log, &[-0.0, 0.0, 1.0, INF]), &[-INF, -INF, 0.0, INF], "log");
-    assert_same(&images(Unary::Softplus, &[-INF, 200.0, INF]), &[0.0, 200.0, INF], "softplus");
+    assert_same(&apply(Unary::Log, &[-0.0, 0.0, 1.0, INF]), &[-INF, -INF, 0.0, INF], "log");
+    assert_same(&apply(Unary::Softplus, &[-INF, 200.0, INF]), &[0.0, 200.0, INF], "softplus");
 }
 
 #[test]
 fn gelu_keeps_its_bound() {
     let inputs = sample();
-    for (&x, y) in inputs.iter().zip(images(Unary::Gelu, &inputs)).filter(|(x, _)| x.is_finite()) {
+    for (&x, y) in inputs.iter().zip(apply(Unary::Gelu, &inputs)).filter(|(x, _)| x.is_finite()) {
         let exact = 0.5 * f64::from(x) * libm::erfc(-f64::from(x) / 2f64.sqrt());
         assert!(
             (f64::from(y) - exact).abs() <= 1.5e-7 * f64::from(x.clamp(1.0, INF)),
             "{y:e} at {x:e}"
         );
     }
-    assert_same(&images(Unary::Gelu, &[0.0, INF, f32::NAN]), &[0.0, INF, f32::NAN], "gelu");
+    assert_same(&apply(Unary::Gelu, &[0.0, INF, f32::NAN]), &[0.0, INF, f32::NAN], "gelu");
 }

@@ -5,9 +5,9 @@ use proptest::prelude::*;
 use crate::support::{assert_same, key, offsets, seeded, spiked, strides};
 
 fn matrix() -> impl Strategy<Value = Matrix> {
-    (0..40usize, 0..70usize).prop_flat_map(|(depth, columns)| {
-        strides(&[depth, columns], true).prop_map(move |strides| Matrix {
-            k: depth,
+    (0..40usize, 0..70usize).prop_flat_map(|(k, columns)| {
+        strides(&[k, columns], true).prop_map(move |strides| Matrix {
+            k,
             columns,
             strides: [strides[0], strides[1]],
         })
@@ -19,14 +19,14 @@ proptest! {
 
     #[test]
     fn panels_hold_the_columns_and_unpack_to_them(matrix in matrix(), key in key()) {
-        let Matrix { k: depth, columns, strides } = matrix;
-        let span = Span::of(&[depth, columns], &strides);
+        let Matrix { k, columns, strides } = matrix;
+        let span = Span::of(&[k, columns], &strides);
         let source = spiked(key, span.len, 1.0, 0.1);
-        let mut expected = vec![0.0; columns.next_multiple_of(PANEL) * depth];
+        let mut expected = vec![0.0; columns.next_multiple_of(PANEL) * k];
         let mut restored = vec![7.0; span.len];
-        for (i, offset) in offsets(&[depth, columns], &strides).into_iter().enumerate() {
+        for (i, offset) in offsets(&[k, columns], &strides).into_iter().enumerate() {
             let (row, column) = (i / columns, i % columns);
-            expected[(column / PANEL * depth + row) * PANEL + column % PANEL] = source[offset];
+            expected[(column / PANEL * k + row) * PANEL + column % PANEL] = source[offset];
             restored[offset] = source[offset];
         }
 

@@ -38,15 +38,15 @@ pub const BINARIES: [Binary; 8] = {
     [Add, Sub, Mul, Div, Pow, Min, Max, PRelu]
 };
 
-/// The images of `inputs`, which every instruction set must agree on.
-pub fn images(op: Unary, inputs: &[f32]) -> Vec<f32> {
+/// Applies `op` on every instruction set, all of which must agree.
+pub fn apply(op: Unary, inputs: &[f32]) -> Vec<f32> {
     on_every_isa(inputs.len(), |isa, values| {
         values.copy_from_slice(inputs);
         op.apply_in_place(isa, values);
     })
 }
 
-/// What `op` means, to the bit.
+/// The reference for `op`, exact to the bit.
 pub fn binary(op: Binary, a: f32, b: f32) -> f32 {
     match op {
         Binary::Add => a + b,
@@ -72,7 +72,7 @@ fn inputs() -> Vec<f32> {
 fn exact_functions_match_to_the_bit() {
     let check = |op, reference: &dyn Fn(f32) -> f32| {
         let expected: Vec<f32> = inputs().into_iter().map(reference).collect();
-        assert_same(&images(op, &inputs()), &expected, op);
+        assert_same(&apply(op, &inputs()), &expected, op);
     };
     check(Unary::Abs, &f32::abs);
     check(Unary::Neg, &|x| -x);
@@ -92,33 +92,33 @@ fn exact_functions_match_to_the_bit() {
 fn composed_functions_match_their_steps() {
     let inputs = inputs();
     let steps = |first, then: &dyn Fn(f32, f32) -> f32| -> Vec<f32> {
-        inputs.iter().zip(images(first, &inputs)).map(|(&x, y)| then(x, y)).collect()
+        inputs.iter().zip(apply(first, &inputs)).map(|(&x, y)| then(x, y)).collect()
     };
-    assert_same(&images(Unary::Silu, &inputs), &steps(Unary::Sigmoid, &|x, y| x * y), "silu");
+    assert_same(&apply(Unary::Silu, &inputs), &steps(Unary::Sigmoid, &|x, y| x * y), "silu");
     for alpha in [0.0, 1.7, -0.3] {
         let expected =
             steps(Unary::Elu { alpha: 1.0 }, &|x, y| if x < 0.0 { y * alpha } else { x });
-        assert_same(&images(Unary::Elu { alpha }, &inputs), &expected, alpha);
+        assert_same(&apply(Unary::Elu { alpha }, &inputs), &expected, alpha);
     }
 }
 
 #[test]
 fn sine_and_cosine_are_within_one_ulp() {
     for (op, exact) in [(Unary::Sin, f64::sin as fn(f64) -> f64), (Unary::Cos, f64::cos)] {
-        for (x, y) in inputs().into_iter().zip(images(op, &inputs())) {
+        for (x, y) in inputs().into_iter().zip(apply(op, &inputs())) {
             assert!(ulps(y, exact(x.into())) <= 1.0, "{op:?}({x:e}) = {y:e}");
         }
     }
 }
 
 #[test]
-fn an_image_does_not_depend_on_its_position() {
+fn a_result_does_not_depend_on_its_position() {
     let inputs = spiked(RandomKey::new(1), 150, 5.0, 0.2);
     for op in UNARIES {
         let mut alone = inputs.clone();
         alone.chunks_mut(1).for_each(|x| op.apply_in_place(Isa::best(), x));
         for len in 0..=inputs.len() {
-            assert_same(&images(op, &inputs[..len]), &alone[..len], (op, len));
+            assert_same(&apply(op, &inputs[..len]), &alone[..len], (op, len));
         }
     }
 }

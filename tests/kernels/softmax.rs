@@ -4,7 +4,7 @@ use nervure_kernels::softmax::{softmax, unnormalised};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::pointwise::images;
+use crate::pointwise::apply;
 use crate::reduce::in_order;
 use crate::support::{assert_same, key, on_every_isa, seeded, spiked, values};
 
@@ -28,7 +28,7 @@ proptest! {
             })
             .collect()
         };
-        let weights = images(Unary::Exp, &by_row(&source, Reduction::Max, |x, max| x - max));
+        let weights = apply(Unary::Exp, &by_row(&source, Reduction::Max, |x, max| x - max));
         let actual = on_every_isa(source.len(), |isa, out| unnormalised(isa, len, &source, out));
         assert_same(&actual, &weights, "unnormalised");
         let actual = on_every_isa(source.len(), |isa, out| softmax(isa, len, &source, out));

@@ -8,23 +8,23 @@ use std::f64::consts::PI;
 /// A real part and an imaginary one.
 pub type Complex = [f64; 2];
 
-/// A transform of one length. Its caller keeps its tables, which take up to 112 bytes a point.
+/// A transform of one length. The caller stores its tables, which take up to 112 bytes a point.
 #[derive(Clone, Copy, Debug)]
 pub struct Fft {
     len: usize,
-    /// How many points the passes have.
+    /// The power-of-two length that the radix-2 passes work on.
     order: usize,
 }
 
 impl Fft {
-    /// For a positive length.
+    /// Plans a transform. The length must be positive.
     pub fn new(len: usize) -> Self {
         let order = if len.is_power_of_two() { len } else { (2 * len - 1).next_power_of_two() };
         Self { len, order }
     }
 
-    /// How many points its tables hold: half of the roots of unity and, unless its length is a power
-    /// of two, the chirp `exp(-iπk²/len)` and the spectrum of that one's conjugate.
+    /// The number of points in the tables: half of the roots of unity and, unless the length is a
+    /// power of two, the chirp `exp(-iπk²/len)` and the spectrum of its conjugate.
     pub fn tables_len(self) -> usize {
         self.order / 2 + if self.order == self.len { 0 } else { self.len + self.order }
     }
@@ -37,17 +37,17 @@ impl Fft {
     /// Fills its tables.
     pub fn write_tables(self, tables: &mut [Complex]) {
         let Self { len, order } = self;
-        let turn = |half_turns: u64, over: usize| {
+        let twiddle = |half_turns: u64, over: usize| {
             let (sine, cosine) = libm::sincos(PI * half_turns as f64 / over as f64);
             [cosine, -sine]
         };
         let (roots, rest) = tables[..self.tables_len()].split_at_mut(order / 2);
-        (0..).zip(&mut *roots).for_each(|(k, root)| *root = turn(2 * k, order));
+        (0..).zip(&mut *roots).for_each(|(k, root)| *root = twiddle(2 * k, order));
         let Some((chirp, filter)) = rest.split_at_mut_checked(len) else { return };
         filter.fill([0.0; 2]);
         for (k, point) in chirp.iter_mut().enumerate() {
-            *point = turn((k as u64).pow(2) % (2 * len as u64), len);
-            // It is scaled for the way back.
+            *point = twiddle((k as u64).pow(2) % (2 * len as u64), len);
+            // The filter includes the inverse transform's scale.
             filter[k] = conjugate(*point).map(|part| part / order as f64);
             filter[(order - k) % order] = filter[k];
         }
@@ -84,9 +84,11 @@ fn passes(roots: &[Complex], points: &mut [Complex]) {
             let (even, odd) = block.split_at_mut(1 << pass);
             let roots = roots.iter().step_by(1 << (bits - 1 - pass));
             for ((a, b), &root) in even.iter_mut().zip(odd).zip(roots) {
-                let turned = times(*b, root);
-                (*a, *b) =
-                    ([a[0] + turned[0], a[1] + turned[1]], [a[0] - turned[0], a[1] - turned[1]]);
+                let twiddled = times(*b, root);
+                (*a, *b) = (
+                    [a[0] + twiddled[0], a[1] + twiddled[1]],
+                    [a[0] - twiddled[0], a[1] - twiddled[1]],
+                );
             }
         }
     }

@@ -3,9 +3,9 @@
 use nervure_tensor::{Result, ensure};
 
 /// How many trees descend together, so that their loads and comparisons overlap.
-const ABREAST: usize = 8;
+const INTERLEAVED_TREES: usize = 8;
 
-/// What a branch asks of a feature and its threshold.
+/// How a branch compares a feature with its threshold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 #[allow(missing_docs)]
@@ -52,7 +52,7 @@ struct Entry {
     passing: u8,
 }
 
-/// Trees that are known to have no cycle and no loose end.
+/// Trees that have been checked for cycles and for references to missing nodes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Forest {
     /// The leaves, then the branches.
@@ -65,9 +65,9 @@ pub struct Forest {
 impl Forest {
     /// Checks and lays out the trees that start at `roots`.
     pub fn new(branches: &[Branch], leaves: usize, roots: &[Next]) -> Result<Self> {
-        let most = u32::MAX as usize;
+        let limit = u32::MAX as usize;
         ensure!(
-            leaves.saturating_add(branches.len()) < most,
+            leaves.saturating_add(branches.len()) < limit,
             Limit,
             "the trees have too many nodes"
         );
@@ -78,10 +78,10 @@ impl Forest {
             ensure!(number < count, InvalidModel, "a tree leads to a node that doesn't exist");
             Ok((first + number) as u32)
         };
-        let leaf = |own| Entry { threshold: 0.0, next: [own; 2], feature: 0, passing: 0 };
+        let leaf = |number| Entry { threshold: 0.0, next: [number; 2], feature: 0, passing: 0 };
         let mut entries: Vec<_> = (0..leaves as u32).map(leaf).collect();
         for &Branch { feature, test, threshold, missing_passes, next } in branches {
-            ensure!(feature < most, InvalidModel, "a tree reads feature {feature}");
+            ensure!(feature < limit, InvalidModel, "a tree reads feature {feature}");
             let passing = test as u8 | u8::from(missing_passes) << 3;
             let next = [position(next[0])?, position(next[1])?];
             entries.push(Entry { threshold, next, feature: feature as u32, passing });
@@ -108,8 +108,8 @@ impl Forest {
     /// Visits the leaf that a row reaches in each tree, in the order of the trees.
     #[inline]
     pub fn descend(&self, row: &[f64], mut visit: impl FnMut(usize)) {
-        for roots in self.roots.chunks(ABREAST) {
-            let mut places = [0; ABREAST];
+        for roots in self.roots.chunks(INTERLEAVED_TREES) {
+            let mut places = [0; INTERLEAVED_TREES];
             places[..roots.len()].copy_from_slice(roots);
             while places.iter().fold(0, |a, &b| a.max(b)) >= self.leaves {
                 for place in &mut places {
@@ -127,7 +127,7 @@ impl Forest {
     }
 }
 
-/// Peels off branches that nothing leads to. Any that remain lie on a cycle or below one.
+/// Kahn's algorithm: removes branches with no parent. Any that remain lie on or below a cycle.
 fn is_acyclic(branches: &[Branch]) -> bool {
     let children = |branch: &Branch| {
         branch

@@ -14,7 +14,7 @@
 //! | Folder | Job |
 //! |---|---|
 //! | `simd` | Instruction sets, the 16-lane vector, and elementary functions on it |
-//! | `memory` | Strided traversal, blocks of a result, and copying |
+//! | `memory` | Strided traversal and copying |
 //! | `elementwise` | Activations, arithmetic, fused chains of them, and casts |
 //! | `matmul` | `f32` GEMM and the packing of its weights |
 //! | `reduction` | Sums, extremes, softmax and layer normalisation |
@@ -23,6 +23,10 @@
 //! | [`quantised`] | Quantisation, int8 convolution and matmul, and block-quantised weights |
 //! | [`remap`] | Lookup tables with 64-bit keys |
 
+// This module comes first because the others use its macros.
+#[macro_use]
+mod simd;
+
 pub mod fft;
 pub mod forest;
 pub mod quantised;
@@ -30,17 +34,7 @@ pub mod random;
 pub mod remap;
 pub mod spatial;
 
-mod simd {
-
-    pub mod isa;
-    pub mod lanes;
-    pub mod math;
-    pub mod narrow;
-    pub mod prefetch;
-}
-
 mod memory {
-
     pub mod copy;
     pub mod walk;
 }
@@ -49,8 +43,8 @@ mod elementwise {
     pub mod cast;
     pub mod chain;
     mod double;
+    mod map_loop;
     pub mod pointwise;
-    mod sweep;
     pub mod zip;
 }
 
@@ -72,9 +66,8 @@ mod recurrent {
 
 pub use elementwise::{cast, chain, pointwise, zip};
 pub use matmul::{gemm, pack};
-
 pub use memory::{copy, walk};
 pub use recurrent::{gru, lstm};
 pub use reduction::{normalise, reduce, softmax};
 
-pub use simd::isa::{InstructionSet, Isa};
+pub use simd::{InstructionSet, Isa};

@@ -3,11 +3,10 @@
 use fearless_simd::prelude::*;
 use nervure_tensor::RandomKey;
 
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, splat, store};
 use crate::simd::math::{ln_of_normal, sin_pi};
+use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load, splat, store};
 
-/// Draws that lie side by side in memory and in their sequence.
+/// Draws that are consecutive both in memory and in their sequence.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
     /// The sequence.
@@ -36,8 +35,8 @@ pub fn normal(
     scratch: &mut [f32],
 ) {
     assert_eq!(target.len(), scratch.len());
-    // Few instruction sets multiply 64-bit lanes, so the bits are made one by one and parked as
-    // they are. All else happens in one pass that fills every lane, however short the runs are.
+    // Few instruction sets multiply 64-bit lanes, so scalar code makes the random bits and stores
+    // them. A second pass transforms them in full vectors, however short the runs are.
     for (number, (high, low)) in
         target.chunks_mut(len.max(1)).zip(scratch.chunks_mut(len.max(1))).enumerate()
     {
@@ -58,7 +57,7 @@ pub fn normal(
 /// A normal draw from the random bits in each pair of lanes.
 #[inline(always)]
 fn box_muller<S: Hardware>(high: Lanes<S>, low: Lanes<S>) -> Lanes<S> {
-    // Over 2³¹ this is never zero, and fine enough near it to reach 6.6 standard deviations.
+    // Divided by 2³¹, this is never zero, and gets small enough to reach 6.6 standard deviations.
     let uniform = Lanes::float_from((high.to_bits() >> 1).cast_signed()) + 0.5;
     let radius = (ln_of_normal(uniform, splat(high.simd, -31.0)) * -2.0).sqrt();
     radius
@@ -75,7 +74,7 @@ pub fn choose(weights: &[f32], draw: f32) -> usize {
     // In f64 a draw below 1 stays below the total, however many classes there are.
     let threshold = f64::from(draw) * weights.iter().map(|&weight| f64::from(weight)).sum::<f64>();
     let mut reached = 0.0;
-    // Counting avoids a branch that would be mispredicted once a draw.
+    // Counting avoids a branch that would be mispredicted once in every draw.
     let passed = weights.iter().filter(|&&weight| {
         reached += f64::from(weight);
         reached <= threshold

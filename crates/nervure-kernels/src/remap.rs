@@ -4,7 +4,6 @@
 
 mod direct;
 mod hash;
-mod memory;
 mod perfect;
 mod permute;
 
@@ -18,8 +17,8 @@ use crate::Isa;
 /// The most pairs in a table.
 pub const MAX_PAIRS: usize = 1 << 28;
 
-/// A direct table may have this many entries for each pair, and then is no larger than a hashed one.
-const MOST_SPREAD: u64 = 4;
+/// A direct table with up to this many entries for each pair is no larger than a hashed one.
+const MAX_SPREAD: u64 = 4;
 
 /// A direct table this long fits the L1 cache, however few of its entries are used.
 const ALWAYS_DIRECT: u64 = 4096;
@@ -29,8 +28,8 @@ pub struct Lookup(Layout);
 
 enum Layout {
     Permute(Box<Permute>),
-    Narrow(Direct<i32>),
-    Wide(Direct<i64>),
+    Direct32(Direct<i32>),
+    Direct64(Direct<i64>),
     Hashed(Perfect),
 }
 
@@ -42,13 +41,13 @@ impl Lookup {
         let reach = last.abs_diff(first);
         Ok(Self(if let Some(permute) = Permute::new(pairs, first, default) {
             Layout::Permute(Box::new(permute))
-        } else if reach >= ALWAYS_DIRECT.max(MOST_SPREAD * pairs.len() as u64) {
+        } else if reach >= ALWAYS_DIRECT.max(MAX_SPREAD * pairs.len() as u64) {
             Layout::Hashed(Perfect::new(pairs, default)?)
         } else if let Some(narrow) = Direct::new(pairs, first, reach as usize + 1, default) {
-            Layout::Narrow(narrow)
+            Layout::Direct32(narrow)
         } else {
             let wide = Direct::new(pairs, first, reach as usize + 1, default);
-            Layout::Wide(wide.expect("every value fits"))
+            Layout::Direct64(wide.expect("every value fits"))
         }))
     }
 
@@ -56,7 +55,7 @@ impl Lookup {
     pub fn layout(&self) -> &'static str {
         match self.0 {
             Layout::Permute(_) => "permuted",
-            Layout::Narrow(_) | Layout::Wide(_) => "direct",
+            Layout::Direct32(_) | Layout::Direct64(_) => "direct",
             Layout::Hashed(_) => "hashed",
         }
     }
@@ -66,9 +65,17 @@ impl Lookup {
         assert_eq!(keys.len(), values.len());
         match &self.0 {
             Layout::Permute(table) => table.run(isa, keys, values),
-            Layout::Narrow(table) => table.run(isa, keys, values),
-            Layout::Wide(table) => table.run(isa, keys, values),
+            Layout::Direct32(table) => table.run(isa, keys, values),
+            Layout::Direct64(table) => table.run(isa, keys, values),
             Layout::Hashed(table) => table.run(isa, keys, values),
         }
     }
+}
+
+/// `len` copies of `value`, on huge pages if there are any, since lookups read it at random.
+fn filled<T: Copy>(value: T, len: usize) -> Vec<T> {
+    let mut table = Vec::with_capacity(len);
+    nervure_tensor::prefer_huge_pages(table.spare_capacity_mut());
+    table.resize(len, value);
+    table
 }

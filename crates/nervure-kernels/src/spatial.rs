@@ -1,8 +1,9 @@
 //! Kernels on signals and images: convolution, pooling and resampling.
 //!
-//! Results are channel-last, so that a vector spans 16 channels of one pixel. [`Windows`] works out
-//! beforehand which taps each pixel reads. The kernels then test no bounds, and need neither a
-//! padded copy of the image nor a matrix of its patches.
+//! Results are channel-last, so that a vector spans 16 channels of one pixel. A *tap* is one
+//! position of a filter's window, and [`Windows`] works out beforehand which taps each pixel reads.
+//! The kernels then test no bounds, and need neither a padded copy of the image nor an im2col
+//! matrix.
 
 mod blend;
 mod channelwise;
@@ -10,7 +11,7 @@ mod convolution;
 mod depthwise;
 mod filters;
 pub(crate) mod output;
-mod planes;
+mod planar;
 mod sample;
 mod tap_order;
 pub(crate) mod tiles;

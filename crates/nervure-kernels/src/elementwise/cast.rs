@@ -14,7 +14,7 @@ use std::cmp::Ordering;
 use bytemuck::{bytes_of, pod_read_unaligned};
 use nervure_tensor::{DType, Element, Result, bf16, f16, with_element};
 
-use self::narrow::Narrow;
+use self::narrow::NarrowType;
 pub use self::narrow::{Rounding, Toward};
 use crate::Isa;
 
@@ -26,7 +26,7 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// The conversion, unless one of the types isn't that of an element.
+    /// Returns `None` if either type is a sequence or absent.
     pub fn new(from: DType, to: DType, rounding: Rounding) -> Option<Self> {
         let is_element = |dtype| !matches!(dtype, DType::Sequence | DType::Absent);
         (is_element(from) && is_element(to)).then_some(Self { types: [from, to], rounding })
@@ -50,8 +50,8 @@ impl Conversion {
     fn read(&self, bytes: &[u8]) -> Result<Wide> {
         let from = self.types[0];
         with_element!(from, T in primitives => Ok(T::widen(pod_read_unaligned(bytes))), else {
-            match Narrow::of(from) {
-                Some(Narrow::Integer(_)) => Ok(Wide::Signed(bytes[0].cast_signed().into())),
+            match NarrowType::of(from) {
+                Some(NarrowType::Integer(_)) => Ok(Wide::Signed(bytes[0].cast_signed().into())),
                 Some(narrow) => Ok(Wide::Float(narrow.decode(bytes[0]))),
                 None => text::parse(bytemuck::from_bytes(bytes)),
             }
@@ -61,8 +61,8 @@ impl Conversion {
     fn write(&self, value: Wide, bytes: &mut [u8]) -> Result<()> {
         let [from, to] = self.types;
         with_element!(to, T in primitives => bytes.copy_from_slice(bytes_of(&T::narrow(value))), else {
-            match Narrow::of(to) {
-                Some(Narrow::Integer(_)) if !matches!(value, Wide::Float(_)) => {
+            match NarrowType::of(to) {
+                Some(NarrowType::Integer(_)) if !matches!(value, Wide::Float(_)) => {
                     bytes[0] = to.extend(u8::narrow(value));
                 }
                 Some(narrow) => bytes[0] = narrow.encode(f64::narrow(value), self.rounding),
@@ -73,9 +73,9 @@ impl Conversion {
     }
 }
 
-/// The value of an element of a type that has no Rust type.
-pub fn decode(dtype: DType, code: u8) -> Option<f32> {
-    Narrow::of(dtype).map(|narrow| narrow.decode(code) as f32)
+/// Decodes an element of a type with no Rust equivalent, such as an 8-bit float or a 4-bit integer.
+pub fn decode(dtype: DType, bits: u8) -> Option<f32> {
+    NarrowType::of(dtype).map(|narrow| narrow.decode(bits) as f32)
 }
 
 /// Converts the elements of one byte slice into those of another.
@@ -97,7 +97,7 @@ fn convert<A: Cast, B: Cast>(source: &[u8], target: &mut [u8]) {
     }
 }
 
-/// Any element, without loss.
+/// An intermediate that holds a value of any element type exactly.
 #[derive(Clone, Copy)]
 enum Wide {
     Signed(i64),
@@ -112,7 +112,7 @@ trait Cast: Element {
     fn narrow(value: Wide) -> Self::Stored;
 }
 
-macro_rules! primitive {
+macro_rules! casts_with_as {
     ($($wide:ident: $($type:ty),+;)+) => {$($(
         impl Cast for $type {
             type Stored = Self;
@@ -132,14 +132,14 @@ macro_rules! primitive {
     )+)+};
 }
 
-primitive! {
+casts_with_as! {
     Signed: i8, i16, i32, i64;
     Unsigned: u8, u16, u32, u64;
     Float: f32, f64;
 }
 
-/// Of the two `f32`s around an inexact value, the one whose last bit is set. It is never a tie in a
-/// narrower format, so rounding it again is as good as rounding once.
+/// Rounds an inexact value to whichever neighbouring `f32` has its last bit set. That is never a
+/// tie in a narrower format, so rounding it again gives the same result as rounding once.
 #[inline]
 fn round_to_odd(value: Wide) -> f32 {
     let nearest = f32::narrow(value);

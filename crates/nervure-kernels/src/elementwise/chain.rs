@@ -5,15 +5,14 @@
 
 #![allow(unsafe_code)]
 
-mod ramp;
+mod affine_clamp;
 
 use fearless_simd::prelude::*;
 
-use self::ramp::{Form, Ramp};
-use crate::elementwise::sweep::{Sweep, Track};
+use self::affine_clamp::{AffineClamp, Evaluation};
+use crate::elementwise::map_loop::{MapLoop, Stream};
 use crate::pointwise::{Binary, Unary};
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{Hardware, LANES, load, splat, store};
+use crate::simd::{Hardware, Isa, LANES, load, splat, store};
 use crate::walk::Walk;
 
 /// The most elements in a block.
@@ -45,7 +44,7 @@ impl<C> Node<C> {
 
 /// Where a node's value is during a block.
 #[derive(Clone, Copy, Debug)]
-enum Place {
+enum Location {
     /// Read in place from a dense input.
     Input(usize),
     Constant([f32; LANES]),
@@ -61,12 +60,12 @@ enum Instruction {
         input: usize,
         walk: Walk<1>,
         register: usize,
-        /// Every block is the same, so the first is kept.
+        /// Every block would load the same values, so only the first does.
         once: bool,
     },
-    Unary(Unary, Place, Place),
-    Binary(Binary, Place, Place, Place),
-    Ramp(Ramp, Place, Place, Place),
+    Unary(Unary, Location, Location),
+    Binary(Binary, Location, Location, Location),
+    AffineClamp(AffineClamp, Location, Location, Location),
 }
 
 /// An expression, laid out for one shape at a time.
@@ -80,29 +79,35 @@ pub struct Chain {
     layout: Box<Layout>,
 }
 
-/// What a chain is laid out from, and room to do that in.
+/// The expression, and buffers that resizing reuses so as not to allocate.
 #[derive(Clone, Debug)]
 struct Layout {
     nodes: Vec<Node>,
-    forms: Vec<Form>,
-    /// For each input, its walk and after how many elements it repeats.
-    inputs: Vec<(Walk<1>, usize)>,
+    evaluations: Vec<Evaluation>,
+    inputs: Vec<Input>,
     last_reader: Vec<usize>,
-    places: Vec<Place>,
+    locations: Vec<Location>,
     free: Vec<usize>,
 }
 
+#[derive(Clone, Debug)]
+struct Input {
+    walk: Walk<1>,
+    /// The number of elements after which broadcasting repeats it.
+    period: usize,
+}
+
 impl Chain {
-    /// Compiles `nodes`, the last of which is the result and must be a function. It has no elements
-    /// until it is resized.
+    /// Compiles `nodes`. The last is the result, and must be a unary or binary function. Call
+    /// [`Self::resize`] before running it.
     pub fn new(nodes: &[Node]) -> Self {
         assert!(matches!(nodes.last(), Some(Node::Unary(..) | Node::Binary(..))));
         let layout = Layout {
             nodes: nodes.into(),
-            forms: Form::of(nodes),
+            evaluations: Evaluation::of(nodes),
             inputs: Vec::new(),
             last_reader: vec![0; nodes.len()],
-            places: Vec::with_capacity(nodes.len()),
+            locations: Vec::with_capacity(nodes.len()),
             free: Vec::with_capacity(nodes.len()),
         };
         let instructions = Vec::with_capacity(
@@ -118,39 +123,40 @@ impl Chain {
         }
     }
 
-    /// Lays it out for a shape, over which each input has some strides. Only the first call allocates.
+    /// Assigns registers for a shape, given each input's strides. Only the first call allocates.
     pub fn resize(
         &mut self,
         shape: &[usize],
         strides: impl IntoIterator<Item = impl AsRef<[isize]>>,
     ) {
-        let Layout { nodes, forms, inputs, last_reader, places, free } = &mut *self.layout;
+        let Layout { nodes, evaluations, inputs, last_reader, locations, free } = &mut *self.layout;
         let elements = shape.iter().product::<usize>();
         inputs.clear();
-        inputs.extend(strides.into_iter().map(|strides| {
-            (Walk::new(shape, [strides.as_ref()]), period(shape, strides.as_ref()))
+        inputs.extend(strides.into_iter().map(|strides| Input {
+            walk: Walk::new(shape, [strides.as_ref()]),
+            period: period(shape, strides.as_ref()),
         }));
-        // An input that repeats along the leading axes is the same in all blocks of whole periods.
+        // If blocks hold whole periods of a broadcast input, it is the same in every block.
         let longest = inputs
             .iter()
-            .map(|&(_, period)| period)
+            .map(|input| input.period)
             .filter(|period| (1..=BLOCK).contains(period))
             .max();
         let block = block_len(longest.filter(|_| elements > BLOCK).unwrap_or(1));
         // A load may write a whole vector from a block's last element.
         let register_len = elements.min(block).next_multiple_of(LANES) + LANES;
         last_reader.fill(0);
-        for (position, form) in forms.iter().enumerate() {
-            form.operands().for_each(|operand| last_reader[operand] = position);
+        for (position, evaluation) in evaluations.iter().enumerate() {
+            evaluation.operands().for_each(|operand| last_reader[operand] = position);
         }
 
         (self.elements, self.block, self.scratch_len) = (elements, block, 0);
         self.instructions.clear();
-        places.clear();
+        locations.clear();
         free.clear();
-        for (position, &form) in forms.iter().enumerate() {
-            for operand in form.operands() {
-                if let Place::Register(register) = places[operand]
+        for (position, &evaluation) in evaluations.iter().enumerate() {
+            for operand in evaluation.operands() {
+                if let Location::Register(register) = locations[operand]
                     && last_reader[operand] == position
                     && !free.contains(&register)
                 {
@@ -165,54 +171,64 @@ impl Chain {
             };
             let mut target = || {
                 if position + 1 == nodes.len() {
-                    Place::Output
+                    Location::Output
                 } else {
-                    Place::Register(register(true))
+                    Location::Register(register(true))
                 }
             };
-            let (place, instruction) = match form {
-                // Nothing reads it.
-                Form::Absorbed => (Place::Output, None),
-                Form::Ramp(ramp) => {
+            let (location, instruction) = match evaluation {
+                // No instruction reads a fused node, so its location doesn't matter.
+                Evaluation::Fused => (Location::Output, None),
+                Evaluation::AffineClamp(clamp) => {
                     let (gate, target) = (
-                        ramp.gate.map_or(Place::Constant([1.0; LANES]), |own| places[own]),
+                        clamp.gate.map_or(Location::Constant([1.0; LANES]), |gate| locations[gate]),
                         target(),
                     );
-                    (target, Some(Instruction::Ramp(ramp, places[ramp.source], gate, target)))
+                    (
+                        target,
+                        Some(Instruction::AffineClamp(
+                            clamp,
+                            locations[clamp.source],
+                            gate,
+                            target,
+                        )),
+                    )
                 }
-                Form::Plain(Node::Constant(value)) => (Place::Constant([value; LANES]), None),
-                Form::Plain(Node::Input(input)) => match inputs[input].0.clone() {
+                Evaluation::Plain(Node::Constant(value)) => {
+                    (Location::Constant([value; LANES]), None)
+                }
+                Evaluation::Plain(Node::Input(input)) => match inputs[input].walk.clone() {
                     walk if walk.is_one_run() && walk.run_strides() == [1] => {
-                        (Place::Input(input), None)
+                        (Location::Input(input), None)
                     }
                     walk => {
-                        let once = elements > block && block.is_multiple_of(inputs[input].1);
+                        let once = elements > block && block.is_multiple_of(inputs[input].period);
                         if once {
                             // Nothing may write to its register, before or after.
                             last_reader[position] = usize::MAX;
                         }
                         let register = register(!once);
                         let load = Instruction::Load { input, walk, register, once };
-                        (Place::Register(register), Some(load))
+                        (Location::Register(register), Some(load))
                     }
                 },
-                Form::Plain(Node::Unary(op, x)) => {
+                Evaluation::Plain(Node::Unary(op, x)) => {
                     let target = target();
-                    (target, Some(Instruction::Unary(op, places[x], target)))
+                    (target, Some(Instruction::Unary(op, locations[x], target)))
                 }
-                Form::Plain(Node::Binary(op, a, b)) => {
+                Evaluation::Plain(Node::Binary(op, a, b)) => {
                     let squares = op == Binary::Pow && nodes[b] == Node::Constant(2.0);
                     let (op, b) = if squares { (Binary::Mul, a) } else { (op, b) };
                     let target = target();
-                    (target, Some(Instruction::Binary(op, places[a], places[b], target)))
+                    (target, Some(Instruction::Binary(op, locations[a], locations[b], target)))
                 }
             };
-            places.push(place);
+            locations.push(location);
             self.instructions.extend(instruction);
         }
     }
 
-    /// Has a dense input start where each run's output does, rather than at the first element.
+    /// Makes a dense input's slice start at each run's `first` element, rather than at element 0.
     #[must_use]
     pub fn with_local_input(self, position: usize) -> Self {
         Self { local_input: Some(position), ..self }
@@ -223,13 +239,11 @@ impl Chain {
         self.scratch_len
     }
 
-    /// The most scratch space that it needs with no more elements than now, whatever the strides.
+    /// The most scratch space that a shape with no more elements needs, whatever its strides.
     pub fn max_scratch_len(&self) -> usize {
-        let registers = self
-            .layout
-            .forms
-            .iter()
-            .filter(|form| !matches!(form, Form::Absorbed | Form::Plain(Node::Constant(_))));
+        let registers = self.layout.evaluations.iter().filter(|evaluation| {
+            !matches!(evaluation, Evaluation::Fused | Evaluation::Plain(Node::Constant(_)))
+        });
         (registers.count() - 1) * (self.elements.min(BLOCK).next_multiple_of(LANES) + LANES)
     }
 
@@ -251,23 +265,19 @@ impl Chain {
             let output = &mut output[start - first..][..len];
             for instruction in &self.instructions {
                 let (outputs, registers) = (output.as_mut_ptr(), scratch.as_mut_ptr());
-                // Left to the compiler, this may become a call, which a small policy feels.
-                let track = {
-                    #[inline(always)]
-                    |place: &Place| match place {
-                        Place::Input(position) => {
-                            let skipped =
-                                if self.local_input == Some(*position) { first } else { 0 };
-                            Track::exact(input(*position)[start - skipped..][..len].as_ptr(), len)
-                        }
-                        Place::Constant(lanes) => Track::repeated(lanes),
-                        Place::Register(offset) => Track::padded(registers.wrapping_add(*offset)),
-                        Place::Output => Track::exact(outputs, len),
+                // If this became a call, a small policy would be measurably slower.
+                let stream = inlined!(|location: &Location| match location {
+                    Location::Input(position) => {
+                        let skipped = if self.local_input == Some(*position) { first } else { 0 };
+                        Stream::exact(input(*position)[start - skipped..][..len].as_ptr(), len)
                     }
-                };
+                    Location::Constant(lanes) => Stream::repeated(lanes),
+                    Location::Register(offset) => Stream::padded(registers.wrapping_add(*offset)),
+                    Location::Output => Stream::exact(outputs, len),
+                });
                 // SAFETY: inputs and the output cover the block, and the scratch space holds every
                 // register, padded to whole vectors. Only registers and the output are targets.
-                let sweep = |tracks| unsafe { Sweep::new(tracks, len) };
+                let map_loop = |streams| unsafe { MapLoop::new(streams, len) };
                 match instruction {
                     Instruction::Load { once: true, .. } if start > first => {}
                     Instruction::Load { input: position, walk, register, .. } => {
@@ -275,14 +285,14 @@ impl Chain {
                         dispatch!(isa, simd => gather(simd, walk, source, start, len, register));
                     }
                     Instruction::Unary(op, x, target) => {
-                        let x = track(x);
-                        op.apply(isa, &sweep([x, x, track(target)]));
+                        let x = stream(x);
+                        op.apply(isa, &map_loop([x, x, stream(target)]));
                     }
                     Instruction::Binary(op, a, b, target) => {
-                        op.apply(isa, &sweep([track(a), track(b), track(target)]));
+                        op.apply(isa, &map_loop([stream(a), stream(b), stream(target)]));
                     }
-                    Instruction::Ramp(ramp, x, gate, target) => {
-                        ramp.apply(isa, &sweep([track(x), track(gate), track(target)]));
+                    Instruction::AffineClamp(clamp, x, gate, target) => {
+                        clamp.apply(isa, &map_loop([stream(x), stream(gate), stream(target)]));
                     }
                 }
             }
@@ -291,13 +301,13 @@ impl Chain {
     }
 }
 
-/// After how many elements an input repeats, by way of leading axes that it is broadcast along.
+/// The number of elements after which an input repeats, because its leading axes are broadcast.
 fn period(shape: &[usize], strides: &[isize]) -> usize {
     let axes = shape.iter().zip(strides);
     axes.skip_while(|&(&size, &stride)| size == 1 || stride == 0).map(|(size, _)| size).product()
 }
 
-/// The longest block of whole periods, and of whole vectors too if there is one.
+/// The longest block that is a multiple of the period, and of the vector width too if possible.
 fn block_len(period: usize) -> usize {
     let longest = BLOCK / period * period;
     (period..=longest).rev().step_by(period).find(|len| len % LANES == 0).unwrap_or(longest)
@@ -315,7 +325,7 @@ fn gather<S: Hardware>(
 ) {
     let (run_len, [stride]) = (walk.run_len(), walk.run_strides());
     let (first, mut skipped) = if start == 0 { (0, 0) } else { (start / run_len, start % run_len) };
-    // Whole vectors overshoot, into what the next run or nobody will use.
+    // Each store writes a whole vector. The excess is overwritten by the next run, or never read.
     if run_len <= LANES && matches!(stride, 0 | 1) {
         let (mut filled, mut count) = (0, run_len - skipped);
         for [run] in walk.runs_from(first) {

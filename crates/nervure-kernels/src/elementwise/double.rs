@@ -3,7 +3,7 @@
 use crate::pointwise::Unary;
 
 impl Unary {
-    /// The image of an `f64`.
+    /// Applies the function to an `f64`.
     pub fn of_f64(self, x: f64) -> f64 {
         match self {
             Self::Abs => x.abs(),
@@ -28,7 +28,7 @@ impl Unary {
             Self::Cosh => libm::cosh(x),
             Self::Tanh => libm::tanh(x),
             Self::Asinh => libm::asinh(x),
-            // Far below its domain, the library's formula gives numbers again.
+            // For large negative inputs, libm's formula returns numbers instead of NaN.
             Self::Acosh if x < 1.0 => f64::NAN,
             Self::Acosh => libm::acosh(x),
             Self::Atanh => libm::atanh(x),

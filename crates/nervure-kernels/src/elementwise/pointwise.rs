@@ -2,10 +2,8 @@
 
 use fearless_simd::prelude::*;
 
-use crate::elementwise::sweep::Sweep;
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{LANES, Lanes, splat};
-use crate::simd::math;
+use crate::elementwise::map_loop::MapLoop;
+use crate::simd::{Isa, LANES, Lanes, math, splat};
 
 /// A function of one element.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,56 +79,50 @@ pub enum Binary {
     PRelu,
 }
 
-/// Applies an expression of two vectors, compiled as a loop of its own for each instruction set.
-macro_rules! map {
-    ($isa:expr, $sweep:expr, |$a:tt, $b:tt| $body:expr) => {
-        dispatch!($isa, simd => $sweep.map(simd, #[inline(always)] |$a, $b| $body))
-    };
-}
-
 impl Unary {
-    /// Replaces each element by its image.
+    /// Applies the function to each element.
     pub fn apply_in_place(self, isa: Isa, values: &mut [f32]) {
-        self.apply(isa, &Sweep::in_place(values));
+        self.apply(isa, &MapLoop::in_place(values));
     }
 
-    pub(crate) fn apply(self, isa: Isa, sweep: &Sweep<'_>) {
+    pub(crate) fn apply(self, isa: Isa, map_loop: &MapLoop<'_>) {
+        // Each function is compiled as a separate loop for each instruction set.
+        macro_rules! map {
+            (|$x:ident| $body:expr) => {
+                dispatch!(isa, simd => map_loop.map(simd, inlined!(|$x, _| $body)))
+            };
+        }
         match self {
-            Self::Abs => map!(isa, sweep, |x, _| x.abs()),
-            Self::Neg => map!(isa, sweep, |x, _| -x),
-            Self::Sign => map!(isa, sweep, |x, _| x
-                .abs()
-                .simd_gt(0.0)
-                .select(splat(x.simd, 1.0).copysign(x), x)),
-            Self::Floor => map!(isa, sweep, |x, _| x.floor()),
-            Self::Ceil => map!(isa, sweep, |x, _| x.ceil()),
-            Self::Round => map!(isa, sweep, |x, _| x.round_ties_even()),
-            Self::Reciprocal => map!(isa, sweep, |x, _| splat(x.simd, 1.0) / x),
-            Self::Sqrt => map!(isa, sweep, |x, _| x.sqrt()),
-            Self::Exp => map!(isa, sweep, |x, _| math::exp(x)),
-            Self::Log => map!(isa, sweep, |x, _| math::ln(x)),
-            Self::Sin => map!(isa, sweep, |x, _| Lanes::load_array(x.simd, x.map(libm::sinf))),
-            Self::Cos => map!(isa, sweep, |x, _| Lanes::load_array(x.simd, x.map(libm::cosf))),
-            Self::Erf => map!(isa, sweep, |x, _| math::erf(x)),
-            Self::Tanh => map!(isa, sweep, |x, _| math::tanh(x)),
-            Self::Sigmoid => map!(isa, sweep, |x, _| math::sigmoid(x)),
-            Self::Silu => map!(isa, sweep, |x, _| x * math::sigmoid(x)),
-            Self::Gelu => map!(isa, sweep, |x, _| math::gelu(x)),
-            Self::Softplus => map!(isa, sweep, |x, _| math::softplus(x)),
-            Self::Relu => map!(isa, sweep, |x, _| math::at_least(x, 0.0)),
-            Self::LeakyRelu { alpha } => {
-                map!(isa, sweep, |x, _| x.simd_lt(0.0).select(x * alpha, x))
-            }
+            Self::Abs => map!(|x| x.abs()),
+            Self::Neg => map!(|x| -x),
+            Self::Sign => map!(|x| x.abs().simd_gt(0.0).select(splat(x.simd, 1.0).copysign(x), x)),
+            Self::Floor => map!(|x| x.floor()),
+            Self::Ceil => map!(|x| x.ceil()),
+            Self::Round => map!(|x| x.round_ties_even()),
+            Self::Reciprocal => map!(|x| splat(x.simd, 1.0) / x),
+            Self::Sqrt => map!(|x| x.sqrt()),
+            Self::Exp => map!(|x| math::exp(x)),
+            Self::Log => map!(|x| math::ln(x)),
+            Self::Sin => map!(|x| Lanes::load_array(x.simd, x.map(libm::sinf))),
+            Self::Cos => map!(|x| Lanes::load_array(x.simd, x.map(libm::cosf))),
+            Self::Erf => map!(|x| math::erf(x)),
+            Self::Tanh => map!(|x| math::tanh(x)),
+            Self::Sigmoid => map!(|x| math::sigmoid(x)),
+            Self::Silu => map!(|x| x * math::sigmoid(x)),
+            Self::Gelu => map!(|x| math::gelu(x)),
+            Self::Softplus => map!(|x| math::softplus(x)),
+            Self::Relu => map!(|x| math::at_least(x, 0.0)),
+            Self::LeakyRelu { alpha } => map!(|x| x.simd_lt(0.0).select(x * alpha, x)),
             Self::ThresholdedRelu { alpha } => {
-                map!(isa, sweep, |x, _| x.simd_gt(alpha).select(x, splat(x.simd, 0.0)))
+                map!(|x| x.simd_gt(alpha).select(x, splat(x.simd, 0.0)))
             }
-            Self::Shrink { limit, bias } => map!(isa, sweep, |x, _| {
+            Self::Shrink { limit, bias } => map!(|x| {
                 let upper = x.simd_gt(limit).select(x - bias, splat(x.simd, 0.0));
                 x.simd_lt(-limit).select(x + bias, upper)
             }),
-            Self::Above { threshold } => map!(isa, sweep, |x, _| {
-                x.simd_gt(threshold).select(splat(x.simd, 1.0), splat(x.simd, 0.0))
-            }),
+            Self::Above { threshold } => {
+                map!(|x| x.simd_gt(threshold).select(splat(x.simd, 1.0), splat(x.simd, 0.0)))
+            }
             Self::Expm1
             | Self::Log1p
             | Self::Tan
@@ -141,30 +133,31 @@ impl Unary {
             | Self::Cosh
             | Self::Asinh
             | Self::Acosh
-            | Self::Atanh => {
-                map!(isa, sweep, |x, _| Lanes::load_array(x.simd, by_way_of_f64(self, *x)))
-            }
-            Self::Elu { alpha: 1.0 } => map!(isa, sweep, |x, _| math::elu(x)),
+            | Self::Atanh => map!(|x| Lanes::load_array(x.simd, by_way_of_f64(self, *x))),
+            Self::Elu { alpha: 1.0 } => map!(|x| math::elu(x)),
             Self::Elu { alpha } => {
-                map!(isa, sweep, |x, _| x
-                    .simd_lt(0.0)
-                    .select(math::exp_m1_of_negative(x) * alpha, x));
+                map!(|x| x.simd_lt(0.0).select(math::exp_m1_of_negative(x) * alpha, x))
             }
         }
     }
 }
 
 impl Binary {
-    pub(crate) fn apply(self, isa: Isa, sweep: &Sweep<'_>) {
+    pub(crate) fn apply(self, isa: Isa, map_loop: &MapLoop<'_>) {
+        macro_rules! map {
+            (|$a:ident, $b:ident| $body:expr) => {
+                dispatch!(isa, simd => map_loop.map(simd, inlined!(|$a, $b| $body)))
+            };
+        }
         match self {
-            Self::Add => map!(isa, sweep, |a, b| a + b),
-            Self::Sub => map!(isa, sweep, |a, b| a - b),
-            Self::Mul => map!(isa, sweep, |a, b| a * b),
-            Self::Div => map!(isa, sweep, |a, b| a / b),
-            Self::Pow => map!(isa, sweep, |a, b| Lanes::load_array(a.simd, powers(*a, *b))),
-            Self::Min => map!(isa, sweep, |a, b| math::min(a, b)),
-            Self::Max => map!(isa, sweep, |a, b| math::max(a, b)),
-            Self::PRelu => map!(isa, sweep, |a, b| a.simd_lt(0.0).select(a * b, a)),
+            Self::Add => map!(|a, b| a + b),
+            Self::Sub => map!(|a, b| a - b),
+            Self::Mul => map!(|a, b| a * b),
+            Self::Div => map!(|a, b| a / b),
+            Self::Pow => map!(|a, b| Lanes::load_array(a.simd, powers(*a, *b))),
+            Self::Min => map!(|a, b| math::min(a, b)),
+            Self::Max => map!(|a, b| math::max(a, b)),
+            Self::PRelu => map!(|a, b| a.simd_lt(0.0).select(a * b, a)),
         }
     }
 }
@@ -177,7 +170,7 @@ fn powers(bases: [f32; LANES], exponents: [f32; LANES]) -> [f32; LANES] {
     })
 }
 
-/// For functions too rare in models to have a polynomial of their own. It is within 1 ULP.
+/// Computes in `f64`, within 1 ULP, the functions that are too rare to have a polynomial.
 #[inline(never)]
 fn by_way_of_f64(function: Unary, values: [f32; LANES]) -> [f32; LANES] {
     values.map(|x| function.of_f64(x.into()) as f32)

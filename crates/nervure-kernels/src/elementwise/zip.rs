@@ -24,7 +24,7 @@ pub struct Zip<const N: usize> {
 #[derive(Clone, Debug)]
 struct Operand {
     size: usize,
-    /// Absent if it is read in place.
+    /// This is `None` for a dense operand, which is read in place.
     walk: Option<Walk<1>>,
 }
 
@@ -44,7 +44,7 @@ impl<const N: usize> Zip<N> {
         self.operands.iter().map(|operand| self.words(operand)).sum()
     }
 
-    /// The most that it needs with no more elements, whatever the strides.
+    /// The most scratch space that a shape with no more elements needs, whatever its strides.
     pub fn max_scratch_len(&self) -> usize {
         self.operands
             .iter()

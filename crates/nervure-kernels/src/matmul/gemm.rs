@@ -1,7 +1,8 @@
-//! Matrix products: `C = activation(A × B + bias)`.
+//! GEMM: `C = activation(A × B + bias)`.
 //!
-//! Each element of `C` starts at zero, takes its products in order by fused multiply-adds, and then
-//! its bias. So no choice of tile changes a bit, and nor does fusing the bias or the activation.
+//! Each element of `C` starts at zero, accumulates along K in order with fused multiply-adds, and
+//! then gets its bias. So neither the tile shape nor fusing the bias and the activation changes a
+//! bit.
 
 #![allow(unsafe_code)]
 
@@ -11,16 +12,14 @@ use fearless_simd::prelude::*;
 
 use crate::pack::PANEL;
 use crate::pointwise::Unary;
-use crate::simd::isa::{Isa, vectorized, with_token};
-use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, load_columns, splat, store};
 use crate::simd::math::at_least;
-use crate::simd::prefetch::prefetch;
+use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load, load_columns, prefetch, splat, store};
 use nervure_tensor::Block;
 
-/// How much of `B` to sweep all rows over before moving on, so that it stays in the L2 cache.
+/// The bytes of `B` in a cache block. All rows of `A` use a block while it is in the L2 cache.
 const BLOCK_BYTES: usize = 256 << 10;
 
-/// The sizes of a product, and how its operands lie in memory. `C` is dense.
+/// The sizes of a GEMM, and how its operands lie in memory. `C` is dense.
 #[derive(Clone, Copy, Debug)]
 pub struct Gemm {
     /// The rows of `A` and `C`.
@@ -42,14 +41,14 @@ pub struct Gemm {
 pub enum Layout {
     /// As [`crate::pack`] leaves it.
     Packed,
-    /// The same as `f16`s, two in the place of each `f32`.
+    /// The packed layout with `f16` elements, two in the place of each `f32`.
     PackedHalves,
     /// Row-major with this distance between rows. The columns must fill whole panels.
     Rows(usize),
 }
 
 impl Layout {
-    /// The distance between panels of this k, and between the lines of one.
+    /// The distance between panels, and between the lines of one, in units of `f32`.
     pub fn strides(self, k: usize) -> [usize; 2] {
         match self {
             Self::Rows(stride) => [PANEL, stride],
@@ -57,21 +56,21 @@ impl Layout {
         }
     }
 
-    /// The `f32`s' worth of memory in one line of a panel.
+    /// The size of one line of a panel, in units of `f32`.
     pub fn line_len(self) -> usize {
         if matches!(self, Self::PackedHalves) { PANEL / 2 } else { PANEL }
     }
 }
 
 impl Gemm {
-    /// Computes the product. A bias has one element a column.
+    /// Computes all of `C`. A bias has one element for each column.
     pub fn run(&self, isa: Isa, a: &[f32], b: &[f32], bias: Option<&[f32]>, c: &mut [f32]) {
         if self.columns > 0 {
             self.run_block(isa, a, b, bias, Block::whole(c, self.columns));
         }
     }
 
-    /// Computes a block of the product, which starts with a whole panel.
+    /// Computes a block of `C`, whose first column must start a panel.
     pub fn run_block(
         &self,
         isa: Isa,
@@ -99,7 +98,7 @@ impl Gemm {
         let relu = matches!(self.activation, Some(Unary::Relu));
         let (row, column) = (c.rows().start, c.columns().start);
         let mut operands = Operands {
-            // With no k, the operands may be empty.
+            // If K is 0, the operands may be empty.
             a: a.get(row * a_stride..).unwrap_or(a),
             b: b.get(column / PANEL * panel_stride..).unwrap_or(b),
             bias: bias.map(|bias| &bias[column..]),
@@ -142,7 +141,7 @@ struct Operands<'a> {
     b_stride: usize,
     c_stride: usize,
     panel_stride: usize,
-    /// The distance to the weights that will be read next, or 0 if they aren't worth fetching ahead.
+    /// The offset of the next cache block of `B`, or 0 if it isn't worth prefetching.
     next_block: usize,
 }
 
@@ -156,10 +155,10 @@ impl Operands<'_> {
             return unsafe { self.bands::<S, HALF, 1>(simd, 0..rows, 0..panels) };
         }
 
-        // A last panel that is mostly padding goes faster with a lane for each row.
+        // If the last panel is mostly padding, it is faster to vectorise it over rows.
         if const { !HALF } && matches!(columns % PANEL, 1..=4) && rows >= LANES && k >= 4 {
             panels -= 1;
-            // SAFETY: there are enough products, and the last panel has that many columns.
+            // SAFETY: K is at least 4, and the last panel has that many columns.
             unsafe {
                 let done = match columns % PANEL {
                     1 => self.strip::<S, 1>(simd),
@@ -189,7 +188,7 @@ impl Operands<'_> {
         rows: Range<usize>,
         panels: Range<usize>,
     ) {
-        // Four and four run at full speed, but six and two would wait for memory.
+        // Two 4-row tiles run at full speed, whereas 6 rows and then 2 would be bound by loads.
         let sixes = (rows.len() / 6).saturating_sub(usize::from(matches!(rows.len() % 6, 2 | 3)));
         let fours = rows.start + sixes * 6;
         let twos = rows.end - (rows.end - fours) % 4;
@@ -217,7 +216,7 @@ impl Operands<'_> {
             // SAFETY: each range of panels is a whole number of tiles, and at most what is left.
             first = unsafe {
                 if const { S::ACCUMULATORS >= 4 * ROWS } && left >= 4 && left != 5 {
-                    // Three and two keep more sums in flight than four and one.
+                    // Tiles of 3 and 2 panels use more accumulators than tiles of 4 and 1.
                     let tiles = left / 4 - usize::from(left % 4 == 1);
                     self.tiles::<S, HALF, ROWS, 4>(simd, rows, first..first + tiles * 4)
                 } else if const { S::ACCUMULATORS >= 4 * ROWS } && left >= 3 {
@@ -240,10 +239,11 @@ impl Operands<'_> {
         panels: Range<usize>,
     ) -> usize {
         vectorized!(simd, {
-            // A copy stays in registers, where a store to `C` can't be taken to change it.
+            // A local copy stays in registers, since stores to `C` can't alias it.
             let mut operands = *self;
             for (band, row) in rows.step_by(ROWS).enumerate() {
-                // The first few bands each fetch one of the next block's panels for every tile.
+                // Each of the first bands of rows prefetches one panel of the next cache block for
+                // every tile.
                 let fetches = band < PANELS && operands.next_block > 0;
                 let ahead =
                     if fetches { operands.next_block + band * operands.panel_stride } else { 0 };
@@ -256,7 +256,7 @@ impl Operands<'_> {
         panels.end
     }
 
-    /// Computes `ROWS` rows of `PANELS` panels in registers.
+    /// The microkernel: computes `ROWS` rows of `PANELS` panels in registers.
     #[inline(always)]
     unsafe fn tile<S: Hardware, const HALF: bool, const ROWS: usize, const PANELS: usize>(
         &mut self,
@@ -268,31 +268,28 @@ impl Operands<'_> {
         let a = self.a.as_ptr().wrapping_add(row * a_stride);
         let b = self.b.as_ptr().wrapping_add(panel * panel_stride);
         let mut sums = [[splat(simd, 0.0); ROWS]; PANELS];
-        let mut add = std::convert::identity(
-            #[inline(always)]
-            |step: usize| {
-                let mut weights = [splat(simd, 0.0); PANELS];
-                for (p, weight) in weights.iter_mut().enumerate() {
-                    let line = b.wrapping_add(step * b_stride + p * panel_stride);
-                    // SAFETY: `run` checked the last line of the last panel.
-                    *weight = unsafe {
-                        if HALF {
-                            simd.load_halves(&*line.cast())
-                        } else {
-                            Lanes::load_array_ref(simd, &*line.cast())
-                        }
-                    };
-                }
-                for r in 0..ROWS {
-                    // SAFETY: `run` checked the last element of the last row.
-                    let factor = splat(simd, unsafe { *a.add(r * a_stride + step) });
-                    for (sums, weight) in sums.iter_mut().zip(weights) {
-                        sums[r] = fma(factor, weight, sums[r]);
+        let mut add = inlined!(|step: usize| {
+            let mut weights = [splat(simd, 0.0); PANELS];
+            for (p, weight) in weights.iter_mut().enumerate() {
+                let line = b.wrapping_add(step * b_stride + p * panel_stride);
+                // SAFETY: `run` checked the last line of the last panel.
+                *weight = unsafe {
+                    if HALF {
+                        simd.load_halves(&*line.cast())
+                    } else {
+                        Lanes::load_array_ref(simd, &*line.cast())
                     }
+                };
+            }
+            for r in 0..ROWS {
+                // SAFETY: `run` checked the last element of the last row.
+                let a_value = splat(simd, unsafe { *a.add(r * a_stride + step) });
+                for (sums, weight) in sums.iter_mut().zip(weights) {
+                    sums[r] = fma(a_value, weight, sums[r]);
                 }
-            },
-        );
-        // Narrow tiles would spend too many of their instructions on addresses and the loop.
+            }
+        });
+        // Narrow tiles are unrolled along K, or addressing and loop overhead would dominate.
         let unrolled = if const { PANELS == 1 && ROWS > 2 } { k / 4 } else { 0 };
         let fetch = |lines: Range<usize>| {
             if const { 2 * ROWS * PANELS >= S::ACCUMULATORS && ROWS > 2 } {
@@ -300,7 +297,7 @@ impl Operands<'_> {
             }
         };
         for four in 0..unrolled {
-            // Among the products, these would have LLVM hoist loads and spill sums.
+            // Prefetches among the multiply-adds would make LLVM hoist loads and spill registers.
             fetch(four * 4..four * 4 + 4);
             for i in 0..4 {
                 add(four * 4 + i);
@@ -334,8 +331,8 @@ impl Operands<'_> {
         }
     }
 
-    /// Covers whole sixteens of rows in a last panel of `COLUMNS` columns, and returns the next
-    /// row. The k must be at least 4.
+    /// Computes a last panel of `COLUMNS` columns, 16 rows at a time, and returns the first row
+    /// that is left over. K must be at least 4.
     #[inline(never)]
     unsafe fn strip<S: Hardware, const COLUMNS: usize>(&mut self, simd: S) -> usize {
         let rows = self.rows / LANES * LANES;
@@ -343,7 +340,7 @@ impl Operands<'_> {
             let mut operands = *self;
             for row in (0..rows).step_by(LANES) {
                 // SAFETY: all 16 rows exist, and the caller vouches for the rest.
-                unsafe { operands.upright_tile::<S, COLUMNS>(simd, row) };
+                unsafe { operands.transposed_tile::<S, COLUMNS>(simd, row) };
             }
         });
         rows
@@ -351,30 +348,27 @@ impl Operands<'_> {
 
     /// Computes 16 rows of a [`Self::strip`], with a lane for each row.
     #[inline(always)]
-    unsafe fn upright_tile<S: Hardware, const COLUMNS: usize>(&mut self, simd: S, row: usize) {
+    unsafe fn transposed_tile<S: Hardware, const COLUMNS: usize>(&mut self, simd: S, row: usize) {
         let Self { k, columns, a_stride, b_stride, panel_stride, .. } = *self;
         let a = self.a.as_ptr().wrapping_add(row * a_stride);
         let b = self.b.as_ptr().wrapping_add(columns / PANEL * panel_stride);
         let mut sums = [splat(simd, 0.0); COLUMNS];
-        let mut add_four = std::convert::identity(
-            #[inline(always)]
-            |step: usize, done: usize| {
-                // SAFETY: `run` checked the last element of the last row.
-                let factors = unsafe { load_columns(simd, a.add(step), a_stride) };
-                for (i, factors) in factors.into_iter().enumerate() {
-                    if i >= done {
-                        for (j, sum) in sums.iter_mut().enumerate() {
-                            // SAFETY: `run` checked the last line of the last panel.
-                            *sum = fma(factors, unsafe { *b.add((step + i) * b_stride + j) }, *sum);
-                        }
+        let mut add_four = inlined!(|step: usize, done: usize| {
+            // SAFETY: `run` checked the last element of the last row.
+            let a_values = unsafe { load_columns(simd, a.add(step), a_stride) };
+            for (i, a_values) in a_values.into_iter().enumerate() {
+                if i >= done {
+                    for (j, sum) in sums.iter_mut().enumerate() {
+                        // SAFETY: `run` checked the last line of the last panel.
+                        *sum = fma(a_values, unsafe { *b.add((step + i) * b_stride + j) }, *sum);
                     }
                 }
-            },
-        );
+            }
+        });
         for four in 0..k / 4 {
             add_four(four * 4, 0);
         }
-        // The last four overlap those before them, so as not to read past a row.
+        // The last four steps of K overlap the previous ones, so as not to read past a row.
         if k % 4 > 0 {
             add_four(k - 4, 4 - k % 4);
         }

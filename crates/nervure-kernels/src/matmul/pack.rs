@@ -1,17 +1,18 @@
 //! The layout in which [`gemm`](crate::gemm) reads its right-hand matrix.
 //!
-//! A `k × columns` matrix becomes `[panels, k, 16]`: each panel holds 16 columns, one cache
-//! line a row, and the last is padded with zeros. The layout is the same on every instruction set.
+//! A `k × columns` matrix becomes `[panels, k, 16]`. A *panel* holds 16 columns, and the last is
+//! padded with zeros. A *line* is one row of a panel, which is one vector and one cache line. The
+//! layout is the same on every instruction set.
 
 use crate::walk::advance;
 
 /// The number of columns in a panel.
-pub const PANEL: usize = crate::simd::lanes::LANES;
+pub const PANEL: usize = crate::simd::LANES;
 
 /// A strided matrix.
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix {
-    /// The number of rows, along which products are summed.
+    /// The number of rows, which is the GEMM's K.
     pub k: usize,
     /// The number of columns.
     pub columns: usize,

@@ -1,9 +1,9 @@
-//! Moving elements without looking at them.
+//! Copies that depend only on the size of an element, not on its type.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_tensor::Text;
 
-use crate::walk::{Walk, advance};
+use crate::walk::{Axis, Walk, advance};
 use nervure_tensor::Block;
 
 /// Calls a function that is generic over a type of `$size` bytes.
@@ -27,8 +27,9 @@ pub fn strided(walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
     sized!(size, strided_as(walk; source, target));
 }
 
-/// As [`strided`], to some of a dense target, which has a row of bytes for each element. The
-/// first walk serves for all of it, and the second, which must be in order, for a part.
+/// As [`strided`], but writes one block of a dense target that has a row of bytes for each element.
+/// The first walk is used if the block is the whole target. Otherwise the second is, and it must
+/// visit the target in order.
 pub fn to_block([whole, walk]: [&Walk<2>; 2], source: &[u8], target: Block<'_, u8>) {
     let (elements, [count, size], target) = (target.rows(), target.size(), target.into_slice());
     match elements.len() == count {
@@ -61,7 +62,7 @@ pub fn fill(element: &[u8], target: &mut [u8]) {
         2 => fill_as::<2>(element, target),
         4 => fill_as::<4>(element, target),
         8 => fill_as::<8>(element, target),
-        size => target.chunks_exact_mut(size).for_each(|own| own.copy_from_slice(element)),
+        size => target.chunks_exact_mut(size).for_each(|slot| slot.copy_from_slice(element)),
     }
 }
 
@@ -86,19 +87,21 @@ fn strided_as<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
     }
 }
 
-/// Whether the operand that a run strides through is the one in which runs are neighbours.
+/// Whether the copy transposes its two innermost axes: one operand is contiguous along each.
 fn is_transposed(walk: &Walk<2>) -> bool {
-    matches!((walk.run_strides(), walk.sheet()), ([1, a], (4.., [b, 1])) | ([a, 1], (4.., [1, b])) if a > 1 && b > 0)
+    let Axis { size, strides } = walk.sheet();
+    size >= 4
+        && matches!((walk.run_strides(), strides), ([1, a], [b, 1]) | ([a, 1], [1, b]) if a > 1 && b > 0)
 }
 
-/// Copies blocks of 4 by 4, which are turned in registers. The last ones overlap those before.
+/// Transposes 4 × 4 blocks in registers. The last block along an axis overlaps the one before it.
 fn transpose<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
-    let (run, sheet) = ((walk.run_len(), walk.run_strides()), walk.sheet());
-    // The source's lines lie along the first, and the target's along the second.
-    let [(width, [_, to_step]), (height, [from_step, _])] =
-        if run.1[0] == 1 { [run, sheet] } else { [sheet, run] };
-    let (from_step, to_step) = (from_step as usize, to_step as usize);
-    for [from, to] in walk.runs().step_by(sheet.0) {
+    let (run, sheet) = (Axis { size: walk.run_len(), strides: walk.run_strides() }, walk.sheet());
+    // The source is contiguous along the first of these axes, and the target along the second.
+    let [along, down] = if run.strides[0] == 1 { [run, sheet] } else { [sheet, run] };
+    let (width, height) = (along.size, down.size);
+    let (from_step, to_step) = (down.strides[0] as usize, along.strides[1] as usize);
+    for [from, to] in walk.runs().step_by(sheet.size) {
         let mut block = |x: usize, y: usize| {
             let (x, y) = (x.min(width - 4), y.min(height - 4));
             let source = &source[from + y * from_step + x..][..3 * from_step + 4];
@@ -118,7 +121,7 @@ fn transpose<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
     }
 }
 
-/// Copies runs of `N` to `2 * N` elements by their two ends, which costs less than a call.
+/// Copies runs of `N` to `2 * N` elements as two overlapping moves, which beats calling `memcpy`.
 fn short_runs<T: Pod, const N: usize>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
     let len = walk.run_len();
     for [from, to] in walk.runs() {

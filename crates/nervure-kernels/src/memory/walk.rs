@@ -6,12 +6,13 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 #[derive(Clone, Copy, Debug)]
-struct Axis<const N: usize> {
-    size: usize,
-    strides: [isize; N],
+pub(crate) struct Axis<const N: usize> {
+    pub size: usize,
+    pub strides: [isize; N],
 }
 
-/// A walk over `N` operands of one shape, as runs that are as long as their strides allow.
+/// A traversal of `N` operands of one shape. Axes are merged where the strides allow. A *run* is a
+/// pass along the innermost axis, and a *sheet* is the runs along the next axis.
 #[derive(Clone, Debug)]
 pub struct Walk<const N: usize> {
     run: Axis<N>,
@@ -42,7 +43,7 @@ impl<const N: usize> Walk<N> {
         }
     }
 
-    /// The same elements, in another order if that makes runs much longer.
+    /// Swaps the two innermost axes if that makes runs much longer. The order of elements changes.
     #[must_use]
     pub fn in_any_order(mut self) -> Self {
         let Axis { size, strides } = self.run;
@@ -65,10 +66,10 @@ impl<const N: usize> Walk<N> {
         self.run.strides
     }
 
-    /// How many runs lie side by side in a sheet, and each operand's stride from one to the next.
+    /// The second innermost axis, along which the runs of a sheet lie.
     #[inline(always)]
-    pub(crate) fn sheet(&self) -> (usize, [isize; N]) {
-        self.outer.first().map_or((1, [0; N]), |axis| (axis.size, axis.strides))
+    pub(crate) fn sheet(&self) -> Axis<N> {
+        self.outer.first().copied().unwrap_or(Axis { size: 1, strides: [0; N] })
     }
 
     /// Whether one run covers everything.
@@ -87,8 +88,8 @@ impl<const N: usize> Walk<N> {
         if self.elements == 0 { 0 } else { self.outer.iter().map(|axis| axis.size).product() }
     }
 
-    /// The runs that reach some offsets in the last operand, along which the walk must only go
-    /// forward: where each starts, and which of its elements lie there.
+    /// The runs that touch a range of offsets in the last operand, whose offsets must only
+    /// increase. Each item is where the run starts, and which of its elements lie in the range.
     #[inline]
     pub(crate) fn runs_within(
         &self,
@@ -129,14 +130,14 @@ impl<const N: usize> Walk<N> {
     /// As [`Self::runs`] from the run numbered `first`, but starting over instead of ending.
     #[inline(always)]
     pub(crate) fn runs_from(&self, first: usize) -> Runs<'_, N> {
-        let axis = self.outer.first().copied().unwrap_or(Axis { size: 1, strides: [0; N] });
+        let axis = self.sheet();
         let (sheet, index) =
             if first == 0 { (0, 0) } else { (first / axis.size, first % axis.size) };
         let starts = advance(self.sheet_starts(sheet), axis.strides, index as isize);
         Runs { walk: self, axis, sheet, index, starts }
     }
 
-    /// Where a sheet starts: the runs along the innermost of the outer axes.
+    /// Where a sheet starts in each operand.
     #[inline(always)]
     fn sheet_starts(&self, mut sheet: usize) -> [usize; N] {
         let mut starts = self.origins;
@@ -150,7 +151,8 @@ impl<const N: usize> Walk<N> {
     }
 }
 
-/// Counts along one axis only, so that its state stays in registers.
+/// An endless iterator over runs. It counts along one axis only, so that its state stays in
+/// registers.
 pub(crate) struct Runs<'a, const N: usize> {
     walk: &'a Walk<N>,
     axis: Axis<N>,

@@ -1,10 +1,10 @@
-//! Small codes packed into a stream of bits, least significant first.
+//! Small integers packed into a stream of bits, least significant first.
 
 use std::ops::{BitOrAssign, Shl};
 
 use crate::reduce::Axis;
 
-/// Takes codes in groups, each as the digits of one number, and stores those numbers end to end.
+/// Treats each group of values as the digits of one number, and stores those numbers end to end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BitPacker {
     radix: u64,
@@ -25,22 +25,22 @@ impl BitPacker {
         })
     }
 
-    /// How many words of `word_bits` hold that many codes.
-    pub fn words(&self, codes: usize, word_bits: usize) -> usize {
-        codes.div_ceil(self.group).saturating_mul(self.width).div_ceil(word_bits)
+    /// How many words of `word_bits` hold that many values.
+    pub fn words(&self, values: usize, word_bits: usize) -> usize {
+        values.div_ceil(self.group).saturating_mul(self.width).div_ceil(word_bits)
     }
 
-    /// Packs each line of codes. The error is the first code that isn't a digit.
-    pub fn pack<W>(&self, axis: Axis, codes: &[u8], words: &mut [W]) -> Result<(), u8>
+    /// Packs the values along an axis. The error is the first value that isn't below the radix.
+    pub fn pack<W>(&self, axis: Axis, values: &[u8], words: &mut [W]) -> Result<(), u8>
     where
         W: Copy + From<bool> + Shl<usize, Output = W> + BitOrAssign,
     {
-        if let Some(&code) = codes.iter().find(|&&code| u64::from(code) >= self.radix) {
-            return Err(code);
+        if let Some(&value) = values.iter().find(|&&value| u64::from(value) >= self.radix) {
+            return Err(value);
         }
         words.fill(false.into());
-        self.for_each_group::<W>(axis, codes.len(), |digits, bits| {
-            let digits = digits.rev().map(|at| u64::from(codes[at]));
+        self.for_each_group::<W>(axis, values.len(), |digits, bits| {
+            let digits = digits.rev().map(|at| u64::from(values[at]));
             let number = digits.fold(0, |number, digit| number * self.radix + digit);
             for (bit, (word, shift)) in bits.enumerate() {
                 words[word] |= W::from(number >> bit & 1 == 1) << shift;
@@ -49,22 +49,22 @@ impl BitPacker {
         Ok(())
     }
 
-    /// Undoes [`Self::pack`]. The axis is that of the codes.
-    pub fn unpack<W: Copy + Into<u64>>(&self, axis: Axis, words: &[W], codes: &mut [u8]) {
-        self.for_each_group::<W>(axis, codes.len(), |digits, bits| {
+    /// Undoes [`Self::pack`]. The axis describes the unpacked values.
+    pub fn unpack<W: Copy + Into<u64>>(&self, axis: Axis, words: &[W], values: &mut [u8]) {
+        self.for_each_group::<W>(axis, values.len(), |digits, bits| {
             let bits = bits.map(|(word, shift)| words[word].into() >> shift & 1);
             let mut number = bits.enumerate().map(|(place, bit)| bit << place).sum::<u64>();
             for at in digits {
-                (codes[at], number) = ((number % self.radix) as u8, number / self.radix);
+                (values[at], number) = ((number % self.radix) as u8, number / self.radix);
             }
         });
     }
 
-    /// Visits each group: where its codes are, and the word and the shift of each of its bits.
+    /// Visits each group: where its values are, and the word and the shift of each of its bits.
     fn for_each_group<W>(
         &self,
         Axis { len, inner }: Axis,
-        codes: usize,
+        values: usize,
         mut visit: impl FnMut(
             &mut dyn DoubleEndedIterator<Item = usize>,
             &mut dyn Iterator<Item = (usize, usize)>,
@@ -72,7 +72,7 @@ impl BitPacker {
     ) {
         let word_bits = 8 * size_of::<W>();
         let words = self.words(len, word_bits);
-        for line in 0..codes.checked_div(len).unwrap_or(0) {
+        for line in 0..values.checked_div(len).unwrap_or(0) {
             let locate = |len: usize, at: usize| (line / inner * len + at) * inner + line % inner;
             for (number, first) in (0..len).step_by(self.group).enumerate() {
                 let bits = number * self.width..(number + 1) * self.width;

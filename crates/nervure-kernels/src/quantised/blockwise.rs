@@ -1,6 +1,7 @@
-//! Products with weights of a few bits, which have a scale and a zero point for each block.
+//! Matmul with low-bit weights that have a scale and a zero point for each block along K.
 //!
-//! The weights stay small: they are widened a band of columns at a time, just before their use.
+//! The weights stay quantised in memory. A band of columns at a time is dequantised just before its
+//! GEMM.
 
 use crate::Isa;
 use crate::gemm::{Gemm, Layout};
@@ -9,7 +10,7 @@ use crate::pack::PANEL;
 /// The columns in a band.
 const BAND: usize = 4 * PANEL;
 
-/// The sizes of `A × B`, where `B` is stored as `[columns, blocks, block]` codes.
+/// The sizes of `A × B`, where `B` is stored as `[columns, blocks, block]` quantised values.
 #[derive(Clone, Copy, Debug)]
 pub struct BlockwiseMatmul {
     /// The rows of `A`, which is dense.
@@ -18,9 +19,9 @@ pub struct BlockwiseMatmul {
     pub k: usize,
     /// The columns of the result.
     pub columns: usize,
-    /// The codes in a block, which fill whole bytes.
+    /// The values in a block, which fill whole bytes.
     pub block: usize,
-    /// The bits of a code, which divide 8. The first code of a byte is in its low bits.
+    /// The bits of a value, which divide 8. The first value of a byte is in its low bits.
     pub bits: usize,
 }
 
@@ -30,19 +31,19 @@ impl BlockwiseMatmul {
         (self.k + self.rows) * BAND
     }
 
-    /// The code at a position of a run of bytes.
+    /// The quantised value at a position of some packed bytes.
     #[inline]
     pub fn code(&self, bytes: &[u8], position: usize) -> f32 {
         let bit = position * self.bits;
         f32::from(bytes[bit / 8] >> (bit % 8) & u8::MAX >> (8 - self.bits))
     }
 
-    /// Computes the product. `affine` gives the scale and the zero point of a column's block.
+    /// Computes `A × B`. `affine` gives the scale and the zero point of a column's block.
     pub fn run(
         &self,
         isa: Isa,
         a: &[f32],
-        codes: &[u8],
+        packed: &[u8],
         affine: impl Fn(usize, usize) -> (f32, f32),
         scratch: &mut [f32],
         target: &mut [f32],
@@ -57,12 +58,12 @@ impl BlockwiseMatmul {
             }
             for column in 0..width {
                 let lines = &mut weights.as_chunks_mut::<PANEL>().0[column / PANEL * k..][..k];
-                let codes = &codes[(first + column) * column_bytes..];
+                let packed = &packed[(first + column) * column_bytes..];
                 for (number, lines) in lines.chunks_mut(block).enumerate() {
                     let (scale, zero) = affine(first + column, number);
                     for (i, line) in lines.iter_mut().enumerate() {
                         line[column % PANEL] =
-                            (self.code(codes, number * block + i) - zero) * scale;
+                            (self.code(packed, number * block + i) - zero) * scale;
                     }
                 }
             }

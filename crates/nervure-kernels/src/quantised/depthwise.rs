@@ -1,16 +1,16 @@
-//! The 3×3 depthwise convolution with no stride, from bytes to bytes, as small image models have it.
+//! The 3 × 3 depthwise convolution with a stride of 1, from int8 to int8, as small image models
+//! have it.
 //!
-//! It takes a patch of the image a vector of channels at a time. The patch is widened once, with its
-//! padding, so the sums need no test and their weights stay in registers. They are exact in any order.
+//! It works on one patch of the image and one vector of channels at a time. The patch is converted
+//! to `f32` once, with its padding, so the inner loop has no bounds tests and its weights stay in
+//! registers. The sums are small integers, so they are exact in any order.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
 use super::Quantisation;
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{Hardware, LANES, Lanes, load, splat};
-use crate::simd::narrow::Narrow;
+use crate::simd::{Convert, Hardware, Isa, LANES, Lanes, load, splat};
 use crate::spatial::output::for_each_vector_or_half;
 use crate::spatial::{Epilogue, WindowAxis};
 use nervure_tensor::Block;
@@ -20,17 +20,17 @@ const SIDE: usize = 3;
 /// The most rows and columns in a patch, which then takes half of a small L1 cache.
 const PITCH: usize = 16;
 
-/// How many pixels go through each stage together, so that none waits for its last.
+/// How many pixels go through each stage together, to hide the latency of the dependency chain.
 const GROUP: usize = 6;
 
-/// It has room for a window at any place below 256, so that no load needs a check.
+/// A patch has room for a window at any position below 256, so that no load needs a bounds check.
 type Patch<S> = [Lanes<S>; 256 + (SIDE - 1) * (PITCH + 1)];
 
-/// A forward depthwise convolution of a channel-last image of bytes.
+/// A forward depthwise convolution of a channel-last int8 image.
 #[derive(Clone, Copy, Debug)]
 pub struct Int8Depthwise {
-    down: WindowAxis,
-    across: WindowAxis,
+    vertical: WindowAxis,
+    horizontal: WindowAxis,
     /// The distance between the source's images, rows and pixels.
     strides: [usize; 3],
     /// The most rows and columns of results that come from one patch.
@@ -44,11 +44,11 @@ pub struct DepthwiseOperands<'a> {
     pub source: &'a [u8],
     /// The scale and the zero point of the image.
     pub source_quantisation: Quantisation,
-    /// Whole numbers, as [`Filters::pack`](crate::spatial::Filters::pack) has laid them out.
+    /// Integer weights as `f32`s, laid out by [`Filters::pack`](crate::spatial::Filters::pack).
     pub weights: &'a [f32],
-    /// It has no residual.
+    /// The epilogue, which must have no residual.
     pub epilogue: Epilogue<'a>,
-    /// What the result's bytes stand for.
+    /// The scale and the zero point of the result.
     pub quantisation: Quantisation,
 }
 
@@ -60,31 +60,37 @@ struct Tile {
 }
 
 impl Int8Depthwise {
-    /// A kernel for this geometry, if it is the right one. The image's channels must be adjacent.
-    pub fn new(slides: &[WindowAxis], strides: &[isize]) -> Option<Self> {
-        let (&[down, across], &[image, row, pixel]) = (slides, strides) else { return None };
-        let is_usual = |own: WindowAxis| {
-            matches!((own.kernel, own.stride, own.dilation, own.pads[0]), (SIDE, 1, 1, 0..=2))
-                && own.output > 0
+    /// Returns `None` for any other geometry. The image's channels must be adjacent.
+    pub fn new(axes: &[WindowAxis], strides: &[isize]) -> Option<Self> {
+        let (&[vertical, horizontal], &[image, row, pixel]) = (axes, strides) else { return None };
+        let is_usual = |axis: WindowAxis| {
+            matches!((axis.kernel, axis.stride, axis.dilation, axis.pads[0]), (SIDE, 1, 1, 0..=2))
+                && axis.output > 0
         };
-        if !is_usual(down) || !is_usual(across) {
+        if !is_usual(vertical) || !is_usual(horizontal) {
             return None;
         }
-        // Tiles of about one size leave no sliver at the end.
-        let tile =
-            [down, across].map(|own| own.output.div_ceil(own.output.div_ceil(PITCH - SIDE + 1)));
-        Some(Self { down, across, strides: [image, row, pixel].map(isize::unsigned_abs), tile })
+        // Tiles of nearly equal size avoid a narrow one at the end.
+        let tile = [vertical, horizontal]
+            .map(|axis| axis.output.div_ceil(axis.output.div_ceil(PITCH - SIDE + 1)));
+        Some(Self {
+            vertical,
+            horizontal,
+            strides: [image, row, pixel].map(isize::unsigned_abs),
+            tile,
+        })
     }
 
     /// Computes a block of the result, which has a row for each pixel and must have every channel.
     pub fn run(&self, isa: Isa, operands: DepthwiseOperands<'_>, target: Block<'_, u8>) {
         let (pixels, channels) = (target.rows(), target.size()[1]);
-        let (target, width, height) = (target.into_slice(), self.across.output, self.down.output);
+        let (target, width, height) =
+            (target.into_slice(), self.horizontal.output, self.vertical.output);
         let DepthwiseOperands { source, source_quantisation, weights, epilogue, quantisation } =
             operands;
         let quantiser = epilogue.quantiser(quantisation);
         dispatch!(isa, simd => {
-            let (mut patch, mut places) = ([splat(simd, 0.0); _], [Place::default(); PITCH * PITCH]);
+            let (mut patch, mut places) = ([splat(simd, 0.0); _], [Pixel::default(); PITCH * PITCH]);
             let mut next = pixels.start;
             while next < pixels.end {
                 // A block may start and end within a row.
@@ -97,35 +103,35 @@ impl Int8Depthwise {
                     let places = self.places(&tile, channels, &mut places);
                     let (start, inside) = ((next - pixels.start + left - first) * channels, self.inside(&tile));
                     inside.clear_around(&mut patch);
-                    for_each_vector_or_half(simd, channels, #[inline(always)] |channel, len| {
+                    for_each_vector_or_half(simd, channels, inlined!(|channel, len| {
                         self.widen(&inside, source, source_quantisation, channel, len, &mut patch);
-                        let filters = Vector::load(simd, weights, epilogue, channel, len);
+                        let filters = ChannelFilters::load(simd, weights, epilogue, channel, len);
                         for group in places {
-                            let codes = quantiser.codes(filters.apply(&patch, group));
-                            for (codes, place) in codes.into_iter().zip(group) {
-                                Narrow::store_bytes(codes, &mut target[start + channel + place.target..][..len]);
+                            let quantised = quantiser.quantise(filters.apply(&patch, group));
+                            for (quantised, place) in quantised.into_iter().zip(group) {
+                                Convert::store_bytes(quantised, &mut target[start + channel + place.target..][..len]);
                             }
                         }
-                    });
+                    }));
                 }
                 next += rows.len() * (end - first);
             }
         });
     }
 
-    /// Lists a tile's pixels. A short last group repeats its last.
+    /// Lists a tile's pixels in groups. A short last group is padded with copies of the last pixel.
     #[inline(always)]
     fn places<'a>(
         &self,
         tile: &Tile,
         channels: usize,
-        list: &'a mut [Place],
-    ) -> &'a [[Place; GROUP]] {
+        list: &'a mut [Pixel],
+    ) -> &'a [[Pixel; GROUP]] {
         let (width, count) = (tile.columns.len(), tile.rows.len() * tile.columns.len());
         for (y, line) in list[..count].chunks_mut(width).enumerate() {
             for (x, place) in line.iter_mut().enumerate() {
                 let patch = y * PITCH + x;
-                *place = Place { patch, target: (y * self.across.output + x) * channels };
+                *place = Pixel { patch, target: (y * self.horizontal.output + x) * channels };
             }
         }
         let (last, list) = (list[count - 1], &mut list[..count.next_multiple_of(GROUP)]);
@@ -137,14 +143,14 @@ impl Int8Depthwise {
     fn inside(&self, tile: &Tile) -> Inside {
         let mut source = tile.image * self.strides[0];
         let axes = [
-            (self.down, &tile.rows, self.strides[1]),
-            (self.across, &tile.columns, self.strides[2]),
+            (self.vertical, &tile.rows, self.strides[1]),
+            (self.horizontal, &tile.columns, self.strides[2]),
         ];
-        let [(rows, height), (columns, width)] = axes.map(|(slide, results, stride)| {
-            let (first, pad) = (results.start, slide.pads[0] as usize);
+        let [(rows, height), (columns, width)] = axes.map(|(axis, results, stride)| {
+            let (first, pad) = (results.start, axis.pads[0] as usize);
             let reach = results.len() + SIDE - 1;
             source += first.saturating_sub(pad) * stride;
-            (pad.saturating_sub(first)..(pad + slide.input).saturating_sub(first).min(reach), reach)
+            (pad.saturating_sub(first)..(pad + axis.input).saturating_sub(first).min(reach), reach)
         });
         Inside {
             rows: if columns.is_empty() { 0..0 } else { rows },
@@ -160,7 +166,7 @@ impl Int8Depthwise {
         &self,
         inside: &Inside,
         source: &[u8],
-        coding: Quantisation,
+        quantisation: Quantisation,
         channel: usize,
         len: usize,
         patch: &mut Patch<S>,
@@ -169,7 +175,7 @@ impl Int8Depthwise {
         for (number, y) in inside.rows.clone().enumerate() {
             let mut at = inside.source + number * row_stride + channel;
             for pixel in &mut patch[y * PITCH..][inside.columns.clone()] {
-                *pixel = coding.centred(simd, &source[at..at + len]);
+                *pixel = quantisation.centred(simd, &source[at..at + len]);
                 at += pixel_stride;
             }
         }
@@ -178,8 +184,8 @@ impl Int8Depthwise {
 
 /// Where a pixel's window starts in the patch, and where its result goes, from the tile's first.
 #[derive(Clone, Copy, Default)]
-struct Place {
-    /// It is below 256. A byte would leave a gap in the struct, which makes a list slow to clear.
+struct Pixel {
+    /// This is below 256, but a `u8` would add padding, which makes an array slow to clear.
     patch: usize,
     target: usize,
 }
@@ -208,37 +214,37 @@ impl Inside {
 }
 
 /// The filters of one vector of channels.
-struct Vector<S: Hardware> {
+struct ChannelFilters<S: Hardware> {
     taps: [Lanes<S>; SIDE * SIDE],
     /// The bias, the scale and the shift.
-    lists: [Lanes<S>; 3],
+    epilogue_terms: [Lanes<S>; 3],
 }
 
-impl<S: Hardware> Vector<S> {
+impl<S: Hardware> ChannelFilters<S> {
     #[inline(always)]
     fn load(simd: S, weights: &[f32], epilogue: Epilogue<'_>, channel: usize, len: usize) -> Self {
-        let mut own = Self {
+        let mut filters = Self {
             taps: [splat(simd, 0.0); _],
-            lists: [splat(simd, 0.0), splat(simd, 1.0), splat(simd, 0.0)],
+            epilogue_terms: [splat(simd, 0.0), splat(simd, 1.0), splat(simd, 0.0)],
         };
         let lines = weights[channel * SIDE * SIDE..][..SIDE * SIDE * LANES].as_chunks().0;
-        for (tap, line) in own.taps.iter_mut().zip(lines) {
+        for (tap, line) in filters.taps.iter_mut().zip(lines) {
             *tap = Lanes::load_array_ref(simd, line);
         }
         for (lanes, list) in
-            own.lists.iter_mut().zip([epilogue.bias, epilogue.scale, epilogue.shift])
+            filters.epilogue_terms.iter_mut().zip([epilogue.bias, epilogue.scale, epilogue.shift])
         {
             if let Some(list) = list {
                 *lanes = load(simd, &list[channel..][..len]);
             }
         }
-        own
+        filters
     }
 
-    /// The real results of some pixels.
+    /// Computes the results of some pixels, before they are clamped and quantised.
     #[inline(always)]
-    fn apply(&self, patch: &Patch<S>, group: &[Place; GROUP]) -> [Lanes<S>; GROUP] {
-        let ([bias, scale, shift], mut sums) = (self.lists, [self.taps[0]; GROUP]);
+    fn apply(&self, patch: &Patch<S>, group: &[Pixel; GROUP]) -> [Lanes<S>; GROUP] {
+        let ([bias, scale, shift], mut sums) = (self.epilogue_terms, [self.taps[0]; GROUP]);
         for (number, &tap) in self.taps.iter().enumerate() {
             for (sum, place) in sums.iter_mut().zip(group) {
                 let sample = patch[place.patch % 256 + number / SIDE * PITCH + number % SIDE];

@@ -1,28 +1,35 @@
-//! Exact sums of products of bytes.
+//! Exact `u8` × `i8` dot products, four to a lane, for each instruction set.
 
 #![allow(unsafe_code)]
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{Fallback, i32x16, prelude::*};
 
-use crate::simd::lanes::Hardware;
+use crate::simd::Hardware;
 
-/// A way to multiply bytes, which takes four factors as an `F`.
-pub trait Dot<S: Hardware, F = [u8; 4]>: Copy {
-    /// What it takes off each factor first.
-    const LOWERED_BY: i32 = 0;
+/// Sixteen accumulators, or sixteen lanes that each pack four `i8` weights.
+type I32s<S> = i32x16<S>;
 
-    /// Whether it needs registers besides those of its operands.
-    const IS_CRAMPED: bool = false;
+/// Four adjacent input channels.
+pub type Quad = [u8; 4];
 
-    /// Whether it is exact only for lines that can't saturate, or that have half of each pair.
+/// A dot-product instruction, or a sequence that emulates one. It takes four inputs as an `F`.
+pub trait Dot<S: Hardware, F = Quad>: Copy {
+    /// The offset that it subtracts from each input before multiplying.
+    const INPUT_OFFSET: i32 = 0;
+
+    /// Whether it needs temporary registers besides those of its operands.
+    const NEEDS_TEMPORARIES: bool = false;
+
+    /// Whether its 16-bit intermediates can saturate. It is then exact only for weights that
+    /// packing has found safe, or that have one weight of each pair zeroed.
     const SATURATES: bool = false;
 
-    /// Adds to each lane the products of its four `i8` weights with the four factors. Sums wrap.
-    fn dot(self, simd: S, sums: i32x16<S>, factors: F, weights: i32x16<S>) -> i32x16<S>;
+    /// Adds to each lane the products of its four `i8` weights with the four inputs. Sums wrap.
+    fn dot(self, sums: I32s<S>, inputs: F, weights: I32s<S>) -> I32s<S>;
 }
 
-/// Four factors as 16-bit numbers. An array would be loaded whole, and split in scalar registers.
+/// Four inputs widened to 16 bits. An array would be loaded whole and split in scalar registers.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Wide {
@@ -32,68 +39,57 @@ pub struct Wide {
 
 impl Wide {
     #[inline(always)]
-    pub fn new(factors: [u8; 4]) -> Self {
-        let factors = i32::from_ne_bytes(factors);
-        Self { evens: factors & 0x00ff_00ff, odds: (factors >> 8) & 0x00ff_00ff }
+    pub fn new(inputs: Quad) -> Self {
+        let inputs = i32::from_ne_bytes(inputs);
+        Self { evens: inputs & 0x00ff_00ff, odds: (inputs >> 8) & 0x00ff_00ff }
     }
 }
 
-/// The way that every CPU with an instruction set has.
+/// The dot product that needs nothing beyond the instruction set's base features.
 #[derive(Clone, Copy)]
-pub struct Usual;
+pub struct Baseline;
 
 #[inline]
-fn plain(mut sums: [i32; 16], factors: [u8; 4], weights: [i32; 16]) -> [i32; 16] {
+fn plain(mut sums: [i32; 16], inputs: Quad, weights: [i32; 16]) -> [i32; 16] {
     for (sum, weights) in sums.iter_mut().zip(weights) {
-        for (factor, weight) in factors.into_iter().zip(weights.to_ne_bytes()) {
-            *sum = sum.wrapping_add(i32::from(factor) * i32::from(weight.cast_signed()));
+        for (input, weight) in inputs.into_iter().zip(weights.to_ne_bytes()) {
+            *sum = sum.wrapping_add(i32::from(input) * i32::from(weight.cast_signed()));
         }
     }
     sums
 }
 
-macro_rules! plainly {
-    ($set:ty) => {
-        impl Dot<$set> for Usual {
-            #[inline(always)]
-            fn dot(
-                self,
-                simd: $set,
-                sums: i32x16<$set>,
-                factors: [u8; 4],
-                weights: i32x16<$set>,
-            ) -> i32x16<$set> {
-                i32x16::load_array(simd, plain(sums.to_array(), factors, weights.to_array()))
-            }
-        }
-    };
-}
+/// An instruction set whose baseline is [`plain`] code, which LLVM vectorises as it can.
+trait Plain: Hardware {}
 
-plainly!(Fallback);
+impl Plain for Fallback {}
 #[cfg(target_arch = "aarch64")]
-plainly!(fearless_simd::Neon);
+impl Plain for fearless_simd::Neon {}
+
+impl<S: Plain> Dot<S> for Baseline {
+    #[inline(always)]
+    fn dot(self, sums: I32s<S>, inputs: Quad, weights: I32s<S>) -> I32s<S> {
+        i32x16::load_array(sums.simd, plain(sums.to_array(), inputs, weights.to_array()))
+    }
+}
 
 #[cfg(target_feature = "simd128")]
 mod wasm {
     use std::arch::wasm32::*;
 
-    use fearless_simd::{WasmSimd128, i32x4, i32x16, prelude::*};
+    use fearless_simd::{WasmSimd128 as Wasm, i32x4, prelude::*};
 
-    impl super::Dot<WasmSimd128> for super::Usual {
-        const IS_CRAMPED: bool = true;
+    use super::{Baseline, Dot, I32s, Quad};
+
+    impl Dot<Wasm> for Baseline {
+        const NEEDS_TEMPORARIES: bool = true;
 
         #[inline(always)]
-        fn dot(
-            self,
-            simd: WasmSimd128,
-            sums: i32x16<WasmSimd128>,
-            factors: [u8; 4],
-            weights: i32x16<WasmSimd128>,
-        ) -> i32x16<WasmSimd128> {
-            let (factors, (low, high)) =
-                (u32x4_splat(u32::from_ne_bytes(factors)), weights.split());
-            let (evens, odds) = (v128_and(factors, u16x8_splat(0xff)), u16x8_shr(factors, 8));
-            let products = |weights: i32x4<WasmSimd128>| {
+        fn dot(self, sums: I32s<Wasm>, inputs: Quad, weights: I32s<Wasm>) -> I32s<Wasm> {
+            let simd = sums.simd;
+            let (inputs, (low, high)) = (u32x4_splat(u32::from_ne_bytes(inputs)), weights.split());
+            let (evens, odds) = (v128_and(inputs, u16x8_splat(0xff)), u16x8_shr(inputs, 8));
+            let products = |weights: i32x4<Wasm>| {
                 let even = i32x4_dot_i16x8(evens, i16x8_shr(i16x8_shl(weights.into(), 8), 8));
                 let odd = i32x4_dot_i16x8(odds, i16x8_shr(weights.into(), 8));
                 i32x4::simd_from(simd, i32x4_add(even, odd))
@@ -105,55 +101,47 @@ mod wasm {
 }
 
 #[cfg(target_arch = "aarch64")]
-pub use arm::Signed;
+pub use arm::Sdot;
 
 #[cfg(target_arch = "aarch64")]
 mod arm {
     use std::arch::aarch64::*;
 
-    use fearless_simd::{Neon, i32x4, i32x16, prelude::*};
+    use fearless_simd::{Neon, i32x4, prelude::*};
 
-    use super::Dot;
+    use super::{Dot, I32s, Quad};
 
-    /// Proof of `sdot`, which nearly every core since 2018 has. Its factors are signed.
+    /// Proof that the CPU has `sdot`, as nearly every core since 2018 does. It takes signed inputs.
     #[derive(Clone, Copy)]
-    pub struct Signed(());
+    pub struct Sdot(());
 
-    impl Signed {
+    impl Sdot {
         pub fn detect() -> Option<Self> {
             std::arch::is_aarch64_feature_detected!("dotprod").then_some(Self(()))
         }
     }
 
-    impl Dot<Neon> for Signed {
-        const LOWERED_BY: i32 = 128;
+    impl Dot<Neon> for Sdot {
+        const INPUT_OFFSET: i32 = 128;
 
         #[inline(always)]
-        fn dot(
-            self,
-            simd: Neon,
-            sums: i32x16<Neon>,
-            factors: [u8; 4],
-            weights: i32x16<Neon>,
-        ) -> i32x16<Neon> {
-            let factors =
-                i32x4::splat(simd, (u32::from_ne_bytes(factors) ^ 0x8080_8080).cast_signed());
-            let add = std::convert::identity(
-                #[inline(always)]
-                |sums: i32x4<Neon>, weights: i32x4<Neon>| {
-                    let mut sums: int32x4_t = sums.into();
-                    // SAFETY: the instruction was detected. Its intrinsic isn't stable.
-                    unsafe {
-                        std::arch::asm!(
-                            ".arch_extension dotprod",
-                            "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
-                            inout(vreg) sums, in(vreg) int32x4_t::from(weights), in(vreg) int32x4_t::from(factors),
-                            options(pure, nomem, nostack, preserves_flags),
-                        );
-                    }
-                    i32x4::simd_from(simd, sums)
-                },
-            );
+        fn dot(self, sums: I32s<Neon>, inputs: Quad, weights: I32s<Neon>) -> I32s<Neon> {
+            let simd = sums.simd;
+            let inputs =
+                i32x4::splat(simd, (u32::from_ne_bytes(inputs) ^ 0x8080_8080).cast_signed());
+            let add = inlined!(|sums: i32x4<Neon>, weights: i32x4<Neon>| {
+                let mut sums: int32x4_t = sums.into();
+                // SAFETY: the instruction was detected. Its intrinsic isn't stable.
+                unsafe {
+                    std::arch::asm!(
+                        ".arch_extension dotprod",
+                        "sdot {0:v}.4s, {1:v}.16b, {2:v}.16b",
+                        inout(vreg) sums, in(vreg) int32x4_t::from(weights), in(vreg) int32x4_t::from(inputs),
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                }
+                i32x4::simd_from(simd, sums)
+            });
             let ((sums_low, sums_high), (low, high)) = (sums.split(), weights.split());
             let [(a, b), (c, d), (p, q), (r, s)] =
                 [sums_low.split(), sums_high.split(), low.split(), high.split()];
@@ -163,7 +151,7 @@ mod arm {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub use x86::{Vnni, Widened};
+pub use x86::{Vnni, Widened, by_halves};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
@@ -171,84 +159,64 @@ mod x86 {
 
     use fearless_simd::{Avx2, Avx512, i32x8, i32x16, prelude::*};
 
-    impl super::Dot<Avx512> for super::Usual {
+    use super::{Baseline, Dot, I32s, Quad, Wide};
+
+    impl Dot<Avx512> for Baseline {
         #[inline(always)]
-        fn dot(
-            self,
-            simd: Avx512,
-            sums: i32x16<Avx512>,
-            factors: [u8; 4],
-            weights: i32x16<Avx512>,
-        ) -> i32x16<Avx512> {
-            let factors = i32x16::splat(simd, i32::from_ne_bytes(factors));
+        fn dot(self, sums: I32s<Avx512>, inputs: Quad, weights: I32s<Avx512>) -> I32s<Avx512> {
+            let simd = sums.simd;
+            let inputs = i32x16::splat(simd, i32::from_ne_bytes(inputs));
             // SAFETY: the token proves VNNI.
-            unsafe { _mm512_dpbusd_epi32(sums.into(), factors.into(), weights.into()) }
+            unsafe { _mm512_dpbusd_epi32(sums.into(), inputs.into(), weights.into()) }
                 .simd_into(simd)
         }
     }
 
-    /// It sums pairs of products in 16 bits.
-    impl super::Dot<Avx2> for super::Usual {
-        const IS_CRAMPED: bool = true;
+    /// Applies a function of one register to both halves of a vector.
+    #[inline(always)]
+    pub fn by_halves(lanes: I32s<Avx2>, function: impl Fn(__m256i) -> __m256i) -> I32s<Avx2> {
+        let (simd, (low, high)) = (lanes.simd, lanes.split());
+        let (low, high) = (function(low.into()), function(high.into()));
+        i32x8::simd_from(simd, low).combine(i32x8::simd_from(simd, high))
+    }
+
+    /// `vpmaddubsw` sums pairs of products in 16 bits, with saturation.
+    impl Dot<Avx2> for Baseline {
+        const NEEDS_TEMPORARIES: bool = true;
         const SATURATES: bool = true;
 
         #[inline(always)]
-        fn dot(
-            self,
-            simd: Avx2,
-            sums: i32x16<Avx2>,
-            factors: [u8; 4],
-            weights: i32x16<Avx2>,
-        ) -> i32x16<Avx2> {
-            let factors = i32x8::splat(simd, i32::from_ne_bytes(factors)).into();
-            let products = std::convert::identity(
-                #[inline(always)]
-                |weights: i32x8<Avx2>| {
-                    // SAFETY: the token proves AVX2.
-                    i32x8::simd_from(simd, unsafe {
-                        let pairs = _mm256_maddubs_epi16(factors, weights.into());
-                        _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
-                    })
-                },
-            );
-            let (low, high) = weights.split();
-            sums + products(low).combine(products(high))
+        fn dot(self, sums: I32s<Avx2>, inputs: Quad, weights: I32s<Avx2>) -> I32s<Avx2> {
+            let inputs = i32x8::splat(sums.simd, i32::from_ne_bytes(inputs)).into();
+            // SAFETY: the token proves AVX2.
+            let products = inlined!(|weights| unsafe {
+                let pairs = _mm256_maddubs_epi16(inputs, weights);
+                _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
+            });
+            sums + by_halves(weights, products)
         }
     }
 
-    /// Exact for any weights. It takes the even and the odd bytes in turn, as 16-bit numbers.
+    /// A dot product that is exact for any weights. It multiplies the even and the odd bytes
+    /// separately, as 16-bit numbers.
     #[derive(Clone, Copy)]
     pub struct Widened;
 
-    impl super::Dot<Avx2, super::Wide> for Widened {
-        const IS_CRAMPED: bool = true;
+    impl Dot<Avx2, Wide> for Widened {
+        const NEEDS_TEMPORARIES: bool = true;
 
         #[inline(always)]
-        fn dot(
-            self,
-            simd: Avx2,
-            sums: i32x16<Avx2>,
-            factors: super::Wide,
-            weights: i32x16<Avx2>,
-        ) -> i32x16<Avx2> {
-            let evens = i32x8::splat(simd, factors.evens).into();
-            let odds = i32x8::splat(simd, factors.odds).into();
-            let products = std::convert::identity(
-                #[inline(always)]
-                |weights: i32x8<Avx2>| {
-                    // SAFETY: the token proves AVX2.
-                    i32x8::simd_from(simd, unsafe {
-                        let even = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(weights.into()));
-                        let odd = _mm256_srai_epi16::<8>(weights.into());
-                        _mm256_add_epi32(
-                            _mm256_madd_epi16(evens, even),
-                            _mm256_madd_epi16(odds, odd),
-                        )
-                    })
-                },
-            );
-            let (low, high) = weights.split();
-            sums + products(low).combine(products(high))
+        fn dot(self, sums: I32s<Avx2>, inputs: Wide, weights: I32s<Avx2>) -> I32s<Avx2> {
+            let simd = sums.simd;
+            let evens = i32x8::splat(simd, inputs.evens).into();
+            let odds = i32x8::splat(simd, inputs.odds).into();
+            // SAFETY: the token proves AVX2.
+            let products = inlined!(|weights| unsafe {
+                let even = _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(weights));
+                let odd = _mm256_srai_epi16::<8>(weights);
+                _mm256_add_epi32(_mm256_madd_epi16(evens, even), _mm256_madd_epi16(odds, odd))
+            });
+            sums + by_halves(weights, products)
         }
     }
 
@@ -262,20 +230,15 @@ mod x86 {
         }
     }
 
-    impl super::Dot<Avx2> for Vnni {
+    impl Dot<Avx2> for Vnni {
         #[inline(always)]
-        fn dot(
-            self,
-            simd: Avx2,
-            sums: i32x16<Avx2>,
-            factors: [u8; 4],
-            weights: i32x16<Avx2>,
-        ) -> i32x16<Avx2> {
-            let factors = i32x8::splat(simd, i32::from_ne_bytes(factors)).into();
+        fn dot(self, sums: I32s<Avx2>, inputs: Quad, weights: I32s<Avx2>) -> I32s<Avx2> {
+            let simd = sums.simd;
+            let inputs = i32x8::splat(simd, i32::from_ne_bytes(inputs)).into();
             let ((a, b), (low, high)) = (sums.split(), weights.split());
             // SAFETY: the token proves AVX2, and the instruction was detected.
             let (a, b) = unsafe {
-                (add_dot(a.into(), factors, low.into()), add_dot(b.into(), factors, high.into()))
+                (add_dot(a.into(), inputs, low.into()), add_dot(b.into(), inputs, high.into()))
             };
             i32x8::simd_from(simd, a).combine(i32x8::simd_from(simd, b))
         }
@@ -284,12 +247,12 @@ mod x86 {
     /// The intrinsic wouldn't be inlined into code that is compiled for AVX2 alone.
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn add_dot(mut sums: __m256i, factors: __m256i, weights: __m256i) -> __m256i {
+    unsafe fn add_dot(mut sums: __m256i, inputs: __m256i, weights: __m256i) -> __m256i {
         // SAFETY: the caller has detected the instruction.
         unsafe {
             std::arch::asm!(
                 "{{vex}} vpdpbusd {0}, {1}, {2}",
-                inout(ymm_reg) sums, in(ymm_reg) factors, in(ymm_reg) weights,
+                inout(ymm_reg) sums, in(ymm_reg) inputs, in(ymm_reg) weights,
                 options(pure, nomem, nostack, preserves_flags),
             );
         }
@@ -300,7 +263,7 @@ mod x86 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simd::isa::{Isa, Token, with_token};
+    use crate::simd::{Isa, Token};
 
     const ANY: Weights = |lane| match lane {
         0 => [-128; 4],
@@ -318,38 +281,39 @@ mod tests {
 
     type Weights = fn(usize) -> [i8; 4];
 
-    /// A run takes only the best way that the CPU has, so the others are checked here.
+    /// A run uses only the best dot product that the CPU has, so the others are checked here.
     fn check<S: Hardware, F, D: Dot<S, F>>(
-        (simd, dot): (S, D),
+        simd: S,
+        dot: D,
         prepare: fn([u8; 4]) -> F,
         weights: Weights,
     ) {
         let weights = std::array::from_fn(|lane| bytemuck::cast(weights(lane)));
         let totals = plain([0; 16], [1; 4], weights);
-        for factors in [[0; 4], [255; 4], [255, 0, 128, 127], [1, 200, 33, 255]] {
-            let sums = i32x16::load_array(simd, totals.map(|total| total * D::LOWERED_BY));
-            let result = dot.dot(simd, sums, prepare(factors), i32x16::load_array(simd, weights));
-            assert_eq!(result.to_array(), plain([0; 16], factors, weights));
+        for inputs in [[0; 4], [255; 4], [255, 0, 128, 127], [1, 200, 33, 255]] {
+            let sums = i32x16::load_array(simd, totals.map(|total| total * D::INPUT_OFFSET));
+            let result = dot.dot(sums, prepare(inputs), i32x16::load_array(simd, weights));
+            assert_eq!(result.to_array(), plain([0; 16], inputs, weights));
         }
     }
 
     #[test]
-    fn every_way_is_exact() {
+    fn every_dot_product_is_exact() {
         let keep = std::convert::identity;
         for isa in Isa::available() {
-            with_token!(isa, simd => check((simd, Usual), keep, UNSATURATING));
+            with_token!(isa, simd => check(simd, Baseline, keep, UNSATURATING));
             match isa.token {
                 #[cfg(target_arch = "x86_64")]
                 Token::Avx2(simd) => {
-                    check((simd, Widened), Wide::new, ANY);
-                    Vnni::detect().into_iter().for_each(|dot| check((simd, dot), keep, ANY));
+                    check(simd, Widened, Wide::new, ANY);
+                    Vnni::detect().into_iter().for_each(|dot| check(simd, dot, keep, ANY));
                 }
                 #[cfg(target_arch = "aarch64")]
                 Token::Neon(simd) => {
-                    check((simd, Usual), keep, ANY);
-                    Signed::detect().into_iter().for_each(|dot| check((simd, dot), keep, ANY));
+                    check(simd, Baseline, keep, ANY);
+                    Sdot::detect().into_iter().for_each(|dot| check(simd, dot, keep, ANY));
                 }
-                _ => with_token!(isa, simd => check((simd, Usual), keep, ANY)),
+                _ => with_token!(isa, simd => check(simd, Baseline, keep, ANY)),
             }
         }
     }

@@ -1,8 +1,8 @@
-//! Replacing each byte by its entry in a table.
+//! An 8-bit lookup table, as quantised activations use.
 
 #![allow(unsafe_code)]
 
-use crate::simd::isa::{Isa, Token};
+use crate::simd::{Isa, Token};
 
 /// Looks up each byte of the source, with the table in registers.
 pub fn lookup(isa: Isa, table: &[u8; 256], source: &[u8], target: &mut [u8]) {
@@ -21,7 +21,7 @@ pub fn lookup(isa: Isa, table: &[u8; 256], source: &[u8], target: &mut [u8]) {
     each(&source[done..], &mut target[done..], |[byte]| [table[usize::from(byte)]]);
 }
 
-/// Maps whole runs of `N` bytes, and says how many bytes that was.
+/// Maps whole chunks of `N` bytes, and returns how many bytes that covered.
 #[inline(always)]
 fn each<const N: usize>(
     source: &[u8],
@@ -42,45 +42,39 @@ mod x86 {
     use fearless_simd::{Avx2, Avx512};
 
     use super::each;
-    use crate::simd::isa::vectorized;
 
     pub fn by_quarters(simd: Avx512, table: &[u8; 256], source: &[u8], target: &mut [u8]) -> usize {
-        let look_up = std::convert::identity(
-            #[inline(always)]
-            |mut bytes: [u8; 64]| {
-                // SAFETY: the token proves VBMI, and each access is of 64 bytes.
-                unsafe {
-                    let places = _mm512_loadu_si512(bytes.as_ptr().cast());
-                    let [a, b, c, d] = table.as_ptr().cast::<[__m512i; 4]>().read_unaligned();
-                    let low = _mm512_permutex2var_epi8(a, places, b);
-                    let high = _mm512_permutex2var_epi8(c, places, d);
-                    let found = _mm512_mask_blend_epi8(_mm512_movepi8_mask(places), low, high);
-                    _mm512_storeu_si512(bytes.as_mut_ptr().cast(), found);
-                }
-                bytes
-            },
-        );
+        let look_up = inlined!(|mut bytes: [u8; 64]| {
+            // SAFETY: the token proves VBMI, and each access is of 64 bytes.
+            unsafe {
+                let places = _mm512_loadu_si512(bytes.as_ptr().cast());
+                let [a, b, c, d] = table.as_ptr().cast::<[__m512i; 4]>().read_unaligned();
+                let low = _mm512_permutex2var_epi8(a, places, b);
+                let high = _mm512_permutex2var_epi8(c, places, d);
+                let found = _mm512_mask_blend_epi8(_mm512_movepi8_mask(places), low, high);
+                _mm512_storeu_si512(bytes.as_mut_ptr().cast(), found);
+            }
+            bytes
+        });
         vectorized!(simd, each(source, target, look_up))
     }
 
     pub fn by_sixteens(simd: Avx2, table: &[u8; 256], source: &[u8], target: &mut [u8]) -> usize {
-        let look_up = std::convert::identity(
-            #[inline(always)]
-            |bytes: [u8; 32]| {
-                // SAFETY: the token proves the feature.
-                unsafe {
-                    let (mut bytes, mut found) = (cast(bytes), _mm256_setzero_si256());
-                    for &sixteen in table.as_chunks::<16>().0 {
-                        // A byte of another sixteen gets its top bit set, and so finds zero.
-                        let places = _mm256_adds_epu8(bytes, _mm256_set1_epi8(0x70));
-                        let entries = _mm256_broadcastsi128_si256(cast(sixteen));
-                        found = _mm256_or_si256(found, _mm256_shuffle_epi8(entries, places));
-                        bytes = _mm256_sub_epi8(bytes, _mm256_set1_epi8(16));
-                    }
-                    cast(found)
+        let look_up = inlined!(|bytes: [u8; 32]| {
+            // SAFETY: the token proves the feature.
+            unsafe {
+                let (mut bytes, mut found) = (cast(bytes), _mm256_setzero_si256());
+                for &sixteen in table.as_chunks::<16>().0 {
+                    // An index outside these 16 entries gets its top bit set, which makes the
+                    // shuffle give zero.
+                    let places = _mm256_adds_epu8(bytes, _mm256_set1_epi8(0x70));
+                    let entries = _mm256_broadcastsi128_si256(cast(sixteen));
+                    found = _mm256_or_si256(found, _mm256_shuffle_epi8(entries, places));
+                    bytes = _mm256_sub_epi8(bytes, _mm256_set1_epi8(16));
                 }
-            },
-        );
+                cast(found)
+            }
+        });
         vectorized!(simd, each(source, target, look_up))
     }
 }
@@ -114,7 +108,7 @@ mod wasm {
         unsafe {
             let (mut places, mut found) = (v128_load(bytes.as_ptr().cast()), u8x16_splat(0));
             for sixteen in table.as_chunks::<16>().0 {
-                // A place past 15 finds zero.
+                // An index above 15 gives zero.
                 found = v128_or(found, u8x16_swizzle(v128_load(sixteen.as_ptr().cast()), places));
                 places = u8x16_sub(places, u8x16_splat(16));
             }

@@ -1,75 +1,86 @@
-//! [Winograd's convolution](Winograd) of bytes, for AVX2 without VNNI.
+//! Int8 [Winograd convolution](Winograd), for AVX2 without VNNI.
 //!
-//! There an exact product widens its bytes to 16 bits anyway, which leaves room for the points. The
-//! filters' points are multiplied by four to make them whole, so the sums are those of the direct way.
+//! On those CPUs an exact dot product widens its operands to 16 bits anyway, which leaves room for
+//! the transforms. The transformed filters are multiplied by four to make them integers, so the
+//! results are exactly those of direct convolution.
 
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use fearless_simd::{Avx2, Bytes, i16x16, i32x8, i32x16, prelude::*};
+use fearless_simd::{Avx2, i16x16, i32x8, i32x16, prelude::*, u8x16};
 
 use super::Quantisation;
-use super::convolution::write_sums;
-use super::dot::Vnni;
-use crate::simd::isa::{Isa, Token, vectorized};
-use crate::simd::lanes::{LANES, load};
+
+use super::dot::{Vnni, by_halves};
+use crate::simd::{Isa, LANES, Token};
 use crate::spatial::tiles::{Arithmetic, Groups, convolve};
-use crate::spatial::winograd::{Samples, Sums};
+use crate::spatial::winograd::Products;
 use crate::spatial::{Band, ConvOutput, Filters, WindowAxis, Windows, Winograd};
 
 const POINTS: usize = 16;
 
-/// Fewer tiles than this don't repay reading 16 wide points in place of 9 bytes.
-const FEWEST_TILES: usize = 6;
+/// With fewer tiles, reading 16 `i16` weights in place of 9 bytes costs more than Winograd saves.
+const MIN_TILES: usize = 6;
 
-/// A convolution of bytes with 3 × 3 taps and a stride of 1.
+/// An int8 convolution with 3 × 3 taps and a stride of 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Int8Winograd {
     simd: Avx2,
-    /// Its tiles.
+    /// How the images are cut into tiles.
     pub geometry: Winograd,
     filters: Filters,
 }
 
 impl Int8Winograd {
-    /// Whether it beats the direct way, for a batch of images and filters that don't stride.
-    pub fn is_faster(isa: Isa, batch: usize, slides: &[WindowAxis], filters: Filters) -> bool {
+    /// Whether it beats direct convolution for this batch of images. The stride must be 1.
+    pub fn is_faster(isa: Isa, batch: usize, axes: &[WindowAxis], filters: Filters) -> bool {
         matches!(isa.token, Token::Avx2(_))
             && Vnni::detect().is_none()
             && filters.suits_int8_winograd()
-            && matches!(slides, [WindowAxis { kernel: 3, .. }, _])
-            && Winograd::new(batch, slides, &[], filters).tiles() >= FEWEST_TILES
+            && matches!(axes, [WindowAxis { kernel: 3, .. }, _])
+            && Winograd::new(batch, axes, &[], filters).tiles() >= MIN_TILES
     }
 
-    /// As [`Winograd::new`], where it [is quicker](Self::is_faster).
+    /// As [`Winograd::new`]. Call it only if [`Self::is_faster`].
     pub fn new(
         isa: Isa,
         batch: usize,
-        slides: &[WindowAxis],
+        axes: &[WindowAxis],
         strides: &[isize],
         filters: Filters,
     ) -> Self {
         let Token::Avx2(simd) = isa.token else { panic!("it is only for AVX2") };
-        Self { simd, geometry: Winograd::new(batch, slides, strides, filters), filters }
+        Self { simd, geometry: Winograd::new(batch, axes, strides, filters), filters }
     }
 
-    /// As [`Winograd::transform_input`], for codes less their zero point.
+    /// As [`Winograd::transform_input`], for quantised values minus their zero point.
     pub fn transform_input(
         &self,
         source: &[u8],
-        coding: Quantisation,
+        quantisation: Quantisation,
         tiles: Range<usize>,
         target: &mut [i16],
     ) {
-        let flip = u8::from(coding.is_signed) << 7;
-        let codes = Codes { simd: self.simd, flip, zero: i16::from(coding.zero_point ^ flip) };
-        vectorized!(self.simd, self.geometry.samples::<_, 4>(codes, source, tiles, target));
+        let (simd, sign_flip) = (self.simd, quantisation.sign_flip());
+        let zero_point = i16::from(quantisation.zero_point ^ sign_flip);
+        let load = inlined!(move |inputs: &[u8]| {
+            let bytes = u8x16::from_slice(simd, inputs) ^ sign_flip;
+            // SAFETY: the token proves AVX2.
+            i16x16::simd_from(simd, unsafe { _mm256_cvtepu8_epi16(bytes.into()) }) - zero_point
+        });
+        let store = inlined!(|points: i16x16<Avx2>, target: &mut [i16]| points.store_slice(target));
+        let (geometry, zeros) = (&self.geometry, i16x16::splat(simd, 0));
+        vectorized!(
+            simd,
+            geometry.transform_input_as::<_, _, _, 4>(source, tiles, target, zeros, load, store)
+        );
     }
 
-    /// Sums the products of turned samples and [points](Filters::pack_int8_winograd) into
-    /// `[tiles, points * columns]`. The windows have one tap, and their strides count pairs.
+    /// Multiplies the transformed input by the [transformed filters](Filters::pack_int8_winograd),
+    /// giving `[tiles, points * out_channels]`. The windows have one tap, and their strides count
+    /// pairs of `i16`s.
     pub fn multiply(
         &self,
         windows: &Windows,
@@ -77,66 +88,32 @@ impl Int8Winograd {
         points: &[i32],
         target: &ConvOutput<'_>,
     ) {
-        let (factors, columns) = (self.filters.in_channels / 2, self.filters.out_channels);
-        let groups = Groups { count: POINTS, factors, factor_stride: 1, columns, lines: factors };
-        convolve(self.simd, Pairs, (windows, groups), &|_| true, pairs, points, target);
+        let (inputs, columns) = (self.filters.in_channels / 2, self.filters.out_channels);
+        let groups = Groups { count: POINTS, inputs, input_stride: 1, columns, lines: inputs };
+        convolve(self.simd, Int16Arithmetic, windows, groups, &|_| true, pairs, points, target);
     }
 
     /// As [`Winograd::transform_output`], for what [`Self::multiply`] wrote.
     pub fn transform_output(&self, band: &Band, sums: &[i32], target: &ConvOutput<'_>) {
-        let (columns, fourfold) = (self.filters.out_channels, Fourfold(self.simd));
-        let sums = (bytemuck::cast_slice(sums), [POINTS * columns, columns]);
-        vectorized!(self.simd, self.geometry.sums::<_, 4>(fourfold, band, sums, target));
+        let columns = self.filters.out_channels;
+        let sums = Products { sums, tile_stride: POINTS * columns, point_stride: columns };
+        // The filters were multiplied by four.
+        let scale = inlined!(|result: i32x16<Avx2>| result >> 2);
+        vectorized!(
+            self.simd,
+            self.geometry.transform_output_as::<_, _, 4>(self.simd, band, sums, scale, target)
+        );
     }
 }
 
+/// Dot products of two `i16`s in each lane.
 #[derive(Clone, Copy)]
-struct Codes {
-    simd: Avx2,
-    /// What makes a byte unsigned, and the zero point after that.
-    flip: u8,
-    zero: i16,
-}
+struct Int16Arithmetic;
 
-impl Samples for Codes {
-    type Sample = u8;
-    type Point = i16;
-    type Vector = i16x16<Avx2>;
+impl Arithmetic<Avx2> for Int16Arithmetic {
+    type Input = i32;
 
-    #[inline(always)]
-    fn zeros(self) -> Self::Vector {
-        i16x16::splat(self.simd, 0)
-    }
-
-    #[inline(always)]
-    fn load(self, samples: &[u8]) -> Self::Vector {
-        let bytes = bytemuck::pod_read_unaligned(samples);
-        // SAFETY: the token proves AVX2.
-        let wide = unsafe {
-            _mm256_cvtepu8_epi16(_mm_xor_si128(bytes, _mm_set1_epi8(self.flip.cast_signed())))
-        };
-        i16x16::simd_from(self.simd, wide) - self.zero
-    }
-
-    #[inline(always)]
-    fn store(points: Self::Vector, target: &mut [i16]) {
-        target.copy_from_slice(&points.to_array());
-    }
-}
-
-/// Products of two `i16`s in each lane.
-#[derive(Clone, Copy)]
-struct Pairs;
-
-impl Arithmetic<Avx2> for Pairs {
-    type Factor = i32;
-    type Lane = i32;
     type Lanes = i32x16<Avx2>;
-
-    #[inline(always)]
-    fn load(simd: Avx2, line: &[i32; LANES]) -> Self::Lanes {
-        i32x16::load_array_ref(simd, line)
-    }
 
     #[inline(always)]
     fn start(self, simd: Avx2, _: &[[i32; LANES]]) -> Self::Lanes {
@@ -144,55 +121,9 @@ impl Arithmetic<Avx2> for Pairs {
     }
 
     #[inline(always)]
-    fn add(self, simd: Avx2, sums: Self::Lanes, pair: i32, weights: Self::Lanes) -> Self::Lanes {
-        let (pair, (low, high)) = (i32x8::splat(simd, pair).into(), weights.split());
+    fn add(self, sums: Self::Lanes, pair: i32, weights: Self::Lanes) -> Self::Lanes {
+        let pair = i32x8::splat(sums.simd, pair).into();
         // SAFETY: the token proves AVX2.
-        let (low, high) =
-            unsafe { (_mm256_madd_epi16(pair, low.into()), _mm256_madd_epi16(pair, high.into())) };
-        sums + i32x8::simd_from(simd, low).combine(i32x8::simd_from(simd, high))
-    }
-
-    #[inline(always)]
-    fn low_half(sums: Self::Lanes) -> Self::Lanes {
-        let (low, _) = sums.split();
-        low.combine(low)
-    }
-
-    #[inline(always)]
-    unsafe fn finish<const ROWS: usize>(
-        sums: [Self::Lanes; ROWS],
-        channels: Range<usize>,
-        offsets: &[usize; ROWS],
-        target: &ConvOutput<'_>,
-    ) {
-        // SAFETY: the caller vouches for it.
-        unsafe { write_sums(sums, channels, offsets, target) };
-    }
-}
-
-/// Sums that are four times the results.
-#[derive(Clone, Copy)]
-struct Fourfold(Avx2);
-
-impl Sums for Fourfold {
-    type Vector = i32x16<Avx2>;
-
-    #[inline(always)]
-    fn load(self, sums: &[f32]) -> Self::Vector {
-        load(self.0, sums).bitcast()
-    }
-
-    #[inline(always)]
-    unsafe fn write<const ROWS: usize>(
-        mut results: [Self::Vector; ROWS],
-        channels: Range<usize>,
-        offsets: &[usize; ROWS],
-        target: &ConvOutput<'_>,
-    ) {
-        for result in &mut results {
-            *result >>= 2;
-        }
-        // SAFETY: the caller vouches for it.
-        unsafe { write_sums(results, channels, offsets, target) };
+        sums + by_halves(weights, inlined!(|weights| unsafe { _mm256_madd_epi16(pair, weights) }))
     }
 }

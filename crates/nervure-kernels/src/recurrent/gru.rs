@@ -1,32 +1,29 @@
 //! The GRU cell.
 //!
-//! A gate comes as two terms, one from the input and one from the hidden state, with one element a
-//! hidden unit.
+//! Each gate's pre-activation comes as two terms, from the input's GEMM and from the hidden
+//! state's. Each term has one element for each hidden unit.
 
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{LANES, fma, load, store};
 use crate::simd::math::{sigmoid, tanh};
+use crate::simd::{Isa, LANES, fma, load, store};
 
-/// Advances one row of state by one step, where the reset gate scales the hidden state's term of
-/// the candidate. Each term holds the update, reset and candidate gates in that order.
+/// Advances one row of state by one step, in the form that ONNX calls `linear_before_reset`. Each
+/// term holds the update, reset and candidate gates in that order.
 pub fn cell(isa: Isa, from_input: &[f32], from_hidden: &[f32], hidden: &mut [f32]) {
     let units = hidden.len();
     assert!(from_input.len() == 3 * units && from_hidden.len() == 3 * units);
     dispatch!(isa, simd => {
         for (vector, hidden) in hidden.chunks_mut(LANES).enumerate() {
-            let terms = std::convert::identity(#[inline(always)] |gate: usize| {
-                let start = gate * units + vector * LANES;
-                (load(simd, &from_input[start..]), load(simd, &from_hidden[start..]))
-            });
-            let (update, reset, candidate) = (terms(0), terms(1), terms(2));
-            let candidate = tanh(fma(sigmoid(reset.0 + reset.1), candidate.1, candidate.0));
-            let kept = sigmoid(update.0 + update.1);
+            let at = vector * LANES;
+            let term = inlined!(|terms: &[f32], gate: usize| load(simd, &terms[gate * units + at..]));
+            let kept = sigmoid(term(from_input, 0) + term(from_hidden, 0));
+            let reset = sigmoid(term(from_input, 1) + term(from_hidden, 1));
+            let candidate = tanh(fma(reset, term(from_hidden, 2), term(from_input, 2)));
             store(fma(kept, load(simd, hidden) - candidate, candidate), hidden);
         }
     });
 }
 
-/// The first half of a step in which the reset gate scales the hidden state itself: writes that.
+/// The first half of a step without `linear_before_reset`: multiplies the state by the reset gate.
 pub fn reset(isa: Isa, gate: [&[f32]; 2], hidden: &[f32], target: &mut [f32]) {
     assert!([gate[0], gate[1], hidden].iter().all(|operand| operand.len() == target.len()));
     dispatch!(isa, simd => {

@@ -1,13 +1,13 @@
 //! The LSTM cell.
 
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{LANES, fma, load, store};
 use crate::simd::math::{sigmoid, tanh};
+use crate::simd::{Isa, LANES, fma, load, store};
 
 /// Advances one row of state by one step.
 ///
-/// The gates come as two terms, one from the input and one from the hidden state. Each holds the
-/// input, output, forget and cell gates in that order, one element a hidden unit.
+/// The gates' pre-activations come as two terms, from the input's GEMM and from the hidden state's.
+/// Each holds the input, output, forget and cell gates in that order, with an element for each
+/// unit.
 pub fn cell(
     isa: Isa,
     from_input: &[f32],
@@ -19,7 +19,7 @@ pub fn cell(
     assert!(cell.len() == units && from_input.len() == 4 * units && from_hidden.len() == 4 * units);
     dispatch!(isa, simd => {
         for (vector, (cell, hidden)) in cell.chunks_mut(LANES).zip(hidden.chunks_mut(LANES)).enumerate() {
-            let gate = std::convert::identity(#[inline(always)] |gate: usize| {
+            let gate = inlined!(|gate: usize| {
                 let start = gate * units + vector * LANES;
                 load(simd, &from_input[start..]) + load(simd, &from_hidden[start..])
             });

@@ -1,12 +1,11 @@
-//! Layer normalisation, with the bits that its pieces would give as separate steps.
+//! Layer normalisation. It gives the same bits as the separate operators that it fuses.
 
 use fearless_simd::prelude::*;
 
 use crate::reduce::{Sum, of_row};
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{LANES, Lanes, fold, load, load_or, splat, store};
+use crate::simd::{Isa, LANES, Lanes, fold, load, load_or, splat, store};
 
-/// What is done to each row of `len` elements.
+/// The parameters for normalising rows of `len` elements.
 #[derive(Clone, Copy, Debug)]
 pub struct Normalisation<'a> {
     /// The size of a row, at least 1.
@@ -36,7 +35,7 @@ impl Normalisation<'_> {
                     (deviations * deviations).store_array(&mut tail);
                     squares += load_or(simd, &tail[..rest.len()], 0.0);
                 }
-                let spread = (fold(squares, #[inline(always)] |a, b| a + b) / len as f32 + epsilon).sqrt();
+                let spread = (fold(squares, inlined!(|a, b| a + b)) / len as f32 + epsilon).sqrt();
                 for (at, target) in (0..).step_by(LANES).zip(target.chunks_mut(LANES)) {
                     let mut results = (load(simd, &row[at..]) - mean) / spread;
                     if let Some(scale) = scale {

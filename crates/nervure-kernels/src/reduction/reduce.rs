@@ -1,15 +1,15 @@
 //! Reductions along the middle axis of `[outer, len, inner]`.
 //!
-//! Element `k` joins accumulator `k % 16`, and the 16 are combined in a fixed tree. All loop
-//! orders below keep to that, so a shape that collapses to the other case gives the same bits.
+//! Element `k` goes into accumulator `k % 16`, and the 16 are combined in a fixed tree. Every loop
+//! below keeps that order, so the bits don't depend on whether `inner` is 1.
 
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
 
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{Hardware, LANES, Lanes, fold, load, load_columns, load_or, splat, store};
-use crate::simd::math;
+use crate::simd::{
+    Hardware, Isa, LANES, Lanes, fold, load, load_columns, load_or, math, splat, store,
+};
 
 /// How elements combine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Reduction {
     Max,
 }
 
-/// The axis to reduce, and the elements that follow each of its steps.
+/// The axis to reduce, in a tensor viewed as `[outer, len, inner]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Axis {
     /// The size of the reduced axis.
@@ -45,7 +45,7 @@ impl Reduction {
     }
 }
 
-/// A [`Reduction`] as a type, so that each has loops of its own.
+/// A [`Reduction`] as a type, so that each gets specialised loops.
 pub(crate) trait Combine {
     const IDENTITY: f32;
 
@@ -61,7 +61,7 @@ macro_rules! combiners {
 
             #[inline(always)]
             fn combine<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
-                $combine(a, b)
+                shared_in_scalar_code!(S, $combine(a, b))
             }
         }
     )+};
@@ -91,11 +91,7 @@ pub(crate) fn of_row<S: Hardware, C: Combine>(simd: S, row: &[f32]) -> f32 {
 /// Reduces the 16 accumulators.
 #[inline(always)]
 pub(crate) fn of_lanes<S: Hardware, C: Combine>(totals: Lanes<S>) -> f32 {
-    fold(
-        totals,
-        #[inline(always)]
-        |a, b| C::combine(a, b),
-    )
+    fold(totals, inlined!(|a, b| C::combine(a, b)))
 }
 
 /// Reduces `len` vectors lane by lane. `four(k)` gives those from the `k`th on, and any past the
@@ -107,32 +103,26 @@ fn of_vectors<S: Hardware, C: Combine>(
     four: impl Fn(usize) -> [Lanes<S>; 4],
 ) -> Lanes<S> {
     let identity = [splat(simd, C::IDENTITY); 4];
-    // Four of the 16 accumulators at a time fit the registers.
-    let accumulate = std::convert::identity(
-        #[inline(always)]
-        |mut k: usize| {
-            let mut totals = identity;
-            while k < len {
-                for (i, (total, vector)) in totals.iter_mut().zip(four(k)).enumerate() {
-                    if k + i < len {
-                        *total = C::combine(*total, vector);
-                    }
+    // Only four of the 16 accumulators fit in registers, so each pass computes four.
+    let accumulate = inlined!(|mut k: usize| {
+        let mut totals = identity;
+        while k < len {
+            for (i, (total, vector)) in totals.iter_mut().zip(four(k)).enumerate() {
+                if k + i < len {
+                    *total = C::combine(*total, vector);
                 }
-                k += LANES;
             }
-            totals
-        },
-    );
-    let join = std::convert::identity(
-        #[inline(always)]
-        |mut a: [Lanes<S>; 4], b: [Lanes<S>; 4]| {
-            for (a, b) in a.iter_mut().zip(b) {
-                *a = C::combine(*a, b);
-            }
-            a
-        },
-    );
-    // An accumulator that took nothing would change nothing, so the tree can leave it out.
+            k += LANES;
+        }
+        totals
+    });
+    let join = inlined!(|mut a: [Lanes<S>; 4], b: [Lanes<S>; 4]| {
+        for (a, b) in a.iter_mut().zip(b) {
+            *a = C::combine(*a, b);
+        }
+        a
+    });
+    // An unused accumulator holds the identity, so the tree can leave it out.
     let mut totals = accumulate(0);
     if len > 8 {
         totals = join(totals, accumulate(8));
@@ -151,16 +141,16 @@ fn of_vectors<S: Hardware, C: Combine>(
 #[inline(always)]
 fn rows<S: Hardware, C: Combine>(simd: S, len: usize, source: &[f32], target: &mut [f32]) {
     let mut done = 0;
-    // Short rows go 16 at a time with a lane each, which saves folding each one.
+    // Short rows are reduced 16 at a time, one in each lane, which avoids a horizontal reduction
+    // for each.
     if len <= 24 && S::ACCUMULATORS > 1 {
         let reach = (LANES - 1) * len + len.next_multiple_of(4);
         for totals in target.as_chunks_mut().0 {
             let Some(block) = source[done * len..].get(..reach) else { break };
-            let four = std::convert::identity(
-                #[inline(always)]
+            let four = inlined!(|k| {
                 // SAFETY: `k` is a multiple of 4 below `len`, so the block holds the last row's four.
-                |k| unsafe { load_columns(simd, block.as_ptr().add(k), len) },
-            );
+                unsafe { load_columns(simd, block.as_ptr().add(k), len) }
+            });
             of_vectors::<S, C>(simd, len, four).store_array(totals);
             done += LANES;
         }
@@ -183,39 +173,35 @@ fn along<S: Hardware, C: Combine>(
     for (outer, target) in target.chunks_exact_mut(inner).enumerate() {
         for (vector, target) in target.chunks_mut(LANES).enumerate() {
             let (first, width) = (outer * len * inner + vector * LANES, target.len());
-            let four = std::convert::identity(
-                #[inline(always)]
-                |k: usize| {
-                    let mut vectors = [splat(simd, 0.0); 4];
-                    for (i, vector) in vectors.iter_mut().enumerate() {
-                        if k + i < len {
-                            let start = first + (k + i) * inner;
-                            // SAFETY: `run` checked that each target has `len` elements.
-                            *vector =
-                                load(simd, unsafe { source.get_unchecked(start..start + width) });
-                        }
+            let four = inlined!(|k: usize| {
+                let mut vectors = [splat(simd, 0.0); 4];
+                for (i, vector) in vectors.iter_mut().enumerate() {
+                    if k + i < len {
+                        let start = first + (k + i) * inner;
+                        // SAFETY: `run` checked that each target has `len` elements.
+                        *vector = load(simd, unsafe { source.get_unchecked(start..start + width) });
                     }
-                    vectors
-                },
-            );
+                }
+                vectors
+            });
             store(of_vectors::<S, C>(simd, len, four), target);
         }
     }
 }
 
 /// Plain left-to-right reduction of `[outer, len, inner]`, for types that have no vector kernel.
-/// `finish` gets the elements along the axis.
+/// `reduce` gets the elements along the axis.
 pub fn each_line<T: Copy, O>(
     Axis { len, inner }: Axis,
     source: &[T],
     target: &mut [O],
-    finish: impl Fn(Line<'_, T>) -> O,
+    reduce: impl Fn(Line<'_, T>) -> O,
 ) {
     for (outer, target) in target.chunks_exact_mut(inner.max(1)).enumerate() {
         let block = &source[outer * len * inner..][..len * inner];
         for (column, result) in target.iter_mut().enumerate() {
             *result =
-                finish(block.get(column..).unwrap_or_default().iter().copied().step_by(inner));
+                reduce(block.get(column..).unwrap_or_default().iter().copied().step_by(inner));
         }
     }
 }

@@ -2,15 +2,14 @@
 
 use crate::pointwise::Unary;
 use crate::reduce::{Axis, Max, Reduction, Sum, of_lanes};
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{LANES, load, load_or, store};
 use crate::simd::math::exp;
+use crate::simd::{Isa, LANES, load, load_or, store};
 
-/// The most rows that take each step together.
+/// The most rows in a block. Each pass covers a whole block before the next begins.
 const ROWS: usize = 128;
 
 /// Shorter rows are faster an element at a time.
-const FEWEST_FOR_VECTORS: usize = 4;
+const MIN_FOR_VECTORS: usize = 4;
 
 /// Writes `exp(x - max)` for each row of `len` elements: a softmax before its division.
 pub fn unnormalised(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
@@ -30,7 +29,7 @@ pub fn softmax(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
     for_each_block(len, source, target, |source, target, totals| {
         exponentials(isa, len, source, target, totals);
         Reduction::Sum.run(isa, Axis { len, inner: 1 }, target, totals);
-        if len < FEWEST_FOR_VECTORS {
+        if len < MIN_FOR_VECTORS {
             let rows = target.chunks_exact_mut(len).zip(&*totals);
             return rows.for_each(|(row, sum)| row.iter_mut().for_each(|weight| *weight /= sum));
         }
@@ -48,7 +47,7 @@ pub fn softmax(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
     });
 }
 
-/// Whether each row fits a vector, and there are too few to repay a pass for each step.
+/// Whether each row fits in a vector, and there are too few rows for separate passes to pay.
 fn is_tiny(len: usize, source: &[f32]) -> bool {
     (1..=LANES).contains(&len) && source.len() < 8 * len
 }
@@ -65,7 +64,7 @@ fn in_registers(isa: Isa, len: usize, source: &[f32], target: &mut [f32], divide
     });
 }
 
-/// Visits blocks of rows that stay in the L1 cache, each with room for a value a row.
+/// Visits blocks of rows that stay in the L1 cache, with scratch space of one value for each row.
 #[inline(always)]
 fn for_each_block(
     len: usize,
@@ -84,7 +83,7 @@ fn for_each_block(
 
 fn exponentials(isa: Isa, len: usize, source: &[f32], target: &mut [f32], maxima: &mut [f32]) {
     Reduction::Max.run(isa, Axis { len, inner: 1 }, source, maxima);
-    if len < FEWEST_FOR_VECTORS {
+    if len < MIN_FOR_VECTORS {
         for ((row, target), max) in
             source.chunks_exact(len).zip(target.chunks_exact_mut(len)).zip(&*maxima)
         {

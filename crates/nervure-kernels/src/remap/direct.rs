@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use super::memory::filled;
-use crate::simd::isa::{Isa, dispatch};
+use super::filled;
+use crate::simd::Isa;
 
 const BLOCK: usize = 256;
 

@@ -1,5 +1,5 @@
-//! The hash of a perfect table. It works on 32-bit halves, which every instruction set multiplies
-//! in one step, and of which a vector holds twice as many.
+//! The hash function of the perfect hash table. It works on a key's 32-bit halves, because every
+//! instruction set has a 32-bit vector multiply, and a vector holds twice as many.
 
 use fearless_simd::{prelude::*, u32x8};
 
@@ -9,11 +9,18 @@ pub const BLOCK: usize = 64;
 #[derive(Clone, Copy)]
 pub struct Hasher {
     multipliers: [u32; 4],
-    /// What is dropped of 32 bits to leave a bucket.
+    /// The right shift that turns a 32-bit hash into a bucket.
     bucket_shift: u32,
-    /// The homes number `mantissa << (28 - home_shift)`, so that scaling needs no wide product.
+    /// There are `mantissa << (28 - home_shift)` homes, so scaling needs no 64-bit multiply.
     mantissa: u32,
     home_shift: u32,
+}
+
+/// A key's bucket, and its home slot before the bucket's shift is added.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hashed {
+    pub bucket: u32,
+    pub home: u32,
 }
 
 /// The buckets and homes of a block of keys.
@@ -26,7 +33,7 @@ pub struct Hashes {
 macro_rules! hash {
     ($hasher:expr, $low:expr, $high:expr, $times:path) => {{
         let Hasher { multipliers: [a, b, c, d], bucket_shift, mantissa, home_shift } = $hasher;
-        // Each step can be undone, so no two keys end with the same halves.
+        // Each step is invertible, so no two keys end with the same halves.
         let high = $times($high, a);
         let low = $times($low ^ high ^ (high >> 15), b);
         let high = $times(high ^ low ^ (low >> 15), c);
@@ -36,7 +43,7 @@ macro_rules! hash {
 }
 
 impl Hasher {
-    /// A hash into a bucket for every one or two of `count` keys, and an eighth more homes than keys.
+    /// A hash with one bucket for every one or two keys, and an eighth more home slots than keys.
     pub fn new(count: u32, seeds: [u32; 4]) -> Self {
         let homes = (count + count / 8).max(16);
         let scale = homes.ilog2() - 3;
@@ -48,21 +55,22 @@ impl Hasher {
         }
     }
 
-    /// A bound on buckets.
+    /// The number of buckets.
     pub fn buckets(self) -> usize {
         1 << (32 - self.bucket_shift)
     }
 
-    /// A bound on homes.
+    /// The number of home slots.
     pub fn homes(self) -> usize {
         (self.mantissa as usize) << (28 - self.home_shift)
     }
 
-    /// A key's bucket and home.
+    /// Hashes a single key.
     #[inline(always)]
-    pub fn one(self, key: i64) -> (u32, u32) {
+    pub fn one(self, key: i64) -> Hashed {
         let [low, high]: [u32; 2] = bytemuck::cast(key);
-        hash!(self, low, high, u32::wrapping_mul)
+        let (bucket, home) = hash!(self, low, high, u32::wrapping_mul);
+        Hashed { bucket, home }
     }
 
     #[inline(always)]
@@ -79,8 +87,11 @@ impl Hasher {
     }
 }
 
-impl Default for Hashes {
-    fn default() -> Self {
-        Self { buckets: [0; BLOCK], homes: [0; BLOCK] }
+impl Hashes {
+    pub const EMPTY: Self = Self { buckets: [0; BLOCK], homes: [0; BLOCK] };
+
+    #[inline(always)]
+    pub fn get(&self, i: usize) -> Hashed {
+        Hashed { bucket: self.buckets[i], home: self.homes[i] }
     }
 }

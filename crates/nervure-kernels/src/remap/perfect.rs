@@ -11,15 +11,14 @@ use std::hash::{DefaultHasher, Hash, Hasher as _};
 use fearless_simd::{i64x2, i64x4, prelude::*};
 use nervure_tensor::{Result, error};
 
-use super::hash::{BLOCK, Hasher, Hashes};
-use super::memory::filled;
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::prefetch::prefetch;
+use super::filled;
+use super::hash::{BLOCK, Hashed, Hasher, Hashes};
+use crate::simd::{Isa, prefetch};
 
 /// A table of more slots than this misses the nearer caches, and gains from prefetching.
 const CACHED_SLOTS: usize = 16384;
 
-/// A seed fails if two keys share both a bucket and a home, which at any size is at most three in five.
+/// The seeds to try. At most 60% fail, by giving two keys the same bucket and the same home.
 const SEEDS: u64 = 128;
 
 /// A key and its value.
@@ -30,8 +29,7 @@ struct Slot([i64; 2]);
 pub struct Perfect {
     hasher: Hasher,
     shifts: Vec<u16>,
-    /// There is one for every home with every shift. An empty one holds the default, so its key
-    /// doesn't matter.
+    /// Any home plus any shift is in range. An empty slot holds the default, whatever its key.
     slots: Vec<Slot>,
     default: i64,
 }
@@ -47,7 +45,7 @@ impl Perfect {
         let slots = filled(empty, hasher.homes() + usize::from(longest));
         let mut table = Self { hasher, shifts, slots, default };
         for &(key, value) in pairs {
-            let (bucket, home) = hasher.one(key);
+            let Hashed { bucket, home } = hasher.one(key);
             let shift = table.shifts[bucket as usize];
             table.slots[home as usize + usize::from(shift)] = Slot([key, value]);
         }
@@ -69,24 +67,18 @@ impl Perfect {
 
     #[inline(always)]
     fn run_cached<S: Simd>(&self, simd: S, blocks: &[[i64; BLOCK]], results: &mut [[i64; BLOCK]]) {
-        let mut hashes = Hashes::default();
+        let mut hashes = Hashes::EMPTY;
         for (keys, values) in blocks.iter().zip(results) {
             self.hasher.block(simd, keys, &mut hashes);
-            self.compare(
-                simd,
-                keys,
-                values,
-                #[inline(always)]
-                |i| self.slot((hashes.buckets[i], hashes.homes[i])),
-            );
+            self.compare(simd, keys, values, inlined!(|i| self.slot(hashes.get(i))));
         }
     }
 
-    /// Fetches each block's slots while the block before it is compared.
+    /// Prefetches each block's slots while the block before it is compared.
     #[inline(always)]
     fn run_ahead<S: Simd>(&self, simd: S, blocks: &[[i64; BLOCK]], results: &mut [[i64; BLOCK]]) {
         let Some(first) = blocks.first() else { return };
-        let (mut hashes, any) = (Hashes::default(), &self.slots[0]);
+        let (mut hashes, any) = (Hashes::EMPTY, &self.slots[0]);
         let (mut slots, mut next_slots) = (&mut [any; BLOCK], &mut [any; BLOCK]);
         self.locate(simd, first, &mut hashes, slots);
         for (number, (keys, values)) in blocks.iter().zip(results).enumerate() {
@@ -97,11 +89,10 @@ impl Perfect {
                 simd,
                 keys,
                 values,
-                #[inline(always)]
-                |i| {
+                inlined!(|i| {
                     prefetch::<1, _>(next_slots[i]);
                     slots[i]
-                },
+                }),
             );
             std::mem::swap(&mut slots, &mut next_slots);
         }
@@ -117,12 +108,12 @@ impl Perfect {
     ) {
         self.hasher.block(simd, keys, hashes);
         for (i, slot) in slots.iter_mut().enumerate() {
-            *slot = self.slot((hashes.buckets[i], hashes.homes[i]));
+            *slot = self.slot(hashes.get(i));
         }
     }
 
     #[inline(always)]
-    fn slot(&self, (bucket, home): (u32, u32)) -> &Slot {
+    fn slot(&self, Hashed { bucket, home }: Hashed) -> &Slot {
         // SAFETY: every hash comes from our hasher, so there is a shift for its bucket, and a slot
         // for its home with any shift.
         unsafe {
@@ -173,17 +164,18 @@ fn find_shifts(hasher: Hasher, pairs: &[(i64, i64)]) -> Option<Vec<u16>> {
         return None;
     }
     // The fullest buckets go first, while most slots are free.
-    let mut buckets: Vec<_> = hashes.chunk_by(|a, b| a.0 == b.0).collect();
+    let mut buckets: Vec<_> = hashes.chunk_by(|a, b| a.bucket == b.bucket).collect();
     buckets.sort_by_key(|bucket| std::cmp::Reverse(bucket.len()));
 
     let mut shifts = filled(0, hasher.buckets());
     let mut taken = vec![0u64; (hasher.homes() + usize::from(u16::MAX)).div_ceil(64)];
     for bucket in buckets {
-        let places = |shift: u16| bucket.iter().map(move |key| key.1 as usize + usize::from(shift));
+        let places =
+            |shift: u16| bucket.iter().map(move |key| key.home as usize + usize::from(shift));
         let is_free = |place: usize| taken[place / 64] & (1 << (place % 64)) == 0;
         let shift = (0..=u16::MAX).find(|&shift| places(shift).all(is_free))?;
         places(shift).for_each(|place| taken[place / 64] |= 1 << (place % 64));
-        shifts[bucket[0].0 as usize] = shift;
+        shifts[bucket[0].bucket as usize] = shift;
     }
     Some(shifts)
 }

@@ -2,9 +2,9 @@
 
 use fearless_simd::{prelude::*, u8x64};
 
-use crate::simd::isa::{Isa, dispatch};
+use crate::simd::Isa;
 
-/// The keys in its range, which are also how many one permute looks up.
+/// The range of keys that the table covers, and also the number of keys that one permute looks up.
 const WIDTH: usize = 64;
 
 /// Each value is kept as its 16-bit distance from the default, so a key out of range gives zero.
@@ -38,21 +38,21 @@ impl Permute {
             let planes = [&self.low_bytes, &self.high_bytes].map(|bytes| u8x64::load_array_ref(simd, bytes));
             for (keys, values) in whole_keys.iter().zip(whole_values) {
                 let mut places = [0; WIDTH];
-                for (own, &key) in places.iter_mut().zip(keys) {
-                    *own = place(key);
+                for (slot, &key) in places.iter_mut().zip(keys) {
+                    *slot = place(key);
                 }
                 let places = u8x64::load_array(simd, places);
                 let low = planes[0].swizzle_dyn_precise(places).to_array();
                 let high = planes[1].swizzle_dyn_precise(places).to_array();
-                for (lane, own) in values.iter_mut().enumerate() {
-                    *own = value(low[lane], high[lane]);
+                for (lane, result) in values.iter_mut().enumerate() {
+                    *result = value(low[lane], high[lane]);
                 }
             }
         });
-        for (&key, own) in last_keys.iter().zip(last_values) {
+        for (&key, result) in last_keys.iter().zip(last_values) {
             let byte =
                 |bytes: &[u8; WIDTH]| bytes.get(usize::from(place(key))).copied().unwrap_or(0);
-            *own = value(byte(&self.low_bytes), byte(&self.high_bytes));
+            *result = value(byte(&self.low_bytes), byte(&self.high_bytes));
         }
     }
 }

@@ -117,39 +117,75 @@ impl Isa {
 
 /// Compiles `$body` once per instruction set, and runs the one that `$isa` names.
 ///
-/// Whatever `$body` calls must be `#[inline(always)]`, closures too, or it loses the set.
+/// Whatever `$body` calls must be `#[inline(always)]` or `inlined!`, or it won't use the set.
 macro_rules! dispatch {
     ($isa:expr, $simd:ident => $body:expr) => {
-        $crate::simd::isa::with_token!($isa, $simd => $crate::simd::isa::vectorized!($simd, $body))
+        with_token!($isa, $simd => vectorized!($simd, $body))
     };
 }
 
-/// As [`dispatch`], for a body that only chooses among [`vectorized`] functions.
+/// As `dispatch!`, for a body that only chooses among functions that use `vectorized!` themselves.
 macro_rules! with_token {
     ($isa:expr, $simd:ident => $body:expr) => {
         match $isa.token {
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::isa::Token::Avx512($simd) => $body,
+            $crate::simd::Token::Avx512($simd) => $body,
             #[cfg(target_arch = "x86_64")]
-            $crate::simd::isa::Token::Avx2($simd) => $body,
+            $crate::simd::Token::Avx2($simd) => $body,
             #[cfg(target_arch = "aarch64")]
-            $crate::simd::isa::Token::Neon($simd) => $body,
+            $crate::simd::Token::Neon($simd) => $body,
             #[cfg(target_feature = "simd128")]
-            $crate::simd::isa::Token::Simd128($simd) => $body,
-            $crate::simd::isa::Token::Scalar($simd) => $body,
+            $crate::simd::Token::Simd128($simd) => $body,
+            $crate::simd::Token::Scalar($simd) => $crate::simd::out_of_line(|| $body),
         }
     };
 }
 
-/// Compiles `$body` as a function of its own with the instructions of `$simd` enabled.
+/// Compiles `$body` as a separate function with the instructions of `$simd` enabled.
 macro_rules! vectorized {
     ($simd:expr, $body:expr) => {
-        fearless_simd::Simd::vectorize(
-            $simd,
-            #[inline(always)]
-            || $body,
-        )
+        fearless_simd::Simd::vectorize($simd, inlined!(|| $body))
     };
 }
 
-pub(crate) use {dispatch, vectorized, with_token};
+/// A closure that is always inlined, and so gets the instruction set of its caller.
+macro_rules! inlined {
+    ($($closure:tt)+) => {{
+        #[inline(always)]
+        $($closure)+
+    }};
+}
+
+/// Evaluates `$body` in place, except that scalar code calls one copy of it.
+///
+/// In scalar code, each vector operation expands to hundreds of instructions before it is
+/// optimised. Inlining those into every kernel doubles the time that this crate takes to compile.
+macro_rules! shared_in_scalar_code {
+    ($set:ty, $body:expr) => {
+        if const { <$set>::IS_SCALAR } {
+            $crate::simd::out_of_line(inlined!(|| $body))
+        } else {
+            $body
+        }
+    };
+}
+
+/// Wraps the body of a vector function that compiles to a few instructions and is used everywhere.
+///
+/// It becomes a separate function, which LLVM simplifies once and then inlines. That is much
+/// quicker to compile than simplifying it again at each use.
+macro_rules! primitive {
+    ($simd:expr, $body:expr) => {
+        if cfg!(target_arch = "x86_64") {
+            fearless_simd::Simd::vectorize($simd, inlined!(move || $body))
+        } else {
+            $body
+        }
+    };
+}
+
+/// Runs `body` as a function that is never inlined.
+#[inline(never)]
+pub(crate) fn out_of_line<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}

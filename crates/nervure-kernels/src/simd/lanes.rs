@@ -4,7 +4,7 @@
 
 use fearless_simd::{Fallback, f32x4, f32x8, f32x16, mask32x16, prelude::*};
 
-use crate::simd::narrow::Narrow;
+use crate::simd::Convert;
 
 /// One register on AVX-512, two on AVX2, four on NEON.
 pub type Lanes<S> = f32x16<S>;
@@ -15,11 +15,14 @@ pub const LANES: usize = 16;
 pub const HALF: usize = LANES / 2;
 
 /// An instruction set that kernels are compiled for.
-pub trait Hardware: Narrow {
-    /// How many vectors of sums fit the registers beside a product's operands.
+pub trait Hardware: Convert {
+    /// How many vectors of accumulators fit in registers beside a microkernel's operands.
     const ACCUMULATORS: usize;
 
-    /// Whether half a vector is half the work, and so worth code of its own.
+    /// Whether this is plain code, with no vector instructions.
+    const IS_SCALAR: bool = false;
+
+    /// Whether half a vector takes half the instructions, so that an 8-channel tail gains.
     const HALVES: bool = matches!(Self::ACCUMULATORS, 2..24);
 
     /// Whether `a.max(b)` and `a.min(b)` give `b` on a tie or a NaN, as a compare and a select do.
@@ -43,7 +46,7 @@ pub trait Hardware: Narrow {
         zipped
     }
 
-    /// Loads fewer than 16 elements, and zeros.
+    /// Loads fewer than 16 elements, and fills the other lanes with zeros.
     #[inline]
     fn load_few(self, source: &[f32]) -> Lanes<Self> {
         let mut lanes = [0.0; LANES];
@@ -54,7 +57,7 @@ pub trait Hardware: Narrow {
     /// Stores fewer than 16 lanes.
     #[inline(always)]
     fn store_few(lanes: Lanes<Self>, target: &mut [f32]) {
-        // Piece by piece, since AVX2's masked store takes AMD's cores a dozen cycles.
+        // It stores 8, 4, 2 and 1 lanes in turn, since AVX2's masked store is slow on AMD.
         let (mut eight, later) = lanes.split();
         let (whole, target) = target.as_chunks_mut();
         if let [whole] = whole {
@@ -80,6 +83,12 @@ pub trait Hardware: Narrow {
 
 impl Hardware for Fallback {
     const ACCUMULATORS: usize = 1;
+    const IS_SCALAR: bool = true;
+
+    #[inline(never)]
+    fn store_few(lanes: Lanes<Self>, target: &mut [f32]) {
+        target.copy_from_slice(&lanes.as_slice()[..target.len()]);
+    }
 
     // The emulation is hundreds of instructions: too many to repeat at every use.
     #[inline(never)]
@@ -97,7 +106,7 @@ impl Hardware for fearless_simd::Neon {
 impl Hardware for fearless_simd::WasmSimd128 {
     const ACCUMULATORS: usize = 1;
 
-    // As for scalar code.
+    // The emulation is too long to inline, as in scalar code.
     #[inline(never)]
     fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {
         a.mul_add_precise(b, c)
@@ -203,7 +212,7 @@ mod x86 {
 
 #[inline(always)]
 pub fn splat<S: Simd>(simd: S, value: f32) -> Lanes<S> {
-    Lanes::splat(simd, value)
+    primitive!(simd, Lanes::splat(simd, value))
 }
 
 /// `a * b + c`, rounded once on every CPU.
@@ -213,52 +222,60 @@ pub fn fma<S: Hardware>(
     b: impl SimdInto<Lanes<S>, S>,
     c: impl SimdInto<Lanes<S>, S>,
 ) -> Lanes<S> {
-    S::fma(a, b.simd_into(a.simd), c.simd_into(a.simd))
+    primitive!(a.simd, S::fma(a, b.simd_into(a.simd), c.simd_into(a.simd)))
 }
 
 /// Loads up to 16 leading elements. The lanes past the slice's end are zero.
 #[inline(always)]
 pub fn load<S: Hardware>(simd: S, source: &[f32]) -> Lanes<S> {
-    match source.first_chunk() {
-        Some(whole) => Lanes::load_array_ref(simd, whole),
-        None => simd.load_few(source),
-    }
+    primitive!(simd, {
+        match source.first_chunk() {
+            Some(whole) => Lanes::load_array_ref(simd, whole),
+            None => simd.load_few(source),
+        }
+    })
 }
 
-/// Loads `len` elements from `at` on, at most 16. The other lanes hold anything.
+/// Loads `len` elements from `at` on, at most 16. The other lanes are unspecified.
 ///
 /// # Safety
 ///
 /// Those elements must lie in the slice.
 #[inline(always)]
 pub unsafe fn load_part<S: Hardware>(simd: S, source: &[f32], at: usize, len: usize) -> Lanes<S> {
-    // SAFETY: it is given the caller's length, or one that has been checked.
-    let part = |len| unsafe { std::slice::from_raw_parts(source.as_ptr().add(at), len) };
-    match len {
-        HALF if S::HALVES => {
-            let half = f32x8::from_slice(simd, part(HALF));
-            half.combine(half)
+    primitive!(simd, {
+        // SAFETY: it is given the caller's length, or one that has been checked.
+        let part = |len| unsafe { std::slice::from_raw_parts(source.as_ptr().add(at), len) };
+        match len {
+            HALF if S::HALVES => {
+                let half = f32x8::from_slice(simd, part(HALF));
+                half.combine(half)
+            }
+            // Reading on into the next pixel is faster than AVX2's masked load.
+            ..LANES if S::HALVES && at + LANES <= source.len() => load(simd, part(LANES)),
+            _ => load(simd, part(len)),
         }
-        // Reading on into the next pixel is faster than AVX2's masked load.
-        ..LANES if S::HALVES && at + LANES <= source.len() => load(simd, part(LANES)),
-        _ => load(simd, part(len)),
-    }
+    })
 }
 
 /// Loads up to 16 leading elements. The lanes past the slice's end are `padding`.
 #[inline(always)]
 pub fn load_or<S: Hardware>(simd: S, source: &[f32], padding: f32) -> Lanes<S> {
-    let present = mask32x16::from_bitmask(simd, (1 << source.len().min(LANES)) - 1);
-    present.select(load(simd, source), splat(simd, padding))
+    shared_in_scalar_code!(S, {
+        let present = mask32x16::from_bitmask(simd, (1 << source.len().min(LANES)) - 1);
+        present.select(load(simd, source), splat(simd, padding))
+    })
 }
 
 /// Stores as many leading lanes as fit.
 #[inline(always)]
 pub fn store<S: Hardware>(lanes: Lanes<S>, target: &mut [f32]) {
-    match target.first_chunk_mut() {
-        Some(whole) => lanes.store_array(whole),
-        None => S::store_few(lanes, target),
-    }
+    primitive!(lanes.simd, {
+        match target.first_chunk_mut() {
+            Some(whole) => lanes.store_array(whole),
+            None => S::store_few(lanes, target),
+        }
+    })
 }
 
 /// Loads four adjacent columns of 16 rows, each as a vector with a lane for each row.
@@ -272,7 +289,7 @@ pub unsafe fn load_columns<S: Hardware>(
     start: *const f32,
     stride: usize,
 ) -> [Lanes<S>; 4] {
-    // Shuffles are cheap within blocks of four lanes, so the loads do the crossing.
+    // Shuffles are cheap only within 128-bit blocks, so the loads do the part that crosses blocks.
     let mut rows = [splat(simd, 0.0); 4];
     for (i, rows) in rows.iter_mut().enumerate() {
         let mut blocks = [f32x4::splat(simd, 0.0); 4];
@@ -291,9 +308,11 @@ pub unsafe fn load_columns<S: Hardware>(
 /// Combines the lanes in the one order that all reductions use: lane `i` with lane `i + 8`, then
 /// `i + 4`, `i + 2` and `i + 1`.
 #[inline(always)]
-pub fn fold<S: Simd>(x: Lanes<S>, combine: impl Fn(Lanes<S>, Lanes<S>) -> Lanes<S>) -> f32 {
-    let x = combine(x, x.slide::<8>(x));
-    let x = combine(x, x.slide::<4>(x));
-    let x = combine(x, x.slide_within_blocks::<2>(x));
-    combine(x, x.slide_within_blocks::<1>(x))[0]
+pub fn fold<S: Hardware>(x: Lanes<S>, combine: impl Fn(Lanes<S>, Lanes<S>) -> Lanes<S>) -> f32 {
+    shared_in_scalar_code!(S, {
+        let x = combine(x, x.slide::<8>(x));
+        let x = combine(x, x.slide::<4>(x));
+        let x = combine(x, x.slide_within_blocks::<2>(x));
+        combine(x, x.slide_within_blocks::<1>(x))[0]
+    })
 }

@@ -7,9 +7,9 @@ use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, PI};
 
 use fearless_simd::prelude::*;
 
-use crate::simd::lanes::{Hardware, Lanes, fma, splat};
+use crate::simd::{Hardware, Lanes, fma, splat};
 
-/// What rounding ln 2 to `f32` loses.
+/// The error of rounding ln 2 to `f32`.
 const LN_2_REST: f32 = (std::f64::consts::LN_2 - LN_2 as f64) as f32;
 
 /// Adding this to a small number rounds it to an integer, which lands in the low bits.
@@ -27,41 +27,47 @@ fn polynomial<S: Hardware, const N: usize>(x: Lanes<S>, coefficients: [f32; N]) 
 
 /// The larger, or `a` on a tie or a NaN.
 #[inline(always)]
-fn raise<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
-    if S::PREFERS_SECOND { b.max(a) } else { a.simd_lt(b).select(b, a) }
+fn max_or_first<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
+    shared_in_scalar_code!(
+        S,
+        primitive!(a.simd, if S::PREFERS_SECOND { b.max(a) } else { a.simd_lt(b).select(b, a) })
+    )
 }
 
 /// The smaller, or `a` on a tie or a NaN.
 #[inline(always)]
-pub fn lower<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
-    if S::PREFERS_SECOND { b.min(a) } else { a.simd_gt(b).select(b, a) }
+pub fn min_or_first<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
+    shared_in_scalar_code!(
+        S,
+        primitive!(a.simd, if S::PREFERS_SECOND { b.min(a) } else { a.simd_gt(b).select(b, a) })
+    )
 }
 
-/// `x`, raised to `bound`. A NaN in `x` stays.
+/// The larger of `x` and `bound`. A NaN in `x` is kept.
 #[inline(always)]
 pub fn at_least<S: Hardware>(x: Lanes<S>, bound: f32) -> Lanes<S> {
-    raise(x, splat(x.simd, bound))
+    max_or_first(x, splat(x.simd, bound))
 }
 
-/// `x`, lowered to `bound`. A NaN in `x` stays.
+/// The smaller of `x` and `bound`. A NaN in `x` is kept.
 #[inline(always)]
 pub fn at_most<S: Hardware>(x: Lanes<S>, bound: f32) -> Lanes<S> {
-    lower(x, splat(x.simd, bound))
+    min_or_first(x, splat(x.simd, bound))
 }
 
 /// The larger, `a` on a tie, and NaN if either is.
 #[inline(always)]
 pub fn max<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
-    b.is_nan().select(b, raise(a, b))
+    shared_in_scalar_code!(S, b.is_nan().select(b, max_or_first(a, b)))
 }
 
 /// The smaller, `a` on a tie, and NaN if either is.
 #[inline(always)]
 pub fn min<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
-    b.is_nan().select(b, lower(a, b))
+    shared_in_scalar_code!(S, b.is_nan().select(b, min_or_first(a, b)))
 }
 
-/// One step less than `copysign`, for a magnitude whose sign is clear.
+/// `copysign` for a magnitude whose sign bit is clear, which saves an instruction.
 #[inline(always)]
 fn with_sign_of<S: Hardware>(x: Lanes<S>, magnitude: Lanes<S>) -> Lanes<S> {
     Lanes::from_bits(magnitude.to_bits() | (x.to_bits() & (1 << 31)))
@@ -97,67 +103,77 @@ fn exp_ratio<S: Hardware>(rate: f32, x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
 /// Within 1.5 ULP, subnormal results included.
 #[inline(always)]
 pub fn exp<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
-    // Masked logits are common, and some CPUs take a hundred cycles to underflow.
-    let vanishes = x.simd_lt(-104.0);
-    let zero = splat(x.simd, 0.0);
-    let x = vanishes.select(zero, at_most(x, 89.0));
+    shared_in_scalar_code!(S, {
+        // Masked logits are common, and some CPUs take a hundred cycles to underflow.
+        let vanishes = x.simd_lt(-104.0);
+        let zero = splat(x.simd, 0.0);
+        let x = vanishes.select(zero, at_most(x, 89.0));
 
-    let rounded = fma(x, LOG2_E, ROUNDER);
-    let power = rounded - ROUNDER;
-    let remainder = fma(power, -LN_2_REST, fma(power, -LN_2, x));
-    // Two factors, since 2^power itself may be out of range.
-    let exponents = rounded.to_bits() - (ROUNDER.to_bits() - 2 * 127);
-    let half = exponents >> 1;
-    let (first, second) =
-        (Lanes::from_bits(half << 23), Lanes::from_bits((exponents - half) << 23));
-    vanishes.select(zero, fma(exp_m1_near_zero(remainder), first, first) * second)
+        let rounded = fma(x, LOG2_E, ROUNDER);
+        let power = rounded - ROUNDER;
+        let remainder = fma(power, -LN_2_REST, fma(power, -LN_2, x));
+        // Two factors, since 2^power itself may be out of range.
+        let exponents = rounded.to_bits() - (ROUNDER.to_bits() - 2 * 127);
+        let half = exponents >> 1;
+        let (first, second) =
+            (Lanes::from_bits(half << 23), Lanes::from_bits((exponents - half) << 23));
+        vanishes.select(zero, fma(exp_m1_near_zero(remainder), first, first) * second)
+    })
 }
 
 /// `exp(x) - 1` for `x ≤ 0`, within 2 ULP, and never below -1.
 #[inline(always)]
 pub fn exp_m1_of_negative<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
-    let (scale, rest) = exp_parts(1.0, at_least(x, -20.0));
-    fma(exp_m1_near_zero(rest), scale, scale - 1.0)
+    shared_in_scalar_code!(S, {
+        let (scale, rest) = exp_parts(1.0, at_least(x, -20.0));
+        fma(exp_m1_near_zero(rest), scale, scale - 1.0)
+    })
 }
 
 /// `exp(x) - 1` for a negative `x`, or else `x`.
 #[inline(always)]
 pub fn elu<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     // The curve lies above a negative x and below any other, so no select is needed.
-    raise(x, exp_m1_of_negative(-x.abs()))
+    max_or_first(x, exp_m1_of_negative(-x.abs()))
 }
 
 /// In `[0, 1]`. Within 3 ULP above -16 and 7 ULP above -87.3. Below that it soon reaches 0.
 #[inline(always)]
 pub fn sigmoid<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
-    let (scale, rest) = exp_parts(-1.0, at_most(at_least(x, -89.0), 20.0));
-    let (above, below) = exp_ratio(1.0, rest);
-    above / fma(scale, below, above)
+    shared_in_scalar_code!(S, {
+        let (scale, rest) = exp_parts(-1.0, at_most(at_least(x, -89.0), 20.0));
+        let (above, below) = exp_ratio(1.0, rest);
+        above / fma(scale, below, above)
+    })
 }
 
 /// In `[-1, 1]`, odd, and within 3 ULP.
 #[inline(always)]
 pub fn tanh<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
-    let (scale, rest) = exp_parts(2.0, at_most(x.abs(), 10.0));
-    let (above, below) = exp_ratio(2.0, rest);
-    // This is scale * above - below, without the cancellation near zero.
-    let difference = fma(scale - 1.0, above, rest + rest);
-    with_sign_of(x, difference / fma(scale, above, below))
+    shared_in_scalar_code!(S, {
+        let (scale, rest) = exp_parts(2.0, at_most(x.abs(), 10.0));
+        let (above, below) = exp_ratio(2.0, rest);
+        // This is scale * above - below, without the cancellation near zero.
+        let difference = fma(scale - 1.0, above, rest + rest);
+        with_sign_of(x, difference / fma(scale, above, below))
+    })
 }
 
 /// `ln(x * 2^exponent)` for a positive, normal `x`.
 #[inline(always)]
 pub fn ln_of_normal<S: Hardware>(x: Lanes<S>, exponent: Lanes<S>) -> Lanes<S> {
-    // x = 2^power * (1 + f), with 1 + f between √½ and √2.
-    let power = (x.to_bits() - FRAC_1_SQRT_2.to_bits()).cast_signed() >> 23;
-    let f = Lanes::from_bits(x.to_bits() - (power.cast_unsigned() << 23)) - 1.0;
-    let power = Lanes::float_from(power) + exponent;
+    shared_in_scalar_code!(S, {
+        // x = 2^power * (1 + f), with 1 + f between √½ and √2.
+        let power = (x.to_bits() - FRAC_1_SQRT_2.to_bits()).cast_signed() >> 23;
+        let f = Lanes::from_bits(x.to_bits() - (power.cast_unsigned() << 23)) - 1.0;
+        let power = Lanes::float_from(power) + exponent;
 
-    // ln(1 + f) = 2 atanh(s) = f - s * (f - tail), which keeps the leading term exact.
-    let s = f / (f + 2.0);
-    let tail = polynomial(s * s, [0.298_745_96, 0.399_774_43, 0.666_667_76]) * (s * s);
-    let near_one = fma(s, tail - f, f);
-    fma(power, LN_2, fma(power, LN_2_REST, near_one))
+        // ln(1 + f) = 2 atanh(s) = f - s * (f - tail), which keeps the leading term exact.
+        let s = f / (f + 2.0);
+        let tail = polynomial(s * s, [0.298_745_96, 0.399_774_43, 0.666_667_76]) * (s * s);
+        let near_one = fma(s, tail - f, f);
+        fma(power, LN_2, fma(power, LN_2_REST, near_one))
+    })
 }
 
 /// Within 1.5 ULP.

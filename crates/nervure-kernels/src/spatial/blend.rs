@@ -2,8 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{Hardware, LANES, load, splat, store};
+use crate::simd::{Hardware, Isa, LANES, load, splat, store};
 
 /// Makes each position along the middle axis of `[outer, len, inner]` a weighted sum of old ones.
 ///
@@ -26,7 +25,7 @@ pub struct Blend<'a> {
 pub struct Term {
     /// The old position.
     pub at: u32,
-    /// What that is multiplied by.
+    /// The weight of the value at that position.
     pub weight: f32,
 }
 

@@ -1,18 +1,14 @@
-//! Windows in which each channel keeps to itself: depthwise convolution and pooling.
+//! Kernels that treat each channel separately: pooling, and depthwise convolution of any geometry.
 
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-
 use fearless_simd::prelude::*;
 
-use super::output::for_each_vector;
+use super::output::{Accumulator, for_each_vector};
 use super::tiles::{for_each_tile, opaque, targets};
 use super::windows::{Region, Taps};
 use super::{ConvOutput, Epilogue, Windows};
-use crate::simd::isa::{Isa, vectorized, with_token};
-use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load, splat};
-use crate::simd::math;
+use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load, math, splat};
 use nervure_tensor::Block;
 
 /// How the taps of a window combine. They are taken in order.
@@ -22,9 +18,9 @@ pub enum Pooling {
     Max,
     /// The sum.
     Sum,
-    /// The sum over the number of taps that lie in the source.
+    /// The sum divided by the number of taps that lie in the source.
     Mean,
-    /// The sum over the number of taps that lie in the source or its padding.
+    /// The sum divided by the number of taps that lie in the source or its padding.
     PaddedMean,
 }
 
@@ -40,12 +36,16 @@ impl Pooling {
                 Self::Mean => (region.taps.rows.len() * region.taps.len).max(1) as f32,
                 Self::PaddedMean => region.padded_taps.max(1.0),
             };
-            let operands = (region, windows.channels, source, target);
+
             // SAFETY: the slices were checked against the region's windows.
             unsafe {
                 match self {
-                    Self::Max => with_token!(isa, simd => cover(simd, Largest, operands)),
-                    _ => with_token!(isa, simd => cover(simd, Quotient(divisor), operands)),
+                    Self::Max => {
+                        with_token!(isa, simd => cover(simd, Largest, region, source, target))
+                    }
+                    _ => {
+                        with_token!(isa, simd => cover(simd, Quotient(divisor), region, source, target))
+                    }
                 }
             }
         }
@@ -62,20 +62,20 @@ pub(super) fn depthwise(
     check(windows, source, target);
     let weighted = Weighted { lines: weights.as_chunks().0, taps: windows.taps };
     for region in &windows.regions {
-        let operands = (region, windows.channels, source, target);
         // SAFETY: the slices were checked against the region's windows.
-        unsafe { with_token!(isa, simd => cover(simd, weighted, operands)) };
+        unsafe { with_token!(isa, simd => cover(simd, weighted, region, source, target)) };
     }
 }
 
 fn check(windows: &Windows, source: &[f32], target: &ConvOutput<'_>) {
-    windows.check(source.len(), (windows.channels, 1), target);
+    windows.check(source.len(), windows.channels, 1, target);
     assert_eq!(target.channels.len(), windows.channels);
 }
 
 /// A way to fold the taps of a window.
 trait Fold: Copy {
     const START: f32;
+    const HAS_EPILOGUE: bool = false;
 
     /// What a tap is weighted by, in the vector of channels from `channel` on.
     #[inline(always)]
@@ -85,17 +85,10 @@ trait Fold: Copy {
 
     fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, weights: Lanes<S>) -> Lanes<S>;
 
-    /// As [`ConvOutput::store`], which also says when it is safe.
+    /// The result for a window, before any epilogue.
     #[inline(always)]
-    unsafe fn finish<S: Hardware, const ROWS: usize>(
-        self,
-        totals: [Lanes<S>; ROWS],
-        channels: Range<usize>,
-        offsets: &[usize; ROWS],
-        target: &ConvOutput<'_>,
-    ) {
-        // SAFETY: the caller vouches for it.
-        unsafe { target.store(totals, channels, offsets) };
+    fn result<S: Hardware>(self, total: Lanes<S>) -> Lanes<S> {
+        total
     }
 }
 
@@ -111,7 +104,7 @@ impl Fold for Largest {
     }
 }
 
-/// The sum, over this divisor.
+/// The sum divided by this number.
 #[derive(Clone, Copy)]
 struct Quotient(f32);
 
@@ -124,18 +117,8 @@ impl Fold for Quotient {
     }
 
     #[inline(always)]
-    unsafe fn finish<S: Hardware, const ROWS: usize>(
-        self,
-        mut totals: [Lanes<S>; ROWS],
-        channels: Range<usize>,
-        offsets: &[usize; ROWS],
-        target: &ConvOutput<'_>,
-    ) {
-        for total in &mut totals {
-            *total /= self.0;
-        }
-        // SAFETY: the caller vouches for it.
-        unsafe { target.store(totals, channels, offsets) };
+    fn result<S: Hardware>(self, total: Lanes<S>) -> Lanes<S> {
+        total / self.0
     }
 }
 
@@ -147,6 +130,7 @@ struct Weighted<'a> {
 
 impl Fold for Weighted<'_> {
     const START: f32 = 0.0;
+    const HAS_EPILOGUE: bool = true;
 
     #[inline(always)]
     fn weights<S: Hardware>(self, simd: S, channel: usize, tap: usize) -> Lanes<S> {
@@ -157,41 +141,30 @@ impl Fold for Weighted<'_> {
     fn add<S: Hardware>(total: Lanes<S>, values: Lanes<S>, weights: Lanes<S>) -> Lanes<S> {
         fma(values, weights, total)
     }
-
-    #[inline(always)]
-    unsafe fn finish<S: Hardware, const ROWS: usize>(
-        self,
-        totals: [Lanes<S>; ROWS],
-        channels: Range<usize>,
-        offsets: &[usize; ROWS],
-        target: &ConvOutput<'_>,
-    ) {
-        // SAFETY: the caller vouches for it.
-        unsafe { target.write(totals, channels, offsets) };
-    }
 }
 
 /// Folds every window of a region.
 ///
 /// # Safety
 ///
-/// The source and the target must have been checked against the region's windows, which have that
-/// many channels. The same goes for the functions below.
+/// The source and the target must have been checked against the region's windows. The same goes for
+/// the functions below.
 unsafe fn cover<S: Hardware, F: Fold>(
     simd: S,
     fold: F,
-    (region, channels, source, target): (&Region, usize, &[f32], &ConvOutput<'_>),
+    region: &Region,
+    source: &[f32],
+    target: &ConvOutput<'_>,
 ) {
     region.for_each_chunk(target.span.clone(), |pixels| {
-        let operands = (&region.taps, channels, source, target);
         // SAFETY: the pixels are the region's, and the block's.
         unsafe {
             if const { S::ACCUMULATORS == 1 } || pixels.len() <= 2 {
-                tiles::<S, F, 1>(simd, fold, pixels, operands);
+                tiles::<S, F, 1>(simd, fold, pixels, &region.taps, source, target);
             } else if const { S::ACCUMULATORS >= 24 } {
-                tiles::<S, F, 8>(simd, fold, pixels, operands);
+                tiles::<S, F, 8>(simd, fold, pixels, &region.taps, source, target);
             } else {
-                tiles::<S, F, 4>(simd, fold, pixels, operands);
+                tiles::<S, F, 4>(simd, fold, pixels, &region.taps, source, target);
             }
         }
     });
@@ -203,25 +176,25 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
     simd: S,
     fold: F,
     pixels: &[[usize; 2]],
-    (taps, channels, source, target): (&Taps, usize, &[f32], &ConvOutput<'_>),
+    taps: &Taps,
+    source: &[f32],
+    target: &ConvOutput<'_>,
 ) {
     vectorized!(simd, {
-        // Copies stay in registers, where a store to the target can't be taken to change them.
-        let (fold, channels, source, target) = (fold, channels, source, target);
+        // Local copies stay in registers, since the compiler knows that stores can't alias them.
+        let (fold, channels, source, target) = (fold, target.channels.len(), source, target);
         let Taps { ref rows, len, source_step, tap_step } = *taps;
         let rows = &rows[..];
         for_each_tile::<ROWS>(
             pixels,
-            #[inline(always)]
-            |pixels| {
+            inlined!(|pixels| {
                 let (mut starts, offsets) = ([source.as_ptr(); ROWS], targets(pixels));
                 for (start, [source, _]) in starts.iter_mut().zip(pixels) {
                     *start = start.wrapping_add(*source);
                 }
                 for_each_vector(
                     channels,
-                    #[inline(always)]
-                    |channel: usize, width: usize| {
+                    inlined!(|channel: usize, width: usize| {
                         let mut totals = [splat(simd, F::START); ROWS];
                         for row in rows {
                             let (mut tap, mut at) = (row.tap, row.source + channel);
@@ -237,11 +210,21 @@ unsafe fn tiles<S: Hardware, F: Fold, const ROWS: usize>(
                                 at = opaque(at.wrapping_add(source_step));
                             }
                         }
-                        // SAFETY: the pixels are in the target, and the channels are among their own.
-                        unsafe { fold.finish(totals, channel..channel + width, &offsets, target) };
-                    },
+                        for total in &mut totals {
+                            *total = fold.result(*total);
+                        }
+                        let channels = channel..channel + width;
+                        // SAFETY: these are the target's pixels and channels, and pooling writes `f32`s.
+                        unsafe {
+                            if const { F::HAS_EPILOGUE } {
+                                Accumulator::write(totals, channels, &offsets, target)
+                            } else {
+                                target.store(totals, channels, &offsets)
+                            }
+                        }
+                    }),
                 );
-            },
+            }),
         );
     });
 }

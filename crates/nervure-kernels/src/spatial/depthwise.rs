@@ -1,24 +1,25 @@
-//! The usual depthwise convolutions, a row of pixels at a time.
+//! Depthwise convolution that is 3 or 5 taps wide with a stride of 1 or 2, a row of pixels at a
+//! time.
 //!
-//! Neighbouring windows overlap, so each sample is loaded once for all that read it. Sums take their
-//! taps in the same order as in the general kernel, so no bit changes.
+//! Neighbouring windows overlap, so each input is loaded once for all the outputs that read it.
+//! Taps are accumulated in the same order as in the general kernel, so the bits are the same.
 
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
 
-use super::output::for_each_vector_or_half;
+use super::output::{Accumulator, for_each_vector_or_half};
+use super::tiles::opaque;
 use super::{ConvOutput, WindowAxis};
 use crate::quantised::Quantisation;
-use crate::simd::isa::{Isa, vectorized, with_token};
-use crate::simd::lanes::{Hardware, LANES, Lanes, fma, load_part, splat};
+use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load_part, splat};
 
 /// A forward depthwise convolution along one or two axes.
 #[derive(Clone, Copy, Debug)]
 pub struct Depthwise {
     batch: usize,
-    down: WindowAxis,
-    across: WindowAxis,
+    vertical: WindowAxis,
+    horizontal: WindowAxis,
     /// The distance between the source's images, rows and pixels. Its channels are adjacent.
     strides: [usize; 3],
     channels: usize,
@@ -29,7 +30,7 @@ pub struct Depthwise {
 pub enum DepthwiseInput<'a> {
     /// Real numbers.
     F32(&'a [f32]),
-    /// Bytes, which count as their distance from the zero point.
+    /// Quantised values, from which the kernel subtracts the zero point.
     Quantised(&'a [u8], Quantisation),
 }
 
@@ -37,24 +38,31 @@ impl Depthwise {
     /// A kernel for this geometry, if there is one. The strides are as for [`super::Windows::resize`].
     pub fn new(
         batch: usize,
-        slides: &[WindowAxis],
+        axes: &[WindowAxis],
         strides: &[isize],
         channels: usize,
     ) -> Option<Self> {
-        let (down, across, strides) = match (slides, strides) {
-            (&[across], &[image, pixel]) => (WindowAxis::pointwise(1), across, [image, 0, pixel]),
-            (&[down, across], &[image, row, pixel]) => (down, across, [image, row, pixel]),
+        let (vertical, horizontal, strides) = match (axes, strides) {
+            (&[horizontal], &[image, pixel]) => {
+                (WindowAxis::pointwise(1), horizontal, [image, 0, pixel])
+            }
+            (&[vertical, horizontal], &[image, row, pixel]) => {
+                (vertical, horizontal, [image, row, pixel])
+            }
             _ => return None,
         };
-        let is_usual = matches!((across.kernel, across.stride, across.dilation), (3 | 5, 1 | 2, 1));
-        let is_small = |own: WindowAxis| {
-            own.kernel.max(own.stride).max(own.dilation) < 64 && (0..64).contains(&own.pads[0])
+        let is_usual = matches!(
+            (horizontal.kernel, horizontal.stride, horizontal.dilation),
+            (3 | 5, 1 | 2, 1)
+        );
+        let is_small = |axis: WindowAxis| {
+            axis.kernel.max(axis.stride).max(axis.dilation) < 64 && (0..64).contains(&axis.pads[0])
         };
-        let is_filled = ![batch, down.input, across.input, channels].contains(&0);
-        (is_usual && is_small(down) && is_small(across) && is_filled).then(|| Self {
+        let is_filled = ![batch, vertical.input, horizontal.input, channels].contains(&0);
+        (is_usual && is_small(vertical) && is_small(horizontal) && is_filled).then(|| Self {
             batch,
-            down,
-            across,
+            vertical,
+            horizontal,
             strides: strides.map(isize::unsigned_abs),
             channels,
         })
@@ -70,9 +78,13 @@ impl Depthwise {
     ) {
         match source {
             DepthwiseInput::F32(floats) => self.run_on(isa, floats, floats.len(), weights, target),
-            DepthwiseInput::Quantised(codes, coding) => {
-                self.run_on(isa, (codes, coding), codes.len(), weights, target)
-            }
+            DepthwiseInput::Quantised(quantised, quantisation) => self.run_on(
+                isa,
+                QuantisedSource { quantised, quantisation },
+                quantised.len(),
+                weights,
+                target,
+            ),
         }
     }
 
@@ -84,45 +96,54 @@ impl Depthwise {
         weights: &[f32],
         target: &ConvOutput<'_>,
     ) {
-        let Self { batch, down, across, strides, channels } = *self;
-        let sizes = [batch, down.input, across.input].into_iter().zip(strides);
+        let Self { batch, vertical, horizontal, strides, channels } = *self;
+        let sizes = [batch, vertical.input, horizontal.input].into_iter().zip(strides);
         let reach = sizes.map(|(size, stride)| (size - 1) as u128 * stride as u128).sum::<u128>();
         assert!(reach + channels as u128 <= len as u128);
         assert_eq!(
             (target.size, target.channels.len()),
-            ([batch * down.output * across.output, channels], channels)
+            ([batch * vertical.output * horizontal.output, channels], channels)
         );
-        assert_eq!(weights.len(), channels.next_multiple_of(LANES) * down.kernel * across.kernel);
+        assert_eq!(
+            weights.len(),
+            channels.next_multiple_of(LANES) * vertical.kernel * horizontal.kernel
+        );
 
         let mut pixels = target.pixels();
         while !pixels.is_empty() {
-            let (line, first) = (pixels.start / across.output, pixels.start % across.output);
-            let top = (line % down.output * down.stride) as isize - down.pads[0] as isize;
+            let (line, first) =
+                (pixels.start / horizontal.output, pixels.start % horizontal.output);
+            let top =
+                (line % vertical.output * vertical.stride) as isize - vertical.pads[0] as isize;
             let taps_above = |y: isize| {
-                usize::try_from(y - top).unwrap_or(0).div_ceil(down.dilation).min(down.kernel)
+                usize::try_from(y - top)
+                    .unwrap_or(0)
+                    .div_ceil(vertical.dilation)
+                    .min(vertical.kernel)
             };
-            let (skipped, reached) = (taps_above(0), taps_above(down.input as isize));
-            let y = top.wrapping_add_unsigned(skipped * down.dilation) as usize;
+            let (skipped, reached) = (taps_above(0), taps_above(vertical.input as isize));
+            let y = top.wrapping_add_unsigned(skipped * vertical.dilation) as usize;
             let row = Row {
-                across,
+                horizontal,
                 channels,
                 source,
-                steps: [down.dilation.wrapping_mul(strides[1]), strides[2]],
+                steps: [vertical.dilation.wrapping_mul(strides[1]), strides[2]],
                 lines: weights
                     .as_ptr()
                     .cast::<[f32; LANES]>()
-                    .wrapping_add(skipped * across.kernel),
-                taps: down.kernel * across.kernel,
+                    .wrapping_add(skipped * horizontal.kernel),
+                taps: vertical.kernel * horizontal.kernel,
                 rows: reached - skipped,
                 target,
-                origin: (line / down.output * strides[0]).wrapping_add(y.wrapping_mul(strides[1])),
-                start: line * across.output * channels,
+                origin: (line / vertical.output * strides[0])
+                    .wrapping_add(y.wrapping_mul(strides[1])),
+                start: line * horizontal.output * channels,
                 first,
-                end: across.output.min(first + pixels.len()),
+                end: horizontal.output.min(first + pixels.len()),
             };
             // SAFETY: the operands were checked, and these pixels are the target's.
             unsafe {
-                match (across.kernel, across.stride) {
+                match (horizontal.kernel, horizontal.stride) {
                     (3, 1) => with_token!(isa, simd => row.cover::<_, 3, 1>(simd)),
                     (3, _) => with_token!(isa, simd => row.cover::<_, 3, 2>(simd)),
                     (_, 1) => with_token!(isa, simd => row.cover::<_, 5, 1>(simd)),
@@ -149,26 +170,33 @@ impl Source for &[f32] {
     }
 }
 
-impl Source for (&[u8], Quantisation) {
+#[derive(Clone, Copy)]
+struct QuantisedSource<'a> {
+    quantised: &'a [u8],
+    quantisation: Quantisation,
+}
+
+impl Source for QuantisedSource<'_> {
     #[inline(always)]
     unsafe fn load<S: Hardware>(self, simd: S, at: usize, len: usize) -> Lanes<S> {
         // SAFETY: the caller vouches for it.
-        self.1.centred(simd, unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(at), len) })
+        let quantised = unsafe { std::slice::from_raw_parts(self.quantised.as_ptr().add(at), len) };
+        self.quantisation.centred(simd, quantised)
     }
 }
 
 /// Pixels `first..end` of one row of the target.
 #[derive(Clone, Copy)]
 struct Row<'a, R> {
-    across: WindowAxis,
+    horizontal: WindowAxis,
     channels: usize,
     source: R,
-    /// Where the first row of taps that lies in the source starts, and how many do.
+    /// Where the first row of taps inside the source starts, and how many rows are inside it.
     origin: usize,
     rows: usize,
     /// The distance between those rows, and between pixels.
     steps: [usize; 2],
-    /// The first vector of channels' weights for that row. Each vector has `taps` lines.
+    /// That row's weights for the first vector of channels. Each vector has `taps` lines.
     lines: *const [f32; LANES],
     taps: usize,
     target: &'a ConvOutput<'a>,
@@ -206,24 +234,31 @@ impl<R: Source> Row<'_, R> {
         next: usize,
     ) -> usize {
         vectorized!(simd, {
-            // A copy stays in registers, where a store to the target can't be taken to change it.
+            // A local copy stays in registers, since the compiler knows that stores can't alias it.
             let (row, mut first) = (*self, next.min(self.end - WIDTH));
-            let Self { across, channels, .. } = row;
-            let inner = across.input.saturating_sub((WIDTH - 1) * STRIDE + TAPS - 1);
+            let Self { horizontal, channels, .. } = row;
+            let inner = horizontal.input.saturating_sub((WIDTH - 1) * STRIDE + TAPS - 1);
             while first + WIDTH <= row.end {
-                let is_inner = (first * STRIDE).wrapping_sub(across.pads[0] as usize) < inner;
+                let is_inner = (first * STRIDE).wrapping_sub(horizontal.pads[0] as usize) < inner;
                 for_each_vector_or_half(
                     simd,
                     channels,
-                    #[inline(always)]
-                    // SAFETY: the tile lies in the row, and the channels are among its own.
-                    |channel, len| unsafe {
-                        if const { WIDTH > 1 } && is_inner {
-                            row.tile::<S, TAPS, STRIDE, WIDTH, true>(simd, first, channel, len);
-                        } else {
-                            row.tile::<S, TAPS, STRIDE, WIDTH, false>(simd, first, channel, len);
+                    inlined!(|channel, len| {
+                        // SAFETY: the tile lies in the row, and the channels are in range.
+                        unsafe {
+                            let sums = if const { WIDTH > 1 } && is_inner {
+                                row.tile::<S, TAPS, STRIDE, WIDTH, true>(simd, first, channel, len)
+                            } else {
+                                row.tile::<S, TAPS, STRIDE, WIDTH, false>(simd, first, channel, len)
+                            };
+                            let (mut offsets, mut next) =
+                                ([0; WIDTH], row.start + first * channels);
+                            for offset in &mut offsets {
+                                (*offset, next) = (next, opaque(next + channels));
+                            }
+                            Accumulator::write(sums, channel..channel + len, &offsets, row.target);
                         }
-                    },
+                    }),
                 );
                 first += WIDTH;
             }
@@ -231,7 +266,7 @@ impl<R: Source> Row<'_, R> {
         })
     }
 
-    /// An inner tile has no tap in the padding to either side.
+    /// Accumulates `WIDTH` pixels. An inner tile has no tap in the left or right padding.
     #[inline(always)]
     unsafe fn tile<
         S: Hardware,
@@ -245,9 +280,9 @@ impl<R: Source> Row<'_, R> {
         first: usize,
         channel: usize,
         len: usize,
-    ) {
-        let Self { across, channels, steps: [row_step, pixel_stride], .. } = *self;
-        let left = (first * STRIDE).wrapping_sub(across.pads[0] as usize);
+    ) -> [Lanes<S>; WIDTH] {
+        let Self { horizontal, steps: [row_step, pixel_stride], .. } = *self;
+        let left = (first * STRIDE).wrapping_sub(horizontal.pads[0] as usize);
         let mut start =
             self.origin.wrapping_add(channel).wrapping_add(left.wrapping_mul(pixel_stride));
         let (mut sums, mut lines) =
@@ -259,44 +294,36 @@ impl<R: Source> Row<'_, R> {
                 (*weights, lines) =
                     (Lanes::load_array_ref(simd, unsafe { &*lines }), lines.wrapping_add(1));
             }
-            unrolled(
-                #[inline(always)]
-                |x| {
-                    if x >= (WIDTH - 1) * STRIDE + TAPS {
-                        return;
-                    }
-                    // What lies before the source has wrapped, and so lies after it.
-                    if IS_INNER || left.wrapping_add(x) < across.input {
-                        // SAFETY: the pixel lies in the source, whose every channel was checked.
-                        let samples = unsafe { self.source.load(simd, at, len) };
-                        for (tap, &weights) in weights.iter().enumerate() {
-                            if x >= tap
-                                && (x - tap) % STRIDE == 0
-                                && let Some(sum) = sums.get_mut((x - tap) / STRIDE)
-                            {
-                                *sum = fma(samples, weights, *sum);
-                            }
+            for_each_column::<TAPS, STRIDE, WIDTH>(inlined!(|x| {
+                // A position before the source has wrapped, so one test covers both ends.
+                if IS_INNER || left.wrapping_add(x) < horizontal.input {
+                    // SAFETY: the pixel lies in the source, whose every channel was checked.
+                    let samples = unsafe { self.source.load(simd, at, len) };
+                    for (tap, &weights) in weights.iter().enumerate() {
+                        if x >= tap
+                            && (x - tap) % STRIDE == 0
+                            && let Some(sum) = sums.get_mut((x - tap) / STRIDE)
+                        {
+                            *sum = fma(samples, weights, *sum);
                         }
                     }
-                    at = super::tiles::opaque(at.wrapping_add(pixel_stride));
-                },
-            );
-            start = super::tiles::opaque(start.wrapping_add(row_step));
+                }
+                at = opaque(at.wrapping_add(pixel_stride));
+            }));
+            start = opaque(start.wrapping_add(row_step));
         }
-        let (mut offsets, mut next) = ([0; WIDTH], self.start + first * channels);
-        for offset in &mut offsets {
-            (*offset, next) = (next, super::tiles::opaque(next + channels));
-        }
-        // SAFETY: the caller vouches for the pixels and the channels.
-        unsafe { self.target.write(sums, channel..channel + len, &offsets) };
+        sums
     }
 }
 
-/// Visits each column that the widest tile can read. As a loop, it would keep the sums in memory.
+/// Visits each input column that a tile reads, fully unrolled, since a loop would keep the
+/// accumulators in memory. The `const` test drops unused columns before LLVM has to optimise them.
 #[inline(always)]
-fn unrolled(mut visit: impl FnMut(usize)) {
+fn for_each_column<const TAPS: usize, const STRIDE: usize, const WIDTH: usize>(
+    mut visit: impl FnMut(usize),
+) {
     macro_rules! each {
-        ($($x:literal)+) => { $(visit($x);)+ };
+        ($($x:literal)+) => { $(if const { $x < (WIDTH - 1) * STRIDE + TAPS } { visit($x) })+ };
     }
     each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18);
 }

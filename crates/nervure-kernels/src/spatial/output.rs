@@ -1,23 +1,25 @@
-//! Where a convolution's sums go, and what is done to them on the way.
+//! A convolution's output block, and the epilogue that its accumulators go through.
 
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
-use std::ops::Range;
+use std::ops::{Add, Range, Sub};
 use std::slice::from_raw_parts_mut;
 
+use bytemuck::Pod;
+use fearless_simd::{Bytes, i32x16, prelude::*};
+
 use crate::quantised::{Quantisation, Quantiser};
-use crate::simd::lanes::{HALF, Hardware, LANES, Lanes, load_part, splat, store};
 use crate::simd::math::{at_least, at_most};
-use crate::simd::prefetch::prefetch;
+use crate::simd::{HALF, Hardware, LANES, Lanes, load, load_part, prefetch, splat, store};
 use nervure_tensor::Block;
 
-/// A result with fewer elements is taken to be in the L2 cache.
+/// A result with fewer elements is assumed to be in the L2 cache, and isn't prefetched.
 const CACHED_LEN: usize = 64 << 10;
 
-/// What is done to the sums while they are in registers, in this order. It gives the bits that
-/// separate steps would. With no bias, zero is added, so that not even the sign of a zero shows
-/// whether a tap read a zero or was left out.
+/// What is applied to the accumulators while they are in registers, in the order of the fields. It
+/// gives the same bits as separate steps. With no bias, zero is added, so that the sign of a zero
+/// result doesn't depend on whether padding was read or skipped.
 #[derive(Clone, Copy, Debug)]
 pub struct Epilogue<'a> {
     /// Added, with an element for each channel.
@@ -42,17 +44,17 @@ impl Epilogue<'_> {
         bounds: [f32::NEG_INFINITY, f32::INFINITY],
     };
 
-    /// The way to quantise finite sums that have been through all of it but the bounds.
+    /// Prepares to clamp and quantise finite accumulators, after the rest of the epilogue.
     #[inline]
-    pub(crate) fn quantiser(&self, coding: Quantisation) -> Quantiser {
+    pub(crate) fn quantiser(&self, quantisation: Quantisation) -> Quantiser {
         // With no early exit, the test is vectorised.
-        let is_finite = |list: &[f32]| list.iter().fold(true, |all, own| all & own.is_finite());
+        let is_finite = |list: &[f32]| list.iter().fold(true, |all, x| all & x.is_finite());
         let mut lists = [self.bias, self.scale, self.shift].into_iter().flatten();
-        coding.quantiser(self.bounds, self.residual.is_some() || !lists.all(is_finite))
+        quantisation.quantiser(self.bounds, self.residual.is_some() || !lists.all(is_finite))
     }
 }
 
-/// Sole access to a block of a channel-last result, which has a row for each pixel.
+/// Exclusive access to a block of a channel-last result, which has a row for each pixel.
 #[derive(Debug)]
 pub struct ConvOutput<'a> {
     pub(crate) size: [usize; 2],
@@ -69,31 +71,31 @@ pub struct ConvOutput<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Format {
-    Floats,
-    /// It applies the bounds too.
-    Codes(Quantiser),
-    /// Sums of integers, as they are.
-    Sums,
+    F32,
+    /// Int8 results. The quantiser applies the epilogue's bounds too.
+    Quantised(Quantiser),
+    /// `i32` accumulators, with no epilogue.
+    Accumulators,
 }
 
 impl<'a> ConvOutput<'a> {
-    /// For real results.
+    /// An output of `f32` results.
     pub fn f32(block: &'a mut Block<'_, f32>, epilogue: Epilogue<'a>) -> Self {
-        Self::new(block, epilogue, Format::Floats)
+        Self::new(block, epilogue, Format::F32)
     }
 
-    /// For results that are quantised. Their sums must be finite, as those of bytes are.
+    /// An output of int8 results. The accumulators must be finite, as those of int8 inputs are.
     pub fn quantised(
         block: &'a mut Block<'_, u8>,
         epilogue: Epilogue<'a>,
-        coding: Quantisation,
+        quantisation: Quantisation,
     ) -> Self {
-        Self::new(block, epilogue, Format::Codes(epilogue.quantiser(coding)))
+        Self::new(block, epilogue, Format::Quantised(epilogue.quantiser(quantisation)))
     }
 
-    /// For the bare sums of a convolution of bytes.
+    /// An output of an int8 convolution's `i32` accumulators, with no epilogue.
     pub fn accumulators(block: &'a mut Block<'_, i32>) -> Self {
-        Self::new(block, Epilogue::NONE, Format::Sums)
+        Self::new(block, Epilogue::NONE, Format::Accumulators)
     }
 
     fn new<T>(block: &'a mut Block<'_, T>, epilogue: Epilogue<'a>, format: Format) -> Self {
@@ -107,19 +109,20 @@ impl<'a> ConvOutput<'a> {
         Self { size, span, channels, epilogue, format, is_bounded, start, borrows: PhantomData }
     }
 
-    /// Its pixels.
+    /// The block's pixels.
     pub(crate) fn pixels(&self) -> Range<usize> {
         self.span.start / self.size[1].max(1)..self.span.end / self.size[1].max(1)
     }
 
-    /// Starts fetching what [`Self::write`] will touch of some vectors of channels, from `channel` on.
+    /// Prefetches what [`Accumulator::write`] will touch for `VECTORS` vectors of channels from
+    /// `channel` on.
     #[inline(always)]
     pub(crate) fn fetch<const VECTORS: usize>(
         &self,
         channel: usize,
         offsets: impl IntoIterator<Item = usize>,
     ) {
-        if matches!(self.format, Format::Codes(_)) || self.size[0] * self.size[1] < CACHED_LEN {
+        if matches!(self.format, Format::Quantised(_)) || self.size[0] * self.size[1] < CACHED_LEN {
             return;
         }
         for offset in offsets {
@@ -132,28 +135,25 @@ impl<'a> ConvOutput<'a> {
         }
     }
 
-    /// Finishes and stores some channels, at most a vector of them, of the pixels at `offsets`.
+    /// Applies the epilogue to up to 16 channels of the pixels at `offsets`, and stores them.
     ///
     /// # Safety
     ///
     /// The channels and the pixels must be the block's.
     #[inline(always)]
-    pub(crate) unsafe fn write<S: Hardware, const ROWS: usize>(
+    unsafe fn write<S: Hardware, const ROWS: usize>(
         &self,
         mut sums: [Lanes<S>; ROWS],
         channels: Range<usize>,
         offsets: &[usize; ROWS],
     ) {
-        // By reference, so that a shallow tile loads only what it uses.
+        // Borrowing loads only the fields that are used, which matters when K is small.
         let Epilogue { bias, scale, shift, residual, bounds } = &self.epilogue;
         let (simd, first, len) = (sums[0].simd, channels.start, width(&channels));
-        let part = std::convert::identity(
-            #[inline(always)]
-            |list: &[f32], offset: usize| {
-                // SAFETY: `new` checked that each list has every channel, and the residual every pixel.
-                unsafe { load_part(simd, list, offset + first, len) }
-            },
-        );
+        let part = inlined!(|list: &[f32], offset: usize| {
+            // SAFETY: `new` checked that each list has every channel, and the residual every pixel.
+            unsafe { load_part(simd, list, offset + first, len) }
+        });
         let bias = if let Some(bias) = bias { part(bias, 0) } else { splat(simd, 0.0) };
         for sum in &mut sums {
             *sum += bias;
@@ -175,10 +175,10 @@ impl<'a> ConvOutput<'a> {
                 *sum += part(residual, offset);
             }
         }
-        if let Format::Codes(quantiser) = &self.format {
-            for (codes, offset) in quantiser.codes(sums).into_iter().zip(offsets) {
+        if let Format::Quantised(quantiser) = &self.format {
+            for (quantised, offset) in quantiser.quantise(sums).into_iter().zip(offsets) {
                 // SAFETY: the caller vouches for it.
-                S::store_bytes(codes, unsafe {
+                S::store_bytes(quantised, unsafe {
                     from_raw_parts_mut(self.start.add(offset + first), len)
                 });
             }
@@ -202,7 +202,7 @@ impl<'a> ConvOutput<'a> {
     ///
     /// # Safety
     ///
-    /// As for [`Self::write`], and the target mustn't be one of codes.
+    /// As for [`Accumulator::write`], and the format mustn't be quantised.
     #[inline(always)]
     pub(crate) unsafe fn store<S: Hardware, const ROWS: usize>(
         &self,
@@ -218,13 +218,106 @@ impl<'a> ConvOutput<'a> {
     }
 }
 
-/// Unlike `len`, it is a constant for `start..start + LANES`, which might wrap.
+/// A vector of any element type, for 16 channels.
+pub(crate) trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> {}
+
+impl<V: Copy + Add<Output = V> + Sub<Output = V>> Vector for V {}
+
+/// A vector of accumulators for 16 output channels, of `f32` or of `i32`.
+pub(crate) trait Accumulator<S: Hardware>: Vector {
+    /// One lane.
+    type Lane: Pod;
+
+    /// Loads up to 16 leading lanes. The others are zero.
+    fn load(simd: S, lanes: &[Self::Lane]) -> Self;
+
+    /// The low half twice, which lets the compiler drop all work on the high half.
+    fn low_half(self) -> Self;
+
+    /// Applies the target's epilogue and stores the results.
+    ///
+    /// # Safety
+    ///
+    /// The channels and the pixels must lie in the target's block.
+    unsafe fn write<const ROWS: usize>(
+        sums: [Self; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &ConvOutput<'_>,
+    );
+}
+
+impl<S: Hardware> Accumulator<S> for Lanes<S> {
+    type Lane = f32;
+
+    #[inline(always)]
+    fn load(simd: S, lanes: &[f32]) -> Self {
+        load(simd, lanes)
+    }
+
+    #[inline(always)]
+    fn low_half(self) -> Self {
+        let (low, _) = self.split();
+        low.combine(low)
+    }
+
+    #[inline(always)]
+    unsafe fn write<const ROWS: usize>(
+        sums: [Self; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &ConvOutput<'_>,
+    ) {
+        // SAFETY: the caller vouches for it.
+        unsafe { shared_in_scalar_code!(S, target.write(sums, channels, offsets)) }
+    }
+}
+
+impl<S: Hardware> Accumulator<S> for i32x16<S> {
+    type Lane = i32;
+
+    #[inline(always)]
+    fn load(simd: S, lanes: &[i32]) -> Self {
+        load(simd, bytemuck::cast_slice(lanes)).bitcast()
+    }
+
+    #[inline(always)]
+    fn low_half(self) -> Self {
+        let (low, _) = self.split();
+        low.combine(low)
+    }
+
+    #[inline(always)]
+    unsafe fn write<const ROWS: usize>(
+        sums: [Self; ROWS],
+        channels: Range<usize>,
+        offsets: &[usize; ROWS],
+        target: &ConvOutput<'_>,
+    ) {
+        let mut rows = [splat(sums[0].simd, 0.0); ROWS];
+        if let Format::Accumulators = target.format {
+            // A store ignores the type of its lanes, so the one for `f32` serves.
+            for (row, sums) in rows.iter_mut().zip(sums) {
+                *row = sums.bitcast();
+            }
+            // SAFETY: the caller vouches for it.
+            return unsafe { target.store(rows, channels, offsets) };
+        }
+        for (row, sums) in rows.iter_mut().zip(sums) {
+            *row = Lanes::float_from(sums);
+        }
+        // SAFETY: as above.
+        unsafe { Accumulator::write(rows, channels, offsets, target) };
+    }
+}
+
+/// The number of channels. Unlike `len`, it folds to a constant for `start..start + LANES`.
 #[inline(always)]
 fn width(channels: &Range<usize>) -> usize {
     channels.end.wrapping_sub(channels.start)
 }
 
-/// Visits `channels` channels a vector at a time. Whole vectors get code of their own.
+/// Visits the channels a vector at a time. Whole vectors get a specialised copy of `visit`.
 #[inline(always)]
 pub(crate) fn for_each_vector(channels: usize, mut visit: impl FnMut(usize, usize)) {
     for whole in 0..channels / LANES {
@@ -235,7 +328,7 @@ pub(crate) fn for_each_vector(channels: usize, mut visit: impl FnMut(usize, usiz
     }
 }
 
-/// As [`for_each_vector`], with code of its own for a last half too, where that is less work.
+/// As [`for_each_vector`], and also specialises a tail of half a vector where that is faster.
 #[inline(always)]
 #[expect(clippy::redundant_closure, reason = "only a closure can be made to inline")]
 pub(crate) fn for_each_vector_or_half<S: Hardware>(
@@ -246,8 +339,7 @@ pub(crate) fn for_each_vector_or_half<S: Hardware>(
     let is_half = S::HALVES && channels % LANES == HALF;
     for_each_vector(
         if is_half { channels - HALF } else { channels },
-        #[inline(always)]
-        |channel, len| visit(channel, len),
+        inlined!(|channel, len| visit(channel, len)),
     );
     if is_half {
         visit(channels - HALF, HALF);

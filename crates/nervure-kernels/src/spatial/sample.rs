@@ -1,4 +1,4 @@
-//! Reading an image between its pixels.
+//! Interpolation of an image at a point between its pixels.
 
 /// How the pixels around a point are weighted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,9 +42,9 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// That of coordinate `x` on an axis of `size`, whose pixels' centres are the integers.
+    /// The footprint of coordinate `x` on an axis of `size`, with pixels centred on the integers.
     pub fn new(filter: Filter, border: Border, size: usize, x: f32) -> Self {
-        // Far past any image, and small enough for its neighbours not to overflow.
+        // This is far outside any image, but keeps its neighbours' indices from overflowing.
         let x = x.clamp(-1e15, 1e15);
         let below = libm::floorf(x);
         let (first, count) = match filter {
@@ -89,7 +89,7 @@ impl Border {
     }
 }
 
-/// The value at a point of the image numbered `image`, among dense ones that have these axes.
+/// Interpolates image number `image` of a dense stack, given the point's footprint on each axis.
 pub fn sample(images: &[f32], image: usize, axes: &[Footprint]) -> f32 {
     let Some((axis, later)) = axes.split_first() else { return images[image] };
     let term = |&Tap { pixel, weight }| sample(images, image * axis.size + pixel, later) * weight;

@@ -2,8 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use crate::simd::isa::{Isa, dispatch};
-use crate::simd::lanes::{Hardware, LANES, load_columns, store};
+use crate::simd::{Hardware, Isa, LANES, load_columns, store};
 
 /// Transposes each dense `rows × columns` matrix. Neither size is 0.
 pub fn transpose(isa: Isa, [rows, columns]: [usize; 2], source: &[f32], target: &mut [f32]) {

@@ -1,8 +1,8 @@
 //! Which source pixels each target pixel reads.
 //!
 //! The target is cut into regions, each a box of pixels that have the same taps inside the source:
-//! the interior, each edge and each corner. A transposed convolution has those once for each
-//! remainder of its stride, which turns it into several plain ones.
+//! the interior, each edge and each corner. A transposed convolution has those for each phase
+//! (output position modulo the stride), which makes it several forward convolutions.
 
 use std::ops::Range;
 
@@ -14,11 +14,11 @@ use crate::walk::{Walk, advance};
 use nervure_tensor::{Span, Strides, dense_strides};
 
 /// The most regions, and the most rows of taps in all of them together.
-const MOST_REGIONS: usize = 1 << 16;
-const MOST_ROWS: usize = 1 << 21;
+const MAX_REGIONS: usize = 1 << 16;
+const MAX_ROWS: usize = 1 << 21;
 
-/// Room for more regions than this, or more rows in one, is made only when it is needed.
-const MOST_RESERVED: usize = 1 << 10;
+/// Reserving ahead stops at this many regions, or rows in a region. More are allocated on demand.
+const MAX_RESERVED: usize = 1 << 10;
 
 type PerAxis<T> = SmallVec<[T; 4]>;
 
@@ -42,7 +42,7 @@ pub struct WindowAxis {
     pub pads: [i64; 2],
 }
 
-/// Which side the windows lie on.
+/// Whether the windows lie in the source or in the target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     /// Each target pixel gathers a window of the source.
@@ -101,21 +101,22 @@ impl Phase {
         self.start + position as i128 * self.step as i128 + tap as i128 * self.tap_step as i128
     }
 
-    fn cut(&self, slide: &WindowAxis, segments: &mut Vec<Segment>) -> Result<()> {
-        let (input, [before, after]) = (slide.input as i128, slide.pads.map(i128::from));
+    fn cut(&self, axis: &WindowAxis, segments: &mut Vec<Segment>) -> Result<()> {
+        let (input, [before, after]) = (axis.input as i128, axis.pads.map(i128::from));
         let taps = |at| [0..input, -before..input + after].map(|ends| self.taps_within(at, ends));
         let mut first = 0;
         while first < self.len {
-            // The ends of the ranges only fall, so equal ones are adjacent and can be bisected.
-            let (own, mut last, mut end) = (taps(first), first, self.len);
+            // The ranges' ends never increase, so positions with equal taps are adjacent and
+            // bisection finds them.
+            let (first_taps, mut last, mut end) = (taps(first), first, self.len);
             // Most segments have one position, or reach almost to the end.
             let mut guesses = [first + 1, self.len - 1, self.len.saturating_sub(2)].into_iter();
             while last + 1 < end {
                 let guess = guesses.find(|guess| (last + 1..end).contains(guess));
                 let middle = guess.unwrap_or(last.midpoint(end));
-                if taps(middle) == own { last = middle } else { end = middle }
+                if taps(middle) == first_taps { last = middle } else { end = middle }
             }
-            let [inside, padded] = own;
+            let [inside, padded] = first_taps;
             let source = match inside.is_empty() {
                 true => Steps::default(),
                 false => Steps {
@@ -123,7 +124,7 @@ impl Phase {
                     step: self.step as isize,
                 },
             };
-            check_count(segments.len(), MOST_REGIONS)?;
+            check_count(segments.len(), MAX_REGIONS)?;
             segments.push(Segment {
                 len: end - first,
                 target: self.target.skip(first),
@@ -145,26 +146,31 @@ impl Steps {
     }
 }
 
+/// The distance between consecutive taps of one output pixel, in the source and in the kernel.
+struct TapSteps {
+    source: usize,
+    kernel: isize,
+}
+
 impl WindowAxis {
-    /// Each of `len` positions reads its own.
+    /// A window of one tap, with no stride or padding, over `len` positions.
     pub fn pointwise(len: usize) -> Self {
         Self { input: len, output: len, kernel: 1, stride: 1, dilation: 1, pads: [0; 2] }
     }
 
-    /// From one tap that a pixel reads to the next: the distance in the source and in the kernel.
-    fn tap_steps(&self, direction: Direction) -> (usize, isize) {
+    fn tap_steps(&self, direction: Direction) -> TapSteps {
         if direction == Direction::Forward {
-            return (self.dilation, 1);
+            return TapSteps { source: self.dilation, kernel: 1 };
         }
         let (mut common, mut other) = (self.stride, self.dilation);
         while other > 0 {
             (common, other) = (other, common % other);
         }
-        (self.dilation / common, -((self.stride / common) as isize))
+        TapSteps { source: self.dilation / common, kernel: -((self.stride / common) as isize) }
     }
 
-    /// The most segments that it has for any size of source.
-    fn most_segments(&self, direction: Direction) -> usize {
+    /// An upper bound on the number of segments, for any size of source.
+    fn max_segments(&self, direction: Direction) -> usize {
         let reach = (self.kernel - 1).saturating_mul(self.dilation);
         let pads = self.pads.map(|pad| pad.unsigned_abs() as usize);
         match direction {
@@ -173,7 +179,7 @@ impl WindowAxis {
                 (pads[0].saturating_add(pads[1]) / self.stride + 4).min(2 * self.kernel + 1)
             }
             Direction::Transposed => self.stride.saturating_mul(
-                2 * self.kernel.div_ceil(self.tap_steps(direction).1.unsigned_abs()) + 1,
+                2 * self.kernel.div_ceil(self.tap_steps(direction).kernel.unsigned_abs()) + 1,
             ),
         }
     }
@@ -181,7 +187,7 @@ impl WindowAxis {
     /// Adds its segments to a list.
     fn add_segments(&self, direction: Direction, segments: &mut Vec<Segment>) -> Result<()> {
         let before = i128::from(self.pads[0]);
-        let (tap_step, kernel_step) = self.tap_steps(direction);
+        let TapSteps { source: tap_step, kernel: kernel_step } = self.tap_steps(direction);
         let whole = Phase {
             len: self.output,
             target: Steps { first: 0, step: 1 },
@@ -195,15 +201,15 @@ impl WindowAxis {
             return whole.cut(self, segments);
         }
 
-        check_count(self.stride, MOST_REGIONS)?;
+        check_count(self.stride, MAX_REGIONS)?;
         check_count(
             self.stride.min(self.output) * kernel_step.unsigned_abs().min(self.kernel),
-            16 * MOST_ROWS,
+            16 * MAX_ROWS,
         )?;
         let (stride, period) = (self.stride as i128, kernel_step.unsigned_abs());
         let reach = |tap: usize| tap as i128 * self.dilation as i128 - before;
         for remainder in 0..self.stride.min(self.output) {
-            // Of the taps that land on a remainder, the last reads the earliest source pixel.
+            // Of the taps that contribute to this phase, the last reads the earliest source pixel.
             let last = (self.kernel.saturating_sub(period)..self.kernel)
                 .find(|&tap| reach(tap).rem_euclid(stride) == remainder as i128);
             let phase = Phase {
@@ -221,8 +227,8 @@ impl WindowAxis {
     }
 }
 
-fn check_count(count: usize, most: usize) -> Result<()> {
-    ensure!(count <= most, Limit, "its windows meet the edges in more than {most} ways");
+fn check_count(count: usize, limit: usize) -> Result<()> {
+    ensure!(count <= limit, Limit, "its windows meet the edges in more than {limit} ways");
     Ok(())
 }
 
@@ -256,8 +262,8 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    /// The runs of pixels that reach some offsets in the target: where each starts in the source and
-    /// in the target, and which of its pixels lie there.
+    /// The runs of pixels that touch a range of offsets in the target. Each item is where the run
+    /// starts in the source and in the target, and which of its pixels lie in the range.
     #[inline]
     pub fn runs(&self, span: Range<usize>) -> impl Iterator<Item = ([usize; 2], Range<usize>)> {
         let [source, target] = self.starts;
@@ -298,7 +304,8 @@ impl Region {
 #[derive(Clone, Debug, Default)]
 pub struct Windows {
     pub(crate) regions: Vec<Region>,
-    /// Room for resizing: the segments of all axes, and the rows of regions that aren't in use.
+    /// Buffers that resizing reuses: the segments of all axes, and the rows of regions that aren't
+    /// in use.
     segments: Vec<Segment>,
     spare_rows: Vec<Vec<Row>>,
     /// The channels of a target pixel.
@@ -316,21 +323,21 @@ impl Windows {
     pub fn resize(
         &mut self,
         batch: usize,
-        slides: &[WindowAxis],
+        window_axes: &[WindowAxis],
         direction: Direction,
         source_strides: &[isize],
         channels: usize,
     ) -> Result<()> {
-        assert!(!slides.is_empty() && source_strides.len() == slides.len() + 1);
+        assert!(!window_axes.is_empty() && source_strides.len() == window_axes.len() + 1);
         assert!(source_strides.iter().all(|&stride| stride >= 0));
-        let sizes = |size: fn(&WindowAxis) -> usize| slides.iter().map(size);
-        let source = Shape::collect([batch].into_iter().chain(sizes(|slide| slide.input)).map(Ok))?;
+        let sizes = |size: fn(&WindowAxis) -> usize| window_axes.iter().map(size);
+        let source = Shape::collect([batch].into_iter().chain(sizes(|axis| axis.input)).map(Ok))?;
         let target = Shape::collect(
-            [batch].into_iter().chain(sizes(|slide| slide.output)).chain([channels]).map(Ok),
+            [batch].into_iter().chain(sizes(|axis| axis.output)).chain([channels]).map(Ok),
         )?;
-        let kernel = Shape::collect(sizes(|slide| slide.kernel).map(Ok))?;
+        let kernel = Shape::collect(sizes(|axis| axis.kernel).map(Ok))?;
         self.spare_rows.extend(self.regions.drain(..).map(|region| region.taps.rows));
-        // Until it is whole, it suits no target.
+        // With a length of 0, windows whose resizing failed match no real target.
         (self.channels, self.taps, self.target_len) = (channels, kernel.elements(), 0);
         self.source_len = Span::of(&source, source_strides).len;
         if target.elements() == 0 {
@@ -339,13 +346,13 @@ impl Windows {
 
         self.segments.clear();
         let mut axes = PerAxis::<Range<usize>>::new();
-        for slide in slides {
+        for axis in window_axes {
             let first = self.segments.len();
-            slide.add_segments(direction, &mut self.segments)?;
+            axis.add_segments(direction, &mut self.segments)?;
             axes.push(first..self.segments.len());
         }
         let count = axes.iter().map(Range::len).fold(1, usize::saturating_mul);
-        check_count(count, MOST_REGIONS)?;
+        check_count(count, MAX_REGIONS)?;
         let rows = axes.iter().enumerate().map(|(axis, range)| match axis + 1 < axes.len() {
             true => self.segments[range.clone()]
                 .iter()
@@ -353,14 +360,16 @@ impl Windows {
                 .fold(0, usize::saturating_add),
             false => range.len(),
         });
-        check_count(rows.fold(1, |rows, more| rows.saturating_mul(more.max(1))), MOST_ROWS)?;
+        check_count(rows.fold(1, |rows, more| rows.saturating_mul(more.max(1))), MAX_ROWS)?;
 
         let layout = Layout {
             batch,
             source: source_strides,
             target: &dense_strides(&target),
             kernel: &dense_strides(&kernel),
-            tap_steps: &PerAxis::from_iter(slides.iter().map(|slide| slide.tap_steps(direction).0)),
+            tap_steps: &PerAxis::from_iter(
+                window_axes.iter().map(|axis| axis.tap_steps(direction).source),
+            ),
         };
         for mut number in 0..count {
             let pick = |range: &Range<usize>| {
@@ -377,15 +386,14 @@ impl Windows {
 
     /// Makes room for these windows over a source of any size, so that resizing doesn't allocate. A
     /// smaller source may meet the edges in more ways than a larger one.
-    pub fn reserve(&mut self, slides: &[WindowAxis], direction: Direction) {
-        let segments = slides.iter().map(|slide| slide.most_segments(direction));
+    pub fn reserve(&mut self, window_axes: &[WindowAxis], direction: Direction) {
+        let segments = window_axes.iter().map(|axis| axis.max_segments(direction));
         let regions = segments.clone().fold(1, usize::saturating_mul);
-        let rows = slides[..slides.len() - 1]
+        let rows = window_axes[..window_axes.len() - 1]
             .iter()
-            .map(|slide| slide.kernel)
+            .map(|axis| axis.kernel)
             .fold(1, usize::saturating_mul);
-        if self.spare_rows.capacity() < regions && regions <= MOST_RESERVED && rows <= MOST_RESERVED
-        {
+        if self.spare_rows.capacity() < regions && regions <= MAX_RESERVED && rows <= MAX_RESERVED {
             *self = Self {
                 regions: Vec::with_capacity(regions),
                 segments: Vec::with_capacity(segments.sum()),
@@ -404,7 +412,8 @@ impl Windows {
     pub(crate) fn check(
         &self,
         source: usize,
-        (channels, stride): (usize, usize),
+        channels: usize,
+        stride: usize,
         target: &ConvOutput<'_>,
     ) {
         assert_eq!(target.size, self.size());
@@ -436,11 +445,15 @@ impl Layout<'_> {
         for (axis, segment) in segments.iter().enumerate() {
             shape.push(segment.len);
             let sides = [(segment.source, self.source), (segment.target, self.target)];
-            for (side, (steps, own)) in sides.into_iter().enumerate() {
-                starts[side] += steps.first * own[axis + 1] as usize;
-                strides[side].push(if segment.len > 1 { steps.step * own[axis + 1] } else { 0 });
+            for (side, (steps, axis_strides)) in sides.into_iter().enumerate() {
+                starts[side] += steps.first * axis_strides[axis + 1] as usize;
+                strides[side].push(if segment.len > 1 {
+                    steps.step * axis_strides[axis + 1]
+                } else {
+                    0
+                });
             }
-            // What was the last axis so far becomes rows.
+            // The previous axis's taps become rows, and this axis becomes the one within a row.
             let (count, len) = (taps.rows.len(), if segment.taps > 0 { taps.len } else { 0 });
             taps.rows.resize(count.max(count * len), Row { source: 0, tap: 0 });
             for position in (0..count * len).rev() {

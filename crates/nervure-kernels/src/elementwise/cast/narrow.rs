@@ -5,9 +5,9 @@ use nervure_tensor::DType;
 /// How a value that a narrow float can't hold is rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rounding {
-    /// Whether one out of range gives the nearest finite value, and not an infinity or NaN.
+    /// Whether a value out of range gives the nearest finite value, rather than an infinity or NaN.
     pub saturates: bool,
-    /// The way to a power of two, for `f8e8m0`. The others round to nearest, ties to even.
+    /// How `f8e8m0` rounds to a power of two. The other formats round to nearest, ties to even.
     pub toward: Toward,
 }
 
@@ -27,9 +27,9 @@ impl Rounding {
     pub const DEFAULT: Self = Self { saturates: true, toward: Toward::Up };
 }
 
-/// A type that has no Rust type.
+/// An element type with no Rust equivalent.
 #[derive(Clone, Copy, Debug)]
-pub enum Narrow {
+pub enum NarrowType {
     Integer(DType),
     Float(Format),
     PowerOfTwo,
@@ -40,7 +40,7 @@ pub struct Format {
     sign: u8,
     fraction_bits: i32,
     bias: i32,
-    /// The code of the largest finite value.
+    /// The encoding of the largest finite value.
     largest: u8,
     specials: Specials,
 }
@@ -48,15 +48,15 @@ pub struct Format {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Specials {
     None,
-    /// Codes past the largest are NaN.
+    /// Encodings above the largest value are NaN.
     Nan,
-    /// The first code past the largest is infinite, and the others are NaN.
+    /// The encoding after the largest value is infinite, and later ones are NaN.
     Infinity,
-    /// The code of a negative zero is NaN.
+    /// The encoding of negative zero is NaN.
     UnsignedZero,
 }
 
-impl Narrow {
+impl NarrowType {
     pub fn of(dtype: DType) -> Option<Self> {
         let (fraction_bits, bias, largest, specials) = match dtype {
             DType::I2 | DType::U2 | DType::I4 | DType::U4 => return Some(Self::Integer(dtype)),
@@ -74,12 +74,12 @@ impl Narrow {
         Some(Self::Float(Format { sign, fraction_bits, bias, largest, specials }))
     }
 
-    pub fn decode(self, code: u8) -> f64 {
+    pub fn decode(self, encoded: u8) -> f64 {
         match self {
-            Self::Integer(_) => code.cast_signed().into(),
-            Self::Float(format) => format.decode(code),
-            Self::PowerOfTwo if code == u8::MAX => f64::NAN,
-            Self::PowerOfTwo => libm::ldexp(1.0, i32::from(code) - 127),
+            Self::Integer(_) => encoded.cast_signed().into(),
+            Self::Float(format) => format.decode(encoded),
+            Self::PowerOfTwo if encoded == u8::MAX => f64::NAN,
+            Self::PowerOfTwo => libm::ldexp(1.0, i32::from(encoded) - 127),
         }
     }
 
@@ -87,7 +87,7 @@ impl Narrow {
         match self {
             // ONNX leaves a float that is out of range undefined, and its reference gives 0.
             Self::Integer(dtype) => match i8::try_from(value as i64).map(i8::cast_unsigned) {
-                Ok(code) if dtype.extend(code) == code => code,
+                Ok(encoded) if dtype.extend(encoded) == encoded => encoded,
                 _ => 0,
             },
             Self::Float(format) => format.encode(value, rounding.saturates),
@@ -97,10 +97,10 @@ impl Narrow {
 }
 
 impl Format {
-    fn decode(self, code: u8) -> f64 {
-        let magnitude = code & (self.sign - 1);
+    fn decode(self, encoded: u8) -> f64 {
+        let magnitude = encoded & (self.sign - 1);
         let value = match self.specials {
-            Specials::UnsignedZero if code == self.sign => f64::NAN,
+            Specials::UnsignedZero if encoded == self.sign => f64::NAN,
             Specials::Infinity if magnitude == self.largest + 1 => f64::INFINITY,
             _ if magnitude > self.largest => f64::NAN,
             _ => {
@@ -109,7 +109,7 @@ impl Format {
                 libm::ldexp(significand.into(), exponent - self.bias - self.fraction_bits)
             }
         };
-        if code & self.sign == 0 { value } else { -value }
+        if encoded & self.sign == 0 { value } else { -value }
     }
 
     fn encode(self, value: f64, saturates: bool) -> u8 {
@@ -127,10 +127,10 @@ impl Format {
         let exponent = ((magnitude.to_bits() >> 52) as i32 - 1023 + self.bias).max(1);
         // A significand that rounds up to the next power of two carries into the exponent.
         let significand = libm::ldexp(magnitude, self.fraction_bits + self.bias - exponent);
-        let code = ((exponent - 1) << self.fraction_bits) + libm::rint(significand) as i32;
+        let encoded = ((exponent - 1) << self.fraction_bits) + libm::rint(significand) as i32;
         match self.specials {
-            Specials::UnsignedZero if code == 0 => 0,
-            _ if code <= self.largest.into() => sign | code as u8,
+            Specials::UnsignedZero if encoded == 0 => 0,
+            _ if encoded <= self.largest.into() => sign | encoded as u8,
             specials if saturates || specials == Specials::None => sign | self.largest,
             Specials::Infinity => sign | (self.largest + 1),
             _ => nan,
@@ -147,8 +147,8 @@ fn power_of_two(magnitude: f64, Rounding { saturates, toward }: Rounding) -> u8 
     };
     match ((bits + carry) >> 52) as i32 - 1023 + 127 {
         _ if magnitude.is_nan() => u8::MAX,
-        code @ 0..255 => code as u8,
-        code if saturates => code.clamp(0, 254) as u8,
+        encoded @ 0..255 => encoded as u8,
+        encoded if saturates => encoded.clamp(0, 254) as u8,
         _ => u8::MAX,
     }
 }

@@ -3,9 +3,9 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_tensor::DType;
 
-use crate::simd::isa::{Isa, dispatch};
+use crate::simd::Isa;
 
-/// Converts elements, if that is one of these conversions, and says whether it is.
+/// Converts the elements if this pair of types has a vector loop, and returns whether it has.
 pub fn convert(isa: Isa, types: [DType; 2], source: &[u8], target: &mut [u8]) -> bool {
     #[cfg(target_arch = "x86_64")]
     let (source, target) = x86::convert_halves(isa, types, source, target);
@@ -50,14 +50,14 @@ pub(crate) fn widen_half(half: u16) -> u32 {
 #[inline(always)]
 fn narrow_half(value: f32) -> u16 {
     let (sign, magnitude) = (value.to_bits() >> 16 & 0x8000, value.abs().to_bits());
-    // Beside a half, the last place of an `f32` is that of a subnormal `f16`, so adding rounds.
+    // Near 0.5, an `f32`'s last place equals that of a subnormal `f16`, so adding 0.5 rounds.
     let subnormal = (value.abs() + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
     let normal = (magnitude + 0xfff + (magnitude >> 13 & 1)).wrapping_sub(REBIAS) >> 13;
     let rounded = if magnitude < NORMAL { subnormal } else { normal.min(0x7c00) };
     (sign | if value.is_nan() { 0x7e00 } else { rounded }) as u16
 }
 
-/// As `as` does for a byte with these bounds.
+/// Converts to an 8-bit integer with these bounds, saturating as `as` does.
 #[inline(always)]
 fn low_byte(value: f32, least: f32, greatest: f32) -> u8 {
     let whole = if value.is_nan() { 0.0 } else { value.clamp(least, greatest).trunc() };
@@ -75,7 +75,7 @@ mod x86 {
 
     use crate::{InstructionSet, Isa};
 
-    /// Converts whole eights to or from `f16` if the CPU can, and returns what is left.
+    /// Converts groups of eight to or from `f16` if the CPU has F16C, and returns the remainder.
     pub fn convert_halves<'a>(
         isa: Isa,
         types: [DType; 2],

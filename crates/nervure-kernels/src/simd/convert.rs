@@ -1,14 +1,14 @@
-//! Vectors that lie in memory as bytes or as `f16`s.
+//! Loads and stores of vectors whose elements are 8-bit integers or `f16`s in memory.
 
 #![allow(unsafe_code)]
 
 use fearless_simd::{Fallback, prelude::*, u32x16};
 
 use crate::cast::widen_half;
-use crate::simd::lanes::{LANES, Lanes};
+use crate::simd::{LANES, Lanes};
 
-/// An instruction set's ways to widen and to narrow.
-pub trait Narrow: Simd {
+/// An instruction set's widening loads and narrowing stores.
+pub trait Convert: Simd {
     /// Widens 16 `f16`s.
     #[inline(always)]
     fn load_halves(self, halves: &[u16; LANES]) -> Lanes<Self> {
@@ -51,13 +51,13 @@ fn store_leading(bytes: [u8; LANES], target: &mut [u8]) {
     }
 }
 
-impl Narrow for Fallback {}
+impl Convert for Fallback {}
 
 #[cfg(target_arch = "aarch64")]
-impl Narrow for fearless_simd::Neon {}
+impl Convert for fearless_simd::Neon {}
 
 #[cfg(target_feature = "simd128")]
-impl Narrow for fearless_simd::WasmSimd128 {}
+impl Convert for fearless_simd::WasmSimd128 {}
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
@@ -66,14 +66,14 @@ mod x86 {
     use bytemuck::cast;
     use fearless_simd::{Avx2, Avx512, f32x8, prelude::*, u32x8, u32x16};
 
-    use super::{LANES, Lanes, Narrow, padded, store_leading};
+    use super::{Convert, LANES, Lanes, padded, store_leading};
 
     #[inline(always)]
     fn mask(len: usize) -> u16 {
         !(u32::MAX << len.min(LANES)) as u16
     }
 
-    impl Narrow for Avx512 {
+    impl Convert for Avx512 {
         #[inline(always)]
         fn load_halves(self, halves: &[u16; LANES]) -> Lanes<Self> {
             // SAFETY: the token proves the feature. Only this form can read straight from memory.
@@ -101,7 +101,7 @@ mod x86 {
         }
     }
 
-    impl Narrow for Avx2 {
+    impl Convert for Avx2 {
         #[inline(always)]
         fn load_halves(self, halves: &[u16; LANES]) -> Lanes<Self> {
             let [low, high]: [__m128i; 2] = cast(*halves);
@@ -128,7 +128,7 @@ mod x86 {
             let (low, high) = (lanes & 0xff).split();
             // SAFETY: the token proves the feature.
             let bytes = unsafe {
-                // Packing keeps to halves of a register, so the fours end up out of order.
+                // The packs work within 128-bit halves, so the groups of four need reordering.
                 let words = _mm256_packus_epi32(low.into(), high.into());
                 let order = _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0);
                 _mm256_castsi256_si128(_mm256_permutevar8x32_epi32(

@@ -1,17 +1,17 @@
-//! Convolution to a few channels, with a lane for each pixel.
+//! Convolution from a channel-first source to a few output channels, with a lane for each pixel.
 //!
-//! A lane for each channel would leave most of a vector idle. This needs neighbouring pixels to be
-//! adjacent in the source. It sums in the same order as the other kernel, so no bit changes.
+//! A lane for each channel would leave most of a vector idle. Neighbouring pixels must be adjacent
+//! in the source. It accumulates in the same order as the general kernel, so the bits are the same.
 
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
 
+use super::tiles::opaque;
 use super::windows::Region;
 use super::{ConvOutput, Convolution, Epilogue};
-use crate::simd::isa::vectorized;
-use crate::simd::lanes::{Hardware, LANES, Lanes, fma, splat};
 use crate::simd::math::{at_least, at_most};
+use crate::simd::{Hardware, LANES, Lanes, fma, splat};
 
 /// Whether a region's pixels fill vectors.
 pub(super) fn suits(region: &Region) -> bool {
@@ -19,18 +19,18 @@ pub(super) fn suits(region: &Region) -> bool {
 }
 
 /// One group of one region.
-pub(super) struct Planes<'a> {
+pub(super) struct Planar<'a> {
     pub convolution: &'a Convolution,
     pub region: &'a Region,
     pub group: usize,
     pub source: &'a [f32],
     /// The group's one panel.
     pub weights: &'a [[f32; LANES]],
-    /// It holds floats.
+    /// Its format must be `f32`.
     pub target: &'a ConvOutput<'a>,
 }
 
-impl Planes<'_> {
+impl Planar<'_> {
     /// Computes the group's channels of the region.
     ///
     /// # Safety
@@ -110,13 +110,13 @@ impl Planes<'_> {
                                 sums[v] = fma(values, weight, sums[v]);
                             }
                         }
-                        at = super::tiles::opaque(at + channel_stride);
+                        at = opaque(at + channel_stride);
                     }
                 }
             }
             for (sums, column) in sums.into_iter().zip(first..filters.out_channels) {
                 for (sums, [_, target]) in sums.into_iter().zip(vectors) {
-                    self.finish(sums, self.group * filters.out_channels + column, *target);
+                    self.write(sums, self.group * filters.out_channels + column, *target);
                 }
             }
         });
@@ -124,15 +124,15 @@ impl Planes<'_> {
 
     /// Stores one channel of the vector of pixels that starts at `pixel` in the target.
     #[inline(always)]
-    fn finish<S: Hardware>(&mut self, mut sums: Lanes<S>, channel: usize, pixel: usize) {
+    fn write<S: Hardware>(&mut self, mut sums: Lanes<S>, channel: usize, pixel: usize) {
         let Epilogue { bias, scale, shift, residual, bounds: [least, greatest] } =
             self.target.epilogue;
         let (span, target) = (&self.target.span, self.target.start.cast::<f32>());
         let (start, step) = (pixel + channel, self.region.pixels.run_strides()[1] as usize);
         sums += bias.map_or(0.0, |bias| bias[channel]);
-        // Neither 1 nor -0 changes a bit.
-        sums =
-            sums * scale.map_or(1.0, |own| own[channel]) + shift.map_or(-0.0, |own| own[channel]);
+        // Multiplying by 1 and adding -0 change no bit.
+        sums = sums * scale.map_or(1.0, |list| list[channel])
+            + shift.map_or(-0.0, |list| list[channel]);
         if let Some(residual) = residual {
             sums +=
                 Lanes::load_array(sums.simd, std::array::from_fn(|i| residual[start + i * step]));
