@@ -78,7 +78,7 @@ fn after(source: &Graph, passes: &[Pass], rows: Option<Dim>) -> Graph {
         vec![InputBinding {
             ty: TensorType::new(DType::F32, [rows, TOWER_WIDTH.into()]),
             value: None,
-            followed: None,
+            shape_values: None,
         }]
     };
     let job = Job {

@@ -1,13 +1,13 @@
-//! What passes are told about the compilation in hand.
+//! What passes know about the current compilation.
 
-use nervure_ops::TargetIsa;
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
-use nervure_exec::KeptState;
-use nervure_exec::{Scope, Size};
+use nervure_exec::{InPlaceState, Scope, Size};
 use nervure_graph::{Graph, OpId, ShapeValues, TensorType};
 use nervure_kernels::Isa;
+use nervure_ops::TargetIsa;
+use nervure_ops::dynamic::Results;
 use nervure_tensor::{Result, Tensor, ensure};
 
 use crate::AddedPass;
@@ -22,7 +22,7 @@ pub struct Settings {
     pub isa: Isa,
     /// Whether to run the passes that only make a model faster.
     pub optimize: bool,
-    /// Whether to round the weights of products to `f16`.
+    /// Whether to round matmul weights to `f16`.
     pub half_weights: bool,
     /// The most bytes that a plan's arena, or a run's outputs, may take.
     pub memory_limit: usize,
@@ -33,6 +33,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Wraps the tensors that an operator which runs between plans is to write.
+    pub fn results(self, tensors: &mut [Tensor]) -> Results<'_> {
+        Results { tensors, memory_limit: self.memory_limit, isa: self.isa }
+    }
+
     /// Checks a size against the memory limit.
     pub fn ensure_fits(self, bytes: usize, what: impl FnOnce() -> String) -> Result<()> {
         let limit = self.memory_limit;
@@ -46,42 +51,42 @@ impl Settings {
     }
 }
 
-/// The resource that passes read.
+/// One compilation's settings and signature, as a resource of the graph's world.
 #[derive(Resource, Clone, Debug)]
 pub struct Job {
     /// The model's settings.
     pub settings: Settings,
-    /// Unset for a model as a whole.
+    /// The inputs to specialise for. It is unset in the passes that run once for a model.
     pub signature: Option<Vec<InputBinding>>,
-    /// What gathers the guards on the signature's open sizes.
+    /// Collects the guards and pins on the signature's open sizes.
     pub scope: Option<Arc<Scope>>,
     /// The states that stay in place.
-    pub states: Arc<[KeptState]>,
+    pub states: Arc<[InPlaceState]>,
     /// Set when the plan is for tiles of rows.
     pub tile: Option<Tile>,
     /// The user's passes.
     pub added_passes: Arc<[AddedPass]>,
     /// Whether the graph is to be saved, so that folding mustn't make it larger or less portable.
     pub is_for_saving: bool,
-    /// Whether the plans are only to be measured, so that deferred constants needn't be made.
-    pub is_dry: bool,
+    /// Whether the plans will only be inspected, so that deferred constants needn't be made.
+    pub is_dry_run: bool,
 }
 
-/// What is taken for granted of one input.
+/// What a signature fixes about one input.
 #[derive(Clone, Debug)]
 pub struct InputBinding {
     /// Its type, whose sizes may be open.
     pub ty: TensorType,
     /// Its value, if that decides a shape and is fixed.
     pub value: Option<Tensor>,
-    /// Its elements, if they decide a shape and some are open.
-    pub followed: Option<ShapeValues>,
+    /// Its elements as expressions, if they decide a shape and some are open.
+    pub shape_values: Option<ShapeValues>,
 }
 
 /// The tile that a plan is for.
 #[derive(Clone, Debug)]
 pub struct Tile {
-    /// Its rows, which are at least 1.
+    /// The number of rows, which is at least 1.
     pub rows: Size,
     /// Whether the graph is for one row, and the plan is to add the axis of rows.
     pub is_lifted: bool,
@@ -98,17 +103,17 @@ impl Job {
             tile: None,
             added_passes,
             is_for_saving: false,
-            is_dry: false,
+            is_dry_run: false,
         }
     }
 
-    /// Makes it the job that passes over a graph read.
+    /// Inserts the job into a graph's world, for passes to read.
     pub(crate) fn attach(self, graph: &mut Graph) {
         graph.world_mut().insert_resource(TargetIsa(self.settings.isa));
         graph.world_mut().insert_resource(self);
     }
 
-    /// Names an operator as the source of the latest guards and pins.
+    /// Attributes the guards and pins that were added since the last call to an operator.
     pub(crate) fn attribute(graph: &Graph, op: OpId) {
         if let Some(Self { scope: Some(scope), .. }) = graph.world().get_resource() {
             scope.attribute(|| graph.label(op));

@@ -11,17 +11,17 @@ mod target;
 
 /// Questions about a graph, which change nothing.
 mod analysis {
-    pub mod foresight;
+    pub mod binding_time;
     pub mod nested;
     pub mod support;
 }
 
-pub use analysis::foresight::{Foresight, Known};
-pub use analysis::nested::{Nested, NestedGraph, counter_shape, for_each_graph, truth};
+pub use analysis::binding_time::{BindingTime, BindingTimes};
+pub use analysis::nested::{Nested, NestedGraph, counter_shape, for_each_graph, read_condition};
 pub use analysis::support::ensure_supported;
 pub use job::{InputBinding, Job, ROWS, Settings, Tile};
 pub use passes::infer::types::{infer, infer_downstream};
-pub use passes::lower::plan::Emitted;
+pub use passes::lower::plan::EmittedPlan;
 pub use passes::materialise::constants::Materialised;
 pub use passes::materialise::tables::TableLayout;
 pub use passes::name_outputs::OutputNames;

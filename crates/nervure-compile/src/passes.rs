@@ -15,6 +15,7 @@ pub mod infer {
 /// Rewrites that hold for any inputs.
 pub mod simplify {
     pub mod cancel_transposes;
+    pub mod common_subexpressions;
     pub mod compact;
     pub mod dead_code;
     pub mod detach_bodies;
@@ -26,10 +27,9 @@ pub mod simplify {
     pub mod layer_norms;
     pub mod log_softmax;
     pub mod qdq;
-    pub mod recall;
     pub mod remaps;
-    pub mod repeats;
     pub mod reshapes;
+    pub mod reuse_folds;
     pub mod swish;
     pub mod widen_halves;
 }

@@ -22,8 +22,8 @@ pub enum Phase {
     Materialise,
     #[doc(hidden)]
     Specialise,
-    /// For each plan, with every shape known. A pass mustn't change any. With one here, each size of
-    /// an input is compiled by itself.
+    /// Operators are fused, once for each plan. A pass here sees every shape as plain numbers, and
+    /// mustn't change any. Adding one makes each size of an input need a plan of its own.
     Fuse,
     #[doc(hidden)]
     Lower,
@@ -32,7 +32,7 @@ pub enum Phase {
 /// A pass of the user's. It runs at the start of its phase.
 #[derive(Clone)]
 pub struct AddedPass {
-    /// Its set.
+    /// The phase at whose start it runs.
     pub phase: Phase,
     /// The pass.
     pub run: Arc<RunPass>,

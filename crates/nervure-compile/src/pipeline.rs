@@ -41,7 +41,7 @@ macro_rules! passes {
     };
 }
 
-/// What is done to a model that is only to be looked at. It needs no [`Job`].
+/// The passes for a model that is only to be inspected. They need no [`Job`].
 pub const INSPECTION: &[Pass] = passes![Infer: required infer::hints::hint_types,];
 
 /// The simplifications that leave a graph that can be saved.
@@ -49,11 +49,11 @@ pub const PORTABLE: &[Pass] = passes![
     Infer: required infer::hints::hint_types,
     Simplify: required simplify::identities::remove_identities,
     Simplify: required fold_constants,
-    Simplify: required simplify::repeats::merge_repeats,
+    Simplify: required simplify::common_subexpressions::merge_duplicates,
     Simplify: required remove_dead_code,
 ];
 
-/// What is done once for a model.
+/// The passes that run once for a model.
 pub const MODEL: &[Pass] = passes![
     Infer: required infer::expand_layers::expand_layers,
     Infer: system infer::types::infer_types,
@@ -63,11 +63,11 @@ pub const MODEL: &[Pass] = passes![
     Simplify: required simplify::widen_halves::widen_halves,
     Simplify: optional simplify::identities::remove_identities,
     Simplify: optional simplify::cancel_transposes::cancel_transposes,
-    Simplify: optional simplify::repeats::share_weights,
-    Simplify: optional simplify::recall::recall_folds,
+    Simplify: optional simplify::common_subexpressions::share_weights,
+    Simplify: optional simplify::reuse_folds::reuse_folds,
     Simplify: required remove_dead_code,
     Simplify: optional fold_constants,
-    Simplify: optional simplify::repeats::merge_repeats,
+    Simplify: optional simplify::common_subexpressions::merge_duplicates,
     Simplify: optional simplify::reshapes::simplify_reshapes,
     Simplify: required remove_dead_code,
     Simplify: optional simplify::remaps::fuse_remaps,
@@ -84,14 +84,14 @@ pub const MODEL: &[Pass] = passes![
     Materialise: system materialise::tables::lay_out_tables,
 ];
 
-/// What is done to a model again once it has lost some inputs and outputs.
+/// The passes that run again once some of a model's inputs and outputs have been removed.
 pub const NARROWED: &[Pass] = passes![
     Simplify: required remove_dead_code,
     Simplify: optional fold_constants,
     Simplify: required remove_dead_code,
 ];
 
-/// What is done for a signature, ahead of [`ROWS`] or [`PLAN`].
+/// The passes that apply a signature, ahead of [`ROWS`] or [`PLAN`].
 pub const SIGNATURE: &[Pass] = passes![
     Specialise: required specialise::bind_inputs::bind_inputs,
     Specialise: required simplify::widen_halves::widen_other_halves,
@@ -100,10 +100,10 @@ pub const SIGNATURE: &[Pass] = passes![
     Specialise: required remove_dead_code,
 ];
 
-/// What is done to find out whether a signature's rows are independent. It fails if they may not be.
+/// The pass that proves a signature's rows independent. It fails if they may not be.
 pub const ROWS: &[Pass] = passes![Specialise: required specialise::rows::prove_rows,];
 
-/// What is done for each plan. It leaves that in the graph's world, unless a size gets pinned.
+/// The passes that make a plan. They leave it in the graph's world, unless a size gets pinned.
 pub const PLAN: &[Pass] = passes![
     Fuse: optional fuse::matmuls::fuse_matmuls,
     Fuse: optional fuse::convolutions::fuse_convolutions,

@@ -48,7 +48,7 @@ impl Target {
         &GLOBAL
     }
 
-    /// The same operators on a chosen instruction set.
+    /// A target with the same operators, on a chosen instruction set.
     #[must_use]
     pub fn with_instruction_set(&self, set: InstructionSet) -> Self {
         Self { typing: self.typing.clone(), forced: Some(set), context: Arc::default() }
@@ -63,10 +63,8 @@ impl Target {
     pub fn context(&self) -> Result<&TargetContext> {
         let build = || {
             LazyLock::force(&self.typing);
-            Ok(TargetContext {
-                typing: self.typing.clone(),
-                isa: self.forced.map_or(Ok(Isa::best()), Isa::new)?,
-            })
+            let isa = self.forced.map_or(Ok(Isa::best()), Isa::new)?;
+            Ok(TargetContext { typing: self.typing.clone(), isa })
         };
         self.context.get_or_init(build).as_ref().map_err(Clone::clone)
     }
@@ -112,7 +110,8 @@ impl fmt::Debug for TargetContext {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use super::*;
 

@@ -2,49 +2,47 @@
 
 mod agents;
 mod any_batch;
+mod bounded;
 mod cache;
 mod choice;
-mod foreseeable;
 mod inputs;
 pub(crate) mod script;
 pub(crate) mod specialisation;
 mod states;
 mod sweep;
 
-use self::cache::PlanCache;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use nervure_compile::pipeline::{self, MODEL};
+use nervure_compile::{BindingTimes, Job, Settings, ensure_supported};
 use nervure_graph::{Graph, Id, Terminal};
-use nervure_tensor::in_default_float_mode;
-use nervure_tensor::{Error, ErrorKind, Result, ensure};
+use nervure_tensor::{Error, ErrorKind, Result, ensure, in_default_float_mode};
 
-use crate::planning::blueprint::Blueprint;
+use self::cache::PlanCache;
 use crate::planning::compiler::Compiler;
 use crate::planning::price::Estimate;
+use crate::planning::unit::CompilationUnit;
 use crate::signature::row_candidates::{Candidate, row_candidates};
-use crate::{Fit, Form, InputView, Measured, OpenSizes, Pinned, Script, Specialisation};
-use nervure_compile::Foresight;
-use nervure_compile::pipeline::{self, MODEL};
-use nervure_compile::{Job, Settings, ensure_supported};
+use crate::{Fit, Form, InputView, OpenSizes, Pinned, Script, SizeValues, Specialisation};
 
 /// A simplified graph, and a bounded cache of its specialisations.
 pub struct Dispatcher {
-    blueprint: Blueprint,
+    unit: CompilationUnit,
     compiler: Compiler,
-    /// Whether it is a part of a model, whose inputs are only described and never checked.
+    /// Whether it is a segment or a subgraph, whose inputs aren't checked against declarations.
     is_inner: bool,
     /// For each input, whether its value is part of a signature.
     decides_shape: Vec<bool>,
     row_candidates: Vec<Candidate>,
-    /// Its price in a crowd, if an input has an open size.
+    /// How to price a run for an agent, if an input has an open size.
     estimate: Option<Estimate>,
     /// The inputs as callers give them, if the model is lifted to any batch.
     batched_inputs: Option<Vec<Terminal>>,
-    /// What the last compilation had to pin, which the next needn't find out again.
+    /// The sizes that the last compilation had to pin, which the next one starts from.
     pinned: Mutex<Vec<Pinned>>,
-    /// The same model with some states kept in place.
-    keeping: Mutex<Vec<Arc<Self>>>,
+    /// Dispatchers for the same model that update some states in place.
+    in_place_variants: Mutex<Vec<Arc<Self>>>,
     cache: Mutex<PlanCache>,
     /// Held while compiling, so that it is done once and lookups go on meanwhile.
     compiling: Mutex<()>,
@@ -58,58 +56,58 @@ impl Dispatcher {
         Ok(Self { is_inner: false, ..Self::inner(graph, &Compiler::new(job))? })
     }
 
-    /// As [`Self::new`], for another form of the same model. They are counted and frozen together.
+    /// Makes a dispatcher for a variant of the model. The two share a plan count, and freeze
+    /// together.
     pub fn variant(&self, mut graph: Graph) -> Result<Self> {
-        let is_frozen = self.compiler.is_frozen.load(Relaxed);
+        let is_frozen = self.is_frozen();
         ensure!(!is_frozen, Unplanned, "the model is frozen, and has no plan for these inputs");
         pipeline::run(&mut graph, MODEL, Some(self.compiler.job.clone()))?;
         Ok(Self { is_inner: false, ..Self::inner(graph, &self.compiler)? })
     }
 
-    /// For a nested subgraph that has been simplified.
+    /// Makes a dispatcher for a graph that has been simplified already.
     pub(crate) fn inner(graph: Graph, compiler: &Compiler) -> Result<Self> {
-        let (obstacle, whole) = (Script::obstacle(&graph)?, Arc::new(graph));
-        let dispatcher =
-            Self::planning(Blueprint { whole: whole.clone(), segment: None }, compiler)?;
-        if let Some(obstacle) = obstacle {
-            let form =
-                Form::Scripted(in_default_float_mode(|| Script::new(&whole, compiler, obstacle))?);
-            lock(&dispatcher.cache)
-                .insert(Specialisation::new(Vec::new(), OpenSizes::default(), form).into(), 1);
+        let (data_dependent, whole) = (Script::first_data_dependent(&graph)?, Arc::new(graph));
+        let unit = CompilationUnit { whole: whole.clone(), segment: None };
+        let dispatcher = Self::for_unit(unit, compiler)?;
+        if let Some(op) = data_dependent {
+            let form = Form::Scripted(in_default_float_mode(|| Script::new(&whole, compiler, op))?);
+            let for_any_inputs = Specialisation::new(Vec::new(), OpenSizes::default(), form);
+            lock(&dispatcher.cache).insert(for_any_inputs.into(), 1);
         }
         Ok(dispatcher)
     }
 
-    /// For a graph in which nothing runs between plans.
-    pub(crate) fn planning(blueprint: Blueprint, compiler: &Compiler) -> Result<Self> {
-        let graph = blueprint.graph()?;
+    /// Makes a dispatcher for a graph or a segment in which nothing runs between plans.
+    pub(crate) fn for_unit(unit: CompilationUnit, compiler: &Compiler) -> Result<Self> {
+        let graph = unit.graph()?;
         let (order, inputs) = (graph.order()?, graph.main().inputs());
-        let deciders = Foresight::new(&graph, &order).shape_deciders(&order);
+        let deciders = BindingTimes::new(&graph, &order).shape_deciders(&order);
         let decides_shape: Vec<_> =
             inputs.iter().map(|input| deciders[input.tensor.serial()]).collect();
         Ok(Self {
             row_candidates: row_candidates(inputs, &decides_shape),
             decides_shape,
-            blueprint: blueprint.clone(),
+            unit: unit.clone(),
             compiler: compiler.clone(),
             is_inner: true,
             estimate: if compiler.is_for_crowd { Estimate::new(&graph)? } else { None },
             batched_inputs: None,
             pinned: Mutex::default(),
-            keeping: Mutex::default(),
+            in_place_variants: Mutex::default(),
             cache: Mutex::default(),
             compiling: Mutex::default(),
         })
     }
 
-    /// The simplified graph. For a segment, it is the one that holds it.
+    /// The simplified graph. For a segment, this is the whole graph that the segment is cut from.
     pub fn graph(&self) -> &Graph {
-        &self.blueprint.whole
+        &self.unit.whole
     }
 
     /// How many inputs and outputs it has.
     pub fn ports(&self) -> [usize; 2] {
-        self.blueprint.ports()
+        self.unit.ports()
     }
 
     /// The model's settings.
@@ -128,7 +126,7 @@ impl Dispatcher {
         self.is_inner
     }
 
-    /// The specialisation for some inputs, and how many rows they have.
+    /// Finds or compiles the specialisation for some inputs, and returns it with their row count.
     pub fn find(&self, inputs: &[InputView<'_>]) -> Result<(Arc<Specialisation>, usize)> {
         self.check(|port| inputs[port])?;
         if let Ok(Some(found)) = self.cached(inputs) {
@@ -139,7 +137,8 @@ impl Dispatcher {
         match self.cached(inputs) {
             Ok(Some(found)) => return Ok(found),
             Err(refusal) if is_frozen => return Err(refusal),
-            // Inference with fixed sizes has the last word on a refusal, and a fuller message.
+            // Compile even if a guard refused: inference on fixed sizes decides, with a fuller
+            // message.
             _ => {}
         }
         ensure!(
@@ -155,25 +154,24 @@ impl Dispatcher {
         Ok((compiled, rows))
     }
 
-    /// The specialisations that are kept, most recently used first.
+    /// The cached specialisations, most recently used first.
     pub fn specialisations(&self) -> Vec<Arc<Specialisation>> {
-        lock(&self.cache).most_recent_first().into_iter().map(|(_, kept)| kept).collect()
+        lock(&self.cache).most_recent_first().into_iter().map(|(_, cached)| cached).collect()
     }
 
-    /// Compiles all that the kept specialisations need, up to the largest sizes that they have met.
+    /// Compiles every plan that the cached specialisations need, up to the largest sizes seen.
     pub fn complete_all(&self) -> Result<()> {
-        for dispatcher in
-            self.keeping().iter().map(Arc::as_ref).chain([self]).filter(|_| !self.is_frozen())
-        {
-            dispatcher
-                .specialisations()
-                .iter()
-                .try_for_each(|specialisation| dispatcher.cover(specialisation))?;
+        let variants = self.in_place_variants();
+        for dispatcher in variants.iter().map(Arc::as_ref).chain([self]) {
+            for specialisation in dispatcher.specialisations().iter().filter(|_| !self.is_frozen())
+            {
+                dispatcher.cover(specialisation)?;
+            }
         }
         self.complete()
     }
 
-    /// From now on it compiles nothing, and nor do its parts and its variants.
+    /// Stops all further compiling, in this dispatcher and in those of its parts and variants.
     pub fn freeze(&self) {
         let _compiling = lock(&self.compiling);
         self.compiler.is_frozen.store(true, Relaxed);
@@ -199,10 +197,10 @@ impl Dispatcher {
         &self,
         specialisation: &Specialisation,
         input: &dyn Fn(usize) -> InputView<'a>,
-        measured: &mut Measured,
+        size_values: &mut SizeValues,
     ) -> Result<Option<usize>> {
         let Some(rows) = specialisation.rows_of(input) else { return Ok(None) };
-        match specialisation.sizes.measure(input, measured) {
+        match specialisation.sizes.evaluate(input, size_values) {
             Fit::Served => Ok(Some(rows)),
             Fit::Other(_) => Ok(None),
             Fit::Refused(cause) => {
@@ -211,27 +209,21 @@ impl Dispatcher {
         }
     }
 
-    /// The node that keeps a plan for other sizes from serving these, as the end of a message.
+    /// Says which node keeps the cached plans from serving these inputs, as the end of a message.
     fn why_unplanned(&self, inputs: &[InputView<'_>]) -> String {
-        let reason = |kept: Arc<Specialisation>| {
-            if kept.rows_of(|port| inputs[port]).is_some() {
-                let Fit::Other(node) =
-                    kept.sizes.measure(|port| inputs[port], &mut Measured::default())
-                else {
-                    return None;
-                };
+        let reason = |cached: Arc<Specialisation>| {
+            if cached.rows_of(|port| inputs[port]).is_some() {
+                let fit = cached.sizes.evaluate(|port| inputs[port], &mut SizeValues::default());
+                let Fit::Other(node) = fit else { return None };
                 return Some(format!(": {node} does something else at that size"));
             }
-            let differs = |Pinned { site, .. }: &&Pinned| {
-                let (given, example) = (inputs[site.port], kept.inputs[site.port].example());
-                (given.dtype, given.shape.len(), given.bytes.len() >= example.bytes.len())
-                    == (example.dtype, example.shape.len(), true)
-                    && site.read(given) != site.read(example)
+            let differs = |Pinned { source, .. }: &&Pinned| {
+                let (input, example) = (inputs[source.port], cached.inputs[source.port].example());
+                (input.dtype, input.shape.len()) == (example.dtype, example.shape.len())
+                    && input.bytes.len() >= example.bytes.len()
+                    && source.read(input) != source.read(example)
             };
-            kept.pinned
-                .iter()
-                .find(differs)
-                .map(|pinned| format!(": {}", self.describe_pin(pinned)))
+            Some(format!(": {}", self.describe_pin(cached.pinned.iter().find(differs)?)))
         };
         self.specialisations().into_iter().find_map(reason).unwrap_or_default()
     }
@@ -254,13 +246,13 @@ impl Dispatcher {
     }
 
     fn cached(&self, inputs: &[InputView<'_>]) -> Result<Option<(Arc<Specialisation>, usize)>> {
-        let (entries, mut measured, mut outcome) =
-            (lock(&self.cache).most_recent_first(), Measured::default(), Ok(None));
-        for (id, kept) in entries {
-            match self.rows_in(&kept, &|port| inputs[port], &mut measured) {
+        let entries = lock(&self.cache).most_recent_first();
+        let (mut size_values, mut outcome) = (SizeValues::default(), Ok(None));
+        for (id, cached) in entries {
+            match self.rows_in(&cached, &|port| inputs[port], &mut size_values) {
                 Ok(Some(rows)) => {
                     lock(&self.cache).touch(id);
-                    return Ok(Some((kept, rows)));
+                    return Ok(Some((cached, rows)));
                 }
                 Ok(None) => {}
                 Err(refusal) => outcome = Err(refusal),

@@ -12,16 +12,16 @@ mod signature {
     pub mod open_sizes;
     pub mod port;
     pub mod row_candidates;
-    pub mod site;
+    pub mod size_source;
     pub mod symbols;
 }
 
-/// Having the compiler make plans, and resizing them.
+/// Compiling plans, and resizing them.
 mod planning {
-    pub mod blueprint;
     pub mod compiler;
     pub mod plans;
     pub mod price;
+    pub mod unit;
 }
 
 pub use dispatcher::Dispatcher;
@@ -30,6 +30,6 @@ pub use dispatcher::specialisation::{Form, Specialisation};
 pub use planning::plans::{Plans, SizedPlans};
 pub use signature::example::Example;
 pub use signature::input_view::InputView;
-pub use signature::open_sizes::{Fit, Measured, OpenSizes};
+pub use signature::open_sizes::{Fit, OpenSizes, SizeValues};
 pub use signature::port::PortSignature;
-pub use signature::site::{Part, Pinned, Site};
+pub use signature::size_source::{InputPart, Pinned, SizeSource};

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use nervure_tensor::{DType, NodeLabel, Result, Shape, Tensor};
 use slotmap::SlotMap;
-pub use state::KeptState;
+pub use state::InPlaceState;
 pub use view::{AsSizes, Sizes, View};
 
 use self::state::StateBuffer;
@@ -22,21 +22,21 @@ slotmap::new_key_type! {
     struct StepId;
 }
 
-/// Makes the kernel that copies strided elements of some size to a dense output.
+/// Makes a kernel that copies strided elements, of a size in bytes, to a dense output.
 pub type CopyKernel = fn(usize) -> Box<dyn Kernel>;
 
-/// What lowering has made so far. Its optimisations remove steps and buffers again.
+/// The steps and buffers that lowering has added so far. Its optimisations may remove some again.
 pub struct PlanBuilder {
     buffers: SlotMap<BufferId, Buffer>,
     steps: SlotMap<StepId, StepSpec>,
     /// Each step comes after those that it reads from. One that has been removed is skipped.
     order: Vec<StepId>,
     copy_kernel: CopyKernel,
-    /// The rows in a tile.
+    /// The number of rows in a tile.
     pub tile_rows: Size,
-    /// The rows that a graph for one row is lifted to, or 1.
+    /// The number of rows that a batch-1 graph is lifted to, or 1 if it isn't lifted.
     lifted_rows: usize,
-    /// Whether new steps differ from row to row, whatever they read.
+    /// Whether new steps are repeated for each lifted row, even if their inputs are the same.
     pub is_for_each_row: bool,
     states: Vec<StateBuffer>,
 }
@@ -44,16 +44,15 @@ pub struct PlanBuilder {
 impl PlanBuilder {
     /// An empty plan for tiles of `tile_rows` rows.
     pub fn new(copy_kernel: CopyKernel, tile_rows: Size) -> Self {
-        let (buffers, steps, order, states) = Default::default();
         Self {
-            buffers,
-            steps,
-            order,
+            buffers: SlotMap::with_key(),
+            steps: SlotMap::with_key(),
+            order: Vec::new(),
             copy_kernel,
             tile_rows,
             lifted_rows: 1,
             is_for_each_row: false,
-            states,
+            states: Vec::new(),
         }
     }
 
@@ -62,12 +61,12 @@ impl PlanBuilder {
         Self { lifted_rows: rows, ..Self::new(copy_kernel, Size::ONE) }
     }
 
-    /// The caller's input at `port`.
+    /// Adds a buffer for the caller's input at `port`.
     pub fn input(&mut self, port: usize, dtype: DType, dims: SizeList) -> Result<View> {
         self.buffer(Place::Input(port), dtype, dims).inspect(|view| self.lift(view.buffer))
     }
 
-    /// Delivers a view as the caller's output at `port`: in place if it can be, or else by a copy.
+    /// Makes a view the caller's output at `port`. It is copied unless it is a whole arena buffer.
     pub fn output(&mut self, port: usize, mut view: View) -> Result<()> {
         let Buffer { place, bytes, row_bytes } = &self.buffers[view.buffer];
         let whole = if self.lifted_rows > 1 { Some((*row_bytes).into()) } else { bytes.clone() };
@@ -87,28 +86,27 @@ impl PlanBuilder {
         Ok(View::whole(self.buffers.insert(Buffer { place, bytes, row_bytes: 0 }), dtype, dims))
     }
 
-    /// Scratch space, which its step sizes.
+    /// Adds a scratch buffer, whose size its step chooses when it is resized.
     pub fn scratch(&mut self) -> View {
         let buffer = self.buffers.insert(Buffer { place: Place::Arena, bytes: None, row_bytes: 0 });
         View::whole(buffer, DType::U8, SizeList::new())
     }
 
-    /// A view of a value.
+    /// Adds a buffer that holds a constant.
     pub fn constant(&mut self, value: Arc<Tensor>) -> Result<View> {
         self.buffer(Place::Constant(value.clone()), value.dtype(), value.shape().to_sizes())
     }
 
-    /// Stands for a deferred constant, in a plan that is only surveyed. No plan that runs accepts it.
+    /// Adds a placeholder for a deferred constant, in a dry run. A plan that has one can't be run.
     pub fn placeholder(&mut self, dtype: DType, shape: &[usize]) -> Result<View> {
         self.buffer(Place::Input(usize::MAX), dtype, shape.to_sizes())
     }
 
-    /// The whole of the constant that a view is a part of, if it is one.
+    /// The constant tensor that a view points into, if it points into one.
     pub fn constant_behind(&self, view: &View) -> Option<&Tensor> {
-        if let Place::Constant(value) = &self.buffers[view.buffer].place {
-            Some(value)
-        } else {
-            None
+        match &self.buffers[view.buffer].place {
+            Place::Constant(value) => Some(value),
+            _ => None,
         }
     }
 
@@ -124,20 +122,15 @@ impl PlanBuilder {
         Ok(target)
     }
 
-    /// Copies to a dense view.
+    /// Adds a step that copies `source` to `target`, which must be dense.
     pub fn copy_into(&mut self, source: &View, target: &View, origin: &NodeLabel) {
         let kernel = (self.copy_kernel)(source.dtype().size());
-        let step = StepSpec::new(
-            "copy".into(),
-            origin.clone(),
-            &mut [source].into_iter(),
-            &mut [target].into_iter(),
-            kernel,
-        );
+        let (inputs, outputs) = (&mut [source].into_iter(), &mut [target].into_iter());
+        let step = StepSpec::new("copy".into(), origin.clone(), inputs, outputs, kernel);
         self.push(StepSpec { is_move: source.is_dense(), ..step });
     }
 
-    /// Adds a step, unless it never writes anything.
+    /// Adds a step, unless its result is empty in every run.
     pub fn push(&mut self, mut step: StepSpec) {
         if step.outputs.first().is_some_and(|result| !result.shape.contains(&Size::ZERO)) {
             self.repeat(&mut step);

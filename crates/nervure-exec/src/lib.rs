@@ -33,12 +33,12 @@ mod run {
     pub mod worker;
 }
 
-pub use builder::{AsSizes, CopyKernel, KeptState, PlanBuilder, Sizes, View};
+pub use builder::{AsSizes, CopyKernel, InPlaceState, PlanBuilder, Sizes, View};
 pub use plan::kernel::{Geometry, Kernel, Needs, Shapes, Work, kernel};
 pub use plan::memory::{Lifetime, assign_offsets};
 pub use plan::open::OpenPlan;
 pub use plan::partition::Partition;
-pub use plan::program::{PortLayout, Program, Tiles, rung};
+pub use plan::program::{PortLayout, Program, Tiles, tile_index};
 pub use plan::sized::{Plan, Price};
 pub use plan::spec::StepSpec;
 pub use plan::step::{Operand, Place, Step};

@@ -9,6 +9,7 @@ mod normal_form;
 mod program;
 mod scope;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
@@ -22,7 +23,13 @@ pub use self::scope::{Guard, GuardKind, Pin, Scope};
 /// A size for each axis.
 pub type SizeList = SmallVec<[Size; 4]>;
 
-/// An integer that is known, or that follows from the sizes which a run chooses.
+/// The size of an axis, or any integer computed from sizes. It is a plain number, or else *open*:
+/// an expression in the sizes of a run's inputs, such as `2*batch` or `(samples - 3)/2 + 1`.
+///
+/// Compute with `+`, `-`, `*`, [`Self::over`], [`Self::at_most`] and [`Self::at_least`], which take
+/// sizes or plain integers. The result stays open, so one plan serves every run. `==` is true only
+/// if two sizes are equal in every run. [`Self::pin`] gives a plain number, at the cost of a plan
+/// for each value.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Size(Repr);
 
@@ -32,8 +39,8 @@ enum Repr {
     Open(Expression),
 }
 
-/// Shared parts make an expression a graph, which a deep comparison could take exponential time to
-/// walk. So expressions are told apart by their fingerprints.
+/// Subexpressions are shared, so a deep comparison could take exponential time. Expressions are
+/// compared by their fingerprints instead.
 #[derive(Clone)]
 struct Expression(Arc<Node>);
 
@@ -45,7 +52,7 @@ struct Node {
     /// Its value for the inputs that are being compiled for.
     example: i64,
     depth: usize,
-    /// Unset if it rests on a file's names for sizes, which have no values.
+    /// Unset if its symbols are only a file's names for sizes, which have no values.
     scope: Option<Weak<Scope>>,
 }
 
@@ -66,13 +73,13 @@ enum Form {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Binary {
-    /// Rounds down.
+    /// Division, rounded down.
     Over,
     /// The product with the `f32` whose bits are the second operand, in `f32` and then rounded down.
     Scaled,
     Min,
     Max,
-    /// 1 if it holds, or else 0.
+    /// This comparison and the next give 1 if they hold, or else 0.
     Equals,
     AtLeast,
 }
@@ -102,6 +109,7 @@ impl Form {
         }
     }
 
+    #[doc(hidden)]
     fn example(&self) -> i64 {
         match self {
             Self::Symbol { .. } => unreachable!("a symbol is given its example"),
@@ -125,7 +133,7 @@ impl Size {
     /// One.
     pub const ONE: Self = Self::known_as(1);
 
-    /// The most that a symbol may be.
+    /// The largest value that an open size of an input may have.
     pub const MOST: i64 = i32::MAX as i64;
 
     const fn known_as(value: i64) -> Self {
@@ -133,6 +141,7 @@ impl Size {
     }
 
     /// The size that a file calls `name`.
+    #[doc(hidden)]
     pub fn named(name: Arc<str>) -> Self {
         Self::from_parts(Form::Symbol { name, number: usize::MAX }, [0, Self::MOST], 1, None)
     }
@@ -154,14 +163,8 @@ impl Size {
         hasher.write_u8(1);
         let fingerprint = u128::from(hasher.finish()) << 64 | u128::from(low);
         let depth = form.operands().iter().map(|size| size.depth() + 1).max().unwrap_or(0);
-        Self(Repr::Open(Expression(Arc::new(Node {
-            form,
-            fingerprint,
-            bounds,
-            example,
-            depth,
-            scope,
-        }))))
+        let node = Node { form, fingerprint, bounds, example, depth, scope };
+        Self(Repr::Open(Expression(Arc::new(node))))
     }
 
     #[inline]
@@ -179,7 +182,7 @@ impl Size {
         if let Repr::Known(value) = self.0 { Some(value) } else { None }
     }
 
-    /// Its value for the inputs that are being compiled for. A plan mustn't rest on it.
+    /// Its value for the inputs that are being compiled for. A plan's results mustn't depend on it.
     #[inline]
     pub fn example(&self) -> i64 {
         match &self.0 {
@@ -188,26 +191,28 @@ impl Size {
         }
     }
 
-    /// How deeply it nests.
+    /// The depth of its expression, which is 0 for a number or a symbol.
+    #[doc(hidden)]
     pub fn depth(&self) -> usize {
         self.node().map_or(0, |node| node.depth)
     }
 
     /// The name and the multiple, if it is a positive multiple of one symbol.
+    #[doc(hidden)]
     pub fn as_named(&self) -> Option<(&Arc<str>, usize)> {
         match self.form()? {
             Form::Symbol { name, .. } => Some((name, 1)),
             Form::Sum(0, terms) if let [(term, times @ 1..)] = &terms[..] => {
-                Some((term.as_named()?.0, usize::try_from(*times).ok()?))
+                term.as_named().map(|(name, _)| name).zip(usize::try_from(*times).ok())
             }
             _ => None,
         }
     }
 
     /// The numbers of the symbols that it depends on.
+    #[doc(hidden)]
     pub fn symbols(&self) -> Vec<usize> {
-        let (mut found, mut seen, mut pending) =
-            (Vec::new(), std::collections::BTreeSet::new(), vec![self]);
+        let (mut found, mut seen, mut pending) = (Vec::new(), BTreeSet::new(), vec![self]);
         while let Some(size) = pending.pop() {
             match size.form().filter(|_| seen.insert(size)) {
                 Some(Form::Symbol { number, .. }) => found.push(*number),
@@ -232,53 +237,46 @@ impl Size {
             Some(_) if depth == 0 => f.write_str("…"),
             Some(Form::Sum(constant, terms)) => {
                 for (position, (term, times)) in terms.iter().enumerate() {
-                    f.write_str(
-                        [["", "-"], [" + ", " - "]][position.min(1)][usize::from(*times < 0)],
-                    )?;
+                    let signs = if position == 0 { ["", "-"] } else { [" + ", " - "] };
+                    f.write_str(signs[usize::from(*times < 0)])?;
                     match times.unsigned_abs() {
                         1 => f.write_str(&inner(term))?,
                         times => write!(f, "{times}*{}", grouped(term))?,
                     }
                 }
-                match *constant {
+                let sign = if *constant < 0 { '-' } else { '+' };
+                match constant.unsigned_abs() {
                     0 => Ok(()),
-                    constant => write!(
-                        f,
-                        " {} {}",
-                        if constant < 0 { '-' } else { '+' },
-                        constant.unsigned_abs()
-                    ),
+                    magnitude => write!(f, " {sign} {magnitude}"),
                 }
             }
             Some(Form::Product(factors)) => {
                 f.write_str(&Vec::from_iter(factors.iter().map(grouped)).join("*"))
             }
-            Some(Form::Binary(Binary::Over, a, b)) => write!(f, "{}/{}", grouped(a), grouped(b)),
-            Some(Form::Binary(Binary::Scaled, a, b)) => {
-                write!(f, "floor({}*{})", f32::from_bits(b.example() as u32), grouped(a))
-            }
-            Some(Form::Binary(Binary::Min, a, b)) => write!(f, "min({}, {})", inner(a), inner(b)),
-            Some(Form::Binary(Binary::Max, a, b)) => write!(f, "max({}, {})", inner(a), inner(b)),
-            Some(Form::Binary(Binary::Equals, a, b)) => write!(f, "({} == {})", inner(a), inner(b)),
-            Some(Form::Binary(Binary::AtLeast, a, b)) => {
-                write!(f, "({} >= {})", inner(a), inner(b))
-            }
+            Some(Form::Binary(function, a, b)) => match function {
+                Binary::Over => write!(f, "{}/{}", grouped(a), grouped(b)),
+                Binary::Scaled => {
+                    write!(f, "floor({}*{})", f32::from_bits(b.example() as u32), grouped(a))
+                }
+                Binary::Min => write!(f, "min({}, {})", inner(a), inner(b)),
+                Binary::Max => write!(f, "max({}, {})", inner(a), inner(b)),
+                Binary::Equals => write!(f, "({} == {})", inner(a), inner(b)),
+                Binary::AtLeast => write!(f, "({} >= {})", inner(a), inner(b)),
+            },
             Some(Form::Broadcast(sizes)) => {
                 // Several inputs often give one size the same name.
                 let mut shown = Vec::from_iter(sizes.iter().map(inner));
                 shown.dedup();
-                if let [only] = &shown[..] {
-                    f.write_str(only)
-                } else {
-                    write!(f, "broadcast({})", join(shown))
+                match &shown[..] {
+                    [only] => f.write_str(only),
+                    all => write!(f, "broadcast({})", join(all)),
                 }
             }
         }
     }
 }
 
-/// Shows `8`, `batch` or `(samples - 3)/2 + 1`.
-/// One that is too long to take in at a glance is a question mark.
+/// Shows `8`, `batch` or `(samples - 3)/2 + 1`, or `?` for an expression that is too long to read.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = format!("{self:?}");
@@ -347,11 +345,11 @@ impl From<&Self> for Size {
     }
 }
 
-/// Whether it is that number in every run.
+/// Whether the size has that value in every run.
 impl PartialEq<usize> for Size {
     #[inline]
     fn eq(&self, other: &usize) -> bool {
-        self.known().is_some_and(|own| usize::try_from(own) == Ok(*other))
+        self.known().is_some_and(|value| usize::try_from(value) == Ok(*other))
     }
 }
 

@@ -1,22 +1,22 @@
 //! The world of one model, and the ways to read it.
 
-use bytemuck::TransparentWrapper;
-use nervure_tensor::NodeLabel;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bevy_ecs::prelude::*;
+use bytemuck::TransparentWrapper;
 use nervure_exec::{Size, SizeList};
-use nervure_tensor::{DType, Result, Tensor, error};
+use nervure_tensor::{DType, NodeLabel, Result, Tensor, error};
 
-use crate::operators::operator::Kind;
+use crate::operators::operator::{ErasedOperator, OperatorVtable};
 use crate::structure::components::Owner;
 use crate::{
-    Bodies, Body, Constant, Dim, Id, Inputs, Names, Node, Notes, OpId, Operator, Origin, Outputs,
-    Recipe, Sizes, Subgraph, SubgraphId, TensorId, TensorType, Uses,
+    AnyOperator, Bodies, Body, Constant, Dim, Id, Inputs, Names, Node, Notes, OpId, Operator,
+    Origin, Outputs, Recipe, Sizes, Subgraph, SubgraphId, TensorId, TensorType, Uses,
 };
 
 /// A model's subgraphs, operators and tensors, as the entities of a private world.
@@ -32,15 +32,15 @@ pub struct Graph {
 /// What is known of the model as a whole.
 #[derive(Resource, Clone, Default)]
 pub(crate) struct ModelInfo {
-    /// Marks the ids that this graph makes. Each clone has a number of its own.
+    /// The number that marks the ids which this graph makes. Each clone gets a new one.
     pub number: u32,
     /// How many ids have been made, here or before it was cloned.
     pub serial_count: u32,
     pub subgraphs: Vec<SubgraphId>,
     pub model_notes: Notes,
     pub data_files: Arc<[PathBuf]>,
-    /// Each copies a user's component from one world to another.
-    pub copiers: Vec<fn(EntityRef<'_>, &mut EntityWorldMut<'_>)>,
+    /// For each component that a user wants kept, a function that copies it to another world.
+    pub component_copiers: Vec<fn(EntityRef<'_>, &mut EntityWorldMut<'_>)>,
 }
 
 impl Default for Graph {
@@ -86,20 +86,19 @@ impl Graph {
         self.subgraph(self.subgraphs()[0])
     }
 
-    /// The main subgraph's tensor of a name. That of an input or an output comes first.
+    /// Finds a tensor of the main subgraph by name. The names of inputs and outputs take priority.
     pub fn tensor(&self, name: &str) -> Result<TensorId> {
-        let (main, has_name) =
-            (self.main(), |names: &[Arc<str>]| names.iter().any(|own| **own == *name));
+        let main = self.main();
+        let has_name = |names: &[Arc<str>]| names.iter().any(|other| **other == *name);
         let port = main.inputs().iter().chain(main.outputs()).find(|port| has_name(&port.names));
-        let found = port
-            .map(|port| port.tensor)
-            .or_else(|| main.tensors().find(|&tensor| has_name(self.names(tensor))));
+        let inner = || main.tensors().find(|&tensor| has_name(self.names(tensor)));
+        let found = port.map(|port| port.tensor).or_else(inner);
         found.ok_or_else(|| error!(UnknownKey, "there is no tensor `{name}`"))
     }
 
     /// Each operator of the main subgraph that has a component, oldest first.
     pub fn each<C: Component>(&self) -> impl Iterator<Item = (OpId, &C)> {
-        self.main().operators().filter_map(|op| Some((op, self.fact(op)?)))
+        self.main().operators().filter_map(|op| Some((op, self.get_trusted(op)?)))
     }
 
     /// The subgraph that a tensor or an operator belongs to.
@@ -185,8 +184,8 @@ impl Graph {
         self.world.get_entity(id.entity()).ok().filter(|entity| entity.get::<I>() == Some(&id))
     }
 
-    /// As [`Self::get`], for an id that was read from this graph, and so needs no check.
-    pub(crate) fn fact<C: Component>(&self, id: impl Id) -> Option<&C> {
+    /// A component, without checking the id, which must have been read from this graph.
+    pub(crate) fn get_trusted<C: Component>(&self, id: impl Id) -> Option<&C> {
         self.world.get(id.entity())
     }
 
@@ -194,23 +193,44 @@ impl Graph {
         self.get(id).expect("the id belongs to this graph")
     }
 
-    /// An operator, whatever its type. [`Self::get`] gives it as a chosen one.
+    /// An operator as a trait object. [`Self::get`] gives it as a concrete type.
     pub fn operator(&self, op: OpId) -> &dyn Operator {
-        self.component::<Kind>(op).operator(self.world.entity(op.entity()))
+        self.erased(op)
     }
 
-    /// The name of an operator's type: its key in the registry, or its own if a pass made it.
+    pub(crate) fn erased(&self, op: OpId) -> &dyn ErasedOperator {
+        self.component::<OperatorVtable>(op).get(self.world.entity(op.entity()))
+    }
+
+    /// A copy of an operator, whatever its type.
+    #[doc(hidden)]
+    pub fn clone_operator(&self, op: OpId) -> AnyOperator {
+        self.erased(op).duplicate()
+    }
+
+    /// The operators of every subgraph.
+    #[doc(hidden)]
+    pub fn all_operators(&self) -> impl Iterator<Item = OpId> {
+        self.subgraphs().iter().flat_map(|&id| self.subgraph(id).operators())
+    }
+
+    /// Whether a tensor is a constant, deferred or not.
+    #[doc(hidden)]
+    pub fn is_constant(&self, tensor: TensorId) -> bool {
+        self.get::<Constant>(tensor).is_some()
+    }
+
+    /// The name of an operator's type: its registry key, or [`Operator::name`] if a pass made it.
     pub fn type_name(&self, op: OpId) -> &str {
         self.get::<Recipe>(op).map_or_else(|| self.operator(op).name(), Recipe::key)
     }
 
     /// Whether two operators have the same type and attributes.
     pub fn same_operator(&self, a: OpId, b: OpId) -> bool {
-        self.component::<Kind>(a)
-            .equal(self.world.entity(a.entity()), self.world.entity(b.entity()))
+        self.erased(a).equals(self.erased(b))
     }
 
-    /// An operator with its operands, as its own rules see it.
+    /// An operator with its operands, as [`Operator::infer`] sees it.
     pub fn node(&self, op: OpId) -> Node<'_> {
         Node::new(self, op)
     }
@@ -236,12 +256,12 @@ impl Graph {
     }
 
     /// A tensor's element type and shape, which must be known by now. While a plan is compiled,
-    /// reading a size that is open has each value of it compiled by itself.
+    /// this [pins](Size::pin) any open size.
     pub fn known_type(&self, tensor: TensorId) -> Result<(DType, Sizes)> {
         self.open_type(tensor).map(|(dtype, sizes)| (dtype, sizes.iter().map(Size::pin).collect()))
     }
 
-    /// The same, with the sizes left open.
+    /// A tensor's element type and shape, with any open sizes left as expressions.
     #[doc(hidden)]
     pub fn open_type(&self, tensor: TensorId) -> Result<(DType, SizeList)> {
         let is_exact = |ty: &&TensorType| {
@@ -257,8 +277,8 @@ impl Graph {
         })
     }
 
-    /// The operator that makes the input at `position` of `op`, if it makes nothing else and
-    /// nothing but `op` sees it. This is when the two may be fused.
+    /// The operator that writes the input at `position` of `op`, if it has no other output and only
+    /// `op` reads that. This is when the two may be fused.
     pub fn sole_source(&self, op: OpId, position: usize) -> Option<OpId> {
         let uses = self.uses((*self.inputs(op).get(position)?)?);
         let is_private = !uses.is_output() && uses.readers().all(|(reader, _)| reader == op);
@@ -276,11 +296,11 @@ impl Graph {
         NodeLabel::new(self.operator(op).name(), &origin.file_nodes, &origin.ids)
     }
 
-    /// The operators that an error or a profile points at, if its model was compiled from this graph or
-    /// from a clone.
+    /// The operators that an error or a profile refers to, if the model was compiled from this
+    /// graph or from a clone of it.
     pub fn operators_at(&self, label: &NodeLabel) -> impl Iterator<Item = OpId> {
-        let all = self.subgraphs().iter().flat_map(|&id| self.subgraph(id).operators());
-        all.filter(|&op| self.component::<Origin>(op).ids.iter().any(|id| label.ids().contains(id)))
+        let has_id = |origin: &Origin| origin.ids.iter().any(|id| label.ids().contains(id));
+        self.all_operators().filter(move |&op| has_id(self.component(op)))
     }
 
     /// Names a tensor for a message.

@@ -23,7 +23,7 @@ mod operators {
 
 mod constants {
     pub mod constant;
-    pub mod forms;
+    pub mod stored_value;
 }
 
 mod typing {
@@ -32,10 +32,10 @@ mod typing {
 }
 
 mod editing {
+    pub mod copier;
     pub mod copy;
     pub mod edit;
     pub mod rewire;
-    pub mod transplant;
     pub mod verify;
 }
 
@@ -49,32 +49,28 @@ mod structure {
 }
 
 pub use constants::constant::{Constant, MakerError};
-pub use operators::attributes::{Attribute, Attributes, FromAttribute};
-pub use structure::components::{
-    Bodies, Body, FileIndex, Inputs, Names, Origin, Outputs, TypeHint, Uses, ValueInfo,
-};
-pub use structure::defaults::Overridable;
-pub use typing::dim::{Dim, Dims};
-
-pub use constants::forms::WeightLayout;
-
+pub use constants::stored_value::WeightLayout;
+pub use editing::copier::GraphCopier;
 pub use graph::Graph;
 pub use limits::Limits;
 pub use nervure_exec::{AsSizes, Size, SizeList, Sizes, View, Work, sizes};
+pub use nervure_tensor::FileNode;
+pub use operators::attributes::{Attribute, Attributes, FromAttribute};
 pub use operators::lowering::{LoweredGraph, Lowering};
 pub use operators::node::{Node, PendingTypes};
 pub use operators::operator::{
     AnyOperator, ComputesInF32, FusedOperatorFactory, Operator, Role, RowAxis, Types, Unsupported,
 };
-pub use structure::id::{Id, OpId, SubgraphId, TensorId};
-
-pub use editing::transplant::Transplant;
-pub use operators::recipe::{Dialect, Notes, REMAP, Recipe, Remembered};
+pub use operators::recipe::{CachedFold, Dialect, Notes, REMAP, Recipe};
 pub use operators::registry::{Arity, Entry, OperatorType, Registry};
+pub use structure::components::{
+    Bodies, Body, FileIndex, Inputs, Names, Origin, Outputs, TypeHint, Uses, ValueInfo,
+};
+pub use structure::defaults::Overridable;
+pub use structure::id::{Id, OpId, SubgraphId, TensorId};
 pub use structure::salt::Salt;
 pub use structure::stored::{ListedOperator, Listing, Quantisation, Storage, Variable};
 pub use structure::subgraph::{Declared, Subgraph, Terminal};
-pub use typing::types::{Int, ShapeValues, TensorType};
-
-pub use nervure_tensor::FileNode;
 pub use systems::GraphRef;
+pub use typing::dim::{Dim, Dims};
+pub use typing::types::{Int, ShapeValues, TensorType};

@@ -1,8 +1,8 @@
-//! What every importer is held to.
+//! Limits that every importer enforces.
 
 use nervure_tensor::{Result, ensure};
 
-/// How much of a file's word is taken before it is refused.
+/// Limits on what a file may expand to, past which it is refused.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// How deep subgraphs and calls of functions may nest.

@@ -1,9 +1,8 @@
 //! Topological order.
 
-use crate::{Inputs, Uses};
 use nervure_tensor::{Result, bail};
 
-use crate::{Graph, Id, OpId, SubgraphId};
+use crate::{Graph, Id, Inputs, OpId, SubgraphId, Uses};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Visit {
@@ -19,11 +18,11 @@ impl Graph {
         self.order_of(&self.subgraphs()[..1])
     }
 
-    /// As [`Self::order`], for each of some subgraphs in turn.
+    /// The operators of each of some subgraphs in turn, sorted as [`Self::order`] sorts them.
     pub fn order_of(&self, subgraphs: &[SubgraphId]) -> Result<Vec<OpId>> {
         let mut visits = vec![Visit::NotYet; self.serial_count()];
         let inputs_of =
-            |op| self.fact::<Inputs>(op).expect("an operator has inputs").iter().flatten();
+            |op| self.get_trusted::<Inputs>(op).expect("an operator has inputs").iter().flatten();
         let (mut order, mut path) = (Vec::new(), Vec::new());
         for root in subgraphs.iter().flat_map(|&subgraph| self.subgraph(subgraph).operators()) {
             if visits[root.serial()] == Visit::NotYet {
@@ -32,7 +31,7 @@ impl Graph {
             while let Some((op, inputs)) = path.last_mut() {
                 visits[op.serial()] = Visit::Open;
                 let mut sources =
-                    inputs.filter_map(|&tensor| self.fact::<Uses>(tensor)?.producer());
+                    inputs.filter_map(|&tensor| self.get_trusted::<Uses>(tensor)?.producer());
                 match sources.find(|source| visits[source.serial()] != Visit::Done) {
                     Some(source) if visits[source.serial()] == Visit::Open => {
                         bail!(InvalidModel, "{} depends on its own output", self.describe(source));

@@ -10,7 +10,7 @@ use nervure_tensor::{Error, ErrorKind, Result};
 
 use crate::{Graph, Id, OpId};
 
-/// A system parameter that reads as the [`Graph`] whose world the system runs on.
+/// A system parameter that dereferences to the [`Graph`] whose world the system runs on.
 ///
 /// It reads the whole world, so a system that has it makes its changes through `Commands`.
 #[derive(SystemParam)]

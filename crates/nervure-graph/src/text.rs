@@ -4,7 +4,6 @@ use std::fmt;
 
 use nervure_tensor::{Escaped, join};
 
-use crate::structure::components::Owner;
 use crate::{Constant, Graph, TensorId, TensorType, Terminal};
 
 /// Constants with more elements than this show only their type.
@@ -19,9 +18,8 @@ impl Graph {
     fn operand(&self, tensor: TensorId) -> String {
         let Some(constant) = self.get::<Constant>(tensor) else { return format!("{tensor:?}") };
         let ty = constant.tensor_type();
-        let value = (ty.elements() <= Some(SHOWN_ELEMENTS) && !constant.is_deferred())
-            .then(|| constant.value().ok())
-            .flatten();
+        let is_shown = ty.elements() <= Some(SHOWN_ELEMENTS) && !constant.is_deferred();
+        let value = is_shown.then(|| constant.value().ok()).flatten();
         value.map_or_else(|| ty.to_string(), |value| format!("{value:?}"))
     }
 }
@@ -33,9 +31,8 @@ fn quoted_names(terminal: &Terminal) -> String {
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A graph with a cycle is worth seeing too.
-        let oldest_first =
-            |_| self.subgraphs().iter().flat_map(|&id| self.subgraph(id).operators()).collect();
-        let order: Vec<_> = self.order_of(self.subgraphs()).unwrap_or_else(oldest_first);
+        let order =
+            self.order_of(self.subgraphs()).unwrap_or_else(|_| self.all_operators().collect());
         let mut rest = &order[..];
         for &id in self.subgraphs() {
             let subgraph = self.subgraph(id);
@@ -43,19 +40,14 @@ impl fmt::Display for Graph {
             for input in subgraph.inputs() {
                 writeln!(f, "  input {}{}", self.typed(input.tensor), quoted_names(input))?;
             }
-            let own;
-            (own, rest) =
-                rest.split_at(rest.partition_point(|&op| self.component::<Owner>(op).0 == id));
-            for &op in own {
+            let members;
+            (members, rest) = rest.split_at(rest.partition_point(|&op| self.owner(op) == id));
+            for &op in members {
                 let omitted = || "_".to_owned();
-                let outputs = self
-                    .outputs(op)
-                    .iter()
-                    .map(|tensor| tensor.map_or_else(omitted, |t| self.typed(t)));
-                let inputs = self
-                    .inputs(op)
-                    .iter()
-                    .map(|tensor| tensor.map_or_else(omitted, |t| self.operand(t)));
+                let output = |id: &Option<_>| id.map_or_else(omitted, |id| self.typed(id));
+                let input = |id: &Option<_>| id.map_or_else(omitted, |id| self.operand(id));
+                let outputs = self.outputs(op).iter().map(output);
+                let inputs = self.inputs(op).iter().map(input);
                 writeln!(f, "  {} = {:?} ({})", join(outputs), self.operator(op), join(inputs))?;
             }
             for output in subgraph.outputs() {

@@ -5,7 +5,10 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-/// Sole access to some rows and columns of a dense matrix.
+/// The rows and columns of a dense, row-major matrix that one call of a kernel must write.
+///
+/// [`Self::rows`] and [`Self::columns`] say which they are. If the step's partition cuts only
+/// between rows, [`Self::into_slice`] gives the elements. Otherwise use [`Self::for_each_run`].
 #[derive(Debug)]
 pub struct Block<'a, T> {
     matrix: *mut T,
@@ -16,7 +19,7 @@ pub struct Block<'a, T> {
 }
 
 impl<'a, T> Block<'a, T> {
-    /// All of a matrix that is `width` wide.
+    /// A block that covers all of a matrix with `width` columns.
     #[inline]
     pub fn whole(elements: &'a mut [T], width: usize) -> Self {
         let height = elements.len().checked_div(width).unwrap_or(0);
@@ -32,38 +35,41 @@ impl<'a, T> Block<'a, T> {
     /// The matrix must be aligned and valid for `'a`. The ranges must lie in it, and nothing else may
     /// touch their elements meanwhile.
     #[inline]
+    #[doc(hidden)]
     pub unsafe fn from_raw(matrix: *mut T, size: [usize; 2], ranges: [Range<usize>; 2]) -> Self {
         let [rows, columns] = ranges;
         Self { matrix, size, rows, columns, borrows: PhantomData }
     }
 
-    /// The height and the width of the matrix.
+    /// The height and the width of the whole matrix.
     #[inline]
     pub fn size(&self) -> [usize; 2] {
         self.size
     }
 
-    /// Its rows.
+    /// The rows of the matrix that the block covers.
     #[inline]
     pub fn rows(&self) -> Range<usize> {
         self.rows.clone()
     }
 
-    /// Its columns.
+    /// The columns of the matrix that the block covers.
     #[inline]
     pub fn columns(&self) -> Range<usize> {
         self.columns.clone()
     }
 
-    /// What it has of some rows and columns.
+    /// The part of the block that lies within some rows and columns of the matrix.
     #[inline]
     pub fn within(&mut self, rows: Range<usize>, columns: Range<usize>) -> Block<'_, T> {
         let (rows, columns) = (overlap(&self.rows, rows), overlap(&self.columns, columns));
         Block { rows, columns, borrows: PhantomData, ..*self }
     }
 
-    /// What it has of one of the matrices, each `height` rows, that its own is a stack of.
+    /// Takes the matrix as a stack of matrices of `height` rows, and returns the part of the block
+    /// that lies in one of them. The result's rows count from that matrix's first.
     #[inline]
+    #[doc(hidden)]
     pub fn layer(&mut self, number: usize, height: usize) -> Block<'_, T> {
         let (first, width) = (number * height, self.size[1]);
         assert!(first + height <= self.size[0]);
@@ -77,7 +83,7 @@ impl<'a, T> Block<'a, T> {
         }
     }
 
-    /// Its elements, if it has every column.
+    /// The block's elements, row by row. It panics unless the block covers every column.
     #[inline]
     pub fn into_slice(self) -> &'a mut [T] {
         let (span, width) = (self.span(), self.size[1]);
@@ -86,7 +92,7 @@ impl<'a, T> Block<'a, T> {
         unsafe { std::slice::from_raw_parts_mut(self.matrix.add(span.start), span.len()) }
     }
 
-    /// Visits its elements, in as few slices as it can.
+    /// Visits the elements in order: as one slice if the block covers every column, or else by row.
     #[inline]
     pub fn for_each_run(&mut self, mut visit: impl FnMut(&mut [T])) {
         if self.columns.len() == self.size[1] {
@@ -108,7 +114,7 @@ impl<'a, T> Block<'a, T> {
         self.rows.start * self.size[1]..self.rows.end * self.size[1]
     }
 
-    /// The matrix's first element. Only the block's own may be reached from it.
+    /// The matrix's first element. Only the block's elements may be reached from it.
     #[inline]
     #[doc(hidden)]
     pub fn matrix(&mut self) -> *mut T {
@@ -116,9 +122,9 @@ impl<'a, T> Block<'a, T> {
     }
 }
 
-/// What two ranges share. Even if that is nothing, it lies within the first.
+/// The intersection of two ranges. Even if that is empty, it lies within the first.
 #[inline]
-fn overlap(own: &Range<usize>, other: Range<usize>) -> Range<usize> {
-    let start = other.start.clamp(own.start, own.end);
-    start..other.end.clamp(start, own.end)
+fn overlap(range: &Range<usize>, other: Range<usize>) -> Range<usize> {
+    let start = other.start.clamp(range.start, range.end);
+    start..other.end.clamp(start, range.end)
 }

@@ -1,9 +1,7 @@
 //! A caller's memory for an output.
 
 use bytemuck::Pod;
-use nervure_tensor::error;
-
-use nervure_tensor::ensure;
+use nervure_tensor::{ensure, error};
 
 use crate::{DType, Element, Port, Result, Tensor};
 
@@ -28,12 +26,12 @@ impl<'a> OutputBuffer<'a> {
         let len = bytes.len();
         let is_whole = len.is_multiple_of(dtype.size());
         ensure!(is_whole, InvalidInput, "{len} bytes aren't a whole number of {dtype}");
-        // Even no bytes must be aligned, since they may be cast.
+        // Even an empty slice must be aligned, since it may be cast.
         let bytes = if len == 0 { bytemuck::cast_slice_mut::<u64, _>(&mut []) } else { bytes };
         Ok(Self(Memory::Elements(dtype, bytes)))
     }
 
-    /// Its bytes, once it is known to fit.
+    /// Checks the buffer against an output's type and shape, or resizes it, and returns its bytes.
     #[inline]
     pub(crate) fn fit(self, port: &Port, needed: DType, shape: &[usize]) -> Result<&'a mut [u8]> {
         match self.0 {

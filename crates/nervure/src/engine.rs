@@ -5,8 +5,7 @@
 
 mod batch;
 mod control;
-
-mod repeat;
+mod loops;
 mod scripted;
 mod workspace;
 
@@ -19,8 +18,13 @@ pub(crate) use workspace::Workspace;
 
 use crate::Result;
 
-/// Gives the input at a position.
-type Feed<'a, 'f> = &'f dyn Fn(usize) -> InputView<'a>;
+/// A function that returns the input at a position.
+type InputFn<'a, 'f> = &'f dyn Fn(usize) -> InputView<'a>;
+
+/// How many threads a run may use, the caller's included.
+pub(crate) fn thread_count(parallel: Option<&dyn Parallel>) -> usize {
+    parallel.map_or(1, |parallel| parallel.threads().max(1))
+}
 
 /// What all parts of one run share.
 #[derive(Clone, Copy)]
@@ -30,14 +34,26 @@ pub(crate) struct RunContext<'a> {
     pub control: Control<'a>,
     /// How many trips all loops have made.
     pub trips: &'a Cell<u64>,
-    /// The price of what has been started, if anyone wants it.
+    /// The total price of the work that has been started, if the caller keeps count.
     pub price: Option<&'a Cell<Price>>,
-    /// Set if the run only warms a session. It then goes through both branches wherever data chooses,
-    /// and goes on from this one.
-    pub rehearsed_branch: Option<usize>,
+    /// Set if the run only warms a session. Each `If` whose condition depends on data then runs
+    /// both branches, and keeps the results of this one.
+    pub warm_up_branch: Option<usize>,
 }
 
-impl RunContext<'_> {
+impl<'a> RunContext<'a> {
+    /// The context of an ordinary run, which isn't priced.
+    #[inline]
+    pub fn new(
+        randomness: &'a Randomness,
+        parallel: Option<&'a dyn Parallel>,
+        control: Control<'a>,
+        trips: &'a mut u64,
+    ) -> Self {
+        let trips = Cell::from_mut(trips);
+        Self { randomness, parallel, control, trips, price: None, warm_up_branch: None }
+    }
+
     #[inline]
     fn charge(self, price: impl FnOnce() -> Price) {
         if let Some(total) = self.price {
@@ -45,7 +61,7 @@ impl RunContext<'_> {
         }
     }
 
-    /// Does a part of the run, after `done` work in this call, and counts it as at least one more.
+    /// Runs one piece of a script or a loop, adds its work to `done`, and says whether it finished.
     fn part(self, done: &mut u64, part: impl FnOnce(Self) -> Result<Advanced>) -> Result<bool> {
         let advanced = part(Self { control: self.control.after(*done), ..self })?;
         *done = done.saturating_add(advanced.work.max(1));

@@ -31,22 +31,20 @@ mod extract;
 mod save;
 mod survey;
 
-pub use crate::profile::OperatorProfile;
 pub use bevy_ecs;
 pub use builder::Builder;
 pub use extract::extract;
-pub use nervure_compile::Phase;
-pub use nervure_compile::{Materialised, OutputNames, TableLayout};
-pub use nervure_compile::{Target, TargetContext, TypingContext};
+pub use nervure_compile::{
+    Materialised, OutputNames, Phase, TableLayout, Target, TargetContext, TypingContext,
+};
 pub use nervure_exec::{AsSizes, Geometry, Io, Needs, Partition, Shapes, Size};
 pub use nervure_graph::{
-    AnyOperator, Arity, Attribute, Attributes, Body, Constant, Declared, Dims, Entry, FileIndex,
-    FileNode, FromAttribute, Graph, Id, Inputs, ListedOperator, Listing, Lowering, MakerError,
-    Names, Node, OpId, Operator, OperatorType, Origin, Outputs, Overridable, Recipe, Registry,
-    Role, RowAxis, Sizes, Storage, Subgraph, SubgraphId, TensorId, TensorType, Terminal, Types,
-    Unsupported, Uses, Variable, View, Work,
+    AnyOperator, Arity, Attribute, Attributes, Body, ComputesInF32, Constant, Declared, Dims,
+    Entry, FileIndex, FileNode, FromAttribute, Graph, GraphRef, Id, Inputs, ListedOperator,
+    Listing, Lowering, MakerError, Names, Node, OpId, Operator, OperatorType, Origin, Outputs,
+    Overridable, Recipe, Registry, Role, RowAxis, Sizes, Storage, Subgraph, SubgraphId, TensorId,
+    TensorType, Terminal, Types, Unsupported, Uses, Variable, View, Work,
 };
-pub use nervure_graph::{ComputesInF32, GraphRef};
 pub use nervure_ops::remap::{Reads, Remap};
 pub use nervure_ops::standard_registry;
 #[doc(inline)]
@@ -55,3 +53,5 @@ pub use nervure_tensor::Block;
 #[cfg(feature = "save")]
 pub use save::{Saved, Saver};
 pub use survey::Survey;
+
+pub use crate::profile::OperatorProfile;

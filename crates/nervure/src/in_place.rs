@@ -5,32 +5,41 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use nervure_dispatch::InputView;
-use nervure_exec::KeptState;
+use nervure_dispatch::{InputView, SizedPlans};
+use nervure_exec::InPlaceState;
 use nervure_tensor::{AlignedBytes, DType, Shape};
 
 use crate::engine::transpose;
 use crate::{Result, Tensor};
 
+/// The sizes, in bytes, that a run gives an in-place state.
+struct StateBytes {
+    /// The old items and the new ones together.
+    total: usize,
+    /// The tail of those that is the new state.
+    kept: usize,
+}
+
 pub(crate) struct InPlace {
-    pub ports: KeptState,
-    /// Whether the session still has it as its state, so that it must outlive a run that fails.
+    pub ports: InPlaceState,
+    /// Whether this is still the session's state, so that it must survive a run that fails.
     pub is_current: bool,
     dtype: DType,
-    /// That of the state, as the last run that succeeded left it.
+    /// The state's shape, as the last run that succeeded left it.
     shape: Shape,
     /// Where the items start in `bytes`.
     start: usize,
     bytes: AlignedBytes,
-    /// Whether those are that state's. Otherwise a run is starting from another, and only `dense` has it.
+    /// Whether `bytes` holds that state. If not, a run is starting from another value, and only
+    /// `dense` has the state.
     has_items: bool,
-    /// The state as a tensor, once anyone has asked, and until then the memory for that.
+    /// The state as a dense tensor, once it has been read. Until then, `spare` keeps the memory.
     dense: OnceLock<Tensor>,
     spare: Mutex<Tensor>,
 }
 
 impl InPlace {
-    pub fn new(ports: KeptState) -> Self {
+    pub fn new(ports: InPlaceState) -> Self {
         let (shape, bytes, dense, spare) = Default::default();
         Self {
             ports,
@@ -45,7 +54,7 @@ impl InPlace {
         }
     }
 
-    /// The blocks before the axis, and the items along it.
+    /// A shape as `[blocks, items]`: the product of the axes before the growing one, and that one.
     fn matrix(&self, shape: &[usize]) -> [usize; 2] {
         [shape[..self.ports.axis].iter().product(), shape[self.ports.axis]]
     }
@@ -60,44 +69,47 @@ impl InPlace {
             let mut tensor =
                 std::mem::take(&mut *self.spare.lock().unwrap_or_else(PoisonError::into_inner));
             if self.has_items {
-                let ([blocks, items], target) =
-                    (self.matrix(&self.shape), tensor.resize(self.dtype, &self.shape));
-                transpose(
-                    [items, blocks],
-                    &self.bytes[self.start..][..self.len()],
-                    target.expect("there is memory for a copy of the state"),
-                );
+                let [blocks, items] = self.matrix(&self.shape);
+                let target = tensor.resize(self.dtype, &self.shape);
+                let target = target.expect("there is memory for a copy of the state");
+                transpose([items, blocks], &self.bytes[self.start..][..self.len()], target);
             }
             tensor
         })
     }
 
-    /// Makes room for runs that leave up to `bytes` in its buffer, and for reading a window of `read`.
-    pub fn reserve(&mut self, bytes: usize, read: usize) -> Result<()> {
-        // With room for twice as much, moving a window back costs no more than writing its items did.
-        if bytes > self.bytes.len() || (read < bytes && 2 * bytes > self.bytes.len()) {
-            self.bytes.resize(2 * bytes)?;
-        }
-        let spare = self
-            .dense
-            .get_mut()
-            .unwrap_or(self.spare.get_mut().unwrap_or_else(PoisonError::into_inner));
-        spare.reserve(if read < bytes { read } else { 0 })
+    /// The sizes that a run on these plans gives the state.
+    fn sizes(&self, plans: &SizedPlans) -> StateBytes {
+        let port = self.ports.output;
+        let total = plans.program().outputs()[port].bytes(1);
+        StateBytes { total, kept: plans.outputs()[port].bytes(1) }
     }
 
-    /// Readies the buffer for a run from `old`, which has no bytes if it is the state in place.
-    pub fn begin(&mut self, old: InputView<'_>, [bytes, read]: [usize; 2]) -> Result<()> {
-        let is_given = !self.is_current || !old.bytes.is_empty() || *old.shape != *self.shape;
-        if is_given && self.is_current {
+    /// Reserves memory for a run, and for reading the new state if that is a sliding window.
+    pub fn reserve(&mut self, plans: &SizedPlans) -> Result<()> {
+        let StateBytes { total, kept } = self.sizes(plans);
+        // With twice the capacity, moving a window back costs no more than writing its items did.
+        if total > self.bytes.len() || (kept < total && 2 * total > self.bytes.len()) {
+            self.bytes.resize(2 * total)?;
+        }
+        let spare = self.spare.get_mut().unwrap_or_else(PoisonError::into_inner);
+        self.dense.get_mut().unwrap_or(spare).reserve(if kept < total { kept } else { 0 })
+    }
+
+    /// Prepares the buffer for a run that starts from `old`, which has no bytes if it is this
+    /// state.
+    pub fn begin(&mut self, old: InputView<'_>, plans: &SizedPlans) -> Result<()> {
+        let is_replaced = !self.is_current || !old.bytes.is_empty() || *old.shape != *self.shape;
+        if is_replaced && self.is_current {
             self.tensor();
         }
-        self.reserve(bytes, read)?;
-        if is_given || !self.has_items {
-            let (matrix, kept) =
-                (self.matrix(old.shape), self.dense.get().map_or(&[][..], Tensor::as_bytes));
-            (self.start, self.has_items) = (0, !is_given);
-            transpose(matrix, if is_given { old.bytes } else { kept }, &mut self.bytes);
-        } else if self.start + bytes > self.bytes.len() {
+        self.reserve(plans)?;
+        if is_replaced || !self.has_items {
+            let matrix = self.matrix(old.shape);
+            let kept = self.dense.get().map_or(&[][..], Tensor::as_bytes);
+            (self.start, self.has_items) = (0, !is_replaced);
+            transpose(matrix, if is_replaced { old.bytes } else { kept }, &mut self.bytes);
+        } else if self.start + self.sizes(plans).total > self.bytes.len() {
             let items = self.start..self.start + self.len();
             self.bytes.copy_within(items, 0);
             self.start = 0;
@@ -106,17 +118,20 @@ impl InPlace {
     }
 
     /// The old items, and room for the new ones.
-    pub fn buffer(&mut self, bytes: usize) -> &mut [u8] {
-        &mut self.bytes[self.start..][..bytes]
+    pub fn buffer(&mut self, plans: &SizedPlans) -> &mut [u8] {
+        let total = self.sizes(plans).total;
+        &mut self.bytes[self.start..][..total]
     }
 
-    /// Takes the tail of the `bytes` that a run has left as the new state.
-    pub fn finish(&mut self, bytes: usize, dtype: DType, shape: Shape) {
-        (self.dtype, self.shape, self.has_items) = (dtype, shape, true);
-        self.start += bytes - self.len();
+    /// Makes the tail of what a run has left in the buffer the new state.
+    pub fn finish(&mut self, plans: &SizedPlans, rows: usize) -> Result<()> {
+        let output = &plans.outputs()[self.ports.output];
+        (self.dtype, self.shape, self.has_items) = (output.dtype(), output.shape(rows)?, true);
+        self.start += self.sizes(plans).total - self.len();
         if let Some(tensor) = self.dense.take() {
             *self.spare.get_mut().unwrap_or_else(PoisonError::into_inner) = tensor;
         }
+        Ok(())
     }
 
     pub fn dtype(&self) -> DType {

@@ -1,8 +1,7 @@
 //! The forms in which a caller gives inputs.
 
 use nervure_dispatch::InputView;
-use nervure_tensor::error;
-use nervure_tensor::join;
+use nervure_tensor::{error, join};
 
 use crate::key::sealed::Address;
 use crate::port::Ports;
@@ -36,12 +35,15 @@ impl<T: sealed::Inputs> Inputs for T {}
 mod sealed {
     use super::{Address, InputView};
 
-    pub trait Value {
-        fn given(&self) -> InputView<'_>;
-    }
+    pub trait Value: Input {}
 
     pub trait Input {
-        fn parts(&self) -> (Option<Address<'_>>, InputView<'_>);
+        #[inline]
+        fn key(&self) -> Option<Address<'_>> {
+            None
+        }
+
+        fn input_view(&self) -> InputView<'_>;
     }
 
     pub trait Inputs {
@@ -53,17 +55,12 @@ mod sealed {
 
 macro_rules! values {
     ($($type:ty),+) => {$(
-        impl sealed::Value for $type {
-            #[inline]
-            fn given(&self) -> InputView<'_> {
-                InputView { dtype: self.dtype(), shape: self.shape(), bytes: self.as_bytes() }
-            }
-        }
+        impl sealed::Value for $type {}
 
         impl sealed::Input for $type {
             #[inline]
-            fn parts(&self) -> (Option<Address<'_>>, InputView<'_>) {
-                (None, sealed::Value::given(self))
+            fn input_view(&self) -> InputView<'_> {
+                InputView { dtype: self.dtype(), shape: self.shape(), bytes: self.as_bytes() }
             }
         }
     )+};
@@ -73,8 +70,15 @@ values!(Tensor, &Tensor, TensorView<'_>, &TensorView<'_>);
 
 impl<K: Key, V: sealed::Value> sealed::Input for (K, V) {
     #[inline]
-    fn parts(&self) -> (Option<Address<'_>>, InputView<'_>) {
-        (Some(self.0.address()), self.1.given())
+    fn key(&self) -> Option<Address<'_>> {
+        let (key, _) = self;
+        Some(key.address())
+    }
+
+    #[inline]
+    fn input_view(&self) -> InputView<'_> {
+        let (_, value) = self;
+        value.input_view()
     }
 }
 
@@ -112,7 +116,7 @@ lists!([const N: usize] [T; N], [const N: usize] &[T; N], [] &[T], [] Vec<T>, []
 
 /// Finds each of a model's inputs in the caller's list.
 #[derive(Debug)]
-pub(crate) struct Order {
+pub(crate) struct InputOrder {
     /// For each port, its place in that list.
     places: Vec<usize>,
     /// The port that feeds each input of the graph. Optional ones that are in use follow the other
@@ -122,7 +126,7 @@ pub(crate) struct Order {
     is_overriding: bool,
 }
 
-impl Order {
+impl InputOrder {
     const MISSING: usize = usize::MAX;
 
     pub fn new(ports: &Ports) -> Self {
@@ -156,28 +160,26 @@ impl Order {
         for (item, (place, next)) in
             items.iter().zip((0..).filter(|&port| !skips(port)).enumerate())
         {
-            let port = ports.position(item.parts().0.unwrap_or(Address::Position(next)))?;
+            let port = ports.position(item.key().unwrap_or(Address::Position(next)))?;
             self.is_overriding |= port >= required;
             if std::mem::replace(&mut self.places[port], place) != Self::MISSING {
-                return Err(ports.at(port).blame(error!(
-                    InvalidInput,
-                    "{} is given twice",
-                    ports.at(port)
-                )));
+                let port = ports.at(port);
+                return Err(port.blame(error!(InvalidInput, "{port} is given twice")));
             }
         }
         if self.is_overriding {
             self.list_ports(ports, states);
         }
         let (places, used) = (&self.places[..], &self.ports[..]);
-        let given = move |port: usize| items.get(places[port]).map(|item| item.parts().1);
+        let provided = move |port: usize| items.get(places[port]).map(|item| item.input_view());
         if items.len() < used.len() {
-            fill_in(ports, used, &given, states)?;
+            fill_in(ports, used, &provided, states)?;
         }
         let states = &*states;
         let input = move |input: usize| {
             let port = used[input];
-            given(port).unwrap_or_else(|| states[port].as_ref().expect("it was filled in").given())
+            provided(port)
+                .unwrap_or_else(|| states[port].as_ref().expect("it was filled in").view())
         };
         Ok((input, &used[shown..][..used.len() - required]))
     }
@@ -194,14 +196,15 @@ impl Order {
     }
 }
 
-/// Readies the state of each input that isn't given.
+/// Checks that each input that was left out has a state, and starts any state that has been reset.
 fn fill_in<'a>(
     ports: &Ports,
     used: &[usize],
-    given: &dyn Fn(usize) -> Option<InputView<'a>>,
+    provided: &dyn Fn(usize) -> Option<InputView<'a>>,
     states: &mut [Option<State>],
 ) -> Result<()> {
-    let left_out = used.iter().filter(|&&port| given(port).is_none()).map(|&port| ports.at(port));
+    let left_out =
+        used.iter().filter(|&&port| provided(port).is_none()).map(|&port| ports.at(port));
     let missing = left_out.clone().filter(|port| states[port.position()].is_none());
     if let Some(first) = missing.clone().next() {
         let verb = if missing.clone().count() == 1 { "is" } else { "are" };
@@ -209,7 +212,7 @@ fn fill_in<'a>(
     }
     for port in left_out {
         if let Some(state) = states[port.position()].as_mut().filter(|state| state.is_blank) {
-            state.restart(port, &ports.all, given).map_err(|error| port.blame(error))?;
+            state.restart(port, &ports.all, provided).map_err(|error| port.blame(error))?;
         }
     }
     Ok(())

@@ -81,7 +81,8 @@ impl sealed::AxisKey for String {
 
 impl<K: Key> sealed::AxisKey for (K, usize) {
     fn axis(&self) -> Axis<'_> {
-        Axis::Of(self.0.address(), self.1)
+        let (input, axis) = self;
+        Axis::Of(input.address(), *axis)
     }
 }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use nervure_dispatch::Dispatcher;
 
-use crate::engine::Workspace;
+use crate::engine::{Workspace, thread_count};
 use crate::graph::Graph;
-use crate::inputs::Order;
+use crate::inputs::InputOrder;
 use crate::overrides::Overrides;
 use crate::port::{Ports, Side};
 use crate::state::State;
@@ -41,15 +41,9 @@ impl Model {
         let inputs = input_ports(&dispatcher, overrides.as_ref());
         let outputs = Arc::new(Ports::new(dispatcher.graph(), Side::Output));
         let (feedbacks, dispatcher) = (feedbacks(&dispatcher)?, Arc::new(dispatcher));
-        Ok(Self(Arc::new(Shared {
-            dispatcher,
-            inputs,
-            outputs,
-            feedbacks,
-            parallel,
-            overrides,
-            exported: None,
-        })))
+        let shared =
+            Shared { dispatcher, inputs, outputs, feedbacks, parallel, overrides, exported: None };
+        Ok(Self(Arc::new(shared)))
     }
 
     /// Applies [`Options::any_batch`].
@@ -74,8 +68,7 @@ impl Model {
     }
 
     pub(crate) fn workspace_for(&self, dispatcher: Arc<Dispatcher>) -> Workspace {
-        let threads = self.0.parallel.as_ref().map_or(1, |parallel| parallel.threads().max(1));
-        Workspace::new(dispatcher, threads)
+        Workspace::new(dispatcher, thread_count(self.0.parallel.as_deref()))
     }
 
     /// For each input of the graph, the state that a new session has for it.
@@ -155,13 +148,13 @@ impl Model {
     ///
     /// If shapes or branches depend on data, it runs the example, and compiles for where that leads.
     pub fn compile(&self, example: impl Inputs) -> Result<Signature> {
-        let mut order = Order::new(&self.0.inputs);
+        let mut order = InputOrder::new(&self.0.inputs);
         let mut states = self.first_states();
         let (input, overridden) = order.arrange(&self.0.inputs, &example, &mut states)?;
         let inputs: Vec<_> = (0..self.0.inputs.all.len() + overridden.len()).map(input).collect();
         let dispatcher = self.overriding(overridden)?.0.dispatcher.clone();
         let (specialisation, _) = dispatcher.find(&inputs)?;
-        dispatcher.meet(&specialisation, &input)?;
+        dispatcher.record_inputs(&specialisation, &input)?;
         if specialisation.plans().is_none() {
             self.session().run(example)?;
         }
@@ -171,21 +164,19 @@ impl Model {
 
     /// The signatures that it has plans for.
     pub fn signatures(&self) -> Vec<Signature> {
-        let variants = self.variants().into_iter().map(|(_, model)| model.0.dispatcher.clone());
-        variants
-            .chain(self.0.dispatcher.keeping())
-            .flat_map(|dispatcher| dispatcher.specialisations())
-            .map(Signature)
-            .collect()
+        let variants =
+            self.variants().into_iter().map(|variant| variant.model.0.dispatcher.clone());
+        let dispatchers = variants.chain(self.0.dispatcher.in_place_variants());
+        dispatchers.flat_map(|dispatcher| dispatcher.specialisations()).map(Signature).collect()
     }
 
     /// Completes the plans of its signatures, for every size up to the largest that each has met, and from
     /// then on never compiles. Inputs of another signature fail with
     /// [`ErrorKind::Unplanned`](crate::ErrorKind::Unplanned), which names any node that pins their size.
     pub fn freeze(&self) -> Result<()> {
-        self.session().rehearse_branches();
-        // Variants share one switch, so all are completed before any is frozen.
-        self.variants().iter().try_for_each(|(_, model)| model.0.dispatcher.complete_all())?;
+        self.session().warm_branches();
+        // Variants are frozen together, so all must be completed first.
+        self.variants().iter().try_for_each(|variant| variant.model.0.dispatcher.complete_all())?;
         self.0.dispatcher.freeze();
         Ok(())
     }

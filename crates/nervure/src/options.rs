@@ -3,13 +3,12 @@
 mod import;
 mod threads;
 
-use bevy_ecs::system::IntoSystem;
 use std::path::Path;
 use std::sync::Arc;
 
-use nervure_compile::AddedPass;
+use bevy_ecs::system::IntoSystem;
 use nervure_compile::pipeline::{self, INSPECTION};
-use nervure_compile::{Job, Settings, Target};
+use nervure_compile::{AddedPass, Job, Settings, Target};
 use nervure_dispatch::Dispatcher;
 use nervure_graph::Limits;
 use nervure_tensor::ensure;
@@ -52,7 +51,7 @@ impl Options {
         Self {
             target: None,
             simd: None,
-            threads: Threads::Own(1),
+            threads: Threads::Owned(1),
             optimize: true,
             half_weights: false,
             any_batch: false,
@@ -69,12 +68,12 @@ impl Options {
     ///
     /// The others belong to the model, and sleep between runs. They need the `threads` feature.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Threads::Own(threads), ..self }
+        Self { threads: Threads::Owned(threads), ..self }
     }
 
     /// Spreads large runs over the host's threads, instead of starting any.
     pub fn parallel(self, parallel: Arc<dyn Parallel>) -> Self {
-        Self { threads: Threads::Lent(parallel), ..self }
+        Self { threads: Threads::Host(parallel), ..self }
     }
 
     /// Uses a chosen instruction set, instead of the fastest that this CPU has.
@@ -195,7 +194,7 @@ impl Options {
         self.import_file(path).and_then(inferred).map_err(in_file(path))
     }
 
-    /// As [`Self::read`], from the file's bytes.
+    /// Reads a model as a graph from its file's bytes. See [`Self::read`].
     pub fn read_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Graph> {
         inferred(self.import(bytes.into(), Vec::new())?)
     }

@@ -28,7 +28,8 @@ use crate::{Key, Port, Result, Tensor};
 pub struct Outputs {
     pub(crate) ports: Arc<Ports>,
     pub(crate) tensors: Vec<Tensor>,
-    /// For each output, the state that stays in place and is read instead. It is empty if none does.
+    /// For each output, the in-place state to read instead of its tensor. It is empty if there is
+    /// none.
     pub(crate) in_place: Vec<Option<InPlace>>,
 }
 
@@ -43,6 +44,11 @@ impl Outputs {
             Some(Some(state)) => state.tensor(),
             _ => &self.tensors[position],
         }
+    }
+
+    /// Whether the graph's input at a position is an in-place state.
+    pub(crate) fn is_in_place(&self, input: usize) -> bool {
+        self.in_place.iter().flatten().any(|state| state.ports.input == input)
     }
 
     /// One output. The error for an unknown key lists the valid ones.
@@ -117,23 +123,26 @@ impl<'a> IntoIterator for &'a Outputs {
     type IntoIter = std::iter::Zip<std::slice::Iter<'a, Port>, Tensors<'a>>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.ports.shown().iter().zip(Tensors(self, 0..self.len()))
+        self.ports.shown().iter().zip(Tensors { outputs: self, positions: 0..self.len() })
     }
 }
 
 /// The tensors of some [`Outputs`], in order.
 #[derive(Clone, Debug)]
-pub struct Tensors<'a>(&'a Outputs, Range<usize>);
+pub struct Tensors<'a> {
+    outputs: &'a Outputs,
+    positions: Range<usize>,
+}
 
 impl<'a> Iterator for Tensors<'a> {
     type Item = &'a Tensor;
 
     fn next(&mut self) -> Option<&'a Tensor> {
-        self.1.next().map(|position| self.0.at(position))
+        self.positions.next().map(|position| self.outputs.at(position))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.1.size_hint()
+        self.positions.size_hint()
     }
 }
 

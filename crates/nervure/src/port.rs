@@ -15,9 +15,9 @@ use crate::{DType, Dim, Error, Escaped, Quantisation, Result, Tensor};
 
 /// One input or output of one model. As a [`Key`](crate::Key), it is the fastest to look up.
 #[derive(Clone)]
-pub struct Port(Arc<Facts>);
+pub struct Port(Arc<PortDetails>);
 
-struct Facts {
+struct PortDetails {
     side: Side,
     position: usize,
     names: Vec<Arc<str>>,
@@ -76,7 +76,7 @@ impl Port {
         self.0.quantisation.as_ref()
     }
 
-    /// Has an error whose message names this port say so to programs too.
+    /// Attaches this port to an error, so that [`Error::port`] returns it.
     #[cold]
     pub(crate) fn blame(&self, error: Error) -> Error {
         error.with_port(self.0.side == Side::Input, self.position(), self.0.names.first())
@@ -120,7 +120,7 @@ impl fmt::Debug for Port {
 /// All of a model's inputs, or all of its outputs.
 pub(crate) struct Ports {
     side: Side,
-    /// Those of variables come last.
+    /// Every port that isn't optional. The variables' ports come last.
     pub all: Vec<Port>,
     /// The inputs that have defaults. Their positions follow all others.
     pub optional: Vec<Port>,
@@ -132,12 +132,11 @@ impl Ports {
     pub fn new(graph: &Graph, side: Side) -> Self {
         let main = graph.main();
         let terminals = if side == Side::Input { main.inputs() } else { main.outputs() };
-        let shown = terminals.iter().filter(|own| own.variable.is_none()).count();
+        let shown = terminals.iter().filter(|port| port.variable.is_none()).count();
         let mut ports =
             Self { side, all: Vec::new(), optional: Vec::new(), shown, by_name: BTreeMap::new() };
-        for (position, Terminal { tensor, names, declared, quantisation, .. }) in
-            terminals.iter().enumerate()
-        {
+        for (position, terminal) in terminals.iter().enumerate() {
+            let Terminal { tensor, names, declared, quantisation, .. } = terminal;
             // A file's output shapes are only hints.
             let mut ty = declared.clone();
             match graph.get::<TensorType>(*tensor) {
@@ -152,13 +151,14 @@ impl Ports {
             let zip_map = graph.uses(*tensor).producer().and_then(|op| graph.get::<ZipMap>(op));
             let (names, labels) = (names.clone(), zip_map.map(|zip_map| zip_map.labels.clone()));
             let quantisation = quantisation.clone();
-            let facts = Facts { side, position, names, ty, labels, quantisation, is_variable };
-            ports.all.push(Port(Arc::new(facts)));
+            let details =
+                PortDetails { side, position, names, ty, labels, quantisation, is_variable };
+            ports.all.push(Port(Arc::new(details)));
         }
         ports
     }
 
-    /// Gives new ports the rows of a model that takes any batch.
+    /// Adds the row axis of a model that takes any batch. The ports mustn't be shared yet.
     pub fn with_rows(mut self) -> Self {
         for port in self.all.iter_mut().chain(&mut self.optional) {
             Dispatcher::declare_rows(&mut Arc::get_mut(&mut port.0).expect("it is new").ty);
@@ -171,7 +171,7 @@ impl Ports {
         for (position, (tensor, input)) in (self.all.len()..).zip(graph.overridable()) {
             let names = graph.names(tensor).to_vec();
             names.iter().for_each(|name| _ = self.by_name.entry(name.clone()).or_insert(position));
-            self.optional.push(Port(Arc::new(Facts {
+            self.optional.push(Port(Arc::new(PortDetails {
                 side: self.side,
                 position,
                 names,
@@ -188,7 +188,7 @@ impl Ports {
         self.all.get(position).unwrap_or_else(|| &self.optional[position - self.all.len()])
     }
 
-    /// Those that aren't for variables.
+    /// The ports that callers see, which are all but those of variables.
     #[inline]
     pub fn shown(&self) -> &[Port] {
         &self.all[..self.shown]

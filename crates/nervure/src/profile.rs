@@ -18,13 +18,13 @@ pub struct StepProfile {
     pub label: String,
     /// The nodes that it came from, for people to read.
     pub origin: String,
-    /// The same nodes, for programs.
+    /// The nodes that it came from, for programs.
     pub node: NodeLabel,
     /// How often it was called: once for each tile of each run.
     pub calls: u64,
     /// The time of all those calls.
     pub time: Duration,
-    /// The multiply-adds of all those calls, if it is a product or a convolution, or else 0.
+    /// The multiply-adds of all those calls, if it is a matmul or a convolution, or else 0.
     pub multiply_adds: u64,
 }
 
@@ -42,20 +42,17 @@ pub struct OperatorProfile {
 }
 
 impl OperatorProfile {
-    /// Gives each operator of a graph its profile. The graph is one that the model was compiled from a
-    /// clone of, or a clone of [`Model::graph`](crate::Model::graph).
+    /// Attaches a profile to each operator of a graph. The model must have been compiled from a
+    /// clone of that graph, or the graph must be a clone of [`Model::graph`](crate::Model::graph).
     pub fn attach(graph: &mut Graph, profile: &[StepProfile]) {
         let mut steps_by_id = HashMap::<_, Vec<_>>::new();
         for (position, step) in profile.iter().enumerate() {
             step.node.ids().iter().for_each(|id| steps_by_id.entry(id).or_default().push(position));
         }
-        for op in
-            Vec::from_iter(graph.subgraphs().iter().flat_map(|&id| graph.subgraph(id).operators()))
-        {
+        for op in Vec::from_iter(graph.all_operators()) {
             let label = graph.label(op);
-            let steps = BTreeSet::from_iter(
-                label.ids().iter().filter_map(|id| steps_by_id.get(id)).flatten().copied(),
-            );
+            let steps = label.ids().iter().filter_map(|id| steps_by_id.get(id));
+            let steps = BTreeSet::from_iter(steps.flatten().copied());
             let time = steps.iter().map(|&step| profile[step].time).sum();
             let multiply_adds = steps.iter().map(|&step| profile[step].multiply_adds).sum();
             graph.set(op, Self { steps: Vec::from_iter(steps), time, multiply_adds });
@@ -80,12 +77,8 @@ impl Profiler {
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let position = *positions.entry(std::ptr::from_ref(step).addr()).or_insert_with(|| {
             let (label, node) = (step.label.to_string(), step.origin.clone());
-            steps.push(StepProfile {
-                label,
-                origin: node.to_string(),
-                node,
-                ..StepProfile::default()
-            });
+            let origin = node.to_string();
+            steps.push(StepProfile { label, origin, node, ..StepProfile::default() });
             steps.len() - 1
         });
         steps[position].calls += 1;

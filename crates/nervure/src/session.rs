@@ -1,20 +1,21 @@
 //! Running a model.
 
-mod keeping;
+mod bounds;
+mod in_place;
 mod randomness;
 mod recurrence;
 mod reserve;
+mod warming;
 
-use std::cell::Cell;
 use std::fmt;
 
-use nervure_dispatch::InputView;
-use nervure_exec::{Advanced, Control, Randomness};
+use nervure_dispatch::{InputView, SizedPlans};
+use nervure_exec::{Advanced, Bound, Control, Randomness};
 use nervure_tensor::ensure;
 
-pub(crate) use self::reserve::Bounds;
+pub(crate) use self::bounds::Bounds;
 use crate::engine::{RunContext, Workspace};
-use crate::inputs::Order;
+use crate::inputs::InputOrder;
 use crate::profile::Profiler;
 use crate::state::State;
 use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, StepProfile, Tensor};
@@ -25,7 +26,7 @@ use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, StepProfile, Tens
 /// A run is *warm* if [`Self::reserve`], or a run that was no smaller, came before it. A warm run allocates
 /// nothing and takes no lock.
 pub struct Session {
-    order: Order,
+    order: InputOrder,
     /// For each input, its state if an output is fed back to it.
     states: Vec<Option<State>>,
     /// Whether it has yet to look for states that can stay in place.
@@ -39,7 +40,7 @@ struct Run {
     workspace: Workspace,
     /// The optional inputs that `workspace` takes.
     overridden: Vec<usize>,
-    /// The workspaces for other sets of those.
+    /// The workspaces for other sets of optional inputs, each after its set, most recent first.
     idle: Vec<(Vec<usize>, Workspace)>,
     randomness: Randomness,
     trips: u64,
@@ -51,7 +52,7 @@ impl Session {
         let (workspace, outputs) = (model.workspace(), Outputs::new(model.0.outputs.clone()));
         let (overridden, idle, randomness) = Default::default();
         Self {
-            order: Order::new(&model.0.inputs),
+            order: InputOrder::new(&model.0.inputs),
             states: model.first_states(),
             has_new_states: false,
             run: Run { model, workspace, overridden, idle, randomness, trips: 0, outputs },
@@ -85,7 +86,7 @@ impl Session {
             self.order.arrange(&self.run.model.0.inputs, inputs, &mut self.states)?;
         self.run.start(input, overridden)?;
         self.run.advance(input, control)?;
-        self.keep_states()?;
+        self.update_states()?;
         Ok(&self.run.outputs)
     }
 
@@ -118,38 +119,38 @@ impl Session {
         self.run.advance(input, Control::Free)?;
         let (results, ports) = (&self.run.outputs, &self.run.outputs.ports);
         for (key, buffer) in outputs {
-            let (port, tensor) =
-                ports.position(key.address()).map(|port| (&ports.all[port], results.at(port)))?;
-            buffer
-                .into()
-                .fit(port, tensor.dtype(), tensor.shape())?
-                .copy_from_slice(tensor.as_bytes());
+            let port = ports.position(key.address())?;
+            let tensor = results.at(port);
+            let bytes = buffer.into().fit(&ports.all[port], tensor.dtype(), tensor.shape())?;
+            bytes.copy_from_slice(tensor.as_bytes());
         }
-        self.keep_states()
+        self.update_states()
     }
 
-    /// Begins a run that can pause, by copying its inputs into `held`.
-    pub(crate) fn submit(&mut self, inputs: impl Inputs, held: &mut [Tensor]) -> Result<()> {
+    /// Begins a run that can pause, and copies its inputs into `input_copies`.
+    pub(crate) fn submit(
+        &mut self,
+        inputs: impl Inputs,
+        input_copies: &mut [Tensor],
+    ) -> Result<()> {
         self.begin_in_place(&inputs)?;
         let (input, overridden) =
             self.order.arrange(&self.run.model.0.inputs, &inputs, &mut self.states)?;
         self.run.start(input, overridden)?;
         let count = self.run.model.0.inputs.all.len() + overridden.len();
-        let is_in_place = |port| {
-            self.run.outputs.in_place.iter().flatten().any(|state| state.ports.input == port)
-        };
-        held[..count]
-            .iter_mut()
-            .enumerate()
-            .filter(|&(port, _)| !is_in_place(port))
-            .try_for_each(|(port, tensor)| input(port).copy_to(tensor))
+        let mut copied = (0..count).filter(|&port| !self.run.outputs.is_in_place(port));
+        copied.try_for_each(|port| input(port).copy_to(&mut input_copies[port]))
     }
 
     /// Goes on with the run that [`Self::submit`] began.
-    pub(crate) fn resume(&mut self, held: &[Tensor], control: Control<'_>) -> Result<Advanced> {
-        let advanced = self.run.advance(|port| InputView::from(&held[port]), control)?;
+    pub(crate) fn resume(
+        &mut self,
+        input_copies: &[Tensor],
+        control: Control<'_>,
+    ) -> Result<Advanced> {
+        let advanced = self.run.advance(|port| InputView::from(&input_copies[port]), control)?;
         if advanced.finished {
-            self.keep_states()?;
+            self.update_states()?;
         }
         Ok(advanced)
     }
@@ -165,7 +166,7 @@ impl Run {
         if self.overridden == overridden {
             return Ok(());
         }
-        let place = self.idle.iter().position(|(kept, _)| kept == overridden);
+        let place = self.idle.iter().position(|(set, _)| set == overridden);
         match place {
             Some(place) => self.idle[..=place].rotate_right(1),
             None => {
@@ -174,8 +175,9 @@ impl Run {
                 self.idle.truncate(self.model.0.dispatcher.settings().max_signatures);
             }
         }
-        std::mem::swap(&mut self.overridden, &mut self.idle[0].0);
-        std::mem::swap(&mut self.workspace, &mut self.idle[0].1);
+        let (idle_overridden, idle_workspace) = &mut self.idle[0];
+        std::mem::swap(&mut self.overridden, idle_overridden);
+        std::mem::swap(&mut self.workspace, idle_workspace);
         self.workspace.forget_outputs();
         Ok(())
     }
@@ -193,9 +195,8 @@ impl Run {
         let rows = self.workspace.start(input).map_err(|error| {
             let name =
                 error.port().and_then(|port| port.name.clone()).filter(|_| !overridden.is_empty());
-            name.and_then(|name| self.model.input(&*name).ok())
-                .into_iter()
-                .fold(error, |error, port| port.blame(error))
+            let port = name.and_then(|name| self.model.input(&*name).ok());
+            port.into_iter().fold(error, |error, port| port.blame(error))
         })?;
         let streams = self.randomness.streams.len();
         ensure!(
@@ -213,18 +214,11 @@ impl Run {
         input: impl Fn(usize) -> InputView<'a>,
         control: Control<'_>,
     ) -> Result<Advanced> {
-        let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
-        let around = RunContext {
-            randomness: &self.randomness,
-            parallel,
-            control,
-            trips,
-            price: None,
-            rehearsed_branch: None,
-        };
+        let parallel = self.model.0.parallel.as_deref();
+        let context = RunContext::new(&self.randomness, parallel, control, &mut self.trips);
         let advanced = match self.outputs.in_place.is_empty() {
-            true => self.workspace.advance(input, &mut self.outputs.tensors, around)?,
-            false => keeping::advance(&mut self.workspace, &input, &mut self.outputs, around)?,
+            true => self.workspace.advance(input, &mut self.outputs.tensors, context)?,
+            false => in_place::advance(&mut self.workspace, &input, &mut self.outputs, context)?,
         };
         if advanced.finished {
             self.randomness.advance();
@@ -238,42 +232,39 @@ impl Run {
         input: impl Fn(usize) -> InputView<'a>,
         buffers: impl IntoIterator<Item = (impl Key, impl Into<OutputBuffer<'b>>)>,
     ) -> Result<()> {
-        let (parallel, trips) = (self.model.0.parallel.as_deref(), Cell::from_mut(&mut self.trips));
-        let around = RunContext {
-            randomness: &self.randomness,
-            parallel,
-            control: Control::Free,
-            trips,
-            price: None,
-            rehearsed_branch: None,
-        };
+        let parallel = self.model.0.parallel.as_deref();
+        let context = RunContext::new(&self.randomness, parallel, Control::Free, &mut self.trips);
         let Outputs { ports, tensors, .. } = &mut self.outputs;
         self.workspace.forget_outputs();
-        self.workspace.advance_into(input, around, |bound, plans, rows| {
+        self.workspace.advance_into(input, context, |bound, plans, rows| {
             for (key, buffer) in buffers {
-                let port = ports.position(key.address())?;
-                ensure!(
-                    !bound.has_output(port),
-                    InvalidInput,
-                    "{} has two buffers",
-                    ports.all[port]
-                );
-                let pattern = &plans.outputs()[port];
-                bound.set_output(
-                    port,
-                    buffer.into().fit(&ports.all[port], pattern.dtype(), &pattern.shape(rows)?)?,
-                );
+                let position = ports.position(key.address())?;
+                let (port, output) = (&ports.all[position], &plans.outputs()[position]);
+                ensure!(!bound.has_output(position), InvalidInput, "{port} has two buffers");
+                let bytes = buffer.into().fit(port, output.dtype(), &output.shape(rows)?)?;
+                bound.set_output(position, bytes);
             }
-            for (port, (tensor, pattern)) in tensors.iter_mut().zip(plans.outputs()).enumerate() {
-                if !bound.has_output(port) {
-                    bound.set_output(port, tensor.resize(pattern.dtype(), &pattern.shape(rows)?)?);
-                }
-            }
-            Ok(())
+            bind_other_outputs(bound, tensors, plans, rows)
         })?;
         self.randomness.advance();
         Ok(())
     }
+}
+
+/// Binds each output that has no buffer yet to its tensor, which is resized for it.
+#[inline]
+fn bind_other_outputs<'a>(
+    bound: &mut Bound<'a>,
+    tensors: &'a mut [Tensor],
+    plans: &SizedPlans,
+    rows: usize,
+) -> Result<()> {
+    for (port, (tensor, output)) in tensors.iter_mut().zip(plans.outputs()).enumerate() {
+        if !bound.has_output(port) {
+            bound.set_output(port, output.resize(tensor, rows)?);
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Session {

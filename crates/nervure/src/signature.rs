@@ -1,13 +1,12 @@
 //! What a model has been compiled for.
 
-use crate::NodeLabel;
 use std::fmt;
 use std::sync::Arc;
 
-use nervure_dispatch::{Form, Part, Pinned, Plans, PortSignature, Specialisation};
+use nervure_dispatch::{Form, InputPart, Pinned, Plans, PortSignature, Specialisation};
 use nervure_tensor::join;
 
-use crate::{DType, Dim};
+use crate::{DType, Dim, NodeLabel};
 
 /// The types, ranks and fixed sizes of a model's inputs, and the values of any that decide a shape.
 ///
@@ -21,12 +20,12 @@ impl Signature {
     ///
     /// It is empty if the model depends on data throughout, and this one signature serves any inputs.
     pub fn inputs(&self) -> Vec<(DType, Vec<Dim>)> {
-        parts(&self.0.inputs)
+        types(&self.0.inputs)
     }
 
     /// The type and shape of each output, and then of each variable, unless the run depends on data.
     pub fn outputs(&self) -> Option<Vec<(DType, Vec<Dim>)>> {
-        Some(parts(self.0.plans()?.outputs()))
+        Some(types(self.0.plans()?.outputs()))
     }
 
     /// Whether no row can affect another. Then a row has the same bits in any batch.
@@ -37,26 +36,27 @@ impl Signature {
     /// What prevents the proof that rows are independent, for people to read.
     pub fn row_obstacle(&self) -> Option<String> {
         match &self.0.form {
-            Form::Planned(plans) => plans.obstacle().map(str::to_owned),
-            Form::Scripted(script) => Some(format!("{} depends on data", script.obstacle)),
+            Form::Planned(plans) => plans.row_obstacle().map(str::to_owned),
+            Form::Scripted(script) => {
+                Some(format!("{} depends on data", script.data_dependent_node))
+            }
         }
     }
 
-    /// The open axes that this signature holds for one size of, since a node needs that as a plain number.
-    /// Each comes as the input's position, the axis, and the node.
+    /// The open axes that are fixed to one size in this signature, since a node needs that as a
+    /// plain number. Each comes as the input's position, the axis, and the node.
     pub fn pinned_axes(&self) -> Vec<(usize, usize, &NodeLabel)> {
-        let pinned = self.0.pinned.iter();
-        pinned
-            .filter_map(|Pinned { site, node }| {
-                if let Part::Axis(axis) = site.part { Some((site.port, axis, node)) } else { None }
-            })
-            .collect()
+        let axes = self.0.pinned.iter().filter_map(|Pinned { source, node }| match source.part {
+            InputPart::Axis(axis) => Some((source.port, axis, node)),
+            InputPart::Element(_) => None,
+        });
+        axes.collect()
     }
 
     /// The first node whose shape or branch depends on data, if there is one. Then a run may compile
     /// and allocate when the data leads somewhere new. Otherwise no warm run ever does.
     pub fn data_dependent_node(&self) -> Option<&str> {
-        if let Form::Scripted(script) = &self.0.form { Some(&script.obstacle) } else { None }
+        Some(&self.0.script()?.data_dependent_node)
     }
 
     /// The working memory that one thread needs for `rows` rows, at the other sizes that it was compiled
@@ -79,8 +79,8 @@ impl Signature {
     }
 }
 
-fn parts(patterns: &[PortSignature]) -> Vec<(DType, Vec<Dim>)> {
-    patterns.iter().map(|pattern| (pattern.dtype(), pattern.to_type().dims.into_vec())).collect()
+fn types(ports: &[PortSignature]) -> Vec<(DType, Vec<Dim>)> {
+    ports.iter().map(|port| (port.dtype(), port.to_type().dims.into_vec())).collect()
 }
 
 /// Shows `(f32[rows, 4]) -> (f32[rows, 2], i64[rows])`.

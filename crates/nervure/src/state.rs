@@ -8,6 +8,7 @@ use nervure_tensor::{Shape, error};
 use crate::{Dim, Port, Result, Tensor, TensorView};
 
 /// What one input is fed, when its caller leaves it out.
+#[derive(Default)]
 pub(crate) struct State {
     pub output: usize,
     pub value: Tensor,
@@ -23,14 +24,7 @@ pub(crate) struct State {
 
 impl State {
     pub fn new(output: usize, initial: Option<Arc<Tensor>>) -> Self {
-        Self {
-            output,
-            value: Tensor::default(),
-            is_blank: true,
-            initial,
-            growing_axis: None,
-            in_place: None,
-        }
+        Self { output, is_blank: true, initial, ..Self::default() }
     }
 
     pub fn set(&mut self, value: TensorView<'_>) -> Result<()> {
@@ -38,7 +32,7 @@ impl State {
     }
 
     #[inline]
-    pub fn given(&self) -> InputView<'_> {
+    pub fn view(&self) -> InputView<'_> {
         match &self.in_place {
             Some(shape) => InputView { dtype: self.value.dtype(), shape, bytes: &[] },
             None => InputView::from(&self.value),
@@ -53,35 +47,34 @@ impl State {
             && self.growing_axis.map_or(follows_batch, |growing| growing == axis)
     }
 
-    /// Becomes its initial value, or else zeros. An open length of those is 0. Any other open size is that
-    /// of a given input with the same name for it, or else the first open size of any given input, or else 1.
+    /// Resets the state to its initial value, or else to zeros. In those, a growing axis has size
+    /// 0. Any other open axis takes the size of a provided input's axis of the same name, or else
+    /// the first open size of any provided input, or else 1.
     pub fn restart<'a>(
         &mut self,
-        own: &Port,
+        fed: &Port,
         ports: &[Port],
-        given: impl Fn(usize) -> Option<InputView<'a>>,
+        provided: impl Fn(usize) -> Option<InputView<'a>>,
     ) -> Result<()> {
         if let Some(initial) = &self.initial {
             return self.value.assign(initial.view());
         }
-        let ty = own.dtype().zip(own.shape());
+        let ty = fed.dtype().zip(fed.shape());
         let (dtype, dims) = ty.ok_or_else(|| {
-            error!(InvalidInput, "{own} has no declared shape, so set its state first")
+            error!(InvalidInput, "{fed} has no declared shape, so set its state first")
         })?;
         let open_sizes = || {
-            let shapes = ports.iter().filter_map(|port| port.shape().zip(given(port.position())));
+            let shapes =
+                ports.iter().filter_map(|port| port.shape().zip(provided(port.position())));
             shapes
-                .flat_map(|(dims, given)| dims.iter().zip(given.shape))
+                .flat_map(|(dims, input)| dims.iter().zip(input.shape))
                 .filter(|(dim, _)| dim.known().is_none())
         };
         let size = |(axis, dim): (usize, &Dim)| {
             let named = open_sizes().find(|(other, _)| *other == dim);
             let open = || named.or_else(|| open_sizes().next()).map_or(1, |(_, &size)| size);
-            Ok(if self.starts_empty(dims, axis, named.is_some() && *dim != Dim::Unknown) {
-                0
-            } else {
-                dim.known().unwrap_or_else(open)
-            })
+            let is_empty = self.starts_empty(dims, axis, named.is_some() && *dim != Dim::Unknown);
+            Ok(if is_empty { 0 } else { dim.known().unwrap_or_else(open) })
         };
         let shape = Shape::collect(dims.iter().enumerate().map(size))?;
         self.value.resize(dtype, &shape)?.fill(0);

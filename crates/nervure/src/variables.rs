@@ -23,14 +23,14 @@ pub(crate) fn with_variables_last(mut graph: Graph) -> Graph {
     let numbered =
         |ports: &[Terminal]| HashMap::<_, _>::from_iter(ports.iter().filter_map(key).zip(0usize..));
     graph.edit_ports(graph.subgraphs()[0], |inputs, outputs| {
-        let (taken, given) = (numbered(inputs), numbered(outputs));
+        let (by_input, by_output) = (numbered(inputs), numbered(outputs));
         for ports in [inputs, outputs] {
             for port in ports.iter_mut() {
                 let is_paired = key(port)
-                    .is_some_and(|own| taken.contains_key(&own) && given.contains_key(&own));
+                    .is_some_and(|key| by_input.contains_key(&key) && by_output.contains_key(&key));
                 port.variable.take_if(|_| !is_paired);
             }
-            ports.sort_by_key(|port| key(port).map(|own| taken[&own]));
+            ports.sort_by_key(|port| key(port).map(|key| by_input[&key]));
         }
     });
     graph
@@ -40,12 +40,14 @@ pub(crate) fn with_variables_last(mut graph: Graph) -> Graph {
 pub(crate) fn feedbacks(dispatcher: &Dispatcher) -> Result<Vec<Feedback>> {
     let (main, limit) = (dispatcher.graph().main(), dispatcher.settings().memory_limit);
     let variables = Vec::from_iter(main.inputs().iter().filter_map(|port| port.variable.as_ref()));
-    let bytes = variables.iter().map(|own| own.initial.bytes()).fold(0, usize::saturating_add);
+    let bytes =
+        variables.iter().map(|variable| variable.initial.bytes()).fold(0, usize::saturating_add);
     ensure!(bytes <= limit, Limit, "its variables need {bytes} bytes, and the limit is {limit}");
-    let [inputs, outputs] =
-        [main.inputs(), main.outputs()].map(|own| own.len() - variables.len()..);
-    let ports = variables.iter().zip(inputs.zip(outputs));
-    ports
-        .map(|(own, (input, output))| Ok(Feedback { input, output, initial: own.initial.value()? }))
-        .collect()
+    let [first_input, first_output] =
+        [main.inputs(), main.outputs()].map(|ports| ports.len() - variables.len());
+    let feedback = |number: usize| {
+        let initial = variables[number].initial.value()?;
+        Ok(Feedback { input: first_input + number, output: first_output + number, initial })
+    };
+    (0..variables.len()).map(feedback).collect()
 }

@@ -1,10 +1,9 @@
 //! The check that a model can be run at all.
 
-use nervure_tensor::error;
 use std::collections::BTreeMap;
 
 use nervure_graph::{Graph, Origin, Unsupported};
-use nervure_tensor::{Result, ensure, join};
+use nervure_tensor::{Result, bail, error, join};
 
 /// Refuses a graph that has stand-ins for unsupported nodes, and lists all of them.
 pub fn ensure_supported(graph: &Graph) -> Result<()> {
@@ -16,10 +15,8 @@ pub fn ensure_supported(graph: &Graph) -> Result<()> {
                 return Err(error!(InvalidModel, "{reason}").at(&graph.label(op)));
             }
             first.get_or_insert(op);
-            kinds
-                .entry((name, reason))
-                .or_default()
-                .extend(graph.get::<Origin>(op).into_iter().flat_map(|nodes| nodes.iter()));
+            let nodes = graph.get::<Origin>(op).into_iter().flat_map(|nodes| nodes.iter());
+            kinds.entry((name, reason)).or_default().extend(nodes);
         }
     }
     let listed = join(kinds.iter().map(|((name, reason), nodes)| {
@@ -36,14 +33,9 @@ pub fn ensure_supported(graph: &Graph) -> Result<()> {
         };
         return Err(error.with_node(&graph.label(op)));
     }
-    for input in graph.main().inputs() {
-        let name = || graph.describe_tensor(input.tensor);
-        ensure!(
-            input.declared.dtype.is_some(),
-            Unsupported,
-            "input {} isn't a tensor or a sequence of a supported type",
-            name()
-        );
+    if let Some(input) = graph.main().inputs().iter().find(|input| input.declared.dtype.is_none()) {
+        let name = graph.describe_tensor(input.tensor);
+        bail!(Unsupported, "input {name} isn't a tensor or a sequence of a supported type");
     }
     Ok(())
 }

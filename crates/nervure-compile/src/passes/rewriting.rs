@@ -1,28 +1,30 @@
 //! What rewrites share: matching patterns, and adding operators.
 
-use super::infer::infer;
 use bevy_ecs::prelude::*;
-use nervure_graph::{AnyOperator, Origin};
-use nervure_graph::{Constant, Graph, OpId, TensorId, TensorType};
+use nervure_graph::{AnyOperator, Constant, Graph, OpId, Origin, TensorId, TensorType};
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_ops::FusedActivation;
-use nervure_ops::{Activation, Arithmetic, Clip};
-use nervure_ops::{Formula, HasFormula};
-use nervure_tensor::DType;
-use nervure_tensor::Result;
+use nervure_ops::{Activation, Arithmetic, Clip, Formula, FusedActivation, HasFormula};
+use nervure_tensor::{DType, Result};
+
+use super::infer::infer;
 
 /// The operator that writes a tensor, whoever else reads that.
 pub fn producer(graph: &Graph, tensor: TensorId) -> Option<OpId> {
     graph.uses(tensor).producer()
 }
 
-/// The two operands of an operator, if it is this function.
+/// An operator's input at `position`, unless it is omitted.
+pub fn input(graph: &Graph, op: OpId, position: usize) -> Option<TensorId> {
+    *graph.inputs(op).get(position)?
+}
+
+/// The two operands of an operator, if it computes `function`.
 pub fn operands(graph: &Graph, op: OpId, function: Binary) -> Option<[TensorId; 2]> {
     let &[Some(a), Some(b)] = &**graph.inputs(op) else { return None };
     (graph.get(op) == Some(&Arithmetic(function))).then_some([a, b])
 }
 
-/// The same in both orders, each with the position of the first.
+/// The operands of a commutative `function` in both orders, each with the first one's position.
 pub fn either_way(
     graph: &Graph,
     op: OpId,
@@ -31,17 +33,12 @@ pub fn either_way(
     operands(graph, op, function).into_iter().flat_map(|[a, b]| [(0, [a, b]), (1, [b, a])])
 }
 
-/// The operand of an operator, if it is this function.
+/// The operand of an operator, if it computes `function`.
 pub fn argument(graph: &Graph, op: OpId, function: Unary) -> Option<TensorId> {
-    graph
-        .inputs(op)
-        .first()
-        .copied()
-        .flatten()
-        .filter(|_| graph.get(op) == Some(&Activation::from_unary(function)))
+    input(graph, op, 0).filter(|_| graph.get(op) == Some(&Activation::from_unary(function)))
 }
 
-/// A constant `f32`, if it is one number that has no more axes than `beside`, which is `f32` too.
+/// The value of a constant of one `f32`, if broadcasting it with `beside` keeps that one's type.
 pub fn scalar(graph: &Graph, tensor: TensorId, beside: TensorId) -> Option<f32> {
     let (constant, ty) = (graph.get::<Constant>(tensor)?, graph.get::<TensorType>(beside)?);
     let fits = constant.bytes() == size_of::<f32>() && constant.shape().len() <= ty.rank();
@@ -49,20 +46,20 @@ pub fn scalar(graph: &Graph, tensor: TensorId, beside: TensorId) -> Option<f32> 
     constant.value().ok()?.as_slice().ok()?.first().copied()
 }
 
-/// An operator as the activation of a convolution, if it can be one.
-pub fn finish(graph: &Graph, op: OpId) -> Option<FusedActivation> {
+/// The fused activation that computes the same as an operator, if there is one.
+pub fn fused_activation(graph: &Graph, op: OpId) -> Option<FusedActivation> {
     if let Some(function) = graph.get(op).and_then(Activation::as_unary) {
         return Some(function.into());
     }
     let (Clip, inputs) = (graph.get(op)?, graph.inputs(op));
-    let bound = |position: usize, omitted| match inputs.get(position).copied().flatten() {
+    let bound = |position: usize, omitted| match input(graph, op, position) {
         Some(bound) => scalar(graph, bound, inputs[0]?).filter(|bound| !bound.is_nan()),
         None => Some(omitted),
     };
     Some(FusedActivation::Clamp([bound(1, f32::MIN)?, bound(2, f32::MAX)?]))
 }
 
-/// An operator's inputs, with others from `position` on.
+/// An operator's inputs, with those from `position` on overwritten by `others`.
 pub fn with_inputs(
     graph: &Graph,
     op: OpId,
@@ -75,28 +72,31 @@ pub fn with_inputs(
     inputs
 }
 
-/// Adds an operator with one output, and infers that. Errors and profiles name the nodes of `beside` for it.
+/// Adds an operator, and returns its one output with the type inferred. Errors and profiles
+/// attribute it to the nodes of `beside`.
 pub fn add_beside(
     graph: &mut Graph,
     beside: OpId,
     operator: impl Into<AnyOperator>,
     inputs: &[Option<TensorId>],
-) -> Result<(OpId, TensorId)> {
+) -> Result<TensorId> {
     let result = graph.add_tensor(graph.owner(beside), None);
     let op = graph.add_operator(graph.owner(beside), operator, inputs, &[Some(result)])?;
     graph.set(op, graph.get::<Origin>(beside).cloned().unwrap_or_default());
-    infer(graph, op).map(|()| (op, result))
+    infer(graph, op).map(|()| result)
 }
 
-/// Has `op` become a fused form of `source`, which feeds it.
+/// Replaces `op` with `fused`, a form of the operator `source` that feeds it. It always succeeds,
+/// and returns an `Option` only so that a matcher can end with it.
 pub fn fuse<T: Component>(
     graph: &mut Graph,
     op: OpId,
     source: OpId,
     fused: T,
     inputs: &[Option<TensorId>],
-) {
+) -> Option<()> {
     graph.rewrite(op, graph.fused_operator(source, fused), inputs, &[source]);
+    Some(())
 }
 
 /// An operator as a function of its `f32` inputs, if it is element-wise.

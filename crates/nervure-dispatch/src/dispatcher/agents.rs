@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use nervure_compile::Job;
+use nervure_compile::pipeline::{self, NARROWED};
 use nervure_exec::{PortLayout, Price};
 use nervure_graph::Constant;
 use nervure_tensor::{Result, Tensor};
@@ -10,12 +12,10 @@ use super::Dispatcher;
 use crate::planning::compiler::Compiler;
 use crate::planning::price::price_of_rows;
 use crate::{InputView, Plans, Specialisation};
-use nervure_compile::Job;
-use nervure_compile::pipeline::{self, NARROWED};
 
 impl Dispatcher {
-    /// The model with some inputs made constant, and only some outputs. Also gives the position here
-    /// of each input that it still has, which are those that it reads.
+    /// A copy of the model with some inputs made constant, and only some outputs. Inputs that it no
+    /// longer reads are dropped, so it comes with the original position of each that remains.
     pub fn narrowed(
         &self,
         constants: &[(usize, Tensor)],
@@ -26,25 +26,24 @@ impl Dispatcher {
         for (port, value) in constants {
             graph.set_constant(inputs[*port].tensor, Constant::new(value.clone()));
         }
-        let mut kept = Vec::from_iter(
-            (0..inputs.len()).filter(|&port| constants.iter().all(|own| own.0 != port)),
-        );
+        let is_variable = |&port: &usize| constants.iter().all(|&(fixed, _)| fixed != port);
+        let mut kept = Vec::from_iter((0..inputs.len()).filter(is_variable));
         let terminals = |ports: &[usize]| ports.iter().map(|&port| inputs[port].clone()).collect();
-        graph.edit_ports(main, |own_inputs, own_outputs| {
-            *own_inputs = terminals(&kept);
-            *own_outputs = outputs.iter().map(|&port| own_outputs[port].clone()).collect();
+        graph.edit_ports(main, |new_inputs, new_outputs| {
+            *new_inputs = terminals(&kept);
+            *new_outputs = outputs.iter().map(|&port| new_outputs[port].clone()).collect();
         });
         let job = Job { added_passes: Arc::default(), ..self.compiler.job.clone() };
         pipeline::run(&mut graph, NARROWED, Some(job))?;
 
         kept.retain(|&port| graph.uses(inputs[port].tensor).is_used());
-        graph.edit_ports(main, |own, _| *own = terminals(&kept));
+        graph.edit_ports(main, |new_inputs, _| *new_inputs = terminals(&kept));
         let compiler =
             Compiler { is_frozen: Arc::default(), is_for_crowd: true, ..self.compiler.clone() };
         Ok((Self { is_inner: false, ..Self::inner(graph, &compiler)? }, kept))
     }
 
-    /// What a run that has been started on some of its plans counts as, whichever those are.
+    /// What a run is charged against a budget. It doesn't depend on the sizes of earlier runs.
     pub fn price<'a>(
         &self,
         plans: &Plans,
@@ -57,27 +56,29 @@ impl Dispatcher {
         }
     }
 
-    /// Every plan for any number of agents with inputs like `one`, unless they must run one by one.
-    /// It uses the model's own rows if each agent has one, and otherwise lifts the model.
+    /// Compiles the plans that run any number of agents with inputs like `one` as a batch, or
+    /// returns `None` if agents must run one by one. It uses the model's row axis if each agent has
+    /// one row, and otherwise lifts the model.
     pub fn for_agents(&self, one: &[InputView<'_>]) -> Result<Option<Arc<Specialisation>>> {
         if self.decides_shape.contains(&true) {
             return Ok(None);
         }
         self.check(|port| one[port])?;
-        if self.specialisations().iter().any(|kept| kept.inputs.is_empty()) {
+        if self.specialisations().iter().any(|cached| cached.inputs.is_empty()) {
             return Ok(None);
         }
         // An agent's sizes never change.
-        let own = Arc::new(self.compiled(one, || self.specialise_fixed(one))?);
-        let rows = own.rows_of(|port| one[port]).expect("it was made for them");
-        let Some(plans) = own.plans().filter(|_| !one.is_empty()) else { return Ok(None) };
+        let fixed = Arc::new(self.compiled(one, || self.specialise_fixed(one))?);
+        let rows = fixed.rows_of(|port| one[port]).expect("it was made for them");
+        let Some(plans) = fixed.plans().filter(|_| !one.is_empty()) else { return Ok(None) };
         let has_rows = |port: &PortLayout| matches!(port, PortLayout::Rows { .. });
         if rows == 1 && plans.program().inputs().iter().all(has_rows) {
-            return own.complete().map(|()| Some(own));
+            return fixed.complete().map(|()| Some(fixed));
         }
-        // Only a limit can stop it, such as on the number of axes, which one agent alone is within.
+        // Lifting fails only on a limit, such as the number of axes, which one agent alone is
+        // within.
         let lifted =
-            Specialisation::lifted(&self.compiler, self.graph(), self.patterns(one, |_| None)?);
+            Specialisation::lifted(&self.compiler, self.graph(), self.signatures(one, |_| None)?);
         Ok(lifted.ok().filter(|lifted| lifted.complete().is_ok()).map(Arc::new))
     }
 }

@@ -7,7 +7,7 @@ use super::Dispatcher;
 use crate::{Form, InputView, PortSignature, Script, Specialisation};
 
 impl Dispatcher {
-    /// The same model with rows on the first axis of every port, unless it has such an axis already.
+    /// A dispatcher with rows on the first axis of every port, unless the model has an open one.
     pub fn with_any_batch(&self) -> Result<Option<Self>> {
         let (graph, inputs) = (self.graph(), self.graph().main().inputs());
         let first_axis = |input: &Terminal| input.declared.dims.as_deref()?.first().cloned();
@@ -15,8 +15,8 @@ impl Dispatcher {
             return Ok(None);
         }
         ensure!(!inputs.is_empty(), Unsupported, "it has no input");
-        if let Some(obstacle) = Script::obstacle(graph)? {
-            bail!(Unsupported, "{} depends on data", graph.describe(obstacle));
+        if let Some(op) = Script::first_data_dependent(graph)? {
+            bail!(Unsupported, "{} depends on data", graph.describe(op));
         }
         for (input, &decides_shape) in inputs.iter().zip(&self.decides_shape) {
             let name = graph.describe_tensor(input.tensor);
@@ -33,7 +33,7 @@ impl Dispatcher {
             is_inner: false,
             row_candidates: Vec::new(),
             batched_inputs: Some(inputs.iter().cloned().map(with_rows).collect()),
-            ..Self::planning(self.blueprint.clone(), &self.compiler)?
+            ..Self::for_unit(self.unit.clone(), &self.compiler)?
         }))
     }
 
@@ -51,16 +51,16 @@ impl Dispatcher {
     /// Lifts the model for inputs that have passed [`Self::check`].
     pub(super) fn specialise_any_batch(&self, inputs: &[InputView<'_>]) -> Result<Specialisation> {
         ensure!(
-            inputs.iter().all(|given| given.shape.first() == inputs[0].shape.first()),
+            inputs.iter().all(|view| view.shape.first() == inputs[0].shape.first()),
             InvalidInput,
             "the inputs differ in their number of rows: {}",
             self.describe(inputs)
         );
-        let one_row = |(given, input): (&InputView<'_>, &Terminal)| {
+        let one_row = |(view, input): (&InputView<'_>, &Terminal)| {
             let rank = input.declared.dims.as_ref().map_or(0, |dims| dims.len());
-            let shape = Shape::new(&[&[1], &given.shape[1..]].concat())?;
+            let shape = Shape::new(&[&[1], &view.shape[1..]].concat())?;
             let shape = &shape[shape.len() - rank..];
-            PortSignature::of_input(InputView { shape, ..*given }, None, false)
+            PortSignature::of_input(InputView { shape, ..*view }, None, false)
         };
         let one = inputs.iter().zip(self.graph().main().inputs()).map(one_row);
         let mut lifted =

@@ -30,10 +30,9 @@ impl PlanCache {
     pub fn insert(&mut self, specialisation: Arc<Specialisation>, capacity: usize) {
         let id = self.entries.insert(Entry { specialisation, last_used: 0 });
         self.touch(id);
-        self.most_recent_first()
-            .into_iter()
-            .skip(capacity)
-            .for_each(|(id, _)| _ = self.entries.remove(id));
+        for (id, _) in self.most_recent_first().into_iter().skip(capacity) {
+            self.entries.remove(id);
+        }
     }
 
     /// Notes that a specialisation has been used.
@@ -43,9 +42,8 @@ impl PlanCache {
     }
 
     pub fn most_recent_first(&self) -> Vec<(PlanId, Arc<Specialisation>)> {
-        let mut all = Vec::from_iter(
-            self.entries.iter().map(|(id, entry)| (id, entry.specialisation.clone())),
-        );
+        let all = self.entries.iter().map(|(id, entry)| (id, entry.specialisation.clone()));
+        let mut all = Vec::from_iter(all);
         all.sort_unstable_by_key(|&(id, _)| Reverse(self.entries[id].last_used));
         all
     }

@@ -1,23 +1,20 @@
 //! Choosing between tiles of rows and one whole plan, and finding which sizes must be pinned.
 
-use nervure_tensor::NodeLabel;
-
+use nervure_compile::Phase;
 use nervure_graph::Graph;
-use nervure_tensor::{DType, Result, ensure};
+use nervure_tensor::{DType, NodeLabel, Result, bail};
 
 use super::{Dispatcher, lock};
 use crate::signature::symbols::Symbols;
-use crate::{InputView, PortSignature, Specialisation};
-use crate::{Part, Pinned, Site};
-use nervure_compile::Phase;
+use crate::{InputPart, InputView, Pinned, PortSignature, SizeSource, Specialisation};
 
 /// What one try at compiling gives.
 enum Outcome {
     Compiled(Specialisation),
-    /// It must be tried again with these sizes fixed.
+    /// Compiling must be tried again with these sizes fixed.
     Pinned(Vec<Pinned>),
     /// Rows may not be independent, for this reason.
-    Obstacle(String),
+    NotTiled(String),
 }
 
 impl Dispatcher {
@@ -26,27 +23,22 @@ impl Dispatcher {
         if self.batched_inputs.is_some() {
             return self.specialise_any_batch(inputs);
         }
-        let graph = &*self.blueprint.graph()?;
-        let sites = Site::all(graph, inputs, &self.decides_shape);
-        let pin_all = |node: NodeLabel| {
-            Vec::from_iter(sites.iter().map(|&site| Pinned { site, node: node.clone() }))
-        };
-        let pinned = match self.has_fusing_pass() {
+        let graph = &*self.unit.graph()?;
+        let sources = SizeSource::all(graph, inputs, &self.decides_shape);
+        let pin_all = |node: NodeLabel| Pinned::all(&sources, &node);
+        let mut pinned = match self.has_fusing_pass() {
             true => pin_all(NodeLabel::text("a pass that was added")),
-            false => lock(&self.pinned)
-                .iter()
-                .filter(|pinned| sites.contains(&pinned.site))
-                .cloned()
-                .collect(),
+            false => lock(&self.pinned).clone(),
         };
-        match self.specialise_with(graph, inputs, &sites, pinned) {
+        pinned.retain(|pinned| sources.contains(&pinned.source));
+        match self.specialise_with(graph, inputs, &sources, pinned) {
             Ok(compiled) => {
                 lock(&self.pinned).clone_from(&compiled.pinned);
                 Ok(compiled)
             }
-            // With fixed sizes, the message has numbers. Rules may also take some that they refuse open.
-            Err(error) if !sites.is_empty() => {
-                self.specialise_with(graph, inputs, &sites, pin_all(NodeLabel::text(error)))
+            // Some operators accept only fixed sizes, and an error then has numbers in it.
+            Err(error) if !sources.is_empty() => {
+                self.specialise_with(graph, inputs, &sources, pin_all(NodeLabel::text(error)))
             }
             Err(error) => Err(error),
         }
@@ -54,128 +46,111 @@ impl Dispatcher {
 
     /// Compiles with no size open but the rows.
     pub(super) fn specialise_fixed(&self, inputs: &[InputView<'_>]) -> Result<Specialisation> {
-        self.specialise_with(&*self.blueprint.graph()?, inputs, &[], Vec::new())
+        self.specialise_with(&*self.unit.graph()?, inputs, &[], Vec::new())
     }
 
-    /// Such a pass is promised that every shape is known.
+    /// Whether the user has added a pass that runs for each plan, which must see fixed shapes.
     fn has_fusing_pass(&self) -> bool {
         self.compiler.job.added_passes.iter().any(|pass| pass.phase > Phase::Materialise)
     }
 
+    /// Tries each candidate for the row axis and then no rows, pinning sizes until one compiles.
     fn specialise_with(
         &self,
         graph: &Graph,
         inputs: &[InputView<'_>],
-        sites: &[Site],
+        sources: &[SizeSource],
         mut pinned: Vec<Pinned>,
     ) -> Result<Specialisation> {
-        let (exact, mut is_checked) = (self.patterns(inputs, |_| None)?, false);
-        // An operator that pins a size is lowered with the example's, which inference must have accepted.
-        let mut check_example = || {
-            if std::mem::replace(&mut is_checked, true) {
-                Ok(())
-            } else {
-                self.compiler.fixed(graph, &exact, 1).map(drop)
-            }
-        };
-        let (mut candidates, mut obstacle) =
-            (self.candidates(graph, inputs).into_iter().peekable(), None);
+        let (exact, mut is_checked) = (self.signatures(inputs, |_| None)?, false);
+        let mut candidates = self.candidates(graph, inputs).into_iter().peekable();
+        let mut row_obstacle = None::<String>;
         loop {
-            let patterns = match candidates.peek() {
-                Some(Ok(axes)) => self.patterns(inputs, |port| axes[port])?,
+            let signatures = match candidates.peek() {
+                Some(Ok(axes)) => self.signatures(inputs, |port| axes[port])?,
                 _ => exact.clone(),
             };
-            let is_rows =
-                |site: &Site| patterns[site.port].row_axis().map(Part::Axis) == Some(site.part);
-            let open =
-                Vec::from_iter(sites.iter().copied().filter(|site| {
-                    !is_rows(site) && pinned.iter().all(|pinned| pinned.site != *site)
-                }));
-            if !open.is_empty() {
-                check_example()?;
+            let is_rows = |source: &SizeSource| {
+                signatures[source.port].row_axis().map(InputPart::Axis) == Some(source.part)
+            };
+            let is_pinned =
+                |source: &SizeSource| pinned.iter().any(|pinned| pinned.source == *source);
+            let mut open = sources.to_vec();
+            open.retain(|source| !is_rows(source) && !is_pinned(source));
+            // A pinned size is lowered with its example value, so inference must accept that first.
+            if !open.is_empty() && !std::mem::replace(&mut is_checked, true) {
+                self.compiler.fixed(graph, &exact, 1)?;
             }
-            let symbols = Symbols::new(graph, &patterns, open);
+            let symbols = Symbols::new(graph, &signatures, open);
             let outcome = match candidates.peek() {
-                Some(Ok(_)) => self.try_tiles(graph, &patterns, &symbols)?,
-                Some(Err(reason)) => Outcome::Obstacle((*reason).into()),
+                Some(Ok(_)) => self.try_tiles(graph, &signatures, &symbols)?,
+                Some(Err(reason)) => Outcome::NotTiled((*reason).into()),
                 None => {
-                    let obstacle = obstacle
-                        .clone()
-                        .unwrap_or_else(|| "no input has an axis of open size".to_owned());
-                    let compiled = Specialisation::whole(
-                        &self.compiler,
-                        graph,
-                        &patterns,
-                        &symbols,
-                        obstacle,
-                    )?;
-                    compiled.map_or_else(|| Outcome::Pinned(symbols.pinned().0), Outcome::Compiled)
+                    let reason =
+                        row_obstacle.as_deref().unwrap_or("no input has an axis of open size");
+                    Specialisation::whole(&self.compiler, graph, &signatures, &symbols, reason)?
+                        .map_or_else(|| Outcome::Pinned(symbols.pinned()), Outcome::Compiled)
                 }
             };
             match outcome {
                 Outcome::Compiled(mut compiled) => {
-                    compiled
-                        .pinned
-                        .extend(pinned.into_iter().filter(|pinned| !is_rows(&pinned.site)));
+                    pinned.retain(|pinned| !is_rows(&pinned.source));
+                    compiled.pinned.extend(pinned);
                     return Ok(compiled);
                 }
-                Outcome::Pinned(more) => {
-                    ensure!(
-                        !more.is_empty(),
-                        Unsupported,
-                        "an operator needs a size that isn't known before the run"
-                    );
-                    pinned.extend(more);
+                Outcome::Pinned(more) if more.is_empty() => {
+                    bail!(Unsupported, "an operator needs a size that isn't known before the run")
                 }
-                Outcome::Obstacle(reason) => {
-                    _ = (obstacle.get_or_insert(reason), candidates.next())
+                Outcome::Pinned(more) => pinned.extend(more),
+                Outcome::NotTiled(reason) => {
+                    row_obstacle.get_or_insert(reason);
+                    candidates.next();
                 }
             }
         }
     }
 
-    pub(super) fn patterns(
+    pub(super) fn signatures(
         &self,
         inputs: &[InputView<'_>],
         row_axis: impl Fn(usize) -> Option<usize>,
     ) -> Result<Vec<PortSignature>> {
-        let pattern = |(port, &given)| {
-            PortSignature::of_input(given, row_axis(port), self.decides_shape[port])
+        let signature = |(port, &input)| {
+            PortSignature::of_input(input, row_axis(port), self.decides_shape[port])
         };
-        inputs.iter().enumerate().map(pattern).collect()
+        inputs.iter().enumerate().map(signature).collect()
     }
 
-    /// Each way to read some inputs as rows, or why it won't do.
+    /// For each candidate, the row axis of each input, or why these inputs can't be cut that way.
     fn candidates(
         &self,
         graph: &Graph,
         inputs: &[InputView<'_>],
     ) -> Vec<Result<Vec<Option<usize>>, &'static str>> {
-        // Streams belong to the model's rows, and a segment's rows may be something else.
-        if self.is_inner && draws(graph) {
+        // Random streams belong to the model's rows, and a segment's rows may be something else.
+        if self.is_inner && has_random_operator(graph) {
             return Vec::new();
         }
         if !self.compiler.job.states.is_empty() {
             return vec![Err("a state stays in place")];
         }
         let axes = |candidate: &Vec<Option<usize>>| {
-            let has_axis = |given: &InputView<'_>, axis| {
-                axis < given.shape.len() && !matches!(given.dtype, DType::Sequence | DType::Absent)
+            let has_axis = |input: &InputView<'_>, axis| {
+                axis < input.shape.len() && !matches!(input.dtype, DType::Sequence | DType::Absent)
             };
+            let axes = candidate.iter().zip(inputs);
             let axes = Vec::from_iter(
-                candidate
-                    .iter()
-                    .zip(inputs)
-                    .map(|(axis, given)| axis.filter(|&axis| has_axis(given, axis))),
+                axes.map(|(axis, input)| axis.filter(|&axis| has_axis(input, axis))),
             );
             let mut counts =
-                axes.iter().zip(inputs).filter_map(|(axis, given)| Some(given.shape[(*axis)?]));
+                axes.iter().zip(inputs).filter_map(|(axis, input)| Some(input.shape[(*axis)?]));
             let is_common = counts.next().is_some_and(|first| counts.all(|count| count == first));
             is_common.then_some(axes).ok_or("the inputs have no row count in common")
         };
         self.row_candidates.iter().map(axes).collect()
     }
 
+    /// Compiles for tiles of the rows that `inputs` mark, if those can be proved independent.
     fn try_tiles(
         &self,
         model: &Graph,
@@ -183,43 +158,29 @@ impl Dispatcher {
         symbols: &Symbols,
     ) -> Result<Outcome> {
         let compiler = &self.compiler;
-        let pin_others = |node: NodeLabel| {
-            Outcome::Pinned(
-                symbols.sites.iter().map(|&site| Pinned { site, node: node.clone() }).collect(),
-            )
-        };
-        let graph = match compiler.with_rows(model, inputs, symbols) {
-            Ok(graph) => graph,
-            Err(reason) => {
-                if let (others @ [_, ..], None) = (&symbols.pinned().0[..], symbols.pinned().1) {
-                    return Ok(Outcome::Pinned(others.into()));
-                }
-                // A row's draws mustn't depend on whether another size is open.
-                let is_provable = || {
-                    compiler
-                        .with_rows(model, inputs, &Symbols::new(model, inputs, Vec::new()))
-                        .is_ok()
-                };
-                let must_pin = !symbols.sites.is_empty() && draws(model) && is_provable();
-                return Ok(if must_pin {
-                    pin_others(NodeLabel::text(reason))
-                } else {
-                    Outcome::Obstacle(reason.to_string())
-                });
+        let pin_others = |node: NodeLabel| Outcome::Pinned(Pinned::all(&symbols.sources, &node));
+        let with_only_rows_open =
+            || compiler.with_rows(model, inputs, &Symbols::new(model, inputs, Vec::new()));
+        let mut proved = compiler.with_rows(model, inputs, symbols);
+        if let Ok(graph) = &mut proved
+            && !self.has_fusing_pass()
+            && let Some(compiled) = Specialisation::tiled(compiler, graph, inputs, symbols)?
+        {
+            return Ok(Outcome::Compiled(compiled));
+        }
+        let (pinned, has_others) = (symbols.pinned(), !symbols.sources.is_empty());
+        Ok(match (proved, symbols.node_pinning_rows()) {
+            (_, None) if !pinned.is_empty() => Outcome::Pinned(pinned),
+            // A row's random numbers mustn't depend on whether another size is open.
+            (Err(reason), _)
+                if has_others && has_random_operator(model) && with_only_rows_open().is_ok() =>
+            {
+                pin_others(NodeLabel::text(reason))
             }
-        };
-        let compiled = if self.has_fusing_pass() {
-            None
-        } else {
-            Specialisation::tiled(compiler, graph, inputs, symbols)?
-        };
-        Ok(match (compiled, symbols.pinned()) {
-            (Some(compiled), _) => Outcome::Compiled(compiled),
-            (None, (others, None)) if !others.is_empty() => Outcome::Pinned(others),
-            (None, (_, Some(node))) if !symbols.sites.is_empty() => pin_others(node),
-            (None, _) => {
-                let graph =
-                    compiler.with_rows(model, inputs, &Symbols::new(model, inputs, Vec::new()))?;
+            (Err(reason), _) => Outcome::NotTiled(reason.to_string()),
+            (Ok(_), Some(node)) if has_others => pin_others(node),
+            (Ok(_), _) => {
+                let graph = with_only_rows_open()?;
                 Outcome::Compiled(Specialisation::for_each_tile(
                     compiler,
                     graph,
@@ -231,6 +192,6 @@ impl Dispatcher {
     }
 }
 
-pub(super) fn draws(graph: &Graph) -> bool {
+pub(super) fn has_random_operator(graph: &Graph) -> bool {
     graph.main().operators().any(|op| graph.operator(op).is_random())
 }

@@ -1,4 +1,4 @@
-//! Inputs, against what a model declares of them.
+//! Checking inputs against what a model declares.
 
 use nervure_graph::{TensorType, Terminal};
 use nervure_tensor::{DType, Result, bail, ensure, join};
@@ -17,18 +17,15 @@ impl Dispatcher {
         (0..ports).try_for_each(|port| self.check_input(port, input(port)))
     }
 
-    /// Checks one of them.
+    /// Checks the input at `port` against what the model declares.
     pub fn check_input(&self, port: usize, input: InputView<'_>) -> Result<()> {
         let names = &self.declared_inputs()[port].names;
         self.ensure_declared(port, input)
             .map_err(|error| error.with_port(true, port, names.first()))
     }
 
-    fn ensure_declared(
-        &self,
-        port: usize,
-        InputView { dtype, shape, .. }: InputView<'_>,
-    ) -> Result<()> {
+    fn ensure_declared(&self, port: usize, input: InputView<'_>) -> Result<()> {
+        let InputView { dtype, shape, .. } = input;
         let Terminal { tensor, declared, .. } = &self.declared_inputs()[port];
         let name = || self.graph().describe_tensor(*tensor);
         if declared.is_optional && dtype == DType::Absent {
@@ -40,7 +37,7 @@ impl Dispatcher {
         let Some(dims) = &declared.dims else { return Ok(()) };
         let mut sizes = dims.iter().zip(shape);
         let fits = dims.len() == shape.len()
-            && sizes.all(|(dim, &size)| dim.known().is_none_or(|own| own == size));
+            && sizes.all(|(dim, &size)| dim.known().is_none_or(|needed| needed == size));
         ensure!(
             fits,
             InvalidInput,
@@ -52,12 +49,12 @@ impl Dispatcher {
     }
 
     pub(super) fn describe(&self, inputs: &[InputView<'_>]) -> String {
-        let tensor = |port: usize| match &self.blueprint.segment {
+        let tensor = |port: usize| match &self.unit.segment {
             Some(segment) => segment.inputs[port].tensor,
             None => self.graph().main().inputs()[port].tensor,
         };
-        join(inputs.iter().enumerate().map(|(port, given)| {
-            let ty = TensorType::new(given.dtype, given.shape.iter().copied());
+        join(inputs.iter().enumerate().map(|(port, input)| {
+            let ty = TensorType::new(input.dtype, input.shape.iter().copied());
             format!("{} as {ty}", self.graph().describe_tensor(tensor(port)))
         }))
     }

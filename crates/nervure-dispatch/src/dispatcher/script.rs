@@ -3,41 +3,37 @@
 //! Each segment is a model of its own, with a dispatcher that plans it for the shapes that arrive.
 //! Between the segments run the operators that make those shapes, and the control flow.
 
-use nervure_ops::dynamic::Evaluated;
-use nervure_tensor::NodeLabel;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
+use nervure_compile::{BindingTime, BindingTimes, Nested, NestedGraph};
 use nervure_graph::{Constant, Graph, Id, OpId, ShapeValues, TensorId, Terminal};
-use nervure_ops::dynamic::Control;
-use nervure_ops::dynamic::Evaluator;
-use nervure_tensor::{Result, Tensor, error};
+use nervure_ops::dynamic::{Control, Evaluated, Evaluator};
+use nervure_tensor::{NodeLabel, Result, Tensor, error};
 
 use crate::Dispatcher;
-use crate::planning::blueprint::{Blueprint, Segment, SegmentInput};
 use crate::planning::compiler::Compiler;
-use nervure_compile::{Foresight, Known};
-use nervure_compile::{Nested, NestedGraph};
+use crate::planning::unit::{CompilationUnit, Segment, SegmentInput};
 
-/// Actions in order.
+/// The segments and operators that a data-dependent graph runs, in order.
 pub struct Script {
     /// What to do.
     pub actions: Vec<Action>,
     /// Where each output is found afterwards.
     pub outputs: Vec<Source>,
     /// The first node that keeps the graph from being one plan.
-    pub obstacle: String,
+    pub data_dependent_node: String,
 }
 
-/// One thing to do, with results of its own.
+/// One entry of a script: a segment, or an operator that runs between plans.
 pub struct Action {
-    /// What it is.
+    /// What to run.
     pub task: Task,
-    /// What it reads, which is nothing for an omitted input.
+    /// Where each input is found, unless it is omitted.
     pub inputs: Vec<Option<Source>>,
     /// How many results it has.
     pub results: usize,
-    /// Its node, for errors. A segment's steps name their own.
+    /// Its node, for errors. A segment has none, since each of its steps names one.
     pub origin: Option<NodeLabel>,
 }
 
@@ -55,28 +51,29 @@ pub enum Task {
 pub struct Subgraphs {
     nested: Nested,
     compiler: Compiler,
-    /// When each of the operator's inputs is known.
-    known: Vec<Known>,
+    /// The binding time of each of the operator's inputs.
+    input_times: Vec<BindingTime>,
     dispatchers: [OnceLock<Result<Arc<Dispatcher>>>; 2],
 }
 
 impl Subgraphs {
-    /// One of them.
+    /// The subgraph at a position.
     pub fn get(&self, number: usize) -> &NestedGraph {
         &self.nested.0[number]
     }
 
-    /// The dispatcher of one of them, which is made when a run first reaches it.
+    /// The dispatcher of the subgraph at a position, which is made when a run first reaches it.
     pub fn dispatcher(&self, number: usize) -> Result<Arc<Dispatcher>> {
         let make = || {
-            Dispatcher::inner(self.get(number).to_graph(&self.known)?, &self.compiler).map(Arc::new)
+            Dispatcher::inner(self.get(number).to_graph(&self.input_times)?, &self.compiler)
+                .map(Arc::new)
         };
         self.dispatchers[number].get_or_init(make).clone()
     }
 
-    /// Whether the operator's input at `position` is given, and follows from more than sizes.
+    /// Whether the operator has an input at `position` that depends on more than shapes.
     pub fn is_data(&self, position: usize) -> bool {
-        self.known.get(position).is_some_and(|known| *known != Known::FromShapes)
+        self.input_times.get(position).is_some_and(|time| *time != BindingTime::Shapes)
     }
 }
 
@@ -85,62 +82,55 @@ impl Subgraphs {
 pub enum Source {
     /// Among the graph's inputs.
     Input(usize),
-    /// In the script.
+    /// It is a constant, which the script holds.
     Constant(Arc<Tensor>),
     /// Among the results of an earlier action.
     Result {
         /// The action's position.
         action: usize,
-        /// The result's.
+        /// The position among that action's results.
         port: usize,
     },
 }
 
 impl Script {
     /// The first operator that keeps one plan from serving a graph.
-    pub(crate) fn obstacle(graph: &Graph) -> Result<Option<OpId>> {
+    pub(crate) fn first_data_dependent(graph: &Graph) -> Result<Option<OpId>> {
         let order = graph.order()?;
-        Ok(Foresight::new(graph, &order).first_obstacle(&order))
+        Ok(BindingTimes::new(graph, &order).first_data_dependent(&order))
     }
 
-    /// The same once a signature is applied, when a shape may need an input that isn't in it.
-    pub(crate) fn later_obstacle(graph: &Graph) -> Result<Option<OpId>> {
+    /// The first such operator in a graph that has had a signature applied. By then an inlined
+    /// branch may need the value of an input that the signature doesn't include.
+    pub(crate) fn first_data_dependent_in_signature(graph: &Graph) -> Result<Option<OpId>> {
         let order = graph.order()?;
-        let foresight = Foresight::new(graph, &order);
-        let deciders = foresight.shape_deciders(&order);
+        let times = BindingTimes::new(graph, &order);
+        let deciders = times.shape_deciders(&order);
         let is_open = |input: &&Terminal| {
             deciders[input.tensor.serial()]
-                && graph.get::<Constant>(input.tensor).is_none()
+                && !graph.is_constant(input.tensor)
                 && graph.get::<ShapeValues>(input.tensor).is_none()
         };
-        let reader = graph
-            .main()
-            .inputs()
-            .iter()
-            .find(is_open)
-            .and_then(|input| graph.uses(input.tensor).readers().next());
-        Ok(foresight.first_obstacle(&order).or(reader.map(|(op, _)| op)))
+        let input = graph.main().inputs().iter().find(is_open);
+        let reader = input.and_then(|input| graph.uses(input.tensor).readers().next());
+        Ok(times.first_data_dependent(&order).or(reader.map(|(op, _)| op)))
     }
 
-    pub(crate) fn new(graph: &Arc<Graph>, compiler: &Compiler, obstacle: OpId) -> Result<Self> {
+    pub(crate) fn new(graph: &Arc<Graph>, compiler: &Compiler, cause: OpId) -> Result<Self> {
         let order = &graph.order()?;
-        let foresight = Foresight::new(graph, order);
+        let times = BindingTimes::new(graph, order);
         let inputs = graph.main().inputs().iter().enumerate();
         let sources = inputs.map(|(port, input)| (input.tensor, Source::Input(port))).collect();
-        let mut writer = Writer { graph, foresight, compiler, sources, actions: Vec::new() };
-        for ((_, is_between_plans), ops) in writer.rounds(order) {
+        let mut builder = ScriptBuilder { graph, times, compiler, sources, actions: Vec::new() };
+        for ((_, is_between_plans), ops) in builder.rounds(order) {
             match is_between_plans {
-                true => ops.into_iter().try_for_each(|op| writer.operator(op))?,
-                false => writer.segment(&ops)?,
+                true => ops.into_iter().try_for_each(|op| builder.operator(op))?,
+                false => builder.segment(&ops)?,
             }
         }
-        let outputs = graph
-            .main()
-            .outputs()
-            .iter()
-            .map(|output| writer.source(output.tensor))
-            .collect::<Result<_>>()?;
-        Ok(Self { actions: writer.actions, outputs, obstacle: graph.describe(obstacle) })
+        let outputs = graph.main().outputs().iter().map(|output| builder.source(output.tensor));
+        let outputs = outputs.collect::<Result<_>>()?;
+        Ok(Self { actions: builder.actions, outputs, data_dependent_node: graph.describe(cause) })
     }
 
     /// The dispatchers that it has made so far.
@@ -156,30 +146,28 @@ impl Script {
     }
 }
 
-struct Writer<'a> {
+struct ScriptBuilder<'a> {
     graph: &'a Arc<Graph>,
-    foresight: Foresight<'a>,
+    times: BindingTimes<'a>,
     compiler: &'a Compiler,
     sources: HashMap<TensorId, Source>,
     actions: Vec<Action>,
 }
 
-impl Writer<'_> {
+impl ScriptBuilder<'_> {
     /// Puts each operator in the first round that has what it needs. A round is one segment,
     /// and then the operators that run between plans.
     fn rounds(&self, order: &[OpId]) -> BTreeMap<(usize, bool), Vec<OpId>> {
         let (graph, mut rounds) = (self.graph, BTreeMap::<_, Vec<_>>::new());
         let mut ready_in = vec![0; graph.serial_count()];
         for &op in order {
-            let is_between = self.foresight.is_between_plans(op);
+            let is_between = self.times.is_between_plans(op);
             let is_planned = |&shape: &TensorId| {
-                graph
-                    .uses(shape)
-                    .producer()
-                    .is_some_and(|source| !self.foresight.is_between_plans(source))
+                let producer = graph.uses(shape).producer();
+                producer.is_some_and(|source| !self.times.is_between_plans(source))
             };
             let shapes =
-                self.foresight.late_shapes(op).filter(|shape| !is_between && is_planned(shape));
+                self.times.late_shapes(op).filter(|shape| !is_between && is_planned(shape));
             let inputs = graph.inputs(op).iter().flatten().map(|input| ready_in[input.serial()]);
             let round =
                 inputs.chain(shapes.map(|shape| ready_in[shape.serial()] + 1)).max().unwrap_or(0);
@@ -193,7 +181,7 @@ impl Writer<'_> {
 
     fn source(&self, tensor: TensorId) -> Result<Source> {
         match self.graph.get::<Constant>(tensor) {
-            Some(constant) if constant.is_deferred() && self.compiler.job.is_dry => {
+            Some(constant) if constant.is_deferred() && self.compiler.job.is_dry_run => {
                 Ok(Source::Constant(Arc::default()))
             }
             Some(_) => self.graph.value(tensor).map(Source::Constant),
@@ -208,14 +196,10 @@ impl Writer<'_> {
         outputs: &[Option<TensorId>],
         origin: Option<NodeLabel>,
     ) -> Result<()> {
-        let inputs = inputs
-            .iter()
-            .map(|input| input.map(|input| self.source(input)).transpose())
-            .collect::<Result<_>>()?;
+        let inputs = inputs.iter().map(|input| input.map(|input| self.source(input)).transpose());
+        let (inputs, action) = (inputs.collect::<Result<_>>()?, self.actions.len());
         for (port, output) in outputs.iter().enumerate() {
-            output.map(|output| {
-                self.sources.insert(output, Source::Result { action: self.actions.len(), port })
-            });
+            self.sources.extend(output.map(|output| (output, Source::Result { action, port })));
         }
         self.actions.push(Action { task, inputs, results: outputs.len(), origin });
         Ok(())
@@ -225,16 +209,13 @@ impl Writer<'_> {
         let (graph, origin) = (self.graph, self.graph.label(op));
         let task = match (graph.get::<Control>(op), graph.get::<Nested>(op).cloned()) {
             (Some(control), Some(nested)) => {
-                let known = graph
-                    .inputs(op)
-                    .iter()
-                    .map(|input| input.map_or(Known::FromShapes, |input| self.foresight.of(input)));
-                let (compiler, known, dispatchers) =
-                    (self.compiler.clone(), known.collect(), Default::default());
-                Task::Control(
-                    control.clone(),
-                    Box::new(Subgraphs { nested, compiler, known, dispatchers }),
-                )
+                let time = |input: &Option<_>| {
+                    input.map_or(BindingTime::Shapes, |input| self.times.of(input))
+                };
+                let input_times = graph.inputs(op).iter().map(time).collect();
+                let (compiler, dispatchers) = (self.compiler.clone(), Default::default());
+                let subgraphs = Subgraphs { nested, compiler, input_times, dispatchers };
+                Task::Control(control.clone(), Box::new(subgraphs))
             }
             _ => Task::Evaluate(
                 Evaluated::evaluator(graph, op)
@@ -248,30 +229,22 @@ impl Writer<'_> {
         let (graph, members) = (self.graph, BTreeSet::from_iter(ops.iter().copied()));
         let read: BTreeSet<_> =
             ops.iter().flat_map(|&op| graph.inputs(op).iter().flatten().copied()).collect();
-        let is_outer = |&tensor: &TensorId| {
-            graph.get::<Constant>(tensor).is_none() && self.sources.contains_key(&tensor)
-        };
+        let is_outer = |&id: &TensorId| !graph.is_constant(id) && self.sources.contains_key(&id);
         let inputs: Vec<_> = read.into_iter().filter(is_outer).collect();
         let leaves = |&tensor: &TensorId| {
             graph.uses(tensor).is_output()
                 || graph.uses(tensor).readers().any(|(op, _)| !members.contains(&op))
         };
-        let outputs: Vec<_> = ops
-            .iter()
-            .flat_map(|&op| graph.outputs(op).iter().flatten().copied())
-            .filter(leaves)
-            .collect();
+        let written = ops.iter().flat_map(|&op| graph.outputs(op).iter().flatten().copied());
+        let outputs = Vec::from_iter(written.filter(leaves));
 
-        let described =
-            |&tensor: &TensorId| SegmentInput { tensor, known: self.foresight.of(tensor) };
-        let segment = Segment {
-            ops: ops.to_vec(),
-            inputs: inputs.iter().map(described).collect(),
-            outputs: outputs.clone(),
-        };
-        let blueprint = Blueprint { whole: graph.clone(), segment: Some(Arc::new(segment)) };
-        let task = Task::Run(Arc::new(Dispatcher::planning(blueprint, self.compiler)?));
-        let given = |tensors: Vec<TensorId>| Vec::from_iter(tensors.into_iter().map(Some));
-        self.push(task, &given(inputs), &given(outputs), None)
+        let describe = |&tensor: &TensorId| SegmentInput { tensor, time: self.times.of(tensor) };
+        let segment_inputs = inputs.iter().map(describe).collect();
+        let segment =
+            Segment { ops: ops.to_vec(), inputs: segment_inputs, outputs: outputs.clone() };
+        let unit = CompilationUnit { whole: graph.clone(), segment: Some(Arc::new(segment)) };
+        let task = Task::Run(Arc::new(Dispatcher::for_unit(unit, self.compiler)?));
+        let as_operands = |tensors: Vec<TensorId>| Vec::from_iter(tensors.into_iter().map(Some));
+        self.push(task, &as_operands(inputs), &as_operands(outputs), None)
     }
 }

@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use nervure_exec::KeptState;
+use nervure_compile::Job;
+use nervure_exec::InPlaceState;
 use nervure_graph::{OpId, TensorType};
 use nervure_ops::{Concat, Slice};
 use nervure_tensor::Result;
 
 use super::{Dispatcher, lock};
 use crate::planning::compiler::Compiler;
-use nervure_compile::Job;
 
-/// A batch of shorter windows is faster in tiles of rows, which copy them.
+/// A batch of sliding windows shorter than this is faster if it is copied and run in row tiles.
 const SHORTEST_BATCHED_WINDOW: usize = 32;
 
 impl Dispatcher {
-    /// The operator that joins new items to the input at `port`, and the axis along which it does.
-    pub fn joiner(&self, port: usize) -> Option<(OpId, usize)> {
+    /// The operator that appends new items to the input at `port`, and the axis that it appends
+    /// along.
+    pub fn appender_of(&self, port: usize) -> Option<(OpId, usize)> {
         let (graph, input) = (self.graph(), self.graph().main().inputs().get(port)?.tensor);
         let rank =
             graph.get::<TensorType>(input).filter(|_| self.batched_inputs.is_none())?.rank() as i64;
@@ -31,12 +32,12 @@ impl Dispatcher {
         })
     }
 
-    /// How an output that is fed back to an input can stay in place, if it seems to be a tail of the
-    /// input with new items joined to it.
-    pub fn kept_state(&self, input: usize, output: usize) -> Option<KeptState> {
-        let (graph, (joiner, axis)) = (self.graph(), self.joiner(input)?);
-        let (old, new) =
-            (graph.main().inputs()[input].tensor, graph.main().outputs()[output].tensor);
+    /// Describes an in-place state, if the output seems to be a tail of the input with items
+    /// appended.
+    pub fn in_place_state(&self, input: usize, output: usize) -> Option<InPlaceState> {
+        let (graph, (appender, axis)) = (self.graph(), self.appender_of(input)?);
+        let old = graph.main().inputs()[input].tensor;
+        let new = graph.main().outputs()[output].tensor;
         let mut source = graph.uses(new).producer()?;
         if graph.get::<Slice>(source).is_some() {
             source = graph.uses(graph.inputs(source)[0]?).producer()?;
@@ -46,28 +47,30 @@ impl Dispatcher {
             len >= SHORTEST_BATCHED_WINDOW || dims.iter().all(|dim| dim.known().is_some())
         });
         let is_first =
-            graph.get::<Concat>(joiner).is_none() || graph.inputs(joiner)[0] == Some(old);
-        (source == joiner && is_first && pays).then_some(KeptState { input, output, axis })
+            graph.get::<Concat>(appender).is_none() || graph.inputs(appender)[0] == Some(old);
+        (source == appender && is_first && pays).then_some(InPlaceState { input, output, axis })
     }
 
-    /// The same model with these states in place, unless its rows draw or it depends on data.
-    pub fn with_states(&self, states: &[KeptState]) -> Result<Option<Arc<Self>>> {
-        let is_scripted = self.specialisations().iter().any(|kept| kept.plans().is_none());
-        if states.is_empty() || is_scripted || super::choice::draws(self.graph()) {
+    /// A dispatcher that updates these states in place, unless the model is random or
+    /// data-dependent.
+    pub fn with_states(&self, states: &[InPlaceState]) -> Result<Option<Arc<Self>>> {
+        let is_scripted = self.specialisations().iter().any(|cached| cached.plans().is_none());
+        if states.is_empty() || is_scripted || super::choice::has_random_operator(self.graph()) {
             return Ok(None);
         }
-        let mut keeping = lock(&self.keeping);
-        if keeping.iter().all(|kept| *kept.compiler.job.states != *states) {
-            let job = Job { states: states.into(), ..self.compiler.job.clone() };
-            let planning =
-                Self::planning(self.blueprint.clone(), &Compiler { job, ..self.compiler.clone() })?;
-            keeping.push(Arc::new(Self { is_inner: false, ..planning }));
+        let mut variants = lock(&self.in_place_variants);
+        if let Some(found) = variants.iter().find(|other| *other.compiler.job.states == *states) {
+            return Ok(Some(found.clone()));
         }
-        Ok(keeping.iter().find(|kept| *kept.compiler.job.states == *states).cloned())
+        let job = Job { states: states.into(), ..self.compiler.job.clone() };
+        let variant =
+            Self::for_unit(self.unit.clone(), &Compiler { job, ..self.compiler.clone() })?;
+        variants.push(Arc::new(Self { is_inner: false, ..variant }));
+        Ok(variants.last().cloned())
     }
 
-    /// Those that [`Self::with_states`] has made.
-    pub fn keeping(&self) -> Vec<Arc<Self>> {
-        lock(&self.keeping).clone()
+    /// The dispatchers that [`Self::with_states`] has made.
+    pub fn in_place_variants(&self) -> Vec<Arc<Self>> {
+        lock(&self.in_place_variants).clone()
     }
 }

@@ -6,143 +6,137 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use nervure_tensor::{ErrorKind, Result, bail};
+use nervure_tensor::{Error, ErrorKind, Result, error};
 
 use super::Dispatcher;
-use crate::{Example, InputView, Measured, Part, Pinned, Site, Specialisation};
+use crate::{Example, InputView, Pinned, SizeSource, SizeValues, Specialisation};
 
-/// Along a longer axis, only landmarks are tried past this size.
-const MOST_TRIED: i64 = 1 << 14;
+/// Past this size, only an axis's boundary sizes are tried.
+const MAX_TRIED: i64 = 1 << 14;
 
-/// The most combinations of landmarks that are tried.
-const MOST_CORNERS: usize = 1 << 12;
+/// The most combinations of extreme sizes that are tried, when several axes are open.
+const MAX_CORNERS: usize = 1 << 12;
 
-/// The sizes near both ends of an axis, where small buffers may be at their largest, and the powers of 2.
-fn landmarks(most: i64, near: i64) -> BTreeSet<i64> {
+/// The sizes within `near` of 0 or of `most`, where some buffers peak, and the powers of 2.
+fn boundary_sizes(most: i64, near: i64) -> BTreeSet<i64> {
     let ends = (0..=near).flat_map(|distance| [distance, most - distance]);
     ends.chain((0..31).map(|power| 1 << power)).filter(|size| (0..=most).contains(size)).collect()
 }
 
 impl Dispatcher {
-    /// Takes note of inputs that a specialisation serves, for [`Specialisation::largest`].
-    pub fn meet<'a>(
+    /// Records inputs that a specialisation serves, for [`Specialisation::largest`].
+    pub fn record_inputs<'a>(
         &self,
         specialisation: &Specialisation,
         input: &dyn Fn(usize) -> InputView<'a>,
     ) -> Result<()> {
-        specialisation.meet(input, &self.decides_shape)
+        specialisation.record_inputs(input, &self.decides_shape)
     }
 
     /// Says which node needs a size as a plain number.
-    pub fn describe_pin(&self, Pinned { site, node }: &Pinned) -> String {
-        match self.blueprint.graph() {
-            Ok(graph) => format!("{node} pins the size `{}`", site.name(&graph)),
+    pub fn describe_pin(&self, Pinned { source, node }: &Pinned) -> String {
+        match self.unit.graph() {
+            Ok(graph) => format!("{node} pins the size `{}`", source.name(&graph)),
             Err(_) => format!("{node} pins a size"),
         }
     }
 
-    /// Visits inputs whose `open` sizes are no larger than in `largest`. Each comes with whether it is
-    /// at a landmark, and with `only_landmarks` there are fewer of those and no others.
+    /// Visits inputs whose `open` sizes are no larger than in `largest`, and tells `visit` whether
+    /// each is at a boundary size. With `only_boundaries`, it visits fewer of those and no others.
     pub fn sweep(
         &self,
         largest: &[Example],
-        open: &[Site],
-        only_landmarks: bool,
+        open: &[SizeSource],
+        only_boundaries: bool,
         mut visit: impl FnMut(&[Example], bool) -> Result<()>,
     ) -> Result<()> {
-        // Axes of one name move together.
-        let mut axes = BTreeMap::<String, Vec<Site>>::new();
-        open.iter().for_each(|site| {
-            axes.entry(site.name(self.graph()).to_string()).or_default().push(*site)
-        });
-        let most = |sites: &[Site]| {
-            sites.iter().map(|site| site.read(largest[site.port].given())).max().unwrap_or(0)
+        // Axes that have the same name are varied together.
+        let mut axes = BTreeMap::<String, Vec<SizeSource>>::new();
+        for source in open {
+            axes.entry(source.name(self.graph()).to_string()).or_default().push(*source);
+        }
+        let most = |sources: &[SizeSource]| {
+            sources.iter().map(|source| source.read(largest[source.port].view())).max().unwrap_or(0)
         };
         let mut inputs = largest.to_vec();
-        let mut try_sizes = |sizes: &[(&[Site], i64)], is_landmark| {
-            for (sites, size) in [(open, i64::MAX)].iter().chain(sizes) {
-                sites.iter().try_for_each(|&site| {
-                    inputs[site.port].set(site.part, most(&[site]).min(*size))
-                })?;
+        let mut try_sizes = |sizes: &[(&[SizeSource], i64)], is_boundary| {
+            for (sources, size) in [(open, i64::MAX)].iter().chain(sizes) {
+                for &source in *sources {
+                    inputs[source.port].set(source.part, most(&[source]).min(*size))?;
+                }
             }
-            match visit(&inputs, is_landmark) {
+            match visit(&inputs, is_boundary) {
                 // The model can't take such sizes at all.
                 Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
                 outcome => outcome,
             }
         };
-        // So may any others, which files often name in several ways.
-        for sites in axes.values().map(Vec::as_slice).chain((axes.len() > 1).then_some(open)) {
-            let landmarks = landmarks(most(sites), if only_landmarks { 2 } else { 32 });
-            let others = (0..most(sites).min(MOST_TRIED))
-                .filter(|size| !only_landmarks && !landmarks.contains(size));
-            landmarks.iter().rev().try_for_each(|&size| try_sizes(&[(sites, size)], true))?;
-            others.into_iter().try_for_each(|size| try_sizes(&[(sites, size)], false))?;
+        // All axes are also varied at once, since files often give one size several names.
+        for sources in axes.values().map(Vec::as_slice).chain((axes.len() > 1).then_some(open)) {
+            let boundaries = boundary_sizes(most(sources), if only_boundaries { 2 } else { 32 });
+            let others = (0..most(sources).min(MAX_TRIED))
+                .filter(|size| !only_boundaries && !boundaries.contains(size));
+            boundaries.iter().rev().try_for_each(|&size| try_sizes(&[(sources, size)], true))?;
+            others.into_iter().try_for_each(|size| try_sizes(&[(sources, size)], false))?;
         }
-        let corners = if axes.len() > 1 {
-            4usize.saturating_pow(axes.len() as u32).min(MOST_CORNERS)
-        } else {
-            0
-        };
-        (0..corners).try_for_each(|corner| {
-            let size = |axis: usize| {
-                [i64::MAX, 0, 1, 2][corner.checked_shr(2 * axis as u32).unwrap_or(0) % 4]
-            };
-            try_sizes(
-                &Vec::from_iter(
-                    axes.values().enumerate().map(|(axis, sites)| (&sites[..], size(axis))),
-                ),
-                only_landmarks,
-            )
+        if axes.len() <= 1 {
+            return Ok(());
+        }
+        // Each axis is at its largest, 0, 1 or 2, as two bits of the corner's number say.
+        (0..4usize.saturating_pow(axes.len() as u32).min(MAX_CORNERS)).try_for_each(|corner| {
+            let bits = |axis: usize| corner.checked_shr(2 * axis as u32).unwrap_or(0) % 4;
+            let sizes = axes.values().enumerate();
+            let sizes =
+                sizes.map(|(axis, sources)| (&sources[..], [i64::MAX, 0, 1, 2][bits(axis)]));
+            try_sizes(&Vec::from_iter(sizes), only_boundaries)
         })
     }
 
-    /// Refuses inputs that the model takes, if they differ from `largest` in a size that is pinned for that.
-    pub fn ensure_free(
+    /// Fails if `inputs` differ from `largest` in a size that `found` has pinned.
+    pub fn ensure_not_pinned(
         &self,
         (largest, found): (&[Example], &Specialisation),
         inputs: &[Example],
     ) -> Result<()> {
-        let differs = |Pinned { site, .. }: &&Pinned| {
-            site.read(largest[site.port].given()) != site.read(inputs[site.port].given())
+        let differs = |Pinned { source, .. }: &&Pinned| {
+            source.read(largest[source.port].view()) != source.read(inputs[source.port].view())
         };
         let Some(pinned) = found.pinned.iter().find(differs) else { return Ok(()) };
-        match self.find(&Vec::from_iter(inputs.iter().map(Example::given))) {
+        match self.find(&Vec::from_iter(inputs.iter().map(Example::view))) {
             Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error),
-            _ => bail!(
-                Unsupported,
-                "{}, so each value of it takes a plan of its own",
-                self.describe_pin(pinned)
-            ),
+            _ => Err(self.pin_error(pinned)),
         }
     }
 
-    /// Compiles for all inputs that are no larger than those which a specialisation has met.
+    pub(super) fn pin_error(&self, pinned: &Pinned) -> Error {
+        let pin = self.describe_pin(pinned);
+        error!(Unsupported, "{pin}, so each value of it takes a plan of its own")
+    }
+
+    /// Compiles for all inputs that are no larger than the largest which a specialisation has seen.
     pub(super) fn cover(&self, specialisation: &Arc<Specialisation>) -> Result<()> {
-        let (largest, mut measured) = (specialisation.largest(), Measured::default());
+        let (largest, mut size_values) = (specialisation.largest(), SizeValues::default());
         if largest.is_empty() || specialisation.sizes.first_assumption().is_none() {
             return Ok(());
         }
-        self.sweep(&largest, &specialisation.open_sites(), false, |inputs, _| {
-            match self.rows_in(specialisation, &|port| inputs[port].given(), &mut measured)? {
+        self.sweep(&largest, &specialisation.open_sources(), false, |inputs, _| {
+            match self.rows_in(specialisation, &|port| inputs[port].view(), &mut size_values)? {
                 Some(_) => Ok(()),
-                None => self.find(&Vec::from_iter(inputs.iter().map(Example::given))).map(drop),
+                None => self.find(&Vec::from_iter(inputs.iter().map(Example::view))).map(drop),
             }
         })
     }
 }
 
 impl Specialisation {
-    /// The sizes that it leaves open, the rows among them.
-    pub fn open_sites(&self) -> Vec<Site> {
-        let rows = |(port, input): (usize, &crate::PortSignature)| {
-            Some(Site { port, part: Part::Axis(input.row_axis()?) })
-        };
-        self.inputs
-            .iter()
-            .enumerate()
-            .filter_map(rows)
-            .chain(self.sizes.sites().iter().copied())
-            .collect()
+    /// The row axis of each input that has one.
+    pub fn row_axes(&self) -> impl Iterator<Item = SizeSource> {
+        let inputs = self.inputs.iter().enumerate();
+        inputs.filter_map(|(port, input)| Some(SizeSource::axis(port, input.row_axis()?)))
+    }
+
+    /// The sizes that it leaves open, including the row axes.
+    pub fn open_sources(&self) -> Vec<SizeSource> {
+        self.row_axes().chain(self.sizes.sources().iter().copied()).collect()
     }
 }

@@ -1,17 +1,17 @@
 //! Running the passes for a signature, and for a plan.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use nervure_compile::pipeline::{self, PLAN, ROWS, SIGNATURE};
+use nervure_compile::{EmittedPlan, Job, Tile};
 use nervure_graph::{Graph, TensorType};
 use nervure_kernels::{InstructionSet, Isa};
 use nervure_tensor::{DType, Result};
 
 use crate::PortSignature;
 use crate::signature::symbols::Symbols;
-use nervure_compile::Emitted;
-use nervure_compile::pipeline::{self, PLAN, ROWS, SIGNATURE};
-use nervure_compile::{Job, Tile};
 
 /// What all compilations of one model share.
 #[derive(Clone)]
@@ -28,7 +28,8 @@ impl Compiler {
         Self { job, plans_compiled: Arc::default(), is_frozen: Arc::default(), is_for_crowd: false }
     }
 
-    /// A copy of `source`, folded for a signature. With no `rows`, their number is left open.
+    /// A copy of `source` with a signature applied and folded. With no `rows`, the row count is
+    /// open.
     pub fn specialised(
         &self,
         source: &Graph,
@@ -36,20 +37,20 @@ impl Compiler {
         symbols: &Symbols,
         rows: Option<usize>,
     ) -> Result<Graph> {
-        let (signature, scope) =
-            (Some(symbols.signature(inputs, rows)), Some(symbols.scope.clone()));
+        let signature = Some(symbols.signature(inputs, rows));
+        let scope = Some(symbols.scope.clone());
         let mut graph = source.untyped_copy();
         pipeline::run(&mut graph, SIGNATURE, Some(Job { signature, scope, ..self.job.clone() }))?;
         Ok(graph)
     }
 
-    /// The same with every size fixed.
+    /// A copy of `source` with a signature applied in which every size is fixed.
     pub fn fixed(&self, source: &Graph, inputs: &[PortSignature], rows: usize) -> Result<Graph> {
         self.specialised(source, inputs, &Symbols::new(source, inputs, Vec::new()), Some(rows))
     }
 
-    /// A copy of `source` in which the rows that `inputs` mark are proved independent, or why they
-    /// may not be.
+    /// A specialised copy of `source` whose rows have been proved independent. The error says why
+    /// they may not be.
     pub fn with_rows(
         &self,
         source: &Graph,
@@ -61,13 +62,13 @@ impl Compiler {
     }
 
     /// The plan for a graph that has been specialised, unless an operator has pinned a size.
-    pub fn plan(&self, graph: &mut Graph, tile: Option<Tile>) -> Result<Option<Emitted>> {
+    pub fn plan(&self, graph: &mut Graph, tile: Option<Tile>) -> Result<Option<EmittedPlan>> {
         let job = Job { tile, ..Job::of(graph).clone() };
-        // Only layers on bytes take other steps on other instruction sets.
-        let is_bytes = |ty: &TensorType| matches!(ty.dtype, DType::I8 | DType::U8);
+        // Only int8 layers are lowered to different steps on different instruction sets.
+        let is_int8 = |ty: &TensorType| matches!(ty.dtype, DType::I8 | DType::U8);
         let mut reference = None;
         if self.is_for_crowd
-            && graph.main().tensors().filter_map(|tensor| graph.get(tensor)).any(is_bytes)
+            && graph.main().tensors().filter_map(|tensor| graph.get(tensor)).any(is_int8)
         {
             let mut job = job.clone();
             job.settings.isa = Isa::new(InstructionSet::Scalar)?;
@@ -80,7 +81,7 @@ impl Compiler {
     }
 }
 
-fn emit(graph: &mut Graph, job: Job) -> Result<Option<Emitted>> {
+fn emit(graph: &mut Graph, job: Job) -> Result<Option<EmittedPlan>> {
     pipeline::run(graph, PLAN, Some(job))?;
     Ok(graph.world_mut().remove_resource())
 }

@@ -1,12 +1,11 @@
-//! What a run counts as where the count mustn't depend on earlier runs.
+//! What a run is charged against a budget, which mustn't depend on earlier runs.
 //!
-//! How a plan with open sizes is cut into tiles and steps follows from the sizes that it has met. So its
-//! price is an estimate from the graph and the run's own sizes.
+//! How a plan with open sizes is cut into tiles and steps depends on the sizes that it has seen. So
+//! its price is estimated from the graph and the current run's sizes alone.
 
 use nervure_exec::{Price, Program};
 use nervure_graph::{Constant, Dim, Graph, Id, OpId, TensorId, TensorType};
-use nervure_ops::HasWeights;
-use nervure_ops::Packing;
+use nervure_ops::{HasWeights, Packing};
 use nervure_tensor::Result;
 
 use crate::InputView;
@@ -28,7 +27,7 @@ pub(crate) fn price_of_rows(program: &Program, rows: usize) -> Price {
     }
 }
 
-/// The price of a graph as a function of how many items data has given it.
+/// A graph's price, as a linear function of the number of items along its inputs' open axes.
 #[derive(Default)]
 pub(crate) struct Estimate {
     fixed: u64,
@@ -39,18 +38,13 @@ pub(crate) struct Estimate {
 }
 
 impl Estimate {
-    /// There is none if no input has an open size.
+    /// Makes an estimate for a graph, unless no input has an open size.
     pub fn new(graph: &Graph) -> Result<Option<Self>> {
         let (mut estimate, mut is_ragged) = (Self::default(), vec![false; graph.serial_count()]);
         for (port, input) in graph.main().inputs().iter().enumerate() {
-            if input
-                .declared
-                .dims
-                .as_ref()
-                .is_none_or(|dims| dims.iter().any(|dim| dim.known().is_none()))
-            {
-                let dims = input.declared.dims.as_deref().unwrap_or_default();
-                estimate.ragged.push((port, known_elements(dims)));
+            let dims = input.declared.dims.as_deref();
+            if dims.is_none_or(|dims| dims.iter().any(|dim| dim.known().is_none())) {
+                estimate.ragged.push((port, known_elements(dims.unwrap_or_default())));
                 is_ragged[input.tensor.serial()] = true;
             }
         }
@@ -90,17 +84,17 @@ fn work_of(graph: &Graph, op: OpId) -> u64 {
     let elements =
         |tensor: &TensorId| Some(known_elements(&graph.get::<TensorType>(*tensor)?.dims));
     let result = graph.outputs(op).iter().flatten().find_map(elements);
-    let product = |(position, input): (usize, &Option<TensorId>)| {
+    let matmul_work = |(position, input): (usize, &Option<TensorId>)| {
         let shape = graph.get::<Constant>((*input)?)?.shape();
         let columns = *match HasWeights::packing(graph, op, position)? {
             Packing::Plain => shape.last(),
             Packing::Transposed => shape.iter().rev().nth(1),
             _ => shape.first(),
         }? as u64;
-        let depth = shape.iter().product::<usize>() as u64 / columns.max(1);
+        let k = shape.iter().product::<usize>() as u64 / columns.max(1);
         // With no type, an item is one element of the input, and it reaches every column.
-        Some(result.map_or(columns, |result| result.saturating_mul(depth)))
+        Some(result.map_or(columns, |result| result.saturating_mul(k)))
     };
-    let products = graph.inputs(op).iter().enumerate().filter_map(product);
-    products.fold(ELEMENT_WORK.saturating_mul(result.unwrap_or(1)), u64::saturating_add)
+    let matmuls = graph.inputs(op).iter().enumerate().filter_map(matmul_work);
+    matmuls.fold(ELEMENT_WORK.saturating_mul(result.unwrap_or(1)), u64::saturating_add)
 }

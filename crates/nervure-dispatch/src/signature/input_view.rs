@@ -14,12 +14,17 @@ pub struct InputView<'a> {
 }
 
 impl<'a> InputView<'a> {
-    /// It as a view.
+    /// An input whose elements are left out unless there is a `value`.
+    pub(crate) fn of_parts(dtype: DType, shape: &'a [usize], value: Option<&'a Tensor>) -> Self {
+        Self { dtype, shape, bytes: value.map_or(&[], Tensor::as_bytes) }
+    }
+
+    /// The input as a tensor view. Its elements must not have been left out.
     pub fn view(self) -> TensorView<'a> {
         TensorView::from_parts(self.dtype, self.shape, self.bytes)
     }
 
-    /// Makes a tensor a copy of it.
+    /// Copies the input into a tensor, which takes its type and shape.
     pub fn copy_to(self, tensor: &mut Tensor) -> Result<()> {
         tensor.resize(self.dtype, self.shape).map(|bytes| bytes.copy_from_slice(self.bytes))
     }

@@ -1,41 +1,38 @@
-//! What a signature works out from a run's open sizes: whether it serves them, and its ports' shapes.
+//! Evaluating a run's open sizes, to check a signature's guards and find its ports' shapes.
 
-use nervure_tensor::NodeLabel;
-
-use nervure_exec::{Guard, GuardKind, SizeProgram, SizeProgramBuilder, Slot};
-use nervure_tensor::{Error, error};
-
-use crate::InputView;
-use crate::Site;
-use crate::signature::symbols::Symbols;
 use nervure_compile::ROWS;
+use nervure_exec::{Guard, GuardKind, SizeProgram, SizeProgramBuilder, Slot};
+use nervure_tensor::{Error, NodeLabel, error};
+
+use crate::signature::symbols::Symbols;
+use crate::{InputView, SizeSource};
 
 /// The guards of a signature, and the sizes that its ports have, as one program.
 #[derive(Default)]
 pub struct OpenSizes {
-    sites: Vec<Site>,
+    sources: Vec<SizeSource>,
     program: SizeProgram,
     guards: Vec<Check>,
 }
 
 struct Check {
     condition: Slot,
-    /// Unset if another plan can serve a run that fails it.
-    complaint: Option<(&'static str, [Slot; 2])>,
+    /// The error message and its two sizes. It is unset if another plan can serve a run that fails.
+    message: Option<(&'static str, [Slot; 2])>,
     node: NodeLabel,
 }
 
-/// The open sizes of one run, and what follows from them.
+/// The values of one run's open sizes, and of the sizes that are computed from them.
 #[derive(Clone, Debug, Default)]
-pub struct Measured {
-    /// By number. The rows are 1.
+pub struct SizeValues {
+    /// The value of each symbol, by its number. The row count is taken as 1.
     pub(crate) symbols: Vec<i64>,
     pub(crate) values: Vec<i64>,
 }
 
 /// How a run's sizes suit a signature that has its types and ranks.
 pub enum Fit<'a> {
-    /// It serves them.
+    /// The signature's plans serve these sizes.
     Served,
     /// This node does something else for them, which takes another plan.
     Other(&'a NodeLabel),
@@ -44,66 +41,65 @@ pub enum Fit<'a> {
 }
 
 impl OpenSizes {
-    /// `program` may have other sizes to work out already.
+    /// Adds the guards to `program`, which may compute other sizes already.
     pub(crate) fn new(symbols: &Symbols, mut program: SizeProgramBuilder) -> Self {
         let check = |Guard { condition, kind, node }| Check {
             condition: program.slot(&condition),
-            complaint: match kind {
-                GuardKind::Requirement(complaint, shown) => {
-                    Some((complaint, shown.map(|size| program.slot(&size))))
+            message: match kind {
+                GuardKind::Requirement(message, shown) => {
+                    Some((message, shown.map(|size| program.slot(&size))))
                 }
                 GuardKind::Assumption => None,
             },
             node,
         };
         let guards = symbols.scope.guards().into_iter().map(check).collect();
-        Self { sites: symbols.sites.clone(), program: program.finish(), guards }
+        Self { sources: symbols.sources.clone(), program: program.finish(), guards }
     }
 
     /// The sizes that are open, apart from the rows of tiles.
     #[inline]
-    pub fn sites(&self) -> &[Site] {
-        &self.sites
+    pub fn sources(&self) -> &[SizeSource] {
+        &self.sources
     }
 
     /// The first node that does something else for some sizes.
     pub fn first_assumption(&self) -> Option<&NodeLabel> {
-        self.guards.iter().find(|guard| guard.complaint.is_none()).map(|guard| &guard.node)
+        self.guards.iter().find(|guard| guard.message.is_none()).map(|guard| &guard.node)
     }
 
-    /// Whether some inputs have the sizes that were measured.
+    /// Whether some inputs have the open sizes that were last evaluated.
     #[inline]
     pub fn is_unchanged<'a>(
         &self,
-        measured: &Measured,
+        size_values: &SizeValues,
         input: impl Fn(usize) -> InputView<'a>,
     ) -> bool {
-        let mut sites = self.sites.iter().zip(measured.symbols.iter().skip(ROWS + 1));
-        sites.all(|(site, &earlier)| site.read(input(site.port)) == earlier)
+        let mut sources = self.sources.iter().zip(size_values.symbols.iter().skip(ROWS + 1));
+        sources.all(|(source, &earlier)| source.read(input(source.port)) == earlier)
     }
 
-    /// Measures a run, and checks the guards in the graph's order. Only the first call, and a
-    /// refusal, allocate.
-    pub fn measure<'a>(
+    /// Evaluates a run's sizes, and checks the guards in the graph's order. Only the first call,
+    /// and a refusal, allocate.
+    pub fn evaluate<'a>(
         &self,
         input: impl Fn(usize) -> InputView<'a>,
-        measured: &mut Measured,
+        size_values: &mut SizeValues,
     ) -> Fit<'_> {
-        let Measured { symbols, values } = measured;
+        let SizeValues { symbols, values } = size_values;
         symbols.clear();
-        symbols.extend(
-            [1].into_iter().chain(self.sites.iter().map(|site| site.read(input(site.port)))),
-        );
+        let open = self.sources.iter().map(|source| source.read(input(source.port)));
+        symbols.extend([1].into_iter().chain(open));
         self.program.run(symbols, values);
         match self.guards.iter().find(|guard| guard.condition.get(values) == 0) {
             None => Fit::Served,
-            Some(Check { complaint: None, node, .. }) => Fit::Other(node),
-            Some(Check { complaint: Some((complaint, shown)), node, .. }) => {
-                let fill = |text: String, slot: &Slot| {
-                    text.replacen("{}", &slot.get(values).to_string(), 1)
-                };
-                let complaint = shown.iter().fold((*complaint).to_owned(), fill);
-                Fit::Refused(error!(InvalidInput, "{complaint}").at(node))
+            Some(Check { message: None, node, .. }) => Fit::Other(node),
+            Some(Check { message: Some((template, shown)), node, .. }) => {
+                let mut message = (*template).to_owned();
+                for slot in shown {
+                    message = message.replacen("{}", &slot.get(values).to_string(), 1);
+                }
+                Fit::Refused(error!(InvalidInput, "{message}").at(node))
             }
         }
     }

@@ -1,14 +1,13 @@
 //! The inputs that one specialisation accepts.
 
-use crate::InputView;
 use std::fmt;
 
 use nervure_exec::{PortLayout, Size};
 use nervure_graph::{Dim, Dims, Graph, RowAxis, Sizes, TensorId, TensorType};
 use nervure_tensor::{DType, Result, Shape, Tensor};
 
-use crate::signature::site::element;
-use crate::{Part, Site};
+use crate::signature::size_source::element;
+use crate::{InputPart, InputView, SizeSource};
 
 /// A port's type in a signature. The row count is left open, and other sizes may be.
 #[derive(Clone, Debug)]
@@ -16,44 +15,35 @@ pub struct PortSignature {
     dtype: DType,
     /// The shape when there is one row, for the inputs that were compiled for or have been resized to.
     pub(crate) shape: Sizes,
-    /// How each size shows to people, if any is open.
+    /// The sizes to display, with names for the open ones, if any is open.
     shown: Option<Dims>,
     /// A bit for each axis of an input that is open, and for each element of its value that is.
     open_axes: u32,
     open_elements: u32,
     rows: Option<RowAxis>,
-    /// Set for an input that decides a shape.
+    /// The input's value, if that decides a shape.
     pub(crate) value: Option<Tensor>,
 }
 
 impl PortSignature {
     pub(crate) fn of_input(
-        given: InputView<'_>,
+        input: InputView<'_>,
         row_axis: Option<usize>,
         decides_shape: bool,
     ) -> Result<Self> {
-        let mut shape = Sizes::from(given.shape);
+        let mut shape = Sizes::from(input.shape);
         row_axis.inspect(|&axis| shape[axis] = 1);
         let mut value = decides_shape.then(Tensor::default);
-        if let Some(value) = &mut value {
-            given.copy_to(value)?;
-        }
-        Ok(Self {
-            dtype: given.dtype,
-            shape,
-            rows: row_axis.map(|axis| RowAxis { axis, inner: 1 }),
-            value,
-            shown: None,
-            open_axes: 0,
-            open_elements: 0,
-        })
+        value.iter_mut().try_for_each(|value| input.copy_to(value))?;
+        let (dtype, rows) = (input.dtype, row_axis.map(|axis| RowAxis { axis, inner: 1 }));
+        Ok(Self { dtype, shape, rows, value, shown: None, open_axes: 0, open_elements: 0 })
     }
 
     /// Leaves a part of an input open.
-    pub(crate) fn open(&mut self, Site { part, .. }: Site, size: &Size) {
+    pub(crate) fn open(&mut self, SizeSource { part, .. }: SizeSource, size: &Size) {
         match part {
-            Part::Element(index) => self.open_elements |= 1 << index,
-            Part::Axis(axis) => {
+            InputPart::Element(index) => self.open_elements |= 1 << index,
+            InputPart::Axis(axis) => {
                 let dims = self.to_type().dims;
                 self.shown.get_or_insert(dims)[axis] = Dim::from(size.clone()).declarable();
                 self.open_axes |= 1 << axis;
@@ -61,31 +51,20 @@ impl PortSignature {
         }
     }
 
-    /// The pattern of a tensor whose shape has been inferred.
+    /// The signature of a tensor whose shape has been inferred.
     pub(crate) fn of_tensor(graph: &Graph, tensor: TensorId) -> Result<Self> {
         let (dtype, sizes) = graph.open_type(tensor)?;
         let dims = Dims::from_iter(sizes.into_iter().map(Dim::from));
-        Ok(Self {
-            dtype,
-            shape: dims.iter().map(Dim::least).collect(),
-            shown: dims
-                .iter()
-                .any(|dim| dim.known().is_none())
-                .then(|| dims.iter().map(Dim::declarable).collect()),
-            rows: graph.get::<RowAxis>(tensor).copied(),
-            value: None,
-            open_axes: 0,
-            open_elements: 0,
-        })
+        let shape = dims.iter().map(Dim::least).collect();
+        let is_open = dims.iter().any(|dim| dim.known().is_none());
+        let shown = is_open.then(|| dims.iter().map(Dim::declarable).collect());
+        let rows = graph.get::<RowAxis>(tensor).copied();
+        Ok(Self { dtype, shape, rows, value: None, shown, open_axes: 0, open_elements: 0 })
     }
 
     /// The input that it was made from, with one row and with no elements unless they decide a shape.
     pub(crate) fn example(&self) -> InputView<'_> {
-        InputView {
-            dtype: self.dtype,
-            shape: &self.shape,
-            bytes: self.value.as_ref().map_or(&[], Tensor::as_bytes),
-        }
+        InputView::of_parts(self.dtype, &self.shape, self.value.as_ref())
     }
 
     /// The axis along which its rows lie, if it has any.
@@ -93,17 +72,14 @@ impl PortSignature {
         self.rows.map(|rows| rows.axis)
     }
 
-    /// The pattern of any number of these, along a new first axis.
+    /// The signature of a batch of such tensors, along a new first axis.
     pub(crate) fn lifted(&self) -> Result<Self> {
         let shape = Shape::collect([1].iter().chain(&self.shape).copied().map(Ok))?;
-        Ok(Self {
-            shape: shape[..].into(),
-            rows: Some(RowAxis { axis: 0, inner: 1 }),
-            ..self.clone()
-        })
+        let rows = Some(RowAxis { axis: 0, inner: 1 });
+        Ok(Self { shape: shape[..].into(), rows, ..self.clone() })
     }
 
-    /// Has the rows of a lifted pattern take the place of a batch of 1 that follows them.
+    /// Drops the batch axis of 1 that follows a lifted signature's rows, if there is one.
     pub(crate) fn merge_batch(&mut self) {
         if self.shape.get(1) == Some(&1) {
             self.shape.remove(1);
@@ -119,11 +95,17 @@ impl PortSignature {
     pub fn shape(&self, rows: usize) -> Result<Shape> {
         let mut sizes = [0; Shape::MAX_RANK];
         sizes[..self.shape.len()].copy_from_slice(&self.shape);
-        self.rows.inspect(|own| sizes[own.axis] = sizes[own.axis].saturating_mul(rows));
+        self.row_axis().inspect(|&axis| sizes[axis] = sizes[axis].saturating_mul(rows));
         Shape::new(&sizes[..self.shape.len()])
     }
 
-    /// The size when there are `rows` rows.
+    /// Gives a tensor this port's type and its shape for `rows` rows, and returns its bytes.
+    #[inline]
+    pub fn resize<'a>(&self, tensor: &'a mut Tensor, rows: usize) -> Result<&'a mut [u8]> {
+        tensor.resize(self.dtype, &self.shape(rows)?)
+    }
+
+    /// The size in bytes when there are `rows` rows.
     pub fn bytes(&self, rows: usize) -> usize {
         let bytes = self.shape.iter().product::<usize>() * self.dtype.size();
         if self.rows.is_some() { bytes.saturating_mul(rows) } else { bytes }
@@ -137,16 +119,16 @@ impl PortSignature {
         }
     }
 
-    /// The type of the example, with so many rows.
+    /// The type that was compiled for, with `count` rows.
     pub(crate) fn type_with(&self, count: &Size) -> TensorType {
         let mut ty = TensorType::new(self.dtype, self.shape.iter().copied());
         self.rows.inspect(|rows| ty.dims[rows.axis] = (count * self.shape[rows.axis]).into());
         ty
     }
 
-    /// Whether an input fits, with as many rows as earlier ones had if any did.
+    /// Whether an input fits. The first input that has rows sets `rows`, and later ones must match.
     #[inline]
-    pub(crate) fn admits(&self, given: InputView<'_>, rows: &mut Option<usize>) -> bool {
+    pub(crate) fn admits(&self, input: InputView<'_>, rows: &mut Option<usize>) -> bool {
         let row_axis = self.rows.map_or(usize::MAX, |rows| rows.axis);
         let fits = |(axis, (&size, &example)): (usize, (&usize, &usize))| match axis == row_axis {
             true => size == *rows.get_or_insert(size),
@@ -154,18 +136,18 @@ impl PortSignature {
                 size == example || (self.open_axes >> axis & 1 == 1 && size as i64 <= Size::MOST)
             }
         };
-        given.dtype == self.dtype
-            && given.shape.len() == self.shape.len()
-            && given.shape.iter().zip(&self.shape).enumerate().all(fits)
-            && self.value.as_ref().is_none_or(|value| self.admits_value(value, given))
+        input.dtype == self.dtype
+            && input.shape.len() == self.shape.len()
+            && input.shape.iter().zip(&self.shape).enumerate().all(fits)
+            && self.value.as_ref().is_none_or(|value| self.admits_value(value, input))
     }
 
-    fn admits_value(&self, value: &Tensor, given: InputView<'_>) -> bool {
+    fn admits_value(&self, value: &Tensor, input: InputView<'_>) -> bool {
         let fits = |index: usize| match self.open_elements >> index & 1 {
-            0 => element(given, index) == element(value.into(), index),
-            _ => (0..=Size::MOST).contains(&element(given, index)),
+            0 => element(input, index) == element(value.into(), index),
+            _ => (0..=Size::MOST).contains(&element(input, index)),
         };
-        value.as_bytes() == given.bytes
+        value.as_bytes() == input.bytes
             || (self.open_elements != 0 && (0..self.shape.iter().product()).all(fits))
     }
 

@@ -1,40 +1,34 @@
 //! The sizes of a signature that are left open.
 
-use crate::signature::site::element;
-use crate::{Part, Pinned, Site};
-use nervure_compile::ROWS;
-use nervure_tensor::NodeLabel;
 use std::sync::Arc;
 
+use nervure_compile::{InputBinding, ROWS};
 use nervure_exec::{Scope, Size};
 use nervure_graph::{Graph, Int, ShapeValues};
+use nervure_tensor::NodeLabel;
 
-use crate::PortSignature;
-use nervure_compile::InputBinding;
+use crate::signature::size_source::element;
+use crate::{InputPart, Pinned, PortSignature, SizeSource};
 
 /// The symbols of one compilation.
 pub(crate) struct Symbols {
     pub scope: Arc<Scope>,
-    pub sites: Vec<Site>,
-    /// By number.
+    pub sources: Vec<SizeSource>,
+    /// Each symbol, by its number.
     pub sizes: Vec<Size>,
 }
 
 impl Symbols {
-    /// One for the rows, and one for each site.
-    pub fn new(graph: &Graph, inputs: &[PortSignature], sites: Vec<Site>) -> Self {
+    /// Makes a symbol for the row count, and one for each of `sources`.
+    pub fn new(graph: &Graph, inputs: &[PortSignature], sources: Vec<SizeSource>) -> Self {
         let scope = Arc::<Scope>::default();
-        let symbol = |(number, site): (usize, &Site)| {
-            scope.symbol(
-                number,
-                site.name(graph).to_string().into(),
-                0,
-                site.read(inputs[site.port].example()),
-            )
+        let symbol = |(number, source): (usize, &SizeSource)| {
+            let example = source.read(inputs[source.port].example());
+            scope.symbol(number, source.name(graph).to_string().into(), 0, example)
         };
         let rows = scope.symbol(ROWS, "rows".into(), 1, 1);
-        let sizes = [rows].into_iter().chain((ROWS + 1..).zip(&sites).map(symbol)).collect();
-        Self { scope, sites, sizes }
+        let sizes = [rows].into_iter().chain((ROWS + 1..).zip(&sources).map(symbol)).collect();
+        Self { scope, sources, sizes }
     }
 
     /// The inputs in terms of the symbols. The rows are a symbol too, unless they are given.
@@ -43,33 +37,37 @@ impl Symbols {
         let fixed = |input: &PortSignature| InputBinding {
             ty: input.type_with(&rows),
             value: input.value.clone(),
-            followed: None,
+            shape_values: None,
         };
         let mut signature = Vec::from_iter(inputs.iter().map(fixed));
-        for (site, size) in self.sites.iter().zip(&self.sizes[ROWS + 1..]) {
-            let InputBinding { ty, value, followed } = &mut signature[site.port];
-            match site.part {
-                Part::Axis(axis) => ty.dims[axis] = size.clone().into(),
-                Part::Element(index) => {
+        for (source, size) in self.sources.iter().zip(&self.sizes[ROWS + 1..]) {
+            let InputBinding { ty, value, shape_values } = &mut signature[source.port];
+            match source.part {
+                InputPart::Axis(axis) => ty.dims[axis] = size.clone().into(),
+                InputPart::Element(index) => {
                     if let Some(value) = value.take() {
                         let known = (0..value.shape().iter().product())
                             .map(|index| Int::Known(element((&value).into(), index)));
-                        *followed = Some(ShapeValues(known.collect()));
+                        *shape_values = Some(ShapeValues(known.collect()));
                     }
-                    followed.iter_mut().for_each(|values| values.0[index] = size.clone().into());
+                    shape_values
+                        .iter_mut()
+                        .for_each(|values| values.0[index] = size.clone().into());
                 }
             }
         }
         signature
     }
 
-    /// The sites that have been pinned so far, and the node that has pinned the rows, if one has.
-    pub fn pinned(&self) -> (Vec<Pinned>, Option<NodeLabel>) {
-        let (rows, others): (Vec<_>, Vec<_>) =
-            self.scope.pins().into_iter().partition(|pin| pin.symbol == ROWS);
-        let others = others
-            .into_iter()
-            .map(|pin| Pinned { site: self.sites[pin.symbol - ROWS - 1], node: pin.node });
-        (others.collect(), rows.into_iter().next().map(|pin| pin.node))
+    /// The sizes, other than the row count, that have been pinned so far.
+    pub fn pinned(&self) -> Vec<Pinned> {
+        let pins = self.scope.pins().into_iter().filter(|pin| pin.symbol != ROWS);
+        pins.map(|pin| Pinned { source: self.sources[pin.symbol - ROWS - 1], node: pin.node })
+            .collect()
+    }
+
+    /// The node that has pinned the row count, if one has.
+    pub fn node_pinning_rows(&self) -> Option<NodeLabel> {
+        self.scope.pins().into_iter().find(|pin| pin.symbol == ROWS).map(|pin| pin.node)
     }
 }

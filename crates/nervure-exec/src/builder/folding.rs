@@ -9,8 +9,8 @@ use super::PlanBuilder;
 use crate::plan::spec::{Access, Buffer, Timing};
 use crate::{OpenPlan, Place, StepSpec};
 
-/// Each plan keeps its own results, so larger ones are left to each run.
-const MOST_BYTES: i64 = 1 << 20;
+/// Plans don't share what is folded here, so larger results are computed in each run instead.
+const MAX_FOLDED_BYTES: i64 = 1 << 20;
 
 impl PlanBuilder {
     /// Runs each step from `first` on that reads only constants, and replaces it by its results.
@@ -22,14 +22,12 @@ impl PlanBuilder {
         for output in self.steps_from(first).flat_map(|(_, step)| &step.outputs) {
             writers.insert(output.buffer, writers.get(output.buffer).unwrap_or(&0) + 1);
         }
-        for id in self.order[first..].to_vec() {
-            let is_sole_writer =
-                self.steps[id].outputs.iter().all(|output| writers[output.buffer] == 1);
+        for position in first..self.order.len() {
+            let id = self.order[position];
+            let step = &self.steps[id];
+            let is_sole_writer = step.outputs.iter().all(|output| writers[output.buffer] == 1);
             // A step that fails is kept, since it may never be needed.
-            if is_sole_writer
-                && self.can_fold(&self.steps[id])
-                && self.fold(self.steps[id].clone()).is_ok()
-            {
+            if is_sole_writer && self.can_fold(step) && self.fold(step.clone()).is_ok() {
                 self.steps.remove(id);
             }
         }
@@ -50,14 +48,10 @@ impl PlanBuilder {
             }
             _ => None,
         };
+        let total_bytes = || step.outputs.iter().map(result_bytes).sum::<Option<i64>>();
         step.inputs.iter().all(is_constant)
             && step.sizes.iter().all(|size| size.known().is_some())
-            && step
-                .outputs
-                .iter()
-                .map(result_bytes)
-                .sum::<Option<i64>>()
-                .is_some_and(|bytes| bytes <= MOST_BYTES)
+            && total_bytes().is_some_and(|bytes| bytes <= MAX_FOLDED_BYTES)
     }
 
     /// Runs a step as a plan of its own, whose outputs are the step's results.

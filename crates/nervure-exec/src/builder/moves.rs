@@ -1,4 +1,4 @@
-//! Having results written where they would only have been copied to, as the parts of a join are.
+//! Copy elision: a step writes straight to where its result would be copied, as for `Concat`.
 
 use slotmap::SecondaryMap;
 
@@ -6,9 +6,10 @@ use super::PlanBuilder;
 use crate::Place;
 
 impl PlanBuilder {
-    /// Drops each move of a whole buffer of the arena, which becomes a part of the move's target.
+    /// Removes each copy of a whole arena buffer, and makes that buffer a part of the copy's
+    /// target.
     pub fn elide_moves(&mut self) {
-        // Lifted rows lie apart.
+        // The rows of a lifted buffer wouldn't be contiguous within the target.
         if self.lifted_rows > 1 {
             return;
         }

@@ -3,16 +3,16 @@
 use slotmap::SecondaryMap;
 
 use super::{PlanBuilder, StepId};
-use crate::plan::spec::Timing;
+use crate::plan::spec::{Access, Timing};
 use crate::{OpenPlan, Place, Size};
 
-/// Steps with results this large take turns. Threads can share each, and branches that went side by
-/// side would all hold their buffers at once.
+/// Steps with results this large go in separate stages. Each is enough work for several threads,
+/// and running them side by side would keep all of their buffers live at once.
 const LARGE_BYTES: i64 = 1 << 20;
 
 impl PlanBuilder {
-    /// The plan in which each step that an output needs is in the first stage after those of the steps
-    /// that it reads from. `is_shared` tells the outputs that have no rows.
+    /// Drops the steps that no output needs, and puts each of the others in the earliest stage that
+    /// its operands allow. `is_shared` says whether an output port has no row axis.
     pub fn finish(mut self, is_shared: &dyn Fn(usize) -> bool, memory_limit: usize) -> OpenPlan {
         let (needed, shared) = (self.needed_by(&|_| true), self.needed_by(is_shared));
         // For each buffer, the first stage that may read it, and the first that may write it.
@@ -21,9 +21,10 @@ impl PlanBuilder {
         let (mut after_large, mut timed) = (0, Vec::with_capacity(needed.len()));
         for &id in self.order.iter().filter(|&&id| needed.contains_key(id)) {
             let step = self.steps.remove(id).expect("a step that is needed is there");
-            let (sizes, element_size) =
-                (step.outputs[0].shape.iter().map(Size::example), step.outputs[0].element_size);
-            let is_large = sizes.fold(element_size as i64, i64::saturating_mul) >= LARGE_BYTES;
+            let Access { shape, element_size, .. } = &step.outputs[0];
+            let bytes =
+                shape.iter().map(Size::example).fold(*element_size as i64, i64::saturating_mul);
+            let is_large = bytes >= LARGE_BYTES;
             let reads = step.inputs.iter().map(|input| readable_at[input.buffer]);
             let writes = step.outputs.iter().map(|output| writable_at[output.buffer]);
             let stage =
@@ -40,7 +41,7 @@ impl PlanBuilder {
         OpenPlan::new(&self.buffers, timed, memory_limit)
     }
 
-    /// The steps that some output ports need.
+    /// The steps that the wanted output ports depend on.
     fn needed_by(&self, is_wanted: &dyn Fn(usize) -> bool) -> SecondaryMap<StepId, ()> {
         let is_output = |place: &Place| matches!(*place, Place::Output(port) if is_wanted(port));
         let mut is_read = SecondaryMap::from_iter(

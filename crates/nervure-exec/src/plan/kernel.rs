@@ -1,10 +1,11 @@
-//! A step's code: what it works out when sizes change, and what it does in each run.
+//! A step's code, in two phases: `resize` when sizes change, and `run` in every run.
 
 use std::sync::Arc;
 
 use nervure_tensor::{Result, Shape};
 use smallvec::SmallVec;
 
+use crate::plan::open::OpenOperand;
 use crate::{Io, Partition, Slot};
 
 /// What a step costs, which decides whether it is worth a thread. A bare number is a rough one.
@@ -25,40 +26,43 @@ impl From<usize> for Work {
     }
 }
 
-/// What a step needs at some sizes.
+/// What a step's `resize` tells the executor: the cost, the partition and the scratch space.
 #[derive(Clone, Copy, Debug)]
 pub struct Needs {
-    /// Its cost.
+    /// The cost of the whole step at these sizes.
     pub work: Work,
-    /// How its first output divides, if it does. The kernel then computes [`Io::block`].
+    /// How the first output is cut into chunks, if it is. The step's `run` is then called for each
+    /// chunk, perhaps on several threads at once, and must write only its [`Io::block`].
     pub partition: Option<Partition>,
-    /// The bytes of scratch space for each chunk. No smaller sizes may need more.
+    /// The bytes of scratch space for each chunk. This must not grow when the sizes shrink.
     pub scratch: usize,
 }
 
 impl Needs {
-    /// Those of a step that is one call.
+    /// The needs of a step that runs as a single call, with no scratch space.
     pub fn whole(work: impl Into<Work>) -> Self {
         Self { work: work.into(), partition: None, scratch: 0 }
     }
 
-    /// Those of a step that divides into chunks.
+    /// The needs of a step whose chunks can be spread over threads and frames.
     pub fn divided(work: impl Into<Work>, partition: Partition) -> Self {
         Self { partition: Some(partition), ..Self::whole(work) }
     }
 
-    /// Those of a step whose first output divides into rows of `width` elements.
+    /// The needs of a step that can compute each row of its first output separately. A row has
+    /// `width` elements, and `work` is the cost of the whole step in multiply-adds.
     pub fn of_rows(shapes: &Shapes<'_>, width: usize, work: usize) -> Self {
         Self::divided(work, Partition::of_rows([shapes.output(0).elements() / width, width], work))
     }
 
-    /// The same, with `len` elements of scratch space for each chunk.
+    /// Asks for `len` elements of scratch space for each chunk. The step's last output must be a
+    /// view from `Lowering::scratch`, and `run` gets its chunk's share from [`Io::output`].
     pub fn with_scratch<T>(self, len: usize) -> Self {
         Self { scratch: len.saturating_mul(size_of::<T>()), ..self }
     }
 }
 
-/// An operand's shape and strides at some sizes.
+/// An operand's shape and strides as plain numbers, for the sizes of the coming run.
 #[derive(Clone, Debug)]
 pub struct Geometry {
     /// The size of each axis.
@@ -73,61 +77,62 @@ impl Geometry {
         self.shape.iter().product()
     }
 
-    /// The sizes of its last `N` axes.
+    /// The sizes of the last `N` axes. It panics if there are fewer.
     pub fn last<const N: usize>(&self) -> [usize; N] {
         *self.shape.last_chunk().expect("lowering gave it that many axes")
     }
 }
 
-/// What a step is resized from.
+/// The shapes of a step's operands in the coming run, which its `resize` is given. Operands are
+/// numbered in the order that the step listed them.
 #[derive(Clone, Copy)]
 pub struct Shapes<'a> {
     pub(crate) values: &'a [i64],
-    /// Each operand's sizes, and then its strides.
-    pub(crate) inputs: &'a [crate::plan::open::OpenOperand],
-    pub(crate) outputs: &'a [crate::plan::open::OpenOperand],
+    pub(crate) inputs: &'a [OpenOperand],
+    pub(crate) outputs: &'a [OpenOperand],
     pub(crate) sizes: &'a [Slot],
     pub(crate) is_open: bool,
 }
 
 impl Shapes<'_> {
-    /// The input at `position`.
+    /// The shape and strides of the input at `position`.
     pub fn input(&self, position: usize) -> Geometry {
         self.inputs[position].geometry(self.values)
     }
 
-    /// Every input.
+    /// The shape and strides of each input.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = Geometry> + Clone {
         self.inputs.iter().map(|input| input.geometry(self.values))
     }
 
-    /// The output at `position`.
+    /// The shape and strides of the output at `position`.
     pub fn output(&self, position: usize) -> Geometry {
         self.outputs[position].geometry(self.values)
     }
 
-    /// The other sizes that the step asked for.
+    /// The values of the extra sizes that were given to `Lowering::open_step`.
     pub fn sizes(&self) -> impl ExactSizeIterator<Item = i64> + Clone {
         self.sizes.iter().map(|slot| slot.get(self.values))
     }
 
-    /// One of those.
+    /// The value of the extra size at `position`.
     pub fn size(&self, position: usize) -> i64 {
         self.sizes[position].get(self.values)
     }
 
-    /// Whether the step may be resized again, so that it should make room for smaller sizes now.
+    /// Whether the step may be resized again. If so, it should allocate now what smaller sizes
+    /// need.
     pub fn is_open(&self) -> bool {
         self.is_open
     }
 }
 
-/// A step's code, with what it has worked out for the sizes in hand.
+/// A step's code, with the state that it has prepared for the current sizes.
 pub trait Kernel: Send + Sync {
-    /// The same code, with nothing worked out yet.
+    /// A kernel with the same code, which has yet to be resized.
     fn fresh(&self) -> Box<dyn Kernel>;
 
-    /// Takes new sizes. It may allocate only if they are larger than before.
+    /// Prepares for new sizes. It may allocate only if they are larger than before.
     fn resize(&mut self, shapes: &Shapes<'_>) -> Result<Needs>;
 
     /// Computes the results.
@@ -140,20 +145,20 @@ impl Clone for Box<dyn Kernel> {
     }
 }
 
-/// A kernel from its two phases. `resize` is given its last state, whose memory it can reuse.
+/// Makes a kernel of two closures. `resize` gets its last state, so that it can reuse the memory.
 pub fn kernel<S: Send + Sync + 'static>(
     resize: impl Fn(&Shapes<'_>, Option<S>) -> Result<(S, Needs)> + Send + Sync + 'static,
     run: impl Fn(&S, &Io<'_>) -> Result<()> + Send + Sync + 'static,
 ) -> Box<dyn Kernel> {
-    Box::new(Phases { code: Arc::new((resize, run)), state: None })
+    Box::new(ClosureKernel { code: Arc::new((resize, run)), state: None })
 }
 
-struct Phases<S, Resize, Run> {
+struct ClosureKernel<S, Resize, Run> {
     code: Arc<(Resize, Run)>,
     state: Option<S>,
 }
 
-impl<S, Resize, Run> Kernel for Phases<S, Resize, Run>
+impl<S, Resize, Run> Kernel for ClosureKernel<S, Resize, Run>
 where
     S: Send + Sync + 'static,
     Resize: Fn(&Shapes<'_>, Option<S>) -> Result<(S, Needs)> + Send + Sync + 'static,
@@ -164,12 +169,14 @@ where
     }
 
     fn resize(&mut self, shapes: &Shapes<'_>) -> Result<Needs> {
-        let (state, needs) = (self.code.0)(shapes, self.state.take())?;
+        let (resize, _) = &*self.code;
+        let (state, needs) = resize(shapes, self.state.take())?;
         self.state = Some(state);
         Ok(needs)
     }
 
     fn run(&self, io: &Io<'_>) -> Result<()> {
-        (self.code.1)(self.state.as_ref().expect("a step is resized before it runs"), io)
+        let (_, run) = &*self.code;
+        run(self.state.as_ref().expect("a step is resized before it runs"), io)
     }
 }

@@ -11,19 +11,19 @@ pub struct Lifetime {
     pub first: usize,
     /// The last stage that touches it.
     pub last: usize,
-    /// Its size.
+    /// Its size in bytes.
     pub bytes: usize,
 }
 
-/// An aligned offset for each buffer, and the size of the arena that holds them all.
+/// Returns an aligned offset for each buffer, and the size of the arena that holds them all.
 ///
 /// It goes stage by stage, and gives each buffer the smallest gap that fits. An empty one is at 0.
 pub fn assign_offsets(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
     let mut events = Vec::new();
-    for (buffer, lifetime) in
-        lifetimes.iter().enumerate().filter(|(_, lifetime)| lifetime.bytes > 0)
-    {
-        events.extend([(lifetime.first, false, buffer), (lifetime.last, true, buffer)]);
+    for (buffer, &Lifetime { first, last, bytes }) in lifetimes.iter().enumerate() {
+        if bytes > 0 {
+            events.extend([(first, false, buffer), (last, true, buffer)]);
+        }
     }
     events.sort_unstable();
 
@@ -39,7 +39,7 @@ pub fn assign_offsets(lifetimes: &[Lifetime]) -> (Vec<usize>, usize) {
     (offsets, arena.peak)
 }
 
-/// The gaps below `top`. No two of them touch, and none touches `top`.
+/// A free list of the gaps below `top`. Adjacent gaps are merged, and none ends at `top`.
 #[derive(Default)]
 struct Arena {
     by_offset: BTreeMap<usize, usize>,
@@ -79,9 +79,8 @@ impl Arena {
 
     /// Takes the gap that starts at `offset`, and returns its size: 0 if there is none.
     fn close(&mut self, offset: usize) -> usize {
-        self.by_offset
-            .remove(&offset)
-            .inspect(|&size| _ = self.by_size.remove(&(size, offset)))
-            .unwrap_or(0)
+        let Some(size) = self.by_offset.remove(&offset) else { return 0 };
+        self.by_size.remove(&(size, offset));
+        size
     }
 }

@@ -1,17 +1,14 @@
 //! A compiled plan whose sizes are left open, and the resize phase that makes a [`Plan`] of it.
 
-use crate::plan::spec::BufferId;
-use nervure_tensor::NodeLabel;
-use slotmap::{SecondaryMap, SlotMap};
-use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
 
-use nervure_tensor::Span;
-use nervure_tensor::{Result, Tensor, ensure};
+use nervure_tensor::{NodeLabel, Result, Span, Tensor, ensure};
+use slotmap::{SecondaryMap, SlotMap};
+use smallvec::SmallVec;
 
 use crate::plan::memory::{Lifetime, assign_offsets};
-use crate::plan::spec::{Access, Buffer, StepSpec, Timing};
+use crate::plan::spec::{Access, Buffer, BufferId, StepSpec, Timing};
 use crate::{
     Bindings, Context, Control, Geometry, Kernel, Needs, Operand, Place, Plan, PortLayout, Program,
     Randomness, Runner, Shapes, SizeProgram, SizeProgramBuilder, Slot, Step, Work,
@@ -25,7 +22,8 @@ pub struct OpenPlan {
     steps: Vec<OpenStep>,
     stages: Vec<Range<usize>>,
     memory_limit: usize,
-    /// Another plan for the same runs, whose price it goes by unless it is resized.
+    /// This plan's graph compiled for scalar kernels. With fixed sizes, the price of that plan is
+    /// reported instead, so that prices are the same on every instruction set.
     pub reference: Option<Box<Self>>,
 }
 
@@ -43,7 +41,7 @@ struct OpenStep {
     inputs: Vec<OpenOperand>,
     outputs: Vec<OpenOperand>,
     sizes: Vec<Slot>,
-    /// The values that its kernel is resized from.
+    /// The positions of the size values that it reads. It is resized only when one has changed.
     depends_on: Vec<usize>,
     label: Arc<str>,
     origin: NodeLabel,
@@ -59,24 +57,24 @@ pub(crate) struct OpenOperand {
     axes: SmallVec<[[Slot; 2]; 4]>,
 }
 
-/// What resizing keeps from one time to the next, so that it allocates only to grow.
+/// What a plan keeps between resizes, so that resizing allocates only to grow.
 #[derive(Default)]
-pub(crate) struct Resizing {
+pub(crate) struct ResizeState {
     values: Vec<i64>,
     earlier_values: Vec<i64>,
-    /// For each buffer, its size now, the room that it has, and where that starts.
+    /// For each buffer, its current size, its capacity, and its offset in the arena.
     bytes: Vec<usize>,
-    room: Vec<usize>,
+    capacity: Vec<usize>,
     offsets: Vec<usize>,
 }
 
-/// What a plan is resized for.
+/// The sizes that a plan is resized to.
 #[derive(Clone, Copy)]
-pub(crate) struct Target<'a> {
+pub(crate) struct ResizeTarget<'a> {
     pub symbols: &'a [i64],
     /// Whether there are no rows, so that only shared outputs are computed.
     pub has_no_rows: bool,
-    /// Whether it may be resized again.
+    /// Whether the plan may be resized again.
     pub is_open: bool,
 }
 
@@ -92,29 +90,28 @@ impl OpenOperand {
         self.axes.iter().any(|[size, _]| size.get(values) <= 0)
     }
 
-    /// The smallest part of its buffer that holds it.
+    /// The smallest range of its buffer that holds all of its elements.
     fn bytes(&self, values: &[i64]) -> Range<usize> {
         let axis = |[size, stride]: &[Slot; 2]| (size.count(values), stride.get(values) as isize);
         let Span { origin, len } = Span::of_axes(self.axes.iter().map(axis));
-        let start = if len == 0 {
-            0
-        } else {
-            self.start.count(values).wrapping_sub(origin * self.element_size)
-        };
+        if len == 0 {
+            return 0..0;
+        }
+        let start = self.start.count(values).wrapping_sub(origin * self.element_size);
         start..start.saturating_add(len * self.element_size)
     }
 }
 
 impl OpenPlan {
-    /// Assembles some steps, and the buffers that they touch.
+    /// Sorts steps into their stages, and finds the lifetime of each buffer that they touch.
     pub(crate) fn new(
         specs: &SlotMap<BufferId, Buffer>,
         mut steps: Vec<(StepSpec, Timing)>,
         memory_limit: usize,
     ) -> Self {
         steps.sort_by_key(|(_, timing)| timing.stage);
-        let (mut stages, mut lifetimes) =
-            (Vec::<Range<usize>>::new(), SecondaryMap::<_, [usize; 2]>::with_capacity(specs.len()));
+        let mut stages = Vec::<Range<usize>>::new();
+        let mut lifetimes = SecondaryMap::<_, [usize; 2]>::with_capacity(specs.len());
         for stage in steps.chunk_by(|(_, a), (_, b)| a.stage == b.stage) {
             for access in stage.iter().flat_map(|(step, _)| step.accesses()) {
                 let first = lifetimes.get(access.buffer).map_or(stages.len(), |&[first, _]| first);
@@ -123,15 +120,13 @@ impl OpenPlan {
             let first = stages.last().map_or(0, |stage| stage.end);
             stages.push(first..first + stage.len());
         }
-        let (mut sizes, mut buffers) =
-            (SizeProgramBuilder::default(), Vec::with_capacity(lifetimes.len()));
+        let mut sizes = SizeProgramBuilder::default();
+        let mut buffers = Vec::with_capacity(lifetimes.len());
         let mut positions = SecondaryMap::with_capacity(specs.len());
         for (id, lifetime) in lifetimes {
             let Buffer { place, bytes, row_bytes } = specs[id].clone();
-            let (bytes, stages) = (
-                bytes.map(|bytes| sizes.slot(&bytes)),
-                matches!(place, Place::Arena).then_some(lifetime),
-            );
+            let bytes = bytes.map(|bytes| sizes.slot(&bytes));
+            let stages = matches!(place, Place::Arena).then_some(lifetime);
             positions.insert(id, buffers.len());
             buffers.push(OpenBuffer { place, bytes, row_bytes, stages });
         }
@@ -160,39 +155,39 @@ impl OpenPlan {
         Plan::unchecked(self.steps.iter().map(step).collect(), self.stages.clone())
     }
 
-    /// Gives one of its plans new sizes. After an error, that plan mustn't be used.
-    pub(crate) fn resize(&self, plan: &mut Plan, target: Target<'_>) -> Result<()> {
-        let Resizing { values, earlier_values, bytes, room, offsets } = &mut plan.resizing;
-        let is_first = room.len() != self.buffers.len();
+    /// Resizes a plan that [`Self::blank`] made. After an error, that plan mustn't be used.
+    pub(crate) fn resize(&self, plan: &mut Plan, target: ResizeTarget<'_>) -> Result<()> {
+        let ResizeState { values, earlier_values, bytes, capacity, offsets } =
+            &mut plan.resize_state;
+        let is_first = capacity.len() != self.buffers.len();
         std::mem::swap(values, earlier_values);
         self.sizes.run(target.symbols, values);
         if is_first {
-            [&mut *bytes, room, offsets]
-                .into_iter()
-                .for_each(|list| list.resize(self.buffers.len(), 0));
+            for list in [&mut *bytes, capacity, offsets] {
+                list.resize(self.buffers.len(), 0);
+            }
             earlier_values.reserve(if target.is_open { values.len() } else { 0 });
         }
 
-        let mut needs_room = false;
-        let mut ask_for = |buffer: usize, wanted: usize| {
-            if wanted > room[buffer] {
-                // Sizes that creep up shouldn't have the arena laid out anew each time.
-                (room[buffer], needs_room) = (wanted.max(room[buffer] + room[buffer] / 4), true);
+        let mut needs_layout = false;
+        let mut reserve = |buffer: usize, wanted: usize| {
+            if wanted > capacity[buffer] {
+                // Growing by at least a quarter keeps slow growth from laying the arena out each
+                // time.
+                (capacity[buffer], needs_layout) =
+                    (wanted.max(capacity[buffer] + capacity[buffer] / 4), true);
             }
         };
-        let used = self.buffers.iter().enumerate().filter(|(_, buffer)| buffer.stages.is_some());
-        for (position, slot) in
-            used.filter_map(|(position, buffer)| Some((position, buffer.bytes?)))
-        {
+        for (position, buffer) in self.buffers.iter().enumerate() {
+            let (Some(_), Some(slot)) = (buffer.stages, buffer.bytes) else { continue };
             let needed = slot.count(values);
             self.ensure_fits(needed)?;
             bytes[position] = needed;
-            ask_for(position, needed);
+            reserve(position, needed);
         }
         for (open, step) in self.steps.iter().zip(&mut plan.steps) {
-            if !is_first
-                && open.depends_on.iter().all(|&value| values[value] == earlier_values[value])
-            {
+            let is_unchanged = |&value: &usize| values[value] == earlier_values[value];
+            if !is_first && open.depends_on.iter().all(is_unchanged) {
                 continue;
             }
             let scratch =
@@ -200,32 +195,28 @@ impl OpenPlan {
             if let Some(operand) =
                 open.outputs.last().filter(|operand| self.buffers[operand.buffer].bytes.is_none())
             {
-                let most_chunks = step
-                    .partition
-                    .filter(|_| target.is_open)
-                    .map_or(step.chunks(), |partition| partition.most_chunks());
-                let most = scratch.saturating_mul(most_chunks);
+                let max_chunks = match step.partition {
+                    Some(partition) if target.is_open => partition.max_chunks(),
+                    _ => step.chunks(),
+                };
+                let most = scratch.saturating_mul(max_chunks);
                 self.ensure_fits(most)?;
                 bytes[operand.buffer] = scratch * step.chunks();
-                ask_for(operand.buffer, most);
+                reserve(operand.buffer, most);
             }
         }
-        if needs_room {
-            let lifetime = |(buffer, &bytes): (&OpenBuffer, _)| {
-                buffer.stages.map_or(Lifetime::default(), |[first, last]| Lifetime {
-                    first,
-                    last,
-                    bytes,
-                })
+        if needs_layout {
+            let lifetime = |(buffer, &bytes): (&OpenBuffer, _)| match buffer.stages {
+                Some([first, last]) => Lifetime { first, last, bytes },
+                None => Lifetime::default(),
             };
             (*offsets, plan.arena_bytes) =
-                assign_offsets(&Vec::from_iter(self.buffers.iter().zip(&*room).map(lifetime)));
+                assign_offsets(&Vec::from_iter(self.buffers.iter().zip(&*capacity).map(lifetime)));
             self.ensure_fits(plan.arena_bytes)?;
         }
 
-        for (open, step) in
-            self.steps.iter().zip(&mut plan.steps).filter(|(_, step)| step.repeats > 0)
-        {
+        let steps = self.steps.iter().zip(&mut plan.steps);
+        for (open, step) in steps.filter(|(_, step)| step.repeats > 0) {
             let operands = step.inputs.iter_mut().chain(&mut step.outputs);
             for (open, operand) in open.inputs.iter().chain(&open.outputs).zip(operands) {
                 let within = match self.buffers[open.buffer].bytes {
@@ -255,7 +246,7 @@ impl OpenPlan {
         Ok(())
     }
 
-    /// Runs a plan that has no inputs and no open sizes, and draws nothing.
+    /// Runs a plan that has no inputs, no open sizes and no random operators.
     pub fn run_once(&self, outputs: &mut [Tensor]) -> Result<()> {
         let layouts =
             outputs.iter().map(|output| PortLayout::Shared { bytes: output.as_bytes().len() });
@@ -269,18 +260,14 @@ impl OpenPlan {
             bound.set_output(port, output.bytes_mut()?);
         }
         let randomness = &Randomness::default();
-        runner
-            .advance(
-                &mut bound,
-                Context { program, randomness, parallel: None, control: Control::Free },
-            )
-            .map(drop)
+        let context = Context { program, randomness, parallel: None, control: Control::Free };
+        runner.advance(&mut bound, context).map(drop)
     }
 
-    /// The working memory that it needs for these symbols. It needn't be a plan that can run.
+    /// The arena's size for these values of the symbols. The plan needn't be one that can run.
     pub fn arena_bytes(&self, symbols: &[i64]) -> Result<usize> {
         let mut plan = self.blank();
-        self.resize(&mut plan, Target { symbols, has_no_rows: false, is_open: false })
+        self.resize(&mut plan, ResizeTarget { symbols, has_no_rows: false, is_open: false })
             .map(|()| plan.arena_bytes)
     }
 }
@@ -295,44 +282,30 @@ impl OpenStep {
         let StepSpec { kernel, inputs, outputs, sizes, label, origin, repeats, .. } = step;
         let mut open = |Access { buffer, element_size, start, shape, strides }: Access| {
             let start = program.slot(&start);
-            let axes = shape
-                .iter()
-                .zip(&strides)
-                .map(|(size, stride)| [size, stride].map(|size| program.slot(size)));
+            let axes = shape.iter().zip(&strides);
+            let axes = axes.map(|(size, stride)| [program.slot(size), program.slot(stride)]);
             OpenOperand { buffer: positions[buffer], element_size, start, axes: axes.collect() }
         };
         let [inputs, outputs] =
             [inputs, outputs].map(|accesses| Vec::from_iter(accesses.into_iter().map(&mut open)));
         let sizes = Vec::from_iter(sizes.iter().map(|size| program.slot(size)));
-        let slots = inputs
-            .iter()
-            .chain(&outputs)
-            .flat_map(|operand| operand.axes.as_flattened())
-            .chain(&sizes);
-        let mut depends_on =
-            Vec::from_iter(slots.filter_map(|slot| {
-                if let Slot::Value(value) = slot { Some(*value) } else { None }
-            }));
+        let axes = inputs.iter().chain(&outputs).flat_map(|operand| operand.axes.as_flattened());
+        let mut depends_on = Vec::from_iter(axes.chain(&sizes).filter_map(|slot| slot.position()));
         depends_on.sort_unstable();
         depends_on.dedup();
         Self { kernel, inputs, outputs, sizes, depends_on, label, origin, repeats, is_shared }
     }
 
-    /// Resizes a step's kernel, and gives the scratch space that each of its chunks needs.
-    fn resize(&self, step: &mut Step, values: &[i64], target: Target<'_>) -> Result<usize> {
+    /// Resizes a step's kernel, and returns the bytes of scratch space that each chunk needs.
+    fn resize(&self, step: &mut Step, values: &[i64], target: ResizeTarget<'_>) -> Result<usize> {
         // No kernel has to handle an empty result.
         if self.outputs[0].is_empty(values) || (target.has_no_rows && !self.is_shared) {
             (step.repeats, step.work, step.multiply_adds, step.partition) = (0, 0, 0, None);
             return Ok(0);
         }
         let is_open = target.is_open && !self.depends_on.is_empty();
-        let shapes = Shapes {
-            values,
-            inputs: &self.inputs,
-            outputs: &self.outputs,
-            sizes: &self.sizes,
-            is_open,
-        };
+        let Self { inputs, outputs, sizes, .. } = self;
+        let shapes = Shapes { values, inputs, outputs, sizes, is_open };
         let Needs { work, partition, scratch } = step.kernel.resize(&shapes)?;
         let counts = match work {
             Work::Roughly(work) => [work, 0],

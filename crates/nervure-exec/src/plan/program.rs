@@ -5,19 +5,19 @@ use std::sync::OnceLock;
 
 use nervure_tensor::Result;
 
-use crate::plan::open::Target;
+use crate::plan::open::ResizeTarget;
 use crate::plan::sized::WORTH_A_THREAD;
 use crate::{OpenPlan, Plan};
 
 /// How an input or output divides into rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PortLayout {
-    /// It has no row axis, and every tile sees all of it.
+    /// The port has no row axis, and every tile sees all of it.
     Shared {
-        /// Its size.
+        /// The port's size in bytes.
         bytes: usize,
     },
-    /// It is `[blocks, rows, bytes]`. With one block, a tile's rows lie side by side.
+    /// The port is laid out as `[blocks, rows, bytes]`. With one block, a tile is contiguous.
     Rows {
         /// The product of the axes before the rows.
         blocks: usize,
@@ -27,7 +27,7 @@ pub enum PortLayout {
 }
 
 impl PortLayout {
-    /// Its size when there are `rows` rows.
+    /// The port's size in bytes when there are `rows` rows.
     #[inline]
     pub fn bytes(self, rows: usize) -> usize {
         match self {
@@ -37,16 +37,16 @@ impl PortLayout {
     }
 }
 
-/// A ladder of plans for tiles of 0, 1, 2, 4 … rows, filled in as they are needed.
+/// A plan for each tile size of 0, 1, 2, 4 … rows, each set when it is first needed.
 ///
-/// A signature whose rows depend on each other is one row, with only shared ports.
+/// If a signature's rows depend on each other, it runs as a single row with only shared ports.
 pub struct Program {
     pub(crate) inputs: Vec<PortLayout>,
     pub(crate) outputs: Vec<PortLayout>,
     largest_tile: usize,
-    /// Each has been checked against the ports.
-    plans: [OnceLock<Plan>; Self::RUNGS],
-    /// Plans for other sizes, whose memory resizing reuses.
+    /// Indexed by [`tile_index`]. Each plan has passed [`Plan::check`] for the current ports.
+    plans: [OnceLock<Plan>; Self::TILE_SIZES],
+    /// Plans from before the ports were resized, whose memory the next resize reuses.
     stale: Vec<Option<Plan>>,
 }
 
@@ -55,7 +55,7 @@ impl Program {
     pub const MAX_TILE: usize = 4096;
 
     /// How many sizes of tile there are.
-    pub const RUNGS: usize = Self::MAX_TILE.ilog2() as usize + 2;
+    pub const TILE_SIZES: usize = Self::MAX_TILE.ilog2() as usize + 2;
 
     /// A program with no plans yet, whose tiles have at most `largest_tile` rows.
     pub fn new(inputs: Vec<PortLayout>, outputs: Vec<PortLayout>, largest_tile: usize) -> Self {
@@ -95,24 +95,24 @@ impl Program {
     /// The plan for tiles of `size` rows, if it has been set.
     #[inline]
     pub fn plan(&self, size: usize) -> Option<&Plan> {
-        self.plans[rung(size)].get()
+        self.plans[tile_index(size)].get()
     }
 
     /// Sets the plan for tiles of `size` rows, unless it is set already. It is never resized.
     pub fn set_plan(&self, size: usize, open: &OpenPlan, symbols: &[i64]) -> Result<()> {
         let mut plan = self.resized(open.blank(), size, open, symbols, false)?;
-        plan.resizing = Default::default();
-        self.plans[rung(size)].get_or_init(|| plan);
+        plan.resize_state = Default::default();
+        self.plans[tile_index(size)].get_or_init(|| plan);
         Ok(())
     }
 
-    /// Gives the ports new layouts, which leaves no plan set.
+    /// Gives the ports new layouts. Every plan must then be set again.
     pub fn resize_ports(
         &mut self,
         inputs: impl Iterator<Item = PortLayout>,
         outputs: impl Iterator<Item = PortLayout>,
     ) {
-        self.stale.resize_with(Self::RUNGS, || None);
+        self.stale.resize_with(Self::TILE_SIZES, || None);
         for (plan, stale) in self.plans.iter_mut().zip(&mut self.stale) {
             if plan.get().is_some() {
                 *stale = plan.take();
@@ -124,11 +124,14 @@ impl Program {
         self.outputs.extend(outputs);
     }
 
-    /// Sets the plan for tiles of `size` rows by resizing the last one, which `open` also gave.
+    /// Sets the plan for tiles of `size` rows by resizing the stale one, which must be from `open`.
     pub fn resize_plan(&mut self, size: usize, open: &OpenPlan, symbols: &[i64]) -> Result<()> {
-        let plan =
-            self.stale.get_mut(rung(size)).and_then(Option::take).unwrap_or_else(|| open.blank());
-        self.plans[rung(size)] = self.resized(plan, size, open, symbols, true)?.into();
+        let plan = self
+            .stale
+            .get_mut(tile_index(size))
+            .and_then(Option::take)
+            .unwrap_or_else(|| open.blank());
+        self.plans[tile_index(size)] = self.resized(plan, size, open, symbols, true)?.into();
         Ok(())
     }
 
@@ -141,7 +144,7 @@ impl Program {
         is_open: bool,
     ) -> Result<Plan> {
         assert!(size == 0 || size.is_power_of_two());
-        let target = Target { symbols, has_no_rows: size == 0, is_open };
+        let target = ResizeTarget { symbols, has_no_rows: size == 0, is_open };
         nervure_tensor::in_default_float_mode(|| open.resize(&mut plan, target))?;
         let checked = plan.check([&self.inputs, &self.outputs], size);
         checked.map(|()| plan).map_err(|error| error.context("internal error"))
@@ -149,37 +152,37 @@ impl Program {
 
     /// Cuts `rows` into the largest tiles, for one thread.
     pub fn tiles(&self, rows: usize) -> Tiles {
-        // Rows without bytes may number billions, and one of them stands for all.
+        // Empty rows may number billions, and running one of them gives the same outputs.
         let is_empty = |port: &PortLayout| port.bytes(1) == port.bytes(0);
         let rows =
             if self.inputs.iter().chain(&self.outputs).all(is_empty) { rows.min(1) } else { rows };
         Tiles { rows, size: 1 << rows.clamp(1, self.largest_tile).ilog2(), threads: 1 }
     }
 
-    /// Cuts `rows` so that up to `threads` threads have enough to do. It judges by the plan for the
-    /// largest of [`Self::tiles`], and keeps to one thread if that isn't set.
+    /// Cuts `rows` into tiles for as many of `threads` threads as the work justifies. It takes the
+    /// work from the plan for the largest of [`Self::tiles`], and uses one thread if that isn't
+    /// set.
     pub fn spread_tiles(&self, rows: usize, threads: usize) -> Tiles {
         let Tiles { rows, size, .. } = self.tiles(rows);
-        let work = self
-            .plan(size)
-            .map_or(0, |plan| (plan.work() / size as u64).saturating_mul(rows as u64));
+        let work_per_row = self.plan(size).map_or(0, |plan| plan.work() / size as u64);
+        let work = work_per_row.saturating_mul(rows as u64);
         let threads = (work / WORTH_A_THREAD).min(threads.min(rows) as u64).max(1) as usize;
         Tiles { rows, size: self.tiles(rows / threads).size, threads }
     }
 }
 
-/// The position of a size of tile among all of them.
+/// The position of a tile size in the sequence 0, 1, 2, 4 …
 #[inline]
-pub fn rung(size: usize) -> usize {
+pub fn tile_index(size: usize) -> usize {
     (usize::BITS - size.leading_zeros()) as usize
 }
 
-/// A run's rows as whole tiles, followed by one smaller tile for each bit of what is left over.
-/// No rows at all are one empty tile, which computes the outputs that have no row axis.
+/// A run's rows, cut into full tiles and then a smaller tile for each set bit of the remainder. A
+/// run with no rows has one empty tile, which computes the outputs that have no row axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiles {
     pub(crate) rows: usize,
-    /// A power of two.
+    /// The rows in a full tile, which are a power of two.
     size: usize,
     pub(crate) threads: usize,
 }
@@ -220,7 +223,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn tiles_cover_each_row_once_with_sizes_on_the_ladder() {
+    fn tiles_cover_each_row_once_with_sizes_that_have_plans() {
         let program = Program::new(vec![PortLayout::Rows { blocks: 1, bytes: 4 }], vec![], 40);
         for rows in 0..200 {
             let tiles = program.tiles(rows);

@@ -5,27 +5,27 @@ use std::ops::Range;
 
 use nervure_tensor::{Escaped, Result, ensure, join};
 
-use crate::plan::open::Resizing;
+use crate::plan::open::ResizeState;
 use crate::{Io, Operand, Place, PortLayout, Step};
 
 /// The work, in multiply-adds, that makes waking another thread pay.
 pub(crate) const WORTH_A_THREAD: u64 = 1_500_000;
 
-/// The same for a thread that is awake already.
+/// The work that is worth sharing with a thread that is awake already.
 const WORTH_SHARING: u64 = 100_000;
 
-/// Threads stay awake through this much work for one of them, which is about what waking them takes.
+/// Idle threads spin through this much serial work, which is about what waking them costs.
 const WORTH_WAITING: u64 = 3_000_000;
 
-/// A step, or one chunk of a step: the least that a run does at one go.
+/// The unit of scheduling: one chunk of a step, or the whole of a step that has no partition.
 pub(crate) struct Part {
     pub step: usize,
     pub chunk: usize,
     /// The work of the parts before it.
     work_before: u64,
-    /// The first part of its stage.
+    /// The first part of its stage. All parts before that one must be done before it starts.
     pub waits_for: usize,
-    /// The end of the stages that threads should go through together, if it is in some.
+    /// The end of the parallel region that it is in, if any. Threads are woken once for a region.
     pub spreads_until: Option<usize>,
 }
 
@@ -36,24 +36,24 @@ pub struct Plan {
     stages: Vec<Range<usize>>,
     pub(crate) arena_bytes: usize,
     work: u64,
-    /// The price of another plan for the same run, which it goes by.
+    /// The price to report instead of its own: see [`OpenPlan::reference`](crate::OpenPlan).
     pub(crate) reference: Option<Price>,
-    pub(crate) resizing: Resizing,
-    /// Room for [`Self::check`] to work in.
-    touches: Vec<Touch>,
+    pub(crate) resize_state: ResizeState,
+    /// Scratch space for [`Self::check`].
+    extents: Vec<Extent>,
 }
 
-/// The work of a run, and the parts between which it can pause.
+/// What a run is charged against a frame's budget.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Price {
-    /// In multiply-adds.
+    /// The work, in multiply-adds.
     pub work: u64,
-    /// Their number.
+    /// The number of parts, between which the run can pause.
     pub parts: u64,
 }
 
 impl Price {
-    /// That of both.
+    /// The sum of two prices.
     #[must_use]
     pub fn plus(self, other: Self) -> Self {
         Self {
@@ -63,10 +63,10 @@ impl Price {
     }
 }
 
-/// Some bytes of a block of memory that a step reads or writes.
+/// A range of bytes that a step reads or writes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Touch {
-    /// The block, and the byte in it.
+struct Extent {
+    /// The block (0 for the arena, or 1 + an output's position), and the offset in it.
     start: (usize, usize),
     end: (usize, usize),
     writes: bool,
@@ -76,8 +76,17 @@ struct Touch {
 impl Plan {
     /// A plan that must be scheduled and checked before it runs.
     pub(crate) fn unchecked(steps: Vec<Step>, stages: Vec<Range<usize>>) -> Self {
-        let (parts, resizing, touches) = Default::default();
-        Self { steps, parts, stages, arena_bytes: 0, work: 0, reference: None, resizing, touches }
+        let (parts, resize_state, extents) = Default::default();
+        Self {
+            steps,
+            parts,
+            stages,
+            arena_bytes: 0,
+            work: 0,
+            reference: None,
+            resize_state,
+            extents,
+        }
     }
 
     /// Cuts the steps into parts, and finds the stages that are worth sharing among threads.
@@ -85,56 +94,49 @@ impl Plan {
         self.parts.clear();
         self.work = 0;
         if is_open {
-            self.parts.reserve(
-                self.steps
-                    .iter()
-                    .map(|step| step.partition.map_or(1, |partition| partition.most_chunks()))
-                    .sum(),
-            );
+            let most_parts = |step: &Step| step.partition.map_or(1, |cut| cut.max_chunks());
+            self.parts.reserve(self.steps.iter().map(most_parts).sum());
         }
-        // The parts that threads could go through together so far, and the work that they could share.
-        let (mut barrier, mut shared) = (0..0, 0);
+        // The current parallel region, and the work in it that threads could share.
+        let (mut region, mut shared) = (0..0, 0);
         for stage in 0..self.stages.len() {
-            let (first, spare) = (self.parts.len(), self.push(self.stages[stage].clone()));
-            if spare < WORTH_SHARING {
+            let first = self.parts.len();
+            let shareable = self.push_stage(self.stages[stage].clone());
+            if shareable < WORTH_SHARING {
                 continue;
             }
-            if barrier.is_empty() || self.work_of(barrier.end..first) > WORTH_WAITING {
-                self.spread(barrier, shared);
-                (barrier, shared) = (first..first, 0);
+            if region.is_empty() || self.work_of(region.end..first) > WORTH_WAITING {
+                self.mark_region(region, shared);
+                (region, shared) = (first..first, 0);
             }
-            (barrier.end, shared) = (self.parts.len(), shared.saturating_add(spare));
+            (region.end, shared) = (self.parts.len(), shared.saturating_add(shareable));
         }
-        self.spread(barrier, shared);
+        self.mark_region(region, shared);
     }
 
-    /// Adds a stage's parts, and gives its work beyond that of the largest.
-    fn push(&mut self, stage: Range<usize>) -> u64 {
-        let (waits_for, work_before, mut largest) = (self.parts.len(), self.work, 0);
+    /// Adds a stage's parts, and returns the work that other threads could take: all but the
+    /// largest.
+    fn push_stage(&mut self, stage: Range<usize>) -> u64 {
+        let (waits_for, stage_start, mut largest) = (self.parts.len(), self.work, 0);
         for step in stage {
             let chunks = self.steps[step].chunks();
             let work = (self.steps[step].work / chunks.max(1) as u64).max(1);
             for chunk in 0..chunks {
-                self.parts.push(Part {
-                    step,
-                    chunk,
-                    work_before: self.work,
-                    waits_for,
-                    spreads_until: None,
-                });
+                let work_before = self.work;
+                self.parts.push(Part { step, chunk, work_before, waits_for, spreads_until: None });
                 self.work = self.work.saturating_add(work);
             }
             largest = largest.max(work);
         }
-        (self.work - work_before).saturating_sub(largest)
+        (self.work - stage_start).saturating_sub(largest)
     }
 
-    fn spread(&mut self, parts: Range<usize>, shared: u64) {
+    fn mark_region(&mut self, parts: Range<usize>, shared: u64) {
         let end = (shared >= WORTH_A_THREAD).then_some(parts.end);
         self.parts[parts].iter_mut().for_each(|part| part.spreads_until = end);
     }
 
-    /// The work of some parts.
+    /// The total work of a range of parts.
     #[inline]
     pub(crate) fn work_of(&self, parts: Range<usize>) -> u64 {
         let before = |part: usize| self.parts.get(part).map_or(self.work, |part| part.work_before);
@@ -143,71 +145,41 @@ impl Plan {
 
     /// Checks what the executor's safety rests on: that every operand is in bounds, and that nothing
     /// in a stage touches bytes that the stage writes elsewhere. The ports are for `rows` rows.
-    pub(crate) fn check(
-        &mut self,
-        [inputs, outputs]: [&[PortLayout]; 2],
-        rows: usize,
-    ) -> Result<()> {
-        let Self { steps, stages, touches, arena_bytes, .. } = self;
+    pub(crate) fn check(&mut self, ports: [&[PortLayout]; 2], rows: usize) -> Result<()> {
+        let (Self { steps, stages, extents, arena_bytes, .. }, [inputs, outputs]) = (self, ports);
+        let port_bytes = |ports: &[PortLayout], port: usize| Some(ports.get(port)?.bytes(rows));
         for stage in &*stages {
-            touches.clear();
-            touches.reserve(
-                steps[stage.clone()]
-                    .iter()
-                    .map(|step| step.inputs.len() + step.outputs.len())
-                    .sum(),
-            );
-            for (number, step) in
-                stage.clone().zip(&steps[stage.clone()]).filter(|(_, step)| step.repeats > 0)
-            {
-                ensure!(
-                    step.outputs.len() <= Io::MAX_OUTPUTS,
-                    Limit,
-                    "`{}` has too many outputs",
-                    step.label
-                );
-                let reads = step.inputs.iter().map(|operand| (operand, false));
-                for (Operand { place, bytes, stride }, writes) in
-                    reads.chain(step.outputs.iter().map(|operand| (operand, true)))
-                {
+            let operand_count = |step: &Step| step.inputs.len() + step.outputs.len();
+            extents.clear();
+            extents.reserve(steps[stage.clone()].iter().map(operand_count).sum());
+            for step in stage.clone().filter(|&step| steps[step].repeats > 0) {
+                let Step { inputs: reads, outputs: results, label, repeats, .. } = &steps[step];
+                ensure!(results.len() <= Io::MAX_OUTPUTS, Limit, "`{label}` has too many outputs");
+                for (position, operand) in reads.iter().chain(results).enumerate() {
+                    let Operand { place, bytes, stride } = operand;
+                    let writes = position >= reads.len();
                     let (writable, size) = match place {
                         Place::Arena => (Some(0), Some(*arena_bytes)),
-                        Place::Output(port) => {
-                            (Some(port + 1), outputs.get(*port).map(|port| port.bytes(rows)))
-                        }
-                        Place::Input(port) => {
-                            (None, inputs.get(*port).map(|port| port.bytes(rows)))
-                        }
+                        Place::Output(port) => (Some(port + 1), port_bytes(outputs, *port)),
+                        Place::Input(port) => (None, port_bytes(inputs, *port)),
                         Place::Constant(tensor) => (None, Some(tensor.as_bytes().len())),
                     };
-                    let end = stride.saturating_mul(step.repeats - 1).saturating_add(bytes.end);
+                    let end = stride.saturating_mul(repeats - 1).saturating_add(bytes.end);
                     let fits = bytes.start <= bytes.end && size.is_some_and(|size| end <= size);
-                    ensure!(
-                        fits && (writable.is_some() || !writes),
-                        InvalidModel,
-                        "`{}` is out of bounds",
-                        step.label
-                    );
+                    let is_allowed = writable.is_some() || !writes;
+                    ensure!(fits && is_allowed, InvalidModel, "`{label}` is out of bounds");
                     if let Some(block) = writable.filter(|_| !bytes.is_empty()) {
-                        touches.push(Touch {
-                            start: (block, bytes.start),
-                            end: (block, end),
-                            writes,
-                            step: number,
-                        });
+                        let (start, end) = ((block, bytes.start), (block, end));
+                        extents.push(Extent { start, end, writes, step });
                     }
                 }
             }
-            touches.sort_unstable();
+            extents.sort_unstable();
             let (mut touched_until, mut written_until) = ((0, 0), (0, 0));
-            for &Touch { start, end, writes, step } in &*touches {
+            for &Extent { start, end, writes, step } in &*extents {
                 let free_from = if writes { touched_until } else { written_until };
-                ensure!(
-                    free_from <= start,
-                    InvalidModel,
-                    "`{}` overlaps a live buffer",
-                    steps[step].label
-                );
+                let label = &steps[step].label;
+                ensure!(free_from <= start, InvalidModel, "`{label}` overlaps a live buffer");
                 touched_until = touched_until.max(end);
                 written_until = if writes { end } else { written_until };
             }
@@ -225,12 +197,12 @@ impl Plan {
         self.arena_bytes
     }
 
-    /// What a run of it counts as in a crowd's schedule.
+    /// What one run of the plan is charged when agents share a budget.
     pub fn price(&self) -> Price {
         self.reference.unwrap_or(Price { work: self.work, parts: self.parts.len() as u64 })
     }
 
-    /// Roughly its cost, in multiply-adds.
+    /// The rough cost of a run, in multiply-adds.
     pub fn work(&self) -> u64 {
         self.work
     }
@@ -242,16 +214,10 @@ impl fmt::Display for Plan {
         writeln!(f, "arena: {} bytes", self.arena_bytes)?;
         for (number, stage) in self.stages().enumerate() {
             writeln!(f, "stage {number}")?;
-            for Step { inputs, outputs, label, origin, .. } in
-                stage.iter().filter(|step| step.repeats > 0)
-            {
-                writeln!(
-                    f,
-                    "  {} = {label} ({})  # {}",
-                    join(outputs),
-                    join(inputs),
-                    Escaped(&origin.to_string())
-                )?;
+            for step in stage.iter().filter(|step| step.repeats > 0) {
+                let (inputs, outputs) = (join(&step.inputs), join(&step.outputs));
+                let (label, origin) = (&step.label, step.origin.to_string());
+                writeln!(f, "  {outputs} = {label} ({inputs})  # {}", Escaped(&origin))?;
             }
         }
         Ok(())

@@ -1,7 +1,8 @@
 //! Buffers and steps as lowering gives them, with sizes left open and no addresses.
 
-use nervure_tensor::NodeLabel;
 use std::sync::Arc;
+
+use nervure_tensor::NodeLabel;
 
 use crate::{Kernel, Place, Size, SizeList, View};
 
@@ -13,15 +14,15 @@ slotmap::new_key_type! {
 /// A block of memory. At most one step writes each of its bytes.
 #[derive(Clone, Debug)]
 pub struct Buffer {
-    /// What it is part of.
+    /// Where the buffer lives.
     pub place: Place,
-    /// Its size, unless it is scratch space, which its step sizes.
+    /// Its size in bytes. Scratch space has none, since its step chooses that.
     pub bytes: Option<Size>,
     /// The size of one row, if it has been lifted, or else 0.
     pub row_bytes: usize,
 }
 
-/// Some elements of a buffer.
+/// The strided elements of a buffer that a step reads or writes.
 #[derive(Clone, Debug)]
 pub struct Access {
     /// The buffer.
@@ -43,15 +44,15 @@ pub struct StepSpec {
     pub kernel: Box<dyn Kernel>,
     /// What it reads.
     pub inputs: Vec<Access>,
-    /// What it writes. It is skipped while the first is empty.
+    /// What it writes. The step is skipped in runs in which the first of these is empty.
     pub outputs: Vec<Access>,
-    /// Any other sizes that its kernel is resized from.
+    /// The extra sizes that its kernel reads when it is resized.
     pub sizes: Vec<Size>,
     /// What it does, such as `gemm 1×8×128`.
     pub label: Arc<str>,
     /// The nodes that it came from, for errors and profiles.
     pub origin: NodeLabel,
-    /// How often the kernel is called: once, or once for each row if it was written for one row.
+    /// How often the kernel is called: once, or once for each row of a lifted plan.
     pub repeats: usize,
     /// Whether it only copies its one input to its one output, byte for byte.
     pub is_move: bool,
@@ -66,18 +67,10 @@ impl StepSpec {
         outputs: &mut dyn Iterator<Item = &'a View>,
         kernel: Box<dyn Kernel>,
     ) -> Self {
-        let (inputs, outputs) =
-            (inputs.map(View::access).collect(), outputs.map(View::access).collect());
-        Self {
-            kernel,
-            inputs,
-            outputs,
-            sizes: Vec::new(),
-            label,
-            origin,
-            repeats: 1,
-            is_move: false,
-        }
+        let inputs = inputs.map(View::access).collect();
+        let outputs = outputs.map(View::access).collect();
+        let sizes = Vec::new();
+        Self { kernel, inputs, outputs, sizes, label, origin, repeats: 1, is_move: false }
     }
 
     pub(crate) fn accesses(&self) -> impl Iterator<Item = &Access> {

@@ -1,18 +1,17 @@
 //! One call of a kernel, and the memory that it touches.
 
-use nervure_tensor::NodeLabel;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use nervure_tensor::Tensor;
+use nervure_tensor::{NodeLabel, Tensor};
 
 use crate::{Kernel, Partition};
 
 /// A block of memory that steps refer to.
 #[derive(Clone, Debug)]
 pub enum Place {
-    /// The run's own memory.
+    /// The run's working memory.
     Arena,
     /// The caller's input at this position.
     Input(usize),
@@ -22,14 +21,14 @@ pub enum Place {
     Constant(Arc<Tensor>),
 }
 
-/// Some bytes of a [`Place`].
+/// A range of bytes in a [`Place`].
 #[derive(Clone, Debug)]
 pub struct Operand {
     /// The block.
     pub place: Place,
     /// The bytes within it.
     pub bytes: Range<usize>,
-    /// How far they move from one repeat of the step to the next.
+    /// How many bytes the range moves by from one repeat of the step to the next.
     pub stride: usize,
 }
 
@@ -37,7 +36,7 @@ pub struct Operand {
 pub struct Step {
     pub(crate) kernel: Box<dyn Kernel>,
     pub(crate) inputs: Vec<Operand>,
-    /// Scratch space included.
+    /// Its results, and then its scratch space.
     pub(crate) outputs: Vec<Operand>,
     /// What it does, such as `gemm 1×8×128`.
     pub label: Arc<str>,
@@ -45,17 +44,17 @@ pub struct Step {
     pub origin: NodeLabel,
     /// Roughly its cost, in multiply-adds.
     pub work: u64,
-    /// Exactly how many multiply-adds it does, if it is a product or a convolution, or else 0.
+    /// Exactly how many multiply-adds it does if it is a GEMM or a convolution, or else 0.
     pub multiply_adds: u64,
-    /// How its first output divides, if it does. Any others are scratch space, in a share for each chunk.
+    /// How its first output is cut into chunks. Each chunk gets an equal share of any other output.
     pub(crate) partition: Option<Partition>,
-    /// How often the kernel is called: never if its result is empty, or once for each row if it was
-    /// written for one row, or else once.
+    /// How often the kernel is called: 0 if the result is empty, or else 1, or once a row if
+    /// lifted.
     pub(crate) repeats: usize,
 }
 
 impl Step {
-    /// How many calls it may be divided into.
+    /// The number of parts that it is scheduled as.
     pub(crate) fn chunks(&self) -> usize {
         self.partition
             .filter(|_| self.repeats == 1)

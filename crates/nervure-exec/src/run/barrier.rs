@@ -39,14 +39,14 @@ impl Barrier {
         self.next.load(Relaxed)
     }
 
-    /// Takes the next part as soon as its stage may start. A thread that waits holds nothing, so none
-    /// depends on one that is late or asleep.
+    /// Claims the next part as soon as its stage may start. A waiting thread holds no claim, so no
+    /// thread ever waits for one that is late or asleep.
     pub fn claim(
         &self,
         waits_for: impl Fn(usize) -> usize,
         may_start: impl Fn(usize) -> bool,
     ) -> Option<Claim<'_>> {
-        let mut patience = SPINS;
+        let mut spins_left = SPINS;
         loop {
             let (number, done) = (self.next.load(Relaxed), self.done.load(Acquire));
             if number >= self.end.load(Relaxed) {
@@ -57,8 +57,8 @@ impl Barrier {
                 if self.next.compare_exchange(number, number + 1, Relaxed, Relaxed).is_ok() {
                     return Some(Claim { barrier: self, number, has_succeeded: false });
                 }
-            } else if patience > 0 {
-                patience -= 1;
+            } else if spins_left > 0 {
+                spins_left -= 1;
                 spin_loop();
             } else {
                 thread::yield_now();

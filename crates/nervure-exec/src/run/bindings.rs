@@ -24,7 +24,7 @@ impl Bindings {
         Self { inputs: vec![None; inputs], outputs: vec![None; outputs] }
     }
 
-    /// Starts with nothing bound.
+    /// Clears the bindings, so that a run's buffers can be bound.
     #[inline]
     pub fn bind(&mut self) -> Bound<'_> {
         self.inputs.fill(None);
@@ -70,12 +70,11 @@ impl<'a> Bound<'a> {
     /// Whether every port is bound, to exactly as many bytes as it has.
     #[inline]
     pub(crate) fn fits(&self, inputs: &[PortLayout], outputs: &[PortLayout], rows: usize) -> bool {
+        let has_size = |(buffer, port): (&Option<Buffer>, &PortLayout)| {
+            buffer.is_some_and(|buffer| buffer.len == port.bytes(rows))
+        };
         let fit = |buffers: &[Option<Buffer>], ports: &[PortLayout]| {
-            buffers.len() == ports.len()
-                && buffers
-                    .iter()
-                    .zip(ports)
-                    .all(|(buffer, port)| buffer.is_some_and(|b| b.len == port.bytes(rows)))
+            buffers.len() == ports.len() && buffers.iter().zip(ports).all(has_size)
         };
         fit(self.inputs, inputs) && fit(self.outputs, outputs)
     }

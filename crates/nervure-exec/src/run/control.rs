@@ -1,4 +1,4 @@
-//! What a caller can do to a run while it goes.
+//! How a caller pauses or observes a run.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use crate::Step;
 /// What happens between the parts of a run. A call always does at least one, so runs finish.
 #[derive(Clone, Copy, Default)]
 pub enum Control<'a> {
-    /// Nothing: it goes to its end.
+    /// The run goes on to its end.
     #[default]
     Free,
-    /// It pauses when this says that there is no time left.
+    /// The run pauses when this returns false, which means that no time is left.
     Timed(&'a (dyn Fn() -> bool + Sync)),
-    /// It pauses once it has done this much work.
+    /// The run pauses once it has done this much work.
     Counted(u64),
-    /// This is told how long each step took.
+    /// This is called with the time that each step took.
     Watched(&'a (dyn Fn(&Step, Duration) + Sync)),
 }
 
@@ -29,14 +29,13 @@ impl Control<'_> {
         }
     }
 
-    /// What is left of it after some work.
+    /// The control for the rest of a call that has done `done` work.
     #[inline]
     #[must_use]
     pub fn after(self, done: u64) -> Self {
-        if let Self::Counted(allowed) = self {
-            Self::Counted(allowed.saturating_sub(done))
-        } else {
-            self
+        match self {
+            Self::Counted(allowed) => Self::Counted(allowed.saturating_sub(done)),
+            _ => self,
         }
     }
 }

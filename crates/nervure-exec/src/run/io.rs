@@ -5,13 +5,11 @@
 use std::cell::Cell;
 
 use bytemuck::Pod;
-use nervure_tensor::Block;
-use nervure_tensor::RandomKey;
-use nervure_tensor::Result;
+use nervure_tensor::{Block, RandomKey, Result};
 
 use crate::{Operand, Place, Randomness, Step};
 
-/// An address that may cross threads. Whoever makes one answers for how it is used.
+/// A pointer that may be sent between threads. Whoever makes one must see that its uses are safe.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Address(pub *mut u8);
 
@@ -74,21 +72,17 @@ impl<'a> Io<'a> {
     #[inline]
     pub fn input<T: Pod>(&self, position: usize) -> &'a [T] {
         let operand = &self.step.inputs[position];
-        // Even no bytes must be aligned, since a kernel may cast them again.
+        // Even an empty slice must be aligned, since a kernel may cast it again.
         if operand.bytes.is_empty() {
             return bytemuck::cast_slice::<u64, _>(&[]);
         }
+        let start = self.frame.address(operand, self.repeat);
         // SAFETY: `Plan::check` saw that it is in bounds and that this stage doesn't write it.
-        let bytes = unsafe {
-            std::slice::from_raw_parts(
-                self.frame.address(operand, self.repeat),
-                operand.bytes.len(),
-            )
-        };
-        bytemuck::cast_slice(bytes)
+        bytemuck::cast_slice(unsafe { std::slice::from_raw_parts(start, operand.bytes.len()) })
     }
 
-    /// The output at `position`, whose old contents are arbitrary.
+    /// The output at `position`, whose old contents are arbitrary. A step that has a partition
+    /// takes its first output with [`Self::block`] instead.
     ///
     /// # Panics
     ///
@@ -109,11 +103,17 @@ impl<'a> Io<'a> {
         bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(start, len) })
     }
 
-    /// What this call is to compute of the first output, for a step that has a partition.
+    /// The rows and columns of the first output that this call must write. That is one chunk of the
+    /// step's [`Partition`](crate::Partition), or all of the output if the step runs as a single
+    /// call.
+    ///
+    /// # Panics
+    ///
+    /// If the step has no partition, if that doesn't match the output, or on a second call.
     #[inline]
     pub fn block<T: Pod>(&self) -> Block<'a, T> {
-        let (partition, (start, len)) =
-            (self.step.partition.expect("the step has a partition"), self.take(0));
+        let partition = self.step.partition.expect("the step has a partition");
+        let (start, len) = self.take(0);
         let (start, [height, width]) = (start.cast::<T>(), partition.size);
         let bytes = height.checked_mul(width).and_then(|len| len.checked_mul(size_of::<T>()));
         assert!(start.is_aligned() && bytes == Some(len));

@@ -1,4 +1,4 @@
-//! A few persistent threads that sleep between jobs, and take one on without allocating or locking.
+//! Persistent threads that sleep between jobs, and take a job without allocating or locking.
 
 #![allow(unsafe_code)]
 
@@ -24,7 +24,7 @@ pub trait Parallel: Send + Sync {
     fn share(&self, threads: usize, work: &(dyn Fn() + Sync));
 }
 
-/// Nervure's own [`Parallel`]. Sessions share it, and one that finds a worker busy does without.
+/// The built-in [`Parallel`]. Sessions share it, and a run doesn't wait for a busy worker.
 pub struct Pool {
     workers: Vec<(Arc<Mailbox>, JoinHandle<()>)>,
 }
@@ -40,11 +40,11 @@ struct Mailbox {
 
 const TAKEN: usize = 1;
 
-/// Lives on the caller's stack until no worker can reach it.
+/// One call of `share`. It lives on the caller's stack until no worker can reach it.
 struct Job<'a> {
     work: &'a (dyn Fn() + Sync),
     caller: Thread,
-    /// The workers that hold it, posted or taken.
+    /// How many workers it has been posted to that haven't finished with it.
     holders: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -55,10 +55,10 @@ impl Pool {
         let mut pool = Self { workers: Vec::new() };
         for number in 1..threads {
             let mailbox = Arc::<Mailbox>::default();
-            let theirs = mailbox.clone();
+            let worker_mailbox = mailbox.clone();
             let worker = thread::Builder::new()
                 .name(format!("nervure-{number}"))
-                .spawn(move || theirs.serve());
+                .spawn(move || worker_mailbox.serve());
             let worker =
                 worker.map_err(|cause| error!(Limit, "can't start thread {number}: {cause}"))?;
             // A thread allocates as it starts, which mustn't fall into a warm run.
@@ -99,17 +99,17 @@ impl Parallel for Pool {
         }
         job.run();
 
-        // A worker that hasn't woken yet would find nothing left to do.
+        // Take the job back from workers that haven't woken yet, since nothing is left to do.
         for (mailbox, _) in &self.workers {
             if mailbox.job.compare_exchange(address, empty, Relaxed, Relaxed).is_ok() {
                 job.holders.fetch_sub(1, Relaxed);
             }
         }
         // The others are within a tile of finishing, which is often less than a sleep would take.
-        let mut patience = SPINS;
+        let mut spins_left = SPINS;
         while job.holders.load(Acquire) > 0 {
-            if patience > 0 {
-                patience -= 1;
+            if spins_left > 0 {
+                spins_left -= 1;
                 spin_loop();
             } else {
                 thread::park();

@@ -2,11 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
-use nervure_tensor::Result;
-use nervure_tensor::in_default_float_mode;
+use nervure_tensor::{Result, in_default_float_mode};
 
 use crate::run::io::{Address, Frame};
 use crate::run::spread::{Failure, drain, spread};
@@ -16,13 +16,13 @@ use crate::{Bound, Control, Parallel, Plan, Program, Randomness, Tiles};
 /// What a run needs besides its buffers.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    /// The plans. Those for the run's tiles must be set.
+    /// The plans, which must be set for all of the run's tile sizes.
     pub program: &'a Program,
     /// The seed and streams.
     pub randomness: &'a Randomness,
     /// The threads to use besides the caller's.
     pub parallel: Option<&'a dyn Parallel>,
-    /// What happens between its parts.
+    /// When to pause, or what to tell of each step.
     pub control: Control<'a>,
 }
 
@@ -74,7 +74,7 @@ impl Runner {
         self.workers.iter_mut().for_each(|worker| worker.cursor = None);
     }
 
-    /// Whether a run has been started, and nothing of it done.
+    /// Whether the run that has been started has yet to do any work.
     #[inline]
     pub fn is_fresh(&self) -> bool {
         self.next_tile == 0
@@ -90,14 +90,17 @@ impl Runner {
         let tiles = self.tiles.take().expect("a run was started");
         assert!(bound.fits(&context.program.inputs, &context.program.outputs, tiles.rows));
         let workers = &mut self.workers[..tiles.threads];
-        let mut work = Work { bound, context, tiles, failure: Failure::default() };
+        let mut shared = SharedRun { bound, context, tiles, failure: Failure::default() };
 
         let done = match context.parallel.filter(|_| workers.len() > 1) {
             Some(parallel) => {
-                work.context.parallel = None;
+                shared.context.parallel = None;
                 let (next_tile, done) = (AtomicUsize::new(self.next_tile), AtomicU64::new(0));
                 for_each_mut(parallel, workers, |worker| {
-                    done.fetch_add(work.drive(worker, || next_tile.fetch_add(1, Relaxed)), Relaxed);
+                    done.fetch_add(
+                        shared.drive(worker, || next_tile.fetch_add(1, Relaxed)),
+                        Relaxed,
+                    );
                 });
                 self.next_tile = next_tile.into_inner();
                 done.into_inner()
@@ -107,10 +110,10 @@ impl Runner {
                     self.next_tile += 1;
                     self.next_tile - 1
                 };
-                workers.iter_mut().map(|worker| work.drive(worker, &mut claim)).sum()
+                workers.iter_mut().map(|worker| shared.drive(worker, &mut claim)).sum()
             }
         };
-        work.failure.into_result()?;
+        shared.failure.into_result()?;
         let finished =
             self.next_tile >= tiles.count() && workers.iter().all(|worker| worker.cursor.is_none());
         self.tiles = (!finished).then_some(tiles);
@@ -119,14 +122,14 @@ impl Runner {
 }
 
 /// What the threads of one call share.
-struct Work<'a> {
+struct SharedRun<'a> {
     bound: &'a Bound<'a>,
     context: Context<'a>,
     tiles: Tiles,
     failure: Failure,
 }
 
-impl Work<'_> {
+impl SharedRun<'_> {
     /// Works through tiles until none is left or it is time to pause, and returns the work done.
     /// `claim` gives each tile's number once.
     #[inline]
@@ -138,11 +141,8 @@ impl Work<'_> {
                 let fresh = || Some(Cursor { rows: self.tiles.get(claim())?, next_part: 0 });
                 let Some(mut cursor) = worker.cursor.clone().or_else(fresh) else { break };
                 let plan = program.plan(cursor.rows.len()).expect("plans are set before a run");
-                let window = Window {
-                    first: cursor.rows.start,
-                    len: cursor.rows.len(),
-                    total: self.tiles.rows,
-                };
+                let (first, len) = (cursor.rows.start, cursor.rows.len());
+                let window = Window { first, len, total: self.tiles.rows };
                 // SAFETY: `advance` checked the buffers, tiles don't overlap, and each goes to one worker.
                 let frame =
                     unsafe { worker.enter((program, plan), self.bound, window, self.context) };

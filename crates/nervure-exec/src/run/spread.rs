@@ -1,4 +1,4 @@
-//! Several threads on one tile. They are woken once for many stages, and wait for each other between.
+//! Running one tile on several threads, which are woken once and meet at a barrier between stages.
 
 #![allow(unsafe_code)]
 
@@ -11,8 +11,8 @@ use super::barrier::Barrier;
 use super::io::Frame;
 use crate::{Control, Parallel, Plan};
 
-/// Spreads some parts over threads, and gives the first that it left. They are started in order, so
-/// a budget of work ends where it would on one thread.
+/// Runs a range of parts on several threads, and returns the first that wasn't started. Parts start
+/// in order, so a budget of work ends where it would on one thread.
 ///
 /// # Safety
 ///
@@ -43,13 +43,13 @@ pub(crate) unsafe fn spread(
     failure.into_result().map(|()| barrier.first_unstarted())
 }
 
-/// Empties a shared list of tasks, whatever a host's [`Parallel`] does with the closure.
+/// Runs `work` on the pool and then here, so its tasks get done even if a host's pool skips it.
 pub(crate) fn drain(parallel: &dyn Parallel, count: usize, work: &(dyn Fn() + Sync)) {
     parallel.share(count, work);
     work();
 }
 
-/// Keeps the error that one thread would have met first. Only a failing run takes the lock.
+/// Keeps the error that a single thread would have met first. Only a failing run takes the lock.
 #[derive(Default)]
 pub(crate) struct Failure(Mutex<Option<(usize, Error)>>);
 
@@ -64,9 +64,7 @@ impl Failure {
 
     #[inline]
     pub fn into_result(self) -> Result<()> {
-        self.0
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner)
-            .map_or(Ok(()), |(_, error)| Err(error))
+        let first = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        first.map_or(Ok(()), |(_, error)| Err(error))
     }
 }

@@ -29,7 +29,7 @@ impl Stream {
 /// A session's seed and streams.
 #[derive(Clone, Debug, Default)]
 pub struct Randomness {
-    /// Chooses among all the sequences.
+    /// The seed that every stream is derived from.
     pub seed: u64,
     /// The step of the default streams, whose ids are the row numbers.
     pub step: u64,

@@ -4,5 +4,5 @@ pub use std::hint::spin_loop;
 pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 pub use std::thread;
 
-/// How often a waiting thread looks before it lets others have its core.
+/// How many times a waiting thread spins before it yields its core.
 pub const SPINS: u32 = 2000;

@@ -17,7 +17,7 @@ pub(crate) struct Cursor {
     pub next_part: usize,
 }
 
-/// Aligned so that two threads' cursors don't share a cache line.
+/// One thread's memory and position. It is aligned so that two don't share a cache line.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct Worker {
@@ -30,7 +30,7 @@ pub(crate) struct Worker {
 #[derive(Default)]
 struct Ports {
     addresses: Vec<Address>,
-    /// Stand-ins for the ports that a tile can't use in place.
+    /// Staging buffers, for the ports whose part of the caller's buffer a tile can't use directly.
     staging: Vec<AlignedBytes>,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    /// Where the tile starts in a caller's buffer, unless it needs a stand-in.
+    /// Where the tile starts in a caller's buffer, unless it needs a staging buffer.
     #[inline]
     fn offset(self, port: PortLayout, is_output: bool) -> Option<usize> {
         match port {
@@ -55,7 +55,7 @@ impl Window {
         }
     }
 
-    /// The tile's pieces of a port: the offset in the caller's buffer and in the stand-in, and the size.
+    /// Each piece of a port in the tile, as `(caller's offset, staging offset, size)` in bytes.
     fn pieces(self, port: PortLayout) -> impl Iterator<Item = (usize, usize, usize)> {
         let (blocks, bytes) = match port {
             PortLayout::Shared { .. } => (0, 0),
@@ -87,7 +87,7 @@ impl Ports {
         Ok(())
     }
 
-    /// Points each port at its part of the caller's buffer, or at its stand-in.
+    /// Points each port at its part of the caller's buffer, or at its staging buffer.
     #[inline]
     fn point(
         &mut self,
@@ -104,7 +104,7 @@ impl Ports {
         }
     }
 
-    /// Copies the tile's pieces into the stand-ins of inputs, or out of those of outputs.
+    /// Copies the tile's pieces into the staging buffers of inputs, or out of those of outputs.
     ///
     /// # Safety
     ///
@@ -120,18 +120,18 @@ impl Ports {
         if window.len == window.total {
             return;
         }
-        for ((&port, buffer), stand_in) in
+        for ((&port, buffer), staging) in
             ports.iter().zip(buffers.iter().flatten()).zip(&self.addresses)
         {
             if window.offset(port, are_outputs).is_some() {
                 continue;
             }
-            for (theirs, ours, size) in window.pieces(port) {
-                // SAFETY: the buffer has every row, `point` checked the stand-in's size, and no
-                // other worker has these rows.
+            for (caller, staged, size) in window.pieces(port) {
+                // SAFETY: the buffer has every row, `point` checked the staging buffer's size, and
+                // no other worker has these rows.
                 unsafe {
-                    let (theirs, ours) = (buffer.start.0.add(theirs), stand_in.0.add(ours));
-                    let (from, to) = if are_outputs { (ours, theirs) } else { (theirs, ours) };
+                    let (caller, staged) = (buffer.start.0.add(caller), staging.0.add(staged));
+                    let (from, to) = if are_outputs { (staged, caller) } else { (caller, staged) };
                     std::ptr::copy_nonoverlapping(from, to, size);
                 }
             }

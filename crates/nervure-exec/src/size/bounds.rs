@@ -2,18 +2,19 @@
 
 use super::{Binary, Form, Size};
 
-/// How many minima and maxima a proof may look into.
-const MOST_CASES: usize = 3;
+/// How many nested minima and maxima a proof may split into cases.
+const MAX_CASES: usize = 3;
 
 impl Size {
-    /// The least and the most that it can be.
+    /// The lower and the upper bound on its value.
+    #[doc(hidden)]
     pub fn bounds(&self) -> [i64; 2] {
         self.node().map_or([self.example(); 2], |node| node.bounds)
     }
 
-    /// Whether it is provably no less than another size.
+    /// Whether it can be proved to be at least `other` in every run.
     pub fn is_at_least(&self, other: &Self) -> bool {
-        self.bounds()[0] >= other.bounds()[1] || (self - other).is_not_negative(MOST_CASES)
+        self.bounds()[0] >= other.bounds()[1] || (self - other).is_not_negative(MAX_CASES)
     }
 
     fn is_not_negative(&self, cases: usize) -> bool {
@@ -21,7 +22,8 @@ impl Size {
         if least >= 0 || most < 0 || cases == 0 {
             return least >= 0;
         }
-        self.terms().1.iter().any(|(term, times)| {
+        let (_, terms) = self.terms();
+        terms.iter().any(|(term, times)| {
             let Some(Form::Binary(function @ (Binary::Min | Binary::Max), a, b)) = term.form()
             else {
                 return false;
@@ -44,12 +46,9 @@ impl Form {
             Self::Sum(constant, terms) => {
                 terms.iter().fold([*constant; 2], |[least, most], (term, times)| {
                     let [low, high] = product(term.bounds(), [*times; 2]);
-                    let add = |a: i64, b: i64, unbounded| {
-                        if a == unbounded || b == unbounded {
-                            unbounded
-                        } else {
-                            a.saturating_add(b)
-                        }
+                    let add = |a: i64, b: i64, unbounded| match a == unbounded || b == unbounded {
+                        true => unbounded,
+                        false => a.saturating_add(b),
                     };
                     [add(least, low, i64::MIN), add(most, high, i64::MAX)]
                 })
@@ -72,13 +71,13 @@ impl Form {
 }
 
 fn product(a: [i64; 2], b: [i64; 2]) -> [i64; 2] {
-    // The negative of the largest number isn't the least, but it must still stand for no bound.
+    // `-i64::MAX` isn't `i64::MIN`, but it must still stand for no bound.
     extremes(a, b, |a, b| {
         Some(a.saturating_mul(b)).filter(|&product| product != -i64::MAX).unwrap_or(i64::MIN)
     })
 }
 
-/// The least and the most of a function at the corners of a box.
+/// The minimum and the maximum of a function over the end points of two intervals.
 fn extremes([a, b]: [i64; 2], [c, d]: [i64; 2], function: impl Fn(i64, i64) -> i64) -> [i64; 2] {
     let corners = [function(a, c), function(a, d), function(b, c), function(b, d)];
     [corners.into_iter().fold(i64::MAX, i64::min), corners.into_iter().fold(i64::MIN, i64::max)]

@@ -8,7 +8,7 @@ use super::{Binary, Form, Size};
 type Terms = Vec<(Size, i64)>;
 
 impl Size {
-    /// It as a constant, and terms with their coefficients.
+    /// Splits the size into a constant, and terms with their coefficients.
     pub(super) fn terms(&self) -> (i64, Terms) {
         match self.form() {
             None => (self.example(), Vec::new()),
@@ -19,10 +19,9 @@ impl Size {
 
     pub(super) fn of_terms(constant: i64, mut terms: Terms) -> Self {
         terms.sort_unstable();
-        terms.dedup_by(|later, earlier| {
-            let is_same = later.0 == earlier.0;
-            earlier.1 = earlier.1.saturating_add(if is_same { later.1 } else { 0 });
-            is_same
+        terms.dedup_by(|(term, times), (earlier, total)| {
+            *total = total.saturating_add(if term == earlier { *times } else { 0 });
+            term == earlier
         });
         terms.retain(|&(_, times)| times != 0);
         match (constant, &terms[..]) {
@@ -32,7 +31,7 @@ impl Size {
         }
     }
 
-    /// It as a coefficient times some factors. Sums aren't multiplied out, so that factors cancel.
+    /// Splits the size into a coefficient and factors. Sums aren't expanded, so factors can cancel.
     fn factors(&self) -> (i64, Vec<Self>) {
         let (constant, terms) = self.terms();
         match (constant, &terms[..]) {
@@ -92,7 +91,8 @@ impl Size {
         }
     }
 
-    /// Both sizes, without the factors that they have in common.
+    /// Divides both sizes by the factors that they have in common.
+    #[doc(hidden)]
     pub fn without_common_factors(&self, other: &Self) -> [Self; 2] {
         let ((a, mut ours), (b, mut theirs)) = (self.factors(), other.factors());
         ours.retain(|factor| {
@@ -124,7 +124,7 @@ impl Size {
         }
     }
 
-    /// The same, rounded up.
+    /// The quotient by a positive divisor, rounded up.
     pub fn over_rounding_up(&self, divisor: impl Into<Self>) -> Self {
         let divisor = divisor.into();
         (self + &divisor - 1).over(divisor)
@@ -136,28 +136,24 @@ impl Size {
             terms.into_iter().partition(|(_, times)| times % divisor == 0);
         let whole = Self::of_terms(constant.div_euclid(divisor), divided(whole, divisor));
         let common = rest.iter().fold(divisor, |common, &(_, times)| gcd(common, times));
-        let (constant, rest, divisor) =
-            (constant.rem_euclid(divisor) / common, divided(rest, common), divisor / common);
-        whole
-            + match &rest[..] {
-                [] => Self::ZERO,
-                // Strided layers nest divisions, which come to one.
-                [(term, 1)]
-                    if let Some(Form::Binary(Binary::Over, inner, first)) = term.form()
-                        && let Some(both) =
-                            first.known().and_then(|first| first.checked_mul(divisor)) =>
-                {
-                    (inner + first * constant).over_known(both)
-                }
-                _ => Self::of(Form::Binary(
-                    Binary::Over,
-                    Self::of_terms(constant, rest),
-                    divisor.into(),
-                )),
-            }
+        let constant = constant.rem_euclid(divisor) / common;
+        let rest = divided(rest, common);
+        let divisor = divisor / common;
+        if let [(term, 1)] = &rest[..]
+            && let Some(Form::Binary(Binary::Over, inner, first)) = term.form()
+            && let Some(both) = first.known().and_then(|first| first.checked_mul(divisor))
+        {
+            // Stacked strided layers give nested divisions, which merge into one.
+            return whole + (inner + first * constant).over_known(both);
+        }
+        if rest.is_empty() {
+            return whole;
+        }
+        whole + Self::of(Form::Binary(Binary::Over, Self::of_terms(constant, rest), divisor.into()))
     }
 
     /// The product with a positive float, as `f32` arithmetic gives it, rounded down.
+    #[doc(hidden)]
     pub fn scaled_by(&self, scale: f32) -> Self {
         let bits = i64::from(scale.to_bits());
         match self.known() {
@@ -186,20 +182,19 @@ impl Size {
         }
     }
 
-    /// 1 in a run in which two sizes are equal, or else 0.
+    /// A size that is 1 in the runs in which the two sizes are equal, and 0 in the others.
     pub fn equals(&self, other: impl Into<Self>) -> Self {
         let other = other.into();
-        match *self == other {
-            true => Self::ONE,
-            false if self.is_at_least(&(&other + 1)) || other.is_at_least(&(self + 1)) => {
-                Self::ZERO
-            }
-            false if self.known().is_some() && other.known().is_some() => Self::ZERO,
-            false => Self::symmetric(Binary::Equals, self, &other),
+        if *self == other {
+            return Self::ONE;
         }
+        let always_differ = self.known().and(other.known()).is_some()
+            || self.is_at_least(&(&other + 1))
+            || other.is_at_least(&(self + 1));
+        if always_differ { Self::ZERO } else { Self::symmetric(Binary::Equals, self, &other) }
     }
 
-    /// 1 in a run in which it is at least `other`, or else 0.
+    /// A size that is 1 in the runs in which this one is at least `other`, and 0 in the others.
     pub fn reaches(&self, other: impl Into<Self>) -> Self {
         let other = other.into();
         match self.is_at_least(&other) {
@@ -209,7 +204,7 @@ impl Size {
         }
     }
 
-    /// What two sizes broadcast to, if they do.
+    /// The size that two sizes broadcast to, assuming that they do.
     pub(super) fn broadcast_unchecked(&self, other: &Self) -> Self {
         let members = |size: &Self| match size.form() {
             Some(Form::Broadcast(sizes)) => sizes.clone(),
@@ -232,7 +227,7 @@ impl Size {
     }
 }
 
-/// It is positive.
+/// The greatest common divisor, which is at least 1.
 fn gcd(a: i64, b: i64) -> i64 {
     let (mut a, mut b) = (a.unsigned_abs(), b.unsigned_abs());
     while b > 0 {

@@ -7,14 +7,18 @@ use super::{Binary, Form, Size};
 /// Where a size's value is, once its program has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
-    /// It is this in every run.
+    /// The size has this value in every run.
     Known(i64),
-    /// At this position among the values.
+    /// The size is at this position among the program's values.
     Value(usize),
 }
 
 impl Slot {
-    /// Its value.
+    pub(crate) fn position(self) -> Option<usize> {
+        if let Self::Value(position) = self { Some(position) } else { None }
+    }
+
+    /// The size's value, given the values that its program has computed.
     #[inline]
     pub fn get(self, values: &[i64]) -> i64 {
         match self {
@@ -23,7 +27,7 @@ impl Slot {
         }
     }
 
-    /// Its value as a count, which is never negative.
+    /// The size's value, with a negative one taken as 0.
     #[inline]
     pub fn count(self, values: &[i64]) -> usize {
         usize::try_from(self.get(values).max(0)).unwrap_or(usize::MAX)
@@ -33,18 +37,18 @@ impl Slot {
 #[derive(Clone, Copy, Debug)]
 enum Instruction {
     Symbol(usize),
-    /// The first plus the product of the others.
+    /// Computes `a + b * c` from `[a, b, c]`.
     MultiplyAdd([Slot; 3]),
     Binary(Binary, Slot, Slot),
     Broadcast(Slot, Slot),
 }
 
-/// Works out some sizes from the symbols. Each instruction gives one value.
+/// Computes sizes from the values of the symbols. Each instruction gives one value.
 #[derive(Clone, Debug, Default)]
 pub struct SizeProgram(Vec<Instruction>);
 
 impl SizeProgram {
-    /// Puts its values in `values`, which allocates only the first time.
+    /// Fills `values` with each instruction's result. Only the first call allocates.
     pub fn run(&self, symbols: &[i64], values: &mut Vec<i64>) {
         values.clear();
         values.reserve(self.0.len());
@@ -56,13 +60,7 @@ impl SizeProgram {
                     get(sum).saturating_add(get(a).saturating_mul(get(b)))
                 }
                 Instruction::Binary(function, a, b) => function.apply(get(a), get(b)),
-                Instruction::Broadcast(a, b) => {
-                    if get(a) == 1 {
-                        get(b)
-                    } else {
-                        get(a)
-                    }
-                }
+                Instruction::Broadcast(a, b) => get(if get(a) == 1 { b } else { a }),
             };
             values.push(value);
         }
@@ -77,7 +75,7 @@ pub struct SizeProgramBuilder {
 }
 
 impl SizeProgramBuilder {
-    /// Has the program work a size out.
+    /// Adds the instructions that compute a size, and returns where its value will be.
     #[inline]
     pub fn slot(&mut self, size: &Size) -> Slot {
         size.form().map_or(Slot::Known(size.example()), |form| self.open_slot(size, form))
@@ -93,16 +91,16 @@ impl SizeProgramBuilder {
             self.program.0.push(instruction);
             Slot::Value(self.program.0.len() - 1)
         };
-        let (first, others) =
-            (operands.first().copied().unwrap_or(Slot::Known(0)), operands.iter().skip(1));
+        let first = operands.first().copied().unwrap_or(Slot::Known(0));
+        let others = operands.iter().skip(1);
         let slot = match form {
             Form::Symbol { number, .. } => push(Instruction::Symbol(*number)),
-            Form::Sum(constant, terms) => operands.iter().zip(terms).fold(
-                Slot::Known(*constant),
-                |sum, (&term, (_, times))| {
-                    push(Instruction::MultiplyAdd([sum, term, Slot::Known(*times)]))
-                },
-            ),
+            Form::Sum(constant, terms) => {
+                let add = |sum, (&term, &(_, times))| {
+                    push(Instruction::MultiplyAdd([sum, term, Slot::Known(times)]))
+                };
+                operands.iter().zip(terms).fold(Slot::Known(*constant), add)
+            }
             Form::Product(_) => {
                 others.fold(first, |a, &b| push(Instruction::MultiplyAdd([Slot::Known(0), a, b])))
             }
@@ -113,7 +111,7 @@ impl SizeProgramBuilder {
         slot
     }
 
-    /// The program.
+    /// Returns the finished program.
     pub fn finish(self) -> SizeProgram {
         self.program
     }

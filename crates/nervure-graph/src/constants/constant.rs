@@ -1,14 +1,16 @@
 //! Constants, shared by every copy of a graph.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bevy_ecs::prelude::*;
-use nervure_tensor::in_default_float_mode;
-use nervure_tensor::{DType, Element, Error, ErrorKind, Result, Shape, Tensor, ensure};
+use nervure_tensor::{
+    DType, Element, Error, ErrorKind, Result, Shape, Tensor, ensure, in_default_float_mode,
+};
 
-use crate::constants::forms::Held;
+use crate::constants::stored_value::StoredValue;
 use crate::{TensorType, WeightLayout};
 
 /// What a maker may fail with: any error, or a message.
@@ -25,7 +27,7 @@ pub struct Constant {
 
 #[derive(Clone)]
 enum Source {
-    Held(Arc<Held>),
+    Stored(Arc<StoredValue>),
     Deferred(Arc<Deferred>),
 }
 
@@ -33,14 +35,14 @@ struct Deferred {
     dtype: DType,
     shape: Shape,
     maker: Box<dyn Fn() -> Result<Tensor, MakerError> + Send + Sync>,
-    /// The value, for as long as a compiled model keeps it.
-    made: Mutex<Weak<Held>>,
+    /// The value that the maker gave, for as long as a compiled model keeps it alive.
+    made: Mutex<Weak<StoredValue>>,
 }
 
 impl Constant {
     /// Wraps a value.
     pub fn new(value: Tensor) -> Self {
-        Self::of(Source::Held(Arc::new(Held::new(value))))
+        Self::of(Source::Stored(Arc::new(StoredValue::new(value))))
     }
 
     /// A deferred constant whose maker returns a tensor of this type and shape.
@@ -49,13 +51,8 @@ impl Constant {
         shape: &[usize],
         maker: impl Fn() -> Result<Tensor, MakerError> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let (shape, maker) = (Shape::new(shape)?, Box::new(maker));
-        Ok(Self::of(Source::Deferred(Arc::new(Deferred {
-            dtype,
-            shape,
-            maker,
-            made: Mutex::default(),
-        }))))
+        let (shape, maker, made) = (Shape::new(shape)?, Box::new(maker), Mutex::default());
+        Ok(Self::of(Source::Deferred(Arc::new(Deferred { dtype, shape, maker, made }))))
     }
 
     /// A deferred constant whose maker fills a buffer of zeros, in row-major order.
@@ -63,9 +60,9 @@ impl Constant {
         shape: &[usize],
         fill: impl Fn(&mut [T]) -> Result<(), MakerError> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let own = Shape::new(shape)?;
+        let checked_shape = Shape::new(shape)?;
         Self::deferred(T::DTYPE, shape, move || {
-            let mut tensor = Tensor::zeros(T::DTYPE, &own)?;
+            let mut tensor = Tensor::zeros(T::DTYPE, &checked_shape)?;
             fill(tensor.as_mut_slice()?).map(|()| tensor)
         })
     }
@@ -83,7 +80,7 @@ impl Constant {
     /// The type of its elements.
     pub fn dtype(&self) -> DType {
         match &self.source {
-            Source::Held(held) => held.dtype(),
+            Source::Stored(stored) => stored.dtype(),
             Source::Deferred(deferred) => deferred.dtype,
         }
     }
@@ -91,7 +88,7 @@ impl Constant {
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
         match &self.source {
-            Source::Held(held) => held.shape(),
+            Source::Stored(stored) => stored.shape(),
             Source::Deferred(deferred) => &deferred.shape,
         }
     }
@@ -109,15 +106,15 @@ impl Constant {
     /// The value. If it is deferred, each call makes it afresh and nothing is kept.
     pub fn value(&self) -> Result<Arc<Tensor>> {
         match &self.source {
-            Source::Held(held) => held.value(),
+            Source::Stored(stored) => stored.value(),
             Source::Deferred(deferred) => deferred.make().map(Arc::new),
         }
     }
 
-    /// The same constant with its value made. All that are alive at once share one value.
+    /// A clone whose value has been made. All such clones that are alive at once share one value.
     #[doc(hidden)]
     pub fn materialised(&self) -> Result<Self> {
-        Ok(Self { identity: self.identity, source: Source::Held(self.held()?) })
+        Ok(Self { identity: self.identity, source: Source::Stored(self.stored()?) })
     }
 
     /// A number that is equal for constants that are known to have the same value.
@@ -126,25 +123,26 @@ impl Constant {
         self.identity
     }
 
-    /// The value as a kernel reads it. Each layout is made once, and all plans share it.
+    /// The value, packed in a kernel's layout. Each layout is made once, and all plans share it.
     pub fn packed(&self, layout: impl WeightLayout + PartialEq) -> Result<Arc<Tensor>> {
-        self.held()?.packed(layout)
+        self.stored()?.packed(layout)
     }
 
-    pub(crate) fn held(&self) -> Result<Arc<Held>> {
+    pub(crate) fn stored(&self) -> Result<Arc<StoredValue>> {
         let deferred = match &self.source {
-            Source::Held(held) => return Ok(held.clone()),
+            Source::Stored(stored) => return Ok(stored.clone()),
             Source::Deferred(deferred) => deferred,
         };
         let mut made = deferred.made.lock().unwrap_or_else(PoisonError::into_inner);
-        let held =
-            made.upgrade().map_or_else(|| deferred.make().map(Held::new).map(Arc::new), Ok)?;
-        *made = Arc::downgrade(&held);
-        Ok(held)
+        let stored = made
+            .upgrade()
+            .map_or_else(|| deferred.make().map(StoredValue::new).map(Arc::new), Ok)?;
+        *made = Arc::downgrade(&stored);
+        Ok(stored)
     }
 
-    pub(crate) fn revived(identity: u64, held: Arc<Held>) -> Self {
-        Self { identity, source: Source::Held(held) }
+    pub(crate) fn from_cache(identity: u64, stored: Arc<StoredValue>) -> Self {
+        Self { identity, source: Source::Stored(stored) }
     }
 }
 
@@ -153,7 +151,7 @@ impl Deferred {
         let Self { dtype, shape, .. } = self;
         let value = in_default_float_mode(&self.maker).map_err(|cause| {
             match cause.downcast::<Error>() {
-                Ok(own) => *own,
+                Ok(error) => *error,
                 Err(other) => Error::from_source(ErrorKind::InvalidInput, other),
             }
         })?;

@@ -3,7 +3,7 @@
 use bevy_ecs::prelude::*;
 
 use crate::graph::ModelInfo;
-use crate::operators::operator::Kind;
+use crate::operators::operator::OperatorVtable;
 use crate::structure::components::Owner;
 use crate::{
     Bodies, Constant, FileIndex, Graph, Id, Listing, Notes, Origin, Overridable, Quantisation,
@@ -13,38 +13,48 @@ use crate::{
 impl Graph {
     /// Has every copy of this graph keep a component of your own. Compiling works on copies.
     pub fn keep_in_copies<C: Component + Clone>(&mut self) {
-        self.world.resource_mut::<ModelInfo>().copiers.push(carry::<C>);
+        self.world.resource_mut::<ModelInfo>().component_copiers.push(copy_component::<C>);
     }
 
-    /// A copy that shares the constants, and has only what compiling needs. Nothing else has a type.
+    /// A copy that has only the components which compiling needs. Only its constants have types.
     #[doc(hidden)]
     pub fn untyped_copy(&self) -> Self {
         self.copy(false)
     }
 
-    /// A graph with no subgraphs, and this one's facts about the model as a whole.
+    /// A graph with no subgraphs, and a copy of this one's [`ModelInfo`].
     pub(crate) fn blank_copy(&self) -> Self {
         let info = self.world.resource::<ModelInfo>().clone();
         Self::with_info(ModelInfo { subgraphs: Vec::new(), serial_count: 0, ..info })
     }
 
-    /// Copies the components that an entity may have besides its structure.
-    pub(crate) fn carry_facts(&self, id: impl Id, target: &mut EntityWorldMut<'_>, is_whole: bool) {
+    /// Copies an entity's components other than its structure. Unless `is_whole`, it copies only
+    /// those that compiling needs.
+    pub(crate) fn copy_components(
+        &self,
+        id: impl Id,
+        target: &mut EntityWorldMut<'_>,
+        is_whole: bool,
+    ) {
         let source = self.world.entity(id.entity());
-        carry::<RowAxis>(source, target);
+        copy_component::<RowAxis>(source, target);
         if is_whole {
-            carry::<TensorType>(source, target);
-            carry::<ShapeValues>(source, target);
-            carry::<ValueInfo>(source, target);
-            carry::<TypeHint>(source, target);
-            carry::<Recipe>(source, target);
-            carry::<Notes>(source, target);
-            carry::<Quantisation>(source, target);
-            carry::<Storage>(source, target);
-            carry::<Listing>(source, target);
-            carry::<Overridable>(source, target);
+            copy_component::<TensorType>(source, target);
+            copy_component::<ShapeValues>(source, target);
+            copy_component::<ValueInfo>(source, target);
+            copy_component::<TypeHint>(source, target);
+            copy_component::<Recipe>(source, target);
+            copy_component::<Notes>(source, target);
+            copy_component::<Quantisation>(source, target);
+            copy_component::<Storage>(source, target);
+            copy_component::<Listing>(source, target);
+            copy_component::<Overridable>(source, target);
         }
-        self.world.resource::<ModelInfo>().copiers.iter().for_each(|carry| carry(source, target));
+        self.world
+            .resource::<ModelInfo>()
+            .component_copiers
+            .iter()
+            .for_each(|copy_component| copy_component(source, target));
     }
 
     fn copy(&self, is_whole: bool) -> Self {
@@ -65,26 +75,27 @@ impl Graph {
                     None => spawn(world, tensor, parts),
                 };
                 if is_whole {
-                    carry::<FileIndex>(self.world.entity(tensor.entity()), &mut entity);
+                    copy_component::<FileIndex>(self.world.entity(tensor.entity()), &mut entity);
                 }
-                self.carry_facts(tensor, &mut entity, is_whole);
+                self.copy_components(tensor, &mut entity, is_whole);
             }
             for op in subgraph.operators() {
                 let edges = (self.inputs(op).clone(), self.outputs(op).clone());
-                let facts = (self.component::<Origin>(op).clone(), *self.component::<Salt>(op));
-                let mut entity = spawn(world, op, (op, owner, edges, facts));
+                let components =
+                    (self.component::<Origin>(op).clone(), *self.component::<Salt>(op));
+                let mut entity = spawn(world, op, (op, owner, edges, components));
                 let source = self.world.entity(op.entity());
-                self.component::<Kind>(op).duplicate(source).attach(&mut entity);
-                carry::<Bodies>(source, &mut entity);
+                self.component::<OperatorVtable>(op).get(source).duplicate().attach(&mut entity);
+                copy_component::<Bodies>(source, &mut entity);
                 if is_whole {
-                    carry::<FileIndex>(source, &mut entity);
+                    copy_component::<FileIndex>(source, &mut entity);
                 }
-                self.carry_facts(op, &mut entity, is_whole);
+                self.copy_components(op, &mut entity, is_whole);
             }
             if !is_whole {
                 (subgraph.file_tensors, subgraph.file_operators) = Default::default();
             }
-            self.carry_facts(id, &mut spawn(world, id, (id, subgraph)), is_whole);
+            self.copy_components(id, &mut spawn(world, id, (id, subgraph)), is_whole);
         }
         copy
     }
@@ -97,12 +108,12 @@ impl Clone for Graph {
     }
 }
 
-/// Spawns an entity whole, since each later insertion moves it to another table.
+/// Spawns an entity with many components at once, since each insertion moves it to another table.
 fn spawn(world: &mut World, id: impl Id, parts: impl Bundle) -> EntityWorldMut<'_> {
     world.spawn_at(id.entity(), parts).expect("each id is spawned once")
 }
 
-fn carry<C: Component + Clone>(source: EntityRef<'_>, target: &mut EntityWorldMut<'_>) {
+fn copy_component<C: Component + Clone>(source: EntityRef<'_>, target: &mut EntityWorldMut<'_>) {
     if let Some(component) = source.get::<C>() {
         target.insert(component.clone());
     }

@@ -6,13 +6,11 @@ use std::sync::Arc;
 use bevy_ecs::component::Mutable;
 use bevy_ecs::entity::EntityGeneration;
 use bevy_ecs::prelude::*;
-use nervure_tensor::RandomKey;
-use nervure_tensor::{Result, Tensor, ensure};
+use nervure_tensor::{RandomKey, Result, Tensor, ensure};
 
 use crate::graph::ModelInfo;
+use crate::operators::operator::OperatorVtable;
 use crate::structure::components::Owner;
-
-use crate::operators::operator::Kind;
 use crate::{
     AnyOperator, Bodies, Body, Constant, Declared, FileIndex, FileNode, Graph, Id, Inputs, Names,
     OpId, Origin, Outputs, Recipe, Salt, Subgraph, SubgraphId, TensorId, Terminal, Uses,
@@ -52,11 +50,11 @@ impl Graph {
         tensor
     }
 
-    /// Gives a tensor a value. An operator that wrote it no longer does.
+    /// Makes a tensor a constant. If an operator wrote it, that output is now omitted.
     pub fn set_constant(&mut self, tensor: TensorId, value: Constant) {
         if let Some(producer) = self.edit::<Uses>(tensor).producer.take() {
-            let mut outputs = self.edit::<Outputs>(producer);
-            *outputs.0.iter_mut().find(|output| **output == Some(tensor)).expect("it wrote it") =
+            let Outputs(outputs) = self.edit::<Outputs>(producer).into_inner();
+            *outputs.iter_mut().find(|output| **output == Some(tensor)).expect("it wrote it") =
                 None;
         }
         self.set(tensor, (value.tensor_type(), value));
@@ -105,17 +103,11 @@ impl Graph {
         written.iter().try_for_each(|&&tensor| self.ensure_undefined(tensor))?;
 
         let salt = Salt(RandomKey::new(u64::MAX).with(self.serial_count() as u64));
-        let structure = (
-            Owner(subgraph),
-            Inputs(inputs.into()),
-            Outputs(outputs.into()),
-            Origin::default(),
-            salt,
-        );
-        let op: OpId = self.spawn(structure);
+        let edges = (Inputs(inputs.into()), Outputs(outputs.into()));
+        let op: OpId = self.spawn((Owner(subgraph), edges, Origin::default(), salt));
         self.edit::<Origin>(op).ids.push(op.to_bits());
         self.edit::<Subgraph>(subgraph).operators.insert(op);
-        operator.into().attach(&mut self.world.entity_mut(OpId::entity(op)));
+        operator.into().attach(&mut self.world.entity_mut(op.entity()));
         self.link_inputs(op);
         for &tensor in written {
             self.edit::<Uses>(tensor).producer = Some(op);
@@ -159,13 +151,13 @@ impl Graph {
         self.set(op, bodies);
     }
 
-    /// Attaches facts to an entity, replacing any of the same types.
-    pub fn set(&mut self, id: impl Id, facts: impl Bundle) {
+    /// Attaches components to an entity, replacing any of the same types.
+    pub fn set(&mut self, id: impl Id, components: impl Bundle) {
         let entity = self.entity_of(id).expect("the id belongs to this graph").id();
-        self.world.entity_mut(entity).insert(facts);
+        self.world.entity_mut(entity).insert(components);
     }
 
-    /// Has `new` take the place of `old`, which holds the same value: readers, outputs and names.
+    /// Moves the readers, output ports and names of `old` to `new`, which must hold the same value.
     pub fn replace_uses(&mut self, old: TensorId, new: TensorId) {
         if old == new {
             return;
@@ -185,21 +177,20 @@ impl Graph {
         self.edit::<Names>(new).0.extend(names);
     }
 
-    /// An operator that a pass has made from `source`, whose type it has or whose factory makes it. Unlike
-    /// `into`, this links the type's code only into programs that can have such a source.
+    /// Wraps an operator that a pass has derived from `source`. It must have the type of `source`,
+    /// or one that the [`FusedOperatorFactory`](crate::FusedOperatorFactory) of `source` makes.
+    /// Unlike `into`, this links the type's code only into programs that can have such a source.
     #[doc(hidden)]
     pub fn fused_operator<T: Component>(&self, source: OpId, operator: T) -> AnyOperator {
-        match self.get::<T>(source) {
-            Some(_) => AnyOperator::of_kind(operator, *self.component::<Kind>(source)),
-            None => self
-                .get::<crate::FusedOperatorFactory>(source)
-                .and_then(|factory| factory.0(&operator))
-                .expect("its source's factory makes it"),
+        if self.get::<T>(source).is_some() {
+            return AnyOperator::with_vtable(operator, *self.component::<OperatorVtable>(source));
         }
+        let factory = self.get::<crate::FusedOperatorFactory>(source);
+        factory.and_then(|factory| factory.0(&operator)).expect("its source's factory makes it")
     }
 
-    /// Has `op` compute the same outputs in another way. Any operator among `absorbed` that this
-    /// leaves unread is removed, and `op` then stands for its nodes too.
+    /// Gives `op` another operator and other inputs, which must compute the same outputs. Those of
+    /// `absorbed` that are left unread are removed, and errors then name their nodes with `op`.
     pub fn rewrite(
         &mut self,
         op: OpId,
@@ -210,9 +201,9 @@ impl Graph {
         let former = self.unlink_inputs(op);
         self.set(op, Inputs(inputs.into()));
         self.link_inputs(op);
-        let kind = *self.component::<Kind>(op);
+        let vtable = *self.component::<OperatorVtable>(op);
         let mut entity = self.world.entity_mut(op.entity());
-        kind.detach(&mut entity);
+        vtable.detach(&mut entity);
         entity.remove::<Recipe>();
         operator.into().attach(&mut entity);
 
@@ -233,11 +224,8 @@ impl Graph {
         }
         let inputs = self.inputs(op).clone();
         self.remove_operator(op);
-        inputs
-            .iter()
-            .chain(&*outputs)
-            .flatten()
-            .for_each(|&tensor| self.remove_if_orphaned(tensor));
+        let operands = inputs.iter().chain(&*outputs).flatten();
+        operands.for_each(|&tensor| self.remove_if_orphaned(tensor));
         true
     }
 
@@ -262,12 +250,8 @@ impl Graph {
     }
 
     fn ensure_undefined(&self, tensor: TensorId) -> Result<()> {
-        ensure!(
-            !self.is_defined(tensor),
-            InvalidModel,
-            "tensor {} is defined twice",
-            self.describe_tensor(tensor)
-        );
+        let name = || self.describe_tensor(tensor);
+        ensure!(!self.is_defined(tensor), InvalidModel, "tensor {} is defined twice", name());
         Ok(())
     }
 
@@ -299,15 +283,12 @@ impl Graph {
     }
 
     pub(crate) fn edit<C: Component<Mutability = Mutable>>(&mut self, id: impl Id) -> Mut<'_, C> {
-        let component = self
-            .entity_of(id)
-            .map(|entity| entity.id())
-            .and_then(|entity| self.world.get_mut(entity));
-        component.expect("the id belongs to this graph")
+        let entity = self.entity_of(id).map(|entity| entity.id());
+        entity.and_then(|entity| self.world.get_mut(entity)).expect("the id belongs to this graph")
     }
 
     pub(crate) fn edit_owner(&mut self, member: impl Id) -> Mut<'_, Subgraph> {
-        self.edit(self.component::<Owner>(member).0)
+        self.edit(self.owner(member))
     }
 }
 

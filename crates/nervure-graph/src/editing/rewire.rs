@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::graph::ModelInfo;
 use crate::{
-    Constant, Declared, FileIndex, Graph, Id, Inputs, Names, OpId, ShapeValues, Subgraph,
-    SubgraphId, TensorId, TensorType, Terminal, TypeHint, Uses, ValueInfo,
+    Declared, FileIndex, Graph, Id, Inputs, Names, OpId, ShapeValues, Subgraph, SubgraphId,
+    TensorId, TensorType, Terminal, TypeHint, Uses, ValueInfo,
 };
 
 impl Graph {
@@ -44,8 +44,8 @@ impl Graph {
         change: impl FnOnce(&mut Vec<Terminal>, &mut Vec<Terminal>),
     ) {
         let subgraph = self.edit::<Subgraph>(id).into_inner();
-        let (mut inputs, mut outputs) =
-            (std::mem::take(&mut subgraph.inputs), std::mem::take(&mut subgraph.outputs));
+        let mut inputs = std::mem::take(&mut subgraph.inputs);
+        let mut outputs = std::mem::take(&mut subgraph.outputs);
         for Terminal { tensor, .. } in inputs.iter().chain(&outputs) {
             let mut uses = self.edit::<Uses>(*tensor);
             (uses.is_input, uses.output_ports) = (false, Vec::new());
@@ -65,15 +65,11 @@ impl Graph {
         self.edit::<Subgraph>(id).file_operators.resize(count, None);
     }
 
-    /// Removes what inference has found, but for the types of constants.
+    /// Removes the inferred types and shape values of all tensors but constants.
     #[doc(hidden)]
     pub fn forget_types(&mut self) {
-        for tensor in self
-            .main()
-            .tensors()
-            .filter(|&tensor| self.get::<Constant>(tensor).is_none())
-            .collect::<Vec<_>>()
-        {
+        let computed = self.main().tensors().filter(|&tensor| !self.is_constant(tensor));
+        for tensor in Vec::from_iter(computed) {
             self.world.entity_mut(tensor.entity()).remove::<(TensorType, ShapeValues)>();
         }
     }
@@ -83,37 +79,27 @@ impl Graph {
     pub fn remove_nested_subgraphs(&mut self) {
         for id in self.world.resource_mut::<ModelInfo>().subgraphs.split_off(1) {
             let subgraph = self.subgraph(id);
-            let members: Vec<_> = subgraph
-                .tensors()
-                .map(Id::entity)
-                .chain(subgraph.operators().map(Id::entity))
-                .collect();
-            members
-                .into_iter()
-                .chain([id.entity()])
-                .for_each(|entity| _ = self.world.despawn_no_free(entity));
+            let tensors = subgraph.tensors().map(Id::entity);
+            let members = Vec::from_iter(tensors.chain(subgraph.operators().map(Id::entity)));
+            for entity in members.into_iter().chain([id.entity()]) {
+                self.world.despawn_no_free(entity);
+            }
         }
     }
 
-    /// What can be declared of a tensor: its inferred type, or else what its file said.
+    /// The type to declare for a tensor: its inferred type, or else what its file said.
     pub fn declaration(&self, tensor: TensorId) -> Declared {
         let (subgraph, uses) = (self.subgraph(self.owner(tensor)), self.uses(tensor));
-        let inputs = subgraph
-            .inputs()
-            .iter()
-            .filter(|port| port.tensor == tensor)
-            .take(uses.is_input.into());
-        let ports = inputs.chain(uses.output_ports.iter().map(|&port| &subgraph.outputs()[port]));
-        let mut said = ports
-            .map(|port| &port.declared)
-            .chain(self.get(tensor).map(|ValueInfo(declared)| declared));
-        let found =
-            said.find(|declared| declared.dtype.is_some() || declared.notes.is_some()).cloned();
+        let inputs = subgraph.inputs().iter().filter(|port| port.tensor == tensor);
+        let outputs = uses.output_ports.iter().map(|&port| &subgraph.outputs()[port]);
+        let ports = inputs.take(uses.is_input.into()).chain(outputs).map(|port| &port.declared);
+        let mut declarations = ports.chain(self.get(tensor).map(|ValueInfo(declared)| declared));
+        let found = declarations
+            .find(|declared| declared.dtype.is_some() || declared.notes.is_some())
+            .cloned();
         match (found, self.get::<TensorType>(tensor)) {
             // Only the file can say that a matrix stands for a list of maps.
-            (Some(declared), _)
-                if declared.dtype.is_none() && declared.dims.is_none() && uses.is_output() =>
-            {
+            (Some(declared @ Declared { dtype: None, dims: None, .. }), _) if uses.is_output() => {
                 declared
             }
             (_, Some(ty)) => ty.clone().into(),
@@ -125,8 +111,8 @@ impl Graph {
         }
     }
 
-    /// By serial number, the operators and tensors of one subgraph that some tensors depend on.
-    /// It doesn't look past a tensor for which `is_edge` holds.
+    /// Marks, by serial number, the operators and tensors that the tensors in `from` depend on. It
+    /// doesn't look past a tensor for which `is_edge` holds.
     #[doc(hidden)]
     pub fn upstream(
         &self,

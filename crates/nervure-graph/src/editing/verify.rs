@@ -4,8 +4,7 @@ use std::collections::HashMap;
 
 use nervure_tensor::{Result, ensure};
 
-use crate::operators::operator::Kind;
-use crate::structure::components::Owner;
+use crate::operators::operator::OperatorVtable;
 use crate::{Constant, Graph, Id, Subgraph, SubgraphId, TensorId, Uses};
 
 impl Graph {
@@ -40,52 +39,36 @@ impl Graph {
         for tensor in subgraph.tensors() {
             let mut uses = self.uses(tensor).clone();
             uses.output_ports.sort_unstable();
-            let agrees = self.component::<Owner>(tensor).0 == id
-                && uses == derived.remove(&tensor).unwrap_or_default();
-            ensure!(
-                agrees,
-                InvalidModel,
-                "the uses of tensor {} are out of date",
-                self.describe_tensor(tensor)
-            );
+            let agrees =
+                self.owner(tensor) == id && uses == derived.remove(&tensor).unwrap_or_default();
+            let name = || self.describe_tensor(tensor);
+            ensure!(agrees, InvalidModel, "the uses of tensor {} are out of date", name());
             self.ensure_defined_if_used(tensor)?;
         }
-        ensure!(
-            derived.is_empty(),
-            InvalidModel,
-            "subgraph {} uses a tensor that it doesn't own",
-            subgraph.index()
-        );
+        let (index, owns_all) = (subgraph.index(), derived.is_empty());
+        ensure!(owns_all, InvalidModel, "subgraph {index} uses a tensor that it doesn't own");
         Ok(())
     }
 
-    /// Refuses what a change through the world has left at odds with the rest of the graph.
+    /// Refuses a graph that has been made inconsistent by a direct change to its world.
     #[doc(hidden)]
     pub fn verify_components(&self) -> Result<()> {
         const ADVICE: &str = "through the world: use the methods of `Builder` instead";
         for subgraph in self.subgraphs().iter().map(|&id| self.subgraph(id)) {
             for op in subgraph.operators() {
-                let is_whole = |kind: &Kind| kind.is_attached(self.world.entity(op.entity()));
-                ensure!(
-                    self.get(op).is_some_and(is_whole),
-                    InvalidInput,
-                    "{op:?} was removed {ADVICE}"
-                );
+                let has_type =
+                    |vtable: &OperatorVtable| vtable.is_attached(self.world.entity(op.entity()));
+                let is_present = self.get(op).is_some_and(has_type);
+                ensure!(is_present, InvalidInput, "{op:?} was removed {ADVICE}");
             }
             for tensor in subgraph.tensors() {
-                ensure!(
-                    self.contains(tensor),
-                    InvalidInput,
-                    "tensor {tensor:?} was removed {ADVICE}"
-                );
+                let is_present = self.contains(tensor);
+                ensure!(is_present, InvalidInput, "tensor {tensor:?} was removed {ADVICE}");
             }
         }
-        let constants = self
-            .main()
-            .tensors()
-            .map(|tensor| (tensor, self.get(tensor).map(Constant::tensor_type)));
-        let inputs =
-            self.main().inputs().iter().map(|input| (input.tensor, input.declared.to_type()));
+        let main = self.main();
+        let constants = main.tensors().map(|id| (id, self.get(id).map(Constant::tensor_type)));
+        let inputs = main.inputs().iter().map(|input| (input.tensor, input.declared.to_type()));
         for (tensor, expected) in constants.chain(inputs) {
             ensure!(
                 expected.is_none_or(|expected| self.get(tensor) == Some(&expected)),

@@ -1,4 +1,4 @@
-//! An operator's attributes in a form that no file format owns.
+//! An operator's attributes, in a form that is independent of file formats.
 
 use std::sync::Arc;
 
@@ -98,7 +98,7 @@ impl Attributes {
         Self::default()
     }
 
-    /// These and one more.
+    /// Adds an attribute, and returns the set.
     #[must_use]
     pub fn with(mut self, name: impl Into<String>, value: impl Into<Attribute>) -> Self {
         self.insert(name, value);
@@ -112,7 +112,7 @@ impl Attributes {
 
     /// Looks at an attribute without taking it.
     pub fn get(&self, name: &str) -> Option<&Attribute> {
-        self.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+        self.iter().find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
     /// Adds an attribute.
@@ -122,20 +122,18 @@ impl Attributes {
 
     /// Drops an attribute that has no bearing on the result.
     pub fn remove(&mut self, name: &str) {
-        self.0.retain(|(own, _)| own != name);
+        self.0.retain(|(key, _)| key != name);
     }
 
     /// Takes an attribute that may be absent.
     pub fn take<T: FromAttribute>(&mut self, name: &str) -> Result<Option<T>> {
-        let Some(position) = self.0.iter().position(|(own, _)| own == name) else {
+        let Some(position) = self.0.iter().position(|(key, _)| key == name) else {
             return Ok(None);
         };
         let (_, value) = self.0.remove(position);
         ensure!(!matches!(value, Attribute::Opaque(_)), Unsupported, "with that kind of `{name}`");
-        let value = T::from_attribute(value);
-        value
-            .map(Some)
-            .ok_or_else(|| error!(InvalidModel, "attribute `{name}` must be {}", T::DESCRIPTION))
+        let mismatch = || error!(InvalidModel, "attribute `{name}` must be {}", T::DESCRIPTION);
+        T::from_attribute(value).map(Some).ok_or_else(mismatch)
     }
 
     /// Takes an attribute that has a default.
@@ -160,11 +158,10 @@ impl Attributes {
         }
     }
 
-    /// Refuses whatever has not been taken.
+    /// Fails if any attribute has not been taken.
     #[doc(hidden)]
     pub fn finish(self) -> Result<()> {
-        self.0
-            .first()
-            .map_or(Ok(()), |(name, _)| Err(error!(Unsupported, "with attribute `{name}`")))
+        let Some((name, _)) = self.0.first() else { return Ok(()) };
+        bail!(Unsupported, "with attribute `{name}`")
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     AsSizes, Constant, Graph, Id, Node, OpId, RowAxis, Salt, ShapeValues, Sizes, TensorId, View,
 };
 
-/// A plan in the making, and where each tensor of its graph lies in it.
+/// A plan that is being built, with the view of each tensor that has been lowered so far.
 pub struct LoweredGraph {
     /// The steps and the buffers so far.
     pub plan: PlanBuilder,
@@ -20,17 +20,17 @@ pub struct LoweredGraph {
 }
 
 impl LoweredGraph {
-    /// Starts with no tensor placed.
+    /// Starts with no tensor bound to a view.
     pub fn new(plan: PlanBuilder) -> Self {
         Self { plan, views: EntityHashMap::default() }
     }
 
-    /// Says where a tensor lies.
+    /// Records the view that holds a tensor.
     pub fn bind(&mut self, tensor: TensorId, view: View) {
         self.views.insert(tensor.entity(), view);
     }
 
-    /// Where a tensor lies that is constant, or has been bound or lowered.
+    /// The view of a tensor that is a constant, or has been bound or lowered.
     pub fn view(&mut self, graph: &Graph, tensor: TensorId) -> Result<View> {
         match graph.get::<Constant>(tensor) {
             Some(constant) if constant.is_deferred() => {
@@ -66,7 +66,7 @@ impl<'a> Lowering<'a> {
     fn run(&mut self) -> Result<()> {
         let Node { graph, op, outputs, .. } = self.node;
         outputs.iter().flatten().try_for_each(|&tensor| graph.open_type(tensor).map(drop))?;
-        // Resizing has the values of a shape tensor anyway, so its operator needs no steps.
+        // Resizing computes a shape tensor's elements anyway, so one step just writes them out.
         if let &[Some(output)] = outputs
             && let Some(values) = graph.get(output).and_then(ShapeValues::exact)
             && let (dtype @ (DType::I64 | DType::I32 | DType::Bool), dims) =
@@ -78,7 +78,7 @@ impl<'a> Lowering<'a> {
         graph.operator(op).lower(self)
     }
 
-    /// The plan itself, for what only the built-in operators do.
+    /// The plan builder, for what only the built-in operators do.
     #[doc(hidden)]
     pub fn plan(&mut self) -> &mut PlanBuilder {
         &mut self.lowered.plan
@@ -96,10 +96,8 @@ impl<'a> Lowering<'a> {
 
     /// An input that may be omitted.
     pub fn optional(&mut self, position: usize) -> Result<Option<View>> {
-        self.node
-            .input_id(position)
-            .map(|tensor| self.lowered.view(self.node.graph, tensor))
-            .transpose()
+        let Some(tensor) = self.node.input_id(position) else { return Ok(None) };
+        self.lowered.view(self.node.graph, tensor).map(Some)
     }
 
     /// Every input.
@@ -107,21 +105,19 @@ impl<'a> Lowering<'a> {
         (0..self.node.input_count()).map(|position| self.input(position)).collect()
     }
 
-    /// The shape of an output that the node has.
+    /// The inferred shape of an output. This [pins](Size::pin) open sizes.
     pub fn output_shape(&self, position: usize) -> Result<Sizes> {
         Ok(self.output_dims(position)?.iter().map(Size::pin).collect())
     }
 
-    /// As [`Self::output_shape`], with the sizes left open.
+    /// The inferred shape of an output, with any open sizes left as expressions.
     pub fn output_dims(&self, position: usize) -> Result<SizeList> {
-        let tensor = self
-            .node
-            .output_id(position)
-            .ok_or_else(|| error!(InvalidModel, "output {position} is missing"))?;
-        Ok(self.node.graph.open_type(tensor)?.1)
+        let missing = || error!(InvalidModel, "output {position} is missing");
+        let tensor = self.node.output_id(position).ok_or_else(missing)?;
+        self.node.graph.open_type(tensor).map(|(_, dims)| dims)
     }
 
-    /// Names the view that is an output. It is ignored if the node omits that output.
+    /// Makes a view the output at `position`. It is ignored if the node omits that output.
     pub fn set_output(&mut self, position: usize, view: View) -> Result<()> {
         let Some(tensor) = self.node.output_id(position) else { return Ok(()) };
         let (dtype, dims) = self.node.graph.open_type(tensor)?;
@@ -134,7 +130,7 @@ impl<'a> Lowering<'a> {
             view.dtype(),
             view.dims()
         );
-        // Readers expect the inferred expressions, which need only be equal to these in each run.
+        // Readers compare sizes as expressions, so the view must have the inferred ones.
         let view = match view.is_dense() {
             _ if view.dims() == &dims[..] => view,
             true => self.reshape(&view, &dims)?,
@@ -149,12 +145,13 @@ impl<'a> Lowering<'a> {
         self.lowered.plan.buffer(Place::Arena, dtype, shape.to_sizes())
     }
 
-    /// Scratch space for one step, as its last output. That step's [`Needs`] say how much there is.
+    /// Scratch space for one step, which lists it as its last output. The step asks for its size
+    /// with [`Needs::with_scratch`].
     pub fn scratch(&mut self) -> View {
         self.lowered.plan.scratch()
     }
 
-    /// A list of the values that some sizes have in a run, as `i64`, `i32` or `bool`.
+    /// Adds a step that writes the values of some sizes as a list of `i64`, `i32` or `bool`.
     #[doc(hidden)]
     pub fn integers(&mut self, dtype: DType, values: &[Size]) -> Result<View> {
         let (result, size) = (self.buffer(dtype, &[values.len()])?, dtype.size());
@@ -177,28 +174,28 @@ impl<'a> Lowering<'a> {
         Ok(result)
     }
 
-    /// A view of a value.
+    /// Adds a constant to the plan.
     pub fn constant(&mut self, value: Tensor) -> Result<View> {
         self.lowered.plan.constant(Arc::new(value))
     }
 
-    /// The whole of the constant that a view is a part of, if it is.
+    /// The constant tensor that a view points into, if it points into one.
     #[doc(hidden)]
     pub fn constant_behind(&self, view: &View) -> Option<&Tensor> {
         self.lowered.plan.constant_behind(view)
     }
 
-    /// The one value that a view repeats, if it is a constant `f32`.
+    /// The value of a view that is one constant `f32`, perhaps broadcast.
     pub fn scalar(&self, view: &View) -> Option<f32> {
         let mut axes = view.dims().iter().zip(view.open_strides());
         let is_one = view.dtype() == DType::F32
             && !view.is_empty()
             && axes.all(|(size, stride)| *size == 1 || *stride == 0);
-        let elements = self.constant_behind(view).filter(|_| is_one)?.as_bytes().as_chunks().0;
+        let (elements, _) = self.constant_behind(view).filter(|_| is_one)?.as_bytes().as_chunks();
         elements.get(view.offset().known()? as usize).copied().map(f32::from_ne_bytes)
     }
 
-    /// The same elements side by side, copied only if they aren't yet.
+    /// A dense, row-major view of the same elements. They are copied unless they are dense already.
     pub fn dense(&mut self, view: &View) -> Result<View> {
         if view.is_dense() { Ok(view.clone()) } else { self.lowered.plan.copy(view, &self.origin) }
     }
@@ -208,13 +205,13 @@ impl<'a> Lowering<'a> {
         self.lowered.plan.copy_into(source, target, &self.origin);
     }
 
-    /// Joins views along an axis without moving the first, if that is a state which stays in place.
+    /// Concatenates views without copying the first, if that is an in-place state.
     #[doc(hidden)]
     pub fn append_to_state(&mut self, parts: &[View], axis: usize) -> Option<View> {
         self.lowered.plan.append(parts, axis, &self.origin)
     }
 
-    /// The same elements in another shape, copied only if strides can't express it.
+    /// Reshapes a view. Its elements are copied only if strides can't express the new shape.
     pub fn reshape(&mut self, view: &View, shape: &(impl AsSizes + ?Sized)) -> Result<View> {
         self.reshape_to(view, &shape.to_sizes())
     }
@@ -237,17 +234,19 @@ impl<'a> Lowering<'a> {
         kernel: impl Fn(&Io<'_>) -> Result<()> + Send + Sync + 'static,
     ) {
         let needs = Needs::whole(work);
-        self.resizable_step(
-            label,
-            inputs,
-            outputs,
-            move |_| Ok(((), needs)),
-            move |(), io| kernel(io),
-        );
+        let resize = move |_: &Shapes<'_>| Ok(((), needs));
+        self.resizable_step(label, inputs, outputs, resize, move |(), io| kernel(io));
     }
 
-    /// Adds a step whose operands' sizes may be open. Whenever they change, `resize` works out the
-    /// plain data that `run` needs, without allocating.
+    /// Adds a step that follows open sizes, so that one plan serves inputs of any size.
+    ///
+    /// `resize` is called before the first run, and again when an operand's shape changes. It reads
+    /// the [`Shapes`], and returns a state, such as loop bounds, and the step's [`Needs`]. `run`
+    /// gets that state and the operands' memory, and must write all of its results. Neither may
+    /// allocate, and neither is called while the first output is empty.
+    ///
+    /// Size the outputs from [`View::dims`] or [`Self::output_dims`], which don't pin open sizes.
+    /// `examples/extension.rs` has a whole operator.
     pub fn resizable_step<'v, S: Send + Sync + 'static>(
         &mut self,
         label: impl Into<String>,
@@ -259,8 +258,10 @@ impl<'a> Lowering<'a> {
         self.open_step(label, inputs, outputs, &[], move |shapes, _| resize(shapes), run);
     }
 
-    /// As [`Self::resizable_step`], where `resize` may read other sizes too, and is given its last
-    /// result to reuse the memory of.
+    /// Adds a step as [`Self::resizable_step`] does, with two additions. `resize` can read the
+    /// values of `sizes` from [`Shapes::size`]. It also gets its last state, if any, so a state
+    /// that holds a `Vec` can reuse the memory. It may allocate only for sizes larger than any
+    /// before.
     pub fn open_step<'v, S: Send + Sync + 'static>(
         &mut self,
         label: impl Into<String>,
@@ -274,7 +275,7 @@ impl<'a> Lowering<'a> {
         self.push_step(label.into(), inputs, outputs, sizes, kernel(resize, run));
     }
 
-    // Each step has closures of its own, so what they share isn't generic.
+    // This part isn't generic, so that it is compiled once rather than for each step's closures.
     fn push_step<'v>(
         &mut self,
         label: String,
@@ -293,7 +294,8 @@ impl<'a> Lowering<'a> {
         self.lowered.plan.is_lifted(view)
     }
 
-    /// Has `emit` serve all lifted rows at once. Its views and its result have the rows as a first axis.
+    /// Lowers all rows of a lifted plan at once. `emit` gets views with the rows as their first
+    /// axis, and its result must have that axis too.
     #[doc(hidden)]
     pub fn across_rows(
         &mut self,
@@ -305,27 +307,20 @@ impl<'a> Lowering<'a> {
         self.lowered.plan.hide_rows(result, rows)
     }
 
-    /// How an output divides among random streams: into runs of the first number of elements,
-    /// which belong to each of the second number of rows in turn.
+    /// Returns `[run length, rows]`: each run of that many output elements belongs to the next row
+    /// in turn, and draws from that row's random stream.
     #[doc(hidden)]
     pub fn row_runs(&self, position: usize) -> Result<[Size; 2]> {
         let dims = self.output_dims(position)?;
-        Ok(
-            match self
-                .node
-                .output_id(position)
-                .and_then(|tensor| self.node.graph.get::<RowAxis>(tensor))
-            {
-                Some(rows) => [
-                    dims[rows.axis + 1..].iter().product::<Size>() * rows.inner,
-                    self.lowered.plan.tile_rows.clone(),
-                ],
-                None => [dims.iter().product(), Size::ONE],
-            },
-        )
+        let rows = self.node.output_id(position).and_then(|tensor| self.node.graph.get(tensor));
+        let Some(&RowAxis { axis, inner }) = rows else {
+            return Ok([dims.iter().product(), Size::ONE]);
+        };
+        let run_length = dims[axis + 1..].iter().product::<Size>() * inner;
+        Ok([run_length, self.lowered.plan.tile_rows.clone()])
     }
 
-    /// What sets this operator's random draws apart.
+    /// The key that makes this operator's random numbers differ from those of other operators.
     #[doc(hidden)]
     pub fn random_key(&self) -> RandomKey {
         self.node.graph.component::<Salt>(self.node.op).0

@@ -1,15 +1,14 @@
-//! An operator's operands, as its rules see them.
+//! An operator's operands, as inference and lowering see them.
 
-use crate::Id;
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
 use nervure_exec::Size;
 use nervure_tensor::{DType, Result, Tensor, error};
 
-use crate::{Constant, Graph, Int, OpId, ShapeValues, TensorId, TensorType};
+use crate::{Constant, Graph, Id, Int, OpId, ShapeValues, TensorId, TensorType};
 
-/// What inference has found, but has yet to attach to the tensors. Each list is by serial number.
+/// The results of inference that aren't components yet. Each list is indexed by serial number.
 pub struct PendingTypes {
     /// The types.
     pub types: Vec<Option<TensorType>>,
@@ -32,16 +31,15 @@ impl<'a> Node<'a> {
         Self { graph, op, inputs: graph.inputs(op), outputs: graph.outputs(op), pending: None }
     }
 
-    /// The same node, which sees these types in place of the graph's.
+    /// Has the node look types and shape values up in `pending` before it asks the graph.
     #[doc(hidden)]
     pub fn with_pending(self, pending: &'a PendingTypes) -> Self {
         Self { pending: Some(pending), ..self }
     }
 
     fn type_of(self, tensor: TensorId) -> Option<&'a TensorType> {
-        self.pending
-            .and_then(|pending| pending.types[tensor.serial()].as_ref())
-            .or_else(|| self.graph.fact(tensor))
+        let pending = self.pending.and_then(|pending| pending.types[tensor.serial()].as_ref());
+        pending.or_else(|| self.graph.get_trusted(tensor))
     }
 
     /// The graph that it is in.
@@ -90,9 +88,8 @@ impl<'a> Node<'a> {
     /// The element type of an input, as inferred or else as its file declares it.
     #[doc(hidden)]
     pub fn dtype(&self, position: usize) -> Option<DType> {
-        self.optional(position)
-            .map(|ty| ty.dtype)
-            .or_else(|| self.graph.declaration(self.input_id(position)?).dtype)
+        let declared = || self.graph.declaration(self.input_id(position)?).dtype;
+        self.optional(position).map(|ty| ty.dtype).or_else(declared)
     }
 
     /// The type of an input that must be given.
@@ -113,7 +110,7 @@ impl<'a> Node<'a> {
 
     /// An input, if it is a constant.
     pub fn constant(&self, position: usize) -> Option<&'a Constant> {
-        self.graph.fact(self.input_id(position)?)
+        self.graph.get_trusted(self.input_id(position)?)
     }
 
     /// An input's value, if it is a constant that isn't deferred. By the time of lowering, none is.
@@ -121,7 +118,7 @@ impl<'a> Node<'a> {
         self.constant(position).filter(|constant| !constant.is_deferred())?.value().ok()
     }
 
-    /// The elements of a list of integers, as far as they are followed.
+    /// The elements of an input that is a constant list of integers, or that has shape values.
     #[doc(hidden)]
     pub fn values(&self, position: usize) -> Option<Vec<Int>> {
         if let Some(value) = self.value(position) {
@@ -129,11 +126,11 @@ impl<'a> Node<'a> {
         }
         let tensor = self.input_id(position)?;
         let pending = self.pending.and_then(|pending| pending.values[tensor.serial()].as_ref());
-        Some(pending.or_else(|| self.graph.fact(tensor))?.0.clone())
+        pending.or_else(|| self.graph.get_trusted(tensor)).map(|ShapeValues(values)| values.clone())
     }
 
-    /// The elements of a list of integers, if they are known before the run. Reading ones that follow
-    /// from an input's sizes has each value of those compiled by itself.
+    /// The elements of an integer input, if they are known before the run. This [pins](Size::pin)
+    /// those that follow from open sizes, which [`Self::sizes`] doesn't.
     pub fn ints(&self, position: usize) -> Option<Vec<i64>> {
         let pinned = |size: Size| {
             size.pin();
@@ -143,13 +140,13 @@ impl<'a> Node<'a> {
         Some(self.sizes(position)?.into_iter().map(pinned).collect())
     }
 
-    /// The same, if they are the same in every run.
+    /// The elements of an integer input, if they are the same in every run.
     #[doc(hidden)]
     pub fn known_ints(&self, position: usize) -> Option<Vec<i64>> {
         self.values(position)?.iter().map(Int::known).collect()
     }
 
-    /// The same as expressions.
+    /// The elements of an integer input as expressions, if they follow from constants and shapes.
     pub fn sizes(&self, position: usize) -> Option<Vec<Size>> {
         self.values(position)?.iter().map(Int::exact).collect()
     }

@@ -27,8 +27,8 @@ pub trait Operator: Debug + Send + Sync + 'static {
     /// all that [`Self::lower`] relies on.
     fn infer(&self, node: &Node<'_>) -> Result<Types>;
 
-    /// Turns it into steps. Reading a size that is open, as [`View::shape`](crate::View::shape) does,
-    /// has each value of that size compiled by itself.
+    /// Adds the steps that compute it. Reading an open size as a plain number, as
+    /// [`View::shape`](crate::View::shape) does, makes each value of it need a plan of its own.
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()>;
 
     /// What it needs of the input at `position`.
@@ -48,7 +48,7 @@ pub trait Operator: Debug + Send + Sync + 'static {
         None
     }
 
-    /// Whether it only repeats values along an axis that none of its data has.
+    /// Whether it may get a row axis that none of its data inputs has, by repeating their values.
     fn repeats(&self) -> bool {
         false
     }
@@ -64,8 +64,8 @@ pub trait Operator: Debug + Send + Sync + 'static {
     }
 }
 
-/// Has the compiler give an operator `f32` in place of `f16` or `bf16` data, and round the results that
-/// would have had those types. Put `#[require(ComputesInF32)]` on the operator's type.
+/// Has the compiler widen an operator's `f16` and `bf16` inputs to `f32`, and round its results
+/// back. Put `#[require(ComputesInF32)]` on the operator's type.
 #[derive(Component, Clone, Copy, Debug, Default)]
 pub struct ComputesInF32;
 
@@ -79,11 +79,11 @@ pub struct FusedOperatorFactory(pub fn(&dyn Any) -> Option<AnyOperator>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Role {
-    /// Its elements, during a run.
+    /// The elements are needed during a run.
     Data,
-    /// Its elements, before a run: they decide the shape of an output.
+    /// The elements are needed before a run, since they decide the shape of an output.
     Shape,
-    /// Only its type.
+    /// Only the type and the shape are needed.
     Type,
 }
 
@@ -113,7 +113,7 @@ pub struct RowAxis {
 }
 
 impl RowAxis {
-    /// The same rows, along another axis.
+    /// Moves the rows to another axis.
     pub fn at(self, axis: usize) -> Self {
         Self { axis, ..self }
     }
@@ -131,13 +131,13 @@ impl AnyOperator {
         operator.downcast_ref::<T>().map(|operator| operator.clone().into())
     }
 
-    /// The kind must be that of `T`.
-    pub(crate) fn of_kind<T: Component>(operator: T, kind: Kind) -> Self {
+    /// Wraps an operator with a vtable, which must be that of `T`.
+    pub(crate) fn with_vtable<T: Component>(operator: T, vtable: OperatorVtable) -> Self {
         Self(Box::new(move |entity| {
             let id = entity.world_scope(World::register_component::<T>);
             // SAFETY: the id is that of `T` in the entity's world.
             #[allow(unsafe_code)]
-            OwningPtr::make(operator, |operator| unsafe { kind.attach(entity, id, operator) });
+            OwningPtr::make(operator, |operator| unsafe { vtable.attach(entity, id, operator) });
         }))
     }
 
@@ -148,7 +148,7 @@ impl AnyOperator {
 
 impl<T: Operator + Component + Clone + PartialEq> From<T> for AnyOperator {
     fn from(operator: T) -> Self {
-        Self::of_kind(operator, Kind::of::<T>())
+        Self::with_vtable(operator, OperatorVtable::of::<T>())
     }
 }
 
@@ -176,17 +176,17 @@ impl<T: Operator + Component + Clone + PartialEq> ErasedOperator for T {
     }
 }
 
-/// Finds an entity's operator component without knowing its type.
+/// Functions that reach an entity's operator component without knowing its type.
 ///
 /// It attaches and detaches the component by id. Bevy's typed `insert` and `remove` would be compiled
 /// again for each operator type, which makes `nervure-ops` a quarter slower to build.
 #[derive(Component, Clone, Copy)]
-pub(crate) struct Kind {
+pub(crate) struct OperatorVtable {
     find: fn(EntityRef<'_>) -> Option<&dyn ErasedOperator>,
     component: TypeId,
 }
 
-impl Kind {
+impl OperatorVtable {
     fn of<T: ErasedOperator + Component>() -> Self {
         fn find<T: ErasedOperator + Component>(
             entity: EntityRef<'_>,
@@ -196,37 +196,15 @@ impl Kind {
         Self { find: find::<T>, component: TypeId::of::<T>() }
     }
 
-    fn get(self, entity: EntityRef<'_>) -> &dyn ErasedOperator {
+    pub fn get(self, entity: EntityRef<'_>) -> &dyn ErasedOperator {
         (self.find)(entity).expect("only the editor replaces an operator")
-    }
-
-    pub fn operator(self, entity: EntityRef<'_>) -> &dyn Operator {
-        self.get(entity)
-    }
-
-    pub fn equal(self, a: EntityRef<'_>, b: EntityRef<'_>) -> bool {
-        (self.find)(b).is_some_and(|b| self.get(a).equals(b))
-    }
-
-    pub fn duplicate(self, entity: EntityRef<'_>) -> AnyOperator {
-        self.get(entity).duplicate()
-    }
-
-    pub fn snapshot(self, entity: EntityRef<'_>) -> Snapshot {
-        self.get(entity).snapshot()
-    }
-
-    pub fn matches(self, entity: EntityRef<'_>, snapshot: &Snapshot) -> bool {
-        let (old, new) = (&**snapshot, self.get(entity));
-        // An operator with a NaN among its attributes doesn't equal itself, so its text is compared.
-        old.equals(new) || (!old.equals(old) && format!("{old:?}") == format!("{new:?}"))
     }
 
     pub fn is_attached(self, entity: EntityRef<'_>) -> bool {
         entity.contains_type_id(self.component)
     }
 
-    /// Inserts an operator, the components that it requires, and this kind.
+    /// Inserts an operator, the components that it requires, and this vtable.
     ///
     /// # Safety
     ///
@@ -239,9 +217,9 @@ impl Kind {
         operator: OwningPtr<'_>,
     ) {
         let ids = [id, entity.world_scope(World::register_component::<Self>)];
-        OwningPtr::make(self, |kind| {
-            // SAFETY: the caller vouches for the first pointer, and the second is to a `Kind`.
-            unsafe { entity.insert_by_ids(&ids, [operator, kind].into_iter()) };
+        OwningPtr::make(self, |vtable| {
+            // SAFETY: the caller vouches for the first pointer, and the second is to a `Self`.
+            unsafe { entity.insert_by_ids(&ids, [operator, vtable].into_iter()) };
         });
     }
 
@@ -290,7 +268,7 @@ impl Operator for Unsupported {
         Ok(Types::default())
     }
 
-    // It may be, so it is never folded or merged.
+    // An unknown operator may be random, so it is never folded or merged.
     fn is_random(&self) -> bool {
         true
     }

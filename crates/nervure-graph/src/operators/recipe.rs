@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use bevy_ecs::prelude::*;
 use nervure_tensor::{Result, Tensor};
 
-use crate::constants::forms::Held;
-use crate::operators::operator::{Kind, Snapshot};
-use crate::{Attributes, Constant, Graph, Id, OpId};
+use crate::constants::stored_value::StoredValue;
+use crate::operators::operator::Snapshot;
+use crate::{Attributes, Constant, Graph, OpId};
 
 /// The key of a remap of one column of ids, which no format has an operator for.
 pub const REMAP: &str = "nervure.Remap";
@@ -22,12 +22,12 @@ struct Parts {
     name_start: usize,
     attributes: Attributes,
     dialect: Option<Dialect>,
-    /// The operator as it was made.
+    /// A snapshot of the operator as it was made, to detect later changes.
     made: OnceLock<Snapshot>,
     folded: Mutex<Option<Folded>>,
 }
 
-/// How a file had a node, before it was brought to the newest form.
+/// The form that a node had in its file, before it was upgraded to the newest opset.
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
     /// The version of its domain's operator set.
@@ -36,17 +36,18 @@ pub struct Dialect {
     pub inputs: usize,
 }
 
-/// The last time that the operator was folded. It keeps no value alive.
+/// The inputs' identities and the outputs from the last time that the operator was folded.
 struct Folded {
     inputs: Vec<u64>,
-    outputs: Vec<(u64, Weak<Held>)>,
+    /// The identity and the value of each. The cache keeps no value alive.
+    outputs: Vec<(u64, Weak<StoredValue>)>,
 }
 
-/// A folded constant, and its value if a model still has that.
-pub struct Remembered {
-    /// Stands for the value in later lookups.
+/// One output of an earlier constant folding.
+pub struct CachedFold {
+    /// The [`Constant::identity`] that it had, which is the key for folds that read it.
     pub identity: u64,
-    /// The value.
+    /// The constant, if a compiled model still keeps it alive.
     pub constant: Option<Constant>,
 }
 
@@ -94,34 +95,28 @@ impl Recipe {
         self.0.dialect
     }
 
-    /// What folding gave for inputs with these identities, in any clone of the graph.
+    /// The outputs of the last fold, in any clone of the graph, if its inputs had these identities.
     #[doc(hidden)]
-    pub fn recall(&self, inputs: &[u64]) -> Option<Vec<Remembered>> {
+    pub fn cached_fold(&self, inputs: &[u64]) -> Option<Vec<CachedFold>> {
         let folded = self.0.folded.lock().unwrap_or_else(PoisonError::into_inner);
-        let remembered = |&(identity, ref held): &(u64, Weak<Held>)| Remembered {
+        let cached = |&(identity, ref stored): &(u64, Weak<StoredValue>)| CachedFold {
             identity,
-            constant: held.upgrade().map(|held| Constant::revived(identity, held)),
+            constant: stored.upgrade().map(|stored| Constant::from_cache(identity, stored)),
         };
-        Some(
-            folded
-                .as_ref()
-                .filter(|own| own.inputs == inputs)?
-                .outputs
-                .iter()
-                .map(remembered)
-                .collect(),
-        )
+        let folded = folded.as_ref().filter(|folded| folded.inputs == inputs)?;
+        Some(folded.outputs.iter().map(cached).collect())
     }
 
-    /// Makes constants of what folding gave, and remembers them.
+    /// Makes constants of a fold's results, and caches them under the identities of its inputs.
     #[doc(hidden)]
-    pub fn remember(&self, inputs: Vec<u64>, values: Vec<Tensor>) -> Result<Vec<Constant>> {
+    pub fn cache_fold(&self, inputs: Vec<u64>, values: Vec<Tensor>) -> Result<Vec<Constant>> {
         let mut constants: Vec<_> = values.into_iter().map(Constant::new).collect();
-        let earlier = self.recall(&inputs).filter(|earlier| earlier.len() == constants.len());
+        let earlier = self.cached_fold(&inputs).filter(|earlier| earlier.len() == constants.len());
         for (constant, earlier) in constants.iter_mut().zip(earlier.into_iter().flatten()) {
             constant.identity = earlier.identity;
         }
-        let weak = |constant: &Constant| Ok((constant.identity, Arc::downgrade(&constant.held()?)));
+        let weak =
+            |constant: &Constant| Ok((constant.identity, Arc::downgrade(&constant.stored()?)));
         let outputs = constants.iter().map(weak).collect::<Result<_>>()?;
         *self.0.folded.lock().unwrap_or_else(PoisonError::into_inner) =
             Some(Folded { inputs, outputs });
@@ -133,16 +128,19 @@ impl Graph {
     /// Records what an operator was made from.
     #[doc(hidden)]
     pub fn set_recipe(&mut self, op: OpId, recipe: Recipe) {
-        let kind = self.component::<Kind>(op);
-        recipe.0.made.get_or_init(|| kind.snapshot(self.world.entity(op.entity())));
+        recipe.0.made.get_or_init(|| self.erased(op).snapshot());
         self.set(op, recipe);
     }
 
     /// An operator's recipe, unless its component has been changed through the world since.
     #[doc(hidden)]
     pub fn current_recipe(&self, op: OpId) -> Option<&Recipe> {
-        let (recipe, kind) = (self.get::<Recipe>(op)?, self.component::<Kind>(op));
-        kind.matches(self.world.entity(op.entity()), recipe.0.made.get()?).then_some(recipe)
+        let recipe = self.get::<Recipe>(op)?;
+        let (old, new) = (&**recipe.0.made.get()?, self.erased(op));
+        // An operator with a NaN among its attributes doesn't equal itself, so its text is compared.
+        let is_same =
+            old.equals(new) || (!old.equals(old) && format!("{old:?}") == format!("{new:?}"));
+        is_same.then_some(recipe)
     }
 }
 

@@ -37,16 +37,13 @@ impl Arity {
     }
 
     fn check(self, inputs: &[Option<TensorId>], outputs: usize) -> Result<()> {
-        let (given, most) = (inputs.len(), self.most_inputs.unwrap_or(usize::MAX));
-        ensure!(given <= most, InvalidModel, "it has {given} inputs, but takes at most {most}");
+        let (count, most) = (inputs.len(), self.most_inputs.unwrap_or(usize::MAX));
+        ensure!(count <= most, InvalidModel, "it has {count} inputs, but takes at most {most}");
         let required =
-            if self.most_inputs.is_some() { self.required } else { given.max(self.required) };
+            if self.most_inputs.is_some() { self.required } else { count.max(self.required) };
         for position in 0..required {
-            ensure!(
-                inputs.get(position).is_some_and(Option::is_some),
-                InvalidModel,
-                "input {position} is missing"
-            );
+            let is_present = inputs.get(position).is_some_and(Option::is_some);
+            ensure!(is_present, InvalidModel, "input {position} is missing");
         }
         let most = self.most_outputs;
         ensure!(
@@ -147,7 +144,8 @@ impl fmt::Debug for Registry {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use super::*;
     use crate::Unsupported;

@@ -1,11 +1,11 @@
 //! The components that give a graph its structure. Only the editor changes them.
 
-use nervure_tensor::FileNode;
 use std::collections::BTreeSet;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
+use nervure_tensor::FileNode;
 use smallvec::SmallVec;
 
 use crate::{Declared, OpId, SubgraphId, TensorId};
@@ -41,7 +41,7 @@ slices!(Inputs: Option<TensorId>, Outputs: Option<TensorId>, Names: Arc<str>);
 pub struct Uses {
     pub(crate) producer: Option<OpId>,
     pub(crate) is_input: bool,
-    /// A tree, so that edits stay cheap on a tensor with thousands of readers.
+    /// Each reader, with the input's position. A tree keeps edits cheap with thousands of readers.
     pub(crate) readers: BTreeSet<(OpId, usize)>,
     pub(crate) output_ports: Vec<usize>,
 }
@@ -92,7 +92,7 @@ impl FileIndex {
 #[derive(Component, Clone, Debug, Default)]
 pub struct Origin {
     pub(crate) file_nodes: SmallVec<[FileNode; 1]>,
-    /// The operators that it stands for, as they were before any pass.
+    /// The ids of the operators that it stands for, from before any pass.
     pub(crate) ids: SmallVec<[u64; 2]>,
 }
 

@@ -28,7 +28,7 @@ impl Graph {
         self.set(tensor, Overridable { declared });
     }
 
-    /// Makes overridable constants the last inputs, and gives their defaults.
+    /// Turns overridable constants into the graph's last inputs, and returns their default values.
     #[doc(hidden)]
     pub fn open_defaults(&mut self, tensors: &[TensorId]) -> nervure_tensor::Result<Vec<Constant>> {
         let mut defaults = Vec::new();

@@ -1,6 +1,5 @@
 //! Typed ids. Bevy's entity and query orders are unstable, so ours sort by a serial number.
 
-use std::cmp::Ordering;
 use std::fmt;
 
 use bevy_ecs::prelude::*;
@@ -25,15 +24,13 @@ pub(crate) mod sealed {
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident: $sigil:literal;)+) => {$(
         $(#[$doc])*
-        #[derive(Component, Clone, Copy, PartialEq, Eq, Hash)]
+        #[derive(Component, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[component(immutable)]
         pub struct $name {
             serial: u32,
             creator: u32,
             entity: Entity,
         }
-
-
 
         impl Id for $name {
             fn entity(self) -> Entity {
@@ -48,18 +45,6 @@ macro_rules! ids {
         impl sealed::NewId for $name {
             fn new(serial: u32, creator: u32, entity: Entity) -> Self {
                 Self { serial, creator, entity }
-            }
-        }
-
-        impl Ord for $name {
-            fn cmp(&self, other: &Self) -> Ordering {
-                (self.serial, self.creator).cmp(&(other.serial, other.creator))
-            }
-        }
-
-        impl PartialOrd for $name {
-            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-                Some(self.cmp(other))
             }
         }
 
@@ -81,7 +66,7 @@ ids! {
 }
 
 impl OpId {
-    /// It as a [`NodeLabel`](nervure_tensor::NodeLabel) holds it.
+    /// The id in the form that a [`NodeLabel`](nervure_tensor::NodeLabel) stores.
     pub(crate) fn to_bits(self) -> u64 {
         u64::from(self.creator) << 32 | u64::from(self.serial)
     }

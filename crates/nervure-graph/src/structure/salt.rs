@@ -1,4 +1,4 @@
-//! What keeps the draws of random operators apart.
+//! Salts, which give each random operator its own random numbers.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,27 +7,27 @@ use nervure_tensor::RandomKey;
 
 use crate::{Graph, OpId};
 
-/// Sets an operator's random draws apart from those of all others. It comes from the operator's
-/// place in the file that first had it, and no pass, edit or save changes it.
+/// A key that is mixed into an operator's random numbers, so that no two operators draw the same.
+/// It comes from the operator's position in its first file, and no pass, edit or save changes it.
 #[derive(Component, Clone, Copy, Debug)]
 pub struct Salt(pub RandomKey);
 
 impl Salt {
-    /// It as a file stores it.
+    /// The salt in the form that a saved file stores.
     pub fn to_bits(self) -> u64 {
         self.0.into()
     }
 }
 
 impl Graph {
-    /// Gives operators the salts that their file stores, and then sees that no two random operators
-    /// share one. A stored salt keeps its place before any other, and an older one before a newer.
+    /// Sets the salts that a file stores, and then changes any that two random operators share. A
+    /// stored salt is kept in preference to any other, and an older operator's to a newer one's.
     #[doc(hidden)]
     pub fn separate_draws(&mut self, stored: &[(OpId, u64)]) {
         stored.iter().for_each(|&(op, bits)| self.set(op, Salt(RandomKey::from_bits(bits))));
         let is_stored = HashSet::<_>::from_iter(stored.iter().map(|&(op, _)| op));
-        let all = self.subgraphs().iter().flat_map(|&id| self.subgraph(id).operators());
-        let mut random = Vec::from_iter(all.filter(|&op| self.operator(op).is_random()));
+        let mut random =
+            Vec::from_iter(self.all_operators().filter(|&op| self.operator(op).is_random()));
         random.sort_by_key(|op| (!is_stored.contains(op), *op));
 
         let mut repeats = HashMap::new();

@@ -114,10 +114,8 @@ pub struct Declared {
 impl Declared {
     /// The type, if both parts are given and the value is always there.
     pub fn to_type(&self) -> Option<TensorType> {
-        Some(TensorType {
-            dtype: self.dtype.filter(|_| !self.is_optional)?,
-            dims: self.dims.clone()?,
-        })
+        let dtype = self.dtype.filter(|_| !self.is_optional)?;
+        Some(TensorType { dtype, dims: self.dims.clone()? })
     }
 }
 

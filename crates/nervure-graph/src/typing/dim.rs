@@ -13,7 +13,7 @@ pub type Dims = SmallVec<[Dim; 4]>;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Dim {
-    /// The same in every run.
+    /// A size that is the same in every run.
     Known(usize),
     /// A multiple of a size that the inputs choose, such as `batch`.
     #[non_exhaustive]
@@ -25,7 +25,7 @@ pub enum Dim {
     },
     /// Any size.
     Unknown,
-    /// A size that follows from those of the inputs. Only rules meet it, while a plan is compiled.
+    /// An expression in the inputs' sizes. It occurs only while a plan is being compiled.
     #[doc(hidden)]
     Open(Size),
 }
@@ -44,7 +44,7 @@ impl Dim {
         }
     }
 
-    /// The size if every open one were 1, or for the inputs that are being compiled for.
+    /// A typical size: a named or unknown one counts as 1, and an expression has its example value.
     #[doc(hidden)]
     pub fn least(&self) -> usize {
         match *self {
@@ -54,7 +54,7 @@ impl Dim {
         }
     }
 
-    /// It as an expression, unless nothing is known of it.
+    /// The size as an expression, unless it is unknown.
     pub fn size(&self) -> Option<Size> {
         match self {
             Self::Known(size) => Some((*size).into()),
@@ -64,12 +64,12 @@ impl Dim {
         }
     }
 
-    /// A function of it.
+    /// Applies a function to the size. An unknown size stays unknown.
     pub fn map(&self, function: impl FnOnce(Size) -> Size) -> Self {
         self.size().map_or(Self::Unknown, |size| function(size).into())
     }
 
-    /// It as a file could declare it.
+    /// The nearest size that a file could declare: a number, a multiple of a name, or unknown.
     #[doc(hidden)]
     pub fn declarable(&self) -> Self {
         match self {
@@ -105,10 +105,11 @@ impl Dim {
         a.exactly_over(&b).map(Self::from)
     }
 
-    /// What is known of two sizes that must be equal, unless they can't be. Where that depends on the
-    /// run, each run is checked.
+    /// Unifies two sizes that must be equal, or returns `None` if they can't be. Where that depends
+    /// on the run, each run is checked.
     ///
-    /// A known size wins over an open one, which tells the row proof that the rows are pinned.
+    /// A known size wins over an open one, which tells the proof of independent rows that they are
+    /// fixed.
     pub fn merge(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
             (Self::Known(a), Self::Known(b)) => Self::Known((a == b).then_some(*a)?),
@@ -140,7 +141,8 @@ impl Dim {
     }
 }
 
-/// Files misuse the names of sizes, so of what follows from those only multiples are kept.
+/// Files misuse the names of sizes, so an expression in those names is kept only if it is a
+/// multiple.
 impl From<Size> for Dim {
     fn from(size: Size) -> Self {
         match size.known() {

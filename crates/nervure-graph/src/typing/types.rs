@@ -53,20 +53,16 @@ impl TensorType {
     #[doc(hidden)]
     pub fn check_limits(&self) -> Result<()> {
         Shape::new(&self.dims.iter().map(Dim::least).collect::<Sizes>())?;
-        // One open size can't overflow a product. Several can. A tile has few rows.
-        let open = self
-            .dims
-            .iter()
-            .filter_map(Dim::size)
-            .filter(|size| size.has_scope() && size.bounds()[0] < 1);
+        // Only several open sizes can overflow. A tile has few rows, so those don't count.
+        let sizes = self.dims.iter().filter_map(Dim::size);
+        let open = sizes.filter(|size| size.has_scope() && size.bounds()[0] < 1);
         if open.clone().count() > 1 {
             let known = self.dims.iter().filter_map(Dim::known).map(|size| Size::from(size.max(1)));
             let elements: Size = open.map(|size| size.at_least(1)).chain(known).product();
             let most = Size::from(Shape::MAX_ELEMENTS);
-            // The inputs in hand have just been checked.
-            _ = most
-                .reaches(&elements)
-                .is_required("{} elements are past the limit of {}", [&elements, &most]);
+            // `Shape::new` has just checked the example inputs, so this only adds the guard.
+            let fits = most.reaches(&elements);
+            _ = fits.is_required("{} elements are past the limit of {}", [&elements, &most]);
         }
         Ok(())
     }
@@ -79,12 +75,13 @@ impl fmt::Display for TensorType {
     }
 }
 
-/// An integer that inference follows.
+/// An element of a shape tensor, as far as inference knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Int {
-    /// The same in every run.
+    /// An integer that is the same in every run.
     Known(i64),
-    /// One that isn't known yet. Unless it is open, it is the size of an axis, and so not negative.
+    /// It depends on the run. Unless it is [`Dim::Open`], it is an axis's size, and so not
+    /// negative.
     Size(Dim),
 }
 
@@ -97,7 +94,7 @@ impl Int {
         }
     }
 
-    /// It as an expression, unless nothing is known of it.
+    /// The integer as an expression, unless it is unknown.
     pub fn size(&self) -> Option<Size> {
         match self {
             Self::Known(value) => Some((*value).into()),
@@ -105,12 +102,12 @@ impl Int {
         }
     }
 
-    /// It as an expression, unless it rests on a file's names for sizes.
+    /// The integer as an expression, unless it is unknown or depends on a file's names for sizes.
     pub fn exact(&self) -> Option<Size> {
         self.size().filter(|size| size.known().is_some() || size.has_scope())
     }
 
-    /// It as the size of an axis, unless it is negative.
+    /// The integer as the size of an axis, unless it is negative.
     pub fn to_dim(&self) -> Option<Dim> {
         match self {
             Self::Known(value) => usize::try_from(*value).ok().map(Dim::Known),
@@ -138,7 +135,7 @@ impl From<Dim> for Int {
 pub struct ShapeValues(pub Vec<Int>);
 
 impl ShapeValues {
-    /// Whether tensors of this type are followed.
+    /// Whether inference tracks the elements of tensors of this type.
     pub fn applies_to(ty: &TensorType) -> bool {
         let is_short = ty.elements().is_some_and(|len| len <= 2 * Shape::MAX_RANK);
         matches!(ty.dtype, DType::I64 | DType::I32 | DType::Bool | DType::F32)
@@ -146,7 +143,7 @@ impl ShapeValues {
             && is_short
     }
 
-    /// The elements as expressions, unless any rests on a file's names for sizes.
+    /// The elements as expressions, if [`Int::exact`] gives one for each.
     pub fn exact(&self) -> Option<Vec<Size>> {
         self.0.iter().map(Int::exact).collect()
     }

@@ -7,16 +7,17 @@ use nervure_dispatch::{Dispatcher, InputView, Specialisation};
 use nervure_exec::{Advanced, Control, Parallel, PortLayout, Price, Randomness, Stream};
 use nervure_tensor::{AlignedBytes, DType, Shape, ensure};
 
-use super::{RunContext, Workspace};
+use super::{RunContext, Workspace, thread_count};
 use crate::{Error, Result, Tensor};
 
 /// Agents' inputs and results, each agent's bytes side by side, and how far their runs have got.
 ///
-/// Agents run in windows: all together if that works, and in halves to single out one that fails.
+/// Agents run in windows. The first has all of them, and one that fails is halved until the agent
+/// at fault is alone.
 pub(crate) struct Batch {
     workspace: Workspace,
-    /// What runs many agents at once, if anything can.
-    together: Option<Arc<Specialisation>>,
+    /// The plans that run many agents at once, unless they must run one by one.
+    batched: Option<Arc<Specialisation>>,
     parallel: Option<Arc<dyn Parallel>>,
     pub inputs: Vec<Column>,
     pub results: Vec<Column>,
@@ -29,12 +30,13 @@ pub(crate) struct Batch {
 
 /// One port's bytes for every agent.
 pub(crate) struct Column {
-    /// The size for one agent.
+    /// The number of bytes for one agent.
     pub width: usize,
     bytes: AlignedBytes,
 }
 
 /// The agents that are running together.
+#[derive(Default)]
 struct Window {
     first: usize,
     len: usize,
@@ -83,40 +85,30 @@ impl Batch {
         parallel: Option<Arc<dyn Parallel>>,
         seed: u64,
     ) -> Result<Self> {
-        let together = dispatcher.for_agents(one)?;
-        let layouts =
-            together.as_ref().and_then(|own| own.plans()).map(|plans| plans.program().inputs());
-        let port = |(port, given): (usize, &InputView<'_>)| {
-            let blocks = match layouts.map(|own| own[port]) {
+        let batched = dispatcher.for_agents(one)?;
+        let plans = batched.as_deref().and_then(Specialisation::plans);
+        let port = |(port, input): (usize, &InputView<'_>)| {
+            let blocks = match plans.map(|plans| plans.program().inputs()[port]) {
                 Some(PortLayout::Rows { blocks, .. }) => blocks,
                 _ => 1,
             };
-            Ok(WindowPort {
-                dtype: given.dtype,
-                shape: Shape::new(given.shape)?,
-                blocks,
-                reordered: AlignedBytes::default(),
-            })
+            let (dtype, shape) = (input.dtype, Shape::new(input.shape)?);
+            Ok(WindowPort { dtype, shape, blocks, reordered: AlignedBytes::default() })
         };
         let window = Window {
-            first: 0,
-            len: 0,
-            is_started: false,
             ports: one.iter().enumerate().map(port).collect::<Result<_>>()?,
             outputs: vec![Tensor::default(); dispatcher.ports()[1]],
             randomness: Randomness { seed, ..Randomness::default() },
-            trips: 0,
-            price: Price::default(),
+            ..Window::default()
         };
-        let threads = parallel.as_ref().map_or(1, |parallel| parallel.threads().max(1));
         Ok(Self {
-            workspace: Workspace::new(Arc::new(dispatcher), threads),
-            inputs: one.iter().map(|given| Column::new(given.bytes.len())).collect(),
+            workspace: Workspace::new(Arc::new(dispatcher), thread_count(parallel.as_deref())),
+            inputs: one.iter().map(|input| Column::new(input.bytes.len())).collect(),
             results: Vec::new(),
             streams: Vec::new(),
             errors: Vec::new(),
             capacity: 0,
-            together,
+            batched,
             parallel,
             window,
         })
@@ -128,26 +120,26 @@ impl Batch {
         self.reserve(1)
     }
 
-    /// What an agent that is alone in it has been charged so far. That only grows, and where it ends
-    /// depends neither on earlier runs nor on pauses.
+    /// What the run of a batch of one agent has been charged so far. It only grows, and its final
+    /// value depends neither on earlier runs nor on pauses.
     pub fn price(&self) -> Price {
         self.window.price
     }
 
-    /// Its plans' outputs for one agent, unless agents run one by one.
+    /// The type and shape of each output for one agent, unless agents run one by one.
     pub fn output_types(&self) -> Option<impl Iterator<Item = Result<(DType, Shape)>>> {
-        let outputs = self.together.as_ref()?.plans()?.outputs();
+        let outputs = self.batched.as_ref()?.plans()?.outputs();
         Some(outputs.iter().map(|output| Ok((output.dtype(), output.shape(1)?))))
     }
 
     /// The work for one agent, unless agents run one by one.
     pub fn work(&self) -> Option<u64> {
-        Some(self.together.as_ref()?.plans()?.program().plan(1)?.price().work.max(1))
+        Some(self.batched.as_ref()?.plans()?.program().plan(1)?.price().work.max(1))
     }
 
     /// Whether it spreads agents over threads.
     pub fn has_threads(&self) -> bool {
-        self.parallel.as_ref().is_some_and(|parallel| parallel.threads() > 1)
+        thread_count(self.parallel.as_deref()) > 1
     }
 
     /// The most agents that it has room for.
@@ -163,14 +155,13 @@ impl Batch {
         for column in self.inputs.iter_mut().chain(&mut self.results) {
             column.bytes.resize(agents * column.width)?;
         }
-        if let Some(together) = &self.together {
-            self.workspace.reserve(together, agents)?;
+        if let Some(batched) = &self.batched {
+            self.workspace.reserve(batched, agents)?;
             for (output, column) in self.window.outputs.iter_mut().zip(&self.results) {
                 output.reserve(agents * column.width)?;
             }
-            for (port, column) in
-                self.window.ports.iter_mut().zip(&self.inputs).filter(|own| own.0.blocks > 1)
-            {
+            let ports = self.window.ports.iter_mut().zip(&self.inputs);
+            for (port, column) in ports.filter(|(port, _)| port.blocks > 1) {
                 port.reordered.resize(agents * column.width)?;
             }
         }
@@ -182,7 +173,7 @@ impl Batch {
         Ok(())
     }
 
-    /// Frees its room for all agents but one. No run may be under way.
+    /// Frees the memory for all agents but one. No run may be under way.
     pub fn shrink(&mut self) {
         let columns = self.inputs.iter_mut().chain(&mut self.results);
         for Column { width, bytes } in columns {
@@ -214,7 +205,7 @@ impl Batch {
         let mut work = 0u64;
         while !self.is_finished() && control.keeps_going(work) {
             let advanced = self.advance_window(control.after(work));
-            work = work.saturating_add(advanced.as_ref().map_or(0, |own| own.work).max(1));
+            work = work.saturating_add(advanced.as_ref().map_or(0, |done| done.work).max(1));
             let Window { first, len, is_started, .. } = &mut self.window;
             (*first, *len) = match advanced {
                 Ok(Advanced { finished: false, .. }) => break,
@@ -235,76 +226,52 @@ impl Batch {
         if is_new {
             self.open_window()?;
         }
-        let Window {
-            first,
-            len,
-            ref ports,
-            ref mut outputs,
-            ref randomness,
-            ref mut trips,
-            ref mut price,
-            ..
-        } = self.window;
+        let Window { first, len, ports, outputs, randomness, trips, price, .. } = &mut self.window;
         let input = |port: usize| {
-            let (WindowPort { dtype, shape, blocks, reordered }, rows) =
-                (&ports[port], self.inputs[port].rows(first, len));
-            InputView {
-                dtype: *dtype,
-                shape,
-                bytes: if *blocks > 1 && len > 1 { &reordered[..rows.len()] } else { rows },
-            }
+            let WindowPort { dtype, shape, blocks, reordered } = &ports[port];
+            let rows = self.inputs[port].rows(*first, *len);
+            let bytes = if *blocks > 1 && *len > 1 { &reordered[..rows.len()] } else { rows };
+            InputView { dtype: *dtype, shape, bytes }
         };
         if is_new {
             self.workspace.start(input)?;
         }
-        let around = RunContext {
-            randomness,
-            parallel: self.parallel.as_deref(),
-            control,
-            trips: Cell::from_mut(trips),
-            price: Some(Cell::from_mut(price)),
-            rehearsed_branch: None,
-        };
-        let advanced = self.workspace.advance(input, outputs, around)?;
+        let mut context = RunContext::new(randomness, self.parallel.as_deref(), control, trips);
+        context.price = Some(Cell::from_mut(price));
+        let advanced = self.workspace.advance(input, outputs, context)?;
         if advanced.finished {
-            self.keep_results()?;
+            self.store_results()?;
         }
         Ok(advanced)
     }
 
     fn open_window(&mut self) -> Result<()> {
         let window = &mut self.window;
-        let most = if self.together.is_some() { self.streams.len() - window.first } else { 1 };
+        let most = if self.batched.is_some() { self.streams.len() - window.first } else { 1 };
         (window.len, window.trips) = (window.len.min(most), 0);
         window.randomness.streams.clear();
         window.randomness.streams.extend_from_slice(&self.streams[window.first..][..window.len]);
-        let patterns = self.together.iter().flat_map(|together| &together.inputs);
-        for ((port, pattern), column) in window.ports.iter_mut().zip(patterns).zip(&self.inputs) {
-            port.shape = pattern.shape(window.len)?;
+        let signatures = self.batched.iter().flat_map(|batched| &batched.inputs);
+        for ((port, signature), column) in window.ports.iter_mut().zip(signatures).zip(&self.inputs)
+        {
+            port.shape = signature.shape(window.len)?;
             if port.blocks > 1 && window.len > 1 {
-                transpose(
-                    [window.len, port.blocks],
-                    column.rows(window.first, window.len),
-                    &mut port.reordered,
-                );
+                let rows = column.rows(window.first, window.len);
+                transpose([window.len, port.blocks], rows, &mut port.reordered);
             }
         }
         Ok(())
     }
 
-    fn keep_results(&mut self) -> Result<()> {
+    fn store_results(&mut self) -> Result<()> {
         let Window { first, len, ref outputs, .. } = self.window;
-        let layouts = self
-            .together
-            .as_ref()
-            .and_then(|own| own.plans())
-            .map(|plans| plans.program().outputs());
-        for (port, (output, Column { width, bytes })) in
-            outputs.iter().zip(&mut self.results).enumerate()
+        let plans = self.batched.as_deref().and_then(Specialisation::plans);
+        for (port, Column { width, bytes }) in
+            self.results.iter_mut().enumerate().take(outputs.len())
         {
-            let (source, target) =
-                (output.as_bytes(), &mut bytes[first * *width..][..len * *width]);
-            match layouts.map(|own| own[port]) {
+            let (output, source) = (&outputs[port], outputs[port].as_bytes());
+            let target = &mut bytes[first * *width..][..len * *width];
+            match plans.map(|plans| plans.program().outputs()[port]) {
                 Some(PortLayout::Rows { blocks, .. }) => transpose([blocks, len], source, target),
                 _ => {
                     ensure!(

@@ -1,35 +1,31 @@
 //! Running an operator's subgraphs.
 
-use nervure_compile::{Settings, truth};
+use nervure_compile::{Settings, read_condition};
 use nervure_dispatch::{InputView, Script, Subgraphs};
 use nervure_exec::Advanced;
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{ensure, error};
 
-use super::repeat::Repeat;
+use super::loops::LoopState;
 use super::scripted::Arguments;
 use super::{RunContext, Workspace};
 use crate::{Result, Tensor};
 
+/// The progress of one `If`, `Loop`, `Scan` or `SequenceMap`.
 pub(super) struct ControlRun {
     settings: Settings,
     threads: usize,
-    /// One for each subgraph that a run has reached.
+    /// A workspace for each subgraph that a run has reached.
     workspaces: [Option<Workspace>; 2],
-    repeat: Repeat,
-    /// Whether the subgraph is under way.
+    iteration: LoopState,
+    /// Whether a trip of the loop's body is under way.
     is_started: bool,
 }
 
 impl ControlRun {
     pub fn new(settings: Settings, threads: usize) -> Self {
-        Self {
-            settings,
-            threads,
-            workspaces: [None, None],
-            repeat: Repeat::new(settings),
-            is_started: false,
-        }
+        let iteration = LoopState::new(settings);
+        Self { settings, threads, workspaces: [None, None], iteration, is_started: false }
     }
 
     pub fn advance(
@@ -38,15 +34,15 @@ impl ControlRun {
         (control, subgraphs): (&Control, &Subgraphs),
         argument: Arguments<'_, '_>,
         results: &mut [Tensor],
-        around: RunContext<'_>,
+        context: RunContext<'_>,
     ) -> Result<Advanced> {
         if *control == Control::If {
             let condition =
                 argument(0).ok_or_else(|| error!(InvalidModel, "it has no condition"))?;
-            let taken = usize::from(!truth(condition.dtype, condition.bytes)?);
+            let taken = usize::from(!read_condition(condition.dtype, condition.bytes)?);
             let mut take =
-                |number| self.branch((is_new, number), subgraphs, argument, results, around);
-            return match around.rehearsed_branch.filter(|_| subgraphs.is_data(0)) {
+                |number| self.branch((is_new, number), subgraphs, argument, results, context);
+            return match context.warm_up_branch.filter(|_| subgraphs.is_data(0)) {
                 Some(last) => {
                     _ = take(1 - last);
                     take(last).or_else(|_| take(1 - last))
@@ -54,56 +50,55 @@ impl ControlRun {
                 None => take(taken),
             };
         }
-        let (workspace, routine) =
-            (workspace(&mut self.workspaces, (subgraphs, 0), self.threads)?, subgraphs.get(0));
-        let captured = |capture: usize| {
-            argument(routine.captures[capture]).expect("a capture is never omitted")
-        };
+        let workspace = workspace(&mut self.workspaces, (subgraphs, 0), self.threads)?;
+        let body = subgraphs.get(0);
+        let captured =
+            |capture: usize| argument(body.captures[capture]).expect("a capture is never omitted");
         if is_new {
             self.is_started = false;
-            self.repeat.begin(control, routine, argument)?;
+            self.iteration.begin(control, body, argument)?;
         }
         let is_unbounded = *control == Control::Loop
-            && (subgraphs.is_data(0) || subgraphs.is_data(1) || !routine.keeps_condition());
-        let is_sampled = is_unbounded && around.rehearsed_branch.is_some();
+            && (subgraphs.is_data(0) || subgraphs.is_data(1) || !body.keeps_condition());
+        let is_sampled = is_unbounded && context.warm_up_branch.is_some();
         if is_sampled {
-            self.repeat.make_one_trip();
+            self.iteration.make_one_trip();
         }
         let (mut work, limit) = (0, self.settings.loop_limit);
-        while self.repeat.has_more() {
-            if !around.control.keeps_going(work) {
+        while self.iteration.has_more() {
+            if !context.control.keeps_going(work) {
                 return Ok(Advanced { finished: false, work });
             }
             let is_new = !std::mem::replace(&mut self.is_started, true);
             if is_new {
-                around.trips.set(around.trips.get() + 1);
+                let trips = context.trips.get() + 1;
+                context.trips.set(trips);
                 ensure!(
-                    around.trips.get() <= limit,
+                    trips <= limit,
                     Limit,
                     "its loops make more than the limit of {limit} trips"
                 );
-                self.repeat.feed(control, argument)?;
+                self.iteration.feed(control, argument)?;
             }
-            let Repeat { fed, produced, trip, .. } = &mut self.repeat;
+            let LoopState { fed, produced, trip, .. } = &mut self.iteration;
             let input = |port: usize| {
                 fed.get(port).map_or_else(|| captured(port - fed.len()), InputView::from)
             };
             if is_new {
                 workspace.start(input)?;
             }
-            let randomness = &around.randomness.nested(*trip);
-            if !around.part(&mut work, |around| {
-                workspace.advance(input, produced, RunContext { randomness, ..around })
-            })? {
+            let randomness = &context.randomness.nested(*trip);
+            let context = RunContext { randomness, ..context };
+            if !context.part(&mut work, |context| workspace.advance(input, produced, context))? {
                 return Ok(Advanced { finished: false, work });
             }
             self.is_started = false;
-            if is_sampled && self.repeat.grows() {
-                return Err(Script::unforeseeable("its length"));
+            if is_sampled && self.iteration.grows() {
+                return Err(Script::unbounded_error("its length"));
             }
-            self.repeat.collect(control, results)?;
+            self.iteration.collect(control, results)?;
         }
-        self.repeat.finish(control, routine, results).map(|()| Advanced { finished: true, work })
+        self.iteration.finish(control, body, results).map(|()| Advanced { finished: true, work })
     }
 
     fn branch(
@@ -112,7 +107,7 @@ impl ControlRun {
         subgraphs: &Subgraphs,
         argument: Arguments<'_, '_>,
         results: &mut [Tensor],
-        around: RunContext<'_>,
+        context: RunContext<'_>,
     ) -> Result<Advanced> {
         let workspace = workspace(&mut self.workspaces, (subgraphs, number), self.threads)?;
         let captured = |capture: usize| {
@@ -123,7 +118,7 @@ impl ControlRun {
             // The other branch may have written them last.
             workspace.forget_outputs();
         }
-        workspace.advance(captured, results, around)
+        workspace.advance(captured, results, context)
     }
 }
 

@@ -1,27 +1,25 @@
 //! Working through a script.
 
-use crate::Error;
 use nervure_compile::Settings;
 use nervure_dispatch::{Action, InputView, Script, Source, Task};
-use nervure_exec::{Advanced, Price};
-
-use super::control::ControlRun;
-
-use super::{Feed, RunContext, Workspace};
-use crate::{Result, Tensor};
-use nervure_exec::Runner;
-use nervure_ops::dynamic::{Operands, Results};
+use nervure_exec::{Advanced, Price, Runner};
+use nervure_ops::dynamic::Operands;
 use nervure_tensor::in_default_float_mode;
 
-/// Gives an action's input at a position, unless it is omitted.
+use super::control::ControlRun;
+use super::{InputFn, RunContext, Workspace};
+use crate::{Error, Result, Tensor};
+
+/// A function that returns an action's input at a position, unless that is omitted.
 pub(super) type Arguments<'a, 'f> = &'f dyn Fn(usize) -> Option<InputView<'a>>;
 
-/// Each action's results are kept, so that a run no larger than an earlier one allocates nothing.
+/// The progress and the memory of a script. Each action's results are kept, so that a run no larger
+/// than an earlier one allocates nothing.
 pub(super) struct ScriptRun {
     settings: Settings,
     states: Vec<State>,
     results: Vec<Vec<Tensor>>,
-    /// The segments share it.
+    /// The runner, and so the arena, that all segments share.
     runner: Runner,
     next: usize,
     /// Whether the next action is under way.
@@ -30,7 +28,7 @@ pub(super) struct ScriptRun {
 
 enum State {
     Segment(Box<Workspace>),
-    /// With its scratch space.
+    /// An operator that runs between plans, with its scratch space.
     Operator(Vec<usize>),
     Control(Box<ControlRun>),
 }
@@ -63,14 +61,14 @@ impl ScriptRun {
     pub fn advance(
         &mut self,
         script: &Script,
-        input: Feed<'_, '_>,
+        input: InputFn<'_, '_>,
         outputs: &mut [Tensor],
-        around: RunContext<'_>,
+        context: RunContext<'_>,
     ) -> Result<Advanced> {
         let mut work = 0;
         while let Some(action) = script.actions.get(self.next) {
-            let is_done = around.control.keeps_going(work)
-                && around.part(&mut work, |around| self.act(action, input, around))?;
+            let is_done = context.control.keeps_going(work)
+                && context.part(&mut work, |context| self.run_action(action, input, context))?;
             if !is_done {
                 return Ok(Advanced { finished: false, work });
             }
@@ -82,11 +80,11 @@ impl ScriptRun {
         Ok(Advanced { finished: true, work })
     }
 
-    fn act(
+    fn run_action(
         &mut self,
         action: &Action,
-        input: Feed<'_, '_>,
-        around: RunContext<'_>,
+        input: InputFn<'_, '_>,
+        context: RunContext<'_>,
     ) -> Result<Advanced> {
         let (earlier, rest) = self.results.split_at_mut(self.next);
         let (earlier, results) = (&*earlier, &mut rest[0][..]);
@@ -100,29 +98,22 @@ impl ScriptRun {
                     if is_new {
                         workspace.start(input)?;
                     }
-                    workspace.advance(input, results, around)
+                    workspace.advance(input, results, context)
                 })
             }
             (Task::Evaluate(evaluator), State::Operator(scratch)) => {
-                let (get, Settings { memory_limit, isa, .. }) =
-                    (|position| argument(position).map(InputView::view), self.settings);
+                let get = |position| argument(position).map(InputView::view);
                 let operands = Operands { count: action.inputs.len(), get: &get };
-                in_default_float_mode(|| {
-                    evaluator(
-                        &operands,
-                        &mut Results { tensors: results, memory_limit, isa },
-                        scratch,
-                    )
-                })
-                .map(|()| {
-                    let bytes = results.iter().map(|result| result.as_bytes().len() as u64);
-                    let work = bytes.sum();
-                    around.charge(|| Price { work, parts: 1 });
+                let evaluate =
+                    || evaluator(&operands, &mut self.settings.results(results), scratch);
+                in_default_float_mode(evaluate).map(|()| {
+                    let work = results.iter().map(|result| result.as_bytes().len() as u64).sum();
+                    context.charge(|| Price { work, parts: 1 });
                     Advanced { finished: true, work }
                 })
             }
             (Task::Control(control, subgraphs), State::Control(run)) => {
-                run.advance(is_new, (control, subgraphs), &argument, results, around)
+                run.advance(is_new, (control, subgraphs), &argument, results, context)
             }
             _ => unreachable!("each state was made for its task"),
         };
@@ -132,7 +123,7 @@ impl ScriptRun {
 
 fn find<'a: 'b, 'b>(
     source: &'b Source,
-    input: Feed<'a, '_>,
+    input: InputFn<'a, '_>,
     results: &'b [Vec<Tensor>],
 ) -> InputView<'b> {
     match *source {

@@ -2,39 +2,50 @@
 
 use std::sync::Arc;
 
-use nervure_dispatch::{Dispatcher, Form, InputView, Measured, Plans, SizedPlans, Specialisation};
+use nervure_dispatch::{
+    Dispatcher, Form, InputView, Plans, SizeValues, SizedPlans, Specialisation,
+};
 use nervure_exec::{Advanced, Bindings, Bound, Context, Control, Runner, Tiles};
 
 use super::scripted::ScriptRun;
-use super::{Feed, RunContext};
+use super::{InputFn, RunContext};
 use crate::{Result, Tensor};
 
 pub(crate) struct Workspace {
     dispatcher: Arc<Dispatcher>,
     threads: usize,
-    /// Most recently used first. Having a list of its own keeps a warm run off the model's lock.
+    /// The specialisations in use, most recent first. This list spares a warm run the model's lock.
     recent: Vec<Recent>,
     /// The rows and tiles that the runner is ready for, in the first of `recent`.
     ready: Option<(usize, Tiles)>,
-    /// Whether the caller's outputs have the shapes for that.
+    /// Whether the caller's output tensors have the shapes for `ready` already.
     are_outputs_sized: bool,
     bindings: Bindings,
     runner: Runner,
 }
 
+/// A specialisation, with what a workspace needs to run it.
 struct Recent {
     specialisation: Arc<Specialisation>,
     script: Option<ScriptRun>,
-    /// Its own plans, if they have sizes to follow besides the rows.
+    /// This workspace's resized plans, if any size besides the rows is open.
     sized: Option<SizedPlans>,
-    measured: Measured,
-    /// The last sizes for which room was made. That serves any smaller ones too.
+    size_values: SizeValues,
+    /// The last sizes that memory was reserved for, which serves any smaller ones too.
     covered: Option<Vec<usize>>,
 }
 
-/// The sizes that decide how much room a run needs.
-fn sizes(own: &Specialisation, input: Feed<'_, '_>, ports: usize) -> impl Iterator<Item = usize> {
-    let values = own.sizes.sites().iter().map(|site| site.read(input(site.port)) as usize);
+/// The sizes that decide how much memory a run needs.
+fn sizes(
+    specialisation: &Specialisation,
+    input: InputFn<'_, '_>,
+    ports: usize,
+) -> impl Iterator<Item = usize> {
+    let values = specialisation
+        .sizes
+        .sources()
+        .iter()
+        .map(|source| source.read(input(source.port)) as usize);
     (0..ports).flat_map(|port| input(port).shape.iter().copied()).chain(values)
 }
 
@@ -45,8 +56,8 @@ impl Recent {
         self.sized.as_ref().or(self.specialisation.plans().map(Plans::example))
     }
 
-    /// Whether room has been made for some inputs.
-    fn covers(&self, input: Feed<'_, '_>, ports: usize) -> bool {
+    /// Whether enough memory has been reserved for some inputs.
+    fn covers(&self, input: InputFn<'_, '_>, ports: usize) -> bool {
         let fits = |covered: &Vec<usize>| {
             sizes(&self.specialisation, input, ports).zip(covered).all(|(size, &most)| size <= most)
         };
@@ -58,7 +69,7 @@ impl Recent {
         let plans = self.specialisation.plans().expect("it has no script");
         match &mut self.sized {
             Some(sized) => {
-                let resized = plans.resize_tiles(sized, &mut self.measured, sizes);
+                let resized = plans.resize_tiles(sized, &mut self.size_values, sizes);
                 resized.inspect_err(|_| self.covered = None).map(|()| &*sized)
             }
             None => plans.set_tiles(sizes).map(|()| plans.example()),
@@ -66,24 +77,23 @@ impl Recent {
     }
 
     fn start_tiles(&mut self, runner: &mut Runner, tiles: Tiles) -> Result<()> {
-        runner
-            .reserve(self.set_tiles(tiles.sizes())?.program(), tiles)
-            .map(|()| runner.start(tiles))
+        runner.reserve(self.set_tiles(tiles.sizes())?.program(), tiles)?;
+        runner.start(tiles);
+        Ok(())
     }
 }
 
 impl Workspace {
     pub fn new(dispatcher: Arc<Dispatcher>, threads: usize) -> Self {
         let [inputs, outputs] = dispatcher.ports();
-        let (bindings, (recent, runner)) = (Bindings::new(inputs, outputs), Default::default());
         Self {
             dispatcher,
             threads,
-            recent,
+            recent: Vec::new(),
             ready: None,
             are_outputs_sized: false,
-            bindings,
-            runner,
+            bindings: Bindings::new(inputs, outputs),
+            runner: Runner::default(),
         }
     }
 
@@ -91,7 +101,7 @@ impl Workspace {
         &self.dispatcher
     }
 
-    /// Does some work with `runner` in place of its own. It must be the same one each time.
+    /// Calls `work` with `runner` swapped in. The caller must pass the same runner each time.
     pub(super) fn with_runner<T>(
         &mut self,
         runner: &mut Runner,
@@ -107,8 +117,8 @@ impl Workspace {
     #[inline]
     pub fn start<'a>(&mut self, input: impl Fn(usize) -> InputView<'a> + Copy) -> Result<usize> {
         let suits = |&(rows, _): &(usize, Tiles)| {
-            let Recent { specialisation: last, measured, .. } = &self.recent[0];
-            last.rows_of(input) == Some(rows) && last.sizes.is_unchanged(measured, input)
+            let Recent { specialisation: last, size_values, .. } = &self.recent[0];
+            last.rows_of(input) == Some(rows) && last.sizes.is_unchanged(size_values, input)
         };
         match self.ready.filter(suits) {
             Some((rows, tiles)) => {
@@ -130,26 +140,23 @@ impl Workspace {
         &mut self,
         input: impl Fn(usize) -> InputView<'a>,
         outputs: &mut [Tensor],
-        around: RunContext<'_>,
+        context: RunContext<'_>,
     ) -> Result<Advanced> {
         if let Recent { specialisation, script: Some(run), .. } = &mut self.recent[0]
             && let Form::Scripted(script) = &specialisation.form
         {
-            return run.advance(script, &input, outputs, around);
+            return run.advance(script, &input, outputs, context);
         }
         if let Some((plans, (rows, _))) = self.recent[0].specialisation.plans().zip(self.ready)
             && self.runner.is_fresh()
         {
-            around.charge(|| self.dispatcher.price(plans, rows, &input));
+            context.charge(|| self.dispatcher.price(plans, rows, &input));
         }
         let were_sized = std::mem::take(&mut self.are_outputs_sized);
-        let advanced = self.advance_into(input, around, |bound, plans, rows| {
-            for (port, (tensor, pattern)) in outputs.iter_mut().zip(plans.outputs()).enumerate() {
-                let bytes = if were_sized {
-                    tensor.bytes_mut()
-                } else {
-                    tensor.resize(pattern.dtype(), &pattern.shape(rows)?)
-                };
+        let advanced = self.advance_into(input, context, |bound, plans, rows| {
+            for (port, (tensor, output)) in outputs.iter_mut().zip(plans.outputs()).enumerate() {
+                let bytes =
+                    if were_sized { tensor.bytes_mut() } else { output.resize(tensor, rows) };
                 bound.set_output(port, bytes?);
             }
             Ok(())
@@ -161,10 +168,12 @@ impl Workspace {
     /// The plans and the rows of the run that has been started, unless it depends on data.
     #[inline]
     pub fn planned(&self) -> Option<(&SizedPlans, usize)> {
-        Some((self.ready.and(self.recent.first())?.sized()?, self.ready?.0))
+        let (rows, _) = self.ready?;
+        Some((self.recent.first()?.sized()?, rows))
     }
 
-    /// As [`Self::advance`] for a planned run, whose outputs `bind` gives for its plans and rows.
+    /// Goes on with a run that has no script. `bind` binds its outputs, given its plans and its
+    /// rows.
     #[inline]
     pub fn advance_into<'a: 'b, 'b>(
         &'b mut self,
@@ -172,15 +181,13 @@ impl Workspace {
         RunContext { randomness, parallel, control, .. }: RunContext<'_>,
         bind: impl FnOnce(&mut Bound<'b>, &SizedPlans, usize) -> Result<()>,
     ) -> Result<Advanced> {
-        let ((rows, tiles), last) =
-            (self.ready.expect("a planned run was started"), &mut self.recent[0]);
+        let (rows, tiles) = self.ready.expect("a planned run was started");
+        let last = &mut self.recent[0];
         // A budget of work must end in the same place however many threads there are.
         if matches!(control, Control::Counted(_))
             && self.runner.is_fresh()
-            && let Some(alone) = last
-                .sized()
-                .map(|plans| plans.program().tiles(rows))
-                .filter(|alone| *alone != tiles)
+            && let Some(alone) = last.sized().map(|plans| plans.program().tiles(rows))
+            && alone != tiles
         {
             last.start_tiles(&mut self.runner, alone)?;
         }
@@ -193,47 +200,43 @@ impl Workspace {
 
     /// Prepares for any run with at most `rows` rows of a planned specialisation whose other sizes are fixed.
     pub fn reserve(&mut self, specialisation: &Arc<Specialisation>, rows: usize) -> Result<()> {
-        self.recent.retain(|own| !Arc::ptr_eq(&own.specialisation, specialisation));
-        self.remember(specialisation.clone());
+        self.recent.retain(|recent| !Arc::ptr_eq(&recent.specialisation, specialisation));
+        self.push_recent(specialisation.clone());
         self.check_outputs(rows)?;
-        self.make_room(rows)
+        self.reserve_tiles(rows)
     }
 
-    /// Whether the last run's specialisation serves some inputs and has room, or else the error for them.
-    pub fn serves(&self, input: Feed<'_, '_>) -> Result<bool> {
-        let rows = self.recent.first().map(|last| {
-            self.dispatcher.rows_in(&last.specialisation, input, &mut Measured::default())
-        });
-        Ok(rows.transpose()?.flatten().is_some()
-            && self.recent[0].covers(input, self.dispatcher.ports()[0]))
+    /// Whether some inputs can run on the last run's specialisation, with the memory that it has.
+    /// It is an error if the model can't take them.
+    pub fn serves(&self, input: InputFn<'_, '_>) -> Result<bool> {
+        let Some(last) = self.recent.first() else { return Ok(false) };
+        let rows =
+            self.dispatcher.rows_in(&last.specialisation, input, &mut SizeValues::default())?;
+        Ok(rows.is_some() && last.covers(input, self.dispatcher.ports()[0]))
     }
 
-    /// Sets every plan that a run of at most `rows` rows may use, and makes room for them.
-    fn make_room(&mut self, rows: usize) -> Result<()> {
+    /// Sets every plan that a run of at most `rows` rows may use, and reserves their memory.
+    fn reserve_tiles(&mut self, rows: usize) -> Result<()> {
         let last = &mut self.recent[0];
         let (Some(plans), Some(sized)) = (last.specialisation.plans(), last.sized()) else {
             return Ok(());
         };
-        let most_rows = if plans.obstacle().is_some() { 1 } else { rows.max(1) };
-        let (threads, mut sizes) =
-            (self.threads.min(most_rows), plans.tile_sizes(sized.program(), rows));
-        sizes.try_for_each(|size| {
-            self.runner.reserve_tile(
-                last.set_tiles([size])?.program(),
-                size,
-                threads,
-                most_rows == 1,
-            )
+        let most_rows = if plans.row_obstacle().is_some() { 1 } else { rows.max(1) };
+        let threads = self.threads.min(most_rows);
+        plans.tile_sizes(sized.program(), rows).try_for_each(|size| {
+            let program = last.set_tiles([size])?.program();
+            self.runner.reserve_tile(program, size, threads, most_rows == 1)
         })
     }
 
+    /// Begins a run whose sizes differ from the last one's. This is the slow path of `start`.
     #[inline(never)]
-    fn switch(&mut self, input: Feed<'_, '_>) -> Result<usize> {
+    fn switch(&mut self, input: InputFn<'_, '_>) -> Result<usize> {
         (self.ready, self.are_outputs_sized) = (None, false);
         let rows = self.select(input)?;
-        let Recent { specialisation, script, sized, measured, .. } = &mut self.recent[0];
+        let Recent { specialisation, script, sized, size_values, .. } = &mut self.recent[0];
         if let Some((plans, sized)) = specialisation.plans().zip(sized.as_mut()) {
-            plans.resize_ports(sized, measured);
+            plans.resize_ports(sized, size_values);
         }
         if let Some(run) = script {
             run.restart();
@@ -242,15 +245,15 @@ impl Workspace {
         let ports = self.dispatcher.ports()[0];
         if !self.recent[0].covers(input, ports) {
             let Recent { specialisation, covered, .. } = &mut self.recent[0];
-            let mut kept = covered.take().unwrap_or_default();
-            kept.clear();
-            kept.extend(sizes(specialisation, input, ports));
+            let mut reserved = covered.take().unwrap_or_default();
+            reserved.clear();
+            reserved.extend(sizes(specialisation, input, ports));
             if !self.dispatcher.is_inner() {
-                self.dispatcher.meet(specialisation, input)?;
+                self.dispatcher.record_inputs(specialisation, input)?;
             }
             self.check_outputs(rows)?;
-            self.make_room(rows)?;
-            self.recent[0].covered = Some(kept);
+            self.reserve_tiles(rows)?;
+            self.recent[0].covered = Some(reserved);
         }
         let Some(program) = self.recent[0].sized().map(SizedPlans::program) else {
             return Ok(rows);
@@ -263,16 +266,17 @@ impl Workspace {
         Ok(rows)
     }
 
-    /// Puts the specialisation for some inputs first, with their sizes measured, and gives their rows.
-    fn select(&mut self, input: Feed<'_, '_>) -> Result<usize> {
+    /// Moves the specialisation for some inputs to the front, evaluates their sizes, and returns
+    /// their row count.
+    fn select(&mut self, input: InputFn<'_, '_>) -> Result<usize> {
         let (ports, mut best) = (self.dispatcher.ports()[0], None);
-        // Several may serve them, and one that has room already needs no more.
-        for (place, own) in self.recent.iter_mut().enumerate() {
+        // Several may serve the inputs. Prefer one that has enough memory already.
+        for (place, recent) in self.recent.iter_mut().enumerate() {
             if let Ok(Some(rows)) =
-                self.dispatcher.rows_in(&own.specialisation, input, &mut own.measured)
+                self.dispatcher.rows_in(&recent.specialisation, input, &mut recent.size_values)
             {
                 best = best.or(Some((place, rows)));
-                if own.covers(input, ports) {
+                if recent.covers(input, ports) {
                     best = Some((place, rows));
                     break;
                 }
@@ -283,23 +287,21 @@ impl Workspace {
             return Ok(rows);
         }
         let (found, rows) = self.dispatcher.find(&Vec::from_iter((0..ports).map(input)))?;
-        self.remember(found);
-        let Recent { specialisation, measured, .. } = &mut self.recent[0];
-        specialisation.sizes.measure(input, measured);
+        self.push_recent(found);
+        let Recent { specialisation, size_values, .. } = &mut self.recent[0];
+        specialisation.sizes.evaluate(input, size_values);
         Ok(rows)
     }
 
-    fn remember(&mut self, specialisation: Arc<Specialisation>) {
+    fn push_recent(&mut self, specialisation: Arc<Specialisation>) {
         let settings = self.dispatcher.settings();
         let (script, sized) = match &specialisation.form {
             Form::Scripted(script) => (Some(ScriptRun::new(script, settings, self.threads)), None),
             Form::Planned(plans) => (None, plans.is_resizable().then(|| plans.blank())),
         };
         self.ready = None;
-        self.recent.insert(
-            0,
-            Recent { specialisation, script, sized, measured: Measured::default(), covered: None },
-        );
+        let size_values = SizeValues::default();
+        self.recent.insert(0, Recent { specialisation, script, sized, size_values, covered: None });
         self.recent.truncate(settings.max_signatures);
     }
 

@@ -7,13 +7,12 @@ mod ports;
 use std::ops::Deref;
 use std::panic::Location;
 
-use nervure_tensor::in_default_float_mode;
-use nervure_tensor::{ensure, error};
+use nervure_tensor::{ensure, error, in_default_float_mode};
 
 use super::{AnyOperator, Attributes, Constant, Graph, Id, Recipe, SubgraphId, Target, TensorId};
 use crate::{Error, Result};
 
-/// Builds or edits a graph's main subgraph. It reads as that [`Graph`].
+/// Builds or edits a graph's main subgraph. It dereferences to that [`Graph`].
 ///
 /// Each step infers the types that it changes. One that fails leaves the graph as it was, and its
 /// error names the line that asked for it.
@@ -77,7 +76,7 @@ impl Builder {
         Ok(self.op_with_outputs(key, attributes, inputs, 1)?[0])
     }
 
-    /// As [`Self::op`], for an operator with any number of outputs.
+    /// Adds an operator of the registry that has any number of outputs. See [`Self::op`].
     #[track_caller]
     pub fn op_with_outputs(
         &mut self,
@@ -92,12 +91,8 @@ impl Builder {
             let operator_type =
                 operator_type.ok_or_else(|| error!(Unsupported, "there is no operator `{key}`"))?;
             let operator = operator_type.build(attributes.clone(), &inputs, outputs);
-            builder.insert(
-                operator.map_err(|error| error.context(key))?,
-                recipe(key, attributes),
-                &inputs,
-                outputs,
-            )
+            let operator = operator.map_err(|error| error.context(key))?;
+            builder.insert(operator, recipe(key, attributes), &inputs, outputs)
         })
     }
 
@@ -126,12 +121,13 @@ impl Builder {
 
     /// Refuses an id that is stale, or that isn't of the main subgraph.
     fn check<I: Id + std::fmt::Debug>(&self, id: I) -> Result<()> {
-        let is_own = self.graph.get::<I>(id) == Some(&id) && self.graph.owner(id) == self.main_id();
-        ensure!(is_own, InvalidInput, "{id:?} isn't in this graph's main subgraph");
+        let is_member =
+            self.graph.get::<I>(id) == Some(&id) && self.graph.owner(id) == self.main_id();
+        ensure!(is_member, InvalidInput, "{id:?} isn't in this graph's main subgraph");
         Ok(())
     }
 
-    /// Does one step for the caller, whose line an error names.
+    /// Runs one edit, and adds the caller's file and line to any error.
     #[track_caller]
     fn located<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let caller = Location::caller();

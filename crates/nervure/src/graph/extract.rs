@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nervure_tensor::{bail, ensure};
 
-use super::{Constant, Graph, OpId, Subgraph, TensorId};
+use super::{Graph, OpId, Subgraph, TensorId};
 use crate::Result;
 
 /// Makes a model of some operators of one subgraph.
@@ -14,35 +14,26 @@ use crate::Result;
 /// that nothing reads.
 pub fn extract(graph: &Graph, operators: impl IntoIterator<Item = OpId>) -> Result<Graph> {
     let cut = BTreeSet::from_iter(operators);
-    ensure!(
-        cut.iter().all(|&op| graph.get(op) == Some(&op)),
-        InvalidInput,
-        "an operator isn't in this graph"
-    );
+    let is_in_graph = cut.iter().all(|&op| graph.get(op) == Some(&op));
+    ensure!(is_in_graph, InvalidInput, "an operator isn't in this graph");
     let Some(&first) = cut.first() else { bail!(InvalidInput, "no operator is chosen") };
     let subgraph = graph.owner(first);
-    ensure!(
-        cut.iter().all(|&op| graph.owner(op) == subgraph),
-        InvalidInput,
-        "the operators are of several subgraphs"
-    );
+    let is_one_subgraph = cut.iter().all(|&op| graph.owner(op) == subgraph);
+    ensure!(is_one_subgraph, InvalidInput, "the operators are of several subgraphs");
     let ops: Vec<_> =
         graph.order_of(&[subgraph])?.into_iter().filter(|op| cut.contains(op)).collect();
 
     let is_outer = |&tensor: &TensorId| {
-        graph.get::<Constant>(tensor).is_none()
+        !graph.is_constant(tensor)
             && graph.uses(tensor).producer().is_none_or(|op| !cut.contains(&op))
     };
-    let read: BTreeSet<_> = ops
-        .iter()
-        .flat_map(|&op| graph.inputs(op).iter().flatten().copied())
-        .filter(is_outer)
-        .collect();
+    let read = ops.iter().flat_map(|&op| graph.inputs(op).iter().flatten().copied());
+    let read = BTreeSet::from_iter(read.filter(is_outer));
     let inputs: Vec<_> =
         read.into_iter().map(|tensor| (tensor, graph.declaration(tensor))).collect();
     for (tensor, declared) in &inputs {
-        let (name, is_typed) =
-            (graph.describe_tensor(*tensor), declared.dtype.is_some() || declared.notes.is_some());
+        let name = graph.describe_tensor(*tensor);
+        let is_typed = declared.dtype.is_some() || declared.notes.is_some();
         ensure!(
             is_typed,
             Unsupported,
@@ -57,22 +48,17 @@ pub fn extract(graph: &Graph, operators: impl IntoIterator<Item = OpId>) -> Resu
             || !siblings.any(|&sibling| graph.uses(sibling).is_used())
             || uses.readers().any(|(reader, _)| !cut.contains(&reader))
     };
-    let outputs: Vec<_> = ops
-        .iter()
-        .flat_map(|&op| graph.outputs(op).iter().flatten().copied())
-        .filter(leaves)
-        .collect();
+    let written = ops.iter().flat_map(|&op| graph.outputs(op).iter().flatten().copied());
+    let outputs = Vec::from_iter(written.filter(leaves));
 
     let mut part = graph.part(&ops, &inputs, &outputs)?;
     // A port may go by another name than its tensor, and the whole model's callers know that one.
     let whole: &Subgraph = graph.subgraph(subgraph);
     part.edit_ports(part.subgraphs()[0], |_, ports| {
         for (port, &tensor) in ports.iter_mut().zip(&outputs) {
-            whole
-                .outputs()
-                .iter()
-                .find(|own| own.tensor == tensor)
-                .inspect(|own| port.names.clone_from(&own.names));
+            if let Some(original) = whole.outputs().iter().find(|output| output.tensor == tensor) {
+                port.names.clone_from(&original.names);
+            }
         }
     });
     Ok(part)

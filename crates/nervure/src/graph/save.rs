@@ -4,11 +4,11 @@ use std::path::Path;
 
 use nervure_compile::Job;
 use nervure_compile::pipeline::{self, PORTABLE};
+pub use nervure_onnx::Saved;
 use nervure_tensor::in_default_float_mode;
 
 use super::Graph;
 use crate::{Options, Result};
-pub use nervure_onnx::Saved;
 
 /// Writes graphs as standard ONNX.
 ///
@@ -44,7 +44,7 @@ impl Saver {
         self.save_reporting(graph, path).map(drop)
     }
 
-    /// As [`Self::save`], and says which data file the model uses and which are left over.
+    /// Saves as [`Self::save`] does, and reports the data file in use and any left over.
     pub fn save_reporting(&self, graph: &Graph, path: impl AsRef<Path>) -> Result<Saved> {
         let path = path.as_ref();
         let saved = self.with_prepared(graph, |graph| {

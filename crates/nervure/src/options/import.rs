@@ -7,8 +7,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use nervure_tensor::in_default_float_mode;
-use nervure_tensor::{ensure, error, io_error};
+use nervure_tensor::{ensure, error, in_default_float_mode, io_error};
 
 use super::{Options, Threads};
 use crate::Result;
@@ -35,7 +34,7 @@ impl Options {
         let file = File::open(path).map_err(io_error)?;
         let (metadata, mut bytes) = (file.metadata().map_err(io_error)?, Vec::new());
         (&file).take(IDENTIFIED_WITHIN).read_to_end(&mut bytes).map_err(io_error)?;
-        // An ONNX file is skimmed where it lies, but a pipe can be read only once.
+        // An ONNX file's weights are read later, from the file. A pipe can be read only once.
         #[cfg(feature = "onnx")]
         if metadata.is_file() && !is_tflite(&bytes) {
             self.ensure_no_entry_point()?;
@@ -57,12 +56,9 @@ impl Options {
     }
 
     fn decode(&self, bytes: Vec<u8>, files: Vec<(String, Vec<u8>)>) -> Result<Graph> {
-        in_default_float_mode(|| {
-            if is_tflite(&bytes) {
-                self.decode_tflite(bytes)
-            } else {
-                self.decode_onnx(bytes, files)
-            }
+        in_default_float_mode(|| match is_tflite(&bytes) {
+            true => self.decode_tflite(bytes),
+            false => self.decode_onnx(bytes, files),
         })
     }
 
@@ -77,7 +73,7 @@ impl Options {
     #[cfg(feature = "tflite")]
     fn decode_tflite(&self, bytes: Vec<u8>) -> Result<Graph> {
         let evaluate = |graph| {
-            let (threads, passes) = (Threads::Own(1), Vec::new());
+            let (threads, passes) = (Threads::Owned(1), Vec::new());
             let plain =
                 Self { threads, passes, half_weights: false, any_batch: false, ..self.clone() };
             Ok(plain.compile_imported(graph)?.session().run(())?.values().cloned().collect())

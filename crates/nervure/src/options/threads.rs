@@ -8,23 +8,23 @@ use nervure_tensor::ensure;
 
 use crate::{Parallel, Result};
 
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 #[derive(Clone)]
 pub(super) enum Threads {
-    Own(usize),
-    Lent(Arc<dyn Parallel>),
+    Owned(usize),
+    Host(Arc<dyn Parallel>),
 }
 
 impl Threads {
     pub fn start(&self) -> Result<Option<Arc<dyn Parallel>>> {
         Ok(match *self {
-            Self::Own(1) => None,
-            Self::Own(threads) => {
+            Self::Owned(1) => None,
+            Self::Owned(threads) => {
                 ensure!(
-                    (1..=MOST_THREADS).contains(&threads),
+                    (1..=MAX_THREADS).contains(&threads),
                     InvalidInput,
-                    "a model can use 1 to {MOST_THREADS} threads, not {threads}"
+                    "a model can use 1 to {MAX_THREADS} threads, not {threads}"
                 );
                 ensure!(
                     cfg!(feature = "threads"),
@@ -33,7 +33,7 @@ impl Threads {
                 );
                 Some(Arc::new(Pool::new(threads)?))
             }
-            Self::Lent(ref parallel) => Some(parallel.clone()),
+            Self::Host(ref parallel) => Some(parallel.clone()),
         })
     }
 }
@@ -41,8 +41,8 @@ impl Threads {
 impl fmt::Debug for Threads {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Own(threads) => threads.fmt(f),
-            Self::Lent(parallel) => write!(f, "{} of the host's", parallel.threads()),
+            Self::Owned(threads) => threads.fmt(f),
+            Self::Host(parallel) => write!(f, "{} of the host's", parallel.threads()),
         }
     }
 }

@@ -16,28 +16,20 @@ impl Session {
     /// A state to which the model joins new items, such as a key-value cache or a convolution's history,
     /// stays in place, and is copied only when it is read. If its length is open, it starts empty.
     pub fn feed_back(&mut self, output: impl Key, input: impl Key) -> Result<()> {
-        self.stop_keeping()?;
+        self.disable_in_place()?;
         self.has_new_states = true;
         let (output, input) = (self.run.model.output(output)?, self.run.model.input(input)?);
-        if let Some((given, needed)) = output.dtype().zip(input.dtype()).filter(|(a, b)| a != b) {
-            return Err(input.blame(error!(
-                InvalidInput,
-                "{output} holds {given}, but {input} needs {needed}"
-            )));
+        if let Some((actual, needed)) = output.dtype().zip(input.dtype()).filter(|(a, b)| a != b) {
+            let error = error!(InvalidInput, "{output} holds {actual}, but {input} needs {needed}");
+            return Err(input.blame(error));
         }
         let default = self.run.model.default_of(input.position())?;
         self.states.resize_with(self.states.len().max(input.position() + 1), || None);
         let state = &mut self.states[input.position()];
         let initial = default.or(state.take().and_then(|state| state.initial));
         let is_plain = input.position() < self.run.model.inputs().len();
-        let growing_axis = self
-            .run
-            .model
-            .0
-            .dispatcher
-            .joiner(input.position())
-            .filter(|_| is_plain)
-            .map(|(_, axis)| axis);
+        let appender = self.run.model.0.dispatcher.appender_of(input.position());
+        let growing_axis = appender.filter(|_| is_plain).map(|(_, axis)| axis);
         *state = Some(State { growing_axis, ..State::new(output.position(), initial) });
         Ok(())
     }
@@ -64,10 +56,9 @@ impl Session {
     /// Has every state start from zeros, or empty, again, with as many rows as the next run has, and every
     /// variable from its initial value.
     pub fn reset_state(&mut self) {
-        self.states
-            .iter_mut()
-            .flatten()
-            .for_each(|state| (state.is_blank, state.in_place) = (true, None));
+        for state in self.states.iter_mut().flatten() {
+            (state.is_blank, state.in_place) = (true, None);
+        }
     }
 
     fn fed_input(&self, key: impl Key) -> Result<usize> {
@@ -77,13 +68,14 @@ impl Session {
         position.ok_or_else(|| input.blame(error!(UnknownKey, "no output is fed back to {input}")))
     }
 
+    /// Makes the outputs of a finished run the states for the next.
     #[inline]
-    pub(super) fn keep_states(&mut self) -> Result<()> {
+    pub(super) fn update_states(&mut self) -> Result<()> {
         let Outputs { tensors, in_place, .. } = &self.run.outputs;
         self.states.iter_mut().flatten().try_for_each(|state| match in_place.get(state.output) {
-            Some(Some(kept)) => {
-                (state.is_blank, state.in_place) = (false, Some(kept.shape()));
-                state.value.resize(kept.dtype(), &[0]).map(drop)
+            Some(Some(buffer)) => {
+                (state.is_blank, state.in_place) = (false, Some(buffer.shape()));
+                state.value.resize(buffer.dtype(), &[0]).map(drop)
             }
             _ => state.set(tensors[state.output].view()),
         })

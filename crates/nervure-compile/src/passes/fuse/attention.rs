@@ -1,13 +1,13 @@
 //! Recognition of attention from its pieces. No bit of the result changes.
 
-use crate::passes::rewriting::formula;
-use nervure_graph::{Constant, Graph, OpId, SizeList, TensorId, TensorType};
-use nervure_ops::Formula;
+use nervure_graph::{Graph, OpId, SizeList, TensorId, TensorType};
 use nervure_ops::attention::FusedAttention;
-use nervure_ops::{MatMul, Softmax};
+use nervure_ops::{Formula, MatMul, Softmax};
 use nervure_tensor::{DType, Result};
 
-/// Makes one operator of a product, any formula of that, a softmax and another product.
+use crate::passes::rewriting::formula;
+
+/// Fuses a matmul, any element-wise formula of its result, a softmax and a second matmul.
 pub fn fuse_attention(graph: &mut Graph) -> Result<()> {
     if !graph.candidates::<Softmax>()?.is_empty() {
         graph.candidates::<MatMul>()?.into_iter().for_each(|op| _ = recognise(graph, op));
@@ -16,22 +16,16 @@ pub fn fuse_attention(graph: &mut Graph) -> Result<()> {
 }
 
 fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
-    let ([weights, values], softmax) = (product(graph, op)?, graph.sole_source(op, 0)?);
-    let (shape, &Softmax { logarithm: false, axis, .. }) =
-        (sizes(graph, weights)?, graph.get(softmax)?)
-    else {
-        return None;
-    };
-    ([-1, shape.len() as i64 - 1].contains(&axis)
-        && FusedAttention::suits(&shape)
-        && weights != values)
-        .then_some(())?;
+    let ([weights, values], softmax) = (matmul_operands(graph, op)?, graph.sole_source(op, 0)?);
+    let shape = sizes(graph, weights)?;
+    let &Softmax { logarithm: false, axis, .. } = graph.get(softmax)? else { return None };
+    let is_last_axis = [-1, shape.len() as i64 - 1].contains(&axis);
+    (is_last_axis && FusedAttention::suits(&shape) && weights != values).then_some(())?;
 
     let middle = graph.sole_source(softmax, 0)?;
     let is_scoring = |&source: &OpId| {
-        product(graph, source).is_some()
-            && graph.node(source).output(0).and_then(TensorType::open_sizes).as_ref()
-                == Some(&shape)
+        let scores = graph.node(source).output(0).and_then(TensorType::open_sizes);
+        matmul_operands(graph, source).is_some() && scores.as_ref() == Some(&shape)
     };
     let formula = formula(graph, middle);
     let scoring = match formula {
@@ -40,7 +34,7 @@ fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
             .find(is_scoring)?,
         None => Some(middle).filter(is_scoring)?,
     };
-    let [queries, keys] = product(graph, scoring)?;
+    let [queries, keys] = matmul_operands(graph, scoring)?;
     let mut inputs = vec![Some(queries), Some(keys), Some(values)];
     let formula = formula.map(|formula| {
         formula.substitute(|position| match graph.inputs(middle)[position] {
@@ -59,18 +53,17 @@ fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
     Some(())
 }
 
-/// The operands of a plain product, if they are computed matrices with the same batch axes.
-fn product(graph: &Graph, op: OpId) -> Option<[TensorId; 2]> {
-    let (true, &[Some(a), Some(b)]) = (graph.get(op) == Some(&MatMul::PLAIN), &**graph.inputs(op))
-    else {
-        return None;
-    };
+/// The operands of a plain matmul, if they have the same batch axes and the second is computed.
+fn matmul_operands(graph: &Graph, op: OpId) -> Option<[TensorId; 2]> {
+    graph.get::<MatMul>(op).filter(|&matmul| *matmul == MatMul::PLAIN)?;
+    let &[Some(a), Some(b)] = &**graph.inputs(op) else { return None };
     let [left, right] = [sizes(graph, a)?, sizes(graph, b)?];
-    let is_alike = left.split_last_chunk::<2>()?.0 == right.split_last_chunk::<2>()?.0;
-    (is_alike && graph.get::<Constant>(b).is_none()).then_some([a, b])
+    let (left_batch, _) = left.split_last_chunk::<2>()?;
+    let (right_batch, _) = right.split_last_chunk::<2>()?;
+    (left_batch == right_batch && !graph.is_constant(b)).then_some([a, b])
 }
 
-/// The shape of some `f32`s, unless they are none.
+/// The shape of an `f32` tensor, unless it is always empty.
 fn sizes(graph: &Graph, tensor: TensorId) -> Option<SizeList> {
     let ty = graph.get::<TensorType>(tensor).filter(|ty| ty.dtype == DType::F32)?;
     ty.open_sizes().filter(|sizes| sizes.iter().all(|size| *size != 0))

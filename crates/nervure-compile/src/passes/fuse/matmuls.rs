@@ -1,9 +1,11 @@
-//! Fusion of a matrix product with its bias and its activation. No bit of the result changes.
+//! Fusion of a matmul with its bias and its activation. No bit of the result changes.
 
 use nervure_graph::{Constant, Dim, Graph, OpId, TensorId, TensorType};
 use nervure_kernels::pointwise::Binary;
 use nervure_ops::{Activation, Arithmetic, Gemm, MatMul};
 use nervure_tensor::{DType, Result};
+
+use crate::passes::rewriting::either_way;
 
 /// Turns each dense layer into one [`MatMul`].
 pub fn fuse_matmuls(graph: &mut Graph) -> Result<()> {
@@ -26,38 +28,30 @@ fn simplify_gemm(graph: &mut Graph, op: OpId) -> Option<()> {
 }
 
 fn absorb_bias(graph: &mut Graph, op: OpId) -> Option<()> {
-    let (Arithmetic(Binary::Add), &[Some(first), Some(second)]) =
-        (graph.get(op)?, &**graph.inputs(op))
-    else {
-        return None;
-    };
-    [(0, first, second), (1, second, first)].into_iter().find_map(|(position, result, bias)| {
+    either_way(graph, op, Binary::Add).find_map(|(position, [result, bias])| {
         let source = graph.sole_source(op, position)?;
-        let (product, operands) = (*graph.get::<MatMul>(source)?, graph.node(source));
+        let (matmul, operands) = (*graph.get::<MatMul>(source)?, graph.node(source));
         // With a vector on the right, the result's last axis isn't the columns.
-        let is_open = product.activation.is_none()
+        let is_fusable = matmul.activation.is_none()
             && !operands.has_input(2)
             && operands.optional(1)?.rank() >= 2;
         let inputs = [graph.inputs(source)[0], graph.inputs(source)[1], Some(bias)];
-        (is_open && is_bias(graph, bias, result))
-            .then(|| graph.rewrite(op, product, &inputs, &[source]))
+        (is_fusable && is_bias(graph, bias, result))
+            .then(|| graph.rewrite(op, matmul, &inputs, &[source]))
     })
 }
 
 fn absorb_activation(graph: &mut Graph, op: OpId) -> Option<()> {
     let (function, source) = (graph.get::<Activation>(op)?.as_unary()?, graph.sole_source(op, 0)?);
-    let (product, inputs) = (*graph.get::<MatMul>(source)?, graph.inputs(source).clone());
-    let fused = MatMul { activation: Some(function), ..product };
-    product.activation.is_none().then(|| graph.rewrite(op, fused, &inputs, &[source]))
+    let (matmul, inputs) = (*graph.get::<MatMul>(source)?, graph.inputs(source).clone());
+    let fused = MatMul { activation: Some(function), ..matmul };
+    matmul.activation.is_none().then(|| graph.rewrite(op, fused, &inputs, &[source]))
 }
 
 /// Whether `addend` is a constant that adds to each column of `result` without reshaping it.
 fn is_bias(graph: &Graph, addend: TensorId, result: TensorId) -> bool {
-    let (Some(addend), Some(result)) =
-        (graph.get(addend).map(Constant::tensor_type), graph.get::<TensorType>(result))
-    else {
-        return false;
-    };
+    let Some(addend) = graph.get(addend).map(Constant::tensor_type) else { return false };
+    let Some(result) = graph.get::<TensorType>(result) else { return false };
     let is_one = |dim: &Dim| *dim == Dim::Known(1);
     let is_row = addend.dims.split_last().is_none_or(|(last, others)| {
         others.iter().all(is_one) && (is_one(last) || Some(last) == result.dims.last())

@@ -1,8 +1,8 @@
 //! Inference for people and for tools: within nested subgraphs, and past control flow.
 //!
-//! No plan rests on it, so a node that doesn't fit is no error. Its outputs are left without types.
+//! No plan relies on it, so a node that fails inference is no error. Its outputs get no types.
 
-use nervure_graph::{Body, Declared, Dim, Graph, Id, OpId, Role, TensorId, TensorType, TypeHint};
+use nervure_graph::{Body, Dim, Graph, Id, OpId, Role, TensorType, TypeHint};
 use nervure_tensor::{DType, Result};
 
 use crate::passes::infer::infer;
@@ -12,14 +12,14 @@ const RANKS: [usize; 6] = [2, 1, 3, 4, 5, 0];
 
 /// Gives types to the tensors of every subgraph, and element types to those of unknown rank.
 pub fn hint_types(graph: &mut Graph) -> Result<()> {
-    subgraph(graph, 0)
+    hint_subgraph(graph, 0)
 }
 
-fn subgraph(graph: &mut Graph, index: usize) -> Result<()> {
+fn hint_subgraph(graph: &mut Graph, index: usize) -> Result<()> {
     for op in graph.order_of(&[graph.subgraphs()[index]])? {
         _ = infer(graph, op);
         let bodies = graph.bodies(op).to_vec();
-        bodies.iter().try_for_each(|body| enter(graph, op, body))?;
+        bodies.iter().try_for_each(|body| hint_body(graph, op, body))?;
         let outputs = graph.outputs(op).clone();
         if outputs.iter().flatten().all(|&output| graph.get::<TensorType>(output).is_some()) {
             continue;
@@ -35,7 +35,7 @@ fn subgraph(graph: &mut Graph, index: usize) -> Result<()> {
     Ok(())
 }
 
-fn enter(graph: &mut Graph, op: OpId, body: &Body) -> Result<()> {
+fn hint_body(graph: &mut Graph, op: OpId, body: &Body) -> Result<()> {
     let inner = graph.subgraph(graph.subgraphs()[body.subgraph]).inputs().to_vec();
     let outer = graph.inputs(op)[body.captures.clone()].to_vec();
     for (inner, outer) in inner.iter().rev().zip(outer.into_iter().flatten().rev()) {
@@ -45,10 +45,11 @@ fn enter(graph: &mut Graph, op: OpId, body: &Body) -> Result<()> {
             (None, None) => {}
         }
     }
-    subgraph(graph, body.subgraph)
+    hint_subgraph(graph, body.subgraph)
 }
 
-/// A subgraph's last outputs are its operator's: a loop's has its condition first.
+/// The element types of a control operator's outputs. These are its body's last outputs, since a
+/// loop's body returns its condition first.
 fn of_bodies(graph: &Graph, op: OpId, bodies: &[Body]) -> Vec<Option<DType>> {
     let count = graph.outputs(op).len();
     let dtype = |position: usize, body: &Body| {
@@ -56,30 +57,21 @@ fn of_bodies(graph: &Graph, op: OpId, bodies: &[Body]) -> Vec<Option<DType>> {
         let port = ports.get((ports.len() + position).checked_sub(count)?)?;
         graph.declaration(port.tensor).dtype.or(port.declared.dtype)
     };
-    match graph.operator(op).name() {
-        "If" | "Loop" | "Scan" => (0..count)
-            .map(|position| bodies.iter().find_map(|body| dtype(position, body)))
-            .collect(),
-        _ => Vec::new(),
-    }
+    let is_control = matches!(graph.operator(op).name(), "If" | "Loop" | "Scan");
+    let positions = 0..if is_control { count } else { 0 };
+    positions.map(|position| bodies.iter().find_map(|body| dtype(position, body))).collect()
 }
 
-/// Asks an operator's own rules, with stand-in shapes for its inputs of unknown rank. The element
-/// types that they give don't depend on those shapes.
+/// Finds the element types of an operator's outputs by inferring with made-up shapes for its inputs
+/// of unknown rank. Element types don't depend on those shapes.
 fn by_trial(graph: &mut Graph, op: OpId) -> Vec<Option<DType>> {
-    let untyped = graph
-        .inputs(op)
-        .iter()
-        .enumerate()
-        .filter_map(|(position, input)| Some((position, (*input)?)));
-    let untyped = untyped.filter(|&(_, input)| graph.get::<TensorType>(input).is_none());
-    let stand_in = |(position, input)| {
-        let Declared { dtype, .. } = graph.declaration(input);
-        Some((input, dtype?, graph.operator(op).role(position) == Role::Shape))
-    };
-    let Some(untyped) = untyped.map(stand_in).collect::<Option<Vec<(TensorId, _, _)>>>() else {
-        return Vec::new();
-    };
+    let mut untyped = Vec::new();
+    for (position, &input) in graph.inputs(op).iter().enumerate() {
+        if let Some(input) = input.filter(|&input| graph.get::<TensorType>(input).is_none()) {
+            let Some(dtype) = graph.declaration(input).dtype else { return Vec::new() };
+            untyped.push((input, dtype, graph.operator(op).role(position) == Role::Shape));
+        }
+    }
     let types = RANKS.into_iter().find_map(|rank| {
         for &(input, dtype, is_list) in &untyped {
             let dims = if is_list { vec![Dim::Known(1)] } else { vec![Dim::Unknown; rank] };
@@ -91,7 +83,7 @@ fn by_trial(graph: &mut Graph, op: OpId) -> Vec<Option<DType>> {
     for (input, ..) in untyped {
         graph.world_mut().entity_mut(input.entity()).remove::<TensorType>();
     }
-    // One that waits for a list of sizes or axes only rearranges its first input.
+    // An operator that needs a list of sizes or axes only rearranges its first input.
     let rearranges =
         graph.operator(op).role(0) == Role::Data && graph.operator(op).role(1) == Role::Shape;
     match types {

@@ -2,18 +2,18 @@
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
-    Dim, Graph, Id, Int, OpId, ShapeValues, TensorId, TensorType, TypeHint, Unsupported, ValueInfo,
+    Dim, Graph, GraphRef, Id, Int, Node, OpId, Outputs, PendingTypes, ShapeValues, TensorId,
+    TensorType, TypeHint, Types, Unsupported, ValueInfo,
 };
-use nervure_graph::{GraphRef, Node, Outputs, PendingTypes, Types};
 use nervure_ops::HasShapeValues;
 use nervure_tensor::{DType, Result, error};
 use smallvec::SmallVec;
 
 use crate::Job;
-use crate::analysis::foresight::is_dynamic;
+use crate::analysis::binding_time::is_dynamic;
 
-/// Work on a size recurses, so one that nests deeper than this is taken as unknown, and gets pinned.
-const DEEPEST_SIZE: usize = 128;
+/// Arithmetic on sizes recurses, so a deeper expression is taken as unknown, and gets pinned.
+const MAX_SIZE_DEPTH: usize = 128;
 
 /// Gives each tensor what can be known of its [`TensorType`], and each shape tensor its [`ShapeValues`].
 pub fn infer_types(
@@ -43,14 +43,11 @@ pub fn infer_types(
 }
 
 fn by_entity<T>(graph: &Graph, mut by_serial: Vec<Option<T>>) -> Vec<(Entity, T)> {
-    graph
-        .main()
-        .tensors()
-        .filter_map(|tensor| Some((tensor.entity(), by_serial[tensor.serial()].take()?)))
-        .collect()
+    let take = |tensor: TensorId| Some((tensor.entity(), by_serial[tensor.serial()].take()?));
+    graph.main().tensors().filter_map(take).collect()
 }
 
-/// Infers again after an edit, from the operators whose inputs changed as far as types do.
+/// Infers types again after an edit, from the `edited` operators on, for as far as types change.
 pub fn infer_downstream(graph: &mut Graph, edited: impl IntoIterator<Item = OpId>) -> Result<()> {
     let mut is_stale = vec![false; graph.serial_count()];
     edited.into_iter().for_each(|op| is_stale[op.serial()] = true);
@@ -67,13 +64,11 @@ pub fn infer_downstream(graph: &mut Graph, edited: impl IntoIterator<Item = OpId
         let before: Vec<_> = outputs.iter().map(|output| take(graph, output)).collect();
         // Going on past an error leaves no stale type, so undoing the edit restores them all.
         first_error = first_error.or(infer(graph, op).err());
-        for (&output, (ty, followed)) in outputs.iter().zip(before) {
-            if (graph.get(output), graph.get(output)) != (ty.as_ref(), followed.as_ref()) {
+        for (&output, (ty, values)) in outputs.iter().zip(before) {
+            if (graph.get(output), graph.get(output)) != (ty.as_ref(), values.as_ref()) {
                 graph.world_mut().entity_mut(output.entity()).remove::<(ValueInfo, TypeHint)>();
-                graph
-                    .uses(output)
-                    .readers()
-                    .for_each(|(reader, _)| is_stale[reader.serial()] = true);
+                let readers = graph.uses(output).readers();
+                readers.for_each(|(reader, _)| is_stale[reader.serial()] = true);
             }
         }
     }
@@ -98,9 +93,8 @@ pub fn infer(graph: &mut Graph, op: OpId) -> Result<()> {
 
 fn output_types(node: Node<'_>) -> Result<SmallVec<[TensorType; 1]>> {
     let (graph, op) = (node.graph(), node.id());
-    if (0..node.input_count())
-        .any(|position| node.has_input(position) && node.optional(position).is_none())
-    {
+    let is_untyped = |position| node.has_input(position) && node.optional(position).is_none();
+    if (0..node.input_count()).any(is_untyped) {
         return Ok(SmallVec::new());
     }
     let checked = ensure_tensors(node).and_then(|()| {
@@ -109,7 +103,7 @@ fn output_types(node: Node<'_>) -> Result<SmallVec<[TensorType; 1]>> {
     });
     let mut types = checked.map_err(|error| error.at(&graph.label(op)))?;
     for dim in types.iter_mut().flat_map(|ty| &mut ty.dims) {
-        if matches!(dim, Dim::Open(size) if size.depth() > DEEPEST_SIZE) {
+        if matches!(dim, Dim::Open(size) if size.depth() > MAX_SIZE_DEPTH) {
             *dim = Dim::Unknown;
         }
     }
@@ -121,7 +115,7 @@ fn shape_values(node: Node<'_>) -> Option<(TensorId, ShapeValues)> {
     node.output(0).filter(|ty| ShapeValues::applies_to(ty))?;
     let &[Some(output)] = &**node.graph().outputs(node.id()) else { return None };
     let values = HasShapeValues::shape_values(node.graph(), node.id(), &node)?;
-    let is_shallow = values.iter().filter_map(Int::size).all(|size| size.depth() <= DEEPEST_SIZE);
+    let is_shallow = values.iter().filter_map(Int::size).all(|size| size.depth() <= MAX_SIZE_DEPTH);
     is_shallow.then_some((output, ShapeValues(values)))
 }
 

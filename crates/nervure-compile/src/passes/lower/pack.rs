@@ -1,8 +1,7 @@
 //! Weight packing.
 
 use nervure_graph::Graph;
-use nervure_ops::HasWeights;
-use nervure_ops::PackedInputs;
+use nervure_ops::{HasWeights, PackedInputs};
 use nervure_tensor::Result;
 
 /// Lays constant weights out as their reader's kernel wants them. All plans share the result.

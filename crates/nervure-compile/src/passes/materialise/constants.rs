@@ -25,7 +25,7 @@ pub fn materialise_constants(
     };
     let wanted = constants
         .iter()
-        .filter(|(_, constant, uses)| constant.is_deferred() && is_read(uses) && !job.is_dry);
+        .filter(|(_, constant, uses)| constant.is_deferred() && is_read(uses) && !job.is_dry_run);
     let mut wanted = Vec::from_iter(wanted.map(|(&tensor, constant, _)| (tensor, constant)));
     // Queries have no fixed order, and makers should be called in the same one each time.
     wanted.sort_unstable_by_key(|&(tensor, _)| tensor);

@@ -6,24 +6,20 @@ use nervure_tensor::{Result, Tensor, f16};
 
 use crate::Job;
 
-/// Rounds each large matrix that only products read. Packing then finds that `f16`s can hold it.
+/// Rounds each large matrix that only matmuls read. Packing then finds that `f16` can hold it.
 pub fn halve_weights(graph: &mut Graph) -> Result<()> {
     if !Job::of(graph).settings.half_weights {
         return Ok(());
     }
     for tensor in Vec::from_iter(graph.main().tensors()) {
-        let (Some(constant), uses) = (graph.get::<Constant>(tensor), graph.uses(tensor)) else {
-            continue;
-        };
+        let Some(constant) = graph.get::<Constant>(tensor) else { continue };
+        let uses = graph.uses(tensor);
         let may_halve = |(op, position)| {
             HasWeights::packing(graph, op, position)
-                .is_some_and(|own| own.may_halve(constant.dtype(), constant.shape()))
+                .is_some_and(|packing| packing.may_halve(constant.dtype(), constant.shape()))
         };
-        if constant.is_deferred()
-            || uses.is_output()
-            || !uses.is_used()
-            || !uses.readers().all(may_halve)
-        {
+        let is_inner = uses.is_used() && !uses.is_output();
+        if constant.is_deferred() || !is_inner || !uses.readers().all(may_halve) {
             continue;
         }
         let mut value = Tensor::clone(&*constant.value()?);

@@ -22,14 +22,12 @@ pub fn lay_out_tables(
     gathers: Query<(&OpId, &RemapGather)>,
     mut commands: Commands,
 ) -> Result {
-    for (&op, Remap { table, .. }) in
-        remaps.iter().chain(gathers.iter().map(|(op, RemapGather(remap))| (op, remap)))
-    {
+    let gathers = gathers.iter().map(|(op, RemapGather(remap))| (op, remap));
+    for (&op, Remap { table, .. }) in remaps.iter().chain(gathers) {
         if let Some(ids) = graph.node(op).optional(0) {
             let lookup = table.lookup(ids.dtype).map_err(|error| error.at(&graph.label(op)))?;
-            commands
-                .entity(op.entity())
-                .insert(TableLayout { kind: lookup.layout(), keys: table.len() });
+            let layout = TableLayout { kind: lookup.layout(), keys: table.len() };
+            commands.entity(op.entity()).insert(layout);
         }
     }
     Ok(())

@@ -1,19 +1,18 @@
 //! Removal of the transposes that a model with channel-last images has around each convolution.
 //!
-//! They cost nothing, but stand between operators that could be fused. No bit of the result changes.
+//! They are only views, but stand between operators that could be fused. No result changes a bit.
 
-use crate::passes::rewriting::add_beside;
 use std::collections::HashSet;
 
-use nervure_graph::{AnyOperator, Graph, OpId, TensorId, TensorType};
+use nervure_graph::{Graph, OpId, TensorId, TensorType};
 use nervure_ops::spatial::{Conv, Pad};
 use nervure_ops::{Activation, Arithmetic, Clip, Transpose, Unsqueeze};
 use nervure_tensor::{Result, Tensor};
 
-use crate::passes::rewriting::producer;
+use crate::passes::rewriting::{add_beside, producer};
 
-/// Joins transposes that meet. To have them meet, it moves one that follows a convolution past
-/// element-wise operators, and one that precedes a convolution ahead of padding.
+/// Merges adjacent transposes. To make them adjacent, it sinks one that follows a convolution below
+/// element-wise operators, and hoists one that precedes a convolution above padding.
 pub fn cancel_transposes(graph: &mut Graph) -> Result<()> {
     if graph.candidates::<Transpose>()?.is_empty() {
         return Ok(());
@@ -21,7 +20,7 @@ pub fn cancel_transposes(graph: &mut Graph) -> Result<()> {
     let mut convolved = HashSet::from_iter(graph.each::<Conv>().map(|(op, _)| op));
     for op in graph.candidates::<(Transpose, Activation, Arithmetic, Clip)>()? {
         if let Some(order) = order_of(graph, op) {
-            join(graph, op, &order)?;
+            merge(graph, op, &order)?;
         } else if let Some(moved) = sink(graph, op, &convolved)? {
             convolved.insert(moved);
         }
@@ -36,18 +35,18 @@ fn order_of(graph: &Graph, op: OpId) -> Option<Vec<i64>> {
         .then(|| order.clone())
 }
 
-/// What a tensor is a transpose of, and in which order.
+/// The input and the order of the transpose that writes a tensor, if one does.
 fn untransposed(graph: &Graph, tensor: TensorId) -> Option<(TensorId, Vec<i64>)> {
     let op = producer(graph, tensor)?;
     let order = order_of(graph, op)?;
     Some((graph.inputs(op)[0]?, order))
 }
 
-fn list(graph: &mut Graph, beside: OpId, values: Vec<i64>) -> Result<Option<TensorId>> {
+fn add_list(graph: &mut Graph, beside: OpId, values: Vec<i64>) -> Result<Option<TensorId>> {
     Ok(Some(graph.add_constant(graph.owner(beside), Tensor::from_vec(&[values.len()], values)?)))
 }
 
-/// A tensor in another order, straight from whatever it is a transpose of.
+/// Transposes a tensor. If it is a transpose itself, the two are merged or cancel.
 fn transposed(
     graph: &mut Graph,
     beside: OpId,
@@ -61,15 +60,15 @@ fn transposed(
     if order.is_sorted() {
         return Ok(source);
     }
-    Ok(add_beside(graph, beside, Transpose { order: Some(order) }, &[Some(source)])?.1)
+    add_beside(graph, beside, Transpose { order: Some(order) }, &[Some(source)])
 }
 
-fn join(graph: &mut Graph, op: OpId, order: &[i64]) -> Result<()> {
+fn merge(graph: &mut Graph, op: OpId, order: &[i64]) -> Result<()> {
     let (&[Some(input)], &[Some(output)]) = (&**graph.inputs(op), &**graph.outputs(op)) else {
         return Ok(());
     };
     let is_convolved =
-        graph.uses(output).readers().any(|(own, _)| graph.get::<Conv>(own).is_some());
+        graph.uses(output).readers().any(|(reader, _)| graph.get::<Conv>(reader).is_some());
     let padding = graph.sole_source(op, 0).filter(|_| is_convolved).and_then(|source| {
         let pad = *graph.get::<Pad>(source)?;
         Some((source, pad, pad.zeros(&graph.node(source))?, graph.inputs(source)[0]?))
@@ -78,9 +77,9 @@ fn join(graph: &mut Graph, op: OpId, order: &[i64]) -> Result<()> {
         Some((source, pad, amounts, unpadded)) => {
             let side =
                 |side: usize| order.iter().map(|&axis| amounts[axis as usize][side]).collect();
-            let pads = list(graph, op, [0, 1].map::<_, Vec<_>>(side).concat())?;
+            let pads = add_list(graph, op, [0, 1].map::<_, Vec<_>>(side).concat())?;
             let image = transposed(graph, op, unpadded, order)?;
-            add_beside(graph, source, graph.fused_operator(source, pad), &[Some(image), pads])?.1
+            add_beside(graph, source, graph.fused_operator(source, pad), &[Some(image), pads])?
         }
         None if untransposed(graph, input).is_some() => transposed(graph, op, input, order)?,
         None => return Ok(()),
@@ -89,35 +88,32 @@ fn join(graph: &mut Graph, op: OpId, order: &[i64]) -> Result<()> {
     Ok(())
 }
 
-/// Has an element-wise operator work on a convolution's result as that lies. Gives its new self.
+/// Moves an element-wise operator above the transpose of a convolution's result, and returns its
+/// new id. `convolved` has the operators whose results are in a convolution's layout.
 fn sink(graph: &mut Graph, op: OpId, convolved: &HashSet<OpId>) -> Result<Option<OpId>> {
-    macro_rules! any_of {
-        ($($kind:ty),+) => { None$(.or_else(|| graph.get::<$kind>(op).cloned().map(AnyOperator::from)))+ };
-    }
-    let (mut inputs, rank) =
-        (graph.inputs(op).to_vec(), graph.node(op).output(0).map(TensorType::rank));
+    let mut inputs = graph.inputs(op).to_vec();
+    let rank = graph.node(op).output(0).map(TensorType::rank);
     let order = inputs.iter().flatten().find_map(|&input| {
         let (source, order) = untransposed(graph, input)?;
         (convolved.contains(&producer(graph, source)?) && Some(order.len()) == rank)
             .then_some(order)
     });
-    let (Some(order), Some(operator)) = (order, any_of!(Activation, Arithmetic, Clip)) else {
-        return Ok(None);
-    };
-    let mut back = Vec::from_iter(0..order.len() as i64);
-    back.sort_by_key(|&axis| order[axis as usize]);
+    let is_elementwise = graph.get::<Transpose>(op).is_none();
+    let Some(order) = order.filter(|_| is_elementwise) else { return Ok(None) };
+    let mut inverse = Vec::from_iter(0..order.len() as i64);
+    inverse.sort_by_key(|&axis| order[axis as usize]);
     for input in inputs.iter_mut().flatten() {
         let Some(ty) = graph.get::<TensorType>(*input).filter(|ty| ty.elements() != Some(1)) else {
             continue;
         };
         let missing = Vec::from_iter(0..(order.len() - ty.rank()) as i64);
         if !missing.is_empty() {
-            let axes = list(graph, op, missing)?;
-            *input = add_beside(graph, op, Unsqueeze, &[Some(*input), axes])?.1;
+            let axes = add_list(graph, op, missing)?;
+            *input = add_beside(graph, op, Unsqueeze, &[Some(*input), axes])?;
         }
-        *input = transposed(graph, op, *input, &back)?;
+        *input = transposed(graph, op, *input, &inverse)?;
     }
-    let (moved, result) = add_beside(graph, op, operator, &inputs)?;
+    let result = add_beside(graph, op, graph.clone_operator(op), &inputs)?;
     graph.rewrite(op, Transpose { order: Some(order) }, &[Some(result)], &[]);
-    Ok(Some(moved))
+    Ok(producer(graph, result))
 }

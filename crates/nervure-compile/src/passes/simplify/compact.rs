@@ -3,15 +3,15 @@
 use nervure_graph::Graph;
 use nervure_tensor::Result;
 
+use super::common_subexpressions::share_literals;
 use super::dead_code::remove_dead_code;
-use super::repeats::share_literals;
 use crate::Job;
 
-/// Past this many tensors and operators, that repays a copy.
+/// A graph that has had more tensors and operators than this is worth copying.
 const LARGE_GRAPH: usize = 2000;
 
-/// Moves a large graph to a new world, since a world keeps room for all that it ever held. The weights
-/// are made next, and can then have that room.
+/// Moves a large graph to a new world, since a world never frees the memory of removed entities.
+/// The weights are made next, and can reuse that memory.
 pub fn compact(graph: &mut Graph) -> Result<()> {
     if graph.serial_count() > LARGE_GRAPH {
         share_literals(graph)?;

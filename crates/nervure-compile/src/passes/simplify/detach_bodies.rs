@@ -4,7 +4,7 @@ use nervure_graph::{Bodies, Body, Constant, Declared, Graph, Id, OpId, TensorTyp
 use nervure_ops::dynamic::Control;
 use nervure_tensor::{ErrorKind, Result, bail, ensure, error};
 
-use crate::{Job, Known, Nested, NestedGraph};
+use crate::{BindingTime, Job, Nested, NestedGraph};
 
 /// Runs a model's passes over a nested subgraph.
 type Simplify = fn(&mut Graph, Job) -> Result<()>;
@@ -31,58 +31,42 @@ fn detach(graph: &mut Graph, op: OpId, control: &Control, simplify: Simplify) ->
         return Ok(());
     }
     let (bodies, names) = (graph.bodies(op).to_vec(), control.body_names());
-    ensure!(
-        bodies.len() == names.len(),
-        InvalidModel,
-        "it needs {} subgraphs, not {}",
-        names.len(),
-        bodies.len()
-    );
-    let own_inputs = bodies[0].captures.start;
-    let routine = |name: &&str| {
+    let (needed, found) = (names.len(), bodies.len());
+    ensure!(found == needed, InvalidModel, "it needs {needed} subgraphs, not {found}");
+    let explicit_inputs = bodies[0].captures.start;
+    let detach_one = |name: &&str| {
         let body = bodies.iter().find(|body| *body.attribute == **name);
-        let routine = nested_graph(
-            graph,
-            op,
-            body.ok_or_else(|| error!(InvalidModel, "attribute `{name}` is missing"))?,
-            control,
-            simplify,
-        )?;
-        check_arity(control, own_inputs, graph.outputs(op).len(), &routine).map(|()| routine)
+        let body = body.ok_or_else(|| error!(InvalidModel, "attribute `{name}` is missing"))?;
+        let body = nested_graph(graph, op, body, control, simplify)?;
+        check_arity(control, explicit_inputs, graph.outputs(op).len(), &body).map(|()| body)
     };
-    let nested = Nested(names.iter().map(routine).collect::<Result<_>>()?);
-    let inputs = graph.inputs(op).iter().enumerate().map(|(position, &input)| {
-        input.filter(|_| {
-            position < own_inputs
-                || nested.0.iter().any(|routine| routine.captures.contains(&position))
-        })
-    });
-    graph.rewrite(op, control.clone(), &inputs.collect::<Vec<_>>(), &[]);
+    let nested = Nested(names.iter().map(detach_one).collect::<Result<_>>()?);
+    // The bodies now hold the constants that they captured, so the operator needn't read those.
+    let mut inputs = graph.inputs(op).to_vec();
+    for (position, input) in inputs.iter_mut().enumerate().skip(explicit_inputs) {
+        input.take_if(|_| !nested.0.iter().any(|body| body.captures.contains(&position)));
+    }
+    graph.rewrite(op, control.clone(), &inputs, &[]);
     graph.world_mut().entity_mut(op.entity()).remove::<Bodies>().insert(nested);
     Ok(())
 }
 
-fn check_arity(
-    control: &Control,
-    inputs: usize,
-    outputs: usize,
-    routine: &NestedGraph,
-) -> Result<()> {
-    let (fed, given) = (routine.declared[0].len(), routine.declared[1].len());
+fn check_arity(control: &Control, inputs: usize, outputs: usize, body: &NestedGraph) -> Result<()> {
+    let (fed, returned) = (body.declared_inputs.len(), body.declared_outputs.len());
     let fits = match control {
-        Control::If => fed == 0 && given == outputs,
-        Control::Loop => fed == inputs.max(2) && given == outputs + 1 && outputs + 2 >= fed,
+        Control::If => fed == 0 && returned == outputs,
+        Control::Loop => fed == inputs.max(2) && returned == outputs + 1 && outputs + 2 >= fed,
         Control::Scan(axes) => {
             fed == inputs
-                && given == outputs
+                && returned == outputs
                 && (axes.scanned..=axes.scanned + outputs).contains(&inputs)
         }
-        Control::Map => fed == inputs && given == outputs,
+        Control::Map => fed == inputs && returned == outputs,
     };
     ensure!(
         fits,
         InvalidModel,
-        "it has {inputs} inputs and {outputs} outputs, but its subgraph has {fed} and {given}"
+        "it has {inputs} inputs and {outputs} outputs, but its subgraph has {fed} and {returned}"
     );
     Ok(())
 }
@@ -96,15 +80,15 @@ fn nested_graph(
 ) -> Result<NestedGraph> {
     let mut graph = outer.detached(outer.subgraphs()[body.subgraph])?;
     graph.forget_types();
-    graph.keep_in_copies::<Known>();
+    graph.keep_in_copies::<BindingTime>();
     let (main, mut inputs) = (graph.subgraphs()[0], graph.main().inputs().to_vec());
     let captured = inputs.split_off(inputs.len() - body.captures.len());
-    let declared: [Vec<_>; 2] = [&inputs[..], graph.main().outputs()]
+    let [declared_inputs, declared_outputs] = [&inputs[..], graph.main().outputs()]
         .map(|ports| ports.iter().map(|port| port.declared.clone()).collect());
     // What is carried from one trip to the next may change its shape, whatever the file says.
     for input in &mut inputs {
         input.declared = Declared::default();
-        graph.set(input.tensor, Known::InRun);
+        graph.set(input.tensor, BindingTime::Run);
     }
     let mut captures = Vec::new();
     for (position, mut input) in body.captures.clone().zip(captured) {
@@ -121,16 +105,11 @@ fn nested_graph(
         inputs.push(input);
     }
     graph.edit_ports(main, |ports, _| *ports = inputs);
+    let is_invalid = |kind| matches!(kind, ErrorKind::InvalidModel | ErrorKind::InvalidInput);
     let graph = match simplify(&mut graph, Job::of(outer).clone()) {
-        Err(error)
-            if *control == Control::If
-                && matches!(error.kind(), ErrorKind::InvalidModel | ErrorKind::InvalidInput) =>
-        {
-            Err(error)
-        }
-        simplified => Ok(simplified
-            .map(|()| graph)
-            .map_err(|error| error.context(format_args!("in `{}`", body.attribute)))?),
+        Ok(()) => Ok(graph),
+        Err(error) if *control == Control::If && is_invalid(error.kind()) => Err(error),
+        Err(error) => return Err(error.context(format_args!("in `{}`", body.attribute))),
     };
-    Ok(NestedGraph { graph, declared, captures })
+    Ok(NestedGraph { graph, declared_inputs, declared_outputs, captures })
 }

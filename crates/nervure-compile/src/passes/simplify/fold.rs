@@ -7,19 +7,20 @@ use nervure_tensor::{DType, ErrorKind, Result, Tensor};
 use super::evaluate::evaluate;
 use super::inline_branch::inline_branch;
 use crate::Job;
-use crate::analysis::foresight::{Foresight, is_dynamic, lends_type};
+use crate::analysis::binding_time::{BindingTimes, is_dynamic, lends_type};
 use crate::passes::infer::infer;
 use crate::passes::materialise::materialise;
 
 /// A result may outgrow its inputs by this many bytes. Past that it is cheaper left as a broadcast.
 const GROWTH: usize = 4096;
 
-/// Computes now whatever doesn't depend on a run's data, and inlines the branches that this settles.
-/// It infers as it goes, since each folded value may settle a later shape. Without optimisation it
-/// folds only what shapes need.
+/// Computes whatever doesn't depend on a run's data, and inlines each `If` whose condition becomes
+/// known. It infers as it goes, since each folded value may determine a later shape. Without
+/// optimisation it folds only what shapes need.
 pub fn fold_constants(graph: &mut Graph) -> Result<()> {
     let job = Job::of(graph).clone();
-    // Before a signature, sizes may rest on the file's names for them, which files misuse.
+    // Before a signature is applied, sizes may rely on the file's names for them, which files
+    // misuse.
     let mut declared =
         graph.main().inputs().iter().flat_map(|input| input.declared.dims.iter().flatten());
     let trusts_sizes =
@@ -29,7 +30,7 @@ pub fn fold_constants(graph: &mut Graph) -> Result<()> {
     // shapes need, so another sweep follows.
     while std::mem::take(&mut has_inlined) {
         let mut pending = graph.order()?;
-        let deciders = Foresight::new(graph, &pending).shape_deciders(&pending);
+        let deciders = BindingTimes::new(graph, &pending).shape_deciders(&pending);
         let decides_shape = |tensor: &TensorId| deciders.get(tensor.serial()) == Some(&true);
         pending.reverse();
         while let Some(op) = pending.pop() {
@@ -40,11 +41,9 @@ pub fn fold_constants(graph: &mut Graph) -> Result<()> {
                 continue;
             }
             let inputs = graph.inputs(op).clone();
-            inputs
-                .iter()
-                .flatten()
-                .filter(|input| decides_shape(input))
-                .try_for_each(|&input| materialise(graph, input))?;
+            for &input in inputs.iter().flatten().filter(|input| decides_shape(input)) {
+                materialise(graph, input)?;
+            }
             match infer(graph, op) {
                 // The node is saved as it is.
                 Err(_) if job.is_for_saving => continue,
@@ -57,16 +56,15 @@ pub fn fold_constants(graph: &mut Graph) -> Result<()> {
                 has_inlined = true;
                 continue;
             }
-            let values = match trusts_sizes.then(|| followed_value(graph, &outputs)).flatten() {
+            let values = match trusts_sizes.then(|| from_shape_values(graph, &outputs)).flatten() {
                 _ if !is_needed && !job.settings.optimize => None,
                 Some(value) => Some(vec![value?.into()]),
                 None => computed_values(graph, op, &outputs, is_needed, &job)?,
             };
             if let Some(values) = values {
-                outputs
-                    .iter()
-                    .zip(values)
-                    .for_each(|(&output, value)| graph.set_constant(output, value));
+                for (&output, value) in outputs.iter().zip(values) {
+                    graph.set_constant(output, value);
+                }
                 graph.remove_if_unused(op);
             }
         }
@@ -88,14 +86,11 @@ fn computed_values(
     {
         return Ok(None);
     }
-    if job.is_dry
-        && !is_needed
-        && inputs.iter().any(|&input| graph.get(input).is_some_and(Constant::is_deferred))
-    {
+    let is_deferred = |&input: &TensorId| graph.get(input).is_some_and(Constant::is_deferred);
+    if job.is_dry_run && !is_needed && inputs.iter().any(is_deferred) {
         let unmade = |&output| {
-            graph.known_type(output).and_then(|(dtype, shape)| {
-                Constant::deferred(dtype, &shape, || Err("a shape depends on it".into()))
-            })
+            let (dtype, shape) = graph.known_type(output)?;
+            Constant::deferred(dtype, &shape, || Err("a shape depends on it".into()))
         };
         return outputs.iter().map(unmade).collect::<Result<_>>().map(Some);
     }
@@ -108,25 +103,23 @@ fn computed_values(
     let is_repeatable =
         job.signature.is_none() && inputs.len() == graph.inputs(op).iter().flatten().count();
     Ok(Some(match graph.current_recipe(op).filter(|_| is_repeatable) {
-        Some(recipe) => recipe.remember(identities.collect(), values)?,
+        Some(recipe) => recipe.cache_fold(identities.collect(), values)?,
         None => values.into_iter().map(Constant::new).collect(),
     }))
 }
 
-/// An operator's inputs, but for one that only lends its type.
+/// An operator's inputs, except a computed one that gives only its type.
 fn valued_inputs(graph: &Graph, op: OpId) -> Vec<TensorId> {
-    let is_valued = |position, input| {
-        !lends_type(graph, op, position) || graph.get::<Constant>(input).is_some()
-    };
+    let is_valued = |position, input| !lends_type(graph, op, position) || graph.is_constant(input);
     let inputs = graph.inputs(op).iter().enumerate();
-    inputs.filter_map(|(position, input)| input.filter(|&own| is_valued(position, own))).collect()
+    inputs.filter_map(|(position, input)| input.filter(|&id| is_valued(position, id))).collect()
 }
 
-fn followed_value(graph: &Graph, outputs: &[TensorId]) -> Option<Result<Tensor>> {
+fn from_shape_values(graph: &Graph, outputs: &[TensorId]) -> Option<Result<Tensor>> {
     let &[output] = outputs else { return None };
-    let (values, ty) =
-        (graph.get::<ShapeValues>(output)?.known()?, graph.get::<TensorType>(output)?);
-    // A float of zero has a sign, which isn't followed.
+    let values = graph.get::<ShapeValues>(output)?.known()?;
+    let ty = graph.get::<TensorType>(output)?;
+    // Shape values don't record the sign of a floating-point zero.
     let shape = ty.sizes().filter(|_| !ty.dtype.is_float())?;
     Some(match ty.dtype {
         DType::I32 => Tensor::from_vec(&shape, values.iter().map(|&value| value as i32).collect()),
@@ -154,21 +147,16 @@ fn is_foldable(
     outputs: &[TensorId],
     is_needed: bool,
 ) -> bool {
-    let Some(read) =
-        inputs.iter().map(|&input| graph.get(input).map(Constant::bytes)).sum::<Option<usize>>()
-    else {
-        return false;
-    };
+    let bytes = |&input| graph.get(input).map(Constant::bytes);
+    let Some(read) = inputs.iter().map(bytes).sum::<Option<usize>>() else { return false };
     let elements = |&output| graph.get::<TensorType>(output)?.elements();
     // A cast to a wider type is no broadcast, so count the result at a byte an element.
     let written = outputs.iter().map(elements).sum::<Option<usize>>();
     let operator = graph.operator(op);
     // Weights are laid out in full anyway, and better once than in each run.
     let are_weights = |&output: &TensorId| {
-        graph
-            .uses(output)
-            .readers()
-            .any(|(op, position)| HasWeights::packing(graph, op, position).is_some())
+        let mut readers = graph.uses(output).readers();
+        readers.any(|(op, position)| HasWeights::packing(graph, op, position).is_some())
     };
     let pays = |written| is_needed || written <= read + GROWTH || outputs.iter().any(are_weights);
     !operator.is_random()

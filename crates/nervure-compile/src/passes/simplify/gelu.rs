@@ -1,11 +1,10 @@
 //! Recognition of a GELU that is spelled out.
 
-use nervure_ops::Arithmetic;
 use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use nervure_graph::{Graph, OpId, TensorId};
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_ops::Activation;
+use nervure_ops::{Activation, Arithmetic};
 use nervure_tensor::Result;
 
 use crate::passes::rewriting::{argument, either_way, operands, producer, scalar};
@@ -41,10 +40,9 @@ fn gated(graph: &Graph, gate: TensorId) -> Option<(TensorId, [OpId; 3])> {
         .find(|&(_, [term, one])| scalar(graph, one, term) == Some(1.0))?;
     let erf = producer(graph, term)?;
     let scaling = producer(graph, argument(graph, erf, Unary::Erf)?)?;
-    let quotient = operands(graph, scaling, Binary::Div).map(|own| (own, SQRT_2));
-    let mut forms = either_way(graph, scaling, Binary::Mul)
-        .map(|(_, own)| (own, FRAC_1_SQRT_2))
-        .chain(quotient);
+    let quotient = operands(graph, scaling, Binary::Div).map(|pair| (pair, SQRT_2));
+    let products = either_way(graph, scaling, Binary::Mul).map(|(_, pair)| (pair, FRAC_1_SQRT_2));
+    let mut forms = products.chain(quotient);
     // Exporters round the root in different ways.
     let ([x, _], _) = forms.find(|&([x, by], exact)| {
         scalar(graph, by, x).is_some_and(|by| (by - exact).abs() < 3e-7)

@@ -1,10 +1,10 @@
 //! Inlining the branch that an `If` is known to take.
 
-use nervure_graph::{Graph, OpId, Transplant};
+use nervure_graph::{Graph, GraphCopier, OpId};
 use nervure_ops::dynamic::Control;
 use nervure_tensor::Result;
 
-use crate::{Job, Nested, truth};
+use crate::{Job, Nested, read_condition};
 
 /// Replaces an `If` whose condition is known by the branch that it takes, whose operators it
 /// gives in order.
@@ -15,9 +15,8 @@ pub fn inline_branch(graph: &mut Graph, op: OpId) -> Result<Option<Vec<OpId>>> {
     };
     let name = graph.label(op);
     let holds = match (graph.node(op).value(0), graph.node(op).sizes(0).as_deref()) {
-        (Some(condition), _) => {
-            truth(condition.dtype(), condition.as_bytes()).map_err(|error| error.at(&name))?
-        }
+        (Some(condition), _) => read_condition(condition.dtype(), condition.as_bytes())
+            .map_err(|error| error.at(&name))?,
         (None, Some([condition])) if let Some(holds) = condition.decide() => holds,
         _ => return Ok(None),
     };
@@ -25,16 +24,17 @@ pub fn inline_branch(graph: &mut Graph, op: OpId) -> Result<Option<Vec<OpId>>> {
     let branch = &branches[usize::from(!holds)];
     let source = branch.graph.as_ref().map_err(|error| error.clone().at(&name))?.untyped_copy();
 
-    let (inputs, outputs, main) =
-        (graph.inputs(op).clone(), graph.outputs(op).clone(), graph.subgraphs()[0]);
-    let mut transplant = Transplant::new(&source, graph, main);
+    let inputs = graph.inputs(op).clone();
+    let outputs = graph.outputs(op).clone();
+    let main = graph.subgraphs()[0];
+    let mut copier = GraphCopier::new(&source, graph, main);
     for (port, &position) in source.main().inputs().iter().zip(&branch.captures) {
-        transplant.bind(port.tensor, inputs[position].expect("a capture is never omitted"));
+        copier.bind(port.tensor, inputs[position].expect("a capture is never omitted"));
     }
     let inlined =
-        source.order()?.into_iter().map(|op| transplant.operator(op)).collect::<Result<_>>()?;
+        source.order()?.into_iter().map(|op| copier.operator(op)).collect::<Result<_>>()?;
     let results: Vec<_> =
-        source.main().outputs().iter().map(|port| transplant.tensor(port.tensor)).collect();
+        source.main().outputs().iter().map(|port| copier.tensor(port.tensor)).collect();
     for (output, result) in outputs.iter().zip(results) {
         output.inspect(|&output| graph.replace_uses(output, result));
     }

@@ -2,8 +2,7 @@
 
 use nervure_graph::{Graph, OpId, TensorId};
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_ops::Arithmetic;
-use nervure_ops::{Reduce, Softmax};
+use nervure_ops::{Arithmetic, Reduce, Softmax};
 use nervure_tensor::Result;
 
 use crate::passes::rewriting::{argument, operands, producer};
@@ -20,7 +19,8 @@ pub fn fuse_log_softmax(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
-/// Other readers of the pieces make no difference, so that no result depends on what is asked for.
+/// Matches the pattern even if its pieces have other readers, so that no result depends on which
+/// outputs are asked for.
 fn spelled_out(graph: &Graph, op: OpId) -> Option<(TensorId, usize, [OpId; 3])> {
     let [scores, logarithm] = operands(graph, op, Binary::Sub)?;
     let log = producer(graph, logarithm)?;

@@ -5,7 +5,7 @@ use nervure_ops::remap::{Reads, Remap, RemapGather};
 use nervure_ops::{Cast, Gather};
 use nervure_tensor::{DType, Result};
 
-/// Makes one step of each run of remaps, with any widening before it and any `Gather` after it.
+/// Fuses each chain of remaps, with any widening cast before it and any `Gather` after it.
 pub fn fuse_remaps(graph: &mut Graph) -> Result<()> {
     for op in graph.candidates::<(Remap, Gather)>()? {
         absorb_cast(graph, op);
@@ -27,8 +27,8 @@ fn compose(graph: &mut Graph, op: OpId) -> Option<()> {
     // Having a type shows that the second one's column has been checked.
     let first = graph.get::<Remap>(source).filter(|_| graph.node(op).output(0).is_some())?;
     let reads = if first.reads == Reads::All { second.reads } else { first.reads };
-    let (composed, ids) =
-        (Remap::new(first.table.then(&second.table), reads), graph.inputs(source)[0]);
+    let composed = Remap::new(first.table.then(&second.table), reads);
+    let ids = graph.inputs(source)[0];
     graph.rewrite(op, composed, &[ids], &[source]);
     Some(())
 }

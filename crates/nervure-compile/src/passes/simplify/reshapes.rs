@@ -1,4 +1,4 @@
-//! Recognition of a reshape that measures its own input, as `x.view(x.size(0), …)` is exported.
+//! Recognition of a reshape that reads its own input's shape, as `x.view(x.size(0), …)` does.
 
 use nervure_graph::{Graph, OpId, TensorId, TensorType};
 use nervure_ops::{Concat, Gather, Reshape, Shape, Unsqueeze};
@@ -6,8 +6,8 @@ use nervure_tensor::{Result, Tensor};
 
 use crate::passes::rewriting::producer;
 
-/// Gives each such reshape a constant list, with a 0 where it keeps a size. The measuring is half of
-/// a transformer's operators, and would otherwise be folded again for every signature.
+/// Gives each such reshape a constant shape, with a 0 where it keeps a size. Computing shapes is
+/// half of a transformer's operators, which would otherwise be folded again for every signature.
 pub fn simplify_reshapes(graph: &mut Graph) -> Result<()> {
     for op in graph.candidates::<Reshape>()? {
         if let Some(sizes) = constant_sizes(graph, op) {
@@ -28,8 +28,8 @@ fn constant_sizes(graph: &Graph, op: OpId) -> Option<Vec<i64>> {
     let mut sizes = Vec::new();
     for (position, &piece) in graph.inputs(concat).iter().enumerate() {
         match integers(graph, concat, position) {
-            Some(own) if *allow_zero && own.contains(&0) => return None,
-            Some(own) => sizes.extend(own),
+            Some(values) if *allow_zero && values.contains(&0) => return None,
+            Some(values) => sizes.extend(values),
             None if measured_axis(graph, piece?)? == (data, sizes.len()) => sizes.push(0),
             None => return None,
         }
@@ -56,7 +56,7 @@ fn measured_axis(graph: &Graph, piece: TensorId) -> Option<(TensorId, usize)> {
     Some((graph.inputs(op)[0]?, first + index))
 }
 
-/// An input that is a constant. Values that were only followed may rest on the file's names for sizes.
+/// The elements of a constant input. Shape values won't do: they may rely on a file's names.
 fn integers(graph: &Graph, op: OpId, position: usize) -> Option<Vec<i64>> {
     Some(graph.node(op).value(position)?.as_slice().ok()?.to_vec())
 }

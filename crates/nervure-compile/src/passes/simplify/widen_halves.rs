@@ -1,10 +1,9 @@
 //! Arithmetic on 16-bit floats, by way of `f32`.
 
-use nervure_graph::ComputesInF32;
-use nervure_ops::indexing::{ScatterElements, ScatterNd};
 use std::collections::HashMap;
 
-use nervure_graph::{Graph, OpId, Origin, Role, TensorId, TensorType};
+use nervure_graph::{ComputesInF32, Graph, OpId, Origin, Role, TensorId, TensorType};
+use nervure_ops::indexing::{ScatterElements, ScatterNd};
 use nervure_ops::{Cast, Clip};
 use nervure_tensor::{DType, Result, Tensor};
 
@@ -18,8 +17,8 @@ pub fn widen_halves(graph: &mut Graph) -> Result<()> {
     widen_all(graph, true)
 }
 
-/// The same for operators that had no types then. By now optional passes have changed what reads
-/// what, so each rounds its results.
+/// Widens the operators that had no types during [`widen_halves`]. Optional passes have since
+/// changed what reads what, so here every operator rounds its results.
 pub fn widen_other_halves(graph: &mut Graph) -> Result<()> {
     widen_all(graph, false)
 }
@@ -49,31 +48,29 @@ fn computes_in_f32(graph: &Graph, op: OpId) -> bool {
         || graph.get(op).is_some_and(ScatterNd::reduces)
 }
 
-/// The wide form of what an operator passes on unchanged, and its output.
+/// For an identity whose input has been widened, that `f32` input and the identity's output.
 fn passed_on(
     graph: &Graph,
     op: OpId,
     widened: &HashMap<TensorId, TensorId>,
 ) -> Option<(TensorId, TensorId)> {
     let wide = *widened.get(&(*graph.inputs(op).first()?)?)?;
-    let output = (*graph.outputs(op).first()?).filter(|&own| half_type(graph, own).is_some())?;
+    let output = (*graph.outputs(op).first()?).filter(|&id| half_type(graph, id).is_some())?;
     graph.operator(op).is_identity(&graph.node(op)).then_some((wide, output))
 }
 
-/// Gives each result that it rounds, and what that is rounded from.
+/// Puts casts around one operator, and returns each rounded result with its `f32` original.
 fn widen(
     graph: &mut Graph,
     op: OpId,
     widened: &mut HashMap<TensorId, TensorId>,
 ) -> Result<Vec<(TensorId, TensorId)>> {
-    state_bounds(graph, op);
+    add_clip_bounds(graph, op);
     let inputs = graph.inputs(op).clone();
     for (position, &input) in inputs.iter().enumerate() {
         let is_data = graph.operator(op).role(position) == Role::Data;
-        let Some(input) = input.filter(|&input| is_data && half_type(graph, input).is_some())
-        else {
-            continue;
-        };
+        let is_half = |&input: &TensorId| is_data && half_type(graph, input).is_some();
+        let Some(input) = input.filter(is_half) else { continue };
         let wide = match widened.get(&input) {
             Some(&wide) => wide,
             None => {
@@ -103,7 +100,7 @@ fn widen(
 }
 
 /// Gives a `Clip` the bounds that it omits, which depend on the type that it is about to lose.
-fn state_bounds(graph: &mut Graph, op: OpId) -> Option<()> {
+fn add_clip_bounds(graph: &mut Graph, op: OpId) -> Option<()> {
     graph.get::<Clip>(op)?;
     let mut inputs = graph.inputs(op).to_vec();
     let largest = Clip::largest(half_type(graph, inputs[0]?)?)? as f32;

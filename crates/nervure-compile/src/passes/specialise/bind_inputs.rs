@@ -10,12 +10,12 @@ use crate::job::InputBinding;
 pub fn bind_inputs(graph: &mut Graph) -> Result<()> {
     let inputs: Vec<_> = graph.main().inputs().iter().map(|input| input.tensor).collect();
     let signature = Job::of(graph).signature.clone().unwrap_or_default();
-    for (tensor, InputBinding { ty, value, followed }) in inputs.into_iter().zip(signature) {
+    for (tensor, InputBinding { ty, value, shape_values }) in inputs.into_iter().zip(signature) {
         match value {
             Some(value) => graph.set_constant(tensor, Constant::new(value)),
             None => graph.set(tensor, ty),
         }
-        followed.into_iter().for_each(|values| graph.set(tensor, values));
+        shape_values.into_iter().for_each(|values| graph.set(tensor, values));
     }
     Ok(())
 }

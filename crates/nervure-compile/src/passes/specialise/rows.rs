@@ -13,14 +13,16 @@ use crate::job::ROWS;
 /// may affect another.
 pub fn prove_rows(graph: &mut Graph) -> Result<()> {
     for input in graph.main().inputs().to_vec() {
-        if let Some(Some(rows)) = named_axis(graph, input.tensor) {
+        if let Some(Some(rows)) = axis_from_shape(graph, input.tensor) {
             graph.set(input.tensor, rows);
         }
     }
     for op in graph.order()? {
         let outputs = graph.outputs(op).clone();
-        // A followed value is made from shapes and constants, never from the rows' data.
-        if matches!(*outputs, [Some(output)] if graph.get::<ShapeValues>(output).is_some() && !counts_rows_as_data(graph, output))
+        // A shape tensor is made from shapes and constants, never from the rows' data.
+        if let [Some(output)] = *outputs
+            && graph.get::<ShapeValues>(output).is_some()
+            && !counts_rows_as_data(graph, output)
         {
             continue;
         }
@@ -41,7 +43,7 @@ pub fn prove_rows(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
-/// Whether the row count reaches the caller through this followed tensor.
+/// Whether a shape tensor is an output of the model, and its value depends on the row count.
 fn counts_rows_as_data(graph: &Graph, tensor: TensorId) -> bool {
     counts_rows(graph, tensor) && graph.uses(tensor).is_output()
 }
@@ -57,13 +59,16 @@ fn has_rows(size: &Size) -> bool {
     size.known().is_none() && size.symbols().contains(&ROWS)
 }
 
-/// The axis of a tensor that has the rows, taken as `[rows, inner]`, if no other depends on them.
-fn named_axis(graph: &Graph, tensor: TensorId) -> Option<Option<RowAxis>> {
-    let sizes = graph.open_type(tensor).ok()?.1;
+/// The axis whose size is a multiple of the row count, or `Some(None)` if no size depends on that.
+/// Returns `None` if the shape depends on the row count in any other way.
+fn axis_from_shape(graph: &Graph, tensor: TensorId) -> Option<Option<RowAxis>> {
+    let (_, sizes) = graph.open_type(tensor).ok()?;
     let mut with_rows = sizes.iter().enumerate().filter(|(_, size)| has_rows(size));
     match (with_rows.next(), with_rows.next()) {
         (None, _) => Some(None),
-        (Some((axis, size)), None) => Some(Some(RowAxis { axis, inner: size.as_named()?.1 })),
+        (Some((axis, size)), None) => {
+            size.as_named().map(|(_, inner)| Some(RowAxis { axis, inner }))
+        }
         _ => None,
     }
 }
@@ -76,18 +81,24 @@ fn output_rows(
 ) -> Result<Option<RowAxis>> {
     let (operator, node) = (graph.operator(op), graph.node(op));
     let mixes = || error!(Unsupported, "it may mix rows");
-    ensure!(!counts_rows(graph, output), Unsupported, "its value depends on the number of rows");
-    let named = named_axis(graph, output)
+    let ensure_free_of_row_count = |tensor| {
+        ensure!(
+            !counts_rows(graph, tensor),
+            Unsupported,
+            "its value depends on the number of rows"
+        );
+        Ok(())
+    };
+    ensure_free_of_row_count(output)?;
+    let from_shape = axis_from_shape(graph, output)
         .ok_or_else(|| error!(Unsupported, "its shape doesn't divide into rows"))?;
 
     let mut carried = None;
     for (position, input) in graph.inputs(op).iter().enumerate() {
         let (Some(input), role) = (*input, operator.role(position)) else { continue };
-        ensure!(
-            role != Role::Data || !counts_rows(graph, input),
-            Unsupported,
-            "its value depends on the number of rows"
-        );
+        if role == Role::Data {
+            ensure_free_of_row_count(input)?;
+        }
         let Some(&rows) = graph.get::<RowAxis>(input) else { continue };
         let moved = operator.row_axis(&node, position, rows, output_position);
         match (role, moved) {
@@ -97,13 +108,13 @@ fn output_rows(
             _ => return Err(mixes()),
         }
     }
-    match (carried, named) {
+    match (carried, from_shape) {
         (Some(rows), Some(whole))
             if rows.axis == whole.axis && whole.inner.checked_rem(rows.inner) == Some(0) =>
         {
             Ok(carried)
         }
-        (None, Some(_)) if operator.repeats() => Ok(named),
+        (None, Some(_)) if operator.repeats() => Ok(from_shape),
         (None, None) if operator.is_random() => {
             Err(error!(Unsupported, "all rows share its random draws"))
         }

@@ -1,7 +1,7 @@
-//! Changing what a graph has already.
+//! Editing the operators and constants that a graph has already.
 
 use nervure_compile::infer_downstream;
-use nervure_graph::{Transplant, ValueInfo};
+use nervure_graph::{GraphCopier, ValueInfo};
 use nervure_tensor::{bail, ensure, error};
 
 use super::Builder;
@@ -63,11 +63,9 @@ impl Builder {
     pub fn remove(&mut self, op: OpId) -> Result<()> {
         self.located(|builder| {
             builder.check(op)?;
-            let used: Vec<_> = builder
-                .outputs(op)
-                .iter()
-                .map(|output| output.filter(|&tensor| builder.uses(tensor).is_used()))
-                .collect();
+            let mut used = builder.outputs(op).to_vec();
+            used.iter_mut()
+                .for_each(|output| _ = output.take_if(|id| !builder.uses(*id).is_used()));
             match (&used[..], builder.inputs(op).first()) {
                 (all, _) if all.iter().all(Option::is_none) => {}
                 (&[Some(output), ref rest @ ..], Some(&Some(input)))
@@ -138,31 +136,22 @@ impl Builder {
     pub fn defer(&mut self, tensor: TensorId) -> Result<()> {
         self.located(|builder| {
             builder.check(tensor)?;
-            let (name, upstream) =
-                (builder.describe_tensor(tensor), builder.upstream([tensor], |_| false));
-            if let Some(input) =
-                builder.main().inputs().iter().find(|input| upstream[input.tensor.serial()])
-            {
-                bail!(
-                    InvalidInput,
-                    "tensor {name} depends on input {}",
-                    builder.describe_tensor(input.tensor)
-                );
+            let name = builder.describe_tensor(tensor);
+            let upstream = builder.upstream([tensor], |_| false);
+            let mut inputs = builder.main().inputs().iter().map(|input| input.tensor);
+            if let Some(input) = inputs.find(|input| upstream[input.serial()]) {
+                let input = builder.describe_tensor(input);
+                bail!(InvalidInput, "tensor {name} depends on input {input}");
             }
             let ops: Vec<_> =
                 builder.order()?.into_iter().filter(|op| upstream[op.serial()]).collect();
             if let Some(&op) = ops.iter().find(|&&op| builder.operator(op).is_random()) {
-                bail!(
-                    InvalidInput,
-                    "tensor {name} depends on {}, which may differ in each run",
-                    builder.describe(op)
-                );
+                let op = builder.describe(op);
+                bail!(InvalidInput, "tensor {name} depends on {op}, which may differ in each run");
             }
             let (dtype, shape) = builder.known_type(tensor)?;
-            let (part, options) = (
-                builder.part(&ops, &[], &[tensor])?,
-                Options::new().target(builder.target.clone()),
-            );
+            let part = builder.part(&ops, &[], &[tensor])?;
+            let options = Options::new().target(builder.target.clone());
             let maker = move || {
                 let mut value = crate::Tensor::default();
                 options.compile(part.clone())?.session().run_into((), [(0, &mut value)])?;
@@ -202,37 +191,34 @@ impl Builder {
     }
 
     fn copy_in(&mut self, other: &Graph, inputs: &[TensorId]) -> Result<Vec<TensorId>> {
-        let (ports, given) = (other.main().inputs(), inputs.len());
+        let ports = other.main().inputs();
+        let (needed, count) = (ports.len(), inputs.len());
         ensure!(
-            ports.len() == given,
+            needed == count,
             InvalidInput,
-            "the other model takes {} inputs, not {given}",
-            ports.len()
+            "the other model takes {needed} inputs, not {count}"
         );
         for (port, &input) in ports.iter().zip(inputs) {
             self.check(input)?;
-            if let (Some(needed), Some(own)) =
+            if let (Some(needed), Some(actual)) =
                 (port.declared.to_type(), self.get::<TensorType>(input))
             {
                 let name = other.describe_tensor(port.tensor);
                 ensure!(
-                    agree(&needed, own),
+                    agree(&needed, actual),
                     InvalidInput,
-                    "the other model's input {name} is {needed}, but is given {own}"
+                    "the other model's input {name} is {needed}, but is given {actual}"
                 );
             }
         }
         let (main, first_serial) = (self.main_id(), self.serial_count());
-        let mut transplant =
-            Transplant::new(other, &mut self.graph, main).resalted(first_serial as u64);
-        ports.iter().zip(inputs).for_each(|(port, &input)| transplant.bind(port.tensor, input));
-        let ops = other
-            .order()?
-            .into_iter()
-            .map(|op| transplant.operator(op))
-            .collect::<Result<Vec<_>>>()?;
+        let mut copier =
+            GraphCopier::new(other, &mut self.graph, main).with_salt(first_serial as u64);
+        ports.iter().zip(inputs).for_each(|(port, &input)| copier.bind(port.tensor, input));
+        let ops = other.order()?.into_iter().map(|op| copier.operator(op));
+        let ops = ops.collect::<Result<Vec<_>>>()?;
         let outputs =
-            other.main().outputs().iter().map(|output| transplant.tensor(output.tensor)).collect();
+            other.main().outputs().iter().map(|output| copier.tensor(output.tensor)).collect();
         // The other model's inputs are all bound, so its defaults are plain constants here.
         for tensor in Vec::from_iter(self.overridable().map(|(tensor, _)| tensor)) {
             if tensor.serial() >= first_serial {
@@ -240,10 +226,9 @@ impl Builder {
             }
         }
         self.graph.separate_draws(&[]);
-        let inferred = infer_downstream(&mut self.graph, ops.iter().copied());
-        inferred
-            .inspect_err(|_| ops.iter().rev().for_each(|&op| self.discard(op)))
-            .map(|()| outputs)
+        infer_downstream(&mut self.graph, ops.iter().copied())
+            .inspect_err(|_| ops.iter().rev().for_each(|&op| self.discard(op)))?;
+        Ok(outputs)
     }
 
     /// Moves the readers and the outputs of each old tensor to its new one: all of them, or none.
@@ -273,12 +258,8 @@ impl Builder {
                 }
             });
             if !self.uses(old).is_input() {
-                let staying: Vec<_> = self
-                    .names(old)
-                    .iter()
-                    .filter(|name| !leaving.contains(name))
-                    .cloned()
-                    .collect();
+                let mut staying = self.names(old).to_vec();
+                staying.retain(|name| !leaving.contains(name));
                 self.graph.set_names(old, staying);
             }
         }
@@ -286,28 +267,16 @@ impl Builder {
         Ok(())
     }
 
-    /// Keeps each output's declared type true.
+    /// Updates each output's declared type where it no longer matches the inferred one.
     fn redeclare_outputs(&mut self) {
-        let inferred: Vec<_> = self
-            .main()
-            .outputs()
-            .iter()
-            .map(|output| self.get::<TensorType>(output.tensor).cloned())
-            .collect();
-        self.graph.edit_ports(self.main_id(), |_, outputs| {
-            for (output, inferred) in outputs.iter_mut().zip(inferred) {
-                let fits = |ty: &TensorType| {
-                    output
-                        .declared
-                        .to_type()
-                        .is_some_and(|own| own.dims == ty.dims && agree(&own, ty))
-                };
-                if let Some(ty) = inferred.filter(|ty| !fits(ty) && output.declared.dtype.is_some())
-                {
-                    output.declared = ty.into();
-                }
+        let mut ports = self.main().outputs().to_vec();
+        for port in ports.iter_mut().filter(|port| port.declared.dtype.is_some()) {
+            let Some(ty) = self.get::<TensorType>(port.tensor) else { continue };
+            if !port.declared.to_type().is_some_and(|old| old.dims == ty.dims && agree(&old, ty)) {
+                port.declared = ty.clone().into();
             }
-        });
+        }
+        self.graph.edit_ports(self.main_id(), |_, outputs| *outputs = ports);
     }
 
     /// Removes an operator whose outputs nothing reads.

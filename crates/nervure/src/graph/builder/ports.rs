@@ -90,7 +90,8 @@ impl Builder {
         })
     }
 
-    /// Refuses a name that a port has, unless that is an input and `tensor` is its own.
+    /// Refuses a name that a port has already, unless that port is the input whose tensor is
+    /// `tensor`.
     pub(super) fn ensure_free(&self, name: &str, tensor: Option<TensorId>) -> Result<()> {
         ensure!(!name.is_empty(), InvalidInput, "a name can't be empty");
         let others = self.main().inputs().iter().filter(|input| Some(input.tensor) != tensor);
@@ -101,7 +102,7 @@ impl Builder {
 }
 
 fn has_name(port: &Terminal, name: &str) -> bool {
-    port.names.iter().any(|own| **own == *name)
+    port.names.iter().any(|other| **other == *name)
 }
 
 fn position(ports: &[Terminal], name: &str, side: &str) -> Result<usize> {

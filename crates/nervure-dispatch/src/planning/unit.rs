@@ -3,15 +3,14 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use nervure_compile::BindingTime;
 use nervure_graph::{Graph, OpId, TensorId};
 use nervure_tensor::Result;
 
-use nervure_compile::Known;
-
-/// A model may have hundreds of segments, and a world takes 100 KiB however little it holds. So a
-/// segment is cut out only while it is being compiled.
+/// A graph, or one segment of it. A model may have hundreds of segments, and a world takes 100 KiB
+/// however little it holds, so a segment is cut out only while it is being compiled.
 #[derive(Clone)]
-pub(crate) struct Blueprint {
+pub(crate) struct CompilationUnit {
     pub whole: Arc<Graph>,
     pub segment: Option<Arc<Segment>>,
 }
@@ -24,10 +23,10 @@ pub(crate) struct Segment {
 
 pub(crate) struct SegmentInput {
     pub tensor: TensorId,
-    pub known: Known,
+    pub time: BindingTime,
 }
 
-impl Blueprint {
+impl CompilationUnit {
     pub fn graph(&self) -> Result<Cow<'_, Graph>> {
         let Some(Segment { ops, inputs, outputs }) = self.segment.as_deref() else {
             return Ok(Cow::Borrowed(&self.whole));
@@ -39,7 +38,7 @@ impl Blueprint {
         });
         let mut part = self.whole.part(ops, &Vec::from_iter(declared), outputs)?;
         for (port, input) in part.main().inputs().to_vec().iter().zip(inputs) {
-            part.set(port.tensor, input.known);
+            part.set(port.tensor, input.time);
         }
         Ok(Cow::Owned(part))
     }

@@ -2,41 +2,41 @@
 
 use std::ops::Range;
 
-use nervure_compile::{NestedGraph, Settings, counter_shape, truth};
+use nervure_compile::{NestedGraph, Settings, counter_shape, read_condition};
 use nervure_dispatch::InputView;
 use nervure_graph::Declared;
-use nervure_ops::dynamic::Results;
-use nervure_ops::dynamic::{Along, Control};
+use nervure_ops::dynamic::{Along, Control, Results};
 use nervure_tensor::{Shape, bail, ensure, error};
 
 use super::scripted::Arguments;
 use crate::{DType, Result, Tensor, TensorView};
 
-pub(super) struct Repeat {
+/// The values that a loop carries from trip to trip, and how far it has got.
+pub(super) struct LoopState {
     settings: Settings,
     /// The body's inputs, other than its captures.
     pub fed: Vec<Tensor>,
     /// The body's outputs.
     pub produced: Vec<Tensor>,
     pub trip: u64,
-    most_trips: u64,
+    trip_count: u64,
     /// Where the values that are carried between trips lie in `fed`.
     carried: Range<usize>,
-    /// How many of the body's outputs come before the carried ones: a loop's condition does.
+    /// How many of the body's outputs precede the carried ones: 1 for a `Loop`'s condition, or else
+    /// 0.
     skipped: usize,
     /// Whether a loop's body can end it. As in ONNX Runtime, it can even if the loop has no condition.
     heeds_condition: bool,
 }
 
-impl Repeat {
+impl LoopState {
     pub fn new(settings: Settings) -> Self {
-        let (fed, produced) = Default::default();
         Self {
             settings,
-            fed,
-            produced,
+            fed: Vec::new(),
+            produced: Vec::new(),
             trip: 0,
-            most_trips: 0,
+            trip_count: 0,
             carried: 0..0,
             skipped: 0,
             heeds_condition: false,
@@ -44,42 +44,42 @@ impl Repeat {
     }
 
     pub fn has_more(&self) -> bool {
-        self.trip < self.most_trips
+        self.trip < self.trip_count
     }
 
     pub fn begin(
         &mut self,
         control: &Control,
-        routine: &NestedGraph,
+        body: &NestedGraph,
         argument: Arguments<'_, '_>,
     ) -> Result<()> {
-        let [inputs, outputs] = &routine.declared;
+        let (inputs, outputs) = (&body.declared_inputs, &body.declared_outputs);
         self.fed.resize_with(inputs.len(), Tensor::default);
         self.produced.resize_with(outputs.len(), Tensor::default);
         self.trip = 0;
         match control {
             Control::Loop => {
-                self.heeds_condition = !routine.keeps_condition();
+                self.heeds_condition = !body.keeps_condition();
                 self.begin_loop(inputs, argument)?;
             }
             Control::Scan(axes) => {
                 self.carried = 0..inputs.len() - axes.scanned;
                 let len = |position: usize| {
                     let whole = required(argument, position)?;
-                    Ok(whole.shape[axes.input(position - self.carried.end, whole.shape.len())?.0])
+                    let (axis, _) = axes.input(position - self.carried.end, whole.shape.len())?;
+                    Ok(whole.shape[axis])
                 };
-                self.most_trips = common_length((self.carried.end..inputs.len()).map(len))?;
+                self.trip_count = common_length((self.carried.end..inputs.len()).map(len))?;
             }
             _ => {
                 required(argument, 0)?.view().items().map(drop)?;
-                let sequences = (0..inputs.len())
-                    .filter_map(argument)
-                    .filter(|given| given.dtype == DType::Sequence);
-                self.most_trips =
-                    common_length(sequences.map(|given| Ok(given.view().items()?.count())))?;
+                let arguments = (0..inputs.len()).filter_map(argument);
+                let sequences = arguments.filter(|input| input.dtype == DType::Sequence);
+                self.trip_count =
+                    common_length(sequences.map(|input| Ok(input.view().items()?.count())))?;
             }
         }
-        let (trips, limit) = (self.most_trips, self.settings.loop_limit);
+        let (trips, limit) = (self.trip_count, self.settings.loop_limit);
         ensure!(
             self.heeds_condition || trips <= limit,
             Limit,
@@ -92,36 +92,34 @@ impl Repeat {
 
     fn begin_loop(&mut self, inputs: &[Declared], argument: Arguments<'_, '_>) -> Result<()> {
         (self.carried, self.skipped) = (2..inputs.len(), 1);
-        self.most_trips =
+        self.trip_count =
             match argument(0).map(|count| count.view().as_slice::<i64>()).transpose()? {
                 None => u64::MAX,
                 Some(&[count]) => count.max(0).cast_unsigned(),
                 Some(_) => bail!(InvalidInput, "its trip count must be one integer"),
             };
-        let condition =
-            argument(1).map(|condition| truth(condition.dtype, condition.bytes)).transpose()?;
+        let condition = argument(1)
+            .map(|condition| read_condition(condition.dtype, condition.bytes))
+            .transpose()?;
 
         if condition == Some(false) {
-            self.most_trips = 0;
+            self.trip_count = 0;
         }
         self.fed[0].resize(DType::I64, counter_shape(&inputs[0]))?;
         self.fed[1].resize(DType::Bool, counter_shape(&inputs[1]))?.fill(1);
         Ok(())
     }
 
-    /// Has a loop that has begun make exactly one trip, whatever its count and its condition.
+    /// Has a loop make exactly one trip, whatever its count and its condition, to warm a session.
     pub fn make_one_trip(&mut self) {
-        self.most_trips = 1;
+        self.trip_count = 1;
     }
 
-    /// Whether more trips may need more room, to judge by the last one.
+    /// Whether more trips may need more memory, to judge by the last one.
     pub fn grows(&self) -> bool {
         let (carried, gathered) = self.produced[self.skipped..].split_at(self.carried.len());
-        !gathered.is_empty()
-            || self.fed[self.carried.clone()]
-                .iter()
-                .zip(carried)
-                .any(|(old, new)| old.shape() != new.shape())
+        let mut changes = self.fed[self.carried.clone()].iter().zip(carried);
+        !gathered.is_empty() || changes.any(|(old, new)| old.shape() != new.shape())
     }
 
     /// Prepares the inputs of the next trip.
@@ -136,12 +134,10 @@ impl Repeat {
                 Control::Scan(axes) => {
                     let (axis, is_backward) =
                         axes.input(position - self.carried.end, whole.shape().len())?;
-                    let at = if is_backward { self.most_trips - 1 - self.trip } else { self.trip }
+                    let at = if is_backward { self.trip_count - 1 - self.trip } else { self.trip }
                         as usize;
-                    let slice = fed.resize(
-                        whole.dtype(),
-                        &Along::spliced(whole.shape(), axis..axis + 1, None)?,
-                    )?;
+                    let shape = Along::spliced(whole.shape(), axis..axis + 1, None)?;
+                    let slice = fed.resize(whole.dtype(), &shape)?;
                     Along::of(&whole, axis).read(whole.as_bytes(), at..at + 1, slice);
                 }
                 _ if whole.dtype() == DType::Sequence => {
@@ -153,23 +149,21 @@ impl Repeat {
         Ok(())
     }
 
-    /// Takes what the last trip produced.
+    /// Carries the last trip's outputs over to the next, and adds its scan outputs to the results.
     pub fn collect(&mut self, control: &Control, results: &mut [Tensor]) -> Result<()> {
         let (carried, gathered) = self.produced[self.skipped..].split_at(self.carried.len());
         for (fed, value) in self.fed[self.carried.clone()].iter_mut().zip(carried) {
             fed.assign(value.view())?;
         }
-        let mut results = Results {
-            tensors: &mut results[carried.len()..],
-            memory_limit: self.settings.memory_limit,
-            isa: self.settings.isa,
-        };
+        let mut results = self.settings.results(&mut results[carried.len()..]);
         for (number, value) in gathered.iter().enumerate() {
             self.gather(control, number, value.view(), &mut results)?;
         }
         self.trip += 1;
-        if self.heeds_condition && !truth(self.produced[0].dtype(), self.produced[0].as_bytes())? {
-            self.most_trips = self.trip;
+        if self.heeds_condition
+            && !read_condition(self.produced[0].dtype(), self.produced[0].as_bytes())?
+        {
+            self.trip_count = self.trip;
         }
         Ok(())
     }
@@ -184,8 +178,8 @@ impl Repeat {
         let (dtype, trip) = (value.dtype(), self.trip as usize);
         let (axis, len, at) = match control {
             Control::Scan(axes) => {
-                let ((axis, is_backward), len) =
-                    (axes.output(number, value.shape().len() + 1)?, self.most_trips as usize);
+                let (axis, is_backward) = axes.output(number, value.shape().len() + 1)?;
+                let len = self.trip_count as usize;
                 (axis, len, if is_backward { len - 1 - trip } else { trip })
             }
             Control::Loop => (0, trip + 1, trip),
@@ -193,18 +187,14 @@ impl Repeat {
                 if trip == 0 {
                     results.shaped(number, DType::Sequence, &[0])?;
                 }
-                return results
-                    .pushed(number, dtype, value.shape())
-                    .map(|item| item.copy_from_slice(value.as_bytes()));
+                results.pushed(number, dtype, value.shape())?.copy_from_slice(value.as_bytes());
+                return Ok(());
             }
         };
-        ensure!(
-            !matches!(dtype, DType::Sequence | DType::Absent),
-            InvalidInput,
-            "it can't stack a {dtype}"
-        );
-        let (shape, stack) =
-            (Along::spliced(value.shape(), axis..axis, Some(len))?, &mut results.tensors[number]);
+        let is_tensor = !matches!(dtype, DType::Sequence | DType::Absent);
+        ensure!(is_tensor, InvalidInput, "it can't stack a {dtype}");
+        let shape = Along::spliced(value.shape(), axis..axis, Some(len))?;
+        let stack = &mut results.tensors[number];
         if trip > 0 {
             let earlier = Along::spliced(stack.shape(), axis..axis + 1, None)?;
             let is_alike = (stack.dtype(), &*earlier) == (dtype, value.shape());
@@ -220,19 +210,17 @@ impl Repeat {
         if *control == Control::Loop && bytes <= self.settings.memory_limit {
             stack.reserve(bytes.next_power_of_two())?;
         }
-        Along::new(&shape, dtype.size(), axis).write(
-            results.shaped(number, dtype, &shape)?,
-            at..at + 1,
-            value.as_bytes(),
-        );
+        let target = results.shaped(number, dtype, &shape)?;
+        Along::new(&shape, dtype.size(), axis).write(target, at..at + 1, value.as_bytes());
         Ok(())
     }
 
-    /// Delivers the carried values, and gives a shape to what no trip has added to.
+    /// Writes the carried values to the results. If there was no trip, it makes the scan outputs
+    /// empty.
     pub fn finish(
         &self,
         control: &Control,
-        routine: &NestedGraph,
+        body: &NestedGraph,
         results: &mut [Tensor],
     ) -> Result<()> {
         let (carried, gathered) = results.split_at_mut(self.carried.len());
@@ -240,12 +228,11 @@ impl Repeat {
             result.assign(value.view())?;
         }
         for (number, result) in gathered.iter_mut().enumerate().filter(|_| self.trip == 0) {
-            let (dtype, dims) = routine.output_type(self.skipped + self.carried.len() + number);
+            let (dtype, dims) = body.output_type(self.skipped + self.carried.len() + number);
             let item = Shape::collect(dims.iter().map(|dim| Ok(dim.known().unwrap_or(0))))?;
-            let axis = if let Control::Scan(axes) = control {
-                axes.output(number, item.len() + 1)?.0
-            } else {
-                0
+            let (axis, _) = match control {
+                Control::Scan(axes) => axes.output(number, item.len() + 1)?,
+                _ => (0, false),
             };
             match (control, dtype) {
                 (Control::Map, _) => result.resize(DType::Sequence, &[0])?,

@@ -1,4 +1,4 @@
-//! A value that has been made, in the layouts that plans ask for.
+//! A constant's value, in row-major order and in the packed layouts that plans ask for.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -7,21 +7,21 @@ use nervure_tensor::{DType, Result, Tensor};
 
 use crate::Sizes;
 
-/// An order in which some kernel reads weights.
+/// A packed layout in which some kernel reads weights.
 pub trait WeightLayout: Any + Send + Sync {
-    /// Lays a value out.
+    /// Packs a row-major value in this layout.
     fn lay_out(&self, value: &Tensor) -> Result<Tensor>;
 
-    /// Whether that can be undone, for a value of this type and shape.
+    /// Whether packing can be undone exactly, for a value of this type and shape.
     fn is_lossless(&self, dtype: DType, shape: &[usize]) -> bool;
 
-    /// Undoes it, into a tensor that has the value's type and shape.
+    /// Unpacks into `value`, which has the original type and shape.
     fn restore(&self, packed: &Tensor, value: &mut Tensor) -> Result<()>;
 }
 
-/// Once it is packed, its row-major form lives only while a plan uses that too. It is made again
-/// from a packed form that has lost nothing.
-pub(crate) struct Held {
+/// A constant's value. Once it has a lossless packed form, the row-major form lives only while a
+/// plan uses it, and is unpacked again on demand.
+pub(crate) struct StoredValue {
     dtype: DType,
     shape: Sizes,
     forms: Mutex<Forms>,
@@ -29,12 +29,12 @@ pub(crate) struct Held {
 
 struct Forms {
     row_major: Weak<Tensor>,
-    /// Keeps the row-major form alive while no other could stand for it.
+    /// Keeps the row-major form alive until there is a lossless packed one.
     only_form: Option<Arc<Tensor>>,
     packed: Vec<(Box<dyn WeightLayout>, Arc<Tensor>)>,
 }
 
-impl Held {
+impl StoredValue {
     pub fn new(value: Tensor) -> Self {
         let (dtype, shape, value) = (value.dtype(), value.shape().into(), Arc::new(value));
         let forms =
@@ -50,7 +50,7 @@ impl Held {
         &self.shape
     }
 
-    /// The value.
+    /// The value in row-major order.
     pub fn value(&self) -> Result<Arc<Tensor>> {
         nervure_tensor::in_default_float_mode(|| self.row_major(&mut self.forms()))
     }
@@ -58,8 +58,8 @@ impl Held {
     /// The value in a layout, which is made once.
     pub fn packed<L: WeightLayout + PartialEq>(&self, layout: L) -> Result<Arc<Tensor>> {
         let mut forms = self.forms();
-        let is_it = |made: &dyn Any| made.downcast_ref() == Some(&layout);
-        if let Some((_, packed)) = forms.packed.iter().find(|(made, _)| is_it(&**made)) {
+        let is_wanted = |made: &dyn Any| made.downcast_ref() == Some(&layout);
+        if let Some((_, packed)) = forms.packed.iter().find(|(made, _)| is_wanted(&**made)) {
             return Ok(packed.clone());
         }
         let packed = Arc::new(layout.lay_out(&*self.row_major(&mut forms)?)?);

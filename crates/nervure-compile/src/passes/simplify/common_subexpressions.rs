@@ -1,4 +1,4 @@
-//! Merging of operators that compute the same thing.
+//! Common-subexpression elimination.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -19,22 +19,21 @@ enum Operand {
 }
 
 /// Keeps the first of several operators with the same type, attributes and inputs.
-pub fn merge_repeats(graph: &mut Graph) -> Result<()> {
+pub fn merge_duplicates(graph: &mut Graph) -> Result<()> {
     merge(graph, |_, _| true)
 }
 
-/// As [`merge_repeats`], for what prepares weights that several layers share. Folding would
-/// otherwise make a copy for each.
+/// Merges equal operators that prepare weights which several layers share. Folding would otherwise
+/// make a copy of the weights for each layer.
 pub fn share_weights(graph: &mut Graph) -> Result<()> {
     let mut is_fixed = vec![false; graph.serial_count()];
     merge(graph, |graph, op| {
-        let is_known =
-            |own: &TensorId| is_fixed[own.serial()] || graph.get::<Constant>(*own).is_some();
+        let is_known = |&input: &TensorId| is_fixed[input.serial()] || graph.is_constant(input);
         let inputs = graph.inputs(op).iter().flatten();
         if !inputs.clone().all(is_known) {
             return false;
         }
-        graph.outputs(op).iter().flatten().for_each(|own| is_fixed[own.serial()] = true);
+        graph.outputs(op).iter().flatten().for_each(|output| is_fixed[output.serial()] = true);
         inputs.take(1).any(|&first| {
             graph.uses(first).readers().len() > 1 || graph.uses(first).producer().is_some()
         })
@@ -46,8 +45,8 @@ pub fn share_literals(graph: &mut Graph) -> Result<()> {
     let mut seen = HashMap::new();
     for op in graph.order()? {
         for (position, &input) in graph.inputs(op).clone().iter().enumerate() {
-            if let (literal @ Operand::Literal(..), Some(own)) = (operand(graph, input)?, input) {
-                let first = *seen.entry((graph.owner(own), literal)).or_insert(own);
+            if let (literal @ Operand::Literal(..), Some(input)) = (operand(graph, input)?, input) {
+                let first = *seen.entry((graph.owner(input), literal)).or_insert(input);
                 graph.set_input(op, position, first);
             }
         }
@@ -61,22 +60,17 @@ fn merge(graph: &mut Graph, mut is_wanted: impl FnMut(&Graph, OpId) -> bool) -> 
         if !is_wanted(graph, op) || graph.operator(op).is_random() || !graph.bodies(op).is_empty() {
             continue;
         }
-        let inputs = graph
-            .inputs(op)
-            .iter()
-            .map(|&input| operand(graph, input))
-            .collect::<Result<Vec<_>>>()?;
-        let given: Vec<_> = graph.outputs(op).iter().map(Option::is_some).collect();
-        match seen.entry((format!("{:?}", graph.operator(op)), inputs, given)) {
+        let inputs = graph.inputs(op).iter().map(|&input| operand(graph, input));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let has_outputs: Vec<_> = graph.outputs(op).iter().map(Option::is_some).collect();
+        match seen.entry((format!("{:?}", graph.operator(op)), inputs, has_outputs)) {
             Entry::Vacant(entry) => _ = entry.insert(op),
             Entry::Occupied(first) if graph.same_operator(*first.get(), op) => {
-                let (repeated, kept) =
-                    (graph.outputs(op).clone(), graph.outputs(*first.get()).clone());
-                repeated
-                    .iter()
-                    .flatten()
-                    .zip(kept.iter().flatten())
-                    .for_each(|(&old, &new)| graph.replace_uses(old, new));
+                let repeated = graph.outputs(op).clone();
+                let kept = graph.outputs(*first.get()).clone();
+                for (&old, &new) in repeated.iter().flatten().zip(kept.iter().flatten()) {
+                    graph.replace_uses(old, new);
+                }
                 graph.remove_if_unused(op);
             }
             Entry::Occupied(_) => {}
