@@ -132,7 +132,6 @@ impl Quantiser {
 }
 
 /// The minimum and the maximum of some numbers and zero. The maximum is NaN if any number is.
-#[expect(clippy::redundant_closure, reason = "only a closure can be made to inline")]
 pub fn range(isa: Isa, source: &[f32]) -> [f32; 2] {
     dispatch!(isa, simd => {
         let mut extremes = [[splat(simd, 0.0); 2]; 2];

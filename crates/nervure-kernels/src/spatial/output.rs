@@ -330,7 +330,6 @@ pub(crate) fn for_each_vector(channels: usize, mut visit: impl FnMut(usize, usiz
 
 /// As [`for_each_vector`], and also specialises a tail of half a vector where that is faster.
 #[inline(always)]
-#[expect(clippy::redundant_closure, reason = "only a closure can be made to inline")]
 pub(crate) fn for_each_vector_or_half<S: Hardware>(
     _: S,
     channels: usize,
