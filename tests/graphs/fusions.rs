@@ -179,7 +179,7 @@ proptest! {
         let (v, rows) = (s.weights(&[11, channels]), s.rounded(s.x, &[0.02], types[0], 0));
         let (v, hidden) = (s.rounded(v, &scales, types[1], 1), s.op("Identity", &[rows]));
         let [product, plain_product] = [rows, hidden].map(|x| s.op("MatMul", &[x, v]));
-        let outputs = s.check(&[real, plain, product, plain_product, y], &["byte conv", "]), to ", "byte conv 1,"]);
+        let outputs = s.check(&[real, plain, product, plain_product, y], &["int8 conv", "]), to ", "int8 conv 1,"]);
         for pair in [0, 2] {
             let [exact, rounded] = [pair, pair + 1].map(|port| numbers(outputs[port].view()));
             prop_assert!(exact.iter().zip(rounded).all(|(a, b)| (a - b).abs() < 1e-4));
@@ -195,7 +195,7 @@ proptest! {
         let y = s.rounded(y, &[0.005], types[1], 0);
         let joined = s.with("Concat", Attributes::new().with("axis", 1i64), &[x, y]);
         let y = s.rounded(joined, &[0.006], types[0], 0);
-        s.check(&[y], &["look up bytes", "!map"]);
+        s.check(&[y], &["int8 lookup", "!map"]);
     }
 }
 

@@ -52,7 +52,7 @@ fn int8_goes_through_integer_kernels_and_tables() {
     file.operator(code::LOGISTIC, &[convolved], &[y]);
     let steps = steps(&file, &tensor(&[1, 4, 4, 16], &every_value));
     let [.., layer, function] = &steps[..] else { panic!("{steps:?}") };
-    assert!(layer.starts_with("byte") && function == "look up bytes", "{steps:?}");
+    assert!(layer.starts_with("int8") && function == "int8 lookup", "{steps:?}");
 }
 
 #[test]

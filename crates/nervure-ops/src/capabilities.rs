@@ -27,12 +27,12 @@ macro_rules! capabilities {
         pub struct $component(fn(EntityRef<'_>) -> &dyn $rule);
 
         impl $component {
-            /// For operators of type `T`.
+            /// The component for operators of type `T`.
             pub fn of<T: $rule + Component>() -> Self {
                 Self(|entity| entity.get::<T>().expect("it came with its operator"))
             }
 
-            /// Asks an operator, if it has the rule.
+            /// Applies the rule to an operator. It is `None` if the operator lacks the rule.
             pub fn $method(graph: &Graph, op: OpId, $argument: $type) -> Option<$result> {
                 graph.get::<Self>(op)?.0(graph.world().entity(op.entity())).$method($argument)
             }
@@ -43,12 +43,13 @@ macro_rules! capabilities {
 capabilities! {
     /// An operator that computes shapes, whose values inference then knows.
     ShapeValueRule, HasShapeValues:
-    /// The elements of its one output, if that is a short list of integers and they can be told.
+    /// The elements of its one output, if that is a short list of integers that inference can work
+    /// out.
     fn shape_values(node: &Node<'_>) -> Vec<Int>;
 
     /// An element-wise operator, which can be fused with others.
     FormulaRule, #[require(ComputesInF32)] HasFormula:
-    /// It as a function of its broadcast inputs, if they are `f32`.
+    /// The operator as a function of its broadcast inputs, if they are `f32`.
     fn formula(node: &Node<'_>) -> Formula;
 
     /// An operator whose weights are packed ahead of time.
@@ -58,7 +59,7 @@ capabilities! {
 }
 
 impl HasShapeValues {
-    /// For operators whose output has the elements of their first input, in order.
+    /// The component for operators whose output has the elements of their first input, in order.
     pub(crate) fn of_first_input() -> Self {
         struct FirstInput;
 

@@ -71,9 +71,9 @@ pub const fn built_in(key: &str) -> BuiltIn {
     let mut families = FAMILIES.as_slice();
     while let [family, later @ ..] = families {
         let mut entries = *family;
-        while let [entry, rest @ ..] = entries {
-            if is_same(entry.0.as_bytes(), key.as_bytes()) {
-                return *entry;
+        while let [(name, maker), rest @ ..] = entries {
+            if is_same(name.as_bytes(), key.as_bytes()) {
+                return (name, *maker);
             }
             entries = rest;
         }

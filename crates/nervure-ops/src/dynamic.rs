@@ -45,7 +45,7 @@ catalogue! {
     "Unique": ONE.outputs(4), Unique::new;
 }
 
-/// The lowering of an operator that is [`Evaluated`](nervure_graph::Evaluated).
+/// The `lower` method of an operator that runs between plans, and so is never lowered.
 macro_rules! evaluated {
     () => {
         fn lower(&self, _: &mut nervure_graph::Lowering<'_>) -> Result<()> {

@@ -17,16 +17,14 @@ mod zip;
 
 pub use cast::{cast, convert, convert_by};
 pub use concat::concat;
-pub use formula::{formula, formula_of_inputs, map, operands};
+pub use formula::{binary, formula, formula_of_inputs, map, operands};
 pub use gemm::{Weights, gemm, matrices};
-pub(crate) use kernels::Kernels;
+pub(crate) use kernels::LoweringExt;
 pub use kernels::{TargetIsa, copy_kernel};
 pub use matmul::matmul;
 pub use number::Number;
-pub(crate) use number::with_number;
-pub use quantisation::Codes;
+pub(crate) use number::{with_number, with_wrapping};
+pub use quantisation::QuantParams;
 pub use reduction::{by_lines, integer_mean, lines, of_means, reduction, terms};
-pub use values::{
-    conversion, converted, counting, dense_as, filled, generated, input_as, number_of, unsqueezed,
-};
-pub use zip::{scalar_arithmetic, select, zip, zip_blocks};
+pub use values::*;
+pub use zip::{Body, scalar_arithmetic, select, zip, zip_blocks};

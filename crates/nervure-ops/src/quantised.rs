@@ -1,7 +1,7 @@
 //! Operators on quantised tensors.
 //!
-//! Products and convolutions of bytes are summed exactly, in `i32`. Scaling is done in `f32`, and
-//! rounds to the nearest integer, ties to even.
+//! Int8 matmuls and convolutions accumulate exactly, in `i32`. Scaling is done in `f32`, and rounds
+//! to the nearest integer, ties to even.
 
 mod accumulate;
 mod affine;

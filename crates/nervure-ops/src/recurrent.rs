@@ -102,8 +102,8 @@ impl Lstm {
 
 catalogue! {
     "GRU": THREE.optional(3).outputs(2), |attributes| {
-        let resets_product = attributes.take_or("linear_before_reset", false)?;
-        Layer::new(Kind::Gru { resets_product }, attributes).map(Gru)
+        let linear_before_reset = attributes.take_or("linear_before_reset", false)?;
+        Layer::new(Kind::Gru { linear_before_reset }, attributes).map(Gru)
     };
     "LSTM": THREE.optional(5).outputs(3), Lstm::new;
     "RNN": THREE.optional(3).outputs(2), |attributes| Layer::new(Kind::Rnn, attributes).map(Rnn);

@@ -15,7 +15,7 @@ use nervure_tensor::{DType, Result, ensure, error};
 use self::ids::Ids;
 use self::table::chosen_column;
 use crate::catalogue::{ONE, catalogue};
-use crate::emit::Kernels;
+use crate::emit::LoweringExt;
 
 pub use gather::RemapGather;
 pub use table::RemapTable;
@@ -54,7 +54,7 @@ impl Remap {
         Ids::new(ids.dtype, 0, 1)?;
         let Reads::Column(column) = self.reads else { return Ok(ids.dims.clone()) };
         chosen_column(ids.rank(), ids.dims.get(1).and_then(Dim::known), column)?;
-        Ok([ids.dims[0].clone(), Dim::Known(1)].into_iter().collect())
+        Ok(Dims::from_iter([ids.dims[0].clone(), Dim::Known(1)]))
     }
 
     /// The ids as one axis, left in place if they are evenly spaced.
@@ -88,8 +88,8 @@ impl Operator for Remap {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (view, result) =
-            (self.ids(lowering)?, lowering.buffer(DType::I64, &lowering.output_dims(0)?)?);
+        let view = self.ids(lowering)?;
+        let result = lowering.buffer(DType::I64, &lowering.output_dims(0)?)?;
         let (table, dtype, isa) = (self.table.clone(), view.dtype(), lowering.isa());
         let label = format!("{} remap", table.lookup(dtype)?.layout());
         let resize = move |shapes: &Shapes<'_>| {
@@ -112,7 +112,7 @@ fn label_encoder(attributes: &mut Attributes) -> Result<AnyOperator> {
     };
     let keys_and_values =
         integers("keys_int64s", "keys_tensor").zip(integers("values_int64s", "values_tensor"));
-    // An empty list may stand beside the one of another type that is meant.
+    // A file may have an empty list of integers beside the list of another type that it means.
     let is_meant = |(keys, values): &(Vec<_>, Vec<_>)| {
         let has_others = attributes
             .iter()
@@ -132,21 +132,15 @@ fn label_encoder(attributes: &mut Attributes) -> Result<AnyOperator> {
         default = only;
     }
     // The other defaults are for values of other types.
-    for name in [
-        "keys_int64s",
-        "keys_tensor",
-        "values_int64s",
-        "values_tensor",
-        "default_float",
-        "default_string",
-    ] {
-        attributes.remove(name);
-    }
+    let unused = ["default_float", "default_string"];
+    let read = ["keys_int64s", "keys_tensor", "values_int64s", "values_tensor"];
+    unused.into_iter().chain(read).for_each(|name| attributes.remove(name));
     for names in [["keys_strings", "keys_floats"], ["values_strings", "values_floats"]] {
         let is_alone = crate::ml::lists::optional(attributes, &names)?.is_none();
         ensure!(is_alone, InvalidModel, "it has lists of integers and of another type");
     }
-    // Of equal keys the last counts, and a stable sort of the reversed pairs puts that one first.
+    // If a key is repeated the last one counts, and a stable sort of the reversed pairs puts it
+    // first.
     let mut pairs = Vec::from_iter(keys.into_iter().zip(values).rev());
     pairs.sort_by_key(|&(key, _)| key);
     pairs.dedup_by_key(|&mut (key, _)| key);

@@ -12,16 +12,16 @@ use nervure_kernels::softmax::softmax;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::{DType, Result, dense_strides};
 
-use crate::emit::{Kernels, Weights};
+use crate::emit::{LoweringExt, Weights};
 use crate::{Formula, emit};
 
-/// The scores that are worked on at once. Two such blocks lie on the stack.
+/// The number of scores that are worked on at once. Two such blocks are kept on the stack.
 const BLOCK: usize = 6144;
 
-/// Where this many rows of scores are more than a block, they lie in scratch space instead.
-const FEWEST_ROWS: usize = 4;
+/// A block has at least this many rows. If they don't fit on the stack, they go in scratch space.
+const MIN_ROWS: usize = 4;
 
-const MOST_CELLS: usize = 512;
+const MAX_CHUNKS: usize = 512;
 
 /// `softmax(formula(queries × keys)) × values`, a few rows at a time, so that the scores stay in cache.
 /// It gives the bits that the pieces would.
@@ -32,7 +32,7 @@ const MOST_CELLS: usize = 512;
 pub struct FusedAttention(pub Option<Formula>);
 
 impl FusedAttention {
-    /// Whether scores of this shape may be many enough to gain.
+    /// Whether scores of this shape can be large enough for fusion to pay off.
     pub fn suits(scores: &[Size]) -> bool {
         scores.iter().product::<Size>().known().is_none_or(|count| count as usize >= 2 * BLOCK)
     }
@@ -40,14 +40,16 @@ impl FusedAttention {
 
 struct Kernel {
     isa: Isa,
-    /// The products of one matrix: to the scores, and from them.
-    products: [Gemm; 2],
+    /// The two GEMMs of one head: queries × keys, and weights × values.
+    gemms: [Gemm; 2],
     /// Where each matrix starts among the queries, the keys and the values.
     matrices: Walk<3>,
-    /// With the position of the scores among its inputs. The others follow the step's first three.
-    chain: Option<(Chain, usize)>,
+    /// The formula that is applied to the scores.
+    chain: Option<Chain>,
+    /// The position of the scores among the chain's inputs. The others follow the step's first three.
+    scores_at: usize,
     block_rows: usize,
-    /// The floats that each block of scores takes in scratch space, or 0.
+    /// The length of a block of scores in scratch space, or 0 if the blocks are on the stack.
     spilled: usize,
 }
 
@@ -66,87 +68,68 @@ impl Operator for FusedAttention {
         {
             queries = lowering.dense(&queries)?;
         }
-        let (keys, values) =
-            (Weights::of_view(lowering, &inputs[1])?, Weights::of_view(lowering, &inputs[2])?);
+        let keys = Weights::of_view(lowering, &inputs[1])?;
+        let values = Weights::of_view(lowering, &inputs[2])?;
         let mut scores = shape.clone();
         scores[axes + 1] = keys.columns.clone();
         let mut read = vec![queries, keys.view.clone(), values.view.clone()];
         // No step touches this buffer. It only stands for the scores among the formula's operands.
         inputs[0] = lowering.buffer(DType::F32, &scores)?;
-        let formula = self.0.as_ref().map(|formula| {
+        let (mut nodes, mut scores_at) = (None, 0);
+        if let Some(formula) = &self.0 {
             let (formula, mut operands) = emit::operands(lowering, formula, &inputs, &scores);
-            let own = inputs[0].broadcast(&scores);
-            let position =
-                operands.iter().position(|view| *view == own).expect("it reads the scores");
-            operands.remove(position);
+            let placeholder = inputs[0].broadcast(&scores);
+            scores_at =
+                operands.iter().position(|view| *view == placeholder).expect("it reads the scores");
+            operands.remove(scores_at);
             read.extend(operands);
-            (formula.narrowed(), position)
-        });
+            nodes = Some(formula.narrowed());
+        }
         let (isa, layouts) = (lowering.isa(), [keys.layout, values.layout]);
         let resize = move |shapes: &Shapes<'_>, earlier: Option<Kernel>| {
-            let ([queries, keys, values], result) =
-                ([0, 1, 2].map(|own| shapes.input(own)), shapes.output(0));
-            let ([height, depth], [width], count) =
+            let [queries, keys, values] = [0, 1, 2].map(|position| shapes.input(position));
+            let result = shapes.output(0);
+            let ([height, k], [width], count) =
                 (queries.last(), result.last(), shapes.size(0) as usize);
-            let new_chain =
-                |(nodes, own): &(Vec<_>, usize)| (Chain::new(nodes).with_local_input(*own), *own);
-            let mut chain =
-                earlier.map_or_else(|| formula.as_ref().map(new_chain), |earlier| earlier.chain);
-            if let Some((chain, own)) = &mut chain {
+            let new_chain = || Some(Chain::new(nodes.as_ref()?).with_local_input(scores_at));
+            let mut chain = earlier.map_or_else(new_chain, |earlier| earlier.chain);
+            if let Some(chain) = &mut chain {
                 let mut scores = result.shape.clone();
                 scores[axes + 1] = count;
-                let (others, dense) =
-                    (shapes.inputs().skip(3).map(|input| input.strides), dense_strides(&scores));
-                chain.resize(
-                    &scores,
-                    others.clone().take(*own).chain([dense[..].into()]).chain(others.skip(*own)),
-                );
+                let others = shapes.inputs().skip(3).map(|input| input.strides);
+                let (before, after) = (others.clone().take(scores_at), others.skip(scores_at));
+                let dense = dense_strides(&scores)[..].into();
+                chain.resize(&scores, before.chain([dense]).chain(after));
             }
             // Half blocks fit the L1 cache, but too few rows wouldn't repay loading the keys.
             let fitting = BLOCK / count.max(1);
-            let (rows, block_rows) =
-                (result.elements() / width, fitting.min((fitting / 2).max(24)).max(FEWEST_ROWS));
+            let rows = result.elements() / width;
+            let block_rows = fitting.min((fitting / 2).max(24)).max(MIN_ROWS);
             let blocks = rows.div_ceil(block_rows);
-            let grid = Partition::of_bands([rows, width], block_rows * blocks.div_ceil(MOST_CELLS))
-                .among(blocks.min(MOST_CELLS));
+            let partition =
+                Partition::of_bands([rows, width], block_rows * blocks.div_ceil(MAX_CHUNKS))
+                    .among(blocks.min(MAX_CHUNKS));
             let spilled =
-                if fitting < FEWEST_ROWS { (FEWEST_ROWS * count).next_multiple_of(16) } else { 0 };
-            let scratch =
-                2 * spilled + chain.as_ref().map_or(0, |(chain, _)| chain.max_scratch_len());
+                if fitting < MIN_ROWS { (MIN_ROWS * count).next_multiple_of(16) } else { 0 };
+            let scratch = 2 * spilled + chain.as_ref().map_or(0, Chain::max_scratch_len);
             let scoring = Gemm {
                 a_stride: queries.strides[axes].unsigned_abs(),
-                ..Weights::gemm_at(layouts[0], &keys, [height, depth, count])
+                ..Weights::gemm_at(layouts[0], &keys, [height, k, count])
             };
-            let products = [scoring, Weights::gemm_at(layouts[1], &values, [height, count, width])];
-            let kernel = Kernel {
-                isa,
-                products,
-                matrices: emit::matrices([&queries, &keys, &values]),
-                chain,
-                block_rows,
-                spilled,
-            };
-            let work = Work::Products((rows * count).saturating_mul(depth + width));
-            Ok((kernel, Needs::divided(work, grid).with_scratch::<f32>(scratch)))
+            let gemms = [scoring, Weights::gemm_at(layouts[1], &values, [height, count, width])];
+            let matrices = emit::matrices([&queries, &keys, &values]);
+            let kernel = Kernel { isa, gemms, matrices, chain, scores_at, block_rows, spilled };
+            let work = Work::Products((rows * count).saturating_mul(k + width));
+            Ok((kernel, Needs::divided(work, partition).with_scratch::<f32>(scratch)))
         };
         let (result, scratch) = (lowering.buffer(DType::F32, &shape)?, lowering.scratch());
-        let label = format!(
-            "attention {}×{}×{}",
-            shape[..=axes].iter().product::<Size>(),
-            keys.depth,
-            keys.columns
-        );
-        lowering.open_step(
-            label,
-            &read,
-            [&result, &scratch],
-            &[keys.columns],
-            resize,
-            |kernel, io| {
-                kernel.run(io);
-                Ok(())
-            },
-        );
+        let rows = shape[..=axes].iter().product::<Size>();
+        let label = format!("attention {rows}×{}×{}", keys.k, keys.columns);
+        let outputs = [&result, &scratch];
+        lowering.open_step(label, &read, outputs, &[keys.columns], resize, |kernel, io| {
+            kernel.run(io);
+            Ok(())
+        });
         lowering.set_output(0, result)
     }
 }
@@ -156,7 +139,7 @@ struct Scores([f32; BLOCK]);
 
 impl Kernel {
     fn run(&self, io: &Io<'_>) {
-        let (Self { isa, products: [scoring, mixing], block_rows, .. }, block) = (self, io.block());
+        let (Self { isa, gemms: [scoring, mixing], block_rows, .. }, block) = (self, io.block());
         let (keys, scratch, start) = (scoring.columns, io.output(1), block.rows().start);
         if keys == 0 {
             return block.into_slice().fill(0.0);
@@ -172,23 +155,16 @@ impl Kernel {
             .zip(block.into_slice().chunks_mut(block_rows * mixing.columns))
         {
             let rows = first..first + results.len() / mixing.columns;
-            let (mut scores, mut spare) =
-                (&mut one[..rows.len() * keys], &mut other[..rows.len() * keys]);
+            let mut scores = &mut one[..rows.len() * keys];
+            let mut spare = &mut other[..rows.len() * keys];
             self.for_each_matrix(rows.clone(), |[queries, weights, _], row, part| {
-                let (queries, target) = (
-                    &io.input(0)[queries + row * scoring.a_stride..],
-                    &mut scores[part.start * keys..part.end * keys],
-                );
-                Gemm { rows: part.len(), ..*scoring }.run(
-                    *isa,
-                    queries,
-                    &io.input(1)[weights..],
-                    None,
-                    target,
-                );
+                let queries = &io.input(0)[queries + row * scoring.a_stride..];
+                let target = &mut scores[part.start * keys..part.end * keys];
+                let gemm = Gemm { rows: part.len(), ..*scoring };
+                gemm.run(*isa, queries, &io.input(1)[weights..], None, target);
             });
-            if let Some((chain, own)) = &self.chain {
-                let input = |position: usize| match position.cmp(own) {
+            if let Some(chain) = &self.chain {
+                let input = |position: usize| match position.cmp(&self.scores_at) {
                     std::cmp::Ordering::Equal => &*scores,
                     order => io.input(3 + position - usize::from(order.is_gt())),
                 };
@@ -198,33 +174,25 @@ impl Kernel {
             softmax(*isa, keys, scores, spare);
             self.for_each_matrix(rows, |[_, _, values], _, part| {
                 let target = &mut results[part.start * mixing.columns..part.end * mixing.columns];
-                Gemm { rows: part.len(), ..*mixing }.run(
-                    *isa,
-                    &spare[part.start * keys..],
-                    &io.input(2)[values..],
-                    None,
-                    target,
-                );
+                let gemm = Gemm { rows: part.len(), ..*mixing };
+                gemm.run(*isa, &spare[part.start * keys..], &io.input(2)[values..], None, target);
             });
         }
     }
 
-    /// Visits each matrix that has some of these rows: where its operands start, the first of those
-    /// rows in it, and their places among them all.
+    /// Visits each matrix that holds some of `rows`. `visit` gets the offsets of its operands, the
+    /// index in the matrix of the first such row, and the range of those rows within `rows`.
     fn for_each_matrix(
         &self,
         rows: Range<usize>,
         mut visit: impl FnMut([usize; 3], usize, Range<usize>),
     ) {
-        let height = self.products[0].rows;
+        let height = self.gemms[0].rows;
         let wanted = rows.start / height..rows.end.div_ceil(height);
         for (number, starts) in wanted.clone().zip(self.matrices.offsets_from(wanted.start)) {
-            let own = rows.start.max(number * height)..rows.end.min((number + 1) * height);
-            visit(
-                starts,
-                own.start - number * height,
-                own.start - rows.start..own.end - rows.start,
-            );
+            let shared = rows.start.max(number * height)..rows.end.min((number + 1) * height);
+            let part = shared.start - rows.start..shared.end - rows.start;
+            visit(starts, shared.start - number * height, part);
         }
     }
 }

@@ -6,7 +6,7 @@ use nervure_tensor::{DType, Result, bail, ensure, error};
 
 use crate::{Formula, emit, rules};
 
-/// A count of heads that goes by `name`, if it is given.
+/// Takes the attribute `name`, which is a count. A count of 0 is treated as absent.
 pub fn count(attributes: &mut Attributes, name: &str) -> Result<Option<usize>> {
     let count = attributes.take(name)?.map(|count| rules::size(name, count)).transpose()?;
     Ok(count.filter(|&count| count > 0))
@@ -17,7 +17,7 @@ pub fn required_count(attributes: &mut Attributes, name: &str) -> Result<usize> 
     count(attributes, name)?.ok_or_else(|| error!(InvalidModel, "`{name}` must be positive"))
 }
 
-/// The width of each of some heads that lie side by side.
+/// The size of each head, when `heads` of them lie side by side along an axis.
 pub fn width(packed: &Dim, heads: usize) -> Result<Dim> {
     let Some(size) = packed.size() else { return Ok(Dim::Unknown) };
     let width = size.over(heads);
@@ -35,10 +35,10 @@ pub fn dims(input: &TensorType, heads: Option<usize>) -> Result<[Dim; 4]> {
         ([batch, steps, packed], Some(heads)) => {
             Ok([batch.clone(), heads.into(), steps.clone(), width(packed, heads)?])
         }
-        ([batch, own, steps, width], _)
-            if own.merge(&heads.map_or(Dim::Unknown, Dim::Known)).is_some() =>
+        ([batch, count, steps, width], _)
+            if count.merge(&heads.map_or(Dim::Unknown, Dim::Known)).is_some() =>
         {
-            Ok([batch, own, steps, width].map(Dim::clone))
+            Ok([batch, count, steps, width].map(Dim::clone))
         }
         _ => bail!(InvalidModel, "{input} doesn't fit its number of heads"),
     }
@@ -58,7 +58,7 @@ pub struct Shapes {
 }
 
 impl Shapes {
-    /// The cache's keys are the input at `past`, and its values the next.
+    /// The cached keys are the input at `past`, and the cached values are the next input.
     pub fn new(node: &Node<'_>, [q, k, v]: [[Dim; 4]; 3], past: usize) -> Result<Self> {
         let batch = agreed("batch", &q[0], &agreed("batch", &k[0], &v[0])?)?;
         let (groups, mut steps) = (agreed("heads", &k[1], &v[1])?, agreed("length", &k[2], &v[2])?);
@@ -94,7 +94,8 @@ pub fn merged_dims([batch, heads, steps, width]: &[Dim; 4]) -> Dims {
     [batch.clone(), steps.clone(), Dim::product([heads, width])].into_iter().collect()
 }
 
-/// Gives the heads an axis, unless they have one.
+/// Reshapes `[batch, steps, heads * width]` to have an axis for the heads. Other ranks pass
+/// through.
 pub fn split(lowering: &mut Lowering<'_>, view: &View, heads: Option<usize>) -> Result<View> {
     let ([batch, steps, packed], Some(heads)) = (view.dims(), heads) else {
         return Ok(view.clone());
@@ -108,19 +109,19 @@ pub fn merge(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
     lowering.reshape(&view.swapped(1, 2), &sizes![&dims[0], &dims[2], &dims[1] * &dims[3]])
 }
 
-/// Multiplies each head of `a` by the head of `b` that it shares with its neighbours.
-pub fn product(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
-    let ([batch, heads, steps, depth], [_, groups, _, columns]) = (a.dims(), b.dims()) else {
+/// Multiplies each head of `a` by its head of `b`, which a group of neighbouring heads may share.
+pub fn matmul(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
+    let ([batch, heads, steps, k], [_, groups, _, columns]) = (a.dims(), b.dims()) else {
         unreachable!("both have four axes")
     };
     // The heads of a group make one tall matrix.
-    let stacked = lowering.reshape(a, &sizes![batch, groups, heads.over(groups) * steps, depth])?;
+    let stacked = lowering.reshape(a, &sizes![batch, groups, heads.over(groups) * steps, k])?;
     let product = emit::matmul(lowering, &stacked, b)?;
     lowering.reshape(&product, &sizes![batch, heads, steps, columns])
 }
 
-/// Puts a cache ahead of some new keys and values, if the input at `past` and the next hold one. Also
-/// gives how many steps it has.
+/// Prepends the cached keys and values, if the inputs at `past` and `past + 1` are given, to the
+/// new ones. Also returns the length of the cache.
 pub fn after_past(
     lowering: &mut Lowering<'_>,
     past: usize,
@@ -131,19 +132,19 @@ pub fn after_past(
     Ok(([emit::concat(lowering, &[old, keys], 2)?, emit::concat(lowering, &values, 2)?], cached))
 }
 
-/// The factor for scores, unless one is stated.
+/// The factor for the scores: the stated one, or else `1 / sqrt(width)`.
 pub fn scale(stated: Option<f32>, width: usize) -> f64 {
     stated.map_or(1.0 / (width as f64).sqrt(), f64::from)
 }
 
-/// The products of queries and keys, and the formula that makes those scores.
+/// Returns queries × keys, and the formula that scales those to scores.
 pub fn scores(
     lowering: &mut Lowering<'_>,
     [queries, keys]: [&View; 2],
     stated: Option<f32>,
 ) -> Result<(View, Formula)> {
     let factor = stated.map_or_else(|| scale(None, queries.dims()[3].pin()), f64::from);
-    Ok((product(lowering, queries, &keys.swapped(2, 3))?, Formula::input(0) * factor))
+    Ok((matmul(lowering, queries, &keys.swapped(2, 3))?, Formula::input(0) * factor))
 }
 
 /// Where query `i` may see key `j`: where `j - i - offset` is within `reach`, and `j < limit`.
@@ -154,24 +155,16 @@ pub fn visible(
     reach: [i64; 2],
     [offsets, limits]: [&View; 2],
 ) -> Result<View> {
-    let (i, j) =
-        (emit::unsqueezed(&emit::counting(lowering, queries)?, 1), emit::counting(lowering, keys)?);
-    let shape = sizes![
-        offsets.dims().first().or(limits.dims().first()).unwrap_or(&Size::ONE),
-        1,
-        queries,
-        keys,
-    ];
-    emit::zip(
-        lowering,
-        "visibility".into(),
-        [&i, &j, offsets, limits],
-        (DType::Bool, shape),
-        move |[i, j, offset, limit]: [i64; 4]| {
-            let ahead = (j - i).saturating_sub(offset);
-            Ok(u8::from((reach[0] <= ahead) & (ahead <= reach[1]) & (j < limit)))
-        },
-    )
+    let i = emit::unsqueezed(&emit::counting(lowering, queries)?, 1);
+    let j = emit::counting(lowering, keys)?;
+    let batch = offsets.dims().first().or(limits.dims().first()).cloned().unwrap_or(Size::ONE);
+    let shape = sizes![batch, 1, queries, keys];
+    let is_visible = move |[i, j, offset, limit]: [i64; 4]| {
+        let ahead = (j - i).saturating_sub(offset);
+        Ok(u8::from((reach[0] <= ahead) & (ahead <= reach[1]) & (j < limit)))
+    };
+    let inputs = [&i, &j, offsets, limits];
+    emit::zip(lowering, "visibility".into(), inputs, (DType::Bool, &shape), is_visible)
 }
 
 /// A term for scores that is 0 where a mask is true, and `penalty` elsewhere.
@@ -181,12 +174,12 @@ pub fn penalties(
     dtype: DType,
     penalty: f64,
 ) -> Result<View> {
-    let (zero, penalty) =
-        (emit::filled(lowering, dtype, 0.0, &[])?, emit::filled(lowering, dtype, penalty, &[])?);
+    let zero = emit::filled(lowering, dtype, 0.0, &[])?;
+    let penalty = emit::filled(lowering, dtype, penalty, &[])?;
     emit::select(lowering, [mask, &zero, &penalty], mask.dims())
 }
 
-/// A formula of the scores plus some terms that broadcast to them, in one step.
+/// Applies a formula to the scores and adds some terms that broadcast to them, in one step.
 pub fn biased(
     lowering: &mut Lowering<'_>,
     scores: &View,

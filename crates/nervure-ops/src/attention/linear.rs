@@ -27,11 +27,11 @@ pub struct LinearAttention {
     scale: Option<f32>,
     /// Whether the state fades before each step.
     decays: bool,
-    /// Whether a step writes only a share of what the state gets wrong.
+    /// Whether it uses the delta rule, in which a step writes only a share of the state's error.
     corrects: bool,
 }
 
-/// The sizes that a plan has room for.
+/// The operator, with the sizes of the current run.
 #[derive(Clone, Copy)]
 struct Recurrence {
     operator: LinearAttention,
@@ -51,24 +51,16 @@ impl LinearAttention {
             None | Some("gated_delta") => (true, true),
             Some(other) => bail!(InvalidModel, "`update_rule` can't be {other:?}"),
         };
-        let (query_heads, key_heads) = (
-            heads::required_count(attributes, "q_num_heads")?,
-            heads::required_count(attributes, "kv_num_heads")?,
-        );
+        let query_heads = heads::required_count(attributes, "q_num_heads")?;
+        let key_heads = heads::required_count(attributes, "kv_num_heads")?;
         let stated = heads::count(attributes, "v_num_heads")?;
         let fits = stated.map_or(query_heads % key_heads == 0, |stated| {
             query_heads == key_heads && stated % key_heads == 0
         });
         ensure!(fits, InvalidModel, "its numbers of heads don't fit each other");
         let scale = attributes.take("scale")?.filter(|&scale| scale != 0.0);
-        Ok(Self {
-            query_heads,
-            key_heads,
-            value_heads: stated.unwrap_or(key_heads),
-            scale,
-            decays,
-            corrects,
-        })
+        let value_heads = stated.unwrap_or(key_heads);
+        Ok(Self { query_heads, key_heads, value_heads, scale, decays, corrects })
     }
 
     fn result_heads(self) -> usize {
@@ -77,7 +69,7 @@ impl LinearAttention {
 }
 
 impl Recurrence {
-    /// A factor or a rate that is empty isn't applied.
+    /// The decay factors and the rates are empty if the update rule has none.
     fn run(self, io: &Io<'_>) {
         let Self { operator, steps, key_width, value_width } = self;
         let (heads, results_heads, size) =
@@ -86,53 +78,48 @@ impl Recurrence {
             [0, 1, 2, 3, 4, 5].map(|position| io.input::<f32>(position));
         let [states, results, history, update] =
             [0, 1, 2, 3].map(|position| io.output::<f32>(position));
-        let (scale, readers) =
-            (heads::scale(operator.scale, key_width) as f32, results_heads / heads);
+        let scale = heads::scale(operator.scale, key_width) as f32;
+        let readers = results_heads / heads;
         states.copy_from_slice(past);
         for (number, state) in states.chunks_mut(size).enumerate() {
             let (row, head) = (number / heads, number % heads);
             for token in row * steps..(row + 1) * steps {
-                let own = token * heads + head;
-                let key = &keys[own / (heads / operator.key_heads) * key_width..][..key_width];
-                let value = &values[own * value_width..][..value_width];
+                let token_head = token * heads + head;
+                let key =
+                    &keys[token_head / (heads / operator.key_heads) * key_width..][..key_width];
+                let value = &values[token_head * value_width..][..value_width];
                 if operator.decays {
                     for (line, factor) in
-                        state.chunks_mut(value_width).zip(&factors[own * key_width..])
+                        state.chunks_mut(value_width).zip(&factors[token_head * key_width..])
                     {
                         line.iter_mut().for_each(|x| *x *= factor);
                     }
                 }
                 if operator.corrects {
                     read(state, key, update);
-                    update
-                        .iter_mut()
-                        .zip(value)
-                        .for_each(|(x, value)| *x = rates[own] * (value - *x));
+                    let rate = rates[token_head];
+                    update.iter_mut().zip(value).for_each(|(x, value)| *x = rate * (value - *x));
                 } else {
                     update.copy_from_slice(value);
                 }
                 for (line, weight) in state.chunks_mut(value_width).zip(key) {
                     line.iter_mut().zip(&*update).for_each(|(x, update)| *x += weight * update);
                 }
-                for reader in own * readers..(own + 1) * readers {
+                for reader in token_head * readers..(token_head + 1) * readers {
                     let result = &mut results[reader * value_width..][..value_width];
-                    read(
-                        state,
-                        &queries[reader / (results_heads / operator.query_heads) * key_width..]
-                            [..key_width],
-                        result,
-                    );
+                    let query = reader / (results_heads / operator.query_heads);
+                    read(state, &queries[query * key_width..][..key_width], result);
                     result.iter_mut().for_each(|x| *x *= scale);
                 }
                 if !history.is_empty() {
-                    history[own * size..][..size].copy_from_slice(state);
+                    history[token_head * size..][..size].copy_from_slice(state);
                 }
             }
         }
     }
 }
 
-/// Sums the lines of a state by some weights.
+/// Multiplies a vector of weights by a state matrix.
 fn read(state: &[f32], weights: &[f32], sums: &mut [f32]) {
     sums.fill(0.0);
     for (line, weight) in state.chunks(sums.len()).zip(weights) {
@@ -142,11 +129,9 @@ fn read(state: &[f32], weights: &[f32], sums: &mut [f32]) {
 
 impl Operator for LinearAttention {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (any, times) =
-            (|| Dim::Unknown, |width: &Dim, count: usize| Dim::product([width, &count.into()]));
-        let dtype = rules::same_float(
-            [0, 1, 2, DECAY, RATE].into_iter().filter_map(|position| node.optional(position)),
-        )?;
+        let any = || Dim::Unknown;
+        let times = |width: &Dim, count: usize| Dim::product([width, &count.into()]);
+        let dtype = rules::same_float_at(node, &[0, 1, 2, DECAY, RATE])?;
         ensure!(dtype != DType::F64, Unsupported, "it isn't supported for f64");
         ensure!(
             (node.has_input(DECAY), node.has_input(RATE)) == (self.decays, self.corrects),
@@ -166,9 +151,10 @@ impl Operator for LinearAttention {
         let [batch, steps, decays] = fit(node, DECAY, [batch, steps, any()])?;
         let [batch, steps, rates] = fit(node, RATE, [batch, steps, any()])?;
         let heads = Dim::Known(self.value_heads);
-        let fits = |own: &Dim, other: Dim| {
-            let is_per_head = own.size().and_then(|own| own.equals(self.value_heads).decide());
-            is_per_head != Some(false) || own.merge(&other).is_some()
+        let fits = |width: &Dim, other: Dim| {
+            let is_per_head =
+                width.size().and_then(|width| width.equals(self.value_heads).decide());
+            is_per_head != Some(false) || width.merge(&other).is_some()
         };
         ensure!(
             fits(&decays, times(&key_width, self.value_heads)) && fits(&rates, 1.into()),
@@ -179,11 +165,9 @@ impl Operator for LinearAttention {
         let state_type = rules::same_float([node.optional(PAST).unwrap_or(node.input(0)?)])?;
         let mut history = TensorType::new(state_type, state.clone());
         history.dims.insert(1, steps.clone());
-        let result = TensorType::new(
-            dtype,
-            [state[0].clone(), steps, times(&state[3], self.result_heads())],
-        );
-        Ok([result, TensorType::new(state_type, state), history].into_iter().collect())
+        let width = times(&state[3], self.result_heads());
+        let result = TensorType::new(dtype, [state[0].clone(), steps, width]);
+        Ok(Types::from_iter([result, TensorType::new(state_type, state), history]))
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -194,27 +178,18 @@ impl Operator for LinearAttention {
         let mut inputs =
             (0..3).map(|position| lowering.input(position)).collect::<Result<Vec<_>>>()?;
         let [batch, steps, packed] = &std::array::from_fn(|axis| inputs[0].dims()[axis].clone());
-        let (heads, key_width, value_width) = (
-            self.value_heads,
-            packed.pin() / self.query_heads,
-            inputs[2].dims()[2].pin() / self.value_heads,
-        );
+        let heads = self.value_heads;
+        let key_width = packed.pin() / self.query_heads;
+        let value_width = inputs[2].dims()[2].pin() / self.value_heads;
         let states = lowering.buffer(DType::F32, &sizes![batch, heads, key_width, value_width])?;
-        let past = match lowering.optional(PAST)? {
-            Some(past) => past,
-            None => emit::filled(lowering, DType::F32, 0.0, states.dims())?,
-        };
+        let past = emit::input_or_zeros(lowering, PAST, DType::F32, states.dims())?;
         let unused = emit::filled(lowering, DType::F32, 0.0, &[0])?;
         let factors = match lowering.optional(DECAY)? {
             Some(decay) => {
                 let decay = lowering
                     .reshape(&decay, &sizes![batch, steps, heads, decay.dims()[2].over(heads)])?;
-                emit::formula(
-                    lowering,
-                    &Formula::input(0).map(Unary::Exp),
-                    &[decay],
-                    &sizes![batch, steps, heads, key_width],
-                )?
+                let shape = sizes![batch, steps, heads, key_width];
+                emit::formula(lowering, &Formula::input(0).map(Unary::Exp), &[decay], &shape)?
             }
             None => unused.clone(),
         };
@@ -235,21 +210,14 @@ impl Operator for LinearAttention {
         let operator = *self;
         let resize = move |shapes: &Shapes<'_>| {
             let steps = shapes.input(0).shape[1];
-            Ok((
-                Recurrence { operator, steps, key_width, value_width },
-                Needs::whole(Work::PerElement(16 * steps)),
-            ))
+            let needs = Needs::whole(Work::PerElement(16 * steps));
+            Ok((Recurrence { operator, steps, key_width, value_width }, needs))
         };
-        lowering.resizable_step(
-            "linear attention",
-            &inputs,
-            [&states, &results, &history, &scratch],
-            resize,
-            |recurrence, io| {
-                recurrence.run(io);
-                Ok(())
-            },
-        );
+        let outputs = [&states, &results, &history, &scratch];
+        lowering.resizable_step("linear attention", &inputs, outputs, resize, |recurrence, io| {
+            recurrence.run(io);
+            Ok(())
+        });
         for (position, view) in [(1, states), (2, history)] {
             let view = emit::cast(lowering, &view, state_type)?;
             lowering.set_output(position, view)?;

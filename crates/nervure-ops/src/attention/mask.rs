@@ -18,13 +18,13 @@ pub enum Mask {
     Placeholder,
     /// `[batch, keys]` or `[batch, queries, keys]`: positive where a key is seen.
     Flags,
-    /// `[batch, 1, most, most]`: such flags for the longest sequence, of which a part is used.
+    /// `[batch, 1, max, max]`: such flags for the longest sequence, of which a part is used.
     Square,
 }
 
 impl Mask {
-    /// The form of the input at `position`, if it is given. An open size may later show a list to be
-    /// of another form.
+    /// The form of the input at `position`, if it is given. A list whose length isn't known yet
+    /// counts as `Lengths` until it is.
     pub fn of(node: &Node<'_>, position: usize) -> Option<Self> {
         let batch = node.optional(0)?.dims.first()?.size();
         Some(match &node.optional(position)?.dims[..] {
@@ -33,14 +33,13 @@ impl Mask {
                     len.size()?.equals(batch.as_ref()? * times + plus).decide()
                 };
                 let forms = [
-                    (1, 0, Self::Lengths),
-                    (2, 0, Self::EndsAndStarts),
-                    (3, 2, Self::LengthsAndOffsets),
+                    (Self::Lengths, 1, 0),
+                    (Self::EndsAndStarts, 2, 0),
+                    (Self::LengthsAndOffsets, 3, 2),
                 ];
-                forms
-                    .into_iter()
-                    .find(|&(times, plus, _)| is(times, plus) == Some(true))
-                    .map_or(Self::Lengths, |own| own.2)
+                let found =
+                    forms.into_iter().find(|&(_, times, plus)| is(times, plus) == Some(true));
+                found.map_or(Self::Lengths, |(form, ..)| form)
             }
             [_, Dim::Open(len)]
                 if node.optional(0)?.dims.get(1) != Some(&Dim::Open(len.clone()))
@@ -57,32 +56,21 @@ impl Mask {
     /// Checks it against the scores, and gives the size of the batch.
     pub fn check(self, node: &Node<'_>, position: usize, scores: &[Dim; 4]) -> Result<Dim> {
         let (mask, [batch, _, queries, keys]) = (rules::indices(node, position)?, scores.clone());
-        let misfit = || error!(InvalidModel, "a mask of {mask} doesn't fit its keys");
+        let mismatch = || error!(InvalidModel, "a mask of {mask} doesn't fit its keys");
+        let is_sized = |dim: &Dim| matches!(dim, Dim::Known(_) | Dim::Open(_));
         let expected = match self {
-            Self::Lengths
-                if [&batch, &mask.dims[0]]
-                    .iter()
-                    .all(|dim| matches!(dim, Dim::Known(_) | Dim::Open(_))) =>
-            {
-                vec![batch]
-            }
+            Self::Lengths if is_sized(&batch) && is_sized(&mask.dims[0]) => vec![batch],
             Self::Flags if mask.rank() == 2 => vec![batch, keys],
             Self::Flags => vec![batch, queries, keys],
             Self::Square => {
                 let most = mask.dims[3].clone();
-                let fits = |len: &Dim| {
-                    len.size().zip(most.size()).is_none_or(|(len, most)| most.must_reach(len))
-                };
-                ensure!(
-                    fits(&queries) && fits(&keys),
-                    InvalidModel,
-                    "a mask of {mask} is too small"
-                );
+                let fits = rules::at_most(&queries, &most) && rules::at_most(&keys, &most);
+                ensure!(fits, InvalidModel, "a mask of {mask} is too small");
                 vec![batch, 1.into(), most.clone(), most]
             }
             _ => return Ok(batch),
         };
-        Ok(rules::fit_all(node, position, &expected).map_err(|_| misfit())?.remove(0))
+        Ok(rules::fit_all(node, position, &expected).map_err(|_| mismatch())?.remove(0))
     }
 
     /// Whether each row of the batch reads only the same row of the mask.
@@ -95,7 +83,8 @@ impl Mask {
         }
     }
 
-    /// Which keys are seen, as `bool`s that broadcast to scores of `shape`, unless all are.
+    /// Which keys are visible, as `bool`s that broadcast to scores of `shape`, or `None` if all
+    /// are.
     pub fn seen(
         self,
         lowering: &mut Lowering<'_>,
@@ -120,18 +109,11 @@ impl Mask {
                     Self::EndsAndStarts => part(batch.clone())?,
                     _ => emit::filled(lowering, DType::I64, 0.0, &[])?,
                 };
-                let (key, result) =
-                    (emit::counting(lowering, keys)?, (DType::Bool, sizes![batch, 1, 1, keys]));
+                let (key, shape) = (emit::counting(lowering, keys)?, sizes![batch, 1, 1, keys]);
                 let is_seen =
                     |[key, start, end]: [i64; 3]| Ok(u8::from((start..end).contains(&key)));
-                return emit::zip(
-                    lowering,
-                    "unmasked".into(),
-                    [&key, &starts, &ends],
-                    result,
-                    is_seen,
-                )
-                .map(Some);
+                let (inputs, result) = ([&key, &starts, &ends], (DType::Bool, &shape[..]));
+                return emit::zip(lowering, "unmasked".into(), inputs, result, is_seen).map(Some);
             }
         };
         let is_seen = |[flag]: [i64; 1]| Ok(u8::from(flag > 0));

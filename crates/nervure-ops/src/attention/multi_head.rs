@@ -1,4 +1,4 @@
-//! ONNX Runtime's own forms of attention.
+//! `Attention` and `MultiHeadAttention` of ONNX Runtime's `com.microsoft` domain.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, sizes};
@@ -14,20 +14,20 @@ use crate::reduction::softmax::probabilities;
 use crate::rules::fit;
 use crate::{Formula, HasWeights, Packing, PackingRule, emit, rules};
 
-/// What the two operators share.
+/// The attributes that the two operators share.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Core {
+struct Params {
     heads: usize,
     scale: Option<f32>,
     is_causal: bool,
     /// What is added to the score of a masked key.
     penalty: f32,
-    /// The positions of two optional inputs.
+    /// The positions of the optional mask and attention bias among the inputs.
     mask: usize,
     bias: usize,
 }
 
-impl Core {
+impl Params {
     fn new(attributes: &mut Attributes, mask: usize, bias: usize) -> Result<Self> {
         Ok(Self {
             heads: heads::required_count(attributes, "num_heads")?,
@@ -78,7 +78,7 @@ impl Core {
         }
         let scores = heads::biased(lowering, &products, &scaled, &terms)?;
         let weights = probabilities(lowering, &scores, &[3])?;
-        let result = heads::product(lowering, &weights, &values)?;
+        let result = heads::matmul(lowering, &weights, &values)?;
         heads::merge(lowering, &result)
     }
 }
@@ -86,21 +86,15 @@ impl Core {
 /// Which keys each query sees: the cached ones, and the new ones up to its own position. As in ONNX
 /// Runtime, the last query sees them all, even if there are more keys than queries.
 fn causal(lowering: &mut Lowering<'_>, [queries, keys]: [&Size; 2], cached: &Size) -> Result<View> {
-    let (cached, count) = (
-        emit::number_of(lowering, cached, DType::I64)?,
-        emit::number_of(lowering, queries, DType::I64)?,
-    );
+    let cached = emit::number_of(lowering, cached, DType::I64)?;
+    let count = emit::number_of(lowering, queries, DType::I64)?;
     let query = emit::unsqueezed(&emit::counting(lowering, queries)?, 1);
     let key = emit::counting(lowering, keys)?;
-    emit::zip(
-        lowering,
-        "visibility".into(),
-        [&query, &key, &cached, &count],
-        (DType::Bool, sizes![queries, keys]),
-        |[query, key, cached, count]: [i64; 4]| {
-            Ok(u8::from(key <= query + cached || query + 1 == count))
-        },
-    )
+    let is_visible = |[query, key, cached, count]: [i64; 4]| {
+        Ok(u8::from(key <= query + cached || query + 1 == count))
+    };
+    let (inputs, shape) = ([&query, &key, &cached, &count], sizes![queries, keys]);
+    emit::zip(lowering, "visibility".into(), inputs, (DType::Bool, &shape), is_visible)
 }
 
 /// Projects its input to queries, keys and values with one matrix and an optional bias, and attends.
@@ -108,7 +102,7 @@ fn causal(lowering: &mut Lowering<'_>, [queries, keys]: [&Size; 2], cached: &Siz
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[require(ComputesInF32, HasWeights = HasWeights::of::<Self>())]
 pub struct SelfAttention {
-    core: Core,
+    params: Params,
     /// The widths of the three projections, unless they are equal.
     widths: Option<[usize; 3]>,
 }
@@ -135,7 +129,7 @@ impl SelfAttention {
                 "`qkv_hidden_sizes` must list three widths, the first two equal"
             ),
         };
-        Ok(Self { core: Core::new(attributes, 3, 5)?, widths })
+        Ok(Self { params: Params::new(attributes, 3, 5)?, widths })
     }
 }
 
@@ -146,11 +140,7 @@ impl Operator for SelfAttention {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         ensure!(!node.has_input(Self::PAST_LENGTH), Unsupported, "a shared cache isn't supported");
-        let dtype = rules::same_float(
-            [0, 1, 2, Self::PAST, self.core.bias]
-                .into_iter()
-                .filter_map(|position| node.optional(position)),
-        )?;
+        let dtype = rules::same_float_at(node, &[0, 1, 2, Self::PAST, self.params.bias])?;
         let [batch, steps, features] = fit(node, 0, [Dim::Unknown, Dim::Unknown, Dim::Unknown])?;
         let total = self.widths.map_or(Dim::Unknown, |widths| {
             widths.into_iter().fold(0, usize::saturating_add).into()
@@ -161,19 +151,18 @@ impl Operator for SelfAttention {
             Some(widths) => widths.map(Dim::Known),
             None => std::array::repeat(heads::width(&total, 3)?),
         };
-        widths.iter().try_for_each(|width| heads::width(width, self.core.heads).map(drop))?;
-        let (count, width) =
-            (Dim::Known(self.core.heads), heads::width(&widths[1], self.core.heads)?);
+        widths.iter().try_for_each(|width| heads::width(width, self.params.heads).map(drop))?;
+        let count = Dim::Known(self.params.heads);
+        let width = heads::width(&widths[1], self.params.heads)?;
         let fits = !Self::has_cache(node) || widths[1] == widths[2];
         ensure!(fits, InvalidModel, "a cache needs keys and values of one width");
         let [pair, batch, count, cached, width] =
             fit(node, Self::PAST, [2.into(), batch, count, Dim::Unknown, width])?;
         let keys = if node.has_input(Self::PAST) { cached.plus(&steps) } else { steps.clone() };
-        let batch = self.core.check(node, &[batch, count.clone(), steps.clone(), keys.clone()])?;
+        let batch =
+            self.params.check(node, &[batch, count.clone(), steps.clone(), keys.clone()])?;
         let result = TensorType::new(dtype, [batch.clone(), steps, widths[2].clone()]);
-        Ok([result, TensorType::new(dtype, [pair, batch, count, keys, width])]
-            .into_iter()
-            .collect())
+        Ok(Types::from_iter([result, TensorType::new(dtype, [pair, batch, count, keys, width])]))
     }
 
     fn row_axis(
@@ -183,22 +172,20 @@ impl Operator for SelfAttention {
         rows: RowAxis,
         output: usize,
     ) -> Option<RowAxis> {
-        // A cache has its batch second.
+        // The cache's batch is on axis 1.
         let rows = rows.at(rows.axis.checked_sub(usize::from(position == Self::PAST))?);
-        (!matches!(position, 1 | 2) && self.core.has_rows(node, position, rows))
+        (!matches!(position, 1 | 2) && self.params.has_rows(node, position, rows))
             .then_some(rows.at(output))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, weights, bias) = (
-            lowering.input(0)?,
-            Weights::of_input(lowering, 1, Packing::Plain)?,
-            lowering.optional(2)?,
-        );
+        let input = lowering.input(0)?;
+        let weights = Weights::of_input(lowering, 1, Packing::Plain)?;
+        let bias = lowering.optional(2)?;
         let projected = emit::gemm(lowering, &input, &weights, bias.as_ref(), None)?;
         let [q, k, v] = self.widths.unwrap_or([weights.columns.pin() / 3; 3]);
         let mut part = |start, width| {
-            heads::split(lowering, &projected.sliced(2, start, width, 1), Some(self.core.heads))
+            heads::split(lowering, &projected.sliced(2, start, width, 1), Some(self.params.heads))
         };
         let (mut parts, mut cached) = ([part(0, q)?, part(q, k)?, part(q + k, v)?], Size::ZERO);
         if let Some(past) = lowering.optional(Self::PAST)? {
@@ -212,7 +199,7 @@ impl Operator for SelfAttention {
             let present = emit::concat(lowering, &pair, 0)?;
             lowering.set_output(1, present)?;
         }
-        let result = self.core.attend(lowering, parts, &cached)?;
+        let result = self.params.attend(lowering, parts, &cached)?;
         lowering.set_output(0, result)
     }
 }
@@ -227,14 +214,14 @@ impl PackingRule for SelfAttention {
 /// each. Its further outputs are the keys and the values with their cache.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[require(ComputesInF32)]
-pub struct MultiHeadAttention(Core);
+pub struct MultiHeadAttention(Params);
 
 impl MultiHeadAttention {
     const PROJECTION_BIAS: usize = 3;
     const PAST_KEYS: usize = 6;
 
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Core::new(attributes, 4, 5).map(Self)
+        Params::new(attributes, 4, 5).map(Self)
     }
 }
 
@@ -250,11 +237,8 @@ impl Operator for MultiHeadAttention {
             Unsupported,
             "a shared cache and an output of scores aren't supported"
         );
-        let dtype = rules::same_float(
-            (0..8)
-                .filter(|&position| position != self.0.mask)
-                .filter_map(|position| node.optional(position)),
-        )?;
+        // Input 4 is the mask, which holds integers.
+        let dtype = rules::same_float_at(node, &[0, 1, 2, 3, 5, 6, 7])?;
         fit(node, 0, [Dim::Unknown, Dim::Unknown, Dim::Unknown])?;
         let [q, k, v] =
             [0, 1, 2].map(|position| heads::dims(node.input(position)?, Some(self.0.heads)));
@@ -263,42 +247,30 @@ impl Operator for MultiHeadAttention {
         let widths = keys[3].plus(&keys[3]).plus(&values[3]);
         fit(node, Self::PROJECTION_BIAS, [Dim::product([&widths, &self.0.heads.into()])])?;
         [result[0], keys[0], values[0]] = std::array::repeat(self.0.check(node, &scores)?);
-        Ok([
-            TensorType { dtype, dims: heads::merged_dims(&result) },
-            TensorType::new(dtype, keys),
-            TensorType::new(dtype, values),
-        ]
-        .into_iter()
-        .collect())
+        let shapes = [heads::merged_dims(&result), keys.into(), values.into()];
+        Ok(shapes.into_iter().map(|dims| TensorType { dtype, dims }).collect())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (position != Self::PROJECTION_BIAS && self.0.has_rows(node, position, rows)).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (input != Self::PROJECTION_BIAS && self.0.has_rows(node, input, rows)).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let bias = lowering.optional(Self::PROJECTION_BIAS)?;
         let mut part = |position| {
             let mut view = lowering.input(position)?;
-            // Keys and values that have an axis for their heads have had their bias.
+            // Keys and values that have an axis for their heads already include their bias.
             if let (Some(bias), 3) = (&bias, view.rank()) {
-                let own = bias.cut(0, &lowering.input(0)?.dims()[2] * position, &view.dims()[2], 1);
-                view = heads::biased(lowering, &view, &Formula::input(0), &[own])?;
+                let part =
+                    bias.cut(0, &lowering.input(0)?.dims()[2] * position, &view.dims()[2], 1);
+                view = heads::biased(lowering, &view, &Formula::input(0), &[part])?;
             }
             heads::split(lowering, &view, Some(self.0.heads))
         };
         let [queries, keys, values] = [part(0)?, part(1)?, part(2)?];
         let ([keys, values], cached) =
             heads::after_past(lowering, Self::PAST_KEYS, [keys, values])?;
-        [self.0.attend(lowering, [queries, keys.clone(), values.clone()], &cached)?, keys, values]
-            .into_iter()
-            .enumerate()
-            .try_for_each(|(position, view)| lowering.set_output(position, view))
+        let result = self.0.attend(lowering, [queries, keys.clone(), values.clone()], &cached)?;
+        emit::set_outputs(lowering, &[result, keys, values])
     }
 }

@@ -12,14 +12,14 @@ use crate::{Formula, emit, rules};
 
 const POSITIONS: usize = 3;
 
-/// Turns pairs of each head's elements by angles whose cosines and sines are its second and third
-/// inputs: for each step, or for each position that its fourth input names.
+/// Rotates pairs of each head's elements. Its second and third inputs are the cosines and sines of
+/// the angles: either for each step, or as tables that its fourth input indexes.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[require(ComputesInF32)]
 pub struct RotaryEmbedding {
     heads: Option<usize>,
-    /// How many leading elements of a head turn, unless all do.
-    turned: Option<usize>,
+    /// How many leading elements of a head are rotated, unless all are.
+    rotated: Option<usize>,
     /// Whether a pair is two neighbours, rather than one element from each half.
     interleaved: bool,
 }
@@ -28,7 +28,7 @@ impl RotaryEmbedding {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self {
             heads: heads::count(attributes, "num_heads")?,
-            turned: heads::count(attributes, "rotary_embedding_dim")?,
+            rotated: heads::count(attributes, "rotary_embedding_dim")?,
             interleaved: attributes.take_or("interleaved", false)?,
         })
     }
@@ -38,19 +38,23 @@ impl Operator for RotaryEmbedding {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (input, dtype) = (node.input(0)?, rules::same_float(node.inputs().take(3))?);
         let [batch, _, steps, width] = heads::dims(input, self.heads)?;
-        let fits = self.turned.zip(width.known()).is_none_or(|(turned, width)| turned <= width);
+        let fits = self.rotated.zip(width.known()).is_none_or(|(rotated, width)| rotated <= width);
         ensure!(
             fits,
             InvalidModel,
             "`rotary_embedding_dim` is more than a head's width of {width}"
         );
-        let pairs = heads::width(&self.turned.map_or(width, Dim::Known), 2)?;
+        let pairs = heads::width(&self.rotated.map_or(width, Dim::Known), 2)?;
         let mut angles = node.input(1)?.clone();
         angles.dims = rules::fit_all(node, 2, &angles.dims)?;
         if node.has_input(POSITIONS) {
-            let [_, own] = rules::fit(node, 1, [Dim::Unknown, Dim::Unknown])?;
-            angles.dims =
-                rules::indices(node, POSITIONS)?.dims.iter().cloned().chain([own]).collect();
+            let [_, table_width] = rules::fit(node, 1, [Dim::Unknown, Dim::Unknown])?;
+            angles.dims = rules::indices(node, POSITIONS)?
+                .dims
+                .iter()
+                .cloned()
+                .chain([table_width])
+                .collect();
         }
         ensure!(
             angles.rank() == 3,
@@ -64,15 +68,9 @@ impl Operator for RotaryEmbedding {
         Ok(TensorType { dtype, dims }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let steps = node.optional(0)?.rank() - 2;
-        match (position, rows.axis) {
+        match (input, rows.axis) {
             (0, axis) => (axis <= steps).then_some(rows),
             (1 | 2, _) if node.has_input(POSITIONS) => None,
             (_, 0) => Some(rows),
@@ -84,10 +82,10 @@ impl Operator for RotaryEmbedding {
         let (given, x) = (lowering.input(0)?, Formula::input);
         let input = heads::split(lowering, &given, self.heads)?;
         let (leading, width) = (&input.dims()[..3], input.dims()[3].pin());
-        let turned = self.turned.unwrap_or(width);
-        let (second, step) = if self.interleaved { (1, 2) } else { (turned / 2, 1) };
+        let rotated = self.rotated.unwrap_or(width);
+        let (second, step) = if self.interleaved { (1, 2) } else { (rotated / 2, 1) };
         let mut operands =
-            [0, second].map(|start| input.sliced(3, start, turned / 2, step)).to_vec();
+            [0, second].map(|start| input.sliced(3, start, rotated / 2, step)).to_vec();
         for position in [1, 2] {
             let mut angles = lowering.input(position)?;
             if let Some(positions) = lowering.optional(POSITIONS)? {
@@ -97,16 +95,14 @@ impl Operator for RotaryEmbedding {
         }
         let (mut halves, axis) = (Vec::new(), if self.interleaved { 4 } else { 3 });
         for formula in [x(2) * x(0) - x(3) * x(1), x(3) * x(0) + x(2) * x(1)] {
-            halves.push(emit::unsqueezed(
-                &emit::formula(lowering, &formula, &operands, operands[0].dims())?,
-                axis,
-            ));
+            let half = emit::formula(lowering, &formula, &operands, operands[0].dims())?;
+            halves.push(emit::unsqueezed(&half, axis));
         }
         let pairs = emit::concat(lowering, &halves, axis)?;
-        let mut result = lowering.reshape(&pairs, &[leading, &[turned.into()]].concat())?;
-        if turned < width {
+        let mut result = lowering.reshape(&pairs, &[leading, &[rotated.into()]].concat())?;
+        if rotated < width {
             result =
-                emit::concat(lowering, &[result, input.sliced(3, turned, width - turned, 1)], 3)?;
+                emit::concat(lowering, &[result, input.sliced(3, rotated, width - rotated, 1)], 3)?;
         }
         let result = if given.rank() == 3 { heads::merge(lowering, &result)? } else { result };
         lowering.set_output(0, result)

@@ -34,7 +34,7 @@ pub struct Attention {
     /// How far behind and ahead of itself a query sees, as signed distances.
     reach: [i64; 2],
     /// Which scores are output: scaled, capped, masked, or as probabilities.
-    shown_stage: usize,
+    output_stage: usize,
 }
 
 const UNBOUNDED: [i64; 2] = [i64::MIN, i64::MAX];
@@ -73,11 +73,11 @@ impl Attention {
         };
         let (behind, ahead) = (window("left_window_size")?, window("right_window_size")?);
         let ahead = if attributes.take_or("is_causal", false)? { Some(0) } else { ahead };
-        let shown_stage = attributes.take_or("qk_matmul_output_mode", 0i64)?;
+        let output_stage = attributes.take_or("qk_matmul_output_mode", 0i64)?;
         ensure!(
-            (0..4).contains(&shown_stage),
+            (0..4).contains(&output_stage),
             InvalidModel,
-            "`qk_matmul_output_mode` can't be {shown_stage}"
+            "`qk_matmul_output_mode` can't be {output_stage}"
         );
         let softmax_type = attributes.take::<DType>("softmax_precision")?;
         ensure!(
@@ -92,7 +92,7 @@ impl Attention {
             softcap: attributes.take_or("softcap", 0.0)?,
             softmax_type,
             reach: [behind.map_or(i64::MIN, |size| -size), ahead.unwrap_or(i64::MAX)],
-            shown_stage: shown_stage as usize,
+            output_stage: output_stage as usize,
         })
     }
 
@@ -142,13 +142,12 @@ impl Attention {
         if !is_masked {
             return Ok(weights);
         }
-        let (largest, never) = (
-            emit::reduction(lowering, Reduction::Max, scores, &[3])?,
-            emit::filled(lowering, dtype, f64::NEG_INFINITY, &[])?,
-        );
-        let is_blind = Compare::Equal.emit(lowering, [&largest, &never], largest.dims())?;
+        let largest = emit::reduction(lowering, Reduction::Max, scores, &[3])?;
+        let neg_infinity = emit::filled(lowering, dtype, f64::NEG_INFINITY, &[])?;
+        let sees_nothing =
+            Compare::Equal.emit(lowering, [&largest, &neg_infinity], largest.dims())?;
         let zero = emit::filled(lowering, dtype, 0.0, &[])?;
-        emit::select(lowering, [&is_blind, &zero, &weights], weights.dims())
+        emit::select(lowering, [&sees_nothing, &zero, &weights], weights.dims())
     }
 }
 
@@ -157,15 +156,13 @@ fn over_all_keys(lowering: &mut Lowering<'_>, term: View, keys: &Size) -> Result
     let Some(masked) = term.dims().last() else { return Ok(term) };
     let mut amounts = vec![[Size::ZERO; 2]; term.rank()];
     amounts[term.rank() - 1][1] = keys - masked;
-    let never = emit::filled(lowering, term.dtype(), f64::NEG_INFINITY, &[])?;
-    padding::pad_with(lowering, &term, &amounts, &never)
+    let neg_infinity = emit::filled(lowering, term.dtype(), f64::NEG_INFINITY, &[])?;
+    padding::pad_with(lowering, &term, &amounts, &neg_infinity)
 }
 
 impl Operator for Attention {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let float = |positions: &[usize]| {
-            rules::same_float(positions.iter().filter_map(|&position| node.optional(position)))
-        };
+        let float = |positions: &[usize]| rules::same_float_at(node, positions);
         let (dtype, value_type) = (float(&[0, 1, PAST_KEYS])?, float(&[2, PAST_VALUES])?);
         let [q, k, v] = [(0, self.query_heads), (1, self.key_heads), (2, self.key_heads)]
             .map(|(position, count)| heads::dims(node.input(position)?, count));
@@ -182,49 +179,34 @@ impl Operator for Attention {
         if let Some(mut mask) = node.optional(MASK).cloned() {
             // Its last axis is checked below, since it may be short.
             mask.dims.last_mut().into_iter().for_each(|keys| *keys = Dim::Known(1));
-            q = std::array::from_fn({
-                let refined = rules::broadcast_into(&q, &mask)?;
-                move |axis| refined[axis].clone()
-            });
+            let refined = rules::broadcast_into(&q, &mask)?;
+            q.clone_from_slice(&refined);
         }
         let Shapes { result, keys, values, scores } = Shapes::new(node, [q, k?, v?], PAST_KEYS)?;
-        let masked = node.optional(MASK).and_then(|mask| mask.dims.last()?.size());
-        ensure!(
-            masked.zip(scores[3].size()).is_none_or(|(masked, keys)| keys.must_reach(masked)),
-            InvalidModel,
-            "its mask is longer than its {} keys",
-            scores[3]
-        );
+        let masked = node.optional(MASK).and_then(|mask| mask.dims.last());
+        let fits = masked.is_none_or(|masked| rules::at_most(masked, &scores[3]));
+        ensure!(fits, InvalidModel, "its mask is longer than its {} keys", scores[3]);
         let dims =
             if node.input(0)?.rank() == 3 { heads::merged_dims(&result) } else { result.into() };
-        Ok([
+        let (keys, values) = (TensorType::new(dtype, keys), TensorType::new(value_type, values));
+        Ok(Types::from_iter([
             TensorType { dtype, dims },
-            TensorType::new(dtype, keys),
-            TensorType::new(value_type, values),
+            keys,
+            values,
             TensorType::new(dtype, scores),
-        ]
-        .into_iter()
-        .collect())
+        ]))
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (rows.axis == 0 && (position != MASK || node.optional(MASK)?.rank() == 4)).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (rows.axis == 0 && (input != MASK || node.optional(MASK)?.rank() == 4)).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (queries, keys, values) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
-        let (is_merged, queries) =
-            (queries.rank() == 3, heads::split(lowering, &queries, self.query_heads)?);
-        let (keys, values) = (
-            heads::split(lowering, &keys, self.key_heads)?,
-            heads::split(lowering, &values, self.key_heads)?,
-        );
+        let is_merged = queries.rank() == 3;
+        let queries = heads::split(lowering, &queries, self.query_heads)?;
+        let keys = heads::split(lowering, &keys, self.key_heads)?;
+        let values = heads::split(lowering, &values, self.key_heads)?;
         let ([keys, values], cached) = heads::after_past(lowering, PAST_KEYS, [keys, values])?;
         let (products, scaled) = heads::scores(lowering, [&queries, &keys], self.scale)?;
         let capped = if self.softcap > 0.0 {
@@ -234,21 +216,16 @@ impl Operator for Attention {
         };
         let terms = self.bias_terms(lowering, products.dtype(), (products.dims(), &cached))?;
         let scores = heads::biased(lowering, &products, &capped, &terms)?;
-        let (alike, weights) = (
-            emit::cast(lowering, &values, scores.dtype())?,
-            self.weights(lowering, &scores, !terms.is_empty())?,
-        );
-        let result = heads::product(lowering, &weights, &alike)?;
+        let alike = emit::cast(lowering, &values, scores.dtype())?;
+        let weights = self.weights(lowering, &scores, !terms.is_empty())?;
+        let result = heads::matmul(lowering, &weights, &alike)?;
         let result = if is_merged { heads::merge(lowering, &result)? } else { result };
-        let shown = match self.shown_stage {
+        let shown = match self.output_stage {
             0 => heads::biased(lowering, &products, &scaled, &[])?,
             1 => heads::biased(lowering, &products, &capped, &[])?,
             2 => scores,
             _ => weights,
         };
-        [result, keys, values, shown]
-            .into_iter()
-            .enumerate()
-            .try_for_each(|(position, view)| lowering.set_output(position, view))
+        emit::set_outputs(lowering, &[result, keys, values, shown])
     }
 }

@@ -17,7 +17,7 @@ type Node = chain::Node<f64>;
 /// It is evaluated exactly as written, so joining formulas never changes a bit.
 #[derive(Clone, PartialEq)]
 pub struct Formula {
-    /// Each after its operands. The last is the result.
+    /// Each node comes after its operands, and the last is the result.
     nodes: Vec<Node>,
 }
 
@@ -50,7 +50,7 @@ impl Formula {
         result
     }
 
-    /// Its values, each after its operands. The last is the result.
+    /// Its nodes. Each comes after its operands, and the last is the result.
     #[doc(hidden)]
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
@@ -64,7 +64,7 @@ impl Formula {
         })
     }
 
-    /// Its values, with each constant rounded to `f32`.
+    /// Its nodes, with each constant rounded to `f32`.
     pub(crate) fn narrowed(&self) -> Vec<chain::Node> {
         let narrow = |node: &Node| match *node {
             Node::Input(position) => chain::Node::Input(position),
@@ -95,7 +95,7 @@ impl Formula {
     }
 
     fn intern(&mut self, node: Node) -> usize {
-        let is_same = |own: &Node| match (*own, node) {
+        let is_same = |existing: &Node| match (*existing, node) {
             (Node::Constant(a), Node::Constant(b)) => a.to_bits() == b.to_bits(),
             (a, b) => a == b,
         };

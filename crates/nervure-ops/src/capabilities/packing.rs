@@ -11,25 +11,25 @@ use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::spatial::{Filters, Winograd};
 use nervure_tensor::{DType, Result, Tensor, error};
 
-/// Fewer weights than this stay in the nearest cache as they are.
-const FEWEST_HALVED: usize = 2048;
+/// A matrix with fewer weights than this fits the L1 cache, so keeping it as `f16`s gains nothing.
+const MIN_HALVED: usize = 2048;
 
 /// How a kernel reads some weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Packing {
-    /// As the right-hand side of a product. Their last two axes are `[depth, columns]`.
+    /// As the right-hand side of a matmul, whose last two axes are `[K, columns]`.
     Plain,
-    /// The same, but those axes are `[columns, depth]`.
+    /// The same, but those axes are `[columns, K]`.
     Transposed,
     /// As a convolution's filters: `[groups * columns, channels, taps…]`.
     Filters {
         /// The number of groups.
         groups: usize,
     },
-    /// As one group of filters that moves a pixel at a time, and so may use Winograd's way.
+    /// As one group of filters with a stride of 1, which may use Winograd's algorithm.
     UnstridedFilters,
-    /// As Winograd's points of 3 × 3 filters of bytes, which only some CPUs use.
+    /// As the Winograd transform of 3 × 3 int8 filters, which only some CPUs use.
     Int8Winograd,
     /// As a transposed convolution's filters: `[groups * channels, columns, taps…]`.
     TransposedFilters {
@@ -42,7 +42,7 @@ pub enum Packing {
 #[derive(Component, Clone, Debug, Default)]
 pub struct PackedInputs(pub Vec<(usize, Packed)>);
 
-/// Packed weights. Those of a constant that hasn't been made have only a type and a shape.
+/// Packed weights. For a deferred constant, only the type and the shape are known.
 #[derive(Clone, Debug)]
 #[allow(missing_docs)]
 pub enum Packed {
@@ -54,20 +54,26 @@ pub enum Packed {
 enum Layout {
     Matrices(usize, Matrix),
     Floats(Filters),
-    Bytes(Filters),
-    /// With the number of points. It can't be undone.
+    Int8(Filters),
+    /// Winograd-transformed filters, with the number of points in a tile. This can't be undone.
     Winograd(usize, Filters),
-    /// It isn't undone either.
+    /// This can't be undone either.
     Int8Winograd(Filters),
 }
 
 impl Packing {
+    /// The packing for the right-hand side of a matmul.
+    pub(crate) fn of_matrix(is_transposed: bool) -> Self {
+        if is_transposed { Self::Transposed } else { Self::Plain }
+    }
+
     /// Whether weights of this type and shape can be packed in this way.
     pub fn applies_to(self, dtype: DType, shape: &[usize]) -> bool {
         self.layout(dtype, shape).is_some()
     }
 
-    /// Weights of this shape as a convolution's. Matrices are groups that have one tap.
+    /// Describes weights of this shape as a convolution's filters. Each matrix is a group with one
+    /// tap.
     pub fn filters(self, shape: &[usize]) -> Option<Filters> {
         let (groups, [outer, inner], taps) = match self {
             Self::Plain | Self::Transposed => {
@@ -90,20 +96,20 @@ impl Packing {
 
     /// The type and the shape that packing gives, if it applies.
     pub fn result(self, dtype: DType, shape: &[usize]) -> Option<(DType, [usize; 4])> {
+        let panels = |filters: Filters| filters.out_channels.div_ceil(PANEL);
         Some(match self.layout(dtype, shape)? {
             Layout::Matrices(count, matrix) => {
-                let [panels, depth, width] = matrix.packed_shape();
-                (DType::F32, [count, panels, depth, width])
+                let [panels, k, width] = matrix.packed_shape();
+                (DType::F32, [count, panels, k, width])
             }
             Layout::Floats(filters) => (DType::F32, filters.packed_shape()),
-            Layout::Winograd(
-                points,
-                Filters { in_channels: channels, out_channels: columns, .. },
-            ) => (DType::F32, [points, columns.div_ceil(PANEL), channels, PANEL]),
-            Layout::Bytes(filters) => (DType::I32, filters.packed_int8_shape()),
-            Layout::Int8Winograd(Filters {
-                in_channels: channels, out_channels: columns, ..
-            }) => (DType::I32, [16, columns.div_ceil(PANEL), channels / 2, PANEL]),
+            Layout::Winograd(points, filters) => {
+                (DType::F32, [points, panels(filters), filters.in_channels, PANEL])
+            }
+            Layout::Int8(filters) => (DType::I32, filters.packed_int8_shape()),
+            Layout::Int8Winograd(filters) => {
+                (DType::I32, [16, panels(filters), filters.in_channels / 2, PANEL])
+            }
         })
     }
 
@@ -114,18 +120,15 @@ impl Packing {
             Layout::Matrices(count, matrix) => {
                 let targets = packed.chunks_exact_mut(packed.len() / count);
                 for (number, target) in targets.enumerate() {
-                    matrix.pack(
-                        cast_slice(source),
-                        number * matrix.k * matrix.columns,
-                        cast_slice_mut(target),
-                    );
+                    let start = number * matrix.k * matrix.columns;
+                    matrix.pack(cast_slice(source), start, cast_slice_mut(target));
                 }
             }
             Layout::Floats(filters) => filters.pack(cast_slice(source), cast_slice_mut(packed)),
             Layout::Winograd(_, filters) => {
                 Winograd::pack(filters, cast_slice(source), cast_slice_mut(packed))
             }
-            Layout::Bytes(filters) => {
+            Layout::Int8(filters) => {
                 filters.pack_int8(source, dtype == DType::I8, cast_slice_mut(packed))
             }
             Layout::Int8Winograd(filters) => {
@@ -137,10 +140,11 @@ impl Packing {
     /// Whether it makes matrices of `f32` weights that are large enough to be worth keeping as `f16`s.
     pub fn may_halve(self, dtype: DType, shape: &[usize]) -> bool {
         matches!(self.layout(dtype, shape), Some(Layout::Matrices(..)))
-            && shape.iter().product::<usize>() >= FEWEST_HALVED
+            && shape.iter().product::<usize>() >= MIN_HALVED
     }
 
-    /// Packs a constant that it applies to. Of a deferred one, only the type and the shape are found.
+    /// Packs a constant that it applies to. For a deferred one, it finds only the type and the
+    /// shape.
     pub fn apply(self, weights: &Constant) -> Result<Packed> {
         match self.result(weights.dtype(), weights.shape()).filter(|_| weights.is_deferred()) {
             Some((dtype, shape)) => Ok(Packed::Unmade(dtype, shape)),
@@ -149,35 +153,36 @@ impl Packing {
     }
 
     fn layout(self, dtype: DType, shape: &[usize]) -> Option<Layout> {
-        let filters @ Filters { groups, in_channels: depth, out_channels: columns, .. } =
+        let filters @ Filters { groups, in_channels: k, out_channels: columns, .. } =
             self.filters(shape)?;
-        let matrices = |strides| Layout::Matrices(groups, Matrix { k: depth, columns, strides });
+        let matrices = |strides| Layout::Matrices(groups, Matrix { k, columns, strides });
         match (dtype, self) {
             (_, Self::Int8Winograd) => {
-                let is_bytes = matches!((dtype, shape), (DType::I8 | DType::U8, [_, _, 3, 3]));
-                (is_bytes && filters.suits_int8_winograd()).then_some(Layout::Int8Winograd(filters))
+                let is_int8 = matches!((dtype, shape), (DType::I8 | DType::U8, [_, _, 3, 3]));
+                (is_int8 && filters.suits_int8_winograd()).then_some(Layout::Int8Winograd(filters))
             }
             (DType::F32, Self::Plain) => Some(matrices([columns as isize, 1])),
-            (DType::F32, Self::Transposed) => Some(matrices([1, depth as isize])),
+            (DType::F32, Self::Transposed) => Some(matrices([1, k as isize])),
             (DType::F32, Self::UnstridedFilters) if let Some(points) = Winograd::points(shape) => {
                 Some(Layout::Winograd(points, filters))
             }
             (DType::F32, _) => Some(Layout::Floats(filters)),
-            // A panel of bytes would hold one depthwise filter, and be 64 times its size.
+            // An int8 panel would hold only one depthwise filter, and be 64 times its size.
             (DType::I8 | DType::U8, _) if !filters.is_depthwise() && !shape.contains(&0) => {
-                Some(Layout::Bytes(filters))
+                Some(Layout::Int8(filters))
             }
             _ => None,
         }
     }
 }
 
-/// The result is `[matrices or groups, panels, lines, 16]`. Matrices that `f16`s hold exactly are kept so.
+/// The result is `[matrices or groups, panels, lines, 16]`. Matrices are stored as `f16`s if that
+/// loses nothing.
 impl WeightLayout for Packing {
     fn lay_out(&self, value: &Tensor) -> Result<Tensor> {
         let (dtype, shape, mut packed) = (value.dtype(), value.shape(), Tensor::default());
-        let misfit = || error!(InvalidModel, "{dtype}{shape:?} can't be packed as {self:?}");
-        let (packed_type, packed_shape) = self.result(dtype, shape).ok_or_else(misfit)?;
+        let mismatch = || error!(InvalidModel, "{dtype}{shape:?} can't be packed as {self:?}");
+        let (packed_type, packed_shape) = self.result(dtype, shape).ok_or_else(mismatch)?;
         self.pack((dtype, shape), value.as_bytes(), packed.resize(packed_type, &packed_shape)?);
         let is_half = |&weight: &f32| f16::from_f32(weight).to_f32().to_bits() == weight.to_bits();
         let are_halves = self.may_halve(dtype, shape) && value.as_slice()?.iter().all(is_half);
@@ -192,20 +197,17 @@ impl WeightLayout for Packing {
         if let [.., HALVED_LINE] = packed.shape() {
             return self.restore(&widened(packed)?, value);
         }
-        let (is_signed, len) =
-            (value.dtype() == DType::I8, packed.shape()[1..].iter().product::<usize>());
+        let is_signed = value.dtype() == DType::I8;
+        let len = packed.shape()[1..].iter().product::<usize>();
         match self.layout(value.dtype(), value.shape()).expect("the packing applies") {
             Layout::Matrices(_, matrix) => {
                 for (number, source) in packed.as_slice()?.chunks_exact(len.max(1)).enumerate() {
-                    matrix.unpack(
-                        source,
-                        value.as_mut_slice()?,
-                        number * matrix.k * matrix.columns,
-                    );
+                    let start = number * matrix.k * matrix.columns;
+                    matrix.unpack(source, value.as_mut_slice()?, start);
                 }
             }
             Layout::Floats(filters) => filters.unpack(packed.as_slice()?, value.as_mut_slice()?),
-            Layout::Bytes(filters) => {
+            Layout::Int8(filters) => {
                 filters.unpack_int8(packed.as_slice()?, is_signed, value.bytes_mut()?)
             }
             Layout::Winograd(..) | Layout::Int8Winograd(_) => unreachable!("it isn't lossless"),
@@ -214,7 +216,7 @@ impl WeightLayout for Packing {
     }
 }
 
-/// The `f32`s' worth of memory in a line of `f16`s.
+/// The length of a line of `f16`s, counted in `f32`s.
 const HALVED_LINE: usize = PANEL / 2;
 
 fn halved(packed: &Tensor) -> Result<Tensor> {
@@ -249,7 +251,9 @@ mod tests {
             Packing::Filters { groups: 1 },
             Packing::TransposedFilters { groups: 2 },
         ];
-        for (value, packing) in values.iter().flat_map(|value| packings.map(|own| (value, own))) {
+        for (value, packing) in
+            values.iter().flat_map(|value| packings.map(|packing| (value, packing)))
+        {
             let constant = Constant::new(value.clone());
             let original = Arc::downgrade(&constant.value().unwrap());
             let packed = constant.packed(packing).unwrap();

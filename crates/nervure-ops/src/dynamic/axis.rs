@@ -11,12 +11,12 @@ pub struct Along {
     pub blocks: usize,
     /// The size of the axis.
     pub len: usize,
-    /// The size of what follows each position.
+    /// The size in bytes of the slice at one position.
     pub bytes: usize,
 }
 
 impl Along {
-    /// A shape whose elements have `size` bytes, along one of its axes.
+    /// Describes a shape, whose elements have `size` bytes, along one of its axes.
     pub fn new(shape: &[usize], size: usize, axis: usize) -> Self {
         let bytes = size * shape[axis + 1..].iter().product::<usize>();
         // With nothing to copy, there is no reason to visit the blocks.
@@ -29,13 +29,13 @@ impl Along {
         Self::new(tensor.shape(), tensor.dtype().size(), axis)
     }
 
-    /// Where some positions lie, block by block.
+    /// The byte range of some positions in each block.
     pub fn spans(self, positions: Range<usize>) -> impl Iterator<Item = Range<usize>> + Clone {
         let at = move |block, position| (block * self.len + position) * self.bytes;
         (0..self.blocks).map(move |block| at(block, positions.start)..at(block, positions.end))
     }
 
-    /// Copies some positions of `whole` out to a tensor of their own.
+    /// Copies some positions of `whole` to the dense tensor `part`.
     pub fn read(self, whole: &[u8], positions: Range<usize>, mut part: &mut [u8]) {
         for span in self.spans(positions) {
             part.split_off_mut(..span.len()).expect("it fits").copy_from_slice(&whole[span]);
@@ -50,7 +50,7 @@ impl Along {
         }
     }
 
-    /// Copies the listed positions of `whole` to a tensor of their own.
+    /// Copies the listed positions of `whole` to the dense tensor `part`.
     pub fn gather(
         self,
         whole: &[u8],
@@ -66,8 +66,8 @@ impl Along {
 
     /// `shape` with the `axes` replaced by one of `size`, or by none.
     pub fn spliced(shape: &[usize], axes: Range<usize>, size: Option<usize>) -> Result<Shape> {
-        let (before, after) =
-            (shape[..axes.start].iter().copied(), shape[axes.end..].iter().copied());
+        let before = shape[..axes.start].iter().copied();
+        let after = shape[axes.end..].iter().copied();
         Shape::collect(before.chain(size).chain(after).map(Ok))
     }
 }

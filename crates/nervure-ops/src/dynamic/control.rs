@@ -1,8 +1,8 @@
 //! Operators that run nested subgraphs.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Lowering, Node, Operator, Types};
-use nervure_tensor::{Result, bail, error};
+use nervure_graph::{Attributes, Node, Operator, Types};
+use nervure_tensor::{Result, ensure, error};
 
 /// Runs its nested subgraphs. The executor does the work, so this holds only the attributes.
 #[derive(Component, Clone, Debug, PartialEq)]
@@ -28,10 +28,8 @@ pub struct ScanAxes {
 
 impl Control {
     pub(super) fn scan(attributes: &mut Attributes) -> Result<Self> {
-        let scanned = usize::try_from(attributes.require::<i64>("num_scan_inputs")?).ok();
-        let scanned = scanned
-            .filter(|&count| count > 0)
-            .ok_or_else(|| error!(InvalidModel, "it must scan an input"))?;
+        let scanned = usize::try_from(attributes.require::<i64>("num_scan_inputs")?).unwrap_or(0);
+        ensure!(scanned > 0, InvalidModel, "it must scan an input");
         let mut list = |name| attributes.take_or(name, Vec::new());
         let inputs = [list("scan_input_axes")?, list("scan_input_directions")?];
         let outputs = [list("scan_output_axes")?, list("scan_output_directions")?];
@@ -84,12 +82,11 @@ impl Operator for Control {
         Ok(Types::default())
     }
 
-    // A subgraph may draw, and is no part of this component, so it is never folded or merged.
+    // A subgraph may draw random numbers, and this component doesn't hold it. So the operator must
+    // never be folded or merged.
     fn is_random(&self) -> bool {
         true
     }
 
-    fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
-        bail!(Unsupported, "it depends on values computed during the run")
-    }
+    super::evaluated!();
 }

@@ -48,10 +48,8 @@ impl<'a> Operands<'a> {
         } else {
             (&[], input.as_slice()?)
         };
-        Ok(Some(
-            (0..narrow.len() + wide.len())
-                .map(move |i| narrow.get(i).map_or_else(|| wide[i], |&value| value.into())),
-        ))
+        let at = move |i: usize| narrow.get(i).map_or_else(|| wide[i], |&value| value.into());
+        Ok(Some((0..narrow.len() + wide.len()).map(at)))
     }
 
     /// An input of one integer, which may be omitted.

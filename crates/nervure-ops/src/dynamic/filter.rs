@@ -27,9 +27,8 @@ impl NonZero {
         let input = operands.tensor(0)?;
         match input.dtype() {
             DType::Text => find::<Text>(input.as_slice()?, found),
-            dtype => {
-                with_element!(dtype, T in primitives => find::<T>(input.as_slice()?, found), else return Err(rules::unsupported(dtype)))
-            }
+            dtype => with_element!(dtype, T in primitives => find::<T>(input.as_slice()?, found),
+                else return Err(rules::unsupported(dtype))),
         }
         let (shape, count) = (input.shape(), found.len());
         let coordinates = results.shaped(0, DType::I64, &[shape.len(), count])?;
@@ -91,7 +90,7 @@ impl Compress {
 }
 
 /// The type of `input` once only some slices along an axis are left. With no axis, it is flat.
-pub(super) fn sifted(input: &TensorType, axis: Option<i64>) -> Result<TensorType> {
+pub(super) fn filtered(input: &TensorType, axis: Option<i64>) -> Result<TensorType> {
     let Some(axis) = axis else { return Ok(TensorType::new(input.dtype, [Dim::Unknown])) };
     let mut result = input.clone();
     result.dims[rules::axis(axis, input.rank())?] = Dim::Unknown;
@@ -100,7 +99,7 @@ pub(super) fn sifted(input: &TensorType, axis: Option<i64>) -> Result<TensorType
 
 impl Operator for Compress {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        sifted(node.input(0)?, self.axis).map(Into::into)
+        filtered(node.input(0)?, self.axis).map(Into::into)
     }
 
     evaluated!();

@@ -93,7 +93,7 @@ fn collect<'a>(
     Ok(())
 }
 
-pub fn concat<'a>(
+fn concat<'a>(
     items: impl Iterator<Item = TensorView<'a>> + Clone,
     axis: i64,
     adds_axis: bool,
@@ -115,13 +115,10 @@ pub fn concat<'a>(
             item.shape()
         );
     }
-    let shape = Along::spliced(
-        first.shape(),
-        joined.clone(),
-        Some(items.clone().map(|item| len(&item)).sum()),
-    )?;
-    let (along, whole) =
-        (Along::new(&shape, first.dtype().size(), axis), results.shaped(0, first.dtype(), &shape)?);
+    let total = items.clone().map(|item| len(&item)).sum();
+    let shape = Along::spliced(first.shape(), joined.clone(), Some(total))?;
+    let along = Along::new(&shape, first.dtype().size(), axis);
+    let whole = results.shaped(0, first.dtype(), &shape)?;
     items.fold(0, |start, item| {
         along.write(whole, start..start + len(&item), item.as_bytes());
         start + len(&item)

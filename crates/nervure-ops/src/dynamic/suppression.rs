@@ -29,13 +29,13 @@ impl NonMaxSuppression {
         [range(a, c), range(b, d)]
     }
 
-    /// Whether the intersection over the union is above `most`.
-    fn overlap(self, a: [f32; 4], b: [f32; 4], most: f32) -> bool {
+    /// Whether the intersection over the union is above `limit`.
+    fn overlap(self, a: [f32; 4], b: [f32; 4], limit: f32) -> bool {
         let (a, b) = (self.ranges(a), self.ranges(b));
         let area = |[x, y]: [[f32; 2]; 2]| (x[1] - x[0]) * (y[1] - y[0]);
         let common = [0, 1].map(|axis| [a[axis][0].max(b[axis][0]), a[axis][1].min(b[axis][1])]);
         common.iter().all(|[start, end]| start < end)
-            && area(common) / (area(a) + area(b) - area(common)) > most
+            && area(common) / (area(a) + area(b) - area(common)) > limit
     }
 
     fn evaluate(
@@ -55,59 +55,51 @@ impl NonMaxSuppression {
                 bail!(InvalidInput, "boxes {boxes:?} don't go with scores {scores:?}")
             }
         };
-        let threshold = |position| {
-            operands
-                .optional(position)
-                .map(|value| value.as_slice::<f32>())
-                .transpose()
-                .map(|value| value?.first().copied())
+        let threshold = |position| -> Result<Option<f32>> {
+            let Some(value) = operands.optional(position) else { return Ok(None) };
+            Ok(value.as_slice()?.first().copied())
         };
-        let most =
-            operands.integers(2)?.and_then(|mut most| most.next()).unwrap_or(0).max(0) as usize;
-        let (most_overlap, least_score) = (threshold(3)?.unwrap_or(0.0), threshold(4)?);
+        let limit =
+            operands.integers(2)?.and_then(|mut limit| limit.next()).unwrap_or(0).max(0) as usize;
+        let (max_overlap, min_score) = (threshold(3)?.unwrap_or(0.0), threshold(4)?);
         ensure!(
-            (0.0..=1.0).contains(&most_overlap),
+            (0.0..=1.0).contains(&max_overlap),
             InvalidInput,
-            "the overlap threshold is {most_overlap}"
+            "the overlap threshold is {max_overlap}"
         );
 
-        // The kept boxes by their places in `scores`, and after them the candidates of one class.
-        let (boxes, scores) = (boxes.as_slice::<f32>()?.as_chunks().0, scores.as_slice::<f32>()?);
-        let corners = |place: usize| boxes[place / (classes * count) * count + place % count];
+        // `scratch` holds the offsets in `scores` of the kept boxes, and then those of the
+        // candidates of the current class.
+        let (boxes, _) = boxes.as_slice::<f32>()?.as_chunks();
+        let scores = scores.as_slice::<f32>()?;
+        let corners = |offset: usize| boxes[offset / (classes * count) * count + offset % count];
         scratch.clear();
         scratch.reserve(scores.len());
         for start in (0..scores.len()).step_by(count.max(1)) {
             let first = scratch.len();
-            scratch.extend(
-                (start..start + count)
-                    .filter(|&place| least_score.is_none_or(|least| scores[place] > least)),
-            );
+            let passes = |&offset: &usize| min_score.is_none_or(|least| scores[offset] > least);
+            scratch.extend((start..start + count).filter(passes));
             scratch[first..].sort_unstable_by(|&a, &b| {
                 (scores[b] + 0.0).total_cmp(&(scores[a] + 0.0)).then(a.cmp(&b))
             });
             let mut end = first;
             for next in first..scratch.len() {
-                if end - first == most {
+                if end - first == limit {
                     break;
                 }
                 let candidate = corners(scratch[next]);
-                if !scratch[first..end]
-                    .iter()
-                    .any(|&kept| self.overlap(corners(kept), candidate, most_overlap))
-                {
+                let overlaps = |&kept: &usize| self.overlap(corners(kept), candidate, max_overlap);
+                if !scratch[first..end].iter().any(overlaps) {
                     scratch[end] = scratch[next];
                     end += 1;
                 }
             }
             scratch.truncate(end);
         }
-        let rows = bytemuck::cast_slice_mut::<_, [i64; 3]>(results.shaped(
-            0,
-            DType::I64,
-            &[scratch.len(), 3],
-        )?);
-        for (row, &place) in rows.iter_mut().zip(&*scratch) {
-            *row = [place / (classes * count), place / count % classes, place % count]
+        let rows = results.shaped(0, DType::I64, &[scratch.len(), 3])?;
+        let rows = bytemuck::cast_slice_mut::<_, [i64; 3]>(rows);
+        for (row, &offset) in rows.iter_mut().zip(&*scratch) {
+            *row = [offset / (classes * count), offset / count % classes, offset % count]
                 .map(|index| index as i64);
         }
         Ok(())

@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_graph::{Attributes, Dim, Node, Operator, TensorType, Types};
 use nervure_tensor::{DType, Result, Text, bf16, f16, with_element};
 
-use super::filter::sifted;
+use super::filter::filtered;
 use super::{Along, Evaluated, Operands, Results, evaluated};
 use crate::rules;
 
@@ -43,13 +43,12 @@ impl Unique {
         ] => compare::<T>, else return Err(rules::unsupported(input.dtype())));
         let order = |a: usize, b: usize| {
             let pairs = along.spans(a..a + 1).zip(along.spans(b..b + 1));
-            pairs
-                .map(|(a, b)| order_of(&bytes[a], &bytes[b]))
-                .find(|order| order.is_ne())
-                .unwrap_or(Ordering::Equal)
+            let mut orders = pairs.map(|(a, b)| order_of(&bytes[a], &bytes[b]));
+            orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         };
 
-        // The positions in order, and for each run of equal ones its start and its end among those.
+        // `scratch` holds the sorted positions, and then the start and end of each run of equal
+        // slices.
         results.ensure_fits(3 * along.len * size_of::<usize>())?;
         scratch.clear();
         scratch.resize(3 * along.len, 0);
@@ -70,12 +69,8 @@ impl Unique {
         let distinct = Along::spliced(shape, axis..axis + 1, Some(count))?;
         along.gather(bytes, firsts, results.shaped(0, input.dtype(), &distinct)?);
         for output in 1..results.tensors.len() {
-            let list = results.shaped(
-                output,
-                DType::I64,
-                &[if output == 2 { along.len } else { count }],
-            )?;
-            let list = cast_slice_mut::<_, i64>(list);
+            let len = if output == 2 { along.len } else { count };
+            let list = cast_slice_mut::<_, i64>(results.shaped(output, DType::I64, &[len])?);
             for (number, &[start, end]) in runs.iter().enumerate() {
                 match output {
                     1 => list[number] = positions[start] as i64,
@@ -90,24 +85,23 @@ impl Unique {
     }
 }
 
-/// Element by element. NaNs are equal to each other, and come last.
+/// Compares two slices lexicographically. NaNs are equal to each other, and come last.
 fn compare<T: Pod + PartialOrd>(a: &[u8], b: &[u8]) -> Ordering {
     let is_nan = |value: &T| value.partial_cmp(value).is_none();
     let order = |(a, b): (&T, &T)| a.partial_cmp(b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)));
-    cast_slice(a)
-        .iter()
-        .zip(cast_slice(b))
-        .map(order)
-        .find(|order| order.is_ne())
-        .unwrap_or(Ordering::Equal)
+    let mut orders = cast_slice(a).iter().zip(cast_slice(b)).map(order);
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
 impl Operator for Unique {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let list = TensorType::new(DType::I64, [Dim::Unknown]);
-        Ok([sifted(node.input(0)?, self.axis)?, list.clone(), list.clone(), list]
-            .into_iter()
-            .collect())
+        Ok(Types::from_iter([
+            filtered(node.input(0)?, self.axis)?,
+            list.clone(),
+            list.clone(),
+            list,
+        ]))
     }
 
     evaluated!();

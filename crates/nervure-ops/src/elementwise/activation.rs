@@ -217,11 +217,11 @@ impl ShapeValueRule for Activation {
         let function = self.as_unary()?;
         let of = |[x]: [&Int; 1]| {
             let x = x.exact().filter(|x| x.known() != Some(i64::MIN))?;
-            rules::followed(node, if function == Unary::Neg { -x } else { x.at_least(&x * -1) })
+            rules::shape_value(node, if function == Unary::Neg { -x } else { x.at_least(&x * -1) })
         };
         match function {
             Unary::Floor | Unary::Ceil => rules::rounded(node, function == Unary::Ceil),
-            Unary::Neg | Unary::Abs => rules::follow_each(node, of),
+            Unary::Neg | Unary::Abs => rules::map_shape_values(node, of),
             _ => None,
         }
     }

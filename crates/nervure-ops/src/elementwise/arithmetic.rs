@@ -9,8 +9,8 @@ use crate::emit::Number;
 use crate::rules::truncated;
 use crate::{Formula, FormulaRule, HasFormula, HasShapeValues, ShapeValueRule, emit, rules};
 
-/// With more inputs than this, it takes a step for each.
-const MOST_FORMULA_INPUTS: usize = 16;
+/// With more inputs than this, the operator is lowered to a step for each, and is not fused.
+const MAX_FORMULA_INPUTS: usize = 16;
 
 /// Combines its inputs from left to right, element by element.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -32,23 +32,14 @@ impl Operator for Arithmetic {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        // An exponent may have a type of its own.
-        let dtype = rules::same_dtype(node.inputs().take(if self.0 == Binary::Pow {
-            1
-        } else {
-            usize::MAX
-        }))?;
+        // An exponent may have a different type from the base.
+        let typed = if self.0 == Binary::Pow { 1 } else { node.input_count() };
+        let dtype = rules::same_dtype(node.inputs().take(typed))?;
         Ok(rules::broadcast_inputs(node, dtype)?.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -56,23 +47,18 @@ impl Operator for Arithmetic {
             return emit::formula_of_inputs(lowering, &formula);
         }
         let (mut result, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
-        let dtype = result.dtype();
+        let (dtype, pair) = (result.dtype(), Formula::input(0).zip(self.0, Formula::input(1)));
         for next in &lowering.inputs()?[1..] {
             // An exponent of another type is not narrowed to that of the base.
             let common = match next.dtype() {
-                own if own == dtype => dtype,
-                own if own.is_integer() && dtype.is_integer() => DType::I64,
+                other if other == dtype => dtype,
+                other if other.is_integer() && dtype.is_integer() => DType::I64,
                 _ => DType::F64,
             };
-            let (a, b) =
-                (emit::cast(lowering, &result, common)?, emit::cast(lowering, next, common)?);
+            let a = emit::cast(lowering, &result, common)?;
+            let b = emit::cast(lowering, next, common)?;
             result = match common {
-                DType::F32 => emit::formula(
-                    lowering,
-                    &Formula::input(0).zip(self.0, Formula::input(1)),
-                    &[a, b],
-                    &shape,
-                )?,
+                DType::F32 => emit::formula(lowering, &pair, &[a, b], &shape)?,
                 _ => emit::scalar_arithmetic(lowering, self.0, [&a, &b], &shape)?,
             };
         }
@@ -83,13 +69,13 @@ impl Operator for Arithmetic {
 
 impl ShapeValueRule for Arithmetic {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        rules::follow_each(node, |[a, b]| {
+        rules::map_shape_values(node, |[a, b]| {
             let is_wide = node.output(0)?.dtype == DType::I64;
             if let (Some(a), Some(b), true) = (a.known(), b.known(), is_wide) {
                 return i64::apply(self.0, a, b).ok().map(Int::Known);
             }
             let (Some(a), Some(b)) = (a.exact(), b.exact()) else {
-                // Of a file's names for sizes, only multiples are kept.
+                // For axes that the file only names, just multiples of the name can be expressed.
                 let (a, b) = (a.to_dim().filter(|_| is_wide)?, b.to_dim()?);
                 return match self.0 {
                     Binary::Add => Some(a.plus(&b).into()),
@@ -98,27 +84,25 @@ impl ShapeValueRule for Arithmetic {
                     _ => None,
                 };
             };
-            rules::followed(
-                node,
-                match self.0 {
-                    Binary::Add => a + b,
-                    Binary::Sub => a - b,
-                    Binary::Mul => a * b,
-                    Binary::Min => a.at_most(b),
-                    Binary::Max => a.at_least(b),
-                    Binary::Div if !b.reaches(1).decide()? => return None,
-                    Binary::Div if node.output(0)?.dtype.is_float() => a.exactly_over(&b)?,
-                    Binary::Div => truncated(&a, &b),
-                    Binary::Pow | Binary::PRelu => return None,
-                },
-            )
+            let size = match self.0 {
+                Binary::Add => a + b,
+                Binary::Sub => a - b,
+                Binary::Mul => a * b,
+                Binary::Min => a.at_most(b),
+                Binary::Max => a.at_least(b),
+                Binary::Div if !b.reaches(1).decide()? => return None,
+                Binary::Div if node.output(0)?.dtype.is_float() => a.exactly_over(&b)?,
+                Binary::Div => truncated(&a, &b),
+                Binary::Pow | Binary::PRelu => return None,
+            };
+            rules::shape_value(node, size)
         })
     }
 }
 
 impl FormulaRule for Arithmetic {
     fn formula(&self, node: &Node<'_>) -> Option<Formula> {
-        (rules::all_f32(node) && node.input_count() <= MOST_FORMULA_INPUTS).then_some(())?;
+        (rules::all_f32(node) && node.input_count() <= MAX_FORMULA_INPUTS).then_some(())?;
         (0..node.input_count()).map(Formula::input).reduce(|a, b| a.zip(self.0, b))
     }
 }

@@ -16,7 +16,7 @@ pub enum Bitwise {
     Xor,
     /// A shift by a negative amount, or by the width or more, leaves no bit.
     ShiftLeft,
-    /// It extends the sign, which is all that a shift out of range leaves.
+    /// The sign is extended, so a shift that is out of range gives 0 or -1.
     ShiftRight,
 }
 
@@ -36,23 +36,19 @@ fn infer_integers(node: &Node<'_>) -> Result<Types> {
     Ok(rules::broadcast_inputs(node, dtype)?.into())
 }
 
-/// Logic doesn't see where one element ends, so one loop over bytes serves every width.
+/// Bitwise logic doesn't depend on where an element ends, so one loop over bytes serves every
+/// width.
 fn bytewise(
     lowering: &mut Lowering<'_>,
     inputs: [&View; 2],
     logic: impl Fn(u8, u8) -> u8 + Send + Sync + 'static,
 ) -> Result<View> {
     let shape = lowering.output_dims(0)?;
-    emit::zip_blocks(
-        lowering,
-        "bitwise".into(),
-        inputs,
-        (inputs[0].dtype(), &shape),
-        Box::new(move |[a, b], target| {
-            target.iter_mut().zip(a.iter().zip(b)).for_each(|(y, (&a, &b))| *y = logic(a, b));
-            Ok(())
-        }),
-    )
+    let body: emit::Body<2> = Box::new(move |[a, b], target| {
+        target.iter_mut().zip(a.iter().zip(b)).for_each(|(y, (&a, &b))| *y = logic(a, b));
+        Ok(())
+    });
+    emit::zip_blocks(lowering, "bitwise".into(), inputs, (inputs[0].dtype(), &shape), body)
 }
 
 impl Operator for Bitwise {
@@ -69,14 +65,8 @@ impl Operator for Bitwise {
         infer_integers(node)
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

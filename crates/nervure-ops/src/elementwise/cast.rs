@@ -36,11 +36,8 @@ impl Cast {
             saturates: attributes.take_or("saturate", true)?,
             toward: take_choice(attributes, "round_mode", &ways)?,
         };
-        Ok(if rounding == Rounding::DEFAULT {
-            self.into()
-        } else {
-            RoundedCast(self, rounding).into()
-        })
+        let is_default = rounding == Rounding::DEFAULT;
+        Ok(if is_default { self.into() } else { RoundedCast { cast: self, rounding }.into() })
     }
 
     fn target(self, node: &Node<'_>) -> Result<DType> {
@@ -80,33 +77,33 @@ impl ShapeValueRule for Cast {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         let converted = |value: &Int| match (value.size(), node.output(0)?.dtype) {
             (_, DType::Bool) => Some((Size::ONE - value.exact()?.equals(0)).into()),
-            (Some(size), DType::I32 | DType::F32) => rules::followed(node, size),
+            (Some(size), DType::I32 | DType::F32) => rules::shape_value(node, size),
             (_, dtype) => dtype.is_integer().then(|| value.clone()),
         };
-        let values = if node.output(0)?.dtype.is_integer() {
-            rules::rounded(node, false)
-        } else {
-            node.values(0)
-        };
+        let is_integer = node.output(0)?.dtype.is_integer();
+        let values = if is_integer { rules::rounded(node, false) } else { node.values(0) };
         values?.iter().map(converted).collect()
     }
 }
 
-/// A [`Cast`] that rounds to the narrow floats in a way of its own.
+/// A [`Cast`] whose rounding or saturation for floats of 8 bits or fewer isn't the default.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
-struct RoundedCast(Cast, Rounding);
+struct RoundedCast {
+    cast: Cast,
+    rounding: Rounding,
+}
 
 impl Operator for RoundedCast {
     fn name(&self) -> &str {
-        self.0.name()
+        self.cast.name()
     }
 
     fn role(&self, position: usize) -> Role {
-        self.0.role(position)
+        self.cast.role(position)
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        self.0.infer(node)
+        self.cast.infer(node)
     }
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -114,8 +111,8 @@ impl Operator for RoundedCast {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, to) = (lowering.input(0)?, self.0.target(&lowering.node())?);
-        let result = convert_by(lowering, &input, to, self.1)?;
+        let (input, to) = (lowering.input(0)?, self.cast.target(&lowering.node())?);
+        let result = convert_by(lowering, &input, to, self.rounding)?;
         lowering.set_output(0, result)
     }
 }

@@ -46,9 +46,8 @@ fn is_listed_scalar(bound: &TensorType) -> bool {
 
 impl Operator for Clip {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let dims = node
-            .inputs()
-            .filter(|ty| !is_listed_scalar(ty))
+        let mut shaped = node.inputs().filter(|ty| !is_listed_scalar(ty));
+        let dims = shaped
             .try_fold(node.input(0)?.dims.clone(), |dims, ty| rules::broadcast_into(&dims, ty))?;
         // An older form has bounds of `f32` for any type of float.
         let input = node.input(0)?;
@@ -57,14 +56,8 @@ impl Operator for Clip {
         Ok(TensorType { dtype: rules::same_dtype([input].into_iter().chain(bounds))?, dims }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

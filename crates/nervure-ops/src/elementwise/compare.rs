@@ -3,7 +3,7 @@
 use bevy_ecs::prelude::*;
 use bytemuck::{Pod, cast_slice};
 use nervure_exec::Size;
-use nervure_graph::{AsSizes, ComputesInF32, Int, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_graph::{ComputesInF32, Int, Lowering, Node, Operator, RowAxis, Types, View};
 use nervure_tensor::{DType, Result, Text, ensure};
 
 use crate::emit::with_number;
@@ -31,45 +31,41 @@ impl Compare {
         self,
         lowering: &mut Lowering<'_>,
         inputs: [&View; 2],
-        shape: &(impl AsSizes + ?Sized),
+        shape: &[Size],
     ) -> Result<View> {
         let dtype = inputs[0].dtype();
         let run: fn(Self, [&[u8]; 2], &mut [u8]) = match dtype {
+            DType::Bool if matches!(self, Self::And | Self::Or | Self::Xor) => Self::logic,
             DType::Bool => Self::run::<u8>,
             DType::Text => Self::run::<Text>,
             _ => with_number!(dtype, T => Self::run::<T>),
         };
-        emit::zip_blocks(
-            lowering,
-            format!("{dtype} {self:?}"),
-            inputs,
-            (DType::Bool, shape),
-            Box::new(move |blocks, target| {
-                run(self, blocks, target);
-                Ok(())
-            }),
-        )
+        let body: emit::Body<2> = Box::new(move |blocks, target| {
+            run(self, blocks, target);
+            Ok(())
+        });
+        emit::zip_blocks(lowering, format!("{dtype} {self:?}"), inputs, (DType::Bool, shape), body)
     }
 
-    /// Each test has a loop of its own, which can be vectorised.
     fn run<T: Pod + PartialOrd>(self, [a, b]: [&[u8]; 2], target: &mut [u8]) {
-        fn each<T: Pod>(a: &[u8], b: &[u8], target: &mut [u8], test: impl Fn(&T, &T) -> bool) {
-            let pairs = cast_slice(a).iter().zip(cast_slice(b));
-            target.iter_mut().zip(pairs).for_each(|(y, (a, b))| *y = test(a, b).into());
-        }
+        let [a, b] =
+            if matches!(self, Self::Greater | Self::GreaterOrEqual) { [b, a] } else { [a, b] };
         match self {
             Self::Equal => each(a, b, target, T::eq),
-            Self::Less => each(a, b, target, T::lt),
-            Self::LessOrEqual => each(a, b, target, T::le),
-            Self::Greater => each(b, a, target, T::lt),
-            Self::GreaterOrEqual => each(b, a, target, T::le),
-            Self::And => each::<u8>(a, b, target, |a, b| a & b != 0),
-            Self::Or => each::<u8>(a, b, target, |a, b| a | b != 0),
-            Self::Xor => each(a, b, target, u8::ne),
+            Self::Less | Self::Greater => each(a, b, target, T::lt),
+            _ => each(a, b, target, T::le),
         }
     }
 
-    /// 1 where it holds, or else 0.
+    fn logic(self, [a, b]: [&[u8]; 2], target: &mut [u8]) {
+        match self {
+            Self::And => each::<u8>(a, b, target, |a, b| a & b != 0),
+            Self::Or => each::<u8>(a, b, target, |a, b| a | b != 0),
+            _ => each(a, b, target, u8::ne),
+        }
+    }
+
+    /// The test of two sizes, as a size that is 1 if it holds and 0 if not.
     fn holds(self, a: &Size, b: &Size) -> Size {
         match self {
             Self::Equal => a.equals(b),
@@ -82,6 +78,12 @@ impl Compare {
             Self::Xor => Size::ONE - a.equals(b),
         }
     }
+}
+
+/// Each test gets a loop to itself, so that it can be vectorised.
+fn each<T: Pod>(a: &[u8], b: &[u8], target: &mut [u8], test: impl Fn(&T, &T) -> bool) {
+    let pairs = cast_slice(a).iter().zip(cast_slice(b));
+    target.iter_mut().zip(pairs).for_each(|(y, (a, b))| *y = test(a, b).into());
 }
 
 impl Operator for Compare {
@@ -99,20 +101,14 @@ impl Operator for Compare {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (dtype, is_logic) =
-            (rules::same_dtype(node.inputs())?, matches!(self, Self::And | Self::Or | Self::Xor));
+        let dtype = rules::same_dtype(node.inputs())?;
+        let is_logic = matches!(self, Self::And | Self::Or | Self::Xor);
         ensure!(!is_logic || dtype == DType::Bool, InvalidModel, "it needs bool, not {dtype}");
         Ok(rules::broadcast_inputs(node, DType::Bool)?.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -126,9 +122,9 @@ impl ShapeValueRule for Compare {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         // Every size compares with a negative number as 0 does. Exporters test sizes against -1.
         let stand_in = |other: &Int| other.known().filter(|&other| other < 0).map(|_| Size::ZERO);
-        rules::follow_each(node, |[a, b]| {
+        rules::map_shape_values(node, |[a, b]| {
             let [a, b] =
-                [(a, b), (b, a)].map(|(own, other)| own.exact().or_else(|| stand_in(other)));
+                [(a, b), (b, a)].map(|(value, other)| value.exact().or_else(|| stand_in(other)));
             Some(self.holds(&a?, &b?).into())
         })
     }
@@ -152,16 +148,14 @@ impl Operator for Not {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let x = lowering.input(0)?;
-        let result =
-            emit::zip(lowering, "not".into(), [&x], (DType::Bool, x.dims()), |[x]: [u8; 1]| {
-                Ok(x ^ 1)
-            })?;
+        let not = |[x]: [u8; 1]| Ok(x ^ 1);
+        let result = emit::zip(lowering, "not".into(), [&x], (DType::Bool, x.dims()), not)?;
         lowering.set_output(0, result)
     }
 }
 
 impl ShapeValueRule for Not {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        rules::follow_each(node, |[x]| Some((Size::ONE - x.exact()?).into()))
+        rules::map_shape_values(node, |[x]| Some((Size::ONE - x.exact()?).into()))
     }
 }

@@ -41,9 +41,10 @@ impl Operator for Dropout {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
-        Ok([input.clone(), TensorType { dtype: self.mask_type(input.dtype), ..input.clone() }]
-            .into_iter()
-            .collect())
+        Ok(Types::from_iter([
+            input.clone(),
+            TensorType { dtype: self.mask_type(input.dtype), ..input.clone() },
+        ]))
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {

@@ -18,17 +18,10 @@ pub struct BiasedGelu {
 
 impl BiasedGelu {
     fn of_inputs(self, node: &Node<'_>) -> Formula {
-        let sum = if node.has_input(1) {
-            Formula::input(0) + Formula::input(1)
-        } else {
-            Formula::input(0)
-        };
-        if self.by_tanh {
-            Activation(ActivationKind::GeluByTanh)
-        } else {
-            Activation::from_unary(Unary::Gelu)
-        }
-        .of(&sum)
+        let x = Formula::input;
+        let sum = if node.has_input(1) { x(0) + x(1) } else { x(0) };
+        let exact = ActivationKind::Function(Unary::Gelu);
+        Activation(if self.by_tanh { ActivationKind::GeluByTanh } else { exact }).of(&sum)
     }
 }
 
@@ -41,14 +34,8 @@ impl Operator for BiasedGelu {
         Ok(rules::broadcast_inputs(node, rules::same_float(node.inputs())?)?.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

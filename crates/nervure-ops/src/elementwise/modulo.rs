@@ -1,9 +1,8 @@
 //! Remainders.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{
-    Attributes, ComputesInF32, Int, Lowering, Node, Operator, RowAxis, Types, View,
-};
+use bytemuck::{cast_slice, cast_slice_mut};
+use nervure_graph::{Attributes, ComputesInF32, Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::Result;
 
 use crate::emit::{Number, with_number};
@@ -29,33 +28,30 @@ impl Operator for Mod {
         Ok(rules::broadcast_inputs(node, rules::same_dtype(node.inputs())?)?.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        fn typed<T: Number>(lowering: &mut Lowering<'_>, truncates: bool) -> Result<View> {
-            let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_dims(0)?);
-
-            emit::zip(lowering, "remainder".into(), [&a, &b], (a.dtype(), &shape), move |[a, b]| {
-                T::remainder(a, b, truncates)
-            })
+        fn run<T: Number>(truncates: bool, [a, b]: [&[u8]; 2], target: &mut [u8]) -> Result<()> {
+            let pairs = cast_slice::<_, T>(a).iter().zip(cast_slice(b));
+            let mut elements = cast_slice_mut(target).iter_mut().zip(pairs);
+            elements
+                .try_for_each(|(y, (&a, &b))| T::remainder(a, b, truncates).map(|rest| *y = rest))
         }
-        let dtype = lowering.node().input(0)?.dtype;
-        let result = with_number!(dtype, T => typed::<T>(lowering, self.truncates))?;
+        let (a, b, shape) = (lowering.input(0)?, lowering.input(1)?, lowering.output_dims(0)?);
+        let (dtype, truncates) = (a.dtype(), self.truncates);
+        let run = with_number!(dtype, T => run::<T> as fn(_, [&[u8]; 2], &mut [u8]) -> _);
+        let body: emit::Body<2> = Box::new(move |blocks, target| run(truncates, blocks, target));
+        let result =
+            emit::zip_blocks(lowering, "remainder".into(), [&a, &b], (dtype, &shape), body)?;
         lowering.set_output(0, result)
     }
 }
 
 impl ShapeValueRule for Mod {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        rules::follow_each(node, |[a, b]| {
+        rules::map_shape_values(node, |[a, b]| {
             let (a, b) = (a.exact()?, b.exact()?);
             if let (Some(a), Some(b)) = (a.known(), b.known()) {
                 return i64::remainder(a, b, self.truncates).ok().map(Int::Known);

@@ -22,14 +22,8 @@ impl Operator for Where {
         Ok(rules::broadcast_inputs(node, rules::same_dtype(node.inputs().skip(1))?)?.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -41,7 +35,7 @@ impl Operator for Where {
 
 impl ShapeValueRule for Where {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        rules::follow_each(node, |[condition, a, b]| {
+        rules::map_shape_values(node, |[condition, a, b]| {
             Some(match condition.known() {
                 Some(condition) => if condition != 0 { a } else { b }.clone(),
                 None => (b.exact()? + condition.exact()? * (a.exact()? - b.exact()?)).into(),

@@ -5,10 +5,10 @@ use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::cast::{Conversion, Rounding};
 use nervure_tensor::{DType, Result, error};
 
-use super::Kernels;
+use super::LoweringExt;
 use super::layout::Order;
 
-/// Converts to another element type.
+/// Converts to another element type, with a plain loop and a row-major result.
 pub fn cast(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View> {
     if view.dtype() == to {
         return Ok(view.clone());
@@ -22,12 +22,12 @@ pub fn cast(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View>
     Ok(result)
 }
 
-/// Converts a view to another element type, and keeps its layout.
+/// Converts to another element type with a vector kernel, and keeps the memory layout.
 pub fn convert(lowering: &mut Lowering<'_>, view: &View, to: DType) -> Result<View> {
     convert_by(lowering, view, to, Rounding::DEFAULT)
 }
 
-/// As [`convert`], with a way to round to the narrow floats.
+/// As [`convert`], with a choice of how to round to floats of 8 bits or fewer.
 pub fn convert_by(
     lowering: &mut Lowering<'_>,
     view: &View,
@@ -44,28 +44,15 @@ pub fn convert_by(
         let (source, result) = (lowering.dense(view)?, lowering.buffer(to, view.dims())?);
         let resize = move |shapes: &Shapes<'_>| {
             let elements = shapes.output(0).elements();
-            Ok((
-                (),
-                Needs::divided(
-                    8 * elements,
-                    Partition::of_rows([elements, to.size()], 8 * elements),
-                ),
-            ))
+            let partition = Partition::of_rows([elements, to.size()], 8 * elements);
+            Ok(((), Needs::divided(8 * elements, partition)))
         };
-        lowering.resizable_step(
-            format!("cast to {to}"),
-            [&source],
-            [&result],
-            resize,
-            move |(), io| {
-                let (block, size) = (io.block(), from.size());
-                conversion.run(
-                    isa,
-                    &io.input(0)[block.rows().start * size..block.rows().end * size],
-                    block.into_slice(),
-                )
-            },
-        );
+        let label = format!("cast to {to}");
+        lowering.resizable_step(label, [&source], [&result], resize, move |(), io| {
+            let (block, size) = (io.block(), from.size());
+            let source = &io.input(0)[block.rows().start * size..block.rows().end * size];
+            conversion.run(isa, source, block.into_slice())
+        });
         Ok(result)
     })
 }

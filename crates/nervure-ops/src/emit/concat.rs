@@ -29,8 +29,8 @@ pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Resul
     }
     let order = Order::like(parts, shape.len());
     let whole = lowering.buffer(parts[0].dtype(), &order.sizes(&shape))?;
-    let (parts, axis) =
-        (Vec::from_iter(parts.iter().map(|part| order.apply(part))), order.position(axis));
+    let parts = Vec::from_iter(parts.iter().map(|part| order.apply(part)));
+    let axis = order.position(axis);
     let is_large =
         whole.count().known().is_none_or(|count| count as usize >= LARGE_PART * parts.len());
     if is_large && whole.dims()[..axis].iter().all(|size| *size == 1) {
@@ -43,21 +43,19 @@ pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Resul
         return Ok(order.undo(&whole));
     }
     let size = whole.dtype().size();
-    let resize = move |shapes: &Shapes<'_>, places: Option<Vec<(Walk<2>, usize)>>| {
-        let (mut places, whole, mut offset) = (places.unwrap_or_default(), shapes.output(0), 0);
-        places.clear();
+    let resize = move |shapes: &Shapes<'_>, copies: Option<Vec<(Walk<2>, usize)>>| {
+        let (mut copies, whole, mut offset) = (copies.unwrap_or_default(), shapes.output(0), 0);
+        copies.clear();
         for part in shapes.inputs() {
-            places.push((
-                Walk::new(&part.shape, [&part.strides, &whole.strides]).in_any_order(),
-                offset,
-            ));
+            let walk = Walk::new(&part.shape, [&part.strides, &whole.strides]);
+            copies.push((walk.in_any_order(), offset));
             offset += part.shape[axis] * whole.strides[axis] as usize * size;
         }
-        Ok((places, Needs::whole(Work::PerElement(4))))
+        Ok((copies, Needs::whole(Work::PerElement(4))))
     };
-    lowering.open_step("concat", &parts, [&whole], &[], resize, move |places, io| {
+    lowering.open_step("concat", &parts, [&whole], &[], resize, move |copies, io| {
         let target = io.output(0);
-        for (position, (walk, offset)) in places.iter().enumerate() {
+        for (position, (walk, offset)) in copies.iter().enumerate() {
             copy::strided(walk, size, io.input(position), &mut target[*offset..]);
         }
         Ok(())

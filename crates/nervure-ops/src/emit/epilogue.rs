@@ -1,4 +1,4 @@
-//! What a convolution or a product of bytes does to its sums in the same step.
+//! Epilogues: what a convolution or an int8 matmul does to its accumulators in the same step.
 
 use nervure_exec::{Io, Needs, Shapes, Size};
 use nervure_graph::{Lowering, View};
@@ -7,7 +7,7 @@ use nervure_kernels::quantised::Quantisation;
 use nervure_kernels::spatial::{ConvOutput, Epilogue};
 use nervure_tensor::{DType, Result};
 
-use super::{Codes, Kernels};
+use super::{LoweringExt, QuantParams};
 
 /// An activation that has been fused into the layer before it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,25 +31,28 @@ impl From<Unary> for FusedActivation {
     }
 }
 
-/// The operands of an [`Epilogue`], and what follows that. The default leaves the sums as they are.
+/// The views from which a step reads an [`Epilogue`], and the activation or the quantisation that
+/// follows it. The default leaves the accumulators as they are.
 #[derive(Clone, Default)]
-pub struct Finishing {
-    /// The bias, the scale and the shift. Each has one number, or one for each channel.
-    pub lists: [Option<View>; 3],
-    /// Dense, in the layout of the result.
+pub struct FusedEpilogue {
+    /// The bias, the scale and the shift each have one number, or one for each channel.
+    pub bias: Option<View>,
+    pub scale: Option<View>,
+    pub shift: Option<View>,
+    /// The residual is dense, and has the layout of the result.
     pub residual: Option<View>,
     pub bounds: Option<[f32; 2]>,
-    /// Applied to real results.
+    /// An activation that is applied to `f32` results.
     pub function: Option<Unary>,
-    /// Unless there is a function, results may be quantised.
-    pub codes: Option<Codes>,
+    /// How the results are quantised, if they are. This excludes `function`.
+    pub quantisation: Option<QuantParams>,
 }
 
 /// A step whose kernel writes through a [`ConvOutput`].
-pub struct Summing<'a, Resize> {
+pub struct AccumulatingStep<'a, Resize> {
     pub label: String,
     pub inputs: &'a [&'a View],
-    /// As for [`Lowering::open_step`].
+    /// The further sizes that `resize` reads, as for [`Lowering::open_step`].
     pub sizes: &'a [Size],
     pub resize: Resize,
 }
@@ -65,52 +68,46 @@ impl<S, F: Fn(&Shapes<'_>, Option<S>) -> Result<(S, Needs)> + Send + Sync + 'sta
 {
 }
 
-/// A buffer for finished results, or else for the `i32` sums of bytes.
-pub fn sums_buffer(
+/// A buffer for the results of an epilogue, or for `i32` accumulators if there is none.
+pub fn result_buffer(
     lowering: &mut Lowering<'_>,
-    finishing: Option<&Finishing>,
+    epilogue: Option<&FusedEpilogue>,
     shape: &[Size],
 ) -> Result<View> {
-    match finishing {
-        Some(finishing) => finishing.buffer(lowering, shape),
+    match epilogue {
+        Some(epilogue) => epilogue.buffer(lowering, shape),
         None => lowering.buffer(DType::I32, shape),
     }
 }
 
-impl<Resize> Summing<'_, Resize> {
-    /// Adds the step, which writes all or part of a [`sums_buffer`].
+impl<Resize> AccumulatingStep<'_, Resize> {
+    /// Adds the step, which writes all or part of a [`result_buffer`].
     pub fn add<S: Send + Sync + 'static>(
         self,
         lowering: &mut Lowering<'_>,
-        finishing: Option<&Finishing>,
+        epilogue: Option<&FusedEpilogue>,
         result: &View,
         kernel: impl Fn(&S, &Io<'_>, &ConvOutput<'_>) + Send + Sync + 'static,
     ) -> Result<()>
     where
         Resize: Resizes<S>,
     {
-        if let Some(finishing) = finishing {
-            return finishing.step(lowering, self, result, kernel);
+        if let Some(epilogue) = epilogue {
+            return epilogue.step(lowering, self, result, kernel);
         }
         let Self { label, inputs, sizes, resize } = self;
-        lowering.open_step(
-            label,
-            inputs.iter().copied(),
-            [result],
-            sizes,
-            resize,
-            move |state, io| {
-                kernel(state, io, &ConvOutput::accumulators(&mut io.block()));
-                Ok(())
-            },
-        );
+        let inputs = inputs.iter().copied();
+        lowering.open_step(label, inputs, [result], sizes, resize, move |state, io| {
+            kernel(state, io, &ConvOutput::accumulators(&mut io.block()));
+            Ok(())
+        });
         Ok(())
     }
 }
 
-impl Finishing {
-    /// With an activation, if it is one that needs no step of its own.
-    pub fn followed_by(self, activation: Option<FusedActivation>) -> Self {
+impl FusedEpilogue {
+    /// Adds an activation, unless it is one that needs a separate step.
+    pub fn with_activation(self, activation: Option<FusedActivation>) -> Self {
         match activation {
             Some(FusedActivation::Clamp(bounds)) => Self { bounds: Some(bounds), ..self },
             Some(FusedActivation::Function(function)) => Self { function: Some(function), ..self },
@@ -120,24 +117,25 @@ impl Finishing {
 
     /// A buffer for results of a shape that ends with the channels.
     pub fn buffer(&self, lowering: &mut Lowering<'_>, shape: &[Size]) -> Result<View> {
-        lowering.buffer(self.codes.as_ref().map_or(DType::F32, |codes| codes.dtype), shape)
+        lowering.buffer(self.quantisation.as_ref().map_or(DType::F32, |params| params.dtype), shape)
     }
 
     /// Adds a step that writes `result`, which is all or part of a [`Self::buffer`].
     pub fn step<S: Send + Sync + 'static>(
         &self,
         lowering: &mut Lowering<'_>,
-        step: Summing<'_, impl Resizes<S>>,
+        step: AccumulatingStep<'_, impl Resizes<S>>,
         result: &View,
         kernel: impl Fn(&S, &Io<'_>, &ConvOutput<'_>) + Send + Sync + 'static,
     ) -> Result<()> {
         let (isa, function) = (lowering.isa(), self.function);
-        self.bare_step(lowering, step, result, move |state, io, epilogue, coding| {
-            if let Some(coding) = coding {
+        self.raw_step(lowering, step, result, move |state, io, epilogue, quantisation| {
+            if let Some(quantisation) = quantisation {
+                let mut block = io.block();
                 return kernel(
                     state,
                     io,
-                    &ConvOutput::quantised(&mut io.block(), epilogue, coding),
+                    &ConvOutput::quantised(&mut block, epilogue, quantisation),
                 );
             }
             let mut block = io.block();
@@ -148,44 +146,57 @@ impl Finishing {
         })
     }
 
-    /// As [`Self::step`], for a kernel that finishes its sums and writes its block itself.
-    pub fn bare_step<S: Send + Sync + 'static>(
+    /// As [`Self::step`], for a kernel that applies the epilogue and writes its block itself.
+    pub fn raw_step<S: Send + Sync + 'static>(
         &self,
         lowering: &mut Lowering<'_>,
-        Summing { mut label, inputs, sizes, resize }: Summing<'_, impl Resizes<S>>,
+        AccumulatingStep { mut label, inputs, sizes, resize }: AccumulatingStep<
+            '_,
+            impl Resizes<S>,
+        >,
         result: &View,
         kernel: impl Fn(&S, &Io<'_>, Epilogue<'_>, Option<Quantisation>) + Send + Sync + 'static,
     ) -> Result<()> {
         let mut inputs = Vec::from_iter(inputs.iter().map(|&view| view.clone()));
-        let mut places = [None; 4];
-        let operands = self.lists.iter().chain([&self.residual]).zip([
-            " + bias",
-            " × scale",
-            " + shift",
-            " + residual",
-        ]);
-        for (number, (operand, name)) in operands.enumerate() {
-            let Some(mut operand) = operand.clone() else { continue };
-            if number < self.lists.len() {
-                let flat = lowering.reshape(&operand, &[operand.elements()])?;
-                operand = lowering.dense(&flat.broadcast(&result.dims()[result.rank() - 1..]))?;
-            }
-            places[number] = Some(inputs.len());
-            inputs.push(operand);
-            label += name;
-        }
-        let &Self { bounds, function, .. } = self;
-        let coding = self.codes.as_ref().map(|codes| codes.bind(&mut inputs));
-        label.extend(bounds.map(|bounds| format!(", Clamp({bounds:?})")));
-        label.extend(function.map(|function| format!(", {function:?}")));
-        label.extend(coding.map(|_| format!(", to {}", result.dtype())));
-        let bounds = bounds.unwrap_or(Epilogue::NONE.bounds);
+        let positions = self.bind(lowering, result, &mut inputs, &mut label)?;
+        let quantisation = self.quantisation.as_ref().map(|params| params.bind(&mut inputs));
+        let bounds = self.bounds.unwrap_or(Epilogue::NONE.bounds);
         lowering.open_step(label, &inputs, [result], sizes, resize, move |state, io| {
-            let [bias, scale, shift, residual] = places.map(|place| Some(io.input(place?)));
+            let [bias, scale, shift, residual] =
+                positions.map(|position| Some(io.input(position?)));
             let epilogue = Epilogue { bias, scale, shift, residual, bounds };
-            kernel(state, io, epilogue, coding.map(|coding| coding(io)));
+            kernel(state, io, epilogue, quantisation.map(|read| read(io)));
             Ok(())
         });
         Ok(())
+    }
+
+    /// Adds the bias, the scale, the shift and the residual to a step's inputs, and returns their
+    /// positions there. It also describes the epilogue in the step's label.
+    fn bind(
+        &self,
+        lowering: &mut Lowering<'_>,
+        result: &View,
+        inputs: &mut Vec<View>,
+        label: &mut String,
+    ) -> Result<[Option<usize>; 4]> {
+        let mut positions = [None; 4];
+        let operands = [&self.bias, &self.scale, &self.shift, &self.residual];
+        let names = [" + bias", " × scale", " + shift", " + residual"];
+        for (number, (operand, name)) in operands.into_iter().zip(names).enumerate() {
+            let Some(mut operand) = operand.clone() else { continue };
+            // All but the residual are read as a dense list with a number for each channel.
+            if number < 3 {
+                let flat = lowering.reshape(&operand, &[operand.elements()])?;
+                operand = lowering.dense(&flat.broadcast(&result.dims()[result.rank() - 1..]))?;
+            }
+            positions[number] = Some(inputs.len());
+            inputs.push(operand);
+            *label += name;
+        }
+        label.extend(self.bounds.map(|bounds| format!(", Clamp({bounds:?})")));
+        label.extend(self.function.map(|function| format!(", {function:?}")));
+        label.extend(self.quantisation.as_ref().map(|_| format!(", to {}", result.dtype())));
+        Ok(positions)
     }
 }

@@ -3,14 +3,16 @@
 use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{AsSizes, Lowering, View};
 use nervure_kernels::chain::{Chain, Node};
+use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result};
 
-use super::Kernels;
+use super::LoweringExt;
 use super::layout::Order;
 use crate::Formula;
 
-/// A lifted row with more elements than this is worth a call of its own, which keeps its layout.
-const MOST_STACKED: usize = 4096;
+/// In a lifted plan, rows of up to this many elements are stacked into one call. A larger row gets
+/// a call to itself, which keeps its memory layout.
+const MAX_STACKED: usize = 4096;
 
 /// Evaluates a formula over inputs of one numeric type that broadcast to `shape`. For `f32` it is
 /// one step, whose result is channel-last if an input is, so it may not be dense.
@@ -37,7 +39,7 @@ fn formula_in(
             shape,
         );
     }
-    let is_small = shape.iter().product::<Size>().example() as usize <= MOST_STACKED;
+    let is_small = shape.iter().product::<Size>().example() as usize <= MAX_STACKED;
     if is_small && inputs.iter().any(|input| lowering.is_lifted(input)) {
         let inputs = Vec::from_iter(inputs.iter().map(|input| input.broadcast(shape)));
         return lowering.across_rows(&inputs, |lowering, inputs| {
@@ -59,10 +61,8 @@ fn formula_in(
         let (mut chain, result) = (chain.unwrap_or_else(|| Chain::new(&nodes)), shapes.output(0));
         chain.resize(&result.shape, shapes.inputs().map(|input| input.strides));
         let scratch = if shapes.is_open() { chain.max_scratch_len() } else { chain.scratch_len() };
-        Ok((
-            chain,
-            Needs::of_rows(shapes, 1, cost * result.elements()).with_scratch::<f32>(scratch),
-        ))
+        let needs = Needs::of_rows(shapes, 1, cost * result.elements());
+        Ok((chain, needs.with_scratch::<f32>(scratch)))
     };
     lowering.open_step(
         format!("map {formula:?}"),
@@ -72,20 +72,16 @@ fn formula_in(
         resize,
         move |chain, io| {
             let block = io.block();
-            chain.run(
-                isa,
-                |position| io.input(position),
-                block.rows().start,
-                block.into_slice(),
-                io.output(1),
-            );
+            let (input, first) = (|position| io.input(position), block.rows().start);
+            chain.run(isa, input, first, block.into_slice(), io.output(1));
             Ok(())
         },
     );
     Ok(order.undo(&outputs[0]))
 }
 
-/// A formula with its constant inputs written in, and the other inputs, broadcast to `shape`.
+/// Turns scalar constant inputs into constants of the formula. Returns the new formula, and the
+/// remaining inputs broadcast to `shape`.
 pub fn operands(
     lowering: &Lowering<'_>,
     formula: &Formula,
@@ -103,18 +99,24 @@ pub fn operands(
 }
 
 /// Lowers an operator whose one output is a formula of its inputs.
-pub fn formula_of_inputs(lowering: &mut Lowering<'_>, own: &Formula) -> Result<()> {
+pub fn formula_of_inputs(lowering: &mut Lowering<'_>, function: &Formula) -> Result<()> {
     let node = lowering.node();
     let first = (0..node.input_count()).find(|&position| node.has_input(position));
     let first = lowering.input(first.unwrap_or(0))?;
     // A formula doesn't read an omitted input, so anything may stand in its place.
     let input = |position| Ok(lowering.optional(position)?.unwrap_or_else(|| first.clone()));
     let inputs = (0..node.input_count()).map(input).collect::<Result<Vec<_>>>()?;
-    let result = formula(lowering, own, &inputs, &lowering.output_dims(0)?)?;
+    let result = formula(lowering, function, &inputs, &lowering.output_dims(0)?)?;
     lowering.set_output(0, result)
 }
 
-/// A formula of one view.
+/// Evaluates a formula of one view.
 pub fn map(lowering: &mut Lowering<'_>, formula: &Formula, view: &View) -> Result<View> {
     self::formula(lowering, formula, std::slice::from_ref(view), view.dims())
+}
+
+/// Combines two views, of which the second broadcasts to the first.
+pub fn binary(lowering: &mut Lowering<'_>, a: &View, function: Binary, b: &View) -> Result<View> {
+    let combined = Formula::input(0).zip(function, Formula::input(1));
+    formula(lowering, &combined, &[a.clone(), b.clone()], a.dims())
 }

@@ -1,4 +1,4 @@
-//! Matrix products.
+//! The `f32` GEMM step, and the packing of its right-hand side.
 
 use nervure_exec::{Geometry, Needs, Partition, Shapes, Size, SizeList, sizes};
 use nervure_graph::{AsSizes, Lowering, View, Work};
@@ -8,7 +8,7 @@ use nervure_kernels::pointwise::Unary;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::{DType, Result, Span};
 
-use super::Kernels;
+use super::LoweringExt;
 use crate::Packing;
 use crate::rules::require_f32;
 
@@ -19,7 +19,7 @@ pub struct Weights {
     pub view: View,
     /// The stride of [`Layout::Rows`] is the view's, and is filled in by [`Self::gemm_at`].
     pub layout: Layout,
-    pub depth: Size,
+    pub k: Size,
     pub columns: Size,
 }
 
@@ -35,55 +35,49 @@ impl Weights {
         let (Some(packed), Some(shape)) = (lowering.packed(position)?, shape) else {
             let view = lowering.input(position)?;
             let last = view.rank() - 1;
-            return Self::of_view(
-                lowering,
-                &if is_transposed { view.swapped(last - 1, last) } else { view },
-            );
+            let view = if is_transposed { view.swapped(last - 1, last) } else { view };
+            return Self::of_view(lowering, &view);
         };
         let shape = shape.to_sizes();
         let (batch, [height, width]) = split_matrix(&shape);
-        let (depth, columns) = if is_transposed { (width, height) } else { (height, width) };
+        let (k, columns) = if is_transposed { (width, height) } else { (height, width) };
         let layout = if packed.shape()[3] == PANEL { Layout::Packed } else { Layout::PackedHalves };
-        let shape = with_matrix(batch, columns.over_rounding_up(PANEL) * &depth, layout.line_len());
-        Ok(Self { view: lowering.reshape(&packed, &shape)?, layout, depth, columns })
+        let shape = with_matrix(batch, columns.over_rounding_up(PANEL) * &k, layout.line_len());
+        Ok(Self { view: lowering.reshape(&packed, &shape)?, layout, k, columns })
     }
 
-    /// A view of `[…, depth, columns]`, read in place if the kernel can.
+    /// A view of `[…, K, columns]`. It is read in place if the kernel can do so, or else packed.
     pub fn of_view(lowering: &mut Lowering<'_>, view: &View) -> Result<Self> {
         require_f32(view.dtype())?;
-        let ((batch, [depth, columns]), (_, [row_stride, stride])) =
-            (split_matrix(view.dims()), split_matrix(view.open_strides()));
+        let (batch, [k, columns]) = split_matrix(view.dims());
+        let (_, [row_stride, stride]) = split_matrix(view.open_strides());
         if stride == 1
             && columns.exactly_over(&PANEL.into()).is_some()
             && row_stride.is_at_least(&Size::ZERO)
         {
-            return Ok(Self { view: view.clone(), layout: Layout::Rows(0), depth, columns });
+            return Ok(Self { view: view.clone(), layout: Layout::Rows(0), k, columns });
         }
-        let lines = columns.over_rounding_up(PANEL) * &depth;
+        let lines = columns.over_rounding_up(PANEL) * &k;
         let packed = lowering.buffer(DType::F32, &with_matrix(batch, lines, PANEL))?;
         let resize = |shapes: &Shapes<'_>| {
             let (source, packed) = (shapes.input(0), shapes.output(0));
-            let (size @ [depth, columns], (_, strides)) =
-                (source.last(), split_matrix(&source.strides));
+            let size @ [k, columns] = source.last();
+            let (_, strides) = split_matrix(&source.strides);
             let (origin, len) = (Span::of(&size, &strides).origin, packed.last::<2>()[0] * PANEL);
-            let state = (Matrix { k: depth, columns, strides }, matrices([&source]), origin, len);
+            let state = (Matrix { k, columns, strides }, matrices([&source]), origin, len);
             Ok((state, Needs::of_rows(shapes, len, 16 * packed.elements())))
         };
-        lowering.resizable_step(
-            format!("pack {depth}×{columns}"),
-            [view],
-            [&packed],
-            resize,
-            |(matrix, walk, origin, len), io| {
-                let block = io.block();
-                let starts = walk.offsets_from(block.rows().start);
-                for (target, [start]) in block.into_slice().chunks_exact_mut(*len).zip(starts) {
-                    matrix.pack(io.input(0), start + origin, target);
-                }
-                Ok(())
-            },
-        );
-        Ok(Self { view: packed, layout: Layout::Packed, depth, columns })
+        let label = format!("pack {k}×{columns}");
+        lowering.resizable_step(label, [view], [&packed], resize, |state, io| {
+            let (matrix, walk, origin, len) = state;
+            let block = io.block();
+            let starts = walk.offsets_from(block.rows().start);
+            for (target, [start]) in block.into_slice().chunks_exact_mut(*len).zip(starts) {
+                matrix.pack(io.input(0), start + origin, target);
+            }
+            Ok(())
+        });
+        Ok(Self { view: packed, layout: Layout::Packed, k, columns })
     }
 
     /// One matrix along the first batch axis.
@@ -91,18 +85,18 @@ impl Weights {
         Self { view: self.view.indexed(0, index), ..self.clone() }
     }
 
-    /// The product of dense rows with one of the matrices in a view of that `layout`.
-    pub fn gemm_at(layout: Layout, view: &Geometry, [rows, depth, columns]: [usize; 3]) -> Gemm {
+    /// The GEMM of dense rows with one of the matrices in a view that has this `layout`.
+    pub fn gemm_at(layout: Layout, view: &Geometry, [rows, k, columns]: [usize; 3]) -> Gemm {
         let b_layout = match layout {
-            Layout::Rows(_) => Layout::Rows(split_matrix(&view.strides).1[0] as usize),
+            Layout::Rows(_) => Layout::Rows(row_stride_of(view) as usize),
             packed => packed,
         };
-        Gemm { rows, k: depth, columns, a_stride: depth, b_layout, activation: None }
+        Gemm { rows, k, columns, a_stride: k, b_layout, activation: None }
     }
 }
 
-/// `activation(a × weights + bias)`, where `a` is `[…, rows, depth]` and the batch axes broadcast.
-/// The bias broadcasts to one row.
+/// `activation(a × weights + bias)`, where `a` is `[…, rows, K]` and the batch axes broadcast. The
+/// bias broadcasts to one row.
 pub fn gemm(
     lowering: &mut Lowering<'_>,
     a: &View,
@@ -111,31 +105,30 @@ pub fn gemm(
     activation: Option<Unary>,
 ) -> Result<View> {
     require_f32(a.dtype())?;
-    let ((a_batch, [mut rows, depth]), (b_batch, [b_height, b_width])) =
-        (split_matrix(a.dims()), split_matrix(weights.view.dims()));
+    let (a_batch, [mut rows, k]) = split_matrix(a.dims());
+    let (b_batch, [b_height, b_width]) = split_matrix(weights.view.dims());
     let mut batch = common_batch(a_batch, b_batch);
     if lowering.is_lifted(a)
-        && !bias.into_iter().chain([&weights.view]).any(|own| lowering.is_lifted(own))
+        && !bias.into_iter().chain([&weights.view]).any(|view| lowering.is_lifted(view))
     {
+        let a = [a.broadcast(&with_matrix(&batch, rows, k))];
         return lowering
-            .across_rows(&[a.broadcast(&with_matrix(&batch, rows, depth))], |lowering, a| {
-                gemm(lowering, &a[0], weights, bias, activation)
-            });
+            .across_rows(&a, |lowering, a| gemm(lowering, &a[0], weights, bias, activation));
     }
     let result = lowering.buffer(DType::F32, &with_matrix(&batch, &rows, &weights.columns))?;
-    // With one matrix on the right, the whole batch is one tall product.
+    // With one matrix on the right, the whole batch is one tall GEMM.
     let (mut a, mut b) = (a.clone(), weights.view.clone());
     if b_batch.iter().all(|size| *size == 1) {
         rows = batch.drain(..).product::<Size>() * rows;
-        a = lowering.reshape(&a, &sizes![&rows, &depth])?;
+        a = lowering.reshape(&a, &sizes![&rows, &k])?;
         b = b_batch.iter().fold(b.clone(), |b, _| b.indexed(0, 0));
     }
     let (_, [row_stride, column_stride]) = split_matrix(a.open_strides());
-    if (rows != 1 && !row_stride.is_at_least(&Size::ZERO)) || (depth != 1 && column_stride != 1) {
+    if (rows != 1 && !row_stride.is_at_least(&Size::ZERO)) || (k != 1 && column_stride != 1) {
         a = lowering.dense(&a)?;
     }
     let mut inputs = vec![
-        a.broadcast(&with_matrix(&batch, &rows, &depth)),
+        a.broadcast(&with_matrix(&batch, &rows, &k)),
         b.broadcast(&with_matrix(&batch, b_height, b_width)),
     ];
     if let Some(bias) = bias {
@@ -145,20 +138,17 @@ pub fn gemm(
     let (isa, has_bias, layout) = (lowering.isa(), bias.is_some(), weights.layout);
     let resize = move |shapes: &Shapes<'_>| {
         let (a, b, result) = (shapes.input(0), shapes.input(1), shapes.output(0));
-        let ([rows, depth], [columns]) = (a.last(), result.last());
-        let a_stride = split_matrix(&a.strides).1[0].unsigned_abs();
-        let gemm =
-            Gemm { a_stride, activation, ..Weights::gemm_at(layout, &b, [rows, depth, columns]) };
-        let work = Work::Products(result.elements().saturating_mul(depth));
-        let grid = Partition::of_gemm([result.elements() / columns, columns], depth);
-        Ok(((gemm, matrices([&a, &b])), Needs::divided(work, grid)))
+        let ([rows, k], [columns]) = (a.last(), result.last());
+        let a_stride = row_stride_of(&a).unsigned_abs();
+        let kernel =
+            Gemm { a_stride, activation, ..Weights::gemm_at(layout, &b, [rows, k, columns]) };
+        let work = Work::Products(result.elements().saturating_mul(k));
+        let partition = Partition::of_gemm([result.elements() / columns, columns], k);
+        Ok(((kernel, matrices([&a, &b])), Needs::divided(work, partition)))
     };
-    let times = if batch.is_empty() {
-        String::new()
-    } else {
-        format!("{} of ", batch.iter().product::<Size>())
-    };
-    let mut label = format!("gemm {times}{rows}×{depth}×{}", weights.columns);
+    let count = (!batch.is_empty()).then(|| format!("{} of ", batch.iter().product::<Size>()));
+    let times = count.unwrap_or_default();
+    let mut label = format!("gemm {times}{rows}×{k}×{}", weights.columns);
     label.extend(bias.map(|_| " + bias"));
     label.extend(activation.map(|function| format!(", {function:?}")));
     lowering.resizable_step(label, &inputs, [&result], resize, move |(gemm, walk), io| {
@@ -171,7 +161,7 @@ pub fn gemm(
         }
         let wanted = c.rows().start / rows..c.rows().end.div_ceil(rows);
         for (number, [a_start, b_start]) in wanted.clone().zip(walk.offsets_from(wanted.start)) {
-            // With no depth, the operands are empty.
+            // If K is 0, the operands are empty.
             let (a, b) = (a.get(a_start..).unwrap_or(a), b.get(b_start..).unwrap_or(b));
             gemm.run_block(isa, a, b, bias, c.layer(number, rows));
         }
@@ -182,11 +172,11 @@ pub fn gemm(
 
 /// Where each matrix starts in operands that have the same batch axes.
 pub fn matrices<const N: usize>(operands: [&Geometry; N]) -> Walk<N> {
-    let batch = split_matrix(&operands[0].shape).0;
+    let (batch, _) = split_matrix(&operands[0].shape);
     Walk::new(batch, operands.map(|operand| &operand.strides[..batch.len()]))
 }
 
-/// What two batches broadcast to.
+/// The shape that two lists of batch axes broadcast to.
 pub(super) fn common_batch(a: &[Size], b: &[Size]) -> SizeList {
     let (mut long, short) = if a.len() >= b.len() { (SizeList::from(a), b) } else { (b.into(), a) };
     for (size, other) in long.iter_mut().rev().zip(short.iter().rev()) {
@@ -195,10 +185,13 @@ pub(super) fn common_batch(a: &[Size], b: &[Size]) -> SizeList {
     long
 }
 
+fn row_stride_of(matrices: &Geometry) -> isize {
+    matrices.strides[matrices.strides.len() - 2]
+}
+
 fn split_matrix<T: Clone>(axes: &[T]) -> (&[T], [T; 2]) {
-    axes.split_last_chunk()
-        .map(|(batch, matrix)| (batch, matrix.clone()))
-        .expect("a matrix has two axes")
+    let (batch, matrix) = axes.split_last_chunk().expect("a matrix has two axes");
+    (batch, matrix.clone())
 }
 
 pub(super) fn with_matrix(

@@ -1,4 +1,4 @@
-//! What lowering knows of the kernels: their instruction set, their packed weights, and their copy.
+//! Lowering's access to the kernels: the instruction set, packed weights, and the copy kernel.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Kernel, Needs, Partition, Shapes, kernel};
@@ -14,18 +14,19 @@ use crate::capabilities::packing::{Packed, PackedInputs, Packing};
 pub struct TargetIsa(pub Isa);
 
 /// The methods of [`Lowering`] that only built-in operators have.
-pub(crate) trait Kernels {
+pub(crate) trait LoweringExt {
     fn isa(&self) -> Isa;
 
     /// An input as `[matrices, panels, K, 16]`, if it has been packed ahead of time. Matrices that are
     /// kept as `f16`s have half as many `f32`s in a line.
     fn packed(&mut self, position: usize) -> Result<Option<View>>;
 
-    /// An input in a packing that only some plans want, if it is a constant to which that applies.
+    /// An input packed on demand, for a packing that only some plans want. It is `None` unless the
+    /// input is a constant to which the packing applies.
     fn packed_as(&mut self, position: usize, packing: Packing) -> Result<Option<View>>;
 }
 
-impl Kernels for Lowering<'_> {
+impl LoweringExt for Lowering<'_> {
     fn isa(&self) -> Isa {
         self.node().graph().world().resource::<TargetIsa>().0
     }
@@ -56,8 +57,8 @@ fn view_of(lowering: &mut Lowering<'_>, packed: &Packed) -> Result<View> {
 pub fn copy_kernel(size: usize) -> Box<dyn Kernel> {
     let resize = move |shapes: &Shapes<'_>, _| {
         let (source, target) = (shapes.input(0), shapes.output(0));
-        let (walk, work) =
-            (Walk::new(&target.shape, [&source.strides, &target.strides]), 4 * target.elements());
+        let walk = Walk::new(&target.shape, [&source.strides, &target.strides]);
+        let work = 4 * target.elements();
         let needs = Needs::divided(work, Partition::of_rows([target.elements(), size], work));
         Ok(([walk.clone().in_any_order(), walk], needs))
     };

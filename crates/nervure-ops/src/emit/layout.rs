@@ -5,14 +5,14 @@ use nervure_graph::{Lowering, Sizes, View, Work};
 use nervure_kernels::spatial::transpose;
 use nervure_tensor::{DType, Result};
 
-use super::Kernels;
+use super::LoweringExt;
 
 /// The order in which a tensor's axes lie in memory, outermost first.
 #[derive(Clone, Debug)]
 pub struct Order(Sizes);
 
 impl Order {
-    /// Axis 1 goes last. There must be one.
+    /// The order in which axis 1, which must exist, comes last.
     pub fn channel_last(rank: usize) -> Self {
         Self([0].into_iter().chain(2..rank).chain([1]).collect())
     }
@@ -30,9 +30,9 @@ impl Order {
         Self::like([view], view.rank())
     }
 
-    /// Where an axis lies.
+    /// The position of an axis in this order.
     pub fn position(&self, axis: usize) -> usize {
-        self.0.iter().position(|&own| own == axis).expect("an order has every axis")
+        self.0.iter().position(|&other| other == axis).expect("an order has every axis")
     }
 
     /// A shape with its axes in this order.
@@ -50,7 +50,7 @@ impl Order {
         view.permuted(&(0..self.0.len()).map(|axis| self.position(axis)).collect::<Sizes>())
     }
 
-    /// Has `emit` work on a view with its axes in this order, and puts those of its result back.
+    /// Calls `emit` with the view permuted to this order, and permutes the result back.
     pub fn within(&self, view: &View, emit: impl FnOnce(&View) -> Result<View>) -> Result<View> {
         Ok(self.undo(&emit(&self.apply(view))?))
     }
@@ -63,7 +63,7 @@ fn is_channel_last(view: &View) -> bool {
         && axes.any(|(size, stride)| is_long(size) && *stride != 0)
 }
 
-/// Whether the stride along an axis of this size may be taken.
+/// Whether an axis of this size can have more than one element, so that its stride matters.
 fn is_long(size: &Size) -> bool {
     size.bounds()[1] > 1
 }
@@ -76,10 +76,11 @@ pub fn with_adjacent_channels(lowering: &mut Lowering<'_>, image: &View) -> Resu
     if is_adjacent && runs_forward(&view) { Ok(view) } else { dense(lowering, &view) }
 }
 
-/// As [`Lowering::dense`], but with vectors where that moves an image's channels to or from the end.
+/// As [`Lowering::dense`], but with a vectorised transpose when the copy only moves an image's
+/// channels to or from the last axis.
 pub fn dense(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
     let order = Order::channel_last(view.rank());
-    // The axes after the batch go round, until the one that this many precede comes first.
+    // The copy rotates the axes after the batch. Axis `leading` is the first of them in memory.
     let leading = match view.dtype() {
         DType::F32 if view.is_dense() => return Ok(view.clone()),
         DType::F32 if order.apply(view).is_dense() => 2,
@@ -89,10 +90,8 @@ pub fn dense(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
     let (result, isa) = (lowering.buffer(DType::F32, view.dims())?, lowering.isa());
     let resize = move |shapes: &Shapes<'_>| {
         let shape = shapes.output(0).shape;
-        Ok((
-            [&shape[leading..], &shape[1..leading]].map(|sizes| sizes.iter().product()),
-            Needs::whole(Work::PerElement(2)),
-        ))
+        let matrix = [&shape[leading..], &shape[1..leading]].map(|sizes| sizes.iter().product());
+        Ok((matrix, Needs::whole(Work::PerElement(2))))
     };
     lowering.resizable_step("transpose", [view], [&result], resize, move |&sizes, io| {
         transpose(isa, sizes, io.input(0), io.output(0));
@@ -101,12 +100,10 @@ pub fn dense(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
     Ok(result)
 }
 
-/// Whether no stride is negative, leaving out those that are never taken.
+/// Whether no stride is negative, ignoring axes that have only one element.
 pub fn runs_forward(view: &View) -> bool {
-    view.dims()
-        .iter()
-        .zip(view.open_strides())
-        .all(|(size, stride)| !is_long(size) || stride.is_at_least(&Size::ZERO))
+    let mut axes = view.dims().iter().zip(view.open_strides());
+    axes.all(|(size, stride)| !is_long(size) || stride.is_at_least(&Size::ZERO))
 }
 
 /// A list with an element for each channel, as it broadcasts to an image of `rank`.

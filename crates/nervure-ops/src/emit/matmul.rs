@@ -1,4 +1,4 @@
-//! Matrix products of any numeric type.
+//! Matrix multiplication for any numeric type.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use nervure_exec::{Needs, Shapes};
@@ -7,51 +7,43 @@ use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result};
 
 use super::gemm::{common_batch, matrices, with_matrix};
-use super::{Number, Weights, with_number};
+use super::{Number, Weights, with_wrapping};
 
-/// The product of `[…, rows, depth]` and `[…, depth, columns]`, whose batch axes broadcast.
+/// Multiplies `[…, rows, K]` by `[…, K, columns]`. The batch axes broadcast.
 pub fn matmul(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
     let dtype = a.dtype();
     if dtype == DType::F32 {
         let weights = Weights::of_view(lowering, b)?;
         return super::gemm(lowering, a, &weights, None, None);
     }
-    let multiply = with_number!(dtype, T => multiply::<T> as fn(usize, [&[u8]; 2], &mut [u8]));
-    let ([a_batch @ .., rows, depth], [b_batch @ .., _, columns]) = (a.dims(), b.dims()) else {
+    let multiply = with_wrapping!(dtype, T => multiply::<T> as fn(usize, [&[u8]; 2], &mut [u8]));
+    let ([a_batch @ .., rows, k], [b_batch @ .., _, columns]) = (a.dims(), b.dims()) else {
         unreachable!("a matrix has two axes")
     };
     let batch = common_batch(a_batch, b_batch);
     let result = lowering.buffer(dtype, &with_matrix(&batch, rows, columns))?;
-    let a = lowering.dense(a)?.broadcast(&with_matrix(&batch, rows, depth));
-    let b = lowering.dense(b)?.broadcast(&with_matrix(&batch, depth, columns));
+    let a = lowering.dense(a)?.broadcast(&with_matrix(&batch, rows, k));
+    let b = lowering.dense(b)?.broadcast(&with_matrix(&batch, k, columns));
     let resize = |shapes: &Shapes<'_>| {
         let (a, b, result) = (shapes.input(0), shapes.input(1), shapes.output(0));
-        let ([rows, depth], [columns]) = (a.last(), b.last());
-        let work = Work::Products(result.elements().saturating_mul(depth));
-        Ok(((matrices([&a, &b]), [rows, depth, columns]), Needs::whole(work)))
+        let ([rows, k], [columns]) = (a.last(), b.last());
+        let work = Work::Products(result.elements().saturating_mul(k));
+        Ok(((matrices([&a, &b]), [rows, k, columns]), Needs::whole(work)))
     };
-    let (size, label) = (dtype.size(), format!("{dtype} product {rows}×{depth}×{columns}"));
-    lowering.resizable_step(
-        label,
-        [&a, &b],
-        [&result],
-        resize,
-        move |&(ref walk, [rows, depth, columns]), io| {
-            let (a, b, c) = (io.input::<u8>(0), io.input::<u8>(1), io.output(0));
-            if depth == 0 {
-                c.fill(0);
-                return Ok(());
-            }
-            for ([i, j], c) in walk.offsets().zip(c.chunks_exact_mut(rows * columns * size)) {
-                let pair = [
-                    &a[i * size..][..rows * depth * size],
-                    &b[j * size..][..depth * columns * size],
-                ];
-                multiply(columns, pair, c);
-            }
-            Ok(())
-        },
-    );
+    let (size, label) = (dtype.size(), format!("{dtype} gemm {rows}×{k}×{columns}"));
+    lowering.resizable_step(label, [&a, &b], [&result], resize, move |state, io| {
+        let &(ref walk, [rows, k, columns]) = state;
+        let (a, b, c) = (io.input::<u8>(0), io.input::<u8>(1), io.output(0));
+        if k == 0 {
+            c.fill(0);
+            return Ok(());
+        }
+        for ([i, j], c) in walk.offsets().zip(c.chunks_exact_mut(rows * columns * size)) {
+            let (a, b) = (&a[i * size..], &b[j * size..]);
+            multiply(columns, [&a[..rows * k * size], &b[..k * columns * size]], c);
+        }
+        Ok(())
+    });
     Ok(result)
 }
 

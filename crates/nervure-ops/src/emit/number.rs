@@ -19,7 +19,7 @@ pub trait Number: Pod + PartialOrd + Send + Sync {
     /// The remainder of a quotient that is truncated, or else floored.
     fn remainder(a: Self, b: Self, truncates: bool) -> Result<Self>;
 
-    /// The mean of `first` and some others, in order. An integer's is rounded down.
+    /// The mean of `first` and some others, summed in order. For integers it is rounded down.
     fn mean(first: Self, others: impl ExactSizeIterator<Item = Self>) -> Self;
 
     /// As [`Self::apply`], for anything but a division or a power.
@@ -41,6 +41,18 @@ macro_rules! with_number {
 }
 
 pub(crate) use with_number;
+
+/// As [`with_number`], for code that only adds, subtracts and multiplies. Signed integers then give
+/// the same bits as unsigned ones, so they share their code.
+macro_rules! with_wrapping {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        nervure_tensor::with_element!($dtype, $T in [
+            F32: f32, F64: f64,
+            I8: u8, I16: u16, I32: u32, I64: u64, U8: u8, U16: u16, U32: u32, U64: u64
+        ] => $body, else return Err($crate::rules::unsupported($dtype)))
+    };
+}
+pub(crate) use with_wrapping;
 
 macro_rules! integers {
     ($($type:ty),+) => {$(
@@ -89,7 +101,7 @@ macro_rules! integers {
 
             fn mean(first: Self, others: impl ExactSizeIterator<Item = Self>) -> Self {
                 let count = others.len() as i128 + 1;
-                others.fold(i128::from(first), |sum, own| sum + i128::from(own)).div_euclid(count) as Self
+                others.fold(i128::from(first), |sum, term| sum + i128::from(term)).div_euclid(count) as Self
             }
         }
     )+};
@@ -97,7 +109,7 @@ macro_rules! integers {
 
 integers!(i8, i16, i32, i64, u8, u16, u32, u64);
 
-/// A power whose low 64 bits are right. A negative exponent divides, toward zero.
+/// A power that is correct in its low 64 bits. A negative exponent divides, rounding toward zero.
 fn power(base: i128, exponent: i128) -> Result<i128> {
     ensure!(base != 0 || exponent >= 0, InvalidInput, "an integer is divided by zero");
     if exponent < 0 && base.abs() > 1 {
@@ -151,7 +163,7 @@ macro_rules! floats {
 
             fn mean(first: Self, others: impl ExactSizeIterator<Item = Self>) -> Self {
                 let count = (others.len() + 1) as Self;
-                others.fold(first, |sum, own| sum + own) / count
+                others.fold(first, |sum, term| sum + term) / count
             }
         }
     )+};

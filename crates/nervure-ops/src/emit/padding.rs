@@ -1,4 +1,4 @@
-//! Copying a tensor with more or less at the ends of its axes.
+//! Padding and cropping the ends of axes.
 
 use std::ops::Range;
 
@@ -11,8 +11,9 @@ use nervure_tensor::{Result, Span, Tensor, ensure};
 use super::layout::Order;
 use crate::rules::PerAxis;
 
-/// The most pieces that a result may be copied in. Only padding many times an axis's size nears it.
-const MOST_PIECES: usize = 1 << 14;
+/// The most pieces that a result may be copied in. Only padding that is many times longer than its
+/// axis comes near this.
+const MAX_PIECES: usize = 1 << 14;
 
 /// What goes into the padding.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,12 +53,17 @@ pub fn pad_with(
     pad(lowering, Mode::Constant, input, amounts, fill)
 }
 
-/// Along one axis, `len` positions of the result. They read the input from one position on with a
-/// step, or else the fill.
+/// `len` consecutive positions along one axis of the result. Without a source, they are filled.
 #[derive(Clone, Copy)]
 struct Run {
     len: usize,
-    source: Option<(usize, isize)>,
+    source: Option<Source>,
+}
+
+#[derive(Clone, Copy)]
+struct Source {
+    first: usize,
+    step: isize,
 }
 
 impl Mode {
@@ -67,8 +73,8 @@ impl Mode {
         ensure!(has_source, InvalidInput, "it can't extend an empty axis");
         Ok(std::iter::from_fn(move || {
             (start < end).then_some(())?;
-            let (to_the_start, period) =
-                (if start < 0 { -start } else { end - start }, 2 * size - 2);
+            let to_the_start = if start < 0 { -start } else { end - start };
+            let period = 2 * size - 2;
             let (len, source) = match self {
                 _ if (0..size).contains(&start) => (size - start, Some((start, 1))),
                 Self::Constant => (to_the_start, None),
@@ -84,7 +90,10 @@ impl Mode {
             };
             let len = len.min(end - start);
             start += len;
-            Some(Run { len: len as usize, source: source.map(|(at, by)| (at as usize, by)) })
+            Some(Run {
+                len: len as usize,
+                source: source.map(|(at, step)| Source { first: at as usize, step }),
+            })
         }))
     }
 }
@@ -92,8 +101,9 @@ impl Mode {
 /// A box of the result, and where it is read from.
 struct Piece {
     walk: Walk<2>,
-    /// The step's input, and the elements at which its spans start there and in the result.
+    /// Which of the step's inputs it reads: 0 for the tensor, or 1 for the fill value.
     source: usize,
+    /// The offsets at which it starts in that input and in the result.
     starts: [usize; 2],
 }
 
@@ -113,19 +123,16 @@ impl Cutter<'_> {
         if axis == part.shape.len() {
             return self.add(&part, 0, [from - Span::of(&part.shape, &part.strides).origin, to]);
         }
-        let ((kept, start), stride) =
-            (cropped(input.shape[axis], self.amounts[axis]), input.strides[axis]);
+        let (kept, start) = cropped(input.shape[axis], self.amounts[axis]);
+        let stride = input.strides[axis];
         for Run { len, source } in
             self.mode.runs(kept.len() as i64, start, start + result.shape[axis] as i64)?
         {
             part.shape[axis] = len;
-            if let Some((first, step)) = source {
+            if let Some(Source { first, step }) = source {
                 part.strides[axis] = stride * step;
-                self.cut(
-                    part.clone(),
-                    axis + 1,
-                    [from.wrapping_add_signed((kept.start + first) as isize * stride), to],
-                )?;
+                let from = from.wrapping_add_signed((kept.start + first) as isize * stride);
+                self.cut(part.clone(), axis + 1, [from, to])?;
             } else {
                 let mut filled = part.clone();
                 filled.shape[axis + 1..].copy_from_slice(&result.shape[axis + 1..]);
@@ -139,9 +146,9 @@ impl Cutter<'_> {
 
     fn add(&mut self, part: &Geometry, source: usize, starts: [usize; 2]) -> Result<()> {
         ensure!(
-            self.pieces.len() < MOST_PIECES,
+            self.pieces.len() < MAX_PIECES,
             Limit,
-            "its padding has more than {MOST_PIECES} pieces"
+            "its padding has more than {MAX_PIECES} pieces"
         );
         let walk = Walk::new(&part.shape, [&part.strides, &self.result.strides]).in_any_order();
         self.pieces.push(Piece { walk, source, starts });
@@ -157,12 +164,8 @@ pub fn pad(
     amounts: &[[Size; 2]],
     fill: &View,
 ) -> Result<View> {
-    let shape = input
-        .dims()
-        .iter()
-        .zip(amounts)
-        .map(|(size, own)| padded(size, own))
-        .collect::<Result<SizeList>>()?;
+    let shape = input.dims().iter().zip(amounts).map(|(size, pair)| padded(size, pair));
+    let shape = shape.collect::<Result<SizeList>>()?;
     if amounts.as_flattened().iter().all(|amount| amount.bounds()[1] <= 0) {
         return Ok((0..shape.len()).fold(input.clone(), |view, axis| {
             view.cut(axis, &amounts[axis][0] * -1, &shape[axis], 1)
@@ -172,40 +175,29 @@ pub fn pad(
         (Order::of(input), lowering.reshape(fill, &[])?, input.dtype().size());
     let whole = lowering.buffer(input.dtype(), &order.sizes(&shape))?;
     let ends = [0, 1]
-        .map(|end| order.sizes(&SizeList::from_iter(amounts.iter().map(|own| own[end].clone()))));
+        .map(|end| order.sizes(&SizeList::from_iter(amounts.iter().map(|pair| pair[end].clone()))));
     // An axis is cut in three, unless its padding is longer than it is.
-    let usual = 3usize.pow(amounts.iter().filter(|own| **own != [Size::ZERO; 2]).count() as u32);
+    let usual = 3usize.pow(amounts.iter().filter(|pair| **pair != [Size::ZERO; 2]).count() as u32);
     let resize = move |shapes: &Shapes<'_>, pieces: Option<Vec<Piece>>| {
         let (input, result, mut pieces) =
             (&shapes.input(0), &shapes.output(0), pieces.unwrap_or_default());
         let rank = input.shape.len();
-        let amounts = &PerAxis::from_iter(
-            (0..rank).map(|axis| [shapes.size(axis), shapes.size(rank + axis)]),
-        );
+        let ends = |axis| [shapes.size(axis), shapes.size(rank + axis)];
+        let amounts = &PerAxis::from_iter((0..rank).map(ends));
         pieces.clear();
         pieces.reserve(usual);
         let mut cutter = Cutter { mode, input, result, amounts, pieces };
         cutter.cut(input.clone(), 0, [Span::of(&input.shape, &input.strides).origin, 0])?;
         Ok((cutter.pieces, Needs::whole(Work::PerElement(4))))
     };
-    lowering.open_step(
-        "pad",
-        [&order.apply(input), &fill],
-        [&whole],
-        &ends.concat(),
-        resize,
-        move |pieces, io| {
-            let target = io.output(0);
-            for Piece { walk, source, starts: [from, to] } in pieces {
-                copy::strided(
-                    walk,
-                    size,
-                    &io.input(*source)[from * size..],
-                    &mut target[to * size..],
-                );
-            }
-            Ok(())
-        },
-    );
+    let (inputs, outputs) = ([&order.apply(input), &fill], [&whole]);
+    lowering.open_step("pad", inputs, outputs, &ends.concat(), resize, move |pieces, io| {
+        let target = io.output(0);
+        for Piece { walk, source, starts: [from, to] } in pieces {
+            let source = &io.input(*source)[from * size..];
+            copy::strided(walk, size, source, &mut target[to * size..]);
+        }
+        Ok(())
+    });
     Ok(order.undo(&whole))
 }

@@ -6,7 +6,7 @@ use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::{Axis, Reduction, each_line};
 use nervure_tensor::{DType, Result, with_element};
 
-use super::{Kernels, Number};
+use super::{LoweringExt, Number};
 use crate::Formula;
 use crate::rules::unsupported;
 
@@ -23,7 +23,7 @@ pub fn lines(lowering: &mut Lowering<'_>, view: &View, axes: &[usize]) -> Result
     Ok((lowering.reshape(&source, &sizes![outer, terms(view, axes), inner])?, kept))
 }
 
-/// The axis of a step whose first input is such lines.
+/// The reduced axis of a step whose first input was laid out by [`lines`].
 fn axis_of(shapes: &Shapes<'_>) -> Axis {
     let [len, inner] = shapes.input(0).last();
     Axis { len, inner }
@@ -34,15 +34,15 @@ pub fn terms(view: &View, axes: &[usize]) -> Size {
     axes.iter().map(|&axis| &view.dims()[axis]).product()
 }
 
-/// A function of means, from sums of `count` terms each.
+/// Divides sums of `count` terms each by that count, and applies a function to the means.
 pub fn of_means(
     lowering: &mut Lowering<'_>,
     sums: &View,
     count: &Size,
     function: &Formula,
 ) -> Result<View> {
-    let (x, inputs) =
-        (Formula::input, [sums.clone(), super::number_of(lowering, count, sums.dtype())?]);
+    let x = Formula::input;
+    let inputs = [sums.clone(), super::number_of(lowering, count, sums.dtype())?];
     super::formula(lowering, &function.substitute(|_| x(0) / x(1)), &inputs, sums.dims())
 }
 
@@ -92,12 +92,12 @@ pub fn reduction(
     Ok(result)
 }
 
-/// Resizes a plain loop over [`lines`].
+/// The resize phase of a step that is a plain loop over [`lines`].
 pub fn by_lines(shapes: &Shapes<'_>) -> Result<(Axis, Needs)> {
     Ok((axis_of(shapes), Needs::whole(32 * shapes.input(0).elements())))
 }
 
-/// The exact mean of integers over the sorted `axes`, rounded toward zero. That of none is 0.
+/// The exact mean of integers over the sorted `axes`, rounded toward zero. An empty mean is 0.
 pub fn integer_mean(lowering: &mut Lowering<'_>, view: &View, axes: &[usize]) -> Result<View> {
     fn means<T: Number + Into<i128> + TryFrom<i128>>(axis: Axis, io: &Io<'_>) {
         let count = axis.len.max(1) as i128;
@@ -110,8 +110,8 @@ pub fn integer_mean(lowering: &mut Lowering<'_>, view: &View, axes: &[usize]) ->
     let means: fn(Axis, &Io<'_>) =
         with_element!(dtype, T in integers => means::<T>, else return Err(unsupported(dtype)));
     let (source, shape) = lines(lowering, view, axes)?;
-    let (result, label) =
-        (lowering.buffer(dtype, &shape)?, format!("mean of {}", source.dims()[1]));
+    let result = lowering.buffer(dtype, &shape)?;
+    let label = format!("mean of {}", source.dims()[1]);
     lowering.resizable_step(label, [&source], [&result], by_lines, move |&axis, io| {
         means(axis, io);
         Ok(())

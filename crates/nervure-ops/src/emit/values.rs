@@ -1,7 +1,7 @@
-//! Tensors that depend on no data.
+//! Generated tensors, and small helpers for reading inputs and setting outputs.
 
 use bytemuck::Pod;
-use nervure_exec::{Size, SizeList, sizes};
+use nervure_exec::{Io, Size, SizeList, sizes};
 use nervure_graph::{AsSizes, Lowering, Sizes, TensorType, View, Work};
 use nervure_kernels::cast::{Converter, converter};
 use nervure_tensor::{DType, Result, Tensor, Text, error};
@@ -13,13 +13,43 @@ pub fn filled(
     value: f64,
     shape: &(impl AsSizes + ?Sized),
 ) -> Result<View> {
-    let shape = shape.to_sizes();
+    filled_to(lowering, dtype, value, shape.to_sizes())
+}
+
+fn filled_to(
+    lowering: &mut Lowering<'_>,
+    dtype: DType,
+    value: f64,
+    shape: SizeList,
+) -> Result<View> {
     TensorType::new(dtype, shape.clone()).check_limits()?;
     let scalar = match dtype {
         DType::Text => Tensor::scalar(Text::default()),
         _ => converted(&Tensor::scalar(value), dtype)?,
     };
     Ok(lowering.constant(scalar)?.broadcast(&shape))
+}
+
+/// The input at `position`, or zeros of this type and shape if it is omitted.
+pub fn input_or_zeros(
+    lowering: &mut Lowering<'_>,
+    position: usize,
+    dtype: DType,
+    shape: &[Size],
+) -> Result<View> {
+    lowering.optional(position)?.map_or_else(|| filled(lowering, dtype, 0.0, shape), Ok)
+}
+
+/// Sets the leading outputs to these views, in order.
+pub fn set_outputs(lowering: &mut Lowering<'_>, views: &[View]) -> Result<()> {
+    (0..).zip(views).try_for_each(|(position, view)| lowering.set_output(position, view.clone()))
+}
+
+/// Sets the first output to a view, converted to that output's type.
+pub fn set_converted(lowering: &mut Lowering<'_>, view: &View) -> Result<()> {
+    let dtype = lowering.node().output(0).map_or(view.dtype(), |ty| ty.dtype);
+    let result = super::cast(lowering, view, dtype)?;
+    lowering.set_output(0, result)
 }
 
 /// A value in another element type.
@@ -29,7 +59,7 @@ pub fn converted(value: &Tensor, to: DType) -> Result<Tensor> {
     Ok(result)
 }
 
-/// What converts elements of one type to another.
+/// The function that converts elements of one type to another.
 pub fn conversion(from: DType, to: DType) -> Result<Converter> {
     converter(from, to).ok_or_else(|| error!(Unsupported, "it can't convert {from} to {to}"))
 }
@@ -53,10 +83,13 @@ pub fn generated<T: Pod>(
     element: impl Fn(usize) -> T + Send + Sync + 'static,
 ) -> Result<View> {
     let result = lowering.buffer(dtype, &shape)?;
-    lowering.step(label, Work::PerElement(16), [], [&result], move |io| {
+    // Boxing the loop lets all callers share one kind of step.
+    type Fill = Box<dyn Fn(&Io<'_>) -> Result<()> + Send + Sync>;
+    let fill: Fill = Box::new(move |io| {
         io.output(0).iter_mut().enumerate().for_each(|(i, result)| *result = element(i));
         Ok(())
     });
+    lowering.step(label, Work::PerElement(16), [], [&result], fill);
     Ok(result)
 }
 
@@ -74,13 +107,13 @@ pub fn unsqueezed(view: &View, axis: usize) -> View {
     view.broadcast(&shape).permuted(&order)
 }
 
-/// The same elements in another type, side by side.
+/// A view converted to `dtype` and made dense.
 pub fn dense_as(lowering: &mut Lowering<'_>, view: &View, dtype: DType) -> Result<View> {
     let converted = super::cast(lowering, view, dtype)?;
     lowering.dense(&converted)
 }
 
-/// The input at `position` in another type, side by side.
+/// The input at `position`, converted to `dtype` and made dense.
 pub fn input_as(lowering: &mut Lowering<'_>, position: usize, dtype: DType) -> Result<View> {
     let input = lowering.input(position)?;
     dense_as(lowering, &input, dtype)

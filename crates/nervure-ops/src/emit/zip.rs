@@ -2,13 +2,13 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_exec::{Needs, Shapes, Size};
-use nervure_graph::{AsSizes, Lowering, View, Work};
+use nervure_graph::{Lowering, View, Work};
 use nervure_kernels::chain;
-use nervure_kernels::pointwise::Binary;
+use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::zip::Zip;
 use nervure_tensor::{DType, Result, Text, ensure};
 
-use super::{Number, with_number};
+use super::{Number, with_number, with_wrapping};
 use crate::Formula;
 
 /// Roughly what one element of a plain loop costs, in vector multiply-adds.
@@ -19,39 +19,25 @@ pub fn zip<T: Pod, O: Pod, const N: usize>(
     lowering: &mut Lowering<'_>,
     label: String,
     inputs: [&View; N],
-    result: (DType, impl AsSizes),
+    result: (DType, &[Size]),
     function: impl Fn([T; N]) -> Result<O> + Send + Sync + 'static,
 ) -> Result<View> {
-    zip_blocks(
-        lowering,
-        label,
-        inputs,
-        result,
-        Box::new(move |blocks, target| {
-            let target: &mut [O] = cast_slice_mut(target);
-            let blocks = blocks.map(|block| &cast_slice::<_, T>(block)[..target.len()]);
-            for (i, result) in target.iter_mut().enumerate() {
-                *result = function(blocks.map(|block| block[i]))?;
-            }
-            Ok(())
-        }),
-    )
+    let body: Body<N> = Box::new(move |blocks, target| {
+        let target: &mut [O] = cast_slice_mut(target);
+        let blocks = blocks.map(|block| &cast_slice::<_, T>(block)[..target.len()]);
+        for (i, result) in target.iter_mut().enumerate() {
+            *result = function(blocks.map(|block| block[i]))?;
+        }
+        Ok(())
+    });
+    zip_blocks(lowering, label, inputs, result, body)
 }
 
-type Body<const N: usize> = Box<dyn Fn([&[u8]; N], &mut [u8]) -> Result<()> + Send + Sync>;
+/// The loop of an element-wise step, which gets equally many adjacent elements of each input.
+pub type Body<const N: usize> = Box<dyn Fn([&[u8]; N], &mut [u8]) -> Result<()> + Send + Sync>;
 
-/// As [`zip`] for views of mixed types. The function gets equally many adjacent elements of each.
+/// As [`zip`], for views of mixed types or for a loop that is shared between types.
 pub fn zip_blocks<const N: usize>(
-    lowering: &mut Lowering<'_>,
-    label: String,
-    inputs: [&View; N],
-    (dtype, shape): (DType, impl AsSizes),
-    body: Body<N>,
-) -> Result<View> {
-    zip_step(lowering, label, inputs, (dtype, &shape.to_sizes()), body)
-}
-
-fn zip_step<const N: usize>(
     lowering: &mut Lowering<'_>,
     label: String,
     inputs: [&View; N],
@@ -63,20 +49,14 @@ fn zip_step<const N: usize>(
         (inputs.map(|input| input.broadcast(shape)), inputs.map(|input| input.dtype().size()));
     let resize = move |shapes: &Shapes<'_>| {
         let inputs: [_; N] = std::array::from_fn(|position| shapes.input(position));
-        let zip = Zip::<N>::new(
-            &shapes.output(0).shape,
-            std::array::from_fn(|i| (sizes[i], &inputs[i].strides[..])),
-        );
+        let operands = std::array::from_fn(|i| (sizes[i], &inputs[i].strides[..]));
+        let zip = Zip::<N>::new(&shapes.output(0).shape, operands);
         let scratch = if shapes.is_open() { zip.max_scratch_len() } else { zip.scratch_len() };
         Ok((zip, Needs::whole(Work::PerElement(ELEMENT_WORK)).with_scratch::<u64>(scratch)))
     };
     lowering.resizable_step(label, &inputs, [&result, &scratch], resize, move |zip, io| {
-        zip.run(
-            std::array::from_fn(|position| io.input(position)),
-            io.output(0),
-            io.output(1),
-            &*body,
-        )
+        let inputs = std::array::from_fn(|position| io.input(position));
+        zip.run(inputs, io.output(0), io.output(1), &*body)
     });
     Ok(result)
 }
@@ -86,26 +66,46 @@ pub fn scalar_arithmetic(
     lowering: &mut Lowering<'_>,
     op: Binary,
     inputs: [&View; 2],
-    shape: &(impl AsSizes + ?Sized),
+    shape: &[Size],
 ) -> Result<View> {
     let dtype = inputs[0].dtype();
-    let combine = with_number!(dtype, T => combine::<T> as fn(Binary, [&[u8]; 2], &mut [u8]) -> _);
+    type Combine = fn(Binary, [&[u8]; 2], &mut [u8]) -> Result<()>;
+    let combine: Combine = match op {
+        Binary::Add | Binary::Sub | Binary::Mul => {
+            with_wrapping!(dtype, T => combine_wrapping::<T>)
+        }
+        _ => with_number!(dtype, T => combine::<T>),
+    };
     let body = Box::new(move |blocks: [&[u8]; 2], target: &mut [u8]| combine(op, blocks, target));
     zip_blocks(lowering, format!("{dtype} {op:?}"), inputs, (dtype, shape), body)
+}
+
+// Each of the cheap functions has a loop to itself, so that it can be vectorised.
+fn combine_wrapping<T: Number>(op: Binary, [a, b]: [&[u8]; 2], target: &mut [u8]) -> Result<()> {
+    let pairs = cast_slice::<_, T>(a).iter().zip(cast_slice::<_, T>(b));
+    let elements = cast_slice_mut::<_, T>(target).iter_mut().zip(pairs);
+    match op {
+        Binary::Add => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Add, a, b)),
+        Binary::Sub => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Sub, a, b)),
+        _ => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Mul, a, b)),
+    }
+    Ok(())
 }
 
 fn combine<T: Number>(op: Binary, [a, b]: [&[u8]; 2], target: &mut [u8]) -> Result<()> {
     let pairs = cast_slice::<_, T>(a).iter().zip(cast_slice::<_, T>(b));
     let mut elements = cast_slice_mut::<_, T>(target).iter_mut().zip(pairs);
-    // Each of the cheap functions has a loop of its own, which can be vectorised.
     match op {
-        Binary::Add => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Add, a, b)),
-        Binary::Sub => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Sub, a, b)),
-        Binary::Mul => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Mul, a, b)),
         Binary::Min => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Min, a, b)),
         Binary::Max => elements.for_each(|(y, (&a, &b))| *y = T::combine(Binary::Max, a, b)),
         _ => elements.try_for_each(|(y, (&a, &b))| T::apply(op, a, b).map(|result| *y = result))?,
     }
+    Ok(())
+}
+
+fn map<T: Number>(op: Unary, source: &[u8], target: &mut [u8]) -> Result<()> {
+    let elements = cast_slice_mut::<_, T>(target).iter_mut().zip(cast_slice(source));
+    elements.for_each(|(y, &x)| *y = T::map(op, x));
     Ok(())
 }
 
@@ -124,18 +124,26 @@ pub(super) fn stepwise(
     );
     for &node in formula.nodes() {
         values.push(match node {
-chain::Node::Input(position) => inputs[position].clone(),
-chain::Node::Constant(value) => {
-let is_exact = !dtype.is_integer() || value == libm::trunc(value);
-ensure!(is_exact, Unsupported, "it isn't supported for {dtype} with the factor {value}");
-super::filled(lowering, dtype, value, &[])?
-}
-chain::Node::Unary(op, x) => {
-let (x, label) = (&values[x], format!("{dtype} {op:?}"));
-with_number!(dtype, T => zip(lowering, label, [x], (dtype, x.dims()), move |[x]| Ok(T::map(op, x))))?
-}
-chain::Node::Binary(op, a, b) => scalar_arithmetic(lowering, op, [&values[a], &values[b]], shape)?,
-});
+            chain::Node::Input(position) => inputs[position].clone(),
+            chain::Node::Constant(value) => {
+                let is_exact = !dtype.is_integer() || value == libm::trunc(value);
+                ensure!(
+                    is_exact,
+                    Unsupported,
+                    "it isn't supported for {dtype} with the factor {value}"
+                );
+                super::filled(lowering, dtype, value, &[])?
+            }
+            chain::Node::Unary(op, x) => {
+                let (x, label) = (&values[x], format!("{dtype} {op:?}"));
+                let map = with_number!(dtype, T => map::<T> as fn(Unary, &[u8], &mut [u8]) -> _);
+                let body: Body<1> = Box::new(move |[x], target| map(op, x, target));
+                zip_blocks(lowering, label, [x], (dtype, x.dims()), body)?
+            }
+            chain::Node::Binary(op, a, b) => {
+                scalar_arithmetic(lowering, op, [&values[a], &values[b]], shape)?
+            }
+        });
     }
     Ok(values[values.len() - 1].broadcast(shape))
 }
@@ -144,7 +152,7 @@ chain::Node::Binary(op, a, b) => scalar_arithmetic(lowering, op, [&values[a], &v
 pub fn select(
     lowering: &mut Lowering<'_>,
     [condition, a, b]: [&View; 3],
-    shape: &(impl AsSizes + ?Sized),
+    shape: &[Size],
 ) -> Result<View> {
     fn choose<T: Pod>([conditions, a, b]: [&[u8]; 3], target: &mut [u8]) -> Result<()> {
         let choices = conditions.iter().zip(cast_slice::<_, T>(a).iter().zip(cast_slice(b)));

@@ -19,13 +19,9 @@ fn mask(
 ) -> Result<View> {
     let (rows, columns) = (emit::counting(lowering, height)?, emit::counting(lowering, width)?);
     let inputs = [&emit::unsqueezed(&rows, 1), &columns, k];
-    emit::zip(
-        lowering,
-        "diagonals".into(),
-        inputs,
-        (DType::Bool, sizes![height, width]),
-        move |[row, column, k]: [i64; 3]| Ok(u8::from(test(column - row, k))),
-    )
+    let shape = sizes![height, width];
+    let holds = move |[row, column, k]: [i64; 3]| Ok(u8::from(test(column - row, k)));
+    emit::zip(lowering, "diagonals".into(), inputs, (DType::Bool, &shape), holds)
 }
 
 /// Zeroes all but a triangle of each matrix. Its optional second input is the last diagonal kept.
@@ -56,25 +52,21 @@ impl Operator for Trilu {
         Ok(input.clone().into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (position == 0 && rows.axis + 2 < node.optional(0)?.rank()).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (input == 0 && rows.axis + 2 < node.optional(0)?.rank()).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, upper) = (lowering.input(0)?, self.upper);
-        let k = match lowering.optional(1)? {
-            Some(k) => emit::cast(lowering, &k, DType::I64)?,
-            None => emit::filled(lowering, DType::I64, 0.0, &[])?,
-        };
+        let k = emit::input_or_zeros(lowering, 1, DType::I64, &[])?;
+        let k = emit::cast(lowering, &k, DType::I64)?;
         let matrix = input.dims().last_chunk().expect("inference checked the rank");
-        let kept =
-            mask(lowering, matrix, &k, move |own, k| if upper { own >= k } else { own <= k })?;
+        let kept = mask(
+            lowering,
+            matrix,
+            &k,
+            move |diagonal, k| if upper { diagonal >= k } else { diagonal <= k },
+        )?;
         let zero = emit::filled(lowering, input.dtype(), 0.0, &[])?;
         let result = emit::select(lowering, [&kept, &input, &zero], input.dims())?;
         lowering.set_output(0, result)
@@ -94,11 +86,6 @@ impl EyeLike {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(Self { diagonal: attributes.take_or("k", 0)?, dtype: attributes.take("dtype")? })
     }
-
-    fn result(self, node: &Node<'_>) -> Result<TensorType> {
-        let dims = rules::fit(node, 0, [Dim::Unknown, Dim::Unknown])?;
-        Ok(TensorType::new(self.dtype.unwrap_or(node.input(0)?.dtype), dims))
-    }
 }
 
 impl Operator for EyeLike {
@@ -107,14 +94,15 @@ impl Operator for EyeLike {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        Ok(self.result(node)?.into())
+        let dims = rules::fit(node, 0, [Dim::Unknown, Dim::Unknown])?;
+        Ok(TensorType::new(self.dtype.unwrap_or(node.input(0)?.dtype), dims).into())
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (shape, k) =
-            (lowering.output_dims(0)?, lowering.constant(Tensor::scalar(self.diagonal))?);
-        let ones = mask(lowering, &[shape[0].clone(), shape[1].clone()], &k, |own, k| own == k)?;
-        let result = emit::cast(lowering, &ones, self.result(&lowering.node())?.dtype)?;
-        lowering.set_output(0, result)
+        let shape = lowering.output_dims(0)?;
+        let k = lowering.constant(Tensor::scalar(self.diagonal))?;
+        let ones =
+            mask(lowering, &[shape[0].clone(), shape[1].clone()], &k, |diagonal, k| diagonal == k)?;
+        emit::set_converted(lowering, &ones)
     }
 }

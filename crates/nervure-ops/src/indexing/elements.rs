@@ -7,12 +7,12 @@ use nervure_graph::{
 };
 use nervure_tensor::{DType, Result, Shape, ensure};
 
-use super::offsets::{self, Merge};
+use super::offsets::{self, ScatterMode};
 use crate::rules::PerAxis;
 use crate::{emit, rules};
 
-/// For each index, takes the element of its first input that lies there along an axis, and where
-/// the index itself lies along the others.
+/// Takes one element of its first input for each index. The index gives the position along `axis`,
+/// and its own position in the second input gives the rest.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct GatherElements {
     /// The axis. A negative one counts from the end, as does a negative index.
@@ -24,7 +24,7 @@ pub struct GatherElements {
 pub struct ScatterElements {
     /// The axis. A negative one counts from the end, as does a negative index.
     pub axis: i64,
-    merge: Merge,
+    merge: ScatterMode,
 }
 
 impl GatherElements {
@@ -36,11 +36,11 @@ impl GatherElements {
 impl ScatterElements {
     /// Whether it combines each update with what was there.
     pub fn reduces(&self) -> bool {
-        self.merge != Merge::Replace
+        self.merge != ScatterMode::Replace
     }
 
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self { axis: attributes.take_or("axis", 0)?, merge: Merge::new(attributes)? })
+        Ok(Self { axis: attributes.take_or("axis", 0)?, merge: ScatterMode::new(attributes)? })
     }
 }
 
@@ -48,39 +48,36 @@ impl ScatterElements {
 fn checked_axis(node: &Node<'_>, axis: i64) -> Result<usize> {
     let (data, indices) = (node.input(0)?, rules::indices(node, 1)?);
     let axis = rules::axis(axis, data.rank())?;
-    let fits = |(own, (size, count)): (usize, (&Dim, &Dim))| {
-        own == axis
-            || size.size().zip(count.size()).is_none_or(|(size, count)| size.must_reach(count))
-    };
-    let fits =
-        data.rank() == indices.rank() && data.dims.iter().zip(&indices.dims).enumerate().all(fits);
+    let is_inside = |at: usize| at == axis || rules::at_most(&indices.dims[at], &data.dims[at]);
+    let fits = data.rank() == indices.rank() && (0..data.rank()).all(is_inside);
     ensure!(fits, InvalidModel, "indices {indices} don't fit {data}");
     Ok(axis)
 }
 
-/// Whether rows lie across the indexed axis, and the data and the indices both have them.
+/// Whether the rows are on another axis than the indexed one, in both the data and the indices.
 fn rows_pair_up(node: &Node<'_>, axis: usize, rows: RowAxis) -> bool {
     let size = |position| node.optional(position).map(|ty| &ty.dims[rows.axis]);
     // Two sizes that aren't known needn't be equal.
     rows.axis != axis && size(0) == size(1) && size(0) != Some(&Dim::Unknown)
 }
 
-/// Where each index points in dense data of `shape`, and the elements of the entry that lies there. Graph
-/// networks repeat each index along a whole row, which is then one entry.
-fn places_along(
+/// The offset of each index in dense data of `shape`, counted in entries, and the length of an
+/// entry. That is usually one element, but graph networks repeat an index along a whole row, which
+/// then counts as one entry.
+fn offsets_along(
     lowering: &mut Lowering<'_>,
     shape: &[Size],
     indices: &View,
     axis: usize,
 ) -> Result<(View, Size)> {
-    let is_repeated = |&own: &usize| {
-        let len = &indices.dims()[own];
-        indices.open_strides()[own] == 0
-            && *len == shape[own]
+    let is_repeated = |&other: &usize| {
+        let len = &indices.dims()[other];
+        indices.open_strides()[other] == 0
+            && *len == shape[other]
             && len.known().is_some_and(|len| len > 0)
     };
     let repeated = (axis + 1..shape.len()).rev().take_while(is_repeated);
-    let indices = repeated.fold(indices.clone(), |indices, own| indices.at(own, 0));
+    let indices = repeated.fold(indices.clone(), |indices, other| indices.at(other, 0));
     let (shape, entry) = shape.split_at(indices.rank());
     let indices = emit::dense_as(lowering, &indices, DType::I64)?;
     let result = lowering.buffer(DType::I64, indices.dims())?;
@@ -99,20 +96,22 @@ fn places_along(
     Ok((result, entry.iter().product()))
 }
 
-/// What [`places_along`] does, from the shapes of the data and of the indices.
+/// The loop of [`offsets_along`]. `sizes` is the shape of the data, and `counts` that of the
+/// indices.
 fn locate(
     [sizes, counts]: [&[usize]; 2],
     axis: usize,
     indices: &[i64],
-    places: &mut [i64],
+    offsets: &mut [i64],
 ) -> Result<()> {
     let (last, stride) = (sizes.len() - 1, sizes[axis + 1..].iter().product::<usize>());
     let (len, step, mut at) = (counts[last].max(1), usize::from(axis < last), [0; Shape::MAX_RANK]);
-    for (indices, places) in indices.chunks(len).zip(places.chunks_mut(len)) {
-        let deeper = |start, own: usize| start * sizes[own] + if own == axis { 0 } else { at[own] };
+    for (indices, offsets) in indices.chunks(len).zip(offsets.chunks_mut(len)) {
+        let deeper =
+            |start, other: usize| start * sizes[other] + if other == axis { 0 } else { at[other] };
         let start = (0..=last).fold(0, deeper);
-        for (i, (&index, place)) in indices.iter().zip(places).enumerate() {
-            *place = (start + i * step + offsets::resolve(index, sizes[axis])? * stride) as i64;
+        for (i, (&index, offset)) in indices.iter().zip(offsets).enumerate() {
+            *offset = (start + i * step + offsets::resolve(index, sizes[axis])? * stride) as i64;
         }
         for (at, &count) in at.iter_mut().zip(&counts[..last]).rev() {
             *at = if *at + 1 < count { *at + 1 } else { 0 };
@@ -124,15 +123,15 @@ fn locate(
     Ok(())
 }
 
-/// What [`GatherElements`] gives.
+/// Lowers a [`GatherElements`] of two views.
 pub fn gather_along(
     lowering: &mut Lowering<'_>,
     data: &View,
     indices: &View,
     axis: usize,
 ) -> Result<View> {
-    let (places, entry) = places_along(lowering, data.dims(), indices, axis)?;
-    offsets::gather(lowering, data, &entry, &places, indices.dims())
+    let (offsets, entry) = offsets_along(lowering, data.dims(), indices, axis)?;
+    offsets::gather(lowering, data, &entry, &offsets, indices.dims())
 }
 
 impl Operator for GatherElements {
@@ -141,15 +140,9 @@ impl Operator for GatherElements {
         Ok(TensorType { dtype: node.input(0)?.dtype, dims: node.input(1)?.dims.clone() }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let axis = checked_axis(node, self.axis).ok()?;
-        (rows_pair_up(node, axis, rows) || (position == 1 && rows.axis == axis)).then_some(rows)
+        (rows_pair_up(node, axis, rows) || (input == 1 && rows.axis == axis)).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -176,13 +169,9 @@ impl Operator for ScatterElements {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, indices, updates) = (lowering.input(0)?, lowering.input(1)?, lowering.input(2)?);
-        let (places, _) = places_along(
-            lowering,
-            data.dims(),
-            &indices,
-            checked_axis(&lowering.node(), self.axis)?,
-        )?;
-        let result = offsets::scatter(lowering, &data, &places, &updates, self.merge)?;
+        let axis = checked_axis(&lowering.node(), self.axis)?;
+        let (offsets, _) = offsets_along(lowering, data.dims(), &indices, axis)?;
+        let result = offsets::scatter(lowering, &data, &offsets, &updates, self.merge)?;
         lowering.set_output(0, result)
     }
 }

@@ -35,15 +35,9 @@ impl Operator for Gather {
         Ok(TensorType::new(table.dtype, dims.cloned()).into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let axis = self.resolve(node).ok()?;
-        match position {
+        match input {
             0 if rows.axis < axis => Some(rows),
             0 if rows.axis > axis => Some(rows.at(rows.axis - 1 + node.optional(1)?.rank())),
             0 => None,
@@ -72,17 +66,16 @@ impl Operator for Gather {
         let (size, is_narrow) = (table.dtype().size(), indices.dtype() == DType::I32);
         let resize = move |shapes: &Shapes<'_>| {
             let shape = shapes.input(0).shape;
-            Ok((
-                [shape[axis], shape[axis + 1..].iter().product::<usize>() * size],
-                Needs::whole(Work::PerElement(4)),
-            ))
+            let entry_bytes = shape[axis + 1..].iter().product::<usize>() * size;
+            Ok(([shape[axis], entry_bytes], Needs::whole(Work::PerElement(4))))
         };
         lowering.resizable_step(
             "gather",
             [&table, &indices],
             [&result],
             resize,
-            move |&[entries, entry_bytes], io| {
+            move |sizes, io| {
+                let &[entries, entry_bytes] = sizes;
                 let (tables, target) = (io.input(0), io.output(0));
                 let gathered = match is_narrow {
                     true => copy::gather::<i32>(tables, entries, entry_bytes, io.input(1), target),
@@ -99,9 +92,7 @@ impl ShapeValueRule for Gather {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         (node.optional(0)?.rank() == 1).then_some(())?;
         let (indices, table) = (node.known_ints(1)?, node.values(0)?);
-        indices
-            .iter()
-            .map(|&index| Some(table[rules::axis(index, table.len()).ok()?].clone()))
-            .collect()
+        let entry = |&index| Some(table[rules::axis(index, table.len()).ok()?].clone());
+        indices.iter().map(entry).collect()
     }
 }

@@ -23,12 +23,12 @@ pub fn resolve(index: i64, entries: usize) -> Result<usize> {
         .ok_or_else(|| out_of_range(index, entries))
 }
 
-/// Takes the entries of `entry` elements at the dense `i64` `places`, as a tensor of `shape`.
+/// Takes the entries of `entry` elements at the dense `i64` `offsets`, as a tensor of `shape`.
 pub fn gather(
     lowering: &mut Lowering<'_>,
     table: &View,
     entry: &Size,
-    places: &View,
+    offsets: &View,
     shape: &[Size],
 ) -> Result<View> {
     let (table, result) = (lowering.dense(table)?, lowering.buffer(table.dtype(), shape)?);
@@ -39,7 +39,7 @@ pub fn gather(
     };
     lowering.open_step(
         "gather",
-        [&table, places],
+        [&table, offsets],
         [&result],
         std::slice::from_ref(entry),
         resize,
@@ -54,29 +54,27 @@ pub fn gather(
 /// Replaces each index by that entry of a table's first axis. No index may be negative.
 pub fn look_up(lowering: &mut Lowering<'_>, table: &View, indices: &View) -> Result<View> {
     let (entries, entry) = table.dims().split_first().expect("a table has an axis");
-    let inputs = [
-        &emit::cast(lowering, indices, DType::I64)?,
-        &emit::number_of(lowering, entries, DType::I64)?,
-    ];
+    let wide = emit::cast(lowering, indices, DType::I64)?;
+    let inputs = [&wide, &emit::number_of(lowering, entries, DType::I64)?];
     let check = |[index, entries]: [i64; 2]| match (0..entries).contains(&index) {
         true => Ok(index),
         false => Err(out_of_range(index, entries as usize)),
     };
-    let places =
+    let offsets =
         emit::zip(lowering, "check indices".into(), inputs, (DType::I64, indices.dims()), check)?;
-    gather(lowering, table, &entry.iter().product(), &places, &[indices.dims(), entry].concat())
+    gather(lowering, table, &entry.iter().product(), &offsets, &[indices.dims(), entry].concat())
 }
 
-/// How a scatter's update meets what is there.
+/// How a scatter combines an update with the existing value.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Merge {
+pub enum ScatterMode {
     Replace,
     By(Binary),
-    /// What is there counts as one more update. Integers round down.
+    /// The existing value counts as one more update. Integers round down.
     Mean,
 }
 
-impl Merge {
+impl ScatterMode {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
         Ok(match attributes.take::<String>("reduction")?.as_deref() {
             None | Some("none") => Self::Replace,
@@ -102,56 +100,56 @@ type Combine = fn(Binary, &[u8], &mut [u8]);
 type Average = fn(&[u8], &[i64], &mut [u8]);
 
 impl Writer {
-    fn new(merge: Merge, dtype: DType) -> Result<Self> {
+    fn new(merge: ScatterMode, dtype: DType) -> Result<Self> {
         Ok(match (dtype, merge) {
-            (_, Merge::Replace) => Self::Replace,
-            (DType::Bool, Merge::By(Binary::Add)) => Self::By(combine::<u8>, Binary::Max),
-            (DType::Bool, Merge::By(op)) => Self::By(combine::<u8>, op),
-            (_, Merge::By(op)) => Self::By(with_number!(dtype, T => combine::<T>), op),
-            (_, Merge::Mean) => Self::Mean(with_number!(dtype, T => average::<T>)),
+            (_, ScatterMode::Replace) => Self::Replace,
+            (DType::Bool, ScatterMode::By(Binary::Add)) => Self::By(combine::<u8>, Binary::Max),
+            (DType::Bool, ScatterMode::By(op)) => Self::By(combine::<u8>, op),
+            (_, ScatterMode::By(op)) => Self::By(with_number!(dtype, T => combine::<T>), op),
+            (_, ScatterMode::Mean) => Self::Mean(with_number!(dtype, T => average::<T>)),
         })
     }
 
-    /// What [`scatter`] does. A mean needs `order` to be at least as long as `places`.
+    /// The loop of [`scatter`]. For a mean, `order` is scratch space at least as long as `offsets`.
     fn run(
         self,
         [table, updates]: [&[u8]; 2],
-        places: &[i64],
+        offsets: &[i64],
         order: &mut [i64],
         target: &mut [u8],
     ) {
-        let bytes = updates.len() / places.len().max(1);
+        let bytes = updates.len() / offsets.len().max(1);
         target.copy_from_slice(table);
         match self {
             _ if bytes == 0 => {}
-            Self::Replace => copy::scatter(places, bytes, updates, target),
+            Self::Replace => copy::scatter(offsets, bytes, updates, target),
             Self::By(combine, op) => {
-                for (&place, update) in places.iter().zip(updates.chunks(bytes)) {
-                    combine(op, update, &mut target[place as usize * bytes..][..bytes]);
+                for (&offset, update) in offsets.iter().zip(updates.chunks(bytes)) {
+                    combine(op, update, &mut target[offset as usize * bytes..][..bytes]);
                 }
             }
             Self::Mean(average) => {
-                let place = |number: i64| places[number as usize] as usize;
-                let order = &mut order[..places.len()];
-                order.iter_mut().zip(0..).for_each(|(own, number)| *own = number);
-                order.sort_unstable_by_key(|&number| (place(number), number));
-                for numbers in order.chunk_by(|&a, &b| place(a) == place(b)) {
-                    average(updates, numbers, &mut target[place(numbers[0]) * bytes..][..bytes]);
+                let offset = |number: i64| offsets[number as usize] as usize;
+                let order = &mut order[..offsets.len()];
+                order.iter_mut().zip(0..).for_each(|(slot, number)| *slot = number);
+                order.sort_unstable_by_key(|&number| (offset(number), number));
+                for numbers in order.chunk_by(|&a, &b| offset(a) == offset(b)) {
+                    average(updates, numbers, &mut target[offset(numbers[0]) * bytes..][..bytes]);
                 }
             }
         }
     }
 }
 
-/// Copies a table, then applies each of `updates` in order to the entry at its checked place.
+/// Copies a table, then applies each of `updates` in order to the entry at its checked offset.
 pub fn scatter(
     lowering: &mut Lowering<'_>,
     table: &View,
-    places: &View,
+    offsets: &View,
     updates: &View,
-    merge: Merge,
+    merge: ScatterMode,
 ) -> Result<View> {
-    let (writer, count) = (Writer::new(merge, table.dtype())?, places.count());
+    let (writer, count) = (Writer::new(merge, table.dtype())?, offsets.count());
     // With nothing to write, no step would check the indices.
     ensure!(
         !table.is_empty() || updates.elements() == 0,
@@ -159,24 +157,18 @@ pub fn scatter(
         "every index is out of range for 0 entries"
     );
     let (table, updates) = (lowering.dense(table)?, lowering.dense(updates)?);
-    let outputs = [
-        lowering.buffer(table.dtype(), table.dims())?,
-        lowering.buffer(DType::I64, &sizes![count * usize::from(merge == Merge::Mean)])?,
-    ];
+    let result = lowering.buffer(table.dtype(), table.dims())?;
+    let order_len = count * usize::from(merge == ScatterMode::Mean);
+    let order = lowering.buffer(DType::I64, &sizes![order_len])?;
     let resize = |shapes: &Shapes<'_>| {
         Ok(((), Needs::whole(4 * shapes.input(0).elements() + 16 * shapes.input(2).elements())))
     };
-    lowering.resizable_step(
-        "scatter",
-        [&table, places, &updates],
-        &outputs,
-        resize,
-        move |(), io| {
-            writer.run([io.input(0), io.input(2)], io.input(1), io.output(1), io.output(0));
-            Ok(())
-        },
-    );
-    let [result, _] = outputs;
+    let (inputs, outputs) = ([&table, offsets, &updates], [&result, &order]);
+    lowering.resizable_step("scatter", inputs, outputs, resize, move |(), io| {
+        writer.run([io.input(0), io.input(2)], io.input(1), io.output(1), io.output(0));
+        Ok(())
+    });
+
     Ok(result)
 }
 
@@ -184,8 +176,8 @@ pub fn scatter(
 fn average<T: Number>(updates: &[u8], numbers: &[i64], entry: &mut [u8]) {
     let (updates, entry) = (cast_slice::<_, T>(updates), cast_slice_mut::<_, T>(entry));
     let len = entry.len();
-    for (at, own) in entry.iter_mut().enumerate() {
-        *own = T::mean(*own, numbers.iter().map(|&number| updates[number as usize * len + at]));
+    for (at, value) in entry.iter_mut().enumerate() {
+        *value = T::mean(*value, numbers.iter().map(|&number| updates[number as usize * len + at]));
     }
 }
 
@@ -193,7 +185,9 @@ fn combine<T: Number>(op: Binary, update: &[u8], entry: &mut [u8]) {
     let pairs = cast_slice_mut::<_, T>(entry).iter_mut().zip(cast_slice(update));
     match op {
         // With the operation known, the loop is vectorised.
-        Binary::Add => pairs.for_each(|(own, &new)| *own = T::combine(Binary::Add, *own, new)),
-        _ => pairs.for_each(|(own, &new)| *own = T::combine(op, *own, new)),
+        Binary::Add => {
+            pairs.for_each(|(value, &new)| *value = T::combine(Binary::Add, *value, new))
+        }
+        _ => pairs.for_each(|(value, &new)| *value = T::combine(op, *value, new)),
     }
 }

@@ -33,42 +33,31 @@ impl Operator for OneHot {
         rules::fit(node, 2, [2.into()])?;
         let depth = match node.input(1)?.dtype.is_integer() {
             true => rules::length(node, 1)?,
-            false => rules::number(node, 1)?
-                .map_or(Ok(Dim::Unknown), |own| rules::size("depth", own as i64).map(Dim::Known))?,
+            false => rules::number(node, 1)?.map_or(Ok(Dim::Unknown), |depth| {
+                rules::size("depth", depth as i64).map(Dim::Known)
+            })?,
         };
         let mut dims = node.input(0)?.dims.clone();
         dims.insert(self.resolve(node)?, depth);
         Ok(TensorType { dtype: node.input(2)?.dtype, dims }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let shift = usize::from(self.resolve(node).ok()? <= rows.axis);
-        (position == 0).then_some(rows.at(rows.axis + shift))
+        (input == 0).then_some(rows.at(rows.axis + shift))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (axis, shape) = (self.resolve(&lowering.node())?, lowering.output_dims(0)?);
         let indices = emit::unsqueezed(&emit::input_as(lowering, 0, DType::I64)?, axis);
-        let (classes, depth) = (
-            emit::counting(lowering, &shape[axis])?,
-            emit::number_of(lowering, &shape[axis], DType::I64)?,
-        );
+        let classes = emit::counting(lowering, &shape[axis])?;
+        let depth = emit::number_of(lowering, &shape[axis], DType::I64)?;
         let classes = (axis + 1..shape.len()).fold(classes, |view, _| emit::unsqueezed(&view, 1));
-        let is_on = emit::zip(
-            lowering,
-            "one-hot".into(),
-            [&indices, &classes, &depth],
-            (DType::Bool, &shape),
-            |[index, class, depth]: [i64; 3]| {
-                Ok(u8::from((index == class) | (index == class - depth)))
-            },
-        )?;
+        let is_on = |[index, class, depth]: [i64; 3]| {
+            Ok(u8::from((index == class) | (index == class - depth)))
+        };
+        let inputs = [&indices, &classes, &depth];
+        let is_on = emit::zip(lowering, "one-hot".into(), inputs, (DType::Bool, &shape), is_on)?;
         let values = lowering.input(2)?;
         let result =
             emit::select(lowering, [&is_on, &values.indexed(0, 1), &values.indexed(0, 0)], &shape)?;

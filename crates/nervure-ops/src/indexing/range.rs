@@ -16,7 +16,7 @@ use crate::{HasShapeValues, ShapeValueRule, emit, rules};
 pub struct Range;
 
 /// The start and the step.
-enum Terms {
+enum Progression {
     Whole([i64; 2]),
     Real([f64; 2]),
 }
@@ -29,7 +29,8 @@ impl Range {
         }
     }
 
-    /// The start, the step and the count, if whole numbers give them and one is open.
+    /// The start, the step and the count, if the inputs are integers and the start or the end is an
+    /// open size.
     fn open(node: &Node<'_>) -> Option<(Size, i64, Size)> {
         let [start, end, step] = [0, 1, 2].map(|position| node.values(position)?.first()?.size());
         let (start, end, step) = (start?, end?, step?.known().filter(|&step| step != 0)?);
@@ -39,7 +40,7 @@ impl Range {
     }
 
     /// The terms and how many there are, if the inputs are known.
-    fn resolve(node: &Node<'_>) -> Result<Option<(Terms, usize)>> {
+    fn resolve(node: &Node<'_>) -> Result<Option<(Progression, usize)>> {
         let dtype = rules::same_dtype(node.inputs())?;
         let (terms, len) = if dtype.is_float() {
             let [start, end, step] = [0, 1, 2].map(|position| rules::number(node, position));
@@ -52,7 +53,7 @@ impl Range {
                 InvalidModel,
                 "it can't count from {start} to {end} by {step}"
             );
-            (Terms::Real([start, step]), len as usize)
+            (Progression::Real([start, step]), len as usize)
         } else {
             let [start, end, step] = [0, 1, 2].map(|position| rules::integer(node, position));
             let (Some(start), Some(end), Some(step)) = (start?, end?, step?) else {
@@ -60,16 +61,14 @@ impl Range {
             };
             ensure!(step != 0, InvalidModel, "its step is 0");
             let reach = if (end > start) == (step > 0) { end.abs_diff(start) } else { 0 };
-            (
-                Terms::Whole([start, step]),
-                reach.div_ceil(step.unsigned_abs()).try_into().unwrap_or(usize::MAX),
-            )
+            let len = reach.div_ceil(step.unsigned_abs()).try_into().unwrap_or(usize::MAX);
+            (Progression::Whole([start, step]), len)
         };
         Ok(Some((terms, len)))
     }
 }
 
-/// No term overflows, though a product on the way to it may.
+/// The term at a position. The product may overflow, but the wrapped sum is still right.
 fn term([start, step]: [i64; 2], position: usize) -> i64 {
     start.wrapping_add(step.wrapping_mul(position as i64))
 }
@@ -102,26 +101,25 @@ impl Operator for Range {
                 }
             }
         } else {
-            match rules::settled(Self::resolve(&lowering.node())?)? {
-                (Terms::Whole(terms), len) => {
+            match rules::known(Self::resolve(&lowering.node())?)? {
+                (Progression::Whole(terms), len) => {
                     emit::generated(lowering, "range", (DType::I64, [len]), move |i| term(terms, i))
                 }
-                (Terms::Real([start, step]), len) => {
+                (Progression::Real([start, step]), len) => {
                     emit::generated(lowering, "range", (DType::F64, [len]), move |i| {
                         start + i as f64 * step
                     })
                 }
             }?
         };
-        let result = emit::cast(lowering, &wide, lowering.node().input(0)?.dtype)?;
-        lowering.set_output(0, result)
+        emit::set_converted(lowering, &wide)
     }
 }
 
 impl ShapeValueRule for Range {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         Self::open(node).is_none().then_some(())?;
-        let (Terms::Whole(terms), len) = Self::resolve(node).ok()?? else { return None };
+        let (Progression::Whole(terms), len) = Self::resolve(node).ok()?? else { return None };
         Some((0..len).map(|i| Int::Known(term(terms, i))).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! Moving the steps of each sequence in a batch by an amount of its own.
+//! Operators that reverse or overwrite steps of each sequence in a batch.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
@@ -48,12 +48,12 @@ impl Operator for ReverseSequence {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let data = lowering.input(0)?.swapped(0, self.batch_axis());
         let (leading, entry) = data.dims().split_at(2);
-        let (lengths, places) =
-            (emit::input_as(lowering, 1, DType::I64)?, lowering.buffer(DType::I64, leading)?);
+        let lengths = emit::input_as(lowering, 1, DType::I64)?;
+        let offsets = lowering.buffer(DType::I64, leading)?;
         let resize =
             |shapes: &Shapes<'_>| Ok((shapes.output(0).last(), Needs::whole(Work::PerElement(8))));
-        lowering.resizable_step("locate", [&lengths], [&places], resize, |&[steps], io| {
-            for (row, (&length, places)) in
+        lowering.resizable_step("locate", [&lengths], [&offsets], resize, |&[steps], io| {
+            for (row, (&length, offsets)) in
                 io.input::<i64>(0).iter().zip(io.output::<i64>(0).chunks_mut(steps)).enumerate()
             {
                 ensure!(
@@ -61,15 +61,15 @@ impl Operator for ReverseSequence {
                     InvalidInput,
                     "a sequence of {steps} steps can't have length {length}"
                 );
-                for (time, place) in (0..).zip(places) {
-                    *place =
+                for (time, offset) in (0..).zip(offsets) {
+                    *offset =
                         (row * steps) as i64 + if time < length { length - 1 - time } else { time };
                 }
             }
             Ok(())
         });
         let result =
-            offsets::gather(lowering, &data, &entry.iter().product(), &places, data.dims())?;
+            offsets::gather(lowering, &data, &entry.iter().product(), &offsets, data.dims())?;
         lowering.set_output(0, result.swapped(0, self.batch_axis()))
     }
 }
@@ -85,11 +85,8 @@ pub struct TensorScatter {
 
 impl TensorScatter {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        let circular = match attributes.take::<String>("mode")?.as_deref() {
-            None | Some("linear") => false,
-            Some("circular") => true,
-            Some(other) => bail!(Unsupported, "with `mode` = {other:?}"),
-        };
+        let circular =
+            rules::take_choice(attributes, "mode", &[("linear", false), ("circular", true)])?;
         Ok(Self { axis: attributes.take_or("axis", -2)?, circular })
     }
 
@@ -99,11 +96,18 @@ impl TensorScatter {
         Ok(axis)
     }
 
-    /// Writes the place of each new step, from the cache's length and the update's shape up to the steps.
-    fn locate(self, room: i64, update: &[usize], starts: &[i64], places: &mut [i64]) -> Result<()> {
+    /// Writes the offset of each new step. `room` is the cache's length, and `update` is the
+    /// update's shape up to and including the axis of the steps.
+    fn locate(
+        self,
+        room: i64,
+        update: &[usize],
+        starts: &[i64],
+        offsets: &mut [i64],
+    ) -> Result<()> {
         let axis = update.len() - 1;
         let (steps, per_row) = (update[axis], update[1..axis].iter().product::<usize>());
-        for (line, places) in places.chunks_mut(steps.max(1)).enumerate() {
+        for (line, offsets) in offsets.chunks_mut(steps.max(1)).enumerate() {
             let start = starts[line / per_row];
             let fits = start >= 0 && (self.circular || start <= room - steps as i64);
             ensure!(
@@ -111,8 +115,8 @@ impl TensorScatter {
                 InvalidInput,
                 "{steps} steps from {start} on don't fit a cache of {room}"
             );
-            for (time, place) in (start % room..).zip(places) {
-                *place = line as i64 * room + time % room;
+            for (time, offset) in (start % room..).zip(offsets) {
+                *offset = line as i64 * room + time % room;
             }
         }
         Ok(())
@@ -126,10 +130,7 @@ impl Operator for TensorScatter {
         let mut dims = cache.dims.clone();
         dims[axis] = Dim::Unknown;
         dims = rules::fit_all(node, 1, &dims)?;
-        let fits = dims[axis]
-            .size()
-            .zip(cache.dims[axis].size())
-            .is_none_or(|(new, room)| room.must_reach(new));
+        let fits = rules::at_most(&dims[axis], &cache.dims[axis]);
         ensure!(fits, InvalidModel, "{update} doesn't fit into {cache}");
         dims[axis] = cache.dims[axis].clone();
         if node.has_input(2) {
@@ -144,26 +145,24 @@ impl Operator for TensorScatter {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (cache, update, own) = (lowering.input(0)?, lowering.input(1)?, *self);
+        let (cache, update, operator) = (lowering.input(0)?, lowering.input(1)?, *self);
         let axis = self.resolve(cache.rank())?;
-        let starts = match lowering.optional(2)? {
-            Some(starts) => starts,
-            None => emit::filled(lowering, DType::I64, 0.0, &cache.dims()[..1])?,
-        };
+        let starts = emit::input_or_zeros(lowering, 2, DType::I64, &cache.dims()[..1])?;
         let starts = emit::dense_as(lowering, &starts, DType::I64)?;
-        let places = lowering.buffer(DType::I64, &update.dims()[..=axis])?;
+        let offsets = lowering.buffer(DType::I64, &update.dims()[..=axis])?;
         let resize = |shapes: &Shapes<'_>, _| {
             Ok(((shapes.size(0), shapes.output(0).shape), Needs::whole(Work::PerElement(16))))
         };
         lowering.open_step(
             "locate",
             [&starts],
-            [&places],
+            [&offsets],
             &cache.dims()[axis..=axis],
             resize,
-            move |(room, new), io| own.locate(*room, new, io.input(0), io.output(0)),
+            move |(room, new), io| operator.locate(*room, new, io.input(0), io.output(0)),
         );
-        let result = offsets::scatter(lowering, &cache, &places, &update, offsets::Merge::Replace)?;
+        let result =
+            offsets::scatter(lowering, &cache, &offsets, &update, offsets::ScatterMode::Replace)?;
         lowering.set_output(0, result)
     }
 }

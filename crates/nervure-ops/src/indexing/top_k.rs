@@ -26,7 +26,7 @@ pub struct TopK {
 
 impl TopK {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        // Without it any order is right, the sorted one included.
+        // If `sorted` is false any order will do, so the results are always sorted.
         attributes.take::<bool>("sorted")?;
         Ok(Self {
             axis: attributes.take_or("axis", -1)?,
@@ -38,9 +38,9 @@ impl TopK {
         rules::axis(self.axis, node.input(0)?.rank())
     }
 
-    /// A key that ascends as floats come in the wanted order.
+    /// An integer key whose ascending order is the wanted order of the floats.
     fn float_key(self, x: f64) -> u64 {
-        // Adding 0 makes the two zeros one.
+        // Adding 0 turns -0 into +0.
         let bits = if x.is_nan() { !SIGN } else { (x + 0.0).to_bits() };
         self.unsigned_key(if bits & SIGN == 0 { bits | SIGN } else { !bits })
     }
@@ -82,13 +82,10 @@ impl Operator for TopK {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (mut values, axis) = (node.input(0)?.clone(), self.resolve(node)?);
         let count = rules::length(node, 1)?;
-        let fits = count
-            .size()
-            .zip(values.dims[axis].size())
-            .is_none_or(|(count, len)| len.must_reach(count));
+        let fits = rules::at_most(&count, &values.dims[axis]);
         ensure!(fits, InvalidModel, "it can't take {count} along axis {axis} of {values}");
         values.dims[axis] = count;
-        Ok([values.clone(), TensorType { dtype: DType::I64, ..values }].into_iter().collect())
+        Ok(Types::from_iter([values.clone(), TensorType { dtype: DType::I64, ..values }]))
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -98,7 +95,7 @@ impl Operator for TopK {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axis) = (lowering.input(0)?, self.resolve(&lowering.node())?);
         let (last, len) = (input.rank() - 1, &input.dims()[axis]);
-        let count = rules::settled(rules::length(&lowering.node(), 1)?.size())?;
+        let count = rules::known(rules::length(&lowering.node(), 1)?.size())?;
         let keys = self.keys(lowering, &input.swapped(axis, last))?;
         let keys = lowering.dense(&keys)?;
         let positions = lowering
@@ -108,29 +105,22 @@ impl Operator for TopK {
             let keys = shapes.input(0);
             Ok(([keys.last(), shapes.output(0).last()], Needs::whole(128 * keys.elements())))
         };
-        lowering.resizable_step(
-            format!("top {count} of {len}"),
-            [&keys],
-            [&positions, &scratch],
-            resize,
-            |&[[len], [count]], io| {
-                let pairs = io.output::<[u64; 2]>(1);
-                for (keys, positions) in io.input(0).chunks(len).zip(io.output(0).chunks_mut(count))
-                {
-                    (0..).zip(keys).zip(&mut *pairs).for_each(|((i, &key), pair)| *pair = [key, i]);
-                    // No two pairs are equal, so the sorts that don't allocate have one answer.
-                    pairs.select_nth_unstable(count - 1).0.sort_unstable();
-                    positions
-                        .iter_mut()
-                        .zip(&*pairs)
-                        .for_each(|(position, pair)| *position = pair[1]);
-                }
-                Ok(())
-            },
-        );
+        let label = format!("top {count} of {len}");
+        let (inputs, outputs) = ([&keys], [&positions, &scratch]);
+        lowering.resizable_step(label, inputs, outputs, resize, |&[[len], [count]], io| {
+            let pairs = io.output::<[u64; 2]>(1);
+            for (keys, positions) in io.input(0).chunks(len).zip(io.output(0).chunks_mut(count)) {
+                (0..).zip(keys).zip(&mut *pairs).for_each(|((i, &key), pair)| *pair = [key, i]);
+                // No two pairs are equal, so the unstable sorts, which don't allocate, are
+                // deterministic.
+                let (before, ..) = pairs.select_nth_unstable(count - 1);
+                before.sort_unstable();
+                positions.iter_mut().zip(&*pairs).for_each(|(y, &[_, index])| *y = index);
+            }
+            Ok(())
+        });
         let positions = positions.swapped(axis, last);
         let values = gather_along(lowering, &input, &positions, axis)?;
-        lowering.set_output(0, values)?;
-        lowering.set_output(1, positions)
+        emit::set_outputs(lowering, &[values, positions])
     }
 }

@@ -5,7 +5,7 @@ use nervure_exec::{Needs, Shapes, Size};
 use nervure_graph::{Attributes, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
 use nervure_tensor::{DType, Result, error};
 
-use super::offsets::{self, Merge};
+use super::offsets::{self, ScatterMode};
 use crate::rules::PerAxis;
 use crate::{emit, rules};
 
@@ -19,7 +19,7 @@ pub struct GatherNd {
 /// Copies its first input, and writes its third where [`GatherNd`] would read by its second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct ScatterNd {
-    merge: Merge,
+    merge: ScatterMode,
 }
 
 impl GatherNd {
@@ -31,27 +31,27 @@ impl GatherNd {
 impl ScatterNd {
     /// Whether it combines each update with what was there.
     pub fn reduces(&self) -> bool {
-        self.merge != Merge::Replace
+        self.merge != ScatterMode::Replace
     }
 
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self { merge: Merge::new(attributes)? })
+        Ok(Self { merge: ScatterMode::new(attributes)? })
     }
 }
 
 /// The first axis of the data that lies within a slice, and the shape of all the slices together.
 fn slices(node: &Node<'_>, batch_axes: usize) -> Result<Option<(usize, Dims)>> {
     let (data, indices) = (node.input(0)?, rules::indices(node, 1)?);
-    let misfit = || error!(InvalidModel, "indices {indices} don't fit {data}");
-    let (len, tuples) = indices.dims.split_last().ok_or_else(misfit)?;
+    let mismatch = || error!(InvalidModel, "indices {indices} don't fit {data}");
+    let (len, tuples) = indices.dims.split_last().ok_or_else(mismatch)?;
     let Some(len) = len.known() else { return Ok(None) };
     let first = batch_axes.saturating_add(len);
     if batch_axes > tuples.len() || first > data.rank() {
-        return Err(misfit());
+        return Err(mismatch());
     }
     let mut dims: Dims = tuples.iter().chain(&data.dims[first..]).cloned().collect();
-    for (size, own) in dims.iter_mut().zip(&data.dims[..batch_axes]) {
-        *size = size.merge(own).ok_or_else(misfit)?;
+    for (size, batch_size) in dims.iter_mut().zip(&data.dims[..batch_axes]) {
+        *size = size.merge(batch_size).ok_or_else(mismatch)?;
     }
     Ok(Some((first, dims)))
 }
@@ -67,24 +67,18 @@ fn locate(lowering: &mut Lowering<'_>, data: &View, batch_axes: usize) -> Result
         let per_batch = shapes.output(0).shape[batch_axes..].iter().product::<usize>();
         Ok(((indexed, per_batch), Needs::whole(16 * shapes.input(0).elements())))
     };
-    lowering.open_step(
-        "locate",
-        [&indices],
-        [&result],
-        indexed,
-        resize,
-        |(indexed, per_batch), io| {
-            let indices = io.input::<i64>(0);
-            for (tuple, place) in io.output::<i64>(0).iter_mut().enumerate() {
-                let mut steps = indices[tuple * indexed.len()..].iter().zip(indexed);
-                let deeper = |place, (&index, &size)| {
-                    offsets::resolve(index, size).map(|at| place * size + at)
-                };
-                *place = steps.try_fold(tuple / per_batch, deeper)? as i64;
-            }
-            Ok(())
-        },
-    );
+    let (inputs, outputs) = ([&indices], [&result]);
+    lowering.open_step("locate", inputs, outputs, indexed, resize, |(indexed, per_batch), io| {
+        let indices = io.input::<i64>(0);
+        for (tuple, offset) in io.output::<i64>(0).iter_mut().enumerate() {
+            let mut steps = indices[tuple * indexed.len()..].iter().zip(indexed);
+            let deeper = |offset, (&index, &size)| {
+                offsets::resolve(index, size).map(|at| offset * size + at)
+            };
+            *offset = steps.try_fold(tuple / per_batch, deeper)? as i64;
+        }
+        Ok(())
+    });
     Ok((result, slice.iter().product()))
 }
 
@@ -95,22 +89,14 @@ impl Operator for GatherNd {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let dtype = node.input(0)?.dtype;
-        Ok(slices(node, self.batch_axes)?
-            .map(|(_, dims)| TensorType { dtype, dims })
-            .into_iter()
-            .collect())
+        let slices = slices(node, self.batch_axes)?;
+        Ok(Types::from_iter(slices.map(|(_, dims)| TensorType { dtype, dims })))
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        let ((first, _), tuples) =
-            (slices(node, self.batch_axes).ok()??, node.optional(1)?.rank() - 1);
-        match position {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        let (first, _) = slices(node, self.batch_axes).ok()??;
+        let tuples = node.optional(1)?.rank() - 1;
+        match input {
             0 if rows.axis < self.batch_axes => Some(rows),
             0 => Some(rows.at(tuples + rows.axis.checked_sub(first)?)),
             _ => (rows.axis < tuples).then_some(rows),
@@ -119,8 +105,8 @@ impl Operator for GatherNd {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
-        let (places, slice) = locate(lowering, &data, self.batch_axes)?;
-        let result = offsets::gather(lowering, &data, &slice, &places, &shape)?;
+        let (offsets, slice) = locate(lowering, &data, self.batch_axes)?;
+        let result = offsets::gather(lowering, &data, &slice, &offsets, &shape)?;
         lowering.set_output(0, result)
     }
 }
@@ -138,16 +124,10 @@ impl Operator for ScatterNd {
         Ok(node.input(0)?.clone().into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let ((first, dims), tuples) = (slices(node, 0).ok()??, node.optional(1)?.rank() - 1);
         (node.optional(2)?.dims == dims).then_some(())?;
-        match position {
+        match input {
             0 => (rows.axis >= first).then_some(rows),
             1 => None,
             _ => Some(rows.at(first + rows.axis.checked_sub(tuples)?)),
@@ -156,8 +136,8 @@ impl Operator for ScatterNd {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (data, updates) = (lowering.input(0)?, lowering.input(2)?);
-        let (places, _) = locate(lowering, &data, 0)?;
-        let result = offsets::scatter(lowering, &data, &places, &updates, self.merge)?;
+        let (offsets, _) = locate(lowering, &data, 0)?;
+        let result = offsets::scatter(lowering, &data, &offsets, &updates, self.merge)?;
         lowering.set_output(0, result)
     }
 }

@@ -27,10 +27,8 @@ fn determinant(matrix: &mut [f64], side: usize) -> f64 {
         product *= pivots[column];
         for row in below.chunks_exact_mut(side) {
             let factor = row[column] / pivots[column];
-            row[column..]
-                .iter_mut()
-                .zip(&pivots[column..])
-                .for_each(|(x, pivot)| *x -= factor * pivot);
+            let pairs = row[column..].iter_mut().zip(&pivots[column..]);
+            pairs.for_each(|(x, pivot)| *x -= factor * pivot);
         }
     }
     product
@@ -54,23 +52,18 @@ impl Operator for Det {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let matrices = emit::input_as(lowering, 0, DType::F64)?;
         let (side, shape) = (matrices.shape()[matrices.rank() - 1], lowering.output_shape(0)?);
-        let (wide, scratch) =
-            (lowering.buffer(DType::F64, &shape)?, lowering.buffer(DType::F64, &[side, side])?);
-        lowering.step(
-            format!("determinant of {side}×{side}"),
-            matrices.elements().saturating_mul(4 * side),
-            [&matrices],
-            [&wide, &scratch],
-            move |io| {
-                let (matrices, scratch) = (io.input(0), io.output(1));
-                for (number, result) in io.output(0).iter_mut().enumerate() {
-                    scratch.copy_from_slice(&matrices[number * side * side..][..side * side]);
-                    *result = determinant(scratch, side);
-                }
-                Ok(())
-            },
-        );
-        let result = emit::cast(lowering, &wide, lowering.node().input(0)?.dtype)?;
-        lowering.set_output(0, result)
+        let wide = lowering.buffer(DType::F64, &shape)?;
+        let scratch = lowering.buffer(DType::F64, &[side, side])?;
+        let work = matrices.elements().saturating_mul(4 * side);
+        let label = format!("determinant of {side}×{side}");
+        lowering.step(label, work, [&matrices], [&wide, &scratch], move |io| {
+            let (matrices, scratch) = (io.input(0), io.output(1));
+            for (number, result) in io.output(0).iter_mut().enumerate() {
+                scratch.copy_from_slice(&matrices[number * side * side..][..side * side]);
+                *result = determinant(scratch, side);
+            }
+            Ok(())
+        });
+        emit::set_converted(lowering, &wide)
     }
 }

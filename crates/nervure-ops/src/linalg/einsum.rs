@@ -1,4 +1,4 @@
-//! Sums of products in Einstein's notation, as a series of matrix products.
+//! `Einsum`, lowered to a series of matmuls.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::SizeList;
@@ -12,7 +12,7 @@ use super::equation::{Equation, Label};
 use crate::{emit, rules};
 
 /// Past this many operands, planning would take quadratic time.
-const MOST_INPUTS: usize = 64;
+const MAX_INPUTS: usize = 64;
 
 /// Contracts its inputs from left to right, as an equation such as `bij,bjk->bik` says.
 #[derive(Component, Clone, Debug, PartialEq)]
@@ -44,22 +44,18 @@ impl Term {
     ) -> Result<Self> {
         for second in (0..labels.len()).rev() {
             let (label, side) = (labels[second], view.dims()[second].clone());
-            let size = rules::settled(equation.sizes[&label].size())?;
+            let size = rules::known(equation.sizes[&label].size())?;
             if (side == 1 && size != 1) || side.equals(&size).decide() == Some(false) {
                 view = view.indexed(second, 0);
                 labels.remove(second);
-            } else if let Some(first) = labels[..second].iter().position(|&own| own == label) {
+            } else if let Some(first) = labels[..second].iter().position(|&other| other == label) {
                 let mut order: Sizes = (0..labels.len()).filter(|&axis| axis != second).collect();
                 order.insert(first + 1, second);
                 let (mut shape, side) = (SizeList::from(view.dims()), side.pin());
                 shape.remove(second);
                 shape[first] = (side * side).into();
-                view = lowering.reshape(&view.permuted(&order), &shape)?.sliced(
-                    first,
-                    0,
-                    side,
-                    side as isize + 1,
-                );
+                let flattened = lowering.reshape(&view.permuted(&order), &shape)?;
+                view = flattened.sliced(first, 0, side, side as isize + 1);
                 labels.remove(second);
             } else {
                 let mut shape = SizeList::from(view.dims());
@@ -70,9 +66,9 @@ impl Term {
         Ok(Self { view, labels })
     }
 
-    /// The view with its axes in the order of some labels, which are all of its own.
+    /// The view with its axes in the order of `labels`, which must include all of its labels.
     fn arranged(&self, labels: &[Label]) -> View {
-        let axis = |label| self.labels.iter().position(|own| own == label);
+        let axis = |label| self.labels.iter().position(|other| other == label);
         self.view.permuted(&labels.iter().filter_map(axis).collect::<Sizes>())
     }
 
@@ -106,7 +102,7 @@ impl Term {
             a.labels.iter().partition(|label| b.labels.contains(label));
         let columns: Vec<_> =
             b.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
-        let (batch, depth): (Vec<Label>, Vec<_>) =
+        let (batch, contracted): (Vec<Label>, Vec<_>) =
             shared.iter().partition(|label| is_needed(label));
 
         let sizes = |labels: &[Label]| {
@@ -116,8 +112,8 @@ impl Term {
             let shape = SizeList::from_iter(groups.map(|group| sizes(group).iter().product()));
             lowering.reshape(&term.arranged(&groups.concat()), &shape)
         };
-        let (a, b) =
-            (matrices(&a, [&batch, &rows, &depth])?, matrices(&b, [&batch, &depth, &columns])?);
+        let a = matrices(&a, [&batch, &rows, &contracted])?;
+        let b = matrices(&b, [&batch, &contracted, &columns])?;
         let labels = [batch, rows, columns].concat();
         let (shape, product) = (sizes(&labels), emit::matmul(lowering, &a, &b)?);
         TensorType::new(product.dtype(), shape.clone()).check_limits()?;
@@ -128,29 +124,16 @@ impl Term {
 impl Operator for Einsum {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let count = node.input_count();
-        ensure!(
-            count <= MOST_INPUTS,
-            Limit,
-            "it has {count} inputs, and the limit is {MOST_INPUTS}"
-        );
+        ensure!(count <= MAX_INPUTS, Limit, "it has {count} inputs, and the limit is {MAX_INPUTS}");
         let Equation { output, sizes, .. } = Equation::new(&self.equation, node)?;
-        Ok(TensorType::new(
-            rules::same_dtype(node.inputs())?,
-            output.iter().map(|label| sizes[label].clone()),
-        )
-        .into())
+        let dims = output.iter().map(|label| sizes[label].clone());
+        Ok(TensorType::new(rules::same_dtype(node.inputs())?, dims).into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let equation = Equation::new(&self.equation, node).ok()?;
-        let label = equation.inputs[position][rows.axis];
-        Some(rows.at(equation.output.iter().position(|&own| own == label)?))
+        let label = equation.inputs[input][rows.axis];
+        Some(rows.at(equation.output.iter().position(|&other| other == label)?))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

@@ -23,11 +23,11 @@ pub struct Equation {
 impl Equation {
     pub fn new(text: &str, node: &Node<'_>) -> Result<Self> {
         let text = text.replace(' ', "");
-        let misfit = || error!(InvalidModel, "{text:?} doesn't fit {}", join(node.inputs()));
+        let mismatch = || error!(InvalidModel, "{text:?} doesn't fit {}", join(node.inputs()));
         let (left, right) =
             text.split_once("->").map_or((&*text, None), |(left, right)| (left, Some(right)));
         if left.split(',').count() != node.input_count() {
-            return Err(misfit());
+            return Err(mismatch());
         }
         let (mut inputs, mut sizes) = (Vec::new(), BTreeMap::<Label, Dim>::new());
         for (term, ty) in left.split(',').zip(node.inputs()) {
@@ -35,37 +35,34 @@ impl Equation {
                 ty.rank().saturating_sub(term.bytes().filter(u8::is_ascii_alphabetic).count());
             let labels = labels(term, unnamed)
                 .filter(|labels| labels.len() == ty.rank())
-                .ok_or_else(misfit)?;
+                .ok_or_else(mismatch)?;
             for (label, dim) in labels.iter().zip(&ty.dims) {
                 // A diagonal doesn't broadcast.
                 let mut same = labels.iter().zip(&ty.dims).filter(|(other, _)| *other == label);
                 let dim = same
                     .try_fold(dim.clone(), |dim, (_, other)| dim.merge(other))
-                    .ok_or_else(misfit)?;
+                    .ok_or_else(mismatch)?;
                 let size = sizes.entry(*label).or_insert(Dim::Known(1));
-                *size = size.broadcast(&dim).ok_or_else(misfit)?;
+                *size = size.broadcast(&dim).ok_or_else(mismatch)?;
             }
             inputs.push(labels);
         }
 
         let unnamed = sizes.keys().filter(|label| matches!(label, Label::Unnamed(_))).count();
         let output = match right {
-            Some(term) => labels(term, unnamed).ok_or_else(misfit)?,
+            Some(term) => labels(term, unnamed).ok_or_else(mismatch)?,
             None => {
                 let is_single = |label: &Label| {
                     matches!(label, Label::Letter(_))
-                        && inputs.iter().flatten().filter(|own| *own == label).count() == 1
+                        && inputs.iter().flatten().filter(|other| *other == label).count() == 1
                 };
-                (0..unnamed)
-                    .rev()
-                    .map(Label::Unnamed)
-                    .chain(sizes.keys().copied().filter(is_single))
-                    .collect()
+                let singles = sizes.keys().copied().filter(is_single);
+                (0..unnamed).rev().map(Label::Unnamed).chain(singles).collect()
             }
         };
         let is_new = |(axis, label)| sizes.contains_key(label) && !output[..axis].contains(label);
         if !output.iter().enumerate().all(is_new) {
-            return Err(misfit());
+            return Err(mismatch());
         }
         Ok(Self { inputs, output, sizes })
     }

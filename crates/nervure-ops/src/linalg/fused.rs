@@ -1,4 +1,4 @@
-//! Matrix products with their neighbours folded in.
+//! ONNX Runtime's forms of `Gemm` and `MatMul` that have their neighbours fused in.
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
@@ -21,29 +21,29 @@ pub struct FusedGemm {
 impl FusedGemm {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         let name = attributes.require::<String>("activation")?;
-        // The activation's own attributes, under a prefix.
-        let mut own = Attributes::new();
+        // The activation's attributes are given with the prefix `activation_`.
+        let mut parameters = Attributes::new();
         for parameter in ["alpha", "beta", "gamma"] {
             if let Some(value) = attributes.take::<f32>(&format!("activation_{parameter}"))? {
-                own.insert(parameter, value);
+                parameters.insert(parameter, value);
             }
         }
         let activation = match name.as_str() {
-            "Elu" => Activation::elu(&mut own)?,
-            "HardSigmoid" => Activation::hard_sigmoid(&mut own)?,
-            "LeakyRelu" => Activation::leaky_relu(&mut own)?,
-            "ParametricSoftplus" => Activation::parametric_softplus(&mut own)?,
+            "Elu" => Activation::elu(&mut parameters)?,
+            "HardSigmoid" => Activation::hard_sigmoid(&mut parameters)?,
+            "LeakyRelu" => Activation::leaky_relu(&mut parameters)?,
+            "ParametricSoftplus" => Activation::parametric_softplus(&mut parameters)?,
             "Relu" => Activation::from_unary(Unary::Relu),
-            "ScaledTanh" => Activation::scaled_tanh(&mut own)?,
-            "Selu" => Activation::selu(&mut own)?,
+            "ScaledTanh" => Activation::scaled_tanh(&mut parameters)?,
+            "Selu" => Activation::selu(&mut parameters)?,
             "Sigmoid" => Activation::from_unary(Unary::Sigmoid),
             "Softplus" => Activation::from_unary(Unary::Softplus),
             "Softsign" => Activation(ActivationKind::Softsign),
             "Tanh" => Activation::from_unary(Unary::Tanh),
-            "ThresholdedRelu" => Activation::thresholded_relu(&mut own)?,
+            "ThresholdedRelu" => Activation::thresholded_relu(&mut parameters)?,
             _ => bail!(Unsupported, "with `activation` = {name:?}"),
         };
-        own.finish()?;
+        parameters.finish()?;
         Ok(Self { gemm: Gemm::new(attributes)?, activation })
     }
 }
@@ -82,26 +82,24 @@ pub struct FusedMatMul {
     alpha: f32,
     /// For each operand, whether its last two axes are exchanged.
     transposed: [bool; 2],
-    /// For each operand, whether its first axis moves to before its last, ahead of that.
+    /// For each operand, whether its first axis is moved to just before its last. This is done
+    /// first.
     batch_transposed: [bool; 2],
 }
 
 impl FusedMatMul {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        let alpha = attributes.take_or("alpha", 1.0)?;
+        let mut flag = |name| attributes.take_or(name, false);
+        let transposed = [flag("transA")?, flag("transB")?];
         Ok(Self {
-            alpha: attributes.take_or("alpha", 1.0)?,
-            transposed: [
-                attributes.take_or("transA", false)?,
-                attributes.take_or("transB", false)?,
-            ],
-            batch_transposed: [
-                attributes.take_or("transBatchA", false)?,
-                attributes.take_or("transBatchB", false)?,
-            ],
+            alpha,
+            transposed,
+            batch_transposed: [flag("transBatchA")?, flag("transBatchB")?],
         })
     }
 
-    /// An operand's axis for each of those that the product sees.
+    /// The permutation that is applied to an operand before the matmul.
     fn order(self, position: usize, rank: usize) -> Sizes {
         let mut order: Sizes = (0..rank).collect();
         if rank >= 2 {
@@ -111,17 +109,17 @@ impl FusedMatMul {
         order
     }
 
-    /// Where the product sees an axis of an operand.
-    fn seen(self, node: &Node<'_>, position: usize, axis: usize) -> Option<usize> {
-        self.order(position, node.optional(position)?.rank()).iter().position(|&own| own == axis)
+    /// The position of an operand's axis after that permutation.
+    fn reordered_axis(self, node: &Node<'_>, position: usize, axis: usize) -> Option<usize> {
+        self.order(position, node.optional(position)?.rank())
+            .iter()
+            .position(|&other| other == axis)
     }
 
     fn operand(self, node: &Node<'_>, position: usize) -> Result<TensorType> {
         let ty = node.input(position)?;
-        Ok(TensorType::new(
-            ty.dtype,
-            self.order(position, ty.rank()).iter().map(|&axis| ty.dims[axis].clone()),
-        ))
+        let order = self.order(position, ty.rank());
+        Ok(TensorType::new(ty.dtype, order.iter().map(|&axis| ty.dims[axis].clone())))
     }
 }
 
@@ -138,7 +136,7 @@ impl Operator for FusedMatMul {
         rows: RowAxis,
         output: usize,
     ) -> Option<RowAxis> {
-        let axis = self.seen(node, position, rows.axis)?;
+        let axis = self.reordered_axis(node, position, rows.axis)?;
         MatMul::PLAIN.row_axis(node, position, rows.at(axis), output)
     }
 
@@ -168,7 +166,7 @@ impl Operator for FusedMatMul {
 
 impl PackingRule for FusedMatMul {
     fn packing(&self, position: usize) -> Option<Packing> {
-        let packing = if self.transposed[1] { Packing::Transposed } else { Packing::Plain };
+        let packing = Packing::of_matrix(self.transposed[1]);
         (position == 1 && !self.batch_transposed[1]).then_some(packing)
     }
 }

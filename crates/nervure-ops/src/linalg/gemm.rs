@@ -1,4 +1,4 @@
-//! The general matrix product.
+//! General matrix multiplication.
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
@@ -46,25 +46,21 @@ impl Gemm {
             alpha: attributes.take_or("alpha", 1.0)?,
             beta: attributes.take_or("beta", 1.0)?,
             transpose_a: attributes.take_or("transA", false)?,
-            weights: if attributes.take_or("transB", false)? {
-                Packing::Transposed
-            } else {
-                Packing::Plain
-            },
+            weights: Packing::of_matrix(attributes.take_or("transB", false)?),
         })
     }
 
-    /// The product of `A` and `B` alone.
+    /// The matmul of `A` and `B` alone.
     #[doc(hidden)]
     pub fn matmul(self) -> MatMul {
         MatMul { weights: self.weights, activation: None }
     }
 
-    /// Lowers it, with a function of the sum in the same step.
+    /// Lowers it, and applies an activation in the same step as the scaling.
     pub(crate) fn lower_with(
         self,
         lowering: &mut Lowering<'_>,
-        finish: impl FnOnce(Formula) -> Formula,
+        activation: impl FnOnce(Formula) -> Formula,
     ) -> Result<()> {
         let a = lowering.input(0)?;
         let (first, second) = self.swap(a.rank());
@@ -77,24 +73,24 @@ impl Gemm {
             inputs.push(c);
             formula = formula + scaled(1, self.beta);
         }
-        let result = emit::formula(lowering, &finish(formula), &inputs, inputs[0].dims())?;
+        let result = emit::formula(lowering, &activation(formula), &inputs, inputs[0].dims())?;
         lowering.set_output(0, result)
     }
 
-    /// The type of `A` as the product sees it.
+    /// The type of `A` after any transposition.
     fn operand(self, a: &TensorType) -> TensorType {
         let ((first, second), mut a) = (self.swap(a.rank()), a.clone());
         a.dims.swap(first, second);
         a
     }
 
-    /// Where the product sees an axis of an `A` of `rank`.
-    fn seen(self, rank: usize, axis: usize) -> usize {
+    /// The position of an axis of `A`, which has `rank`, after any transposition.
+    fn transposed_axis(self, rank: usize, axis: usize) -> usize {
         let (first, second) = self.swap(rank);
         if axis == first || axis == second { first + second - axis } else { axis }
     }
 
-    /// The axes of an `A` of `rank` that are exchanged, which may be one and the same.
+    /// The two axes of `A` that are exchanged. They are equal if `A` isn't transposed.
     fn swap(self, rank: usize) -> (usize, usize) {
         if self.transpose_a && rank >= 2 { (rank - 2, rank - 1) } else { (0, 0) }
     }
@@ -110,19 +106,13 @@ impl Operator for Gemm {
         Ok(TensorType { dtype: rules::same_dtype(node.inputs())?, dims }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        let rank = node.optional(position)?.rank();
-        let axis = self.seen(rank, rows.axis);
-        match position {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        let rank = node.optional(input)?.rank();
+        let axis = self.transposed_axis(rank, rows.axis);
+        match input {
             0 => (axis + 1 < rank).then_some(rows.at(axis)),
             1 => None,
-            _ => rules::broadcast_rows(node, position, rows),
+            _ => rules::broadcast_rows(node, input, rows),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Products with a choice of weights for each row, as in a mixture of experts.
+//! Matmul with a choice of weights for each row, as in a mixture of experts.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes, Size};
@@ -8,7 +8,7 @@ use nervure_graph::{
 };
 use nervure_tensor::{DType, Result, Span};
 
-use crate::emit::{Kernels, Weights};
+use crate::emit::{LoweringExt, Weights};
 use crate::indexing::{look_up, out_of_range};
 use crate::rules::fit;
 use crate::{Formula, HasWeights, Packing, PackingRule, emit, rules};
@@ -24,56 +24,43 @@ pub struct GroupedMatMul {
 
 impl GroupedMatMul {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self {
-            weights: if attributes.take_or("transB", false)? {
-                Packing::Transposed
-            } else {
-                Packing::Plain
-            },
-        })
+        Ok(Self { weights: Packing::of_matrix(attributes.take_or("transB", false)?) })
     }
 
     /// Reads each chosen matrix in place.
     fn in_place(self, lowering: &mut Lowering<'_>, shape: &[Size]) -> Result<View> {
-        let (rows, choices) =
-            (emit::input_as(lowering, 0, DType::F32)?, emit::input_as(lowering, 2, DType::I64)?);
-        let (weights, result) =
-            (Weights::of_input(lowering, 1, self.weights)?, lowering.buffer(DType::F32, shape)?);
+        let rows = emit::input_as(lowering, 0, DType::F32)?;
+        let choices = emit::input_as(lowering, 2, DType::I64)?;
+        let weights = Weights::of_input(lowering, 1, self.weights)?;
+        let result = lowering.buffer(DType::F32, shape)?;
         let (layout, isa) = (weights.layout, lowering.isa());
         let resize = move |shapes: &Shapes<'_>| {
-            let (weights, [depth], result) =
+            let (weights, [k], result) =
                 (shapes.input(1), shapes.input(0).last(), shapes.output(0));
-            let ([per_row, columns], origin) =
-                (result.last(), Span::of(&weights.shape, &weights.strides).origin);
-            let state = (
-                Weights::gemm_at(layout, &weights, [1, depth, columns]),
-                [per_row, weights.shape[0], origin],
-                weights.strides[0],
-            );
-            Ok((state, Needs::whole(Work::Products(result.elements().saturating_mul(depth)))))
+            let [per_row, columns] = result.last();
+            let origin = Span::of(&weights.shape, &weights.strides).origin;
+            let gemm = Weights::gemm_at(layout, &weights, [1, k, columns]);
+            let state = (gemm, [per_row, weights.shape[0], origin], weights.strides[0]);
+            Ok((state, Needs::whole(Work::Products(result.elements().saturating_mul(k)))))
         };
-        lowering.resizable_step(
-            "grouped gemm",
-            [&rows, &weights.view, &choices],
-            [&result],
-            resize,
-            move |&(gemm, [per_row, groups, origin], stride), io| {
-                let (rows, weights) = (io.input::<f32>(0), io.input::<f32>(1));
-                for (number, (&group, target)) in
-                    io.input::<i64>(2).iter().zip(io.output(0).chunks_mut(gemm.columns)).enumerate()
-                {
-                    if !(0..groups as i64).contains(&group) {
-                        return Err(out_of_range(group, groups));
-                    }
-                    // With no depth, the weights are empty.
-                    let matrix = weights
-                        .get(origin.wrapping_add_signed(group as isize * stride)..)
-                        .unwrap_or_default();
-                    gemm.run(isa, &rows[number / per_row * gemm.k..], matrix, None, target);
+        let (inputs, outputs) = ([&rows, &weights.view, &choices], [&result]);
+        lowering.resizable_step("grouped gemm", inputs, outputs, resize, move |state, io| {
+            let &(gemm, [per_row, groups, origin], stride) = state;
+            let (rows, weights) = (io.input::<f32>(0), io.input::<f32>(1));
+            for (number, (&group, target)) in
+                io.input::<i64>(2).iter().zip(io.output(0).chunks_mut(gemm.columns)).enumerate()
+            {
+                if !(0..groups as i64).contains(&group) {
+                    return Err(out_of_range(group, groups));
                 }
-                Ok(())
-            },
-        );
+                // If K is 0, the weights are empty.
+                let matrix = weights
+                    .get(origin.wrapping_add_signed(group as isize * stride)..)
+                    .unwrap_or_default();
+                gemm.run(isa, &rows[number / per_row * gemm.k..], matrix, None, target);
+            }
+            Ok(())
+        });
         Ok(result)
     }
 
@@ -91,15 +78,13 @@ impl Operator for GroupedMatMul {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let any = || Dim::Unknown;
         let [groups, height, width] = fit(node, 1, [any(), any(), any()])?;
-        let (depth, columns) =
+        let (k, columns) =
             if self.weights == Packing::Plain { (height, width) } else { (width, height) };
-        let ([rows, _], [_, columns]) =
-            (fit(node, 0, [any(), depth])?, fit(node, 3, [groups, columns])?);
+        let [rows, _] = fit(node, 0, [any(), k])?;
+        let [_, columns] = fit(node, 3, [groups, columns])?;
         rules::indices(node, 2)?;
         let [rows, choices] = fit(node, 2, [rows, any()])?;
-        let dtype = rules::same_float(
-            [0, 1, 3].into_iter().filter_map(|position| node.optional(position)),
-        )?;
+        let dtype = rules::same_float_at(node, &[0, 1, 3])?;
         Ok(TensorType::new(dtype, [rows, choices, columns]).into())
     }
 

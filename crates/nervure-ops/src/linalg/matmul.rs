@@ -1,4 +1,4 @@
-//! Matrix products over broadcast batches.
+//! Matrix multiplication over broadcast batches.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::sizes;
@@ -24,7 +24,7 @@ pub struct MatMul {
 }
 
 impl MatMul {
-    /// A product with nothing fused into it.
+    /// A matmul with nothing fused into it.
     #[doc(hidden)]
     pub const PLAIN: Self = Self { weights: Packing::Plain, activation: None };
 
@@ -44,16 +44,16 @@ impl MatMul {
         ensure!(a.rank() > 0 && b.rank() > 0, InvalidModel, "it can't multiply {a} by {b}");
         let (a_batch, a_matrix) = a.dims.split_at(a.rank().saturating_sub(2));
         let (b_batch, b_matrix) = b.dims.split_at(b.rank().saturating_sub(2));
-        let (a_depth, rows) = a_matrix.split_last().expect("it has an axis");
-        let (b_depth, columns) = match self.weights {
+        let (a_k, rows) = a_matrix.split_last().expect("it has an axis");
+        let (b_k, columns) = match self.weights {
             Packing::Transposed => b_matrix.split_last(),
             _ => b_matrix.split_first(),
         }
         .expect("it has an axis");
         ensure!(
-            a_depth.merge(b_depth).is_some(),
+            a_k.merge(b_k).is_some(),
             InvalidModel,
-            "it can't multiply {a} by {b}: {a_depth} isn't {b_depth}"
+            "it can't multiply {a} by {b}: {a_k} isn't {b_k}"
         );
         let mut dims = rules::broadcast([a_batch, b_batch])?;
         dims.extend(rows.iter().chain(columns).cloned());
@@ -92,12 +92,8 @@ impl MatMul {
         let a = if a.rank() == 1 { emit::unsqueezed(a, 0) } else { a.clone() };
         let (product, shape) = (emit::matmul(lowering, &a, &b)?, lowering.output_dims(0)?);
         let (product, x) = (lowering.reshape(&product, &shape)?, Formula::input(0));
-        emit::formula(
-            lowering,
-            &self.activation.map_or(x.clone(), |function| x.map(function)),
-            &[product],
-            &shape,
-        )
+        let activation = self.activation.map_or(x.clone(), |function| x.map(function));
+        emit::map(lowering, &activation, &product)
     }
 }
 
@@ -114,10 +110,10 @@ impl Operator for MatMul {
         rows: RowAxis,
         _: usize,
     ) -> Option<RowAxis> {
-        let (own, other) =
-            (node.optional(position)?.rank(), node.optional(1usize.checked_sub(position)?)?.rank());
-        // Of the first input, all but the depth; of the second, the batch.
-        (rows.axis + 1 + position < own).then_some(())?;
+        let rank = node.optional(position)?.rank();
+        let other = node.optional(1usize.checked_sub(position)?)?.rank();
+        // Rows may lie on any axis of the first input but K, or on a batch axis of the second.
+        (rows.axis + 1 + position < rank).then_some(())?;
         if other == 1 { Some(rows) } else { rules::broadcast_rows(node, position, rows) }
     }
 

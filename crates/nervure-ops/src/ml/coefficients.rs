@@ -3,11 +3,11 @@
 use nervure_graph::{Attributes, Lowering, View};
 use nervure_kernels::gemm::Layout;
 use nervure_kernels::pack::{Matrix, PANEL};
+use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, Tensor, ensure};
 
 use super::lists;
-use crate::emit::Weights;
-use crate::{Formula, emit};
+use crate::emit::{self, Weights};
 
 /// A row of weights for each result, packed once for all plans.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,17 +31,10 @@ impl Coefficients {
         );
         let features = len / results;
         let mut packed = vec![0.0; results.next_multiple_of(PANEL) * features];
-        Matrix { k: features, columns: results, strides: [1, features as isize] }.pack(
-            &weights,
-            0,
-            &mut packed,
-        );
-        Ok(Self {
-            features,
-            results,
-            plain: Tensor::from_vec(&[results, features], weights)?,
-            packed: lists::vector(packed)?,
-        })
+        let matrix = Matrix { k: features, columns: results, strides: [1, features as isize] };
+        matrix.pack(&weights, 0, &mut packed);
+        let plain = Tensor::from_vec(&[results, features], weights)?;
+        Ok(Self { features, results, plain, packed: lists::vector(packed)? })
     }
 
     /// The product of each row of an `f32` or `f64` matrix with each row of weights.
@@ -53,15 +46,11 @@ impl Coefficients {
         }
         let packed = lowering.constant(self.packed.clone())?;
         let view = lowering.reshape(&packed, &[packed.elements() / PANEL, PANEL])?;
+        let (k, columns) = (self.features.into(), self.results.into());
         emit::gemm(
             lowering,
             rows,
-            &Weights {
-                view,
-                layout: Layout::Packed,
-                depth: self.features.into(),
-                columns: self.results.into(),
-            },
+            &Weights { view, layout: Layout::Packed, k, columns },
             None,
             None,
         )
@@ -74,14 +63,9 @@ impl Coefficients {
         rows: &View,
         intercepts: &Tensor,
     ) -> Result<View> {
-        let (product, intercepts) =
-            (self.multiply(lowering, rows)?, lowering.constant(intercepts.clone())?);
+        let product = self.multiply(lowering, rows)?;
+        let intercepts = lowering.constant(intercepts.clone())?;
         let intercepts = emit::cast(lowering, &intercepts, rows.dtype())?;
-        emit::formula(
-            lowering,
-            &(Formula::input(0) + Formula::input(1)),
-            &[product.clone(), intercepts],
-            product.dims(),
-        )
+        emit::binary(lowering, &product, Binary::Add, &intercepts)
     }
 }

@@ -18,7 +18,7 @@ pub struct LabelEncoder {
     tables: Vec<Table>,
 }
 
-/// The values for strangers.
+/// The values for keys that aren't in the table.
 struct Defaults {
     integer: i64,
     float: f32,
@@ -54,14 +54,10 @@ pub fn label_encoder(attributes: &mut Attributes) -> Result<AnyOperator> {
         let numbers = lists::vector((0..lists::len(&classes) as i64).collect())?;
         return Ok(LabelEncoder::both_ways(name, &defaults, &classes, &numbers)?.into());
     }
-    let keys = lists::required(
-        attributes,
-        &["keys_strings", "keys_int64s", "keys_floats", "keys_tensor"],
-    )?;
-    let values = lists::required(
-        attributes,
-        &["values_strings", "values_int64s", "values_floats", "values_tensor"],
-    )?;
+    let keys = ["keys_strings", "keys_int64s", "keys_floats", "keys_tensor"];
+    let values = ["values_strings", "values_int64s", "values_floats", "values_tensor"];
+    let keys = lists::required(attributes, &keys)?;
+    let values = lists::required(attributes, &values)?;
     Ok(LabelEncoder { name, tables: vec![defaults.table(&keys, &values)?] }.into())
 }
 
@@ -104,12 +100,12 @@ impl Operator for LabelEncoder {
     }
 }
 
-/// Adds a last axis with an `f32` for each category, which is 1 for the element's own.
+/// Adds a last axis with an `f32` for each category: 1 for the element's category, and otherwise 0.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct OneHotEncoder {
     categories: Keys,
     /// Whether an unknown category gives zeros, rather than an error.
-    allows_strangers: bool,
+    allows_unknown: bool,
 }
 
 impl OneHotEncoder {
@@ -117,7 +113,7 @@ impl OneHotEncoder {
         let categories = lists::required(attributes, &["cats_int64s", "cats_strings"])?;
         Ok(Self {
             categories: Keys::new(&categories)?,
-            allows_strangers: attributes.take_or("zeros", true)?,
+            allows_unknown: attributes.take_or("zeros", true)?,
         })
     }
 }
@@ -131,11 +127,8 @@ impl Operator for OneHotEncoder {
             InvalidModel,
             "it has no categories for {dtype}"
         );
-        Ok(TensorType::new(
-            DType::F32,
-            dims.iter().cloned().chain([self.categories.count().into()]),
-        )
-        .into())
+        let dims = dims.iter().cloned().chain([self.categories.count().into()]);
+        Ok(TensorType::new(DType::F32, dims).into())
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -144,28 +137,19 @@ impl Operator for OneHotEncoder {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
-        let (mut own, count) =
-            (self.categories.locate(lowering, &input)?, self.categories.count() as i64);
-        if !self.allows_strangers {
-            own = emit::zip(
-                lowering,
-                "check categories".into(),
-                [&own],
-                (DType::I64, own.dims()),
-                move |[own]: [i64; 1]| {
-                    ensure!(
-                        own < count,
-                        InvalidInput,
-                        "a value isn't one of the {count} categories"
-                    );
-                    Ok(own)
-                },
-            )?;
+        let mut indices = self.categories.locate(lowering, &input)?;
+        let count = self.categories.count() as i64;
+        if !self.allows_unknown {
+            let check = move |[index]: [i64; 1]| {
+                ensure!(index < count, InvalidInput, "a value isn't one of the {count} categories");
+                Ok(index)
+            };
+            let result = (DType::I64, indices.dims());
+            indices = emit::zip(lowering, "check categories".into(), [&indices], result, check)?;
         }
-        let own = emit::unsqueezed(&own, input.rank());
+        let indices = emit::unsqueezed(&indices, input.rank());
         let all = emit::counting(lowering, self.categories.count())?;
-        let marks = Compare::Equal.emit(lowering, [&own, &all], &shape)?;
-        let result = emit::cast(lowering, &marks, DType::F32)?;
-        lowering.set_output(0, result)
+        let marks = Compare::Equal.emit(lowering, [&indices, &all], &shape)?;
+        emit::set_converted(lowering, &marks)
     }
 }

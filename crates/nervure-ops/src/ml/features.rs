@@ -23,15 +23,9 @@ impl Operator for ArrayFeatureExtractor {
         Ok(result.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let last = node.optional(0)?.rank() - 1;
-        if position == 0 {
+        if input == 0 {
             return (rows.axis < last).then_some(rows);
         }
         let later = Dim::product(&node.optional(1)?.dims[rows.axis + 1..]).known()?;
@@ -40,8 +34,8 @@ impl Operator for ArrayFeatureExtractor {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (table, indices) = (lowering.input(0)?, lowering.input(1)?);
-        let (last, indices) =
-            (table.rank() - 1, lowering.reshape(&indices, &sizes![indices.count()])?);
+        let last = table.rank() - 1;
+        let indices = lowering.reshape(&indices, &sizes![indices.count()])?;
         let chosen = look_up(lowering, &table.swapped(0, last), &indices)?.swapped(0, last);
         let result = lowering.reshape(&chosen, &lowering.output_dims(0)?)?;
         lowering.set_output(0, result)
@@ -58,11 +52,8 @@ pub struct FeatureVectorizer {
 impl FeatureVectorizer {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         let widths = attributes.require::<Vec<i64>>("inputdimensions")?.into_iter();
-        Ok(Self {
-            widths: widths
-                .map(|width| rules::size("inputdimensions", width))
-                .collect::<Result<_>>()?,
-        })
+        let widths = widths.map(|width| rules::size("inputdimensions", width));
+        Ok(Self { widths: widths.collect::<Result<_>>()? })
     }
 }
 
@@ -71,38 +62,29 @@ impl Operator for FeatureVectorizer {
         super::lists::ensure_len("inputdimensions", self.widths.len(), node.input_count())?;
         let mut rows = Dim::Unknown;
         for input in node.inputs() {
-            let own = if input.rank() < 2 { &Dim::Known(1) } else { &input.dims[0] };
+            let count = if input.rank() < 2 { &Dim::Known(1) } else { &input.dims[0] };
             rows = rows
-                .merge(own)
+                .merge(count)
                 .ok_or_else(|| error!(InvalidModel, "{input} doesn't have {rows} rows"))?;
         }
         let width = self.widths.iter().fold(0usize, |sum, &width| sum.saturating_add(width));
         Ok(TensorType::new(DType::F32, [rows, width.into()]).into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (rows.axis == 0 && node.optional(position)?.rank() >= 2).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (rows.axis == 0 && node.optional(input)?.rank() >= 2).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (rows, mut parts) = (&lowering.output_dims(0)?[0], Vec::new());
         for (position, &width) in self.widths.iter().enumerate() {
             let input = emit::input_as(lowering, position, DType::F32)?;
-            let own = input.dims()[usize::from(input.rank() >= 2)..].iter().product::<Size>().pin();
-            parts.push(lowering.reshape(&input, &sizes![rows, own])?.sliced(
-                1,
-                0,
-                width.min(own),
-                1,
-            ));
-            if width > own {
-                parts.push(emit::filled(lowering, DType::F32, 0.0, &sizes![rows, width - own])?);
+            let given =
+                input.dims()[usize::from(input.rank() >= 2)..].iter().product::<Size>().pin();
+            let matrix = lowering.reshape(&input, &sizes![rows, given])?;
+            parts.push(matrix.sliced(1, 0, width.min(given), 1));
+            if width > given {
+                parts.push(emit::filled(lowering, DType::F32, 0.0, &sizes![rows, width - given])?);
             }
         }
         let result = emit::concat(lowering, &parts, 1)?;

@@ -70,14 +70,11 @@ impl Operator for LinearModel {
         let raw = self.coefficients.apply(lowering, &features, &self.intercepts)?;
         let Some(labels) = &self.labels else {
             let result = self.transform.apply(lowering, &raw)?;
-            let result = emit::cast(lowering, &result, DType::F32)?;
-            return lowering.set_output(0, result);
+            return emit::set_converted(lowering, &result);
         };
         let (classes, result) = if self.coefficients.results < lists::len(labels) {
-            (
-                scores::classes_above(lowering, &raw, 0.0)?,
-                self.transform.of_two_classes(lowering, &raw, Opposite::Complement)?,
-            )
+            let classes = scores::classes_above(lowering, &raw, 0.0)?;
+            (classes, self.transform.of_two_classes(lowering, &raw, Opposite::Complement)?)
         } else {
             (scores::best_classes(lowering, &raw)?, self.transform.apply(lowering, &raw)?)
         };

@@ -13,18 +13,15 @@ use crate::normalisation::statistics::over_norms;
 use crate::reduction::reduce::Reducer;
 use crate::{Formula, emit, rules};
 
-/// The input's shape, once each of some lists has one entry, or one for each feature.
+/// Checks that each list has one entry, or one for each feature, and returns the input's shape.
 fn per_feature(node: &Node<'_>, lists: &[&Tensor]) -> Result<Dims> {
     let dims = node.input(0)?.dims.clone();
     lists.iter().try_fold(dims, |dims, list| rules::broadcast_into(&dims, &TensorType::of(list)))
 }
 
 fn constant_as(lowering: &mut Lowering<'_>, value: &Tensor, dtype: DType) -> Result<View> {
-    lowering.constant(if value.dtype() == dtype {
-        value.clone()
-    } else {
-        emit::converted(value, dtype)?
-    })
+    let value = if value.dtype() == dtype { value.clone() } else { emit::converted(value, dtype)? };
+    lowering.constant(value)
 }
 
 /// `(x - offset) * scale` as `f32`, with one offset and scale in all, or one for each feature.
@@ -45,11 +42,8 @@ impl Scaler {
 
 impl Operator for Scaler {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        Ok(TensorType {
-            dtype: DType::F32,
-            dims: per_feature(node, &[&self.offsets, &self.scales])?,
-        }
-        .into())
+        let dims = per_feature(node, &[&self.offsets, &self.scales])?;
+        Ok(TensorType { dtype: DType::F32, dims }.into())
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -65,12 +59,12 @@ impl Operator for Scaler {
             constant_as(lowering, &self.scales, dtype)?,
         ];
         let scaled = emit::formula(lowering, &((x(0) - x(1)) * x(2)), &inputs, input.dims())?;
-        let result = emit::cast(lowering, &scaled, DType::F32)?;
-        lowering.set_output(0, result)
+        emit::set_converted(lowering, &scaled)
     }
 }
 
-/// Replaces a marker for missing values, which may be NaN, by one value in all or one a feature.
+/// Replaces a marker for missing values, which may be NaN. There is one replacement for all
+/// features, or one for each.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct Imputer {
     marker: Tensor,
@@ -81,18 +75,11 @@ impl Imputer {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         let values =
             lists::required(attributes, &["imputed_value_floats", "imputed_value_int64s"])?;
-        let (float, integer) = (
-            attributes.take_or("replaced_value_float", 0f32)?,
-            attributes.take_or("replaced_value_int64", 0i64)?,
-        );
-        Ok(Self {
-            marker: if values.dtype().is_float() {
-                Tensor::scalar(float)
-            } else {
-                Tensor::scalar(integer)
-            },
-            values,
-        })
+        let float = attributes.take_or("replaced_value_float", 0f32)?;
+        let integer = attributes.take_or("replaced_value_int64", 0i64)?;
+        let is_float = values.dtype().is_float();
+        let marker = if is_float { Tensor::scalar(float) } else { Tensor::scalar(integer) };
+        Ok(Self { marker, values })
     }
 }
 
@@ -113,10 +100,8 @@ impl Operator for Imputer {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
-        let (marker, values) = (
-            constant_as(lowering, &self.marker, input.dtype())?,
-            constant_as(lowering, &self.values, input.dtype())?,
-        );
+        let marker = constant_as(lowering, &self.marker, input.dtype())?;
+        let values = constant_as(lowering, &self.values, input.dtype())?;
         // Only NaN differs from itself.
         let (other, equal, unequal) = match self.marker.as_slice::<f32>() {
             Ok([marker]) if marker.is_nan() => (&input, &input, &values),
@@ -157,7 +142,6 @@ impl Operator for Normalizer {
         let input = emit::input_as(lowering, 0, precision(lowering.node().input(0)?.dtype))?;
         let norms = self.0.emit(lowering, &input, &[input.rank() - 1])?;
         let scaled = over_norms(lowering, &input, &norms)?;
-        let result = emit::cast(lowering, &scaled, DType::F32)?;
-        lowering.set_output(0, result)
+        emit::set_converted(lowering, &scaled)
     }
 }

@@ -10,7 +10,7 @@ pub fn pairs(classes: usize) -> impl Iterator<Item = (usize, usize)> {
 pub fn couple(wins: impl Iterator<Item = f32>, scratch: &mut [f32], shares: &mut [f32]) {
     let classes = shares.len();
     scratch.fill(0.0);
-    // The misfit is the quadratic form of this matrix.
+    // The objective to minimise is the quadratic form of this matrix.
     let (form, slopes) = scratch.split_at_mut(classes * classes);
     for ((i, j), win) in pairs(classes).zip(wins) {
         let win = win.clamp(1e-7, 1.0 - 1e-7);
@@ -29,20 +29,20 @@ pub fn couple(wins: impl Iterator<Item = f32>, scratch: &mut [f32], shares: &mut
             .iter_mut()
             .zip(form.chunks(classes))
             .for_each(|(slope, row)| *slope = dot(row, shares));
-        let mut misfit = dot(slopes, shares);
-        if slopes.iter().all(|slope| (slope - misfit).abs() < 0.005 / classes as f32) {
+        let mut objective = dot(slopes, shares);
+        if slopes.iter().all(|slope| (slope - objective).abs() < 0.005 / classes as f32) {
             return;
         }
         for (class, row) in form.chunks(classes).enumerate() {
-            let change = (misfit - slopes[class]) / row[class];
+            let change = (objective - slopes[class]) / row[class];
             let total = 1.0 + change;
             shares[class] += change;
-            misfit =
-                (misfit + change * (change * row[class] + 2.0 * slopes[class])) / (total * total);
+            objective = (objective + change * (change * row[class] + 2.0 * slopes[class]))
+                / (total * total);
             slopes
                 .iter_mut()
                 .zip(row)
-                .for_each(|(slope, own)| *slope = (*slope + change * own) / total);
+                .for_each(|(slope, entry)| *slope = (*slope + change * entry) / total);
             shares.iter_mut().for_each(|share| *share /= total);
         }
     }

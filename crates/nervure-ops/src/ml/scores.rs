@@ -12,7 +12,7 @@ use crate::reduction::ArgExtreme;
 use crate::reduction::softmax::probabilities;
 use crate::{Formula, emit, rules};
 
-/// The type that a model computes in, for an input's.
+/// The type that a model computes in, given the type of its input.
 pub fn precision(input: DType) -> DType {
     if input == DType::F64 { input } else { DType::F32 }
 }
@@ -44,12 +44,8 @@ pub fn features(lowering: &mut Lowering<'_>, dtype: DType) -> Result<View> {
 
 /// The outputs of a classifier: a label for each row, and some scores.
 pub fn classifier_types(rows: Dim, labels: &Tensor, columns: usize) -> Types {
-    [
-        TensorType::new(labels.dtype(), [rows.clone()]),
-        TensorType::new(DType::F32, [rows, columns.into()]),
-    ]
-    .into_iter()
-    .collect()
+    let labels = TensorType::new(labels.dtype(), [rows.clone()]);
+    Types::from_iter([labels, TensorType::new(DType::F32, [rows, columns.into()])])
 }
 
 /// Sets those outputs, from a column of class numbers and a matrix of scores.
@@ -61,12 +57,9 @@ pub fn set_classes(
 ) -> Result<()> {
     let table = lowering.constant(labels.clone())?;
     let table = lowering.reshape(&table, &[table.elements()])?;
-    let (labels, scores) = (
-        look_up(lowering, &table, &classes.indexed(1, 0))?,
-        emit::cast(lowering, scores, DType::F32)?,
-    );
-    lowering.set_output(0, labels)?;
-    lowering.set_output(1, scores)
+    let labels = look_up(lowering, &table, &classes.indexed(1, 0))?;
+    let scores = emit::cast(lowering, scores, DType::F32)?;
+    emit::set_outputs(lowering, &[labels, scores])
 }
 
 /// A column with the first best class of each row.
@@ -76,15 +69,10 @@ pub fn best_classes(lowering: &mut Lowering<'_>, scores: &View) -> Result<View> 
 
 /// A column with class 1 where a single score is above a threshold, and class 0 elsewhere.
 pub fn classes_above(lowering: &mut Lowering<'_>, score: &View, threshold: f32) -> Result<View> {
-    emit::formula(
-        lowering,
-        &Formula::input(0).map(Unary::Above { threshold }),
-        std::slice::from_ref(score),
-        score.dims(),
-    )
+    emit::map(lowering, &Formula::input(0).map(Unary::Above { threshold }), score)
 }
 
-/// What is done to a row of scores last.
+/// The `post_transform` that is applied to each row of scores.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transform {
     None,
@@ -95,7 +83,7 @@ pub enum Transform {
     Probit,
 }
 
-/// How a lone score for the second of two classes gives that of the first.
+/// How the score of the first of two classes follows from that of the second.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Opposite {
     Complement,
@@ -116,22 +104,18 @@ impl Transform {
 
     /// Transforms a matrix. As in ONNX Runtime, only the probit applies to a single column.
     pub fn apply(self, lowering: &mut Lowering<'_>, scores: &View) -> Result<View> {
-        let (x, shape, own) = (Formula::input, scores.dims(), std::slice::from_ref(scores));
+        let (x, shape) = (Formula::input, scores.dims());
         match self {
-            Self::Probit => emit::formula(lowering, &probit(x(0)), own, shape),
+            Self::Probit => emit::map(lowering, &probit(x(0)), scores),
             Self::None => Ok(scores.clone()),
             _ if shape[1] == 1 => Ok(scores.clone()),
-            Self::Logistic => emit::formula(lowering, &x(0).map(Unary::Sigmoid), own, shape),
+            Self::Logistic => emit::map(lowering, &x(0).map(Unary::Sigmoid), scores),
             Self::Softmax => probabilities(lowering, scores, &[1]),
             Self::SoftmaxZero => {
                 let largest = emit::reduction(lowering, Reduction::Max, scores, &[1])?;
                 let counts = x(0).map(Unary::Abs).map(Unary::Above { threshold: 1e-7 });
-                let weights = emit::formula(
-                    lowering,
-                    &((x(0) - x(1)).map(Unary::Exp) * counts),
-                    &[scores.clone(), largest],
-                    shape,
-                )?;
+                let weight = (x(0) - x(1)).map(Unary::Exp) * counts;
+                let weights = emit::formula(lowering, &weight, &[scores.clone(), largest], shape)?;
                 let total = emit::reduction(lowering, Reduction::Sum, &weights, &[1])?;
                 emit::formula(lowering, &(x(0) / x(1)), &[weights, total], shape)
             }
@@ -156,13 +140,13 @@ impl Transform {
         } else {
             Formula::from(1.0) - x
         };
-        let first = emit::formula(lowering, &first, std::slice::from_ref(score), score.dims())?;
+        let first = emit::map(lowering, &first, score)?;
         let both = emit::concat(lowering, &[first, score.clone()], 1)?;
         if is_logistic { self.apply(lowering, &both) } else { Ok(both) }
     }
 }
 
-/// By Winitzki's approximation of the inverse of erf, which is the domain's convention.
+/// The probit function, by Winitzki's approximation of the inverse of erf, as ONNX Runtime has it.
 fn probit(probability: Formula) -> Formula {
     const A: f64 = 0.147;
     let x = probability * 2.0 - 1.0;

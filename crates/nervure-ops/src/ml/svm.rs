@@ -14,16 +14,16 @@ use super::probabilities::{couple, pairs};
 use super::scores::{self, Opposite, Transform};
 use crate::{Formula, emit, rules};
 
-/// How alike a row and a support vector are.
+/// The kernel function, which measures how similar a row is to a support vector.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Likeness {
+enum SvmKernel {
     Linear,
     Polynomial { gamma: f32, offset: f32, degree: f32 },
     Radial { gamma: f32 },
     Sigmoid { gamma: f32, offset: f32 },
 }
 
-impl Likeness {
+impl SvmKernel {
     fn new(attributes: &mut Attributes) -> Result<Self> {
         let [gamma, offset, degree] = match attributes.take_or("kernel_params", Vec::new())?[..] {
             [] => [0f32; 3],
@@ -39,7 +39,7 @@ impl Likeness {
         })
     }
 
-    /// The likeness of each row of the input to each vector.
+    /// The kernel function of each row of the input and each vector.
     fn of_input(self, lowering: &mut Lowering<'_>, vectors: &Coefficients) -> Result<View> {
         let (rows, x) = (scores::features(lowering, DType::F32)?, Formula::input(0));
         let formula = match self {
@@ -54,46 +54,40 @@ impl Likeness {
             Self::Radial { .. } => squared_distances(lowering, &rows, vectors)?,
             _ => vectors.multiply(lowering, &rows)?,
         };
-        emit::formula(lowering, &formula, std::slice::from_ref(&measures), measures.dims())
+        emit::map(lowering, &formula, &measures)
     }
 }
 
-/// By differences, since expanding the square would cancel for a row near a vector.
+/// This sums squared differences, since expanding the square would cancel for a row near a vector.
 fn squared_distances(
     lowering: &mut Lowering<'_>,
     rows: &View,
     vectors: &Coefficients,
 ) -> Result<View> {
     let (features, count) = (vectors.features, vectors.results);
-    let (vectors, result) = (
-        lowering.constant(vectors.plain.clone())?,
-        lowering.buffer(DType::F32, &[rows.shape()[0], count])?,
-    );
-    lowering.step(
-        "squared distances",
-        result.elements().saturating_mul(8 * features),
-        [rows, &vectors],
-        [&result],
-        move |io| {
-            for (row, distances) in
-                io.input::<f32>(0).chunks(features).zip(io.output::<f32>(0).chunks_mut(count))
+    let vectors = lowering.constant(vectors.plain.clone())?;
+    let result = lowering.buffer(DType::F32, &[rows.shape()[0], count])?;
+    let work = result.elements().saturating_mul(8 * features);
+    lowering.step("squared distances", work, [rows, &vectors], [&result], move |io| {
+        for (row, distances) in
+            io.input::<f32>(0).chunks(features).zip(io.output::<f32>(0).chunks_mut(count))
+        {
+            for (distance, vector) in distances.iter_mut().zip(io.input::<f32>(1).chunks(features))
             {
-                for (distance, vector) in
-                    distances.iter_mut().zip(io.input::<f32>(1).chunks(features))
-                {
-                    *distance = row.iter().zip(vector).map(|(a, b)| (a - b) * (a - b)).sum();
-                }
+                *distance = row.iter().zip(vector).map(|(a, b)| (a - b) * (a - b)).sum();
             }
-            Ok(())
-        },
-    );
+        }
+        Ok(())
+    });
     Ok(result)
 }
 
-/// A weighted sum of a row's likeness to each support vector, or of its features if there are none.
+/// A weighted sum of the kernel function of a row and each support vector. With no support vectors,
+/// it is a weighted sum of the row's features.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct SvmRegressor {
-    support: Option<(Likeness, Coefficients)>,
+    kernel: SvmKernel,
+    support_vectors: Option<Coefficients>,
     weights: Coefficients,
     intercept: Tensor,
     /// Whether it gives only the sign, as 1 for an inlier and -1 for an outlier.
@@ -103,18 +97,20 @@ pub struct SvmRegressor {
 impl SvmRegressor {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         attributes.only("post_transform", "NONE".to_owned())?;
-        let (likeness, weights) =
-            (Likeness::new(attributes)?, Coefficients::new(attributes, "coefficients", 1)?);
-        let support = match rules::size("n_supports", attributes.take_or("n_supports", 0)?)? {
+        let kernel = SvmKernel::new(attributes)?;
+        let weights = Coefficients::new(attributes, "coefficients", 1)?;
+        let support_vectors = match rules::size("n_supports", attributes.take_or("n_supports", 0)?)?
+        {
             0 => attributes.only("support_vectors", Vec::<f32>::new()).map(|()| None)?,
             count => {
                 lists::ensure_len("coefficients", weights.features, count)?;
-                Some((likeness, Coefficients::new(attributes, "support_vectors", count)?))
+                Some(Coefficients::new(attributes, "support_vectors", count)?)
             }
         };
         let intercept = lists::required(attributes, &["rho"])?;
         lists::ensure_len("rho", lists::len(&intercept), 1)?;
-        Ok(Self { support, weights, intercept, one_class: attributes.take_or("one_class", false)? })
+        let one_class = attributes.take_or("one_class", false)?;
+        Ok(Self { kernel, support_vectors, weights, intercept, one_class })
     }
 }
 
@@ -124,7 +120,7 @@ impl Operator for SvmRegressor {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let first = self.support.as_ref().map_or(&self.weights, |(_, vectors)| vectors);
+        let first = self.support_vectors.as_ref().unwrap_or(&self.weights);
         Ok(TensorType::new(DType::F32, [scores::rows(node, first.features.into())?, 1.into()])
             .into())
     }
@@ -134,51 +130,48 @@ impl Operator for SvmRegressor {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let terms = match &self.support {
-            Some((likeness, vectors)) => likeness.of_input(lowering, vectors)?,
+        let terms = match &self.support_vectors {
+            Some(vectors) => self.kernel.of_input(lowering, vectors)?,
             None => scores::features(lowering, DType::F32)?,
         };
         let mut result = self.weights.apply(lowering, &terms, &self.intercept)?;
         if self.one_class {
             let sign = Formula::input(0).map(Unary::Above { threshold: 0.0 }) * 2.0 - 1.0;
-            result = emit::formula(lowering, &sign, std::slice::from_ref(&result), result.dims())?;
+            result = emit::map(lowering, &sign, &result)?;
         }
         lowering.set_output(0, result)
     }
 }
 
-/// Holds a contest for each pair of classes, and gives the label that wins most. Its scores are
-/// those of the contests, or class probabilities if it was calibrated.
+/// Makes a one-vs-one decision for each pair of classes, and gives the label that wins most. Its
+/// scores are the margins of those decisions, or class probabilities if it was calibrated.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct SvmClassifier {
-    likeness: Likeness,
+    kernel: SvmKernel,
     vectors: Coefficients,
-    contests: Shared<Contests>,
+    pairwise: Shared<OneVsOne>,
     transform: Transform,
     labels: Tensor,
 }
 
 #[derive(PartialEq)]
-struct Contests {
+struct OneVsOne {
     /// The support vectors of each class.
     members: Vec<Range<usize>>,
     /// For each vector, its weight against each other class: `[classes - 1, vectors]`.
     weights: Vec<f32>,
     intercepts: Vec<f32>,
-    /// The slope and the offset of Platt's scaling for each contest, or nothing.
-    calibration: Vec<(f32, f32)>,
+    /// The slope and the offset of Platt scaling for each pair. It is empty without calibration.
+    calibration: Vec<[f32; 2]>,
 }
 
-impl Contests {
-    fn decide(&self, likenesses: &[f32], margins: &mut [f32], votes: &mut [i64]) {
+impl OneVsOne {
+    fn decide(&self, similarities: &[f32], margins: &mut [f32], votes: &mut [i64]) {
         let side = |class: usize, against: usize| {
             let members = self.members[class].clone();
-            let weights = &self.weights[against * likenesses.len()..][members.clone()];
-            weights
-                .iter()
-                .zip(&likenesses[members])
-                .map(|(&a, &b)| f64::from(a) * f64::from(b))
-                .sum::<f64>()
+            let weights = &self.weights[against * similarities.len()..][members.clone()];
+            let pairs = weights.iter().zip(&similarities[members]);
+            pairs.map(|(&a, &b)| f64::from(a) * f64::from(b)).sum::<f64>()
         };
         votes.fill(0);
         for (((i, j), margin), &intercept) in pairs(votes.len()).zip(margins).zip(&self.intercepts)
@@ -200,9 +193,9 @@ impl SvmClassifier {
             "without support vectors"
         );
         let (mut members, mut count) = (Vec::new(), 0usize);
-        for own in lists::sizes(attributes, "vectors_per_class", classes)? {
-            members.push(count..count.saturating_add(own));
-            count = count.saturating_add(own);
+        for size in lists::sizes(attributes, "vectors_per_class", classes)? {
+            members.push(count..count.saturating_add(size));
+            count = count.saturating_add(size);
         }
         let vectors = Coefficients::new(attributes, "support_vectors", count)?;
         let [weights, intercepts, slopes, offsets] = ["coefficients", "rho", "prob_a", "prob_b"]
@@ -214,42 +207,28 @@ impl SvmClassifier {
         if !slopes.is_empty() {
             lists::ensure_len("prob_a", slopes.len(), intercepts.len())?;
         }
-        let contests = Shared::new(Contests {
-            members,
-            weights,
-            intercepts,
-            calibration: slopes.into_iter().zip(offsets).collect(),
-        });
-        Ok(Self {
-            likeness: Likeness::new(attributes)?,
-            vectors,
-            contests,
-            transform: Transform::new(attributes)?,
-            labels,
-        })
+        let calibration = slopes.into_iter().zip(offsets).map(Into::into).collect();
+        let pairwise = Shared::new(OneVsOne { members, weights, intercepts, calibration });
+        let (kernel, transform) = (SvmKernel::new(attributes)?, Transform::new(attributes)?);
+        Ok(Self { kernel, vectors, pairwise, transform, labels })
     }
 
     fn probabilities(&self, lowering: &mut Lowering<'_>, margins: &View) -> Result<View> {
-        let (contests, classes) = (self.contests.clone(), self.contests.members.len());
+        let (pairwise, classes) = (self.pairwise.clone(), self.pairwise.members.len());
         let result = lowering.buffer(DType::F32, &sizes![&margins.dims()[0], classes])?;
         let scratch = lowering.buffer(DType::F32, &[classes + 1, classes])?;
-        lowering.step(
-            "couple",
-            Work::PerElement(512 * classes),
-            [margins],
-            [&result, &scratch],
-            move |io| {
-                let (margins, scratch) =
-                    (io.input::<f32>(0).chunks(contests.intercepts.len()), io.output(1));
-                for (margins, shares) in margins.zip(io.output(0).chunks_mut(classes)) {
-                    let win = |(margin, (slope, offset)): (&f32, &(f32, f32))| {
-                        1.0 / (1.0 + libm::expf(margin * slope + offset))
-                    };
-                    couple(margins.iter().zip(&contests.calibration).map(win), scratch, shares);
-                }
-                Ok(())
-            },
-        );
+        let work = Work::PerElement(512 * classes);
+        lowering.step("class probabilities", work, [margins], [&result, &scratch], move |io| {
+            let margins = io.input::<f32>(0).chunks(pairwise.intercepts.len());
+            let scratch = io.output(1);
+            for (margins, shares) in margins.zip(io.output(0).chunks_mut(classes)) {
+                let win = |(margin, [slope, offset]): (&f32, &[f32; 2])| {
+                    1.0 / (1.0 + libm::expf(margin * slope + offset))
+                };
+                couple(margins.iter().zip(&pairwise.calibration).map(win), scratch, shares);
+            }
+            Ok(())
+        });
         Ok(result)
     }
 }
@@ -260,13 +239,10 @@ impl Operator for SvmClassifier {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let Contests { members, intercepts, calibration, .. } = &*self.contests;
+        let OneVsOne { members, intercepts, calibration, .. } = &*self.pairwise;
         let columns = if calibration.is_empty() { intercepts.len().max(2) } else { members.len() };
-        Ok(scores::classifier_types(
-            scores::rows(node, self.vectors.features.into())?,
-            &self.labels,
-            columns,
-        ))
+        let rows = scores::rows(node, self.vectors.features.into())?;
+        Ok(scores::classifier_types(rows, &self.labels, columns))
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -274,40 +250,28 @@ impl Operator for SvmClassifier {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let likenesses = self.likeness.of_input(lowering, &self.vectors)?;
-        let (likenesses, contests) = (lowering.dense(&likenesses)?, self.contests.clone());
-        let (rows, vectors, classes, count) = (
-            &likenesses.dims()[0],
-            self.vectors.results,
-            contests.members.len(),
-            contests.intercepts.len(),
-        );
-        let (margins, votes) = (
-            lowering.buffer(DType::F32, &sizes![rows, count])?,
-            lowering.buffer(DType::I64, &sizes![rows, classes])?,
-        );
-        lowering.step(
-            "contests",
-            Work::PerElement(vectors.saturating_mul(8 * classes) / count),
-            [&likenesses],
-            [&margins, &votes],
-            move |io| {
-                let results = io.output(0).chunks_mut(count).zip(io.output(1).chunks_mut(classes));
-                for (likenesses, (margins, votes)) in io.input(0).chunks(vectors).zip(results) {
-                    contests.decide(likenesses, margins, votes);
-                }
-                Ok(())
-            },
-        );
-        let result = if !self.contests.calibration.is_empty() {
+        let similarities = self.kernel.of_input(lowering, &self.vectors)?;
+        let (similarities, pairwise) = (lowering.dense(&similarities)?, self.pairwise.clone());
+        let rows = &similarities.dims()[0];
+        let vectors = self.vectors.results;
+        let classes = pairwise.members.len();
+        let count = pairwise.intercepts.len();
+        let margins = lowering.buffer(DType::F32, &sizes![rows, count])?;
+        let votes = lowering.buffer(DType::I64, &sizes![rows, classes])?;
+        let work = Work::PerElement(vectors.saturating_mul(8 * classes) / count);
+        lowering.step("one-vs-one", work, [&similarities], [&margins, &votes], move |io| {
+            let results = io.output(0).chunks_mut(count).zip(io.output(1).chunks_mut(classes));
+            for (similarities, (margins, votes)) in io.input(0).chunks(vectors).zip(results) {
+                pairwise.decide(similarities, margins, votes);
+            }
+            Ok(())
+        });
+        let result = if !self.pairwise.calibration.is_empty() {
             let shares = self.probabilities(lowering, &margins)?;
             self.transform.apply(lowering, &shares)?
         } else if classes == 2 {
-            let opposite = if self.transform == Transform::None {
-                Opposite::Negation
-            } else {
-                Opposite::Complement
-            };
+            let is_raw = self.transform == Transform::None;
+            let opposite = if is_raw { Opposite::Negation } else { Opposite::Complement };
             self.transform.of_two_classes(lowering, &margins, opposite)?
         } else {
             self.transform.apply(lowering, &margins)?

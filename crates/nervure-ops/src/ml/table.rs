@@ -9,7 +9,7 @@ use nervure_tensor::{DType, Result, Tensor, Text, ensure};
 use super::lists::{self, Shared};
 use crate::{emit, rules};
 
-/// Keys, and the position of each in their list. Of repeated keys the last counts.
+/// Keys, and the position of each in their list. If a key is repeated, the last one counts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Keys {
     /// The type that they are compared in: text, `i64` or `f64`.
@@ -32,7 +32,7 @@ fn with_key<R>(dtype: DType, element: &[u8], use_key: impl FnOnce(&[u8]) -> R) -
         DType::Text => use_key(bytemuck::from_bytes::<Text>(element).as_bytes()),
         DType::F64 => {
             let x: f64 = bytemuck::pod_read_unaligned(element);
-            // Adding 0 makes the two zeros one.
+            // Adding 0 turns -0 into +0.
             use_key(&if x.is_nan() { f64::NAN } else { x + 0.0 }.to_ne_bytes())
         }
         _ => use_key(element),
@@ -57,28 +57,22 @@ impl Keys {
         compared_as(dtype) == Some(self.dtype)
     }
 
-    /// The position of each element among the keys. A stranger's is their count.
+    /// The position of each element among the keys, or the number of keys if it isn't one.
     pub fn locate(&self, lowering: &mut Lowering<'_>, input: &View) -> Result<View> {
-        let (input, Self { dtype, positions, len }) =
-            (emit::cast(lowering, input, self.dtype)?, self.clone());
-        emit::zip_blocks(
-            lowering,
-            "look up".into(),
-            [&input],
-            (DType::I64, input.dims()),
-            Box::new(move |[elements], target| {
-                for (element, position) in elements.chunks(dtype.size()).zip(cast_slice_mut(target))
-                {
-                    *position = with_key(dtype, element, |key| positions.get(key).copied())
-                        .unwrap_or(len as i64);
-                }
-                Ok(())
-            }),
-        )
+        let input = emit::cast(lowering, input, self.dtype)?;
+        let Self { dtype, positions, len } = self.clone();
+        let body: emit::Body<1> = Box::new(move |[elements], target| {
+            for (element, position) in elements.chunks(dtype.size()).zip(cast_slice_mut(target)) {
+                *position = with_key(dtype, element, |key| positions.get(key).copied())
+                    .unwrap_or(len as i64);
+            }
+            Ok(())
+        });
+        emit::zip_blocks(lowering, "look up".into(), [&input], (DType::I64, input.dims()), body)
     }
 }
 
-/// A value for each key, and one for strangers.
+/// A value for each key, and a default for all other elements.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     pub keys: Keys,

@@ -27,13 +27,13 @@ pub enum Task {
     Regression,
     Classification {
         labels: Tensor,
-        verdict: Verdict,
+        decision: Decision,
     },
 }
 
 /// How a classifier's scores give its class.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Decision {
     /// The best among those that some leaf voted for.
     Best,
     /// There are two classes and one score, and the second class wins above a threshold.
@@ -83,8 +83,8 @@ impl Trees {
         voted.fill(0);
         self.forest.descend(row, |leaf| {
             for &Vote { target, weight } in &self.votes[self.starts[leaf]..self.starts[leaf + 1]] {
-                let (score, is_first) =
-                    (&mut scores[target], std::mem::replace(&mut voted[target], 1) == 0);
+                let score = &mut scores[target];
+                let is_first = std::mem::replace(&mut voted[target], 1) == 0;
                 *score = round(match self.aggregate {
                     Aggregate::Average | Aggregate::Sum => *score + weight,
                     _ if is_first => weight,
@@ -94,9 +94,8 @@ impl Trees {
             }
         });
         if self.aggregate == Aggregate::Average {
-            scores
-                .iter_mut()
-                .for_each(|score| *score = round(*score / self.forest.trees().max(1) as f64));
+            let count = self.forest.trees().max(1) as f64;
+            scores.iter_mut().for_each(|score| *score = round(*score / count));
         }
         scores.iter_mut().zip(&self.bases).for_each(|(score, base)| *score = round(*score + base));
         voted[..self.bases.len()].fill(1);
@@ -106,34 +105,27 @@ impl Trees {
 impl TreeEnsemble {
     /// The scores before their transform, and which of them any leaf voted for.
     fn raw_scores(&self, lowering: &mut Lowering<'_>) -> Result<(View, View)> {
-        let (dtype, trees) =
-            (scores::precision(lowering.node().input(0)?.dtype), self.trees.clone());
+        let dtype = scores::precision(lowering.node().input(0)?.dtype);
+        let trees = self.trees.clone();
         // Every feature and every threshold is exact in `f64`, so one table serves all types.
         let rows = scores::features(lowering, DType::F64)?;
         let (width, shape) = (rows.dims()[1].pin(), sizes![&rows.dims()[0], trees.targets]);
-        let (wide, voted) =
-            (lowering.buffer(DType::F64, &shape)?, lowering.buffer(DType::Bool, &shape)?);
+        let wide = lowering.buffer(DType::F64, &shape)?;
+        let voted = lowering.buffer(DType::Bool, &shape)?;
         let count = trees.forest.trees();
-        lowering.step(
-            format!("{count} trees"),
-            Work::PerElement(512 * count / trees.targets.max(1)),
-            [&rows],
-            [&wide, &voted],
-            move |io| {
-                let results = io
-                    .output(0)
-                    .chunks_mut(trees.targets)
-                    .zip(io.output(1).chunks_mut(trees.targets));
-                for (number, (scores, voted)) in results.enumerate() {
-                    let row = &io.input(0)[number * width..][..width];
-                    match dtype {
-                        DType::F64 => trees.score(row, scores, voted, |x| x),
-                        _ => trees.score(row, scores, voted, |x| f64::from(x as f32)),
-                    }
+        let work = Work::PerElement(512 * count / trees.targets.max(1));
+        lowering.step(format!("{count} trees"), work, [&rows], [&wide, &voted], move |io| {
+            let results =
+                io.output(0).chunks_mut(trees.targets).zip(io.output(1).chunks_mut(trees.targets));
+            for (number, (scores, voted)) in results.enumerate() {
+                let row = &io.input(0)[number * width..][..width];
+                match dtype {
+                    DType::F64 => trees.score(row, scores, voted, |x| x),
+                    _ => trees.score(row, scores, voted, |x| f64::from(x as f32)),
                 }
-                Ok(())
-            },
-        );
+            }
+            Ok(())
+        });
         Ok((emit::cast(lowering, &wide, dtype)?, voted))
     }
 
@@ -188,19 +180,18 @@ impl Operator for TreeEnsemble {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (raw, voted) = self.raw_scores(lowering)?;
-        let Task::Classification { labels, verdict } = &self.task else {
+        let Task::Classification { labels, decision } = &self.task else {
             let result = self.transform.apply(lowering, &raw)?;
-            let result = emit::cast(lowering, &result, self.score_type(&lowering.node())?)?;
-            return lowering.set_output(0, result);
+            return emit::set_converted(lowering, &result);
         };
-        let (classes, result) = match *verdict {
-            Verdict::Above { threshold, columns } => (
+        let (classes, result) = match *decision {
+            Decision::Above { threshold, columns } => (
                 scores::classes_above(lowering, &raw, threshold)?,
                 self.two_columns(lowering, &raw, columns)?,
             ),
-            Verdict::Best => {
-                let never = emit::filled(lowering, raw.dtype(), f64::NEG_INFINITY, &[])?;
-                let eligible = emit::select(lowering, [&voted, &raw, &never], raw.dims())?;
+            Decision::Best => {
+                let neg_infinity = emit::filled(lowering, raw.dtype(), f64::NEG_INFINITY, &[])?;
+                let eligible = emit::select(lowering, [&voted, &raw, &neg_infinity], raw.dims())?;
                 (scores::best_classes(lowering, &eligible)?, self.transform.apply(lowering, &raw)?)
             }
         };

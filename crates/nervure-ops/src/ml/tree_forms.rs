@@ -8,7 +8,7 @@ use nervure_tensor::{Result, bail, ensure, error};
 
 use super::lists::{self, Shared};
 use super::scores::{Opposite, Transform};
-use super::tree_ensemble::{Aggregate, Columns, Task, TreeEnsemble, Trees, Verdict, Vote};
+use super::tree_ensemble::{Aggregate, Columns, Decision, Task, TreeEnsemble, Trees, Vote};
 use crate::rules;
 
 /// The tests, in the order of their numbers in the newer form.
@@ -41,26 +41,18 @@ impl Nodes {
         if !missing_passes.is_empty() {
             lists::ensure_len("nodes_missing_value_tracks_true", missing_passes.len(), len)?;
         }
-        Ok(Self {
-            features: lists::sizes(attributes, "nodes_featureids", len)?,
-            thresholds,
-            missing_passes,
-        })
+        let features = lists::sizes(attributes, "nodes_featureids", len)?;
+        Ok(Self { features, thresholds, missing_passes })
     }
 
     fn branch(&self, node: usize, test: Test, next: [Next; 2]) -> Branch {
         let missing_passes = self.missing_passes.get(node).is_some_and(|&flag| flag != 0);
-        Branch {
-            feature: self.features[node],
-            test,
-            threshold: self.thresholds[node],
-            missing_passes,
-            next,
-        }
+        let (feature, threshold) = (self.features[node], self.thresholds[node]);
+        Branch { feature, test, threshold, missing_passes, next }
     }
 }
 
-/// Sums the votes of each leaf, which are given in any order with the leaf's number.
+/// Groups the votes by leaf. They are given in any order, each with its leaf's number.
 fn trees(
     forest: Forest,
     leaves: usize,
@@ -70,13 +62,14 @@ fn trees(
     let fits = targets > 0 && votes.iter().all(|(_, vote)| vote.target < targets);
     ensure!(fits, InvalidModel, "its leaves don't fit {targets} targets");
     votes.sort_by_key(|&(leaf, _)| leaf);
-    let starts = (0..=leaves).map(|leaf| votes.partition_point(|&(own, _)| own < leaf)).collect();
+    let starts =
+        (0..=leaves).map(|leaf| votes.partition_point(|&(other, _)| other < leaf)).collect();
     let votes = votes.into_iter().map(|(_, vote)| vote).collect();
     Ok(Trees { forest, starts, votes, targets, aggregate: Aggregate::Sum, bases: Vec::new() })
 }
 
-/// The older form, in which a node goes by a tree's id and its own. `prefix` starts the names of
-/// the attributes that list the votes.
+/// Reads the older form, in which a tree's id and a node's id identify each node. `prefix` starts
+/// the names of the attributes that list the votes.
 fn by_ids(attributes: &mut Attributes, prefix: &str, targets: usize) -> Result<Trees> {
     let modes = attributes.require::<Vec<String>>("nodes_modes")?;
     let nodes = Nodes::new(attributes, modes.len(), &["nodes_values", "nodes_values_as_tensor"])?;
@@ -84,39 +77,39 @@ fn by_ids(attributes: &mut Attributes, prefix: &str, targets: usize) -> Result<T
         let list = attributes.take_or(name, Vec::<i64>::new())?;
         lists::ensure_len(name, list.len(), len).map(|()| list)
     };
-    let (tree_ids, node_ids) =
-        (ids("nodes_treeids", modes.len())?, ids("nodes_nodeids", modes.len())?);
+    let tree_ids = ids("nodes_treeids", modes.len())?;
+    let node_ids = ids("nodes_nodeids", modes.len())?;
     let children =
         [ids("nodes_falsenodeids", modes.len())?, ids("nodes_truenodeids", modes.len())?];
 
-    let (mut places, mut seen, mut roots) = (HashMap::new(), HashSet::new(), Vec::new());
+    let (mut nodes_by_id, mut seen, mut roots) = (HashMap::new(), HashSet::new(), Vec::new());
     let mut leaves = 0;
     for (node, mode) in modes.iter().enumerate() {
-        let place = if mode == "LEAF" { Next::Leaf(leaves) } else { Next::Branch(node - leaves) };
+        let next = if mode == "LEAF" { Next::Leaf(leaves) } else { Next::Branch(node - leaves) };
         leaves += usize::from(mode == "LEAF");
         let (tree, id) = (tree_ids[node], node_ids[node]);
         ensure!(
-            places.insert((tree, id), place).is_none(),
+            nodes_by_id.insert((tree, id), next).is_none(),
             InvalidModel,
             "tree {tree} has two nodes {id}"
         );
         if seen.insert(tree) {
-            roots.push(place);
+            roots.push(next);
         }
     }
-    let place = |tree, id| {
-        places
-            .get(&(tree, id))
-            .copied()
-            .ok_or_else(|| error!(InvalidModel, "tree {tree} has no node {id}"))
+    let resolve = |tree, id| {
+        let found = nodes_by_id.get(&(tree, id)).copied();
+        found.ok_or_else(|| error!(InvalidModel, "tree {tree} has no node {id}"))
     };
     let mut branches = Vec::new();
     for (node, mode) in modes.iter().enumerate().filter(|(_, mode)| *mode != "LEAF") {
         let Some(&(_, test)) = TESTS.iter().find(|(name, _)| name == mode) else {
             bail!(Unsupported, "with the mode {mode:?}")
         };
-        let next =
-            [place(tree_ids[node], children[0][node])?, place(tree_ids[node], children[1][node])?];
+        let next = [
+            resolve(tree_ids[node], children[0][node])?,
+            resolve(tree_ids[node], children[1][node])?,
+        ];
         branches.push(nodes.branch(node, test, next));
     }
 
@@ -131,7 +124,7 @@ fn by_ids(attributes: &mut Attributes, prefix: &str, targets: usize) -> Result<T
         tree_ids?.into_iter().zip(node_ids?).zip(target_ids?).zip(weights)
     {
         // Old converters list weights for branches too, where no descent ends.
-        if let Next::Leaf(leaf) = place(tree as i64, id as i64)? {
+        if let Next::Leaf(leaf) = resolve(tree as i64, id as i64)? {
             votes.push((leaf, Vote { target, weight }));
         }
     }
@@ -161,17 +154,14 @@ pub fn regressor(attributes: &mut Attributes) -> Result<TreeEnsemble> {
 pub fn classifier(attributes: &mut Attributes) -> Result<TreeEnsemble> {
     let labels = lists::required(attributes, &["classlabels_int64s", "classlabels_strings"])?;
     let mut trees = by_ids(attributes, "class", lists::len(&labels))?;
-    let verdict = reduce_to_one_score(&mut trees).unwrap_or(Verdict::Best);
-    Ok(TreeEnsemble {
-        trees: Shared::new(trees),
-        transform: Transform::new(attributes)?,
-        task: Task::Classification { labels, verdict },
-    })
+    let decision = reduce_to_one_score(&mut trees).unwrap_or(Decision::Best);
+    let task = Task::Classification { labels, decision };
+    Ok(TreeEnsemble { trees: Shared::new(trees), transform: Transform::new(attributes)?, task })
 }
 
 /// With two classes, converters have all leaves vote for one id, and mean the second class by it.
 /// Votes that are never negative are taken for its probability, and others for a margin.
-fn reduce_to_one_score(trees: &mut Trees) -> Option<Verdict> {
+fn reduce_to_one_score(trees: &mut Trees) -> Option<Decision> {
     let class = trees.votes.first()?.target;
     (trees.targets == 2 && trees.votes.iter().all(|vote| vote.target == class)).then_some(())?;
     let is_probability = trees.votes.iter().all(|vote| vote.weight >= 0.0);
@@ -186,32 +176,23 @@ fn reduce_to_one_score(trees: &mut Trees) -> Option<Verdict> {
     trees.bases.truncate(1 - class);
     trees.votes.iter_mut().for_each(|vote| vote.target = 0);
     trees.targets = 1;
-    Some(Verdict::Above { threshold, columns })
+    Some(Decision::Above { threshold, columns })
 }
 
-/// The newer form, in which branches and leaves go by their positions.
+/// Reads the newer form, in which branches and leaves are identified by their positions.
 pub fn ensemble(attributes: &mut Attributes) -> Result<TreeEnsemble> {
     let modes = lists::numbers(attributes, &["nodes_modes"])?;
     let nodes = Nodes::new(attributes, modes.len(), &["nodes_splits"])?;
     let mut side = |ids, flags| -> Result<Vec<Next>> {
-        let (ids, flags) = (
-            lists::sizes(attributes, ids, modes.len())?,
-            lists::sizes(attributes, flags, modes.len())?,
-        );
-        Ok(ids
-            .into_iter()
-            .zip(flags)
-            .map(|(id, is_leaf)| if is_leaf == 0 { Next::Branch(id) } else { Next::Leaf(id) })
-            .collect())
+        let ids = lists::sizes(attributes, ids, modes.len())?;
+        let flags = lists::sizes(attributes, flags, modes.len())?;
+        let next = |(id, is_leaf)| if is_leaf == 0 { Next::Branch(id) } else { Next::Leaf(id) };
+        Ok(ids.into_iter().zip(flags).map(next).collect())
     };
-    let (failed, passed) = (
-        side("nodes_falsenodeids", "nodes_falseleafs")?,
-        side("nodes_truenodeids", "nodes_trueleafs")?,
-    );
-    let roots = attributes
-        .require::<Vec<i64>>("tree_roots")?
-        .into_iter()
-        .map(|root| rules::size("tree_roots", root).map(Next::Branch));
+    let failed = side("nodes_falsenodeids", "nodes_falseleafs")?;
+    let passed = side("nodes_truenodeids", "nodes_trueleafs")?;
+    let roots = attributes.require::<Vec<i64>>("tree_roots")?;
+    let roots = roots.into_iter().map(|root| rules::size("tree_roots", root).map(Next::Branch));
     let roots = roots.collect::<Result<Vec<_>>>()?;
     let is_listed = |next: &Next| !matches!(*next, Next::Branch(branch) if branch >= modes.len());
     ensure!(
@@ -235,11 +216,8 @@ pub fn ensemble(attributes: &mut Attributes) -> Result<TreeEnsemble> {
                 let last = Branch { threshold: f64::NAN, ..nodes.branch(node, Test::Equal, next) };
                 set.iter().fold(last, |later, &threshold| {
                     added.push(later);
-                    Branch {
-                        threshold,
-                        next: [Next::Branch(modes.len() + added.len() - 1), next[1]],
-                        ..later
-                    }
+                    let on_failure = Next::Branch(modes.len() + added.len() - 1);
+                    Branch { threshold, next: [on_failure, next[1]], ..later }
                 })
             }
             None => bail!(Unsupported, "with the mode {mode}"),
@@ -248,40 +226,21 @@ pub fn ensemble(attributes: &mut Attributes) -> Result<TreeEnsemble> {
     branches.append(&mut added);
 
     let weights = lists::numbers(attributes, &["leaf_weights"])?;
-    let (leaves, target_ids) =
-        (weights.len(), lists::sizes(attributes, "leaf_targetids", weights.len())?);
+    let leaves = weights.len();
+    let target_ids = lists::sizes(attributes, "leaf_targetids", weights.len())?;
     let targets = match attributes.take("n_targets")? {
         Some(targets) => rules::size("n_targets", targets)?,
         None => target_ids.iter().max().map_or(1, |last| last.saturating_add(1)),
     };
-    let votes = target_ids
-        .into_iter()
-        .zip(weights)
-        .map(|(target, weight)| Vote { target, weight })
-        .enumerate()
-        .collect();
-    let aggregate = numbered(
-        attributes,
-        "aggregate_function",
-        1,
-        &[Aggregate::Average, Aggregate::Sum, Aggregate::Min, Aggregate::Max],
-    )?;
-    let transform = numbered(
-        attributes,
-        "post_transform",
-        0,
-        &[
-            Transform::None,
-            Transform::Softmax,
-            Transform::Logistic,
-            Transform::SoftmaxZero,
-            Transform::Probit,
-        ],
-    )?;
-    let trees = Trees {
-        aggregate,
-        ..trees(Forest::new(&branches, leaves, &roots)?, leaves, votes, targets)?
-    };
+    let votes = target_ids.into_iter().zip(weights).map(|(target, weight)| Vote { target, weight });
+    let votes = votes.enumerate().collect();
+    let aggregates = [Aggregate::Average, Aggregate::Sum, Aggregate::Min, Aggregate::Max];
+    let aggregate = numbered(attributes, "aggregate_function", 1, &aggregates)?;
+    use Transform::{Logistic, Probit, Softmax, SoftmaxZero};
+    let transforms = [Transform::None, Softmax, Logistic, SoftmaxZero, Probit];
+    let transform = numbered(attributes, "post_transform", 0, &transforms)?;
+    let forest = Forest::new(&branches, leaves, &roots)?;
+    let trees = Trees { aggregate, ..trees(forest, leaves, votes, targets)? };
     Ok(TreeEnsemble { trees: Shared::new(trees), transform, task: Task::Generic })
 }
 

@@ -11,9 +11,9 @@ use nervure_tensor::{DType, Result, ensure, error};
 use super::statistics::{centred, variance};
 use crate::{Formula, emit, rules};
 
-/// Standardises each channel, on axis 1, by stored statistics. Its inputs after the first are
-/// the scale, the bias, the mean and the variance. In an older form, those have an element for each
-/// of a sample's.
+/// Standardises each channel, on axis 1, by stored statistics. Its inputs after the first are the
+/// scale, the bias, the mean and the variance. In an older form, those have the shape of one
+/// sample.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[require(ComputesInF32)]
 pub struct BatchNormalization {
@@ -25,10 +25,8 @@ impl BatchNormalization {
     pub(crate) fn build(attributes: &mut Attributes) -> Result<AnyOperator> {
         // The shapes of the statistics say the same, and some exporters get this wrong.
         attributes.take::<bool>("spatial")?;
-        let (stored, momentum) = (
-            Self { epsilon: attributes.take_or("epsilon", 1e-5)? },
-            attributes.take_or("momentum", 0.9)?,
-        );
+        let stored = Self { epsilon: attributes.take_or("epsilon", 1e-5)? };
+        let momentum = attributes.take_or("momentum", 0.9)?;
         Ok(match attributes.take_or("training_mode", false)? {
             true => TrainingBatchNormalization { stored, momentum }.into(),
             false => stored.into(),
@@ -52,7 +50,7 @@ impl BatchNormalization {
         let mut result = node.input(0)?.clone();
         node.inputs().try_for_each(|ty| rules::same_float([ty]).map(drop))?;
         ensure!(result.rank() >= 1, InvalidModel, "{result} has no channel axis");
-        // A list is a batch with one channel.
+        // An input with one axis is a batch with one channel.
         if result.rank() == 1 {
             (1..node.input_count())
                 .try_for_each(|at| rules::fit(node, at, [1.into()]).map(drop))?;
@@ -72,8 +70,8 @@ impl BatchNormalization {
     /// The inputs in one type, with those after the first shaped to broadcast along the channels.
     fn operands(lowering: &mut Lowering<'_>) -> Result<Vec<View>> {
         let mut inputs = lowering.inputs()?;
-        let (shape, is_wide) =
-            (inputs[0].dims(), inputs.iter().any(|input| input.dtype() == DType::F64));
+        let shape = inputs[0].dims();
+        let is_wide = inputs.iter().any(|input| input.dtype() == DType::F64);
         let mut per_channel = Sizes::from(inputs[1].shape());
         per_channel.resize(shape.len() - 1, 1);
         for (position, input) in inputs.iter_mut().enumerate() {
@@ -86,18 +84,12 @@ impl BatchNormalization {
     }
 
     fn standardise(self, lowering: &mut Lowering<'_>, inputs: Vec<View>) -> Result<()> {
-        let (x, [factor, shift]) = (
-            Formula::input,
-            self.terms().map(|own| emit::formula(lowering, &own, &inputs, inputs[1].dims())),
-        );
-        let result = emit::formula(
-            lowering,
-            &(x(0) * x(1) + x(2)),
-            &[inputs[0].clone(), factor?, shift?],
-            inputs[0].dims(),
-        )?;
-        let result = emit::cast(lowering, &result, lowering.node().input(0)?.dtype)?;
-        lowering.set_output(0, result)
+        let x = Formula::input;
+        let [factor, shift] =
+            self.terms().map(|term| emit::formula(lowering, &term, &inputs, inputs[1].dims()));
+        let operands = [inputs[0].clone(), factor?, shift?];
+        let result = emit::formula(lowering, &(x(0) * x(1) + x(2)), &operands, inputs[0].dims())?;
+        emit::set_converted(lowering, &result)
     }
 }
 
@@ -111,15 +103,9 @@ impl Operator for BatchNormalization {
         Ok(Self::result(node)?.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let is_shared = rows.axis == 0 || (rows.axis > 1 && Self::is_per_channel(node));
-        (position == 0 && is_shared).then_some(rows)
+        (input == 0 && is_shared).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -146,20 +132,23 @@ impl Operator for TrainingBatchNormalization {
         ensure!(node.output_count() <= 3, InvalidModel, "it has more than 3 outputs");
         let has_channels = BatchNormalization::is_per_channel(node) && node.input(0)?.rank() >= 2;
         ensure!(has_channels, Unsupported, "its training mode needs statistics for each channel");
-        Ok([BatchNormalization::result(node)?, node.input(3)?.clone(), node.input(4)?.clone()]
-            .into_iter()
-            .collect())
+        Ok(Types::from_iter([
+            BatchNormalization::result(node)?,
+            node.input(3)?.clone(),
+            node.input(4)?.clone(),
+        ]))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (mut inputs, x) = (BatchNormalization::operands(lowering)?, Formula::input);
         let axes: Vec<_> = (0..inputs[0].rank()).filter(|&axis| axis != 1).collect();
         let [deviations, mean] = centred(lowering, &inputs[0], &axes)?;
-        for (position, own) in [(3, mean), (4, variance(lowering, &deviations, &axes)?)] {
-            let (own, given) = (own.indexed(0, 0), lowering.input(position)?);
-            let stored = std::mem::replace(&mut inputs[position], own.clone());
+        for (position, current) in [(3, mean), (4, variance(lowering, &deviations, &axes)?)] {
+            let (current, given) = (current.indexed(0, 0), lowering.input(position)?);
+            let stored = std::mem::replace(&mut inputs[position], current.clone());
             let blend = x(0) * self.momentum + x(1) * (1.0 - f64::from(self.momentum));
-            let moved = emit::formula(lowering, &blend, &[stored, own.clone()], own.dims())?;
+            let moved =
+                emit::formula(lowering, &blend, &[stored, current.clone()], current.dims())?;
             let moved = emit::cast(lowering, &moved, given.dtype())?;
             let moved = lowering.reshape(&moved, given.dims())?;
             lowering.set_output(position - 2, moved)?;

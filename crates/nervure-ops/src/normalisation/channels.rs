@@ -1,4 +1,4 @@
-//! Normalisation within one image.
+//! Normalisation over the channels of one image: group, instance and local response.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, sizes};
@@ -28,12 +28,8 @@ pub struct GroupNormalization {
 
 impl GroupNormalization {
     pub fn instance(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self {
-            groups: None,
-            epsilon: attributes.take_or("epsilon", 1e-5)?,
-            scales_groups: false,
-            stash_type: DType::F32,
-        })
+        let epsilon = attributes.take_or("epsilon", 1e-5)?;
+        Ok(Self { groups: None, epsilon, scales_groups: false, stash_type: DType::F32 })
     }
 
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
@@ -46,25 +42,19 @@ impl GroupNormalization {
     }
 
     /// A function of the mean of each group, repeated for each of its channels.
-    fn of_mean(self, lowering: &mut Lowering<'_>, image: &View, of: Formula) -> Result<View> {
+    fn of_mean(self, lowering: &mut Lowering<'_>, image: &View, function: Formula) -> Result<View> {
         let (batch, channels) = (&image.dims()[0], &image.dims()[1]);
-        let (groups, each_has) = self
+        let (groups, per_group) = self
             .groups
             .map_or((channels.clone(), Size::ONE), |groups| (groups.into(), channels.over(groups)));
-        let (grouped, each) = (
-            sizes![batch, groups, &each_has],
-            global_pool::reduce(lowering, Reduction::Sum, image)?,
-        );
+        let grouped = sizes![batch, groups, &per_group];
+        let each = global_pool::reduce(lowering, Reduction::Sum, image)?;
         let mut sums = lowering.reshape(&each, &grouped)?;
-        if each_has != 1 {
+        if per_group != 1 {
             sums = emit::reduction(lowering, Reduction::Sum, &sums, &[2])?;
         }
-        let results = emit::of_means(
-            lowering,
-            &sums,
-            &(image.dims()[2..].iter().product::<Size>() * each_has),
-            &of,
-        )?;
+        let count = image.dims()[2..].iter().product::<Size>() * per_group;
+        let results = emit::of_means(lowering, &sums, &count, &function)?;
         lowering.reshape(&results.broadcast(&grouped), each.dims())
     }
 }
@@ -84,7 +74,7 @@ impl Operator for GroupNormalization {
         let len =
             self.groups.filter(|_| self.scales_groups).map_or(image.dims[1].clone(), Into::into);
         for list in node.inputs().skip(1) {
-            let fits = matches!(&list.dims[..], [own] if own.merge(&len).is_some());
+            let fits = matches!(&list.dims[..], [size] if size.merge(&len).is_some());
             ensure!(fits, InvalidModel, "{list} must list {len} numbers");
         }
         Ok(image.clone().into())
@@ -99,8 +89,8 @@ impl Operator for GroupNormalization {
         if image.is_empty() {
             return lowering.set_output(0, image);
         }
-        let (dtype, working) =
-            (image.dtype(), statistics::working_type(image.dtype(), self.stash_type));
+        let dtype = image.dtype();
+        let working = statistics::working_type(image.dtype(), self.stash_type);
         let image = emit::cast(lowering, &image, working)?;
         let mut inputs = vec![image.clone(), self.of_mean(lowering, &image, x(0))?];
         let centred = x(0) - x(1);

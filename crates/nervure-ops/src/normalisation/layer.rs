@@ -1,4 +1,4 @@
-//! Layer and batch normalisation.
+//! Layer normalisation and RMS normalisation.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes, Size};
@@ -9,12 +9,12 @@ use nervure_kernels::normalise::Normalisation;
 use nervure_tensor::{DType, Result};
 
 use super::statistics::{self, centred, rescaled};
-use crate::emit::Kernels;
+use crate::emit::LoweringExt;
 use crate::reduction::reduce::reduced_dims;
 use crate::{emit, rules};
 
 /// Shorter rows go faster through separate steps, which work on many at once.
-const SHORTEST_ROW: i64 = 32;
+const MIN_FUSED_ROW: i64 = 32;
 
 /// Standardises its input over the trailing axes, then applies an optional scale and bias.
 /// Its optional outputs are the mean and the inverse of the standard deviation.
@@ -42,7 +42,8 @@ impl LayerNormalization {
         rules::axes_from(self.axis, node.input(0)?.rank())
     }
 
-    /// The result as one step, for rows that are the last `axes` axes and share their scale and bias.
+    /// Lowers it as one step, if the kernel suits it. A row is the last `axes` axes, and all rows
+    /// must share their scale and bias.
     fn fused(
         self,
         lowering: &mut Lowering<'_>,
@@ -53,7 +54,7 @@ impl LayerNormalization {
         let row = &input.dims()[input.rank() - axes..];
         let len = row.iter().product::<Size>();
         let is_shared = |term: &View| term.dims().iter().rev().skip(axes).all(|size| *size == 1);
-        let is_short = len.known().is_some_and(|len| len < SHORTEST_ROW);
+        let is_short = len.known().is_some_and(|len| len < MIN_FUSED_ROW);
         if input.dtype() != DType::F32 || is_short || !terms.into_iter().flatten().all(is_shared) {
             return Ok(None);
         }
@@ -68,46 +69,30 @@ impl LayerNormalization {
             let len = result.shape.iter().rev().take(axes).product();
             Ok((len, Needs::of_rows(shapes, len, 12 * result.elements())))
         };
-        lowering.resizable_step(
-            format!("normalise rows of {len}"),
-            &inputs,
-            [&result],
-            resize,
-            move |&len, io| {
-                let (scale, block) = (has_scale.then(|| io.input(1)), io.block());
-                let bias = has_bias.then(|| io.input(1 + usize::from(has_scale)));
-                let source = &io.input(0)[block.rows().start * len..];
-                Normalisation { len, epsilon: self.epsilon, scale, bias }.run(
-                    isa,
-                    source,
-                    block.into_slice(),
-                );
-                Ok(())
-            },
-        );
+        let label = format!("normalise rows of {len}");
+        lowering.resizable_step(label, &inputs, [&result], resize, move |&len, io| {
+            let (scale, block) = (has_scale.then(|| io.input(1)), io.block());
+            let bias = has_bias.then(|| io.input(1 + usize::from(has_scale)));
+            let source = &io.input(0)[block.rows().start * len..];
+            let kernel = Normalisation { len, epsilon: self.epsilon, scale, bias };
+            kernel.run(isa, source, block.into_slice());
+            Ok(())
+        });
         Ok(Some(result))
     }
 }
 
 impl Operator for LayerNormalization {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let dims = node
-            .inputs()
-            .try_fold(node.input(0)?.dims.clone(), |dims, ty| rules::broadcast_into(&dims, ty))?;
+        let dims = rules::broadcast_to_first(node)?;
         let result = TensorType { dtype: rules::same_float(node.inputs())?, dims };
         let statistic =
             TensorType::new(self.stash_type, reduced_dims(&result, &self.axes(node)?, true));
-        Ok([result, statistic.clone(), statistic].into_iter().collect())
+        Ok(Types::from_iter([result, statistic.clone(), statistic]))
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (input == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -117,7 +102,7 @@ impl Operator for LayerNormalization {
             let given = lowering.optional(position)?;
             given.map(|view| emit::cast(lowering, &view, working)).transpose()
         };
-        let (input, scale, bias) = (rules::settled(operand(0)?)?, operand(1)?, operand(2)?);
+        let (input, scale, bias) = (rules::known(operand(0)?)?, operand(1)?, operand(2)?);
 
         if lowering.node().output_count() == 1
             && let Some(result) = self.fused(lowering, &input, axes.len(), [&scale, &bias])?
@@ -170,41 +155,28 @@ impl Operator for RmsNormalization {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (input, scale) = (node.input(0)?, node.input(1)?);
         rules::same_float([input])?;
-        let result = TensorType {
-            dtype: rules::same_float([scale])?,
-            dims: rules::broadcast_into(&input.dims, scale)?,
-        };
+        let dtype = rules::same_float([scale])?;
+        let result = TensorType { dtype, dims: rules::broadcast_into(&input.dims, scale)? };
         let inverse =
             TensorType::new(self.stash_type, reduced_dims(&result, &self.axes(node)?, true));
-        Ok([result, inverse].into_iter().collect())
+        Ok(Types::from_iter([result, inverse]))
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (position == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (input == 0 && !self.axes(node).ok()?.contains(&rows.axis)).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, scale, axes) =
             (lowering.input(0)?, lowering.input(1)?, self.axes(&lowering.node())?);
-        let (dtype, common) = (
-            scale.dtype(),
-            if input.dtype() == scale.dtype() { input.dtype() } else { DType::F64 },
-        );
+        let dtype = scale.dtype();
+        let common = if input.dtype() == scale.dtype() { input.dtype() } else { DType::F64 };
         let common = statistics::working_type(common, self.stash_type);
-        let (input, scale) =
-            (emit::cast(lowering, &input, common)?, emit::cast(lowering, &scale, common)?);
+        let input = emit::cast(lowering, &input, common)?;
+        let scale = emit::cast(lowering, &scale, common)?;
         let [result, inverse] = rescaled(lowering, &input, &axes, self.epsilon, Some(scale), None)?;
-        let (result, inverse) = (
-            emit::cast(lowering, &result, dtype)?,
-            emit::cast(lowering, &inverse, self.stash_type)?,
-        );
-        lowering.set_output(0, result)?;
-        lowering.set_output(1, inverse)
+        let result = emit::cast(lowering, &result, dtype)?;
+        let inverse = emit::cast(lowering, &inverse, self.stash_type)?;
+        emit::set_outputs(lowering, &[result, inverse])
     }
 }

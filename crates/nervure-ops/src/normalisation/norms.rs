@@ -1,8 +1,8 @@
-//! Scaling by a norm or a deviation of the input's own.
+//! Lp normalisation and mean-variance normalisation.
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, Types};
-use nervure_kernels::pointwise::Unary;
+use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{Result, bail};
 
 use super::statistics::{centred, over_norms, variance};
@@ -94,18 +94,13 @@ impl Operator for MeanVarianceNormalization {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axes, x) =
             (lowering.input(0)?, self.resolve(&lowering.node())?, Formula::input);
-        let [deviations, mean] = centred(lowering, &input, &axes)?;
+        let [deviations, _] = centred(lowering, &input, &axes)?;
         if self.only_centres {
             return lowering.set_output(0, deviations);
         }
         let variance = variance(lowering, &deviations, &axes)?;
-        let spread = emit::formula(
-            lowering,
-            &(x(0).map(Unary::Sqrt) + self.epsilon),
-            &[variance],
-            mean.dims(),
-        )?;
-        let result = emit::formula(lowering, &(x(0) / x(1)), &[deviations, spread], input.dims())?;
+        let spread = emit::map(lowering, &(x(0).map(Unary::Sqrt) + self.epsilon), &variance)?;
+        let result = emit::binary(lowering, &deviations, Binary::Div, &spread)?;
         lowering.set_output(0, result)
     }
 }

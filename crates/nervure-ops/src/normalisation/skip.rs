@@ -42,26 +42,16 @@ impl Operator for SkipLayerNormalization {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let dims = node
-            .inputs()
-            .try_fold(node.input(0)?.dims.clone(), |dims, ty| rules::broadcast_into(&dims, ty))?;
+        let dims = rules::broadcast_to_first(node)?;
         let result = TensorType { dtype: rules::same_float(node.inputs())?, dims };
-        let statistic = TensorType::new(
-            DType::F32,
-            reduced_dims(&result, &[rules::axis(-1, result.rank())?], true),
-        );
-        Ok([result.clone(), statistic.clone(), statistic, result].into_iter().collect())
+        let axes = [rules::axis(-1, result.rank())?];
+        let statistic = TensorType::new(DType::F32, reduced_dims(&result, &axes, true));
+        Ok(Types::from_iter([result.clone(), statistic.clone(), statistic, result]))
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let rank = node.optional(0)?.rank();
-        let axis = rows.axis + rank - node.optional(position)?.rank();
+        let axis = rows.axis + rank - node.optional(input)?.rank();
         (axis + 1 < rank).then_some(rows.at(axis))
     }
 
@@ -120,8 +110,7 @@ impl Operator for EmbedLayerNormalization {
             InvalidModel,
             "it needs both segment ids and their embeddings"
         );
-        let dtype =
-            rules::same_float((WORDS..=SHIFT).filter_map(|position| node.optional(position)))?;
+        let dtype = rules::same_float_at(node, &[WORDS, POSITIONS, SEGMENTS, SCALE, SHIFT])?;
         let (mut tokens, mut width) = ([Dim::Unknown, Dim::Unknown], Dim::Unknown);
         for position in
             [WORD_IDS, SEGMENT_IDS, MASK].into_iter().filter(|&position| node.has_input(position))
@@ -138,20 +127,16 @@ impl Operator for EmbedLayerNormalization {
         }
         dims.extend(fit(node, SHIFT, fit(node, SCALE, [width])?)?);
         let lengths = TensorType::new(DType::I32, [dims[0].clone()]);
-        Ok([TensorType { dtype, dims: dims.clone() }, lengths, TensorType { dtype, dims }]
-            .into_iter()
-            .collect())
+        Ok(Types::from_iter([
+            TensorType { dtype, dims: dims.clone() },
+            lengths,
+            TensorType { dtype, dims },
+        ]))
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        let is_per_token = matches!(position, WORD_IDS | SEGMENT_IDS | MASK | POSITION_IDS);
-        (is_per_token && rows.axis == 0 && node.optional(position)?.rank() == 2).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        let is_per_token = matches!(input, WORD_IDS | SEGMENT_IDS | MASK | POSITION_IDS);
+        (is_per_token && rows.axis == 0 && node.optional(input)?.rank() == 2).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -177,9 +162,6 @@ impl Operator for EmbedLayerNormalization {
             (sum(lowering, &terms)?, lowering.input(SCALE)?, lowering.optional(SHIFT)?);
         let [deviations, _] = centred(lowering, &total, &[2])?;
         let [result, _] = rescaled(lowering, &deviations, &[2], self.epsilon, Some(scale), shift)?;
-        [result, lengths, total]
-            .into_iter()
-            .enumerate()
-            .try_for_each(|(position, view)| lowering.set_output(position, view))
+        emit::set_outputs(lowering, &[result, lengths, total])
     }
 }

@@ -1,6 +1,5 @@
 //! The steps that the normalisation operators share.
 
-use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Lowering, View};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::{DType, Result, ensure};
@@ -10,45 +9,33 @@ use crate::reduction::reduce::Reducer;
 use crate::{Formula, emit};
 
 /// Takes the type that a normalisation keeps its statistics in.
-pub(crate) fn stash_type(attributes: &mut Attributes) -> Result<DType> {
+pub fn stash_type(attributes: &mut Attributes) -> Result<DType> {
     let dtype = attributes.take_or("stash_type", DType::F32)?;
     ensure!(dtype.is_float(), InvalidModel, "`stash_type` can't be {dtype}");
     Ok(dtype)
 }
 
 /// The type to normalise in. Halves have been widened by now, so only `f64` asks for more.
-pub(crate) fn working_type(input: DType, stash_type: DType) -> DType {
+pub fn working_type(input: DType, stash_type: DType) -> DType {
     if stash_type == DType::F64 { stash_type } else { input }
 }
 
 /// The deviations from the mean over the sorted `axes`, and that mean.
-pub(crate) fn centred(
-    lowering: &mut Lowering<'_>,
-    input: &View,
-    axes: &[usize],
-) -> Result<[View; 2]> {
-    let (mean, x) = (Reducer::Mean.emit(lowering, input, axes)?, Formula::input);
-    Ok([
-        emit::formula(lowering, &(x(0) - x(1)), &[input.clone(), mean.clone()], input.dims())?,
-        mean,
-    ])
+pub fn centred(lowering: &mut Lowering<'_>, input: &View, axes: &[usize]) -> Result<[View; 2]> {
+    let mean = Reducer::Mean.emit(lowering, input, axes)?;
+    Ok([emit::binary(lowering, input, Binary::Sub, &mean)?, mean])
 }
 
 /// The mean square of some deviations over the sorted `axes`.
-pub(crate) fn variance(
-    lowering: &mut Lowering<'_>,
-    deviations: &View,
-    axes: &[usize],
-) -> Result<View> {
+pub fn variance(lowering: &mut Lowering<'_>, deviations: &View, axes: &[usize]) -> Result<View> {
     let x = Formula::input(0);
-    let squares =
-        emit::formula(lowering, &(&x * &x), std::slice::from_ref(deviations), deviations.dims())?;
+    let squares = map(lowering, &(&x * &x), deviations)?;
     Reducer::Mean.emit(lowering, &squares, axes)
 }
 
 /// Divides by the root of the mean square over the sorted `axes`, then applies an optional scale
 /// and bias. Also gives the inverse of that root.
-pub(crate) fn rescaled(
+pub fn rescaled(
     lowering: &mut Lowering<'_>,
     input: &View,
     axes: &[usize],
@@ -73,10 +60,9 @@ pub(crate) fn rescaled(
 }
 
 /// Divides by norms that broadcast, but leaves the input as it is where one is 0.
-pub(crate) fn over_norms(lowering: &mut Lowering<'_>, input: &View, norms: &View) -> Result<View> {
+pub fn over_norms(lowering: &mut Lowering<'_>, input: &View, norms: &View) -> Result<View> {
     let x = Formula::input;
     let is_zero = Formula::from(1.0) - x(0).map(Unary::Sign).map(Unary::Abs);
-    let divisors =
-        emit::formula(lowering, &(x(0) + is_zero), std::slice::from_ref(norms), norms.dims())?;
-    emit::formula(lowering, &(x(0) / x(1)), &[input.clone(), divisors], input.dims())
+    let divisors = map(lowering, &(x(0) + is_zero), norms)?;
+    emit::binary(lowering, input, Binary::Div, &divisors)
 }

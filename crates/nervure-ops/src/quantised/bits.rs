@@ -73,9 +73,9 @@ impl DequantizePacked {
 
 impl Operator for DequantizePacked {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (input, len) =
-            (node.input(0)?, self.shape.elements() / self.format.elements * self.format.bytes);
-        let fits = matches!(&input.dims[..], [own] if own.merge(&len.into()).is_some());
+        let input = node.input(0)?;
+        let len = self.shape.elements() / self.format.elements * self.format.bytes;
+        let fits = matches!(&input.dims[..], [size] if size.merge(&len.into()).is_some());
         ensure!(fits && input.dtype == DType::U8, InvalidModel, "it needs u8[{len}], not {input}");
         Ok(TensorType::new(self.to, self.shape.iter().copied()).into())
     }

@@ -1,4 +1,4 @@
-//! Convolution of bytes.
+//! Int8 convolution.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Geometry, Shapes, Size, SizeList};
@@ -9,18 +9,18 @@ use nervure_tensor::{DType, Result, ensure, error};
 use smallvec::smallvec;
 
 use super::accumulate::{self, Weights};
-use super::affine::{self, Terms};
-use crate::emit::epilogue::{Finishing, Summing};
+use super::affine::{self, FormulaBuilder};
+use crate::emit::epilogue::{AccumulatingStep, FusedEpilogue};
 use crate::emit::layout::{self, Order};
-use crate::emit::{Codes, Kernels, convert};
+use crate::emit::{LoweringExt, QuantParams, convert};
 use crate::rules::known_shape;
 use crate::spatial::{Conv, conv};
 use crate::{Formula, HasWeights, Packing, PackingRule};
 
-/// With this many products of bytes or fewer, a sum in `f32` is exact.
-const MOST_EXACT_TAPS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
+/// A sum of up to this many int8 products is exact in `f32`.
+const MAX_EXACT_TAPS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
 
-/// A convolution of bytes.
+/// A convolution of `i8` or `u8` operands.
 #[derive(Component, Clone, Debug, PartialEq)]
 #[require(HasWeights = HasWeights::of::<Self>())]
 pub struct IntegerConv {
@@ -31,16 +31,17 @@ pub struct IntegerConv {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Form {
-    /// `ConvInteger`, which gives the sums.
+    /// `ConvInteger`, which gives the `i32` accumulators.
     Sums,
     /// `QLinearConv`, which adds an `i32` bias, scales the sums once, and rounds.
     Linear,
-    /// It has the same inputs, but scales the sums to real numbers and adds a real bias. Those are the
-    /// result, unless it has a scale to quantise them to this type by.
+    /// A fused form with the inputs of `QLinearConv`, which scales the accumulators to `f32` and
+    /// adds an `f32` bias. If a type is given, the result is then quantised to it.
     Real(Option<DType>),
 }
 
-/// Where all have the image's zero point, and where `QLinearConv` has its further inputs.
+/// The positions of the inputs. All forms have the image's zero point, and `ConvInteger` lacks the
+/// rest.
 const IMAGE_ZERO: usize = 2;
 const IMAGE_SCALE: usize = 1;
 const FILTER_SCALE: usize = 4;
@@ -60,19 +61,20 @@ impl IntegerConv {
         Ok(Self { form: Form::Linear, ..Self::unscaled(attributes)? })
     }
 
-    /// What a forward convolution of dequantised operands comes to. Its inputs are the codes, scale and
-    /// zero point of the image, the same of the filters, two that are omitted, and the bias.
+    /// The int8 form of a forward convolution whose operands are dequantised. Its inputs are the
+    /// values, scale and zero point of the image, the same for the filters, two omitted ones, and
+    /// the bias.
     pub fn real(conv: &Conv) -> Option<Self> {
         (conv.window.direction == Direction::Forward && conv.activation.is_none())
             .then(|| Self { conv: conv.clone(), form: Form::Real(None) })
     }
 
-    /// Whether its result is real.
+    /// Whether it is the fused form that gives `f32`.
     pub fn is_real(&self) -> bool {
         self.form == Form::Real(None)
     }
 
-    /// The same with its real result quantised. Its activation may only be a clamp.
+    /// The same convolution with its `f32` result quantised. Its activation may only be a clamp.
     #[must_use]
     pub fn quantised(&self, dtype: DType) -> Self {
         Self { form: Form::Real(Some(dtype)), ..self.clone() }
@@ -83,115 +85,98 @@ impl IntegerConv {
         if self.form == Form::Sums { [1, 3] } else { [3, 5] }
     }
 
-    fn finishing(&self, lowering: &mut Lowering<'_>) -> Result<Option<Finishing>> {
+    fn epilogue(&self, lowering: &mut Lowering<'_>) -> Result<Option<FusedEpilogue>> {
         if self.form == Form::Sums {
             return Ok(None);
         }
-        let (mut terms, bias) = (Terms::default(), lowering.optional(BIAS)?);
+        let (mut builder, bias) = (FormulaBuilder::default(), lowering.optional(BIAS)?);
         let count = lowering.input(FILTER_SCALE)?.elements();
-        let mut scale = terms.scalar(lowering, IMAGE_SCALE)?
-            * per_filter(lowering, &mut terms, FILTER_SCALE, 2)?;
-        let (bias, shift, codes) = match self.form {
-            Form::Real(dtype) => {
-                (None, bias, dtype.map(|own| Codes::at(lowering, own, RESULT_SCALE)).transpose()?)
-            }
-            _ => {
-                scale = scale / terms.scalar(lowering, RESULT_SCALE)?;
-                let zero = lowering.input(RESULT_ZERO)?;
-                let bias = bias.map(|bias| convert(lowering, &bias, DType::F32)).transpose()?;
-                (bias, None, Some(Codes { dtype: zero.dtype(), scale: None, zero: Some(zero) }))
-            }
-        };
-        let lists = [bias, Some(terms.emit(lowering, &scale, &[count])?), shift];
-        Ok(Some(
-            Finishing { lists, codes, ..Finishing::default() }.followed_by(self.conv.activation),
-        ))
+        let mut scale = builder.scalar(lowering, IMAGE_SCALE)?
+            * per_filter(lowering, &mut builder, FILTER_SCALE, 2)?;
+        let mut epilogue = FusedEpilogue::default();
+        if let Form::Real(dtype) = self.form {
+            let params = dtype.map(|dtype| QuantParams::at(lowering, dtype, RESULT_SCALE));
+            (epilogue.shift, epilogue.quantisation) = (bias, params.transpose()?);
+        } else {
+            scale = scale / builder.scalar(lowering, RESULT_SCALE)?;
+            let zero = lowering.input(RESULT_ZERO)?;
+            epilogue.bias = bias.map(|bias| convert(lowering, &bias, DType::F32)).transpose()?;
+            epilogue.quantisation = Some(QuantParams::unscaled(zero.dtype(), Some(zero)));
+        }
+        epilogue.scale = Some(builder.emit(lowering, &scale, &[count])?);
+        Ok(Some(epilogue.with_activation(self.conv.activation)))
     }
 
-    /// A dot product of bytes runs across channels, and here there is only one. So it sums in `f32`.
+    /// Int8 dot-product instructions sum across channels, and a depthwise filter has only one. So
+    /// this accumulates in `f32`.
     fn depthwise(
         &self,
         lowering: &mut Lowering<'_>,
         shape: &[usize],
-        finishing: Finishing,
+        epilogue: FusedEpilogue,
     ) -> Result<View> {
-        let (image, [position, zeros], mut terms) =
-            (lowering.input(0)?, self.filters(), Terms::default());
-        let zeros = per_filter(lowering, &mut terms, zeros, shape.len() + 1)?;
+        let (image, [position, zeros], mut builder) =
+            (lowering.input(0)?, self.filters(), FormulaBuilder::default());
+        let zeros = per_filter(lowering, &mut builder, zeros, shape.len() + 1)?;
         let centred =
-            lowering.input(position).and_then(|codes| terms.read(lowering, &codes))? - zeros;
-        let packed =
-            terms.emit(lowering, &centred, shape).and_then(|own| self.conv.pack(lowering, &own))?;
+            lowering.input(position).and_then(|weights| builder.read(lowering, &weights))? - zeros;
+        let packed = builder
+            .emit(lowering, &centred, shape)
+            .and_then(|weights| self.conv.pack(lowering, &weights))?;
 
-        let codes =
-            Codes { dtype: image.dtype(), scale: None, zero: lowering.optional(IMAGE_ZERO)? };
-        let (filters, sliding) =
-            (self.conv.filters(shape), self.conv.window.with_kernel(&shape[2..]));
+        let params = QuantParams::unscaled(image.dtype(), lowering.optional(IMAGE_ZERO)?);
+        let filters = self.conv.filters(shape);
+        let sliding = self.conv.window.with_kernel(&shape[2..]);
         let source = layout::with_adjacent_channels(lowering, &image)?;
         // Any open size will do to tell whether the kernel has this geometry.
         let usual =
             source.dims().iter().map(|size| size.known().unwrap_or(1 << 8) as usize).collect();
-        if conv::depthwise(
-            &sliding,
-            &Geometry { shape: usual, strides: smallvec![0; source.rank()] },
-            filters,
-        )
-        .is_none()
-        {
-            let centred = codes.dequantise(lowering, &image)?;
-            return self.conv.emit_with(lowering, &centred, (&packed, shape), finishing);
+        let example = Geometry { shape: usual, strides: smallvec![0; source.rank()] };
+        if conv::depthwise(&sliding, &example, filters).is_none() {
+            let centred = params.dequantise(lowering, &image)?;
+            return self.conv.emit_with(lowering, &centred, (&packed, shape), epilogue);
         }
-        let result = finishing.buffer(lowering, &sliding.result(&image, filters.groups)?)?;
-        let (mut inputs, isa, label) = (
-            vec![source, packed],
-            lowering.isa(),
-            conv::label("byte conv", (filters, &sliding), &result),
-        );
-        let (coding, inputs) = (codes.bind(&mut inputs), &Vec::from_iter(&inputs));
+        let result = epilogue.buffer(lowering, &sliding.result(&image, filters.groups)?)?;
+        let mut inputs = vec![source, packed];
+        let isa = lowering.isa();
+        let label = conv::label("int8 conv", (filters, &sliding), &result);
+        let (quantisation, inputs) = (params.bind(&mut inputs), &Vec::from_iter(&inputs));
         let resize = move |shapes: &Shapes<'_>, _| {
             let (source, result) = (shapes.input(0), shapes.output(0));
             let in_rows = conv::depthwise(&sliding, &source, filters)
                 .ok_or_else(|| error!(InvalidInput, "its image is empty"))?;
-            let in_patches = Int8Depthwise::new(
-                &sliding.slides(&source.shape[1..])?,
-                &sliding.pixel_strides(&source),
-            );
-            Ok((
-                (in_rows, in_patches),
-                conv::needs(filters, &result, result.elements() * filters.taps),
-            ))
+            let window_axes = sliding.window_axes(&source.shape[1..])?;
+            let in_patches = Int8Depthwise::new(&window_axes, &sliding.pixel_strides(&source));
+            let needs = conv::needs(filters, &result, result.elements() * filters.taps);
+            Ok(((in_rows, in_patches), needs))
         };
-        let step = Summing { label, inputs, sizes: &[], resize };
-        if finishing.codes.is_none() {
-            finishing.step(lowering, step, &result, move |(in_rows, _), io, target| {
-                in_rows.run(
-                    isa,
-                    DepthwiseInput::Quantised(io.input(0), coding(io)),
-                    io.input(1),
-                    target,
-                );
+        let step = AccumulatingStep { label, inputs, sizes: &[], resize };
+        if epilogue.quantisation.is_none() {
+            epilogue.step(lowering, step, &result, move |(in_rows, _), io, target| {
+                let source = DepthwiseInput::Quantised(io.input(0), quantisation(io));
+                in_rows.run(isa, source, io.input(1), target);
             })?;
         } else {
-            finishing.bare_step(lowering, step, &result, move |kernels, io, epilogue, own| {
-                let (source, weights, coding) =
-                    ((io.input(0), coding(io)), io.input(1), own.expect("the result is bytes"));
+            epilogue.raw_step(lowering, step, &result, move |kernels, io, epilogue, output| {
+                let (source, source_quantisation, weights) =
+                    (io.input(0), quantisation(io), io.input(1));
+                let quantisation = output.expect("the result is quantised");
                 match kernels {
-                    (_, Some(in_patches)) => in_patches.run(
-                        isa,
-                        DepthwiseOperands {
-                            source: source.0,
-                            source_quantisation: source.1,
+                    (_, Some(in_patches)) => {
+                        let operands = DepthwiseOperands {
+                            source,
+                            source_quantisation,
                             weights,
                             epilogue,
-                            quantisation: coding,
-                        },
-                        io.block(),
-                    ),
+                            quantisation,
+                        };
+                        in_patches.run(isa, operands, io.block());
+                    }
                     (in_rows, None) => in_rows.run(
                         isa,
-                        DepthwiseInput::Quantised(source.0, source.1),
+                        DepthwiseInput::Quantised(source, source_quantisation),
                         weights,
-                        &ConvOutput::quantised(&mut io.block(), epilogue, coding),
+                        &ConvOutput::quantised(&mut io.block(), epilogue, quantisation),
                     ),
                 }
             })?;
@@ -199,13 +184,14 @@ impl IntegerConv {
         Ok(Order::channel_last(image.rank()).undo(&result))
     }
 
-    /// The result, or else the sums as `i32`s or as `f32`s that are exact.
+    /// Gives the result of the epilogue. Without one, it gives the exact accumulators as `i32` or
+    /// `f32`.
     fn emit(&self, lowering: &mut Lowering<'_>) -> Result<View> {
         let (node, [position, zeros]) = (lowering.node(), self.filters());
-        let (shape, finishing) = (known_shape(&node, position)?, self.finishing(lowering)?);
+        let (shape, epilogue) = (known_shape(&node, position)?, self.epilogue(lowering)?);
         let filters = self.conv.filters(&shape);
-        if filters.is_depthwise() && filters.taps <= MOST_EXACT_TAPS {
-            return self.depthwise(lowering, &shape, finishing.unwrap_or_default());
+        if filters.is_depthwise() && filters.taps <= MAX_EXACT_TAPS {
+            return self.depthwise(lowering, &shape, epilogue.unwrap_or_default());
         }
         let packed = match lowering.packed(position)? {
             Some(packed) => packed,
@@ -219,10 +205,10 @@ impl IntegerConv {
         let (order, zero) = (Order::channel_last(image.rank()), lowering.optional(IMAGE_ZERO)?);
         #[cfg(target_arch = "x86_64")]
         if self.conv.weights() == Packing::UnstridedFilters && zeros.is_none() {
-            let codes = Codes { dtype: image.dtype(), scale: None, zero: zero.clone() };
-            let (source, weights) = ((&codes, &sliding), (position, filters));
+            let params = QuantParams::unscaled(image.dtype(), zero.clone());
+            let (source, weights) = ((&params, &sliding), (position, filters));
             if let Some(result) =
-                super::winograd::convolve(lowering, source, weights, finishing.as_ref())?
+                super::winograd::convolve(lowering, source, weights, epilogue.as_ref())?
             {
                 return Ok(order.undo(&result));
             }
@@ -230,9 +216,9 @@ impl IntegerConv {
         order.within(&image, |image| {
             let mut grouped = SizeList::from(&image.dims()[..image.rank() - 1]);
             grouped.extend([filters.groups, filters.in_channels].map(Size::from));
-            let (image, weights) =
-                (lowering.reshape(image, &grouped)?, Weights { filters, packed, zeros });
-            accumulate::convolve(lowering, (&image, zero), &weights, &sliding, finishing.as_ref())
+            let image = lowering.reshape(image, &grouped)?;
+            let weights = Weights { filters, packed, zeros };
+            accumulate::convolve(lowering, (&image, zero), &weights, &sliding, epilogue.as_ref())
         })
     }
 }
@@ -240,15 +226,15 @@ impl IntegerConv {
 /// An input that has one number, or one for each filter, along axis 1 of `rank` axes.
 fn per_filter(
     lowering: &mut Lowering<'_>,
-    terms: &mut Terms,
+    builder: &mut FormulaBuilder,
     position: usize,
     rank: usize,
 ) -> Result<Formula> {
     match lowering.optional(position)?.filter(|view| view.elements() != 1) {
         Some(list) => {
-            layout::per_channel(lowering, &list, rank).and_then(|v| terms.read(lowering, &v))
+            layout::per_channel(lowering, &list, rank).and_then(|v| builder.read(lowering, &v))
         }
-        None => terms.scalar(lowering, position),
+        None => builder.scalar(lowering, position),
     }
 }
 
@@ -258,13 +244,13 @@ impl Operator for IntegerConv {
     }
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let ([filters, zeros], scale) =
-            (self.filters(), |at| (self.form != Form::Sums).then_some(at));
+        let [filters, zeros] = self.filters();
+        let scale = |at| (self.form != Form::Sums).then_some(at);
         let (bias, of_filters) = (node.optional(BIAS), [scale(FILTER_SCALE), Some(zeros)]);
         let dims = self.conv.dims(node.input(0)?, node.input(filters)?, bias)?;
         let of_image = [scale(IMAGE_SCALE), Some(IMAGE_ZERO)];
-        affine::check_scalars(node, affine::byte_type(node, 0)?, of_image)?;
-        affine::check_types(node, affine::byte_type(node, filters)?, of_filters)?;
+        affine::check_scalars(node, affine::int8_type(node, 0)?, of_image)?;
+        affine::check_types(node, affine::int8_type(node, filters)?, of_filters)?;
         for list in of_filters.into_iter().filter_map(|position| node.optional(position?)) {
             let fits = matches!(&list.dims[..], [len] if len.merge(&dims[1]).is_some());
             let is_scalar = list.elements().is_none_or(|len| len == 1);
@@ -277,20 +263,18 @@ impl Operator for IntegerConv {
             }
             Form::Linear => {}
         }
-        ensure!(bias.is_none_or(|own| own.dtype == DType::I32), InvalidModel, "its bias isn't i32");
-        let dtype = affine::byte_type(node, RESULT_ZERO)?;
+        ensure!(
+            bias.is_none_or(|bias| bias.dtype == DType::I32),
+            InvalidModel,
+            "its bias isn't i32"
+        );
+        let dtype = affine::int8_type(node, RESULT_ZERO)?;
         affine::check_scalars(node, dtype, [Some(RESULT_SCALE), Some(RESULT_ZERO)])?;
         Ok(TensorType { dtype, dims }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (position == 0 && self.conv.keeps_rows(node.optional(self.filters()[0])?, rows))
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (input == 0 && self.conv.keeps_rows(node.optional(self.filters()[0])?, rows))
             .then_some(rows)
     }
 

@@ -4,7 +4,7 @@ use nervure_exec::{Size, SizeList};
 use nervure_graph::{Attributes, Dims, Lowering, Node, RowAxis, TensorType};
 use nervure_tensor::{DType, Result, ensure};
 
-use super::affine::Terms;
+use super::affine::FormulaBuilder;
 use crate::emit::{convert, unsqueezed};
 use crate::rules::bounded_size;
 use crate::{Formula, rules};
@@ -28,27 +28,26 @@ impl Granularity {
     pub fn dims(self, node: &Node<'_>) -> Result<Dims> {
         let input = node.input(0)?;
         for position in [1, 2] {
-            let is_list = |own: &&TensorType| {
-                own.open_sizes().is_some_and(|dims| {
+            let is_list = |ty: &&TensorType| {
+                ty.open_sizes().is_some_and(|dims| {
                     dims.iter().product::<Size>().equals(1).decide() == Some(false)
                 })
             };
-            let Some(own) = node.optional(position).filter(is_list) else { continue };
+            let Some(ty) = node.optional(position).filter(is_list) else { continue };
             let axis = rules::axis(self.axis, input.rank())?;
             let mut needed = input.dims.clone();
             match self.block {
                 0 => needed = Dims::from(&needed[axis..=axis]),
                 block => needed[axis] = needed[axis].map(|len| len.over_rounding_up(block)),
             }
-            let fits = own.dims.iter().zip(&needed).all(|(a, b)| a.merge(b).is_some());
-            let fits = fits && own.rank() == needed.len();
-            ensure!(fits, InvalidModel, "{own} doesn't fit axis {axis} of {input}");
+            let fits = rules::merged(&ty.dims, &needed).is_some();
+            ensure!(fits, InvalidModel, "{ty} doesn't fit axis {axis} of {input}");
         }
         Ok(input.dims.clone())
     }
 
     pub fn row_axis(self, node: &Node<'_>, position: usize, rows: RowAxis) -> Option<RowAxis> {
-        let is_shared = node.inputs().skip(1).all(|own| own.elements() == Some(1));
+        let is_shared = node.inputs().skip(1).all(|ty| ty.elements() == Some(1));
         let axis = rules::axis(self.axis, node.optional(0)?.rank()).ok();
         let is_across = self.block == 0 && axis != Some(rows.axis);
         (position == 0 && (is_shared || is_across)).then_some(rows)
@@ -58,15 +57,15 @@ impl Granularity {
     pub fn read(
         self,
         lowering: &mut Lowering<'_>,
-        terms: &mut Terms,
+        builder: &mut FormulaBuilder,
         position: usize,
         shape: &[Size],
     ) -> Result<Formula> {
         let Some(view) = lowering.optional(position)?.filter(|view| view.elements() != 1) else {
-            return terms.scalar(lowering, position);
+            return builder.scalar(lowering, position);
         };
-        let (view, axis) =
-            (convert(lowering, &view, DType::F32)?, rules::axis(self.axis, shape.len())?);
+        let view = convert(lowering, &view, DType::F32)?;
+        let axis = rules::axis(self.axis, shape.len())?;
         let spread = if self.block == 0 {
             (axis + 1..shape.len()).fold(view, |view, _| unsqueezed(&view, 1))
         } else {
@@ -76,6 +75,6 @@ impl Granularity {
             sizes[axis] = sizes.remove(axis + 1) * &sizes[axis];
             lowering.reshape(&repeated, &sizes)?.cut(axis, 0, &shape[axis], 1)
         };
-        terms.read(lowering, &spread)
+        builder.read(lowering, &spread)
     }
 }

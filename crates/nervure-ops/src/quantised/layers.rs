@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use Operand::{Codes, Gates, Plain};
+use Operand::{Gates, Plain, Quantised};
 use bevy_ecs::prelude::*;
 use nervure_graph::{
     AnyOperator, Attributes, FusedOperatorFactory, Graph, Lowering, Node, OpId, Operator, Origin,
@@ -16,8 +16,8 @@ use crate::normalisation::EmbedLayerNormalization;
 use crate::recurrent::Lstm;
 use crate::{Arithmetic, Cast, Transpose};
 
-/// A layer with quantised operands. It runs once [`Self::expand`] has spelled it out, and folding then
-/// dequantises its weights once.
+/// A layer with quantised operands. [`Self::expand`] rewrites it as the float layer, and constant
+/// folding then dequantises its weights once.
 #[derive(Component, Clone, Debug, PartialEq)]
 #[require(FusedOperatorFactory = FusedOperatorFactory(fused_operator))]
 pub enum QuantisedLayer {
@@ -33,9 +33,10 @@ pub enum QuantisedLayer {
 #[derive(Clone, Copy)]
 enum Operand {
     Plain(usize),
-    /// The positions of the codes, the scale and the zero point.
-    Codes([usize; 3]),
-    /// As `Codes`, of `[directions, depth, columns]`, with a scale for each direction or column.
+    /// The positions of the quantised values, the scale and the zero point.
+    Quantised([usize; 3]),
+    /// The same for weights of `[directions, K, columns]`, with a scale for each direction or
+    /// column.
     Gates([usize; 3]),
 }
 
@@ -61,11 +62,11 @@ impl QuantisedLayer {
                 Plain(3), Plain(4), Plain(5), Plain(6), Plain(7),
             ]),
             Self::Attention(layer) => (graph.fused_operator(op, layer), &[
-                Codes([0, 3, 6]), Codes([1, 4, 7]), Plain(2), Plain(5), Plain(8),
+                Quantised([0, 3, 6]), Quantised([1, 4, 7]), Plain(2), Plain(5), Plain(8),
             ]),
             Self::Embedding(layer) => (graph.fused_operator(op, layer), &[
-                Plain(0), Plain(1), Codes([2, 8, 13]), Codes([3, 9, 14]), Codes([4, 10, 15]),
-                Codes([5, 11, 16]), Codes([6, 12, 17]), Plain(7),
+                Plain(0), Plain(1), Quantised([2, 8, 13]), Quantised([3, 9, 14]), Quantised([4, 10, 15]),
+                Quantised([5, 11, 16]), Quantised([6, 12, 17]), Plain(7),
             ]),
         };
         let mut expansion = Expansion { graph, op };
@@ -86,25 +87,25 @@ impl Expansion<'_> {
         let given = |position: usize| *self.graph.inputs(self.op).get(position)?;
         let positions = match operand {
             Plain(position) => return Ok(given(position)),
-            Codes(positions) | Gates(positions) => positions,
+            Quantised(positions) | Gates(positions) => positions,
         };
-        let [Some(mut codes), scale, mut zero] = positions.map(given) else { return Ok(None) };
+        let [Some(mut quantised), scale, mut zero] = positions.map(given) else { return Ok(None) };
         let mut scale =
             scale.ok_or_else(|| error!(InvalidModel, "input {} is missing", positions[1]))?;
-        let (is_turned, reverse) = (matches!(operand, Gates(_)), Transpose { order: None });
-        if is_turned {
+        let (is_transposed, reverse) = (matches!(operand, Gates(_)), Transpose { order: None });
+        if is_transposed {
             // With the directions last, either form of scale broadcasts.
-            codes = self.add(Transpose { order: Some(vec![1, 2, 0]) }, &[codes])?;
+            quantised = self.add(Transpose { order: Some(vec![1, 2, 0]) }, &[quantised])?;
             scale = self.add(reverse.clone(), &[scale])?;
             zero = zero.map(|zero| self.add(reverse.clone(), &[zero])).transpose()?;
         }
-        let mut steps = self.add(Cast { to: Some(DType::F32) }, &[codes])?;
+        let mut centred = self.add(Cast { to: Some(DType::F32) }, &[quantised])?;
         if let Some(zero) = zero {
             let zero = self.add(Cast { to: Some(DType::F32) }, &[zero])?;
-            steps = self.add(Arithmetic(Binary::Sub), &[steps, zero])?;
+            centred = self.add(Arithmetic(Binary::Sub), &[centred, zero])?;
         }
-        let real = self.add(Arithmetic(Binary::Mul), &[steps, scale])?;
-        Ok(Some(if is_turned { self.add(reverse, &[real])? } else { real }))
+        let real = self.add(Arithmetic(Binary::Mul), &[centred, scale])?;
+        Ok(Some(if is_transposed { self.add(reverse, &[real])? } else { real }))
     }
 
     fn add(&mut self, operator: impl Into<AnyOperator>, inputs: &[TensorId]) -> Result<TensorId> {

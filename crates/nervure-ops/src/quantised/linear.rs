@@ -1,4 +1,4 @@
-//! Between real numbers and their codes.
+//! Quantising and dequantising.
 
 use std::any::Any;
 
@@ -10,10 +10,10 @@ use nervure_graph::{
 use nervure_kernels::cast::{self, Rounding};
 use nervure_tensor::{DType, Result, ensure, error};
 
-use super::affine::{Terms, integer_range};
+use super::affine::{FormulaBuilder, integer_range};
 use super::granularity::Granularity;
 use super::{IntegerConv, IntegerMatMul};
-use crate::emit::{Codes, convert, convert_by};
+use crate::emit::{QuantParams, convert, convert_by};
 use crate::rules;
 
 /// Takes an element type, of which 0 means that it isn't given.
@@ -29,7 +29,7 @@ fn is_real(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::F16 | DType::BF16)
 }
 
-fn is_code(dtype: DType) -> bool {
+fn is_quantised(dtype: DType) -> bool {
     integer_range(dtype).is_some() || cast::decode(dtype, 0).is_some()
 }
 
@@ -48,11 +48,13 @@ pub struct QuantizeLinear {
 }
 
 impl QuantizeLinear {
-    /// The type of its codes, if it takes `f32`s to bytes with one `f32` scale.
+    /// The type of its result, if it quantises `f32` to `i8` or `u8` with one `f32` scale.
     pub fn int8_type(&self, node: &Node<'_>) -> Option<DType> {
-        let is_plain = self.precision.is_none_or(|own| own == DType::F32)
+        let is_plain = self.precision.is_none_or(|dtype| dtype == DType::F32)
             && node.optional(0)?.dtype == DType::F32;
-        self.code_type(node).ok().filter(|&dtype| is_plain && Codes::suit(node, dtype))
+        self.quantised_type(node)
+            .ok()
+            .filter(|&dtype| is_plain && QuantParams::are_inputs(node, dtype))
     }
 
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
@@ -64,7 +66,7 @@ impl QuantizeLinear {
         })
     }
 
-    fn code_type(&self, node: &Node<'_>) -> Result<DType> {
+    fn quantised_type(&self, node: &Node<'_>) -> Result<DType> {
         let zero = node.optional(2).map(|zero| zero.dtype);
         let dtype = self.to.or(zero).unwrap_or(DType::U8);
         ensure!(
@@ -72,7 +74,7 @@ impl QuantizeLinear {
             InvalidModel,
             "its zero point isn't {dtype}"
         );
-        require(dtype, is_code(dtype)).map(|()| dtype)
+        require(dtype, is_quantised(dtype)).map(|()| dtype)
     }
 }
 
@@ -82,43 +84,39 @@ impl Operator for QuantizeLinear {
             require(dtype, is_real(dtype) || matches!(dtype, DType::I32 | DType::F8E8M0))?;
         }
         self.precision.map_or(Ok(()), |dtype| require(dtype, is_real(dtype)))?;
-        Ok(TensorType { dtype: self.code_type(node)?, dims: self.granularity.dims(node)? }.into())
+        Ok(TensorType { dtype: self.quantised_type(node)?, dims: self.granularity.dims(node)? }
+            .into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        self.granularity.row_axis(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        self.granularity.row_axis(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (node, input, mut terms) = (lowering.node(), lowering.input(0)?, Terms::default());
+        let (node, input, mut builder) =
+            (lowering.node(), lowering.input(0)?, FormulaBuilder::default());
         if let Some(dtype) = self.int8_type(&node) {
-            let codes = Codes::at(lowering, dtype, 1)?.quantise(lowering, &input)?;
-            return lowering.set_output(0, codes);
+            let quantised = QuantParams::at(lowering, dtype, 1)?.quantise(lowering, &input)?;
+            return lowering.set_output(0, quantised);
         }
-        let (dtype, shape) = (self.code_type(&node)?, input.dims());
-        let scale = self.granularity.read(lowering, &mut terms, 1, shape)?;
-        let mut scaled = terms.read(lowering, &input)? / scale;
+        let (dtype, shape) = (self.quantised_type(&node)?, input.dims());
+        let scale = self.granularity.read(lowering, &mut builder, 1, shape)?;
+        let mut scaled = builder.read(lowering, &input)? / scale;
         if let half @ (DType::F16 | DType::BF16) = self.precision.unwrap_or(node.input(1)?.dtype) {
-            let exact = terms.emit(lowering, &scaled, shape)?;
+            let exact = builder.emit(lowering, &scaled, shape)?;
             let rounded = convert(lowering, &exact, half)?;
-            scaled = terms.read(lowering, &rounded)?;
+            scaled = builder.read(lowering, &rounded)?;
         }
-        let zero = self.granularity.read(lowering, &mut terms, 2, shape)?;
-        let codes = if integer_range(dtype).is_some() {
-            terms.quantise(lowering, [scaled, zero], (dtype, shape))?
+        let zero = self.granularity.read(lowering, &mut builder, 2, shape)?;
+        let quantised = if integer_range(dtype).is_some() {
+            builder.quantise(lowering, [scaled, zero], (dtype, shape))?
         } else {
             let shifted = if node.has_input(2) { scaled + zero } else { scaled };
-            let values = terms.emit(lowering, &shifted, shape)?;
+            let values = builder.emit(lowering, &shifted, shape)?;
             let rounding = Rounding { saturates: self.saturates, ..Rounding::DEFAULT };
             convert_by(lowering, &values, dtype, rounding)?
         };
-        lowering.set_output(0, codes)
+        lowering.set_output(0, quantised)
     }
 }
 
@@ -132,14 +130,18 @@ pub struct DequantizeLinear {
 }
 
 impl DequantizeLinear {
-    /// Whether it takes bytes to `f32`s, with one `f32` scale or with one for each position along `axis`.
+    /// Whether it dequantises `i8` or `u8` to `f32`, with one `f32` scale or one for each position
+    /// along `axis`.
     pub fn is_plain_int8(&self, node: &Node<'_>, axis: Option<usize>) -> bool {
-        let (Some(codes), Some(scale)) = (node.optional(0), node.optional(1)) else { return false };
+        let (Some(quantised), Some(scale)) = (node.optional(0), node.optional(1)) else {
+            return false;
+        };
         let is_along = self.granularity.block == 0
             && axis.is_some()
-            && rules::axis(self.granularity.axis, codes.rank()).ok() == axis
-            && matches!((codes.dtype, scale.dtype), (DType::I8 | DType::U8, DType::F32));
-        self.to.is_none_or(|own| own == DType::F32) && (is_along || Codes::suit(node, codes.dtype))
+            && rules::axis(self.granularity.axis, quantised.rank()).ok() == axis
+            && matches!((quantised.dtype, scale.dtype), (DType::I8 | DType::U8, DType::F32));
+        self.to.is_none_or(|dtype| dtype == DType::F32)
+            && (is_along || QuantParams::are_inputs(node, quantised.dtype))
     }
 
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
@@ -150,36 +152,31 @@ impl DequantizeLinear {
 
 impl Operator for DequantizeLinear {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let codes = rules::same_dtype([node.input(0)?].into_iter().chain(node.optional(2)))?;
+        let quantised = rules::same_dtype([node.input(0)?].into_iter().chain(node.optional(2)))?;
         let scale = node.input(1)?.dtype;
         let dtype = self.to.unwrap_or(scale);
-        require(codes, is_code(codes) || codes == DType::I32)?;
+        require(quantised, is_quantised(quantised) || quantised == DType::I32)?;
         require(scale, is_real(scale) || scale == DType::F8E8M0)?;
         require(dtype, is_real(dtype))?;
         Ok(TensorType { dtype, dims: self.granularity.dims(node)? }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        self.granularity.row_axis(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        self.granularity.row_axis(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (codes, mut terms) = (lowering.input(0)?, Terms::default());
+        let (quantised, mut builder) = (lowering.input(0)?, FormulaBuilder::default());
         if self.is_plain_int8(&lowering.node(), None) {
-            let values = Codes::at(lowering, codes.dtype(), 1)?.dequantise(lowering, &codes)?;
+            let values = QuantParams::at(lowering, quantised.dtype(), 1)?
+                .dequantise(lowering, &quantised)?;
             return lowering.set_output(0, values);
         }
         let dtype = self.to.unwrap_or(lowering.node().input(1)?.dtype);
-        let scale = self.granularity.read(lowering, &mut terms, 1, codes.dims())?;
-        let zero = self.granularity.read(lowering, &mut terms, 2, codes.dims())?;
-        let formula = (terms.read(lowering, &codes)? - zero) * scale;
-        let values = terms.emit(lowering, &formula, codes.dims())?;
+        let scale = self.granularity.read(lowering, &mut builder, 1, quantised.dims())?;
+        let zero = self.granularity.read(lowering, &mut builder, 2, quantised.dims())?;
+        let formula = (builder.read(lowering, &quantised)? - zero) * scale;
+        let values = builder.emit(lowering, &formula, quantised.dims())?;
         let result = convert(lowering, &values, dtype)?;
         lowering.set_output(0, result)
     }
@@ -191,12 +188,12 @@ impl Operator for DequantizeLinear {
 pub struct DynamicQuantizeLinear;
 
 impl DynamicQuantizeLinear {
-    /// The codes, the scale and the zero point.
+    /// Gives the quantised values, the scale and the zero point.
     pub fn emit(lowering: &mut Lowering<'_>, input: &View) -> Result<[View; 3]> {
-        let codes = Codes::spanning(lowering, input)?;
+        let params = QuantParams::from_range(lowering, input)?;
         let [scale, zero] =
-            [&codes.scale, &codes.zero].map(|own| own.clone().expect("it chose both"));
-        Ok([codes.quantise(lowering, input)?, scale, zero])
+            [&params.scale, &params.zero].map(|view| view.clone().expect("it chose both"));
+        Ok([params.quantise(lowering, input)?, scale, zero])
     }
 }
 
@@ -205,14 +202,14 @@ impl Operator for DynamicQuantizeLinear {
         let input = node.input(0)?;
         rules::require_f32(input.dtype)?;
         let scalar = |dtype| TensorType { dtype, dims: Dims::new() };
-        let codes = TensorType { dtype: DType::U8, ..input.clone() };
-        Ok([codes, scalar(DType::F32), scalar(DType::U8)].into_iter().collect())
+        let quantised = TensorType { dtype: DType::U8, ..input.clone() };
+        Ok(Types::from_iter([quantised, scalar(DType::F32), scalar(DType::U8)]))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
-        let mut results = Self::emit(lowering, &input)?.into_iter().enumerate();
-        results.try_for_each(|(position, view)| lowering.set_output(position, view))
+        let results = Self::emit(lowering, &input)?;
+        crate::emit::set_outputs(lowering, &results)
     }
 }
 

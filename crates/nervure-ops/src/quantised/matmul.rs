@@ -1,4 +1,4 @@
-//! Matrix products of bytes.
+//! Int8 matrix multiplication.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Size, SizeList, sizes};
@@ -7,10 +7,10 @@ use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, ensure};
 
 use super::accumulate::{self, Weights};
-use super::affine::{self, Terms};
+use super::affine::{self, FormulaBuilder};
 use super::linear::DynamicQuantizeLinear;
-use crate::emit::epilogue::{Finishing, FusedActivation};
-use crate::emit::{Codes, Kernels, convert};
+use crate::emit::epilogue::{FusedActivation, FusedEpilogue};
+use crate::emit::{LoweringExt, QuantParams, convert};
 use crate::rules::known_shape;
 use crate::spatial::window::Window;
 use crate::{HasWeights, MatMul, Packing, PackingRule, rules};
@@ -18,7 +18,7 @@ use crate::{HasWeights, MatMul, Packing, PackingRule, rules};
 /// A position at which no operator here has an input.
 const NONE: usize = 15;
 
-/// The family of products of bytes. They differ in which operands they have, and where.
+/// Any of the int8 matmul operators. They differ in which inputs they have, and at which positions.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[require(HasWeights = HasWeights::of::<Self>())]
 pub struct IntegerMatMul {
@@ -32,18 +32,20 @@ pub struct IntegerMatMul {
     /// The position of an addend. An integer one is added before scaling, and a float after.
     bias: usize,
     packing: Packing,
-    /// Of `QGemm`: a further scale, and whether the first input is transposed.
-    gemm: Option<(f32, bool)>,
-    /// Applied to a real result. Only fusion gives it this or the next, and only if it [`Self::is_open`].
+    /// The further scale of a `QGemm`. The other forms have none.
+    alpha: Option<f32>,
+    transposes_input: bool,
+    /// An activation for the `f32` result. Fusion sets this and the next field, if
+    /// [`Self::is_open`].
     pub activation: Option<FusedActivation>,
     /// The type that a real result is quantised to, by the scale at [`Self::RESULT_SCALE`].
     pub quantised_type: Option<DType>,
 }
 
 impl IntegerMatMul {
-    /// Where [`Self::TO_FLOAT`] has its bias.
+    /// The position of the bias among the inputs of [`Self::TO_FLOAT`].
     pub const BIAS: usize = 6;
-    /// Where fusion puts the scale of its codes, which their zero point follows.
+    /// The position at which fusion puts the result's scale. Its zero point follows.
     pub const RESULT_SCALE: usize = 7;
 
     /// `MatMulInteger`.
@@ -55,7 +57,8 @@ impl IntegerMatMul {
         weights: 1,
         bias: NONE,
         packing: Packing::Plain,
-        gemm: None,
+        alpha: None,
+        transposes_input: false,
         activation: None,
         quantised_type: None,
     };
@@ -74,7 +77,8 @@ impl IntegerMatMul {
         bias: 4,
         ..Self::UNSCALED
     };
-    /// Its inputs are two of codes, their scales, their zero points, and a real bias.
+    /// `MatMulIntegerToFloat`, whose inputs are two int8 operands, their scales, their zero points,
+    /// and an `f32` bias.
     pub const TO_FLOAT: Self = Self {
         name: "MatMulIntegerToFloat",
         of_input: [2, 4],
@@ -89,10 +93,10 @@ impl IntegerMatMul {
         Self { packing, ..self }
     }
 
-    /// Whether it is a [`Self::TO_FLOAT`] whose `f32` result could be finished further in the same step.
+    /// Whether it is a [`Self::TO_FLOAT`] that gives `f32`, and whose epilogue can take on more.
     pub fn is_open(&self, node: &Node<'_>) -> bool {
         let is_plain =
-            node.output(0).is_some_and(|own| own.dtype == DType::F32) && self.is_by_column(node);
+            node.output(0).is_some_and(|ty| ty.dtype == DType::F32) && self.is_by_column(node);
         self.name == Self::TO_FLOAT.name && is_plain
     }
 
@@ -108,13 +112,13 @@ impl IntegerMatMul {
     }
 
     pub(crate) fn gemm(attributes: &mut Attributes) -> Result<Self> {
-        let is_transposed = attributes.take_or("transB", false)?;
         Ok(Self {
             name: "QGemm",
             of_result: [7, 8],
             bias: 6,
-            packing: if is_transposed { Packing::Transposed } else { Packing::Plain },
-            gemm: Some((attributes.take_or("alpha", 1.0)?, attributes.take_or("transA", false)?)),
+            packing: Packing::of_matrix(attributes.take_or("transB", false)?),
+            alpha: Some(attributes.take_or("alpha", 1.0)?),
+            transposes_input: attributes.take_or("transA", false)?,
             ..Self::SCALED
         })
     }
@@ -123,8 +127,8 @@ impl IntegerMatMul {
         self.of_input == [NONE; 2]
     }
 
-    fn transposes_input(&self) -> bool {
-        matches!(self.gemm, Some((_, true)))
+    fn is_gemm(&self) -> bool {
+        self.alpha.is_some()
     }
 
     fn result_type(&self, node: &Node<'_>) -> Result<DType> {
@@ -132,18 +136,19 @@ impl IntegerMatMul {
             return Ok(dtype);
         }
         match (node.has_input(self.of_result[0]), node.optional(self.of_weights[0])) {
-            (true, _) => affine::byte_type(node, self.of_result[1]),
+            (true, _) => affine::int8_type(node, self.of_result[1]),
             (false, Some(scale)) => Ok(scale.dtype),
             (false, None) => Ok(DType::I32),
         }
     }
 
-    /// The sums, finished or not, as `[batch…, rows, columns]`, even where an operand is a vector.
+    /// The accumulators, after the epilogue if there is one. Their shape is `[batch…, rows,
+    /// columns]`, even where an operand is a vector.
     fn sums(
         &self,
         lowering: &mut Lowering<'_>,
         (a, zero): (&View, Option<View>),
-        finishing: Option<&Finishing>,
+        epilogue: Option<&FusedEpilogue>,
     ) -> Result<View> {
         let (node, mut a) = (lowering.node(), a.clone());
         let mut b_shape = known_shape(&node, self.weights)?;
@@ -158,7 +163,8 @@ impl IntegerMatMul {
         let batch = SizeList::from(&lowering.output_dims(0)?[..a_batch.len().max(b_batch.len())]);
         let with = |batch: &[usize], matrix: &[usize]| [batch, matrix].concat();
 
-        // One matrix on the right makes one tall product. Several are the groups of a convolution.
+        // With one matrix on the right it is one tall GEMM. Several become the groups of a
+        // convolution.
         let is_tall = b_batch.iter().all(|&size| size == 1);
         let groups =
             &if is_tall { b_batch.to_vec() } else { batch.iter().map(Size::pin).collect() };
@@ -184,60 +190,60 @@ impl IntegerMatMul {
         let image =
             lowering.reshape(&all, &sizes![1, filters.groups, &rows, &matrix[1]])?.swapped(1, 2);
         let weights = Weights { filters, packed, zeros };
-        let sums = accumulate::convolve(
-            lowering,
-            (&image, zero),
-            &weights,
-            &Window::PLAIN.with_kernel(&[1]),
-            finishing,
-        )?;
+        let pointwise = Window::PLAIN.with_kernel(&[1]);
+        let sums = accumulate::convolve(lowering, (&image, zero), &weights, &pointwise, epilogue)?;
         let sums = lowering.reshape(&sums, &sizes![rows, filters.groups, columns])?.swapped(0, 1);
         lowering.reshape(&sums, &[batch, sizes![&matrix[0], columns]].concat())
     }
 
-    /// What is done to the sums of a first input that has this scale.
-    fn finishing(&self, lowering: &mut Lowering<'_>, scale: &View) -> Result<Finishing> {
-        let (node, mut terms) = (lowering.node(), Terms::default());
-        let (scale, mut of_weights) =
-            (lowering.reshape(scale, &[])?, lowering.input(self.of_weights[0])?);
+    /// The epilogue, given the scale of the first input.
+    fn epilogue(&self, lowering: &mut Lowering<'_>, scale: &View) -> Result<FusedEpilogue> {
+        let (node, mut builder) = (lowering.node(), FormulaBuilder::default());
+        let scale = lowering.reshape(scale, &[])?;
+        let mut of_weights = lowering.input(self.of_weights[0])?;
         if of_weights.elements() == 1 {
             of_weights = lowering.reshape(&of_weights, &[])?;
         }
-        let mut scale = terms.read(lowering, &scale)? * terms.read(lowering, &of_weights)?;
-        if let Some((alpha, _)) = self.gemm {
+        let mut scale = builder.read(lowering, &scale)? * builder.read(lowering, &of_weights)?;
+        if let Some(alpha) = self.alpha {
             scale = scale * alpha;
         }
-        let mut codes = self
+        let mut quantisation = self
             .quantised_type
-            .map(|dtype| Codes::at(lowering, dtype, Self::RESULT_SCALE))
+            .map(|dtype| QuantParams::at(lowering, dtype, Self::RESULT_SCALE))
             .transpose()?;
         if node.has_input(self.of_result[0]) {
-            scale = scale / terms.scalar(lowering, self.of_result[0])?;
+            scale = scale / builder.scalar(lowering, self.of_result[0])?;
             let zero = lowering.input(self.of_result[1])?;
-            codes = Some(Codes { dtype: zero.dtype(), scale: None, zero: Some(zero) });
+            quantisation = Some(QuantParams::unscaled(zero.dtype(), Some(zero)));
         }
-        let scale = Some(terms.emit(lowering, &scale, of_weights.dims())?);
-        let bias = lowering
-            .optional(self.bias)?
-            .map(|own| convert(lowering, &own, DType::F32))
-            .transpose()?;
-        let lists = if self.gemm.is_some() { [bias, scale, None] } else { [None, scale, bias] };
-        Ok(Finishing { lists, codes, ..Finishing::default() }.followed_by(self.activation))
+        let scale = Some(builder.emit(lowering, &scale, of_weights.dims())?);
+        let addend = lowering.optional(self.bias)?;
+        let addend = addend.map(|view| convert(lowering, &view, DType::F32)).transpose()?;
+        let (bias, shift) = if self.is_gemm() { (addend, None) } else { (None, addend) };
+        let epilogue =
+            FusedEpilogue { bias, scale, shift, quantisation, ..FusedEpilogue::default() };
+        Ok(epilogue.with_activation(self.activation))
     }
 }
 
-/// Finishes sums whose bias, scale or shift broadcasts in any way.
-fn finish_apart(lowering: &mut Lowering<'_>, sums: &View, finishing: Finishing) -> Result<View> {
-    let mut terms = Terms::default();
-    let mut formula = terms.read(lowering, sums)?;
-    for (function, list) in [Binary::Add, Binary::Mul, Binary::Add].into_iter().zip(finishing.lists)
-    {
+/// Applies an epilogue as separate steps, so that its bias, scale and shift may broadcast in any
+/// way.
+fn separate_epilogue(
+    lowering: &mut Lowering<'_>,
+    sums: &View,
+    epilogue: FusedEpilogue,
+) -> Result<View> {
+    let mut builder = FormulaBuilder::default();
+    let mut formula = builder.read(lowering, sums)?;
+    let lists = [epilogue.bias, epilogue.scale, epilogue.shift];
+    for (function, list) in [Binary::Add, Binary::Mul, Binary::Add].into_iter().zip(lists) {
         if let Some(list) = list {
-            formula = formula.zip(function, terms.read(lowering, &list)?);
+            formula = formula.zip(function, builder.read(lowering, &list)?);
         }
     }
-    let real = terms.emit(lowering, &formula, sums.dims())?;
-    finishing.codes.map_or(Ok(real.clone()), |codes| codes.quantise(lowering, &real))
+    let real = builder.emit(lowering, &formula, sums.dims())?;
+    epilogue.quantisation.map_or(Ok(real.clone()), |params| params.quantise(lowering, &real))
 }
 
 impl Operator for IntegerMatMul {
@@ -248,8 +254,8 @@ impl Operator for IntegerMatMul {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (mut a, b) = (node.input(0)?.clone(), node.input(self.weights)?);
         let are_matrices = a.rank() == 2 && b.rank() == 2;
-        ensure!(are_matrices || self.gemm.is_none(), InvalidModel, "{a} and {b} must be matrices");
-        if self.transposes_input() {
+        ensure!(are_matrices || !self.is_gemm(), InvalidModel, "{a} and {b} must be matrices");
+        if self.transposes_input {
             a.dims.reverse();
         }
         let dims = MatMul { weights: self.packing, ..MatMul::PLAIN }.dims(&a, b)?;
@@ -257,47 +263,41 @@ impl Operator for IntegerMatMul {
         match self.is_dynamic() {
             true => rules::require_f32(a.dtype)?,
             false => {
-                affine::check_scalars(node, affine::byte_type(node, 0)?, given(self.of_input))?
+                affine::check_scalars(node, affine::int8_type(node, 0)?, given(self.of_input))?
             }
         }
-        affine::check_types(node, affine::byte_type(node, self.weights)?, given(self.of_weights))?;
+        affine::check_types(node, affine::int8_type(node, self.weights)?, given(self.of_weights))?;
         let dtype = self.result_type(node)?;
         affine::check_scalars(node, dtype, given(self.of_result))?;
 
-        // What the weights' scales and zero points may vary along: all but the depth.
+        // The weights' scales and zero points may vary along any axis but K.
         let mut columns = b.dims.clone();
         if self.packing == Packing::Transposed {
             columns.reverse();
         }
         columns[b.rank().saturating_sub(2)] = Dim::Known(1);
-        for own in self.of_weights.into_iter().filter_map(|position| node.optional(position)) {
-            if own.elements() != Some(1) {
-                rules::broadcast_into(&columns, own)?;
+        for ty in self.of_weights.into_iter().filter_map(|position| node.optional(position)) {
+            if ty.elements() != Some(1) {
+                rules::broadcast_into(&columns, ty)?;
             }
         }
         if let Some(bias) = node.optional(self.bias) {
             let real = if self.quantised_type.is_some() { DType::F32 } else { dtype };
-            let is_typed = bias.dtype == if self.gemm.is_some() { DType::I32 } else { real };
+            let is_typed = bias.dtype == if self.is_gemm() { DType::I32 } else { real };
             ensure!(is_typed, InvalidModel, "its bias can't be {bias}");
-            rules::broadcast_into(if self.gemm.is_some() { &dims } else { &columns }, bias)?;
+            rules::broadcast_into(if self.is_gemm() { &dims } else { &columns }, bias)?;
         }
         Ok(TensorType { dtype, dims }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         // A scale that is chosen in each run depends on every row.
-        (position == 0 && !self.is_dynamic() && node.optional(self.weights)?.rank() <= 2)
+        (input == 0 && !self.is_dynamic() && node.optional(self.weights)?.rank() <= 2)
             .then_some(())?;
         let is_shared = |dim: &Dim| *dim == Dim::Known(1);
         let bias = node.optional(self.bias).map_or(&[][..], |bias| &bias.dims);
         bias.iter().rev().skip(1).all(is_shared).then_some(())?;
-        match self.transposes_input() {
+        match self.transposes_input {
             true => (rows.axis == 1).then(|| rows.at(0)),
             false => (rows.axis + 1 < node.optional(0)?.rank()).then_some(rows),
         }
@@ -306,18 +306,17 @@ impl Operator for IntegerMatMul {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
         let (a, scale, zero) = if self.is_dynamic() {
-            let [codes, scale, zero] = DynamicQuantizeLinear::emit(lowering, &input)?;
-            (codes, Some(scale), Some(zero))
+            let [quantised, scale, zero] = DynamicQuantizeLinear::emit(lowering, &input)?;
+            (quantised, Some(scale), Some(zero))
         } else {
-            let a = if self.transposes_input() { input.swapped(0, 1) } else { input };
+            let a = if self.transposes_input { input.swapped(0, 1) } else { input };
             (a, lowering.optional(self.of_input[0])?, lowering.optional(self.of_input[1])?)
         };
-        let finishing = scale.map(|scale| self.finishing(lowering, &scale)).transpose()?;
+        let epilogue = scale.map(|scale| self.epilogue(lowering, &scale)).transpose()?;
         let is_fused = self.is_by_column(&lowering.node());
-        let mut result =
-            self.sums(lowering, (&a, zero), finishing.as_ref().filter(|_| is_fused))?;
-        if let Some(finishing) = finishing.filter(|_| !is_fused) {
-            result = finish_apart(lowering, &result, finishing)?;
+        let mut result = self.sums(lowering, (&a, zero), epilogue.as_ref().filter(|_| is_fused))?;
+        if let Some(epilogue) = epilogue.filter(|_| !is_fused) {
+            result = separate_epilogue(lowering, &result, epilogue)?;
         }
         let result = convert(lowering, &result, self.result_type(&lowering.node())?)?;
         let result = lowering.reshape(&result, &lowering.output_dims(0)?)?;

@@ -1,4 +1,4 @@
-//! Small codes, packed into words.
+//! Packing small integers into words, and unpacking them.
 
 use bevy_ecs::prelude::*;
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -11,12 +11,12 @@ use crate::rules;
 
 /// What `Pack` and `Unpack` share.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Lines {
+struct PackedAxis {
     packer: BitPacker,
     axis: i64,
 }
 
-impl Lines {
+impl PackedAxis {
     fn new(attributes: &mut Attributes) -> Result<Self> {
         let grouping = (attributes.take::<i64>("radix")?, attributes.take::<i64>("group_size")?);
         let packer = match (attributes.take::<i64>("bits")?, grouping) {
@@ -37,25 +37,25 @@ impl Lines {
         rules::axis(self.axis, node.input(0)?.rank())
     }
 
-    fn of_codes(self, shape: &[usize]) -> Result<Axis> {
+    fn axis_in(self, shape: &[usize]) -> Result<Axis> {
         let axis = rules::axis(self.axis, shape.len())?;
         Ok(Axis { len: shape[axis], inner: shape[axis + 1..].iter().product() })
     }
 
-    fn pack(self, axis: Axis, codes: &[u8], (dtype, words): (DType, &mut [u8])) -> Result<()> {
+    fn pack(self, axis: Axis, values: &[u8], (dtype, words): (DType, &mut [u8])) -> Result<()> {
         let packed = match dtype {
             _ if words.is_empty() => Ok(()),
-            DType::U8 => self.packer.pack::<u8>(axis, codes, words),
-            _ => self.packer.pack::<u32>(axis, codes, cast_slice_mut(words)),
+            DType::U8 => self.packer.pack::<u8>(axis, values, words),
+            _ => self.packer.pack::<u32>(axis, values, cast_slice_mut(words)),
         };
-        packed.map_err(|code| error!(InvalidInput, "code {code} is out of range"))
+        packed.map_err(|value| error!(InvalidInput, "value {value} is out of range"))
     }
 
-    fn unpack(self, axis: Axis, (dtype, words): (DType, &[u8]), codes: &mut [u8]) {
+    fn unpack(self, axis: Axis, (dtype, words): (DType, &[u8]), values: &mut [u8]) {
         match dtype {
-            _ if codes.is_empty() => {}
-            DType::U8 => self.packer.unpack::<u8>(axis, words, codes),
-            _ => self.packer.unpack::<u32>(axis, cast_slice(words), codes),
+            _ if values.is_empty() => {}
+            DType::U8 => self.packer.unpack::<u8>(axis, words, values),
+            _ => self.packer.unpack::<u32>(axis, cast_slice(words), values),
         }
     }
 }
@@ -65,48 +65,54 @@ fn word_bits(dtype: DType) -> Result<usize> {
     Ok(dtype.bits())
 }
 
-/// Packs small codes into words along an axis.
+/// Packs small integers into words along an axis.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
-pub struct Pack(Lines, DType);
+pub struct Pack {
+    layout: PackedAxis,
+    word_type: DType,
+}
 
 impl Pack {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self(Lines::new(attributes)?, attributes.take_or("output_type", DType::U8)?))
+        let layout = PackedAxis::new(attributes)?;
+        Ok(Self { layout, word_type: attributes.take_or("output_type", DType::U8)? })
     }
 }
 
 impl Operator for Pack {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let (codes, axis, bits) = (node.input(0)?, self.0.resolve(node)?, word_bits(self.1)?);
-        ensure!(codes.dtype == DType::U8, InvalidModel, "codes can't be {}", codes.dtype);
-        let mut words = TensorType { dtype: self.1, ..codes.clone() };
-        let len = codes.dims[axis].known().map(|len| self.0.packer.words(len, bits));
+        let (values, axis, bits) =
+            (node.input(0)?, self.layout.resolve(node)?, word_bits(self.word_type)?);
+        ensure!(values.dtype == DType::U8, InvalidModel, "its values can't be {}", values.dtype);
+        let mut words = TensorType { dtype: self.word_type, ..values.clone() };
+        let len = values.dims[axis].known().map(|len| self.layout.packer.words(len, bits));
         words.dims[axis] = len.map_or(Dim::Unknown, Dim::Known);
         Ok(words.into())
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        (self.0.resolve(node).ok()? != rows.axis).then_some(rows)
+        (self.layout.resolve(node).ok()? != rows.axis).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let codes = lowering.input(0).and_then(|view| lowering.dense(&view))?;
-        let (axis, Self(lines, dtype)) = (self.0.of_codes(codes.shape())?, *self);
+        let values = lowering.input(0).and_then(|view| lowering.dense(&view))?;
+        let axis = self.layout.axis_in(values.shape())?;
+        let Self { layout, word_type: dtype } = *self;
         let words = lowering.buffer(dtype, &lowering.output_dims(0)?)?;
-        lowering.step("pack codes", 256 * codes.elements(), [&codes], [&words], move |io| {
-            lines.pack(axis, io.input(0), (dtype, io.output(0)))
+        lowering.step("pack bits", 256 * values.elements(), [&values], [&words], move |io| {
+            layout.pack(axis, io.input(0), (dtype, io.output(0)))
         });
         lowering.set_output(0, words)
     }
 }
 
-/// Undoes [`Pack`]. Its second input is the number of codes along the axis.
+/// Undoes [`Pack`]. Its second input is the number of values along the axis.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
-pub struct Unpack(Lines);
+pub struct Unpack(PackedAxis);
 
 impl Unpack {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
-        Lines::new(attributes).map(Self)
+        PackedAxis::new(attributes).map(Self)
     }
 }
 
@@ -122,10 +128,10 @@ impl Operator for Unpack {
         let bits = word_bits(words.dtype)?;
         let needed = count.known().map(|count| self.0.packer.words(count, bits));
         let fits = needed.is_none_or(|needed| words.dims[axis].merge(&needed.into()).is_some());
-        ensure!(fits, InvalidModel, "{words} doesn't hold {count} codes along axis {axis}");
-        let mut codes = TensorType { dtype: DType::U8, ..words.clone() };
-        codes.dims[axis] = count.clone();
-        Ok(codes.into())
+        ensure!(fits, InvalidModel, "{words} doesn't hold {count} values along axis {axis}");
+        let mut values = TensorType { dtype: DType::U8, ..words.clone() };
+        values.dims[axis] = count.clone();
+        Ok(values.into())
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -134,13 +140,13 @@ impl Operator for Unpack {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let words = lowering.input(0).and_then(|view| lowering.dense(&view))?;
-        let codes = lowering.buffer(DType::U8, &lowering.output_dims(0)?)?;
-        let axis = self.0.of_codes(codes.shape())?;
-        let (lines, dtype) = (self.0, words.dtype());
-        lowering.step("unpack codes", 256 * codes.elements(), [&words], [&codes], move |io| {
-            lines.unpack(axis, (dtype, io.input(0)), io.output(0));
+        let values = lowering.buffer(DType::U8, &lowering.output_dims(0)?)?;
+        let axis = self.0.axis_in(values.shape())?;
+        let (layout, dtype) = (self.0, words.dtype());
+        lowering.step("unpack bits", 256 * values.elements(), [&words], [&values], move |io| {
+            layout.unpack(axis, (dtype, io.input(0)), io.output(0));
             Ok(())
         });
-        lowering.set_output(0, codes)
+        lowering.set_output(0, values)
     }
 }

@@ -1,4 +1,4 @@
-//! ONNX Runtime's `QLinear` operators: each is a real operator between codes and codes.
+//! ONNX Runtime's `QLinear` operators. Each is a float operator with quantised inputs and output.
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types, View};
@@ -6,7 +6,7 @@ use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure, error};
 
-use super::affine::{self, Terms};
+use super::affine::{self, FormulaBuilder};
 use crate::emit::layout::Order;
 use crate::spatial::global_pool::GlobalPool;
 use crate::spatial::pool::{Pool, PoolKind};
@@ -31,6 +31,12 @@ pub enum Requantised {
         window: Option<Pool>,
         channels_last: bool,
     },
+}
+
+/// A quantised input, with the formula of its real values.
+struct Operand {
+    real: Formula,
+    quantised: View,
 }
 
 impl Requantised {
@@ -82,23 +88,19 @@ impl Requantised {
         match self {
             Self::Concat { .. } => {
                 operands[1..].iter().try_fold(first.dims.clone(), |dims, part| {
-                    let pairs = dims.iter().zip(&part.dims).enumerate();
-                    let dims = pairs.map(
-                        |(i, (a, b))| if i == mixed[0] { Some(a.plus(b)) } else { a.merge(b) },
-                    );
-                    let dims = dims.collect::<Option<_>>().filter(|_| part.rank() == first.rank());
+                    let dims = rules::joined(&dims, &part.dims, mixed[0]);
                     dims.ok_or_else(|| error!(InvalidModel, "{first} and {part} can't be joined"))
                 })
             }
             Self::Pool { window, channels_last } => {
                 ensure!(first.rank() >= 3, InvalidModel, "{first} isn't an image");
-                let (mut image, turn) = (first.clone(), usize::from(*channels_last));
-                image.dims[1..].rotate_right(turn);
+                let (mut image, shift) = (first.clone(), usize::from(*channels_last));
+                image.dims[1..].rotate_right(shift);
                 let mut pooled = match window {
                     Some(window) => window.result_type(&image)?,
                     None => GlobalPool::result_type(&image)?,
                 };
-                pooled.dims[1..].rotate_left(turn);
+                pooled.dims[1..].rotate_left(shift);
                 Ok(pooled.dims)
             }
             Self::Where => {
@@ -118,37 +120,39 @@ impl Requantised {
     fn compute(
         &self,
         lowering: &mut Lowering<'_>,
-        terms: &mut Terms,
-        operands: &[(Formula, View)],
+        builder: &mut FormulaBuilder,
+        operands: &[Operand],
     ) -> Result<Formula> {
-        let (x, shape) = (&operands[0].0, operands[0].1.dims());
+        let (x, shape) = (&operands[0].real, operands[0].quantised.dims());
         let mixed = self.mixed_axes(shape.len())?;
         let result = match self {
             Self::Unary(function) => return Ok(x.map(*function)),
-            Self::Binary(function) => return Ok(x.zip(*function, &operands[1].0)),
+            Self::Binary(function) => return Ok(x.zip(*function, &operands[1].real)),
             Self::Where => {
-                // Real values of codes are finite, so a product with 0 or 1 selects exactly.
-                let chosen = lowering.input(0).and_then(|view| terms.read(lowering, &view))?;
-                return Ok(x * &chosen + &operands[1].0 * (Formula::from(1.0) - chosen));
+                // Dequantised values are finite, so multiplying by 0 or 1 selects exactly.
+                let chosen = lowering.input(0).and_then(|view| builder.read(lowering, &view))?;
+                return Ok(x * &chosen + &operands[1].real * (Formula::from(1.0) - chosen));
             }
             Self::Softmax { .. } => {
-                let scores = terms.emit(lowering, x, shape)?;
+                let scores = builder.emit(lowering, x, shape)?;
                 let inputs =
                     [scores.clone(), emit::reduction(lowering, Reduction::Max, &scores, &mixed)?];
                 let weight = (Formula::input(0) - Formula::input(1)).map(Unary::Exp);
                 let weights = emit::formula(lowering, &weight, &inputs, shape)?;
                 let total = emit::reduction(lowering, Reduction::Sum, &weights, &mixed)?;
 
-                return Ok(terms.read(lowering, &weights)? / terms.read(lowering, &total)?);
+                return Ok(builder.read(lowering, &weights)? / builder.read(lowering, &total)?);
             }
             Self::Concat { .. } => {
-                let parts = operands.iter().map(|(x, codes)| terms.emit(lowering, x, codes.dims()));
+                let parts = operands
+                    .iter()
+                    .map(|part| builder.emit(lowering, &part.real, part.quantised.dims()));
                 let parts = parts.collect::<Result<Vec<_>>>()?;
                 emit::concat(lowering, &parts, mixed[0])?
             }
             Self::Pool { window, channels_last } => {
-                let (real, order) =
-                    (terms.emit(lowering, x, shape)?, Order::channel_last(shape.len()));
+                let real = builder.emit(lowering, x, shape)?;
+                let order = Order::channel_last(shape.len());
                 let image = if *channels_last { order.undo(&real) } else { real };
                 let pooled = match window {
                     Some(window) => window.emit(lowering, &image),
@@ -157,7 +161,7 @@ impl Requantised {
                 if *channels_last { order.apply(&pooled) } else { pooled }
             }
         };
-        terms.read(lowering, &result)
+        builder.read(lowering, &result)
     }
 }
 
@@ -185,39 +189,36 @@ impl Operator for Requantised {
         let (positions, scale) = self.positions(node);
         let operands = positions.iter().map(|&at| node.input(at)).collect::<Result<Vec<_>>>()?;
         rules::same_dtype(operands.iter().copied())?;
-        let dtype = affine::byte_type(node, positions[0])?;
+        let dtype = affine::int8_type(node, positions[0])?;
         for scale in positions.iter().map(|position| position + 1).chain([scale]) {
             affine::check_scalars(node, dtype, [Some(scale), Some(scale + 1)])?;
         }
         Ok(TensorType { dtype, dims: self.dims(node, &operands)? }.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        let is_condition = *self == Self::Where && position == 0;
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        let is_condition = *self == Self::Where && input == 0;
         let is_apart = match self {
             Self::Pool { channels_last, .. } => {
                 image_axis(*channels_last, rows.axis, node.output(0)?.rank()) < 2
             }
             _ => !self.mixed_axes(node.output(0)?.rank()).ok()?.contains(&rows.axis),
         };
-        (is_apart && (is_condition || self.positions(node).0.contains(&position))).then_some(())?;
-        rules::broadcast_rows(node, position, rows)
+        let (operands, _) = self.positions(node);
+        (is_apart && (is_condition || operands.contains(&input))).then_some(())?;
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let ((positions, scale), mut terms) = (self.positions(&lowering.node()), Terms::default());
-        let operand = |at| Ok((terms.real(lowering, at)?, lowering.input(at)?));
+        let (positions, scale) = self.positions(&lowering.node());
+        let mut builder = FormulaBuilder::default();
+        let operand =
+            |at| Ok(Operand { real: builder.real(lowering, at)?, quantised: lowering.input(at)? });
         let operands = positions.into_iter().map(operand).collect::<Result<Vec<_>>>()?;
-        let real = self.compute(lowering, &mut terms, &operands)?;
-        let parts = [real / terms.scalar(lowering, scale)?, terms.scalar(lowering, scale + 1)?];
+        let real = self.compute(lowering, &mut builder, &operands)?;
+        let parts = [real / builder.scalar(lowering, scale)?, builder.scalar(lowering, scale + 1)?];
         let shape = lowering.output_dims(0)?;
-        let result = terms.quantise(lowering, parts, (operands[0].1.dtype(), &shape))?;
+        let result = builder.quantise(lowering, parts, (operands[0].quantised.dtype(), &shape))?;
         lowering.set_output(0, result)
     }
 }

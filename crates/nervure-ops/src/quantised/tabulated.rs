@@ -1,4 +1,4 @@
-//! A function from codes to codes, as a table.
+//! A function of int8 values, as a lookup table.
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
@@ -8,10 +8,11 @@ use nervure_tensor::{DType, Result, Tensor};
 
 use crate::Formula;
 use crate::emit::layout::Order;
-use crate::emit::{Codes, Kernels, map};
+use crate::emit::{LoweringExt, QuantParams, map};
 
-/// Dequantises bytes, applies a formula of one input, and quantises the result, all by looking each byte
-/// up. Its inputs are the bytes, their scale and zero point, and those of the result. Fusion makes it.
+/// Dequantises int8 values, applies a formula of one input, and quantises the result, all by one
+/// lookup in a table. Its inputs are the values, their scale and zero point, and those of the
+/// result. Fusion makes it.
 #[derive(Component, Clone, Debug, PartialEq)]
 pub struct Tabulated {
     /// The function of real numbers.
@@ -31,32 +32,24 @@ impl Operator for Tabulated {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, isa) = (lowering.input(0)?, lowering.isa());
-        let all = lowering.constant(Tensor::from_bytes(
-            input.dtype(),
-            &[256],
-            &Vec::from_iter(0..=u8::MAX),
-        )?)?;
-        let values = Codes::at(lowering, input.dtype(), 1)?.dequantise(lowering, &all)?;
-        let images = map(lowering, &self.formula, &values)?;
-        let table = Codes::at(lowering, self.dtype, 3)?.quantise(lowering, &images)?;
+        let all = Tensor::from_bytes(input.dtype(), &[256], &Vec::from_iter(0..=u8::MAX))?;
+        let all = lowering.constant(all)?;
+        let values = QuantParams::at(lowering, input.dtype(), 1)?.dequantise(lowering, &all)?;
+        let mapped = map(lowering, &self.formula, &values)?;
+        let table = QuantParams::at(lowering, self.dtype, 3)?.quantise(lowering, &mapped)?;
         let result = Order::of(&input).within(&input, |view| {
-            let (source, result) =
-                (lowering.dense(view)?, lowering.buffer(self.dtype, view.dims())?);
+            let source = lowering.dense(view)?;
+            let result = lowering.buffer(self.dtype, view.dims())?;
             let resize = |shapes: &Shapes<'_>| {
                 Ok(((), Needs::of_rows(shapes, 1, shapes.output(0).elements())))
             };
-            lowering.resizable_step(
-                "look up bytes",
-                [&source, &table],
-                [&result],
-                resize,
-                move |(), io| {
-                    let (block, table) =
-                        (io.block(), io.input(1).as_array().expect("it has each byte"));
-                    lookup(isa, table, &io.input(0)[block.rows()], block.into_slice());
-                    Ok(())
-                },
-            );
+            let (inputs, outputs) = ([&source, &table], [&result]);
+            lowering.resizable_step("int8 lookup", inputs, outputs, resize, move |(), io| {
+                let block = io.block();
+                let table = io.input(1).as_array().expect("it has each byte");
+                lookup(isa, table, &io.input(0)[block.rows()], block.into_slice());
+                Ok(())
+            });
             Ok(result)
         })?;
         lowering.set_output(0, result)

@@ -10,7 +10,7 @@ use nervure_tensor::{DType, Result, error};
 
 use super::draws::Draws;
 use crate::elementwise::Compare;
-use crate::emit::Kernels;
+use crate::emit::LoweringExt;
 use crate::{Formula, emit, rules};
 
 /// Independent draws, in a given shape or in that of an input.
@@ -27,12 +27,8 @@ pub struct Random {
 
 impl Random {
     pub(crate) fn normal(attributes: &mut Attributes) -> Result<Self> {
-        Self::new(
-            true,
-            attributes.take_or("mean", 0.0)?,
-            attributes.take_or("scale", 1.0)?,
-            attributes,
-        )
+        let mean = attributes.take_or("mean", 0.0)?;
+        Self::new(true, mean, attributes.take_or("scale", 1.0)?, attributes)
     }
 
     pub(crate) fn uniform(attributes: &mut Attributes) -> Result<Self> {
@@ -41,42 +37,24 @@ impl Random {
     }
 
     fn new(is_normal: bool, offset: f32, scale: f32, attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self {
-            is_normal,
-            offset,
-            scale,
-            dtype: attributes.take("dtype")?,
-            dims: None,
-            seed: attributes.take("seed")?,
-        })
+        let (dtype, seed) = (attributes.take("dtype")?, attributes.take("seed")?);
+        Ok(Self { is_normal, offset, scale, dtype, dims: None, seed })
     }
 
     /// Standard draws for the first output. They are `f32`, whatever type they are wanted in.
     fn standard(&self, lowering: &mut Lowering<'_>, shape: &[Size]) -> Result<View> {
-        let ((runs, resize), isa) = (
-            Draws::resizer(lowering, self.seed, if self.is_normal { 64 } else { 32 })?,
-            lowering.isa(),
-        );
+        let (runs, resize) =
+            Draws::resizer(lowering, self.seed, if self.is_normal { 64 } else { 32 })?;
+        let isa = lowering.isa();
         let result = lowering.buffer(DType::F32, shape)?;
         if self.is_normal {
             let scratch = lowering.buffer(DType::F32, shape)?;
-            lowering.open_step(
-                "normal draws",
-                [],
-                [&result, &scratch],
-                &runs,
-                resize,
-                move |draws, io| {
-                    random::normal(
-                        isa,
-                        draws.run_len,
-                        &|number| draws.run(io, number),
-                        io.output(0),
-                        io.output(1),
-                    );
-                    Ok(())
-                },
-            );
+            let outputs = [&result, &scratch];
+            lowering.open_step("normal draws", [], outputs, &runs, resize, move |draws, io| {
+                let run = |number| draws.run(io, number);
+                random::normal(isa, draws.run_len, &run, io.output(0), io.output(1));
+                Ok(())
+            });
         } else {
             lowering.open_step("uniform draws", [], [&result], &runs, resize, |draws, io| {
                 random::uniform(draws.run_len, &|number| draws.run(io, number), io.output(0));
@@ -88,10 +66,8 @@ impl Random {
 
     pub(crate) fn shaped(self, attributes: &mut Attributes) -> Result<Self> {
         let sizes = attributes.require::<Vec<i64>>("shape")?;
-        let dims = sizes
-            .into_iter()
-            .map(|size| usize::try_from(size).ok().map(Dim::Known))
-            .collect::<Option<_>>();
+        let dims: Option<_> =
+            sizes.into_iter().map(|size| usize::try_from(size).ok().map(Dim::Known)).collect();
         let dims = dims.ok_or_else(|| error!(InvalidModel, "`shape` has a negative size"))?;
         Ok(Self { dims: Some(dims), dtype: self.dtype.or(Some(DType::F32)), ..self })
     }
@@ -129,22 +105,16 @@ impl Operator for Random {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (shape, dtype) =
-            (lowering.output_dims(0)?, lowering.node().output(0).map_or(DType::F32, |ty| ty.dtype));
+        let shape = lowering.output_dims(0)?;
+        let dtype = lowering.node().output(0).map_or(DType::F32, |ty| ty.dtype);
         let mut result = self.standard(lowering, &shape)?;
         if dtype == DType::F64 {
             result = emit::cast(lowering, &result, dtype)?;
         }
         if (self.offset, self.scale) != (0.0, 1.0) {
-            result = emit::formula(
-                lowering,
-                &(Formula::input(0) * self.scale + self.offset),
-                &[result],
-                &shape,
-            )?;
+            result = emit::map(lowering, &(Formula::input(0) * self.scale + self.offset), &result)?;
         }
-        let result = emit::cast(lowering, &result, dtype)?;
-        lowering.set_output(0, result)
+        emit::set_converted(lowering, &result)
     }
 }
 
@@ -160,8 +130,8 @@ impl Bernoulli {
 
 impl Operator for Bernoulli {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
-        let own = rules::same_float(node.inputs())?;
-        Ok(rules::broadcast_inputs(node, self.0.dtype.unwrap_or(own))?.into())
+        let input_type = rules::same_float(node.inputs())?;
+        Ok(rules::broadcast_inputs(node, self.0.dtype.unwrap_or(input_type))?.into())
     }
 
     fn row_axis(&self, _: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -176,10 +146,9 @@ impl Operator for Bernoulli {
         let input = lowering.input(0)?;
         let common = if input.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
         let draws = self.0.standard(lowering, input.dims())?;
-        let (draws, chances) =
-            (emit::cast(lowering, &draws, common)?, emit::cast(lowering, &input, common)?);
+        let draws = emit::cast(lowering, &draws, common)?;
+        let chances = emit::cast(lowering, &input, common)?;
         let hits = Compare::Less.emit(lowering, [&draws, &chances], input.dims())?;
-        let result = emit::cast(lowering, &hits, self.0.dtype.unwrap_or(input.dtype()))?;
-        lowering.set_output(0, result)
+        emit::set_converted(lowering, &hits)
     }
 }

@@ -1,12 +1,11 @@
 //! How random numbers are shared out among the rows of a batch.
 
-use bevy_ecs::prelude::*;
 use nervure_exec::{Io, Needs, Shapes, Size};
 use nervure_graph::{Lowering, Work};
 use nervure_kernels::random::Run;
 use nervure_tensor::{RandomKey, Result};
 
-/// How an output's elements divide among the rows' sequences.
+/// How an output's elements are divided among the rows' random streams.
 #[derive(Clone, Copy)]
 pub struct Draws {
     key: RandomKey,
@@ -15,7 +14,7 @@ pub struct Draws {
 }
 
 impl Draws {
-    /// The sizes to resize from, and the way to.
+    /// The sizes that a random step's resize phase reads, and the function for that phase.
     #[expect(clippy::type_complexity, reason = "a closure's type can't be named")]
     pub fn resizer(
         lowering: &Lowering<'_>,

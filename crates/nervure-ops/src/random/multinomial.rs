@@ -10,7 +10,7 @@ use nervure_kernels::softmax;
 use nervure_tensor::{DType, Result, ensure, error};
 
 use super::draws::Draws;
-use crate::emit::Kernels;
+use crate::emit::LoweringExt;
 use crate::{emit, rules};
 
 /// Draws classes from each row of unnormalised log-probabilities. A class at -∞ is never drawn.
@@ -62,7 +62,7 @@ impl Operator for Multinomial {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let mut scores = lowering.input(0)?;
         if scores.dtype() == DType::F64 {
-            // What is left of a score below its row's largest is as fine in `f32` as the draw is.
+            // With each row's largest score subtracted, `f32` is as precise as the draw itself.
             let largest = emit::reduction(lowering, Reduction::Max, &scores, &[1])?;
             scores =
                 emit::scalar_arithmetic(lowering, Binary::Sub, [&scores, &largest], scores.dims())?;
@@ -74,10 +74,8 @@ impl Operator for Multinomial {
         let weights = lowering.buffer(DType::F32, scores.dims())?;
         let resize = move |shapes: &Shapes<'_>, _| {
             let (scores, (draws, _)) = (shapes.input(0), draws(shapes, None)?);
-            Ok((
-                (draws, scores.last()),
-                Needs::whole((64 * scores.elements()).saturating_mul(samples)),
-            ))
+            let needs = Needs::whole((64 * scores.elements()).saturating_mul(samples));
+            Ok(((draws, scores.last()), needs))
         };
         let label = format!("draw from {}", scores.dims()[1]);
         lowering.open_step(
@@ -86,7 +84,8 @@ impl Operator for Multinomial {
             [&chosen, &weights],
             &runs,
             resize,
-            move |&(draws, [classes]), io| {
+            move |state, io| {
+                let &(draws, [classes]) = state;
                 let weights = io.output(1);
                 softmax::unnormalised(isa, classes, io.input(0), weights);
                 let mut lines = weights.chunks_exact(classes);
@@ -103,7 +102,6 @@ impl Operator for Multinomial {
                 Ok(())
             },
         );
-        let result = emit::cast(lowering, &chosen, self.dtype)?;
-        lowering.set_output(0, result)
+        emit::set_converted(lowering, &chosen)
     }
 }

@@ -7,11 +7,12 @@ use super::gate::Gate;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Rnn,
-    /// The reset gate scales the hidden state's product, or else the state ahead of it.
+    /// With `linear_before_reset`, the reset gate scales the hidden state after its matmul, not
+    /// before.
     Gru {
-        resets_product: bool,
+        linear_before_reset: bool,
     },
-    /// Coupled, the forget gate is the complement of the input gate.
+    /// If `coupled`, the forget gate is 1 minus the input gate.
     Lstm {
         coupled: bool,
     },
@@ -36,13 +37,13 @@ impl Kind {
     }
 }
 
-/// In each method, the gates' terms from the hidden state may be overwritten.
+/// Computes one step. Its methods may overwrite the gates' terms that come from the hidden state.
 #[derive(Clone)]
 pub struct Cell {
     pub kind: Kind,
     pub isa: Isa,
     activations: Vec<Gate>,
-    /// Bounds what goes into a gate's activation.
+    /// The input of each gate's activation is clamped to ± this.
     clip: f32,
     is_standard: bool,
 }
@@ -99,7 +100,7 @@ impl Cell {
         hidden.iter_mut().zip(&gates[units..]).for_each(|(hidden, gate)| *hidden *= gate);
     }
 
-    /// A whole step of a GRU that resets the product. The gates are update, reset and candidate.
+    /// A whole step of a GRU with `linear_before_reset`. The gates are update, reset and candidate.
     pub fn gru(&self, from_input: &[f32], gates: &mut [f32], hidden: &mut [f32]) {
         if self.is_standard {
             return gru::cell(self.isa, from_input, gates, hidden);
@@ -111,7 +112,7 @@ impl Cell {
         self.gru_update(from_input, gates, candidate, hidden);
     }
 
-    /// Writes the hidden state as the reset gate lets it through.
+    /// Writes the hidden state times the reset gate to `target`.
     pub fn gru_reset(
         &self,
         from_input: &[f32],
@@ -137,8 +138,8 @@ impl Cell {
         hidden: &mut [f32],
     ) {
         let units = hidden.len();
-        let (update, terms) =
-            (&mut gates[..units], [&from_input[..units], &from_input[2 * units..]]);
+        let update = &mut gates[..units];
+        let terms = [&from_input[..units], &from_input[2 * units..]];
         if self.is_standard {
             return gru::update(self.isa, [terms[0], update], [terms[1], candidate], hidden);
         }

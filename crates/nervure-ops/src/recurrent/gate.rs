@@ -40,8 +40,8 @@ impl Gate {
                 _ => bail!(Unsupported, "with the activation {name:?}"),
             })
         };
-        attributes
-            .take::<Vec<String>>("activations")?
+        let names = attributes.take::<Vec<String>>("activations")?;
+        names
             .filter(|names| !names.is_empty())
             .map(|names| names.iter().map(gate).collect())
             .transpose()

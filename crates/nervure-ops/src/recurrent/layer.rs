@@ -8,7 +8,7 @@ use super::Direction;
 use super::cell::{Cell, Kind};
 use super::gate::Gate;
 use super::recurrence::{Operands, Recurrence};
-use crate::emit::{Kernels, Weights};
+use crate::emit::{LoweringExt, Weights};
 use crate::rules::fit;
 use crate::{Packing, emit, rules};
 
@@ -28,7 +28,7 @@ pub struct Layer {
     /// Whether the batch axis comes first, rather than after time or direction.
     pub batch_first: bool,
     pub hidden_size: Option<usize>,
-    /// Those of each direction in turn.
+    /// The activations of each direction in turn.
     activations: Vec<Gate>,
     clip: f32,
 }
@@ -104,7 +104,7 @@ impl Layer {
             [steps, directions, batch, units]
         };
         let state = TensorType::new(dtype, state);
-        Ok([TensorType::new(dtype, history), state.clone(), state].into_iter().collect())
+        Ok(Types::from_iter([TensorType::new(dtype, history), state.clone(), state]))
     }
 
     pub fn row_axis(&self, position: usize, rows: RowAxis, output: usize) -> Option<RowAxis> {
@@ -116,7 +116,7 @@ impl Layer {
         is_batch.then_some(rows.at(if output == 0 { 2 * batch_axis } else { batch_axis }))
     }
 
-    /// A view with time or direction first, from one in the layout, or the other way round.
+    /// Converts a view between the layout of the layer and one that has time or direction first.
     fn standard(&self, view: &View) -> View {
         view.swapped(0, self.batch_first.into())
     }
@@ -130,7 +130,7 @@ impl Layer {
         let sequence = self.standard(&lowering.input(SEQUENCE)?);
         let (batch, width) = (&sequence.dims()[1], weights.columns.pin());
         let units = width / self.kind.gates();
-        let mut own = |position, default: &[Size]| match lowering.optional(position)? {
+        let mut operand = |position, default: &[Size]| match lowering.optional(position)? {
             Some(state) if matches!(position, HIDDEN | CELL) => {
                 Ok(self.standard(&state).indexed(0, direction))
             }
@@ -138,21 +138,14 @@ impl Layer {
             None => emit::filled(lowering, DType::F32, 0.0, default),
         };
         let cells = if matches!(self.kind, Kind::Lstm { .. }) { units } else { 0 };
-        let states = [own(HIDDEN, &sizes![batch, units])?, own(CELL, &sizes![batch, cells])?];
-        let (biases, peepholes) = (own(BIASES, &sizes![2 * width])?, own(PEEPHOLES, &sizes![0])?);
-        let lengths = match lowering.optional(LENGTHS)? {
-            Some(lengths) => lengths,
-            None => emit::filled(lowering, DType::I32, 0.0, &[0])?,
-        };
-        let from_input =
-            emit::gemm(lowering, &sequence, weights, Some(&biases.sliced(0, 0, width, 1)), None)?;
-        Ok(Operands {
-            from_input,
-            hidden_bias: biases.sliced(0, width, width, 1),
-            lengths,
-            peepholes,
-            states,
-        })
+        let states =
+            [operand(HIDDEN, &sizes![batch, units])?, operand(CELL, &sizes![batch, cells])?];
+        let biases = operand(BIASES, &sizes![2 * width])?;
+        let peepholes = operand(PEEPHOLES, &sizes![0])?;
+        let lengths = emit::input_or_zeros(lowering, LENGTHS, DType::I32, &[Size::ZERO])?;
+        let [input_bias, hidden_bias] = [0, width].map(|start| biases.sliced(0, start, width, 1));
+        let from_input = emit::gemm(lowering, &sequence, weights, Some(&input_bias), None)?;
+        Ok(Operands { from_input, hidden_bias, lengths, peepholes, states })
     }
 
     pub fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -165,13 +158,8 @@ impl Layer {
         {
             let operands = self.operands(lowering, direction, &input_weights.indexed(direction))?;
             let cell = Cell::new(self.kind, lowering.isa(), activations, self.clip);
-            runs.push(Recurrence::emit(
-                lowering,
-                cell,
-                backward,
-                &hidden_weights.indexed(direction),
-                operands,
-            )?);
+            let weights = hidden_weights.indexed(direction);
+            runs.push(Recurrence::emit(lowering, cell, backward, &weights, operands)?);
         }
         for output in 0..lowering.node().output_count() {
             let parts: Vec<_> = runs.iter().map(|run| run[output].clone()).collect();

@@ -13,7 +13,7 @@ use crate::emit::{self, Weights};
 
 /// A sequence of open length is cut into as many pieces as one of this length needs, up to a limit.
 const USUAL_STEPS: i64 = 512;
-const MOST_OPEN_PIECES: usize = 64;
+const MAX_OPEN_PIECES: usize = 64;
 
 /// What a direction reads, other than its weights.
 pub struct Operands {
@@ -24,13 +24,13 @@ pub struct Operands {
     pub lengths: View,
     /// Empty if there are none.
     pub peepholes: View,
-    /// The hidden state and the cell state, which is empty but for an LSTM.
+    /// The hidden state and the cell state. The second is empty unless it is an LSTM.
     pub states: [View; 2],
 }
 
 pub struct Recurrence {
     cell: Cell,
-    /// The product for the gates that need nothing but the hidden state.
+    /// The GEMM for the gates that depend only on the hidden state.
     gates: Gemm,
     candidate: Option<Candidate>,
     steps: usize,
@@ -39,8 +39,8 @@ pub struct Recurrence {
     backward: bool,
 }
 
-/// The second product of a GRU that resets the state. It takes the last columns of the same
-/// weights, from the panel in which the candidate's begin.
+/// The second GEMM of a GRU without `linear_before_reset`. It uses the last columns of the same
+/// weights, starting at the panel that holds the candidate's first column.
 struct Candidate {
     gemm: Gemm,
     first_column: usize,
@@ -61,21 +61,16 @@ impl Recurrence {
             unreachable!("it has three axes")
         };
         let (steps, batch) = (steps.clone(), batch.clone());
-        let history = lowering.buffer(DType::F32, &sizes![&steps, 1, &batch, &weights.depth])?;
+        let history = lowering.buffer(DType::F32, &sizes![&steps, 1, &batch, &weights.k])?;
         let planned = steps.known().unwrap_or(steps.example().max(USUAL_STEPS));
-        let work = &batch.at_least(1) * &weights.depth * &weights.columns * planned;
+        let work = &batch.at_least(1) * &weights.k * &weights.columns * planned;
         let count = Partition::pieces(work.example() as usize).min(planned.max(1) as usize);
-        let count = if steps.known().is_some() { count } else { count.min(MOST_OPEN_PIECES) };
+        let count = if steps.known().is_some() { count } else { count.min(MAX_OPEN_PIECES) };
         let start = |piece: usize| (&steps * piece).over(count);
         for piece in (0..count).map(|piece| if backward { count - 1 - piece } else { piece }) {
             let part = history.cut(0, start(piece), start(piece + 1) - start(piece), 1);
-            operands.states = Self::emit_times(
-                lowering,
-                (cell.clone(), backward),
-                weights,
-                &operands,
-                (start(piece), &part),
-            )?;
+            let (layer, times) = ((cell.clone(), backward), (start(piece), &part));
+            operands.states = Self::emit_times(lowering, layer, weights, &operands, times)?;
         }
         let [hidden, memory] = operands.states.map(|state| emit::unsqueezed(&state, 0));
         Ok([history, hidden, memory])
@@ -90,30 +85,25 @@ impl Recurrence {
         (start, history): (Size, &View),
     ) -> Result<[View; 2]> {
         let Operands { from_input, hidden_bias, lengths, peepholes, states } = operands;
-        let (batch, units, width) =
-            (&from_input.dims()[1], weights.depth.pin(), weights.columns.pin());
+        let (batch, units, width) = (&from_input.dims()[1], weights.k.pin(), weights.columns.pin());
         let mut inputs = vec![weights.view.clone()];
         for view in [from_input, hidden_bias, lengths, peepholes, &states[0], &states[1]] {
             inputs.push(lowering.dense(view)?);
         }
-        let (hidden, memory) = (
-            lowering.buffer(DType::F32, &sizes![batch, units])?,
-            lowering.buffer(DType::F32, states[1].dims())?,
-        );
+        let hidden = lowering.buffer(DType::F32, &sizes![batch, units])?;
+        let memory = lowering.buffer(DType::F32, states[1].dims())?;
         let name = match cell.kind {
             Kind::Rnn => "rnn",
             Kind::Gru { .. } => "gru",
             Kind::Lstm { .. } => "lstm",
         };
-        let (label, layout, scratch) = (
-            format!("{name} {} of {batch}×{units}", history.dims()[0]),
-            weights.layout,
-            lowering.scratch(),
-        );
+        let label = format!("{name} {} of {batch}×{units}", history.dims()[0]);
+        let layout = weights.layout;
+        let scratch = lowering.scratch();
         let resize = move |shapes: &Shapes<'_>, earlier: Option<Self>| {
             let ([steps, batch, _], history) = (shapes.input(1).last(), shapes.output(2));
             let mut gates = Weights::gemm_at(layout, &shapes.input(0), [batch, units, width]);
-            let candidate = (cell.kind == Kind::Gru { resets_product: false }).then(|| {
+            let candidate = (cell.kind == Kind::Gru { linear_before_reset: false }).then(|| {
                 let first_column = 2 * units / PANEL * PANEL;
                 gates.columns = 2 * units;
                 Candidate {
@@ -124,24 +114,14 @@ impl Recurrence {
             });
             let second = candidate.as_ref().map_or(0, |candidate| units + candidate.gemm.columns);
             let needs = Needs::whole(Work::Products(history.elements().saturating_mul(width)));
-            let (start, cell) = (
-                shapes.size(0) as usize,
-                earlier.map_or_else(|| cell.clone(), |earlier| earlier.cell),
-            );
+            let start = shapes.size(0) as usize;
+            let cell = earlier.map_or_else(|| cell.clone(), |earlier| earlier.cell);
             let times = start..start + history.shape[0];
-            Ok((
-                Self { cell, gates, candidate, steps, times, backward },
-                needs.with_scratch::<f32>(batch * (gates.columns + second)),
-            ))
+            let needs = needs.with_scratch::<f32>(batch * (gates.columns + second));
+            Ok((Self { cell, gates, candidate, steps, times, backward }, needs))
         };
-        lowering.open_step(
-            label,
-            &inputs,
-            [&hidden, &memory, history, &scratch],
-            &[start],
-            resize,
-            Self::run,
-        );
+        let outputs = [&hidden, &memory, history, &scratch];
+        lowering.open_step(label, &inputs, outputs, &[start], resize, Self::run);
         Ok([hidden, memory])
     }
 
@@ -177,20 +157,11 @@ impl Recurrence {
             if let Some(Candidate { gemm, first_column, first_weight }) = self.candidate {
                 for row in 0..batch {
                     let state = part(row, units);
-                    cell.gru_reset(
-                        terms(row),
-                        &mut gates[part(row, columns)],
-                        &hidden[state.clone()],
-                        &mut reset[state],
-                    );
+                    let gates = &mut gates[part(row, columns)];
+                    cell.gru_reset(terms(row), gates, &hidden[state.clone()], &mut reset[state]);
                 }
-                gemm.run(
-                    cell.isa,
-                    reset,
-                    &weights[first_weight..],
-                    Some(&bias[first_column..]),
-                    candidates,
-                );
+                let (weights, bias) = (&weights[first_weight..], &bias[first_column..]);
+                gemm.run(cell.isa, reset, weights, Some(bias), candidates);
             }
             for row in 0..batch {
                 let record = &mut history[part((time - start) * batch + row, units)];
@@ -198,8 +169,8 @@ impl Recurrence {
                     record.fill(0.0);
                     continue;
                 }
-                let (hidden, gates) =
-                    (&mut hidden[part(row, units)], &mut gates[part(row, columns)]);
+                let hidden = &mut hidden[part(row, units)];
+                let gates = &mut gates[part(row, columns)];
                 match (cell.kind, &self.candidate) {
                     (_, Some(Candidate { gemm, .. })) => {
                         let candidate =
@@ -207,12 +178,10 @@ impl Recurrence {
                         cell.gru_update(terms(row), gates, candidate, hidden);
                     }
                     (Kind::Gru { .. }, _) => cell.gru(terms(row), gates, hidden),
-                    (Kind::Lstm { .. }, _) => cell.lstm(
-                        terms(row),
-                        gates,
-                        peepholes,
-                        [&mut memory[part(row, units)], hidden],
-                    ),
+                    (Kind::Lstm { .. }, _) => {
+                        let states = [&mut memory[part(row, units)], &mut *hidden];
+                        cell.lstm(terms(row), gates, peepholes, states);
+                    }
                     (Kind::Rnn, _) => cell.rnn(terms(row), gates, hidden),
                 }
 

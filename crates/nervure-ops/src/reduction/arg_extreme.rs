@@ -52,10 +52,8 @@ impl ArgExtreme {
     ) -> Result<View> {
         let (source, shape) = emit::lines(lowering, input, axes)?;
         let search = with_number!(input.dtype(), T => Self::search::<T> as fn(_, _, &[u8], &mut _));
-        let (result, label) = (
-            lowering.buffer(DType::I64, &shape)?,
-            format!("{} of {}", self.name(), source.dims()[1]),
-        );
+        let result = lowering.buffer(DType::I64, &shape)?;
+        let label = format!("{} of {}", self.name(), source.dims()[1]);
         lowering.resizable_step(label, [&source], [&result], emit::by_lines, move |&axis, io| {
             search(self, axis, io.input(0), io.output(0));
             Ok(())
@@ -70,8 +68,8 @@ impl ArgExtreme {
         // An empty slice may be misaligned.
         let source: &[T] = if source.is_empty() { &[] } else { bytemuck::cast_slice(source) };
         each_line(axis, source, positions, |line| {
-            let better = |best: (i64, T), next: (i64, T)| {
-                std::hint::select_unpredictable(beats(next.1, best.1), next, best)
+            let better = |best @ (_, extreme), next @ (_, value)| {
+                std::hint::select_unpredictable(beats(value, extreme), next, best)
             };
             (0..).zip(line).reduce(better).map_or(0, |(position, _)| position)
         });

@@ -10,7 +10,7 @@ use nervure_kernels::pointwise::Binary;
 use nervure_kernels::reduce::Axis;
 use nervure_tensor::{DType, Result};
 
-use crate::emit::{Number, with_number};
+use crate::emit::{Number, with_wrapping};
 use crate::{emit, rules};
 
 /// Running sums or products along the axis that its second input names.
@@ -26,11 +26,8 @@ pub struct Cumulative {
 
 impl Cumulative {
     pub(crate) fn new(op: Binary, attributes: &mut Attributes) -> Result<Self> {
-        Ok(Self {
-            op,
-            exclusive: attributes.take_or("exclusive", false)?,
-            reverse: attributes.take_or("reverse", false)?,
-        })
+        let exclusive = attributes.take_or("exclusive", false)?;
+        Ok(Self { op, exclusive, reverse: attributes.take_or("reverse", false)? })
     }
 
     fn axis(node: &Node<'_>) -> Result<Option<usize>> {
@@ -78,20 +75,15 @@ impl Operator for Cumulative {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, axis, operator) =
-            (lowering.input(0)?, rules::settled(Self::axis(&lowering.node())?)?, *self);
+            (lowering.input(0)?, rules::known(Self::axis(&lowering.node())?)?, *self);
         let (source, _) = emit::lines(lowering, &input, &[axis])?;
         let result = lowering.buffer(input.dtype(), input.dims())?;
-        let run = with_number!(input.dtype(), T => Self::run::<T> as fn(_, _, &[u8], &mut [u8]));
-        lowering.resizable_step(
-            format!("running {:?}", self.op),
-            [&source],
-            [&result],
-            emit::by_lines,
-            move |&axis, io| {
-                run(operator, axis, io.input(0), io.output(0));
-                Ok(())
-            },
-        );
+        let run = with_wrapping!(input.dtype(), T => Self::run::<T> as fn(_, _, &[u8], &mut [u8]));
+        let label = format!("running {:?}", self.op);
+        lowering.resizable_step(label, [&source], [&result], emit::by_lines, move |&axis, io| {
+            run(operator, axis, io.input(0), io.output(0));
+            Ok(())
+        });
         lowering.set_output(0, result)
     }
 }
@@ -151,7 +143,6 @@ impl Operator for LogCumSumExp {
                 Ok(())
             },
         );
-        let result = emit::cast(lowering, &totals, node.input(0)?.dtype)?;
-        lowering.set_output(0, result)
+        emit::set_converted(lowering, &totals)
     }
 }

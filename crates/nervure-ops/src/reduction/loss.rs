@@ -4,7 +4,7 @@ use bevy_ecs::prelude::*;
 use nervure_graph::{
     Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
-use nervure_kernels::pointwise::Unary;
+use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, bail, ensure};
 
@@ -13,15 +13,16 @@ use super::softmax::log_probabilities;
 use crate::indexing::{gather_along, look_up, out_of_range};
 use crate::{Formula, emit, rules};
 
-/// The negated log-probability of each target class, on axis 1, with an optional weight a class.
+/// The negated log-probability of each target class. The classes are on axis 1, and may have
+/// weights.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[require(ComputesInF32)]
 pub struct Loss {
     /// Whether the input holds scores, whose log-probabilities are then a second output.
     from_scores: bool,
-    /// A target that counts for nothing.
+    /// A target class that is left out of the loss.
     ignored: Option<i64>,
-    /// A sum or a weighted mean.
+    /// How the losses are reduced, if they are: by a sum or by a weighted mean.
     total: Option<Reducer>,
 }
 
@@ -38,43 +39,34 @@ impl Loss {
 
     /// The weighted loss of each target, and its weight.
     fn terms(self, lowering: &mut Lowering<'_>, logarithms: &View) -> Result<[View; 2]> {
-        let (targets, x) = (
-            lowering.input(1).and_then(|own| emit::dense_as(lowering, &own, DType::I64))?,
-            Formula::input,
-        );
+        let (targets, x) = (emit::input_as(lowering, 1, DType::I64)?, Formula::input);
         let (shape, dtype, ignored) = (targets.dims(), logarithms.dtype(), self.ignored);
 
         let classes = emit::number_of(lowering, &logarithms.dims()[1], DType::I64)?;
+        let is_counted = move |[target]: [i64; 1]| Ok(u8::from(Some(target) != ignored));
         let counts = emit::zip(
             lowering,
-            "heed".into(),
+            "mask targets".into(),
             [&targets],
             (DType::Bool, shape),
-            move |[target]| Ok(u8::from(Some(target) != ignored)),
+            is_counted,
         )?;
-        let chosen = emit::zip(
-            lowering,
-            "check targets".into(),
-            [&targets, &classes],
-            (DType::I64, shape),
-            move |[target, classes]| match target {
-                _ if Some(target) == ignored => Ok(0),
-                _ if (0..classes).contains(&target) => Ok(target),
-                _ => Err(out_of_range(target, classes as usize)),
-            },
-        )?;
+        let check = move |[target, classes]: [i64; 2]| match target {
+            _ if Some(target) == ignored => Ok(0),
+            _ if (0..classes).contains(&target) => Ok(target),
+            _ => Err(out_of_range(target, classes as usize)),
+        };
+        let inputs = [&targets, &classes];
+        let chosen =
+            emit::zip(lowering, "check targets".into(), inputs, (DType::I64, shape), check)?;
         let picked =
             gather_along(lowering, logarithms, &emit::unsqueezed(&chosen, 1), 1)?.indexed(1, 0);
         let weights = match lowering.optional(2)? {
             Some(weights) => look_up(lowering, &weights, &chosen)?,
             None => emit::filled(lowering, dtype, 1.0, shape)?,
         };
-        let losses = emit::formula(
-            lowering,
-            &(x(0).map(Unary::Neg) * x(1)),
-            &[picked, weights.clone()],
-            shape,
-        )?;
+        let loss = x(0).map(Unary::Neg) * x(1);
+        let losses = emit::formula(lowering, &loss, &[picked, weights.clone()], shape)?;
         let zero = emit::filled(lowering, dtype, 0.0, &[])?;
         Ok([
             emit::select(lowering, [&counts, &losses, &zero], shape)?,
@@ -99,7 +91,7 @@ impl Operator for Loss {
         if self.total.is_some() {
             dims.clear();
         }
-        Ok([TensorType { dtype, dims }, input].into_iter().collect())
+        Ok(Types::from_iter([TensorType { dtype, dims }, input]))
     }
 
     fn row_axis(
@@ -120,7 +112,7 @@ impl Operator for Loss {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (mut logarithms, x) = (lowering.input(0)?, Formula::input);
+        let mut logarithms = lowering.input(0)?;
         if self.from_scores {
             logarithms = log_probabilities(lowering, &logarithms, &[1])?;
         }
@@ -134,16 +126,10 @@ impl Operator for Loss {
             losses = sum(lowering, &losses)?;
             if total == Reducer::Mean {
                 let weight = sum(lowering, &weights)?;
-                losses = emit::formula(
-                    lowering,
-                    &(x(0) / x(1)),
-                    &[losses.clone(), weight],
-                    losses.dims(),
-                )?;
+                losses = emit::binary(lowering, &losses, Binary::Div, &weight)?;
             }
             losses = lowering.reshape(&losses, &[])?;
         }
-        lowering.set_output(0, losses)?;
-        lowering.set_output(1, logarithms)
+        emit::set_outputs(lowering, &[losses, logarithms])
     }
 }

@@ -51,12 +51,7 @@ impl Reducer {
             let largest = reduce(lowering, Reduction::Max, input)?;
             let most = if input.dtype() == DType::F64 { f64::MAX } else { f32::MAX.into() };
             let finite = x.zip(Binary::Max, -most).zip(Binary::Min, most);
-            inputs.push(emit::formula(
-                lowering,
-                &finite,
-                std::slice::from_ref(&largest),
-                largest.dims(),
-            )?);
+            inputs.push(emit::map(lowering, &finite, &largest)?);
         }
         let (before, after) = match self {
             Self::Max => return reduce(lowering, Reduction::Max, input),
@@ -96,11 +91,8 @@ pub struct Reduce {
 impl Reduce {
     pub(crate) fn new(reducer: Reducer, attributes: &mut Attributes) -> Result<Self> {
         let keep_dims = attributes.take_or("keepdims", true)?;
-        Ok(Self {
-            reducer,
-            keep_dims,
-            empty_means_none: attributes.take_or("noop_with_empty_axes", false)?,
-        })
+        let empty_means_none = attributes.take_or("noop_with_empty_axes", false)?;
+        Ok(Self { reducer, keep_dims, empty_means_none })
     }
 
     /// The axis, if it sums just one and keeps it.
@@ -199,6 +191,6 @@ impl ShapeValueRule for Reduce {
         };
         // Constants are folded, and wrap as they should.
         let result = node.sizes(0)?.into_iter().reduce(combine).filter(Size::has_scope)?;
-        Some(vec![rules::followed(node, result)?])
+        Some(vec![rules::shape_value(node, result)?])
     }
 }

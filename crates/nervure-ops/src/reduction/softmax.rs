@@ -8,7 +8,7 @@ use nervure_kernels::reduce::Reduction;
 use nervure_kernels::softmax::softmax;
 use nervure_tensor::{DType, Result};
 
-use crate::emit::Kernels;
+use crate::emit::LoweringExt;
 use crate::{Formula, emit, rules};
 
 /// Turns scores into probabilities along an axis.
@@ -53,18 +53,14 @@ pub(crate) fn probabilities(
     axes: &[usize],
 ) -> Result<View> {
     if scores.dtype() != DType::F32 {
-        let (largest, x) =
-            (emit::reduction(lowering, Reduction::Max, scores, axes)?, Formula::input);
-        let weights = emit::formula(
-            lowering,
-            &(x(0) - x(1)).map(Unary::Exp),
-            &[scores.clone(), largest],
-            scores.dims(),
-        )?;
+        let largest = emit::reduction(lowering, Reduction::Max, scores, axes)?;
+        let x = Formula::input;
+        let weight = (x(0) - x(1)).map(Unary::Exp);
+        let weights = emit::formula(lowering, &weight, &[scores.clone(), largest], scores.dims())?;
         let total = emit::reduction(lowering, Reduction::Sum, &weights, axes)?;
         return emit::formula(lowering, &(x(0) / x(1)), &[weights, total], scores.dims());
     }
-    // The kernel wants the axes last. Several are there already.
+    // The kernel needs the axes to be last. If there are several, they already are.
     let (axis, last) = (axes[axes.len() - 1], scores.rank() - 1);
     let (source, count) = (lowering.dense(&scores.swapped(axis, last))?, axes.len());
     let (result, isa) = (lowering.buffer(DType::F32, source.dims())?, lowering.isa());
@@ -91,11 +87,11 @@ pub(crate) fn log_probabilities(
     let mut inputs = vec![scores.clone(), emit::reduction(lowering, Reduction::Max, scores, axes)?];
     let shifted = Formula::input(0) - Formula::input(1);
     let weights = emit::formula(lowering, &shifted.map(Unary::Exp), &inputs, scores.dims())?;
-    // The weights of 1 are summed apart. Beside them the small ones would be rounded away, and the
-    // likeliest choice would get a logarithm of 0.
+    // Weights of exactly 1 are summed separately. Otherwise they would round the small ones away,
+    // and the likeliest choice would get a logarithm of 0.
     let (x, y) = (Formula::input(0), Formula::input(1));
     let mut total = |part: Formula| {
-        let terms = emit::formula(lowering, &part, std::slice::from_ref(&weights), scores.dims())?;
+        let terms = emit::map(lowering, &part, &weights)?;
         emit::reduction(lowering, Reduction::Sum, &terms, axes)
     };
     let totals = [total(x.map(Unary::Floor))?, total(&x - x.map(Unary::Floor))?];

@@ -4,11 +4,12 @@ use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_kernels::copy;
-use nervure_tensor::{Result, ensure, error};
+use nervure_tensor::{Result, ensure};
 
 use super::Remap;
 use super::ids::BLOCK;
-use crate::emit::Kernels;
+use crate::emit::LoweringExt;
+use crate::indexing::out_of_range;
 
 /// Remaps its first input, and takes those entries along the first axis of its second.
 #[derive(Component, Clone, Debug, PartialEq)]
@@ -49,19 +50,14 @@ impl Operator for RemapGather {
             [&view, &embeddings],
             [&result],
             resize,
-            move |&(ids, entries, entry_bytes), io| {
+            move |state, io| {
+                let &(ids, entries, entry_bytes) = state;
                 let (lookup, mut indices) = (table.lookup(dtype)?, [0; BLOCK]);
                 for (number, target) in io.output(0).chunks_mut(BLOCK * entry_bytes).enumerate() {
                     let indices = &mut indices[..target.len() / entry_bytes];
                     ids.remap_from(number * BLOCK, isa, lookup, io.input(0), indices);
-                    copy::gather(io.input(1), entries, entry_bytes, indices, target).map_err(
-                        |index| {
-                            error!(
-                                InvalidInput,
-                                "index {index} is out of range for {entries} entries"
-                            )
-                        },
-                    )?;
+                    copy::gather(io.input(1), entries, entry_bytes, indices, target)
+                        .map_err(|index| out_of_range(index, entries))?;
                 }
                 Ok(())
             },

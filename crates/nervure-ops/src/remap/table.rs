@@ -16,7 +16,8 @@ use super::ids::Ids;
 pub struct RemapTable {
     pairs: Arc<Pairs>,
     default: i64,
-    /// Laid out on first use: one for `u64` ids if they need their own, and one for all others.
+    /// The lookup structures, which are built on first use. The second is for id types that can
+    /// match only some of the keys, because they read the top bit differently.
     lookups: Arc<[OnceLock<Result<Lookup>>; 2]>,
 }
 
@@ -40,7 +41,7 @@ impl RemapTable {
         sorted.sort_unstable();
         sorted.dedup();
         let is_unsigned = K::DTYPE == DType::U64;
-        if let Some(&[(bits, a), (_, b)]) = sorted.array_windows().find(|[a, b]| a.0 == b.0) {
+        if let Some(&[(bits, a), (_, b)]) = sorted.array_windows().find(|[(a, _), (b, _)]| a == b) {
             let key = if is_unsigned { i128::from(bits.cast_unsigned()) } else { bits.into() };
             bail!(InvalidInput, "key {key} is given both {a} and {b}");
         }
@@ -75,7 +76,9 @@ impl RemapTable {
     /// The value stored for one key. For many keys, [`Self::remap_into`] is far faster.
     pub fn get<K: Element + Into<i128>>(&self, key: K) -> Option<i64> {
         let pairs = self.pairs_for(K::DTYPE);
-        pairs.binary_search_by_key(&(key.into() as i64), |pair| pair.0).ok().map(|at| pairs[at].1)
+        let (_, value) =
+            pairs[pairs.binary_search_by_key(&(key.into() as i64), |&(key, _)| key).ok()?];
+        Some(value)
     }
 
     /// Looks up a 1-D tensor of ids, or one column of a 2-D one, and gives an `i64` tensor `[n, 1]`.
@@ -108,7 +111,7 @@ impl RemapTable {
     pub fn pairs_for(&self, ids: DType) -> &[(i64, i64)] {
         let Pairs { sorted, is_unsigned } = &*self.pairs;
         let reads_alike = *is_unsigned == (ids == DType::U64);
-        if reads_alike { sorted } else { &sorted[sorted.partition_point(|pair| pair.0 < 0)..] }
+        if reads_alike { sorted } else { &sorted[sorted.partition_point(|&(key, _)| key < 0)..] }
     }
 
     /// The table laid out for ids of a type. It is made once.

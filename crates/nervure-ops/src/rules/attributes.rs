@@ -6,12 +6,12 @@ use nervure_tensor::{Result, ensure, error};
 /// The largest size that an attribute may give.
 pub const MAX_ATTRIBUTE_SIZE: i64 = i32::MAX as i64;
 
-/// A size or a count that goes by `name`.
+/// Checks that the attribute called `name` isn't negative.
 pub fn size(name: &str, value: i64) -> Result<usize> {
     usize::try_from(value).map_err(|_| error!(InvalidModel, "`{name}` can't be {value}"))
 }
 
-/// Checks a size that an attribute gives.
+/// Checks that the attribute called `name` is from `least` to [`MAX_ATTRIBUTE_SIZE`].
 pub fn bounded_size(name: &str, value: i64, least: i64) -> Result<usize> {
     ensure!(value >= least, InvalidModel, "`{name}` must be at least {least}, not {value}");
     ensure!(
@@ -34,7 +34,17 @@ pub fn take_choice<T: Copy>(
     name: &str,
     choices: &[(&str, T)],
 ) -> Result<T> {
-    let Some(given) = attributes.take::<String>(name)? else { return Ok(choices[0].1) };
-    let found = choices.iter().find(|(own, _)| *own == given).map(|&(_, choice)| choice);
+    let (_, choice) =
+        choices[take_index(attributes, name, &mut choices.iter().map(|&(name, _)| name))?];
+    Ok(choice)
+}
+
+fn take_index(
+    attributes: &mut Attributes,
+    name: &str,
+    choices: &mut dyn Iterator<Item = &str>,
+) -> Result<usize> {
+    let Some(given) = attributes.take::<String>(name)? else { return Ok(0) };
+    let found = choices.enumerate().find_map(|(index, choice)| (choice == given).then_some(index));
     found.ok_or_else(|| error!(Unsupported, "with `{name}` = {given:?}"))
 }

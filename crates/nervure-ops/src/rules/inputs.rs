@@ -1,4 +1,4 @@
-//! Pieces of inference that many operators share.
+//! Reading and checking an operator's axes, element types and small constant inputs.
 
 use nervure_exec::Size;
 use nervure_graph::{Dim, Dims, Int, Node, Sizes, TensorType};
@@ -24,7 +24,7 @@ pub fn axes_from(first: i64, rank: usize) -> Result<Vec<usize>> {
     Ok((axis(first, rank)?..rank).collect())
 }
 
-/// Something for each axis, which needs no allocation.
+/// A list with an item for each axis, which never allocates.
 pub type PerAxis<T> = SmallVec<[T; Shape::MAX_RANK]>;
 
 /// As [`axes`], for use during a run.
@@ -46,8 +46,8 @@ pub fn list_len(node: &Node<'_>, position: usize) -> Result<Option<usize>> {
     Ok(ty.elements())
 }
 
-/// An input that has an entry for each of some axes, with [`Dim::Unknown`] for any not followed.
-/// There is none if even its length is unknown.
+/// An input that has an entry for each of some axes. Entries whose values inference hasn't worked
+/// out are [`Dim::Unknown`], and the result is `None` if even the length is unknown.
 pub fn per_axis(node: &Node<'_>, position: usize) -> Result<Option<Vec<Int>>> {
     let Some(len) = list_len(node, position)? else { return Ok(None) };
     let most = Shape::MAX_RANK;
@@ -70,17 +70,27 @@ pub fn listed_dims(node: &Node<'_>, position: usize) -> Result<Option<Dims>> {
 
 /// The element type that all of these must have.
 pub fn same_dtype<'a>(types: impl IntoIterator<Item = &'a TensorType>) -> Result<DType> {
-    let mut dtypes = types.into_iter().map(|ty| ty.dtype);
-    let first = dtypes.next().ok_or_else(|| error!(InvalidModel, "it has no input"))?;
-    dtypes
-        .find(|&other| other != first)
-        .map_or(Ok(first), |other| Err(error!(InvalidModel, "it mixes {first} and {other}")))
+    common_dtype(&mut types.into_iter())
+}
+
+// Nearly every operator calls this with an iterator of its own type, so it isn't generic.
+fn common_dtype(types: &mut dyn Iterator<Item = &TensorType>) -> Result<DType> {
+    let first = types.next().ok_or_else(|| error!(InvalidModel, "it has no input"))?.dtype;
+    for TensorType { dtype, .. } in types {
+        ensure!(*dtype == first, InvalidModel, "it mixes {first} and {dtype}");
+    }
+    Ok(first)
 }
 
 /// The floating-point type that all of these must have.
 pub fn same_float<'a>(types: impl IntoIterator<Item = &'a TensorType>) -> Result<DType> {
     let dtype = same_dtype(types)?;
     if dtype.is_float() { Ok(dtype) } else { Err(unsupported(dtype)) }
+}
+
+/// The floating-point type that the inputs at these positions must have, where they are given.
+pub fn same_float_at(node: &Node<'_>, positions: &[usize]) -> Result<DType> {
+    same_float(positions.iter().filter_map(|&position| node.optional(position)))
 }
 
 /// The type of an input that holds indices.
@@ -129,13 +139,12 @@ pub fn length(node: &Node<'_>, position: usize) -> Result<Dim> {
         return open.to_dim().ok_or_else(|| error!(InvalidModel, "input {position} is negative"));
     }
     let Some(len) = integer(node, position)? else { return Ok(Dim::Unknown) };
-    usize::try_from(len)
-        .map(Dim::Known)
-        .map_err(|_| error!(InvalidModel, "input {position} can't be {len}"))
+    let mismatch = |_| error!(InvalidModel, "input {position} can't be {len}");
+    usize::try_from(len).map(Dim::Known).map_err(mismatch)
 }
 
-/// Something that inference may have left open, and that lowering needs.
-pub fn settled<T>(value: Option<T>) -> Result<T> {
+/// Unwraps a value that inference could do without, but that lowering needs.
+pub fn known<T>(value: Option<T>) -> Result<T> {
     value.ok_or_else(|| error!(Unsupported, "one of its inputs must be known before the run"))
 }
 
@@ -154,7 +163,7 @@ pub fn unsupported(dtype: DType) -> Error {
     error!(Unsupported, "it isn't supported for {dtype}")
 }
 
-/// An input's shape at lowering. Unlike a view, it doesn't bring back weights that have been packed.
+/// An input's shape at lowering. Unlike taking a view, this doesn't unpack packed weights.
 pub fn known_shape(node: &Node<'_>, position: usize) -> Result<Sizes> {
     let ty = node.input(position)?;
     let sizes =

@@ -8,8 +8,8 @@ use nervure_tensor::DType;
 use super::all_f32;
 use crate::Arithmetic;
 
-/// Follows an element-wise function of `N` lists, which broadcast.
-pub fn follow_each<const N: usize>(
+/// Applies an element-wise function to the shape values of `N` inputs, which broadcast.
+pub fn map_shape_values<const N: usize>(
     node: &Node<'_>,
     f: impl Fn([&Int; N]) -> Option<Int>,
 ) -> Option<Vec<Int>> {
@@ -21,25 +21,25 @@ pub fn follow_each<const N: usize>(
     (0..len).map(|i| f(lists.each_ref().map(|list| &list[i % list.len()]))).collect()
 }
 
-/// A computed size as an element of the first output, if its type holds that exactly. For a narrow
-/// type, runs in which it wouldn't take another plan.
-pub fn followed(node: &Node<'_>, size: Size) -> Option<Int> {
+/// A computed size as an element of the first output, if that type holds it exactly. For `i32` and
+/// `f32` this adds a guard, so that a run in which it would not fit gets another plan.
+pub fn shape_value(node: &Node<'_>, size: Size) -> Option<Int> {
     let most = match node.output(0)?.dtype {
         DType::I32 => i32::MAX,
-        DType::F32 => MOST_WHOLE_FLOAT,
+        DType::F32 => MAX_WHOLE_FLOAT,
         _ => return Some(size.into()),
     };
-    // A size that is an `i32` as a file declares it is one in any run of such a file.
+    // An axis that the file only names is assumed to fit in an `i32`.
     let is_declared = size.known().is_none() && !size.has_scope() && most == i32::MAX;
     (is_declared || (Size::from(most).reaches(&size) * size.reaches(-most)).decide()?)
         .then(|| size.into())
 }
 
-/// Up to here, a quotient of whole `f32`s is never rounded to a whole number that it isn't.
-const MOST_WHOLE_FLOAT: i32 = 1 << 23;
+/// Up to this size, rounding never turns a fractional quotient of whole `f32`s into a whole number.
+const MAX_WHOLE_FLOAT: i32 = 1 << 23;
 
-/// The elements of the first input, rounded down, if that is a float that exporters make of sizes:
-/// a whole number, a quotient of two, or the multiple of one. With `up`, they are rounded up.
+/// The elements of the first input, rounded down, or up with `up`. This works for the floats that
+/// exporters compute from sizes: a size, a quotient of two sizes, or a size times a constant.
 pub fn rounded(node: &Node<'_>, up: bool) -> Option<Vec<Int>> {
     if let Some(whole) = node.values(0) {
         return Some(whole);
@@ -48,17 +48,19 @@ pub fn rounded(node: &Node<'_>, up: bool) -> Option<Vec<Int>> {
     (source.input_count() == 2 && all_f32(&source)).then_some(())?;
     let sign = if up { -1 } else { 1 };
     let list = match function {
-        Binary::Div => follow_each(&source, |[a, b]| {
+        Binary::Div => map_shape_values(&source, |[a, b]| {
             let (a, b) = (a.exact()?, b.exact()?);
-            let is_usual = a.reaches(0) * Size::from(MOST_WHOLE_FLOAT).reaches(&a) * b.reaches(1);
+            let is_usual = a.reaches(0) * Size::from(MAX_WHOLE_FLOAT).reaches(&a) * b.reaches(1);
             is_usual.decide()?.then(|| ((a * sign).over(b) * sign).into())
         })?,
         Binary::Mul => {
-            let (sizes, scales) = [(0, 1), (1, 0)]
-                .into_iter()
-                .find_map(|(a, b)| source.sizes(a).zip(source.value(b)))?;
+            let operands = |a, b| source.sizes(a).zip(source.value(b));
+            let (sizes, scales) = operands(0, 1).or_else(|| operands(1, 0))?;
             let (scales, len) = (scales.as_slice::<f32>().ok()?, source.output(0)?.elements()?);
-            [sizes.len(), scales.len()].iter().all(|own| [1, len].contains(own)).then_some(())?;
+            [sizes.len(), scales.len()]
+                .iter()
+                .all(|count| [1, len].contains(count))
+                .then_some(())?;
             let product = |i: usize| {
                 let (size, scale) = (&sizes[i % sizes.len()], scales[i % scales.len()]);
                 (scale > 0.0 && size.reaches(0).decide()?)
@@ -68,7 +70,7 @@ pub fn rounded(node: &Node<'_>, up: bool) -> Option<Vec<Int>> {
         }
         _ => return None,
     };
-    list.iter().map(|own| followed(node, own.exact()?)).collect()
+    list.iter().map(|value| shape_value(node, value.exact()?)).collect()
 }
 
 /// The quotient by a positive divisor, rounded toward zero.

@@ -30,11 +30,7 @@ impl Operator for Concat {
         let (first, joined) = (node.input(0)?, self.resolve(node)?);
         let mut result = first.clone();
         for part in node.inputs().skip(1) {
-            let pairs = result.dims.iter().zip(&part.dims).enumerate();
-            let dims = pairs
-                .map(|(axis, (a, b))| if axis == joined { Some(a.plus(b)) } else { a.merge(b) });
-            let dims = dims.collect::<Option<_>>().filter(|_| part.rank() == first.rank());
-            result.dims = dims.ok_or_else(|| {
+            result.dims = rules::joined(&result.dims, &part.dims, joined).ok_or_else(|| {
                 error!(InvalidModel, "{first} and {part} can't be joined along axis {joined}")
             })?;
         }
@@ -59,11 +55,7 @@ impl Operator for Concat {
 impl ShapeValueRule for Concat {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         (self.resolve(node).ok()? == 0 || node.output(0)?.dims[0] == 1.into()).then_some(())?;
-        Some(
-            (0..node.input_count())
-                .map(|position| node.values(position))
-                .collect::<Option<Vec<_>>>()?
-                .concat(),
-        )
+        let parts = (0..node.input_count()).map(|position| node.values(position));
+        Some(parts.collect::<Option<Vec<_>>>()?.concat())
     }
 }

@@ -24,7 +24,7 @@ impl Shape {
         })
     }
 
-    /// Its part of a list with an item for each axis.
+    /// The part of a per-axis list that it selects.
     fn of<T>(self, axes: &[T]) -> &[T] {
         let rank = axes.len() as i64;
         let clamped = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
@@ -42,7 +42,7 @@ impl Operator for Shape {
     }
 
     fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
-        not_followed()
+        unknown_shape()
     }
 }
 
@@ -67,7 +67,7 @@ impl Operator for Size {
     }
 
     fn lower(&self, _: &mut Lowering<'_>) -> Result<()> {
-        not_followed()
+        unknown_shape()
     }
 }
 
@@ -77,7 +77,7 @@ impl ShapeValueRule for Size {
     }
 }
 
-/// Lowering takes the values that inference has followed, so it never asks these operators.
-fn not_followed() -> Result<()> {
+/// The compiler uses these operators' shape values, so it lowers them only if those aren't known.
+fn unknown_shape() -> Result<()> {
     Err(error!(Unsupported, "its input's shape isn't known before the run"))
 }

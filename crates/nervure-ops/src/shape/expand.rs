@@ -23,14 +23,8 @@ impl Operator for Expand {
             .into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        rules::broadcast_rows(node, position, rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        rules::broadcast_rows(node, input, rows)
     }
 
     fn repeats(&self) -> bool {
@@ -76,10 +70,7 @@ impl Operator for ConstantOfShape {
             InvalidModel,
             "`value` must have one element, but is {value}"
         );
-        Ok(rules::listed_dims(node, 0)?
-            .map(|dims| TensorType { dims, ..value })
-            .into_iter()
-            .collect())
+        Ok(Types::from_iter(rules::listed_dims(node, 0)?.map(|dims| TensorType { dims, ..value })))
     }
 
     fn repeats(&self) -> bool {

@@ -1,14 +1,14 @@
 //! The operator that does nothing.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Int, Lowering, Node, Operator, RowAxis, Types};
+use nervure_graph::{Lowering, Node, Operator, RowAxis, Types};
 use nervure_tensor::Result;
 
-use crate::{HasShapeValues, ShapeValueRule};
+use crate::HasShapeValues;
 
 /// Gives its input another name.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
-#[require(HasShapeValues = HasShapeValues::of::<Self>())]
+#[require(HasShapeValues = HasShapeValues::of_first_input())]
 pub struct Identity;
 
 impl Operator for Identity {
@@ -27,11 +27,5 @@ impl Operator for Identity {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let input = lowering.input(0)?;
         lowering.set_output(0, input)
-    }
-}
-
-impl ShapeValueRule for Identity {
-    fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
-        node.values(0)
     }
 }

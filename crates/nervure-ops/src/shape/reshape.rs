@@ -48,30 +48,25 @@ impl Operator for Reshape {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
         let Some(listed) = rules::per_axis(node, 1)? else { return Ok(Types::default()) };
-        let misfit = || {
-            let shown = |size: &Int| {
-                size.to_dim()
-                    .map_or_else(|| size.known().unwrap_or(0).to_string(), |dim| dim.to_string())
-            };
-            error!(
-                InvalidModel,
-                "{input} can't take the shape [{}]",
-                join(listed.iter().map(shown))
-            )
+        let shown = |size: &Int| match size.to_dim() {
+            Some(dim) => dim.to_string(),
+            None => size.known().unwrap_or(0).to_string(),
         };
+        let shape = || join(listed.iter().map(shown));
+        let mismatch = || error!(InvalidModel, "{input} can't take the shape [{}]", shape());
         let (mut dims, mut free) = (Dims::new(), None);
         for (axis, size) in listed.iter().enumerate() {
             let copied = input.dims.get(axis).filter(|_| !self.allow_zero);
-            dims.push(match as_meant(size, copied, self.allow_zero).known() {
+            dims.push(match guarded(size, copied, self.allow_zero).known() {
                 Some(-1) if free.replace(axis).is_none() => Dim::Known(1),
-                Some(0) if !self.allow_zero => copied.ok_or_else(misfit)?.clone(),
-                _ => size.to_dim().ok_or_else(misfit)?,
+                Some(0) if !self.allow_zero => copied.ok_or_else(mismatch)?.clone(),
+                _ => size.to_dim().ok_or_else(mismatch)?,
             });
         }
         let (old, new) = (Dim::product(&input.dims), Dim::product(&dims));
         match free {
-            Some(axis) => dims[axis] = quotient(&input.dims, &dims).ok_or_else(misfit)?,
-            None => _ = old.merge(&new).ok_or_else(misfit)?,
+            Some(axis) => dims[axis] = quotient(&input.dims, &dims).ok_or_else(mismatch)?,
+            None => _ = old.merge(&new).ok_or_else(mismatch)?,
         }
         Ok(TensorType { dtype: input.dtype, dims }.into())
     }
@@ -79,9 +74,9 @@ impl Operator for Reshape {
     keeps_order!();
 }
 
-/// A listed size that is open stands for itself, except in a run in which it comes to -1, or to a 0
-/// that copies another size. Such a run takes a plan of its own.
-fn as_meant(listed: &Int, copied: Option<&Dim>, allow_zero: bool) -> Int {
+/// An open size in the list is taken literally, with a guard. A run in which it is -1, or a 0 that
+/// copies a different size, gets a separate plan in which it is a constant.
+fn guarded(listed: &Int, copied: Option<&Dim>, allow_zero: bool) -> Int {
     let Int::Size(Dim::Open(size)) = listed else { return listed.clone() };
     let is_plain = match copied.and_then(Dim::size) {
         Some(copied) if copied != *size => size.reaches(1).at_least(size.equals(copied)),

@@ -12,15 +12,15 @@ use crate::{HasShapeValues, ShapeValueRule, rules};
 #[require(HasShapeValues = HasShapeValues::of::<Self>())]
 pub struct Slice;
 
-/// The cut along one axis.
-struct Cut {
+/// The slice along one axis.
+struct AxisSlice {
     axis: usize,
     start: Int,
     end: Int,
     step: i64,
 }
 
-impl Cut {
+impl AxisSlice {
     /// The cuts, if their axes and steps are known.
     fn all(node: &Node<'_>) -> Result<Option<Vec<Self>>> {
         let (Some(starts), Some(ends)) = (rules::per_axis(node, 1)?, rules::per_axis(node, 2)?)
@@ -87,8 +87,8 @@ impl Cut {
 impl Slice {
     /// Whether it is known to keep a leading part of each axis.
     pub fn keeps_starts(node: &Node<'_>) -> bool {
-        let is_leading = |cut: &Cut| cut.start == Int::Known(0) && cut.step == 1;
-        matches!(Cut::all(node), Ok(Some(cuts)) if cuts.iter().all(is_leading))
+        let is_leading = |cut: &AxisSlice| cut.start == Int::Known(0) && cut.step == 1;
+        matches!(AxisSlice::all(node), Ok(Some(cuts)) if cuts.iter().all(is_leading))
     }
 }
 
@@ -99,7 +99,7 @@ impl Operator for Slice {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let mut result = node.input(0)?.clone();
-        match Cut::all(node)? {
+        match AxisSlice::all(node)? {
             Some(cuts) => {
                 cuts.iter().for_each(|cut| result.dims[cut.axis] = cut.size(&result.dims[cut.axis]))
             }
@@ -109,14 +109,14 @@ impl Operator for Slice {
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
-        let (cuts, dim) = (Cut::all(node).ok()??, &node.optional(0)?.dims[rows.axis]);
+        let (cuts, dim) = (AxisSlice::all(node).ok()??, &node.optional(0)?.dims[rows.axis]);
         cuts.iter().all(|cut| cut.axis != rows.axis || cut.keeps_all(dim)).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let mut view = lowering.input(0)?;
-        for cut in Cut::all(&lowering.node())?.unwrap_or_default() {
-            let [start, len] = rules::settled(cut.resolve(&view.dims()[cut.axis]))?;
+        for cut in AxisSlice::all(&lowering.node())?.unwrap_or_default() {
+            let [start, len] = rules::known(cut.resolve(&view.dims()[cut.axis]))?;
             view = view.cut(cut.axis, start, len, cut.step as isize);
         }
         lowering.set_output(0, view)
@@ -126,16 +126,13 @@ impl Operator for Slice {
 impl ShapeValueRule for Slice {
     fn shape_values(&self, node: &Node<'_>) -> Option<Vec<Int>> {
         let (mut values, mut shape) = (node.values(0)?, node.optional(0)?.sizes()?);
-        for cut in Cut::all(node).ok()?? {
+        for cut in AxisSlice::all(node).ok()?? {
             let (size, inner) = (shape[cut.axis], shape[cut.axis + 1..].iter().product::<usize>());
             let [start, len] = cut.resolve(&size.into())?;
             let (start, len) = (start.known()?, len.known()?);
+            let starts = || (0..len).map(|i| (start + i * cut.step) as usize * inner);
             let kept = |block: &[Int]| {
-                Vec::from_iter(
-                    (0..len)
-                        .flat_map(|i| &block[(start + i * cut.step) as usize * inner..][..inner])
-                        .cloned(),
-                )
+                Vec::from_iter(starts().flat_map(|at| &block[at..][..inner]).cloned())
             };
             values = values.chunks((size * inner).max(1)).flat_map(kept).collect();
             shape[cut.axis] = len as usize;

@@ -42,32 +42,29 @@ impl Operator for Tile {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (input, shape) = (lowering.input(0)?, lowering.output_dims(0)?);
-        if input.dims().iter().zip(&shape).all(|(own, size)| own == size || *own == 1) {
+        if input.dims().iter().zip(&shape).all(|(len, size)| len == size || *len == 1) {
             return lowering.set_output(0, input.broadcast(&shape));
         }
-        // Planning a walk over more axes allocates, so it is done only when compiling.
-        if input
-            .dims()
-            .iter()
-            .zip(&shape)
-            .map(|(own, size)| usize::from(*own != 1) + usize::from(own != size))
-            .sum::<usize>()
+        // Planning a walk over more than six axes allocates, which resizing must not do. Reading
+        // the shape pins it, so that the walk is planned while compiling.
+        let axes = input.dims().iter().zip(&shape);
+        if axes.map(|(len, size)| usize::from(*len != 1) + usize::from(len != size)).sum::<usize>()
             > 6
         {
             input.shape();
         }
         let resize = |shapes: &Shapes<'_>| {
-            // Each axis becomes two: one over the repeats, and the input's own.
+            // Each axis becomes two: one over the repeats, and one over the input's elements.
             let (input, result) = (shapes.input(0), shapes.output(0));
-            let (mut sizes, mut strides) =
-                ([[1; 2]; Shape::MAX_RANK], [[[0; 2]; Shape::MAX_RANK]; 2]);
-            for (axis, &own) in input.shape.iter().enumerate() {
-                sizes[axis] = [result.shape[axis] / own, own];
+            let mut sizes = [[1; 2]; Shape::MAX_RANK];
+            let mut strides = [[[0; 2]; Shape::MAX_RANK]; 2];
+            for (axis, &len) in input.shape.iter().enumerate() {
+                sizes[axis] = [result.shape[axis] / len, len];
                 strides[0][axis] = [0, input.strides[axis]];
-                strides[1][axis] = [own as isize, 1].map(|count| count * result.strides[axis]);
+                strides[1][axis] = [len as isize, 1].map(|count| count * result.strides[axis]);
             }
             let walk =
-                Walk::new(sizes.as_flattened(), strides.each_ref().map(|own| own.as_flattened()));
+                Walk::new(sizes.as_flattened(), strides.each_ref().map(|list| list.as_flattened()));
             Ok((walk, Needs::whole(Work::PerElement(4))))
         };
         let (result, size) = (lowering.buffer(input.dtype(), &shape)?, input.dtype().size());

@@ -35,11 +35,8 @@ impl Transpose {
 impl Operator for Transpose {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let input = node.input(0)?;
-        Ok(TensorType::new(
-            input.dtype,
-            self.resolve(node)?.iter().map(|&axis| input.dims[axis].clone()),
-        )
-        .into())
+        let dims = self.resolve(node)?.into_iter().map(|axis| input.dims[axis].clone());
+        Ok(TensorType::new(input.dtype, dims).into())
     }
 
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {

@@ -92,12 +92,9 @@ impl Operator for Dft {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, signal, mut shape) =
             (lowering.node(), lowering.input(0)?, lowering.output_dims(0)?);
-        let (axis, last) = (rules::settled(Self::axis(&node)?)?, signal.rank() - 2);
-        let wide = rules::settled(self.frames(&node, axis)?)?.emit(
-            lowering,
-            (&signal.swapped(axis, last), &Size::ONE),
-            None,
-        )?;
+        let (axis, last) = (rules::known(Self::axis(&node)?)?, signal.rank() - 2);
+        let frames = rules::known(self.frames(&node, axis)?)?;
+        let wide = frames.emit(lowering, (&signal.swapped(axis, last), &Size::ONE), None)?;
         shape.swap(axis, last);
         let result = emit::cast(lowering, &wide, signal.dtype())?;
         let result = lowering.reshape(&result, &shape)?.swapped(axis, last);

@@ -8,7 +8,7 @@ use nervure_tensor::{DType, Result, ensure};
 use crate::emit;
 
 /// The longest transform, whose tables are built while compiling.
-const MOST_POINTS: usize = 1 << 20;
+const MAX_POINTS: usize = 1 << 20;
 
 /// Transforms evenly spaced frames of each line of a signal.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub struct Frames {
 }
 
 impl Frames {
-    /// The points of a result, and the parts of each.
+    /// The number of points in a result, and the number of parts (1 or 2) in each point.
     pub fn result(self) -> [usize; 2] {
         match (self.one_sided, self.inverse) {
             (true, false) => [self.len / 2 + 1, 2],
@@ -35,9 +35,9 @@ impl Frames {
         let len = self.len;
         ensure!(len > 0, InvalidModel, "a transform needs at least one point");
         ensure!(
-            len <= MOST_POINTS,
+            len <= MAX_POINTS,
             Limit,
-            "a transform has {len} points, and the limit is {MOST_POINTS}"
+            "a transform has {len} points, and the limit is {MAX_POINTS}"
         );
         Ok(Fft::new(len))
     }
@@ -65,34 +65,25 @@ impl Frames {
             emit::dense_as(lowering, &window, DType::F64)?,
         ];
         let resize = |shapes: &Shapes<'_>| {
-            Ok((
-                (shapes.input(0).last(), shapes.output(0).shape[1]),
-                Needs::whole(Work::PerElement(256)),
-            ))
+            let needs = Needs::whole(Work::PerElement(256));
+            Ok(((shapes.input(0).last(), shapes.output(0).shape[1]), needs))
         };
-        lowering.resizable_step(
-            format!("fft of {len}"),
-            &inputs,
-            [&result, &scratch],
-            resize,
-            move |&([points, parts], count), io| {
-                let (signal, buffer) = (io.input::<f64>(0), io.output(1));
-                for (number, target) in
-                    io.output::<f64>(0).chunks_mut(kept * kept_parts).enumerate()
-                {
-                    let line = &signal[number / count * points * parts..][..points * parts];
-                    let frame = line[number % count * self.hop * parts..].chunks(parts);
-                    let points =
-                        frame.map(|point| [point[0], point.get(1).copied().unwrap_or(0.0)]);
-                    self.load(points, io.input(1), buffer);
-                    fft.run(&tables, buffer);
-                    for (target, &point) in target.chunks_mut(kept_parts).zip(&*buffer) {
-                        target.copy_from_slice(&self.finish(point)[..kept_parts]);
-                    }
+        let label = format!("fft of {len}");
+        lowering.resizable_step(label, &inputs, [&result, &scratch], resize, move |state, io| {
+            let &([points, parts], count) = state;
+            let (signal, buffer) = (io.input::<f64>(0), io.output(1));
+            for (number, target) in io.output::<f64>(0).chunks_mut(kept * kept_parts).enumerate() {
+                let line = &signal[number / count * points * parts..][..points * parts];
+                let frame = line[number % count * self.hop * parts..].chunks(parts);
+                let points = frame.map(|point| [point[0], point.get(1).copied().unwrap_or(0.0)]);
+                self.load(points, io.input(1), buffer);
+                fft.run(&tables, buffer);
+                for (target, &point) in target.chunks_mut(kept_parts).zip(&*buffer) {
+                    target.copy_from_slice(&self.output_point(point)[..kept_parts]);
                 }
-                Ok(())
-            },
-        );
+            }
+            Ok(())
+        });
         Ok(result)
     }
 
@@ -101,10 +92,8 @@ impl Frames {
         let frame = &mut buffer[..self.len];
         frame.fill([0.0; 2]);
         frame.iter_mut().zip(points).for_each(|(point, given)| *point = given);
-        frame
-            .iter_mut()
-            .zip(window)
-            .for_each(|(point, weight)| *point = point.map(|part| part * weight));
+        let weighted = frame.iter_mut().zip(window);
+        weighted.for_each(|(point, weight)| *point = point.map(|part| part * weight));
         if self.inverse && self.one_sided {
             for k in self.len / 2 + 1..self.len {
                 frame[k] = [frame[self.len - k][0], -frame[self.len - k][1]];
@@ -115,7 +104,7 @@ impl Frames {
         }
     }
 
-    fn finish(self, [re, im]: Complex) -> Complex {
+    fn output_point(self, [re, im]: Complex) -> Complex {
         if self.inverse { [re / self.len as f64, -im / self.len as f64] } else { [re, im] }
     }
 }

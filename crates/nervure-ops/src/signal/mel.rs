@@ -1,7 +1,7 @@
 //! The mel filter bank.
 
 use bevy_ecs::prelude::*;
-use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, TensorType, Types};
+use nervure_graph::{AsSizes, Attributes, Dim, Lowering, Node, Operator, Role, TensorType, Types};
 use nervure_tensor::{DType, Result, ensure};
 
 use crate::{emit, rules};
@@ -20,14 +20,14 @@ impl MelWeightMatrix {
     }
 }
 
-/// The bin at each corner of so many bands.
+/// Returns a function from the index of a triangular band's corner to its frequency bin.
 fn corners(bands: usize, [len, rate, lowest, highest]: [f64; 4]) -> Result<impl Fn(usize) -> f64> {
     ensure!(
         rate > 0.0 && 0.0 <= lowest && lowest <= highest,
         InvalidModel,
         "it can't span {lowest} to {highest} Hz at a rate of {rate}"
     );
-    // The mel scale's own factor cancels on the way back.
+    // The mel scale's constant factor cancels when converting back to hertz.
     let [low, high] = [lowest, highest].map(|hertz| libm::log1p(hertz / 700.0));
     Ok(move |i| {
         let hertz = 700.0 * libm::expm1(low + i as f64 * (high - low) / (bands + 2) as f64);
@@ -61,21 +61,16 @@ impl Operator for MelWeightMatrix {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (node, shape) = (lowering.node(), lowering.output_shape(0)?);
-        let number = |position| rules::settled(rules::number(&node, position)?);
+        let number = |position| rules::known(rules::number(&node, position)?);
         let bands = shape[1];
         let corner = corners(bands, [number(1)?, number(2)?, number(3)?, number(4)?])?;
         let corners = emit::generated(lowering, "mel corners", (DType::F64, &[bands + 2]), corner)?;
         let bins =
             emit::generated(lowering, "bins", (DType::F64, &[shape[0], 1]), |bin| bin as f64)?;
         let [left, peak, right] = [0, 1, 2].map(|start| corners.sliced(0, start, bands, 1));
-        let wide = emit::zip(
-            lowering,
-            "mel bands".into(),
-            [&bins, &left, &peak, &right],
-            (DType::F64, &shape),
-            |points| Ok(triangle(points)),
-        )?;
-        let result = emit::cast(lowering, &wide, self.dtype)?;
-        lowering.set_output(0, result)
+        let (inputs, weight) = ([&bins, &left, &peak, &right], |points| Ok(triangle(points)));
+        let dims = shape.to_sizes();
+        let wide = emit::zip(lowering, "mel bands".into(), inputs, (DType::F64, &dims), weight)?;
+        emit::set_converted(lowering, &wide)
     }
 }

@@ -50,10 +50,8 @@ impl Stft {
             InvalidModel,
             "{points} points have no frames of {len}, {hop} apart"
         );
-        Ok(Some((
-            Frames { len, hop, inverse: false, one_sided: self.one_sided },
-            (points - len).over(hop) + 1,
-        )))
+        let frames = Frames { len, hop, inverse: false, one_sided: self.one_sided };
+        Ok(Some((frames, (points - len).over(hop) + 1)))
     }
 }
 
@@ -85,9 +83,8 @@ impl Operator for Stft {
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (signal, window) = (lowering.input(0)?, lowering.optional(2)?);
         let signal = if signal.rank() == 2 { emit::unsqueezed(&signal, 2) } else { signal };
-        let (frames, count) = rules::settled(self.frames(&lowering.node())?)?;
+        let (frames, count) = rules::known(self.frames(&lowering.node())?)?;
         let wide = frames.emit(lowering, (&signal, &count), window)?;
-        let result = emit::cast(lowering, &wide, signal.dtype())?;
-        lowering.set_output(0, result)
+        emit::set_converted(lowering, &wide)
     }
 }

@@ -25,8 +25,8 @@ impl Window {
     }
 
     pub(crate) fn hamming(attributes: &mut Attributes) -> Result<Self> {
-        let (alpha, beta) =
-            (attributes.take_or("alpha", 0.54f32)?, attributes.take_or("beta", 0.46f32)?);
+        let alpha = attributes.take_or("alpha", 0.54f32)?;
+        let beta = attributes.take_or("beta", 0.46f32)?;
         Self::new("HammingWindow", [alpha.into(), (-beta).into(), 0.0], attributes)
     }
 
@@ -44,8 +44,8 @@ impl Window {
     }
 
     fn at(self, position: usize, len: usize) -> f64 {
-        let ([constant, first, second], period) =
-            (self.weights, len as f64 - f64::from(!self.periodic));
+        let [constant, first, second] = self.weights;
+        let period = len as f64 - f64::from(!self.periodic);
         let angle = TAU * position as f64 / period;
         constant + first * libm::cos(angle) + second * libm::cos(2.0 * angle)
     }
@@ -65,11 +65,10 @@ impl Operator for Window {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (shape, own) = (lowering.output_shape(0)?, *self);
+        let (shape, window) = (lowering.output_shape(0)?, *self);
         let len = shape[0];
         let wide =
-            emit::generated(lowering, "window", (DType::F64, &shape), move |i| own.at(i, len))?;
-        let result = emit::cast(lowering, &wide, self.dtype)?;
-        lowering.set_output(0, result)
+            emit::generated(lowering, "window", (DType::F64, &shape), move |i| window.at(i, len))?;
+        emit::set_converted(lowering, &wide)
     }
 }

@@ -10,7 +10,6 @@ use nervure_tensor::{Result, bail, ensure, error};
 
 use super::conv::Conv;
 use super::window::Window;
-use crate::emit::padding;
 use crate::rules::{bounded_size, take_choice};
 use crate::{emit, rules};
 
@@ -54,18 +53,17 @@ impl Operator for CausalConv {
         let history = kernel.known().map_or(Dim::Unknown, |kernel| self.history(kernel).into());
         let refined = |position, needed: &[&Dim]| {
             let needed = TensorType::new(dtype, needed.iter().copied().cloned());
-            let Some(own) = node.optional(position) else { return Ok(needed) };
-            let dims = own.dims.iter().zip(&needed.dims).map(|(a, b)| a.merge(b));
-            let dims = dims.collect::<Option<_>>().filter(|_| own.rank() == needed.rank());
-            let misfit = || error!(InvalidModel, "it needs {needed}, not {own}");
-            dims.map(|dims| TensorType { dtype, dims }).ok_or_else(misfit)
+            let Some(given) = node.optional(position) else { return Ok(needed) };
+            let dims = rules::merged(&given.dims, &needed.dims);
+            let mismatch = || error!(InvalidModel, "it needs {needed}, not {given}");
+            dims.map(|dims| TensorType { dtype, dims }).ok_or_else(mismatch)
         };
         refined(1, &[channels, &Dim::Known(1), kernel])?;
         refined(2, &[channels])?;
         let state = refined(3, &[batch, channels, &history])?;
         state.check_limits()?;
         let result = TensorType::new(dtype, [&state.dims[0], channels, len].map(Dim::clone));
-        Ok([result, state].into_iter().collect())
+        Ok(Types::from_iter([result, state]))
     }
 
     fn row_axis(&self, _: &Node<'_>, position: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
@@ -77,10 +75,8 @@ impl Operator for CausalConv {
             (lowering.input(0)?, lowering.input(1)?, lowering.optional(2)?);
         let [batch, channels, len] = std::array::from_fn(|axis| chunk.dims()[axis].clone());
         let history = self.history(filters.shape()[2]);
-        let past = match lowering.optional(3)? {
-            Some(past) => past,
-            None => padding::zero(lowering, &chunk)?.broadcast(&sizes![batch, &channels, history]),
-        };
+        let past =
+            emit::input_or_zeros(lowering, 3, chunk.dtype(), &sizes![batch, &channels, history])?;
         let samples = emit::concat(lowering, &[past, chunk], 2)?;
         let conv = Conv {
             window: Window { dilations: vec![self.dilation], ..Window::PLAIN },

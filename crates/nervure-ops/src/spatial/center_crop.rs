@@ -50,15 +50,9 @@ impl Operator for CenterCropPad {
         Ok(result.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let is_kept = node.optional(0)?.dims.get(rows.axis) == node.output(0)?.dims.get(rows.axis);
-        (position == 0 && is_kept).then_some(rows)
+        (input == 0 && is_kept).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

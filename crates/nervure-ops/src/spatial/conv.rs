@@ -13,17 +13,17 @@ use nervure_kernels::spatial::{
 };
 use nervure_tensor::{Result, bail, ensure, error, join};
 
-use super::window::{self, AutoPad, Sliding, Window};
+use super::window::{self, AutoPad, SlidingWindow, Window};
 use super::winograd;
-use crate::emit::Kernels;
-use crate::emit::epilogue::{Finishing, FusedActivation, Summing};
+use crate::emit::LoweringExt;
+use crate::emit::epilogue::{AccumulatingStep, FusedActivation, FusedEpilogue};
 use crate::emit::layout::{self, Order};
 use crate::rules::known_shape;
 use crate::{Formula, HasWeights, Packing, PackingRule, emit, rules};
 
 /// With this many channels or fewer, a row-major image is read in place. With more, its planes
 /// would evict each other from the cache.
-const MOST_PLANES: usize = 8;
+const MAX_PLANES: usize = 8;
 
 /// Convolves an image with filters, then adds an optional bias and an optional residual, which has
 /// the type of the result. Between the two, fusion may give it a scale and a shift for each channel.
@@ -91,15 +91,16 @@ impl Conv {
     /// The position of the per-channel shift among the inputs.
     pub const SHIFT: usize = 5;
 
-    /// The same for an image that is shorter by these amounts at the ends of each axis after the
-    /// channels, which were zeros.
+    /// The convolution that results from absorbing zero padding of these amounts at the start and
+    /// the end of each spatial axis.
     pub fn padded(&self, amounts: &[[i64; 2]]) -> Option<Self> {
         Some(Self { window: self.window.padded(amounts)?, ..self.clone() })
     }
 
-    /// The same without the last few results along each axis, if those are there because of padding.
+    /// The convolution that leaves out the last few results along each axis, if less padding does
+    /// that.
     pub fn cropped(&self, amounts: &[usize]) -> Option<Self> {
-        let stride = |axis| self.window.strides.get(axis).map_or(1, |&own| own as i64);
+        let stride = |axis| self.window.strides.get(axis).map_or(1, |&stride| stride as i64);
         let less =
             |(axis, &cut): (usize, &usize)| Some([0, -(cut as i64).checked_mul(stride(axis))?]);
         self.padded(&amounts.iter().enumerate().map(less).collect::<Option<Vec<_>>>()?)
@@ -185,51 +186,41 @@ impl Conv {
         filters: (&View, &[usize]),
         bias: Option<View>,
     ) -> Result<View> {
-        self.emit_with(
-            lowering,
-            image,
-            filters,
-            Finishing { lists: [bias, None, None], ..Finishing::default() },
-        )
+        self.emit_with(lowering, image, filters, FusedEpilogue { bias, ..FusedEpilogue::default() })
     }
 
-    /// The same with any finishing, to which its activation is added.
+    /// The same with any epilogue, to which the convolution's activation is added.
     pub(crate) fn emit_with(
         &self,
         lowering: &mut Lowering<'_>,
         image: &View,
         (packed, shape): (&View, &[usize]),
-        finishing: Finishing,
+        epilogue: FusedEpilogue,
     ) -> Result<View> {
         rules::require_f32(image.dtype())?;
         let (filters, order) = (self.filters(shape), Order::channel_last(image.rank()));
-        let (sliding, finishing) =
-            (self.window.with_kernel(&shape[2..]), finishing.followed_by(self.activation));
-        let result = finishing
+        let sliding = self.window.with_kernel(&shape[2..]);
+        let epilogue = epilogue.with_activation(self.activation);
+        let result = epilogue
             .buffer(lowering, &sliding.result(image, filters.groups * filters.out_channels)?)?;
         if result.is_empty() {
             return Ok(order.undo(&result));
         }
         let source = lay_out(lowering, image, &filters, &sliding)?;
-        match self.weights() == Packing::UnstridedFilters && Winograd::points(shape).is_some() {
-            true => winograd::convolve(
-                lowering,
-                (&source, sliding),
-                (packed, filters),
-                &finishing,
-                &result,
-            )?,
-            false => direct(lowering, (&source, sliding), (packed, filters), &finishing, &result)?,
-        }
+        let is_winograd =
+            self.weights() == Packing::UnstridedFilters && Winograd::points(shape).is_some();
+        let convolve = if is_winograd { winograd::convolve } else { direct };
+        convolve(lowering, (&source, sliding), (packed, filters), &epilogue, &result)?;
         let result = order.undo(&result);
         let Some(FusedActivation::HardSigmoid { alpha, beta }) = self.activation else {
             return Ok(result);
         };
         let gate = (Formula::input(0) * alpha + beta).zip(Binary::Min, 1.0).zip(Binary::Max, 0.0);
-        emit::formula(lowering, &gate, std::slice::from_ref(&result), result.dims())
+        emit::map(lowering, &gate, &result)
     }
 
-    /// Whether the rows of an image stay apart under filters of this type.
+    /// Whether each row of the result depends only on the same row of the image, given the filters'
+    /// type.
     pub(crate) fn keeps_rows(&self, filters: &TensorType, rows: RowAxis) -> bool {
         match (rows.axis, filters.dims.get(rows.axis).and_then(Dim::known)) {
             (0, _) => true,
@@ -260,63 +251,48 @@ pub(crate) fn pack(lowering: &mut Lowering<'_>, view: &View, packing: Packing) -
 
 /// The faster kernel for depthwise filters over a channel-last source, if it has their geometry.
 pub(crate) fn depthwise(
-    sliding: &Sliding,
+    sliding: &SlidingWindow,
     source: &Geometry,
     filters: Filters,
 ) -> Option<Depthwise> {
     (filters.is_depthwise() && sliding.window.direction == Direction::Forward).then_some(())?;
-    Depthwise::new(
-        source.shape[0],
-        &sliding.slides(&source.shape[1..]).ok()?,
-        &sliding.pixel_strides(source),
-        filters.groups,
-    )
+    let window_axes = sliding.window_axes(&source.shape[1..]).ok()?;
+    Depthwise::new(source.shape[0], &window_axes, &sliding.pixel_strides(source), filters.groups)
 }
 
 fn direct(
     lowering: &mut Lowering<'_>,
-    (source, sliding): (&View, Sliding),
+    (source, sliding): (&View, SlidingWindow),
     (packed, filters): (&View, Filters),
-    finishing: &Finishing,
+    epilogue: &FusedEpilogue,
     result: &View,
 ) -> Result<()> {
     let (label, isa) = (label("conv", (filters, &sliding), result), lowering.isa());
     let resize = move |shapes: &Shapes<'_>, earlier: Option<(Convolution, Option<Depthwise>)>| {
         let (source, result) = (shapes.input(0), shapes.output(0));
-        let (windows, depthwise) =
-            (earlier.map(|(own, _)| own.windows), depthwise(&sliding, &source, filters));
+        let windows = earlier.map(|(kernel, _)| kernel.windows);
+        let depthwise = depthwise(&sliding, &source, filters);
+        let channels = filters.groups * filters.out_channels;
         let windows = match depthwise {
             Some(_) => windows.unwrap_or_default(),
-            None => sliding.windows(
-                shapes,
-                (&source, filters.groups * filters.out_channels),
-                windows,
-            )?,
+            None => sliding.windows(shapes, (&source, channels), windows)?,
         };
-        let products = match sliding.window.direction {
+        let multiply_adds = match sliding.window.direction {
             Direction::Forward => result.elements().saturating_mul(filters.in_channels),
             Direction::Transposed => source.elements().saturating_mul(filters.out_channels),
         };
-        let channel_stride = if source.elements() == 0 {
-            1
-        } else {
-            source.strides[source.shape.len() - 1].unsigned_abs()
-        };
-        let needs = needs(filters, &result, products.saturating_mul(filters.taps));
+        let last_stride = source.strides[source.shape.len() - 1].unsigned_abs();
+        let channel_stride = if source.elements() == 0 { 1 } else { last_stride };
+        let needs = needs(filters, &result, multiply_adds.saturating_mul(filters.taps));
         Ok(((Convolution { windows, filters, channel_stride }, depthwise), needs))
     };
-    let step = Summing { label, inputs: &[source, packed], sizes: &[], resize };
-    finishing.step(
-        lowering,
-        step,
-        result,
-        move |(general, depthwise), io, target| match depthwise {
-            Some(depthwise) => {
-                depthwise.run(isa, DepthwiseInput::F32(io.input(0)), io.input(1), target)
-            }
-            None => general.run(isa, io.input(0), io.input(1), target),
-        },
-    )
+    let step = AccumulatingStep { label, inputs: &[source, packed], sizes: &[], resize };
+    epilogue.step(lowering, step, result, move |kernels, io, target| match kernels {
+        (_, Some(depthwise)) => {
+            depthwise.run(isa, DepthwiseInput::F32(io.input(0)), io.input(1), target)
+        }
+        (general, None) => general.run(isa, io.input(0), io.input(1), target),
+    })
 }
 
 /// An image as `[batch, axes…, channels]`, lying in memory in the way that is read fastest.
@@ -324,7 +300,7 @@ fn lay_out(
     lowering: &mut Lowering<'_>,
     image: &View,
     filters: &Filters,
-    Sliding { window, kernel }: &Sliding,
+    SlidingWindow { window, kernel }: &SlidingWindow,
 ) -> Result<View> {
     let (order, last) = (Order::channel_last(image.rank()), kernel.len() - 1);
     let reads_runs = window.strides.get(last).is_none_or(|&stride| stride == 1)
@@ -335,15 +311,19 @@ fn lay_out(
     {
         return Ok(order.apply(&layout::dense(lowering, image)?));
     }
-    let is_shallow = image.dims()[1].pin() <= MOST_PLANES && !filters.is_depthwise();
+    let is_shallow = image.dims()[1].pin() <= MAX_PLANES && !filters.is_depthwise();
     match is_shallow && layout::runs_forward(image) {
         true => Ok(order.apply(image)),
         false => layout::with_adjacent_channels(lowering, image),
     }
 }
 
-/// What the step of a convolution to a channel-last result is called.
-pub(crate) fn label(name: &str, (filters, sliding): (Filters, &Sliding), result: &View) -> String {
+/// The label of a convolution step whose result is channel-last.
+pub(crate) fn label(
+    name: &str,
+    (filters, sliding): (Filters, &SlidingWindow),
+    result: &View,
+) -> String {
     let Filters { groups, in_channels: channels, out_channels: columns, .. } = filters;
     let [kernel, output] = [join(&sliding.kernel), join(&result.dims()[1..result.rank() - 1])]
         .map(|list| list.replace(", ", "×"));
@@ -351,18 +331,18 @@ pub(crate) fn label(name: &str, (filters, sliding): (Filters, &Sliding), result:
     format!("{name} {kernel}, {times}{channels}→{columns} at {output}")
 }
 
-/// What such a step needs. Only the channels of a lone group can be divided.
+/// The work and the partition of such a step. Its channels can be split only if there is one group.
 pub(crate) fn needs(
     Filters { groups, out_channels: columns, .. }: Filters,
     result: &Geometry,
-    products: usize,
+    multiply_adds: usize,
 ) -> Needs {
     let size = [result.elements() / (groups * columns), groups * columns];
-    let grid = match groups {
-        1 => Partition::of_gemm(size, products / result.elements()),
-        _ => Partition::of_rows(size, products),
+    let partition = match groups {
+        1 => Partition::of_gemm(size, multiply_adds / result.elements()),
+        _ => Partition::of_rows(size, multiply_adds),
     };
-    Needs::divided(Work::Products(products), grid)
+    Needs::divided(Work::Products(multiply_adds), partition)
 }
 
 impl Operator for Conv {
@@ -374,22 +354,15 @@ impl Operator for Conv {
         let dims = self.dims(node.input(0)?, node.input(1)?, node.optional(2))?;
         let mut result = TensorType { dtype: rules::same_dtype(node.inputs())?, dims };
         if let Some(residual) = node.optional(3) {
-            let dims = result.dims.iter().zip(&residual.dims).map(|(a, b)| a.merge(b));
-            let dims = dims.collect::<Option<_>>().filter(|_| residual.rank() == result.rank());
+            let dims = rules::merged(&result.dims, &residual.dims);
             result.dims =
                 dims.ok_or_else(|| error!(InvalidModel, "it can't add {residual} to {result}"))?;
         }
         Ok(result.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (matches!(position, 0 | 3) && self.keeps_rows(node.optional(1)?, rows)).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (matches!(input, 0 | 3) && self.keeps_rows(node.optional(1)?, rows)).then_some(rows)
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
@@ -398,17 +371,14 @@ impl Operator for Conv {
             Some(packed) => packed,
             None => lowering.input(1).and_then(|filters| self.pack(lowering, &filters))?,
         };
-        let lists = [
-            lowering.optional(2)?,
-            lowering.optional(Self::SCALE)?,
-            lowering.optional(Self::SHIFT)?,
-        ];
-        let (residual, order) =
-            (lowering.optional(Self::RESIDUAL)?, Order::channel_last(image.rank()));
+        let bias = lowering.optional(2)?;
+        let (scale, shift) = (lowering.optional(Self::SCALE)?, lowering.optional(Self::SHIFT)?);
+        let residual = lowering.optional(Self::RESIDUAL)?;
+        let order = Order::channel_last(image.rank());
         let residual =
             residual.map(|view| layout::dense(lowering, &order.apply(&view))).transpose()?;
-        let finishing = Finishing { lists, residual, ..Finishing::default() };
-        let result = self.emit_with(lowering, &image, (&packed, &shape), finishing)?;
+        let epilogue = FusedEpilogue { bias, scale, shift, residual, ..FusedEpilogue::default() };
+        let result = self.emit_with(lowering, &image, (&packed, &shape), epilogue)?;
         lowering.set_output(0, result)
     }
 }

@@ -1,4 +1,4 @@
-//! Convolution whose taps are moved.
+//! Deformable convolution, in which each tap is moved by an offset.
 
 use bevy_ecs::prelude::*;
 use nervure_graph::{
@@ -8,7 +8,7 @@ use nervure_kernels::spatial::{Border, Direction, Filter, Footprint, WindowAxis,
 use nervure_tensor::{DType, Result, ensure};
 
 use super::conv::Conv;
-use super::grid::MOST_AXES;
+use super::grid::MAX_AXES;
 use super::window::Window;
 use crate::emit::layout::{Order, dense_f32};
 use crate::rules::{self, bounded_size};
@@ -19,7 +19,7 @@ use crate::rules::{self, bounded_size};
 #[require(ComputesInF32)]
 pub struct DeformConv {
     conv: Conv,
-    /// How many groups of channels have offsets of their own.
+    /// The number of groups of channels that have separate offsets.
     offset_groups: usize,
 }
 
@@ -39,16 +39,18 @@ impl DeformConv {
         let (sliding, channels) = (self.conv.window.with_kernel(kernel), image[1]);
         let patches = lowering
             .buffer(DType::F32, &sliding.result(&inputs[0], channels.saturating_mul(taps))?)?;
-        let (slides, shape) = (sliding.slides(&image[2..])?, patches.shape());
-        let (pixels, each) = (shape[1..=slides.len()].iter().product::<usize>(), channels / groups);
+        let (window_axes, shape) = (sliding.window_axes(&image[2..])?, patches.shape());
+        let (pixels, each) =
+            (shape[1..=window_axes.len()].iter().product::<usize>(), channels / groups);
         lowering.step("sample taps", 256 * patches.elements(), &inputs, [&patches], move |io| {
             let (images, offsets) = (io.input::<f32>(0), io.input::<f32>(1));
             for (number, patch) in io.output::<f32>(0).chunks_exact_mut(each * taps).enumerate() {
                 let (image, pixel) = (number / groups / pixels, number / groups % pixels);
                 let group = image * groups + number % groups;
                 for (tap, plane) in (group * taps..).take(taps).enumerate() {
-                    let offset = |axis| offsets[(plane * slides.len() + axis) * pixels + pixel];
-                    let axes = &footprints(&slides, pixel, tap, offset)[..slides.len()];
+                    let offset =
+                        |axis| offsets[(plane * window_axes.len() + axis) * pixels + pixel];
+                    let axes = &footprints(&window_axes, pixel, tap, offset)[..window_axes.len()];
                     let weight = if has_mask { io.input(2)[plane * pixels + pixel] } else { 1.0 };
                     for (channel, values) in (group * each..).zip(patch.chunks_exact_mut(taps)) {
                         values[tap] = sample(images, channel, axes) * weight;
@@ -63,17 +65,17 @@ impl DeformConv {
 
 /// Where a pixel's tap reads along each axis, once it has been moved.
 fn footprints(
-    slides: &[WindowAxis],
+    window_axes: &[WindowAxis],
     mut pixel: usize,
     mut tap: usize,
     offset: impl Fn(usize) -> f32,
-) -> [Footprint; MOST_AXES] {
-    let mut axes = [Footprint::default(); MOST_AXES];
-    for (axis, slide) in slides.iter().enumerate().rev() {
-        let padded = pixel % slide.output * slide.stride + tap % slide.kernel * slide.dilation;
-        let x = (padded as i64 - slide.pads[0]) as f32 + offset(axis);
-        axes[axis] = Footprint::new(Filter::Linear, Border::Zeros, slide.input, x);
-        (pixel, tap) = (pixel / slide.output, tap / slide.kernel);
+) -> [Footprint; MAX_AXES] {
+    let mut axes = [Footprint::default(); MAX_AXES];
+    for (axis, along) in window_axes.iter().enumerate().rev() {
+        let padded = pixel % along.output * along.stride + tap % along.kernel * along.dilation;
+        let x = (padded as i64 - along.pads[0]) as f32 + offset(axis);
+        axes[axis] = Footprint::new(Filter::Linear, Border::Zeros, along.input, x);
+        (pixel, tap) = (pixel / along.output, tap / along.kernel);
     }
     axes
 }
@@ -81,19 +83,19 @@ fn footprints(
 impl Operator for DeformConv {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (image, filters, groups) = (node.input(0)?, node.input(1)?, self.offset_groups);
-        let (mut dims, axes) =
-            (self.conv.dims(image, filters, node.optional(3))?, image.rank() - 2);
-        ensure!(axes <= MOST_AXES, Unsupported, "with an image of more than {MOST_AXES} axes");
+        let mut dims = self.conv.dims(image, filters, node.optional(3))?;
+        let axes = image.rank() - 2;
+        ensure!(axes <= MAX_AXES, Unsupported, "with an image of more than {MAX_AXES} axes");
         let divides = image.dims[1].known().is_none_or(|channels| channels % groups == 0);
         ensure!(divides, InvalidModel, "{image} doesn't have {groups} groups");
         for (position, each) in [(2, axes), (4, 1)] {
-            let Some(own) = node.optional(position) else { continue };
-            let mut needed = TensorType { dtype: own.dtype, dims: dims.clone() };
+            let Some(given) = node.optional(position) else { continue };
+            let mut needed = TensorType { dtype: given.dtype, dims: dims.clone() };
             needed.dims[1] =
                 Dim::product(filters.dims[2..].iter().chain(&[groups.into(), each.into()]));
-            let fits = own.dims.iter().zip(&needed.dims).all(|(a, b)| a.merge(b).is_some());
-            ensure!(fits && own.rank() == dims.len(), InvalidModel, "it needs {needed}, not {own}");
-            dims[0] = dims[0].merge(&own.dims[0]).expect("checked above");
+            let fits = rules::merged(&given.dims, &needed.dims).is_some();
+            ensure!(fits, InvalidModel, "it needs {needed}, not {given}");
+            dims[0] = dims[0].merge(&given.dims[0]).expect("checked above");
         }
         Ok(TensorType { dtype: rules::same_dtype(node.inputs())?, dims }.into())
     }

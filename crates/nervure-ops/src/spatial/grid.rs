@@ -14,7 +14,7 @@ use crate::emit::layout::{Order, dense_f32};
 use crate::rules::{self, PerAxis, take_choice};
 
 /// The most axes of an image that is sampled between its pixels.
-pub const MOST_AXES: usize = 3;
+pub const MAX_AXES: usize = 3;
 
 /// Reads its first input at each point of its second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -34,11 +34,8 @@ impl GridSample {
         let borders = [("zeros", Zeros), ("border", Edge), ("reflection", mirror)];
         let filters = [("linear", Linear), ("nearest", Nearest), ("cubic", Cubic)];
         let filter = take_choice(attributes, "mode", &filters)?;
-        Ok(Self {
-            filter,
-            border: take_choice(attributes, "padding_mode", &borders)?,
-            aligns_corners,
-        })
+        let border = take_choice(attributes, "padding_mode", &borders)?;
+        Ok(Self { filter, border, aligns_corners })
     }
 
     fn footprint(self, size: usize, coordinate: f32) -> Footprint {
@@ -54,7 +51,7 @@ impl Operator for GridSample {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (image, grid) = (node.input(0)?, node.input(1)?);
         let axes = image_axes(image)?.len();
-        ensure!(axes <= MOST_AXES, Unsupported, "with an image of more than {MOST_AXES} axes");
+        ensure!(axes <= MAX_AXES, Unsupported, "with an image of more than {MAX_AXES} axes");
         let fits = grid.rank() == image.rank() && grid.dims[axes + 1].merge(&axes.into()).is_some();
         let batch = fits.then(|| grid.dims[0].merge(&image.dims[0])).flatten();
         let batch = batch.ok_or_else(|| error!(InvalidModel, "{grid} isn't a grid for {image}"))?;
@@ -62,14 +59,8 @@ impl Operator for GridSample {
         Ok(TensorType::new(image.dtype, dims.cloned()).into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        match (position, rows.axis) {
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        match (input, rows.axis) {
             (_, 0) | (0, 1) => Some(rows),
             (0, _) => None,
             (_, axis) => (axis + 1 < node.optional(1)?.rank()).then_some(rows.at(axis + 1)),
@@ -77,41 +68,34 @@ impl Operator for GridSample {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (image, grid, own) = (dense_f32(lowering, 0)?, dense_f32(lowering, 1)?, *self);
+        let (image, grid, operator) = (dense_f32(lowering, 0)?, dense_f32(lowering, 1)?, *self);
         let (shape, order) = (lowering.output_dims(0)?, Order::channel_last(image.rank()));
         let result = lowering.buffer(DType::F32, &order.sizes(&shape))?;
         let resize = |shapes: &Shapes<'_>| {
             let (image, result) = (shapes.input(0).shape, shapes.output(0).shape);
-            let each = result[1..result.len() - 1].iter().product::<usize>();
-            Ok(((image, each), Needs::whole(Work::PerElement(256))))
+            let pixels_per_image = result[1..result.len() - 1].iter().product::<usize>();
+            Ok(((image, pixels_per_image), Needs::whole(Work::PerElement(256))))
         };
-        lowering.resizable_step(
-            "sample grid",
-            [&image, &grid],
-            [&result],
-            resize,
-            move |&(ref image, each), io| {
-                let (channels, sizes, plane) =
-                    (image[1], &image[2..], image[2..].iter().product::<usize>());
-                let (images, points) =
-                    (io.input::<f32>(0), io.input::<f32>(1).chunks_exact(sizes.len()));
-                let pixels = points.zip(io.output::<f32>(0).chunks_exact_mut(channels));
-                for (number, (point, pixel)) in pixels.enumerate() {
-                    let axes = &mut [Footprint::default(); MOST_AXES][..sizes.len()];
-                    for ((axis, &size), &x) in axes.iter_mut().zip(sizes).zip(point.iter().rev()) {
-                        *axis = own.footprint(size, x);
-                    }
-                    for (channel, value) in pixel.iter_mut().enumerate() {
-                        *value = sample(
-                            &images[(number / each * channels + channel) * plane..],
-                            0,
-                            axes,
-                        );
-                    }
+        let (inputs, outputs) = ([&image, &grid], [&result]);
+        lowering.resizable_step("sample grid", inputs, outputs, resize, move |state, io| {
+            let &(ref image, pixels_per_image) = state;
+            let (channels, sizes, plane) =
+                (image[1], &image[2..], image[2..].iter().product::<usize>());
+            let images = io.input::<f32>(0);
+            let points = io.input::<f32>(1).chunks_exact(sizes.len());
+            let pixels = points.zip(io.output::<f32>(0).chunks_exact_mut(channels));
+            for (number, (point, pixel)) in pixels.enumerate() {
+                let axes = &mut [Footprint::default(); MAX_AXES][..sizes.len()];
+                for ((axis, &size), &x) in axes.iter_mut().zip(sizes).zip(point.iter().rev()) {
+                    *axis = operator.footprint(size, x);
                 }
-                Ok(())
-            },
-        );
+                for (channel, value) in pixel.iter_mut().enumerate() {
+                    let start = (number / pixels_per_image * channels + channel) * plane;
+                    *value = sample(&images[start..], 0, axes);
+                }
+            }
+            Ok(())
+        });
         lowering.set_output(0, order.undo(&result))
     }
 }
@@ -140,8 +124,7 @@ impl AffineGrid {
         let axes = image.len() - 2;
         let needed =
             TensorType::new(maps.dtype, [image[0].clone(), axes.into(), (axes + 1).into()]);
-        let merged = maps.dims.iter().zip(&needed.dims).map(|(a, b)| a.merge(b));
-        let merged = merged.collect::<Option<PerAxis<_>>>().filter(|_| maps.rank() == 3);
+        let merged = rules::merged(&maps.dims, &needed.dims);
         let merged = merged.ok_or_else(|| error!(InvalidModel, "it needs {needed}, not {maps}"))?;
         let dims = [&merged[0]].into_iter().chain(&image[2..]).chain([&merged[1]]);
         Ok(dims.cloned().collect())
@@ -151,7 +134,7 @@ impl AffineGrid {
     fn write(self, maps: &[f32], shape: &[usize], grid: &mut [f32]) {
         let axes = shape.len() - 2;
         for (mut number, point) in grid.chunks_exact_mut(axes).enumerate() {
-            let mut place = [1.0; MOST_AXES + 1];
+            let mut place = [1.0; MAX_AXES + 1];
             for (x, &size) in place.iter_mut().zip(shape[1..=axes].iter().rev()) {
                 (*x, number) = (self.coordinate(size, number % size), number / size);
             }
@@ -179,12 +162,12 @@ impl Operator for AffineGrid {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (maps, shape, own) = (dense_f32(lowering, 0)?, lowering.output_dims(0)?, *self);
+        let (maps, shape, operator) = (dense_f32(lowering, 0)?, lowering.output_dims(0)?, *self);
         let grid = lowering.buffer(DType::F32, &shape)?;
         let resize =
             |shapes: &Shapes<'_>| Ok((shapes.output(0).shape, Needs::whole(Work::PerElement(128))));
         lowering.resizable_step("affine grid", [&maps], [&grid], resize, move |shape, io| {
-            own.write(io.input(0), shape, io.output(0));
+            operator.write(io.input(0), shape, io.output(0));
             Ok(())
         });
         lowering.set_output(0, grid)

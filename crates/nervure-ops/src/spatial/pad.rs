@@ -26,8 +26,10 @@ impl Pad {
         let known = |[before, after]: [Size; 2]| Some([before.known()?, after.known()?]);
         let amounts =
             Self::amounts(node).ok()??.into_iter().map(known).collect::<Option<Vec<_>>>()?;
-        (self.0 == Mode::Constant && is_zero && amounts.as_flattened().iter().all(|&own| own >= 0))
-            .then_some(amounts)
+        (self.0 == Mode::Constant
+            && is_zero
+            && amounts.as_flattened().iter().all(|&amount| amount >= 0))
+        .then_some(amounts)
     }
 
     /// What each axis gains at its start and at its end, if that is known.
@@ -77,27 +79,18 @@ impl Operator for Pad {
             return Ok(result.into());
         };
         for (dim, amounts) in result.dims.iter_mut().zip(&amounts) {
-            *dim = dim
-                .size()
-                .map(|size| padded(&size, amounts))
-                .transpose()?
-                .map_or(Dim::Unknown, Dim::from);
+            let size = dim.size().map(|size| padded(&size, amounts)).transpose()?;
+            *dim = size.map_or(Dim::Unknown, Dim::from);
         }
         Ok(result.into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (position == 0 && Self::amounts(node).ok()??[rows.axis] == [Size::ZERO; 2]).then_some(rows)
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (input == 0 && Self::amounts(node).ok()??[rows.axis] == [Size::ZERO; 2]).then_some(rows)
     }
 
     fn is_identity(&self, node: &Node<'_>) -> bool {
-        matches!(Self::amounts(node), Ok(Some(amounts)) if amounts.iter().all(|own| *own == [Size::ZERO; 2]))
+        matches!(Self::amounts(node), Ok(Some(amounts)) if amounts.iter().all(|pair| *pair == [Size::ZERO; 2]))
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {

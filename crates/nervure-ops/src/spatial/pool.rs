@@ -11,9 +11,9 @@ use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::spatial::{Direction, Pooling, WindowAxis};
 use nervure_tensor::{DType, Result, ensure};
 
-use super::window::{self, AutoPad, Sliding, Window};
+use super::window::{self, AutoPad, SlidingWindow, Window};
 use crate::emit::layout::{self, Order};
-use crate::emit::{Kernels, map};
+use crate::emit::{LoweringExt, map};
 use crate::{Formula, emit, rules};
 
 /// How a pooling operator combines the elements of a window.
@@ -55,7 +55,7 @@ impl Statistic {
     }
 }
 
-/// The root of what `sum` makes of the powers of an image's magnitudes.
+/// An Lp norm: raises an image's magnitudes to a power, pools them with `sum`, and takes the root.
 pub fn norm(
     lowering: &mut Lowering<'_>,
     order: usize,
@@ -128,11 +128,8 @@ impl Pool {
     fn new(statistic: Statistic, attributes: &mut Attributes) -> Result<Self> {
         let rounds_up = attributes.take_or("ceil_mode", false)?;
         // ONNX's shape inference and ONNX Runtime both round a negative number of moves toward zero.
-        let window = Window {
-            rounds_up,
-            covers_short_axes: true,
-            ..Window::new(Direction::Forward, attributes)?
-        };
+        let window = Window::new(Direction::Forward, attributes)?;
+        let window = Window { rounds_up, covers_short_axes: true, ..window };
         ensure!(!window.kernel.is_empty(), InvalidModel, "attribute `kernel_shape` is missing");
         Ok(Self { window, statistic, is_column_major: false })
     }
@@ -162,7 +159,7 @@ impl Pool {
 
     pub(crate) fn result_type(&self, image: &TensorType) -> Result<TensorType> {
         let axes =
-            self.window.output_dims(window::image_axes(image)?, &self.window.own_kernel())?;
+            self.window.output_dims(window::image_axes(image)?, &self.window.kernel_dims())?;
         Ok(TensorType::new(image.dtype, image.dims[..2].iter().cloned().chain(axes)))
     }
 
@@ -189,7 +186,7 @@ impl Pool {
 pub fn pool(
     lowering: &mut Lowering<'_>,
     pooling: Pooling,
-    sliding: Sliding,
+    sliding: SlidingWindow,
     image: &View,
 ) -> Result<View> {
     rules::require_f32(image.dtype())?;
@@ -197,13 +194,13 @@ pub fn pool(
     let result = lowering.buffer(DType::F32, &sliding.result(image, &image.dims()[1])?)?;
     let resize = move |shapes: &Shapes<'_>, earlier| {
         let (source, result) = (shapes.input(0), shapes.output(0));
-        let (slides, [channels]) = (sliding.slides(&source.shape[1..])?, result.last());
+        let (window_axes, [channels]) = (sliding.window_axes(&source.shape[1..])?, result.last());
         if pooling == Pooling::PaddedMean {
-            slides.iter().try_for_each(ensure_undisputed)?;
+            window_axes.iter().try_for_each(refuse_ambiguous)?;
         }
         Ok((
             sliding.windows(shapes, (&source, channels), earlier)?,
-            Needs::of_rows(shapes, channels, work(&result, &slides)),
+            Needs::of_rows(shapes, channels, work(&result, &window_axes)),
         ))
     };
     let label = format!("pool {pooling:?} to {:?}", result.dims());
@@ -214,23 +211,24 @@ pub fn pool(
     Ok(Order::channel_last(image.rank()).undo(&result))
 }
 
-/// ONNX's reference counts taps past the padding, and ONNX Runtime doesn't. Exports from PyTorch need
-/// the latter, but have no dilation, so for that nothing decides.
-fn ensure_undisputed(slide: &WindowAxis) -> Result<()> {
+/// For a window that overhangs the padding, ONNX's reference counts the overhang and ONNX Runtime
+/// doesn't. PyTorch's exports need the latter, but never have dilation. So with dilation there is
+/// no right answer, and the case is refused.
+fn refuse_ambiguous(along: &WindowAxis) -> Result<()> {
     let reach = |count: usize, step: usize| (count as i128 - 1) * step as i128;
-    let padded = slide.input as i128 + i128::from(slide.pads[0] + slide.pads[1]);
+    let padded = along.input as i128 + i128::from(along.pads[0] + along.pads[1]);
     let overhangs =
-        reach(slide.output, slide.stride) + reach(slide.kernel, slide.dilation) >= padded;
+        reach(along.output, along.stride) + reach(along.kernel, along.dilation) >= padded;
     ensure!(
-        slide.dilation == 1 || !overhangs,
+        along.dilation == 1 || !overhangs,
         Unsupported,
         "with a dilated window that overhangs counted padding"
     );
     Ok(())
 }
 
-fn work(result: &Geometry, slides: &[WindowAxis]) -> usize {
-    let taps = slides.iter().map(|slide| slide.kernel.min(slide.input));
+fn work(result: &Geometry, window_axes: &[WindowAxis]) -> usize {
+    let taps = window_axes.iter().map(|along| along.kernel.min(along.input));
     taps.fold(2 * result.elements(), usize::saturating_mul)
 }
 
@@ -252,7 +250,7 @@ impl Operator for Pool {
     fn row_axis(&self, node: &Node<'_>, _: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
         let Window { kernel, .. } = &self.window;
         let is_pointwise = |axis| self.window.is_pointwise(axis, kernel.len(), kernel[axis]);
-        // An index counts the rows before its own.
+        // A flat index depends on how many rows come before it, so indices can't be tiled.
         (!node.has_output(1) && rows.axis.checked_sub(2).is_none_or(is_pointwise)).then_some(rows)
     }
 
@@ -270,7 +268,6 @@ impl Operator for Pool {
             }
             _ => return self.emit(lowering, &image).and_then(|view| lowering.set_output(0, view)),
         };
-        lowering.set_output(0, values)?;
-        lowering.set_output(1, indices)
+        emit::set_outputs(lowering, &[values, indices])
     }
 }

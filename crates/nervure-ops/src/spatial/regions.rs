@@ -12,7 +12,7 @@ use crate::emit::layout::dense_f32;
 use crate::rules::{self, bounded_size, take_choice, take_sizes};
 
 /// The most samples in one bin. A box comes from the data, and could otherwise ask for any number.
-const MOST_SAMPLES: usize = 1 << 20;
+const MAX_SAMPLES: usize = 1 << 20;
 
 /// Cuts each box into bins and pools each bin. A box is `[x1, y1, x2, y2]`.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -87,7 +87,7 @@ impl Alignment {
 
     fn pool(self, plane: &[f32], [down, across]: [Bin; 2]) -> Result<f32> {
         let count = self.footprints(down).len().saturating_mul(self.footprints(across).len());
-        ensure!(count <= MOST_SAMPLES, Limit, "a bin has more than {MOST_SAMPLES} samples");
+        ensure!(count <= MAX_SAMPLES, Limit, "a bin has more than {MAX_SAMPLES} samples");
         if count == 0 {
             return Ok(0.0);
         }
@@ -134,11 +134,11 @@ impl Operator for RoiPool {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (image, boxes, len) = (node.input(0)?, node.input(1)?, self.box_len());
         ensure!(image.rank() == 4, InvalidModel, "{image} must have 4 axes");
-        let fits = matches!(&boxes.dims[..], [_, own] if own.merge(&len.into()).is_some());
+        let fits = matches!(&boxes.dims[..], [_, size] if size.merge(&len.into()).is_some());
         ensure!(fits, InvalidModel, "{boxes} isn't a list of boxes of {len} numbers");
         let mut count = boxes.dims[0].clone();
         if let Some(owners) = node.optional(2) {
-            let merged = if let [own] = &owners.dims[..] { own.merge(&count) } else { None };
+            let merged = if let [size] = &owners.dims[..] { size.merge(&count) } else { None };
             let merged = merged.filter(|_| owners.dtype == DType::I64);
             count = merged.ok_or_else(|| error!(InvalidModel, "{owners} doesn't fit {boxes}"))?;
         }
@@ -158,43 +158,32 @@ impl Operator for RoiPool {
         let resize = |shapes: &Shapes<'_>| {
             Ok((shapes.input(0).last(), Needs::whole(Work::PerElement(1024))))
         };
-        lowering.resizable_step(
-            "pool boxes",
-            &inputs,
-            [&result],
-            resize,
-            move |&[batch, channels, height, width], io| {
-                for (number, grid) in
-                    io.output::<f32>(0).chunks_exact_mut(bins[0] * bins[1]).enumerate()
-                {
-                    let (roi, channel) = (number / channels, number % channels);
-                    let numbers = &io.input::<f32>(1)[roi * len..][..len];
-                    let owner = alignment.map_or(numbers[0] as i64, |_| io.input(2)[roi]);
-                    let is_real = (0..batch as i64).contains(&owner);
-                    ensure!(is_real, InvalidInput, "a box lies in image {owner} of {batch}");
-                    let plane =
-                        &io.input(0)[(owner as usize * channels + channel) * height * width..];
-                    let ends =
-                        |first: usize| [0, 2].map(|end| numbers[len - 4 + first + end] * scale);
-                    for (at, value) in grid.iter_mut().enumerate() {
-                        let bin = [
-                            Bin {
-                                size: height,
-                                ends: ends(1),
-                                index: at / bins[1],
-                                count: bins[0],
-                            },
-                            Bin { size: width, ends: ends(0), index: at % bins[1], count: bins[1] },
-                        ];
-                        *value = match alignment {
-                            Some(alignment) => alignment.pool(plane, bin)?,
-                            None => largest_pixel(plane, bin),
-                        };
-                    }
+        lowering.resizable_step("pool boxes", &inputs, [&result], resize, move |shape, io| {
+            let &[batch, channels, height, width] = shape;
+            for (number, grid) in
+                io.output::<f32>(0).chunks_exact_mut(bins[0] * bins[1]).enumerate()
+            {
+                let (roi, channel) = (number / channels, number % channels);
+                let numbers = &io.input::<f32>(1)[roi * len..][..len];
+                let owner = alignment.map_or(numbers[0] as i64, |_| io.input(2)[roi]);
+                let is_real = (0..batch as i64).contains(&owner);
+                ensure!(is_real, InvalidInput, "a box lies in image {owner} of {batch}");
+                let plane = &io.input(0)[(owner as usize * channels + channel) * height * width..];
+                let ends = |first: usize| [0, 2].map(|end| numbers[len - 4 + first + end] * scale);
+                for (at, value) in grid.iter_mut().enumerate() {
+                    let down =
+                        Bin { size: height, ends: ends(1), index: at / bins[1], count: bins[0] };
+                    let across =
+                        Bin { size: width, ends: ends(0), index: at % bins[1], count: bins[1] };
+                    let bin = [down, across];
+                    *value = match alignment {
+                        Some(alignment) => alignment.pool(plane, bin)?,
+                        None => largest_pixel(plane, bin),
+                    };
                 }
-                Ok(())
-            },
-        );
+            }
+            Ok(())
+        });
         lowering.set_output(0, result)
     }
 }

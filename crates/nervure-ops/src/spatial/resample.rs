@@ -11,7 +11,7 @@ use nervure_tensor::{Result, ensure};
 use crate::rules::take_choice;
 
 /// The most terms in the table of one axis.
-const MOST_TERMS: usize = 1 << 24;
+const MAX_TERMS: usize = 1 << 24;
 
 /// A coordinate this near to the middle of two pixels is a tie that rounding has moved.
 const TIE_WIDTH: f32 = 1e-6;
@@ -38,9 +38,9 @@ enum Rounding {
     ByScale,
 }
 
-/// One axis, before and after.
+/// How one axis is resized.
 #[derive(Clone, Copy, Debug)]
-pub struct Stretch {
+pub struct AxisScaling {
     pub input: usize,
     pub output: usize,
     pub scale: f32,
@@ -90,10 +90,10 @@ impl Sampling {
         })
     }
 
-    fn coordinate(&self, stretch: Stretch, position: usize) -> f32 {
-        let Stretch { scale, crop: [start, end], .. } = stretch;
-        let (x, input, output) = (position as f32, stretch.input as f32, stretch.output as f32);
-        match (self.mapping, stretch.output) {
+    fn coordinate(&self, scaling: AxisScaling, position: usize) -> f32 {
+        let AxisScaling { scale, crop: [start, end], .. } = scaling;
+        let (x, input, output) = (position as f32, scaling.input as f32, scaling.output as f32);
+        match (self.mapping, scaling.output) {
             (Mapping::PytorchHalfPixel | Mapping::AlignCorners, 1) => 0.0,
             (Mapping::HalfPixel | Mapping::PytorchHalfPixel, _) => (x + 0.5) / scale - 0.5,
             (Mapping::HalfPixelSymmetric, _) => {
@@ -111,19 +111,19 @@ impl Sampling {
     }
 
     /// The new positions that are sampled. The others lie outside a cropped input.
-    pub fn inside(&self, stretch: Stretch) -> Result<Range<usize>> {
-        check_terms(stretch.input.max(stretch.output))?;
+    pub fn inside(&self, scaling: AxisScaling) -> Result<Range<usize>> {
+        check_terms(scaling.input.max(scaling.output))?;
         let is_inside = |&position: &usize| {
             self.mapping != Mapping::CropAndResize
-                || (0.0..=(stretch.input - 1) as f32).contains(&self.coordinate(stretch, position))
+                || (0.0..=(scaling.input - 1) as f32).contains(&self.coordinate(scaling, position))
         };
-        let first = (0..stretch.output).find(is_inside).unwrap_or(0);
-        Ok(first..(0..stretch.output).rfind(is_inside).map_or(0, |last| last + 1))
+        let first = (0..scaling.output).find(is_inside).unwrap_or(0);
+        Ok(first..(0..scaling.output).rfind(is_inside).map_or(0, |last| last + 1))
     }
 
     /// The old position that is nearest to a new one.
-    pub fn nearest(&self, stretch: Stretch, position: usize) -> i32 {
-        let x = self.coordinate(stretch, position);
+    pub fn nearest(&self, scaling: AxisScaling, position: usize) -> i32 {
+        let x = self.coordinate(scaling, position);
         let below = libm::floorf(x);
         let past_middle = x - below - 0.5;
         let rounds_up = match self.rounding {
@@ -131,9 +131,9 @@ impl Sampling {
             Rounding::TiesUp => past_middle >= -TIE_WIDTH,
             Rounding::Floor => false,
             Rounding::Ceil => x > below,
-            Rounding::ByScale => x > below && stretch.scale < 1.0,
+            Rounding::ByScale => x > below && scaling.scale < 1.0,
         };
-        (below as i32).saturating_add(rounds_up.into()).clamp(0, stretch.input as i32 - 1)
+        (below as i32).saturating_add(rounds_up.into()).clamp(0, scaling.input as i32 - 1)
     }
 
     /// Whether a blend of integers is truncated rather than rounded, which ONNX leaves open.
@@ -142,22 +142,22 @@ impl Sampling {
     }
 
     /// Antialiasing widens the filter by as much as the image shrinks.
-    fn squeeze(&self, stretch: Stretch) -> f64 {
-        if self.antialias { f64::from(stretch.scale.min(1.0)) } else { 1.0 }
+    fn squeeze(&self, scaling: AxisScaling) -> f64 {
+        if self.antialias { f64::from(scaling.scale.min(1.0)) } else { 1.0 }
     }
 
     /// How many terms each of `count` new positions has.
-    pub fn taps(&self, stretch: Stretch, count: usize) -> Result<usize> {
+    pub fn taps(&self, scaling: AxisScaling, count: usize) -> Result<usize> {
         let radius = if self.filter == Filter::Cubic { 2.0 } else { 1.0 };
-        let taps = (libm::ceil(radius / self.squeeze(stretch)) as usize).saturating_mul(2);
+        let taps = (libm::ceil(radius / self.squeeze(scaling)) as usize).saturating_mul(2);
         check_terms(taps.saturating_mul(count)).map(|()| taps)
     }
 
     /// Writes the terms of new positions in turn, from `first` on.
-    pub fn write_terms(&self, stretch: Stretch, first: usize, taps: usize, terms: &mut [Term]) {
-        let (last, squeeze) = (stretch.input as f64 - 1.0, self.squeeze(stretch));
+    pub fn write_terms(&self, scaling: AxisScaling, first: usize, taps: usize, terms: &mut [Term]) {
+        let (last, squeeze) = (scaling.input as f64 - 1.0, self.squeeze(scaling));
         for (position, terms) in (first..).zip(terms.chunks_exact_mut(taps)) {
-            let x = f64::from(self.coordinate(stretch, position));
+            let x = f64::from(self.coordinate(scaling, position));
             let taps = (0..taps).map(|i| libm::floor(x) + (i + 1) as f64 - (taps / 2) as f64);
             let weight = |tap: f64| match self.exclude_outside && !(0.0..=last).contains(&tap) {
                 true => 0.0,
@@ -181,6 +181,6 @@ impl Sampling {
 }
 
 fn check_terms(count: usize) -> Result<()> {
-    ensure!(count <= MOST_TERMS, Limit, "it samples an axis more than {MOST_TERMS} times");
+    ensure!(count <= MAX_TERMS, Limit, "it samples an axis more than {MAX_TERMS} times");
     Ok(())
 }

@@ -12,15 +12,15 @@ use nervure_kernels::{cast, copy};
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, bail, ensure, error};
 use smallvec::SmallVec;
 
-use super::resample::{Mapping, Sampling, Stretch};
+use super::resample::{AxisScaling, Mapping, Sampling};
 use crate::emit::layout::Order;
-use crate::emit::{Kernels, convert, padding};
+use crate::emit::{LoweringExt, convert, padding};
 use crate::rules::{PerAxis, take_choice};
 use crate::{Formula, emit, rules};
 
-/// How the sizes that are asked for are met.
+/// Whether and how the aspect ratio is kept when sizes are given.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fit {
+enum AspectPolicy {
     Stretch,
     NotLarger,
     NotSmaller,
@@ -31,13 +31,20 @@ enum Fit {
 pub struct Resize {
     sampling: Sampling,
     axes: Option<Vec<i64>>,
-    fit: Fit,
+    policy: AspectPolicy,
     /// The result wherever a crop reaches outside the input.
     outside: f32,
 }
 
-/// The new size of an axis and its scale, which is 1 if it is untouched and NaN if only sizes tell it.
-type Target = (Dim, f32);
+/// What an axis is resized to.
+#[derive(Clone)]
+struct Target {
+    size: Dim,
+    /// It is 1 if the axis is untouched, and NaN if it must be worked out from the sizes in each run.
+    scale: f32,
+}
+
+const UNKNOWN: Target = Target { size: Dim::Unknown, scale: f32::NAN };
 
 /// A list with up to two numbers for each axis.
 type Floats = SmallVec<[f32; 2 * Shape::MAX_RANK]>;
@@ -50,12 +57,12 @@ const SHORTFALL: f32 = 1.0 / 4096.0;
 
 impl Resize {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
-        use Fit::*;
+        use AspectPolicy::*;
         let fits = [("stretch", Stretch), ("not_larger", NotLarger), ("not_smaller", NotSmaller)];
         Ok(Self {
             sampling: Sampling::new(attributes)?,
             axes: attributes.take("axes")?,
-            fit: take_choice(attributes, "keep_aspect_ratio_policy", &fits)?,
+            policy: take_choice(attributes, "keep_aspect_ratio_policy", &fits)?,
             outside: attributes.take_or("extrapolation_value", 0.0)?,
         })
     }
@@ -83,9 +90,10 @@ impl Resize {
             }
             _ => bail!(InvalidModel, "it needs either {0} scales or {0} sizes", axes.len()),
         };
-        let mut targets: PerAxis<_> = input.iter().map(|dim| (dim.clone(), 1.0)).collect();
+        let mut targets: PerAxis<_> =
+            input.iter().map(|dim| Target { size: dim.clone(), scale: 1.0 }).collect();
         for (i, &axis) in axes.iter().enumerate() {
-            targets[axis] = listed.as_ref().map_or((Dim::Unknown, f32::NAN), |own| own[i].clone());
+            targets[axis] = listed.as_ref().map_or(UNKNOWN, |list| list[i].clone());
         }
         Ok(targets)
     }
@@ -98,13 +106,20 @@ impl Resize {
             _ => Ok(f32::NAN),
         };
         let scales = old.iter().zip(sizes).map(scale).collect::<Result<PerAxis<_>>>()?;
-        let common = match self.fit {
-            Fit::Stretch => return Ok(sizes.iter().cloned().zip(scales).collect()),
+        let common = match self.policy {
+            AspectPolicy::Stretch => {
+                return Ok(sizes
+                    .iter()
+                    .cloned()
+                    .zip(scales)
+                    .map(|(size, scale)| Target { size, scale })
+                    .collect());
+            }
             _ if scales.iter().any(|scale| scale.is_nan()) => f32::NAN,
-            Fit::NotLarger => scales.into_iter().fold(f32::INFINITY, f32::min),
-            Fit::NotSmaller => scales.into_iter().fold(0.0, f32::max),
+            AspectPolicy::NotLarger => scales.into_iter().fold(f32::INFINITY, f32::min),
+            AspectPolicy::NotSmaller => scales.into_iter().fold(0.0, f32::max),
         };
-        Ok(old.iter().map(|old| (rounded(old, common), common)).collect())
+        Ok(old.iter().map(|old| Target { size: rounded(old, common), scale: common }).collect())
     }
 
     /// The part of each axis that is kept, if that is known.
@@ -148,34 +163,27 @@ impl Resize {
             (self.sampling, view.dtype().size(), lowering.isa(), change);
         let resize = move |shapes: &Shapes<'_>, earlier: Option<Table>| {
             let (mut table, shape) = (earlier.unwrap_or_default(), shapes.output(0).shape);
-            let ([input, output], first) =
-                ([shapes.input(0).shape[axis], shapes.size(0) as usize], shapes.size(1) as usize);
+            let [input, output] = [shapes.input(0).shape[axis], shapes.size(0) as usize];
+            let first = shapes.size(1) as usize;
             ensure!(input > 0, InvalidInput, "it can't enlarge an empty axis");
-            let stretch = Stretch {
-                input,
-                output,
-                scale: if scale.is_nan() { output as f32 / input as f32 } else { scale },
-                crop,
-            };
-            sampling.inside(stretch)?;
+            let scale = if scale.is_nan() { output as f32 / input as f32 } else { scale };
+            let scaling = AxisScaling { input, output, scale, crop };
+            sampling.inside(scaling)?;
             (table.len, table.inner) = (input, shape[axis + 1..].iter().product());
             // ONNX Runtime and PyTorch ignore scales that are too near 1 to change the shape.
             let is_same =
-                input == output && crop == WHOLE && (stretch.scale == 1.0 || shapes.size(2) == 1);
-            table.taps = if is_same || sampling.filter == Filter::Nearest {
-                0
-            } else {
-                sampling.taps(stretch, shape[axis])?
-            };
+                input == output && crop == WHOLE && (scaling.scale == 1.0 || shapes.size(2) == 1);
+            let is_copy = is_same || sampling.filter == Filter::Nearest;
+            table.taps = if is_copy { 0 } else { sampling.taps(scaling, shape[axis])? };
             table.terms.resize(table.taps * shape[axis], Term::default());
             table.nearest.clear();
             table.nearest.reserve(if shapes.is_open() { shape[axis] } else { 0 });
             match table.taps {
                 0 => table.nearest.extend(
                     (first..first + shape[axis])
-                        .map(|at| if is_same { at as i32 } else { sampling.nearest(stretch, at) }),
+                        .map(|at| if is_same { at as i32 } else { sampling.nearest(scaling, at) }),
                 ),
-                taps => sampling.write_terms(stretch, first, taps, &mut table.terms),
+                taps => sampling.write_terms(scaling, first, taps, &mut table.terms),
             }
             let work = Work::PerElement(4 * table.taps.max(1));
             Ok((table, Needs::whole(work)))
@@ -200,21 +208,17 @@ impl Resize {
         let keeps_shape =
             input.iter().zip(output).map(|(old, new)| old.equals(new)).product::<Size>();
         let mut changes = Vec::new();
-        for (axis, ((_, scale), crop)) in
+        for (axis, (Target { scale, .. }, crop)) in
             self.targets(node)?.into_iter().zip(crops).enumerate().rev()
         {
             if (scale != 1.0 && keeps_shape != 1) || crop != WHOLE || input[axis] != output[axis] {
-                changes.push(Change {
-                    axis,
-                    output: output[axis].clone(),
-                    scale,
-                    crop,
-                    keeps_shape: keeps_shape.clone(),
-                });
+                let (output, keeps_shape) = (output[axis].clone(), keeps_shape.clone());
+                changes.push(Change { axis, output, scale, crop, keeps_shape });
             }
         }
-        // The last axis is the dearest, so it goes first, unless what lies between would then be far larger
-        // than both ends. The order decides how a blend rounds, so usual sizes must all have the same one.
+        // The last axis costs most, so it goes first, unless the intermediate result would then be
+        // far larger than both the input and the output. The order affects how a blend rounds, so
+        // all usual sizes must get the same order.
         let dwarfs = |large: &Size, small: &Size| large.reaches(small.at_least(1) * 8 + 1);
         let goes_later = |first: &Change, second: &Change| {
             let order = dwarfs(&first.output, &input[first.axis])
@@ -241,11 +245,12 @@ struct Change {
     output: Size,
     scale: f32,
     crop: [f32; 2],
-    /// 1 in a run in which no axis changes its size.
+    /// This is 1 in a run in which no axis changes its size, and otherwise 0.
     keeps_shape: Size,
 }
 
-/// What each new position along an axis reads: some terms, or with no taps the nearest old one.
+/// What each new position along an axis reads: `taps` weighted terms, or the nearest old position
+/// if `taps` is 0.
 #[derive(Default)]
 struct Table {
     len: usize,
@@ -262,13 +267,11 @@ fn by_scales(old: &[&Dim], scales: &[f32]) -> Result<PerAxis<Target>> {
     let scaled = |size: Size, by: f32| {
         if by.fract() == 0.0 && size.has_scope() { size * by as i64 } else { size.scaled_by(by) }
     };
-    Ok(old
-        .iter()
-        .zip(scales)
-        .map(|(&old, &by)| {
-            (if by == 1.0 { old.clone() } else { old.map(|size| scaled(size, by)) }, by)
-        })
-        .collect())
+    let target = |(&old, &scale): (&&Dim, &f32)| {
+        let size = if scale == 1.0 { old.clone() } else { old.map(|size| scaled(size, scale)) };
+        Target { size, scale }
+    };
+    Ok(old.iter().zip(scales).map(target).collect())
 }
 
 fn rounded(dim: &Dim, scale: f32) -> Dim {
@@ -303,20 +306,14 @@ impl Operator for Resize {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         self.crops(node)?;
-        let dims = self.targets(node)?.into_iter().map(|(dim, _)| dim);
+        let dims = self.targets(node)?.into_iter().map(|target| target.size);
         Ok(TensorType::new(node.input(0)?.dtype, dims).into())
     }
 
-    fn row_axis(
-        &self,
-        node: &Node<'_>,
-        position: usize,
-        rows: RowAxis,
-        _: usize,
-    ) -> Option<RowAxis> {
-        (position == 0).then_some(())?;
-        let (scale, crop) =
-            (self.targets(node).ok()?[rows.axis].1, self.crops(node).ok()??[rows.axis]);
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (input == 0).then_some(())?;
+        let scale = self.targets(node).ok()?[rows.axis].scale;
+        let crop = self.crops(node).ok()??[rows.axis];
         (scale == 1.0 && crop == WHOLE).then_some(rows)
     }
 
@@ -334,14 +331,10 @@ impl Operator for Resize {
         let (order, mut margins) = (Order::of(&result), vec![[Size::ZERO; 2]; shape.len()]);
         for change @ &Change { axis, scale, crop, .. } in &changes {
             if self.sampling.mapping == Mapping::CropAndResize {
-                let stretch = Stretch {
-                    input: input.dims()[axis].pin(),
-                    output: shape[axis].pin(),
-                    scale,
-                    crop,
-                };
-                let inside = self.sampling.inside(stretch)?;
-                margins[axis] = [inside.start, stretch.output - inside.end].map(Size::from);
+                let (input, output) = (input.dims()[axis].pin(), shape[axis].pin());
+                let scaling = AxisScaling { input, output, scale, crop };
+                let inside = self.sampling.inside(scaling)?;
+                margins[axis] = [inside.start, scaling.output - inside.end].map(Size::from);
             }
             let [before, after] = &margins[axis];
             let positions = [before.clone(), &shape[axis] - before - after];

@@ -24,7 +24,7 @@ impl MaxUnpool {
     }
 }
 
-/// What [`MaxUnpool`] does, to elements of `size` bytes.
+/// The loop of [`MaxUnpool`], for elements of `size` bytes.
 fn unpool(size: usize, values: &[u8], indices: &[i64], target: &mut [u8]) -> Result<()> {
     let len = target.len() / size;
     target.fill(0);
@@ -43,10 +43,10 @@ impl Operator for MaxUnpool {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (values, indices) = (node.input(0)?, node.input(1)?);
-        let fits = values.dims.iter().zip(&indices.dims).all(|(a, b)| a.merge(b).is_some());
-        let fits = fits && values.rank() == indices.rank() && indices.dtype == DType::I64;
+        let fits =
+            rules::merged(&values.dims, &indices.dims).is_some() && indices.dtype == DType::I64;
         ensure!(fits, InvalidModel, "{indices} can't be the indices of {values}");
-        let axes = self.0.output_dims(image_axes(values)?, &self.0.own_kernel())?;
+        let axes = self.0.output_dims(image_axes(values)?, &self.0.kernel_dims())?;
         let dims = match node.has_input(2) {
             true => rules::listed_dims(node, 2)?,
             false => Some(values.dims[..2].iter().cloned().chain(axes).collect()),
@@ -87,25 +87,35 @@ impl Col2Im {
     }
 }
 
-/// What [`Col2Im`] does, to images that aren't empty.
-fn add_windows(slides: &[WindowAxis], columns: &[f32], images: &mut [f32]) {
-    let size = |of: fn(&WindowAxis) -> usize| slides.iter().map(of).product::<usize>();
-    let (taps, pixels) = (size(|own| own.kernel), size(|own| own.input));
+/// The loop of [`Col2Im`], for images that aren't empty.
+fn add_windows(window_axes: &[WindowAxis], columns: &[f32], images: &mut [f32]) {
+    let size = |of: fn(&WindowAxis) -> usize| window_axes.iter().map(of).product::<usize>();
+    let (taps, pixels) = (size(|axis| axis.kernel), size(|axis| axis.input));
     images.fill(0.0);
-    for (line, values) in columns.chunks(size(|own| own.output).max(1)).enumerate() {
-        add_tap(slides, (line % taps, taps), values, &mut images[line / taps * pixels..][..pixels]);
+    for (line, values) in columns.chunks(size(|axis| axis.output).max(1)).enumerate() {
+        add_tap(
+            window_axes,
+            (line % taps, taps),
+            values,
+            &mut images[line / taps * pixels..][..pixels],
+        );
     }
 }
 
-/// Adds one tap of each window to an image. The tap comes with how many there are.
-fn add_tap(slides: &[WindowAxis], (tap, taps): (usize, usize), values: &[f32], image: &mut [f32]) {
-    let (slide, later) = slides.split_first().expect("an image has an axis");
-    let (taps, len) = (taps / slide.kernel, image.len() / slide.input);
-    let first = (tap / taps) as i64 * slide.dilation as i64 - slide.pads[0];
+/// Adds tap number `tap`, out of `taps`, of each window to an image.
+fn add_tap(
+    window_axes: &[WindowAxis],
+    (tap, taps): (usize, usize),
+    values: &[f32],
+    image: &mut [f32],
+) {
+    let (along, later) = window_axes.split_first().expect("an image has an axis");
+    let (taps, len) = (taps / along.kernel, image.len() / along.input);
+    let first = (tap / taps) as i64 * along.dilation as i64 - along.pads[0];
     for (at, part) in
-        (first..).step_by(slide.stride).zip(values.chunks(values.len() / slide.output))
+        (first..).step_by(along.stride).zip(values.chunks(values.len() / along.output))
     {
-        match usize::try_from(at).ok().filter(|&at| at < slide.input) {
+        match usize::try_from(at).ok().filter(|&at| at < along.input) {
             Some(at) if later.is_empty() => image[at] += part[0],
             Some(at) => add_tap(later, (tap % taps, taps), part, &mut image[at * len..][..len]),
             None => {}
@@ -120,14 +130,14 @@ impl Operator for Col2Im {
 
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let columns = node.input(0)?;
-        let [batch, depth, count] = &columns.dims[..] else {
+        let [batch, height, count] = &columns.dims[..] else {
             bail!(InvalidModel, "{columns} must have 3 axes")
         };
         let Some((image, kernel)) = Self::sizes(node)? else { return Ok(Types::default()) };
-        let (windows, taps) =
-            (Dim::product(&self.0.output_dims(&image, &kernel)?), Dim::product(&kernel));
-        let channels = depth.over(&taps);
-        let divides = channels.is_some() || depth.known().and(taps.known()).is_none();
+        let windows = Dim::product(&self.0.output_dims(&image, &kernel)?);
+        let taps = Dim::product(&kernel);
+        let channels = height.over(&taps);
+        let divides = channels.is_some() || height.known().and(taps.known()).is_none();
         let fits = divides && count.merge(&windows).is_some();
         ensure!(fits, InvalidModel, "{columns} isn't {windows} windows of {taps} taps");
         let dims = [batch.clone(), channels.unwrap_or(Dim::Unknown)].into_iter().chain(image);
@@ -142,17 +152,15 @@ impl Operator for Col2Im {
         let (columns, shape) = (dense_f32(lowering, 0)?, lowering.output_dims(0)?);
         let kernel = Self::sizes(&lowering.node())?;
         let kernel =
-            kernel.and_then(|(_, own)| own.iter().map(Dim::known).collect::<Option<Sizes>>());
+            kernel.and_then(|(_, kernel)| kernel.iter().map(Dim::known).collect::<Option<Sizes>>());
         let kernel = kernel.ok_or_else(|| error!(InvalidModel, "its window isn't known"))?;
         let (sliding, result) = (self.0.with_kernel(&kernel), lowering.buffer(DType::F32, &shape)?);
         let resize = move |shapes: &Shapes<'_>| {
-            Ok((
-                sliding.slides(&shapes.output(0).shape[2..])?,
-                Needs::whole(32 * shapes.input(0).elements()),
-            ))
+            let needs = Needs::whole(32 * shapes.input(0).elements());
+            Ok((sliding.window_axes(&shapes.output(0).shape[2..])?, needs))
         };
-        lowering.resizable_step("add windows", [&columns], [&result], resize, |slides, io| {
-            add_windows(slides, io.input(0), io.output(0));
+        lowering.resizable_step("add windows", [&columns], [&result], resize, |window_axes, io| {
+            add_windows(window_axes, io.input(0), io.output(0));
             Ok(())
         });
         lowering.set_output(0, result)

@@ -17,9 +17,10 @@ pub struct Window {
     pub padding: Padding,
     /// Whether a last window may hang over the end.
     pub rounds_up: bool,
-    /// Whether an axis that is shorter than the window, by less than a stride, still has one.
+    /// Whether an axis that is shorter than the window, by less than a stride, still gives one
+    /// result.
     pub covers_short_axes: bool,
-    /// Of a transposed window: what is added to the end of the result, and the result's size.
+    /// For a transposed convolution: what is added to the end of each axis, and the stated sizes.
     pub output_padding: Vec<usize>,
     pub output_shape: Vec<usize>,
 }
@@ -91,7 +92,8 @@ impl Window {
         if let Padding::Same(mode) = self.padding { Some(mode) } else { None }
     }
 
-    /// The same with more padding, or less, if it is a forward one that lists enough.
+    /// The window with these amounts added to its padding. It must be a forward window with listed
+    /// padding, and the totals must not be negative.
     pub fn padded(&self, amounts: &[[i64; 2]]) -> Option<Self> {
         (self.direction == Direction::Forward && matches!(self.padding, Padding::Listed(_)))
             .then_some(())?;
@@ -101,14 +103,12 @@ impl Window {
                 .checked_add(amounts[at % rank][at / rank])?;
             (0..=MAX_ATTRIBUTE_SIZE).contains(&total).then_some(total as usize)
         };
-        Some(Self {
-            padding: Padding::Listed((0..2 * rank).map(pad).collect::<Option<_>>()?),
-            ..self.clone()
-        })
+        let pads = (0..2 * rank).map(pad).collect::<Option<_>>()?;
+        Some(Self { padding: Padding::Listed(pads), ..self.clone() })
     }
 
     /// The kernel that the attribute gives, for an operator that has no weights to tell it.
-    pub fn own_kernel(&self) -> Dims {
+    pub fn kernel_dims(&self) -> Dims {
         self.kernel.iter().map(|&size| size.into()).collect()
     }
 
@@ -141,7 +141,7 @@ impl Window {
             let listed = self.kernel.get(axis).is_none_or(|&listed| listed == kernel);
             ensure!(listed && kernel > 0, InvalidModel, "its kernel can't have a size of {kernel}");
             Ok(match input.size() {
-                Some(input) => self.along((axis, rank), &input, kernel)?.0.into(),
+                Some(input) => self.along((axis, rank), &input, kernel)?.size.into(),
                 None => self.stated_size(axis, rank).map_or(Dim::Unknown, Dim::Known),
             })
         };
@@ -150,7 +150,7 @@ impl Window {
 
     /// Whether each position along an axis is read by the same position of the result alone.
     pub fn is_pointwise(&self, axis: usize, rank: usize, kernel: usize) -> bool {
-        let is = |list: &[usize], value| list.get(axis).is_none_or(|&own| own == value);
+        let is = |list: &[usize], value| list.get(axis).is_none_or(|&item| item == value);
         kernel == 1
             && is(&self.strides, 1)
             && is(&self.output_padding, 0)
@@ -158,9 +158,9 @@ impl Window {
             && self.listed_pads(axis, rank) == [0, 0]
     }
 
-    /// It with a kernel that [`Self::output_dims`] has accepted.
-    pub fn with_kernel(&self, kernel: &[usize]) -> Sliding {
-        Sliding { window: self.clone(), kernel: kernel.into() }
+    /// Combines the window with a kernel shape that [`Self::output_dims`] has accepted.
+    pub fn with_kernel(&self, kernel: &[usize]) -> SlidingWindow {
+        SlidingWindow { window: self.clone(), kernel: kernel.into() }
     }
 
     fn stated_size(&self, axis: usize, rank: usize) -> Option<usize> {
@@ -178,15 +178,10 @@ impl Window {
 
     /// The size of the result along an axis, and the padding at its ends. For a known length, this
     /// doesn't allocate.
-    fn along(
-        &self,
-        (axis, rank): (usize, usize),
-        len: &Size,
-        kernel: usize,
-    ) -> Result<(Size, [Size; 2])> {
+    fn along(&self, (axis, rank): (usize, usize), len: &Size, kernel: usize) -> Result<OutputAxis> {
         let ([step, dilation], [before, after]) = (self.steps(axis), self.listed_pads(axis, rank));
-        let (extent, listed) =
-            (Size::from(kernel - 1) * dilation + 1, [before, after].map(Size::from));
+        let extent = Size::from(kernel - 1) * dilation + 1;
+        let listed = [before, after].map(Size::from);
         let is_same = matches!(self.padding, Padding::Same(_));
         let split = |total: Size| {
             let (total, half) = (total.at_least(0), total.at_least(0).over(2));
@@ -213,10 +208,8 @@ impl Window {
         } else if self.covers_short_axes && step > 1 {
             let is_short =
                 len.reaches(1) * slack.over(step).equals(-1) * slack.reaches(1 - step as i64);
-            (
-                slack.over(step) + 1 + &is_short,
-                [before.into(), Size::from(after) - is_short * slack],
-            )
+            let output = slack.over(step) + 1 + &is_short;
+            (output, [before.into(), Size::from(after) - is_short * slack])
         } else {
             (slack.over(step) + 1, listed)
         };
@@ -232,20 +225,27 @@ impl Window {
         let most = Shape::MAX_ELEMENTS;
         let fits = [&output, &pads[0], &pads[1]].iter().all(|size| size.example() <= most as i64);
         ensure!(fits, Limit, "its result or its padding is past the limit of {most} elements");
-        Ok((output, pads))
+        Ok(OutputAxis { size: output, pads })
     }
 }
 
-/// A window with the size of its kernel, which is all that its geometry needs but an image.
+/// One spatial axis of a result.
+pub struct OutputAxis {
+    pub size: Size,
+    /// The padding at the start and the end of the input's axis.
+    pub pads: [Size; 2],
+}
+
+/// A window together with its kernel's shape. Its geometry then depends only on the image.
 #[derive(Clone)]
-pub struct Sliding {
+pub struct SlidingWindow {
     pub window: Window,
     pub kernel: Sizes,
 }
 
-impl Sliding {
+impl SlidingWindow {
     /// For each axis of an image after the channels: the size of the result, and the padding.
-    pub fn axes(&self, input: &[Size]) -> Result<Vec<(Size, [Size; 2])>> {
+    pub fn axes(&self, input: &[Size]) -> Result<Vec<OutputAxis>> {
         (0..input.len())
             .map(|axis| self.window.along((axis, input.len()), &input[axis], self.kernel[axis]))
             .collect()
@@ -253,66 +253,56 @@ impl Sliding {
 
     /// The shape of the result for an image, as `[batch, axes…, channels]`.
     pub fn result(&self, image: &View, channels: impl Into<Size>) -> Result<SizeList> {
-        let axes = self.axes(&image.dims()[2..])?.into_iter().map(|(size, _)| size);
+        let axes = self.axes(&image.dims()[2..])?.into_iter().map(|axis| axis.size);
         Ok([image.dims()[0].clone()].into_iter().chain(axes).chain([channels.into()]).collect())
     }
 
-    /// Its geometry over the leading sizes of `input`.
-    pub fn slides(&self, input: &[usize]) -> Result<PerAxis<WindowAxis>> {
-        let slide = |(axis, (&input, &kernel))| {
-            let (output, pads) =
+    /// The window's geometry along each spatial axis, whose sizes are the leading ones of `input`.
+    pub fn window_axes(&self, input: &[usize]) -> Result<PerAxis<WindowAxis>> {
+        let along = |(axis, (&input, &kernel))| {
+            let OutputAxis { size, pads } =
                 self.window.along((axis, self.kernel.len()), &Size::from(input), kernel)?;
             let [stride, dilation] = self.window.steps(axis);
-            Ok(WindowAxis {
-                input,
-                output: output.pin(),
-                kernel,
-                stride,
-                dilation,
-                pads: pads.map(|pad| pad.example()),
-            })
+            let (output, pads) = (size.pin(), pads.map(|pad| pad.example()));
+            Ok(WindowAxis { input, output, kernel, stride, dilation, pads })
         };
-        input.iter().zip(&self.kernel).enumerate().map(slide).collect()
+        input.iter().zip(&self.kernel).enumerate().map(along).collect()
     }
 
-    /// Plans the windows of a step from a channel-last source that runs forward, to a result of
-    /// so many channels. It reuses the memory of earlier ones.
+    /// Plans the windows of a step that reads a channel-last source with no negative stride, and
+    /// writes `channels` channels. It reuses the memory of `earlier`.
     pub fn windows(
         &self,
         shapes: &Shapes<'_>,
         (source, channels): (&Geometry, usize),
         earlier: Option<Windows>,
     ) -> Result<Windows> {
-        let (mut windows, slides, direction) =
-            (earlier.unwrap_or_default(), self.slides(&source.shape[1..])?, self.window.direction);
+        let (mut windows, window_axes, direction) = (
+            earlier.unwrap_or_default(),
+            self.window_axes(&source.shape[1..])?,
+            self.window.direction,
+        );
         if shapes.is_open() {
-            // Padding that keeps the size is less than a window, and may be more for a smaller image.
-            let widest = |slide: &WindowAxis| match self.window.padding {
-                Padding::Same(_) => {
-                    WindowAxis { pads: [((slide.kernel - 1) * slide.dilation) as i64, 0], ..*slide }
-                }
-                Padding::Listed(_) => WindowAxis {
-                    pads: [
-                        slide.pads[0],
-                        slide.pads[1]
-                            .max(slide.stride as i64 * i64::from(self.window.covers_short_axes)),
-                    ],
-                    ..*slide
-                },
+            // Reserves for the widest padding that any image can need, so that later sizes need not
+            // allocate.
+            let widest = |along: &WindowAxis| {
+                let [before, after] = along.pads;
+                let pads = match self.window.padding {
+                    Padding::Same(_) => [((along.kernel - 1) * along.dilation) as i64, 0],
+                    _ if self.window.covers_short_axes => [before, after.max(along.stride as i64)],
+                    _ => [before, after.max(0)],
+                };
+                WindowAxis { pads, ..*along }
             };
-            windows.reserve(&PerAxis::from_iter(slides.iter().map(widest)), direction);
+            windows.reserve(&PerAxis::from_iter(window_axes.iter().map(widest)), direction);
         }
-        windows.resize(
-            source.shape[0],
-            &slides,
-            direction,
-            &self.pixel_strides(source),
-            channels,
-        )?;
+        let strides = self.pixel_strides(source);
+        windows.resize(source.shape[0], &window_axes, direction, &strides, channels)?;
         Ok(windows)
     }
 
-    /// The strides of such a source's batch and axes. One that is never taken may be negative.
+    /// The strides of such a source's batch and spatial axes. An axis of size 1 may have a negative
+    /// stride, whose sign is dropped.
     pub fn pixel_strides(&self, source: &Geometry) -> PerAxis<isize> {
         source.strides[..=self.kernel.len()].iter().map(|stride| stride.abs()).collect()
     }

@@ -29,20 +29,26 @@ impl Pool {
         let (locate, is_column_major) = (locator(image.dtype())?, self.is_column_major);
         let sliding = self.window.with_kernel(&self.window.kernel);
         let resize = move |shapes: &Shapes<'_>| {
-            let slides = sliding.slides(&shapes.input(0).shape[2..])?;
-            let work = work(&shapes.output(0), &slides).saturating_mul(16);
-            Ok((slides, Needs::whole(work)))
+            let window_axes = sliding.window_axes(&shapes.input(0).shape[2..])?;
+            let work = work(&shapes.output(0), &window_axes).saturating_mul(16);
+            Ok((window_axes, Needs::whole(work)))
         };
-        lowering.resizable_step("locate maxima", [&source], &results, resize, move |slides, io| {
-            locate(slides, is_column_major, io.input(0), io.output(0), io.output(1));
-            Ok(())
-        });
+        lowering.resizable_step(
+            "locate maxima",
+            [&source],
+            &results,
+            resize,
+            move |window_axes, io| {
+                locate(window_axes, is_column_major, io.input(0), io.output(0), io.output(1));
+                Ok(())
+            },
+        );
         Ok(results)
     }
 }
 
 fn locate<T: Number>(
-    slides: &[WindowAxis],
+    window_axes: &[WindowAxis],
     is_column_major: bool,
     source: &[u8],
     values: &mut [u8],
@@ -54,36 +60,44 @@ fn locate<T: Number>(
     let results = cast_slice_mut::<_, T>(values).iter_mut().zip(indices);
     for (mut image, (value, index)) in results.enumerate() {
         let (mut window, mut found) = ([0; Shape::MAX_RANK], None);
-        for (at, slide) in window.iter_mut().zip(slides).rev() {
-            (*at, image) = (image % slide.output, image / slide.output);
+        for (at, along) in window.iter_mut().zip(window_axes).rev() {
+            (*at, image) = (image % along.output, image / along.output);
         }
         *value = T::LOWEST;
-        each_tap(slides, &window, image, &mut |at| {
+        each_tap(window_axes, &window, image, &mut |at| {
             if found.is_none() || source[at] > *value || (is_nan(source[at]) && !is_nan(*value)) {
                 (*value, found) = (source[at], Some(at));
             }
         });
         // Taking the axes off from the last, and putting them on in that order, reverses them.
-        let turn = |(at, rest): (usize, usize), own: &WindowAxis| {
-            (at * own.input + rest % own.input, rest / own.input)
+        let move_axis = |(at, rest): (usize, usize), axis: &WindowAxis| {
+            (at * axis.input + rest % axis.input, rest / axis.input)
         };
-        let counted = |at| match is_column_major {
-            true => slides.iter().rev().fold((image, at), turn).0,
-            false => at,
+        let counted = |at| {
+            if !is_column_major {
+                return at;
+            }
+            let (index, _) = window_axes.iter().rev().fold((image, at), move_axis);
+            index
         };
         *index = found.map_or(-1, |at| counted(at) as i64);
     }
 }
 
 /// Visits, in order, the offset of each tap of a window that lies in the image numbered `image`.
-fn each_tap(slides: &[WindowAxis], window: &[usize], image: usize, visit: &mut impl FnMut(usize)) {
-    let Some((slide, later)) = slides.split_first() else { return visit(image) };
+fn each_tap(
+    window_axes: &[WindowAxis],
+    window: &[usize],
+    image: usize,
+    visit: &mut impl FnMut(usize),
+) {
+    let Some((along, later)) = window_axes.split_first() else { return visit(image) };
     let [stride, kernel, dilation] =
-        [slide.stride, slide.kernel, slide.dilation].map(|own| own as i64);
-    let start = window[0] as i64 * stride - slide.pads[0];
-    let end = (start + (kernel - 1) * dilation + 1).min(slide.input as i64);
+        [along.stride, along.kernel, along.dilation].map(|size| size as i64);
+    let start = window[0] as i64 * stride - along.pads[0];
+    let end = (start + (kernel - 1) * dilation + 1).min(along.input as i64);
     let first = if start < 0 { start.rem_euclid(dilation) } else { start };
-    for at in (first..end).step_by(slide.dilation) {
-        each_tap(later, &window[1..], image * slide.input + at as usize, visit);
+    for at in (first..end).step_by(along.dilation) {
+        each_tap(later, &window[1..], image * along.input + at as usize, visit);
     }
 }
