@@ -19,7 +19,7 @@ pub struct GatherElements {
     pub axis: i64,
 }
 
-/// Copies its first input, and writes its third where [`GatherElements`] would read by its second.
+/// Copies its first input, and writes its third where `GatherElements` would read by its second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct ScatterElements {
     /// The axis. A negative one counts from the end, as does a negative index.

@@ -16,7 +16,7 @@ pub struct GatherNd {
     pub batch_axes: usize,
 }
 
-/// Copies its first input, and writes its third where [`GatherNd`] would read by its second.
+/// Copies its first input, and writes its third where `GatherND` would read by its second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 pub struct ScatterNd {
     merge: ScatterMode,
