@@ -58,6 +58,8 @@ impl Default for NervurePlugin {
 
 impl Plugin for NervurePlugin {
     fn build(&self, app: &mut App) {
+        let begin_frame = |mut frame: ResMut<RenderedFrame>| frame.begin();
+        let end_frame = |mut frame: ResMut<RenderedFrame>| frame.end();
         app.init_asset::<ModelAsset>()
             .register_asset_loader(ModelLoader(self.options.clone()))
             .register_diagnostic(Diagnostic::new(Self::TIME).with_suffix("ms"))
@@ -77,12 +79,4 @@ impl Plugin for NervurePlugin {
             .register_type::<crate::Cadence>()
             .register_type::<FrameNumber>();
     }
-}
-
-fn begin_frame(mut frame: ResMut<RenderedFrame>) {
-    frame.begin();
-}
-
-fn end_frame(mut frame: ResMut<RenderedFrame>) {
-    frame.end();
 }

@@ -1,8 +1,7 @@
 //! The plugin in a running app.
 
-use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bevy_app::prelude::*;
@@ -17,6 +16,7 @@ use bevy_time::{Fixed, Time, TimePlugin, TimeUpdateStrategy};
 use bytemuck::{Pod, Zeroable};
 use nervure::graph::{Builder, Graph, Saver};
 use nervure::{DType, Options, Tensor};
+use tempfile::{NamedTempFile, TempDir};
 
 const WIDTH: usize = 2048;
 
@@ -46,15 +46,17 @@ fn wiring() -> Wiring {
     Wiring::new().output::<Action>("action").state("next", "count")
 }
 
-fn app(folder: &Path, plugin: NervurePlugin) -> App {
+/// An empty folder, and an app that loads its assets from there.
+fn new_app(plugin: NervurePlugin) -> (TempDir, App) {
+    let folder = tempfile::tempdir().unwrap();
     let assets = AssetPlugin {
-        file_path: folder.to_str().unwrap().into(),
+        file_path: folder.path().to_str().unwrap().into(),
         watch_for_changes_override: Some(true),
         ..Default::default()
     };
     let mut app = App::new();
     app.add_plugins((TaskPoolPlugin::default(), TimePlugin, DiagnosticsPlugin, assets, plugin));
-    app
+    (folder, app)
 }
 
 fn spawn(app: &mut App, model: Handle<ModelAsset>, wiring: Wiring) -> [Entity; 2] {
@@ -76,31 +78,12 @@ fn run_until(app: &mut App, mut is_done: impl FnMut(&App) -> bool) {
     }
 }
 
-/// Collects what is logged.
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl std::io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Log {
-    fn has(&self, part: &str) -> bool {
-        String::from_utf8_lossy(&self.0.lock().unwrap()).contains(part)
-    }
-}
-
 #[test]
 fn a_rewritten_file_takes_over_and_a_broken_one_doesnt() {
-    let (folder, log) = (tempfile::tempdir().unwrap(), Log::default());
-    let writer = log.clone();
-    tracing_subscriber::fmt().with_writer(move || writer.clone()).init();
+    let ((folder, mut app), log) =
+        (new_app(NervurePlugin::default()), NamedTempFile::new().unwrap());
+    tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).init();
+    let has_logged = |part| std::fs::read_to_string(&log).unwrap().contains(part);
     std::fs::create_dir(folder.path().join("models")).unwrap();
     let path = folder.path().join("models/counter.onnx");
     let save = |weight, output, is_external| {
@@ -109,7 +92,6 @@ fn a_rewritten_file_takes_over_and_a_broken_one_doesnt() {
     save(1.0, "action", true);
     assert_eq!(nervure::Model::external_files(&std::fs::read(&path).unwrap()).len(), 1);
 
-    let mut app = app(folder.path(), NervurePlugin::default());
     let model = app.world().resource::<AssetServer>().load("models/counter.onnx");
     let [crowd, agent] = spawn(&mut app, model, wiring());
     run_until(&mut app, |app| action(app, agent).weight == 1.0);
@@ -128,13 +110,10 @@ fn a_rewritten_file_takes_over_and_a_broken_one_doesnt() {
     save(2.0, "action", false);
     expect(&mut app, &|app| action(app, agent).weight == 2.0);
     std::fs::write(&path, "not a model").unwrap();
-    assert_eq!(expect(&mut app, &|_| log.has("can't load the model")), 2.0);
+    assert_eq!(expect(&mut app, &|_| has_logged("can't load the model")), 2.0);
     save(3.0, "renamed", false);
-    assert_eq!(
-        expect(&mut app, &|_| log
-            .has("can't use `models/counter.onnx`: there is no output `action`")),
-        2.0
-    );
+    let refusal = "can't use `models/counter.onnx`: there is no output `action`";
+    assert_eq!(expect(&mut app, &|_| has_logged(refusal)), 2.0);
     assert!(app.world().get::<CrowdModel>(crowd).unwrap().error().is_some());
     save(4.0, "action", true);
     expect(&mut app, &|app| action(app, agent).weight == 4.0);
@@ -152,8 +131,7 @@ fn add_counter(app: &mut App, wiring: Wiring) -> Entity {
 
 #[test]
 fn a_fixed_schedule_decides_in_each_step_and_diagnostics_add_them_up() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut app = app(folder.path(), NervurePlugin::default().in_schedule(FixedUpdate));
+    let (_folder, mut app) = new_app(NervurePlugin::default().in_schedule(FixedUpdate));
     app.insert_resource(Time::<Fixed>::from_hz(100.0));
     app.insert_resource(TimeUpdateStrategy::ManualDuration(Duration::from_millis(30)));
     let agent = add_counter(&mut app, wiring());
@@ -170,8 +148,7 @@ fn a_fixed_schedule_decides_in_each_step_and_diagnostics_add_them_up() {
 
 #[test]
 fn a_background_crowd_delivers_when_it_is_done() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut app = app(folder.path(), NervurePlugin::default());
+    let (_folder, mut app) = new_app(NervurePlugin::default());
     let agent = add_counter(&mut app, wiring().background(in_background));
     run_until(&mut app, |app| action(app, agent).count == 5.0);
     assert_eq!(app.world().get::<Agent>(agent).unwrap().stream().step(), 5);
@@ -179,10 +156,9 @@ fn a_background_crowd_delivers_when_it_is_done() {
 
 #[test]
 fn a_tflite_asset_gives_each_agent_its_variables() {
-    let folder = tempfile::tempdir().unwrap();
+    let (folder, mut app) = new_app(NervurePlugin::default());
     let path = folder.path().join("sum.tflite");
     std::fs::write(path, nervure_tests::tflite::accumulator().bytes()).unwrap();
-    let mut app = app(folder.path(), NervurePlugin::default());
     let model = app.world().resource::<AssetServer>().load_builder().load_untyped("sum.tflite");
     let loaded = |app: &App| {
         let untyped = app.world().resource::<Assets<bevy_asset::LoadedUntypedAsset>>().get(&model);
@@ -204,8 +180,7 @@ fn error(app: &App, agent: Entity) -> String {
 
 #[test]
 fn an_agent_is_told_why_its_crowd_has_no_model() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut app = app(folder.path(), NervurePlugin::default());
+    let (folder, mut app) = new_app(NervurePlugin::default());
     let model = app.world().resource::<AssetServer>().load("late.onnx");
     let [crowd, agent] = spawn(&mut app, model, wiring());
     let miswired = add_counter(&mut app, wiring().output::<Action>("aim"));
@@ -223,22 +198,15 @@ fn an_agent_is_told_why_its_crowd_has_no_model() {
 
 #[test]
 fn a_disabled_crowd_catches_up_with_a_reload_and_goes_with_its_model() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut app = app(folder.path(), NervurePlugin::default());
+    let (_folder, mut app) = new_app(NervurePlugin::default());
     let agent = add_counter(&mut app, wiring());
     run_until(&mut app, |app| {
         assert_eq!(error(app, agent), "");
         action(app, agent).count > 0.0
     });
     let crowd = app.world().get::<Agent>(agent).unwrap().crowd();
-    let handle = app
-        .world_mut()
-        .entity_mut(crowd)
-        .insert(Disabled)
-        .get::<CrowdModel>()
-        .unwrap()
-        .model()
-        .clone();
+    let handle = app.world().get::<CrowdModel>(crowd).unwrap().model().clone();
+    app.world_mut().entity_mut(crowd).insert(Disabled);
     let model = ModelAsset(Options::new().compile(counter(2.0, "action")).unwrap());
     app.world_mut().resource_mut::<Assets<ModelAsset>>().insert(&handle, model).unwrap();
     (0..5).for_each(|_| app.update());
@@ -254,8 +222,7 @@ fn a_disabled_crowd_catches_up_with_a_reload_and_goes_with_its_model() {
 
 #[test]
 fn the_ticks_after_a_hitch_share_a_budget_of_time_but_not_one_of_work() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut app = app(folder.path(), NervurePlugin::default().in_schedule(FixedUpdate));
+    let (_folder, mut app) = new_app(NervurePlugin::default().in_schedule(FixedUpdate));
     app.insert_resource(Time::<Fixed>::from_hz(64.0));
     app.insert_resource(TimeUpdateStrategy::ManualDuration(Duration::from_millis(250)));
     // Each decision takes 10 µs by this clock.
@@ -285,7 +252,7 @@ fn the_ticks_after_a_hitch_share_a_budget_of_time_but_not_one_of_work() {
 
 #[test]
 fn each_asset_has_its_settings() {
-    let folder = tempfile::tempdir().unwrap();
+    let (folder, mut app) = new_app(NervurePlugin::default());
     for name in ["plain.tflite", "coded.tflite", "meta.tflite"] {
         std::fs::write(folder.path().join(name), nervure_tests::tflite::two_ways_in().bytes())
             .unwrap();
@@ -293,7 +260,6 @@ fn each_asset_has_its_settings() {
     let meta = r#"(meta_format_version: "1.0", asset: Load(
         loader: "bevy_nervure::asset::ModelLoader", settings: (entry_point: Some("negate"))))"#;
     std::fs::write(folder.path().join("meta.tflite.meta"), meta).unwrap();
-    let mut app = app(folder.path(), NervurePlugin::default());
     let assets = app.world().resource::<AssetServer>().clone();
     let negate = |settings: &mut ModelSettings| settings.entry_point = Some("negate".into());
     let coded = assets.load_builder().with_settings(negate).load("coded.tflite");
@@ -315,8 +281,8 @@ fn reflection_takes_an_agent_to_another_app_and_maps_its_crowd() {
     use bevy_reflect::serde::{ReflectDeserializer, ReflectSerializer};
     use serde::de::DeserializeSeed;
 
-    let folder = tempfile::tempdir().unwrap();
-    let [mut old, mut new] = [(); 2].map(|()| app(folder.path(), NervurePlugin::default()));
+    let [(_old_folder, mut old), (_new_folder, mut new)] =
+        [(); 2].map(|()| new_app(NervurePlugin::default()));
     let agent = add_counter(&mut old, wiring());
     run_until(&mut old, |app| action(app, agent).count == 7.0);
     let (saved, registry) = (

@@ -2,7 +2,6 @@
 
 use std::mem::MaybeUninit;
 
-use nervure::ecs::Request;
 use nervure::{Model, OutputBuffer, Outputs, TensorView};
 
 use crate::budget::NervureBudget;
@@ -163,8 +162,11 @@ pub unsafe extern "C" fn nervure_session_advance(
 ) -> NervureStatus {
     session.with(|live| {
         let (is_finished, budget) = (target(is_finished)?, budget.checked()?);
-        ensure_submitted(&live.request)?;
-        if live.request.is_pending() {
+        let is_pending = live.request.is_pending();
+        if !is_pending && live.request.result().is_none() {
+            return Err(invalid("no run has been submitted"));
+        }
+        if is_pending {
             live.loans.end(std::iter::empty())?;
         }
         let results = live.request.advance(&budget).transpose()?;
@@ -175,9 +177,4 @@ pub unsafe extern "C" fn nervure_session_advance(
         is_finished.write(results.is_some());
         Ok(())
     })
-}
-
-fn ensure_submitted(request: &Request) -> Outcome {
-    let is_idle = !request.is_pending() && request.result().is_none();
-    if is_idle { Err(invalid("no run has been submitted")) } else { Ok(()) }
 }

@@ -113,9 +113,8 @@ pub unsafe extern "C" fn nervure_session_set_streams(
     session.with(|live| {
         // SAFETY: the header's conditions.
         let streams = unsafe { slice("the streams", streams, count)? };
-        live.request
-            .session_mut()
-            .set_streams(streams.iter().map(|it| Stream::new(it.id, it.step)));
+        let streams = streams.iter().map(|stream| Stream::new(stream.id, stream.step));
+        live.request.session_mut().set_streams(streams);
         Ok(())
     })
 }

@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use self::rounds::{Measured, Rounds, ShapeRange};
-use crate::port_name;
 use crate::profile::Profile;
 use crate::progress::{self, during};
 use crate::setup::Setup;
 use crate::sizes::{self, Size};
 use crate::table::table;
+use crate::{join, port_name};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -168,8 +168,7 @@ impl Bench {
             let size = |(least, most): (&usize, &usize)| {
                 if least == most { most.to_string() } else { format!("{least}..{most}") }
             };
-            let sizes = Vec::from_iter(least.iter().zip(most).map(size)).join(", ");
-            [format!("shape of {name}"), format!("[{sizes}]")]
+            [format!("shape of {name}"), format!("[{}]", join(least.iter().zip(most).map(size)))]
         };
         let rows = rows.map(|(label, value)| [label.to_owned(), value]);
         let summary = table("", rows.into_iter().chain(shapes.iter().map(shape)));

@@ -4,21 +4,18 @@ use std::path::Path;
 
 use nervure::Result;
 
-use crate::invalid;
-
 /// Refuses to write over a file that the command reads.
 pub fn ensure_not_read<'a>(
     output: &Path,
     inputs: impl IntoIterator<Item = &'a Path>,
 ) -> Result<()> {
-    match inputs.into_iter().find(|input| is_same_file(input, output)) {
-        Some(input) => Err(invalid(format!(
-            "writing `{}` would destroy `{}`, which this command reads: choose another name",
-            output.display(),
-            input.display()
-        ))),
-        None => Ok(()),
+    if let Some(input) = inputs.into_iter().find(|input| is_same_file(input, output)) {
+        let (output, input) = (output.display(), input.display());
+        refuse!(
+            "writing `{output}` would destroy `{input}`, which this command reads: choose another name"
+        );
     }
+    Ok(())
 }
 
 fn is_same_file(a: &Path, b: &Path) -> bool {

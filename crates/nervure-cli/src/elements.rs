@@ -5,6 +5,8 @@ use std::fmt;
 use nervure::{DType, Element, Tensor, Text, bf16, f16};
 use serde_json::{Value, json};
 
+use crate::join;
+
 /// One element of any type, held exactly.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Scalar<'a> {
@@ -97,20 +99,17 @@ pub fn summary(tensor: &Tensor) -> String {
     const FEW: usize = 8;
     if let Ok(items) = tensor.items() {
         let shown =
-            items.clone().take(FEW).map(|item| format!("{}{:?}", item.dtype(), item.shape()));
-        return format!("{} items: {}", items.count(), shown.collect::<Vec<_>>().join(", "));
+            join(items.clone().take(FEW).map(|item| format!("{}{:?}", item.dtype(), item.shape())));
+        return format!("{} items: {shown}", items.count());
     }
     let count: usize = tensor.shape().iter().product();
-    let shown = elements(tensor).take(if count > FEW { FEW / 2 } else { FEW });
-    let shown = shown.map(|element| element.to_string()).collect::<Vec<_>>().join(", ");
+    let shown = join(elements(tensor).take(if count > FEW { FEW / 2 } else { FEW }));
     if count <= FEW {
         return format!("[{shown}]");
     }
     let numbers = || elements(tensor).filter(|element| !element.to_f64().is_nan());
-    let (least, most) = (
-        numbers().reduce(|a, b| if b < a { b } else { a }),
-        numbers().reduce(|a, b| if b > a { b } else { a }),
-    );
+    let least = numbers().reduce(|a, b| if b < a { b } else { a });
+    let most = numbers().reduce(|a, b| if b > a { b } else { a });
     let mut facts = Vec::new();
     let nans = count - numbers().count();
     if let (Some(least), Some(most)) = (least, most) {

@@ -25,11 +25,8 @@ impl Expected {
     pub fn expose(path: &Path, graph: Graph) -> Result<(Self, Graph)> {
         let places: HashMap<_, _> = graph.order()?.into_iter().zip(0..).collect();
         let (mut builder, mut found) = (Builder::edit(graph), Vec::new());
-        let by_name: HashMap<_, _> = builder
-            .main()
-            .tensors()
-            .flat_map(|tensor| builder.names(tensor).iter().map(move |name| (name.clone(), tensor)))
-            .collect();
+        let named = |tensor| builder.names(tensor).iter().map(move |name| (name.clone(), tensor));
+        let by_name = HashMap::<_, _>::from_iter(builder.main().tensors().flat_map(named));
         for (name, value) in npz::read(path)? {
             let Some(&tensor) = by_name.get(name.as_str()) else {
                 refuse!(
@@ -43,12 +40,8 @@ impl Expected {
             let producer = builder.uses(tensor).producer();
             let source =
                 producer.map_or(String::new(), |op| format!(", from {},", builder.describe(op)));
-            found.push(ExpectedTensor {
-                name,
-                source,
-                place: producer.map(|op| places[&op]),
-                value,
-            });
+            let place = producer.map(|op| places[&op]);
+            found.push(ExpectedTensor { name, source, place, value });
         }
         if found.is_empty() {
             refuse!("`{}` has no arrays to compare", path.display());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nervure::{DType, Dim, Element, Escaped, Model, Port, Result, Tensor, bf16, f16, npz};
 
-use crate::{invalid, tell};
+use crate::tell;
 
 #[derive(clap::Args)]
 pub struct Feed {
@@ -75,12 +75,12 @@ fn ensure_takes(model: &Model, rows: usize) -> Result<()> {
     match model.inputs().iter().find(|port| first_size(port.shape()).unwrap_or(1) != rows) {
         Some(port) if !is_open => {
             let sizes = Vec::from_iter(port.shape().into_iter().flatten().filter_map(Dim::known));
-            Err(invalid(format!(
+            refuse!(
                 "--rows {rows} needs an open axis, but the model has none: {port} has shape {sizes:?}"
-            )))
+            )
         }
         None if model.inputs().is_empty() && rows != 1 => {
-            Err(invalid(format!("--rows {rows} needs an input, but the model has none")))
+            refuse!("--rows {rows} needs an input, but the model has none")
         }
         _ => Ok(()),
     }
@@ -96,9 +96,7 @@ fn port_and_path<'a>(model: &'a Model, argument: &'a str) -> Result<(&'a Port, &
         (None, _, [only]) if Path::new(argument).exists() => (only, argument),
         (None, Some((name, path)), _) => (model.input(name)?, path),
         (None, None, [only]) => (only, argument),
-        (None, None, _) => {
-            refuse!("say which input `{argument}` is, as NAME=FILE.npy");
-        }
+        (None, None, _) => refuse!("say which input `{argument}` is, as NAME=FILE.npy"),
     };
     Ok((port, Path::new(path)))
 }

@@ -78,6 +78,11 @@ fn port_name(port: &nervure::Port) -> String {
     port.name().map_or(port.position().to_string(), str::to_owned)
 }
 
+/// Joins items with commas.
+fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
 /// An error in what the user gave.
 fn invalid(message: impl std::fmt::Display) -> nervure::Error {
     nervure::Error::new(nervure::ErrorKind::InvalidInput, message)

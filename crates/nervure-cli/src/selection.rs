@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use nervure::Result;
-use nervure::graph::{FileIndex, Graph, Listing, OpId, Subgraph};
+use nervure::graph::{FileIndex, Graph, Id, Listing, OpId, Subgraph};
 
 /// A list such as `3-9,12`, or `all`.
 #[derive(Clone)]
@@ -45,9 +45,14 @@ impl Selection {
                 file_index(graph, subgraph)
             );
         }
-        let is_chosen = |index: &FileIndex| self.contains(index.get());
-        Ok(subgraph.operators().filter(|&op| graph.get(op).is_some_and(is_chosen)).collect())
+        let is_chosen = |&op: &OpId| index_in_file(graph, op).is_some_and(|at| self.contains(at));
+        Ok(subgraph.operators().filter(is_chosen).collect())
     }
+}
+
+/// An operator's or a tensor's index in the file, unless the importer added it.
+pub fn index_in_file(graph: &Graph, id: impl Id) -> Option<usize> {
+    graph.get(id).map(|index: &FileIndex| index.get())
 }
 
 pub fn listing_of<'a>(graph: &'a Graph, subgraph: &Subgraph) -> Option<&'a Listing> {

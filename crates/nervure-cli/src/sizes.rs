@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 use nervure::{Dim, Escaped, Model, Port, Result};
 
+use crate::join;
+
 /// The most sets of sizes that are timed in turn.
 const MAX_SETS: usize = 64;
 
@@ -53,19 +55,16 @@ pub fn sets(model: &Model, sizes: &[Size], seed: u64) -> Result<Vec<Vec<usize>>>
     let axes = model.inputs().iter().flat_map(|port| {
         port.shape().into_iter().flatten().enumerate().map(move |(axis, dim)| (port, axis, dim))
     });
-    if let Some(stray) =
+    if let Some(unknown) =
         sizes.iter().find(|size| !axes.clone().any(|(port, axis, _)| size.is_of(port, axis)))
     {
         let open = axes.filter(|(.., dim)| dim.known().is_none());
         let names = std::collections::BTreeSet::from_iter(
             open.map(|(port, axis, dim)| axis_name(port.name().unwrap_or_default(), axis, dim)),
         );
-        let names = if names.is_empty() { "none".into() } else { Vec::from_iter(names).join(", ") };
-        refuse!(
-            "no input has an open axis `{}`: the model has {}",
-            Escaped(&stray.name),
-            Escaped(&names)
-        );
+        let names = if names.is_empty() { "none".into() } else { join(names) };
+        let (unknown, names) = (Escaped(&unknown.name), Escaped(&names));
+        refuse!("no input has an open axis `{unknown}`: the model has {names}");
     }
     let mut sets = Vec::new();
     for number in 0..MAX_SETS as u64 {

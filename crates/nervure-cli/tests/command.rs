@@ -65,11 +65,8 @@ impl Desk {
     }
 
     fn arrays(&self, name: &str, arrays: &[(&str, &Tensor)]) {
-        npz::write(
-            self.0.path().join(name),
-            arrays.iter().map(|(key, value)| (*key, value.view())),
-        )
-        .unwrap();
+        let views = arrays.iter().map(|(key, value)| (*key, value.view()));
+        npz::write(self.0.path().join(name), views).unwrap();
     }
 
     fn read(&self, name: &str) -> Vec<(String, Tensor)> {
@@ -106,6 +103,13 @@ impl Desk {
     }
 }
 
+/// Everything that `inspect` says of a case's model.
+fn full_report(case: &Case) -> Value {
+    let model = case.model();
+    let arguments = ["inspect", model.to_str().unwrap(), "--json", "--operators", "--tensors"];
+    Desk::new().exits(0, arguments).printed.parse().unwrap()
+}
+
 fn runs_and_inspects(case: &Case) {
     let (desk, model, inputs) = (Desk::new(), case.model(), case.folder.join("inputs.npz"));
     let (model, inputs) = (model.to_str().unwrap(), inputs.to_str().unwrap());
@@ -114,11 +118,7 @@ fn runs_and_inspects(case: &Case) {
     case.check(|name| {
         outputs.iter().find_map(|(key, value)| (key == name).then_some(value)).unwrap()
     });
-    let report: Value = desk
-        .exits(0, ["inspect", model, "--json", "--operators", "--tensors"])
-        .printed
-        .parse()
-        .unwrap();
+    let report = full_report(case);
     assert_ne!(report["runs"], false, "{}", report["refusal"]);
 }
 
@@ -171,11 +171,8 @@ fn completions_know_the_options() {
 fn bench_reports_its_figures() {
     let report = Desk::new().json("bench m.onnx --runs 101 --json --profile");
     let figure = |key: &str| report[key].as_f64().unwrap();
-    assert!(
-        0.0 < figure("median_ns")
-            && figure("median_ns") <= figure("p99_ns")
-            && figure("first_result_ms") > 0.0
-    );
+    assert!(0.0 < figure("median_ns") && figure("median_ns") <= figure("p99_ns"));
+    assert!(figure("first_result_ms") > 0.0);
     assert_eq!((figure("allocations_per_run"), figure("runs")), (0.0, 101.0));
     assert!(report["steps"][0]["gflops"].as_f64().unwrap() > 0.0);
 }
@@ -204,11 +201,9 @@ fn inspect_counts_and_lists() {
     let report = Desk::new().json("inspect m.onnx --json --operators 0 --tensors observation");
     assert_eq!([&report["allocation_free"], &report["rows_independent"]], [true, true]);
     let main = &report["subgraphs"][0];
-    let (weights, units) = (
-        &main["operators"][0]["inputs"][1]["shape"],
-        &main["operators"][0]["outputs"][0]["shape"][1],
-    );
-    assert_eq!(main["operators"][0]["multiply_adds"], 4 * units.as_u64().unwrap(), "{weights}");
+    let first = &main["operators"][0];
+    let units = first["outputs"][0]["shape"][1].as_u64().unwrap();
+    assert_eq!(first["multiply_adds"], 4 * units, "{}", first["inputs"][1]["shape"]);
     assert_eq!(main["constant_bytes"], 4 * main["parameters"].as_u64().unwrap());
     assert_eq!(main["tensors"][0]["shape"], json!(["batch", 4]));
 }
@@ -219,10 +214,8 @@ fn names_stay_text_in_every_form() {
     (odd.name, odd.inputs) = (NAME.into(), vec![NAME.into()]);
     desk.write("odd.onnx", file(13, graph([input(NAME, DType::F32, &[2])], [], [odd], "y")));
     let report = desk.json("inspect odd.onnx --json --operators");
-    assert_eq!(
-        [&report["runs"], &report["subgraphs"][0]["operators"][0]["name"]],
-        [&json!(false), &json!(NAME)]
-    );
+    assert_eq!(report["runs"], false);
+    assert_eq!(report["subgraphs"][0]["operators"][0]["name"], NAME);
     desk.says(
         0,
         "inspect odd.onnx --operators",
@@ -403,10 +396,8 @@ fn inspect_shows_a_tflite_file_as_it_is() {
     let (operator, tensor) = (&report["operators"][0], &report["tensors"][3]);
     assert_eq!(report["operators_by_type"], json!({ "FULLY_CONNECTED": 1 }));
     assert_eq!(operator["attributes"]["fused_activation_function"], "NONE");
-    assert_eq!(
-        [&operator["inputs"][1]["index"], &operator["inputs"][2]],
-        [&json!(2), &Value::Null]
-    );
+    assert_eq!(operator["inputs"][1]["index"], 2);
+    assert_eq!(operator["inputs"][2], Value::Null);
     assert_eq!(tensor["quantisation"], json!({ "scales": [0.5], "zero_points": [-3], "axis": 0 }));
     let row = "by\\u{1b}tes  i8[3], scale 0.5, zero point -3  INT8 in buffer 2, 3 B";
     desk.says(0, "inspect dense.tflite --tensors 3", row);
@@ -419,10 +410,7 @@ fn inspect_shows_a_tflite_file_as_it_is() {
 
 /// Each operator of each subgraph is there, and writes the tensors that say it does.
 fn is_listed(case: &Case) {
-    let model = case.model();
-    let arguments = ["inspect", model.to_str().unwrap(), "--json", "--operators", "--tensors"];
-    let report: Value = Desk::new().exits(0, arguments).printed.parse().unwrap();
-    for subgraph in report["subgraphs"].as_array().unwrap() {
+    for subgraph in full_report(case)["subgraphs"].as_array().unwrap() {
         let operators = subgraph["operators"].as_array().unwrap();
         assert!(!operators.is_empty() && subgraph["operator_count"] == operators.len());
         for operator in operators {

@@ -12,14 +12,11 @@ use crate::tensor;
 pub fn convert(stored: &[proto::Attribute], files: &Files) -> Result<Attributes> {
     let mut attributes = Attributes::default();
     for attribute in stored.iter().filter(|attribute| attribute.kind != kind::GRAPH) {
-        let in_attribute = |error: nervure_tensor::Error| {
-            error.context(format_args!("attribute `{}`", attribute.name))
-        };
-        let value = known(attribute, files).map_err(in_attribute)?;
-        attributes.insert(
-            &attribute.name,
-            value.unwrap_or_else(|| Attribute::Opaque(attribute.encode_to_vec().into())),
-        );
+        let (name, opaque) =
+            (&attribute.name, || Attribute::Opaque(attribute.encode_to_vec().into()));
+        let value = known(attribute, files)
+            .map_err(|error| error.context(format_args!("attribute `{name}`")))?;
+        attributes.insert(name, value.unwrap_or_else(opaque));
     }
     Ok(attributes)
 }

@@ -17,7 +17,7 @@ use crate::model::{default_opset, is_default_domain};
 use crate::proto::{self, kind};
 use crate::{OPSETS, attributes, extensions, tensor, types};
 
-pub struct Importer<'a> {
+struct Importer<'a> {
     graph: Graph,
     model_name: String,
     /// The subgraphs that are being read, innermost last.
@@ -51,37 +51,35 @@ struct Position {
     depth: usize,
 }
 
-impl<'a> Importer<'a> {
-    /// A model has no name of its own, and goes by that of its main graph.
-    pub fn new(
-        model_name: &str,
-        registry: &'a Registry,
-        model: &'a proto::Model,
-        files: Files,
-        functions: Functions,
-        limits: Limits,
-    ) -> Self {
-        Self {
-            graph: Graph::default(),
-            model_name: model_name.into(),
-            scopes: Vec::new(),
-            registry,
-            opsets: &model.opsets,
-            files,
-            functions,
-            limits,
-            has_defaults: model.ir_version >= 4,
-            salts: Vec::new(),
-        }
-    }
+/// Converts `main`, which has been taken out of `model`.
+pub fn import(
+    main: proto::Graph,
+    model: &proto::Model,
+    registry: &Registry,
+    files: Files,
+    functions: Functions,
+    limits: Limits,
+) -> Result<Graph> {
+    let mut importer = Importer {
+        graph: Graph::default(),
+        // A model has no name of its own, and goes by that of its main graph.
+        model_name: main.name.clone(),
+        scopes: Vec::new(),
+        registry,
+        opsets: &model.opsets,
+        files,
+        functions,
+        limits,
+        has_defaults: model.ir_version >= 4,
+        salts: Vec::new(),
+    };
+    importer
+        .subgraph(main, Position { index: 0, opset: default_opset(&model.opsets)?, depth: 0 })?;
+    importer.graph.separate_draws(&importer.salts);
+    Ok(importer.graph)
+}
 
-    pub fn run(mut self, main: proto::Graph) -> Result<Graph> {
-        let opset = default_opset(self.opsets)?;
-        self.subgraph(main, Position { index: 0, opset, depth: 0 })?;
-        self.graph.separate_draws(&self.salts);
-        Ok(self.graph)
-    }
-
+impl Importer<'_> {
     fn subgraph(&mut self, mut stored: proto::Graph, position: Position) -> Result<Scope> {
         self.limits.check_nesting(position.depth)?;
         let subgraph = self.graph.add_subgraph(&take(&mut stored.name), &self.model_name);
@@ -282,11 +280,8 @@ impl<'a> Importer<'a> {
             };
         let op =
             self.graph.add_operator(self.scopes[level].subgraph, operator, &inputs, &outputs)?;
-        let version = self
-            .opsets
-            .iter()
-            .rfind(|import| import.domain == domain)
-            .map_or(1, |import| import.version);
+        let import = self.opsets.iter().rfind(|import| import.domain == domain);
+        let version = import.map_or(1, |import| import.version);
         let dialect = Dialect { opset: opset.unwrap_or(version), inputs: given.len() };
         let recipe = Recipe::new(&domain, &take(&mut node.operator), attributes, Some(dialect));
         self.graph.set_recipe(op, recipe);

@@ -12,7 +12,7 @@ use prost::bytes::Bytes;
 
 use crate::external::{self, Files};
 use crate::functions::Functions;
-use crate::import::Importer;
+use crate::import::import;
 use crate::{extensions, lazy_weights, proto};
 
 /// The versions of the default operator set that can be read.
@@ -54,13 +54,11 @@ fn open(path: &Path) -> Result<(Vec<u8>, Files)> {
         .map_err(io_error)?;
     if is_large {
         std::io::Seek::rewind(&mut &file).map_err(io_error)?;
-        bytes =
-            lazy_weights::read_without_weights(&file, metadata.len()).map_err(
-                |cause| match cause.kind() {
-                    ErrorKind::InvalidData | ErrorKind::UnexpectedEof => fault(&bytes),
-                    _ => io_error(cause),
-                },
-            )?;
+        let explain = |cause: std::io::Error| match cause.kind() {
+            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => fault(&bytes),
+            _ => io_error(cause),
+        };
+        bytes = lazy_weights::read_without_weights(&file, metadata.len()).map_err(explain)?;
     }
     Ok((bytes, Files::new(path, file, &metadata).map_err(io_error)?))
 }
@@ -90,8 +88,7 @@ fn decode(bytes: Vec<u8>, files: Files, registry: &Registry, limits: Limits) -> 
         }
     }
     let functions = Functions::new(functions, limits)?;
-    let importer = Importer::new(&main.name, registry, &model, files.clone(), functions, limits);
-    let mut graph = importer.run(main)?;
+    let mut graph = import(main, &model, registry, files.clone(), functions, limits)?;
     if model.producer == extensions::PRODUCER {
         extensions::restore_variables(&mut graph)?;
     }
@@ -131,6 +128,6 @@ pub(crate) fn is_default_domain(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn same_domain(a: &str, b: &str) -> bool {
+pub(crate) fn same_domain(a: &str, b: &str) -> bool {
     a == b || (is_default_domain(a) && is_default_domain(b))
 }

@@ -4,7 +4,7 @@ use nervure_graph::Constant;
 use nervure_tensor::{DType, Result, Shape, Tensor, Text, bail, ensure, error};
 use prost::Message;
 
-use crate::external::Files;
+use crate::external::{Extent, Files};
 use crate::lazy_weights::LARGE;
 use crate::{proto, types};
 
@@ -39,14 +39,11 @@ pub fn constant(stored: &proto::Tensor, files: &Files) -> Result<Constant> {
                 InvalidModel,
                 "{dtype}{shape:?} needs {len} bytes, but it has {given}"
             );
-            return from_stored(dtype, &shape, |target| {
-                target.copy_from_slice(&bytes);
-                Ok(())
-            })
-            .map(Constant::new);
+            let given = Extent::Given(bytes);
+            return from_stored(dtype, &shape, &given).map(Constant::new);
         }
     };
-    let read = move || from_stored(dtype, &shape, |target| extent.read_into(target));
+    let read = move || from_stored(dtype, &shape, &extent);
     if (len as u64) < LARGE {
         read().map(Constant::new)
     } else {
@@ -117,15 +114,11 @@ fn texts(shape: &[usize], stored: &[Vec<u8>]) -> Result<Tensor> {
         .map_err(|error| error!(InvalidModel, "{error}"))
 }
 
-/// Makes a tensor of the little-endian bytes that `read` gives.
-fn from_stored(
-    dtype: DType,
-    shape: &Shape,
-    read: impl FnOnce(&mut [u8]) -> Result<()>,
-) -> Result<Tensor> {
+/// Makes a tensor of the little-endian bytes at `extent`.
+fn from_stored(dtype: DType, shape: &Shape, extent: &Extent) -> Result<Tensor> {
     let mut tensor = Tensor::zeros(dtype, shape)?;
     let (bytes, bits) = (tensor.bytes_mut()?, dtype.bits());
-    read(&mut bytes[..stored_len(dtype, shape.elements())])?;
+    extent.read_into(&mut bytes[..stored_len(dtype, shape.elements())])?;
     if bits < 8 {
         // From the back, so that nothing is written over before it is read.
         for position in (0..bytes.len()).rev() {
@@ -157,20 +150,17 @@ pub fn packed(elements: impl ExactSizeIterator<Item = u8>, bits: usize) -> Vec<u
 
 /// The raw form of a tensor whose elements are listed as numbers.
 fn listed_bytes(stored: &proto::Tensor, dtype: DType) -> Vec<u8> {
-    fn low_bytes<T: Copy, const N: usize>(
-        numbers: &[T],
-        bytes: fn(T) -> [u8; N],
-        size: usize,
-    ) -> Vec<u8> {
-        numbers.iter().flat_map(|&number| bytes(number).into_iter().take(size)).collect()
+    fn low_bytes<const N: usize>(numbers: impl Iterator<Item = [u8; N]>, size: usize) -> Vec<u8> {
+        numbers.flat_map(|bytes| bytes.into_iter().take(size)).collect()
     }
+    let size = dtype.size();
     match dtype {
         DType::F32 => stored.floats.iter().flat_map(|float| float.to_le_bytes()).collect(),
-        DType::F64 => low_bytes(&stored.doubles, f64::to_le_bytes, 8),
-        DType::I64 => low_bytes(&stored.int64s, i64::to_le_bytes, 8),
-        DType::U32 | DType::U64 => low_bytes(&stored.uint64s, u64::to_le_bytes, dtype.size()),
+        DType::F64 => stored.doubles.iter().flat_map(|double| double.to_le_bytes()).collect(),
+        DType::I64 => stored.int64s.iter().flat_map(|int| int.to_le_bytes()).collect(),
+        DType::U32 | DType::U64 => low_bytes(stored.uint64s.iter().map(|n| n.to_le_bytes()), size),
         // 6-bit floats are listed one by one, but narrower types as packed bytes.
         DType::F6E2M3 | DType::F6E3M2 => packed(stored.int32s.iter().map(|&bits| bits as u8), 6),
-        _ => low_bytes(&stored.int32s, i32::to_le_bytes, dtype.size()),
+        _ => low_bytes(stored.int32s.iter().map(|n| n.to_le_bytes()), size),
     }
 }

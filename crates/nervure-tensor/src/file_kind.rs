@@ -60,42 +60,29 @@ pub fn describe(start: &[u8]) -> Option<&'static str> {
 }
 
 /// What each extension promises.
-const EXTENSIONS: &[(&[&str], &str)] = &[
-    (&["onnx"], "an ONNX model"),
-    (&["npz"], "a NumPy archive"),
-    (&["npy"], "a NumPy array"),
-    (&["tflite", "lite", "litert"], "a TFLite model"),
-    (&["circle"], "a Circle model"),
-    (&["ort"], "ONNX Runtime's own format"),
-    (&["data", "onnx_data", "weights", "safetensors"], "a model's weights"),
-    (&["gguf"], "a GGUF file"),
-    (&["pt", "pth", "pt2", "pte", "ckpt", "pkl"], "a PyTorch model"),
-    (&["h5", "hdf5", "keras"], "a Keras model"),
-    (&["mlmodel", "mlpackage"], "a Core ML model"),
-    (&["sentis", "nn"], "a Unity model"),
-    (&["gz", "tgz", "xz", "bz2", "zst", "zip", "7z", "tar"], "an archive"),
-    (
-        &[
-            "json",
-            "xml",
-            "txt",
-            "csv",
-            "yaml",
-            "pbtxt",
-            "textproto",
-            "onnxtxt",
-            "dot",
-            "svg",
-            "html",
-        ],
-        "text",
-    ),
-    (&["png", "jpg", "jpeg", "wav"], "a picture or a sound"),
+const EXTENSIONS: &[(&str, &str)] = &[
+    ("onnx", "an ONNX model"),
+    ("npz", "a NumPy archive"),
+    ("npy", "a NumPy array"),
+    ("tflite lite litert", "a TFLite model"),
+    ("circle", "a Circle model"),
+    ("ort", "ONNX Runtime's own format"),
+    ("data onnx_data weights safetensors", "a model's weights"),
+    ("gguf", "a GGUF file"),
+    ("pt pth pt2 pte ckpt pkl", "a PyTorch model"),
+    ("h5 hdf5 keras", "a Keras model"),
+    ("mlmodel mlpackage", "a Core ML model"),
+    ("sentis nn", "a Unity model"),
+    ("gz tgz xz bz2 zst zip 7z tar", "an archive"),
+    ("json xml txt csv yaml pbtxt textproto onnxtxt dot svg html", "text"),
+    ("png jpg jpeg wav", "a picture or a sound"),
 ];
 
 /// Refuses a name whose extension promises another format than `extension` does.
 pub fn check_extension(path: &Path, extension: &str) -> Result<()> {
-    let promise = |extension: &str| EXTENSIONS.iter().find(|(names, _)| names.contains(&extension));
+    let promise = |name: &str| {
+        EXTENSIONS.iter().find(|(names, _)| names.split(' ').any(|known| known == name))
+    };
     let given = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     match promise(&given).zip(promise(extension)) {
         Some(((_, promised), (_, written))) if promised != written => {

@@ -84,11 +84,8 @@ impl Encoding {
             (top, DType::I8) => (top.cast_signed() >> spare).cast_unsigned(),
             (top, _) => top >> spare,
         };
-        let shifts = (0..8).step_by(self.bits);
-        bytes
-            .iter()
-            .flat_map(|&byte| shifts.clone().map(move |shift| element(byte, shift)))
-            .collect()
+        let unpack = |&byte| (0..8).step_by(self.bits).map(move |shift| element(byte, shift));
+        bytes.iter().flat_map(unpack).collect()
     }
 }
 

@@ -52,12 +52,6 @@ pub struct Signature {
     pub outputs: Vec<(String, usize)>,
 }
 
-/// An entry in the file's table of operator types.
-struct OperatorCode {
-    name: Arc<str>,
-    is_custom: bool,
-}
-
 impl File {
     /// Whether its converter was new enough to tell a scalar from a tensor of unknown rank.
     pub fn marks_ranks(&self) -> bool {
@@ -76,7 +70,7 @@ impl File {
             Unsupported,
             "it has version {version} of the schema, and Nervure reads {VERSION}"
         );
-        let codes = model.each(1, "operator code", |code| decode_code(code, flavour))?;
+        let codes = model.each(1, "operator code", |code| decode_type(code, flavour))?;
         let buffers = model.each(4, "buffer", |buffer| Buffer::decode(buffer, &bytes))?;
         let subgraphs = model.each(2, "subgraph", |table| {
             StoredSubgraph::decode(table, flavour, &codes, &buffers)
@@ -95,16 +89,18 @@ pub fn index(given: impl Into<i64>, count: usize, what: &str) -> Result<usize> {
     index.ok_or_else(|| error!(InvalidModel, "it refers to {what} {given}, but there are {count}"))
 }
 
-fn decode_code(table: Table<'_>, flavour: Flavour) -> Result<OperatorCode> {
+/// Decodes an entry in the file's table of operator types, as an operator with no operands yet.
+fn decode_type(table: Table<'_>, flavour: Flavour) -> Result<ListedOperator> {
     // Old files store the code in one byte. New ones add a 32-bit field, and cap the byte at 127.
     let (old, new) = (i32::from(table.get::<i8>(0)?), table.get::<i32>(3)?);
     let number = if old.min(new) < 0 { old.min(new) } else { old.max(new) };
-    let (name, is_custom) = match builtins::name(number, flavour) {
+    let mut operator = ListedOperator::default();
+    (operator.type_name, operator.is_custom) = match builtins::name(number, flavour) {
         Some("CUSTOM") => (table.name(1)?.into(), true),
         Some(name) => (name.into(), false),
         None => (format!("BUILTIN_{number}").into(), false),
     };
-    Ok(OperatorCode { name, is_custom })
+    Ok(operator)
 }
 
 fn tensor_indices(table: Table<'_>, slot: usize, count: usize) -> Result<Vec<usize>> {
@@ -115,7 +111,7 @@ impl StoredSubgraph {
     fn decode(
         table: Table<'_>,
         flavour: Flavour,
-        codes: &[OperatorCode],
+        codes: &[ListedOperator],
         buffers: &[Buffer],
     ) -> Result<Self> {
         let tensors =
@@ -135,12 +131,10 @@ impl StoredSubgraph {
 
 fn decode_operator(
     table: Table<'_>,
-    codes: &[OperatorCode],
+    codes: &[ListedOperator],
     tensors: usize,
 ) -> Result<ListedOperator> {
-    let mut operator = ListedOperator::default();
-    let code = &codes[index(table.get::<u32>(0)?, codes.len(), "operator code")?];
-    (operator.type_name, operator.is_custom) = (code.name.clone(), code.is_custom);
+    let mut operator = codes[index(table.get::<u32>(0)?, codes.len(), "operator code")?].clone();
     operator.options = match operator.is_custom {
         true => options::custom(&operator.type_name, &table.list(5)?)?,
         false => options::builtin(&operator.type_name, table)?,

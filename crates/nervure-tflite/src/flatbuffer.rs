@@ -104,11 +104,7 @@ impl<'a> Table<'a> {
     /// The first field from `slot` on that is present.
     pub fn first_from(&self, slot: usize) -> Result<Option<usize>> {
         self.reader.spend(self.slots.len())?;
-        Ok((slot..self.slots.len() / 2).find(|&slot| self.has(slot)))
-    }
-
-    pub fn has(&self, slot: usize) -> bool {
-        self.place(slot).is_some()
+        Ok((slot..self.slots.len() / 2).find(|&slot| self.place(slot).is_some()))
     }
 
     pub fn get<T: Scalar>(&self, slot: usize) -> Result<T> {

@@ -251,10 +251,8 @@ impl<'a> Translator<'a> {
             }
         }
         operators.retain(|&op| graph.contains(op));
-        tensors
-            .drain(..)
-            .filter(|id| !kept.contains(id))
-            .for_each(|id| graph.remove_if_orphaned(id));
+        let unused = tensors.drain(..).filter(|id| !kept.contains(id));
+        unused.for_each(|id| graph.remove_if_orphaned(id));
     }
 
     /// The graph's tensor for one of the file's, at this point of the walk.

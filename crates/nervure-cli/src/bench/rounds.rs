@@ -60,10 +60,8 @@ impl Rounds {
         self.runs += runs;
         let region = Region::new(ALLOCATOR);
         let ((), time) = timed(|| (0..runs).try_for_each(|_| self.run()))?;
-        Ok(Measured {
-            time,
-            allocations: region.change().allocations + region.change().reallocations,
-        })
+        let change = region.change();
+        Ok(Measured { time, allocations: change.allocations + change.reallocations })
     }
 
     pub fn shape_ranges(&self) -> Vec<ShapeRange> {

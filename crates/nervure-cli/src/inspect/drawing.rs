@@ -2,10 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use nervure::graph::{Constant, FileIndex, Graph, OpId, Origin, Subgraph, TensorId, Unsupported};
+use nervure::graph::{Constant, Graph, OpId, Origin, Subgraph, TensorId, Unsupported};
 use nervure::{Escaped, Result};
 
 use super::facts::type_text;
+use crate::selection::index_in_file;
 
 /// A longer line is cut short, and so is a longer list of lines.
 const MAX_CHARACTERS: usize = 44;
@@ -16,6 +17,8 @@ const MAX_LINES: usize = 8;
 pub struct Drawing {
     pub boxes: Vec<Shape>,
     pub arrows: Vec<Arrow>,
+    /// The box that each tensor comes from.
+    sources: HashMap<TensorId, usize>,
 }
 
 pub struct Shape {
@@ -37,10 +40,10 @@ const UNSUPPORTED: &str = "#fae3e0";
 impl Drawing {
     /// Draws the chosen operators, or all. Constants are listed within the boxes that read them.
     pub fn new(graph: &Graph, subgraph: &Subgraph, chosen: Option<Vec<OpId>>) -> Result<Self> {
-        let (mut drawing, mut sources) = (Self::default(), HashMap::new());
+        let mut drawing = Self::default();
         let chosen = chosen.map(HashSet::<OpId>::from_iter);
         for input in subgraph.inputs().iter().filter(|_| chosen.is_none()) {
-            drawing.source(graph, input.tensor, &mut sources);
+            drawing.source(graph, input.tensor);
         }
         let mut order = graph.order_of(&[graph.subgraphs()[subgraph.index()]])?;
         order.retain(|op| chosen.as_ref().is_none_or(|chosen| chosen.contains(op)));
@@ -50,13 +53,14 @@ impl Drawing {
                 inputs.partition(|&&input| graph.get::<Constant>(input).is_some());
             let fill = if graph.get::<Unsupported>(op).is_some() { UNSUPPORTED } else { OPERATOR };
             let lines = operator_lines(graph, op, &constants);
-            let number = drawing.reader(graph, &others, lines, fill, &mut sources);
-            sources.extend(graph.outputs(op).iter().flatten().map(|&output| (output, number)));
+            let number = drawing.reader(graph, &others, lines, fill);
+            let outputs = graph.outputs(op).iter().flatten();
+            drawing.sources.extend(outputs.map(|&output| (output, number)));
         }
         for output in subgraph.outputs() {
-            if chosen.is_none() || sources.contains_key(&output.tensor) {
+            if chosen.is_none() || drawing.sources.contains_key(&output.tensor) {
                 let title = output.names.first().map_or("output", |name| name).to_owned();
-                drawing.reader(graph, &[output.tensor], vec![title], PORT, &mut sources);
+                drawing.reader(graph, &[output.tensor], vec![title], PORT);
             }
         }
         Ok(drawing)
@@ -71,14 +75,11 @@ impl Drawing {
     }
 
     /// The box that a tensor comes from. A tensor that isn't computed in the drawing gets a new box.
-    fn source(
-        &mut self,
-        graph: &Graph,
-        tensor: TensorId,
-        sources: &mut HashMap<TensorId, usize>,
-    ) -> usize {
+    fn source(&mut self, graph: &Graph, tensor: TensorId) -> usize {
         let title = || graph.names(tensor).first().map_or("input", |name| name).to_owned();
-        *sources.entry(tensor).or_insert_with(|| self.add(vec![title()], PORT))
+        let known = self.sources.get(&tensor).copied();
+        let number = known.unwrap_or_else(|| self.add(vec![title()], PORT));
+        *self.sources.entry(tensor).or_insert(number)
     }
 
     fn reader(
@@ -87,9 +88,8 @@ impl Drawing {
         read: &[TensorId],
         lines: Vec<String>,
         fill: &'static str,
-        sources: &mut HashMap<TensorId, usize>,
     ) -> usize {
-        let from: Vec<_> = read.iter().map(|&tensor| self.source(graph, tensor, sources)).collect();
+        let from: Vec<_> = read.iter().map(|&tensor| self.source(graph, tensor)).collect();
         let to = self.add(lines, fill);
         let arrow = |(from, &tensor)| Arrow { from, to, label: short(&type_text(graph, tensor)) };
         self.arrows.extend(from.into_iter().zip(read).map(arrow));
@@ -98,21 +98,12 @@ impl Drawing {
 }
 
 fn operator_lines(graph: &Graph, op: OpId, constants: &[TensorId]) -> Vec<String> {
-    let index =
-        graph.get(op).map_or(String::new(), |index: &FileIndex| format!("{} ", index.get()));
-    let names = graph
-        .get::<Origin>(op)
-        .into_iter()
-        .flat_map(|origin| origin.iter())
-        .map(|node| node.name.to_string());
-    let bodies = graph
-        .bodies(op)
-        .iter()
-        .map(|body| format!("{}: subgraph {}", body.attribute, body.subgraph));
-    let details = names
-        .filter(|name| !name.is_empty())
-        .chain(bodies)
-        .chain(constants.iter().map(|&tensor| type_text(graph, tensor)));
+    let index = index_in_file(graph, op).map_or(String::new(), |index| format!("{index} "));
+    let origins = graph.get::<Origin>(op).into_iter().flat_map(|origin| origin.iter());
+    let names = origins.map(|node| node.name.to_string()).filter(|name| !name.is_empty());
+    let bodies = graph.bodies(op).iter();
+    let bodies = bodies.map(|body| format!("{}: subgraph {}", body.attribute, body.subgraph));
+    let details = names.chain(bodies).chain(constants.iter().map(|&id| type_text(graph, id)));
     [format!("{index}{}", graph.type_name(op))].into_iter().chain(details).collect()
 }
 

@@ -9,6 +9,8 @@ use serde_json::{Map, Value, json};
 
 use super::cost::{multiply_adds, total_multiply_adds};
 use crate::elements::{elements, summary};
+use crate::join;
+use crate::selection::index_in_file;
 use crate::sizes::axis_name;
 
 /// Sizes to try for an input's first and later open axes if 1 fails, as it may for an image or a
@@ -122,12 +124,8 @@ pub fn ports(graph: &Graph, ports: &[Terminal]) -> Value {
 /// Shows `f32[batch, 8]`, with `?` for what isn't known.
 pub fn type_text(graph: &Graph, tensor: TensorId) -> String {
     let Declared { dtype, dims, .. } = graph.declaration(tensor);
-    let sizes = dims.map(|dims| dims.iter().map(Dim::to_string).collect::<Vec<_>>().join(", "));
-    format!(
-        "{}{}",
-        dtype.map_or("?".into(), |dtype| dtype.to_string()),
-        sizes.map_or(String::new(), |sizes| format!("[{sizes}]"))
-    )
+    let sizes = dims.map_or(String::new(), |dims| format!("[{}]", join(&dims)));
+    dtype.map_or("?".into(), |dtype| dtype.to_string()) + &sizes
 }
 
 fn typed(graph: &Graph, tensor: TensorId, name: Option<&str>) -> Value {
@@ -168,13 +166,12 @@ fn operator(graph: &Graph, op: OpId) -> Value {
     }
     // An input that the file has as an attribute is shown there.
     let operands = |tensors: &[Option<TensorId>]| -> Value {
-        let in_file = tensors
-            .iter()
-            .filter(|tensor| tensor.is_none_or(|tensor| graph.get::<FileIndex>(tensor).is_some()));
+        let is_in_file = |tensor| index_in_file(graph, tensor).is_some();
+        let in_file = tensors.iter().filter(|tensor| tensor.is_none_or(is_in_file));
         in_file.map(|tensor| tensor.map(|tensor| named(graph, tensor))).collect()
     };
     json!({
-        "index": graph.get(op).map(|index: &FileIndex| index.get()),
+        "index": index_in_file(graph, op),
         "name": graph.get::<Origin>(op).and_then(|origin| origin.first()).map(|node| &*node.name),
         "type": graph.type_name(op),
         "supported": graph.get::<Unsupported>(op).is_none(),
@@ -207,8 +204,8 @@ fn values(tensor: &Tensor, most: usize) -> Value {
 
 fn tensor(graph: &Graph, tensor: TensorId, reads_values: bool) -> Result<Value> {
     let (mut report, uses) = (named(graph, tensor), graph.uses(tensor));
-    let index = |op| graph.get(op).map(|index: &FileIndex| index.get());
-    report["index"] = json!(graph.get(tensor).map(|index: &FileIndex| index.get()));
+    let index = |op| index_in_file(graph, op);
+    report["index"] = json!(index_in_file(graph, tensor));
     report["producer"] = json!(uses.producer().and_then(index));
     let mut readers = Vec::from_iter(uses.readers().filter_map(|(op, _)| index(op)));
     readers.dedup();
@@ -221,9 +218,9 @@ fn tensor(graph: &Graph, tensor: TensorId, reads_values: bool) -> Result<Value> 
         });
     }
     report["input"] = uses.is_input().into();
-    report["constant"] = graph.get::<Constant>(tensor).is_some().into();
-    if graph.get::<Constant>(tensor).is_some_and(|constant| reads_values || !constant.is_deferred())
-    {
+    let constant = graph.get::<Constant>(tensor);
+    report["constant"] = constant.is_some().into();
+    if constant.is_some_and(|constant| reads_values || !constant.is_deferred()) {
         let value = graph.value(tensor)?;
         report["summary"] = summary(&value).into();
         report["values"] = values(&value, if reads_values { usize::MAX } else { LISTED });

@@ -40,21 +40,15 @@ pub fn render(drawing: &Drawing) -> String {
             0.0
         };
         let (start, middle) = (a.top + a.height, (a.top + a.height + b.top) / 2.0);
+        let ([x1, x2, x3, x4], end, label) =
+            ([a.x, a.x + swing, b.x + swing, b.x], b.top, escaped(label));
         svg += &format!(
-            "<path d=\"M{:.0} {start:.0}C{:.0} {middle:.0} {:.0} {middle:.0} {:.0} {:.0}\" fill=\"none\" stroke=\"#777\" marker-end=\"url(#tip)\"><title>{}</title></path>\n",
-            a.x,
-            a.x + swing,
-            b.x + swing,
-            b.x,
-            b.top,
-            escaped(label)
+            "<path d=\"M{x1:.0} {start:.0}C{x2:.0} {middle:.0} {x3:.0} {middle:.0} {x4:.0} {end:.0}\" fill=\"none\" stroke=\"#777\" marker-end=\"url(#tip)\"><title>{label}</title></path>\n"
         );
         if !std::mem::replace(&mut is_labelled[*from], true) {
+            let (x, y) = (a.x + 5.0, start + 11.0);
             svg += &format!(
-                "<text x=\"{:.0}\" y=\"{:.0}\" font-size=\"9\" fill=\"#555\">{}</text>\n",
-                a.x + 5.0,
-                start + 11.0,
-                escaped(label)
+                "<text x=\"{x:.0}\" y=\"{y:.0}\" font-size=\"9\" fill=\"#555\">{label}</text>\n"
             );
         }
     }
@@ -68,10 +62,8 @@ fn draw(Shape { lines, fill }: &Shape, Frame { x, top, width, height }: Frame) -
         x - width / 2.0
     );
     let line = |(number, line): (usize, &String)| {
-        let (y, weight) = (
-            top + PADDING + LINE * (number as f64 + 0.75),
-            if number == 0 { "bold" } else { "normal" },
-        );
+        let y = top + PADDING + LINE * (number as f64 + 0.75);
+        let weight = if number == 0 { "bold" } else { "normal" };
         format!(
             "<text x=\"{x:.0}\" y=\"{y:.0}\" text-anchor=\"middle\" font-weight=\"{weight}\">{}</text>\n",
             escaped(line)
@@ -102,9 +94,8 @@ fn lay_out(drawing: &Drawing) -> (Vec<Frame>, Vec<usize>) {
         let (mut free_from, mut drift) = (f64::MIN, 0.0);
         for &(wish, number) in &wishes {
             let lines = &drawing.boxes[number].lines;
-            let width = 2.0 * PADDING
-                + CHARACTER
-                    * lines.iter().map(|line| line.chars().count()).max().unwrap_or(0) as f64;
+            let longest = lines.iter().map(|line| line.chars().count()).max().unwrap_or(0);
+            let width = 2.0 * PADDING + CHARACTER * longest as f64;
             let x = wish.max(free_from + width / 2.0);
             frames[number] =
                 Frame { x, top, width, height: 2.0 * PADDING + LINE * lines.len() as f64 };

@@ -5,7 +5,7 @@ use nervure::graph::{Graph, Subgraph};
 use serde_json::Value;
 
 use super::facts;
-use crate::table::table;
+use crate::{join, table::table};
 
 /// A longer list in an attribute is cut short.
 const LISTED: usize = 12;
@@ -32,7 +32,7 @@ pub fn render(report: &Value) -> String {
             Value::Null => ("free axes", names.join(", ")),
             node => ("pinned axes", format!("{}, by {}", names.join(", "), shown(node))),
         }));
-        let shapes = list(&report["planned_for"]).iter().map(shown).collect::<Vec<_>>().join(", ");
+        let shapes = join(list(&report["planned_for"]).iter().map(shown));
         let arena = report["arena_bytes"]
             .as_u64()
             .map(|size| format!("{}, for inputs {shapes}", bytes(size)));
@@ -91,11 +91,8 @@ fn subgraph(report: &Value) -> String {
     text += &table("  ", signatures.map(|name| ["signature".into(), plain(name)]));
     text += &ports(&report["inputs"], &report["outputs"], "  ");
     let optional = list(&report["optional_inputs"]);
-    let listed = optional
-        .iter()
-        .take(LISTED)
-        .map(|port| ["optional input".into(), plain(&port["name"]), type_text(port)]);
-    text += &table("  ", listed);
+    let row = |port: &Value| ["optional input".into(), plain(&port["name"]), type_text(port)];
+    text += &table("  ", optional.iter().take(LISTED).map(row));
     if optional.len() > LISTED {
         text += &format!("  … {} optional inputs in all\n", optional.len());
     }
@@ -120,15 +117,10 @@ fn subgraph(report: &Value) -> String {
 
 fn operators(operators: &[Value]) -> String {
     let operator = |report: &Value| {
-        let name = Some(plain(&report["name"]))
-            .filter(|name| !name.is_empty())
-            .map_or(String::new(), |name| format!(" `{name}`"));
+        let [index, ty, name] = ["index", "type", "name"].map(|key| plain(&report[key]));
+        let name = if name.is_empty() { name } else { format!(" `{name}`") };
         let refused = if report["supported"] == true { "" } else { " (not supported)" };
-        let heading = format!(
-            "operator {} {}{name}{refused}",
-            plain(&report["index"]),
-            plain(&report["type"])
-        );
+        let heading = format!("operator {index} {ty}{name}{refused}");
         let attributes = report["attributes"].as_object().into_iter().flatten();
         let attributes =
             attributes.map(|(name, value)| ["attribute".into(), name.clone(), shown(value)]);
@@ -177,16 +169,9 @@ fn shown(value: &Value) -> String {
     match value {
         Value::Array(items) => {
             let more = (items.len() > LISTED).then(|| format!("… {} in all", items.len()));
-            format!(
-                "[{}]",
-                items.iter().take(LISTED).map(shown).chain(more).collect::<Vec<_>>().join(", ")
-            )
+            format!("[{}]", join(items.iter().take(LISTED).map(shown).chain(more)))
         }
-        Value::Object(fields) => fields
-            .iter()
-            .map(|(key, value)| format!("{key} {}", shown(value)))
-            .collect::<Vec<_>>()
-            .join(", "),
+        Value::Object(map) => join(map.iter().map(|(key, item)| format!("{key} {}", shown(item)))),
         _ => value.to_string(),
     }
 }

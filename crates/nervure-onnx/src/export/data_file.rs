@@ -34,11 +34,8 @@ impl DataFile {
         })?;
         let pending = PendingFile::beside(target, write)?;
         let numbered = |number| {
-            let name = if number == 0 {
-                format!("{model}.data")
-            } else {
-                format!("{model}.{number}.data")
-            };
+            let suffix = if number == 0 { String::new() } else { format!(".{number}") };
+            let name = format!("{model}{suffix}.data");
             let (beside_link, path) = (path.with_file_name(&name), target.with_file_name(&name));
             Self { name, path, beside_link, pending: None }
         };

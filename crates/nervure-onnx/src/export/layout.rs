@@ -8,7 +8,6 @@ use nervure_graph::{
     TensorType, Terminal, Unsupported, ValueInfo,
 };
 use nervure_tensor::{DType, Result, ensure};
-use prost::Message;
 
 use super::names::Names;
 use super::nodes::{Source, Written, to_nodes};
@@ -58,7 +57,7 @@ impl<'a> Layout<'a> {
     }
 
     pub fn finish(mut self) -> Result<Encoded> {
-        let mut model = Piece::of(self.header.encode_to_vec());
+        let mut model = Piece::message(&self.header);
         model.field(7, self.subgraph(0, &[])?);
         Ok(Encoded { model, data: self.data })
     }
@@ -142,7 +141,7 @@ impl<'a> Layout<'a> {
         let mut piece = Piece::default();
         for (input, variable) in variables {
             let initial = values::tensor(&self.name(input), &*variable.initial.value()?)?;
-            piece.field(5, Piece::of(initial.encode_to_vec()));
+            piece.field(5, Piece::message(&initial));
         }
         for (op, nodes) in ops.into_iter().zip(converted) {
             self.operator(op, nodes, &mut piece)?;
@@ -156,7 +155,7 @@ impl<'a> Layout<'a> {
             piece.field(5, self.constant(tensor, constant)?);
         }
         self.names.leave();
-        piece.push(Piece::of(message.encode_to_vec()));
+        piece.push(Piece::message(&message));
         piece.push(notes(graph, id));
         Ok(piece)
     }
@@ -215,8 +214,7 @@ impl<'a> Layout<'a> {
                     Source::Node(earlier) => results[earlier].clone(),
                     Source::Value(value) => {
                         let name = self.names.unique("constant");
-                        subgraph
-                            .field(5, Piece::of(values::tensor(&name, &value)?.encode_to_vec()));
+                        subgraph.field(5, Piece::message(&values::tensor(&name, &value)?));
                         name.to_string()
                     }
                 });
@@ -243,7 +241,7 @@ impl<'a> Layout<'a> {
                 rest = self.bodies(op)?;
                 rest.push(notes(graph, op));
             }
-            let mut piece = Piece::of(node.encode_to_vec());
+            let mut piece = Piece::message(&node);
             piece.push(rest);
             subgraph.field(1, piece);
         }
@@ -256,12 +254,9 @@ impl<'a> Layout<'a> {
         for body in self.graph.bodies(op) {
             let outer = self.graph.inputs(op)[body.captures.clone()].iter().flatten();
             let captured: Vec<_> = outer.map(|&tensor| self.name(tensor)).collect();
-            let header = proto::Attribute {
-                name: body.attribute.to_string(),
-                kind: kind::GRAPH,
-                ..Default::default()
-            };
-            let mut attribute = Piece::of(header.encode_to_vec());
+            let name = body.attribute.to_string();
+            let header = proto::Attribute { name, kind: kind::GRAPH, ..Default::default() };
+            let mut attribute = Piece::message(&header);
             attribute.field(6, self.subgraph(body.subgraph, &captured)?);
             attributes.field(5, attribute);
         }
@@ -271,14 +266,12 @@ impl<'a> Layout<'a> {
     fn constant(&mut self, tensor: TensorId, constant: &Constant) -> Result<Piece> {
         let (name, dtype) = (self.name(tensor), constant.dtype());
         if dtype == DType::Text {
-            return Ok(Piece::of(
-                values::tensor(&name, &*self.graph.value(tensor)?)?.encode_to_vec(),
-            ));
+            return Ok(Piece::message(&values::tensor(&name, &*self.graph.value(tensor)?)?));
         }
         let mut header = values::header(&name, dtype, constant.shape())?;
         let len = stored_len(dtype, constant.shape().iter().product());
         let Some(location) = self.data_name.filter(|_| len >= MIN_EXTERNAL) else {
-            let mut piece = Piece::of(header.encode_to_vec());
+            let mut piece = Piece::message(&header);
             piece.field(9, Piece::constant(tensor, len));
             return Ok(piece);
         };
@@ -293,7 +286,7 @@ impl<'a> Layout<'a> {
         header.external =
             entries.map(|(key, value)| proto::Entry { key: key.into(), value }).into();
         header.is_external = true;
-        Ok(Piece::of(header.encode_to_vec()))
+        Ok(Piece::message(&header))
     }
 }
 

@@ -9,20 +9,25 @@ use nervure_graph::TensorId;
 #[derive(Default)]
 pub struct Names {
     of_tensors: HashMap<TensorId, Arc<str>>,
-    scopes: Vec<HashSet<Arc<str>>>,
-    of_nodes: Vec<HashSet<String>>,
+    /// The subgraphs that are being written, innermost last.
+    scopes: Vec<Scope>,
     suffixes: usize,
+}
+
+/// The names that are taken in one subgraph.
+#[derive(Default)]
+struct Scope {
+    tensors: HashSet<Arc<str>>,
+    nodes: HashSet<String>,
 }
 
 impl Names {
     pub fn enter(&mut self) {
-        self.scopes.push(HashSet::new());
-        self.of_nodes.push(HashSet::new());
+        self.scopes.push(Scope::default());
     }
 
     pub fn leave(&mut self) {
         self.scopes.pop();
-        self.of_nodes.pop();
     }
 
     pub fn get(&self, tensor: TensorId) -> Option<&Arc<str>> {
@@ -35,15 +40,16 @@ impl Names {
 
     /// Takes a name in the innermost scope, and says whether it was free.
     pub fn take(&mut self, name: &Arc<str>) -> bool {
-        let is_free = !name.is_empty() && self.scopes.iter().all(|scope| !scope.contains(name));
-        is_free && self.scopes.last_mut().is_some_and(|scope| scope.insert(name.clone()))
+        let is_free =
+            !name.is_empty() && self.scopes.iter().all(|scope| !scope.tensors.contains(name));
+        is_free && self.scopes.last_mut().is_some_and(|scope| scope.tensors.insert(name.clone()))
     }
 
     /// A node's name, or one like it if another node has that.
     pub fn of_node(&mut self, wanted: &str) -> String {
         let mut name = wanted.to_owned();
         while !name.is_empty()
-            && self.of_nodes.last_mut().is_some_and(|scope| !scope.insert(name.clone()))
+            && self.scopes.last_mut().is_some_and(|scope| !scope.nodes.insert(name.clone()))
         {
             self.suffixes += 1;
             name = format!("{wanted}_{}", self.suffixes);

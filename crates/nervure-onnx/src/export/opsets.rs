@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::nodes::original_inputs;
 use crate::extensions::PRODUCER;
-use crate::model::is_default_domain;
+use crate::model::{default_opset, same_domain};
 use crate::proto;
 
 pub const ML_DOMAIN: &str = "ai.onnx.ml";
@@ -73,11 +73,7 @@ fn operator_since(key: &str) -> i64 {
 /// A file's opset is kept, unless an edit added nodes of another. Then all are upgraded to one opset.
 pub fn header(graph: &Graph, ops: &[OpId]) -> (proto::Model, i64) {
     let mut model = proto::Model::decode(&graph.model_notes().0[..]).unwrap_or_default();
-    let original = model
-        .opsets
-        .iter()
-        .rfind(|opset| is_default_domain(&opset.domain))
-        .map(|opset| opset.version);
+    let original = default_opset(&model.opsets).ok().flatten();
     let (mut is_unchanged, mut needed) = (original.is_some(), MODERN.max(original.unwrap_or(0)));
     for (op, recipe) in ops.iter().filter_map(|&op| Some((op, graph.get::<Recipe>(op)?))) {
         match (recipe.domain(), recipe.dialect()) {
@@ -122,11 +118,10 @@ fn ml_version(recipe: &Recipe) -> i64 {
 }
 
 fn require(model: &mut proto::Model, domain: &str, version: i64) {
-    let is_it = |other: &str| other == domain || (domain.is_empty() && is_default_domain(other));
-    if !model.opsets.iter().any(|opset| is_it(&opset.domain)) {
+    if !model.opsets.iter().any(|opset| same_domain(&opset.domain, domain)) {
         model.opsets.push(proto::Opset { domain: domain.into(), version });
     }
-    for opset in model.opsets.iter_mut().filter(|opset| is_it(&opset.domain)) {
+    for opset in model.opsets.iter_mut().filter(|opset| same_domain(&opset.domain, domain)) {
         opset.version = opset.version.max(version);
     }
 }

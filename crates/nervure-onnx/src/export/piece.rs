@@ -25,6 +25,10 @@ impl Piece {
         Self { len: bytes.len() as u64, parts: vec![Part::Bytes(bytes)] }
     }
 
+    pub fn message(message: &impl prost::Message) -> Self {
+        Self::of(message.encode_to_vec())
+    }
+
     /// A placeholder for the `len` raw bytes of a constant.
     pub fn constant(tensor: TensorId, len: usize) -> Self {
         Self { parts: vec![Part::Constant(tensor)], len: len as u64 }

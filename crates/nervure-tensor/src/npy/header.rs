@@ -10,21 +10,11 @@ use super::signature::NPY_MAGIC;
 use super::strings::Strings;
 use crate::{DType, Result, Shape, bail, ensure, error};
 
-/// NumPy's code for each element type that it shares with us, without the byte order.
-const TYPE_CODES: [(DType, &str); 12] = [
-    (DType::Bool, "b1"),
-    (DType::F16, "f2"),
-    (DType::F32, "f4"),
-    (DType::F64, "f8"),
-    (DType::I8, "i1"),
-    (DType::I16, "i2"),
-    (DType::I32, "i4"),
-    (DType::I64, "i8"),
-    (DType::U8, "u1"),
-    (DType::U16, "u2"),
-    (DType::U32, "u4"),
-    (DType::U64, "u8"),
-];
+/// The types of number that NumPy shares with us.
+const TYPES: [DType; 12] = {
+    use DType::*;
+    [Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64]
+};
 
 /// The marks that start a type string, for this machine's byte order and for the other.
 const NATIVE_ORDER: char = if cfg!(target_endian = "little") { '<' } else { '>' };
@@ -104,8 +94,13 @@ fn strings_of(code: &str) -> Option<Strings> {
     Some(Strings { unit, width: width.parse::<u16>().ok().filter(|&width| width > 0)?.into() })
 }
 
+/// NumPy's code for one of [`TYPES`], without the byte order: a letter for its kind, and its size.
+fn type_code(dtype: DType) -> String {
+    format!("{}{}", &dtype.to_string()[..1], dtype.size())
+}
+
 fn dtype_of(code: &str, descr: &str) -> Result<DType> {
-    if let Some(&(dtype, _)) = TYPE_CODES.iter().find(|(_, known)| *known == code) {
+    if let Some(dtype) = TYPES.into_iter().find(|&dtype| type_code(dtype) == code) {
         return Ok(dtype);
     }
     let kind = match code.chars().next() {
@@ -124,10 +119,10 @@ pub(super) fn encode(dtype: DType, string_width: usize, shape: &[usize]) -> Resu
     const BEFORE_DICTIONARY: usize = NPY_MAGIC.len() + VERSION.len() + size_of::<u16>();
     const ELEMENT_ALIGNMENT: usize = 64;
 
-    let code = match TYPE_CODES.iter().find(|(known, _)| *known == dtype) {
-        Some((_, code)) => (*code).to_owned(),
-        None if dtype == DType::Text => format!("U{string_width}"),
-        None => bail!(Unsupported, "NumPy has no {dtype} type"),
+    let code = match dtype {
+        DType::Text => format!("U{string_width}"),
+        _ if TYPES.contains(&dtype) => type_code(dtype),
+        _ => bail!(Unsupported, "NumPy has no {dtype} type"),
     };
     let dims: String = shape.iter().map(|dim| format!("{dim},")).collect();
     let dictionary =

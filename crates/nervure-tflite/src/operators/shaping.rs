@@ -16,7 +16,7 @@ pub const ALL: Family = &[
     ("RANGE", range),
     ("RANK", rank),
     ("RESHAPE", reshape),
-    ("SHAPE", shape),
+    ("SHAPE", |t, call| measured(t, call, call.input(0)?.tensor)),
     ("SPLIT", split),
     ("SPLIT_V", split_unevenly),
     ("SQUEEZE", squeeze),
@@ -42,10 +42,6 @@ fn broadcast_shapes(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
 fn measured(t: &mut Translator<'_>, call: &Call<'_>, tensor: TensorId) -> Results {
     let sizes = emit!(t, "Shape", [tensor]);
     Ok(vec![t.cast(sizes, DType::I64, call.output_dtype(0)?)?])
-}
-
-fn shape(t: &mut Translator<'_>, call: &Call<'_>) -> Results {
-    measured(t, call, call.input(0)?.tensor)
 }
 
 fn rank(t: &mut Translator<'_>, call: &Call<'_>) -> Results {

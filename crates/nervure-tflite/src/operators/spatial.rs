@@ -146,11 +146,8 @@ fn convolve<'a>(t: &mut Translator<'a>, call: &Call<'a>, order: &[usize]) -> Res
     };
     let groups = groups.ok_or_else(|| error!(InvalidModel, "its filters have no channels"))?;
     let attributes = window(t, call, &image, &kernel)?.with("group", groups);
-    let operands = [
-        Some(t.real(&image)?),
-        Some(t.weights(&weights, x)?),
-        t.bias(call.optional(2), x, stored)?,
-    ];
+    let (real, weights) = (t.real(&image)?, t.weights(&weights, x)?);
+    let operands = [Some(real), Some(weights), t.bias(call.optional(2), x, stored)?];
     let result = t.operator("Conv", attributes, operands, 1)?[0];
     finish(t, call, result, rank)
 }

@@ -7,8 +7,8 @@ use nervure_tensor::{DType, Result};
 
 use super::{Argument, Translator};
 
-/// A subgraph that is being filled.
-pub(super) struct Scope {
+/// A subgraph that is being filled, or that is ready to be given to an operator.
+pub struct Scope {
     pub subgraph: SubgraphId,
     /// The tensors of the enclosing scope that feed this subgraph's last inputs.
     captured: Vec<TensorId>,
@@ -16,19 +16,10 @@ pub(super) struct Scope {
     copies: HashMap<TensorId, TensorId>,
 }
 
-/// A subgraph that is ready to be given to an operator.
-pub struct Body(Scope);
-
 impl Scope {
     pub fn new(subgraph: SubgraphId) -> Self {
         Self { subgraph, captured: Vec::new(), copies: HashMap::new() }
     }
-}
-
-fn of_any_shape(dtype: DType) -> Declared {
-    let mut declared = Declared::default();
-    declared.dtype = Some(dtype);
-    declared
 }
 
 impl Translator<'_> {
@@ -39,7 +30,7 @@ impl Translator<'_> {
         &mut self,
         inputs: &[Declared],
         fill: impl FnOnce(&mut Self, &[TensorId]) -> Result<Vec<TensorId>>,
-    ) -> Result<Body> {
+    ) -> Result<Scope> {
         self.spend(1 + inputs.len() + self.state.values.len())?;
         let model_name = self.graph.main().model_name().to_owned();
         let subgraph = self.graph.add_subgraph("body", &model_name);
@@ -60,11 +51,16 @@ impl Translator<'_> {
         });
         let scope = self.scopes.pop().expect("it was pushed above");
         (self.caller, self.state.values) = outer;
-        filled.map(|()| Body(scope))
+        filled.map(|()| scope)
     }
 
     /// The types of loop-carried inputs, whose shapes may change between iterations.
     pub fn carried(dtypes: impl IntoIterator<Item = DType>) -> Vec<Declared> {
+        let of_any_shape = |dtype| {
+            let mut declared = Declared::default();
+            declared.dtype = Some(dtype);
+            declared
+        };
         dtypes.into_iter().map(of_any_shape).collect()
     }
 
@@ -80,11 +76,11 @@ impl Translator<'_> {
         key: &str,
         attributes: Attributes,
         inputs: Vec<Argument>,
-        bodies: Vec<(&str, Body)>,
+        bodies: Vec<(&str, Scope)>,
         outputs: usize,
     ) -> Result<Vec<TensorId>> {
         let (op, results) = self.unchecked(key, attributes, inputs, outputs)?;
-        for (attribute, Body(scope)) in bodies {
+        for (attribute, scope) in bodies {
             self.graph.add_body(op, attribute, scope.subgraph, &scope.captured);
         }
         Ok(results)

@@ -108,10 +108,9 @@ impl<'a> Translator<'a> {
         operand: &Operand<'_>,
         stored: &StoredTensor,
     ) -> Result<TensorId> {
-        let is_quantised = operand.qparams.is_some() && stored.qparams().is_some();
-        if !is_quantised
-            || (operand.qparams.as_ref() == stored.qparams() && stored.dtype == Ok(operand.dtype))
-        {
+        let is_same =
+            operand.qparams.as_ref() == stored.qparams() && stored.dtype == Ok(operand.dtype);
+        if is_same || operand.qparams.is_none() || stored.qparams().is_none() {
             return Ok(operand.tensor);
         }
         let real = self.real(operand)?;

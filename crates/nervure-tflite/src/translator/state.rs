@@ -110,10 +110,9 @@ impl Translator<'_> {
         let name = name.filter(|name| !name.is_empty());
         let name = name.unwrap_or_else(|| format!("variable_{}", self.state.ports.len()).into());
         let tensor = self.graph.add_tensor(self.subgraph(), Some(&name));
-        self.state
-            .qparams
-            .get(resource)
-            .inspect(|&qparams| self.graph.set(tensor, qparams.clone()));
+        if let Some(qparams) = self.state.qparams.get(resource) {
+            self.graph.set(tensor, qparams.clone());
+        }
         self.graph.add_input(tensor, initial.tensor_type().into())?;
         self.state.values.insert(resource.clone(), tensor);
         self.state.dtypes.insert(resource.clone(), initial.dtype());

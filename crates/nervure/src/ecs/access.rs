@@ -44,6 +44,12 @@ impl Role {
     }
 }
 
+impl Default for Role {
+    fn default() -> Self {
+        Self::of::<()>()
+    }
+}
+
 /// Every role that an agent has had in a world. It lets agents that no crowd serves get an error.
 #[derive(Resource, Default)]
 pub(super) struct Roles(pub Vec<Role>);

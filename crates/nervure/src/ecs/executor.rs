@@ -74,11 +74,8 @@ impl Executor {
     fn run(&mut self, world: &mut World, frame: u64, allowance: &mut Allowance) {
         self.enrol(world, frame, allowance);
         self.pending.clear();
-        self.pending.extend(
-            self.requests
-                .iter(world)
-                .filter_map(|(entity, request)| Some((request.ticket()?, entity))),
-        );
+        let tickets = self.requests.iter(world);
+        self.pending.extend(tickets.filter_map(|(entity, run)| Some((run.ticket()?, entity))));
         self.pending.sort_unstable_by(|a, b| b.cmp(a));
         let next_frame = frame.saturating_add(1);
         self.waiting_since =
@@ -184,13 +181,9 @@ impl Executor {
     fn serve_all(&mut self, world: &mut World, allowance: &mut Allowance) {
         self.directory.servers.sort_unstable_by_key(|server| (server.claim(), server.identity()));
         for server in &mut self.directory.servers {
+            let query = query_for(&mut self.enrolments, server.role);
             while server.claim().is_some() {
-                server.serve(
-                    world,
-                    query_for(&mut self.enrolments, server.role),
-                    allowance,
-                    i64::MAX,
-                );
+                server.serve(world, query, allowance, i64::MAX);
             }
         }
         self.serve_requests(world, allowance);

@@ -29,7 +29,11 @@ pub(super) struct RowType {
     pub bytes: Option<usize>,
 }
 
-type Open = dyn Fn(&mut World) -> (ComponentId, Box<dyn RowCopier>) + Send + Sync;
+type Open = dyn Fn(&mut World) -> (ComponentId, RowCopier) + Send + Sync;
+
+/// A link with its query in one world. It gathers each member's component into its row, or scatters
+/// the row into the component. A member without the component is skipped.
+pub(super) type RowCopier = Box<dyn FnMut(&mut World, &mut Members, &mut Column) + Send + Sync>;
 
 /// The result of copying one agent's row.
 pub(super) type Copied = Result<(), MakerError>;
@@ -40,10 +44,7 @@ impl Link {
         read: impl Fn(&T, &mut [u8]) -> Copied + Send + Sync + 'static,
     ) -> Self {
         let read = Arc::new(read);
-        let open = move |world: &mut World| -> (_, Box<dyn RowCopier>) {
-            let gather = Gather { components: query(world), read: read.clone() };
-            (world.register_component::<T>(), Box::new(gather))
-        };
+        let open = move |world: &mut World| (world.register_component::<T>(), gather(world, &read));
         Self { name: type_name::<T>(), row_type, open: Arc::new(open) }
     }
 
@@ -52,10 +53,8 @@ impl Link {
         write: impl Fn(&mut T, &[u8]) -> Copied + Send + Sync + 'static,
     ) -> Self {
         let write = Arc::new(write);
-        let open = move |world: &mut World| -> (_, Box<dyn RowCopier>) {
-            let scatter = Scatter { components: query(world), write: write.clone() };
-            (world.register_component::<T>(), Box::new(scatter))
-        };
+        let open =
+            move |world: &mut World| (world.register_component::<T>(), scatter(world, &write));
         Self { name: type_name::<T>(), row_type, open: Arc::new(open) }
     }
 }
@@ -81,55 +80,39 @@ impl Members {
     }
 }
 
-/// A link with its query in one world.
-pub(super) trait RowCopier: Send + Sync {
-    /// Gathers each member's component into its row, or scatters the row into the component. A
-    /// member without the component is skipped.
-    fn copy(&mut self, world: &mut World, members: &mut Members, column: &mut Column);
-}
-
-struct Gather<T: Component, F> {
-    components: QueryState<&'static T>,
-    read: Arc<F>,
-}
-
-impl<T: Component, F: Fn(&T, &mut [u8]) -> Copied + Send + Sync> RowCopier for Gather<T, F> {
-    fn copy(&mut self, world: &mut World, members: &mut Members, column: &mut Column) {
+fn gather<T: Component>(
+    world: &mut World,
+    read: &Arc<impl Fn(&T, &mut [u8]) -> Copied + Send + Sync + 'static>,
+) -> RowCopier {
+    let (mut components, read) = (query::<&T>(world), read.clone());
+    Box::new(move |world, members, column| {
         let entities = members.turns.iter().map(|turn| turn.entity());
-        for (row, component) in self.components.query(world).iter_many_inner(entities).enumerate() {
+        for (row, component) in components.query(world).iter_many_inner(entities).enumerate() {
             if let Ok(component) = component
-                && let Err(cause) = (self.read)(component, column.row_mut(row))
+                && let Err(cause) = read(component, column.row_mut(row))
             {
                 let error = || error!(InvalidInput, "can't read `{}`: {cause}", type_name::<T>());
                 members.errors[row].get_or_insert_with(error);
             }
         }
-    }
+    })
 }
 
-struct Scatter<T: Component<Mutability = Mutable>, F> {
-    components: QueryState<&'static mut T>,
-    write: Arc<F>,
-}
-
-impl<T, F> RowCopier for Scatter<T, F>
-where
-    T: Component<Mutability = Mutable>,
-    F: Fn(&mut T, &[u8]) -> Copied + Send + Sync,
-{
-    fn copy(&mut self, world: &mut World, members: &mut Members, column: &mut Column) {
-        let mut components = self.components.query_mut(world);
+fn scatter<T: Component<Mutability = Mutable>>(
+    world: &mut World,
+    write: &Arc<impl Fn(&mut T, &[u8]) -> Copied + Send + Sync + 'static>,
+) -> RowCopier {
+    let (mut components, write, name) = (query::<&mut T>(world), write.clone(), type_name::<T>());
+    Box::new(move |world, members, column| {
+        let mut components = components.query_mut(world);
         for (row, (turn, error)) in members.turns.iter().zip(&mut members.errors).enumerate() {
             let (None, Ok(mut component)) = (&error, components.get_mut(turn.entity())) else {
                 continue;
             };
-            match (self.write)(component.bypass_change_detection(), column.row(row)) {
+            match write(component.bypass_change_detection(), column.row(row)) {
                 Ok(()) => component.set_changed(),
-                Err(cause) => {
-                    *error =
-                        Some(error!(InvalidInput, "can't write `{}`: {cause}", type_name::<T>()))
-                }
+                Err(cause) => *error = Some(error!(InvalidInput, "can't write `{name}`: {cause}")),
             }
         }
-    }
+    })
 }

@@ -10,7 +10,7 @@ use crate::Result;
 
 /// A run that a budget of work has paused. The schedule depends only on this record, and never on
 /// how much the batch has really computed, since a snapshot doesn't hold that.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Progress {
     /// The work that has been counted for it.
     pub paid: u64,
@@ -20,12 +20,6 @@ pub(super) struct Progress {
     pub waits_from: u64,
     /// Its components' inputs, as they were read when it began.
     pub inputs: Vec<u8>,
-}
-
-impl Progress {
-    pub fn new(inputs: Vec<u8>) -> Self {
-        Self { paid: 0, slices: 0, waits_from: 0, inputs }
-    }
 }
 
 /// Empty `bytes` stand for the initial states, so a new agent's memory isn't touched until its turn.
@@ -200,12 +194,8 @@ impl Memory {
 impl Clone for Memory {
     fn clone(&self) -> Self {
         let Origin::Crowd(layout) = &self.origin else {
-            let Self { bytes, origin, progress } = self;
-            return Self {
-                bytes: bytes.clone(),
-                origin: origin.clone(),
-                progress: progress.clone(),
-            };
+            let (bytes, progress) = (self.bytes.clone(), self.progress.clone());
+            return Self { bytes, origin: self.origin.clone(), progress };
         };
         let mut copy = Self::blank(layout);
         copy.bytes.extend_from_slice(&self.bytes);

@@ -37,22 +37,16 @@ impl Policy {
         let inputs = Inputs::of(model, wiring)?;
         let fingerprint = inputs.fingerprint(model)?;
         let Inputs { sources, examples, constants, slots } = inputs;
-        let names = wiring
-            .outputs
-            .iter()
-            .map(|(name, _)| name)
-            .chain(wiring.states.iter().map(|state| &state.output));
+        let names = wiring.outputs.iter().map(|(name, _)| name);
         let ports = names
+            .chain(wiring.states.iter().map(|state| &state.output))
             .map(|name| model.0.outputs.position(name.address()))
             .chain(model.0.feedbacks.iter().map(|feedback| Ok(feedback.output)))
             .collect::<Result<Vec<_>>>()?;
         let (dispatcher, read) = model.0.dispatcher.narrowed(&constants, &ports)?;
 
-        let unwired = Vec::from_iter(
-            read.iter()
-                .filter(|&&port| sources[port].is_none())
-                .map(|&port| &model.0.inputs.all[port]),
-        );
+        let unwired = read.iter().filter(|&&port| sources[port].is_none());
+        let unwired = Vec::from_iter(unwired.map(|&port| &model.0.inputs.all[port]));
         ensure!(unwired.is_empty(), InvalidInput, "nothing is wired to {}", join(&unwired));
         let one = Vec::from_iter(read.iter().map(|&port| InputView::from(&examples[port])));
         let outputs = Vec::from_iter(wiring.outputs.iter().map(|(_, link)| link.clone()));
@@ -118,20 +112,18 @@ struct Inputs {
 
 impl Inputs {
     fn of(model: &Model, wiring: &Wiring) -> Result<Self> {
-        let count = model.0.inputs.all.len();
+        let (ports, feedbacks) = (&model.0.inputs, &model.0.feedbacks);
+        let count = ports.all.len();
         let (mut sources, mut examples) = (vec![None; count], vec![Tensor::default(); count]);
         let (mut constants, mut slots, mut is_wired) =
             (Vec::new(), Vec::<Slot>::new(), vec![false; count]);
-        let lens = stated_lens(&model.0.inputs, &wiring.input_lens)?;
+        let lens = stated_lens(ports, &wiring.input_lens)?;
         let mut claim = |name: &Name| {
-            let port = &model.0.inputs.all[model.0.inputs.position(name.address())?];
+            let port = &ports.all[ports.position(name.address())?];
             let is_input = port.position() < model.inputs().len();
             ensure!(is_input, InvalidInput, "{port} is each agent's own, and can't be wired");
-            ensure!(
-                !std::mem::replace(&mut is_wired[port.position()], true),
-                InvalidInput,
-                "{port} is wired twice"
-            );
+            let was_wired = std::mem::replace(&mut is_wired[port.position()], true);
+            ensure!(!was_wired, InvalidInput, "{port} is wired twice");
             Ok(port)
         };
         for (name, link) in &wiring.inputs {
@@ -140,11 +132,7 @@ impl Inputs {
             sources[port.position()] = Some(Source::Component(link.clone()));
         }
         let wired = wiring.states.iter().map(|state| Ok((claim(&state.input)?, None)));
-        let variables = model
-            .0
-            .feedbacks
-            .iter()
-            .map(|feedback| Ok((&model.0.inputs.all[feedback.input], Some(&feedback.initial))));
+        let variables = feedbacks.iter().map(|fed| Ok((&ports.all[fed.input], Some(&fed.initial))));
         for state in wired.chain(variables) {
             let ((port, initial), start) = (state?, slots.last().map_or(0, |slot| slot.bytes.end));
             let zeros = example(port, None, lens[port.position()])?;
@@ -278,10 +266,8 @@ fn ensure_size(
     link: Option<&Link>,
     len: Option<usize>,
 ) -> Result<()> {
-    let (has, bytes) = (
-        format!("{port} has {elements} of {dtype} for an agent"),
-        elements.saturating_mul(dtype.size()),
-    );
+    let has = format!("{port} has {elements} of {dtype} for an agent");
+    let bytes = elements.saturating_mul(dtype.size());
     if let Some(len) = len.filter(|&len| len != elements) {
         bail!(InvalidInput, "{has}, but the wiring says {len}");
     }

@@ -135,13 +135,15 @@ impl StateLayout {
 
     /// The record of a run that has just begun, with room for its inputs.
     pub fn take_progress(&self) -> Box<Progress> {
-        let new = || Box::new(Progress::new(Vec::with_capacity(self.input_size())));
+        let inputs = || Vec::with_capacity(self.input_size());
+        let new = || Box::new(Progress { inputs: inputs(), ..Progress::default() });
         self.pool().progress.pop().unwrap_or_else(new)
     }
 
     pub fn keep_progress(&self, mut progress: Box<Progress>) {
         progress.inputs.clear();
-        *progress = Progress::new(std::mem::take(&mut progress.inputs));
+        *progress =
+            Progress { inputs: std::mem::take(&mut progress.inputs), ..Progress::default() };
         self.pool().progress.push(progress);
     }
 

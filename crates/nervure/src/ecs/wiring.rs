@@ -20,7 +20,7 @@ use crate::{Element, Key, Tensor};
 /// A component holds one agent's row of a port, in row-major order: a batch axis counts as 1.
 /// Outputs that aren't wired aren't computed. [`Crowd::new`](super::Crowd::new) checks the wiring
 /// once.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Wiring {
     pub(super) inputs: Vec<(Name, Link)>,
@@ -71,17 +71,7 @@ impl Name {
 impl Wiring {
     /// Nothing is wired yet.
     pub fn new() -> Self {
-        Self {
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            states: Vec::new(),
-            constants: Vec::new(),
-            input_lens: Vec::new(),
-            output_lens: Vec::new(),
-            role: Role::of::<()>(),
-            seed: 0,
-            background: None,
-        }
+        Self::default()
     }
 
     /// Feeds an input from a [`Field`] of each agent's `T`, whose elements must have the input's type.
@@ -255,12 +245,6 @@ fn ensure_len(held: usize, needed: usize) -> Copied {
         return Err(format!("it has {held} elements, but the model has {needed}").into());
     }
     Ok(())
-}
-
-impl Default for Wiring {
-    fn default() -> Self {
-        Self::new()
-    }
 }
 
 impl fmt::Debug for Wiring {

@@ -199,17 +199,8 @@ impl<'a> Reader<'a> {
             error = Some(Arc::new(Error::new(kind, str::from_utf8(self.list()?).ok()?)));
         }
         let memory = Memory::loaded(&state, format, progress);
-        Some(AgentState {
-            crowd,
-            stream,
-            cadence,
-            priority,
-            due,
-            has_asked,
-            is_orphan: false,
-            memory,
-            error,
-        })
+        let new = Agent::new(crowd, stream.id()).inner;
+        Some(AgentState { stream, cadence, priority, due, has_asked, memory, error, ..new })
     }
 
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {

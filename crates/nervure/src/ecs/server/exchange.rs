@@ -22,8 +22,8 @@ use crate::{Error, Stream};
 pub(super) struct Access {
     pub world: WorldId,
     /// The gather of each input, with the position of its column.
-    inputs: Vec<(usize, Box<dyn RowCopier>)>,
-    outputs: Vec<Box<dyn RowCopier>>,
+    inputs: Vec<(usize, RowCopier)>,
+    outputs: Vec<RowCopier>,
     requirements: Requirements,
 }
 
@@ -128,8 +128,8 @@ impl Server {
         self.members.errors.resize(self.members.turns.len(), None);
         if !is_resumed {
             self.paused_run = None;
-            for (column, copier) in &mut access.inputs {
-                copier.copy(world, &mut self.members, &mut batch.inputs[*column]);
+            for (column, gather) in &mut access.inputs {
+                gather(world, &mut self.members, &mut batch.inputs[*column]);
             }
         }
         if self.paused_run.is_none() {
@@ -229,8 +229,8 @@ impl Server {
             });
         }
         let access = self.access.as_mut().expect("the frame has begun");
-        for (copier, column) in access.outputs.iter_mut().zip(&mut batch.results) {
-            copier.copy(world, &mut members, column);
+        for (scatter, column) in access.outputs.iter_mut().zip(&mut batch.results) {
+            scatter(world, &mut members, column);
         }
         let states = &batch.results[self.policy.outputs.len()..];
         query.open(world, &mut |agents| {
