@@ -278,7 +278,10 @@ impl<S: Hardware> Accumulator<S> for i32x16<S> {
 
     #[inline(always)]
     fn load(simd: S, lanes: &[i32]) -> Self {
-        load(simd, bytemuck::cast_slice(lanes)).bitcast()
+        match lanes.first_chunk() {
+            Some(whole) => Self::load_array_ref(simd, whole),
+            None => simd.load_few(bytemuck::cast_slice(lanes)).bitcast(),
+        }
     }
 
     #[inline(always)]
@@ -306,8 +309,8 @@ impl<S: Hardware> Accumulator<S> for i32x16<S> {
         for (row, sums) in rows.iter_mut().zip(sums) {
             *row = Lanes::float_from(sums);
         }
-        // SAFETY: as above.
-        unsafe { Accumulator::write(rows, channels, offsets, target) };
+        // SAFETY: as above. It is inlined even in scalar code, whose dot products then vectorise.
+        unsafe { target.write(rows, channels, offsets) };
     }
 }
 
