@@ -178,8 +178,8 @@ impl<T: Operator + Component + Clone + PartialEq> ErasedOperator for T {
 
 /// Functions that reach an entity's operator component without knowing its type.
 ///
-/// It attaches and detaches the component by id. Bevy's typed `insert` and `remove` would be compiled
-/// again for each operator type, which makes `nervure-ops` a quarter slower to build.
+/// It attaches and detaches the component by id. Bevy's typed `insert` and `remove` would be
+/// compiled again for each operator type, and would be about a fifth of the code in `nervure-ops`.
 #[derive(Component, Clone, Copy)]
 pub(crate) struct OperatorVtable {
     find: fn(EntityRef<'_>) -> Option<&dyn ErasedOperator>,

@@ -159,7 +159,7 @@ macro_rules! inlined {
 /// Evaluates `$body` in place, except that scalar code calls one copy of it.
 ///
 /// In scalar code, each vector operation expands to hundreds of instructions before it is
-/// optimised. Inlining those into every kernel doubles the time that this crate takes to compile.
+/// optimised. Inlining those into every kernel makes this crate much slower to compile.
 macro_rules! shared_in_scalar_code {
     ($set:ty, $body:expr) => {
         if const { <$set>::IS_SCALAR } {
