@@ -11,10 +11,10 @@ mod tables;
 mod timing;
 mod workload;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
@@ -27,11 +27,11 @@ use crate::workload::Workload;
 #[command(bin_name = "benches/race/run")]
 struct Arguments {
     /// A suite to race; repeat it for more [default: all]
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(SUITES.map(|suite| suite.name)))]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name)))]
     suite: Vec<String>,
-    /// Race only the workloads whose names contain this
-    #[arg(long, value_name = "SUBSTRING")]
-    only: Option<String>,
+    /// Race only the workloads whose names contain one of these, with commas between
+    #[arg(long, value_name = "SUBSTRING", value_delimiter = ',')]
+    only: Vec<String>,
     /// The peers to race, with commas between [default: all other engines]
     #[arg(long, value_delimiter = ',')]
     peers: Vec<Name>,
@@ -44,6 +44,9 @@ struct Arguments {
     /// The folder of large cases, which `tests/peers/large_cases.py` writes
     #[arg(long, value_name = "FOLDER", default_value = "target/large-cases")]
     large: PathBuf,
+    /// The folder of single operators, which `tests/peers/operator_cases.py` writes
+    #[arg(long, value_name = "FOLDER", default_value = "target/operator-cases")]
+    operators: PathBuf,
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {
@@ -67,17 +70,31 @@ impl Arguments {
     }
 
     fn workloads(&self, suite: &Suite) -> Result<Vec<Workload>> {
-        let only = self.only.as_deref().unwrap_or_default();
-        let cases = suite.cases.iter().filter(|case| case.contains(only));
-        let load = |&case: &&'static str| match suite.source {
-            Source::Corpus(group) => Workload::load(&self.corpus.join(group), suite, case),
-            Source::Large => Workload::load(&self.large, suite, case),
-            Source::Named if case.starts_with("large/") => Workload::load(&self.large, suite, case),
-            Source::Named => Workload::load(&self.corpus, suite, case),
-            Source::Tables => tables::workload(suite, case),
+        let folder = match suite.source {
+            Source::Corpus(group) => self.corpus.join(group),
+            Source::Large => self.large.clone(),
+            Source::Operators => self.operators.clone(),
+            Source::Named | Source::Tables => self.corpus.clone(),
         };
-        cases.map(load).collect()
+        let cases = if suite.cases.is_empty() { cases_in(&folder)? } else { suite.cases.to_vec() };
+        let is_wanted =
+            |case: &&str| self.only.is_empty() || self.only.iter().any(|part| case.contains(part));
+        let load = |case: &'static str| match suite.source {
+            Source::Tables => tables::workload(suite, case),
+            _ if case.starts_with("large/") => Workload::load(&self.large, suite, case),
+            _ => Workload::load(&folder, suite, case),
+        };
+        cases.into_iter().filter(is_wanted).map(load).collect()
     }
+}
+
+fn cases_in(folder: &Path) -> Result<Vec<&'static str>> {
+    let entries =
+        folder.read_dir().with_context(|| format!("can't list `{}`", folder.display()))?;
+    let names = entries.map(|entry| Ok(&*entry?.file_name().to_string_lossy().into_owned().leak()));
+    let mut names = names.collect::<Result<Vec<_>>>()?;
+    names.sort_unstable();
+    Ok(names)
 }
 
 fn main() -> Result<()> {

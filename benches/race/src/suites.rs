@@ -8,6 +8,7 @@ pub struct Suite {
     pub name: &'static str,
     pub description: &'static str,
     pub source: Source,
+    /// With none, it is every case in the source's folder.
     pub cases: &'static [&'static str],
     /// Cut or repeat each case's rows to this many, or else take the case as it is.
     pub rows: Option<usize>,
@@ -23,7 +24,9 @@ pub enum Source {
     Corpus(&'static str),
     /// The folder that `tests/peers/large_cases.py` wrote.
     Large,
-    /// Either of those, as each case's name says: `GROUP/NAME`, or `large/NAME`.
+    /// The folder that `tests/peers/operator_cases.py` wrote.
+    Operators,
+    /// The corpus or the large cases, as each case's name says: `GROUP/NAME`, or `large/NAME`.
     Named,
     /// They are generated.
     Tables,
@@ -76,7 +79,7 @@ const LARGE: Suite = Suite {
     ..POLICIES
 };
 
-pub const SUITES: [Suite; 12] = [
+pub const SUITES: &[Suite] = &[
     Suite {
         name: "one-agent",
         description: "One warm run of one row, on one thread.",
@@ -147,6 +150,20 @@ pub const SUITES: [Suite; 12] = [
         description: "One warm run, on two threads.",
         threads: 2,
         ..LARGE
+    },
+    Suite {
+        name: "cliffs",
+        description: "One warm run of a small graph that is easy to make slow, on one thread.",
+        source: Source::Corpus("cliffs"),
+        peers: &[Name::OnnxRuntime, Name::OpenVino, Name::LiteRt, Name::Rten, Name::Tract],
+        ..POLICIES
+    },
+    Suite {
+        name: "operators",
+        description: "One warm run of a single operator, on one thread.",
+        source: Source::Operators,
+        peers: &[Name::OnnxRuntime],
+        ..POLICIES
     },
     Suite {
         name: "sizes",
