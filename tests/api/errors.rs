@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::io;
 
-use nervure::graph::{Attributes, Builder, Constant, Saver};
+use nervure::graph::{Builder, Constant, Saver};
 use nervure::{DType, Dim, Error, ErrorKind, Model, Options, Tensor};
 use nervure_tests::{CARTPOLE, noise, tensor};
 
@@ -35,7 +35,7 @@ fn an_error_has_its_node() {
         .map(|(name, dtype)| g.input(name, dtype, [Dim::named(name)]).unwrap());
     let entries = g.constant(None, tensor(&[2], &[7f32, 8.0]));
     let entry = g.gather(entries, index, 0).unwrap();
-    let sum = g.op("Sum", Attributes::new(), [entry, extra]).unwrap();
+    let sum = g.add(entry, extra).unwrap();
     g.output("sum", sum).unwrap();
     let (gather, graph) = (g.uses(entry).producer().unwrap(), g.finish());
     let out_of_range = [tensor(&[2], &[0i64, 2]), noise(0, &[2])];
@@ -48,7 +48,7 @@ fn an_error_has_its_node() {
     let mut session = Model::load_bytes(Saver::new().to_bytes(&graph).unwrap()).unwrap().session();
     let unequal = [tensor(&[2], &[0i64, 1]), noise(0, &[3])];
     for (inputs, operator, index) in
-        [(&unequal, "Sum", 1), (&out_of_range, "Gather", 0), (&unequal, "Sum", 1)]
+        [(&unequal, "Add", 1), (&out_of_range, "Gather", 0), (&unequal, "Add", 1)]
     {
         let error = session.run(inputs).unwrap_err();
         let node = error.node().unwrap_or_else(|| panic!("{error:?} has no node"));
