@@ -4,6 +4,9 @@
 //! [`Graph`] is the world together with the methods that read it and the one editor that changes
 //! it. An [`Operator`] is a component that can infer its types and lower itself to kernels, and a
 //! [`Registry`] makes operators from their names and attributes.
+//!
+//! A component that few entities have, or that is added late, is stored in a sparse set. Each insertion into
+//! a table would move the entity's whole row, which slows the loading of small models.
 
 mod graph;
 mod limits;

@@ -23,6 +23,7 @@ macro_rules! capabilities {
 
         #[doc = concat!("Marks an operator that has a [`", stringify!($rule), "`].")]
         #[derive(Component)]
+        #[component(storage = "SparseSet")]
         $(#[$extra])*
         pub struct $component(fn(EntityRef<'_>) -> &dyn $rule);
 

@@ -8,7 +8,7 @@ use nervure_graph::{Id, Names, Subgraph};
 
 /// Every name by which callers can ask for a tensor that is an output.
 #[derive(Component, Clone, Debug, PartialEq, Eq)]
-#[component(immutable)]
+#[component(immutable, storage = "SparseSet")]
 #[non_exhaustive]
 pub struct OutputNames(pub Vec<Arc<str>>);
 

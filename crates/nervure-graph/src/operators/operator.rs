@@ -67,6 +67,7 @@ pub trait Operator: Debug + Send + Sync + 'static {
 /// Has the compiler widen an operator's `f16` and `bf16` inputs to `f32`, and round its results
 /// back. Put `#[require(ComputesInF32)]` on the operator's type.
 #[derive(Component, Clone, Copy, Debug, Default)]
+#[component(storage = "SparseSet")]
 pub struct ComputesInF32;
 
 /// Makes the fused operators that a pass may put in this one's place, for [`crate::Graph::fused_operator`].
@@ -105,6 +106,7 @@ impl FromIterator<TensorType> for Types {
 
 /// Where a tensor's rows lie. The axis may be several merged: it is `[outer, rows, inner]`.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq)]
+#[component(storage = "SparseSet")]
 pub struct RowAxis {
     /// The axis whose size is a multiple of the row count.
     pub axis: usize,

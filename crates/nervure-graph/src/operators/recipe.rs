@@ -14,6 +14,7 @@ pub const REMAP: &str = "nervure.Remap";
 
 /// The key and the attributes that a registry made an operator from. One that a pass made has none.
 #[derive(Component, Clone)]
+#[component(storage = "SparseSet")]
 pub struct Recipe(Arc<Parts>);
 
 struct Parts {
@@ -152,4 +153,5 @@ impl std::fmt::Debug for Recipe {
 
 /// What a file said that has no bearing on a run, such as documentation, in that file's encoding.
 #[derive(Component, Clone, Debug, Default, PartialEq, Eq)]
+#[component(storage = "SparseSet")]
 pub struct Notes(pub Arc<[u8]>);

@@ -79,6 +79,7 @@ pub(crate) struct Owner(pub SubgraphId);
 
 /// A tensor's or an operator's position among those that its subgraph had in the file.
 #[derive(Component, Clone, Copy, Debug, PartialEq, Eq)]
+#[component(storage = "SparseSet")]
 pub struct FileIndex(pub(crate) usize);
 
 impl FileIndex {
@@ -135,6 +136,7 @@ pub struct Body {
 
 /// What a file says of an inner tensor's type. Nothing relies on it.
 #[derive(Component, Clone, Debug)]
+#[component(storage = "SparseSet")]
 pub struct ValueInfo(pub Declared);
 
 /// The element type of a tensor whose rank isn't known. Nothing that runs relies on it.

@@ -46,7 +46,11 @@ impl TensorType {
 
     /// The number of elements, if it is known.
     pub fn elements(&self) -> Option<usize> {
-        Dim::product(&self.dims).known()
+        let mut sizes = self.dims.iter().map(Dim::known);
+        if sizes.clone().any(|size| size == Some(0)) {
+            return Some(0);
+        }
+        sizes.try_fold(1usize, |product, size| Some(product.saturating_mul(size?)))
     }
 
     /// Checks what is known of the shape against the limits on rank and size.
@@ -132,6 +136,7 @@ impl From<Dim> for Int {
 /// The elements of a computed tensor that holds a shape, or a piece of one. Those of a tensor of floats
 /// are whole numbers.
 #[derive(Component, Clone, Debug, PartialEq, Eq)]
+#[component(storage = "SparseSet")]
 pub struct ShapeValues(pub Vec<Int>);
 
 impl ShapeValues {

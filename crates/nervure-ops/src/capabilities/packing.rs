@@ -40,6 +40,7 @@ pub enum Packing {
 
 /// An operator's inputs that have been packed, by position.
 #[derive(Component, Clone, Debug, Default)]
+#[component(storage = "SparseSet")]
 pub struct PackedInputs(pub Vec<(usize, Packed)>);
 
 /// Packed weights. For a deferred constant, only the type and the shape are known.

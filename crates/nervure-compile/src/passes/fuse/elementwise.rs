@@ -18,12 +18,21 @@ pub fn fuse_elementwise(graph: &mut Graph) -> Result<()> {
 }
 
 fn absorb_one(graph: &mut Graph, op: OpId) -> Option<()> {
-    let elements = |op| Dim::product(&graph.node(op).output(0)?.dims).size();
-    let (size, outer) = (elements(op)?, formula(graph, op)?);
+    let dims = |op| {
+        graph.node(op).output(0).map(|ty| &ty.dims).filter(|dims| !dims.contains(&Dim::Unknown))
+    };
+    let (shape, outer) = (dims(op)?, formula(graph, op)?);
     let (position, source, inner) = (0..graph.inputs(op).len()).find_map(|position| {
         // A smaller source would be computed again for each element that it is broadcast to.
         let source = graph.sole_source(op, position)?;
-        (elements(source)? == size).then_some(())?;
+        let is_as_large = |other| {
+            other == shape
+                || Dim::product(other)
+                    .size()
+                    .zip(Dim::product(shape).size())
+                    .is_some_and(|(a, b)| a == b)
+        };
+        is_as_large(dims(source)?).then_some(())?;
         let inner = formula(graph, source)?;
         let fits = inner.nodes().len() + outer.nodes().len() <= MAX_NODES;
         fits.then_some((position, source, inner))

@@ -8,6 +8,7 @@ use crate::Job;
 
 /// Marks a constant that was deferred, and whose value the compiler has made.
 #[derive(Component, Clone, Copy, Debug)]
+#[component(storage = "SparseSet")]
 #[non_exhaustive]
 pub struct Materialised;
 
