@@ -1,4 +1,4 @@
-"""Prints how far f16 weights move each policy's float outputs: measure_half_weights.py FOLDER."""
+"""Prints how far an option moves each policy's outputs: measure_rounding.py FOLDER OPTION."""
 
 import os
 import subprocess
@@ -22,19 +22,23 @@ def outputs(case: Path, *options: str) -> dict[str, Any]:
         return dict(np.load(written))
 
 
-def error(case: Path) -> float:
-    """The largest change, as a share of its output's largest magnitude, or of 1."""
-    exact, rounded = outputs(case), outputs(case, "--half-weights")
-    return max(
-        (
-            float(np.abs(rounded[name] - values).max() / np.abs(values).max(initial=1))
-            for name, values in exact.items()
-            if values.dtype.kind == "f" and values.size > 0
-        ),
-        default=0,
-    )
+def errors(case: Path, option: str) -> tuple[float, float, float]:
+    """The largest and the mean change of a float, and the share of integers that change.
+
+    A float's change is a share of its output's largest magnitude, or of 1.
+    """
+    exact, rounded = outputs(case), outputs(case, option)
+    largest = mean = flipped = 0.0
+    for name, values in exact.items():
+        if values.size > 0 and values.dtype.kind == "f":
+            change = np.abs(rounded[name] - values) / np.abs(values).max(initial=1)
+            largest, mean = max(largest, change.max()), max(mean, change.mean())
+        elif values.size > 0:
+            flipped = max(flipped, np.mean(rounded[name] != values))
+    return largest, mean, flipped
 
 
 if __name__ == "__main__":
-    for size, name in sorted((error(case), case.name) for case in Path(sys.argv[1]).iterdir()):
-        print(f"{size:.1e} {name}")
+    found = [(errors(case, sys.argv[2]), case.name) for case in Path(sys.argv[1]).iterdir()]
+    for (largest, mean, flipped), name in sorted(found):
+        print(f"largest {largest:.1e}, mean {mean:.1e}, {flipped:.0%} of integers: {name}")

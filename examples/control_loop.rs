@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use nervure::{Model, TensorView};
 
+const POLICY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../assets/cartpole.onnx");
 const TICK: Duration = Duration::from_millis(1);
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let seconds: u32 = std::env::args().nth(1).map_or(Ok(5), |text| text.parse())?;
-    balance(seconds.clamp(1, 3600) * 1000)
+    balance(&Model::load(POLICY)?, seconds.clamp(1, 3600) * 1000)
 }
 
-fn balance(ticks: u32) -> Result<(), Box<dyn std::error::Error>> {
-    let model = Model::load(concat!(env!("CARGO_MANIFEST_DIR"), "/../assets/cartpole.onnx"))?;
+fn balance(model: &Model, ticks: u32) -> Result<(), Box<dyn std::error::Error>> {
     let (mut session, action) = (model.session(), model.output("action")?);
     // From here on nothing compiles, allocates or locks.
     session.reserve(1)?;
@@ -55,5 +55,33 @@ fn stepped([place, speed, angle, spin]: [f32; 4], force: f32) -> [f32; 4] {
 
 #[test]
 fn the_pole_stays_up() {
-    balance(1000).unwrap();
+    balance(&Model::load(POLICY).unwrap(), 1000).unwrap();
+}
+
+/// The policy is too small to be rounded. With each hidden unit repeated, it computes the same and isn't.
+#[test]
+fn the_pole_stays_up_with_8_bit_weights() -> Result<(), Box<dyn std::error::Error>> {
+    use nervure::graph::{Builder, operators::Gemm};
+    use nervure::{DType, Options, Tensor};
+
+    let (small, mut g) = (Options::new().read(POLICY)?, Builder::new("wide"));
+    let mut x = g.input("observation", DType::F32, [1, 4])?;
+    for ((op, _), [down, across]) in small.each::<Gemm>().zip([[1, 8], [8, 8], [8, 1]]) {
+        let [weights, bias] =
+            [1, 2].map(|position| small.value(small.inputs(op)[position].unwrap()).unwrap());
+        let &[k, columns] = weights.shape() else { panic!("a Gemm's weights have two axes") };
+        let rows = weights.as_slice::<f32>()?.chunks(columns).flat_map(|row| row.repeat(across));
+        let wide = Vec::from_iter(rows.map(|weight| weight / down as f32)).repeat(down);
+        let weights = g.constant(None, Tensor::from_vec(&[k * down, columns * across], wide)?);
+        let bias = g.constant(
+            None,
+            Tensor::from_vec(&[columns * across], bias.as_slice::<f32>()?.repeat(across))?,
+        );
+        x = g.matmul(x, weights).and_then(|sums| g.add(sums, bias))?;
+        x = if across > 1 { g.tanh(x)? } else { g.argmax(x, 1)? };
+    }
+    g.output("action", x)?;
+    let model = Options::new().int8_weights(true).compile(g.finish())?;
+    assert!(model.graph().to_string().contains("Int8MatMul"));
+    balance(&model, 3000)
 }

@@ -68,6 +68,7 @@ fn group<'a>(
 fn after(source: &Graph, passes: &[Pass], rows: Option<Dim>) -> Graph {
     let settings = Settings {
         half_weights: false,
+        int8_weights: false,
         isa: Target::global().context().unwrap().isa(),
         optimize: true,
         memory_limit: usize::MAX / 2,

@@ -6,6 +6,7 @@ mod depthwise;
 mod geometry;
 #[path = "../spatial/harness.rs"]
 mod harness;
+mod int8_weights;
 mod layers;
 mod matmuls;
 mod storage;

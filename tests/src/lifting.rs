@@ -14,9 +14,20 @@ use crate::skips::Skipped;
 /// reversed. It panics if a row's results aren't those that it gets alone.
 #[track_caller]
 pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> Result<(), Skipped> {
+    check_lifting_with(false, graph, inputs)
+}
+
+/// As [`check_lifting`], with or without 8-bit weights.
+#[track_caller]
+pub fn check_lifting_with(
+    int8_weights: bool,
+    graph: &Graph,
+    inputs: &[Tensor],
+) -> Result<(), Skipped> {
     const ROWS: usize = 5;
     let settings = Settings {
         half_weights: false,
+        int8_weights,
         isa: Isa::best(),
         optimize: true,
         memory_limit: u32::MAX as usize,
@@ -39,7 +50,7 @@ pub fn check_lifting(graph: &Graph, inputs: &[Tensor]) -> Result<(), Skipped> {
     plain.edit_ports(plain.subgraphs()[0], |inputs, outputs| {
         inputs.iter_mut().chain(outputs).for_each(|port| port.variable = None);
     });
-    let mut session = Options::new().compile(plain).unwrap().session();
+    let mut session = Options::new().int8_weights(int8_weights).compile(plain).unwrap().session();
     let rows = [inputs.to_vec(), inputs.iter().map(reversed).collect()];
     let Ok(expected) =
         rows.iter().map(|row| session.run(row).cloned()).collect::<Result<Vec<_>, _>>()

@@ -59,12 +59,16 @@ pub enum Name {
     Avx2,
     /// Nervure, with `f16` weights.
     Half,
+    /// Nervure, with int8 weights.
+    Int8,
+    /// The same, held to AVX2.
+    Int8Avx2,
 }
 
 impl Name {
     /// Whether it is Nervure with other options. A variant is timed only on request, and isn't a peer.
     pub fn is_variant(self) -> bool {
-        matches!(self, Self::Avx2 | Self::Half)
+        matches!(self, Self::Avx2 | Self::Half | Self::Int8 | Self::Int8Avx2)
     }
 }
 
@@ -80,6 +84,8 @@ impl fmt::Display for Name {
             Self::Hashbrown => "hashbrown",
             Self::Avx2 => "On AVX2",
             Self::Half => "With `f16`",
+            Self::Int8 => "With int8",
+            Self::Int8Avx2 => "With int8 on AVX2",
         })
     }
 }
@@ -97,6 +103,10 @@ impl Entrant {
             Name::Nervure => Box::new(nervure::Nervure(Options::new())),
             Name::Avx2 => Box::new(nervure::Nervure(Options::new().simd(InstructionSet::Avx2))),
             Name::Half => Box::new(nervure::Nervure(Options::new().half_weights(true))),
+            Name::Int8 => Box::new(nervure::Nervure(Options::new().int8_weights(true))),
+            Name::Int8Avx2 => Box::new(nervure::Nervure(
+                Options::new().int8_weights(true).simd(InstructionSet::Avx2),
+            )),
             Name::OnnxRuntime => Box::new(onnx_runtime::OnnxRuntime::start().with_context(advice)?),
             Name::OpenVino => Box::new(openvino::OpenVino::start().with_context(advice)?),
             Name::LiteRt => Box::new(litert::LiteRt::start().with_context(advice)?),

@@ -80,7 +80,11 @@ fn qualify<'a>(
     let engine = &**engine;
     let mut runner = attempt("can't load", || engine.load(workload))?;
     // The cases' bounds are for exact weights.
-    let leeway = if *name == Name::Half { 100.0 } else { 1.0 };
+    let leeway = match name {
+        Name::Half => 100.0,
+        Name::Int8 | Name::Int8Avx2 => 1000.0,
+        _ => 1.0,
+    };
     // A warm run can take another path than the first, and is the one that most suites time.
     for _ in 0..2 {
         let outputs = attempt("can't run", || runner.outputs())?;

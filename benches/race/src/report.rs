@@ -58,7 +58,7 @@ impl Report<'_> {
             "\nGeometric mean **{mean:.2}×**, lowest {lowest:.2}×, over {} of {} workloads. \
              A ratio is the fastest peer's time divided by Nervure's.",
             ratios.len(),
-            self.suite.cases.len()
+            self.heats.len()
         )
     }
 

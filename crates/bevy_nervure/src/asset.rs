@@ -30,6 +30,8 @@ pub struct ModelAsset(pub Model);
 pub struct ModelSettings {
     /// Whether to round weights to `f16`.
     pub half_weights: Option<bool>,
+    /// Whether to compute large dense layers in 8-bit integers.
+    pub int8_weights: Option<bool>,
     /// The signature to enter a TFLite model by.
     pub entry_point: Option<String>,
     /// Whether a model that was exported for a batch of 1 takes any number of rows in a session.
@@ -56,6 +58,7 @@ impl ModelSettings {
         }
         apply!(
             half_weights,
+            int8_weights,
             entry_point,
             any_batch,
             optimize,

@@ -244,6 +244,9 @@ typedef struct NervureBound {
 // A number: unless it is 0, a model that was exported for a batch of 1 takes any number of rows.
 #define NERVURE_ANY_BATCH 10
 
+// A number: unless it is 0, large dense layers are computed in 8 bits, which is faster and less exact.
+#define NERVURE_INT8_WEIGHTS 11
+
 // What a run takes.
 #define NERVURE_INPUTS 0
 

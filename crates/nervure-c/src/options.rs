@@ -30,6 +30,8 @@ pub const NERVURE_LOOP_LIMIT: NervureOptionKey = 8;
 pub const NERVURE_MAX_SIGNATURES: NervureOptionKey = 9;
 /// A number: unless it is 0, a model that was exported for a batch of 1 takes any number of rows.
 pub const NERVURE_ANY_BATCH: NervureOptionKey = 10;
+/// A number: unless it is 0, large dense layers are computed in 8 bits, which is faster and less exact.
+pub const NERVURE_INT8_WEIGHTS: NervureOptionKey = 11;
 
 /// One choice about how to load a model.
 #[repr(C)]
@@ -56,6 +58,7 @@ pub unsafe fn gather(listed: *const NervureOption, count: usize) -> Outcome<Opti
             NERVURE_THREADS => options.threads(size),
             NERVURE_SIMD => options.simd(text()?.parse()?),
             NERVURE_HALF_WEIGHTS => options.half_weights(size > 0),
+            NERVURE_INT8_WEIGHTS => options.int8_weights(size > 0),
             NERVURE_ENTRY_POINT => options.entry_point(text()?),
             NERVURE_MEMORY_LIMIT => options.memory_limit(size),
             NERVURE_NESTING_LIMIT => options.nesting_limit(size),

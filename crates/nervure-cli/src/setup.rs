@@ -20,6 +20,9 @@ pub struct Setup {
     /// Round the weights of dense and recurrent layers to f16, which is faster and less exact
     #[arg(long)]
     half_weights: bool,
+    /// Compute large dense layers in 8-bit integers, which is faster still, and less exact
+    #[arg(long)]
+    int8_weights: bool,
     /// The seed of random operators, and of inputs that are made up
     #[arg(long, value_name = "S", default_value_t = 0)]
     pub seed: u64,
@@ -27,8 +30,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn options(&self) -> Options {
-        let options =
-            self.model.options().threads(self.threads.into()).half_weights(self.half_weights);
+        let options = self.model.options().threads(self.threads.into());
+        let options = options.half_weights(self.half_weights).int8_weights(self.int8_weights);
         self.simd.into_iter().fold(options, Options::simd)
     }
 

@@ -24,6 +24,8 @@ pub struct Settings {
     pub optimize: bool,
     /// Whether to round matmul weights to `f16`.
     pub half_weights: bool,
+    /// Whether to round the weights of large dense layers to int8.
+    pub int8_weights: bool,
     /// The most bytes that a plan's arena, or a run's outputs, may take.
     pub memory_limit: usize,
     /// The most signatures that the dispatcher keeps.

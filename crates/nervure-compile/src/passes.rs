@@ -38,6 +38,7 @@ pub mod simplify {
 pub mod materialise {
     pub mod constants;
     pub mod halve_weights;
+    pub mod int8_weights;
     pub mod tables;
 
     pub use constants::materialise;

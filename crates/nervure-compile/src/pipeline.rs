@@ -80,6 +80,7 @@ pub const MODEL: &[Pass] = passes![
     Simplify: required simplify::compact::compact,
     NameOutputs: system name_outputs::name_outputs,
     Materialise: system materialise::constants::materialise_constants,
+    Materialise: required materialise::int8_weights::quantise_weights,
     Materialise: required materialise::halve_weights::halve_weights,
     Materialise: system materialise::tables::lay_out_tables,
 ];

@@ -7,6 +7,7 @@ mod accumulate;
 mod affine;
 mod bits;
 mod conv;
+mod dynamic_matmul;
 mod granularity;
 mod layers;
 mod linear;
@@ -29,6 +30,7 @@ use self::requantised::Requantised;
 use crate::catalogue::{ONE, THREE, TWO, catalogue, plain};
 
 pub use self::conv::IntegerConv;
+pub use self::dynamic_matmul::Int8MatMul;
 pub use self::layers::QuantisedLayer;
 pub use self::linear::{DequantizeLinear, QuantizeLinear};
 pub use self::matmul::IntegerMatMul;

@@ -92,6 +92,20 @@ impl<'a, T> Block<'a, T> {
         unsafe { std::slice::from_raw_parts_mut(self.matrix.add(span.start), span.len()) }
     }
 
+    /// The elements that it has of some columns, in one of its rows.
+    #[inline]
+    pub fn row(&mut self, row: usize, columns: Range<usize>) -> &mut [T] {
+        let columns = overlap(&self.columns, columns);
+        assert!(self.rows.contains(&row));
+        // SAFETY: these are some of our columns of one of our rows.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.matrix.add(row * self.size[1] + columns.start),
+                columns.len(),
+            )
+        }
+    }
+
     /// Visits the elements in order: as one slice if the block covers every column, or else by row.
     #[inline]
     pub fn for_each_run(&mut self, mut visit: impl FnMut(&mut [T])) {

@@ -20,8 +20,8 @@ use crate::overrides::Overrides;
 use crate::variables::with_variables_last;
 use crate::{Error, InstructionSet, Model, Parallel, Result};
 
-/// How to load a model. No option but [`Self::half_weights`] and [`Self::entry_point`] changes a bit
-/// of its results.
+/// How to load a model. Only [`Self::half_weights`], [`Self::int8_weights`] and [`Self::entry_point`]
+/// change its results.
 ///
 /// ```
 /// # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
@@ -36,6 +36,7 @@ pub struct Options {
     threads: Threads,
     optimize: bool,
     half_weights: bool,
+    int8_weights: bool,
     any_batch: bool,
     memory_limit: usize,
     max_signatures: usize,
@@ -54,6 +55,7 @@ impl Options {
             threads: Threads::Owned(1),
             optimize: true,
             half_weights: false,
+            int8_weights: false,
             any_batch: false,
             memory_limit: usize::try_from(16u64 << 30).unwrap_or(usize::MAX / 2),
             max_signatures: 64,
@@ -93,6 +95,15 @@ impl Options {
     /// results still have the same bits everywhere.
     pub fn half_weights(self, half_weights: bool) -> Self {
         Self { half_weights, ..self }
+    }
+
+    /// Whether to compute large dense layers in 8-bit integers. The default is not to.
+    ///
+    /// Each output's weights get a scale of their own, and so does each row of a layer's input. So rows stay
+    /// independent, and results still have the same bits everywhere. They differ from the exact ones by about
+    /// a hundredth of their range, so check that the model still does its job.
+    pub fn int8_weights(self, int8_weights: bool) -> Self {
+        Self { int8_weights, ..self }
     }
 
     /// Whether a model that was exported for a batch of 1 takes any number of rows. The default is no.
@@ -221,14 +232,29 @@ impl Options {
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
-        let Self { optimize, half_weights, memory_limit, max_signatures, loop_limit, .. } = *self;
+        let Self {
+            optimize,
+            half_weights,
+            int8_weights,
+            memory_limit,
+            max_signatures,
+            loop_limit,
+            ..
+        } = *self;
         ensure!(max_signatures > 0, InvalidInput, "a model must keep at least one signature");
         let isa = match self.simd {
             Some(set) => self.chosen_target().with_instruction_set(set).context()?.isa(),
             None => self.chosen_target().context()?.isa(),
         };
-        let settings =
-            Settings { isa, optimize, half_weights, memory_limit, max_signatures, loop_limit };
+        let settings = Settings {
+            isa,
+            optimize,
+            half_weights,
+            int8_weights,
+            memory_limit,
+            max_signatures,
+            loop_limit,
+        };
         Ok(Job::new(settings, self.passes.as_slice().into()))
     }
 

@@ -27,7 +27,7 @@ fn polynomial<S: Hardware, const N: usize>(x: Lanes<S>, coefficients: [f32; N]) 
 
 /// The larger, or `a` on a tie or a NaN.
 #[inline(always)]
-fn max_or_first<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
+pub fn max_or_first<S: Hardware>(a: Lanes<S>, b: Lanes<S>) -> Lanes<S> {
     shared_in_scalar_code!(
         S,
         primitive!(a.simd, if S::PREFERS_SECOND { b.max(a) } else { a.simd_lt(b).select(b, a) })

@@ -74,8 +74,14 @@ impl Options {
     fn decode_tflite(&self, bytes: Vec<u8>) -> Result<Graph> {
         let evaluate = |graph| {
             let (threads, passes) = (Threads::Owned(1), Vec::new());
-            let plain =
-                Self { threads, passes, half_weights: false, any_batch: false, ..self.clone() };
+            let plain = Self {
+                threads,
+                passes,
+                half_weights: false,
+                int8_weights: false,
+                any_batch: false,
+                ..self.clone()
+            };
             Ok(plain.compile_imported(graph)?.session().run(())?.values().cloned().collect())
         };
         let host = nervure_tflite::Host {
