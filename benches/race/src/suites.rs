@@ -43,6 +43,8 @@ pub enum Measure {
     Agents(u32),
     /// One run of a model that is warm at its largest size, at each of up to 24 smaller ones in turn.
     Sizes,
+    /// One warm run of a block of this many samples, with the case's state fed back.
+    Block(usize),
 }
 
 const POLICIES: Suite = Suite {
@@ -115,6 +117,15 @@ pub const SUITES: &[Suite] = &[
         description: "One warm run of one frame of sound, on one thread.",
         source: Source::Corpus("models"),
         cases: &["silero-vad", "dtln-1", "gtcrn", "openlipsync"],
+        ..POLICIES
+    },
+    Suite {
+        name: "amps",
+        description: "One warm run of a block of 64 samples, with the state fed back, on one thread.",
+        source: Source::Corpus("sized"),
+        cases: &["amp-lstm-16", "amp-lstm-40", "amp-gru-24", "amp-wavenet"],
+        measure: Measure::Block(64),
+        peers: &[Name::OnnxRuntime],
         ..POLICIES
     },
     Suite {

@@ -62,6 +62,7 @@ pub fn workload(suite: &Suite, name: &'static str) -> Result<Workload> {
         threads: suite.threads,
         measure: suite.measure,
         table: Some(table),
+        states: Vec::new(),
     })
 }
 

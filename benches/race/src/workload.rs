@@ -19,6 +19,14 @@ pub struct Workload {
     pub measure: Measure,
     /// What the model holds, if it only looks ids up.
     pub table: Option<Table>,
+    /// The outputs that each run feeds to the next, if the suite does that.
+    pub states: Vec<State>,
+}
+
+/// An output that is fed back to an input.
+pub struct State {
+    pub output: String,
+    pub input: String,
 }
 
 /// One output, as the reference engine gave it.
@@ -38,9 +46,17 @@ impl Workload {
             set_rows(&mut inputs, &mut outputs, rows)
                 .with_context(|| format!("can't give `{name}` {rows} rows"))?;
         }
-        let notes = folder.join("case.json");
-        let expected = with_tolerances(outputs, &notes)
-            .with_context(|| format!("can't read `{}`", notes.display()))?;
+        let path = folder.join("case.json");
+        let unreadable = || format!("can't read `{}`", path.display());
+        let notes = std::fs::read(&path).with_context(unreadable)?;
+        let notes: Value = serde_json::from_slice(&notes).with_context(unreadable)?;
+        let mut expected = with_tolerances(outputs, &notes).with_context(unreadable)?;
+        let mut states = Vec::new();
+        if let Measure::Block(samples) = suite.measure {
+            states = states_in(&notes).with_context(unreadable)?;
+            cut_to_block(&mut inputs, &mut expected, &states, &notes, samples)
+                .with_context(|| format!("can't give `{name}` {samples} samples"))?;
+        }
         let Suite { threads, measure, .. } = *suite;
         let model = Some(folder.join("model.tflite")).filter(|path| path.exists());
         Ok(Self {
@@ -51,6 +67,7 @@ impl Workload {
             threads,
             measure,
             table: None,
+            states,
         })
     }
 
@@ -61,8 +78,7 @@ impl Workload {
     }
 }
 
-fn with_tolerances(outputs: Vec<(String, Tensor)>, notes: &Path) -> Result<Vec<Expected>> {
-    let notes: Value = serde_json::from_slice(&std::fs::read(notes)?)?;
+fn with_tolerances(outputs: Vec<(String, Tensor)>, notes: &Value) -> Result<Vec<Expected>> {
     let expect = |(name, tensor): (String, Tensor)| match notes["tolerance"].get(&name) {
         Some(bound @ (Value::Number(_) | Value::Null)) => {
             Ok(Expected { name, tensor, tolerance: bound.as_f64() })
@@ -70,6 +86,39 @@ fn with_tolerances(outputs: Vec<(String, Tensor)>, notes: &Path) -> Result<Vec<E
         _ => bail!("it has no tolerance for `{name}`"),
     };
     outputs.into_iter().map(expect).collect()
+}
+
+fn states_in(notes: &Value) -> Result<Vec<State>> {
+    let state = |entry: &Value| {
+        let [output, input] = ["output", "input"].map(|key| entry[key].as_str());
+        Some(State { output: output?.into(), input: input?.into() })
+    };
+    let states = notes["state"].as_array().and_then(|entries| entries.iter().map(state).collect());
+    states.context("it doesn't list its states")
+}
+
+/// Cuts a causal model's signals to their first samples. The states that the case recorded come
+/// after all of its samples, so only their shapes are checked.
+fn cut_to_block(
+    inputs: &mut [(String, Tensor)],
+    expected: &mut [Expected],
+    states: &[State],
+    notes: &Value,
+    samples: usize,
+) -> Result<()> {
+    let mut axes = inputs.iter_mut().filter_map(|(name, tensor)| {
+        Some((tensor, notes["sizes"]["axes"][name.as_str()].as_u64()? as usize))
+    });
+    let (signal, axis) = axes.next().context("no input has an open size")?;
+    ensure!(axes.next().is_none() && signal.shape()[axis] >= samples, "it needs one long signal");
+    *signal = crate::sizes::cycled(signal, axis, samples)?;
+    for Expected { name, tensor, tolerance } in expected {
+        match states.iter().any(|state| state.output == *name) {
+            true => *tolerance = None,
+            false => *tensor = crate::sizes::cycled(tensor, axis, samples)?,
+        }
+    }
+    Ok(())
 }
 
 /// Resizes each tensor that has as many rows as the first input. The rest are taken as constants.

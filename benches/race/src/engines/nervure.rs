@@ -10,7 +10,7 @@ use super::crowd::Quadrupeds;
 use super::{Engine, RunSet, Runner, locked_version};
 use crate::suites::Measure;
 use crate::timing::time_calls;
-use crate::workload::Workload;
+use crate::workload::{State, Workload};
 
 pub struct Nervure(pub Options);
 
@@ -30,12 +30,18 @@ impl Engine for Nervure {
         if let Measure::Agents(agents) = workload.measure {
             return Ok(Box::new(Quadrupeds::new(&model, workload, agents)?));
         }
+        let mut session = model.session();
+        for State { output, input } in &workload.states {
+            session.feed_back(output.as_str(), input.as_str())?;
+        }
+        let is_fed = |name| workload.states.iter().any(|state| Some(state.input.as_str()) == name);
         let inputs = model
             .inputs()
             .iter()
+            .filter(|port| !is_fed(port.name()))
             .map(|port| Ok(workload.input(port.name().context("an input has no name")?)?.view()))
             .collect::<Result<_>>()?;
-        Ok(Box::new(Loaded { session: model.session(), inputs, workload }))
+        Ok(Box::new(Loaded { session, inputs, workload }))
     }
 
     fn open_sized<'a>(
@@ -66,6 +72,9 @@ impl Engine for Nervure {
 
 impl Runner for Loaded<'_> {
     fn outputs(&mut self) -> Result<Vec<Tensor>> {
+        for State { input, .. } in &self.workload.states {
+            self.session.set_state(input.as_str(), self.workload.input(input)?)?;
+        }
         let outputs = self.session.run(&self.inputs[..])?;
         self.workload.expected.iter().map(|it| Ok(outputs.get(it.name.as_str())?.clone())).collect()
     }

@@ -14,7 +14,7 @@ use ort::value::{DynTensor, ValueType};
 use super::{Engine, RunSet, Runner, signed_shape, unsigned_shape};
 use crate::suites::Measure;
 use crate::timing::time_calls;
-use crate::workload::{Expected, Workload};
+use crate::workload::{Expected, State, Workload};
 
 /// [`with_element`] over the types that `ort` shares with us.
 macro_rules! with_shared_element {
@@ -32,6 +32,8 @@ pub struct OnnxRuntime {
 
 struct Loaded<'a> {
     binding: IoBinding,
+    /// If there are states, the binding for the next run, which has their two buffers exchanged.
+    next_binding: Option<IoBinding>,
     session: Session,
     /// Outputs that some exports declare with the wrong shape. ONNX Runtime refuses a bound buffer
     /// for them, even the one that it allocated in the run before.
@@ -79,24 +81,28 @@ impl Engine for OnnxRuntime {
 
     fn load<'a>(&self, workload: &'a Workload) -> Result<Box<dyn Runner + 'a>> {
         let fixed_dims = match workload.measure {
-            Measure::WarmRun | Measure::Agents(_) => self.named_dims(workload)?,
+            Measure::WarmRun | Measure::Agents(_) | Measure::Block(_) => {
+                self.named_dims(workload)?
+            }
             // Learning the names takes a second load, which would be on the clock.
             Measure::FirstResult | Measure::Sizes => Vec::new(),
         };
         let session = self.open(workload, &fixed_dims)?;
-        let mut binding = session.create_binding()?;
-        for (name, tensor) in &workload.inputs {
-            binding.bind_input(name, &copy_of(tensor, &session)?)?;
-        }
-        let mut misdeclared = Vec::new();
-        for Expected { name, tensor, .. } in &workload.expected {
-            if fits_declaration(&session, name, tensor) {
-                binding.bind_output(name, allocate_like(tensor, &session)?)?;
-            } else {
-                misdeclared.push(name.as_str());
+        let (mut binding, misdeclared) = bind(workload, &session)?;
+        let mut next_binding = None;
+        if !workload.states.is_empty() {
+            let (next, _) = next_binding.insert(bind(workload, &session)?);
+            for State { output, input } in &workload.states {
+                let state = || copy_of(workload.input(input)?, &session);
+                let (old, new) = (state()?, state()?);
+                binding.bind_input(input, &old)?;
+                next.bind_input(input, &new)?;
+                binding.bind_output(output, new)?;
+                next.bind_output(output, old)?;
             }
         }
-        Ok(Box::new(Loaded { binding, session, misdeclared, workload }))
+        let next_binding = next_binding.map(|(binding, _)| binding);
+        Ok(Box::new(Loaded { binding, next_binding, session, misdeclared, workload }))
     }
 
     fn open_sized<'a>(
@@ -115,6 +121,23 @@ impl Engine for OnnxRuntime {
             Ok(())
         }))
     }
+}
+
+/// Binds the inputs and the outputs, and lists the outputs that can't be bound.
+fn bind<'a>(workload: &'a Workload, session: &Session) -> Result<(IoBinding, Vec<&'a str>)> {
+    let mut binding = session.create_binding()?;
+    for (name, tensor) in &workload.inputs {
+        binding.bind_input(name, &copy_of(tensor, session)?)?;
+    }
+    let mut misdeclared = Vec::new();
+    for Expected { name, tensor, .. } in &workload.expected {
+        if fits_declaration(session, name, tensor) {
+            binding.bind_output(name, allocate_like(tensor, session)?)?;
+        } else {
+            misdeclared.push(name.as_str());
+        }
+    }
+    Ok((binding, misdeclared))
 }
 
 fn copy_of(tensor: &Tensor, session: &Session) -> Result<DynTensor> {
@@ -165,6 +188,12 @@ impl Runner for Loaded<'_> {
     }
 
     fn time(&mut self, calls: u32) -> Result<Duration> {
-        time_calls(calls, || self.run().map(drop))
+        time_calls(calls, || {
+            self.run()?;
+            if let Some(next) = &mut self.next_binding {
+                std::mem::swap(&mut self.binding, next);
+            }
+            Ok(())
+        })
     }
 }
