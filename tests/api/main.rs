@@ -18,4 +18,5 @@ mod ports;
 mod remap;
 mod saving;
 mod snapshots;
+mod subnormals;
 mod systems;

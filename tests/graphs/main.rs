@@ -4,6 +4,7 @@ mod fusions;
 mod images;
 mod signals;
 mod size_algebra;
+mod streams;
 
 use nervure::graph::{Builder, Constant, Graph, Saver, TensorType, extract};
 use nervure::{Dim, InstructionSet, Options, Outputs, Tensor};

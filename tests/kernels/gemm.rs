@@ -6,7 +6,7 @@ use nervure_tensor::RandomKey;
 use proptest::prelude::*;
 
 use crate::pointwise::UNARIES;
-use crate::support::{assert_same, key, on_every_isa, seeded, spiked, values};
+use crate::support::{assert_same, flushed, key, on_every_isa, seeded, spiked, values};
 
 fn dense(rows: usize, k: usize, columns: usize) -> Gemm {
     Gemm { rows, k, columns, a_stride: k, b_layout: Layout::Packed, activation: None }
@@ -26,7 +26,7 @@ fn check(gemm: Gemm, biased: bool, spikes: f32, key: RandomKey) {
     for row in 0..rows {
         for column in 0..columns {
             let sum = (0..k).fold(0.0, |sum, step| {
-                a[row * a_stride + step].mul_add(b[step * b_stride + column], sum)
+                flushed(a[row * a_stride + step], -103).mul_add(b[step * b_stride + column], sum)
             });
             expected.push(bias.as_ref().map_or(sum, |bias| sum + bias[column]));
         }

@@ -3,7 +3,7 @@ use nervure_kernels::pointwise::Unary;
 use proptest::prelude::*;
 
 use crate::pointwise::apply;
-use crate::support::{assert_same, key, on_every_isa, seeded, spiked, values};
+use crate::support::{assert_same, flushed, key, on_every_isa, seeded, spiked, values};
 
 /// The next cell state, then the next hidden state.
 fn step(from_input: &[f32], from_hidden: &[f32], cell: &[f32]) -> Vec<f32> {
@@ -41,8 +41,8 @@ proptest! {
         let [input, output, forget] = [0, 1, 2].map(|i| gate(Unary::Sigmoid, i));
         let candidate = gate(Unary::Tanh, 3);
         let next: Vec<f32> =
-            (0..units).map(|i| forget[i].mul_add(cell[i], input[i] * candidate[i])).collect();
-        let hidden = apply(Unary::Tanh, &next).iter().zip(output).map(|(x, o)| x * o).collect();
+            (0..units).map(|i| flushed(forget[i].mul_add(cell[i], input[i] * candidate[i]), -40)).collect();
+        let hidden = apply(Unary::Tanh, &next).iter().zip(output).map(|(x, o)| flushed(x * o, -40)).collect();
         assert_same(&step(&x, &h, &cell), &[next, hidden].concat(), units);
     }
 }

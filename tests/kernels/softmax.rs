@@ -28,7 +28,8 @@ proptest! {
             })
             .collect()
         };
-        let weights = apply(Unary::Exp, &by_row(&source, Reduction::Max, |x, max| x - max));
+        let shifted = |x: f32, max: f32| if x - max < -80.0 { f32::NEG_INFINITY } else { x - max };
+        let weights = apply(Unary::Exp, &by_row(&source, Reduction::Max, shifted));
         let actual = on_every_isa(source.len(), |isa, out| unnormalised(isa, len, &source, out));
         assert_same(&actual, &weights, "unnormalised");
         let actual = on_every_isa(source.len(), |isa, out| softmax(isa, len, &source, out));

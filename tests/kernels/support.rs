@@ -40,6 +40,11 @@ pub fn spiked(key: RandomKey, len: usize, scale: f32, share: f32) -> Vec<f32> {
     values
 }
 
+/// A zero of the same sign, if the magnitude is below 2 to this power.
+pub fn flushed(x: f32, power: i32) -> f32 {
+    if x.abs() < 2f32.powi(power) { 0f32.copysign(x) } else { x }
+}
+
 pub fn key() -> impl Strategy<Value = RandomKey> {
     any::<u64>().prop_map(RandomKey::new).no_shrink()
 }

@@ -61,6 +61,7 @@ pub const MODEL: &[Pass] = passes![
     Simplify: required simplify::gelu::fuse_gelu,
     Simplify: required simplify::qdq::fold_qdq,
     Simplify: required simplify::widen_halves::widen_halves,
+    Simplify: required simplify::first_convolutions::mark_first_convolutions,
     Simplify: optional simplify::identities::remove_identities,
     Simplify: optional simplify::cancel_transposes::cancel_transposes,
     Simplify: optional simplify::common_subexpressions::share_weights,

@@ -10,7 +10,7 @@ mod view;
 use std::sync::Arc;
 
 use nervure_tensor::{DType, NodeLabel, Result, Shape, Tensor};
-use slotmap::SlotMap;
+use slotmap::{SecondaryMap, SlotMap};
 pub use state::InPlaceState;
 pub use view::{AsSizes, Sizes, View};
 
@@ -39,6 +39,8 @@ pub struct PlanBuilder {
     /// Whether new steps are repeated for each lifted row, even if their inputs are the same.
     pub is_for_each_row: bool,
     states: Vec<StateBuffer>,
+    /// The buffers that steps have written from what depends on an input.
+    varying: SecondaryMap<BufferId, ()>,
 }
 
 impl PlanBuilder {
@@ -53,6 +55,7 @@ impl PlanBuilder {
             lifted_rows: 1,
             is_for_each_row: false,
             states: Vec::new(),
+            varying: SecondaryMap::new(),
         }
     }
 
@@ -110,6 +113,17 @@ impl PlanBuilder {
         }
     }
 
+    /// Whether a view's elements depend on those of an input. If not, they are constant, or would
+    /// be if every step had been folded.
+    pub fn varies(&self, view: &View) -> bool {
+        self.buffer_varies(view.buffer)
+    }
+
+    fn buffer_varies(&self, buffer: BufferId) -> bool {
+        matches!(self.buffers[buffer].place, Place::Input(_) | Place::Output(_))
+            || self.varying.contains_key(buffer)
+    }
+
     /// Copies a view to a new dense buffer.
     pub fn copy(&mut self, source: &View, origin: &NodeLabel) -> Result<View> {
         if self.is_lifted(source) {
@@ -132,6 +146,9 @@ impl PlanBuilder {
 
     /// Adds a step, unless its result is empty in every run.
     pub fn push(&mut self, mut step: StepSpec) {
+        if step.inputs.iter().any(|input| self.buffer_varies(input.buffer)) {
+            self.varying.extend(step.outputs.iter().map(|output| (output.buffer, ())));
+        }
         if step.outputs.first().is_some_and(|result| !result.shape.contains(&Size::ZERO)) {
             self.repeat(&mut step);
             self.order.push(self.steps.insert(step));

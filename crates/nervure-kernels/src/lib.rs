@@ -18,7 +18,7 @@
 //! | `elementwise` | Activations, arithmetic, fused chains of them, and casts |
 //! | `matmul` | `f32` GEMM and the packing of its weights |
 //! | `reduction` | Sums, extremes, softmax and layer normalisation |
-//! | `recurrent` | LSTM and GRU cells |
+//! | `recurrent` | LSTM and GRU cells, and their loop over time for small layers |
 //! | [`spatial`] | Convolution, pooling and resampling |
 //! | [`quantised`] | Quantisation, int8 convolution and matmul, and block-quantised weights |
 //! | [`remap`] | Lookup tables with 64-bit keys |
@@ -28,6 +28,7 @@
 mod simd;
 
 pub mod fft;
+pub mod flush;
 pub mod forest;
 pub mod quantised;
 pub mod random;
@@ -62,12 +63,13 @@ mod reduction {
 mod recurrent {
     pub mod gru;
     pub mod lstm;
+    pub mod sequence;
 }
 
 pub use elementwise::{cast, chain, pointwise, zip};
 pub use matmul::{gemm, pack};
 pub use memory::{copy, walk};
-pub use recurrent::{gru, lstm};
+pub use recurrent::{gru, lstm, sequence};
 pub use reduction::{normalise, reduce, softmax};
 
 pub use simd::{InstructionSet, Isa};

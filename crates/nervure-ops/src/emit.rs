@@ -3,6 +3,7 @@
 mod cast;
 mod concat;
 pub mod epilogue;
+mod flush;
 mod formula;
 mod gemm;
 mod kernels;
@@ -17,6 +18,7 @@ mod zip;
 
 pub use cast::{cast, convert, convert_by};
 pub use concat::concat;
+pub use flush::{FlushedImage, flushed};
 pub use formula::{binary, formula, formula_of_inputs, map, operands};
 pub use gemm::{Weights, gemm, matrices};
 pub(crate) use kernels::LoweringExt;

@@ -9,6 +9,9 @@ use crate::Sizes;
 
 /// A packed layout in which some kernel reads weights.
 pub trait WeightLayout: Any + Send + Sync {
+    /// The value to pack instead, if the kernel needs some elements changed.
+    fn adjusted(&self, value: &Tensor) -> Result<Option<Tensor>>;
+
     /// Packs a row-major value in this layout.
     fn lay_out(&self, value: &Tensor) -> Result<Tensor>;
 
@@ -31,7 +34,13 @@ struct Forms {
     row_major: Weak<Tensor>,
     /// Keeps the row-major form alive until there is a lossless packed one.
     only_form: Option<Arc<Tensor>>,
-    packed: Vec<(Box<dyn WeightLayout>, Arc<Tensor>)>,
+    packed: Vec<PackedForm>,
+}
+
+struct PackedForm {
+    layout: Box<dyn WeightLayout>,
+    value: Arc<Tensor>,
+    is_lossless: bool,
 }
 
 impl StoredValue {
@@ -59,12 +68,16 @@ impl StoredValue {
     pub fn packed<L: WeightLayout + PartialEq>(&self, layout: L) -> Result<Arc<Tensor>> {
         let mut forms = self.forms();
         let is_wanted = |made: &dyn Any| made.downcast_ref() == Some(&layout);
-        if let Some((_, packed)) = forms.packed.iter().find(|(made, _)| is_wanted(&**made)) {
-            return Ok(packed.clone());
+        if let Some(form) = forms.packed.iter().find(|form| is_wanted(&*form.layout)) {
+            return Ok(form.value.clone());
         }
-        let packed = Arc::new(layout.lay_out(&*self.row_major(&mut forms)?)?);
-        forms.only_form.take_if(|_| layout.is_lossless(self.dtype, &self.shape));
-        forms.packed.push((Box::new(layout), packed.clone()));
+        let original = self.row_major(&mut forms)?;
+        let adjusted = layout.adjusted(&original)?;
+        let packed = Arc::new(layout.lay_out(adjusted.as_ref().unwrap_or(&original))?);
+        let is_lossless = adjusted.is_none() && layout.is_lossless(self.dtype, &self.shape);
+        forms.only_form.take_if(|_| is_lossless);
+        let (layout, value) = (Box::new(layout), packed.clone());
+        forms.packed.push(PackedForm { layout, value, is_lossless });
         Ok(packed)
     }
 
@@ -72,11 +85,10 @@ impl StoredValue {
         if let Some(value) = forms.row_major.upgrade() {
             return Ok(value);
         }
-        let lossless =
-            forms.packed.iter().find(|(layout, _)| layout.is_lossless(self.dtype, &self.shape));
-        let (layout, packed) = lossless.expect("only such a form frees the row-major one");
+        let lossless = forms.packed.iter().find(|form| form.is_lossless);
+        let form = lossless.expect("only such a form frees the row-major one");
         let mut value = Tensor::zeros(self.dtype, &self.shape)?;
-        layout.restore(packed, &mut value)?;
+        form.layout.restore(&form.value, &mut value)?;
         let value = Arc::new(value);
         forms.row_major = Arc::downgrade(&value);
         Ok(value)

@@ -2,22 +2,29 @@
 //!
 //! Each element of `C` starts at zero, accumulates along K in order with fused multiply-adds, and
 //! then gets its bias. So neither the tile shape nor fusing the bias and the activation changes a
-//! bit.
+//! bit. Tiny elements of `A` are [flushed](crate::flush) first.
 
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use crate::flush::OPERAND;
 use crate::pack::PANEL;
 use crate::pointwise::Unary;
 use crate::simd::math::at_least;
-use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load, load_columns, prefetch, splat, store};
+use crate::simd::{
+    Convert, Hardware, Isa, LANES, Lanes, fma, load, load_columns, prefetch, splat, store,
+};
 use nervure_tensor::Block;
 
 /// The bytes of `B` in a cache block. All rows of `A` use a block while it is in the L2 cache.
 const BLOCK_BYTES: usize = 256 << 10;
+
+/// The elements of `A` that are flushed at a time, on the stack.
+const FLUSHED_LEN: usize = 12 << 10;
 
 /// The sizes of a GEMM, and how its operands lie in memory. `C` is dense.
 #[derive(Clone, Copy, Debug)]
@@ -113,9 +120,10 @@ impl Gemm {
             panel_stride,
             next_block: 0,
         };
-        match self.b_layout {
-            Layout::PackedHalves => with_token!(isa, simd => operands.multiply::<_, true>(simd)),
-            _ => with_token!(isa, simd => operands.multiply::<_, false>(simd)),
+        let is_half = matches!(self.b_layout, Layout::PackedHalves);
+        match operands.has_tiny(isa) {
+            false => operands.run(isa, is_half),
+            true => operands.run_flushed(isa, is_half),
         }
         // Any other activation costs far more than a second pass over `C` does.
         if let Some(activation) = self.activation.filter(|_| !relu) {
@@ -146,6 +154,76 @@ struct Operands<'a> {
 }
 
 impl Operands<'_> {
+    #[inline(always)]
+    fn has_tiny(&self, isa: Isa) -> bool {
+        let Self { a, rows, k, a_stride, .. } = *self;
+        match a_stride <= k || rows == 1 {
+            _ if k == 0 => false,
+            true => OPERAND.changes(isa, &a[..(rows - 1) * a_stride + k]),
+            false => OPERAND.changes_rows(isa, a, [rows, k], a_stride),
+        }
+    }
+
+    fn run(&mut self, isa: Isa, is_half: bool) {
+        match is_half {
+            true => with_token!(isa, simd => self.multiply::<_, true>(simd)),
+            false => with_token!(isa, simd => self.multiply::<_, false>(simd)),
+        }
+    }
+
+    /// Multiplies a flushed copy of `A`, a band of rows at a time.
+    #[cold]
+    #[inline(never)]
+    fn run_flushed(&mut self, isa: Isa, is_half: bool) {
+        let Self { a, rows, k, a_stride, c_stride, .. } = *self;
+        let height = match FLUSHED_LEN / k {
+            0 => return self.run_flushed_long_rows(isa, is_half),
+            fitting @ ..6 => fitting,
+            fitting => fitting / 6 * 6,
+        };
+        let mut room = [MaybeUninit::<f32>::uninit(); FLUSHED_LEN];
+        let room = &mut room[..height.min(rows) * k];
+        room.fill(MaybeUninit::new(0.0));
+        // SAFETY: it has just been filled.
+        let copy = unsafe { &mut *(std::ptr::from_mut(room) as *mut [f32]) };
+        for first in (0..rows).step_by(height) {
+            for (row, target) in (first..rows).zip(copy.chunks_exact_mut(k)) {
+                OPERAND.copy(isa, &a[row * a_stride..][..k], target);
+            }
+            let (rows, c) = (height.min(rows - first), self.c.wrapping_add(first * c_stride));
+            Operands { a: copy, a_stride: k, rows, c, ..*self }.run(isa, is_half);
+        }
+    }
+
+    /// The same for rows that are too long to copy, which are flushed as they are read.
+    fn run_flushed_long_rows(&mut self, isa: Isa, is_half: bool) {
+        let Self { a, b, rows, k, columns, a_stride, b_stride, panel_stride, .. } = *self;
+        dispatch!(isa, simd => {
+            for (panel, column) in (0..columns).step_by(PANEL).enumerate() {
+                for row in 0..rows {
+                    let mut sum = splat(simd, 0.0);
+                    for (step, &x) in a[row * a_stride..][..k].iter().enumerate() {
+                        let line = &b[panel * panel_stride + step * b_stride..];
+                        let weights = match is_half {
+                            true => simd.load_halves(bytemuck::cast_ref::<[f32; PANEL / 2], _>(
+                                line.first_chunk().expect("it has been checked"),
+                            )),
+                            false => load(simd, line),
+                        };
+                        sum = fma(splat(simd, OPERAND.of(x)), weights, sum);
+                    }
+                    if let Some(bias) = self.bias {
+                        sum += load(simd, &bias[column..]);
+                    }
+                    let (start, width) = (row * self.c_stride + column, PANEL.min(columns - column));
+                    // SAFETY: `c` has every row and column.
+                    let target = unsafe { std::slice::from_raw_parts_mut(self.c.add(start), width) };
+                    store(if self.relu { at_least(sum, 0.0) } else { sum }, target);
+                }
+            }
+        });
+    }
+
     #[inline(always)]
     fn multiply<S: Hardware, const HALF: bool>(&mut self, simd: S) {
         let Self { rows, k, columns, .. } = *self;

@@ -1,7 +1,8 @@
 //! The LSTM cell.
 
+use crate::flush::STATE;
 use crate::simd::math::{sigmoid, tanh};
-use crate::simd::{Isa, LANES, fma, load, store};
+use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load, store};
 
 /// Advances one row of state by one step.
 ///
@@ -21,12 +22,29 @@ pub fn cell(
         for (vector, (cell, hidden)) in cell.chunks_mut(LANES).zip(hidden.chunks_mut(LANES)).enumerate() {
             let gate = inlined!(|gate: usize| {
                 let start = gate * units + vector * LANES;
-                load(simd, &from_input[start..]) + load(simd, &from_hidden[start..])
+                [load(simd, &from_input[start..]), load(simd, &from_hidden[start..])]
             });
-            let written = sigmoid(gate(0)) * tanh(gate(3));
-            let next = fma(sigmoid(gate(2)), load(simd, cell), written);
-            store(next, cell);
-            store(sigmoid(gate(1)) * tanh(next), hidden);
+            let gates = activate([gate(0), gate(1), gate(2), gate(3)]);
+            let [kept, output] = next(gates, load(simd, cell));
+            store(kept, cell);
+            store(output, hidden);
         }
     });
+}
+
+/// The gates of 16 units, from the two terms of each.
+#[inline(always)]
+pub(crate) fn activate<S: Hardware>(terms: [[Lanes<S>; 2]; 4]) -> [Lanes<S>; 4] {
+    let sum = inlined!(|gate: usize| terms[gate][0] + terms[gate][1]);
+    // The output gate comes last, since it is needed last.
+    let (candidate, input, forget) = (tanh(sum(3)), sigmoid(sum(0)), sigmoid(sum(2)));
+    [input, sigmoid(sum(1)), forget, candidate]
+}
+
+/// The next cell state and hidden state of 16 units.
+#[inline(always)]
+pub(crate) fn next<S: Hardware>(gates: [Lanes<S>; 4], cell: Lanes<S>) -> [Lanes<S>; 2] {
+    let [input, output, forget, candidate] = gates;
+    let cell = STATE.of_ordinary_lanes(fma(forget, cell, input * candidate));
+    [cell, STATE.of_ordinary_lanes(output * tanh(cell))]
 }

@@ -1,15 +1,27 @@
 //! Softmax over rows of adjacent elements.
 
+use fearless_simd::prelude::*;
+
 use crate::pointwise::Unary;
 use crate::reduce::{Axis, Max, Reduction, Sum, of_lanes};
 use crate::simd::math::exp;
-use crate::simd::{Isa, LANES, load, load_or, store};
+use crate::simd::{Hardware, Isa, LANES, Lanes, load, load_or, splat, store};
 
 /// The most rows in a block. Each pass covers a whole block before the next begins.
 const ROWS: usize = 128;
 
 /// Shorter rows are faster an element at a time.
 const MIN_FOR_VECTORS: usize = 4;
+
+/// A logit further than this below its row's largest gets a weight of zero, rather than one under
+/// 2e-35, which may be subnormal once it is divided.
+const LEAST_SHIFTED: f32 = -80.0;
+
+/// `x - max`, or minus infinity if the weight is to be zero.
+#[inline(always)]
+fn shifted<S: Hardware>(x: Lanes<S>, max: f32) -> Lanes<S> {
+    (x - max).simd_lt(LEAST_SHIFTED).select(splat(x.simd, f32::NEG_INFINITY), x - max)
+}
 
 /// Writes `exp(x - max)` for each row of `len` elements: a softmax before its division.
 pub fn unnormalised(isa: Isa, len: usize, source: &[f32], target: &mut [f32]) {
@@ -58,7 +70,7 @@ fn in_registers(isa: Isa, len: usize, source: &[f32], target: &mut [f32], divide
         for (source, target) in source.chunks(len).zip(target.chunks_mut(len)) {
             // The padding gets a weight of zero, which leaves the sum as it is.
             let logits = load_or(simd, source, f32::NEG_INFINITY);
-            let weights = exp(logits - of_lanes::<_, Max>(logits));
+            let weights = exp(shifted(logits, of_lanes::<_, Max>(logits)));
             store(if divides { weights / of_lanes::<_, Sum>(weights) } else { weights }, target);
         }
     });
@@ -87,7 +99,9 @@ fn exponentials(isa: Isa, len: usize, source: &[f32], target: &mut [f32], maxima
         for ((row, target), max) in
             source.chunks_exact(len).zip(target.chunks_exact_mut(len)).zip(&*maxima)
         {
-            row.iter().zip(target).for_each(|(x, shifted)| *shifted = x - max);
+            for (x, shifted) in row.iter().zip(target) {
+                *shifted = if x - max < LEAST_SHIFTED { f32::NEG_INFINITY } else { x - max };
+            }
         }
         return Unary::Exp.apply_in_place(isa, target);
     }
@@ -97,7 +111,7 @@ fn exponentials(isa: Isa, len: usize, source: &[f32], target: &mut [f32], maxima
             // Whole vectors overshoot into later rows, which are written afterwards.
             let mut at = row * len;
             while at < (row + 1) * len {
-                store(load(simd, &source[at..]) - max, &mut target[at..]);
+                store(shifted(load(simd, &source[at..]), max), &mut target[at..]);
                 at += LANES;
             }
         }

@@ -34,6 +34,16 @@ pub trait Hardware: Convert {
         a.mul_add_precise(b, c)
     }
 
+    /// The same for half a vector.
+    #[inline(always)]
+    fn fma_half(a: f32x8<Self>, b: f32x8<Self>, c: f32x8<Self>) -> f32x8<Self> {
+        // The compiler drops the high half where that is a register of its own.
+        match const { Self::ACCUMULATORS >= 24 } {
+            true => a.mul_add_precise(b, c),
+            false => Self::fma(a.combine(a), b.combine(b), c.combine(c)).split().0,
+        }
+    }
+
     /// Interleaves the low halves of each block of four lanes, and the high halves.
     #[inline(always)]
     fn zip_blocks(a: Lanes<Self>, b: Lanes<Self>) -> [Lanes<Self>; 2] {

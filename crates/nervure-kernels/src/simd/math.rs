@@ -85,7 +85,8 @@ fn exp_m1_near_zero<S: Hardware>(r: Lanes<S>) -> Lanes<S> {
 #[inline(always)]
 fn exp_parts<S: Hardware>(rate: f32, x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
     const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
-    let biased = fma(x, rate * LOG2_E, BIASED_ROUNDER);
+    // With two scalar operands, LLVM may rebuild this constant in each trip of a loop.
+    let biased = fma(x, rate * LOG2_E, splat(x.simd, BIASED_ROUNDER));
     (Lanes::from_bits(biased.to_bits() << 23), fma(biased - BIASED_ROUNDER, -LN_2 / rate, x))
 }
 

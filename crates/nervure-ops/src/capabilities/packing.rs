@@ -7,6 +7,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use nervure_graph::{Constant, WeightLayout};
+use nervure_kernels::Isa;
+use nervure_kernels::flush::OPERAND;
 use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::spatial::{Filters, Winograd};
 use nervure_tensor::{DType, Result, Tensor, error};
@@ -180,6 +182,15 @@ impl Packing {
 /// The result is `[matrices or groups, panels, lines, 16]`. Matrices are stored as `f16`s if that
 /// loses nothing.
 impl WeightLayout for Packing {
+    fn adjusted(&self, value: &Tensor) -> Result<Option<Tensor>> {
+        if value.dtype() != DType::F32 || !OPERAND.changes(Isa::best(), value.as_slice()?) {
+            return Ok(None);
+        }
+        let mut flushed = Tensor::zeros(DType::F32, value.shape())?;
+        OPERAND.copy(Isa::best(), value.as_slice()?, flushed.as_mut_slice()?);
+        Ok(Some(flushed))
+    }
+
     fn lay_out(&self, value: &Tensor) -> Result<Tensor> {
         let (dtype, shape, mut packed) = (value.dtype(), value.shape(), Tensor::default());
         let mismatch = || error!(InvalidModel, "{dtype}{shape:?} can't be packed as {self:?}");

@@ -49,6 +49,9 @@ impl Weights {
     /// A view of `[…, K, columns]`. It is read in place if the kernel can do so, or else packed.
     pub fn of_view(lowering: &mut Lowering<'_>, view: &View) -> Result<Self> {
         require_f32(view.dtype())?;
+        // Weights are flushed, as when they are packed ahead. A key-value cache is too large to scan.
+        let varies = lowering.plan().varies(view);
+        let view = &if varies { view.clone() } else { super::flushed(lowering, view)? };
         let (batch, [k, columns]) = split_matrix(view.dims());
         let (_, [row_stride, stride]) = split_matrix(view.open_strides());
         if stride == 1

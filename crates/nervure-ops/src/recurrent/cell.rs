@@ -1,6 +1,7 @@
 //! One step of one row. The usual cells have fused kernels, and the others go gate by gate.
 
-use nervure_kernels::{Isa, gru, lstm};
+use nervure_kernels::flush::STATE;
+use nervure_kernels::{Isa, gru, lstm, sequence};
 
 use super::gate::Gate;
 
@@ -54,6 +55,16 @@ impl Cell {
         Self { kind, isa, activations: activations.into(), clip, is_standard }
     }
 
+    /// The kernel that runs many steps of this cell, if it has one and there are no peepholes.
+    pub fn in_sequence(&self) -> Option<sequence::Cell> {
+        match self.kind {
+            _ if !self.is_standard => None,
+            Kind::Lstm { coupled: false } => Some(sequence::Cell::Lstm),
+            Kind::Gru { linear_before_reset: true } => Some(sequence::Cell::Gru),
+            _ => None,
+        }
+    }
+
     /// Adds the input's terms to some gates, and applies the activation numbered `which`.
     fn activate(&self, which: usize, from_input: &[f32], gates: &mut [f32]) {
         for (gate, term) in gates.iter_mut().zip(from_input) {
@@ -65,6 +76,7 @@ impl Cell {
     pub fn rnn(&self, from_input: &[f32], from_hidden: &[f32], hidden: &mut [f32]) {
         hidden.copy_from_slice(from_hidden);
         self.activate(0, from_input, hidden);
+        STATE.apply_in_place(hidden);
     }
 
     /// The gates are input, output, forget and cell. The first three have peepholes, if any do.
@@ -92,12 +104,13 @@ impl Cell {
             .for_each(|(number, which)| open(number, which, gates, cell));
         for (i, cell) in cell.iter_mut().enumerate() {
             let kept = if coupled { 1.0 - gates[i] } else { gates[2 * units + i] };
-            *cell = kept * *cell + gates[i] * gates[3 * units + i];
+            *cell = STATE.of(kept * *cell + gates[i] * gates[3 * units + i]);
         }
         open(1, 0, gates, cell);
         hidden.copy_from_slice(cell);
         self.activations[2].apply(self.isa, hidden);
         hidden.iter_mut().zip(&gates[units..]).for_each(|(hidden, gate)| *hidden *= gate);
+        STATE.apply_in_place(hidden);
     }
 
     /// A whole step of a GRU with `linear_before_reset`. The gates are update, reset and candidate.
@@ -146,7 +159,7 @@ impl Cell {
         self.activate(0, terms[0], update);
         self.activate(1, terms[1], candidate);
         for (hidden, (&kept, &candidate)) in hidden.iter_mut().zip(update.iter().zip(&*candidate)) {
-            *hidden = (1.0 - kept) * candidate + kept * *hidden;
+            *hidden = STATE.of((1.0 - kept) * candidate + kept * *hidden);
         }
     }
 }

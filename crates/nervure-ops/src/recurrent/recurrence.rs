@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use nervure_exec::{Io, Needs, Partition, Shapes, Size, sizes};
 use nervure_graph::{Lowering, View, Work};
-use nervure_kernels::gemm::Gemm;
+use nervure_kernels::flush::STATE;
+use nervure_kernels::gemm::{Gemm, Layout};
 use nervure_kernels::pack::PANEL;
+use nervure_kernels::sequence::{MAX_UNITS, Sequence};
 use nervure_tensor::{DType, Result, bail};
 
 use super::cell::{Cell, Kind};
@@ -14,6 +16,12 @@ use crate::emit::{self, Weights};
 /// A sequence of open length is cut into as many pieces as one of this length needs, up to a limit.
 const USUAL_STEPS: i64 = 512;
 const MAX_OPEN_PIECES: usize = 64;
+
+/// With fewer steps than this, setting the kernel for a sequence up costs more than it saves.
+const MIN_SEQUENCE: usize = 4;
+
+/// With more rows than this, it is faster to take each step for all rows at once.
+const MAX_SEQUENCE_ROWS: usize = 2;
 
 /// What a direction reads, other than its weights.
 pub struct Operands {
@@ -125,6 +133,17 @@ impl Recurrence {
         Ok([hidden, memory])
     }
 
+    /// The kernel that takes one row through all of these times, if it suits.
+    fn sequence(&self) -> Option<Sequence> {
+        let (Gemm { rows, k: units, b_layout: layout, .. }, steps) = (self.gates, self.times.len());
+        let suits = steps >= MIN_SEQUENCE
+            && rows <= MAX_SEQUENCE_ROWS
+            && units <= MAX_UNITS
+            && !matches!(layout, Layout::Rows(_));
+        let cell = self.cell.in_sequence().filter(|_| suits)?;
+        Some(Sequence { cell, layout, steps, rows, backward: self.backward })
+    }
+
     fn run(&self, io: &Io<'_>) -> Result<()> {
         let [weights, from_input, bias, peepholes] =
             [0, 1, 2, 4].map(|position| io.input::<f32>(position));
@@ -139,8 +158,20 @@ impl Recurrence {
         {
             bail!(InvalidInput, "a sequence of {steps} steps can't have length {length}");
         }
-        hidden.copy_from_slice(io.input(5));
-        memory.copy_from_slice(io.input(6));
+        STATE.copy(cell.isa, io.input(5), hidden);
+        STATE.copy(cell.isa, io.input(6), memory);
+        let (start, end) = (self.times.start, self.times.end);
+        if let Some(sequence) = self.sequence().filter(|_| peepholes.is_empty())
+            && (0..batch).all(|row| length_of(row) >= end)
+        {
+            for (row, hidden) in hidden.chunks_exact_mut(units).enumerate() {
+                let memory = memory.get_mut(row * units..(row + 1) * units).unwrap_or_default();
+                let terms = &from_input[(start * batch + row) * width..];
+                let history = &mut history[row * units..];
+                sequence.run(cell.isa, [weights, bias], terms, [hidden, memory], history);
+            }
+            return Ok(());
+        }
         // ONNX Runtime gives a row that takes no step zeros, and not its initial state.
         for row in (0..batch).filter(|&row| length_of(row) == 0) {
             hidden[row * units..][..units].fill(0.0);
@@ -148,7 +179,6 @@ impl Recurrence {
         }
         let (gates, scratch) = scratch.split_at_mut(batch * columns);
         let (reset, candidates) = scratch.split_at_mut(scratch.len().min(batch * units));
-        let (start, end) = (self.times.start, self.times.end);
         for count in 0..end - start {
             let time = if self.backward { end - 1 - count } else { start + count };
             let terms = |row: usize| &from_input[(time * batch + row) * width..][..width];

@@ -79,6 +79,7 @@ impl Operator for CausalConv {
             emit::input_or_zeros(lowering, 3, chunk.dtype(), &sizes![batch, &channels, history])?;
         let samples = emit::concat(lowering, &[past, chunk], 2)?;
         let conv = Conv {
+            flushes: false,
             window: Window { dilations: vec![self.dilation], ..Window::PLAIN },
             groups: channels.pin().max(1),
             activation: self.activation.map(Into::into),

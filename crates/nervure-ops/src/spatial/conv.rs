@@ -9,15 +9,15 @@ use nervure_graph::{
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::spatial::{
-    Convolution, Depthwise, DepthwiseInput, Direction, Filters, Winograd,
+    Convolution, Depthwise, DepthwiseInput, Direction, Filters, Narrow, Winograd,
 };
 use nervure_tensor::{Result, bail, ensure, error, join};
 
 use super::window::{self, AutoPad, SlidingWindow, Window};
 use super::winograd;
-use crate::emit::LoweringExt;
 use crate::emit::epilogue::{AccumulatingStep, FusedActivation, FusedEpilogue};
 use crate::emit::layout::{self, Order};
+use crate::emit::{FlushedImage, LoweringExt};
 use crate::rules::known_shape;
 use crate::{Formula, HasWeights, Packing, PackingRule, emit, rules};
 
@@ -36,6 +36,8 @@ pub struct Conv {
     /// The activation, which is applied last.
     #[doc(hidden)]
     pub activation: Option<FusedActivation>,
+    /// Whether tiny numbers in the image are flushed to zero.
+    pub(crate) flushes: bool,
 }
 
 impl Conv {
@@ -91,6 +93,11 @@ impl Conv {
     /// The position of the per-channel shift among the inputs.
     pub const SHIFT: usize = 5;
 
+    /// The convolution that flushes tiny numbers in its image.
+    pub fn flushing(&self) -> Self {
+        Self { flushes: true, ..self.clone() }
+    }
+
     /// The convolution that results from absorbing zero padding of these amounts at the start and
     /// the end of each spatial axis.
     pub fn padded(&self, amounts: &[[i64; 2]]) -> Option<Self> {
@@ -113,7 +120,7 @@ impl Conv {
             window.output_shape = rules::take_sizes(attributes, "output_shape", 0)?;
         }
         let groups = rules::bounded_size("group", attributes.take_or("group", 1)?, 1)?;
-        Ok(Self { window, groups, activation: None })
+        Ok(Self { window, groups, activation: None, flushes: false })
     }
 
     pub(crate) fn fused(attributes: &mut Attributes) -> Result<Self> {
@@ -209,8 +216,22 @@ impl Conv {
         let source = lay_out(lowering, image, &filters, &sliding)?;
         let is_winograd =
             self.weights() == Packing::UnstridedFilters && Winograd::points(shape).is_some();
-        let convolve = if is_winograd { winograd::convolve } else { direct };
-        convolve(lowering, (&source, sliding), (packed, filters), &epilogue, &result)?;
+        if is_winograd {
+            // Its GEMMs flush the transformed image.
+            winograd::convolve(
+                lowering,
+                (&source, sliding),
+                (packed, filters),
+                &epilogue,
+                &result,
+            )?;
+        } else {
+            let sources = match self.flushes {
+                true => FlushedImage::new(lowering, &source)?.0.into(),
+                false => vec![source],
+            };
+            direct(lowering, (&sources, sliding), (packed, filters), &epilogue, &result)?;
+        }
         let result = order.undo(&result);
         let Some(FusedActivation::HardSigmoid { alpha, beta }) = self.activation else {
             return Ok(result);
@@ -238,6 +259,7 @@ impl Conv {
 
 /// Lays out weights that weren't packed ahead of time.
 pub(crate) fn pack(lowering: &mut Lowering<'_>, view: &View, packing: Packing) -> Result<View> {
+    let view = &emit::flushed(lowering, view)?;
     let (source, dtype, shape) = (lowering.dense(view)?, view.dtype(), Sizes::from(view.shape()));
     let (packed_type, packed_shape) =
         packing.result(dtype, &shape).expect("inference checked the filters");
@@ -260,22 +282,41 @@ pub(crate) fn depthwise(
     Depthwise::new(source.shape[0], &window_axes, &sliding.pixel_strides(source), filters.groups)
 }
 
+/// The faster kernel for a signal with few channels and no padding, if it suits.
+fn narrow(sliding: &SlidingWindow, source: &Geometry, filters: Filters) -> Option<Narrow> {
+    let &[batch, len, _] = &source.shape[..] else { return None };
+    (sliding.window.direction == Direction::Forward).then_some(())?;
+    let strides = [0, 1, 2].map(|axis| source.strides[axis].unsigned_abs());
+    Narrow::new(batch, sliding.window_axes(&[len]).ok()?[0], strides, filters)
+}
+
+/// The kernels of a direct convolution. The general one runs if there is no other.
+struct Kernels {
+    general: Convolution,
+    depthwise: Option<Depthwise>,
+    narrow: Option<Narrow>,
+}
+
+/// Adds the step. `sources` is the image, or the views of a [`FlushedImage`].
 fn direct(
     lowering: &mut Lowering<'_>,
-    (source, sliding): (&View, SlidingWindow),
+    (sources, sliding): (&[View], SlidingWindow),
     (packed, filters): (&View, Filters),
     epilogue: &FusedEpilogue,
     result: &View,
 ) -> Result<()> {
     let (label, isa) = (label("conv", (filters, &sliding), result), lowering.isa());
-    let resize = move |shapes: &Shapes<'_>, earlier: Option<(Convolution, Option<Depthwise>)>| {
-        let (source, result) = (shapes.input(0), shapes.output(0));
-        let windows = earlier.map(|(kernel, _)| kernel.windows);
+    let resize = move |shapes: &Shapes<'_>, earlier: Option<Kernels>| {
+        let (source, result) = (shapes.input(1), shapes.output(0));
+        let windows = earlier.map(|kernels| kernels.general.windows);
         let depthwise = depthwise(&sliding, &source, filters);
+        // Automatic padding may be none at some sizes only, and a change of kernel would allocate.
+        let narrow =
+            narrow(&sliding, &source, filters).filter(|_| sliding.window.auto_pad().is_none());
         let channels = filters.groups * filters.out_channels;
-        let windows = match depthwise {
-            Some(_) => windows.unwrap_or_default(),
-            None => sliding.windows(shapes, (&source, channels), windows)?,
+        let windows = match depthwise.is_some() || narrow.is_some() {
+            true => windows.unwrap_or_default(),
+            false => sliding.windows(shapes, (&source, channels), windows)?,
         };
         let multiply_adds = match sliding.window.direction {
             Direction::Forward => result.elements().saturating_mul(filters.in_channels),
@@ -284,14 +325,22 @@ fn direct(
         let last_stride = source.strides[source.shape.len() - 1].unsigned_abs();
         let channel_stride = if source.elements() == 0 { 1 } else { last_stride };
         let needs = needs(filters, &result, multiply_adds.saturating_mul(filters.taps));
-        Ok(((Convolution { windows, filters, channel_stride }, depthwise), needs))
+        let general = Convolution { windows, filters, channel_stride };
+        Ok((Kernels { general, depthwise, narrow }, needs))
     };
-    let step = AccumulatingStep { label, inputs: &[source, packed], sizes: &[], resize };
-    epilogue.step(lowering, step, result, move |kernels, io, target| match kernels {
-        (_, Some(depthwise)) => {
-            depthwise.run(isa, DepthwiseInput::F32(io.input(0)), io.input(1), target)
+    let (inputs, flushes) =
+        (Vec::from_iter([packed].into_iter().chain(sources)), sources.len() > 1);
+    let step = AccumulatingStep { label, inputs: &inputs, sizes: &[], resize };
+    epilogue.step(lowering, step, result, move |kernels, io, target| {
+        let (weights, source) =
+            (io.input(0), if flushes { FlushedImage::read(io, 1) } else { io.input(1) });
+        match kernels {
+            Kernels { narrow: Some(narrow), .. } => narrow.run(isa, source, weights, target),
+            Kernels { depthwise: Some(depthwise), .. } => {
+                depthwise.run(isa, DepthwiseInput::F32(source), weights, target)
+            }
+            Kernels { general, .. } => general.run(isa, source, weights, target),
         }
-        (general, None) => general.run(isa, io.input(0), io.input(1), target),
     })
 }
 
@@ -371,7 +420,7 @@ impl Operator for Conv {
             Some(packed) => packed,
             None => lowering.input(1).and_then(|filters| self.pack(lowering, &filters))?,
         };
-        let bias = lowering.optional(2)?;
+        let bias = lowering.optional(2)?.map(|bias| emit::flushed(lowering, &bias)).transpose()?;
         let (scale, shift) = (lowering.optional(Self::SCALE)?, lowering.optional(Self::SHIFT)?);
         let residual = lowering.optional(Self::RESIDUAL)?;
         let order = Order::channel_last(image.rank());
