@@ -3,16 +3,18 @@
 import json
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
-from check_large_models import MINILM, VOICE, phonemes, text
+from check_large_models import KOKORO, MINILM, VOICE, phonemes, speech, text
+from distilgpt2 import write_distilgpt2
 from huggingface_hub import hf_hub_download
 from peer import Arrays, run_peer
 
 
-def write(folder: Path, model: Path | str, inputs: Arrays, tolerance: float) -> None:
+def write(folder: Path, model: Path | str, inputs: Arrays, tolerance: float | None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(model, folder / "model.onnx")
     expected = run_peer(Path(model), inputs)
@@ -31,6 +33,12 @@ def main(folder: Path) -> None:
     quantised = hf_hub_download(MINILM, "onnx/model_quantized.onnx")
     write(folder / "minilm-quantised", quantised, tokens, 0.2)
     write(folder / "piper", hf_hub_download(*VOICE), phonemes(60), 1e-3)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_distilgpt2(model := Path(scratch, "model.onnx"))
+        prompt = {name: tokens[name] for name in ("input_ids", "attention_mask")}
+        write(folder / "distilgpt2", model, prompt, 1e-4)
+    # Rounding moves its phases in any engine. `check_large_models.py` checks the values.
+    write(folder / "kokoro", hf_hub_download(KOKORO, "onnx/model.onnx"), speech(20), None)
 
 
 if __name__ == "__main__":

@@ -163,6 +163,13 @@ pub const SUITES: &[Suite] = &[
         ..LARGE
     },
     Suite {
+        name: "text-and-speech",
+        description: "One warm run of a prompt of 128 tokens, or of 20 phonemes, on one thread.",
+        cases: &["distilgpt2", "kokoro"],
+        peers: &[Name::OnnxRuntime],
+        ..LARGE
+    },
+    Suite {
         name: "cliffs",
         description: "One warm run of a small graph that is easy to make slow, on one thread.",
         source: Source::Corpus("cliffs"),
