@@ -102,7 +102,7 @@ proptest! {
 
     #[test]
     fn a_convolution_absorbs_what_is_around_it(
-        (channels, groups) in prop::sample::select(&[(5, 1), (40, 1), (20, 20)][..]),
+        (channels, groups) in prop::sample::select(&[(5, 1), (40, 1), (20, 20), (3, 3)][..]),
         (height, width) in (1..50usize, 1..30usize),
         is_normalised: bool,
     ) {

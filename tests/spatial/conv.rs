@@ -3,7 +3,7 @@ use nervure::graph::Attributes;
 use nervure_tensor::RandomKey;
 use proptest::prelude::*;
 
-use crate::geometry::{Axis, Geometry, channels, geometry};
+use crate::geometry::{Axis, Geometry, channels, geometry, wide_geometry};
 use crate::harness::{floats, run};
 use crate::support::{assert_same, key, seeded};
 
@@ -53,6 +53,35 @@ proptest! {
         let down = Axis { input: 5, kernel: 3, stride, dilation: 2, pads: [2, 1] };
         let axes = has_rows.then_some(down).into_iter().chain([Axis { input: width, kernel, stride, dilation: 1, pads }]);
         check(&Geometry { axes: axes.collect(), is_transposed: false }, 2, (channels, 1, 1), key);
+    }
+
+    #[test]
+    fn several_pixels_in_a_vector_give_the_same_bits(
+        mut geometry in wide_geometry(6), channels in 2..5usize, key in key(),
+    ) {
+        geometry.axes.iter_mut().for_each(|axis| axis.stride = 1);
+        check(&geometry, 2, (channels, 1, 1), key);
+    }
+
+    #[test]
+    fn copied_padding_gives_the_same_bits(
+        (input, kernel, pads) in (20..70usize, 9..28usize, [4..20usize, 4..20usize]),
+        (sizes, is_column) in ((1..3usize, 2..5usize, 1..4usize), any::<bool>()),
+        key in key(),
+    ) {
+        let column = is_column.then_some(Axis { input: 1, kernel: 1, stride: 1, dilation: 1, pads: [0; 2] });
+        let axes = [Axis { input, kernel, stride: 1, dilation: 1, pads }].into_iter().chain(column);
+        check(&Geometry { axes: axes.collect(), is_transposed: false }, 2, sizes, key);
+    }
+
+    #[test]
+    fn phases_that_share_loads_give_the_same_bits(
+        (input, stride, taps, extra) in (30..900usize, 2..7usize, 3..5usize, 0..2usize),
+        (sizes, pad) in ((1..3usize, 3..20usize, 1..3usize), 0..3usize),
+        key in key(),
+    ) {
+        let axis = Axis { input: input / sizes.1 + 24, kernel: stride * taps + extra, stride, dilation: 1, pads: [pad, 0] };
+        check(&Geometry { axes: vec![axis], is_transposed: true }, 2, sizes, key);
     }
 
     #[test]

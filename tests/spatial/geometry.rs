@@ -43,6 +43,28 @@ pub fn geometry(is_transposed: bool) -> impl Strategy<Value = Geometry> {
         .prop_filter("a window must fit", |geometry| !geometry.output().contains(&0))
 }
 
+/// One or two axes whose rows fill vectors, with windows of up to `taps` taps along each.
+pub fn wide_geometry(taps: usize) -> impl Strategy<Value = Geometry> {
+    let axis = move |input: std::ops::Range<usize>| {
+        let stride = prop_oneof![Just(1), 1..5usize];
+        (input, 1..=taps, stride, 1..3usize, [0..taps + 1, 0..taps + 1]).prop_map(
+            |(input, kernel, stride, dilation, pads)| Axis {
+                input,
+                kernel,
+                stride,
+                dilation,
+                pads,
+            },
+        )
+    };
+    (prop::option::weighted(0.8, axis(1..18)), axis(12..80))
+        .prop_map(|(down, across)| Geometry {
+            axes: down.into_iter().chain([across]).collect(),
+            is_transposed: false,
+        })
+        .prop_filter("a window must fit", |geometry| !geometry.output().contains(&0))
+}
+
 /// The groups, and the channels that each reads and writes: one wide, depthwise, or a few.
 pub fn channels() -> impl Strategy<Value = (usize, usize, usize)> {
     prop_oneof![

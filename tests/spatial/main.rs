@@ -3,6 +3,7 @@
 mod cells;
 mod conv;
 mod geometry;
+mod grid;
 mod harness;
 mod hostile;
 mod late_lists;

@@ -3,17 +3,18 @@ use nervure::{DType, Options, Tensor};
 use nervure_tests::tensor;
 use proptest::prelude::*;
 
-use crate::geometry::{Tap, geometry, indices};
+use crate::geometry::{Axis, Geometry, Tap, geometry, indices, wide_geometry};
 use crate::harness::{floats, run};
 use crate::late_lists::run_with_late_lists;
 use crate::support::{assert_same, key, seeded, spiked};
 
 proptest! {
-    #![proptest_config(seeded(40))]
+    #![proptest_config(seeded(80))]
 
     #[test]
     fn a_maximum_is_the_first_largest_or_nan(
-        geometry in geometry(false), channels in 1..40usize, key in key(),
+        (geometry, channels) in prop_oneof![(geometry(false), 1..40usize), (wide_geometry(9), 1..7usize)],
+        key in key(),
     ) {
         let (shape, windows) = (geometry.input(2, channels), geometry.windows());
         let image = spiked(key, shape.iter().product(), 1.0, 0.1);
@@ -75,7 +76,9 @@ proptest! {
 
     #[test]
     fn a_mean_sums_in_order(
-        geometry in geometry(false), channels in 1..40usize, counts_padding: bool, key in key(),
+        (geometry, channels) in prop_oneof![(geometry(false), 1..40usize), (wide_geometry(4), 1..7usize)],
+        counts_padding: bool,
+        key in key(),
     ) {
         let (image, windows) = (floats(key, &geometry.input(2, channels)), geometry.windows());
         let taps: usize = geometry.filters(1, 1).iter().product();
@@ -88,5 +91,23 @@ proptest! {
         }
         let attributes = geometry.attributes().with("count_include_pad", counts_padding);
         assert_same(run("AveragePool", &attributes, &[image]).as_slice()?, &expected, "AveragePool");
+    }
+
+    #[test]
+    fn a_large_window_is_averaged_an_axis_at_a_time(
+        (kernel, pads) in (5..10usize, [0..5usize, 0..5usize]), channels in 1..7usize, counts_padding: bool, key in key(),
+    ) {
+        let axes = [11, 21].map(|input| Axis { input, kernel, stride: 1, dilation: 1, pads });
+        let geometry = Geometry { axes: axes.into(), is_transposed: false };
+        let (image, windows) = (floats(key, &geometry.input(1, channels)), geometry.windows());
+        let attributes = geometry.attributes().with("count_include_pad", counts_padding);
+        let actual = run("AveragePool", &attributes, std::slice::from_ref(&image));
+        for (plane, means) in image.as_slice::<f32>()?.chunks(11 * 21).zip(actual.as_slice::<f32>()?.chunks(windows.len())) {
+            for (window, &mean) in windows.iter().zip(means) {
+                let count = if counts_padding { kernel * kernel } else { window.len() };
+                let exact = window.iter().map(|tap| f64::from(plane[tap.pixel])).sum::<f64>() / count as f64;
+                prop_assert!((f64::from(mean) - exact).abs() < 3e-7, "{mean} isn't {exact}");
+            }
+        }
     }
 }

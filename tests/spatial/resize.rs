@@ -33,6 +33,22 @@ proptest! {
         }
     }
 
+    /// `run` compares shuffles along planes with plain code, and with vectors of channels.
+    #[test]
+    fn long_lines_give_the_same_bits_in_any_layout(
+        mode in prop::sample::select(&["nearest", "linear", "cubic"][..]),
+        (old, new) in (16..150usize, 16..150i64),
+        (is_bytes, antialias) in any::<(bool, bool)>(),
+        key in key(),
+    ) {
+        let mut image = floats(key, &[1, 3, 25, old]);
+        if is_bytes {
+            image = Tensor::from_vec(image.shape(), image.as_slice::<f32>()?.iter().map(|x| (x * 120.0) as i8).collect())?;
+        }
+        let inputs = [image, Tensor::default(), Tensor::default(), Tensor::from_vec(&[4], vec![1, 3, 25, new])?];
+        run("Resize", &Attributes::new().with("mode", mode).with("antialias", i64::from(antialias)), &inputs);
+    }
+
     #[test]
     fn sizes_that_depend_on_data_give_the_same_bits(
         mode in prop::sample::select(&["nearest", "linear", "cubic"][..]),

@@ -23,7 +23,7 @@ slotmap::new_key_type! {
 }
 
 /// Makes a kernel that copies strided elements, of a size in bytes, to a dense output.
-pub type CopyKernel = fn(usize) -> Box<dyn Kernel>;
+pub type CopyKernel = Box<dyn Fn(usize) -> Box<dyn Kernel>>;
 
 /// The steps and buffers that lowering has added so far. Its optimisations may remove some again.
 pub struct PlanBuilder {

@@ -37,6 +37,8 @@ pub mod spatial;
 
 mod memory {
     pub mod copy;
+    pub(crate) mod shuffle;
+    mod transpose;
     pub mod walk;
 }
 

@@ -1,10 +1,22 @@
 //! Copies that depend only on the size of an element, not on its type.
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use nervure_tensor::Text;
+use std::ops::Range;
 
-use crate::walk::{Axis, Walk, advance};
-use nervure_tensor::Block;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use nervure_tensor::{Block, Shape, Text};
+use smallvec::SmallVec;
+
+use super::shuffle;
+use super::transpose::Transpose;
+use crate::simd::Isa;
+use crate::walk::{Axis, Extent, Walk, advance};
+
+/// The fewest elements for which it pays to look for a transpose, and to plan a shuffle.
+const MIN_TRANSPOSED: usize = 64;
+const MIN_SHUFFLED: usize = 1024;
+
+/// Some axes of a copy. Tiling has two for each of a tensor's.
+pub(super) type Axes = SmallVec<[Axis<2>; 2 * Shape::MAX_RANK]>;
 
 /// Calls a function that is generic over a type of `$size` bytes.
 macro_rules! sized {
@@ -22,33 +34,92 @@ macro_rules! sized {
     };
 }
 
-/// Copies elements of `size` bytes along a walk over the source and the target.
-pub fn strided(walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
-    sized!(size, strided_as(walk; source, target));
-}
-
-/// As [`strided`], but writes one block of a dense target that has a row of bytes for each element.
-/// The first walk is used if the block is the whole target. Otherwise the second is, and it must
-/// visit the target in order.
-pub fn to_block([whole, walk]: [&Walk<2>; 2], source: &[u8], target: Block<'_, u8>) {
-    let (elements, [count, size], target) = (target.rows(), target.size(), target.into_slice());
-    match elements.len() == count {
-        true => strided(whole, size, source, target),
-        false => sized!(size, from_element(walk, elements.start; source, target)),
+/// Copies elements of `size` bytes along a walk over the source and the target, in any order.
+pub fn strided(isa: Isa, walk: &Walk<2>, size: usize, source: &[u8], target: &mut [u8]) {
+    if let Some(extent) = walk.extent() {
+        copy(isa, extent, size, source, target);
     }
 }
 
-fn from_element<T: Pod>(walk: &Walk<2>, first: usize, source: &[T], target: &mut [T]) {
-    for (starts, within) in walk.runs_within(first..first + target.len()) {
-        if walk.run_strides() == [1, 1] {
-            let [from, to] = starts.map(|start| start + within.start);
-            target[to - first..][..within.len()].copy_from_slice(&source[from..][..within.len()]);
-            continue;
+/// As [`strided`], but writes one block of a dense target that has a row of bytes for each element.
+pub fn to_block(isa: Isa, walk: &Walk<2>, source: &[u8], target: Block<'_, u8>) {
+    let (elements, [count, size], target) = (target.rows(), target.size(), target.into_slice());
+    let Some(mut extent) = walk.extent() else { return };
+    if elements.len() == count {
+        return copy(isa, extent, size, source, target);
+    }
+    extent.starts[1] = extent.starts[1].wrapping_sub(elements.start);
+    for_each_box(extent, elements, &mut |part| copy(isa, part, size, source, target));
+}
+
+/// Cuts a range of elements of a dense target into boxes: at most two for each axis.
+fn for_each_box(
+    extent: Extent<'_, 2>,
+    elements: Range<usize>,
+    visit: &mut dyn FnMut(Extent<'_, 2>),
+) {
+    let Extent { run, outer, starts } = extent;
+    let Some((&last, inner)) = outer.split_last() else {
+        let starts = advance(starts, run.strides, elements.start as isize);
+        return visit(Extent { run: Axis { size: elements.len(), ..run }, outer, starts });
+    };
+    let (mut next, step) = (elements.start, last.strides[1] as usize);
+    while next < elements.end {
+        let (skipped, left) = (next % step, elements.end - next);
+        let starts = advance(starts, last.strides, (next / step) as isize);
+        if skipped > 0 || left < step {
+            let part = skipped..step.min(skipped + left);
+            next += part.len();
+            for_each_box(Extent { run, outer: inner, starts }, part, visit);
+        } else {
+            let mut outer = Axes::from_slice(inner);
+            outer.push(Axis { size: left / step, ..last });
+            next += left / step * step;
+            visit(Extent { run, outer: &outer, starts });
         }
-        for i in within {
-            let [from, to] = advance(starts, walk.run_strides(), i as isize);
-            target[to - first] = source[from];
+    }
+}
+
+fn copy(isa: Isa, extent: Extent<'_, 2>, size: usize, source: &[u8], target: &mut [u8]) {
+    let Extent { run, outer, starts } = extent;
+    let elements = outer.iter().fold(run.size, |count, axis| count * axis.size);
+    // A large dense block that is repeated is put together only once.
+    if elements >= MIN_SHUFFLED
+        && let [inner @ .., Axis { size: times, strides: [0, step @ (256..)] }] = outer
+        && dense_len(run, inner) == Some(*step)
+    {
+        copy(isa, Extent { run, outer: inner, starts }, size, source, target);
+        let (first, len) = (starts[1] * size, *step as usize * size);
+        return (1..*times)
+            .for_each(|time| target.copy_within(first..first + len, first + time * len));
+    }
+    let has_long_runs = matches!(run.strides, [0 | 1, 1]) && run.size * size >= 32;
+    if !has_long_runs && elements >= MIN_TRANSPOSED && size <= 8 {
+        let axes = Axes::from_iter([&run].into_iter().chain(outer).copied());
+        if Transpose::new(&axes, size).is_some_and(|plan| plan.run(isa, starts, source, target))
+            || (elements >= MIN_SHUFFLED && shuffle::copy(isa, &axes, size, starts, source, target))
+        {
+            return;
         }
+    }
+    sized!(size, by_runs(extent; source, target));
+}
+
+/// The number of elements in a box, if they lie in order in the target with no gaps.
+fn dense_len(run: Axis<2>, outer: &[Axis<2>]) -> Option<isize> {
+    let mut axes = [&run].into_iter().chain(outer);
+    axes.try_fold(1, |len, axis| (axis.strides[1] == len).then(|| len * axis.size as isize))
+}
+
+/// Visits where each position along some axes, innermost first, lies in the source and the target.
+pub(super) fn for_each_start(
+    axes: &[Axis<2>],
+    starts: [usize; 2],
+    visit: &mut dyn FnMut([usize; 2]),
+) {
+    let Some((last, inner)) = axes.split_last() else { return visit(starts) };
+    for position in 0..last.size {
+        for_each_start(inner, advance(starts, last.strides, position as isize), visit);
     }
 }
 
@@ -66,18 +137,36 @@ pub fn fill(element: &[u8], target: &mut [u8]) {
     }
 }
 
-fn strided_as<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
-    let (len, strides) = (walk.run_len(), walk.run_strides());
-    let runs = walk.runs();
+fn by_runs<T: Pod>(extent: Extent<'_, 2>, source: &[T], target: &mut [T]) {
+    let Extent { mut run, outer, starts } = extent;
+    let (&(mut sheet), outer) = outer.split_first().unwrap_or((&Axis::UNIT, &[]));
+    let is_slow = run.size < if run.strides == [1, 1] { 2 } else { 8 };
+    if is_slow && sheet.size > 2 * run.size {
+        std::mem::swap(&mut run, &mut sheet);
+    }
+    if outer.is_empty() {
+        return copy_sheet(run, sheet, starts, source, target);
+    }
+    for_each_start(outer, starts, &mut |starts| copy_sheet(run, sheet, starts, source, target));
+}
+
+fn copy_sheet<T: Pod>(
+    Axis { size: len, strides }: Axis<2>,
+    sheet: Axis<2>,
+    starts: [usize; 2],
+    source: &[T],
+    target: &mut [T],
+) {
+    let runs = (0..sheet.size).map(|run| advance(starts, sheet.strides, run as isize));
     match (strides, len) {
-        ([1, 1], 2..=4) => short_runs::<T, 2>(walk, source, target),
-        ([1, 1], 5..=8) => short_runs::<T, 4>(walk, source, target),
-        ([1, 1], 9..=16) => short_runs::<T, 8>(walk, source, target),
-        ([1, 1], 17..) => {
+        ([1, 1], 2..=4) => short_runs::<T, 2>(runs, len, source, target),
+        ([1, 1], 5..=8) => short_runs::<T, 4>(runs, len, source, target),
+        ([1, 1], 9..=16) => short_runs::<T, 8>(runs, len, source, target),
+        ([1, 1], 17..=32) => short_runs::<T, 16>(runs, len, source, target),
+        ([1, 1], 33..) => {
             runs.for_each(|[from, to]| target[to..][..len].copy_from_slice(&source[from..][..len]));
         }
         ([0, 1], _) => runs.for_each(|[from, to]| target[to..][..len].fill(source[from])),
-        _ if len >= 4 && is_transposed(walk) => transpose(walk, source, target),
         _ => runs.for_each(|starts| {
             for i in 0..len {
                 let [from, to] = advance(starts, strides, i as isize);
@@ -87,44 +176,14 @@ fn strided_as<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
     }
 }
 
-/// Whether the copy transposes its two innermost axes: one operand is contiguous along each.
-fn is_transposed(walk: &Walk<2>) -> bool {
-    let Axis { size, strides } = walk.sheet();
-    size >= 4
-        && matches!((walk.run_strides(), strides), ([1, a], [b, 1]) | ([a, 1], [1, b]) if a > 1 && b > 0)
-}
-
-/// Transposes 4 × 4 blocks in registers. The last block along an axis overlaps the one before it.
-fn transpose<T: Pod>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
-    let (run, sheet) = (Axis { size: walk.run_len(), strides: walk.run_strides() }, walk.sheet());
-    // The source is contiguous along the first of these axes, and the target along the second.
-    let [along, down] = if run.strides[0] == 1 { [run, sheet] } else { [sheet, run] };
-    let (width, height) = (along.size, down.size);
-    let (from_step, to_step) = (down.strides[0] as usize, along.strides[1] as usize);
-    for [from, to] in walk.runs().step_by(sheet.size) {
-        let mut block = |x: usize, y: usize| {
-            let (x, y) = (x.min(width - 4), y.min(height - 4));
-            let source = &source[from + y * from_step + x..][..3 * from_step + 4];
-            let target = &mut target[to + x * to_step + y..][..3 * to_step + 4];
-            let lines: [[T; 4]; 4] =
-                std::array::from_fn(|i| *source[i * from_step..].first_chunk().expect("it fits"));
-            for i in 0..4 {
-                target[i * to_step..][..4].copy_from_slice(&lines.map(|line| line[i]));
-            }
-        };
-        // A cache line of the target is finished before the next is begun.
-        for band in (0..height).step_by(16) {
-            for x in (0..width).step_by(4) {
-                (band..height.min(band + 16)).step_by(4).for_each(|y| block(x, y));
-            }
-        }
-    }
-}
-
 /// Copies runs of `N` to `2 * N` elements as two overlapping moves, which beats calling `memcpy`.
-fn short_runs<T: Pod, const N: usize>(walk: &Walk<2>, source: &[T], target: &mut [T]) {
-    let len = walk.run_len();
-    for [from, to] in walk.runs() {
+fn short_runs<T: Pod, const N: usize>(
+    runs: impl Iterator<Item = [usize; 2]>,
+    len: usize,
+    source: &[T],
+    target: &mut [T],
+) {
+    for [from, to] in runs {
         let (source, target) = (&source[from..][..len], &mut target[to..][..len]);
         target[..N].copy_from_slice(&source[..N]);
         target[len - N..][..N].copy_from_slice(&source[len - N..][..N]);

@@ -5,15 +5,29 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Axis<const N: usize> {
     pub size: usize,
     pub strides: [isize; N],
 }
 
+impl<const N: usize> Axis<N> {
+    /// An axis that has one position.
+    pub const UNIT: Self = Self { size: 1, strides: [0; N] };
+}
+
+/// A box of elements in each of `N` operands.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent<'a, const N: usize> {
+    pub run: Axis<N>,
+    /// Innermost first.
+    pub outer: &'a [Axis<N>],
+    pub starts: [usize; N],
+}
+
 /// A traversal of `N` operands of one shape. Axes are merged where the strides allow. A *run* is a
 /// pass along the innermost axis, and a *sheet* is the runs along the next axis.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Walk<const N: usize> {
     run: Axis<N>,
     /// Innermost first.
@@ -43,15 +57,11 @@ impl<const N: usize> Walk<N> {
         }
     }
 
-    /// Swaps the two innermost axes if that makes runs much longer. The order of elements changes.
-    #[must_use]
-    pub fn in_any_order(mut self) -> Self {
-        let Axis { size, strides } = self.run;
-        let is_slow = size < if strides == [1; N] { 2 } else { 8 };
-        if let Some(next) = self.outer.first_mut().filter(|next| is_slow && next.size > 2 * size) {
-            std::mem::swap(next, &mut self.run);
-        }
-        self
+    /// Its elements as a box, unless there are none.
+    #[inline(always)]
+    pub(crate) fn extent(&self) -> Option<Extent<'_, N>> {
+        let extent = Extent { run: self.run, outer: &self.outer, starts: self.origins };
+        (self.elements > 0).then_some(extent)
     }
 
     /// The number of elements in a run.
@@ -69,7 +79,7 @@ impl<const N: usize> Walk<N> {
     /// The second innermost axis, along which the runs of a sheet lie.
     #[inline(always)]
     pub(crate) fn sheet(&self) -> Axis<N> {
-        self.outer.first().copied().unwrap_or(Axis { size: 1, strides: [0; N] })
+        self.outer.first().copied().unwrap_or(Axis::UNIT)
     }
 
     /// Whether one run covers everything.

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::output::{Accumulator, for_each_vector};
 use super::tiles::{for_each_tile, opaque, targets};
 use super::windows::{Region, Taps};
-use super::{ConvOutput, Epilogue, Windows};
+use super::{ConvOutput, Epilogue, Filters, Windows};
 use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load, math, splat};
 use nervure_tensor::Block;
 
@@ -55,15 +55,23 @@ impl Pooling {
 pub(super) fn depthwise(
     isa: Isa,
     windows: &Windows,
+    filters: Filters,
     source: &[f32],
     weights: &[f32],
     target: &ConvOutput<'_>,
 ) {
     check(windows, source, target);
     let weighted = Weighted { lines: weights.as_chunks().0, taps: windows.taps };
+    let adjacent = [windows.channels as isize; 2];
     for region in &windows.regions {
         // SAFETY: the slices were checked against the region's windows.
-        unsafe { with_token!(isa, simd => cover(simd, weighted, region, source, target)) };
+        unsafe {
+            if filters.spans_pixels() && region.pixels.run_strides() == adjacent {
+                with_token!(isa, simd => cover_runs(simd, weighted, region, source, target));
+            } else {
+                with_token!(isa, simd => cover(simd, weighted, region, source, target));
+            }
+        }
     }
 }
 
@@ -158,16 +166,57 @@ unsafe fn cover<S: Hardware, F: Fold>(
 ) {
     region.for_each_chunk(target.span.clone(), |pixels| {
         // SAFETY: the pixels are the region's, and the block's.
-        unsafe {
-            if const { S::ACCUMULATORS == 1 } || pixels.len() <= 2 {
-                tiles::<S, F, 1>(simd, fold, pixels, &region.taps, source, target);
-            } else if const { S::ACCUMULATORS >= 24 } {
-                tiles::<S, F, 8>(simd, fold, pixels, &region.taps, source, target);
-            } else {
-                tiles::<S, F, 4>(simd, fold, pixels, &region.taps, source, target);
-            }
-        }
+        unsafe { fold_pixels(simd, fold, pixels, &region.taps, source, target) }
     });
+}
+
+/// Folds a region whose pixels are adjacent on both sides. As many as fit in a vector are taken as
+/// one wide pixel, for which the weights' lines must repeat the channels.
+unsafe fn cover_runs<S: Hardware, F: Fold>(
+    simd: S,
+    fold: F,
+    region: &Region,
+    source: &[f32],
+    target: &ConvOutput<'_>,
+) {
+    let (channels, mut lists) = (target.channels.len(), [[0.0; LANES]; 3]);
+    let (wide_target, per_vector) = (target.widened(&mut lists), LANES / channels);
+    let mut chunk = [[0; 2]; 64];
+    for (run, within) in region.runs(target.span.clone()) {
+        let (step, target) =
+            if within.len() >= per_vector { (per_vector, &wide_target) } else { (1, target) };
+        for first in within.clone().step_by(step * chunk.len()) {
+            let count = (within.end - first).div_ceil(step).min(chunk.len());
+            for (number, pixel) in chunk[..count].iter_mut().enumerate() {
+                // The last wide pixel overlaps the one before it.
+                *pixel =
+                    run.map(|at| at + (first + number * step).min(within.end - step) * channels);
+            }
+            // SAFETY: each pixel, wide or not, lies within the run and the block.
+            unsafe { fold_pixels(simd, fold, &chunk[..count], &region.taps, source, target) };
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn fold_pixels<S: Hardware, F: Fold>(
+    simd: S,
+    fold: F,
+    pixels: &[[usize; 2]],
+    taps: &Taps,
+    source: &[f32],
+    target: &ConvOutput<'_>,
+) {
+    // SAFETY: the caller vouches for the pixels.
+    unsafe {
+        if const { S::ACCUMULATORS == 1 } || pixels.len() <= 2 {
+            tiles::<S, F, 1>(simd, fold, pixels, taps, source, target);
+        } else if const { S::ACCUMULATORS >= 24 } {
+            tiles::<S, F, 8>(simd, fold, pixels, taps, source, target);
+        } else {
+            tiles::<S, F, 4>(simd, fold, pixels, taps, source, target);
+        }
+    }
 }
 
 /// Folds `ROWS` pixels at a time, which share each load of the weights.

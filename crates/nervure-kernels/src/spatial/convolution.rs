@@ -32,7 +32,7 @@ impl Convolution {
         let Self { ref windows, filters, channel_stride } = *self;
         if filters.is_depthwise() {
             assert_eq!(channel_stride, 1);
-            return depthwise(isa, windows, source, weights, target);
+            return depthwise(isa, windows, filters, source, weights, target);
         }
         let groups = Groups {
             count: filters.groups,
@@ -47,14 +47,15 @@ impl Convolution {
         let is_planar = |region: &Region| may_be_planar && planar::suits(region);
         let others = &|region: &Region| !is_planar(region);
         with_token!(isa, simd => convolve(simd, F32Arithmetic, windows, groups, others, source, weights, target));
-        for region in windows.regions.iter().filter(|region| is_planar(region)) {
-            for (group, weights) in weights.as_chunks().0.chunks(groups.lines).enumerate() {
-                let mut planar =
-                    Planar { convolution: self, region, group, source, weights, target };
-                // SAFETY: the region suits, and `convolve` has checked the source and the target, which
-                // has every channel since there is less than a panel in a group.
-                unsafe { with_token!(isa, simd => planar.run(simd)) };
-            }
+        if !may_be_planar {
+            return;
+        }
+        let regions = windows.regions.iter().filter(|region| is_planar(region));
+        for (group, weights) in weights.as_chunks().0.chunks(groups.lines).enumerate() {
+            let planar = Planar { convolution: self, group, source, weights, target };
+            // SAFETY: the regions suit, and `convolve` has checked the source, the weights and the
+            // target, which has every channel since there is less than a panel in a group.
+            unsafe { planar.run(isa, &mut regions.clone()) };
         }
     }
 }

@@ -35,11 +35,16 @@ impl Filters {
         self.groups > 1 && self.in_channels == 1 && self.out_channels == 1
     }
 
+    /// Whether it is depthwise, with so few channels that a vector should span several pixels.
+    pub fn spans_pixels(&self) -> bool {
+        self.is_depthwise() && self.groups <= PANEL / 4
+    }
+
     /// Whether the planar kernel is so much faster that a channel-first copy of the source pays.
     pub fn prefers_planes(&self) -> bool {
         !self.is_depthwise()
             && self.out_channels <= PANEL / 2
-            && self.taps >= 4 * self.out_channels
+            && self.taps >= 3 * self.out_channels
             && self.taps * self.in_channels >= 16
     }
 
@@ -58,10 +63,15 @@ impl Filters {
         [groups, out_channels.div_ceil(PANEL), taps * in_channels, PANEL]
     }
 
-    /// Packs `f32` weights.
+    /// Packs `f32` weights. If they [span pixels](Self::spans_pixels), each line repeats its channels.
     pub fn pack(&self, source: &[f32], packed: &mut [f32]) {
         packed.fill(0.0);
         self.for_each_float(|from, to| packed[to] = source[from]);
+        if self.spans_pixels() {
+            for line in packed.as_chunks_mut::<PANEL>().0 {
+                (self.groups..PANEL).for_each(|lane| line[lane] = line[lane - self.groups]);
+            }
+        }
     }
 
     /// Undoes [`Self::pack`].

@@ -109,6 +109,25 @@ impl<'a> ConvOutput<'a> {
         Self { size, span, channels, epilogue, format, is_bounded, start, borrows: PhantomData }
     }
 
+    /// This output, with as many adjacent pixels as fit in a vector taken as the channels of one. It
+    /// must have every channel. The epilogue's lists are repeated in `lists`.
+    pub(crate) fn widened<'b>(&'b self, lists: &'b mut [[f32; LANES]; 3]) -> ConvOutput<'b> {
+        let (Epilogue { bias, scale, shift, .. }, width) = (self.epilogue, self.size[1]);
+        let mut given = [bias, scale, shift].into_iter();
+        let [bias, scale, shift] = lists.each_mut().map(|lanes| {
+            let list = given.next().flatten()?;
+            *lanes = std::array::from_fn(|lane| list[lane % width]);
+            Some(&lanes[..])
+        });
+        ConvOutput {
+            span: self.span.clone(),
+            channels: 0..LANES / width * width,
+            epilogue: Epilogue { bias, scale, shift, ..self.epilogue },
+            borrows: PhantomData,
+            ..*self
+        }
+    }
+
     /// The block's pixels.
     pub(crate) fn pixels(&self) -> Range<usize> {
         self.span.start / self.size[1].max(1)..self.span.end / self.size[1].max(1)

@@ -42,6 +42,10 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    /// The footprint on an axis that has one pixel.
+    pub(super) const ONLY_PIXEL: Self =
+        Self { size: 1, taps: [Tap { pixel: 0, weight: 1.0 }; 4], len: 1 };
+
     /// The footprint of coordinate `x` on an axis of `size`, with pixels centred on the integers.
     pub fn new(filter: Filter, border: Border, size: usize, x: f32) -> Self {
         // This is far outside any image, but keeps its neighbours' indices from overflowing.

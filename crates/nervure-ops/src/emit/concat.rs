@@ -6,6 +6,7 @@ use nervure_kernels::copy;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::Result;
 
+use super::LoweringExt;
 use super::layout::Order;
 
 /// Parts of this size are worth a step each, which is dropped if the part can be written in place.
@@ -42,13 +43,13 @@ pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Resul
         }
         return Ok(order.undo(&whole));
     }
-    let size = whole.dtype().size();
+    let (size, isa) = (whole.dtype().size(), lowering.isa());
     let resize = move |shapes: &Shapes<'_>, copies: Option<Vec<(Walk<2>, usize)>>| {
         let (mut copies, whole, mut offset) = (copies.unwrap_or_default(), shapes.output(0), 0);
         copies.clear();
         for part in shapes.inputs() {
             let walk = Walk::new(&part.shape, [&part.strides, &whole.strides]);
-            copies.push((walk.in_any_order(), offset));
+            copies.push((walk, offset));
             offset += part.shape[axis] * whole.strides[axis] as usize * size;
         }
         Ok((copies, Needs::whole(Work::PerElement(4))))
@@ -56,7 +57,7 @@ pub fn concat(lowering: &mut Lowering<'_>, parts: &[View], axis: usize) -> Resul
     lowering.open_step("concat", &parts, [&whole], &[], resize, move |copies, io| {
         let target = io.output(0);
         for (position, (walk, offset)) in copies.iter().enumerate() {
-            copy::strided(walk, size, io.input(position), &mut target[*offset..]);
+            copy::strided(isa, walk, size, io.input(position), &mut target[*offset..]);
         }
         Ok(())
     });

@@ -6,7 +6,7 @@ use nervure_kernels::flush::OPERAND;
 use nervure_tensor::{DType, Result};
 
 use super::LoweringExt;
-use super::layout::{self, Order};
+use super::layout::Order;
 
 /// `f32` weights with their tiny numbers flushed. A constant that has none needs no step.
 pub fn flushed(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
@@ -34,7 +34,7 @@ impl FlushedImage {
     /// Adds the step for an image of `[batch, axes…, channels]`.
     pub fn new(lowering: &mut Lowering<'_>, image: &View) -> Result<Self> {
         let is_planar = Order::channel_last(image.rank()).undo(image).is_dense();
-        let source = if is_planar { image.clone() } else { layout::dense(lowering, image)? };
+        let source = if is_planar { image.clone() } else { lowering.dense(image)? };
         let is_copied = lowering.buffer(DType::U8, &[1])?;
         let (copy, isa) = (lowering.buffer(DType::F32, source.dims())?, lowering.isa());
         let resize =

@@ -1,8 +1,8 @@
 //! Lowering's access to the kernels: the instruction set, packed weights, and the copy kernel.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::{Kernel, Needs, Partition, Shapes, kernel};
-use nervure_graph::{Lowering, View};
+use nervure_exec::{CopyKernel, Needs, Partition, Shapes, kernel};
+use nervure_graph::{Graph, Lowering, View};
 use nervure_kernels::walk::Walk;
 use nervure_kernels::{Isa, copy};
 use nervure_tensor::Result;
@@ -53,17 +53,19 @@ fn view_of(lowering: &mut Lowering<'_>, packed: &Packed) -> Result<View> {
     }
 }
 
-/// The kernel that copies strided elements of `size` bytes to a dense output.
-pub fn copy_kernel(size: usize) -> Box<dyn Kernel> {
-    let resize = move |shapes: &Shapes<'_>, _| {
-        let (source, target) = (shapes.input(0), shapes.output(0));
-        let walk = Walk::new(&target.shape, [&source.strides, &target.strides]);
-        let work = 4 * target.elements();
-        let needs = Needs::divided(work, Partition::of_rows([target.elements(), size], work));
-        Ok(([walk.clone().in_any_order(), walk], needs))
-    };
-    kernel(resize, |walks, io| {
-        copy::to_block(walks.each_ref(), io.input(0), io.block());
-        Ok(())
+/// Makes the kernels that copy strided elements to a dense output, in plans for `graph`.
+pub fn copy_kernel(graph: &Graph) -> CopyKernel {
+    let isa = graph.world().resource::<TargetIsa>().0;
+    Box::new(move |size| {
+        let resize = move |shapes: &Shapes<'_>, _| {
+            let (source, target) = (shapes.input(0), shapes.output(0));
+            let walk = Walk::new(&target.shape, [&source.strides, &target.strides]);
+            let work = 4 * target.elements();
+            Ok((walk, Needs::divided(work, Partition::of_rows([target.elements(), size], work))))
+        };
+        kernel(resize, move |walk, io| {
+            copy::to_block(isa, walk, io.input(0), io.block());
+            Ok(())
+        })
     })
 }

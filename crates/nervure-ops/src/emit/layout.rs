@@ -1,11 +1,8 @@
 //! Keeping channels adjacent in memory from one operator to the next.
 
-use nervure_exec::{Needs, Shapes, Size, SizeList};
-use nervure_graph::{Lowering, Sizes, View, Work};
-use nervure_kernels::spatial::transpose;
-use nervure_tensor::{DType, Result};
-
-use super::LoweringExt;
+use nervure_exec::{Size, SizeList};
+use nervure_graph::{Lowering, Sizes, View};
+use nervure_tensor::Result;
 
 /// The order in which a tensor's axes lie in memory, outermost first.
 #[derive(Clone, Debug)]
@@ -56,7 +53,8 @@ impl Order {
     }
 }
 
-fn is_channel_last(view: &View) -> bool {
+/// Whether an image has several channels and several pixels, and its channels are adjacent.
+pub fn is_channel_last(view: &View) -> bool {
     let mut axes = view.dims().iter().zip(view.open_strides()).skip(1);
     // A value for each channel, broadcast over the image, suits any order.
     axes.next().is_some_and(|(size, stride)| is_long(size) && *stride == 1)
@@ -73,31 +71,7 @@ fn is_long(size: &Size) -> bool {
 pub fn with_adjacent_channels(lowering: &mut Lowering<'_>, image: &View) -> Result<View> {
     let view = Order::channel_last(image.rank()).apply(image);
     let is_adjacent = !is_long(&image.dims()[1]) || image.open_strides()[1] == 1;
-    if is_adjacent && runs_forward(&view) { Ok(view) } else { dense(lowering, &view) }
-}
-
-/// As [`Lowering::dense`], but with a vectorised transpose when the copy only moves an image's
-/// channels to or from the last axis.
-pub fn dense(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
-    let order = Order::channel_last(view.rank());
-    // The copy rotates the axes after the batch. Axis `leading` is the first of them in memory.
-    let leading = match view.dtype() {
-        DType::F32 if view.is_dense() => return Ok(view.clone()),
-        DType::F32 if order.apply(view).is_dense() => 2,
-        DType::F32 if order.undo(view).is_dense() => view.rank() - 1,
-        _ => return lowering.dense(view),
-    };
-    let (result, isa) = (lowering.buffer(DType::F32, view.dims())?, lowering.isa());
-    let resize = move |shapes: &Shapes<'_>| {
-        let shape = shapes.output(0).shape;
-        let matrix = [&shape[leading..], &shape[1..leading]].map(|sizes| sizes.iter().product());
-        Ok((matrix, Needs::whole(Work::PerElement(2))))
-    };
-    lowering.resizable_step("transpose", [view], [&result], resize, move |&sizes, io| {
-        transpose(isa, sizes, io.input(0), io.output(0));
-        Ok(())
-    });
-    Ok(result)
+    if is_adjacent && runs_forward(&view) { Ok(view) } else { lowering.dense(&view) }
 }
 
 /// Whether no stride is negative, ignoring axes that have only one element.

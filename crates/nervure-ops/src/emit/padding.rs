@@ -8,6 +8,7 @@ use nervure_kernels::copy;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::{Result, Span, Tensor, ensure};
 
+use super::LoweringExt;
 use super::layout::Order;
 use crate::rules::PerAxis;
 
@@ -150,7 +151,7 @@ impl Cutter<'_> {
             Limit,
             "its padding has more than {MAX_PIECES} pieces"
         );
-        let walk = Walk::new(&part.shape, [&part.strides, &self.result.strides]).in_any_order();
+        let walk = Walk::new(&part.shape, [&part.strides, &self.result.strides]);
         self.pieces.push(Piece { walk, source, starts });
         Ok(())
     }
@@ -190,12 +191,12 @@ pub fn pad(
         cutter.cut(input.clone(), 0, [Span::of(&input.shape, &input.strides).origin, 0])?;
         Ok((cutter.pieces, Needs::whole(Work::PerElement(4))))
     };
-    let (inputs, outputs) = ([&order.apply(input), &fill], [&whole]);
+    let (inputs, outputs, isa) = ([&order.apply(input), &fill], [&whole], lowering.isa());
     lowering.open_step("pad", inputs, outputs, &ends.concat(), resize, move |pieces, io| {
         let target = io.output(0);
         for Piece { walk, source, starts: [from, to] } in pieces {
             let source = &io.input(*source)[from * size..];
-            copy::strided(walk, size, source, &mut target[to * size..]);
+            copy::strided(isa, walk, size, source, &mut target[to * size..]);
         }
         Ok(())
     });

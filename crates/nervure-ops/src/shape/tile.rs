@@ -7,6 +7,7 @@ use nervure_kernels::copy;
 use nervure_kernels::walk::Walk;
 use nervure_tensor::{Result, Shape, ensure};
 
+use crate::emit::LoweringExt;
 use crate::rules;
 
 /// Repeats its first input along each axis, as often as its second lists.
@@ -68,8 +69,9 @@ impl Operator for Tile {
             Ok((walk, Needs::whole(Work::PerElement(4))))
         };
         let (result, size) = (lowering.buffer(input.dtype(), &shape)?, input.dtype().size());
+        let isa = lowering.isa();
         lowering.resizable_step("tile", [&input], [&result], resize, move |walk, io| {
-            copy::strided(walk, size, io.input(0), io.output(0));
+            copy::strided(isa, walk, size, io.input(0), io.output(0));
             Ok(())
         });
         lowering.set_output(0, result)

@@ -1,7 +1,7 @@
 //! Convolution, plain and transposed.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::{Geometry, Needs, Partition, Shapes};
+use nervure_exec::{Geometry, Needs, Partition, Shapes, Size};
 use nervure_graph::{
     Attributes, ComputesInF32, Dim, Dims, Lowering, Node, Operator, RowAxis, Sizes, TensorType,
     Types, View, Work,
@@ -13,10 +13,11 @@ use nervure_kernels::spatial::{
 };
 use nervure_tensor::{Result, bail, ensure, error, join};
 
-use super::window::{self, AutoPad, SlidingWindow, Window};
+use super::window::{self, AutoPad, Padding, SlidingWindow, Window};
 use super::winograd;
 use crate::emit::epilogue::{AccumulatingStep, FusedActivation, FusedEpilogue};
 use crate::emit::layout::{self, Order};
+use crate::emit::padding::pad_with;
 use crate::emit::{FlushedImage, LoweringExt};
 use crate::rules::known_shape;
 use crate::{Formula, HasWeights, Packing, PackingRule, emit, rules};
@@ -24,6 +25,11 @@ use crate::{Formula, HasWeights, Packing, PackingRule, emit, rules};
 /// With this many channels or fewer, a row-major image is read in place. With more, its planes
 /// would evict each other from the cache.
 const MAX_PLANES: usize = 8;
+
+/// Padding may be copied if it is at least this long on an axis, and would add at most so many
+/// pixels to an image of one.
+const MIN_PADDING: usize = 8;
+const MAX_PADDING: usize = 4096;
 
 /// Convolves an image with filters, then adds an optional bias and an optional residual, which has
 /// the type of the result. Between the two, fusion may give it a scale and a shift for each channel.
@@ -213,7 +219,11 @@ impl Conv {
         if result.is_empty() {
             return Ok(order.undo(&result));
         }
-        let source = lay_out(lowering, image, &filters, &sliding)?;
+        let (image, sliding) = match pads_ahead(&filters, &sliding) {
+            true => padded(lowering, image, sliding)?,
+            false => (image.clone(), sliding),
+        };
+        let source = lay_out(lowering, &image, &filters, &sliding)?;
         let is_winograd =
             self.weights() == Packing::UnstridedFilters && Winograd::points(shape).is_some();
         if is_winograd {
@@ -309,7 +319,8 @@ fn direct(
     let resize = move |shapes: &Shapes<'_>, earlier: Option<Kernels>| {
         let (source, result) = (shapes.input(1), shapes.output(0));
         let windows = earlier.map(|kernels| kernels.general.windows);
-        let depthwise = depthwise(&sliding, &source, filters);
+        let spans_pixels = filters.spans_pixels() && sliding.window.is_unstrided();
+        let depthwise = depthwise(&sliding, &source, filters).filter(|_| !spans_pixels);
         // Automatic padding may be none at some sizes only, and a change of kernel would allocate.
         let narrow =
             narrow(&sliding, &source, filters).filter(|_| sliding.window.auto_pad().is_none());
@@ -344,6 +355,36 @@ fn direct(
     })
 }
 
+/// Whether to copy the image with its padding. Under a long window, each of many pixels near an edge
+/// has other taps, so they can't share vectors. This doesn't depend on the image's size.
+fn pads_ahead(filters: &Filters, SlidingWindow { window, kernel }: &SlidingWindow) -> bool {
+    let reach = |axis: usize| (kernel[axis] - 1).saturating_mul(window.steps(axis)[1]);
+    let padding = |axis: usize| match window.auto_pad() {
+        Some(_) => reach(axis),
+        None => window.listed_pads(axis, kernel.len()).iter().sum::<i64>() as usize,
+    };
+    let axes = || 0..kernel.len();
+    filters.prefers_planes()
+        && window.direction == Direction::Forward
+        && window.is_unstrided()
+        && axes().any(|axis| padding(axis) >= MIN_PADDING && kernel[axis] > MIN_PADDING)
+        && axes().map(|axis| padding(axis).saturating_add(1)).fold(1, usize::saturating_mul)
+            <= MAX_PADDING
+}
+
+/// An image with a window's padding, and the window without it.
+fn padded(
+    lowering: &mut Lowering<'_>,
+    image: &View,
+    sliding: SlidingWindow,
+) -> Result<(View, SlidingWindow)> {
+    let pads = sliding.axes(&image.dims()[2..])?.into_iter().map(|axis| axis.pads);
+    let amounts = Vec::from_iter([[Size::ZERO; 2], [Size::ZERO; 2]].into_iter().chain(pads));
+    let zero = emit::filled(lowering, image.dtype(), 0.0, &[])?;
+    let window = Window { padding: Padding::Listed(Vec::new()), ..sliding.window };
+    Ok((pad_with(lowering, image, &amounts, &zero)?, SlidingWindow { window, ..sliding }))
+}
+
 /// An image as `[batch, axes…, channels]`, lying in memory in the way that is read fastest.
 fn lay_out(
     lowering: &mut Lowering<'_>,
@@ -351,14 +392,16 @@ fn lay_out(
     filters: &Filters,
     SlidingWindow { window, kernel }: &SlidingWindow,
 ) -> Result<View> {
-    let (order, last) = (Order::channel_last(image.rank()), kernel.len() - 1);
+    let (order, sizes) = (Order::channel_last(image.rank()), &image.dims()[2..]);
+    // A signal is often an image whose width is 1.
+    let last = sizes.iter().rposition(|size| *size != 1).unwrap_or(0);
     let reads_runs = window.strides.get(last).is_none_or(|&stride| stride == 1)
         || window.direction == Direction::Transposed;
     if filters.prefers_planes()
         && reads_runs
-        && image.dims()[last + 2].bounds()[1] as usize >= kernel[last] + PANEL
+        && sizes[last].bounds()[1] as usize >= kernel[last] + PANEL
     {
-        return Ok(order.apply(&layout::dense(lowering, image)?));
+        return Ok(order.apply(&lowering.dense(image)?));
     }
     let is_shallow = image.dims()[1].pin() <= MAX_PLANES && !filters.is_depthwise();
     match is_shallow && layout::runs_forward(image) {
@@ -424,8 +467,7 @@ impl Operator for Conv {
         let (scale, shift) = (lowering.optional(Self::SCALE)?, lowering.optional(Self::SHIFT)?);
         let residual = lowering.optional(Self::RESIDUAL)?;
         let order = Order::channel_last(image.rank());
-        let residual =
-            residual.map(|view| layout::dense(lowering, &order.apply(&view))).transpose()?;
+        let residual = residual.map(|view| lowering.dense(&order.apply(&view))).transpose()?;
         let epilogue = FusedEpilogue { bias, scale, shift, residual, ..FusedEpilogue::default() };
         let result = self.emit_with(lowering, &image, (&packed, &shape), epilogue)?;
         lowering.set_output(0, result)

@@ -6,25 +6,21 @@ use nervure_graph::{
     Attributes, ComputesInF32, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types,
     Work,
 };
-use nervure_kernels::spatial::{Border, Filter, Footprint, sample};
+use nervure_kernels::spatial::{Border, Filter, GridSampling};
 use nervure_tensor::{DType, Result, ensure, error};
 
 use super::window::image_axes;
+use crate::emit::LoweringExt;
 use crate::emit::layout::{Order, dense_f32};
 use crate::rules::{self, PerAxis, take_choice};
 
 /// The most axes of an image that is sampled between its pixels.
-pub const MAX_AXES: usize = 3;
+pub const MAX_AXES: usize = GridSampling::MAX_AXES;
 
 /// Reads its first input at each point of its second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
 #[require(ComputesInF32)]
-pub struct GridSample {
-    filter: Filter,
-    border: Border,
-    /// Whether -1 and 1 are the centres of the outer pixels, and not their outer edges.
-    aligns_corners: bool,
-}
+pub struct GridSample(GridSampling);
 
 impl GridSample {
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
@@ -35,15 +31,7 @@ impl GridSample {
         let filters = [("linear", Linear), ("nearest", Nearest), ("cubic", Cubic)];
         let filter = take_choice(attributes, "mode", &filters)?;
         let border = take_choice(attributes, "padding_mode", &borders)?;
-        Ok(Self { filter, border, aligns_corners })
-    }
-
-    fn footprint(self, size: usize, coordinate: f32) -> Footprint {
-        let x = match self.aligns_corners {
-            true => (coordinate + 1.0) / 2.0 * (size as f32 - 1.0),
-            false => ((coordinate + 1.0) * size as f32 - 1.0) / 2.0,
-        };
-        Footprint::new(self.filter, self.border, size, x)
+        Ok(Self(GridSampling { filter, border, aligns_corners }))
     }
 }
 
@@ -68,31 +56,26 @@ impl Operator for GridSample {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (image, grid, operator) = (dense_f32(lowering, 0)?, dense_f32(lowering, 1)?, *self);
+        let (image, grid, Self(sampling)) = (lowering.input(0)?, dense_f32(lowering, 1)?, *self);
+        rules::require_f32(image.dtype())?;
         let (shape, order) = (lowering.output_dims(0)?, Order::channel_last(image.rank()));
+        let (image, isa) = (lowering.dense(&order.apply(&image))?, lowering.isa());
         let result = lowering.buffer(DType::F32, &order.sizes(&shape))?;
         let resize = |shapes: &Shapes<'_>| {
-            let (image, result) = (shapes.input(0).shape, shapes.output(0).shape);
-            let pixels_per_image = result[1..result.len() - 1].iter().product::<usize>();
-            Ok(((image, pixels_per_image), Needs::whole(Work::PerElement(256))))
+            let (image, result) = (shapes.input(0).shape, shapes.output(0));
+            let ([channels], elements) = (result.last(), result.elements());
+            let work = (elements / channels).saturating_mul(8 * channels.next_multiple_of(32));
+            let points = elements / channels / image[0];
+            Ok(((image, points), Needs::of_rows(shapes, channels, work)))
         };
         let (inputs, outputs) = ([&image, &grid], [&result]);
         lowering.resizable_step("sample grid", inputs, outputs, resize, move |state, io| {
-            let &(ref image, pixels_per_image) = state;
-            let (channels, sizes, plane) =
-                (image[1], &image[2..], image[2..].iter().product::<usize>());
-            let images = io.input::<f32>(0);
-            let points = io.input::<f32>(1).chunks_exact(sizes.len());
-            let pixels = points.zip(io.output::<f32>(0).chunks_exact_mut(channels));
-            for (number, (point, pixel)) in pixels.enumerate() {
-                let axes = &mut [Footprint::default(); MAX_AXES][..sizes.len()];
-                for ((axis, &size), &x) in axes.iter_mut().zip(sizes).zip(point.iter().rev()) {
-                    *axis = operator.footprint(size, x);
-                }
-                for (channel, value) in pixel.iter_mut().enumerate() {
-                    let start = (number / pixels_per_image * channels + channel) * plane;
-                    *value = sample(&images[start..], 0, axes);
-                }
+            let (&(ref shape, points), mut block) = (state, io.block());
+            let (sizes, len) = (&shape[1..shape.len() - 1], shape[1..].iter().product::<usize>());
+            for number in block.rows().start / points..block.rows().end.div_ceil(points) {
+                let image = &io.input(0)[number * len..][..len];
+                let grid = &io.input(1)[number * points * sizes.len()..];
+                sampling.run(isa, sizes, image, grid, block.layer(number, points));
             }
             Ok(())
         });

@@ -8,7 +8,7 @@ use nervure_graph::{
     Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::spatial::{Direction, Pooling, WindowAxis};
+use nervure_kernels::spatial::{Direction, PlanePooling, Pooling, WindowAxis};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::window::{self, AutoPad, SlidingWindow, Window};
@@ -190,25 +190,85 @@ pub fn pool(
     image: &View,
 ) -> Result<View> {
     rules::require_f32(image.dtype())?;
-    let (source, isa) = (layout::with_adjacent_channels(lowering, image)?, lowering.isa());
-    let result = lowering.buffer(DType::F32, &sliding.result(image, &image.dims()[1])?)?;
-    let resize = move |shapes: &Shapes<'_>, earlier| {
-        let (source, result) = (shapes.input(0), shapes.output(0));
-        let (window_axes, [channels]) = (sliding.window_axes(&source.shape[1..])?, result.last());
+    if !is_worth_separating(&sliding) {
+        return in_one_step(lowering, pooling, sliding, image);
+    }
+    // With the last axis first, a maximum is still the first of the largest.
+    (0..sliding.kernel.len()).rev().try_fold(image.clone(), |image, axis| {
+        in_one_step(lowering, pooling, sliding.only_along(axis), &image)
+    })
+}
+
+/// Whether windows overlap so much that pooling an axis at a time reads far fewer taps. That rounds
+/// a sum differently, so it doesn't depend on the image's size.
+fn is_worth_separating(SlidingWindow { window, kernel }: &SlidingWindow) -> bool {
+    let (mut whole, mut separate, mut lines) = (1.0, 0.0, 1.0);
+    for (axis, &taps) in kernel.iter().enumerate() {
+        (whole, separate) = (whole * taps as f64, separate + lines * taps as f64);
+        lines *= window.steps(axis)[0] as f64;
+    }
+    whole >= 2.5 * separate
+}
+
+/// Whether a lane for each pixel is faster than one for each channel, counting the copy to either
+/// layout. Both give the same bits.
+fn prefers_planes(SlidingWindow { window, kernel }: &SlidingWindow, image: &View) -> bool {
+    let lists = [&kernel[..], &window.strides, &window.dilations, window.pads()];
+    if kernel.len() > 2 || lists.concat().iter().any(|&size| size > PlanePooling::MAX_SIZE) {
+        return false;
+    }
+    let ([stride, _], most) =
+        (window.steps(kernel.len() - 1), |axis: usize| image.dims()[axis].bounds()[1]);
+    let (channels, width) = (most(1), most(image.rank() - 1) / stride as i64);
+    PlanePooling::has_stride(stride) && width >= 12 && (channels <= 4 || image.is_dense())
+}
+
+fn in_one_step(
+    lowering: &mut Lowering<'_>,
+    pooling: Pooling,
+    sliding: SlidingWindow,
+    image: &View,
+) -> Result<View> {
+    let (order, isa) = (Order::channel_last(image.rank()), lowering.isa());
+    let mut shape = sliding.result(image, &image.dims()[1])?;
+    let label = format!("pool {pooling:?} to {shape:?}");
+    let window_axes = move |sliding: &SlidingWindow, sizes: &[usize]| {
+        let window_axes = sliding.window_axes(sizes)?;
         if pooling == Pooling::PaddedMean {
             window_axes.iter().try_for_each(refuse_ambiguous)?;
         }
+        Result::<_>::Ok(window_axes)
+    };
+    if prefers_planes(&sliding, image) {
+        shape[1..].rotate_right(1);
+        let (source, result) = (lowering.dense(image)?, lowering.buffer(DType::F32, &shape)?);
+        let resize = move |shapes: &Shapes<'_>| {
+            let source = shapes.input(0).shape;
+            let window_axes = window_axes(&sliding, &source[2..])?;
+            let needs = Needs::of_rows(shapes, 1, work(&shapes.output(0), &window_axes));
+            Ok((PlanePooling::new(pooling, source[0] * source[1], &window_axes), needs))
+        };
+        lowering.resizable_step(label, [&source], [&result], resize, move |kernel, io| {
+            kernel.run(isa, io.input(0), io.block());
+            Ok(())
+        });
+        return Ok(result);
+    }
+    let source = layout::with_adjacent_channels(lowering, image)?;
+    let result = lowering.buffer(DType::F32, &shape)?;
+    let resize = move |shapes: &Shapes<'_>, earlier| {
+        let (source, result) = (shapes.input(0), shapes.output(0));
+        let (window_axes, [channels]) = (window_axes(&sliding, &source.shape[1..])?, result.last());
         Ok((
             sliding.windows(shapes, (&source, channels), earlier)?,
             Needs::of_rows(shapes, channels, work(&result, &window_axes)),
         ))
     };
-    let label = format!("pool {pooling:?} to {:?}", result.dims());
     lowering.open_step(label, [&source], [&result], &[], resize, move |windows, io| {
         pooling.run(isa, windows, io.input(0), &mut io.block());
         Ok(())
     });
-    Ok(Order::channel_last(image.rank()).undo(&result))
+    Ok(order.undo(&result))
 }
 
 /// For a window that overhangs the padding, ONNX's reference counts the overhang and ONNX Runtime

@@ -6,9 +6,9 @@ use nervure_exec::{Needs, Shapes, Size, SizeList};
 use nervure_graph::{
     Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View, Work,
 };
+use nervure_kernels::cast;
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::spatial::{Blend, Filter, Term};
-use nervure_kernels::{cast, copy};
+use nervure_kernels::spatial::{Blend, Filter, Term, pick};
 use nervure_tensor::{DType, Result, Shape, Tensor, TensorView, bail, ensure, error};
 use smallvec::SmallVec;
 
@@ -192,8 +192,7 @@ impl Resize {
         lowering.open_step(label, [&source], [&result], &sizes, resize, move |table, io| {
             let &Table { len, inner, taps, ref terms, ref nearest } = table;
             match taps {
-                0 => copy::gather(io.input(0), len, inner * size, nearest, io.output(0))
-                    .expect("the positions were clamped"),
+                0 => pick(isa, len, inner * size, nearest, io.input(0), io.output(0)),
                 _ => Blend { len, inner, taps, terms }.run(isa, io.input(0), io.output(0)),
             }
             Ok(())

@@ -5,7 +5,7 @@ use nervure_exec::{Size, SizeList, sizes};
 use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types};
 use nervure_tensor::{Result, bail, ensure};
 
-use crate::emit::layout::Order;
+use crate::emit::layout::{Order, is_channel_last};
 use crate::rules::{bounded_size, take_choice};
 
 /// `DepthToSpace`, or its inverse `SpaceToDepth`.
@@ -49,16 +49,25 @@ impl SpaceDepth {
         Ok(TensorType::new(image.dtype, dims))
     }
 
-    /// How the input's axes are split, and their order in a channel-last result.
-    fn blocks(self, input: &[Size], output: &[Size]) -> (SizeList, [usize; 6]) {
+    /// How the input's axes are split, and their order in the result.
+    fn blocks(
+        self,
+        input: &[Size],
+        output: &[Size],
+        is_channel_last: bool,
+    ) -> (SizeList, [usize; 6]) {
         let (deep, b) = (if self.to_space { input } else { output }, self.block);
         let (n, c, h, w) = (&deep[0], deep[1].over(b * b), &deep[2], &deep[3]);
-        match (self.to_space, self.channels_first) {
-            (true, false) => (sizes![n, b, b, c, h, w], [0, 4, 1, 5, 2, 3]),
-            (true, true) => (sizes![n, c, b, b, h, w], [0, 4, 2, 5, 3, 1]),
-            (false, false) => (sizes![n, c, h, b, w, b], [0, 2, 4, 3, 5, 1]),
-            (false, true) => (sizes![n, c, h, b, w, b], [0, 2, 4, 1, 3, 5]),
+        let (split, mut order) = match (self.to_space, self.channels_first) {
+            (true, false) => (sizes![n, b, b, c, h, w], [0, 3, 4, 1, 5, 2]),
+            (true, true) => (sizes![n, c, b, b, h, w], [0, 1, 4, 2, 5, 3]),
+            (false, false) => (sizes![n, c, h, b, w, b], [0, 3, 5, 1, 2, 4]),
+            (false, true) => (sizes![n, c, h, b, w, b], [0, 1, 3, 5, 2, 4]),
+        };
+        if is_channel_last {
+            order[1..].rotate_left(if self.to_space { 1 } else { 3 });
         }
+        (split, order)
     }
 }
 
@@ -81,8 +90,8 @@ impl Operator for SpaceDepth {
             let empty = lowering.buffer(image.dtype(), &shape)?;
             return lowering.set_output(0, empty);
         }
-        let (split, order) = self.blocks(image.dims(), &shape);
-        let (blocks, layout) = (lowering.reshape(&image, &split)?, Order::channel_last(4));
+        let (split, order) = self.blocks(image.dims(), &shape, is_channel_last(&image));
+        let (blocks, layout) = (lowering.reshape(&image, &split)?, Order::of(&image));
         let result = lowering.reshape(&blocks.permuted(&order), &layout.sizes(&shape))?;
         lowering.set_output(0, layout.undo(&result))
     }

@@ -158,6 +158,11 @@ impl Window {
             && self.listed_pads(axis, rank) == [0, 0]
     }
 
+    /// Whether it moves by one position along each axis.
+    pub fn is_unstrided(&self) -> bool {
+        self.strides.iter().all(|&stride| stride == 1)
+    }
+
     /// Combines the window with a kernel shape that [`Self::output_dims`] has accepted.
     pub fn with_kernel(&self, kernel: &[usize]) -> SlidingWindow {
         SlidingWindow { window: self.clone(), kernel: kernel.into() }
@@ -167,12 +172,13 @@ impl Window {
         self.output_shape.iter().rev().nth(rank - 1 - axis).copied()
     }
 
-    fn listed_pads(&self, axis: usize, rank: usize) -> [i64; 2] {
+    /// The listed padding at the start and the end of an axis.
+    pub fn listed_pads(&self, axis: usize, rank: usize) -> [i64; 2] {
         [axis, rank + axis].map(|at| self.pads().get(at).map_or(0, |&pad| pad as i64))
     }
 
     /// The stride and the dilation along an axis.
-    fn steps(&self, axis: usize) -> [usize; 2] {
+    pub fn steps(&self, axis: usize) -> [usize; 2] {
         [&self.strides, &self.dilations].map(|list| list.get(axis).copied().unwrap_or(1))
     }
 
@@ -244,6 +250,24 @@ pub struct SlidingWindow {
 }
 
 impl SlidingWindow {
+    /// The forward window that slides along one axis as this does, and leaves the others alone.
+    pub fn only_along(&self, axis: usize) -> Self {
+        let (rank, window) = (self.kernel.len(), &self.window);
+        let only = |list: &[usize], other| {
+            Vec::from_iter(
+                (0..list.len()).map(|at| if at % rank == axis { list[at] } else { other }),
+            )
+        };
+        let padding = match &window.padding {
+            Padding::Listed(pads) => Padding::Listed(only(pads, 0)),
+            same => same.clone(),
+        };
+        let [kernel, strides, dilations] =
+            [&window.kernel, &window.strides, &window.dilations].map(|list| only(list, 1));
+        Window { kernel, strides, dilations, padding, ..window.clone() }
+            .with_kernel(&only(&self.kernel, 1))
+    }
+
     /// For each axis of an image after the channels: the size of the result, and the padding.
     pub fn axes(&self, input: &[Size]) -> Result<Vec<OutputAxis>> {
         (0..input.len())

@@ -49,9 +49,9 @@ pub fn lower(graph: &mut Graph) -> Result<()> {
 fn lower_operators(graph: &Graph) -> Result<Option<LoweredGraph>> {
     let Job { settings, tile, scope, states, .. } = Job::of(graph);
     let mut lowered = LoweredGraph::new(match tile {
-        Some(tile) if tile.is_lifted => PlanBuilder::lifted(copy_kernel, tile.rows.pin()),
-        Some(tile) => PlanBuilder::new(copy_kernel, tile.rows.clone()),
-        None => PlanBuilder::new(copy_kernel, Size::ONE),
+        Some(tile) if tile.is_lifted => PlanBuilder::lifted(copy_kernel(graph), tile.rows.pin()),
+        Some(tile) => PlanBuilder::new(copy_kernel(graph), tile.rows.clone()),
+        None => PlanBuilder::new(copy_kernel(graph), Size::ONE),
     });
     for (port, input) in graph.main().inputs().iter().enumerate() {
         let (dtype, dims) = graph.open_type(input.tensor)?;

@@ -37,7 +37,7 @@ fn between_plans(
 }
 
 fn as_plan(graph: &Graph, op: OpId, settings: Settings) -> Result<Vec<Tensor>> {
-    let mut lowered = LoweredGraph::new(PlanBuilder::new(copy_kernel, Size::ONE));
+    let mut lowered = LoweredGraph::new(PlanBuilder::new(copy_kernel(graph), Size::ONE));
     lowered.lower(graph, op)?;
     let mut results = Vec::new();
     for (port, &output) in graph.outputs(op).iter().flatten().enumerate() {
