@@ -1,5 +1,6 @@
 //! Properties of the compiler, on random graphs.
 
+mod attention;
 mod fusions;
 mod images;
 mod signals;

@@ -14,8 +14,8 @@
 //! | Folder | Job |
 //! |---|---|
 //! | `simd` | Instruction sets, the 16-lane vector, and elementary functions on it |
-//! | `memory` | Strided traversal and copying |
-//! | `elementwise` | Activations, arithmetic, fused chains of them, and casts |
+//! | `memory` | Strided traversal, copying and transposing |
+//! | `elementwise` | Activations, arithmetic, fused chains of them, casts, and attention's masks |
 //! | `matmul` | `f32` GEMM and the packing of its weights |
 //! | `reduction` | Sums, extremes, softmax and layer normalisation |
 //! | `recurrent` | LSTM and GRU cells, and their loop over time for small layers |
@@ -48,6 +48,7 @@ mod elementwise {
     mod double;
     mod map_loop;
     pub mod pointwise;
+    pub mod scores;
     pub mod zip;
 }
 
@@ -68,7 +69,7 @@ mod recurrent {
     pub mod sequence;
 }
 
-pub use elementwise::{cast, chain, pointwise, zip};
+pub use elementwise::{cast, chain, pointwise, scores, zip};
 pub use matmul::{gemm, pack};
 pub use memory::{copy, walk};
 pub use recurrent::{gru, lstm, sequence};

@@ -5,11 +5,14 @@ mod heads;
 mod linear;
 mod mask;
 mod multi_head;
+mod recognised;
 mod rotary;
 mod standard;
+mod terms;
 
-pub use fused::FusedAttention;
+pub use fused::{Zeroed, is_quadratic, suits};
 pub use multi_head::SelfAttention;
+pub use recognised::{FusedAttention, Leaf, LeafSource};
 pub use standard::Attention;
 
 use self::linear::LinearAttention;

@@ -21,23 +21,22 @@ pub use activation::Activation;
 pub(crate) use activation::ActivationKind;
 pub use arithmetic::Arithmetic;
 pub use cast::Cast;
+pub use classify::Classify;
 pub use clip::Clip;
-pub use compare::Compare;
+pub use compare::{Compare, Not};
 pub use expression::Elementwise;
+pub use select::Where;
 
 use nervure_graph::{Arity, Attributes};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::Result;
 
 use self::bitwise::{Bitwise, BitwiseNot};
-use self::classify::Classify;
-use self::compare::Not;
 use self::dropout::Dropout;
 use self::gated::Gated;
 use self::gelu::BiasedGelu;
 use self::mean::Mean;
 use self::modulo::Mod;
-use self::select::Where;
 use crate::catalogue::{ONE, THREE, TWO, catalogue, plain};
 
 catalogue! {

@@ -13,6 +13,7 @@ mod sequences;
 mod top_k;
 mod tuples;
 
+pub use diagonal::Trilu;
 pub use elements::ScatterElements;
 pub use gather::Gather;
 pub use tuples::ScatterNd;
@@ -20,7 +21,7 @@ pub use tuples::ScatterNd;
 pub(crate) use elements::gather_along;
 pub(crate) use offsets::{look_up, out_of_range};
 
-use self::diagonal::{EyeLike, Trilu};
+use self::diagonal::EyeLike;
 use self::elements::GatherElements;
 use self::one_hot::OneHot;
 use self::range::Range;

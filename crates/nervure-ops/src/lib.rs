@@ -65,7 +65,9 @@ pub use capabilities::{
     PackingRule, ShapeValueRule,
 };
 pub use catalogue::{built_in, registry_of, standard_registry};
-pub use elementwise::{Activation, Arithmetic, Cast, Clip, Elementwise};
+pub use elementwise::{
+    Activation, Arithmetic, Cast, Classify, Clip, Compare, Elementwise, Not, Where,
+};
 pub use emit::epilogue::FusedActivation;
 pub use emit::{TargetIsa, copy_kernel};
 pub use indexing::Gather;
@@ -73,4 +75,4 @@ pub use linalg::{Gemm, MatMul};
 pub use ml::ZipMap;
 pub use normalisation::{BatchNormalization, LayerNormalization};
 pub use reduction::{Reduce, Softmax};
-pub use shape::{Concat, Flatten, Reshape, Shape, Slice, Squeeze, Transpose, Unsqueeze};
+pub use shape::{Concat, Expand, Flatten, Reshape, Shape, Slice, Squeeze, Transpose, Unsqueeze};

@@ -15,6 +15,7 @@ mod transpose;
 
 pub use concat::Concat;
 pub use dimensions::Shape;
+pub use expand::Expand;
 pub use reshape::{Flatten, Reshape};
 pub use slice::Slice;
 pub use squeeze::{Squeeze, Unsqueeze};
@@ -23,7 +24,7 @@ pub use transpose::Transpose;
 use nervure_graph::Arity;
 
 use self::dimensions::Size;
-use self::expand::{ConstantOfShape, Expand};
+use self::expand::ConstantOfShape;
 use self::identity::Identity;
 use self::split::Split;
 use self::tile::Tile;

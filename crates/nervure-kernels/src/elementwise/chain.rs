@@ -75,7 +75,8 @@ pub struct Chain {
     elements: usize,
     block: usize,
     scratch_len: usize,
-    local_input: Option<usize>,
+    /// A bit for each input that starts at a run's first element.
+    local_inputs: u64,
     layout: Box<Layout>,
 }
 
@@ -118,7 +119,7 @@ impl Chain {
             elements: 0,
             block: BLOCK,
             scratch_len: 0,
-            local_input: None,
+            local_inputs: 0,
             layout: layout.into(),
         }
     }
@@ -229,9 +230,10 @@ impl Chain {
     }
 
     /// Makes a dense input's slice start at each run's `first` element, rather than at element 0.
+    /// It must be among the first 64.
     #[must_use]
     pub fn with_local_input(self, position: usize) -> Self {
-        Self { local_input: Some(position), ..self }
+        Self { local_inputs: self.local_inputs | 1 << position, ..self }
     }
 
     /// The elements of scratch space that [`Self::run`] needs.
@@ -268,7 +270,8 @@ impl Chain {
                 // If this became a call, a small policy would be measurably slower.
                 let stream = inlined!(|location: &Location| match location {
                     Location::Input(position) => {
-                        let skipped = if self.local_input == Some(*position) { first } else { 0 };
+                        let is_local = self.local_inputs.unbounded_shr(*position as u32) & 1 == 1;
+                        let skipped = if is_local { first } else { 0 };
                         Stream::exact(input(*position)[start - skipped..][..len].as_ptr(), len)
                     }
                     Location::Constant(lanes) => Stream::repeated(lanes),

@@ -1,8 +1,8 @@
 //! The pieces of dot-product attention. Its tensors are `[batch, heads, steps, width]`.
 
-use nervure_exec::{Size, sizes};
+use nervure_exec::{Size, SizeList, sizes};
 use nervure_graph::{Attributes, Dim, Dims, Lowering, Node, TensorType, View};
-use nervure_tensor::{DType, Result, bail, ensure, error};
+use nervure_tensor::{Result, bail, ensure, error};
 
 use crate::{Formula, emit, rules};
 
@@ -111,13 +111,17 @@ pub fn merge(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
 
 /// Multiplies each head of `a` by its head of `b`, which a group of neighbouring heads may share.
 pub fn matmul(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
-    let ([batch, heads, steps, k], [_, groups, _, columns]) = (a.dims(), b.dims()) else {
-        unreachable!("both have four axes")
-    };
-    // The heads of a group make one tall matrix.
-    let stacked = lowering.reshape(a, &sizes![batch, groups, heads.over(groups) * steps, k])?;
+    let stacked = stacked(lowering, a, b)?;
     let product = emit::matmul(lowering, &stacked, b)?;
-    lowering.reshape(&product, &sizes![batch, heads, steps, columns])
+    lowering.reshape(&product, &emit::with_matrix(&a.dims()[..2], &a.dims()[2], &b.dims()[3]))
+}
+
+/// Makes one tall matrix of each group of heads of `a` that share a head of `b`.
+pub fn stacked(lowering: &mut Lowering<'_>, a: &View, b: &View) -> Result<View> {
+    let ([batch, heads, steps, k], groups) = (a.dims(), &b.dims()[1]) else {
+        unreachable!("it has four axes")
+    };
+    lowering.reshape(a, &sizes![batch, groups, heads.over(groups) * steps, k])
 }
 
 /// Prepends the cached keys and values, if the inputs at `past` and `past + 1` are given, to the
@@ -137,56 +141,12 @@ pub fn scale(stated: Option<f32>, width: usize) -> f64 {
     stated.map_or(1.0 / (width as f64).sqrt(), f64::from)
 }
 
-/// Returns queries × keys, and the formula that scales those to scores.
-pub fn scores(
-    lowering: &mut Lowering<'_>,
-    [queries, keys]: [&View; 2],
-    stated: Option<f32>,
-) -> Result<(View, Formula)> {
-    let factor = stated.map_or_else(|| scale(None, queries.dims()[3].pin()), f64::from);
-    Ok((matmul(lowering, queries, &keys.swapped(2, 3))?, Formula::input(0) * factor))
+/// The formula that scales the products of some queries to scores.
+pub fn scaling(stated: Option<f32>, queries: &View) -> Formula {
+    Formula::input(0) * stated.map_or_else(|| scale(None, queries.dims()[3].pin()), f64::from)
 }
 
-/// Where query `i` may see key `j`: where `j - i - offset` is within `reach`, and `j < limit`.
-/// The offsets and the limits broadcast to `[batch, 1, 1, 1]`.
-pub fn visible(
-    lowering: &mut Lowering<'_>,
-    [queries, keys]: [&Size; 2],
-    reach: [i64; 2],
-    [offsets, limits]: [&View; 2],
-) -> Result<View> {
-    let i = emit::unsqueezed(&emit::counting(lowering, queries)?, 1);
-    let j = emit::counting(lowering, keys)?;
-    let batch = offsets.dims().first().or(limits.dims().first()).cloned().unwrap_or(Size::ONE);
-    let shape = sizes![batch, 1, queries, keys];
-    let is_visible = move |[i, j, offset, limit]: [i64; 4]| {
-        let ahead = (j - i).saturating_sub(offset);
-        Ok(u8::from((reach[0] <= ahead) & (ahead <= reach[1]) & (j < limit)))
-    };
-    let inputs = [&i, &j, offsets, limits];
-    emit::zip(lowering, "visibility".into(), inputs, (DType::Bool, &shape), is_visible)
-}
-
-/// A term for scores that is 0 where a mask is true, and `penalty` elsewhere.
-pub fn penalties(
-    lowering: &mut Lowering<'_>,
-    mask: &View,
-    dtype: DType,
-    penalty: f64,
-) -> Result<View> {
-    let zero = emit::filled(lowering, dtype, 0.0, &[])?;
-    let penalty = emit::filled(lowering, dtype, penalty, &[])?;
-    emit::select(lowering, [mask, &zero, &penalty], mask.dims())
-}
-
-/// Applies a formula to the scores and adds some terms that broadcast to them, in one step.
-pub fn biased(
-    lowering: &mut Lowering<'_>,
-    scores: &View,
-    formula: &Formula,
-    terms: &[View],
-) -> Result<View> {
-    let sum =
-        (1..=terms.len()).fold(formula.clone(), |sum, position| sum + Formula::input(position));
-    emit::formula(lowering, &sum, &[std::slice::from_ref(scores), terms].concat(), scores.dims())
+/// The shape of the scores of some queries and keys.
+pub fn scores_shape(queries: &View, keys: &View) -> SizeList {
+    emit::with_matrix(&queries.dims()[..2], &queries.dims()[2], &keys.dims()[2])
 }

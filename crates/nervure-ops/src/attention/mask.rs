@@ -83,8 +83,8 @@ impl Mask {
         }
     }
 
-    /// Which keys are visible, as `bool`s that broadcast to scores of `shape`, or `None` if all
-    /// are.
+    /// Which keys are visible, as flags that broadcast to scores of `shape` and are positive for
+    /// those, or `None` if all are.
     pub fn seen(
         self,
         lowering: &mut Lowering<'_>,
@@ -92,15 +92,17 @@ impl Mask {
         shape: &[Size],
     ) -> Result<Option<View>> {
         let [batch, _, queries, keys] = shape else { unreachable!("scores have four axes") };
-        let mask = emit::cast(lowering, mask, DType::I64)?;
-        let flags = match self {
+        Ok(Some(match self {
             Self::Placeholder => return Ok(None),
-            Self::Flags => (mask.rank()..4).fold(mask, |flags, _| emit::unsqueezed(&flags, 1)),
+            Self::Flags => {
+                (mask.rank()..4).fold(mask.clone(), |flags, _| emit::unsqueezed(&flags, 1))
+            }
             // The queries are the last steps.
             Self::Square => {
                 mask.cut(2, (keys - queries).at_least(0), queries, 1).cut(3, 0, keys, 1)
             }
             Self::Lengths | Self::EndsAndStarts | Self::LengthsAndOffsets => {
+                let mask = emit::cast(lowering, mask, DType::I64)?;
                 let mut part = |first| {
                     lowering.reshape(&mask.cut(0, first, batch, 1), &sizes![batch, 1, 1, 1])
                 };
@@ -113,11 +115,8 @@ impl Mask {
                 let is_seen =
                     |[key, start, end]: [i64; 3]| Ok(u8::from((start..end).contains(&key)));
                 let (inputs, result) = ([&key, &starts, &ends], (DType::Bool, &shape[..]));
-                return emit::zip(lowering, "unmasked".into(), inputs, result, is_seen).map(Some);
+                emit::zip(lowering, "unmasked".into(), inputs, result, is_seen)?
             }
-        };
-        let is_seen = |[flag]: [i64; 1]| Ok(u8::from(flag > 0));
-        emit::zip(lowering, "unmasked".into(), [&flags], (DType::Bool, flags.dims()), is_seen)
-            .map(Some)
+        }))
     }
 }

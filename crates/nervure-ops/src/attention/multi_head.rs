@@ -1,18 +1,21 @@
 //! `Attention` and `MultiHeadAttention` of ONNX Runtime's `com.microsoft` domain.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::{Size, sizes};
+use nervure_exec::Size;
 use nervure_graph::{
     Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
+use nervure_kernels::pointwise::Binary;
 use nervure_tensor::{DType, Result, bail, ensure};
 
+use super::fused::Zeroed;
 use super::heads::{self, Shapes};
 use super::mask::Mask;
+use super::terms::{self, Scores, Term};
 use crate::emit::Weights;
 use crate::reduction::softmax::probabilities;
 use crate::rules::fit;
-use crate::{Formula, HasWeights, Packing, PackingRule, emit, rules};
+use crate::{HasWeights, Packing, PackingRule, emit, rules};
 
 /// The attributes that the two operators share.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,38 +66,48 @@ impl Params {
         [queries, keys, values]: [View; 3],
         cached: &Size,
     ) -> Result<View> {
-        let (products, scaled) = heads::scores(lowering, [&queries, &keys], self.scale)?;
-        let dtype = products.dtype();
-        let mut terms: Vec<_> = lowering.optional(self.bias)?.into_iter().collect();
+        let (shape, dtype) = (heads::scores_shape(&queries, &keys), queries.dtype());
+        let mut terms = Vec::from_iter(lowering.optional(self.bias)?.map(Term::Values));
         if let Some(form) = Mask::of(&lowering.node(), self.mask) {
             let mask = lowering.input(self.mask)?;
-            if let Some(seen) = form.seen(lowering, &mask, products.dims())? {
-                terms.push(heads::penalties(lowering, &seen, dtype, self.penalty.into())?);
-            }
+            let seen = form.seen(lowering, &mask, &shape)?;
+            terms.extend(seen.map(|seen| Term::Penalty(seen, self.penalty.into())));
         }
         if self.is_causal {
-            let seen = causal(lowering, [&queries.dims()[2], &keys.dims()[2]], cached)?;
-            terms.push(heads::penalties(lowering, &seen, dtype, f64::NEG_INFINITY)?);
+            terms.push(causal(lowering, dtype, [&shape[2], &shape[3]], cached)?);
         }
-        let scores = heads::biased(lowering, &products, &scaled, &terms)?;
+        let scores = Scores { formula: heads::scaling(self.scale, &queries), terms };
+        if let Some(result) = scores.attend(lowering, [&queries, &keys, &values], Zeroed::None)? {
+            return heads::merge(lowering, &result);
+        }
+        let products = heads::matmul(lowering, &queries, &keys.swapped(2, 3))?;
+        let scores = scores.of(lowering, &products)?;
         let weights = probabilities(lowering, &scores, &[3])?;
         let result = heads::matmul(lowering, &weights, &values)?;
         heads::merge(lowering, &result)
     }
 }
 
-/// Which keys each query sees: the cached ones, and the new ones up to its own position. As in ONNX
-/// Runtime, the last query sees them all, even if there are more keys than queries.
-fn causal(lowering: &mut Lowering<'_>, [queries, keys]: [&Size; 2], cached: &Size) -> Result<View> {
-    let cached = emit::number_of(lowering, cached, DType::I64)?;
+/// Lets each query see the cached keys, and the new ones up to its own position. As in ONNX Runtime,
+/// the last query sees them all, even if there are more keys than queries.
+fn causal(
+    lowering: &mut Lowering<'_>,
+    dtype: DType,
+    size @ [queries, keys]: [&Size; 2],
+    cached: &Size,
+) -> Result<Term> {
+    let offset = emit::number_of(lowering, cached, DType::I64)?;
+    let band = terms::band(lowering, dtype, size, [i64::MIN, 0], &offset)?;
+    if (queries + cached).is_at_least(keys) {
+        return Ok(Term::Values(band));
+    }
     let count = emit::number_of(lowering, queries, DType::I64)?;
     let query = emit::unsqueezed(&emit::counting(lowering, queries)?, 1);
-    let key = emit::counting(lowering, keys)?;
-    let is_visible = |[query, key, cached, count]: [i64; 4]| {
-        Ok(u8::from(key <= query + cached || query + 1 == count))
-    };
-    let (inputs, shape) = ([&query, &key, &cached, &count], sizes![queries, keys]);
-    emit::zip(lowering, "visibility".into(), inputs, (DType::Bool, &shape), is_visible)
+    let is_last = |[query, count]: [i64; 2]| Ok(u8::from(query + 1 == count));
+    let result = (DType::Bool, query.dims());
+    let is_last = emit::zip(lowering, "last query".into(), [&query, &count], result, is_last)?;
+    let last = terms::tabulated(lowering, &is_last, Some(f64::NEG_INFINITY), dtype)?;
+    Ok(Term::Larger(Box::new([band, last])))
 }
 
 /// Projects its input to queries, keys and values with one matrix and an optional bias, and attends.
@@ -263,7 +276,7 @@ impl Operator for MultiHeadAttention {
             if let (Some(bias), 3) = (&bias, view.rank()) {
                 let part =
                     bias.cut(0, &lowering.input(0)?.dims()[2] * position, &view.dims()[2], 1);
-                view = heads::biased(lowering, &view, &Formula::input(0), &[part])?;
+                view = emit::binary(lowering, &view, Binary::Add, &part)?;
             }
             heads::split(lowering, &view, Some(self.0.heads))
         };

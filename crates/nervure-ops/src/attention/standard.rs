@@ -5,20 +5,25 @@ use nervure_exec::{Size, sizes};
 use nervure_graph::{
     Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
-use nervure_kernels::pointwise::Unary;
+use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
-use nervure_tensor::{DType, Result, Tensor, ensure};
+use nervure_tensor::{DType, Result, ensure};
 
+use super::fused::{Zeroed, is_quadratic};
 use super::heads::{self, Shapes};
+use super::terms::{self, Scores, Term};
 use crate::elementwise::Compare;
 use crate::emit::padding;
 use crate::reduction::softmax::probabilities;
-use crate::{Formula, emit, rules};
+use crate::{emit, rules};
 
 const MASK: usize = 3;
 const PAST_KEYS: usize = 4;
 const PAST_VALUES: usize = 5;
 const LENGTHS: usize = 6;
+
+/// The position of the scores among the outputs.
+const SCORES: usize = 3;
 
 /// Attends from queries to keys and values, which neighbouring heads may share. Its further
 /// outputs are the keys and the values with their cache, and the scores at a chosen stage.
@@ -102,31 +107,31 @@ impl Attention {
         lowering: &mut Lowering<'_>,
         dtype: DType,
         (shape, cached): (&[Size], &Size),
-    ) -> Result<Vec<View>> {
+    ) -> Result<Vec<Term>> {
         let (queries, keys, mut terms) = (&shape[2], &shape[3], Vec::new());
         if let Some(mask) = lowering.optional(MASK)? {
-            let term = match mask.dtype() {
-                DType::Bool => heads::penalties(lowering, &mask, dtype, f64::NEG_INFINITY)?,
-                _ => emit::cast(lowering, &mask, dtype)?,
-            };
-            terms.push(over_all_keys(lowering, term, keys)?);
+            terms.push(if mask.dtype() == DType::Bool {
+                Term::Penalty(over_all_keys(lowering, mask, keys, 0.0)?, f64::NEG_INFINITY)
+            } else {
+                let values = emit::cast(lowering, &mask, dtype)?;
+                Term::Values(over_all_keys(lowering, values, keys, f64::NEG_INFINITY)?)
+            });
         }
-        let bounds = match lowering.optional(LENGTHS)? {
-            Some(lengths) => {
-                let lengths = emit::cast(lowering, &lengths, DType::I64)?;
-                let lengths = lowering.reshape(&lengths, &sizes![&shape[0], 1, 1, 1])?;
-                let count = emit::number_of(lowering, queries, DType::I64)?;
-                let (offsets, x) = ([lengths.clone(), count], Formula::input);
-                [emit::formula(lowering, &(x(0) - x(1)), &offsets, lengths.dims())?, lengths]
-            }
-            None if self.reach == UNBOUNDED => return Ok(terms),
-            None => [
-                emit::number_of(lowering, cached, DType::I64)?,
-                lowering.constant(Tensor::scalar(i64::MAX))?,
-            ],
-        };
-        let visible = heads::visible(lowering, [queries, keys], self.reach, bounds.each_ref())?;
-        terms.push(heads::penalties(lowering, &visible, dtype, f64::NEG_INFINITY)?);
+        let mut offsets = emit::number_of(lowering, cached, DType::I64)?;
+        if let Some(lengths) = lowering.optional(LENGTHS)? {
+            let lengths = emit::cast(lowering, &lengths, DType::I64)?;
+            let lengths = lowering.reshape(&lengths, &sizes![&shape[0], 1, 1])?;
+            let count = emit::number_of(lowering, queries, DType::I64)?;
+            offsets = emit::binary(lowering, &lengths, Binary::Sub, &count)?;
+            let (key, lengths) = (emit::counting(lowering, keys)?, emit::unsqueezed(&lengths, 3));
+            let seen =
+                Compare::Less.emit(lowering, [&key, &lengths], &sizes![&shape[0], 1, 1, keys])?;
+            terms.push(Term::Penalty(seen, f64::NEG_INFINITY));
+        }
+        if self.reach != UNBOUNDED {
+            let band = terms::band(lowering, dtype, [queries, keys], self.reach, &offsets)?;
+            terms.push(Term::Values(band));
+        }
         Ok(terms)
     }
 
@@ -151,13 +156,22 @@ impl Attention {
     }
 }
 
-/// The mask's term, which hides any keys that the mask is too short for.
-fn over_all_keys(lowering: &mut Lowering<'_>, term: View, keys: &Size) -> Result<View> {
-    let Some(masked) = term.dims().last() else { return Ok(term) };
-    let mut amounts = vec![[Size::ZERO; 2]; term.rank()];
-    amounts[term.rank() - 1][1] = keys - masked;
-    let neg_infinity = emit::filled(lowering, term.dtype(), f64::NEG_INFINITY, &[])?;
-    padding::pad_with(lowering, &term, &amounts, &neg_infinity)
+/// A mask with `hidden` for any keys that it is too short for.
+fn over_all_keys(
+    lowering: &mut Lowering<'_>,
+    mask: View,
+    keys: &Size,
+    hidden: f64,
+) -> Result<View> {
+    let Some(masked) = mask.dims().last() else { return Ok(mask) };
+    // A large mask is worth a plan that needn't copy it.
+    if is_quadratic(mask.dims()) && masked.equals(keys).decide() == Some(true) {
+        return Ok(mask);
+    }
+    let mut amounts = vec![[Size::ZERO; 2]; mask.rank()];
+    amounts[mask.rank() - 1][1] = keys - masked;
+    let hidden = emit::filled(lowering, mask.dtype(), hidden, &[])?;
+    padding::pad_with(lowering, &mask, &amounts, &hidden)
 }
 
 impl Operator for Attention {
@@ -208,24 +222,38 @@ impl Operator for Attention {
         let keys = heads::split(lowering, &keys, self.key_heads)?;
         let values = heads::split(lowering, &values, self.key_heads)?;
         let ([keys, values], cached) = heads::after_past(lowering, PAST_KEYS, [keys, values])?;
-        let (products, scaled) = heads::scores(lowering, [&queries, &keys], self.scale)?;
+        let (shape, dtype) = (heads::scores_shape(&queries, &keys), queries.dtype());
+        let scaled = heads::scaling(self.scale, &queries);
         let capped = if self.softcap > 0.0 {
             (&scaled / self.softcap).map(Unary::Tanh) * self.softcap
         } else {
             scaled.clone()
         };
-        let terms = self.bias_terms(lowering, products.dtype(), (products.dims(), &cached))?;
-        let scores = heads::biased(lowering, &products, &capped, &terms)?;
-        let alike = emit::cast(lowering, &values, scores.dtype())?;
-        let weights = self.weights(lowering, &scores, !terms.is_empty())?;
-        let result = heads::matmul(lowering, &weights, &alike)?;
-        let result = if is_merged { heads::merge(lowering, &result)? } else { result };
-        let shown = match self.output_stage {
-            0 => heads::biased(lowering, &products, &scaled, &[])?,
-            1 => heads::biased(lowering, &products, &capped, &[])?,
-            2 => scores,
-            _ => weights,
+        let terms = self.bias_terms(lowering, dtype, (&shape, &cached))?;
+        let (is_masked, scoring) = (!terms.is_empty(), Scores { formula: capped.clone(), terms });
+        let alike = emit::cast(lowering, &values, dtype)?;
+        let mut fused = None;
+        if !lowering.node().has_output(SCORES) && self.softmax_type.is_none_or(|it| it == dtype) {
+            let zeroed = if is_masked { Zeroed::Hidden } else { Zeroed::None };
+            fused = scoring.attend(lowering, [&queries, &keys, &alike], zeroed)?;
+        }
+        let result = match fused {
+            Some(result) => result,
+            None => {
+                let products = heads::matmul(lowering, &queries, &keys.swapped(2, 3))?;
+                let scores = scoring.of(lowering, &products)?;
+                let weights = self.weights(lowering, &scores, is_masked)?;
+                let shown = match self.output_stage {
+                    0 => emit::map(lowering, &scaled, &products)?,
+                    1 => emit::map(lowering, &capped, &products)?,
+                    2 => scores,
+                    _ => weights.clone(),
+                };
+                lowering.set_output(SCORES, shown)?;
+                heads::matmul(lowering, &weights, &alike)?
+            }
         };
-        emit::set_outputs(lowering, &[result, keys, values, shown])
+        let result = if is_merged { heads::merge(lowering, &result)? } else { result };
+        emit::set_outputs(lowering, &[result, keys, values])
     }
 }

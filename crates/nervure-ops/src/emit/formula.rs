@@ -82,7 +82,7 @@ fn formula_in(
 
 /// Turns scalar constant inputs into constants of the formula. Returns the new formula, and the
 /// remaining inputs broadcast to `shape`.
-pub fn operands(
+fn operands(
     lowering: &Lowering<'_>,
     formula: &Formula,
     inputs: &[View],

@@ -180,7 +180,7 @@ pub fn matrices<const N: usize>(operands: [&Geometry; N]) -> Walk<N> {
 }
 
 /// The shape that two lists of batch axes broadcast to.
-pub(super) fn common_batch(a: &[Size], b: &[Size]) -> SizeList {
+pub fn common_batch(a: &[Size], b: &[Size]) -> SizeList {
     let (mut long, short) = if a.len() >= b.len() { (SizeList::from(a), b) } else { (b.into(), a) };
     for (size, other) in long.iter_mut().rev().zip(short.iter().rev()) {
         *size = size.broadcast(other).expect("inference checked the batches");
@@ -197,10 +197,7 @@ fn split_matrix<T: Clone>(axes: &[T]) -> (&[T], [T; 2]) {
     (batch, matrix.clone())
 }
 
-pub(super) fn with_matrix(
-    batch: &[Size],
-    height: impl Into<Size>,
-    width: impl Into<Size>,
-) -> SizeList {
+/// A shape that has these batch axes and then a matrix.
+pub fn with_matrix(batch: &[Size], height: impl Into<Size>, width: impl Into<Size>) -> SizeList {
     batch.iter().cloned().chain([height.into(), width.into()]).collect()
 }
