@@ -49,7 +49,7 @@ fn vector_options() -> impl Iterator<Item = Options> {
 #[track_caller]
 fn check_layer(shape: &[usize], layer: impl Fn(&mut Builder, TensorId, f32) -> TensorId) {
     let zeros = Options::new().compile(graph(shape, |g, x| layer(g, x, 0.0))).unwrap();
-    let expected = run(&zeros, &speckled(1, shape, 0.0));
+    let expected = run(&zeros, speckled(1, shape, 0.0));
     for small in [1e-39, 1e-36] {
         let (graph, x) = (graph(shape, |g, x| layer(g, x, small)), speckled(1, shape, small));
         let scalar = Options::new().simd(InstructionSet::Scalar).compile(graph.clone()).unwrap();
@@ -138,7 +138,7 @@ fn a_state_decays_to_zero_without_becoming_subnormal() {
             for &state in states {
                 session.feed_back(&*format!("next {state}"), state).unwrap();
             }
-            session.run(&noise(4, &[steps, 1, 1])).unwrap();
+            session.run(noise(4, &[steps, 1, 1])).unwrap();
             let silence = Tensor::zeros(DType::F32, &[steps, 1, 1]).unwrap();
             assert_all_normal(name, || (0..500 / steps).for_each(|_| _ = session.run(&silence)));
             let last = session.state("h").unwrap().unwrap().as_slice::<f32>().unwrap();
@@ -159,7 +159,7 @@ fn other_readers_and_saved_files_see_the_true_values() {
         g.matmul(x, weights).unwrap()
     });
     let model = Options::new().compile(graph.clone()).unwrap();
-    let outputs = run(&model, &tensor(&[1, 4], &[1e-39f32; 4]));
+    let outputs = run(&model, tensor(&[1, 4], &[1e-39f32; 4]));
     assert!((outputs["logarithms"].as_slice::<f32>().unwrap()[0] + 89.80082).abs() < 1e-4);
     let saved = Options::new().read_bytes(Saver::new().to_bytes(&graph).unwrap()).unwrap();
     assert_eq!(*saved.value(saved.tensor("weights").unwrap()).unwrap(), weights);
@@ -172,6 +172,6 @@ fn small_normal_operands_are_kept() {
         g.matmul(x, weights).unwrap()
     });
     let model: Model = Options::new().compile(graph).unwrap();
-    let outputs = run(&model, &tensor(&[1, 1], &[2f32.powi(-100)]));
+    let outputs = run(&model, tensor(&[1, 1], &[2f32.powi(-100)]));
     assert_eq!(outputs["y"], tensor(&[1, 2], &[1.0, 2f32.powi(-120)]));
 }

@@ -23,7 +23,7 @@ fn wavenet(batch: usize, channels: usize, taps: usize, is_gated: bool) -> Result
     let mut stream = conv(&mut g, x, [channels, 1, 1], 1)?;
     for dilation in [1, 4, 20] {
         let len = (taps - 1) * dilation;
-        let history = g.input(&*format!("{dilation}"), DType::F32, [batch, channels, len])?;
+        let history = g.input(&format!("{dilation}"), DType::F32, [batch, channels, len])?;
         let all = g.concat(&[history, stream], 2)?;
         let [start, end, axis] =
             [-(len as i64), i64::MAX, 2].map(|bound| g.constant(None, tensor(&[1], &[bound])));
@@ -97,7 +97,7 @@ fn streamed(graph: Graph, options: Options, batch: usize, blocks: &[usize]) -> V
         }
         let rows = signals.iter().map(|signal| &signal.as_slice::<f32>().unwrap()[start..][..len]);
         let outputs =
-            session.run(&tensor(&[batch, 1, len], &Vec::from_iter(rows).concat())).unwrap();
+            session.run(tensor(&[batch, 1, len], &Vec::from_iter(rows).concat())).unwrap();
         let y = outputs["y"].as_slice::<f32>().unwrap();
         bits.extend(y[(batch - 1) * len..].iter().map(|sample| sample.to_bits()));
     }

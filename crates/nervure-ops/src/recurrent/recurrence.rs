@@ -72,9 +72,16 @@ impl Recurrence {
         let history = lowering.buffer(DType::F32, &sizes![&steps, 1, &batch, &weights.k])?;
         let planned = steps.known().unwrap_or(steps.example().max(USUAL_STEPS));
         let work = &batch.at_least(1) * &weights.k * &weights.columns * planned;
-        let count = Partition::pieces(work.example() as usize).min(planned.max(1) as usize);
-        let count = if steps.known().is_some() { count } else { count.min(MAX_OPEN_PIECES) };
-        let start = |piece: usize| (&steps * piece).over(count);
+        let wanted = Partition::pieces(work.example() as usize).min(planned.max(1) as usize);
+        let count = if steps.known().is_some() { wanted } else { wanted.min(MAX_OPEN_PIECES) };
+        // A shorter sequence, such as a block of audio, fills the first pieces and leaves the rest empty.
+        let len = steps.over_rounding_up(count).at_least(planned as usize / wanted);
+        let start = |piece: usize| match piece {
+            0 => Size::ZERO,
+            _ if piece == count => steps.clone(),
+            _ if steps.known().is_some() => (&steps * piece).over(count),
+            _ => (&len * piece).at_most(&steps),
+        };
         for piece in (0..count).map(|piece| if backward { count - 1 - piece } else { piece }) {
             let part = history.cut(0, start(piece), start(piece + 1) - start(piece), 1);
             let (layer, times) = ((cell.clone(), backward), (start(piece), &part));
@@ -105,7 +112,10 @@ impl Recurrence {
             Kind::Gru { .. } => "gru",
             Kind::Lstm { .. } => "lstm",
         };
-        let label = format!("{name} {} of {batch}×{units}", history.dims()[0]);
+        // The length of a piece of an open sequence is too long an expression to show.
+        let steps = history.dims()[0].known().map_or(from_input.dims()[0].clone(), Size::from);
+        let part = if steps == history.dims()[0] { "" } else { "part of " };
+        let label = format!("{name} {part}{steps} of {batch}×{units}");
         let layout = weights.layout;
         let scratch = lowering.scratch();
         let resize = move |shapes: &Shapes<'_>, earlier: Option<Self>| {
