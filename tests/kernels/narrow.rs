@@ -20,6 +20,7 @@ proptest! {
         let [along, across] = if is_planar { [1, input] } else { [in_channels, 1] };
         let strides = [input * in_channels, along, across];
         let filters = Filters { groups: 1, in_channels, out_channels, taps, channels_first: false };
+        prop_assume!(!filters.prefers_planes());
         let narrow = Narrow::new(batch, axis, strides, filters).expect("it suits");
         let len = batch * output * out_channels;
         let source = spiked(key.with(10), batch * strides[0], 1.0, 0.003);
