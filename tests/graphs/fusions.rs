@@ -197,6 +197,50 @@ proptest! {
         let y = s.rounded(joined, &[0.006], types[0], 0);
         s.check(&[y], &["int8 lookup", "!map"]);
     }
+
+    #[test]
+    fn arithmetic_on_bytes_is_one_step(
+        op in prop::sample::select(&["Add", "Sub", "Mul", "Max"][..]),
+        (rows, len, is_constant, clamp) in (1..900usize, 1..90usize, any::<bool>(), 0..3),
+        types in [byte_type(), byte_type(), byte_type()],
+    ) {
+        let mut s = Sketch::new(&[rows, len]);
+        let other = if is_constant { s.weights(&[len]) } else { s.x };
+        let (a, b) = (s.rounded(s.x, &[0.008], types[0], 0), s.rounded(other, &[0.013], types[1], 0));
+        let (y, [low, high]) = (s.op(op, &[b, a]), [-0.2, 0.6].map(|bound| s.number(bound)));
+        let y = match clamp {
+            0 => y,
+            1 => s.op("Relu", &[y]),
+            _ => s.op("Clip", &[y, low, high]),
+        };
+        let y = s.rounded(y, &[0.011], types[2], 0);
+        s.check(&[y], &[&format!("int8 {op}"), "!map"]);
+    }
+
+    #[test]
+    fn work_along_channels_has_the_same_bits_in_either_layout(
+        op in prop::sample::select(&["Softmax", "LogSoftmax", "ArgMax", "LayerNormalization", "GroupNormalization"][..]),
+        (groups, len) in (8..20usize, 32..200usize),
+    ) {
+        let mut s = Sketch::new(&[2, 4 * groups, len]);
+        let swap = |s: &mut Sketch, x| s.with("Transpose", Attributes::new().with("perm", vec![0i64, 2, 1]), &[x]);
+        let (x, list) = (s.x, s.weights(&[4 * groups]));
+        let planar = swap(&mut s, x);
+        // Joining two halves leaves a dense copy, which has its channels last.
+        let [start, middle, end, axis] = [0, 9, 1000, 1].map(|value| s.list(&[value]));
+        let halves = [[start, middle], [middle, end]].map(|[from, to]| s.op("Slice", &[planar, from, to, axis]));
+        let copied = s.with("Concat", Attributes::new().with("axis", 1i64), &halves);
+        let outputs = [planar, copied].map(|x| match op {
+            "GroupNormalization" => {
+                let x = swap(&mut s, x);
+                s.with(op, Attributes::new().with("num_groups", groups as i64), &[x, list, list])
+            }
+            "LayerNormalization" => s.op(op, &[x, list, list]),
+            _ => s.with(op, Attributes::new().with("axis", -1i64), &[x]),
+        });
+        let outputs = s.check(&outputs, &[]);
+        prop_assert_eq!(&outputs[0], &outputs[1]);
+    }
 }
 
 #[test]
@@ -231,6 +275,53 @@ fn a_gelu_is_recognised_in_any_order() {
         let outputs = s.check(&outputs, &["!Erf"]);
         assert_eq!(outputs[0], outputs[1]);
     }
+}
+
+#[test]
+fn a_gelu_by_tanh_is_recognised_however_it_is_spelled() {
+    for (spelling, cubic) in
+        [(0, 0.044_715), (1, 0.044_715), (2, 0.044_715), (3, 0.044_715), (0, 0.045)]
+    {
+        let mut s = Sketch::new(&[3, 50]);
+        let [root, k, one, half, three] =
+            [0.797_884_6, cubic, 1.0, 0.5, 3.0].map(|value| s.number(value));
+        let (x, whole) = (s.x, s.g.constant(None, Tensor::scalar(3i64)));
+        let product = |s: &mut Sketch, factors: &[TensorId]| {
+            factors[1..].iter().fold(factors[0], |product, &next| s.op("Mul", &[product, next]))
+        };
+        let argument = if spelling == 3 {
+            let square = product(&mut s, &[k, x, x]);
+            let sum = s.op("Add", &[one, square]);
+            product(&mut s, &[x, root, sum])
+        } else {
+            let cube = match spelling {
+                2 => product(&mut s, &[x, x, x]),
+                _ => s.op("Pow", &[x, [three, whole][spelling]]),
+            };
+            let term = product(&mut s, &[cube, k]);
+            let sum = s.op("Add", &[x, term]);
+            product(&mut s, &[root, sum])
+        };
+        let gate = s.op("Tanh", &[argument]);
+        let mut factors = [x, half, s.op("Add", &[gate, one])];
+        factors.rotate_left(spelling % 3);
+        let attributes = Attributes::new().with("approximate", "tanh");
+        let outputs = [product(&mut s, &factors), s.with("Gelu", attributes, &[x])];
+        let outputs = s.check(&outputs, &[if cubic == 0.045 { " Tanh" } else { "! Tanh" }]);
+        assert_eq!(outputs[0] == outputs[1], cubic != 0.045);
+    }
+}
+
+#[test]
+fn a_product_of_doubles_can_be_cut_within_a_matrix() {
+    let mut s = Sketch::new(&[3, 101, 70]);
+    let weights = s.weights(&[3, 70, 67]);
+    let wide =
+        [s.x, weights].map(|x| s.with("Cast", Attributes::new().with("to", DType::F64), &[x]));
+    let outputs = [s.op("MatMul", &wide), s.op("MatMul", &[s.x, weights])];
+    let outputs = s.check(&outputs, &["f64 gemm"]);
+    let [wide, narrow] = [0, 1].map(|port| numbers(outputs[port].view()));
+    assert!(wide.iter().zip(narrow).all(|(a, b)| (a - b).abs() < 1e-4));
 }
 
 #[test]

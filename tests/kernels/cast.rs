@@ -123,6 +123,12 @@ fn vector_conversions_match_the_plain_ones() {
     check::<u8, f32>(&convert(&floats[..600]));
     check::<i8, f32>(&convert(&floats[..600]));
     check::<i32, f32>(&convert(&floats[..600]));
+    check::<bool, f32>(&[true, false, false].repeat(50));
+    let ends = [2f32.powi(31), 2f32.powi(63)].map(|end| [end.next_down(), end, end.next_up()]);
+    floats.splice(..0, ends.as_flattened().iter().flat_map(|&end| [end, -end]));
+    check::<f32, i32>(&floats[..600]);
+    check::<f32, i64>(&floats[..600]);
+    check::<i64, f32>(&convert(&floats[..600]));
 }
 
 #[test]

@@ -44,6 +44,11 @@ fn check(shape: &[usize], strides: &[Strides], nodes: &[Node], key: RandomKey) {
         chain.run(isa, |i| &inputs[i], 0, output, scratch);
         assert!(beyond.iter().all(|x| x.to_bits() == f32::NAN.to_bits()));
     });
+    let (mut parts, mut scratch) = (vec![0.0; elements], vec![0.0; chain.scratch_len()]);
+    for (first, part) in (0..).step_by(1100).zip(parts.chunks_mut(1100)) {
+        chain.run(Isa::best(), |i| &inputs[i], first, part, &mut scratch);
+    }
+    assert_same(&parts, &output, "in parts");
     assert_same(&output, &values[nodes.len() - 1], nodes);
 }
 
@@ -124,14 +129,25 @@ fn broadcasts_continue_across_blocks() {
 }
 
 #[test]
-fn a_constant_square_is_a_product() {
-    let nodes = [
-        Node::Input(0),
-        Node::Unary(Unary::Neg, 0),
-        Node::Constant(2.0),
-        Node::Binary(Binary::Pow, 1, 2),
-    ];
-    check(&[50], &[dense_strides(&[50])], &nodes, RandomKey::new(0));
+fn a_constant_exponent_changes_no_bit() {
+    for exponent in [-1.0, 0.5, 2.0, 2.2, 3.0, 4.0] {
+        let nodes = [Node::Input(0), Node::Constant(exponent), Node::Binary(Binary::Pow, 0, 1)];
+        check(&[5000], &[dense_strides(&[5000])], &nodes, RandomKey::new(0));
+    }
+}
+
+#[test]
+fn operands_may_change_at_each_channel_and_each_image() {
+    let inputs = [0, 1, 2].map(Node::Input);
+    let nodes =
+        [&inputs[..], &[Node::Binary(Binary::Mul, 0, 1), Node::Binary(Binary::Add, 2, 3)]].concat();
+    for plane in [511, 515, 1024, 2500] {
+        for other in [[1, 0, 0], [0, -1, 0], [0, 0, 1], [0, 0, 0]] {
+            let shape = [2, 3, plane];
+            let strides = [dense_strides(&shape), [0, 1, 0][..].into(), other[..].into()];
+            check(&shape, &strides, &nodes, RandomKey::new(0));
+        }
+    }
 }
 
 #[test]

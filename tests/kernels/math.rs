@@ -1,5 +1,6 @@
 //! Holds the elementary functions to the bounds and ranges that their docs state.
 
+use std::f32::consts::PI;
 use std::ops::RangeInclusive;
 
 use nervure_kernels::Isa;
@@ -19,7 +20,25 @@ struct Claim {
     bounds: &'static [(f32, f64)],
 }
 
-const CLAIMS: [Claim; 7] = [
+const CLAIMS: [Claim; 20] = [
+    Claim { op: Unary::Sin, exact: f64::sin, range: -1.0..=1.0, bounds: &[(-INF, 2.5)] },
+    Claim { op: Unary::Cos, exact: f64::cos, range: -1.0..=1.0, bounds: &[(-INF, 2.5)] },
+    Claim { op: Unary::Tan, exact: f64::tan, range: -INF..=INF, bounds: &[(-INF, 4.5)] },
+    Claim { op: Unary::Asin, exact: f64::asin, range: -INF..=INF, bounds: &[(-INF, 2.5)] },
+    Claim { op: Unary::Acos, exact: f64::acos, range: 0.0..=PI, bounds: &[(-INF, 1.5)] },
+    Claim { op: Unary::Atan, exact: f64::atan, range: -INF..=INF, bounds: &[(-INF, 2.5)] },
+    Claim { op: Unary::Expm1, exact: f64::exp_m1, range: -1.0..=INF, bounds: &[(-INF, 2.5)] },
+    Claim { op: Unary::Log1p, exact: f64::ln_1p, range: -INF..=INF, bounds: &[(-INF, 2.0)] },
+    Claim { op: Unary::Sinh, exact: f64::sinh, range: -INF..=INF, bounds: &[(-INF, 3.0)] },
+    Claim { op: Unary::Cosh, exact: f64::cosh, range: 1.0..=INF, bounds: &[(-INF, 2.5)] },
+    Claim { op: Unary::Asinh, exact: libm::asinh, range: -INF..=INF, bounds: &[(-INF, 3.0)] },
+    Claim {
+        op: Unary::Acosh,
+        exact: |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
+        range: 0.0..=INF,
+        bounds: &[(-INF, 3.0)],
+    },
+    Claim { op: Unary::Atanh, exact: libm::atanh, range: -INF..=INF, bounds: &[(-INF, 3.0)] },
     Claim { op: Unary::Exp, exact: f64::exp, range: 0.0..=INF, bounds: &[(-INF, 1.5)] },
     Claim { op: Unary::Log, exact: f64::ln, range: -INF..=INF, bounds: &[(-INF, 1.5)] },
     Claim { op: Unary::Tanh, exact: f64::tanh, range: -1.0..=1.0, bounds: &[(-INF, 3.0)] },
@@ -66,7 +85,10 @@ impl Claim {
 fn sample() -> Vec<f32> {
     let spread = (0..=u32::MAX).step_by(65_521).map(f32::from_bits).collect();
     let dense = [1.0, 5.0, 20.0, 110.0].map(|scale| values(RandomKey::new(0), 30_000, scale));
-    [edges(), spread, dense.concat()].concat()
+    // Reducing an angle loses the most near the multiples of π/2.
+    let turns = (0..6000).map(|i| (1.003f64.powi(i).round() * std::f64::consts::FRAC_PI_2) as f32);
+    let ends = [1f32.next_down(), 1f32.next_up(), -1f32.next_down(), 88.72, 88.73, 89.41, 89.42];
+    [edges(), spread, dense.concat(), turns.chain(ends).collect()].concat()
 }
 
 #[test]
@@ -97,9 +119,10 @@ fn bounds_hold_on_every_input() {
 }
 
 #[test]
-fn tanh_and_erf_are_odd() {
+fn odd_functions_are_odd() {
     let negated = |values: Vec<f32>| values.into_iter().map(|x| -x).collect::<Vec<_>>();
-    for op in [Unary::Tanh, Unary::Erf] {
+    use Unary::*;
+    for op in [Tanh, Erf, Sin, Tan, Asin, Atan, Sinh, Asinh, Atanh] {
         assert_same(&apply(op, &negated(sample())), &negated(apply(op, &sample())), op);
     }
 }
@@ -117,6 +140,16 @@ fn limits_and_zeros_are_exact() {
         assert_same(&apply(op, &inputs), &expected, op);
     }
     assert_same(&apply(Unary::Log, &[-0.0, 0.0, 1.0, INF]), &[-INF, -INF, 0.0, INF], "log");
+    use Unary::*;
+    for op in [Sin, Tan, Asin, Atan, Sinh, Asinh, Atanh, Expm1, Log1p] {
+        let tiny = [-0.0, 0.0, f32::from_bits(1), -1e-40, 1e-30];
+        assert_same(&apply(op, &tiny), &tiny, op);
+    }
+    for (op, x, y) in
+        [(Cos, 0.0, 1.0), (Cosh, 0.0, 1.0), (Acos, 1.0, 0.0), (Acos, -1.0, PI), (Acosh, 1.0, 0.0)]
+    {
+        assert_same(&apply(op, &[x]), &[y], op);
+    }
     assert_same(&apply(Unary::Softplus, &[-INF, 200.0, INF]), &[0.0, 200.0, INF], "softplus");
 }
 
@@ -131,4 +164,17 @@ fn gelu_keeps_its_bound() {
         );
     }
     assert_same(&apply(Unary::Gelu, &[0.0, INF, f32::NAN]), &[0.0, INF, f32::NAN], "gelu");
+}
+
+#[test]
+fn gelu_by_tanh_keeps_its_bound() {
+    let inputs = Vec::from_iter(sample().into_iter().filter(|x| x.is_finite()));
+    for (&x, y) in inputs.iter().zip(apply(Unary::GeluByTanh, &inputs)) {
+        let x = f64::from(x);
+        let gate = ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh();
+        assert!(
+            (f64::from(y) - 0.5 * x * (1.0 + gate)).abs() <= 2e-7 * x.max(1.0),
+            "{y:e} at {x:e}"
+        );
+    }
 }

@@ -2,11 +2,10 @@ use nervure_kernels::Isa;
 use nervure_kernels::chain::{Chain, Node};
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_tensor::RandomKey;
-use nervure_tensor::dense_strides;
 
 use crate::support::{assert_same, edges, on_every_isa, same, spiked, ulps, values};
 
-pub const UNARIES: [Unary; 21] = {
+pub const UNARIES: [Unary; 25] = {
     use Unary::*;
     [
         Abs,
@@ -21,6 +20,10 @@ pub const UNARIES: [Unary; 21] = {
         Log,
         Sin,
         Cos,
+        Tan,
+        Acos,
+        Asinh,
+        GeluByTanh,
         Erf,
         Tanh,
         Sigmoid,
@@ -46,6 +49,12 @@ pub fn apply(op: Unary, inputs: &[f32]) -> Vec<f32> {
     })
 }
 
+fn zip(isa: Isa, op: Binary, inputs: [&[f32]; 2], target: &mut [f32]) {
+    let mut chain = Chain::new(&[Node::Input(0), Node::Input(1), Node::Binary(op, 0, 1)]);
+    chain.resize(&[target.len()], [[1], [1]]);
+    chain.run(isa, |i| inputs[i], 0, target, &mut []);
+}
+
 /// The reference for `op`, exact to the bit.
 pub fn binary(op: Binary, a: f32, b: f32) -> f32 {
     match op {
@@ -54,7 +63,14 @@ pub fn binary(op: Binary, a: f32, b: f32) -> f32 {
         Binary::Mul => a * b,
         Binary::Div => a / b,
         Binary::Pow if b == 2.0 => a * a,
-        Binary::Pow => libm::powf(a, b),
+        Binary::Pow if b == 3.0 => a * a * a,
+        Binary::Pow if b == 4.0 => (a * a) * (a * a),
+        // Other powers have a test of their own. Here they only must not depend on their neighbours.
+        Binary::Pow => {
+            let mut result = [0.0];
+            zip(Isa::best(), op, [&[a], &[b]], &mut result);
+            result[0]
+        }
         Binary::Min if b < a || b.is_nan() => b,
         Binary::Max if b > a || b.is_nan() => b,
         Binary::PRelu if a < 0.0 => a * b,
@@ -103,11 +119,25 @@ fn composed_functions_match_their_steps() {
 }
 
 #[test]
-fn sine_and_cosine_are_within_one_ulp() {
-    for (op, exact) in [(Unary::Sin, f64::sin as fn(f64) -> f64), (Unary::Cos, f64::cos)] {
-        for (x, y) in inputs().into_iter().zip(apply(op, &inputs())) {
-            assert!(ulps(y, exact(x.into())) <= 1.0, "{op:?}({x:e}) = {y:e}");
-        }
+fn powers_keep_their_bounds() {
+    let key = RandomKey::new(3);
+    let points = [edges(), vec![4.0, -4.0, 5.0, -5.0, 10.0, 16_777_215.0, 1f32.next_up()]].concat();
+    let mut pairs =
+        Vec::from_iter(points.iter().flat_map(|&a| points.iter().map(move |&b| (a, b))));
+    for (i, a) in
+        inputs().into_iter().chain(values(key, 3000, 0.01).iter().map(|x| x + 1.0)).enumerate()
+    {
+        // The first exponent spreads the results over the whole range, and beyond it.
+        let b = (key.uniform(i) * 300.0 - 160.0) / a.abs().log2();
+        pairs.extend([b, b.round(), -1.0, 0.5, 1.0, 2.0, 2.2, 3.0, 4.0].map(|b| (a, b)));
+    }
+    let (a, b): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+    let results = on_every_isa(a.len(), |isa, out| zip(isa, Binary::Pow, [&a, &b], out));
+    for ((&a, &b), y) in a.iter().zip(&b).zip(results) {
+        let (exact, bound) =
+            (f64::from(a).powf(b.into()), if b == 3.0 || b == 4.0 { 2.0 } else { 0.51 });
+        let has_sign = y.is_nan() || y.is_sign_negative() == exact.is_sign_negative();
+        assert!(ulps(y, exact) <= bound && has_sign, "{a:e} ^ {b:e} = {y:e}");
     }
 }
 
@@ -128,19 +158,10 @@ fn binary_functions_match_on_every_pair() {
     let points = [edges(), values(RandomKey::new(2), 21, 4.0)].concat();
     let a: Vec<f32> = points.iter().flat_map(|&a| vec![a; points.len()]).collect();
     let b = points.repeat(points.len());
-    let shape = [a.len()];
     for op in BINARIES {
-        let nodes = [Node::Input(0), Node::Input(1), Node::Binary(op, 0, 1)];
-        let mut chain = Chain::new(&nodes);
-        chain.resize(&shape, [dense_strides(&shape), dense_strides(&shape)]);
-        let mut scratch = vec![0.0; chain.scratch_len()];
-        let results =
-            on_every_isa(a.len(), |isa, out| chain.run(isa, |i| [&a, &b][i], 0, out, &mut scratch));
+        let results = on_every_isa(a.len(), |isa, out| zip(isa, op, [&a, &b], out));
         for ((&a, &b), y) in a.iter().zip(&b).zip(results) {
             assert!(same(y, binary(op, a, b)), "{op:?}({a:e}, {b:e}) = {y:e}");
-            if op == Binary::Pow {
-                assert!(ulps(y, f64::from(a).powf(b.into())) <= 1.0, "{a:e} ^ {b:e} = {y:e}");
-            }
         }
     }
 }

@@ -26,7 +26,11 @@ pub fn in_order(reduction: Reduction, line: impl Iterator<Item = f32>) -> f32 {
     totals[0]
 }
 
-fn line<T: Copy>(Axis { len, inner }: Axis, source: &[T], at: usize) -> impl Iterator<Item = T> {
+pub fn line<T: Copy>(
+    Axis { len, inner }: Axis,
+    source: &[T],
+    at: usize,
+) -> impl Iterator<Item = T> {
     (0..len).map(move |k| source[(at / inner * len + k) * inner + at % inner])
 }
 

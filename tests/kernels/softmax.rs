@@ -1,12 +1,12 @@
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::reduce::Reduction;
-use nervure_kernels::softmax::{softmax, unnormalised};
+use nervure_kernels::reduce::{Axis, Reduction};
+use nervure_kernels::softmax::{log_softmax, softmax, softmax_of_columns, unnormalised};
 use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::pointwise::apply;
 use crate::reduce::in_order;
-use crate::support::{assert_same, key, on_every_isa, seeded, spiked, values};
+use crate::support::{assert_same, key, on_every_isa, seeded, spiked, transposed, values};
 
 proptest! {
     #![proptest_config(seeded(400))]
@@ -34,6 +34,23 @@ proptest! {
         assert_same(&actual, &weights, "unnormalised");
         let actual = on_every_isa(source.len(), |isa, out| softmax(isa, len, &source, out));
         assert_same(&actual, &by_row(&weights, Reduction::Sum, |x, sum| x / sum), "softmax");
+
+        if !source.is_empty() {
+            let (axis, columns) = (Axis { len, inner: rows }, transposed(&source, len));
+            let along = on_every_isa(source.len(), |isa, out| softmax_of_columns(isa, axis, &columns, out));
+            assert_same(&transposed(&along, rows), &actual, "columns");
+
+            let excess = |row: &[f32]| {
+                let ones = in_order(Reduction::Sum, row.iter().map(|x| x.floor()));
+                ones - 1.0 + in_order(Reduction::Sum, row.iter().map(|x| x - x.floor()))
+            };
+            let mut expected = by_row(&source, Reduction::Max, |x, max| x - max);
+            let excesses = Vec::from_iter(apply(Unary::Exp, &expected).chunks(len).map(excess));
+            let logarithms = apply(Unary::Log1p, &excesses);
+            expected.iter_mut().enumerate().for_each(|(i, x)| *x -= logarithms[i / len]);
+            let actual = on_every_isa(source.len(), |isa, out| log_softmax(isa, len, &source, out));
+            assert_same(&actual, &expected, "logarithms");
+        }
     }
 
     #[test]

@@ -132,3 +132,8 @@ pub fn shape() -> impl Strategy<Value = Vec<usize>> {
         },
     )
 }
+
+/// The transpose of a matrix with rows of `width` elements.
+pub fn transposed(matrix: &[f32], width: usize) -> Vec<f32> {
+    (0..width).flat_map(|column| matrix[column..].iter().copied().step_by(width)).collect()
+}

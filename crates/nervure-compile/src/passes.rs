@@ -20,6 +20,7 @@ pub mod simplify {
     pub mod dead_code;
     pub mod detach_bodies;
     pub mod evaluate;
+    pub mod exponents;
     pub mod first_convolutions;
     pub mod fold;
     pub mod gelu;

@@ -58,6 +58,7 @@ pub const MODEL: &[Pass] = passes![
     Infer: required infer::expand_layers::expand_layers,
     Infer: system infer::types::infer_types,
     Simplify: required simplify::log_softmax::fuse_log_softmax,
+    Simplify: required simplify::exponents::narrow_exponents,
     Simplify: required simplify::gelu::fuse_gelu,
     Simplify: required simplify::qdq::fold_qdq,
     Simplify: required simplify::widen_halves::widen_halves,

@@ -16,7 +16,7 @@
 //! | `simd` | Instruction sets, the 16-lane vector, and elementary functions on it |
 //! | `memory` | Strided traversal, copying and transposing |
 //! | `elementwise` | Activations, arithmetic, fused chains of them, casts, and attention's masks |
-//! | `matmul` | `f32` GEMM and the packing of its weights |
+//! | `matmul` | GEMM, and the packing of its weights |
 //! | `reduction` | Sums, extremes, softmax and layer normalisation |
 //! | `recurrent` | LSTM and GRU cells, and their loop over time for small layers |
 //! | [`spatial`] | Convolution, pooling and resampling |
@@ -45,8 +45,9 @@ mod memory {
 mod elementwise {
     pub mod cast;
     pub mod chain;
+    pub mod compare;
     mod double;
-    mod map_loop;
+    pub(crate) mod map_loop;
     pub mod pointwise;
     pub mod scores;
     pub mod zip;
@@ -55,9 +56,11 @@ mod elementwise {
 mod matmul {
     pub mod gemm;
     pub mod pack;
+    pub mod wide_gemm;
 }
 
 mod reduction {
+    pub mod extremes;
     pub mod normalise;
     pub mod reduce;
     pub mod softmax;
@@ -69,10 +72,10 @@ mod recurrent {
     pub mod sequence;
 }
 
-pub use elementwise::{cast, chain, pointwise, scores, zip};
-pub use matmul::{gemm, pack};
+pub use elementwise::{cast, chain, compare, pointwise, scores, zip};
+pub use matmul::{gemm, pack, wide_gemm};
 pub use memory::{copy, walk};
 pub use recurrent::{gru, lstm, sequence};
-pub use reduction::{normalise, reduce, softmax};
+pub use reduction::{extremes, normalise, reduce, softmax};
 
 pub use simd::{InstructionSet, Isa};

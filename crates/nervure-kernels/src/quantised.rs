@@ -1,6 +1,7 @@
 //! Kernels on quantised tensors.
 
 mod affine;
+mod arithmetic;
 mod bit_packing;
 mod blockwise;
 mod convolution;
@@ -15,6 +16,7 @@ mod winograd;
 
 pub(crate) use affine::Quantiser;
 pub use affine::{Quantisation, range};
+pub use arithmetic::Int8Binary;
 pub use bit_packing::BitPacker;
 pub use blockwise::BlockwiseMatmul;
 pub use convolution::{Int8Convolution, apply_epilogue, subtract_weight_zero_points, widen};

@@ -27,6 +27,6 @@ pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::{with_number, with_wrapping};
 pub use quantisation::QuantParams;
-pub use reduction::{by_lines, integer_mean, lines, of_means, reduction, terms};
+pub use reduction::{axis_of, by_lines, integer_mean, lines, of_means, reduction, terms};
 pub use values::*;
-pub use zip::{Body, scalar_arithmetic, select, zip, zip_blocks};
+pub use zip::{Body, run_zip, scalar_arithmetic, select, zip, zip_blocks, zip_resizer};

@@ -5,6 +5,7 @@
 
 mod accumulate;
 mod affine;
+mod arithmetic;
 mod bits;
 mod conv;
 mod dynamic_matmul;
@@ -29,6 +30,7 @@ use self::packed::{Pack, Unpack};
 use self::requantised::Requantised;
 use crate::catalogue::{ONE, THREE, TWO, catalogue, plain};
 
+pub use self::arithmetic::Int8Arithmetic;
 pub use self::conv::IntegerConv;
 pub use self::dynamic_matmul::Int8MatMul;
 pub use self::layers::QuantisedLayer;

@@ -18,6 +18,10 @@ use crate::walk::Walk;
 /// The most elements in a block.
 const BLOCK: usize = 1024;
 
+/// An input that keeps one value for this many elements, such as a channel's scale, is read as a
+/// constant. Blocks then end where the value changes.
+const MIN_CONSTANT_RUN: usize = 512;
+
 /// One value of an expression. Operands are the positions of earlier nodes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
@@ -50,6 +54,8 @@ enum Location {
     Constant([f32; LANES]),
     /// At this offset in the scratch space.
     Register(usize),
+    /// One vector at this offset in the scratch space, which stands for the whole block.
+    Repeated(usize),
     Output,
 }
 
@@ -63,6 +69,13 @@ enum Instruction {
         /// Every block would load the same values, so only the first does.
         once: bool,
     },
+    /// Brings the one value that an input has during a block into a register.
+    Repeat {
+        input: usize,
+        walk: Walk<1>,
+        register: usize,
+    },
+    MulAdd([Location; 3], Location),
     Unary(Unary, Location, Location),
     Binary(Binary, Location, Location, Location),
     AffineClamp(AffineClamp, Location, Location, Location),
@@ -74,6 +87,8 @@ pub struct Chain {
     instructions: Vec<Instruction>,
     elements: usize,
     block: usize,
+    /// No block crosses a multiple of this many elements.
+    boundary: Option<usize>,
     scratch_len: usize,
     /// A bit for each input that starts at a run's first element.
     local_inputs: u64,
@@ -118,6 +133,7 @@ impl Chain {
             instructions,
             elements: 0,
             block: BLOCK,
+            boundary: None,
             scratch_len: 0,
             local_inputs: 0,
             layout: layout.into(),
@@ -143,7 +159,10 @@ impl Chain {
             .map(|input| input.period)
             .filter(|period| (1..=BLOCK).contains(period))
             .max();
-        let block = block_len(longest.filter(|_| elements > BLOCK).unwrap_or(1));
+        let block = block_len(longest.filter(|_| elements > BLOCK).unwrap_or(1), BLOCK);
+        // Shorter blocks would put a periodic input out of step.
+        let may_cut = longest.is_none_or(|period| period == 1);
+        self.boundary = None;
         // A load may write a whole vector from a block's last element.
         let register_len = elements.min(block).next_multiple_of(LANES) + LANES;
         last_reader.fill(0);
@@ -195,12 +214,30 @@ impl Chain {
                         )),
                     )
                 }
+                Evaluation::MulAdd(operands) => {
+                    let target = target();
+                    (target, Some(Instruction::MulAdd(operands.map(|at| locations[at]), target)))
+                }
                 Evaluation::Plain(Node::Constant(value)) => {
                     (Location::Constant([value; LANES]), None)
                 }
                 Evaluation::Plain(Node::Input(input)) => match inputs[input].walk.clone() {
                     walk if walk.is_one_run() && walk.run_strides() == [1] => {
                         (Location::Input(input), None)
+                    }
+                    walk if walk.run_strides() == [0]
+                        && (walk.is_one_run() || may_cut && walk.run_len() >= MIN_CONSTANT_RUN) =>
+                    {
+                        if !walk.is_one_run() {
+                            // Each run spans some trailing axes, so the shortest divides the others.
+                            self.boundary =
+                                Some(walk.run_len().min(self.boundary.unwrap_or(elements)));
+                        }
+                        let register = register(false);
+                        (
+                            Location::Repeated(register),
+                            Some(Instruction::Repeat { input, walk, register }),
+                        )
                     }
                     walk => {
                         let once = elements > block && block.is_multiple_of(inputs[input].period);
@@ -218,8 +255,6 @@ impl Chain {
                     (target, Some(Instruction::Unary(op, locations[x], target)))
                 }
                 Evaluation::Plain(Node::Binary(op, a, b)) => {
-                    let squares = op == Binary::Pow && nodes[b] == Node::Constant(2.0);
-                    let (op, b) = if squares { (Binary::Mul, a) } else { (op, b) };
                     let target = target();
                     (target, Some(Instruction::Binary(op, locations[a], locations[b], target)))
                 }
@@ -263,7 +298,8 @@ impl Chain {
         assert!(end <= self.elements && scratch.len() >= self.scratch_len);
         let mut start = first;
         while start < end {
-            let len = self.block.min(end - start);
+            let room = self.boundary.map_or(self.block, |run| self.block.min(run - start % run));
+            let len = room.min(end - start);
             let output = &mut output[start - first..][..len];
             for instruction in &self.instructions {
                 let (outputs, registers) = (output.as_mut_ptr(), scratch.as_mut_ptr());
@@ -274,7 +310,8 @@ impl Chain {
                         let skipped = if is_local { first } else { 0 };
                         Stream::exact(input(*position)[start - skipped..][..len].as_ptr(), len)
                     }
-                    Location::Constant(lanes) => Stream::repeated(lanes),
+                    Location::Constant(lanes) => Stream::repeated(lanes.as_ptr()),
+                    Location::Repeated(offset) => Stream::repeated(registers.wrapping_add(*offset)),
                     Location::Register(offset) => Stream::padded(registers.wrapping_add(*offset)),
                     Location::Output => Stream::exact(outputs, len),
                 });
@@ -286,6 +323,25 @@ impl Chain {
                     Instruction::Load { input: position, walk, register, .. } => {
                         let (source, register) = (input(*position), &mut scratch[*register..]);
                         dispatch!(isa, simd => gather(simd, walk, source, start, len, register));
+                    }
+                    Instruction::Repeat { walk, .. } if start > first && walk.is_one_run() => {}
+                    Instruction::Repeat { input: position, walk, register } => {
+                        let mut runs =
+                            walk.runs_from(if start == 0 { 0 } else { start / walk.run_len() });
+                        let [at] = runs.next().expect("runs never end");
+                        let (value, register) =
+                            (input(*position)[at], &mut scratch[*register..][..LANES]);
+                        repeat(isa, value, register);
+                    }
+                    Instruction::MulAdd([a, b, c], target) => {
+                        // SAFETY: as for the other streams.
+                        unsafe {
+                            mul_add(
+                                isa,
+                                &map_loop([stream(a), stream(b), stream(target)]),
+                                stream(c),
+                            )
+                        };
                     }
                     Instruction::Unary(op, x, target) => {
                         let x = stream(x);
@@ -304,15 +360,30 @@ impl Chain {
     }
 }
 
+/// Fills a vector by one store, which the loads that follow can be forwarded from.
+fn repeat(isa: Isa, value: f32, vector: &mut [f32]) {
+    dispatch!(isa, simd => store(splat(simd, value), vector));
+}
+
+/// Multiplies a loop's operands, and adds a third.
+///
+/// # Safety
+///
+/// `term` must be readable as the loop's operands are.
+unsafe fn mul_add(isa: Isa, map_loop: &MapLoop<'_>, term: Stream) {
+    // SAFETY: the caller vouches for it.
+    dispatch!(isa, simd => unsafe { map_loop.map_with(simd, term, inlined!(|a, b, c| a * b + c)) });
+}
+
 /// The number of elements after which an input repeats, because its leading axes are broadcast.
-fn period(shape: &[usize], strides: &[isize]) -> usize {
+pub(super) fn period(shape: &[usize], strides: &[isize]) -> usize {
     let axes = shape.iter().zip(strides);
     axes.skip_while(|&(&size, &stride)| size == 1 || stride == 0).map(|(size, _)| size).product()
 }
 
 /// The longest block that is a multiple of the period, and of the vector width too if possible.
-fn block_len(period: usize) -> usize {
-    let longest = BLOCK / period * period;
+pub(super) fn block_len(period: usize, limit: usize) -> usize {
+    let longest = limit / period * period;
     (period..=longest).rev().step_by(period).find(|len| len % LANES == 0).unwrap_or(longest)
 }
 

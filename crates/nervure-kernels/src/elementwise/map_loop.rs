@@ -30,10 +30,10 @@ impl Stream {
         Self { start, moves: usize::MAX, tail: LANES }
     }
 
-    /// One vector, broadcast to every position.
+    /// One vector with the same value in each lane, which stands for every element.
     #[inline(always)]
-    pub fn repeated(lanes: &[f32; LANES]) -> Self {
-        Self { start: lanes.as_ptr().cast_mut(), moves: 0, tail: LANES }
+    pub fn repeated(lanes: *const f32) -> Self {
+        Self { start: lanes.cast_mut(), moves: 0, tail: LANES }
     }
 }
 
@@ -64,8 +64,31 @@ impl<'a> MapLoop<'a> {
         Self { streams, len, borrows: PhantomData }
     }
 
+    /// The value of the second operand, if it is the same throughout.
+    pub fn constant_operand(&self) -> Option<f32> {
+        let [_, operand, _] = self.streams;
+        // SAFETY: the constructors vouch for the streams, and a repeated one holds a vector.
+        (operand.moves == 0).then(|| unsafe { operand.start.read() })
+    }
+
     #[inline(always)]
     pub fn map<S: Hardware>(&self, simd: S, f: impl Fn(Lanes<S>, Lanes<S>) -> Lanes<S>) {
+        // SAFETY: the constructors vouch for that stream.
+        unsafe { self.map_with(simd, self.streams[0], inlined!(|a, b, _| f(a, b))) }
+    }
+
+    /// As [`Self::map`], with a third operand.
+    ///
+    /// # Safety
+    ///
+    /// `c` must be readable as the other operands are.
+    #[inline(always)]
+    pub unsafe fn map_with<S: Hardware>(
+        &self,
+        simd: S,
+        c: Stream,
+        f: impl Fn(Lanes<S>, Lanes<S>, Lanes<S>) -> Lanes<S>,
+    ) {
         let Self { streams: [a, b, target], len, .. } = *self;
         let whole = len / LANES * LANES;
         // SAFETY: the constructors vouch for the streams, and each vector's operands are loaded
@@ -76,12 +99,13 @@ impl<'a> MapLoop<'a> {
             });
             let mut at = 0;
             while at < whole {
-                let result = f(read(a, at, LANES), read(b, at, LANES));
+                let result = f(read(a, at, LANES), read(b, at, LANES), read(c, at, LANES));
                 store(result, std::slice::from_raw_parts_mut(target.start.add(at), LANES));
                 at += LANES;
             }
             if whole < len {
-                let result = f(read(a, whole, a.tail), read(b, whole, b.tail));
+                let result =
+                    f(read(a, whole, a.tail), read(b, whole, b.tail), read(c, whole, c.tail));
                 store(result, std::slice::from_raw_parts_mut(target.start.add(whole), target.tail));
             }
         }

@@ -5,10 +5,10 @@ use fearless_simd::{prelude::*, u32x16};
 use crate::simd::math::{self, ROUNDER, at_least, at_most};
 use crate::simd::{Convert, Hardware, Isa, LANES, Lanes, fold, load, splat, store};
 
-const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
+pub(super) const UNBOUNDED: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 
 /// The parameters of a quantised tensor: `real = scale * (quantised - zero_point)`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quantisation {
     /// The real distance between consecutive quantised values.
     pub scale: f32,

@@ -5,10 +5,10 @@
 
 #![allow(unsafe_code)]
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, mask32x16, prelude::*};
 
 use crate::simd::{
-    Hardware, Isa, LANES, Lanes, fold, load, load_columns, load_or, math, splat, store,
+    HALF, Hardware, Isa, LANES, Lanes, fold, load, load_columns, load_or, math, splat, store,
 };
 
 /// How elements combine.
@@ -86,6 +86,94 @@ pub(crate) fn of_row<S: Hardware, C: Combine>(simd: S, row: &[f32]) -> f32 {
         total = C::combine(total, load_or(simd, rest, C::IDENTITY));
     }
     of_lanes::<S, C>(total)
+}
+
+/// Sums the squared deviations of adjacent elements from their mean.
+#[inline(always)]
+pub(crate) fn squared_deviations<S: Hardware>(simd: S, row: &[f32], mean: f32) -> f32 {
+    let (mut squares, (whole, rest)) = (splat(simd, 0.0), row.as_chunks());
+    for vector in whole {
+        let deviations = Lanes::load_array_ref(simd, vector) - mean;
+        squares += deviations * deviations;
+    }
+    if !rest.is_empty() {
+        let deviations = load(simd, rest) - mean;
+        squares += leading(deviations * deviations, rest.len());
+    }
+    of_lanes::<S, Sum>(squares)
+}
+
+/// Zeroes all but the first `len` lanes.
+#[inline(always)]
+pub(crate) fn leading<S: Hardware>(x: Lanes<S>, len: usize) -> Lanes<S> {
+    shared_in_scalar_code!(
+        S,
+        mask32x16::from_bitmask(x.simd, (1 << len) - 1).select(x, splat(x.simd, 0.0))
+    )
+}
+
+/// Sums `len` vectors, at least one, lane by lane. `term` is called for each in order.
+#[inline(always)]
+pub(crate) fn sum_of<S: Hardware>(
+    simd: S,
+    len: usize,
+    mut term: impl FnMut(usize) -> Lanes<S>,
+) -> Lanes<S> {
+    let mut totals = [splat(simd, 0.0); LANES];
+    for k in 0..len {
+        totals[k % LANES] += term(k);
+    }
+    for distance in [8, 4, 2, 1] {
+        for i in 0..distance.min(len.saturating_sub(distance)) {
+            let other = totals[i + distance];
+            totals[i] += other;
+        }
+    }
+    totals[0]
+}
+
+/// Sums `f64`s along an axis. Fewer than 16 are added from left to right, and more in the order of
+/// the other reductions.
+pub fn sum_f64(isa: Isa, axis @ Axis { len, inner }: Axis, source: &[f64], target: &mut [f64]) {
+    /// The columns that are summed together.
+    const WIDTH: usize = 32;
+    if len < LANES {
+        return each_line(axis, source, target, |line| line.fold(0.0, |a, b| a + b));
+    }
+    let add = inlined!(|totals: &mut [f64], terms: &[f64]| {
+        totals.iter_mut().zip(terms).for_each(|(total, term)| *total += term);
+    });
+    if inner == 1 {
+        return dispatch!(isa, simd => for (row, result) in source.chunks_exact(len).zip(target) {
+            let (mut totals, (whole, rest)) = ([f64x8::splat(simd, 0.0); 2], row.as_chunks::<LANES>());
+            let mut add_all = inlined!(|terms: &[f64; LANES]| {
+                totals[0] += f64x8::from_slice(simd, &terms[..HALF]);
+                totals[1] += f64x8::from_slice(simd, &terms[HALF..]);
+            });
+            for terms in whole {
+                add_all(terms);
+            }
+            if !rest.is_empty() {
+                add_all(&std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or(0.0)));
+            }
+            let (low, high) = (totals[0] + totals[1]).split();
+            let (low, high) = (low + high).split();
+            *result = (low + high)[0] + (low + high)[1];
+        });
+    }
+    for (outer, target) in target.chunks_exact_mut(inner.max(1)).enumerate() {
+        for (strip, target) in target.chunks_mut(WIDTH).enumerate() {
+            let (first, mut totals) = (outer * len * inner + strip * WIDTH, [[0.0; WIDTH]; LANES]);
+            for k in 0..len {
+                add(&mut totals[k % LANES], &source[first + k * inner..][..target.len()]);
+            }
+            for distance in [8, 4, 2, 1] {
+                let (low, high) = totals.split_at_mut(distance);
+                add(low.as_flattened_mut(), high.as_flattened());
+            }
+            target.copy_from_slice(&totals[0][..target.len()]);
+        }
+    }
 }
 
 /// Reduces the 16 accumulators.

@@ -288,6 +288,23 @@ pub fn store<S: Hardware>(lanes: Lanes<S>, target: &mut [f32]) {
     })
 }
 
+/// Stores a function of each vector of the source in a target of the same length.
+#[inline(always)]
+pub fn map_row<S: Hardware>(
+    simd: S,
+    source: &[f32],
+    target: &mut [f32],
+    function: impl Fn(Lanes<S>) -> Lanes<S>,
+) {
+    let ((whole, rest), (targets, last)) = (source.as_chunks(), target.as_chunks_mut());
+    for (vector, target) in whole.iter().zip(targets) {
+        function(Lanes::load_array_ref(simd, vector)).store_array(target);
+    }
+    if !rest.is_empty() {
+        store(function(load(simd, rest)), last);
+    }
+}
+
 /// Loads four adjacent columns of 16 rows, each as a vector with a lane for each row.
 ///
 /// # Safety

@@ -3,10 +3,17 @@
 //! The polynomials are minimax fits. The stated bounds are in units in the last place (ULP), and
 //! the kernel tests hold each function to its bound. A NaN always gives a NaN.
 
+mod circular;
+mod hyperbolic;
+mod power;
+
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, PI};
 
 use fearless_simd::prelude::*;
 
+pub use self::circular::{acos, asin, atan, cos, sin, tan};
+pub use self::hyperbolic::{acosh, asinh, atanh, cosh, exp_m1, ln_1p, sinh};
+pub use self::power::{WIDE_ROUNDER, pow, root};
 use crate::simd::{Hardware, Lanes, fma, splat};
 
 /// The error of rounding ln 2 to `f32`.
@@ -101,6 +108,15 @@ fn exp_ratio<S: Hardware>(rate: f32, x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
     (even + x, even - x)
 }
 
+/// Splits `x` into `n ln 2` and a rest. The first result is `n` plus [`ROUNDER`].
+#[inline(always)]
+fn exp_reduced<S: Hardware>(x: Lanes<S>) -> (Lanes<S>, Lanes<S>) {
+    // Given as two plain numbers, these get rebuilt in each pass of a loop that branches.
+    let rounded = fma(x, splat(x.simd, LOG2_E), splat(x.simd, ROUNDER));
+    let power = rounded - ROUNDER;
+    (rounded, fma(power, -LN_2_REST, fma(power, -LN_2, x)))
+}
+
 /// Within 1.5 ULP, subnormal results included.
 #[inline(always)]
 pub fn exp<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
@@ -108,17 +124,27 @@ pub fn exp<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
         // Masked logits are common, and some CPUs take a hundred cycles to underflow.
         let vanishes = x.simd_lt(-104.0);
         let zero = splat(x.simd, 0.0);
-        let x = vanishes.select(zero, at_most(x, 89.0));
-
-        let rounded = fma(x, LOG2_E, ROUNDER);
-        let power = rounded - ROUNDER;
-        let remainder = fma(power, -LN_2_REST, fma(power, -LN_2, x));
+        if (vanishes | x.abs().simd_lt(86.0)).all_true() {
+            return vanishes.select(zero, exp_of_moderate(x));
+        }
+        std::hint::cold_path();
+        let (rounded, remainder) = exp_reduced(vanishes.select(zero, at_most(x, 89.0)));
         // Two factors, since 2^power itself may be out of range.
         let exponents = rounded.to_bits() - (ROUNDER.to_bits() - 2 * 127);
         let half = exponents >> 1;
         let (first, second) =
             (Lanes::from_bits(half << 23), Lanes::from_bits((exponents - half) << 23));
         vanishes.select(zero, fma(exp_m1_near_zero(remainder), first, first) * second)
+    })
+}
+
+/// The bits of [`exp`] for `x` from -86 to 86, with no checks of the range.
+#[inline(always)]
+pub fn exp_of_moderate<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
+    shared_in_scalar_code!(S, {
+        let (rounded, remainder) = exp_reduced(x);
+        let scale = Lanes::from_bits((rounded.to_bits() + 127) << 23);
+        fma(exp_m1_near_zero(remainder), scale, scale)
     })
 }
 
@@ -251,6 +277,19 @@ pub fn gelu<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
     let fraction = polynomial(exponent - (rounded - ROUNDER), POWER_OF_TWO);
     let tail = Lanes::from_bits(fraction.to_bits() + (rounded.to_bits() << 23));
     fma(-magnitude, tail, at_least(x, 0.0))
+}
+
+/// The factor of `x³` in the tanh form of GELU.
+pub const GELU_CUBIC: f64 = 0.044_715;
+
+/// Twice the `√(2/π)` of that form.
+pub const GELU_SCALE: f64 = std::f64::consts::FRAC_2_SQRT_PI * std::f64::consts::SQRT_2;
+
+/// GELU's approximation by tanh, within 2e-7 times the larger of `x` and 1.
+#[inline(always)]
+pub fn gelu_by_tanh<S: Hardware>(x: Lanes<S>) -> Lanes<S> {
+    // (tanh(c) + 1) / 2 is sigmoid(2c), which doesn't cancel when c is negative.
+    x * sigmoid((x * x * GELU_CUBIC as f32 + 1.0) * x * GELU_SCALE as f32)
 }
 
 /// `sin(πx)` for `|x| ≤ ½`, within 2e-7.

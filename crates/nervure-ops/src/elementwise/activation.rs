@@ -1,7 +1,5 @@
 //! Functions of one element.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-
 use bevy_ecs::prelude::*;
 use nervure_graph::{Attributes, Int, Lowering, Node, Operator, RowAxis, Types};
 use nervure_kernels::pointwise::{Binary, Unary};
@@ -21,7 +19,6 @@ pub(crate) enum ActivationKind {
     Function(Unary),
     Affine { alpha: f32, beta: f32 },
     Celu { alpha: f32 },
-    GeluByTanh,
     HardSigmoid { alpha: f32, beta: f32 },
     HardSwish,
     Mish,
@@ -42,7 +39,6 @@ impl Activation {
             Kind::Function(function) => function_name(function),
             Kind::Affine { .. } => "Affine",
             Kind::Celu { .. } => "Celu",
-            Kind::GeluByTanh => "Gelu",
             Kind::HardSigmoid { .. } => "HardSigmoid",
             Kind::HardSwish => "HardSwish",
             Kind::Mish => "Mish",
@@ -75,7 +71,7 @@ impl Activation {
         }
     }
 
-    /// The function, if it is a single [`Unary`]. `Mish` and the tanh form of `Gelu`, for example, aren't.
+    /// The function, if it is a single [`Unary`]. `Mish` and `Selu`, for example, aren't.
     pub fn as_unary(&self) -> Option<Unary> {
         if let Kind::Function(function) = self.0 { Some(function) } else { None }
     }
@@ -116,7 +112,8 @@ impl Activation {
     }
 
     pub(crate) fn gelu(attributes: &mut Attributes) -> Result<Self> {
-        let forms = [("none", Kind::Function(Unary::Gelu)), ("tanh", Kind::GeluByTanh)];
+        let forms =
+            [("none", Kind::Function(Unary::Gelu)), ("tanh", Kind::Function(Unary::GeluByTanh))];
         rules::take_choice(attributes, "approximate", &forms).map(Self)
     }
 
@@ -162,15 +159,10 @@ impl Activation {
             Kind::Function(function) => x.map(function),
             Kind::Affine { alpha, beta } => x * alpha + beta,
             Kind::Celu { alpha } => {
-                // Both are exp(x) - 1 here, but only the first has a vector kernel.
+                // Both are exp(x) - 1 here, but the first is faster.
                 let curve = if alpha > 0.0 { Unary::Elu { alpha: 1.0 } } else { Unary::Expm1 };
                 let negative = (x.zip(Binary::Min, 0.0) / alpha).map(curve);
                 x.map(Unary::Relu) + negative * alpha
-            }
-            Kind::GeluByTanh => {
-                let cubic = (x * x * 0.044_715 + 1.0) * x * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
-                // (tanh(c) + 1) / 2, in a form that doesn't cancel when c is negative.
-                x * (cubic * 2.0).map(Unary::Sigmoid)
             }
             Kind::HardSigmoid { alpha, beta } => unit(x * alpha + beta),
             Kind::HardSwish => x * unit(x * (1.0 / 6.0) + 0.5),
@@ -242,7 +234,7 @@ fn function_name(function: Unary) -> &'static str {
         Unary::Erf => "Erf",
         Unary::Exp => "Exp",
         Unary::Floor => "Floor",
-        Unary::Gelu => "Gelu",
+        Unary::Gelu | Unary::GeluByTanh => "Gelu",
         Unary::LeakyRelu { .. } => "LeakyRelu",
         Unary::Log => "Log",
         Unary::Neg => "Neg",

@@ -1,12 +1,13 @@
 //! Comparisons and logic.
 
 use bevy_ecs::prelude::*;
-use bytemuck::{Pod, cast_slice};
 use nervure_exec::Size;
 use nervure_graph::{ComputesInF32, Int, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_kernels::Isa;
+use nervure_kernels::compare::Relation;
 use nervure_tensor::{DType, Result, Text, ensure};
 
-use crate::emit::with_number;
+use crate::emit::{LoweringExt, with_number};
 use crate::{HasShapeValues, ShapeValueRule, emit, rules};
 
 /// A test of two broadcast tensors, element by element.
@@ -33,34 +34,33 @@ impl Compare {
         inputs: [&View; 2],
         shape: &[Size],
     ) -> Result<View> {
-        let dtype = inputs[0].dtype();
-        let run: fn(Self, [&[u8]; 2], &mut [u8]) = match dtype {
-            DType::Bool if matches!(self, Self::And | Self::Or | Self::Xor) => Self::logic,
-            DType::Bool => Self::run::<u8>,
-            DType::Text => Self::run::<Text>,
-            _ => with_number!(dtype, T => Self::run::<T>),
+        let (dtype, isa) = (inputs[0].dtype(), lowering.isa());
+        let test: fn(Relation, Isa, [&[u8]; 2], &mut [u8]) = match dtype {
+            DType::F32 => Relation::test_widely::<f32>,
+            DType::I32 => Relation::test_widely::<i32>,
+            DType::I64 => Relation::test_widely::<i64>,
+            DType::Bool => Relation::test::<u8>,
+            DType::Text => Relation::test::<Text>,
+            _ => with_number!(dtype, T => Relation::test::<T>),
         };
-        let body: emit::Body<2> = Box::new(move |blocks, target| {
-            run(self, blocks, target);
+        let body: emit::Body<2> = Box::new(move |[a, b], target| {
+            match self {
+                Self::Equal => test(Relation::Equal, isa, [a, b], target),
+                Self::Less => test(Relation::Less, isa, [a, b], target),
+                Self::LessOrEqual => test(Relation::AtMost, isa, [a, b], target),
+                Self::Greater => test(Relation::Less, isa, [b, a], target),
+                Self::GreaterOrEqual => test(Relation::AtMost, isa, [b, a], target),
+                Self::And | Self::Or | Self::Xor => self.logic([a, b], target),
+            }
             Ok(())
         });
         emit::zip_blocks(lowering, format!("{dtype} {self:?}"), inputs, (DType::Bool, shape), body)
     }
 
-    fn run<T: Pod + PartialOrd>(self, [a, b]: [&[u8]; 2], target: &mut [u8]) {
-        let [a, b] =
-            if matches!(self, Self::Greater | Self::GreaterOrEqual) { [b, a] } else { [a, b] };
-        match self {
-            Self::Equal => each(a, b, target, T::eq),
-            Self::Less | Self::Greater => each(a, b, target, T::lt),
-            _ => each(a, b, target, T::le),
-        }
-    }
-
     fn logic(self, [a, b]: [&[u8]; 2], target: &mut [u8]) {
         match self {
-            Self::And => each::<u8>(a, b, target, |a, b| a & b != 0),
-            Self::Or => each::<u8>(a, b, target, |a, b| a | b != 0),
+            Self::And => each(a, b, target, |a, b| a & b != 0),
+            Self::Or => each(a, b, target, |a, b| a | b != 0),
             _ => each(a, b, target, u8::ne),
         }
     }
@@ -81,8 +81,8 @@ impl Compare {
 }
 
 /// Each test gets a loop to itself, so that it can be vectorised.
-fn each<T: Pod>(a: &[u8], b: &[u8], target: &mut [u8], test: impl Fn(&T, &T) -> bool) {
-    let pairs = cast_slice(a).iter().zip(cast_slice(b));
+fn each(a: &[u8], b: &[u8], target: &mut [u8], test: impl Fn(&u8, &u8) -> bool) {
+    let pairs = a.iter().zip(b);
     target.iter_mut().zip(pairs).for_each(|(y, (a, b))| *y = test(a, b).into());
 }
 

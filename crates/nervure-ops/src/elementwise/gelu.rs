@@ -5,8 +5,7 @@ use nervure_graph::{Lowering, Node, Operator, RowAxis, Types};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::Result;
 
-use super::ActivationKind;
-use crate::{Activation, Formula, FormulaRule, HasFormula, emit, rules};
+use crate::{Formula, FormulaRule, HasFormula, emit, rules};
 
 /// The GELU of its first input plus its optional second.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -20,8 +19,7 @@ impl BiasedGelu {
     fn of_inputs(self, node: &Node<'_>) -> Formula {
         let x = Formula::input;
         let sum = if node.has_input(1) { x(0) + x(1) } else { x(0) };
-        let exact = ActivationKind::Function(Unary::Gelu);
-        Activation(if self.by_tanh { ActivationKind::GeluByTanh } else { exact }).of(&sum)
+        sum.map(if self.by_tanh { Unary::GeluByTanh } else { Unary::Gelu })
     }
 }
 

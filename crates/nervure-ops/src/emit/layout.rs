@@ -93,3 +93,16 @@ pub fn dense_f32(lowering: &mut Lowering<'_>, position: usize) -> Result<View> {
     crate::rules::require_f32(input.dtype())?;
     lowering.dense(&input)
 }
+
+/// The order in which a view is dense with `axis` some way before the end, if there is one and the
+/// axes after it fill a vector. A kernel can then work along that axis where it lies.
+pub fn as_columns(view: &View, axis: usize) -> Option<Order> {
+    let others = Sizes::from_iter((0..view.rank()).filter(|&other| other != axis));
+    (0..others.len()).find_map(|position| {
+        let (before, after) = others.split_at(position);
+        let inner = after.iter().map(|&other| &view.dims()[other]).product::<Size>();
+        let order = Order(before.iter().chain([&axis]).chain(after).copied().collect());
+        let is_wide = inner.known().is_none_or(|inner| inner >= 8);
+        (is_wide && is_long(&view.dims()[axis]) && order.apply(view).is_dense()).then_some(order)
+    })
+}

@@ -3,7 +3,7 @@
 use nervure_exec::{Io, Needs, Shapes, Size, SizeList, sizes};
 use nervure_graph::{Lowering, Sizes, View};
 use nervure_kernels::pointwise::Binary;
-use nervure_kernels::reduce::{Axis, Reduction, each_line};
+use nervure_kernels::reduce::{Axis, Reduction, each_line, sum_f64};
 use nervure_tensor::{DType, Result, with_element};
 
 use super::{LoweringExt, Number};
@@ -24,7 +24,7 @@ pub fn lines(lowering: &mut Lowering<'_>, view: &View, axes: &[usize]) -> Result
 }
 
 /// The reduced axis of a step whose first input was laid out by [`lines`].
-fn axis_of(shapes: &Shapes<'_>) -> Axis {
+pub fn axis_of(shapes: &Shapes<'_>) -> Axis {
     let [len, inner] = shapes.input(0).last();
     Axis { len, inner }
 }
@@ -72,6 +72,13 @@ pub fn reduction(
                 let (block, len) = (io.block(), axis.len * axis.inner);
                 let source = &io.input(0)[block.rows().start * len..block.rows().end * len];
                 reduction.run(isa, axis, source, block.into_slice());
+                Ok(())
+            });
+            return Ok(result);
+        }
+        DType::F64 if reduction == Reduction::Sum => {
+            lowering.resizable_step(label, [&source], [&result], by_lines, move |&axis, io| {
+                sum_f64(isa, axis, io.input(0), io.output(0));
                 Ok(())
             });
             return Ok(result);

@@ -1,14 +1,14 @@
 //! Element-wise steps for the types that have no vector kernel.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use nervure_exec::{Needs, Shapes, Size};
-use nervure_graph::{Lowering, View, Work};
+use nervure_exec::{Io, Needs, Partition, Shapes, Size};
+use nervure_graph::{Lowering, View};
 use nervure_kernels::chain;
 use nervure_kernels::pointwise::{Binary, Unary};
-use nervure_kernels::zip::Zip;
+use nervure_kernels::zip::{self, Zip};
 use nervure_tensor::{DType, Result, Text, ensure};
 
-use super::{Number, with_number, with_wrapping};
+use super::{LoweringExt, Number, with_number, with_wrapping};
 use crate::Formula;
 
 /// Roughly what one element of a plain loop costs, in vector multiply-adds.
@@ -45,20 +45,37 @@ pub fn zip_blocks<const N: usize>(
     body: Body<N>,
 ) -> Result<View> {
     let (result, scratch) = (lowering.buffer(dtype, shape)?, lowering.scratch());
-    let (inputs, sizes) =
-        (inputs.map(|input| input.broadcast(shape)), inputs.map(|input| input.dtype().size()));
-    let resize = move |shapes: &Shapes<'_>| {
-        let inputs: [_; N] = std::array::from_fn(|position| shapes.input(position));
-        let operands = std::array::from_fn(|i| (sizes[i], &inputs[i].strides[..]));
-        let zip = Zip::<N>::new(&shapes.output(0).shape, operands);
-        let scratch = if shapes.is_open() { zip.max_scratch_len() } else { zip.scratch_len() };
-        Ok((zip, Needs::whole(Work::PerElement(ELEMENT_WORK)).with_scratch::<u64>(scratch)))
-    };
+    let inputs = inputs.map(|input| input.broadcast(shape));
+    let resize = zip_resizer(&inputs, dtype);
     lowering.resizable_step(label, &inputs, [&result, &scratch], resize, move |zip, io| {
-        let inputs = std::array::from_fn(|position| io.input(position));
-        zip.run(inputs, io.output(0), io.output(1), &*body)
+        run_zip(zip, io, &*body)
     });
     Ok(result)
+}
+
+/// The resize phase of a step that zips its first `N` inputs to a result of `dtype`. Its second
+/// output is scratch space.
+pub fn zip_resizer<const N: usize>(
+    inputs: &[View; N],
+    dtype: DType,
+) -> impl Fn(&Shapes<'_>) -> Result<(Zip<N>, Needs)> + use<N> {
+    let sizes = inputs.each_ref().map(|input| input.dtype().size());
+    move |shapes| {
+        let inputs: [_; N] = std::array::from_fn(|position| shapes.input(position));
+        let operands = std::array::from_fn(|i| (sizes[i], &inputs[i].strides[..]));
+        let result = shapes.output(0);
+        let (zip, work) =
+            (Zip::<N>::new(&result.shape, operands), ELEMENT_WORK * result.elements());
+        let scratch = if shapes.is_open() { zip.max_scratch_len() } else { zip.scratch_len() };
+        let partition = Partition::of_rows([result.elements(), dtype.size()], work);
+        Ok((zip, Needs::divided(work, partition).with_scratch::<u64>(scratch)))
+    }
+}
+
+/// The run phase of such a step.
+pub fn run_zip<const N: usize>(zip: &Zip<N>, io: &Io<'_>, body: &zip::Body<'_, N>) -> Result<()> {
+    let (inputs, block) = (std::array::from_fn(|position| io.input(position)), io.block());
+    zip.run(inputs, block.rows(), block.into_slice(), io.output(1), body)
 }
 
 /// Combines two views of one numeric type that broadcast to `shape`.
@@ -137,7 +154,14 @@ pub(super) fn stepwise(
             chain::Node::Unary(op, x) => {
                 let (x, label) = (&values[x], format!("{dtype} {op:?}"));
                 let map = with_number!(dtype, T => map::<T> as fn(Unary, &[u8], &mut [u8]) -> _);
-                let body: Body<1> = Box::new(move |[x], target| map(op, x, target));
+                let isa = lowering.isa();
+                let body: Body<1> = Box::new(move |[x], target| match dtype {
+                    DType::F64 => {
+                        op.apply_to_f64(isa, cast_slice(x), cast_slice_mut(target));
+                        Ok(())
+                    }
+                    _ => map(op, x, target),
+                });
                 zip_blocks(lowering, label, [x], (dtype, x.dims()), body)?
             }
             chain::Node::Binary(op, a, b) => {

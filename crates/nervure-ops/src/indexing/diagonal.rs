@@ -1,28 +1,11 @@
 //! Matrices that are defined by their diagonals.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::{Size, sizes};
-use nervure_graph::{
-    Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
-};
-use nervure_tensor::{DType, Result, Tensor, ensure};
+use nervure_exec::{Needs, Partition, Shapes};
+use nervure_graph::{Attributes, Dim, Lowering, Node, Operator, Role, RowAxis, TensorType, Types};
+use nervure_tensor::{DType, Result, ensure};
 
 use crate::{emit, rules};
-
-/// For each element of a matrix, whether `test` holds for its diagonal and the one in `k`.
-/// The main diagonal is 0, and those above it are positive.
-fn mask(
-    lowering: &mut Lowering<'_>,
-    [height, width]: &[Size; 2],
-    k: &View,
-    test: impl Fn(i64, i64) -> bool + Send + Sync + 'static,
-) -> Result<View> {
-    let (rows, columns) = (emit::counting(lowering, height)?, emit::counting(lowering, width)?);
-    let inputs = [&emit::unsqueezed(&rows, 1), &columns, k];
-    let shape = sizes![height, width];
-    let holds = move |[row, column, k]: [i64; 3]| Ok(u8::from(test(column - row, k)));
-    emit::zip(lowering, "diagonals".into(), inputs, (DType::Bool, &shape), holds)
-}
 
 /// Zeroes all but a triangle of each matrix. Its optional second input is the last diagonal kept.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -60,15 +43,35 @@ impl Operator for Trilu {
         let (input, upper) = (lowering.input(0)?, self.upper);
         let k = emit::input_or_zeros(lowering, 1, DType::I64, &[])?;
         let k = emit::cast(lowering, &k, DType::I64)?;
-        let matrix = input.dims().last_chunk().expect("inference checked the rank");
-        let kept = mask(
-            lowering,
-            matrix,
-            &k,
-            move |diagonal, k| if upper { diagonal >= k } else { diagonal <= k },
-        )?;
-        let zero = emit::filled(lowering, input.dtype(), 0.0, &[])?;
-        let result = emit::select(lowering, [&kept, &input, &zero], input.dims())?;
+        let (source, result) =
+            (lowering.dense(&input)?, lowering.buffer(input.dtype(), input.dims())?);
+        let size = input.dtype().size();
+        let resize = move |shapes: &Shapes<'_>| {
+            let (result, [height, width]) = (shapes.output(0), shapes.output(0).last());
+            let work = 4 * result.elements();
+            let partition = Partition::of_rows([result.elements() / width, width * size], work);
+            Ok(([height, width], Needs::divided(work, partition)))
+        };
+        lowering.resizable_step(
+            "triangle",
+            [&source, &k],
+            [&result],
+            resize,
+            move |&[height, width], io| {
+                let (block, source, bytes) = (io.block::<u8>(), io.input::<u8>(0), width * size);
+                let k = io.input::<i64>(1)[0].saturating_add((!upper).into());
+                for (row, target) in block.rows().zip(block.into_slice().chunks_exact_mut(bytes)) {
+                    let edge = k.saturating_add((row % height) as i64).clamp(0, width as i64)
+                        as usize
+                        * size;
+                    let (kept, zeroed) =
+                        if upper { (edge..bytes, 0..edge) } else { (0..edge, edge..bytes) };
+                    target[kept.clone()].copy_from_slice(&source[row * bytes..][kept]);
+                    target[zeroed].fill(0);
+                }
+                Ok(())
+            },
+        );
         lowering.set_output(0, result)
     }
 }
@@ -100,9 +103,11 @@ impl Operator for EyeLike {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let shape = lowering.output_dims(0)?;
-        let k = lowering.constant(Tensor::scalar(self.diagonal))?;
-        let ones =
-            mask(lowering, &[shape[0].clone(), shape[1].clone()], &k, |diagonal, k| diagonal == k)?;
+        let (rows, columns) =
+            (emit::counting(lowering, &shape[0])?, emit::counting(lowering, &shape[1])?);
+        let (inputs, diagonal) = ([&emit::unsqueezed(&rows, 1), &columns], self.diagonal);
+        let is_on = move |[row, column]: [i64; 2]| Ok(u8::from(column - row == diagonal));
+        let ones = emit::zip(lowering, "diagonal".into(), inputs, (DType::Bool, &shape), is_on)?;
         emit::set_converted(lowering, &ones)
     }
 }

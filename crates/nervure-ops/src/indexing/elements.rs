@@ -1,7 +1,8 @@
 //! Gathering and scattering single elements along one axis.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::{Needs, Shapes, Size};
+use bytemuck::Pod;
+use nervure_exec::{Io, Needs, Shapes, Size};
 use nervure_graph::{
     Attributes, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work,
 };
@@ -61,15 +62,9 @@ fn rows_pair_up(node: &Node<'_>, axis: usize, rows: RowAxis) -> bool {
     rows.axis != axis && size(0) == size(1) && size(0) != Some(&Dim::Unknown)
 }
 
-/// The offset of each index in dense data of `shape`, counted in entries, and the length of an
-/// entry. That is usually one element, but graph networks repeat an index along a whole row, which
-/// then counts as one entry.
-fn offsets_along(
-    lowering: &mut Lowering<'_>,
-    shape: &[Size],
-    indices: &View,
-    axis: usize,
-) -> Result<(View, Size)> {
+/// Drops the trailing axes along which indices repeat. An index usually names one element, but
+/// graph networks repeat it along a whole row of data of `shape`, which then counts as one entry.
+fn without_repeats(shape: &[Size], indices: &View, axis: usize) -> View {
     let is_repeated = |&other: &usize| {
         let len = &indices.dims()[other];
         indices.open_strides()[other] == 0
@@ -77,50 +72,128 @@ fn offsets_along(
             && len.known().is_some_and(|len| len > 0)
     };
     let repeated = (axis + 1..shape.len()).rev().take_while(is_repeated);
-    let indices = repeated.fold(indices.clone(), |indices, other| indices.at(other, 0));
+    repeated.fold(indices.clone(), |indices, other| indices.at(other, 0))
+}
+
+/// The offset of each index in dense data of `shape`, counted in entries, and the length of an
+/// entry.
+fn offsets_along(
+    lowering: &mut Lowering<'_>,
+    shape: &[Size],
+    indices: &View,
+    axis: usize,
+) -> Result<(View, Size)> {
+    let indices = without_repeats(shape, indices, axis);
     let (shape, entry) = shape.split_at(indices.rank());
     let indices = emit::dense_as(lowering, &indices, DType::I64)?;
     let result = lowering.buffer(DType::I64, indices.dims())?;
-    let resize = |shapes: &Shapes<'_>, _| {
-        let sizes = PerAxis::from_iter(shapes.sizes().map(|size| size as usize));
-        Ok(((sizes, shapes.input(0).shape), Needs::whole(Work::PerElement(16))))
-    };
     lowering.open_step(
         "locate",
         [&indices],
         [&result],
         shape,
-        resize,
-        move |(sizes, counts), io| locate([sizes, counts], axis, io.input(0), io.output(0)),
+        Lookup::resize,
+        move |lookup, io| {
+            lookup.run(axis, io.input(0), io.output(0), |row, indices, target| {
+                row.map(indices, target, |offset| offset as i64)
+            })
+        },
     );
     Ok((result, entry.iter().product()))
 }
 
-/// The loop of [`offsets_along`]. `sizes` is the shape of the data, and `counts` that of the
-/// indices.
-fn locate(
-    [sizes, counts]: [&[usize]; 2],
-    axis: usize,
-    indices: &[i64],
-    offsets: &mut [i64],
-) -> Result<()> {
-    let (last, stride) = (sizes.len() - 1, sizes[axis + 1..].iter().product::<usize>());
-    let (len, step, mut at) = (counts[last].max(1), usize::from(axis < last), [0; Shape::MAX_RANK]);
-    for (indices, offsets) in indices.chunks(len).zip(offsets.chunks_mut(len)) {
-        let deeper =
-            |start, other: usize| start * sizes[other] + if other == axis { 0 } else { at[other] };
-        let start = (0..=last).fold(0, deeper);
-        for (i, (&index, offset)) in indices.iter().zip(offsets).enumerate() {
-            *offset = (start + i * step + offsets::resolve(index, sizes[axis])? * stride) as i64;
-        }
-        for (at, &count) in at.iter_mut().zip(&counts[..last]).rev() {
-            *at = if *at + 1 < count { *at + 1 } else { 0 };
-            if *at > 0 {
-                break;
+/// The shapes of a step whose first input is the indices, and whose extra sizes are the data's.
+struct Lookup {
+    sizes: PerAxis<usize>,
+    counts: PerAxis<usize>,
+}
+
+impl Lookup {
+    fn resize(shapes: &Shapes<'_>, _: Option<Self>) -> Result<(Self, Needs)> {
+        let sizes = shapes.sizes().map(|size| size as usize).collect();
+        let counts = shapes.input(0).shape.into_iter().collect();
+        Ok((Self { sizes, counts }, Needs::whole(Work::PerElement(16))))
+    }
+
+    /// Visits each row of the indices and of the target, with where the row's elements are in the data.
+    fn run<T>(
+        &self,
+        axis: usize,
+        indices: &[i64],
+        target: &mut [T],
+        visit: impl Fn(Row, &[i64], &mut [T]) -> Result<()>,
+    ) -> Result<()> {
+        let (sizes, counts) = (&self.sizes[..], &self.counts[..]);
+        let (last, stride) = (sizes.len() - 1, sizes[axis + 1..].iter().product::<usize>());
+        let (len, step, mut at) =
+            (counts[last].max(1), usize::from(axis < last), [0; Shape::MAX_RANK]);
+        let entries = sizes[axis];
+        for (indices, target) in indices.chunks(len).zip(target.chunks_mut(len)) {
+            let deeper = |start, other: usize| {
+                start * sizes[other] + if other == axis { 0 } else { at[other] }
+            };
+            visit(
+                Row { start: (0..=last).fold(0, deeper), step, stride, entries },
+                indices,
+                target,
+            )?;
+            for (at, &count) in at.iter_mut().zip(&counts[..last]).rev() {
+                *at = if *at + 1 < count { *at + 1 } else { 0 };
+                if *at > 0 {
+                    break;
+                }
             }
         }
+        Ok(())
     }
-    Ok(())
+
+    /// Gathers from the step's second input.
+    fn gather<T: Pod>(&self, axis: usize, io: &Io<'_>) -> Result<()> {
+        let data = io.input::<T>(1);
+        self.run(axis, io.input(0), io.output(0), |row, indices, target| match row.step {
+            0 => {
+                let line = &data[row.start..][..row.entries];
+                Row::along(line.len()).map(indices, target, |offset| line[offset])
+            }
+            _ => row.map(indices, target, |offset| data[offset]),
+        })
+    }
+}
+
+/// Index number `i` of a row names the element at `start + i * step + index * stride`.
+#[derive(Clone, Copy)]
+struct Row {
+    start: usize,
+    step: usize,
+    stride: usize,
+    entries: usize,
+}
+
+impl Row {
+    /// A row whose indices are offsets.
+    fn along(entries: usize) -> Self {
+        Self { start: 0, step: 0, stride: 1, entries }
+    }
+
+    /// Writes a function of each index's offset.
+    #[inline(always)]
+    fn map<T>(self, indices: &[i64], target: &mut [T], read: impl Fn(usize) -> T) -> Result<()> {
+        for (i, (&index, result)) in indices.iter().zip(target).enumerate() {
+            // Nearly every index is in range as it stands, which takes one comparison to see.
+            *result = if index.cast_unsigned() < self.entries as u64 {
+                read(self.start + i * self.step + index as usize * self.stride)
+            } else {
+                read(self.resolve(i, index)?)
+            };
+        }
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn resolve(self, i: usize, index: i64) -> Result<usize> {
+        Ok(self.start + i * self.step + offsets::resolve(index, self.entries)? * self.stride)
+    }
 }
 
 /// Lowers a [`GatherElements`] of two views.
@@ -130,8 +203,20 @@ pub fn gather_along(
     indices: &View,
     axis: usize,
 ) -> Result<View> {
-    let (offsets, entry) = offsets_along(lowering, data.dims(), indices, axis)?;
-    offsets::gather(lowering, data, &entry, &offsets, indices.dims())
+    let is_single = without_repeats(data.dims(), indices, axis).rank() == indices.rank();
+    let gather = match data.dtype().size() {
+        4 if is_single => Lookup::gather::<u32>,
+        8 if is_single => Lookup::gather::<u64>,
+        _ => {
+            let (offsets, entry) = offsets_along(lowering, data.dims(), indices, axis)?;
+            return offsets::gather(lowering, data, &entry, &offsets, indices.dims());
+        }
+    };
+    let inputs = [emit::dense_as(lowering, indices, DType::I64)?, lowering.dense(data)?];
+    let result = lowering.buffer(data.dtype(), indices.dims())?;
+    let run = move |lookup: &Lookup, io: &Io<'_>| gather(lookup, axis, io);
+    lowering.open_step("gather", &inputs, [&result], data.dims(), Lookup::resize, run);
+    Ok(result)
 }
 
 impl Operator for GatherElements {

@@ -96,7 +96,7 @@ enum Writer {
     Mean(Average),
 }
 
-type Combine = fn(Binary, &[u8], &mut [u8]);
+type Combine = fn(Binary, &[i64], &[u8], &mut [u8]);
 type Average = fn(&[u8], &[i64], &mut [u8]);
 
 impl Writer {
@@ -123,11 +123,7 @@ impl Writer {
         match self {
             _ if bytes == 0 => {}
             Self::Replace => copy::scatter(offsets, bytes, updates, target),
-            Self::By(combine, op) => {
-                for (&offset, update) in offsets.iter().zip(updates.chunks(bytes)) {
-                    combine(op, update, &mut target[offset as usize * bytes..][..bytes]);
-                }
-            }
+            Self::By(combine, op) => combine(op, offsets, updates, target),
             Self::Mean(average) => {
                 let offset = |number: i64| offsets[number as usize] as usize;
                 let order = &mut order[..offsets.len()];
@@ -181,13 +177,24 @@ fn average<T: Number>(updates: &[u8], numbers: &[i64], entry: &mut [u8]) {
     }
 }
 
-fn combine<T: Number>(op: Binary, update: &[u8], entry: &mut [u8]) {
-    let pairs = cast_slice_mut::<_, T>(entry).iter_mut().zip(cast_slice(update));
-    match op {
-        // With the operation known, the loop is vectorised.
-        Binary::Add => {
-            pairs.for_each(|(value, &new)| *value = T::combine(Binary::Add, *value, new))
+/// Combines each update with the entry at its offset.
+fn combine<T: Number>(op: Binary, offsets: &[i64], updates: &[u8], target: &mut [u8]) {
+    let (updates, target) = (cast_slice::<_, T>(updates), cast_slice_mut::<_, T>(target));
+    let len = updates.len() / offsets.len();
+    if op == Binary::Add && len == 1 {
+        for (&offset, &new) in offsets.iter().zip(updates) {
+            target[offset as usize] = T::combine(Binary::Add, target[offset as usize], new);
         }
-        _ => pairs.for_each(|(value, &new)| *value = T::combine(op, *value, new)),
+        return;
+    }
+    for (&offset, update) in offsets.iter().zip(updates.chunks_exact(len)) {
+        let pairs = target[offset as usize * len..][..len].iter_mut().zip(update);
+        match op {
+            // With the operation known, the loop is vectorised.
+            Binary::Add => {
+                pairs.for_each(|(value, &new)| *value = T::combine(Binary::Add, *value, new))
+            }
+            _ => pairs.for_each(|(value, &new)| *value = T::combine(op, *value, new)),
+        }
     }
 }

@@ -5,9 +5,11 @@ use nervure_exec::{Needs, Shapes, sizes};
 use nervure_graph::{
     Attributes, ComputesInF32, Lowering, Node, Operator, Role, RowAxis, TensorType, Types, View,
 };
+use nervure_kernels::extremes;
 use nervure_tensor::{DType, Result, ensure};
 
 use super::gather_along;
+use crate::emit::LoweringExt;
 use crate::{emit, rules};
 
 const SIGN: u64 = 1 << 63;
@@ -56,9 +58,6 @@ impl TopK {
     fn keys(self, lowering: &mut Lowering<'_>, values: &View) -> Result<View> {
         let (label, result) = ("sort keys".to_owned(), (DType::U64, values.dims()));
         match values.dtype() {
-            DType::F32 => emit::zip(lowering, label, [values], result, move |[x]: [f32; 1]| {
-                Ok(self.float_key(x.into()))
-            }),
             DType::F64 => {
                 emit::zip(lowering, label, [values], result, move |[x]| Ok(self.float_key(x)))
             }
@@ -96,18 +95,32 @@ impl Operator for TopK {
         let (input, axis) = (lowering.input(0)?, self.resolve(&lowering.node())?);
         let (last, len) = (input.rank() - 1, &input.dims()[axis]);
         let count = rules::known(rules::length(&lowering.node(), 1)?.size())?;
-        let keys = self.keys(lowering, &input.swapped(axis, last))?;
+        // The vector kernel makes its own keys, with a position in the low half of each.
+        let is_f32 = input.dtype() == DType::F32;
+        let (rows, isa) = (input.swapped(axis, last), lowering.isa());
+        let keys = if is_f32 { rows } else { self.keys(lowering, &rows)? };
         let keys = lowering.dense(&keys)?;
         let positions = lowering
             .buffer(DType::I64, &[&keys.dims()[..last], std::slice::from_ref(&count)].concat())?;
-        let scratch = lowering.buffer(DType::U64, &sizes![len, 2])?;
-        let resize = |shapes: &Shapes<'_>| {
-            let keys = shapes.input(0);
-            Ok(([keys.last(), shapes.output(0).last()], Needs::whole(128 * keys.elements())))
+        let scratch = lowering.buffer(DType::U64, &sizes![len, if is_f32 { 1usize } else { 2 }])?;
+        let resize = move |shapes: &Shapes<'_>| {
+            let (keys, each) = (shapes.input(0), if is_f32 { 16 } else { 128 });
+            let [len] = keys.last();
+            ensure!(!is_f32 || u32::try_from(len).is_ok(), Limit, "its axis has {len} elements");
+            Ok(([[len], shapes.output(0).last()], Needs::whole(each * keys.elements())))
         };
+        let largest = self.largest;
         let label = format!("top {count} of {len}");
         let (inputs, outputs) = ([&keys], [&positions, &scratch]);
-        lowering.resizable_step(label, inputs, outputs, resize, |&[[len], [count]], io| {
+        lowering.resizable_step(label, inputs, outputs, resize, move |&[[len], [count]], io| {
+            if is_f32 {
+                let scratch = io.output(1);
+                for (row, positions) in io.input(0).chunks(len).zip(io.output(0).chunks_mut(count))
+                {
+                    extremes::top(isa, largest, row, scratch, positions);
+                }
+                return Ok(());
+            }
             let pairs = io.output::<[u64; 2]>(1);
             for (keys, positions) in io.input(0).chunks(len).zip(io.output(0).chunks_mut(count)) {
                 (0..).zip(keys).zip(&mut *pairs).for_each(|((i, &key), pair)| *pair = [key, i]);

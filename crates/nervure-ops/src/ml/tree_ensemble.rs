@@ -1,7 +1,7 @@
 //! Running an ensemble of decision trees.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::sizes;
+use nervure_exec::{Io, sizes};
 use nervure_graph::{Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View, Work};
 use nervure_kernels::forest::Forest;
 use nervure_kernels::pointwise::Binary;
@@ -69,6 +69,8 @@ pub struct Trees {
     /// Where each leaf's votes start, and last where they all end.
     pub starts: Vec<usize>,
     pub votes: Vec<Vote>,
+    /// Whether each leaf has exactly one vote, as in boosted trees.
+    pub has_single_votes: bool,
     pub targets: usize,
     pub aggregate: Aggregate,
     /// What is added to each of the leading targets last.
@@ -76,29 +78,45 @@ pub struct Trees {
 }
 
 impl Trees {
-    /// Scores one row, and marks the targets that have a vote or a base. Sums round as `round` does,
-    /// since a class can hang on whether ten votes of 0.1 come to more than a half.
-    fn score(&self, row: &[f64], scores: &mut [f64], voted: &mut [u8], round: impl Fn(f64) -> f64) {
+    /// Scores some rows of `width` features, and marks the targets that have a vote or a base. Sums
+    /// round as `round` does, since a class can hang on whether ten votes of 0.1 come to more than a
+    /// half.
+    fn score(&self, width: usize, io: &Io<'_>, round: impl Fn(f64) -> f64) {
+        let (scores, voted, targets) = (io.output::<f64>(0), io.output::<u8>(1), self.targets);
+        let (rows, shape, keys) = (io.input(0), [scores.len() / targets, width], io.output(2));
         scores.fill(0.0);
         voted.fill(0);
-        self.forest.descend(row, |leaf| {
-            for &Vote { target, weight } in &self.votes[self.starts[leaf]..self.starts[leaf + 1]] {
-                let score = &mut scores[target];
-                let is_first = std::mem::replace(&mut voted[target], 1) == 0;
-                *score = round(match self.aggregate {
-                    Aggregate::Average | Aggregate::Sum => *score + weight,
-                    _ if is_first => weight,
-                    Aggregate::Min => f64::combine(Binary::Min, *score, weight),
-                    Aggregate::Max => f64::combine(Binary::Max, *score, weight),
-                });
-            }
-        });
+        if self.has_single_votes && matches!(self.aggregate, Aggregate::Average | Aggregate::Sum) {
+            self.forest.descend(rows, shape, keys, |row, leaf| {
+                let Vote { target, weight } = self.votes[leaf];
+                let at = row * targets + target;
+                (scores[at], voted[at]) = (round(scores[at] + weight), 1);
+            });
+        } else {
+            self.forest.descend(rows, shape, keys, |row, leaf| {
+                for &Vote { target, weight } in
+                    &self.votes[self.starts[leaf]..self.starts[leaf + 1]]
+                {
+                    let at = row * targets + target;
+                    let is_first = std::mem::replace(&mut voted[at], 1) == 0;
+                    scores[at] = round(match self.aggregate {
+                        Aggregate::Average | Aggregate::Sum => scores[at] + weight,
+                        _ if is_first => weight,
+                        Aggregate::Min => f64::combine(Binary::Min, scores[at], weight),
+                        Aggregate::Max => f64::combine(Binary::Max, scores[at], weight),
+                    });
+                }
+            });
+        }
         if self.aggregate == Aggregate::Average {
             let count = self.forest.trees().max(1) as f64;
             scores.iter_mut().for_each(|score| *score = round(*score / count));
         }
-        scores.iter_mut().zip(&self.bases).for_each(|(score, base)| *score = round(*score + base));
-        voted[..self.bases.len()].fill(1);
+        for (scores, voted) in scores.chunks_mut(targets).zip(voted.chunks_mut(targets)) {
+            for ((score, voted), base) in scores.iter_mut().zip(voted).zip(&self.bases) {
+                (*score, *voted) = (round(*score + base), 1);
+            }
+        }
     }
 }
 
@@ -114,15 +132,12 @@ impl TreeEnsemble {
         let voted = lowering.buffer(DType::Bool, &shape)?;
         let count = trees.forest.trees();
         let work = Work::PerElement(512 * count / trees.targets.max(1));
-        lowering.step(format!("{count} trees"), work, [&rows], [&wide, &voted], move |io| {
-            let results =
-                io.output(0).chunks_mut(trees.targets).zip(io.output(1).chunks_mut(trees.targets));
-            for (number, (scores, voted)) in results.enumerate() {
-                let row = &io.input(0)[number * width..][..width];
-                match dtype {
-                    DType::F64 => trees.score(row, scores, voted, |x| x),
-                    _ => trees.score(row, scores, voted, |x| f64::from(x as f32)),
-                }
+        let block = rows.dims()[0].at_most(trees.forest.block_rows());
+        let keys = lowering.buffer(DType::I64, &sizes![block, trees.forest.keys_per_row()])?;
+        lowering.step(format!("{count} trees"), work, [&rows], [&wide, &voted, &keys], move |io| {
+            match dtype {
+                DType::F64 => trees.score(width, io, |x| x),
+                _ => trees.score(width, io, |x| f64::from(x as f32)),
             }
             Ok(())
         });

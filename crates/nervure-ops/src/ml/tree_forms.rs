@@ -62,10 +62,19 @@ fn trees(
     let fits = targets > 0 && votes.iter().all(|(_, vote)| vote.target < targets);
     ensure!(fits, InvalidModel, "its leaves don't fit {targets} targets");
     votes.sort_by_key(|&(leaf, _)| leaf);
+    let has_single_votes = votes.iter().map(|&(leaf, _)| leaf).eq(0..leaves);
     let starts =
         (0..=leaves).map(|leaf| votes.partition_point(|&(other, _)| other < leaf)).collect();
     let votes = votes.into_iter().map(|(_, vote)| vote).collect();
-    Ok(Trees { forest, starts, votes, targets, aggregate: Aggregate::Sum, bases: Vec::new() })
+    Ok(Trees {
+        forest,
+        starts,
+        votes,
+        has_single_votes,
+        targets,
+        aggregate: Aggregate::Sum,
+        bases: Vec::new(),
+    })
 }
 
 /// Reads the older form, in which a tree's id and a node's id identify each node. `prefix` starts

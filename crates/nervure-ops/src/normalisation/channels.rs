@@ -1,18 +1,22 @@
 //! Normalisation over the channels of one image: group, instance and local response.
 
 use bevy_ecs::prelude::*;
-use nervure_exec::{Size, sizes};
+use nervure_exec::{Needs, Shapes, Size, sizes};
 use nervure_graph::{Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_kernels::normalise::Group;
 use nervure_kernels::pointwise::{Binary, Unary};
 use nervure_kernels::reduce::Reduction;
 use nervure_kernels::spatial::Pooling;
 use nervure_tensor::{DType, Result, ensure};
 
 use super::statistics;
-use crate::emit::layout;
+use crate::emit::{LoweringExt, layout};
 use crate::spatial::window::{Padding, Window};
 use crate::spatial::{global_pool, pool};
 use crate::{Formula, emit, rules};
+
+/// Smaller planes go faster through separate steps, which work on many at once.
+const MIN_FUSED_PLANE: i64 = 32;
 
 /// Standardises each group of channels of each image, then applies a scale and a bias.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -39,6 +43,30 @@ impl GroupNormalization {
             scales_groups: attributes.take_or("legacy_scales_groups", false)?,
             ..Self::instance(attributes)?
         })
+    }
+
+    /// Lowers it as one step, for a dense `f32` image and dense lists with an element for each channel.
+    fn fused(self, lowering: &mut Lowering<'_>, inputs: [&View; 3]) -> Result<View> {
+        let (result, isa) = (lowering.buffer(DType::F32, inputs[0].dims())?, lowering.isa());
+        let channels = inputs[1].elements();
+        let each = self.groups.map_or(1, |groups| channels / groups);
+        let resize = move |shapes: &Shapes<'_>| {
+            let image = shapes.output(0);
+            let len = each * image.shape[2..].iter().product::<usize>();
+            Ok((len, Needs::of_rows(shapes, len, 12 * image.elements())))
+        };
+        let label = format!("normalise groups of {each}");
+        lowering.resizable_step(label, inputs, [&result], resize, move |&len, io| {
+            let block = io.block();
+            for (number, target) in block.rows().zip(block.into_slice().chunks_exact_mut(len)) {
+                let [scale, bias] =
+                    [1, 2].map(|list| &io.input(list)[number * each % channels..][..each]);
+                let group = Group { epsilon: self.epsilon, scale, bias };
+                group.run(isa, &io.input(0)[number * len..][..len], target);
+            }
+            Ok(())
+        });
+        Ok(result)
     }
 
     /// A function of the mean of each group, repeated for each of its channels.
@@ -92,18 +120,26 @@ impl Operator for GroupNormalization {
         let dtype = image.dtype();
         let working = statistics::working_type(image.dtype(), self.stash_type);
         let image = emit::cast(lowering, &image, working)?;
-        let mut inputs = vec![image.clone(), self.of_mean(lowering, &image, x(0))?];
-        let centred = x(0) - x(1);
-        let squares = emit::formula(lowering, &(&centred * &centred), &inputs, image.dims())?;
-        let inverse = (x(0) + self.epsilon).map(Unary::Sqrt).map(Unary::Reciprocal);
-        inputs.push(self.of_mean(lowering, &squares, inverse)?);
-        for position in [1, 2] {
+        let mut per_channel = |position| {
             let list = lowering.input(position)?;
             let list = emit::cast(lowering, &list, working)?;
             let (len, each) = (list.elements(), image.dims()[1].pin() / list.elements());
             let repeated = lowering.reshape(&list, &[len, 1])?.broadcast(&[len, each]);
-            inputs.push(layout::per_channel(lowering, &repeated, image.rank())?);
+            layout::per_channel(lowering, &repeated, image.rank())
+        };
+        let (scale, bias) = (per_channel(1)?, per_channel(2)?);
+        let plane = image.dims()[2..].iter().product::<Size>();
+        let is_small = plane.known().is_some_and(|len| len < MIN_FUSED_PLANE);
+        if working == DType::F32 && image.is_dense() && !is_small {
+            let (scale, bias) = (lowering.dense(&scale)?, lowering.dense(&bias)?);
+            let result = self.fused(lowering, [&image, &scale, &bias])?;
+            return lowering.set_output(0, result);
         }
+        let mut inputs = vec![image.clone(), self.of_mean(lowering, &image, x(0))?];
+        let centred = x(0) - x(1);
+        let squares = emit::formula(lowering, &(&centred * &centred), &inputs, image.dims())?;
+        let inverse = (x(0) + self.epsilon).map(Unary::Sqrt).map(Unary::Reciprocal);
+        inputs.extend([self.of_mean(lowering, &squares, inverse)?, scale, bias]);
         let formula = centred * x(2) * x(3) + x(4);
         let result = emit::formula(lowering, &formula, &inputs, image.dims())?;
         let result = emit::cast(lowering, &result, dtype)?;

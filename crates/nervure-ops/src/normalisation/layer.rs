@@ -6,10 +6,11 @@ use nervure_graph::{
     Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
 use nervure_kernels::normalise::Normalisation;
+use nervure_kernels::reduce::Axis;
 use nervure_tensor::{DType, Result};
 
 use super::statistics::{self, centred, rescaled};
-use crate::emit::LoweringExt;
+use crate::emit::{LoweringExt, layout};
 use crate::reduction::reduce::reduced_dims;
 use crate::{emit, rules};
 
@@ -58,27 +59,44 @@ impl LayerNormalization {
         if input.dtype() != DType::F32 || is_short || !terms.into_iter().flatten().all(is_shared) {
             return Ok(None);
         }
-        let mut inputs = vec![lowering.dense(input)?];
+        // Between two transposes, the rows are columns in memory, and can stay there.
+        let columns = layout::as_columns(input, input.rank() - 1).filter(|_| axes == 1);
+        let first =
+            columns.as_ref().map_or(input.rank() - axes, |order| order.position(input.rank() - 1));
+        let mut inputs = vec![match &columns {
+            Some(order) => order.apply(input),
+            None => lowering.dense(input)?,
+        }];
         for term in terms.into_iter().flatten() {
             inputs.push(lowering.dense(&term.broadcast(row))?);
         }
-        let (result, isa) = (lowering.buffer(DType::F32, input.dims())?, lowering.isa());
+        let (result, isa) = (lowering.buffer(DType::F32, inputs[0].dims())?, lowering.isa());
         let [has_scale, has_bias] = terms.map(Option::is_some);
         let resize = move |shapes: &Shapes<'_>| {
             let result = shapes.output(0);
-            let len = result.shape.iter().rev().take(axes).product();
-            Ok((len, Needs::of_rows(shapes, len, 12 * result.elements())))
+            let (row, later) = result.shape[first..].split_at(axes);
+            let (len, inner) = (row.iter().product(), later.iter().product());
+            Ok((Axis { len, inner }, Needs::of_rows(shapes, len * inner, 12 * result.elements())))
         };
         let label = format!("normalise rows of {len}");
-        lowering.resizable_step(label, &inputs, [&result], resize, move |&len, io| {
-            let (scale, block) = (has_scale.then(|| io.input(1)), io.block());
-            let bias = has_bias.then(|| io.input(1 + usize::from(has_scale)));
-            let source = &io.input(0)[block.rows().start * len..];
-            let kernel = Normalisation { len, epsilon: self.epsilon, scale, bias };
-            kernel.run(isa, source, block.into_slice());
-            Ok(())
-        });
-        Ok(Some(result))
+        lowering.resizable_step(
+            label,
+            &inputs,
+            [&result],
+            resize,
+            move |&Axis { len, inner }, io| {
+                let (scale, block) = (has_scale.then(|| io.input(1)), io.block());
+                let bias = has_bias.then(|| io.input(1 + usize::from(has_scale)));
+                let source = &io.input(0)[block.rows().start * len * inner..];
+                let kernel = Normalisation { len, epsilon: self.epsilon, scale, bias };
+                match inner {
+                    1 => kernel.run(isa, source, block.into_slice()),
+                    _ => kernel.run_on_columns(isa, inner, source, block.into_slice()),
+                }
+                Ok(())
+            },
+        );
+        Ok(Some(columns.map_or_else(|| result.clone(), |order| order.undo(&result))))
     }
 }
 

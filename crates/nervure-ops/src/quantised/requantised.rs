@@ -7,6 +7,7 @@ use nervure_kernels::reduce::Reduction;
 use nervure_tensor::{DType, Result, ensure, error};
 
 use super::affine::{self, FormulaBuilder};
+use super::{Int8Arithmetic, Tabulated};
 use crate::emit::layout::Order;
 use crate::spatial::global_pool::GlobalPool;
 use crate::spatial::pool::{Pool, PoolKind};
@@ -211,6 +212,21 @@ impl Operator for Requantised {
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
         let (positions, scale) = self.positions(&lowering.node());
+        let (node, dtype) = (lowering.node(), lowering.input(positions[0])?.dtype());
+        let mut scales = positions.iter().map(|position| position + 1).chain([scale]);
+        let is_f32 = scales.all(|at| node.optional(at).is_some_and(|ty| ty.dtype == DType::F32));
+        // These two operators order their inputs as this one does.
+        match *self {
+            Self::Unary(function) if is_f32 => {
+                return Tabulated { formula: Formula::input(0).map(function), dtype }
+                    .lower(lowering);
+            }
+            Self::Binary(function) if is_f32 => {
+                let bounds = Int8Arithmetic::UNBOUNDED;
+                return Int8Arithmetic { function, bounds, dtype }.lower(lowering);
+            }
+            _ => {}
+        }
         let mut builder = FormulaBuilder::default();
         let operand =
             |at| Ok(Operand { real: builder.real(lowering, at)?, quantised: lowering.input(at)? });
@@ -218,7 +234,7 @@ impl Operator for Requantised {
         let real = self.compute(lowering, &mut builder, &operands)?;
         let parts = [real / builder.scalar(lowering, scale)?, builder.scalar(lowering, scale + 1)?];
         let shape = lowering.output_dims(0)?;
-        let result = builder.quantise(lowering, parts, (operands[0].quantised.dtype(), &shape))?;
+        let result = builder.quantise(lowering, parts, (dtype, &shape))?;
         lowering.set_output(0, result)
     }
 }

@@ -2,14 +2,17 @@
 
 use bevy_ecs::prelude::*;
 use bytemuck::Pod;
+use nervure_exec::{Needs, Shapes};
 use nervure_graph::{
     Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
+use nervure_kernels::extremes::Extreme;
 use nervure_kernels::reduce::{Axis, each_line};
 use nervure_tensor::{DType, Result, ensure};
 
 use super::reduce::{reduced_dims, reduced_rows};
-use crate::emit::with_number;
+use crate::emit::layout::Order;
+use crate::emit::{LoweringExt, with_number};
 use crate::{emit, rules};
 
 /// The position of the extreme element along an axis.
@@ -54,8 +57,21 @@ impl ArgExtreme {
         let search = with_number!(input.dtype(), T => Self::search::<T> as fn(_, _, &[u8], &mut _));
         let result = lowering.buffer(DType::I64, &shape)?;
         let label = format!("{} of {}", self.name(), source.dims()[1]);
-        lowering.resizable_step(label, [&source], [&result], emit::by_lines, move |&axis, io| {
-            search(self, axis, io.input(0), io.output(0));
+        let (is_f32, isa) = (input.dtype() == DType::F32, lowering.isa());
+        let resize = move |shapes: &Shapes<'_>| {
+            let (axis, each) = (emit::axis_of(shapes), if is_f32 { 4 } else { 32 });
+            Ok((axis, Needs::of_rows(shapes, axis.inner, each * shapes.input(0).elements())))
+        };
+        let size = input.dtype().size();
+        lowering.resizable_step(label, [&source], [&result], resize, move |&axis, io| {
+            let (block, bytes) = (io.block(), axis.len * axis.inner * size);
+            let source = &io.input(0)[block.rows().start * bytes..block.rows().end * bytes];
+            if is_f32 && u32::try_from(axis.len).is_ok_and(|len| len > 0) {
+                let extreme = Extreme { largest: self.largest, last: self.last };
+                extreme.find(isa, axis, bytemuck::cast_slice(source), block.into_slice());
+            } else {
+                search(self, axis, source, block.into_slice());
+            }
             Ok(())
         });
         Ok(result)
@@ -96,8 +112,10 @@ impl Operator for ArgExtreme {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (input, axes) = (lowering.input(0)?, self.resolve(&lowering.node())?);
-        let positions = self.emit(lowering, &input, &axes)?;
+        let (input, [axis]) = (lowering.input(0)?, self.resolve(&lowering.node())?);
+        let order = Order::of(&input);
+        let positions =
+            order.within(&input, |view| self.emit(lowering, view, &[order.position(axis)]))?;
         let result = lowering.reshape(&positions, &lowering.output_dims(0)?)?;
         lowering.set_output(0, result)
     }

@@ -35,8 +35,24 @@ impl Cumulative {
         rules::integer(node, 1)?.map(|axis| rules::axis(axis, rank)).transpose()
     }
 
-    fn run<T: Number>(self, Axis { len, inner }: Axis, source: &[u8], target: &mut [u8]) {
-        let (source, target): (&[T], &mut [T]) = (cast_slice(source), cast_slice_mut(target));
+    fn run<T: Number>(self, axis: Axis, source: &[u8], target: &mut [u8]) {
+        let (source, target) = (cast_slice(source), cast_slice_mut(target));
+        // With the operation known, the loops are vectorised.
+        match self.op {
+            Binary::Add => {
+                self.accumulate(axis, source, target, |a, b| T::combine(Binary::Add, a, b))
+            }
+            _ => self.accumulate(axis, source, target, |a, b| T::combine(Binary::Mul, a, b)),
+        }
+    }
+
+    fn accumulate<T: Number>(
+        self,
+        Axis { len, inner }: Axis,
+        source: &[T],
+        target: &mut [T],
+        combine: impl Fn(T, T) -> T,
+    ) {
         let line = |count| inner * if self.reverse { len - 1 - count } else { count };
         for (source, target) in source.chunks(len * inner).zip(target.chunks_mut(len * inner)) {
             let first = &mut target[line(0)..][..inner];
@@ -44,11 +60,21 @@ impl Cumulative {
                 true => first.fill(if self.op == Binary::Add { T::ZERO } else { T::ONE }),
                 false => first.copy_from_slice(&source[line(0)..][..inner]),
             }
+            let term = |count| line(count - usize::from(self.exclusive));
+            if let [mut total] = *first {
+                for count in 1..len {
+                    total = combine(total, source[term(count)]);
+                    target[line(count)] = total;
+                }
+                continue;
+            }
             for count in 1..len {
-                let (last, next) = (line(count - 1), line(count));
-                let terms = &source[if self.exclusive { last } else { next }..][..inner];
-                for (i, &term) in terms.iter().enumerate() {
-                    target[next + i] = T::combine(self.op, target[last + i], term);
+                let lines = [count - 1, count].map(|count| line(count)..line(count) + inner);
+                let [last, next] = target.get_disjoint_mut(lines).expect("they are two lines");
+                for ((total, &last), &term) in
+                    next.iter_mut().zip(&*last).zip(&source[term(count)..])
+                {
+                    *total = combine(last, term);
                 }
             }
         }

@@ -3,13 +3,17 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::{Needs, Shapes};
 use nervure_graph::{Attributes, ComputesInF32, Lowering, Node, Operator, RowAxis, Types, View};
+use nervure_kernels::Isa;
 use nervure_kernels::pointwise::Unary;
-use nervure_kernels::reduce::Reduction;
-use nervure_kernels::softmax::softmax;
+use nervure_kernels::reduce::{Axis, Reduction};
+use nervure_kernels::softmax::{log_softmax, softmax, softmax_of_columns};
 use nervure_tensor::{DType, Result};
 
-use crate::emit::LoweringExt;
+use crate::emit::{LoweringExt, layout};
 use crate::{Formula, emit, rules};
+
+/// The logarithms of shorter rows go faster through separate steps, which work on many at once.
+const MIN_FUSED_ROW: i64 = 16;
 
 /// Turns scores into probabilities along an axis.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -60,6 +64,41 @@ pub(crate) fn probabilities(
         let total = emit::reduction(lowering, Reduction::Sum, &weights, axes)?;
         return emit::formula(lowering, &(x(0) / x(1)), &[weights, total], scores.dims());
     }
+    if let [axis] = *axes
+        && let Some(order) = layout::as_columns(scores, axis)
+    {
+        return order.within(scores, |view| of_columns(lowering, view, order.position(axis)));
+    }
+    of_rows(lowering, scores, axes, ("softmax", softmax))
+}
+
+/// The softmax of a dense view along an axis that isn't its last.
+fn of_columns(lowering: &mut Lowering<'_>, scores: &View, axis: usize) -> Result<View> {
+    let (result, isa) = (lowering.buffer(DType::F32, scores.dims())?, lowering.isa());
+    let resize = move |shapes: &Shapes<'_>| {
+        let source = shapes.input(0);
+        let axis =
+            Axis { len: source.shape[axis], inner: source.shape[axis + 1..].iter().product() };
+        Ok((axis, Needs::of_rows(shapes, axis.len * axis.inner, 32 * source.elements())))
+    };
+    let label = format!("softmax of {}", scores.dims()[axis]);
+    lowering.resizable_step(label, [scores], [&result], resize, move |&axis, io| {
+        let block = io.block();
+        let source = &io.input(0)[block.rows().start * axis.len * axis.inner..];
+        softmax_of_columns(isa, axis, source, block.into_slice());
+        Ok(())
+    });
+    Ok(result)
+}
+
+type RowKernel = fn(Isa, usize, &[f32], &mut [f32]);
+
+fn of_rows(
+    lowering: &mut Lowering<'_>,
+    scores: &View,
+    axes: &[usize],
+    (name, kernel): (&str, RowKernel),
+) -> Result<View> {
     // The kernel needs the axes to be last. If there are several, they already are.
     let (axis, last) = (axes[axes.len() - 1], scores.rank() - 1);
     let (source, count) = (lowering.dense(&scores.swapped(axis, last))?, axes.len());
@@ -69,11 +108,11 @@ pub(crate) fn probabilities(
         let len = source.shape.iter().rev().take(count).product();
         Ok((len, Needs::of_rows(shapes, len, 32 * source.elements())))
     };
-    let label = format!("softmax of {}", emit::terms(scores, axes));
+    let label = format!("{name} of {}", emit::terms(scores, axes));
     lowering.resizable_step(label, [&source], [&result], resize, move |&len, io| {
         let block = io.block();
         let source = &io.input(0)[block.rows().start * len..block.rows().end * len];
-        softmax(isa, len, source, block.into_slice());
+        kernel(isa, len, source, block.into_slice());
         Ok(())
     });
     Ok(result.swapped(axis, last))
@@ -84,6 +123,10 @@ pub(crate) fn log_probabilities(
     scores: &View,
     axes: &[usize],
 ) -> Result<View> {
+    let is_short = emit::terms(scores, axes).known().is_some_and(|len| len < MIN_FUSED_ROW);
+    if scores.dtype() == DType::F32 && axes.last() == Some(&(scores.rank() - 1)) && !is_short {
+        return of_rows(lowering, scores, axes, ("log-softmax", log_softmax));
+    }
     let mut inputs = vec![scores.clone(), emit::reduction(lowering, Reduction::Max, scores, axes)?];
     let shifted = Formula::input(0) - Formula::input(1);
     let weights = emit::formula(lowering, &shifted.map(Unary::Exp), &inputs, scores.dims())?;

@@ -1,9 +1,24 @@
 //! The conversions that networks spend time in, written without branches so that they vectorise.
 
+#![allow(unsafe_code)]
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use nervure_tensor::DType;
 
 use crate::simd::Isa;
+
+/// `x as $integer` for an `f32`, which the compiler would convert one element at a time.
+macro_rules! truncated {
+    ($x:expr, $integer:ty) => {{
+        const LEAST: f32 = <$integer>::MIN as f32;
+        let x: f32 = $x;
+        let fitting = if x.abs() < -LEAST { x } else { 0.0 };
+        // SAFETY: it is finite, and within the type's range.
+        let whole = unsafe { fitting.to_int_unchecked::<$integer>() };
+        let whole = if x <= LEAST { <$integer>::MIN } else { whole };
+        if x >= -LEAST { <$integer>::MAX } else { whole }
+    }};
+}
 
 /// Converts the elements if this pair of types has a vector loop, and returns whether it has.
 pub fn convert(isa: Isa, types: [DType; 2], source: &[u8], target: &mut [u8]) -> bool {
@@ -22,6 +37,10 @@ pub fn convert(isa: Isa, types: [DType; 2], source: &[u8], target: &mut [u8]) ->
         [DType::I32, DType::F32] => each!(|x: i32| x as f32),
         [DType::F32, DType::U8] => each!(|x| low_byte(x, 0.0, 255.0)),
         [DType::F32, DType::I8] => each!(|x| low_byte(x, -128.0, 127.0)),
+        [DType::Bool, DType::F32] => each!(|x: u8| f32::from(x != 0)),
+        [DType::I64, DType::F32] => each!(|x: i64| x as f32),
+        [DType::F32, DType::I32] => each!(|x| truncated!(x, i32)),
+        [DType::F32, DType::I64] => each!(|x| truncated!(x, i64)),
         _ => return false,
     }
     true
@@ -66,7 +85,6 @@ fn low_byte(value: f32, least: f32, greatest: f32) -> u8 {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[allow(unsafe_code)]
 mod x86 {
     use std::arch::x86_64::*;
 

@@ -39,7 +39,9 @@ enum Step {
 pub enum Evaluation {
     Plain(Node),
     AffineClamp(AffineClamp),
-    /// As part of the [`AffineClamp`] that is its only reader.
+    /// `a * b + c` of the nodes at these positions, rounded after each step.
+    MulAdd([usize; 3]),
+    /// As part of the evaluation that is its only reader.
     Fused,
 }
 
@@ -71,17 +73,32 @@ impl Evaluation {
                 }),
             };
         }
+        for position in 0..nodes.len() {
+            let Self::Plain(Node::Binary(Binary::Add, a, b)) = evaluations[position] else {
+                continue;
+            };
+            for [product, term] in [[a, b], [b, a]] {
+                if let Self::Plain(Node::Binary(Binary::Mul, a, b)) = evaluations[product]
+                    && readers[product] == 1
+                {
+                    (evaluations[product], evaluations[position]) =
+                        (Self::Fused, Self::MulAdd([a, b, term]));
+                    break;
+                }
+            }
+        }
         evaluations
     }
 
     /// The nodes that it reads.
     pub fn operands(self) -> impl Iterator<Item = usize> {
-        let (node, clamp) = match self {
-            Self::Plain(node) => (Some(node), [None; 2]),
-            Self::AffineClamp(clamp) => (None, [Some(clamp.source), clamp.gate]),
-            Self::Fused => (None, [None; 2]),
+        let (node, fused) = match self {
+            Self::Plain(node) => (Some(node), [None; 3]),
+            Self::AffineClamp(clamp) => (None, [Some(clamp.source), clamp.gate, None]),
+            Self::MulAdd(operands) => (None, operands.map(Some)),
+            Self::Fused => (None, [None; 3]),
         };
-        node.into_iter().flat_map(Node::operands).chain(clamp.into_iter().flatten())
+        node.into_iter().flat_map(Node::operands).chain(fused.into_iter().flatten())
     }
 }
 
