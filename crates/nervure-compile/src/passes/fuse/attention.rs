@@ -9,7 +9,6 @@ use nervure_tensor::{DType, Result};
 
 use self::pieces::Pieces;
 use crate::passes::rewriting::{formula, input, scalar};
-use crate::passes::simplify::dead_code::remove_dead_code;
 
 /// The most operators between the first matmul and the softmax.
 const MAX_PATH: usize = 10;
@@ -21,7 +20,11 @@ pub fn fuse_attention(graph: &mut Graph) -> Result<()> {
         return Ok(());
     }
     let fused = graph.candidates::<MatMul>()?.into_iter().filter_map(|op| recognise(graph, op));
-    if fused.count() > 0 { remove_dead_code(graph) } else { Ok(()) }
+    if fused.count() > 0 {
+        // Those that made a mask may have no reader left.
+        graph.order()?.into_iter().rev().for_each(|op| _ = graph.remove_if_unused(op));
+    }
+    Ok(())
 }
 
 fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
