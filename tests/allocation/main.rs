@@ -8,9 +8,6 @@ mod sizes;
 mod states;
 mod unforeseen;
 
-use crate::extensions::{
-    users_operators_are_split_over_threads_and_frames, users_operators_follow_sizes_and_are_fused,
-};
 use std::alloc::System;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
@@ -27,6 +24,9 @@ use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
+use crate::extensions::{
+    users_operators_are_split_over_threads_and_frames, users_operators_follow_sizes_and_are_fused,
+};
 use crate::forms::{
     classical_operators_shorten_too, microsofts_operators_shorten_too, other_operators_shorten_too,
 };

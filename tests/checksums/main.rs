@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use libtest_mimic::{Arguments, Trial};
-use nervure::{InstructionSet, Model, Options, Outputs};
+use nervure::graph::Builder;
+use nervure::{DType, InstructionSet, Model, Options, Outputs};
 use nervure_tests::corpus::{Case, GROUPS, trials};
-use nervure_tests::{numbers, run};
+use nervure_tests::{noise, numbers, run};
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/checksums/expected.txt");
 
@@ -27,7 +28,10 @@ fn main() {
             Ok(())
         })
     });
-    let all = built.chain(trials("real", &GROUPS, real)).collect();
+    let all = built
+        .chain([Trial::test("built::int8 weights", int8_weights)])
+        .chain(trials("real", &GROUPS, real))
+        .collect();
     let conclusion = libtest_mimic::run(&Arguments::from_args(), all);
     if is_updating() {
         let mut sums = expected();
@@ -36,6 +40,18 @@ fn main() {
         std::fs::write(FILE, String::from_iter(lines)).unwrap();
     }
     conclusion.exit();
+}
+
+fn int8_weights() -> Result<(), libtest_mimic::Failed> {
+    let mut g = Builder::new("int8 weights");
+    let (x, weights) =
+        (g.input("x", DType::F32, [7, 101])?, g.constant(None, noise(2, &[101, 83])));
+    g.matmul(x, weights).and_then(|y| g.output("y", y))?;
+    for set in InstructionSet::available() {
+        let model = Options::new().simd(set).int8_weights(true).compile(g.clone())?;
+        check("built/int8 weights", set, &run(&model, noise(1, &[7, 101])));
+    }
+    Ok(())
 }
 
 /// The corpus's own tests compare the other instruction sets with the fastest.

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bevy_ecs::prelude::*;
+use bevy_ecs::storage::SparseSetIndex;
 use bytemuck::TransparentWrapper;
 use nervure_exec::{Size, SizeList};
 use nervure_tensor::{DType, NodeLabel, Result, Tensor, error};
@@ -32,8 +31,6 @@ pub struct Graph {
 /// What is known of the model as a whole.
 #[derive(Resource, Clone, Default)]
 pub(crate) struct ModelInfo {
-    /// The number that marks the ids which this graph makes. Each clone gets a new one.
-    pub number: u32,
     /// How many ids have been made, here or before it was cloned.
     pub serial_count: u32,
     pub subgraphs: Vec<SubgraphId>,
@@ -51,9 +48,8 @@ impl Default for Graph {
 
 impl Graph {
     pub(crate) fn with_info(info: ModelInfo) -> Self {
-        static NEXT_NUMBER: AtomicU32 = AtomicU32::new(0);
         let mut world = World::new();
-        world.insert_resource(ModelInfo { number: NEXT_NUMBER.fetch_add(1, Relaxed), ..info });
+        world.insert_resource(info);
         Self { world }
     }
 
@@ -181,7 +177,15 @@ impl Graph {
 
     /// An id's entity, unless that has been removed or the id is of an unrelated graph.
     pub(crate) fn entity_of<I: Id>(&self, id: I) -> Option<EntityRef<'_>> {
-        self.world.get_entity(id.entity()).ok().filter(|entity| entity.get::<I>() == Some(&id))
+        let is_ours = |entity: &EntityRef<'_>| {
+            id.creator() == self.number() || entity.get::<I>() == Some(&id)
+        };
+        self.world.get_entity(id.entity()).ok().filter(is_ours)
+    }
+
+    /// Marks the ids that this graph makes. Each clone has a number of its own.
+    pub(crate) fn number(&self) -> u32 {
+        self.world.id().sparse_set_index() as u32
     }
 
     /// A component, without checking the id, which must have been read from this graph.
@@ -199,7 +203,8 @@ impl Graph {
     }
 
     pub(crate) fn erased(&self, op: OpId) -> &dyn ErasedOperator {
-        self.component::<OperatorVtable>(op).get(self.world.entity(op.entity()))
+        let entity = self.entity_of(op).expect("the id belongs to this graph");
+        entity.get::<OperatorVtable>().expect("an operator has one").get(entity)
     }
 
     /// A copy of an operator, whatever its type.

@@ -5,8 +5,8 @@
 //! it. An [`Operator`] is a component that can infer its types and lower itself to kernels, and a
 //! [`Registry`] makes operators from their names and attributes.
 //!
-//! A component that few entities have, or that is added late, is stored in a sparse set. Each insertion into
-//! a table would move the entity's whole row, which slows the loading of small models.
+//! The common components are stored in sparse sets. In tables, each type of operator would get its own
+//! columns for all of them, and each insertion would move a whole row. That slows the loading of small models.
 
 mod graph;
 mod limits;

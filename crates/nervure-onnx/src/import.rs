@@ -7,7 +7,7 @@ use nervure_graph::{
     AnyOperator, Attributes, Constant, Declared, Dialect, Graph, Limits, Notes, OpId, Recipe,
     Registry, SubgraphId, TensorId, Unsupported, ValueInfo,
 };
-use nervure_tensor::{Error, ErrorKind, Result, ensure, error};
+use nervure_tensor::{Error, ErrorKind, FileNode, NodeLabel, Result, ensure, error};
 use prost::Message;
 
 use crate::adapt::{NodeForm, Operand};
@@ -214,8 +214,7 @@ impl Importer<'_> {
             };
             let (name, position) = (name.clone(), position(index));
             self.node(&key, node, &name, position).map_err(|error| {
-                let quoted = if name.is_empty() { name } else { format!(" `{name}`") };
-                error.context(format_args!("{key} (node {}{quoted})", position.index))
+                error.at(&NodeLabel::new(&key, &[FileNode::new(position.index, &name)], &[]))
             })?;
         }
         Ok(())

@@ -11,6 +11,7 @@ mod sizes;
 mod state;
 mod types;
 
+use nervure_tensor::{FileNode, NodeLabel};
 use std::collections::{HashMap, HashSet};
 use std::mem::{replace, take};
 
@@ -169,7 +170,7 @@ impl<'a> Translator<'a> {
             let done = self.translate(frame, operator, place);
             (self.added, self.caller) = (outer, caller);
             done.map_err(|error| {
-                error.context(format_args!("{} (node {index})", operator.type_name))
+                error.at(&NodeLabel::new(&operator.type_name, &[FileNode::new(index, "")], &[]))
             })?;
         }
         frame.stored.outputs.iter().map(|&output| self.value(frame, output)).collect()

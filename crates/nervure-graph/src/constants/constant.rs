@@ -20,6 +20,7 @@ pub type MakerError = Box<dyn std::error::Error + Send + Sync>;
 ///
 /// A *deferred* one has a maker instead, which is called only to save it or to compile it.
 #[derive(Component, Clone)]
+#[component(storage = "SparseSet")]
 pub struct Constant {
     pub(crate) identity: u64,
     source: Source,

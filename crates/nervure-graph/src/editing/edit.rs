@@ -271,13 +271,13 @@ impl Graph {
 
     fn spawn<I: Id>(&mut self, components: impl Bundle) -> I {
         let mut info = self.world.resource_mut::<ModelInfo>();
-        let (serial, creator) = (info.serial_count, info.number);
+        let serial = info.serial_count;
         info.serial_count += 1;
         // A clone spawns the same entities, which it can do only for those that were never reused.
         let entity = std::iter::repeat_with(|| self.world.entity_allocator().alloc())
             .find(|entity| entity.generation() == EntityGeneration::FIRST)
             .expect("the iterator is endless");
-        let id = I::new(serial, creator, entity);
+        let id = I::new(serial, self.number(), entity);
         self.world.spawn_at(entity, (id, components)).expect("it was just allocated");
         id
     }

@@ -28,7 +28,14 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub(crate) fn new(graph: &'a Graph, op: OpId) -> Self {
-        Self { graph, op, inputs: graph.inputs(op), outputs: graph.outputs(op), pending: None }
+        let (inputs, outputs) = (graph.inputs(op), graph.get_trusted::<crate::Outputs>(op));
+        Self {
+            graph,
+            op,
+            inputs,
+            outputs: outputs.expect("an operator has outputs"),
+            pending: None,
+        }
     }
 
     /// Has the node look types and shape values up in `pending` before it asks the graph.

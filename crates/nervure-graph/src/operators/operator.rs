@@ -183,6 +183,7 @@ impl<T: Operator + Component + Clone + PartialEq> ErasedOperator for T {
 /// It attaches and detaches the component by id. Bevy's typed `insert` and `remove` would be
 /// compiled again for each operator type, and would be about a fifth of the code in `nervure-ops`.
 #[derive(Component, Clone, Copy)]
+#[component(storage = "SparseSet")]
 pub(crate) struct OperatorVtable {
     find: fn(EntityRef<'_>) -> Option<&dyn ErasedOperator>,
     component: TypeId,

@@ -12,14 +12,17 @@ use crate::{Declared, OpId, SubgraphId, TensorId};
 
 /// What an operator reads, in order. A tensor may be repeated, and an optional one omitted.
 #[derive(Component, Clone, Debug, PartialEq, Eq, Hash)]
+#[component(storage = "SparseSet")]
 pub struct Inputs(pub(crate) SmallVec<[Option<TensorId>; 3]>);
 
 /// What an operator writes, in order. An optional tensor may be omitted.
 #[derive(Component, Clone, Debug)]
+#[component(storage = "SparseSet")]
 pub struct Outputs(pub(crate) SmallVec<[Option<TensorId>; 1]>);
 
 /// What a tensor is called. A rewrite that merges tensors merges their names.
 #[derive(Component, Clone, Debug, Default)]
+#[component(storage = "SparseSet")]
 pub struct Names(pub(crate) SmallVec<[Arc<str>; 1]>);
 
 macro_rules! slices {
@@ -38,6 +41,7 @@ slices!(Inputs: Option<TensorId>, Outputs: Option<TensorId>, Names: Arc<str>);
 
 /// Where a tensor comes from and where it goes. It is derived from the operators and the ports.
 #[derive(Component, Clone, Debug, Default, PartialEq, Eq)]
+#[component(storage = "SparseSet")]
 pub struct Uses {
     pub(crate) producer: Option<OpId>,
     pub(crate) is_input: bool,
@@ -75,6 +79,7 @@ impl Uses {
 
 /// The subgraph that a tensor or an operator belongs to.
 #[derive(Component, Clone, Copy, Debug)]
+#[component(storage = "SparseSet")]
 pub(crate) struct Owner(pub SubgraphId);
 
 /// A tensor's or an operator's position among those that its subgraph had in the file.
@@ -91,6 +96,7 @@ impl FileIndex {
 
 /// The file's nodes that an operator stands for: several, after a fusion.
 #[derive(Component, Clone, Debug, Default)]
+#[component(storage = "SparseSet")]
 pub struct Origin {
     pub(crate) file_nodes: SmallVec<[FileNode; 1]>,
     /// The ids of the operators that it stands for, from before any pass.

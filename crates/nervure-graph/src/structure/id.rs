@@ -18,6 +18,8 @@ pub(crate) mod sealed {
     pub trait NewId {
         /// `creator` is the number of the graph that makes it.
         fn new(serial: u32, creator: u32, entity: super::Entity) -> Self;
+
+        fn creator(self) -> u32;
     }
 }
 
@@ -25,7 +27,7 @@ macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident: $sigil:literal;)+) => {$(
         $(#[$doc])*
         #[derive(Component, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[component(immutable)]
+        #[component(immutable, storage = "SparseSet")]
         pub struct $name {
             serial: u32,
             creator: u32,
@@ -45,6 +47,10 @@ macro_rules! ids {
         impl sealed::NewId for $name {
             fn new(serial: u32, creator: u32, entity: Entity) -> Self {
                 Self { serial, creator, entity }
+            }
+
+            fn creator(self) -> u32 {
+                self.creator
             }
         }
 

@@ -10,6 +10,7 @@ use crate::{Graph, OpId};
 /// A key that is mixed into an operator's random numbers, so that no two operators draw the same.
 /// It comes from the operator's position in its first file, and no pass, edit or save changes it.
 #[derive(Component, Clone, Copy, Debug)]
+#[component(storage = "SparseSet")]
 pub struct Salt(pub RandomKey);
 
 impl Salt {

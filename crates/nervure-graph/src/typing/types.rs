@@ -10,6 +10,7 @@ use crate::{Dim, Dims, Sizes};
 
 /// A tensor's element type and shape. A tensor lacks it until even its rank is known.
 #[derive(Component, Clone, Debug, PartialEq, Eq, Hash)]
+#[component(storage = "SparseSet")]
 pub struct TensorType {
     /// The type of its elements.
     pub dtype: DType,
