@@ -1,5 +1,6 @@
 //! The passes, in a folder for each [`Phase`](crate::Phase). [`pipeline`](crate::pipeline) gives their order.
 
+pub mod dead_code;
 pub mod name_outputs;
 mod rewriting;
 
@@ -17,7 +18,6 @@ pub mod simplify {
     pub mod cancel_transposes;
     pub mod common_subexpressions;
     pub mod compact;
-    pub mod dead_code;
     pub mod detach_bodies;
     pub mod evaluate;
     pub mod exponents;

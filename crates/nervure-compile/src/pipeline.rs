@@ -7,7 +7,7 @@
 use nervure_graph::Graph;
 use nervure_tensor::{Result, in_default_float_mode};
 
-use crate::passes::simplify::dead_code::remove_dead_code;
+use crate::passes::dead_code::remove_dead_code;
 use crate::passes::simplify::fold::fold_constants;
 use crate::passes::{fuse, infer, lower, materialise, name_outputs, simplify, specialise};
 use crate::{Job, Phase};

@@ -1,6 +1,7 @@
 //! Rounding weights to int8, if the user has asked for it.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use nervure_graph::{Constant, Graph};
 use nervure_ops::MatMul;
@@ -29,12 +30,14 @@ pub fn quantise_weights(graph: &mut Graph) -> Result<()> {
         };
         let Some(layer) = Int8MatMul::replacing(matmul, weights.shape()) else { continue };
         // Layers that shared their weights go on doing so.
-        let key = (weights.identity(), matmul.transposes_b());
-        if !packed.contains_key(&key) {
-            let value = layer.pack(matmul, weights.value()?.as_slice()?)?;
-            packed.insert(key, value.map(|value| graph.add_constant(graph.owner(op), value)));
-        }
-        if let Some(tensor) = packed[&key] {
+        let tensor = match packed.entry((weights.identity(), matmul.transposes_b())) {
+            Entry::Occupied(earlier) => *earlier.get(),
+            Entry::Vacant(entry) => {
+                let value = layer.pack(matmul, weights.value()?.as_slice()?)?;
+                *entry.insert(value.map(|value| graph.add_constant(graph.owner(op), value)))
+            }
+        };
+        if let Some(tensor) = tensor {
             inputs[1] = Some(tensor);
             graph.rewrite(op, layer, &inputs, &[]);
         }

@@ -4,8 +4,8 @@ use nervure_graph::Graph;
 use nervure_tensor::Result;
 
 use super::common_subexpressions::share_literals;
-use super::dead_code::remove_dead_code;
 use crate::Job;
+use crate::passes::dead_code::remove_dead_code;
 
 /// A graph that has had more tensors and operators than this is worth copying.
 const LARGE_GRAPH: usize = 2000;
