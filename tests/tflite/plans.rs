@@ -33,7 +33,11 @@ fn a_residual_block_is_one_step() {
     file.operator(code::ADD, &[x, convolved], &[sum]);
     file.operator(code::RELU, &[sum], &[y]);
     let steps = steps(&file, &noise(1, &[1, 6, 6, 4]));
-    assert!(matches!(&steps[..], [only] if only.starts_with("conv")), "{steps:?}");
+    // A model's first convolution has its image checked for tiny numbers.
+    assert!(
+        matches!(&steps[..], [check, block] if check == "flush" && block.starts_with("conv")),
+        "{steps:?}"
+    );
 }
 
 #[test]
