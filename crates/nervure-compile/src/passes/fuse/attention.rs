@@ -8,7 +8,6 @@ use nervure_ops::{Classify, MatMul, Reshape, Softmax, Where};
 use nervure_tensor::{DType, Result};
 
 use self::pieces::Pieces;
-use crate::passes::dead_code::remove_dead_code;
 use crate::passes::rewriting::{formula, input, scalar};
 
 /// The most operators between the first matmul and the softmax.
