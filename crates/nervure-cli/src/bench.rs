@@ -17,8 +17,17 @@ use crate::sizes::{self, Size};
 use crate::table::table;
 use crate::{join, port_name};
 
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+/// The type of [`ALLOCATOR`].
+pub type Allocator = &'static StatsAlloc<System>;
+
+/// The system's allocator, with counters. A program that makes it the global one lets `bench` count
+/// allocations.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOCATOR: nervure_cli::Allocator = nervure_cli::ALLOCATOR;
+/// ```
+pub static ALLOCATOR: Allocator = &INSTRUMENTED_SYSTEM;
 
 /// Calls are timed in groups of about this length, so that reading the clock costs under 1%.
 const GROUP: Duration = Duration::from_micros(8);
@@ -131,7 +140,9 @@ impl Bench {
 
         let timing = self.time(&mut rounds)?;
         let (median, p99) = (timing.quantile(0.5), timing.quantile(0.99));
-        let allocations = timing.allocations as f64 / timing.runs as f64;
+        // Loading has allocated, so a count of none means that another allocator is in use.
+        let is_counted = ALLOCATOR.stats().allocations > 0;
+        let allocations = is_counted.then(|| timing.allocations as f64 / timing.runs as f64);
         let profiled = if self.profile { timing.runs.clamp(1, MAX_PROFILED) } else { 0 };
         let profile = Profile {
             steps: rounds.session.profile(&rounds.sets[0], profiled as usize)?,
@@ -159,7 +170,10 @@ impl Bench {
             ("median", shown(median)),
             ("99th percentile", shown(p99)),
             ("first result", shown(first_result.as_nanos() as f64)),
-            ("allocations a run", allocations.to_string()),
+            (
+                "allocations a run",
+                allocations.map_or("not counted".into(), |count| count.to_string()),
+            ),
             ("runs", timing.runs.to_string()),
             ("threads", threads.to_string()),
             ("instruction set", simd),
