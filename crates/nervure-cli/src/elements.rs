@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use nervure::{DType, Element, Tensor, Text, bf16, f16};
+use nervure::{DType, Element, Tensor, TensorView, Text, bf16, f16};
 use serde_json::{Value, json};
 
-use crate::join;
+use crate::text::join;
 
 /// One element of any type, held exactly.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -52,9 +52,9 @@ impl fmt::Display for Scalar<'_> {
 }
 
 /// The narrowest floats are given as their bits.
-pub fn elements(tensor: &Tensor) -> Box<dyn Iterator<Item = Scalar<'_>> + '_> {
+pub fn elements(tensor: TensorView<'_>) -> Box<dyn Iterator<Item = Scalar<'_>> + '_> {
     fn each<'a, T: Element>(
-        tensor: &'a Tensor,
+        tensor: TensorView<'a>,
         to: fn(T) -> Scalar<'a>,
     ) -> Box<dyn Iterator<Item = Scalar<'a>> + 'a> {
         Box::new(tensor.as_slice().unwrap_or_default().iter().copied().map(to))
@@ -87,7 +87,7 @@ pub fn elements(tensor: &Tensor) -> Box<dyn Iterator<Item = Scalar<'_>> + '_> {
     }
 }
 
-pub fn type_text(tensor: &Tensor) -> String {
+pub fn type_text(tensor: TensorView<'_>) -> String {
     match tensor.dtype() {
         DType::Sequence | DType::Absent => tensor.dtype().to_string(),
         dtype => format!("{dtype}{:?}", tensor.shape()),
@@ -103,11 +103,11 @@ pub fn summary(tensor: &Tensor) -> String {
         return format!("{} items: {shown}", items.count());
     }
     let count: usize = tensor.shape().iter().product();
-    let shown = join(elements(tensor).take(if count > FEW { FEW / 2 } else { FEW }));
+    let shown = join(elements(tensor.view()).take(if count > FEW { FEW / 2 } else { FEW }));
     if count <= FEW {
         return format!("[{shown}]");
     }
-    let numbers = || elements(tensor).filter(|element| !element.to_f64().is_nan());
+    let numbers = || elements(tensor.view()).filter(|element| !element.to_f64().is_nan());
     let least = numbers().reduce(|a, b| if b < a { b } else { a });
     let most = numbers().reduce(|a, b| if b > a { b } else { a });
     let mut facts = Vec::new();

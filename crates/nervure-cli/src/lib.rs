@@ -1,119 +1,53 @@
-//! The `nervure` command, as a library.
+//! The `nervure` command, and the tools behind it.
+//!
+//! | To learn | Use |
+//! |---|---|
+//! | What a model computes on the way to its outputs | [`Probe`] |
+//! | Where it departs from a trainer's arrays, another model or other options | [`Comparison`] |
+//! | Where a run's time goes | [`Profile`] and [`Trace`] |
+//! | What it looks like | [`Drawing`] |
+//!
+//! None of them prints or writes a file. [`main`] is the whole command, for a program that offers it.
+//!
+//! ```
+//! use nervure::{Options, TensorView};
+//! use nervure_cli::{Comparison, Probe, Tensors};
+//!
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+//! let graph = Options::new().read("assets/cartpole.onnx")?;
+//! let plain = Probe::new(graph.clone(), Options::new().optimize(false))?;
+//! let fast = Probe::new(graph, Options::new())?;
+//!
+//! let inputs = [("observation", TensorView::new(&[1, 4], &[0.0f32, 0.0, 0.1, 0.5])?)];
+//! let comparison = Comparison::with_model(&fast, &plain, &inputs, &Tensors::All, Some(1e-5))?;
+//! println!("{comparison}");
+//! comparison.check()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 /// Returns an error in what the user gave, with a formatted message.
 macro_rules! refuse { ($($message:tt)+) => { return Err(crate::invalid(format_args!($($message)+))) }; }
 
-mod bench;
-mod convert;
-mod destination;
+mod command;
+mod comparison;
+mod dependence;
+mod drawing;
 mod elements;
-mod expect;
-mod feed;
-mod inspect;
+mod facts;
+mod names;
+mod probe;
 mod profile;
-mod progress;
-mod run;
-mod selection;
-mod setup;
-mod sizes;
-mod source;
-mod stream;
-mod table;
+mod text;
+mod trace;
 
-use std::ffi::OsString;
-use std::io::{ErrorKind, Write};
-
-use clap::{CommandFactory, Parser};
-
-pub use crate::bench::{ALLOCATOR, Allocator};
-
-/// Runs, times, inspects and converts neural networks.
-///
-/// The exit status is 0 on success, 1 for a bad model or input, and 2 for bad usage.
-#[derive(Parser)]
-#[command(name = "nervure", bin_name = "nervure", version)]
-enum Command {
-    /// Run a model once, and summarise its outputs
-    Run(run::Run),
-    /// Time a model's warm runs and its first result
-    Bench(bench::Bench),
-    /// Show a model's inputs, outputs and operators, even if it can't be run
-    Inspect(inspect::Inspect),
-    /// Write a model as ONNX
-    Convert(convert::Convert),
-    /// Cut some operators out as a model of their own
-    Extract(convert::Extract),
-    /// Print a script with which a shell completes this command's arguments
-    Completions {
-        /// The shell
-        shell: clap_complete::Shell,
-    },
-}
-
-/// Runs the command, and returns its exit status. The first argument is the program's name.
-///
-/// It prints to the process's standard output and error, and flushes them. It never exits the
-/// process. `bench` counts allocations only if [`ALLOCATOR`] is the program's global allocator.
-pub fn main(args: impl IntoIterator<Item = OsString>) -> u8 {
-    match Command::try_parse_from(args) {
-        Ok(command) => execute(command),
-        // Help and the version come this way too.
-        Err(usage) => {
-            _ = usage.print().and_then(|()| std::io::stdout().flush());
-            if usage.use_stderr() { 2 } else { 0 }
-        }
-    }
-}
-
-fn execute(command: Command) -> u8 {
-    let report = match command {
-        Command::Run(run) => run.execute(),
-        Command::Bench(bench) => bench.execute(),
-        Command::Inspect(inspect) => inspect.execute(),
-        Command::Convert(convert) => convert.execute(),
-        Command::Extract(extract) => extract.execute(),
-        Command::Completions { shell } => Ok(completions(shell)),
-    };
-    match report.and_then(|report| print(&report)) {
-        Ok(()) => 0,
-        Err(error) => {
-            tell(format_args!("error: {error}"));
-            1
-        }
-    }
-}
-
-fn print(report: &str) -> nervure::Result<()> {
-    let mut output = std::io::stdout().lock();
-    match output.write_all(report.as_bytes()).and_then(|()| output.flush()) {
-        // A reader such as `head` may stop early.
-        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => refuse!("can't print: {cause}"),
-        _ => Ok(()),
-    }
-}
-
-fn completions(shell: clap_complete::Shell) -> String {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Command::command(), "nervure", &mut script);
-    String::from_utf8_lossy(&script).into()
-}
-
-/// A port's name, or its position if it has none.
-fn port_name(port: &nervure::Port) -> String {
-    port.name().map_or(port.position().to_string(), str::to_owned)
-}
-
-/// Joins items with commas.
-fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
-}
+pub use crate::command::{ALLOCATOR, Allocator, main};
+pub use crate::comparison::{ComparedTensor, Comparison, Difference, Outlier, SkippedKey};
+pub use crate::drawing::Drawing;
+pub use crate::probe::{Probe, Tensors};
+pub use crate::profile::{KindProfile, Profile};
+pub use crate::trace::Trace;
 
 /// An error in what the user gave.
 fn invalid(message: impl std::fmt::Display) -> nervure::Error {
     nervure::Error::new(nervure::ErrorKind::InvalidInput, message)
-}
-
-/// Prints a line on standard error. If that is closed or full, there is nobody to tell.
-fn tell(line: impl std::fmt::Display) {
-    _ = writeln!(std::io::stderr(), "{line}");
 }

@@ -61,7 +61,7 @@ pub use nervure_tensor::{Escaped, file_kind};
 pub use options::Options;
 pub use outputs::Outputs;
 pub use port::Port;
-pub use profile::StepProfile;
+pub use profile::{StepCall, StepProfile, Timeline};
 pub use session::Session;
 pub use signature::Signature;
 

@@ -1,8 +1,10 @@
 //! Where a run's time goes.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
 
 use bevy_ecs::prelude::*;
 use nervure_exec::Step;
@@ -26,6 +28,32 @@ pub struct StepProfile {
     pub time: Duration,
     /// The multiply-adds of all those calls, if it is a matmul or a convolution, or else 0.
     pub multiply_adds: u64,
+}
+
+/// When each step of some runs was called. Times count from the start of the first run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Timeline {
+    /// The steps, with their totals.
+    pub steps: Vec<StepProfile>,
+    /// When each run began and ended.
+    pub runs: Vec<Range<Duration>>,
+    /// The first 2²⁰ calls, in the order that they ended.
+    pub calls: Vec<StepCall>,
+}
+
+/// One call of a step.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct StepCall {
+    /// The step's position in [`Timeline::steps`].
+    pub step: usize,
+    /// The thread that made it. The caller's is 0, and the others are numbered as they first appear.
+    pub thread: usize,
+    /// When it began.
+    pub start: Duration,
+    /// How long it took.
+    pub time: Duration,
 }
 
 /// The time of the steps that compute one operator. Operators that were fused each show the whole of the
@@ -60,21 +88,36 @@ impl OperatorProfile {
     }
 }
 
-/// Adds up the calls of each step, in the order that they first came.
-#[derive(Default)]
-pub(crate) struct Profiler(Mutex<Totals>);
+/// Adds up the calls of each step, in the order that they first came, and keeps the first few calls.
+pub(crate) struct Profiler {
+    began: Instant,
+    max_calls: usize,
+    recording: Mutex<Recording>,
+}
 
 #[derive(Default)]
-struct Totals {
-    steps: Vec<StepProfile>,
-    /// The position of each step among those, by its address.
+struct Recording {
+    timeline: Timeline,
+    /// The position of each step in the timeline, by its address.
     positions: HashMap<usize, usize>,
+    threads: Vec<ThreadId>,
 }
 
 impl Profiler {
+    pub fn new(max_calls: usize) -> Self {
+        let recording = Recording { threads: vec![thread::current().id()], ..Recording::default() };
+        Self { began: Instant::now(), max_calls, recording: Mutex::new(recording) }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// Records a call that has just ended.
     pub fn record(&self, step: &Step, time: Duration) {
-        let Totals { steps, positions } =
-            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let end = self.elapsed();
+        let Recording { timeline: Timeline { steps, calls, .. }, positions, threads } =
+            &mut *self.recording.lock().unwrap_or_else(PoisonError::into_inner);
         let position = *positions.entry(std::ptr::from_ref(step).addr()).or_insert_with(|| {
             let (label, node) = (step.label.to_string(), step.origin.clone());
             let origin = node.to_string();
@@ -84,9 +127,19 @@ impl Profiler {
         steps[position].calls += 1;
         steps[position].time += time;
         steps[position].multiply_adds += step.multiply_adds;
+
+        if calls.len() < self.max_calls {
+            let current = thread::current().id();
+            let thread = threads.iter().position(|&id| id == current).unwrap_or_else(|| {
+                threads.push(current);
+                threads.len() - 1
+            });
+            calls.push(StepCall { step: position, thread, start: end.saturating_sub(time), time });
+        }
     }
 
-    pub fn finish(self) -> Vec<StepProfile> {
-        self.0.into_inner().unwrap_or_else(PoisonError::into_inner).steps
+    pub fn finish(self, runs: Vec<Range<Duration>>) -> Timeline {
+        let recording = self.recording.into_inner().unwrap_or_else(PoisonError::into_inner);
+        Timeline { runs, ..recording.timeline }
     }
 }

@@ -18,7 +18,7 @@ use crate::engine::{RunContext, Workspace};
 use crate::inputs::InputOrder;
 use crate::profile::Profiler;
 use crate::state::State;
-use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, StepProfile, Tensor};
+use crate::{Inputs, Key, Model, OutputBuffer, Outputs, Result, StepProfile, Tensor, Timeline};
 
 /// The memory, the outputs, and the recurrent and random state of one run at a time. Make one for
 /// each thread.
@@ -71,12 +71,24 @@ impl Session {
 
     /// Runs the model `runs` times, and times each step. Reading the clock adds a little to each.
     pub fn profile(&mut self, inputs: impl Inputs, runs: usize) -> Result<Vec<StepProfile>> {
+        Ok(self.watch(&inputs, runs, 0)?.steps)
+    }
+
+    /// As [`Self::profile`], but it also records when each step was called, and on which thread. In
+    /// both, threads share a batch's tiles as usual, but no step is split among them.
+    pub fn timeline(&mut self, inputs: impl Inputs, runs: usize) -> Result<Timeline> {
+        self.watch(&inputs, runs, 1 << 20)
+    }
+
+    fn watch(&mut self, inputs: &impl Inputs, runs: usize, max_calls: usize) -> Result<Timeline> {
         ensure!(crate::HAS_CLOCK, Unsupported, "this target has no clock to profile by");
-        let profiler = Profiler::default();
+        let (profiler, mut spans) = (Profiler::new(max_calls), Vec::new());
         for _ in 0..runs {
-            self.run_under(&inputs, Control::Watched(&|step, time| profiler.record(step, time)))?;
+            let start = profiler.elapsed();
+            self.run_under(inputs, Control::Watched(&|step, time| profiler.record(step, time)))?;
+            spans.push(start..profiler.elapsed());
         }
-        Ok(profiler.finish())
+        Ok(profiler.finish(spans))
     }
 
     #[inline]
