@@ -2,9 +2,10 @@
 //
 // - A function that can fail returns a status, and writes its results only if that is NERVURE_OK.
 // - Text is UTF-8 and ends with a zero. A pointer may be null where its count is 0, or where it says so.
-// - No pointer of yours is kept once a call returns.
+// - No pointer of yours is kept once a call returns, except a job system's.
 // - A handle is a plain value. Once destroyed it is stale, which is an error. All zeros is no handle.
-// - No struct will change. What later releases add will come as new functions and option keys.
+// - NervurePort, NervureReport and NervureWiring may gain fields at their ends, so zero a wiring before
+//   you fill it in. The macros at the end of this file pass their sizes. No other struct will change.
 // - Any number of threads can use a model at once. A session or a crowd takes one at a time.
 
 #ifndef NERVURE_H
@@ -13,6 +14,18 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+// On Windows, define NERVURE_SHARED if you link to the DLL, to call it with no stub in between. You may
+// define NERVURE_API yourself instead.
+#ifndef NERVURE_API
+#if defined(_WIN32) && defined(NERVURE_SHARED)
+#define NERVURE_API __declspec(dllimport)
+#elif !defined(_WIN32) && defined(__GNUC__)
+#define NERVURE_API __attribute__((visibility("default")))
+#else
+#define NERVURE_API
+#endif
+#endif
 
 // How a call went. Later releases may add failures.
 typedef int32_t NervureStatus;
@@ -129,6 +142,25 @@ typedef struct NervureReport {
   uint64_t longest_wait;
 } NervureReport;
 
+// A share of a run's work. It goes on until none is left, and never waits for a call that hasn't begun.
+typedef void (*NervureTask)(void *argument);
+
+// Calls `task(argument)` up to `count` times, on as many threads at once as are free, the calling one
+// included. It returns, on the calling thread, when every call that began has ended, and begins none after
+// that. Fewer calls are right too, or none: the calling thread then does what is left.
+//
+// Sessions on several threads may call it at once. It mustn't throw.
+typedef void (*NervureShare)(void *context, size_t count, NervureTask task, void *argument);
+
+// Says that nothing will use `context` again.
+typedef void (*NervureRelease)(void *context);
+
+// A job system that you have lent. The option NERVURE_JOBS gives it to any number of models.
+typedef struct NervureJobs {
+  // The number to give with NERVURE_JOBS.
+  uint64_t id;
+} NervureJobs;
+
 // What an option sets.
 typedef int32_t NervureOptionKey;
 
@@ -173,6 +205,9 @@ typedef struct NervurePort {
   const float *scales;
   // One for each scale.
   const int64_t *zero_points;
+  // The model's name for the size of each axis, such as "batch", which a NervureBound can use. It is
+  // an empty text for a fixed size, and for an open one that has no name.
+  const char *const *axis_names;
 } NervurePort;
 
 // The memory, the outputs and the state of one run at a time.
@@ -246,6 +281,9 @@ typedef struct NervureBound {
 
 // A number: unless it is 0, large dense layers are computed in 8 bits, which is faster and less exact.
 #define NERVURE_INT8_WEIGHTS 11
+
+// A number: the `id` of a job system, whose threads a run uses. It and NERVURE_THREADS replace each other.
+#define NERVURE_JOBS 12
 
 // What a run takes.
 #define NERVURE_INPUTS 0
@@ -341,44 +379,51 @@ extern "C" {
 // Adds an agent that decides every frame, and whose record is at this position in your array.
 //
 // The `id` chooses its random stream. Give each agent its own, and the same one on every machine.
+NERVURE_API
 NervureStatus nervure_agent_create(struct NervureCrowd crowd,
                                    uint64_t id,
                                    size_t record,
                                    struct NervureAgent *agent);
 
 // Says that the agent's record has moved, as when the last record of an array fills a gap.
-NervureStatus nervure_agent_set_record(struct NervureAgent agent, size_t record);
+NERVURE_API NervureStatus nervure_agent_set_record(struct NervureAgent agent, size_t record);
 
 // Makes the agent decide once every `frames` frames, or only on request if that is 0.
-NervureStatus nervure_agent_set_cadence(struct NervureAgent agent, uint32_t frames);
+NERVURE_API NervureStatus nervure_agent_set_cadence(struct NervureAgent agent, uint32_t frames);
 
 // Makes the agent decide once in `frames` frames: whenever the frame's number and its id are equal
 // modulo `frames`. Consecutive ids are therefore spread evenly over the frames.
-NervureStatus nervure_agent_set_staggered(struct NervureAgent agent, uint32_t frames);
+NERVURE_API NervureStatus nervure_agent_set_staggered(struct NervureAgent agent, uint32_t frames);
 
 // Gives it a head start of that many frames in the queue.
-NervureStatus nervure_agent_set_priority(struct NervureAgent agent, uint16_t frames);
+NERVURE_API NervureStatus nervure_agent_set_priority(struct NervureAgent agent, uint16_t frames);
 
 // Asks for a decision as soon as the budget allows.
-NervureStatus nervure_agent_request(struct NervureAgent agent);
+NERVURE_API NervureStatus nervure_agent_request(struct NervureAgent agent);
 
 // Returns the error of the agent's last turn, if that gave no decision.
-NervureStatus nervure_agent_check(struct NervureAgent agent);
+NERVURE_API NervureStatus nervure_agent_check(struct NervureAgent agent);
 
 // Gives its random stream, whose step counts its decisions.
-NervureStatus nervure_agent_stream(struct NervureAgent agent, struct NervureStream *stream);
+NERVURE_API
+NervureStatus nervure_agent_stream(struct NervureAgent agent,
+                                   struct NervureStream *stream);
 
 // Moves it to another random stream, or to another step of the same stream.
-NervureStatus nervure_agent_set_stream(struct NervureAgent agent, struct NervureStream stream);
+NERVURE_API
+NervureStatus nervure_agent_set_stream(struct NervureAgent agent,
+                                       struct NervureStream stream);
 
 // Gives the size of its states, and copies them to `data` unless that is null. They are in the order
 // that they were wired, and then come the model's variables. A new agent has no bytes.
+NERVURE_API
 NervureStatus nervure_agent_state(struct NervureAgent agent,
                                   void *data,
                                   size_t capacity,
                                   size_t *bytes);
 
 // Sets its states, as from a saved game. A size of 0 resets them. With the wrong size, its turns fail.
+NERVURE_API
 NervureStatus nervure_agent_set_state(struct NervureAgent agent,
                                       const void *data,
                                       size_t bytes);
@@ -389,6 +434,7 @@ NervureStatus nervure_agent_set_state(struct NervureAgent agent,
 // A snapshot holds all but the record: the id, cadence, priority, states, place in the queue, and any run
 // that a budget of multiply-adds has paused. It is the same on every target, and every later release
 // loads it.
+NERVURE_API
 NervureStatus nervure_agent_save(struct NervureAgent agent,
                                  void *data,
                                  size_t capacity,
@@ -396,49 +442,91 @@ NervureStatus nervure_agent_save(struct NervureAgent agent,
 
 // Restores the agent from a snapshot, made in this process or another. It keeps its record.
 // Damaged bytes, or those of another model, are an error and change nothing.
-NervureStatus nervure_agent_load(struct NervureAgent agent, const void *data, size_t bytes);
+NERVURE_API
+NervureStatus nervure_agent_load(struct NervureAgent agent,
+                                 const void *data,
+                                 size_t bytes);
 
 // Removes an agent, even in the middle of its decision.
-NervureStatus nervure_agent_destroy(struct NervureAgent agent);
+NERVURE_API NervureStatus nervure_agent_destroy(struct NervureAgent agent);
 
-// Checks a wiring against a model, and compiles for any number of agents.
+// Checks a wiring against a model, and compiles for any number of agents. It reads the fields up to `seed`.
+// In C and C++, a macro makes this a call of `nervure_crowd_create_sized`, with all of them.
+NERVURE_API
 NervureStatus nervure_crowd_create(struct NervureModel model,
                                    const struct NervureWiring *wiring,
                                    struct NervureCrowd *crowd);
 
+// As `nervure_crowd_create`, for a struct of `wiring_bytes` bytes. Fields that this library lacks must be zero.
+NERVURE_API
+NervureStatus nervure_crowd_create_sized(struct NervureModel model,
+                                         const struct NervureWiring *wiring,
+                                         struct NervureCrowd *crowd,
+                                         size_t wiring_bytes);
+
 // Does one frame's work: serves the agents that have waited longest, until the budget is spent.
 //
-// It touches only the records of those that it serves. `report` may be null.
+// It touches only the records of those that it serves. `report` may be null, and gets the fields up to
+// `longest_wait`. In C and C++, a macro makes this a call of `nervure_crowd_run_sized`, with all of them.
+NERVURE_API
 NervureStatus nervure_crowd_run(struct NervureCrowd crowd,
                                 void *records,
                                 size_t record_count,
                                 struct NervureBudget budget,
                                 struct NervureReport *report);
 
+// As `nervure_crowd_run`, for a struct of `report_bytes` bytes. Fields that this library lacks become zero.
+NERVURE_API
+NervureStatus nervure_crowd_run_sized(struct NervureCrowd crowd,
+                                      void *records,
+                                      size_t record_count,
+                                      struct NervureBudget budget,
+                                      struct NervureReport *report,
+                                      size_t report_bytes);
+
 // Gives the number of its next frame, which counts up from 0. Save it with the agents.
-NervureStatus nervure_crowd_frame(struct NervureCrowd crowd, uint64_t *frame);
+NERVURE_API NervureStatus nervure_crowd_frame(struct NervureCrowd crowd, uint64_t *frame);
 
 // Sets the number of its next frame, as when its agents are loaded.
-NervureStatus nervure_crowd_set_frame(struct NervureCrowd crowd, uint64_t frame);
+NERVURE_API NervureStatus nervure_crowd_set_frame(struct NervureCrowd crowd, uint64_t frame);
 
 // Frees the memory that the crowd keeps for its largest population so far. Some of it is freed
 // only in the next frame, which allocates again for the agents that remain.
-NervureStatus nervure_crowd_shrink(struct NervureCrowd crowd);
+NERVURE_API NervureStatus nervure_crowd_shrink(struct NervureCrowd crowd);
 
 // Swaps in another model, wired in the same way. Agents keep each state that has the same name and
 // size there. If it fails, the old model stays.
-NervureStatus nervure_crowd_set_model(struct NervureCrowd crowd, struct NervureModel model);
+NERVURE_API
+NervureStatus nervure_crowd_set_model(struct NervureCrowd crowd,
+                                      struct NervureModel model);
 
 // Frees a crowd and its agents.
-NervureStatus nervure_crowd_destroy(struct NervureCrowd crowd);
+NERVURE_API NervureStatus nervure_crowd_destroy(struct NervureCrowd crowd);
+
+// Lends your job system, in which `threads` threads can work at once, the calling one included. Models
+// that use it start no threads, and their results have the same bits.
+//
+// `context` is kept. `release` may be null. If it isn't, it is called once this handle, and each model, session
+// and crowd that uses it, have been destroyed, within the call that destroys the last.
+NERVURE_API
+NervureStatus nervure_jobs_create(size_t threads,
+                                  NervureShare share,
+                                  NervureRelease release,
+                                  void *context,
+                                  struct NervureJobs *jobs);
+
+// Releases a job system's handle. The models that have it go on using it.
+NERVURE_API NervureStatus nervure_jobs_destroy(struct NervureJobs jobs);
 
 // Loads an ONNX or a TFLite file, and any external weights beside it.
+NERVURE_API
 NervureStatus nervure_model_load(const char *path,
                                  const struct NervureOption *options,
                                  size_t option_count,
                                  struct NervureModel *model);
 
 // Loads a model from its file's bytes, and those of any files of external weights. It copies them.
+NERVURE_API
 NervureStatus nervure_model_load_bytes(const void *data,
                                        size_t bytes,
                                        const struct NervureFile *files,
@@ -447,24 +535,51 @@ NervureStatus nervure_model_load_bytes(const void *data,
                                        size_t option_count,
                                        struct NervureModel *model);
 
+// Compiles now every plan for inputs like these, so that no session's run on such inputs does. Any thread
+// may call it, also while others run the model.
+//
+// The plans serve every size of an open axis, unless a node pins it. An example with null `data` and 0
+// `bytes` stands for zeros. If shapes or branches depend on data, it compiles for where the example leads.
+NERVURE_API
+NervureStatus nervure_model_compile(struct NervureModel model,
+                                    const struct NervureTensor *examples,
+                                    size_t example_count);
+
+// Gives how many plans a model has compiled so far. A rise during play shows a hitch.
+NERVURE_API NervureStatus nervure_model_plans_compiled(struct NervureModel model, size_t *count);
+
 // Completes a model's plans, and has it compile no more: other shapes then fail as unplanned.
-NervureStatus nervure_model_freeze(struct NervureModel model);
+NERVURE_API NervureStatus nervure_model_freeze(struct NervureModel model);
 
 // Releases a model's handle. Its sessions and crowds go on working, and the last of them frees it.
-NervureStatus nervure_model_destroy(struct NervureModel model);
+NERVURE_API NervureStatus nervure_model_destroy(struct NervureModel model);
 
 // Counts a model's inputs, outputs or variables.
-NervureStatus nervure_model_port_count(struct NervureModel model, NervureSide side, size_t *count);
+NERVURE_API
+NervureStatus nervure_model_port_count(struct NervureModel model,
+                                       NervureSide side,
+                                       size_t *count);
 
-// Describes one of a model's inputs, outputs or variables.
+// Describes one of a model's inputs, outputs or variables, in the fields before `axis_names`. In C and C++,
+// a macro makes this a call of `nervure_model_port_sized`, with all of them.
+NERVURE_API
 NervureStatus nervure_model_port(struct NervureModel model,
                                  NervureSide side,
                                  size_t position,
                                  struct NervurePort *port);
 
+// As `nervure_model_port`, for a struct of `port_bytes` bytes. Fields that this library lacks become zero.
+NERVURE_API
+NervureStatus nervure_model_port_sized(struct NervureModel model,
+                                       NervureSide side,
+                                       size_t position,
+                                       struct NervurePort *port,
+                                       size_t port_bytes);
+
 // Runs a model, and points each of `outputs` at the result that it names. Set only the name of
 // each, and zero the rest. The results belong to the session, and last until it next runs,
 // reserves or has its state set.
+NERVURE_API
 NervureStatus nervure_session_run(struct NervureSession session,
                                   const struct NervureTensor *inputs,
                                   size_t input_count,
@@ -472,6 +587,7 @@ NervureStatus nervure_session_run(struct NervureSession session,
                                   size_t output_count);
 
 // Runs a model, and writes the outputs that you want straight into your own buffers.
+NERVURE_API
 NervureStatus nervure_session_run_into(struct NervureSession session,
                                        const struct NervureTensor *inputs,
                                        size_t input_count,
@@ -479,11 +595,13 @@ NervureStatus nervure_session_run_into(struct NervureSession session,
                                        size_t output_count);
 
 // Copies some inputs for a run that can outlast a frame. Any call that changes the session drops it.
+NERVURE_API
 NervureStatus nervure_session_submit(struct NervureSession session,
                                      const struct NervureTensor *inputs,
                                      size_t input_count);
 
 // Goes on with the run that was submitted. Once it is finished, `outputs` are as for a plain run.
+NERVURE_API
 NervureStatus nervure_session_advance(struct NervureSession session,
                                       struct NervureBudget budget,
                                       struct NervureTensor *outputs,
@@ -491,57 +609,72 @@ NervureStatus nervure_session_advance(struct NervureSession session,
                                       bool *is_finished);
 
 // Starts a session. Make one for each thread.
-NervureStatus nervure_session_create(struct NervureModel model, struct NervureSession *session);
+NERVURE_API
+NervureStatus nervure_session_create(struct NervureModel model,
+                                     struct NervureSession *session);
 
 // Compiles and allocates now, so that no run of up to `max_rows` rows does.
-NervureStatus nervure_session_reserve(struct NervureSession session, size_t max_rows);
+NERVURE_API NervureStatus nervure_session_reserve(struct NervureSession session, size_t max_rows);
 
 // Compiles and allocates now, so that no run within some bounds does. It is an error, which names the
 // node, if a node pins one of those axes or data decides a size.
+NERVURE_API
 NervureStatus nervure_session_reserve_sizes(struct NervureSession session,
                                             const struct NervureBound *bounds,
                                             size_t bound_count);
 
 // Frees a session.
-NervureStatus nervure_session_destroy(struct NervureSession session);
+NERVURE_API NervureStatus nervure_session_destroy(struct NervureSession session);
 
 // Feeds each run's `output` back as the next run's `input`, which starts as zeros, or empty if its
 // length is open. Runs then leave that input out.
+NERVURE_API
 NervureStatus nervure_session_feed_back(struct NervureSession session,
                                         const char *output,
                                         const char *input);
 
 // Points `state` at what the next run will feed the input or the variable that it names. It lasts as
 // an output does. Before the first run and after a reset, it gets the type NERVURE_OTHER and no data.
+NERVURE_API
 NervureStatus nervure_session_state(struct NervureSession session,
                                     struct NervureTensor *state);
 
 // Copies what the next run is to feed the input or the variable that `state` names.
+NERVURE_API
 NervureStatus nervure_session_set_state(struct NervureSession session,
                                         const struct NervureTensor *state);
 
 // Resets every state to zeros, and every variable to its initial value.
-NervureStatus nervure_session_reset_state(struct NervureSession session);
+NERVURE_API NervureStatus nervure_session_reset_state(struct NervureSession session);
 
 // Chooses the random numbers that the model draws, and the step to go on from. Both start as 0.
-NervureStatus nervure_session_set_seed(struct NervureSession session, uint64_t seed, uint64_t step);
+NERVURE_API
+NervureStatus nervure_session_set_seed(struct NervureSession session,
+                                       uint64_t seed,
+                                       uint64_t step);
 
 // Gives the step, which rises by one with each run that finishes.
-NervureStatus nervure_session_step(struct NervureSession session, uint64_t *step);
+NERVURE_API NervureStatus nervure_session_step(struct NervureSession session, uint64_t *step);
 
 // Gives each row a random stream. By default a row's stream is its index, at the session's step.
+NERVURE_API
 NervureStatus nervure_session_set_streams(struct NervureSession session,
                                           const struct NervureStream *streams,
                                           size_t count);
 
 // Why this thread's last failed call failed. The text lasts until another call fails.
-const char *nervure_error_message(void);
+NERVURE_API const char *nervure_error_message(void);
 
 // The library's version, such as "0.1.0".
-const char *nervure_version(void);
+NERVURE_API const char *nervure_version(void);
 
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
 
-#endif  /* NERVURE_H */
+// A call from C or C++ has every field that this header declares.
+#define nervure_model_port(...) nervure_model_port_sized(__VA_ARGS__, sizeof(NervurePort))
+#define nervure_crowd_create(...) nervure_crowd_create_sized(__VA_ARGS__, sizeof(NervureWiring))
+#define nervure_crowd_run(...) nervure_crowd_run_sized(__VA_ARGS__, sizeof(NervureReport))
+
+#endif  // NERVURE_H

@@ -1,7 +1,7 @@
 //! Crowds, each in a world of its own.
 
 use std::ffi::c_void;
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, offset_of};
 
 use nervure::ecs::bevy_ecs::prelude::*;
 use nervure::ecs::{Budget, Crowd, FrameNumber, Wiring, run_models};
@@ -9,6 +9,7 @@ use nervure::ecs::{Budget, Crowd, FrameNumber, Wiring, run_models};
 use crate::agent::NervureAgent;
 use crate::budget::NervureBudget;
 use crate::foreign::{array, put, target};
+use crate::growing::{self, Growing, Room};
 use crate::handles::Table;
 use crate::model::NervureModel;
 use crate::status::{NervureStatus, Outcome, guard, invalid};
@@ -33,6 +34,13 @@ pub struct NervureReport {
     pub first_failure: NervureAgent,
     /// The most frames by which a decision was late, counting the first agent that is still waiting.
     pub longest_wait: u64,
+}
+
+/// cbindgen:ignore
+// SAFETY: it has only numbers.
+unsafe impl Growing for NervureReport {
+    const NAME: &str = "the report";
+    const FIRST_BYTES: usize = offset_of!(Self, longest_wait) + size_of::<u64>();
 }
 
 pub struct Hosted {
@@ -66,15 +74,29 @@ impl Hosted {
     }
 }
 
-/// Checks a wiring against a model, and compiles for any number of agents.
+/// Checks a wiring against a model, and compiles for any number of agents. It reads the fields up to `seed`.
+/// In C and C++, a macro makes this a call of `nervure_crowd_create_sized`, with all of them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nervure_crowd_create(
     model: NervureModel,
-    wiring: Option<&NervureWiring>,
+    wiring: *const NervureWiring,
     crowd: Option<&mut MaybeUninit<NervureCrowd>>,
 ) -> NervureStatus {
+    // SAFETY: passed on to the caller.
+    unsafe { nervure_crowd_create_sized(model, wiring, crowd, NervureWiring::FIRST_BYTES) }
+}
+
+/// As `nervure_crowd_create`, for a struct of `wiring_bytes` bytes. Fields that this library lacks must be zero.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_crowd_create_sized(
+    model: NervureModel,
+    wiring: *const NervureWiring,
+    crowd: Option<&mut MaybeUninit<NervureCrowd>>,
+    wiring_bytes: usize,
+) -> NervureStatus {
     guard(|| {
-        let wiring = wiring.ok_or_else(|| invalid("the pointer to the wiring is null"))?;
+        // SAFETY: the header's conditions.
+        let wiring = unsafe { growing::read(wiring, wiring_bytes)? };
         // SAFETY: the header's conditions, and only `nervure_crowd_run` runs the world.
         let ((wiring, records), mut world) = (unsafe { wiring.translate()? }, World::new());
         world.init_resource::<Budget>();
@@ -90,16 +112,35 @@ pub unsafe extern "C" fn nervure_crowd_create(
 
 /// Does one frame's work: serves the agents that have waited longest, until the budget is spent.
 ///
-/// It touches only the records of those that it serves. `report` may be null.
+/// It touches only the records of those that it serves. `report` may be null, and gets the fields up to
+/// `longest_wait`. In C and C++, a macro makes this a call of `nervure_crowd_run_sized`, with all of them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn nervure_crowd_run(
     crowd: NervureCrowd,
     records: *mut c_void,
     record_count: usize,
     budget: NervureBudget,
-    report: Option<&mut MaybeUninit<NervureReport>>,
+    report: *mut NervureReport,
+) -> NervureStatus {
+    let bytes = NervureReport::FIRST_BYTES;
+    // SAFETY: passed on to the caller.
+    unsafe { nervure_crowd_run_sized(crowd, records, record_count, budget, report, bytes) }
+}
+
+/// As `nervure_crowd_run`, for a struct of `report_bytes` bytes. Fields that this library lacks become zero.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_crowd_run_sized(
+    crowd: NervureCrowd,
+    records: *mut c_void,
+    record_count: usize,
+    budget: NervureBudget,
+    report: *mut NervureReport,
+    report_bytes: usize,
 ) -> NervureStatus {
     crowd.with(|hosted| {
+        // SAFETY: the header's conditions.
+        let report =
+            (!report.is_null()).then(|| unsafe { Room::new(report, report_bytes) }).transpose()?;
         let bytes = record_count.saturating_mul(hosted.records.stride);
         hosted.records.set(array::<u8>("the records", records.cast(), bytes)?.cast());
         hosted.ensure_covered(record_count)?;
@@ -112,7 +153,7 @@ pub unsafe extern "C" fn nervure_crowd_run(
         let done = hosted.world.get::<Crowd>(hosted.crowd).expect("it is never despawned").report();
         let first = done.first_failure.as_ref().map(|&(agent, _)| NervureAgent::of(crowd, agent));
         if let Some(report) = report {
-            report.write(NervureReport {
+            report.fill(NervureReport {
                 served: done.served,
                 failed: done.failed,
                 first_failure: first.unwrap_or(NervureAgent { crowd: 0, id: 0 }),

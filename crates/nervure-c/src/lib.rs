@@ -10,10 +10,13 @@ mod agent;
 mod budget;
 mod crowd;
 mod foreign;
+/// cbindgen:ignore
+mod growing;
 mod handles;
 /// cbindgen:ignore
 #[cfg(target_family = "wasm")]
 mod heap;
+mod jobs;
 mod model;
 mod options;
 mod port;

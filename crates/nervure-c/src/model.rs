@@ -3,13 +3,14 @@
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 
-use nervure::Model;
+use nervure::{Model, Tensor};
 
-use crate::foreign::{slice, target, text};
+use crate::foreign::{put, slice, target, text};
 use crate::handles::Table;
 use crate::options::{NervureOption, gather};
 use crate::port::Description;
 use crate::status::{NervureStatus, Outcome, guard};
+use crate::tensor::{NervureTensor, dtype_of, find_input};
 
 /// A model's weights and plans.
 #[repr(C)]
@@ -92,6 +93,48 @@ pub unsafe extern "C" fn nervure_model_load_bytes(
         target(model)?.write(NervureModel::keep(loaded)?);
         Ok(())
     })
+}
+
+/// Compiles now every plan for inputs like these, so that no session's run on such inputs does. Any thread
+/// may call it, also while others run the model.
+///
+/// The plans serve every size of an open axis, unless a node pins it. An example with null `data` and 0
+/// `bytes` stands for zeros. If shapes or branches depend on data, it compiles for where the example leads.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn nervure_model_compile(
+    model: NervureModel,
+    examples: *const NervureTensor,
+    example_count: usize,
+) -> NervureStatus {
+    guard(|| {
+        let (model, mut inputs) = (model.get()?, Vec::new());
+        // SAFETY: the header's conditions.
+        unsafe {
+            for (position, example) in
+                slice("the examples", examples, example_count)?.iter().enumerate()
+            {
+                let port = find_input(&model, example.name, position)?;
+                let value = match example.data.is_null() && example.bytes == 0 {
+                    true => Tensor::zeros(
+                        dtype_of(example.dtype)?,
+                        slice("a shape", example.shape, example.rank)?,
+                    ),
+                    false => example.view(port)?.to_tensor(),
+                };
+                inputs.push((port, value.map_err(|error| error.context(port))?));
+            }
+        }
+        Ok(model.compile(inputs).map(drop)?)
+    })
+}
+
+/// Gives how many plans a model has compiled so far. A rise during play shows a hitch.
+#[unsafe(no_mangle)]
+pub extern "C" fn nervure_model_plans_compiled(
+    model: NervureModel,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> NervureStatus {
+    guard(|| put(count, model.get()?.plans_compiled()))
 }
 
 /// Completes a model's plans, and has it compile no more: other shapes then fail as unplanned.

@@ -5,6 +5,7 @@ use std::ffi::c_char;
 use nervure::Options;
 
 use crate::foreign::{slice, text};
+use crate::jobs::NervureJobs;
 use crate::status::{Outcome, invalid};
 
 /// What an option sets.
@@ -32,6 +33,8 @@ pub const NERVURE_MAX_SIGNATURES: NervureOptionKey = 9;
 pub const NERVURE_ANY_BATCH: NervureOptionKey = 10;
 /// A number: unless it is 0, large dense layers are computed in 8 bits, which is faster and less exact.
 pub const NERVURE_INT8_WEIGHTS: NervureOptionKey = 11;
+/// A number: the `id` of a job system, whose threads a run uses. It and NERVURE_THREADS replace each other.
+pub const NERVURE_JOBS: NervureOptionKey = 12;
 
 /// One choice about how to load a model.
 #[repr(C)]
@@ -56,6 +59,7 @@ pub unsafe fn gather(listed: *const NervureOption, count: usize) -> Outcome<Opti
         let size = option.number.try_into().unwrap_or(usize::MAX);
         Ok(match option.key {
             NERVURE_THREADS => options.threads(size),
+            NERVURE_JOBS => options.parallel(NervureJobs { id: option.number }.get()?),
             NERVURE_SIMD => options.simd(text()?.parse()?),
             NERVURE_HALF_WEIGHTS => options.half_weights(size > 0),
             NERVURE_INT8_WEIGHTS => options.int8_weights(size > 0),

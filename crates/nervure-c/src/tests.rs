@@ -1,6 +1,7 @@
 //! The API as a careless or a demanding caller meets it. `examples` has the ordinary uses.
 
 mod crowds;
+mod hosts;
 mod sessions;
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -15,6 +16,7 @@ use nervure_tests::CARTPOLE;
 use crate::handles::Table;
 use crate::model::*;
 use crate::options::*;
+use crate::port::*;
 use crate::status::*;
 use crate::tensor::{NervureTensor, number_of};
 
@@ -95,6 +97,17 @@ fn load(
     let path = CString::new(path).unwrap();
     // SAFETY: the arguments are as they say.
     unsafe { nervure_model_load(path.as_ptr(), options.as_ptr(), options.len(), model) }
+}
+
+fn describe(
+    model: NervureModel,
+    side: NervureSide,
+    position: usize,
+    port: Option<&mut MaybeUninit<NervurePort>>,
+) -> NervureStatus {
+    let port = port.map_or(std::ptr::null_mut(), MaybeUninit::as_mut_ptr);
+    // SAFETY: there is room for a whole port.
+    unsafe { nervure_model_port_sized(model, side, position, port, size_of::<NervurePort>()) }
 }
 
 fn cartpole() -> NervureModel {

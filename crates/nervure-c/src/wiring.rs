@@ -1,6 +1,7 @@
 //! How a model connects to the fields of the caller's records.
 
 use std::ffi::c_char;
+use std::mem::offset_of;
 use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,6 +10,7 @@ use nervure::ecs::Wiring;
 use nervure::ecs::bevy_ecs::{self, prelude::*};
 
 use crate::foreign::{slice, text};
+use crate::growing::Growing;
 use crate::status::{Outcome, invalid};
 use crate::tensor::NervureTensor;
 
@@ -55,6 +57,13 @@ pub struct NervureWiring {
     pub constant_count: usize,
     /// Chooses the random numbers that the model draws.
     pub seed: u64,
+}
+
+/// cbindgen:ignore
+// SAFETY: it has only numbers and raw pointers.
+unsafe impl Growing for NervureWiring {
+    const NAME: &str = "the wiring";
+    const FIRST_BYTES: usize = offset_of!(Self, seed) + size_of::<u64>();
 }
 
 /// The position of an agent's record.

@@ -45,9 +45,7 @@ fn create(
         seed: 0,
     };
     // SAFETY: the arguments are as they say.
-    unsafe {
-        nervure_crowd_create(NervureModel::keep(model.clone()).unwrap(), Some(&wiring), crowd)
-    }
+    unsafe { nervure_crowd_create(NervureModel::keep(model.clone()).unwrap(), &wiring, crowd) }
 }
 
 fn populated(count: u64) -> (Model, NervureCrowd, Vec<Unit>, Vec<NervureAgent>) {
@@ -59,8 +57,14 @@ fn populated(count: u64) -> (Model, NervureCrowd, Vec<Unit>, Vec<NervureAgent>) 
 
 fn frame(crowd: NervureCrowd, units: &mut [Unit], budget: NervureBudget) -> NervureReport {
     // SAFETY: the records are as the wiring says.
-    made(|out| unsafe {
-        nervure_crowd_run(crowd, units.as_mut_ptr().cast(), units.len(), budget, out)
+    made(|out: Option<&mut MaybeUninit<NervureReport>>| unsafe {
+        nervure_crowd_run(
+            crowd,
+            units.as_mut_ptr().cast(),
+            units.len(),
+            budget,
+            out.unwrap().as_mut_ptr(),
+        )
     })
 }
 
@@ -146,8 +150,8 @@ fn nothing_outside_the_records_is_reached() {
     let records = units.as_mut_ptr().cast();
     // SAFETY: the first has that many records, and the second has none.
     unsafe {
-        refused(nervure_crowd_run(crowd, records, 2, UNLIMITED, None), "record 2");
-        refused(nervure_crowd_run(crowd, null_mut(), 3, UNLIMITED, None), "null");
+        refused(nervure_crowd_run(crowd, records, 2, UNLIMITED, null_mut()), "record 2");
+        refused(nervure_crowd_run(crowd, null_mut(), 3, UNLIMITED, null_mut()), "null");
     }
     ok(nervure_agent_destroy(agents[2]));
     fails(nervure_agent_request(agents[2]), NERVURE_STALE, "the agent was destroyed");

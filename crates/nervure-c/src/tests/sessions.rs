@@ -6,7 +6,6 @@ use nervure_tests::{noise, run, tensor};
 
 use super::*;
 use crate::budget::*;
-use crate::port::*;
 use crate::run::*;
 use crate::session::*;
 use crate::state::*;
@@ -154,16 +153,12 @@ fn ports_are_described() {
     let counts = [NERVURE_INPUTS, NERVURE_OUTPUTS, NERVURE_VARIABLES]
         .map(|side| made(|count| nervure_model_port_count(model, side, count)));
     assert_eq!(counts, [1, 2, 0]);
-    let port = made(|port| nervure_model_port(model, NERVURE_INPUTS, 0, port));
+    let port = made(|port| describe(model, NERVURE_INPUTS, 0, port));
     assert_eq!((dtype_of(port.dtype).unwrap(), port.rank, port.scale_count), (DType::F32, 2, 0));
     // SAFETY: the model is alive, and has two axes there.
     let (name, shape) = unsafe { (CStr::from_ptr(port.name), *port.shape.cast::<[i64; 2]>()) };
     assert_eq!((name, shape), (c"observation", [-1, 4]));
     let mut port = MaybeUninit::uninit();
-    fails(
-        nervure_model_port(model, NERVURE_INPUTS, 1, Some(&mut port)),
-        NERVURE_UNKNOWN_KEY,
-        "1 of 1",
-    );
-    refused(nervure_model_port(model, -1, 0, Some(&mut port)), "isn't a side");
+    fails(describe(model, NERVURE_INPUTS, 1, Some(&mut port)), NERVURE_UNKNOWN_KEY, "1 of 1");
+    refused(describe(model, -1, 0, Some(&mut port)), "isn't a side");
 }
