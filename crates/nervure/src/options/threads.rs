@@ -1,7 +1,8 @@
 //! Whose threads a model uses.
 
 use std::fmt;
-use std::sync::Arc;
+use std::process;
+use std::sync::{Arc, OnceLock};
 
 use nervure_exec::Pool;
 use nervure_tensor::ensure;
@@ -31,10 +32,53 @@ impl Threads {
                     Unsupported,
                     "{threads} threads need Nervure's `threads` feature"
                 );
-                Some(Arc::new(Pool::new(threads)?))
+                Some(Arc::new(Workers::start(threads)?))
             }
             Self::Host(ref parallel) => Some(parallel.clone()),
         })
+    }
+}
+
+/// A pool that survives `fork`. A child process has none of its parent's threads, so it starts others.
+struct Workers {
+    threads: usize,
+    /// The process that the pool's threads are in.
+    process: u32,
+    /// `None` if a child couldn't start them. It then runs on the caller's thread.
+    pool: Option<Pool>,
+    in_child: OnceLock<Box<Workers>>,
+}
+
+impl Workers {
+    fn start(threads: usize) -> Result<Self> {
+        Pool::new(threads).map(|pool| Self::of(threads, Some(pool)))
+    }
+
+    fn of(threads: usize, pool: Option<Pool>) -> Self {
+        Self { threads, process: process::id(), pool, in_child: OnceLock::new() }
+    }
+}
+
+impl Parallel for Workers {
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn share(&self, threads: usize, work: &(dyn Fn() + Sync)) {
+        if self.process != process::id() {
+            let start = || Box::new(Self::of(self.threads, Pool::new(self.threads).ok()));
+            return self.in_child.get_or_init(start).share(threads, work);
+        }
+        self.pool.as_ref().map_or_else(work, |pool| pool.share(threads, work));
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        if self.process != process::id() {
+            // Dropping the pool would wait for threads that this process doesn't have.
+            std::mem::forget(self.pool.take());
+        }
     }
 }
 
