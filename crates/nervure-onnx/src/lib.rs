@@ -10,6 +10,7 @@ mod external;
 mod functions;
 mod import;
 mod lazy_weights;
+mod metadata;
 mod model;
 pub mod proto;
 mod tensor;
@@ -17,5 +18,7 @@ mod types;
 
 #[cfg(feature = "write")]
 pub use export::{Saved, write, write_file};
+pub use metadata::Metadata;
 pub use model::{OPSETS, external_files, read, read_file};
 pub use tensor::decode_tensor;
+pub use types::item_type;

@@ -29,6 +29,16 @@ pub fn declared(value: &proto::Value) -> Declared {
     declared
 }
 
+/// The type of the elements of a sequence's items, if a file declares a sequence of tensors.
+pub fn item_type(declared: &Declared) -> Option<DType> {
+    let value = proto::Value::decode(&*declared.notes.as_ref()?.0).ok()?;
+    let mut ty = proto::Type::decode(value.ty).ok()?;
+    if let Some(inner) = ty.optional {
+        ty = proto::Type::decode(inner.item).ok()?;
+    }
+    element_type(proto::Type::decode(ty.sequence?.item).ok()?.tensor?.element_type)
+}
+
 pub fn element_type(number: i32) -> Option<DType> {
     DType::from_code(number.into())
         .filter(|dtype| !matches!(dtype, DType::Sequence | DType::Absent))

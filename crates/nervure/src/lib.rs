@@ -49,6 +49,8 @@ pub use model::Model;
 pub use nervure_exec::{Parallel, Stream};
 pub use nervure_graph::{Dim, Quantisation};
 pub use nervure_kernels::InstructionSet;
+#[cfg(feature = "onnx")]
+pub use nervure_onnx::Metadata;
 pub use nervure_ops::remap::RemapTable;
 #[cfg(feature = "npy")]
 pub use nervure_tensor::npz;

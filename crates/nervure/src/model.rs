@@ -9,7 +9,7 @@ use nervure_dispatch::Dispatcher;
 use crate::engine::{Workspace, thread_count};
 use crate::graph::Graph;
 use crate::inputs::InputOrder;
-use crate::overrides::Overrides;
+use crate::overrides::{Overrides, Variant};
 use crate::port::{Ports, Side};
 use crate::state::State;
 use crate::variables::{Feedback, feedbacks};
@@ -133,6 +133,12 @@ impl Model {
         Ok(&self.0.outputs.all[self.0.outputs.position(key.address())?])
     }
 
+    /// What its file says of it as a whole. Only an ONNX file says more than the graph's name.
+    #[cfg(feature = "onnx")]
+    pub fn metadata(&self) -> crate::Metadata {
+        crate::Metadata::of(self.graph())
+    }
+
     /// The instruction set that its kernels use.
     pub fn instruction_set(&self) -> InstructionSet {
         self.0.dispatcher.settings().isa.set()
@@ -168,6 +174,17 @@ impl Model {
             self.variants().into_iter().map(|variant| variant.model.0.dispatcher.clone());
         let dispatchers = variants.chain(self.0.dispatcher.in_place_variants());
         dispatchers.flat_map(|dispatcher| dispatcher.specialisations()).map(Signature).collect()
+    }
+
+    /// Whether the values of its inputs, and not only their shapes, decide how much work a run is. It
+    /// is certain only for the signatures that it has plans for.
+    pub fn depends_on_values(&self) -> bool {
+        let has_shape_input = |variant: &Variant| {
+            let dispatcher = &variant.model.0.dispatcher;
+            (0..dispatcher.ports()[0]).any(|port| dispatcher.decides_shape(port))
+        };
+        self.variants().iter().any(has_shape_input)
+            || self.signatures().iter().any(|signature| signature.data_dependent_node().is_some())
     }
 
     /// Completes the plans of its signatures, for every size up to the largest that each has met, and from

@@ -22,6 +22,7 @@ struct PortDetails {
     position: usize,
     names: Vec<Arc<str>>,
     ty: Declared,
+    item_dtype: Option<DType>,
     labels: Option<Tensor>,
     quantisation: Option<Quantisation>,
     is_variable: bool,
@@ -58,6 +59,11 @@ impl Port {
     /// The type of its elements. That of an input is always known.
     pub fn dtype(&self) -> Option<DType> {
         self.0.ty.dtype
+    }
+
+    /// For a sequence, the type of its items' elements, if the file says.
+    pub fn item_dtype(&self) -> Option<DType> {
+        self.0.item_dtype
     }
 
     /// The size of each axis, unless even their number depends on the run.
@@ -151,8 +157,20 @@ impl Ports {
             let zip_map = graph.uses(*tensor).producer().and_then(|op| graph.get::<ZipMap>(op));
             let (names, labels) = (names.clone(), zip_map.map(|zip_map| zip_map.labels.clone()));
             let quantisation = quantisation.clone();
-            let details =
-                PortDetails { side, position, names, ty, labels, quantisation, is_variable };
+            let item_dtype = cfg_select! {
+                feature = "onnx" => nervure_onnx::item_type(declared),
+                _ => None,
+            };
+            let details = PortDetails {
+                side,
+                position,
+                names,
+                ty,
+                item_dtype,
+                labels,
+                quantisation,
+                is_variable,
+            };
             ports.all.push(Port(Arc::new(details)));
         }
         ports
@@ -176,6 +194,7 @@ impl Ports {
                 position,
                 names,
                 ty: input.declared.clone(),
+                item_dtype: None,
                 labels: None,
                 quantisation: None,
                 is_variable: false,
