@@ -207,7 +207,16 @@ impl Options {
 
     /// Reads a model as a graph from its file's bytes. See [`Self::read`].
     pub fn read_bytes(&self, bytes: impl Into<Vec<u8>>) -> Result<Graph> {
-        inferred(self.import(bytes.into(), Vec::new())?)
+        self.read_bytes_with(bytes, [])
+    }
+
+    /// As [`Self::read_bytes`], with the bytes of each of its [`Model::external_files`].
+    pub fn read_bytes_with(
+        &self,
+        bytes: impl Into<Vec<u8>>,
+        files: impl IntoIterator<Item = (String, Vec<u8>)>,
+    ) -> Result<Graph> {
+        inferred(self.import(bytes.into(), files.into_iter().collect())?)
     }
 
     /// Makes a model of a graph.
