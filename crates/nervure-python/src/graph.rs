@@ -14,7 +14,7 @@ use pyo3::types::PyDict;
 pub use self::constant::Constant;
 use crate::error::{Outcome, guarded, invalid};
 use crate::gil::{exclusive, released};
-use crate::model::{Model, Options};
+use crate::model::{Files, Model, Options, copied};
 use crate::table::RemapTable;
 use crate::value::{Axis, dtype_of, to_axes, to_dim, to_python};
 
@@ -24,7 +24,7 @@ pub struct TensorId(graph::TensorId);
 
 #[pyclass(frozen, eq, hash, from_py_object, module = "nervure._native")]
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct OpId(graph::OpId);
+pub struct OpId(pub graph::OpId);
 
 #[pyclass(frozen, module = "nervure._native")]
 pub struct Graph(Mutex<Builder>);
@@ -61,8 +61,14 @@ impl Graph {
     }
 
     #[staticmethod]
-    fn read_bytes(py: Python<'_>, bytes: &[u8], options: Options) -> Outcome<Self> {
-        released(py, || options.build()?.read_bytes(bytes).map(Self::of))
+    fn read_bytes(
+        py: Python<'_>,
+        bytes: &[u8],
+        files: Files<'_>,
+        options: Options,
+    ) -> Outcome<Self> {
+        let files = copied(&files);
+        released(py, || options.build()?.read_bytes_with(bytes, files).map(Self::of))
     }
 
     fn copy(&self) -> Outcome<Self> {

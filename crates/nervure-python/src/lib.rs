@@ -13,6 +13,7 @@ mod graph;
 mod model;
 mod session;
 mod table;
+mod tools;
 mod value;
 
 use pyo3::prelude::*;
@@ -34,6 +35,7 @@ mod _native {
         model::Model,
         session::{Session, SessionPool},
         table::RemapTable,
+        tools::{Probe, draw},
     };
 
     #[pymodule_export]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use nervure::graph::Terminal;
 use nervure::{DType, Port, Result, TensorView};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBytes, PyDict};
 
 use crate::error::{Failure, Outcome, invalid};
 use crate::gil::released;
@@ -44,6 +44,13 @@ impl Options {
         options = self.loop_limit.into_iter().fold(options, Built::loop_limit);
         Ok(self.max_signatures.into_iter().fold(options, Built::max_signatures))
     }
+}
+
+/// The names and contents of a model's external files.
+pub type Files<'py> = Vec<(String, Bound<'py, PyBytes>)>;
+
+pub fn copied(files: &Files<'_>) -> Vec<(String, Vec<u8>)> {
+    files.iter().map(|(name, bytes)| (name.clone(), bytes.as_bytes().to_vec())).collect()
 }
 
 #[pyclass(frozen, module = "nervure._native")]
@@ -118,9 +125,10 @@ impl Model {
     fn load_bytes(
         py: Python<'_>,
         bytes: &[u8],
-        files: Vec<(String, Vec<u8>)>,
+        files: Files<'_>,
         options: Options,
     ) -> Outcome<Self> {
+        let files = copied(&files);
         released(py, || options.build()?.load_bytes_with(bytes, files).map(Self::from))
     }
 

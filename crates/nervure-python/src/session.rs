@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nervure::{AxisKey, Port, Result, Stream, TensorView};
+use nervure_cli::{Profile, Trace};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
@@ -12,8 +13,8 @@ use crate::gil::{Pace, exclusive, released};
 use crate::model::{Model, position, value_for, views};
 use crate::value::to_python;
 
-pub struct Runner {
-    pub session: nervure::Session,
+struct Runner {
+    session: nervure::Session,
     pace: Pace,
 }
 
@@ -72,6 +73,20 @@ impl Session {
         let (py, model) = (inputs.py(), self.model.get());
         let values = model.values(self.index.bind(py), inputs)?;
         self.lock()?.run(py, &model.model, &views(&values)?, None)
+    }
+
+    /// Returns the profile as text, and as JSON.
+    fn profile(&self, inputs: &Bound<'_, PyDict>, runs: usize) -> Outcome<(String, String)> {
+        let values = self.model.get().values(self.index.bind(inputs.py()), inputs)?;
+        let (views, session) = (views(&values)?, &mut self.change()?.session);
+        let profile = released(inputs.py(), || Profile::measure(session, &views[..], runs))?;
+        Ok((profile.to_string(), profile.to_json()))
+    }
+
+    fn trace(&self, inputs: &Bound<'_, PyDict>, runs: usize) -> Outcome<String> {
+        let values = self.model.get().values(self.index.bind(inputs.py()), inputs)?;
+        let (views, session) = (views(&values)?, &mut self.change()?.session);
+        released(inputs.py(), || Ok(Trace::record(session, &views[..], runs)?.to_string()))
     }
 
     fn reserve(&self, py: Python<'_>, rows: usize) -> Outcome {

@@ -83,12 +83,14 @@ def test_agents_move_between_crowds_and_outlast_a_model() -> None:
     assert_same(second.run(seen, ids=[6])["action"], session.run(seen)["action"])
 
     second.model = wanderer(seed=9).compile()
+    with pytest.raises(nervure.InputError, match="another model"):
+        second.load_agent(first.save_agent(6))
+    with pytest.raises(nervure.UnknownKeyError):
+        second.model = Model.load(CARTPOLE)
     trained = alone(second.model, 6)
     trained.set_state("memory", session.state("memory"))
     trained.streams = session.streams
     assert_same(second.run(seen, ids=[6])["action"], trained.run(seen)["action"])
-    with pytest.raises(nervure.InputError, match="another model"):
-        second.load_agent(first.save_agent(6))
 
 
 def test_mistakes_are_named_and_change_nothing() -> None:

@@ -2,7 +2,8 @@
 
 `Model.load` reads an ONNX or TFLite file. A `Session` runs it, and a `Crowd` runs it for the agents
 of a vector environment. A `Graph` builds, edits and saves models. `InferenceSession` and the names
-around it stand in for ONNX Runtime's.
+around it stand in for ONNX Runtime's. `compare`, `probe`, `profile`, `trace` and `draw` explain a
+model.
 """
 
 from nervure._crowd import AgentError, Crowd
@@ -39,9 +40,12 @@ from nervure._ort.session import InferenceSession, ModelMetadata, NodeArg, set_s
 from nervure._outputs import Outputs
 from nervure._ports import Port, Quantisation
 from nervure._session import Session, Stream
+from nervure._tools import ComparedTensor, Comparison, Profile, compare, draw, probe, profile, trace
 
 __all__ = [
     "AgentError",
+    "ComparedTensor",
+    "Comparison",
     "Constant",
     "Crowd",
     "Error",
@@ -63,6 +67,7 @@ __all__ = [
     "Options",
     "Outputs",
     "Port",
+    "Profile",
     "Quantisation",
     "RemapTable",
     "RunOptions",
@@ -75,12 +80,17 @@ __all__ = [
     "UnknownKeyError",
     "UnsupportedError",
     "__version__",
+    "compare",
     "disable_telemetry_events",
+    "draw",
     "get_available_providers",
     "get_device",
+    "probe",
+    "profile",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_seed",
+    "trace",
 ]
 
 # A pickle names its classes, so they go by their public names and the private modules may move.

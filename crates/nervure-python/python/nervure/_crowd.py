@@ -63,7 +63,15 @@ class Crowd:
 
     @model.setter
     def model(self, model: "Model") -> None:
-        self._wiring, self._layout = _Wiring(model, **self._wiring.by_name()), None
+        wiring, layout = _Wiring(model, **self._wiring.by_name()), self._layout
+        if layout is not None:
+            key = self.model._inputs.plain_key
+            self._wire(wiring, wiring.arrays({key(at): np.zeros((0, *row)) for at, row in layout}))
+        self._wiring = wiring
+
+    def _wire(self, wiring: "_Wiring", arrays: dict[Port, Array]) -> None:
+        wiring.apply(self._engine, arrays, self._seed)
+        self._layout = _layout_of(arrays)
 
     def run(self, /, *inputs: Any, ids: Any = None, reset: Any = None, **named: Any) -> Outputs:
         """Has some agents decide. Inputs are given as to `Session.run`, with a row for each agent.
@@ -86,10 +94,8 @@ class Crowd:
             if len(array) != len(ids):
                 raise InputError(f"{port} has {len(array)} rows, but there are {len(ids)} agents")
 
-        layout = [(port.position, array.shape[1:]) for port, array in arrays.items()]
-        if layout != self._layout:
-            wiring.apply(self._engine, arrays, self._seed)
-            self._layout = layout
+        if _layout_of(arrays) != self._layout:
+            self._wire(wiring, arrays)
         values, failures = self._engine.run(ids, reset, list(arrays.values()))
         outputs = Outputs(wiring.outputs, values)
         if failures:
@@ -145,6 +151,10 @@ class Crowd:
         for agent in state["agents"]:
             # A model that was built has been saved and read since, which may change its hash.
             self._engine.load_agent(agent, True)
+
+
+def _layout_of(arrays: dict[Port, Array]) -> list[tuple[int, tuple[int, ...]]]:
+    return [(port.position, array.shape[1:]) for port, array in arrays.items()]
 
 
 def _agent_error(errors: dict[int, Error], outputs: Outputs) -> AgentError:

@@ -11,7 +11,7 @@ from nervure._options import Options, merged
 from nervure._pickling import State, check_version, versioned
 from nervure._ports import Key, Port, PortIndex, by_key
 from nervure._session import Session
-from nervure._source import Files, PathOrBytes, Source, load_files, load_path
+from nervure._source import Files, PathOrBytes, Source, files_of, load_files, load_path
 
 if TYPE_CHECKING:
     from nervure._native import SignatureFacts
@@ -99,7 +99,9 @@ class Model:
         """
         options = merged(options, changes)
         if isinstance(source, bytes | bytearray | memoryview):
-            files = Files(bytes(source), dict(external_files or {}))
+            files = Files(
+                bytes(source), {name: bytes(data) for name, data in (external_files or {}).items()}
+            )
             return cls(*load_files(files, options), options)
         if external_files:
             raise InputError("`external_files` is for a model that is given as bytes")
@@ -166,7 +168,7 @@ class Model:
         return self
 
     def __getstate__(self) -> State:
-        files = self._source()
+        files = files_of(self._source)
         return versioned(model=files.model, external=files.external, options=asdict(self.options))
 
     def __setstate__(self, state: State) -> None:

@@ -1,4 +1,4 @@
-"""What a model was loaded from, which is what its pickle holds."""
+"""What a model was loaded from, which pickles and tools need again."""
 
 import os
 import stat
@@ -23,7 +23,18 @@ class Files(NamedTuple):
     """The files that hold its weights, by their paths from its folder."""
 
 
-Source: TypeAlias = Callable[[], Files]
+Source: TypeAlias = Callable[[], Files] | _native.Graph
+
+
+def files_of(source: Source) -> Files:
+    return Files(source.to_bytes(False), {}) if isinstance(source, _native.Graph) else source()
+
+
+def graph_of(source: Source, options: Options) -> _native.Graph:
+    if isinstance(source, _native.Graph):
+        return source
+    files = source()
+    return _native.Graph.read_bytes(files.model, list(files.external.items()), options)
 
 
 class Stamp(NamedTuple):
@@ -51,7 +62,7 @@ def load_path(given: StrPath, options: Options) -> tuple[_native.Model, Source]:
     try:
         files = read()
     except FileError:
-        # The model is fine, so only pickling it should fail.
+        # The model is fine, so only what needs its files should fail.
         return engine, read
     return engine, lambda: files
 
@@ -69,13 +80,13 @@ def _stamp(path: Path) -> Stamp | None:
 def _read(path: Path, stamps: dict[Path, Stamp | None]) -> Files:
     def contents(file: Path) -> bytes:
         if stamps[file] is None:
-            raise FileError(f"can't pickle the model: `{file}` can't be read again")
+            raise FileError(f"the model's file `{file}` can't be read a second time")
         try:
             data = file.read_bytes()
         except OSError as error:
-            raise FileError(f"can't pickle the model: {error}") from error
+            raise FileError(f"the model's file can't be read again: {error}") from error
         if _stamp(file) != stamps[file]:
-            raise FileError(f"can't pickle the model: `{file}` has changed since it was loaded")
+            raise FileError(f"the model's file `{file}` has changed since it was loaded")
         return data
 
     model = contents(path)

@@ -18,7 +18,7 @@ from nervure._graph.table import engine_table
 from nervure._model import Model
 from nervure._options import Options, merged
 from nervure._pickling import State, check_version, versioned
-from nervure._source import Files, PathOrBytes, StrPath
+from nervure._source import PathOrBytes, StrPath
 
 
 class Saved(NamedTuple):
@@ -55,7 +55,7 @@ class Graph:
         """
         options = merged(options, changes)
         if isinstance(source, bytes | bytearray | memoryview):
-            return cls._of(_native.Graph.read_bytes(bytes(source), options))
+            return cls._of(_native.Graph.read_bytes(bytes(source), [], options))
         return cls._of(_native.Graph.read(source, options))
 
     def compile(self, options: Options | None = None, **changes: Any) -> Model:
@@ -63,7 +63,7 @@ class Graph:
         # A signature was chosen when the graph was read.
         options = replace(merged(options, changes), entry_point=None)
         graph = self._engine.copy()
-        return Model(graph.compile(options), lambda: Files(graph.to_bytes(False), {}), options)
+        return Model(graph.compile(options), graph, options)
 
     def save(self, path: StrPath, *, external_data: bool = False, optimize: bool = False) -> Saved:
         """Writes standard ONNX. If that fails, a model that was there stays as it was.
@@ -319,4 +319,4 @@ class Graph:
 
     def __setstate__(self, state: State) -> None:
         check_version(state)
-        self._engine = _native.Graph.read_bytes(state["model"], Options())
+        self._engine = _native.Graph.read_bytes(state["model"], [], Options())
