@@ -19,6 +19,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -68,12 +69,14 @@ def play(task: Task, number: int, crash_at_step: int | None = None) -> float:
 
 class Worker:
     def __init__(self, task: Task, fatal_episode: int | None) -> None:
+        # Ray warns of a deprecated call that it makes itself.
+        with warnings.catch_warnings(action="ignore"):
+            self.is_restarted = ray.get_runtime_context().was_current_actor_reconstructed
         self.task, self.fatal_episode = task, fatal_episode
 
     def play(self, number: int) -> Episode:
-        is_restarted = ray.get_runtime_context().was_current_actor_reconstructed
-        is_fatal = number == self.fatal_episode and not is_restarted
-        return Episode(play(self.task, number, 1 if is_fatal else None), is_restarted)
+        is_fatal = number == self.fatal_episode and not self.is_restarted
+        return Episode(play(self.task, number, 1 if is_fatal else None), self.is_restarted)
 
 
 def evaluate(task: Task, episodes: int, workers: int, kill: bool = False) -> list[float]:
@@ -85,7 +88,7 @@ def evaluate(task: Task, episodes: int, workers: int, kill: bool = False) -> lis
     returns = [episode.total_reward for episode in played]
     restarted = sum(episode.is_from_restarted_worker for episode in played)
     print(
-        f"{workers} workers: returns from {min(returns):.1f} to {max(returns):.1f}, "
+        f"workers: {workers}; returns from {min(returns):.1f} to {max(returns):.1f}, "
         f"mean {statistics.fmean(returns):.3f}; a restarted worker played {restarted} episodes"
     )
     if kill and not restarted:

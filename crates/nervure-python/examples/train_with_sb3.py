@@ -36,6 +36,8 @@ class Deterministic(torch.nn.Module):  # type: ignore[misc]
 
 
 def export(trainer: Any, normaliser: Any, path: Path) -> None:
+    # A distribution's checks of its arguments branch on data, which can't be exported.
+    torch.distributions.Distribution.set_default_validate_args(False)
     example = torch.zeros(2, *trainer.observation_space.shape)
     torch.onnx.export(
         Deterministic(trainer.policy).eval(),
