@@ -35,8 +35,8 @@ try() {
     expect '^action.*\[1\]$' bin/nervure run assets/cartpole.onnx --input observation=assets/cartpole-observation.npy
 }
 
-# The Python package is published as a wheel, which check_wheel.sh checks.
-mapfile -t crates < <(ls crates | grep -vx nervure-python)
+# The Python package is published as a wheel, which check_wheel.sh checks, and Godot's as a folder.
+mapfile -t crates < <(ls crates | grep -vx -e nervure-python -e nervure-godot)
 cargo package --locked "${crates[@]/#/--package=}"
 version=$(cargo pkgid nervure | sed 's/.*[#@]//')
 
