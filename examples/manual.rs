@@ -11,6 +11,9 @@ mod running {}
 #[doc = include_str!("../docs/bevy.md")]
 mod bevy {}
 
+#[doc = include_str!("../docs/talking.md")]
+mod talking {}
+
 #[doc = include_str!("../docs/rollback.md")]
 mod rollback {}
 

@@ -1,5 +1,6 @@
 //! What is allocated, and when. The count covers every thread, so the tests run one at a time.
 
+mod decoding;
 mod extensions;
 mod forms;
 
@@ -24,6 +25,7 @@ use nervure_tests::corpus::{Case, GROUPS, pick_rows, trials};
 use nervure_tests::{CARTPOLE, chains, noise, tensor};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
+use crate::decoding::{reserved_tokens_allocate_nothing, speakers_allocate_nothing};
 use crate::extensions::{
     users_operators_are_split_over_threads_and_frames, users_operators_follow_sizes_and_are_fused,
 };
@@ -104,7 +106,9 @@ fn main() {
             caches_grow_in_place,
             windows_slide_in_place,
             a_step_costs_what_is_new,
-            states_in_place_outlive_failures
+            states_in_place_outlive_failures,
+            reserved_tokens_allocate_nothing,
+            speakers_allocate_nothing
         ],
     ];
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

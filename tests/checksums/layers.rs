@@ -2,6 +2,7 @@
 
 use nervure::graph::{Attributes, Builder, Graph, TensorId};
 use nervure::{DType, RemapTable, Result, Tensor};
+use nervure_tests::decoders::Form;
 use nervure_tests::{noise, tensor};
 
 type Body = Box<dyn Fn(&mut Builder, TensorId) -> Result<TensorId> + Send>;
@@ -128,6 +129,14 @@ pub fn all() -> Vec<Layer> {
         layer("doubles", ROWS, |g, x| {
             let wide = g.cast(x, DType::F64).and_then(|wide| g.exp(wide))?;
             g.transpose(wide, &[1, 0]).and_then(|other| g.matmul(wide, other))
+        }),
+        layer("decoder", &[1, 37], |g, x| {
+            let (spread, one) = (g.scalar(90f32), g.scalar(1f32));
+            let ids =
+                g.add(x, one).and_then(|x| g.mul(x, spread)).and_then(|x| g.cast(x, DType::I64))?;
+            let mut inputs = vec![ids, g.constant(None, tensor(&[1, 42], &[1i64; 42]))];
+            inputs.extend((2..6).map(|seed| g.constant(None, noise(seed, &[1, 2, 5, 16]))));
+            Ok(g.inline(&Form::Genai.graph(), &inputs)?[0])
         }),
         layer("remap", &[1007], |g, x| {
             let spread = g.constant(None, tensor(&[], &[300f32]));

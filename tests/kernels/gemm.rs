@@ -1,5 +1,5 @@
 use nervure_kernels::Isa;
-use nervure_kernels::gemm::{Gemm, Layout};
+use nervure_kernels::gemm::{Gemm, Half, Layout};
 use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::pointwise::Unary;
 use nervure_tensor::RandomKey;
@@ -20,13 +20,18 @@ fn check(gemm: Gemm, biased: bool, spikes: f32, key: RandomKey) {
     let a_len = if k == 0 { 0 } else { span(rows, a_stride, k) };
     let a = spiked(key.with(10), a_len, 1.0, spikes);
     let mut b = spiked(key.with(11), span(k, b_stride, columns), 1.0, spikes);
+    if let Layout::PackedHalves(_) = b_layout {
+        b.iter_mut().for_each(|x| *x = f32::from_bits(x.to_bits() & !0xffff));
+    }
+    let factor = if let Layout::Columns { factor, .. } = b_layout { factor } else { 1.0 };
     let bias = biased.then(|| spiked(key.with(12), columns, 1.0, spikes));
 
     let mut expected = Vec::new();
     for row in 0..rows {
         for column in 0..columns {
             let sum = (0..k).fold(0.0, |sum, step| {
-                flushed(a[row * a_stride + step], -103).mul_add(b[step * b_stride + column], sum)
+                flushed(a[row * a_stride + step], -103)
+                    .mul_add(b[step * b_stride + column] * factor, sum)
             });
             expected.push(bias.as_ref().map_or(sum, |bias| sum + bias[column]));
         }
@@ -35,11 +40,21 @@ fn check(gemm: Gemm, biased: bool, spikes: f32, key: RandomKey) {
         activation.apply_in_place(Isa::best(), &mut expected);
     }
 
-    if let Layout::Packed = b_layout {
+    if let Layout::Packed | Layout::PackedHalves(_) = b_layout {
         let matrix = Matrix { k, columns, strides: [columns as isize, 1] };
         let mut packed = vec![f32::NAN; matrix.packed_shape().iter().product()];
         matrix.pack(&b, 0, &mut packed);
         b = packed;
+    }
+    if let Layout::PackedHalves(_) = b_layout {
+        let pair = |&[low, high]: &[f32; 2]| f32::from_bits(low.to_bits() >> 16 | high.to_bits());
+        b = b.as_chunks().0.iter().map(pair).collect();
+    }
+    if let Layout::Columns { stride, .. } = b_layout {
+        let element = |at: usize| {
+            if at % stride < k { b[at % stride * columns + at / stride] } else { f32::NAN }
+        };
+        b = (0..span(columns, stride, k)).map(element).collect();
     }
     let c = on_every_isa(rows * columns, |isa, c| gemm.run(isa, &a, &b, bias.as_deref(), c));
     assert_same(&c, &expected, gemm);
@@ -71,6 +86,19 @@ proptest! {
             gemm.b_layout = Layout::Rows(gemm.columns + padding);
         }
         check(gemm, biased, spikes, key);
+    }
+
+    #[test]
+    fn other_layouts_give_the_same_sums(
+        (rows, quads, columns) in (1..20usize, prop_oneof![4 => 1..20usize, 1 => 60..=64usize], 1..100usize),
+        padding in prop::option::of(0..9usize),
+        biased: bool,
+        spikes in prop::sample::select(&[0.0, 0.0, 0.02][..]),
+        key in key(),
+    ) {
+        let columns_of = |padding| Layout::Columns { stride: 4 * quads + padding, factor: 0.3 };
+        let b_layout = padding.map_or(Layout::PackedHalves(Half::Bf16), columns_of);
+        check(Gemm { b_layout, ..dense(rows, 4 * quads, columns) }, biased, spikes, key);
     }
 }
 

@@ -1,5 +1,5 @@
 use nervure_kernels::Isa;
-use nervure_kernels::gemm::{Gemm, Layout};
+use nervure_kernels::gemm::{Gemm, Half, Layout};
 use nervure_kernels::pack::Matrix;
 use nervure_kernels::sequence::{Cell, MAX_UNITS, Sequence};
 use nervure_kernels::{flush, gru, lstm};
@@ -32,7 +32,7 @@ proptest! {
             let halves = Vec::from_iter(weights.iter().copied().map(f16::from_f32));
             weights = halves.chunks(2).map(|pair| bytemuck::cast([pair[0], pair[1]])).collect();
         }
-        let layout = if is_f16 { Layout::PackedHalves } else { Layout::Packed };
+        let layout = if is_f16 { Layout::PackedHalves(Half::F16) } else { Layout::Packed };
         let bias = values(key.with(11), width, scale);
         let times = (steps * rows).saturating_sub(rows - 1);
         let terms = spiked(key.with(12), times * width, 2.0 * scale, spikes);

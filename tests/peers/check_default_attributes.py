@@ -60,6 +60,7 @@ NEEDED: dict[str, dict[str, Any]] = {
     "FeatureVectorizer": {"inputdimensions": [1]},
     "FusedConv": {"activation": "Relu"},
     "FusedGemm": {"activation": "Relu"},
+    "GroupQueryAttention": {"softcap": 0.0, "rotary_interleaved": 0},
     "Imputer": {"imputed_value_floats": [0.0]},
     "LabelEncoder": {"classes_strings": ["a"], "keys_int64s": [1], "values_int64s": [1]},
     "LinearClassifier": {"classlabels_ints": [0, 1], "coefficients": [1.0, 1.0]},

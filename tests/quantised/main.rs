@@ -1,5 +1,6 @@
 //! The quantised operators against plain references, on every instruction set.
 
+mod blockwise;
 mod depthwise;
 #[allow(dead_code)]
 #[path = "../spatial/geometry.rs"]

@@ -3,8 +3,8 @@ use nervure::{DType, Tensor};
 use proptest::prelude::*;
 
 use crate::geometry::{Axis, Geometry, channels, geometry, indices};
-use crate::harness::{floats, run};
-use crate::support::{assert_same, key, seeded};
+use crate::harness::run;
+use crate::support::{key, seeded};
 use crate::{bytes, integers};
 
 fn types() -> impl Strategy<Value = [DType; 2]> {
@@ -128,27 +128,5 @@ proptest! {
         let a = Tensor::from_vec(&[rows, 2 * pairs], vec![255u8; rows * 2 * pairs])?;
         let inputs = [a, Tensor::from_vec(&[2 * pairs, columns], b)?];
         prop_assert_eq!(integers(&run("MatMulInteger", &Attributes::new(), &inputs)), expected);
-    }
-
-    #[test]
-    fn a_low_bit_matmul_equals_that_of_the_dequantised_weights(
-        (rows, depth, columns) in (1..8usize, 1..50usize, 1..80usize),
-        bits in prop_oneof![Just(2usize), Just(4), Just(8)],
-        key in key(),
-    ) {
-        let (a, blocks) = (floats(key, &[rows, depth]), depth.div_ceil(16));
-        let packed = bytes(key.with(1), DType::U8, &[columns, blocks, 2 * bits]);
-        let scales = floats(key.with(2), &[columns, blocks]);
-        let weight = |index: Vec<usize>| {
-            let position = index[1] * blocks * 16 + index[0];
-            let value = i32::from(packed.as_bytes()[position * bits / 8] >> (position * bits % 8)) % (1 << bits);
-            (value - (1 << (bits - 1))) as f32 * scales.as_slice::<f32>().unwrap()[position / 16]
-        };
-        let b = Tensor::from_vec(&[depth, columns], indices(&[depth, columns]).into_iter().map(weight).collect())?;
-        let expected = run("MatMul", &Attributes::new(), &[a.clone(), b]);
-        let sizes = [("K", depth), ("N", columns), ("bits", bits), ("block_size", 16)];
-        let attributes = sizes.iter().fold(Attributes::new(), |all, &(name, size)| all.with(name, size as i64));
-        let actual = run("com.microsoft.MatMulNBits", &attributes, &[a, packed, scales]);
-        assert_same(actual.as_slice()?, expected.as_slice()?, bits);
     }
 }

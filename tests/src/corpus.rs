@@ -9,8 +9,8 @@ use serde_json::Value;
 use crate::numbers;
 
 /// The groups of models that run.
-pub const GROUPS: [&str; 7] =
-    ["policies", "models", "tflite", "sized", "exports", "pitfalls", "faults"];
+pub const GROUPS: [&str; 8] =
+    ["policies", "models", "tflite", "sized", "exports", "pitfalls", "faults", "decoding"];
 
 /// One model, with its inputs and what it should give.
 #[derive(Clone)]

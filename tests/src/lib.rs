@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod chains;
 pub mod corpus;
+pub mod decoders;
 pub mod lifting;
 pub mod onnx;
 pub mod random_graph;

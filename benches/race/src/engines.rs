@@ -4,7 +4,7 @@ mod crowd;
 mod hashbrown;
 mod litert;
 mod nervure;
-mod onnx_runtime;
+pub mod onnx_runtime;
 mod openvino;
 mod rten;
 mod tract;

@@ -1,6 +1,7 @@
 //! Races Nervure against other engines, and prints the results as Markdown. Start it with `run`.
 
 mod check;
+mod decode;
 mod engines;
 mod idle;
 mod race;
@@ -26,8 +27,8 @@ use crate::workload::Workload;
 #[derive(Parser)]
 #[command(bin_name = "benches/race/run")]
 struct Arguments {
-    /// A suite to race; repeat it for more [default: all]
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name)))]
+    /// A suite to race; repeat it for more. `decode` must be alone [default: all others]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(SUITES.iter().map(|suite| suite.name).chain([decode::NAME])))]
     suite: Vec<String>,
     /// Race only the workloads whose names contain one of these, with commas between
     #[arg(long, value_name = "SUBSTRING", value_delimiter = ',')]
@@ -47,6 +48,12 @@ struct Arguments {
     /// The folder of single operators, which `tests/peers/operator_cases.py` writes
     #[arg(long, value_name = "FOLDER", default_value = "target/operator-cases")]
     operators: PathBuf,
+    /// The folder of language models, which `tests/peers/export_decoders.sh` writes
+    #[arg(long, value_name = "FOLDER", default_value = "target/decoders")]
+    decoders: PathBuf,
+    /// The folder of llama.cpp's `llama-bench` and `llama-batched-bench` [default: on the path]
+    #[arg(long, value_name = "FOLDER", env = "LLAMA_CPP")]
+    llama_cpp: Option<PathBuf>,
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {
@@ -99,6 +106,13 @@ fn cases_in(folder: &Path) -> Result<Vec<&'static str>> {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    if arguments.suite.iter().any(|suite| suite == decode::NAME) {
+        ensure!(
+            arguments.suite.len() == 1,
+            "suite `decode` measures the process's memory, so it must run alone"
+        );
+        return decode::race(&arguments.decoders, arguments.llama_cpp.as_deref(), &arguments.only);
+    }
     let mut heats = Vec::new();
     // ONNX Runtime can start only once in a process.
     let mut started = Vec::<Entrant>::new();

@@ -87,7 +87,7 @@ fn format_time(seconds: f64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
-fn describe_cpu() -> String {
+pub fn describe_cpu() -> String {
     let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let model = model.map_or(std::env::consts::ARCH, |(_, model)| model);

@@ -25,6 +25,7 @@ mod run {
     pub mod bindings;
     pub mod control;
     pub mod io;
+    pub mod lockstep;
     pub mod pool;
     pub mod runner;
     pub mod spread;
@@ -45,6 +46,7 @@ pub use plan::step::{Operand, Place, Step};
 pub use run::bindings::{Bindings, Bound};
 pub use run::control::Control;
 pub use run::io::Io;
+pub use run::lockstep::{BoundRun, MAX_IN_LOCKSTEP, advance_in_lockstep};
 pub use run::pool::{Parallel, Pool};
 pub use run::runner::{Advanced, Context, Runner};
 pub use run::streams::{Randomness, Stream};

@@ -49,12 +49,14 @@ mod elementwise {
     mod double;
     pub(crate) mod map_loop;
     pub mod pointwise;
+    pub mod rotary;
     pub mod scores;
     pub mod zip;
 }
 
 mod matmul {
     pub mod gemm;
+    pub(crate) mod layout;
     pub mod pack;
     pub mod wide_gemm;
 }
@@ -72,10 +74,10 @@ mod recurrent {
     pub mod sequence;
 }
 
-pub use elementwise::{cast, chain, compare, pointwise, scores, zip};
+pub use elementwise::{cast, chain, compare, pointwise, rotary, scores, zip};
 pub use matmul::{gemm, pack, wide_gemm};
 pub use memory::{copy, walk};
 pub use recurrent::{gru, lstm, sequence};
 pub use reduction::{extremes, normalise, reduce, softmax};
 
-pub use simd::{InstructionSet, Isa};
+pub use simd::{InstructionSet, Isa, prefetch_all};

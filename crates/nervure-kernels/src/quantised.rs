@@ -18,7 +18,7 @@ pub(crate) use affine::Quantiser;
 pub use affine::{Quantisation, range};
 pub use arithmetic::Int8Binary;
 pub use bit_packing::BitPacker;
-pub use blockwise::BlockwiseMatmul;
+pub use blockwise::{BlockWeights, BlockwiseGemm, Parameters, unpacked};
 pub use convolution::{Int8Convolution, apply_epilogue, subtract_weight_zero_points, widen};
 pub use depthwise::{DepthwiseOperands, Int8Depthwise};
 pub use dynamic::DynamicGemm;

@@ -11,4 +11,4 @@ pub use convert::Convert;
 pub use isa::{InstructionSet, Isa};
 pub(crate) use isa::{Token, out_of_line};
 pub use lanes::*;
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_all};

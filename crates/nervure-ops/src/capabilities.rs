@@ -4,6 +4,7 @@
 //! that have it by a query.
 
 mod formula;
+pub mod halves;
 pub mod packing;
 
 pub use formula::Formula;

@@ -22,7 +22,7 @@ pub use flush::{FlushedImage, flushed};
 pub use formula::{binary, formula, formula_of_inputs, map};
 pub use gemm::{Weights, common_batch, gemm, matrices, with_matrix};
 pub(crate) use kernels::LoweringExt;
-pub use kernels::{TargetIsa, copy_kernel};
+pub use kernels::{TargetIsa, copy_kernel, pack};
 pub use matmul::matmul;
 pub use number::Number;
 pub(crate) use number::{with_number, with_wrapping};

@@ -9,6 +9,7 @@ mod arithmetic;
 mod bits;
 mod conv;
 mod dynamic_matmul;
+mod gather_blocks;
 mod granularity;
 mod layers;
 mod linear;
@@ -24,6 +25,7 @@ use nervure_graph::Arity;
 use nervure_kernels::pointwise::{Binary, Unary};
 
 use self::bits::{BitCast, DequantizePacked};
+use self::gather_blocks::GatherBlockQuantized;
 use self::linear::DynamicQuantizeLinear;
 use self::matmul_bits::MatMulNBits;
 use self::packed::{Pack, Unpack};
@@ -53,6 +55,7 @@ catalogue! {
     "com.microsoft.DequantizeLinear": TWO.optional(1), DequantizeLinear::new;
     "com.microsoft.DynamicQuantizeLSTM": THREE.optional(9).outputs(3), QuantisedLayer::lstm;
     "com.microsoft.DynamicQuantizeMatMul": THREE.optional(2), plain(IntegerMatMul::DYNAMIC);
+    "com.microsoft.GatherBlockQuantized": THREE.optional(1), GatherBlockQuantized::new;
     "com.microsoft.MatMulIntegerToFloat": Arity::inputs(4).optional(3), plain(IntegerMatMul::TO_FLOAT);
     "com.microsoft.MatMulNBits": THREE.optional(3), MatMulNBits::new;
     "com.microsoft.QAttention": Arity::inputs(5).optional(4).outputs(2), QuantisedLayer::attention;

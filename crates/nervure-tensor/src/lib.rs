@@ -35,7 +35,7 @@ pub use error::{Error, ErrorKind, Result, io_error};
 pub use float_mode::in_default_float_mode;
 pub use half::{bf16, f16};
 pub use label::{FileNode, NodeLabel, PortLabel};
-pub use pages::prefer_huge_pages;
+pub use pages::{gather_into_huge_pages, prefer_huge_pages};
 pub use random_key::RandomKey;
 pub use shape::Shape;
 pub use storage::AlignedBytes;

@@ -1,8 +1,9 @@
 //! Models in a `bevy_ecs` world: crowds of agents, and runs that outlast a frame.
 //!
 //! A [`Crowd`] decides for every [`Agent`] that names it. Its [`Wiring`] says which of their components
-//! are the model's inputs and outputs. A [`Request`] holds one run on plain tensors. [`run_models`]
-//! serves both until the frame's [`Budget`] is spent, and goes on in the next.
+//! are the model's inputs and outputs. A [`Request`] holds one run on plain tensors, and a [`Speaker`] one
+//! conversation with a language model. [`run_models`] serves them all until the frame's [`Budget`] is spent,
+//! and goes on in the next.
 //!
 //! ```
 //! use nervure::ecs::bevy_ecs::{self, prelude::*};
@@ -42,6 +43,7 @@ mod policy;
 mod queue;
 mod request;
 mod server;
+mod speaker;
 mod state_layout;
 mod turns;
 mod wiring;
@@ -54,4 +56,5 @@ pub use executor::{FrameNumber, run_models};
 pub use field::Field;
 pub use job::Job;
 pub use request::Request;
+pub use speaker::{Decoder, Speaker};
 pub use wiring::Wiring;

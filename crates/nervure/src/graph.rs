@@ -32,7 +32,7 @@ mod save;
 mod survey;
 
 pub use bevy_ecs;
-pub use builder::Builder;
+pub use builder::{Builder, Sampling};
 pub use extract::extract;
 pub use nervure_compile::{
     Materialised, OutputNames, Phase, TableLayout, Target, TargetContext, TypingContext,

@@ -89,9 +89,8 @@ impl InPlace {
     pub fn reserve(&mut self, plans: &SizedPlans) -> Result<()> {
         let StateBytes { total, kept } = self.sizes(plans);
         // With twice the capacity, moving a window back costs no more than writing its items did.
-        if total > self.bytes.len() || (kept < total && 2 * total > self.bytes.len()) {
-            self.bytes.resize(2 * total)?;
-        }
+        let needed = if kept < total { 2 * total } else { total };
+        self.bytes.resize(needed.max(self.bytes.len()))?;
         let spare = self.spare.get_mut().unwrap_or_else(PoisonError::into_inner);
         self.dense.get_mut().unwrap_or(spare).reserve(if kept < total { kept } else { 0 })
     }
@@ -102,6 +101,12 @@ impl InPlace {
         let is_replaced = !self.is_current || !old.bytes.is_empty() || *old.shape != *self.shape;
         if is_replaced && self.is_current {
             self.tensor();
+        }
+        // A state that outgrows its memory will probably go on growing.
+        if let total = self.sizes(plans).total
+            && total > self.bytes.len()
+        {
+            self.bytes.resize(2 * total)?;
         }
         self.reserve(plans)?;
         if is_replaced || !self.has_items {
@@ -128,10 +133,26 @@ impl InPlace {
         let output = &plans.outputs()[self.ports.output];
         (self.dtype, self.shape, self.has_items) = (output.dtype(), output.shape(rows)?, true);
         self.start += self.sizes(plans).total - self.len();
+        self.forget_dense();
+        Ok(())
+    }
+
+    /// Keeps the first `len` items, and says whether it could, which is when the buffer has the state.
+    pub fn truncate(&mut self, len: usize) -> bool {
+        if self.has_items {
+            let (old, axis) = (self.shape, self.ports.axis);
+            let sizes =
+                (0..old.len()).map(|at| Ok(if at == axis { len.min(old[at]) } else { old[at] }));
+            self.shape = Shape::collect(sizes).expect("it is no larger than it was");
+            self.forget_dense();
+        }
+        self.has_items
+    }
+
+    fn forget_dense(&mut self) {
         if let Some(tensor) = self.dense.take() {
             *self.spare.get_mut().unwrap_or_else(PoisonError::into_inner) = tensor;
         }
-        Ok(())
     }
 
     pub fn dtype(&self) -> DType {
@@ -140,5 +161,12 @@ impl InPlace {
 
     pub fn shape(&self) -> Shape {
         self.shape
+    }
+}
+
+impl Clone for InPlace {
+    fn clone(&self) -> Self {
+        let dense = if self.has_items { OnceLock::new() } else { self.dense.clone() };
+        Self { bytes: self.bytes.clone(), dense, spare: Mutex::default(), ..*self }
     }
 }

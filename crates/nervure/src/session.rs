@@ -2,6 +2,7 @@
 
 mod bounds;
 mod in_place;
+mod lockstep;
 mod randomness;
 mod recurrence;
 mod reserve;
@@ -277,6 +278,23 @@ fn bind_other_outputs<'a>(
         }
     }
     Ok(())
+}
+
+/// A clone has its own copy of the states, and the same seed and streams. So it goes on as this session
+/// would, and many can start from one prompt. It has no memory reserved, apart from that for states in place.
+impl Clone for Session {
+    fn clone(&self) -> Self {
+        let (Run { model, workspace, outputs, randomness, .. }, has_new_states) =
+            (&self.run, self.has_new_states);
+        let mut copy =
+            Self { states: self.states.clone(), has_new_states, ..Self::new(model.clone()) };
+        copy.run.randomness.clone_from(randomness);
+        if !outputs.in_place.is_empty() {
+            copy.run.workspace = model.workspace_for(workspace.dispatcher().clone());
+            copy.run.outputs.in_place.clone_from(&outputs.in_place);
+        }
+        copy
+    }
 }
 
 impl fmt::Debug for Session {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use nervure_dispatch::InputView;
+use nervure_exec::Sizes;
 use nervure_tensor::{Shape, error};
 
 use crate::{Dim, Port, Result, Tensor, TensorView};
 
 /// What one input is fed, when its caller leaves it out.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct State {
     pub output: usize,
     pub value: Tensor,
@@ -18,6 +19,8 @@ pub(crate) struct State {
     pub initial: Option<Arc<Tensor>>,
     /// The axis along which runs add to it, if one is known.
     pub growing_axis: Option<usize>,
+    /// For one that grows, its port's shape with the sizes that the output fixes, such as that of a head.
+    pub refined: Option<Vec<Dim>>,
     /// Its shape, if its elements are [in place](crate::in_place) and `value` has only their type.
     pub in_place: Option<Shape>,
 }
@@ -37,6 +40,26 @@ impl State {
             Some(shape) => InputView { dtype: self.value.dtype(), shape, bytes: &[] },
             None => InputView::from(&self.value),
         }
+    }
+
+    /// What is known of its shape, given the port that it feeds.
+    pub fn dims<'a>(&'a self, fed: &'a Port) -> Option<&'a [Dim]> {
+        self.refined.as_deref().or(fed.shape())
+    }
+
+    /// Keeps the first `len` items along an axis of a state that isn't in place.
+    pub fn truncate(&mut self, axis: usize, len: usize) -> Result<()> {
+        let (dtype, mut shape) = (self.value.dtype(), Sizes::from(self.value.shape()));
+        if shape.get(axis).is_none_or(|&items| items <= len) {
+            return Ok(());
+        }
+        let item = shape[axis + 1..].iter().product::<usize>() * dtype.size();
+        let (old, bytes) =
+            (std::mem::replace(&mut shape[axis], len) * item, self.value.bytes_mut()?);
+        for block in 0..shape[..axis].iter().product() {
+            bytes.copy_within(block * old..block * old + len * item, block * len * item);
+        }
+        self.value.resize(dtype, &shape).map(drop)
     }
 
     /// Whether an axis of its port's shape is a length that starts at 0, and not a batch. `is_named` says
@@ -59,7 +82,7 @@ impl State {
         if let Some(initial) = &self.initial {
             return self.value.assign(initial.view());
         }
-        let ty = fed.dtype().zip(fed.shape());
+        let ty = fed.dtype().zip(self.dims(fed));
         let (dtype, dims) = ty.ok_or_else(|| {
             error!(InvalidInput, "{fed} has no declared shape, so set its state first")
         })?;

@@ -26,7 +26,7 @@ macro_rules! with_shared_element {
 }
 
 pub struct OnnxRuntime {
-    environment: Environment,
+    pub environment: Environment,
     library: PathBuf,
 }
 

@@ -1,8 +1,8 @@
 //! Choosing between tiles of rows and one whole plan, and finding which sizes must be pinned.
 
 use nervure_compile::Phase;
-use nervure_graph::Graph;
-use nervure_tensor::{DType, NodeLabel, Result, bail};
+use nervure_graph::{Graph, Size};
+use nervure_tensor::{DType, NodeLabel, Result, bail, ensure};
 
 use super::{Dispatcher, lock};
 use crate::signature::symbols::Symbols;
@@ -86,6 +86,7 @@ impl Dispatcher {
                 Some(Ok(_)) => self.try_tiles(graph, &signatures, &symbols)?,
                 Some(Err(reason)) => Outcome::NotTiled((*reason).into()),
                 None => {
+                    self.ensure_same_draws(graph, inputs, &symbols)?;
                     let reason =
                         row_obstacle.as_deref().unwrap_or("no input has an axis of open size");
                     Specialisation::whole(&self.compiler, graph, &signatures, &symbols, reason)?
@@ -134,6 +135,44 @@ impl Dispatcher {
         if !self.compiler.job.states.is_empty() {
             return vec![Err("a state stays in place")];
         }
+        self.row_axes(inputs)
+    }
+
+    /// A plan whose states stay in place has no tiles, so its rows would share one random stream. This keeps
+    /// it to runs of one row, if the model is random and its rows are independent.
+    fn ensure_same_draws(
+        &self,
+        graph: &Graph,
+        inputs: &[InputView<'_>],
+        symbols: &Symbols,
+    ) -> Result<()> {
+        if self.compiler.job.states.is_empty() || !has_random_operator(graph) {
+            return Ok(());
+        }
+        for axes in self.row_axes(inputs).into_iter().flatten() {
+            let tiled = self.signatures(inputs, |port| axes[port])?;
+            if self
+                .compiler
+                .with_rows(graph, &tiled, &Symbols::new(graph, &tiled, Vec::new()))
+                .is_ok()
+            {
+                let source = axes
+                    .iter()
+                    .enumerate()
+                    .find_map(|(port, axis)| Some(SizeSource::axis(port, (*axis)?)));
+                let source = source.expect("a candidate has an axis");
+                let rows = symbols
+                    .size_of(source)
+                    .unwrap_or_else(|| source.read(inputs[source.port]).into());
+                let is_one = Size::ONE.reaches(rows).decide() == Some(true);
+                ensure!(is_one, Unplanned, "the state of several random rows can't stay in place");
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn row_axes(&self, inputs: &[InputView<'_>]) -> Vec<Result<Vec<Option<usize>>, &'static str>> {
         let axes = |candidate: &Vec<Option<usize>>| {
             let has_axis = |input: &InputView<'_>, axis| {
                 axis < input.shape.len() && !matches!(input.dtype, DType::Sequence | DType::Absent)
@@ -192,6 +231,6 @@ impl Dispatcher {
     }
 }
 
-pub(super) fn has_random_operator(graph: &Graph) -> bool {
+fn has_random_operator(graph: &Graph) -> bool {
     graph.main().operators().any(|op| graph.operator(op).is_random())
 }

@@ -53,9 +53,13 @@ impl Dispatcher {
             Some(segment) => segment.inputs[port].tensor,
             None => self.graph().main().inputs()[port].tensor,
         };
-        join(inputs.iter().enumerate().map(|(port, input)| {
+        // A language model has two caches for each layer, which would bury the cause.
+        const MAX_DESCRIBED: usize = 8;
+        let described = inputs.iter().enumerate().take(MAX_DESCRIBED).map(|(port, input)| {
             let ty = TensorType::new(input.dtype, input.shape.iter().copied());
             format!("{} as {ty}", self.graph().describe_tensor(tensor(port)))
-        }))
+        });
+        let others = inputs.len().checked_sub(MAX_DESCRIBED).filter(|&others| others > 0);
+        join(described.chain(others.map(|others| format!("and {others} more"))))
     }
 }

@@ -19,12 +19,18 @@ impl Dispatcher {
     /// along.
     pub fn appender_of(&self, port: usize) -> Option<(OpId, usize)> {
         let (graph, input) = (self.graph(), self.graph().main().inputs().get(port)?.tensor);
-        let rank =
-            graph.get::<TensorType>(input).filter(|_| self.batched_inputs.is_none())?.rank() as i64;
+        let dims = &graph.get::<TensorType>(input).filter(|_| self.batched_inputs.is_none())?.dims;
+        let rank = dims.len() as i64;
         graph.uses(input).readers().find_map(|(op, position)| {
             match (graph.get(op), graph.operator(op).name()) {
                 (Some(&Concat { axis }), _) => Some((op, axis.checked_rem_euclid(rank)? as usize)),
-                (_, "Attention" | "MultiHeadAttention") if position > 3 && rank == 4 => {
+                (_, "Attention" | "MultiHeadAttention") if position > 3 && rank >= 4 => {
+                    Some((op, rank as usize - 2))
+                }
+                // A cache of a fixed length is written over, and doesn't grow.
+                (_, "GroupQueryAttention")
+                    if matches!(position, 3 | 4) && dims.get(2)?.known().is_none() =>
+                {
                     Some((op, 2))
                 }
                 _ => None,
@@ -51,11 +57,10 @@ impl Dispatcher {
         (source == appender && is_first && pays).then_some(InPlaceState { input, output, axis })
     }
 
-    /// A dispatcher that updates these states in place, unless the model is random or
-    /// data-dependent.
+    /// A dispatcher that updates these states in place, unless the model is data-dependent.
     pub fn with_states(&self, states: &[InPlaceState]) -> Result<Option<Arc<Self>>> {
         let is_scripted = self.specialisations().iter().any(|cached| cached.plans().is_none());
-        if states.is_empty() || is_scripted || super::choice::has_random_operator(self.graph()) {
+        if states.is_empty() || is_scripted {
             return Ok(None);
         }
         let mut variants = lock(&self.in_place_variants);

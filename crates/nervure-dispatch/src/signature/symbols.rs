@@ -59,6 +59,11 @@ impl Symbols {
         signature
     }
 
+    /// The symbol for a size, if that is open.
+    pub fn size_of(&self, source: SizeSource) -> Option<Size> {
+        Some(self.sizes[ROWS + 1 + self.sources.iter().position(|&open| open == source)?].clone())
+    }
+
     /// The sizes, other than the row count, that have been pinned so far.
     pub fn pinned(&self) -> Vec<Pinned> {
         let pins = self.scope.pins().into_iter().filter(|pin| pin.symbol != ROWS);

@@ -27,17 +27,15 @@ pub(super) struct StateBuffer {
     joined: Option<View>,
 }
 
-impl InPlaceState {
-    /// The order in memory of a state's axes: the growing axis first, and then the others.
-    pub fn order(self, rank: usize) -> Sizes {
-        [self.axis].into_iter().chain((0..rank).filter(|&axis| axis != self.axis)).collect()
-    }
+/// The order in memory of a state's axes: the growing axis first, and then the others.
+fn memory_order(growing: usize, rank: usize) -> Sizes {
+    [growing].into_iter().chain((0..rank).filter(|&axis| axis != growing)).collect()
 }
 
 impl PlanBuilder {
     /// Adds the buffer of an in-place state, and returns a view of the items that it holds already.
     pub fn state(&mut self, state: InPlaceState, dtype: DType, dims: &[Size]) -> Result<View> {
-        let order = state.order(dims.len());
+        let order = memory_order(state.axis, dims.len());
         let dims_in_memory = order.iter().map(|&axis| dims[axis].clone()).collect();
         let items = self.buffer(Place::Output(state.output), dtype, dims_in_memory)?;
         let positions = (0..dims.len())
@@ -47,19 +45,25 @@ impl PlanBuilder {
         Ok(old)
     }
 
-    /// Concatenates views in place, if the first is an in-place state that grows along `axis`.
-    pub fn append(&mut self, parts: &[View], axis: usize, origin: &NodeLabel) -> Option<View> {
+    /// Makes room for `count` more items, if `old` is an in-place state that grows along `axis`. It returns
+    /// a view of all the items, whose new ones the caller must write.
+    pub fn extend_state(&mut self, old: &View, axis: usize, count: &Size) -> Option<View> {
         let is_match = |buffer: &&mut StateBuffer| {
-            buffer.old == parts[0] && buffer.state.axis == axis && buffer.joined.is_none()
+            buffer.old == *old && buffer.state.axis == axis && buffer.joined.is_none()
         };
         let buffer = self.states.iter_mut().find(is_match)?;
-        let total: Size = parts.iter().map(|part| &part.dims()[axis]).sum();
-        let mut dims = parts[0].dims().to_vec();
-        let mut start = std::mem::replace(&mut dims[axis], total);
-        let joined = parts[0].with_axes(dims.into(), parts[0].open_strides().into());
-        buffer.joined = Some(joined.clone());
-        let order = buffer.state.order(joined.rank());
-        for part in &parts[1..] {
+        let mut dims = old.dims().to_vec();
+        dims[axis] = &dims[axis] + count;
+        Some(buffer.joined.insert(old.with_axes(dims.into(), old.open_strides().into())).clone())
+    }
+
+    /// Concatenates views in place, if the first is an in-place state that grows along `axis`.
+    pub fn append(&mut self, parts: &[View], axis: usize, origin: &NodeLabel) -> Option<View> {
+        let (old, new) = parts.split_first()?;
+        let joined =
+            self.extend_state(old, axis, &new.iter().map(|part| &part.dims()[axis]).sum())?;
+        let (order, mut start) = (memory_order(axis, joined.rank()), old.dims()[axis].clone());
+        for part in new {
             let target = joined.cut(axis, &start, &part.dims()[axis], 1);
             self.copy_into(&part.permuted(&order), &target.permuted(&order), origin);
             start = start + &part.dims()[axis];
@@ -73,11 +77,18 @@ impl PlanBuilder {
         let axis = state.axis;
         let (total, len) = (&joined.dims()[axis], new.dims().get(axis)?);
         let tail = joined.cut(axis, total - len, len, 1);
-        let has_same_stride = |axis: usize| {
-            new.dims()[axis] == 1 || new.open_strides()[axis] == tail.open_strides()[axis]
+        // Sizes that other inputs gave may be equal without being the same expression.
+        let is_same = |a: &Size, b: &Size| {
+            a == b || (a.example() == b.example() && a.equals(b).decide() == Some(true))
         };
-        let is_alike = new.dims() == tail.dims() && (0..new.rank()).all(has_same_stride);
-        (is_alike && (new.buffer, &new.offset) == (tail.buffer, &tail.offset))
-            .then(|| joined.count() * joined.dtype().size())
+        let is_alike = |axis: usize| {
+            is_same(&new.dims()[axis], &tail.dims()[axis])
+                && (new.dims()[axis] == 1
+                    || is_same(&new.open_strides()[axis], &tail.open_strides()[axis]))
+        };
+        let is_tail = (new.buffer, new.rank()) == (tail.buffer, tail.rank())
+            && (0..new.rank()).all(is_alike)
+            && is_same(&new.offset, &tail.offset);
+        is_tail.then(|| joined.count() * joined.dtype().size())
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use nervure_tensor::{NodeLabel, Result, Span, Tensor, ensure};
+use nervure_tensor::{NodeLabel, Result, Span, Tensor, ensure, gather_into_huge_pages};
 use slotmap::{SecondaryMap, SlotMap};
 use smallvec::SmallVec;
 
@@ -13,6 +13,9 @@ use crate::{
     Bindings, Context, Control, Geometry, Kernel, Needs, Operand, Place, Plan, PortLayout, Program,
     Randomness, Runner, Shapes, SizeProgram, SizeProgramBuilder, Slot, Step, Work,
 };
+
+/// Weights this large come from memory in each run, and come a third faster from huge pages.
+const STREAMED_BYTES: usize = 32 << 20;
 
 /// Steps in stages, over symbolic sizes. Sessions share it, and it never changes.
 pub struct OpenPlan {
@@ -130,6 +133,13 @@ impl OpenPlan {
             positions.insert(id, buffers.len());
             buffers.push(OpenBuffer { place, bytes, row_bytes, stages });
         }
+        let weights = buffers.iter().filter_map(|buffer| match &buffer.place {
+            Place::Constant(tensor) => Some(tensor.as_bytes()),
+            _ => None,
+        });
+        if weights.clone().map(<[u8]>::len).sum::<usize>() >= STREAMED_BYTES {
+            gather_into_huge_pages(weights);
+        }
         let open = |(step, timing)| OpenStep::new(step, timing, &positions, &mut sizes);
         let steps = steps.into_iter().map(open).collect();
         Self { sizes: sizes.finish(), buffers, steps, stages, memory_limit, reference: None }
@@ -151,6 +161,8 @@ impl OpenPlan {
             multiply_adds: 0,
             partition: None,
             repeats: 0,
+            is_checked: false,
+            is_placed: false,
         };
         Plan::unchecked(self.steps.iter().map(step).collect(), self.stages.clone())
     }
@@ -190,6 +202,7 @@ impl OpenPlan {
             if !is_first && open.depends_on.iter().all(is_unchanged) {
                 continue;
             }
+            step.is_placed = false;
             let scratch =
                 open.resize(step, values, target).map_err(|error| error.at(&open.origin))?;
             if let Some(operand) =
@@ -216,7 +229,10 @@ impl OpenPlan {
         }
 
         let steps = self.steps.iter().zip(&mut plan.steps);
-        for (open, step) in steps.filter(|(_, step)| step.repeats > 0) {
+        for (open, step) in
+            steps.filter(|(_, step)| step.repeats > 0 && (needs_layout || !step.is_placed))
+        {
+            (step.is_placed, step.is_checked) = (true, false);
             let operands = step.inputs.iter_mut().chain(&mut step.outputs);
             for (open, operand) in open.inputs.iter().chain(&open.outputs).zip(operands) {
                 let within = match self.buffers[open.buffer].bytes {
@@ -290,7 +306,9 @@ impl OpenStep {
             [inputs, outputs].map(|accesses| Vec::from_iter(accesses.into_iter().map(&mut open)));
         let sizes = Vec::from_iter(sizes.iter().map(|size| program.slot(size)));
         let axes = inputs.iter().chain(&outputs).flat_map(|operand| operand.axes.as_flattened());
-        let mut depends_on = Vec::from_iter(axes.chain(&sizes).filter_map(|slot| slot.position()));
+        let starts = inputs.iter().chain(&outputs).map(|operand| &operand.start);
+        let mut depends_on =
+            Vec::from_iter(axes.chain(starts).chain(&sizes).filter_map(|slot| slot.position()));
         depends_on.sort_unstable();
         depends_on.dedup();
         Self { kernel, inputs, outputs, sizes, depends_on, label, origin, repeats, is_shared }

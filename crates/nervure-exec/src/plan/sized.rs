@@ -149,6 +149,9 @@ impl Plan {
         let (Self { steps, stages, extents, arena_bytes, .. }, [inputs, outputs]) = (self, ports);
         let port_bytes = |ports: &[PortLayout], port: usize| Some(ports.get(port)?.bytes(rows));
         for stage in &*stages {
+            if steps[stage.clone()].iter().all(|step| step.is_checked) {
+                continue;
+            }
             let operand_count = |step: &Step| step.inputs.len() + step.outputs.len();
             extents.clear();
             extents.reserve(steps[stage.clone()].iter().map(operand_count).sum());
@@ -182,6 +185,11 @@ impl Plan {
                 ensure!(free_from <= start, InvalidModel, "`{label}` overlaps a live buffer");
                 touched_until = touched_until.max(end);
                 written_until = if writes { end } else { written_until };
+            }
+            for step in &mut steps[stage.clone()] {
+                let is_port =
+                    |operand: &Operand| matches!(operand.place, Place::Input(_) | Place::Output(_));
+                step.is_checked = !step.inputs.iter().chain(&step.outputs).any(is_port);
             }
         }
         Ok(())
@@ -240,6 +248,8 @@ mod tests {
             multiply_adds: 0,
             partition: None,
             repeats: 1,
+            is_placed: true,
+            is_checked: false,
         }
     }
 

@@ -51,6 +51,10 @@ pub struct Step {
     /// How often the kernel is called: 0 if the result is empty, or else 1, or once a row if
     /// lifted.
     pub(crate) repeats: usize,
+    /// Whether its operands have their ranges for its current sizes.
+    pub(crate) is_placed: bool,
+    /// Whether those have passed the plan's check, and use no port, whose size may have changed since.
+    pub(crate) is_checked: bool,
 }
 
 impl Step {

@@ -38,9 +38,9 @@ pub struct Advanced {
 /// The memory and the position of a run. It is reused from one run to the next.
 #[derive(Default)]
 pub struct Runner {
-    workers: Vec<Worker>,
-    tiles: Option<Tiles>,
-    next_tile: usize,
+    pub(super) workers: Vec<Worker>,
+    pub(super) tiles: Option<Tiles>,
+    pub(super) next_tile: usize,
 }
 
 impl Runner {
@@ -207,7 +207,11 @@ impl SharedRun<'_> {
     }
 }
 
-fn for_each_mut<T: Send>(parallel: &dyn Parallel, items: &mut [T], task: impl Fn(&mut T) + Sync) {
+pub(super) fn for_each_mut<T: Send>(
+    parallel: &dyn Parallel,
+    items: &mut [T],
+    task: impl Fn(&mut T) + Sync,
+) {
     let (first, count) = (&Address(items.as_mut_ptr().cast()), items.len());
     let next = AtomicUsize::new(0);
     drain(parallel, count, &|| {

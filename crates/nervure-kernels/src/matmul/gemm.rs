@@ -11,13 +11,13 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::layout::load_line;
+pub use super::layout::{Half, Layout};
 use crate::flush::OPERAND;
-use crate::pack::PANEL;
+use crate::pack::{PANEL, pack_columns};
 use crate::pointwise::Unary;
 use crate::simd::math::at_least;
-use crate::simd::{
-    Convert, Hardware, Isa, LANES, Lanes, fma, load, load_columns, prefetch, splat, store,
-};
+use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load, load_columns, prefetch, splat, store};
 use nervure_tensor::Block;
 
 /// The bytes of `B` in a cache block. All rows of `A` use a block while it is in the L2 cache.
@@ -41,32 +41,6 @@ pub struct Gemm {
     pub b_layout: Layout,
     /// Applied last.
     pub activation: Option<Unary>,
-}
-
-/// A layout in which `B` can be read a panel at a time.
-#[derive(Clone, Copy, Debug)]
-pub enum Layout {
-    /// As [`crate::pack`] leaves it.
-    Packed,
-    /// The packed layout with `f16` elements, two in the place of each `f32`.
-    PackedHalves,
-    /// Row-major with this distance between rows. The columns must fill whole panels.
-    Rows(usize),
-}
-
-impl Layout {
-    /// The distance between panels, and between the lines of one, in units of `f32`.
-    pub fn strides(self, k: usize) -> [usize; 2] {
-        match self {
-            Self::Rows(stride) => [PANEL, stride],
-            _ => [k * self.line_len(), self.line_len()],
-        }
-    }
-
-    /// The size of one line of a panel, in units of `f32`.
-    pub fn line_len(self) -> usize {
-        if matches!(self, Self::PackedHalves) { PANEL / 2 } else { PANEL }
-    }
 }
 
 impl Gemm {
@@ -95,8 +69,8 @@ impl Gemm {
         let [panel_stride, b_stride] = self.b_layout.strides(k);
         // Wide arithmetic, so that absurd sizes can't wrap past the checks.
         let reach = |count: usize, stride: usize| (count - 1) as u128 * stride as u128;
-        if k > 0 {
-            assert!(reach(rows, a_stride) + k as u128 <= a.len() as u128);
+        assert!(k == 0 || reach(rows, a_stride) + k as u128 <= a.len() as u128);
+        if k > 0 && !matches!(self.b_layout, Layout::Columns { .. }) {
             let last_line = reach(panels, panel_stride) + reach(k, b_stride);
             assert!(last_line + self.b_layout.line_len() as u128 <= b.len() as u128);
         }
@@ -119,11 +93,14 @@ impl Gemm {
             b_stride,
             panel_stride,
             next_block: 0,
+            half: self.b_layout.half(),
         };
-        let is_half = matches!(self.b_layout, Layout::PackedHalves);
-        match operands.has_tiny(isa) {
-            false => operands.run(isa, is_half),
-            true => operands.run_flushed(isa, is_half),
+        match (self.b_layout, operands.has_tiny(isa)) {
+            (Layout::Columns { stride, factor }, has_tiny) => {
+                operands.run_staged(isa, stride, factor, has_tiny)
+            }
+            (_, false) => operands.run(isa),
+            (_, true) => operands.run_flushed(isa),
         }
         // Any other activation costs far more than a second pass over `C` does.
         if let Some(activation) = self.activation.filter(|_| !relu) {
@@ -151,6 +128,7 @@ struct Operands<'a> {
     panel_stride: usize,
     /// The offset of the next cache block of `B`, or 0 if it isn't worth prefetching.
     next_block: usize,
+    half: Option<Half>,
 }
 
 impl Operands<'_> {
@@ -164,8 +142,34 @@ impl Operands<'_> {
         }
     }
 
-    fn run(&mut self, isa: Isa, is_half: bool) {
-        match is_half {
+    /// Multiplies by a column-major `B`, of which it packs a few panels at a time.
+    #[inline(never)]
+    fn run_staged(&mut self, isa: Isa, stride: usize, factor: f32, has_tiny: bool) {
+        #[repr(align(64))]
+        struct Staged([f32; Layout::STAGED_LEN]);
+
+        let (Self { b, k, columns, .. }, mut staged) = (*self, Staged([0.0; _]));
+        assert!(Layout::suits_columns(k));
+        let width = Layout::STAGED_LEN / (k * PANEL) * PANEL;
+        for first in (0..columns).step_by(width) {
+            let columns = width.min(columns - first);
+            pack_columns(isa, &b[first * stride..], [k, columns], stride, factor, &mut staged.0);
+            let (bias, c) = (self.bias.map(|bias| &bias[first..]), self.c.wrapping_add(first));
+            let mut band = Operands {
+                b: &staged.0,
+                bias,
+                c,
+                columns,
+                b_stride: PANEL,
+                panel_stride: k * PANEL,
+                ..*self
+            };
+            if has_tiny { band.run_flushed(isa) } else { band.run(isa) }
+        }
+    }
+
+    fn run(&mut self, isa: Isa) {
+        match self.half.is_some() {
             true => with_token!(isa, simd => self.multiply::<_, true>(simd)),
             false => with_token!(isa, simd => self.multiply::<_, false>(simd)),
         }
@@ -174,10 +178,10 @@ impl Operands<'_> {
     /// Multiplies a flushed copy of `A`, a band of rows at a time.
     #[cold]
     #[inline(never)]
-    fn run_flushed(&mut self, isa: Isa, is_half: bool) {
+    fn run_flushed(&mut self, isa: Isa) {
         let Self { a, rows, k, a_stride, c_stride, .. } = *self;
         let height = match FLUSHED_LEN / k {
-            0 => return self.run_flushed_long_rows(isa, is_half),
+            0 => return self.run_flushed_long_rows(isa),
             fitting @ ..6 => fitting,
             fitting => fitting / 6 * 6,
         };
@@ -191,37 +195,32 @@ impl Operands<'_> {
                 OPERAND.copy(isa, &a[row * a_stride..][..k], target);
             }
             let (rows, c) = (height.min(rows - first), self.c.wrapping_add(first * c_stride));
-            Operands { a: copy, a_stride: k, rows, c, ..*self }.run(isa, is_half);
+            Operands { a: copy, a_stride: k, rows, c, ..*self }.run(isa);
         }
     }
 
     /// The same for rows that are too long to copy, which are flushed as they are read.
-    fn run_flushed_long_rows(&mut self, isa: Isa, is_half: bool) {
+    fn run_flushed_long_rows(&mut self, isa: Isa) {
         let Self { a, b, rows, k, columns, a_stride, b_stride, panel_stride, .. } = *self;
         dispatch!(isa, simd => {
-            for (panel, column) in (0..columns).step_by(PANEL).enumerate() {
-                for row in 0..rows {
-                    let mut sum = splat(simd, 0.0);
-                    for (step, &x) in a[row * a_stride..][..k].iter().enumerate() {
-                        let line = &b[panel * panel_stride + step * b_stride..];
-                        let weights = match is_half {
-                            true => simd.load_halves(bytemuck::cast_ref::<[f32; PANEL / 2], _>(
-                                line.first_chunk().expect("it has been checked"),
-                            )),
-                            false => load(simd, line),
-                        };
-                        sum = fma(splat(simd, OPERAND.of(x)), weights, sum);
+                    for (panel, column) in (0..columns).step_by(PANEL).enumerate() {
+                        for row in 0..rows {
+                            let mut sum = splat(simd, 0.0);
+                            for (step, &x) in a[row * a_stride..][..k].iter().enumerate() {
+                                let line = &b[panel * panel_stride + step * b_stride..];
+                                let weights = load_line(simd, self.half, line);
+        sum = fma(splat(simd, OPERAND.of(x)), weights, sum);
+                            }
+                            if let Some(bias) = self.bias {
+                                sum += load(simd, &bias[column..]);
+                            }
+                            let (start, width) = (row * self.c_stride + column, PANEL.min(columns - column));
+                            // SAFETY: `c` has every row and column.
+                            let target = unsafe { std::slice::from_raw_parts_mut(self.c.add(start), width) };
+                            store(if self.relu { at_least(sum, 0.0) } else { sum }, target);
+                        }
                     }
-                    if let Some(bias) = self.bias {
-                        sum += load(simd, &bias[column..]);
-                    }
-                    let (start, width) = (row * self.c_stride + column, PANEL.min(columns - column));
-                    // SAFETY: `c` has every row and column.
-                    let target = unsafe { std::slice::from_raw_parts_mut(self.c.add(start), width) };
-                    store(if self.relu { at_least(sum, 0.0) } else { sum }, target);
-                }
-            }
-        });
+                });
     }
 
     #[inline(always)]
@@ -342,22 +341,29 @@ impl Operands<'_> {
         [row, panel]: [usize; 2],
         ahead: usize,
     ) {
-        let Self { k, columns, a_stride, b_stride, panel_stride, .. } = *self;
+        let Self { k, columns, a_stride, b_stride, panel_stride, half, .. } = *self;
         let a = self.a.as_ptr().wrapping_add(row * a_stride);
         let b = self.b.as_ptr().wrapping_add(panel * panel_stride);
         let mut sums = [[splat(simd, 0.0); ROWS]; PANELS];
         let mut add = inlined!(|step: usize| {
             let mut weights = [splat(simd, 0.0); PANELS];
-            for (p, weight) in weights.iter_mut().enumerate() {
-                let line = b.wrapping_add(step * b_stride + p * panel_stride);
-                // SAFETY: `run` checked the last line of the last panel.
-                *weight = unsafe {
-                    if HALF {
-                        simd.load_halves(&*line.cast())
-                    } else {
-                        Lanes::load_array_ref(simd, &*line.cast())
-                    }
-                };
+            let mut load_as = inlined!(|half: Option<Half>| {
+                for (p, weight) in weights.iter_mut().enumerate() {
+                    let line = b.wrapping_add(step * b_stride + p * panel_stride);
+                    // SAFETY: `run` checked the last line of the last panel.
+                    *weight = unsafe {
+                        match half {
+                            Some(half) => half.load(simd, &*line.cast()),
+                            None => Lanes::load_array_ref(simd, &*line.cast()),
+                        }
+                    };
+                }
+            });
+            // A branch costs less here than another set of tiles would cost to compile.
+            match half {
+                _ if const { !HALF } => load_as(None),
+                Some(Half::Bf16) => load_as(Some(Half::Bf16)),
+                _ => load_as(Some(Half::F16)),
             }
             for r in 0..ROWS {
                 // SAFETY: `run` checked the last element of the last row.

@@ -4,6 +4,9 @@
 //! padded with zeros. A *line* is one row of a panel, which is one vector and one cache line. The
 //! layout is the same on every instruction set.
 
+use fearless_simd::prelude::*;
+
+use crate::simd::{Isa, load_columns, prefetch};
 use crate::walk::advance;
 
 /// The number of columns in a panel.
@@ -79,6 +82,45 @@ impl Matrix {
                 let [start] = advance(top, [self.strides[0]], row as isize);
                 visit(panel * self.k + row, start, PANEL.min(self.columns - column));
             }
+        }
+    }
+}
+
+/// Packs a column-major matrix of `[k, columns]`, times a factor. K must be a multiple of 4.
+#[allow(unsafe_code)]
+pub(super) fn pack_columns(
+    isa: Isa,
+    source: &[f32],
+    [k, columns]: [usize; 2],
+    stride: usize,
+    factor: f32,
+    packed: &mut [f32],
+) {
+    assert!(
+        k.is_multiple_of(4)
+            && (columns - 1) as u128 * stride as u128 + k as u128 <= source.len() as u128
+    );
+    let (whole, last) = packed.as_chunks_mut::<PANEL>().0.split_at_mut(columns / PANEL * k);
+    dispatch!(isa, simd => for (panel, lines) in whole.chunks_exact_mut(k).enumerate() {
+        let top = source.as_ptr().wrapping_add(panel * PANEL * stride);
+        for (number, lines) in lines.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+            // Each round fetches a quarter of a cache line's worth of the panel after next.
+            for column in 2 * PANEL + number % 4 * 4..2 * PANEL + number % 4 * 4 + 4 {
+                prefetch::<2, _>(top.wrapping_add(column * stride + number / 4 * PANEL));
+            }
+            // SAFETY: the panel has 16 columns, and the last column's end has been checked.
+            let loaded = unsafe { load_columns(simd, top.add(4 * number), stride) };
+            for (line, values) in lines.iter_mut().zip(loaded) {
+                (values * factor).store_array(line);
+            }
+        }
+    });
+    if !columns.is_multiple_of(PANEL) {
+        last[..k].fill([0.0; PANEL]);
+    }
+    for column in columns / PANEL * PANEL..columns {
+        for (line, &element) in last.iter_mut().zip(&source[column * stride..][..k]) {
+            line[column % PANEL] = element * factor;
         }
     }
 }

@@ -1,78 +1,123 @@
-//! Matmul with low-bit weights that have a scale and a zero point for each block along K.
+//! GEMM with weights of 2, 4 or 8 bits, which have a scale and a zero point for each block along K.
 //!
-//! The weights stay quantised in memory. A band of columns at a time is dequantised just before its
-//! GEMM.
+//! The weights are [packed](crate::pack) as a matrix of 32-bit words, so they keep their size. Each word
+//! holds the next few values of one column, the first in its low bits.
 
-use crate::Isa;
-use crate::gemm::{Gemm, Layout};
+mod exact;
+mod rounded;
+
+use std::ops::Range;
+
+use nervure_tensor::Block;
+
+use crate::gemm::Layout;
+use crate::matmul::layout::load_line;
 use crate::pack::PANEL;
+use crate::simd::{Hardware, Lanes, load, store};
 
-/// The columns in a band.
-const BAND: usize = 4 * PANEL;
+/// One word for each column of a panel.
+type Line = [i32; PANEL];
 
-/// The sizes of `A × B`, where `B` is stored as `[columns, blocks, block]` quantised values.
-#[derive(Clone, Copy, Debug)]
-pub struct BlockwiseMatmul {
-    /// The rows of `A`, which is dense.
-    pub rows: usize,
-    /// The columns of `A`.
+/// The sizes of `A × B + bias`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockwiseGemm {
+    /// The columns of `A`, which is dense.
     pub k: usize,
     /// The columns of the result.
     pub columns: usize,
-    /// The values in a block, which fill whole bytes.
+    /// The values in a block: a power of two, and at least 16.
     pub block: usize,
-    /// The bits of a value, which divide 8. The first value of a byte is in its low bits.
+    /// The bits of a value: 2, 4 or 8.
     pub bits: usize,
 }
 
-impl BlockwiseMatmul {
-    /// The elements of scratch space that [`Self::run`] needs.
-    pub fn scratch_len(&self) -> usize {
-        (self.k + self.rows) * BAND
+/// All that `B` is made of, and the bias.
+#[derive(Clone, Copy, Debug)]
+pub struct BlockWeights<'a> {
+    /// The packed words.
+    pub words: &'a [i32],
+    /// The scales.
+    pub scales: Parameters<'a>,
+    /// The zero points, unless all are in the middle of the values' range.
+    pub zeros: Option<Parameters<'a>>,
+    /// A term for each column.
+    pub bias: Option<&'a [f32]>,
+}
+
+/// A packed matrix with a number for each block of each column.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameters<'a> {
+    /// The elements.
+    pub values: &'a [f32],
+    /// One of the packed layouts.
+    pub layout: Layout,
+}
+
+impl Parameters<'_> {
+    /// The line with this number, counting through all panels.
+    #[inline(always)]
+    fn line<S: Hardware>(self, simd: S, number: usize) -> Lanes<S> {
+        load_line(simd, self.layout.half(), &self.values[number * self.layout.line_len()..])
+    }
+}
+
+/// The value at a position of some bytes that hold values of `bits` bits, the first in the low bits.
+#[inline]
+pub fn unpacked(bytes: &[u8], bits: usize, position: usize) -> u8 {
+    bytes[position * bits / 8] >> (position * bits % 8) & u8::MAX >> (8 - bits)
+}
+
+impl BlockwiseGemm {
+    /// The blocks in a column.
+    pub fn blocks(&self) -> usize {
+        self.k.div_ceil(self.block)
     }
 
-    /// The quantised value at a position of some packed bytes.
-    #[inline]
-    pub fn code(&self, bytes: &[u8], position: usize) -> f32 {
-        let bit = position * self.bits;
-        f32::from(bytes[bit / 8] >> (bit % 8) & u8::MAX >> (8 - self.bits))
+    /// The words in a column.
+    pub fn words(&self) -> usize {
+        self.blocks() * (self.block * self.bits / 32)
     }
 
-    /// Computes `A × B`. `affine` gives the scale and the zero point of a column's block.
-    pub fn run(
-        &self,
-        isa: Isa,
-        a: &[f32],
-        packed: &[u8],
-        affine: impl Fn(usize, usize) -> (f32, f32),
-        scratch: &mut [f32],
-        target: &mut [f32],
+    /// The zero point of a block that has none stated.
+    pub fn middle(&self) -> i32 {
+        1 << (self.bits - 1)
+    }
+}
+
+/// The operands of one block of the result, whose rows of `A` hold `T`s.
+struct Operands<'a, T> {
+    gemm: BlockwiseGemm,
+    a: &'a [T],
+    weights: BlockWeights<'a>,
+    c: Block<'a, f32>,
+}
+
+impl<'a, T> Operands<'a, T> {
+    /// The block's panels.
+    fn panels(&self) -> Range<usize> {
+        assert!(self.c.columns().start.is_multiple_of(PANEL));
+        self.c.columns().start / PANEL..self.c.columns().end.div_ceil(PANEL)
+    }
+
+    /// The lines of a panel.
+    #[inline(always)]
+    fn lines(&self, panel: usize) -> &'a [Line] {
+        &self.weights.words.as_chunks().0[panel * self.gemm.words()..][..self.gemm.words()]
+    }
+
+    /// Adds the bias to the sums of some rows of a panel, and stores them.
+    #[inline(always)]
+    fn finish<S: Hardware, const ROWS: usize>(
+        &mut self,
+        row: usize,
+        panel: usize,
+        sums: [Lanes<S>; ROWS],
     ) {
-        let Self { rows, k, columns, block, bits } = *self;
-        let (weights, sums) = scratch.split_at_mut(k * BAND);
-        let column_bytes = k.div_ceil(block) * block * bits / 8;
-        for first in (0..columns).step_by(BAND) {
-            let width = BAND.min(columns - first);
-            if width < BAND {
-                weights.fill(0.0);
-            }
-            for column in 0..width {
-                let lines = &mut weights.as_chunks_mut::<PANEL>().0[column / PANEL * k..][..k];
-                let packed = &packed[(first + column) * column_bytes..];
-                for (number, lines) in lines.chunks_mut(block).enumerate() {
-                    let (scale, zero) = affine(first + column, number);
-                    for (i, line) in lines.iter_mut().enumerate() {
-                        line[column % PANEL] =
-                            (self.code(packed, number * block + i) - zero) * scale;
-                    }
-                }
-            }
-            let (b_layout, sums) = (Layout::Packed, &mut sums[..rows * width]);
-            Gemm { rows, k, columns: width, a_stride: k, b_layout, activation: None }
-                .run(isa, a, weights, None, sums);
-            for (sums, row) in sums.chunks_exact(width).zip(target.chunks_exact_mut(columns)) {
-                row[first..][..width].copy_from_slice(sums);
-            }
+        let column = panel * PANEL;
+        let bias = self.weights.bias.map_or(&[-0.0; PANEL][..], |bias| &bias[column..]);
+        let bias = load(sums[0].simd, bias);
+        for (r, &sum) in sums.iter().enumerate() {
+            store(sum + bias, self.c.row(row + r, column..column + PANEL));
         }
     }
 }

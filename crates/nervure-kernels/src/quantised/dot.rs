@@ -27,6 +27,36 @@ pub trait Dot<S: Hardware, F = Quad>: Copy {
 
     /// Adds to each lane the products of its four `i8` weights with the four inputs. Sums wrap.
     fn dot(self, sums: I32s<S>, inputs: F, weights: I32s<S>) -> I32s<S>;
+
+    /// Whether [`Self::dot_signed`] takes any `u8` weights, and not only those below 16.
+    const TAKES_BYTES: bool = false;
+
+    /// The same with the signs exchanged: `i8` inputs, and unsigned weights. Up to eight calls may come
+    /// between [`Self::begin_signed`] and [`Self::end_signed`].
+    #[inline(always)]
+    fn dot_signed(self, partial: I32s<S>, inputs: i32, weights: I32s<S>) -> I32s<S>
+    where
+        Self: Dot<S>,
+    {
+        let shifted = (inputs.cast_unsigned() ^ 0x8080_8080).to_ne_bytes();
+        let sums = <Self as Dot<S>>::dot(self, partial, shifted, weights);
+        match <Self as Dot<S>>::INPUT_OFFSET {
+            0 => sums - <Self as Dot<S>>::dot(self, i32x16::splat(sums.simd, 0), [128; 4], weights),
+            _ => sums,
+        }
+    }
+
+    /// The partial sums to start from, for totals that start at `start`.
+    #[inline(always)]
+    fn begin_signed(self, start: I32s<S>) -> I32s<S> {
+        start
+    }
+
+    /// The totals of some partial sums.
+    #[inline(always)]
+    fn end_signed(self, partial: I32s<S>, _start: I32s<S>) -> I32s<S> {
+        partial
+    }
 }
 
 /// Four inputs widened to 16 bits. An array would be loaded whole and split in scalar registers.
@@ -170,6 +200,21 @@ mod x86 {
             unsafe { _mm512_dpbusd_epi32(sums.into(), inputs.into(), weights.into()) }
                 .simd_into(simd)
         }
+
+        const TAKES_BYTES: bool = true;
+
+        #[inline(always)]
+        fn dot_signed(
+            self,
+            sums: I32s<Avx512>,
+            inputs: i32,
+            weights: I32s<Avx512>,
+        ) -> I32s<Avx512> {
+            let inputs = i32x16::splat(sums.simd, inputs);
+            // SAFETY: the token proves VNNI.
+            unsafe { _mm512_dpbusd_epi32(sums.into(), weights.into(), inputs.into()) }
+                .simd_into(sums.simd)
+        }
     }
 
     /// Applies a function of one register to both halves of a vector.
@@ -194,6 +239,35 @@ mod x86 {
                 _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
             });
             sums + by_halves(weights, products)
+        }
+
+        /// The partial sums have 16 bits, which hold eight pairs of products with 4-bit weights.
+        #[inline(always)]
+        fn dot_signed(self, partial: I32s<Avx2>, inputs: i32, weights: I32s<Avx2>) -> I32s<Avx2> {
+            let (simd, inputs) = (partial.simd, i32x8::splat(partial.simd, inputs).into());
+            let add = inlined!(|partial: i32x8<Avx2>, weights: i32x8<Avx2>| {
+                // SAFETY: the token proves AVX2.
+                let sums = unsafe {
+                    _mm256_add_epi16(partial.into(), _mm256_maddubs_epi16(weights.into(), inputs))
+                };
+                i32x8::simd_from(simd, sums)
+            });
+            let ((a, b), (low, high)) = (partial.split(), weights.split());
+            add(a, low).combine(add(b, high))
+        }
+
+        #[inline(always)]
+        fn begin_signed(self, start: I32s<Avx2>) -> I32s<Avx2> {
+            i32x16::splat(start.simd, 0)
+        }
+
+        #[inline(always)]
+        fn end_signed(self, partial: I32s<Avx2>, start: I32s<Avx2>) -> I32s<Avx2> {
+            let add_pairs = inlined!(|pairs| {
+                // SAFETY: the token proves AVX2.
+                unsafe { _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)) }
+            });
+            start + by_halves(partial, add_pairs)
         }
     }
 
@@ -242,23 +316,54 @@ mod x86 {
             };
             i32x8::simd_from(simd, a).combine(i32x8::simd_from(simd, b))
         }
+
+        const TAKES_BYTES: bool = true;
+
+        #[inline(always)]
+        fn dot_signed(self, sums: I32s<Avx2>, inputs: i32, weights: I32s<Avx2>) -> I32s<Avx2> {
+            let (simd, inputs) = (sums.simd, i32x8::splat(sums.simd, inputs).into());
+            let ((a, b), (low, high)) = (sums.split(), weights.split());
+            // SAFETY: the token proves AVX2, and the instruction was detected.
+            let (a, b) = unsafe {
+                (add_dot(a.into(), low.into(), inputs), add_dot(b.into(), high.into(), inputs))
+            };
+            i32x8::simd_from(simd, a).combine(i32x8::simd_from(simd, b))
+        }
     }
 
     /// The intrinsic wouldn't be inlined into code that is compiled for AVX2 alone.
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn add_dot(mut sums: __m256i, inputs: __m256i, weights: __m256i) -> __m256i {
+    unsafe fn add_dot(mut sums: __m256i, unsigned: __m256i, signed: __m256i) -> __m256i {
         // SAFETY: the caller has detected the instruction.
         unsafe {
             std::arch::asm!(
                 "{{vex}} vpdpbusd {0}, {1}, {2}",
-                inout(ymm_reg) sums, in(ymm_reg) inputs, in(ymm_reg) weights,
+                inout(ymm_reg) sums, in(ymm_reg) unsigned, in(ymm_reg) signed,
                 options(pure, nomem, nostack, preserves_flags),
             );
         }
         sums
     }
 }
+
+/// Evaluates `$body` with the best dot product that the CPU has for `$isa`.
+macro_rules! with_dot {
+    ($isa:expr, $simd:ident, $dot:ident => $body:expr) => {
+        match $isa.token {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Token::Avx2($simd) if let Some($dot) = $crate::quantised::dot::Vnni::detect() => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Token::Neon($simd) if let Some($dot) = $crate::quantised::dot::Sdot::detect() => $body,
+            _ => {
+                let $dot = $crate::quantised::dot::Baseline;
+                with_token!($isa, $simd => $body)
+            }
+        }
+    };
+}
+
+pub(super) use with_dot;
 
 #[cfg(test)]
 mod tests {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use fearless_simd::{i32x16, prelude::*};
 use nervure_tensor::Block;
 
-use super::dot::{Baseline, Dot, Quad};
+use super::dot::{Dot, Quad, with_dot};
 use crate::pack::{Matrix, PANEL};
 use crate::pointwise::Unary;
 use crate::simd::math::{self, ROUNDER};
@@ -15,7 +15,7 @@ use crate::simd::{Convert, Hardware, Isa, LANES, Lanes, fma, fold, load, splat, 
 
 /// A row or a column whose values all lie within 127 times this of zero is taken as zeros. So the
 /// product of two scales is never subnormal.
-const SMALLEST_SCALE: f32 = 2e-19;
+pub(super) const SMALLEST_SCALE: f32 = 2e-19;
 
 /// One 32-bit word for each column of a panel.
 type Line = [i32; PANEL];
@@ -123,8 +123,14 @@ impl DynamicGemm {
         mut c: Block<'_, f32>,
     ) {
         assert!(c.columns().start.is_multiple_of(PANEL));
-        Operands { gemm: self, a, b: b.as_chunks().0, bias, c: c.within(c.rows(), c.columns()) }
-            .run(isa);
+        let mut operands = Operands {
+            gemm: self,
+            a,
+            b: b.as_chunks().0,
+            bias,
+            c: c.within(c.rows(), c.columns()),
+        };
+        with_dot!(isa, simd, dot => operands.multiply(simd, dot));
         if let Some(activation) = self.activation {
             c.for_each_run(|run| activation.apply_in_place(isa, run));
         }
@@ -140,20 +146,6 @@ struct Operands<'a> {
 }
 
 impl Operands<'_> {
-    fn run(&mut self, isa: Isa) {
-        #[cfg(target_arch = "x86_64")]
-        if let (crate::simd::Token::Avx2(simd), Some(dot)) = (isa.token, super::dot::Vnni::detect())
-        {
-            return self.multiply(simd, dot);
-        }
-        #[cfg(target_arch = "aarch64")]
-        if let (crate::simd::Token::Neon(simd), Some(dot)) = (isa.token, super::dot::Sdot::detect())
-        {
-            return self.multiply(simd, dot);
-        }
-        with_token!(isa, simd => self.multiply(simd, Baseline));
-    }
-
     /// Covers the block with the largest tiles that fit in registers.
     fn multiply<S: Hardware>(&mut self, simd: S, dot: impl Dot<S>) {
         let (rows, panels) =

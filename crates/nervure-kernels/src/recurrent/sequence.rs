@@ -7,7 +7,7 @@
 use bytemuck::cast_slice;
 use fearless_simd::{f32x8, prelude::*};
 
-use crate::gemm::Layout;
+use crate::gemm::{Half, Layout};
 use crate::simd::{HALF, Hardware, Isa, LANES, Lanes, fma, load, splat, store};
 use crate::{gru, lstm};
 
@@ -60,13 +60,17 @@ impl Sequence {
     ) {
         let (Self { cell, layout, steps, rows, backward }, units) = (*self, hidden.len());
         let width = units * if cell == Cell::Lstm { 4 } else { 3 };
-        assert!((1..=MAX_UNITS).contains(&units) && !matches!(layout, Layout::Rows(_)));
+        assert!(
+            (1..=MAX_UNITS).contains(&units)
+                && matches!(layout, Layout::Packed | Layout::PackedHalves(_))
+        );
         let [mut biases, mut sums]: [Gates; 2] = [(); 2].map(|()| Aligned([0.0; _]));
         let [mut hiddens, mut cells] = [(); 2].map(|()| Aligned([0.0; MAX_UNITS]));
         biases.0[..width].copy_from_slice(bias);
         hiddens.0[..units].copy_from_slice(hidden);
         cells.0[..memory.len()].copy_from_slice(memory);
-        let product = Product { weights, biases: &biases, panels: width.div_ceil(LANES) };
+        let half = layout.half().unwrap_or(Half::F16);
+        let product = Product { weights, half, biases: &biases, panels: width.div_ceil(LANES) };
         let times = (0..steps).map(|count| if backward { steps - 1 - count } else { count });
         if units == LANES && matches!(layout, Layout::Packed) {
             // Each gate is one panel, so neither the sums nor the cell state leave the registers.
@@ -139,13 +143,15 @@ fn load_by_halves<S: Hardware>(simd: S, source: &[f32]) -> Lanes<S> {
 #[derive(Clone, Copy)]
 struct Product<'a> {
     weights: &'a [f32],
+    /// The type of the weights, if they have 16 bits.
+    half: Half,
     biases: &'a Gates,
     panels: usize,
 }
 
 impl Product<'_> {
     #[inline(always)]
-    fn run<S: Hardware, const IS_F16: bool>(self, simd: S, hidden: &[f32], sums: &mut Gates) {
+    fn run<S: Hardware, const IS_HALF: bool>(self, simd: S, hidden: &[f32], sums: &mut Gates) {
         let (most, mut first) = (MAX_PANELS.min(S::ACCUMULATORS), 0);
         while first < self.panels {
             // The last two passes share what is left, so that neither has few accumulators.
@@ -156,7 +162,7 @@ impl Product<'_> {
                     match count {
                         $($count if const { S::ACCUMULATORS >= $count } => {
                             let target = &mut sums.0.as_chunks_mut().0[first..][..$count];
-                            let sums = self.sums::<S, IS_F16, $count>(simd, hidden, first);
+                            let sums = self.sums::<S, IS_HALF, $count>(simd, hidden, first);
                             for p in 0..$count {
                                 sums[p].store_array(&mut target[p]);
                             }
@@ -172,7 +178,7 @@ impl Product<'_> {
 
     /// The terms of some panels, from `first` on.
     #[inline(always)]
-    fn sums<S: Hardware, const IS_F16: bool, const PANELS: usize>(
+    fn sums<S: Hardware, const IS_HALF: bool, const PANELS: usize>(
         self,
         simd: S,
         hidden: &[f32],
@@ -182,7 +188,7 @@ impl Product<'_> {
         let (mut floats, mut halves) = ([&[][..]; PANELS], [&[][..]; PANELS]);
         for p in 0..PANELS {
             let start = (first + p) * units;
-            if IS_F16 {
+            if IS_HALF {
                 halves[p] = &cast_slice(self.weights).as_chunks().0[start..][..units];
             } else {
                 floats[p] = &self.weights.as_chunks().0[start..][..units];
@@ -192,8 +198,8 @@ impl Product<'_> {
         for unit in 0..units {
             let factor = splat(simd, hidden[unit]);
             for (p, sum) in sums.iter_mut().enumerate() {
-                let weights = match IS_F16 {
-                    true => simd.load_halves(&halves[p][unit]),
+                let weights = match IS_HALF {
+                    true => self.half.load(simd, &halves[p][unit]),
                     false => Lanes::load_array_ref(simd, &floats[p][unit]),
                 };
                 *sum = fma(factor, weights, *sum);

@@ -1,4 +1,4 @@
-//! Loads and stores of vectors whose elements are 8-bit integers or `f16`s in memory.
+//! Loads and stores of vectors whose elements are 8-bit integers or 16-bit floats in memory.
 
 #![allow(unsafe_code)]
 
@@ -13,6 +13,12 @@ pub trait Convert: Simd {
     #[inline(always)]
     fn load_halves(self, halves: &[u16; LANES]) -> Lanes<Self> {
         Lanes::from_bits(u32x16::load_array(self, halves.map(widen_half)))
+    }
+
+    /// Widens 16 `bf16`s.
+    #[inline(always)]
+    fn load_brain_floats(self, values: &[u16; LANES]) -> Lanes<Self> {
+        Lanes::from_bits(u32x16::load_array(self, values.map(u32::from)) << 16)
     }
 
     /// Widens up to 16 leading bytes. The lanes past the slice's end are zero.
@@ -82,6 +88,15 @@ mod x86 {
         }
 
         #[inline(always)]
+        fn load_brain_floats(self, values: &[u16; LANES]) -> Lanes<Self> {
+            // SAFETY: the token proves the feature.
+            unsafe {
+                _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(cast(*values))))
+            }
+            .simd_into(self)
+        }
+
+        #[inline(always)]
         fn load_bytes(self, source: &[u8]) -> u32x16<Self> {
             // SAFETY: the token proves the feature, and the mask keeps to the slice.
             unsafe {
@@ -108,6 +123,16 @@ mod x86 {
             // SAFETY: the token proves F16C too.
             let (low, high) = unsafe { (_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)) };
             f32x8::simd_from(self, low).combine(f32x8::simd_from(self, high))
+        }
+
+        #[inline(always)]
+        fn load_brain_floats(self, values: &[u16; LANES]) -> Lanes<Self> {
+            let [low, high]: [__m128i; 2] = cast(*values);
+            // SAFETY: the token proves the feature.
+            let (low, high) = unsafe { (_mm256_cvtepu16_epi32(low), _mm256_cvtepu16_epi32(high)) };
+            Lanes::from_bits(
+                u32x8::simd_from(self, low).combine(u32x8::simd_from(self, high)) << 16,
+            )
         }
 
         #[inline(always)]

@@ -21,3 +21,8 @@ pub fn prefetch<const LEVEL: u8, T>(address: *const T) {
     }
     let _ = address;
 }
+
+/// Starts bringing a whole slice into the L2 cache.
+pub fn prefetch_all(values: &[f32]) {
+    values.iter().step_by(16).for_each(|value| prefetch::<2, _>(value));
+}

@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use nervure_exec::{Geometry, Io, Needs, Partition, Shapes, Size};
 use nervure_graph::{Lowering, View, Work};
-use nervure_kernels::Isa;
-use nervure_kernels::gemm::Gemm;
+use nervure_kernels::gemm::{Gemm, Layout};
+use nervure_kernels::pack::PANEL;
 use nervure_kernels::scores::{Operand, Piece, Scoring, Strided};
 use nervure_kernels::softmax::softmax;
 use nervure_kernels::walk::Walk;
+use nervure_kernels::{Isa, prefetch_all};
 use nervure_tensor::{DType, Result};
 
 use crate::emit::{LoweringExt, Weights, common_batch, with_matrix};
@@ -27,12 +28,23 @@ const MAX_CHUNKS: usize = 128;
 /// A mask with up to this many elements for each head is better worked out once for all of them.
 const MAX_TABULATED: i64 = 1 << 16;
 
+/// From this many keys on, it pays for a single query to read them in place.
+const LONG_CACHE: usize = 128;
+
+/// The most elements of keys, or of values, that are fetched at once. Both together fit an L2 cache.
+const MAX_FETCHED: usize = 96 << 10;
+
+/// This many queries repay packing their keys.
+const MANY_QUERIES: i64 = 32;
+
 /// The step's inputs ahead of those that its pieces read: the queries, the keys and the values.
 const MATRICES: usize = 3;
 
 /// Whether scores of this shape can be large enough for one step to pay off.
 pub fn suits(scores: &[Size]) -> bool {
-    scores.iter().product::<Size>().known().is_none_or(|count| count as usize >= 2 * BLOCK)
+    let reads_a_cache = matches!(scores, [.., queries, keys] if *queries == 1 && keys.is_at_least(&LONG_CACHE.into()));
+    reads_a_cache
+        || scores.iter().product::<Size>().known().is_none_or(|count| count as usize >= 2 * BLOCK)
 }
 
 /// Whether a mask of this shape can be large, with an element for each query and each key.
@@ -58,10 +70,44 @@ pub enum Zeroed {
 pub struct AttentionStep<'a> {
     /// `[…, queries, K]`, `[…, K, keys]` and `[…, keys, width]`.
     pub matrices: [&'a View; 3],
+    /// What the keys are multiplied by first.
+    pub key_factor: Option<f32>,
     pub pieces: &'a [Piece<Formula>],
     /// What the pieces read, each with an element for every score. Their shapes may differ.
     pub inputs: &'a [View],
+    pub window: Option<Window<'a>>,
     pub zeroed: Zeroed,
+}
+
+/// The keys that each query sees: the one at its own position, and some before it.
+#[derive(Clone, Copy)]
+pub struct Window<'a> {
+    /// The queries' positions among the keys, as dense `i64`s of `[batch, steps]`.
+    pub positions: &'a View,
+    /// The most keys.
+    pub len: usize,
+}
+
+/// A [`Window`] at the sizes of a run.
+#[derive(Clone, Copy)]
+struct SizedWindow {
+    /// The position of the positions among the step's inputs.
+    input: usize,
+    len: usize,
+    steps: usize,
+    /// The rows of scores for each row of the batch.
+    rows: usize,
+    /// Whether keys that no query of a block sees can be left out.
+    skips: bool,
+}
+
+impl SizedWindow {
+    fn keys(self, io: &Io<'_>, row: usize) -> Range<usize> {
+        let end = io.input::<i64>(self.input)[row / self.rows * self.steps + row % self.steps]
+            as usize
+            + 1;
+        end.saturating_sub(self.len)..end
+    }
 }
 
 struct Kernel {
@@ -72,6 +118,7 @@ struct Kernel {
     factors: Walk<2>,
     values: Walk<1>,
     scoring: Scoring,
+    window: Option<SizedWindow>,
     zeroed: Zeroed,
     block_rows: usize,
     /// The length of a row of scores in scratch space, or 0 if they are on the stack.
@@ -101,8 +148,8 @@ impl AttentionStep<'_> {
             queries = lowering.dense(&queries)?;
         }
         let batch = common_batch(&queries.dims()[..last - 1], &keys.dims()[..keys.rank() - 2]);
-        let (keys, values) =
-            (Weights::of_view(lowering, keys)?, Weights::of_view(lowering, values)?);
+        let keys = self.keys(lowering, keys, &queries.dims()[last - 1])?;
+        let values = Weights::of_view(lowering, values)?;
         let for_batch = |view: &View, batch: &[Size]| {
             let [height, width] = view.dims().last_chunk().expect("a matrix has two axes");
             view.broadcast(&with_matrix(batch, height, width))
@@ -110,6 +157,12 @@ impl AttentionStep<'_> {
         let mut read = vec![for_batch(&queries, &batch), for_batch(&keys.view, &batch)];
         read.push(for_batch(&values.view, &shape[..shape.len() - 2]));
         read.extend_from_slice(self.inputs);
+        let window = self.window.map(|window| (read.len(), window.len));
+        read.extend(self.window.map(|window| window.positions.clone()));
+        // Pieces that read inputs need whole rows of scores, and packed values need all keys.
+        let skips = self.inputs.is_empty()
+            && matches!(values.layout, Layout::Rows(_))
+            && !matches!(keys.layout, Layout::Rows(_));
         let pieces = Vec::from_iter(self.pieces.iter().map(|piece| {
             piece.with_formula(|formula, operands| {
                 let (formula, operands) = self.with_constants(lowering, formula, operands);
@@ -140,8 +193,21 @@ impl AttentionStep<'_> {
                 Weights::gemm_at(layouts[1], &values, [result_height, count, width]),
             ];
             let (factors, values) = (emit::matrices([&queries, &keys]), emit::matrices([&values]));
-            let kernel =
-                Kernel { isa, gemms, factors, values, scoring, zeroed, block_rows, spilled };
+            let window = window.map(|(input, len)| {
+                let [batch, steps] = shapes.input(input).last();
+                SizedWindow { input, len, steps, rows: rows / batch, skips }
+            });
+            let kernel = Kernel {
+                isa,
+                gemms,
+                factors,
+                values,
+                scoring,
+                window,
+                zeroed,
+                block_rows,
+                spilled,
+            };
             let work = Work::Products((rows * count).saturating_mul(k + width));
             let scratch = (MIN_ROWS + 1) * spilled + scratch;
             Ok((kernel, Needs::divided(work, partition).with_scratch::<f32>(scratch)))
@@ -155,6 +221,23 @@ impl AttentionStep<'_> {
             Ok(())
         });
         Ok(result)
+    }
+
+    /// The keys with their factor. They are read in place if there may be few queries for each, as with a cache.
+    fn keys(&self, lowering: &mut Lowering<'_>, keys: &View, queries: &Size) -> Result<Weights> {
+        let has_many = match queries.known() {
+            Some(queries) => queries >= MANY_QUERIES,
+            None => queries.exactly_over(&keys.dims()[keys.rank() - 1]).is_some(),
+        };
+        if !has_many
+            && let Some(in_place) =
+                Weights::of_columns(lowering, keys, self.key_factor.unwrap_or(1.0))
+        {
+            return Ok(in_place);
+        }
+        let scaled =
+            self.key_factor.map(|factor| emit::map(lowering, &(Formula::input(0) * factor), keys));
+        Weights::of_view(lowering, scaled.transpose()?.as_ref().unwrap_or(keys))
     }
 
     /// Turns the operands that are one constant into constants of the formula.
@@ -188,6 +271,14 @@ impl Kernel {
         if keys == 0 {
             return block.into_slice().fill(0.0);
         }
+        // Heads lie side by side in a cache, and memory gives them much faster in that order than one by one.
+        if start == 0 && matches!(products.b_layout, Layout::Columns { .. }) {
+            [1, 2]
+                .map(|position| io.input(position))
+                .into_iter()
+                .filter(|span| span.len() <= MAX_FETCHED)
+                .for_each(prefetch_all);
+        }
         let mut local = [Scores([0.0; BLOCK]), Scores([0.0; BLOCK])];
         let (spill, scratch) = io.output(1).split_at_mut((MIN_ROWS + 1) * self.spilled);
         let [weights, scores] = match self.spilled {
@@ -199,26 +290,60 @@ impl Kernel {
         let blocks = block.into_slice().chunks_mut(block_rows * width);
         for (first, results) in (start..).step_by(*block_rows).zip(blocks) {
             let rows = first..first + results.len() / width;
-            let weights = &mut weights[..rows.len() * keys];
+            let seen = self.keys_for(io, &rows);
+            let (len, weights) = (seen.len(), &mut weights[..rows.len() * seen.len()]);
+            let skipped = seen.start / PANEL * products.b_layout.strides(products.k)[0];
             for_each_matrix(&self.factors, products.rows, &rows, |[a, b], row, part| {
-                let target = &mut weights[part.start * keys..part.end * keys];
-                let gemm = Gemm { rows: part.len(), ..*products };
-                gemm.run(*isa, from(0, a + row * products.a_stride), from(1, b), None, target);
+                let target = &mut weights[part.start * len..part.end * len];
+                let gemm = Gemm { rows: part.len(), columns: len, ..*products };
+                gemm.run(
+                    *isa,
+                    from(0, a + row * products.a_stride),
+                    from(1, b + skipped),
+                    None,
+                    target,
+                );
             });
             // The products become weights in place, by way of as many rows of scores as fit.
-            let step = scores.len() / keys * keys;
-            for (first, weights) in (first * keys..).step_by(step).zip(weights.chunks_mut(step)) {
+            let height = scores.len() / len;
+            for (first, weights) in (first..).step_by(height).zip(weights.chunks_mut(height * len))
+            {
                 let (scores, input) = (&mut scores[..weights.len()], |at| io.input(MATRICES + at));
-                self.scoring.run(*isa, &input, first, weights, scores, scratch);
-                softmax(*isa, keys, scores, weights);
+                self.scoring.run(*isa, &input, first * keys, weights, scores, scratch);
+                if let Some(window) = self.window {
+                    for (row, scores) in (first..).zip(scores.chunks_mut(len)) {
+                        let visible = window.keys(io, row);
+                        scores[..visible.start - seen.start].fill(f32::NEG_INFINITY);
+                        scores[visible.end - seen.start..].fill(f32::NEG_INFINITY);
+                    }
+                }
+                softmax(*isa, len, scores, weights);
                 self.zero_rows(scores, weights);
             }
+            let skipped = seen.start * mixing.b_layout.strides(keys)[1];
             for_each_matrix(&self.values, mixing.rows, &rows, |[values], _, part| {
                 let target = &mut results[part.start * width..part.end * width];
-                let gemm = Gemm { rows: part.len(), ..*mixing };
-                gemm.run(*isa, &weights[part.start * keys..], from(2, values), None, target);
+                let gemm = Gemm { rows: part.len(), k: len, a_stride: len, ..*mixing };
+                gemm.run(
+                    *isa,
+                    &weights[part.start * len..],
+                    from(2, values + skipped),
+                    None,
+                    target,
+                );
             });
         }
+    }
+
+    /// The keys that some rows need. They start on a whole vector, so that the softmax sums in its usual order.
+    fn keys_for(&self, io: &Io<'_>, rows: &Range<usize>) -> Range<usize> {
+        let Some(window) = self.window.filter(|window| window.skips) else {
+            return 0..self.gemms[0].columns;
+        };
+        let seen = rows.clone().map(|row| window.keys(io, row));
+        let all =
+            seen.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).expect("a block has rows");
+        all.start / PANEL * PANEL..all.end
     }
 
     fn zero_rows(&self, scores: &[f32], weights: &mut [f32]) {

@@ -1,6 +1,6 @@
 //! The pieces of dot-product attention. Its tensors are `[batch, heads, steps, width]`.
 
-use nervure_exec::{Size, SizeList, sizes};
+use nervure_exec::{Geometry, Size, SizeList, sizes};
 use nervure_graph::{Attributes, Dim, Dims, Lowering, Node, TensorType, View};
 use nervure_tensor::{Result, bail, ensure, error};
 
@@ -101,6 +101,20 @@ pub fn split(lowering: &mut Lowering<'_>, view: &View, heads: Option<usize>) -> 
         return Ok(view.clone());
     };
     Ok(lowering.reshape(view, &sizes![batch, steps, heads, packed.over(heads)])?.swapped(1, 2))
+}
+
+/// A view whose last axis is dense and whose other strides aren't negative. It is copied if need be.
+pub fn with_dense_rows(lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
+    let strides = view.open_strides();
+    let suits = strides[view.rank() - 1] == 1
+        && strides.iter().all(|stride| stride.is_at_least(&Size::ZERO));
+    if suits { Ok(view.clone()) } else { lowering.dense(view) }
+}
+
+/// Where the row at `[batch, head, step]` starts in such a view.
+#[inline]
+pub fn row_start(view: &Geometry, index: [usize; 3]) -> usize {
+    index.iter().zip(&view.strides).map(|(index, stride)| index * stride.unsigned_abs()).sum()
 }
 
 /// Lays the heads side by side.

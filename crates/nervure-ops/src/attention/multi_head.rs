@@ -201,15 +201,14 @@ impl Operator for SelfAttention {
             heads::split(lowering, &projected.sliced(2, start, width, 1), Some(self.params.heads))
         };
         let (mut parts, mut cached) = ([part(0, q)?, part(q, k)?, part(q + k, v)?], Size::ZERO);
-        if let Some(past) = lowering.optional(Self::PAST)? {
-            cached = past.dims()[3].clone();
-            for (side, new) in parts[1..].iter_mut().enumerate() {
-                *new = emit::concat(lowering, &[past.indexed(0, side), new.clone()], 2)?;
-            }
-        }
-        if lowering.node().has_output(1) {
+        if Self::has_cache(&lowering.node()) {
             let pair = [&parts[1], &parts[2]].map(|side| emit::unsqueezed(side, 0));
-            let present = emit::concat(lowering, &pair, 0)?;
+            let mut present = emit::concat(lowering, &pair, 0)?;
+            if let Some(past) = lowering.optional(Self::PAST)? {
+                cached = past.dims()[3].clone();
+                present = emit::concat(lowering, &[past, present], 3)?;
+            }
+            (parts[1], parts[2]) = (present.indexed(0, 0), present.indexed(0, 1));
             lowering.set_output(1, present)?;
         }
         let result = self.params.attend(lowering, parts, &cached)?;

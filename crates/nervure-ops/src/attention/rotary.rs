@@ -1,16 +1,65 @@
 //! Rotary position embeddings.
 
 use bevy_ecs::prelude::*;
+use nervure_exec::{Geometry, Needs, Shapes, Size, sizes};
 use nervure_graph::{
-    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types,
+    Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types, View,
 };
-use nervure_tensor::{Result, ensure};
+use nervure_kernels::pointwise::Binary;
+use nervure_kernels::rotary::Rotation;
+use nervure_tensor::{DType, Result, ensure, error};
 
 use super::heads;
-use crate::indexing::look_up;
-use crate::{Formula, emit, rules};
+use crate::emit::LoweringExt;
+use crate::{emit, rules};
 
 const POSITIONS: usize = 3;
+
+/// The angles that heads are rotated by.
+pub struct Angles {
+    /// The cosines and the sines, as `[positions, pairs]`.
+    pub tables: [View; 2],
+    /// Each step's row of the tables. It broadcasts to `[batch, steps]`.
+    pub positions: View,
+    pub is_interleaved: bool,
+}
+
+impl Angles {
+    /// Rotates `[batch, heads, steps, width]`, and gives a dense result.
+    pub fn rotate(&self, lowering: &mut Lowering<'_>, input: &View) -> Result<View> {
+        rules::require_f32(input.dtype())?;
+        let (dims, input) = (input.dims(), heads::with_dense_rows(lowering, input)?);
+        let positions = emit::cast(lowering, &self.positions, DType::I64)?;
+        let positions = lowering.dense(&positions.broadcast(&sizes![&dims[0], &dims[2]]))?;
+        let inputs =
+            [input, positions, lowering.dense(&self.tables[0])?, lowering.dense(&self.tables[1])?];
+        let (result, isa, is_interleaved) =
+            (lowering.buffer(DType::F32, dims)?, lowering.isa(), self.is_interleaved);
+        let resize = |shapes: &Shapes<'_>| {
+            let input = shapes.input(0);
+            let needs = Needs::of_rows(shapes, input.shape[3], 8 * input.elements());
+            Ok(((input, shapes.input(2).last()), needs))
+        };
+        lowering.resizable_step("rotate", &inputs, [&result], resize, move |state, io| {
+            let (input, [entries, pairs]): &(Geometry, [usize; 2]) = state;
+            let ([heads, steps, width], block) = (input.last(), io.block());
+            for (row, target) in block.rows().zip(block.into_slice().chunks_exact_mut(width)) {
+                let [batch, head, step] = [row / steps / heads, row / steps % heads, row % steps];
+                let position = io.input::<i64>(1)[batch * steps + step];
+                let entry = usize::try_from(position).ok().filter(|entry| entry < entries);
+                let entry = entry.ok_or_else(|| {
+                    error!(InvalidInput, "position {position} is outside its table of {entries}")
+                })?;
+                let [cosines, sines] =
+                    [2, 3].map(|table| &io.input(table)[entry * pairs..][..*pairs]);
+                let source = &io.input(0)[heads::row_start(input, [batch, head, step])..][..width];
+                Rotation { cosines, sines, is_interleaved }.run(isa, source, target);
+            }
+            Ok(())
+        });
+        Ok(result)
+    }
+}
 
 /// Rotates pairs of each head's elements. Its second and third inputs are the cosines and sines of
 /// the angles: either for each step, or as tables that its fourth input indexes.
@@ -79,31 +128,99 @@ impl Operator for RotaryEmbedding {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (given, x) = (lowering.input(0)?, Formula::input);
+        let (given, mut tables) = (lowering.input(0)?, [lowering.input(1)?, lowering.input(2)?]);
         let input = heads::split(lowering, &given, self.heads)?;
-        let (leading, width) = (&input.dims()[..3], input.dims()[3].pin());
-        let rotated = self.rotated.unwrap_or(width);
-        let (second, step) = if self.interleaved { (1, 2) } else { (rotated / 2, 1) };
-        let mut operands =
-            [0, second].map(|start| input.sliced(3, start, rotated / 2, step)).to_vec();
-        for position in [1, 2] {
-            let mut angles = lowering.input(position)?;
-            if let Some(positions) = lowering.optional(POSITIONS)? {
-                angles = look_up(lowering, &angles, &positions)?;
+        let positions = match lowering.optional(POSITIONS)? {
+            Some(positions) => positions,
+            None => {
+                let [batch, steps, pairs] =
+                    tables[0].dims().to_vec().try_into().expect("it has three axes");
+                for table in &mut tables {
+                    *table = lowering.reshape(table, &sizes![&batch * &steps, &pairs])?;
+                }
+                let rows = emit::counting(lowering, &batch * &steps)?;
+                lowering.reshape(&rows, &sizes![batch, steps])?
             }
-            operands.push(emit::unsqueezed(&angles, 1));
+        };
+        let result = Angles { tables, positions, is_interleaved: self.interleaved }
+            .rotate(lowering, &input)?;
+        let result = if given.rank() == 3 { heads::merge(lowering, &result)? } else { result };
+        lowering.set_output(0, result)
+    }
+}
+
+/// The `RotaryEmbedding` of `com.microsoft`. Its inputs after the first are the positions, or only the first
+/// of them, and the two tables.
+#[derive(Component, Clone, Copy, Debug, PartialEq)]
+#[require(ComputesInF32)]
+pub struct ContribRotaryEmbedding(RotaryEmbedding);
+
+impl ContribRotaryEmbedding {
+    pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
+        attributes.only("is_packed_batching", false)?;
+        attributes.only("scale", 1.0f32)?;
+        RotaryEmbedding::new(attributes).map(Self)
+    }
+}
+
+impl Operator for ContribRotaryEmbedding {
+    fn name(&self) -> &str {
+        "RotaryEmbedding"
+    }
+
+    fn infer(&self, node: &Node<'_>) -> Result<Types> {
+        let (input, dtype) = (node.input(0)?, rules::same_float_at(node, &[0, 2, 3])?);
+        let [_, pairs] = rules::fit(node, 3, rules::fit(node, 2, [Dim::Unknown, Dim::Unknown])?)?;
+        let (rotated, mut dims) = (pairs.plus(&pairs), input.dims.clone());
+        let [batch, _, steps, width] = match (&input.dims[..], self.0.heads) {
+            // With no count of heads, the tables give their width.
+            ([batch, steps, packed], None) => {
+                let divides = packed.size().zip(rotated.size()).is_none_or(|(packed, rotated)| {
+                    rotated.must_reach(1)
+                        && (packed.over(&rotated) * rotated).merge(&packed).is_some()
+                });
+                ensure!(
+                    divides,
+                    InvalidModel,
+                    "a width of {packed} doesn't make heads of {rotated}"
+                );
+                [batch.clone(), Dim::Unknown, steps.clone(), rotated.clone()]
+            }
+            _ => heads::dims(input, self.0.heads)?,
+        };
+        heads::agreed("width", &rotated, &self.0.rotated.map_or(width.clone(), Dim::Known))?;
+        ensure!(
+            rules::at_most(&rotated, &width),
+            InvalidModel,
+            "`rotary_embedding_dim` is more than a head's width of {width}"
+        );
+        let positions = rules::indices(node, 1)?;
+        if positions.rank() == 2 {
+            let refined = rules::broadcast_into(&[batch, steps], positions)?;
+            (dims[0], dims[input.rank() - 2]) = (refined[0].clone(), refined[1].clone());
+        } else if positions.rank() > 0 {
+            rules::fit(node, 1, [1.into()])?;
         }
-        let (mut halves, axis) = (Vec::new(), if self.interleaved { 4 } else { 3 });
-        for formula in [x(2) * x(0) - x(3) * x(1), x(3) * x(0) + x(2) * x(1)] {
-            let half = emit::formula(lowering, &formula, &operands, operands[0].dims())?;
-            halves.push(emit::unsqueezed(&half, axis));
+        Ok(TensorType { dtype, dims }.into())
+    }
+
+    fn row_axis(&self, node: &Node<'_>, input: usize, rows: RowAxis, _: usize) -> Option<RowAxis> {
+        (input < 2 && rows.axis == 0 && node.optional(input)?.rank() > 1).then_some(rows)
+    }
+
+    fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
+        let (given, tables) = (lowering.input(0)?, [lowering.input(2)?, lowering.input(3)?]);
+        let by_width = |packed: &Size| packed.over(&tables[0].dims()[1] * 2usize).pin().max(1);
+        let heads =
+            self.0.heads.or_else(|| (given.rank() == 3).then(|| by_width(&given.dims()[2])));
+        let input = heads::split(lowering, &given, heads)?;
+        let mut positions = emit::input_as(lowering, 1, DType::I64)?;
+        if positions.rank() < 2 {
+            let steps = emit::counting(lowering, &input.dims()[2])?;
+            positions = emit::binary(lowering, &steps, Binary::Add, &positions)?;
         }
-        let pairs = emit::concat(lowering, &halves, axis)?;
-        let mut result = lowering.reshape(&pairs, &[leading, &[rotated.into()]].concat())?;
-        if rotated < width {
-            result =
-                emit::concat(lowering, &[result, input.sliced(3, rotated, width - rotated, 1)], 3)?;
-        }
+        let result = Angles { tables, positions, is_interleaved: self.0.interleaved }
+            .rotate(lowering, &input)?;
         let result = if given.rank() == 3 { heads::merge(lowering, &result)? } else { result };
         lowering.set_output(0, result)
     }

@@ -6,7 +6,7 @@ use nervure_kernels::pointwise::Binary;
 use nervure_kernels::scores::{Operand, Piece, Test};
 use nervure_tensor::{DType, Result};
 
-use super::fused::{self, AttentionStep, Zeroed};
+use super::fused::{self, AttentionStep, Window, Zeroed};
 use super::heads;
 use crate::{Formula, emit};
 
@@ -44,10 +44,21 @@ impl Scores {
         [queries, keys, values]: [&View; 3],
         zeroed: Zeroed,
     ) -> Result<Option<View>> {
+        let suits = queries.dtype() == DType::F32
+            && fused::suits(&heads::scores_shape(queries, keys))
+            && values.dims()[3] != 0;
+        suits.then(|| self.in_one_step(lowering, [queries, keys, values], zeroed, None)).transpose()
+    }
+
+    /// Attends in one step, in `f32`.
+    pub fn in_one_step(
+        &self,
+        lowering: &mut Lowering<'_>,
+        [queries, keys, values]: [&View; 3],
+        zeroed: Zeroed,
+        window: Option<Window<'_>>,
+    ) -> Result<View> {
         let (shape, width) = (heads::scores_shape(queries, keys), &values.dims()[3]);
-        if queries.dtype() != DType::F32 || !fused::suits(&shape) || *width == 0 {
-            return Ok(None);
-        }
         let (mut pieces, mut inputs) = (vec![Piece::Products], Vec::new());
         let mut operands = vec![Operand::Piece(0)];
         let sum = self.sum(|view, penalty| {
@@ -72,10 +83,10 @@ impl Scores {
         pieces.push(Piece::Formula(sum, operands));
         let (stacked, keys) = (heads::stacked(lowering, queries, keys)?, keys.swapped(2, 3));
         let (matrices, pieces, inputs) = ([&stacked, &keys, values], &pieces, &inputs);
-        let step = AttentionStep { matrices, pieces, inputs, zeroed };
+        let step = AttentionStep { matrices, key_factor: None, pieces, inputs, window, zeroed };
         let result = step
             .add(lowering, &emit::with_matrix(&stacked.dims()[..2], &stacked.dims()[2], width))?;
-        lowering.reshape(&result, &emit::with_matrix(&shape[..2], &shape[2], width)).map(Some)
+        lowering.reshape(&result, &emit::with_matrix(&shape[..2], &shape[2], width))
     }
 
     /// The whole formula. `read` gives the position of a view, or of its penalties, among the inputs.

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use bevy_ecs::prelude::*;
 use bytemuck::{cast_slice, cast_slice_mut};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
 use nervure_graph::{Constant, WeightLayout};
 use nervure_kernels::Isa;
 use nervure_kernels::flush::OPERAND;
+use nervure_kernels::gemm::Layout as GemmLayout;
 use nervure_kernels::pack::{Matrix, PANEL};
+use nervure_kernels::quantised::{BlockwiseGemm, unpacked};
 use nervure_kernels::spatial::{Filters, Winograd};
 use nervure_tensor::{DType, Result, Tensor, error};
 
-/// A matrix with fewer weights than this fits the L1 cache, so keeping it as `f16`s gains nothing.
+use super::halves::{halved, layout_of, widened};
+
+/// A matrix with fewer weights than this fits the L1 cache, so keeping it in 16 bits gains nothing.
 const MIN_HALVED: usize = 2048;
 
 /// How a kernel reads some weights.
@@ -38,6 +40,10 @@ pub enum Packing {
         /// The number of groups.
         groups: usize,
     },
+    /// As the values of block-quantised weights, one column after another.
+    BlockValues(BlockwiseGemm),
+    /// As their scales or zero points, one column after another. Bytes hold them as they do the values.
+    BlockParameters(BlockwiseGemm),
 }
 
 /// An operator's inputs that have been packed, by position.
@@ -62,6 +68,15 @@ enum Layout {
     Winograd(usize, Filters),
     /// This can't be undone either.
     Int8Winograd(Filters),
+    /// A matrix of 32-bit words, which are moved as if they were `f32`s.
+    Words(Matrix),
+    /// Small integers that become a matrix of `f32`s. This can't be undone, since it drops padding.
+    ZeroPoints(BlockwiseGemm),
+}
+
+/// A matrix whose columns lie one after another.
+fn by_columns(k: usize, columns: usize) -> Matrix {
+    Matrix { k, columns, strides: [1, k as isize] }
 }
 
 impl Packing {
@@ -83,6 +98,7 @@ impl Packing {
                 let (batch, matrix) = shape.split_last_chunk()?;
                 (batch.iter().product(), *matrix, 1)
             }
+            Self::BlockValues(_) | Self::BlockParameters(_) => return None,
             Self::UnstridedFilters | Self::Int8Winograd => {
                 return Self::Filters { groups: 1 }.filters(shape);
             }
@@ -104,6 +120,10 @@ impl Packing {
             Layout::Matrices(count, matrix) => {
                 let [panels, k, width] = matrix.packed_shape();
                 (DType::F32, [count, panels, k, width])
+            }
+            Layout::Words(matrix) => (DType::I32, [1, matrix.packed_shape()[0], matrix.k, PANEL]),
+            Layout::ZeroPoints(gemm) => {
+                (DType::F32, [1, gemm.columns.div_ceil(PANEL), gemm.blocks(), PANEL])
             }
             Layout::Floats(filters) => (DType::F32, filters.packed_shape()),
             Layout::Winograd(points, filters) => {
@@ -127,6 +147,20 @@ impl Packing {
                     matrix.pack(cast_slice(source), start, cast_slice_mut(target));
                 }
             }
+            Layout::Words(matrix) => matrix.pack(cast_slice(source), 0, cast_slice_mut(packed)),
+            Layout::ZeroPoints(gemm) => {
+                let lines = cast_slice_mut::<_, [f32; PANEL]>(packed);
+                lines.fill([0.0; PANEL]);
+                for (column, bytes) in source.chunks_exact(source.len() / gemm.columns).enumerate()
+                {
+                    for (block, line) in lines[column / PANEL * gemm.blocks()..][..gemm.blocks()]
+                        .iter_mut()
+                        .enumerate()
+                    {
+                        line[column % PANEL] = unpacked(bytes, gemm.bits, block).into();
+                    }
+                }
+            }
             Layout::Floats(filters) => filters.pack(cast_slice(source), cast_slice_mut(packed)),
             Layout::Winograd(_, filters) => {
                 Winograd::pack(filters, cast_slice(source), cast_slice_mut(packed))
@@ -140,9 +174,9 @@ impl Packing {
         }
     }
 
-    /// Whether it makes matrices of `f32` weights that are large enough to be worth keeping as `f16`s.
+    /// Whether it makes matrices of `f32` weights that are large enough to be worth keeping in 16 bits.
     pub fn may_halve(self, dtype: DType, shape: &[usize]) -> bool {
-        matches!(self.layout(dtype, shape), Some(Layout::Matrices(..)))
+        matches!(self.layout(dtype, shape), Some(Layout::Matrices(..) | Layout::ZeroPoints(_)))
             && shape.iter().product::<usize>() >= MIN_HALVED
     }
 
@@ -156,6 +190,16 @@ impl Packing {
     }
 
     fn layout(self, dtype: DType, shape: &[usize]) -> Option<Layout> {
+        match (dtype, self) {
+            (DType::U8, Self::BlockValues(gemm)) => {
+                return Some(Layout::Words(by_columns(gemm.words(), gemm.columns)));
+            }
+            (DType::U8, Self::BlockParameters(gemm)) => return Some(Layout::ZeroPoints(gemm)),
+            (DType::F32, Self::BlockParameters(gemm)) => {
+                return Some(Layout::Matrices(1, by_columns(gemm.blocks(), gemm.columns)));
+            }
+            _ => {}
+        }
         let filters @ Filters { groups, in_channels: k, out_channels: columns, .. } =
             self.filters(shape)?;
         let matrices = |strides| Layout::Matrices(groups, Matrix { k, columns, strides });
@@ -179,8 +223,8 @@ impl Packing {
     }
 }
 
-/// The result is `[matrices or groups, panels, lines, 16]`. Matrices are stored as `f16`s if that
-/// loses nothing.
+/// The result is `[matrices or groups, panels, lines, 16]`. Matrices are stored as `f16`s or
+/// `bf16`s if that loses nothing.
 impl WeightLayout for Packing {
     fn adjusted(&self, value: &Tensor) -> Result<Option<Tensor>> {
         if value.dtype() != DType::F32 || !OPERAND.changes(Isa::best(), value.as_slice()?) {
@@ -196,18 +240,19 @@ impl WeightLayout for Packing {
         let mismatch = || error!(InvalidModel, "{dtype}{shape:?} can't be packed as {self:?}");
         let (packed_type, packed_shape) = self.result(dtype, shape).ok_or_else(mismatch)?;
         self.pack((dtype, shape), value.as_bytes(), packed.resize(packed_type, &packed_shape)?);
-        let is_half = |&weight: &f32| f16::from_f32(weight).to_f32().to_bits() == weight.to_bits();
-        let are_halves = self.may_halve(dtype, shape) && value.as_slice()?.iter().all(is_half);
-        if are_halves { halved(&packed) } else { Ok(packed) }
+        if self.may_halve(dtype, shape) { halved(packed) } else { Ok(packed) }
     }
 
     fn is_lossless(&self, dtype: DType, shape: &[usize]) -> bool {
-        !matches!(self.layout(dtype, shape), Some(Layout::Winograd(..) | Layout::Int8Winograd(_)))
+        !matches!(
+            self.layout(dtype, shape),
+            Some(Layout::Winograd(..) | Layout::Int8Winograd(_) | Layout::ZeroPoints(_))
+        )
     }
 
     fn restore(&self, packed: &Tensor, value: &mut Tensor) -> Result<()> {
-        if let [.., HALVED_LINE] = packed.shape() {
-            return self.restore(&widened(packed)?, value);
+        if let GemmLayout::PackedHalves(half) = layout_of(packed.dtype(), packed.shape()) {
+            return self.restore(&widened(half, packed)?, value);
         }
         let is_signed = value.dtype() == DType::I8;
         let len = packed.shape()[1..].iter().product::<usize>();
@@ -218,31 +263,19 @@ impl WeightLayout for Packing {
                     matrix.unpack(source, value.as_mut_slice()?, start);
                 }
             }
+            Layout::Words(matrix) => {
+                matrix.unpack(cast_slice(packed.as_bytes()), cast_slice_mut(value.bytes_mut()?), 0)
+            }
             Layout::Floats(filters) => filters.unpack(packed.as_slice()?, value.as_mut_slice()?),
             Layout::Int8(filters) => {
                 filters.unpack_int8(packed.as_slice()?, is_signed, value.bytes_mut()?)
             }
-            Layout::Winograd(..) | Layout::Int8Winograd(_) => unreachable!("it isn't lossless"),
+            Layout::Winograd(..) | Layout::Int8Winograd(_) | Layout::ZeroPoints(_) => {
+                unreachable!("it isn't lossless")
+            }
         }
         Ok(())
     }
-}
-
-/// The length of a line of `f16`s, counted in `f32`s.
-const HALVED_LINE: usize = PANEL / 2;
-
-fn halved(packed: &Tensor) -> Result<Tensor> {
-    let mut halves = Tensor::zeros(DType::F32, &[&packed.shape()[..3], &[HALVED_LINE]].concat())?;
-    bytemuck::cast_slice_mut::<_, f16>(halves.bytes_mut()?)
-        .convert_from_f32_slice(packed.as_slice()?);
-    Ok(halves)
-}
-
-fn widened(halves: &Tensor) -> Result<Tensor> {
-    let mut packed =
-        Tensor::zeros(DType::F32, &[&halves.shape()[..3], &[2 * HALVED_LINE]].concat())?;
-    cast_slice::<_, f16>(halves.as_bytes()).convert_to_f32_slice(packed.as_mut_slice()?);
-    Ok(packed)
 }
 
 #[cfg(test)]
@@ -254,6 +287,11 @@ mod tests {
         let values = [
             Tensor::from_vec(&[2, 3, 20], (0..120u8).map(f32::from).collect()).unwrap(),
             Tensor::from_vec(&[2, 30, 40], (-1200..1200i16).map(f32::from).collect()).unwrap(),
+            Tensor::from_vec(
+                &[2, 30, 40],
+                (0..2400u16).map(|i| f32::from(i % 200) * 1_048_576.0).collect(),
+            )
+            .unwrap(),
             Tensor::from_vec(&[2, 3, 20], (100..220u8).collect()).unwrap(),
             Tensor::from_vec(&[2, 3, 20], (-60..60i8).collect()).unwrap(),
         ];

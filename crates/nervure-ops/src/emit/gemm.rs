@@ -10,6 +10,7 @@ use nervure_tensor::{DType, Result, Span};
 
 use super::LoweringExt;
 use crate::Packing;
+use crate::capabilities::halves::layout_of;
 use crate::rules::require_f32;
 
 /// Right-hand matrices, laid out for the kernel.
@@ -17,7 +18,7 @@ use crate::rules::require_f32;
 pub struct Weights {
     /// The batch axes, and two more that hold each matrix.
     pub view: View,
-    /// The stride of [`Layout::Rows`] is the view's, and is filled in by [`Self::gemm_at`].
+    /// The stride of a layout that isn't packed is the view's, and is filled in by [`Self::gemm_at`].
     pub layout: Layout,
     pub k: Size,
     pub columns: Size,
@@ -41,7 +42,7 @@ impl Weights {
         let shape = shape.to_sizes();
         let (batch, [height, width]) = split_matrix(&shape);
         let (k, columns) = if is_transposed { (width, height) } else { (height, width) };
-        let layout = if packed.shape()[3] == PANEL { Layout::Packed } else { Layout::PackedHalves };
+        let layout = layout_of(packed.dtype(), packed.shape());
         let shape = with_matrix(batch, columns.over_rounding_up(PANEL) * &k, layout.line_len());
         Ok(Self { view: lowering.reshape(&packed, &shape)?, layout, k, columns })
     }
@@ -83,6 +84,22 @@ impl Weights {
         Ok(Self { view: packed, layout: Layout::Packed, k, columns })
     }
 
+    /// A view of `[…, K, columns]` times a factor, read in place, if it is column-major and computed.
+    pub fn of_columns(lowering: &mut Lowering<'_>, view: &View, factor: f32) -> Option<Self> {
+        let (_, [k, columns]) = split_matrix(view.dims());
+        let (_, [row_stride, stride]) = split_matrix(view.open_strides());
+        let suits = row_stride == 1
+            && stride.is_at_least(&Size::ZERO)
+            && k.known().is_some_and(|k| Layout::suits_columns(k as usize))
+            && lowering.plan().varies(view);
+        suits.then(|| Self {
+            view: view.clone(),
+            layout: Layout::Columns { stride: 0, factor },
+            k,
+            columns,
+        })
+    }
+
     /// One matrix along the first batch axis.
     pub fn indexed(&self, index: usize) -> Self {
         Self { view: self.view.indexed(0, index), ..self.clone() }
@@ -92,6 +109,9 @@ impl Weights {
     pub fn gemm_at(layout: Layout, view: &Geometry, [rows, k, columns]: [usize; 3]) -> Gemm {
         let b_layout = match layout {
             Layout::Rows(_) => Layout::Rows(row_stride_of(view) as usize),
+            Layout::Columns { factor, .. } => {
+                Layout::Columns { stride: view.strides[view.strides.len() - 1] as usize, factor }
+            }
             packed => packed,
         };
         Gemm { rows, k, columns, a_stride: k, b_layout, activation: None }

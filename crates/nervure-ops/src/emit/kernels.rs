@@ -2,7 +2,7 @@
 
 use bevy_ecs::prelude::*;
 use nervure_exec::{CopyKernel, Needs, Partition, Shapes, kernel};
-use nervure_graph::{Graph, Lowering, View};
+use nervure_graph::{Graph, Lowering, Sizes, View};
 use nervure_kernels::walk::Walk;
 use nervure_kernels::{Isa, copy};
 use nervure_tensor::Result;
@@ -18,7 +18,7 @@ pub(crate) trait LoweringExt {
     fn isa(&self) -> Isa;
 
     /// An input as `[matrices, panels, K, 16]`, if it has been packed ahead of time. Matrices that are
-    /// kept as `f16`s have half as many `f32`s in a line.
+    /// [kept in 16 bits](crate::capabilities::halves) have shorter lines.
     fn packed(&mut self, position: usize) -> Result<Option<View>>;
 
     /// An input packed on demand, for a packing that only some plans want. It is `None` unless the
@@ -68,4 +68,18 @@ pub fn copy_kernel(graph: &Graph) -> CopyKernel {
             Ok(())
         })
     })
+}
+
+/// Lays out weights that weren't packed ahead of time.
+pub fn pack(lowering: &mut Lowering<'_>, view: &View, packing: Packing) -> Result<View> {
+    let view = &super::flushed(lowering, view)?;
+    let (source, dtype, shape) = (lowering.dense(view)?, view.dtype(), Sizes::from(view.shape()));
+    let (packed_type, packed_shape) =
+        packing.result(dtype, &shape).expect("inference checked the weights");
+    let packed = lowering.buffer(packed_type, &packed_shape)?;
+    lowering.step("pack weights", 16 * packed.elements(), [&source], [&packed], move |io| {
+        packing.pack((dtype, &shape), io.input(0), io.output(0));
+        Ok(())
+    });
+    Ok(packed)
 }

@@ -3,8 +3,8 @@
 use bevy_ecs::prelude::*;
 use nervure_exec::{Geometry, Needs, Partition, Shapes, Size};
 use nervure_graph::{
-    Attributes, ComputesInF32, Dim, Dims, Lowering, Node, Operator, RowAxis, Sizes, TensorType,
-    Types, View, Work,
+    Attributes, ComputesInF32, Dim, Dims, Lowering, Node, Operator, RowAxis, TensorType, Types,
+    View, Work,
 };
 use nervure_kernels::pack::PANEL;
 use nervure_kernels::pointwise::{Binary, Unary};
@@ -263,22 +263,8 @@ impl Conv {
     /// Lays out filters that weren't packed ahead of time.
     pub(crate) fn pack(&self, lowering: &mut Lowering<'_>, view: &View) -> Result<View> {
         rules::require_f32(view.dtype())?;
-        pack(lowering, view, self.weights())
+        emit::pack(lowering, view, self.weights())
     }
-}
-
-/// Lays out weights that weren't packed ahead of time.
-pub(crate) fn pack(lowering: &mut Lowering<'_>, view: &View, packing: Packing) -> Result<View> {
-    let view = &emit::flushed(lowering, view)?;
-    let (source, dtype, shape) = (lowering.dense(view)?, view.dtype(), Sizes::from(view.shape()));
-    let (packed_type, packed_shape) =
-        packing.result(dtype, &shape).expect("inference checked the filters");
-    let packed = lowering.buffer(packed_type, &packed_shape)?;
-    lowering.step("pack filters", 16 * packed.elements(), [&source], [&packed], move |io| {
-        packing.pack((dtype, &shape), io.input(0), io.output(0));
-        Ok(())
-    });
-    Ok(packed)
 }
 
 /// The faster kernel for depthwise filters over a channel-last source, if it has their geometry.

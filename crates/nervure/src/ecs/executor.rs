@@ -9,9 +9,10 @@ use super::budget::Allowance;
 use super::directory::Directory;
 use super::enrolment::Enrolment;
 use super::server::{Claim, Share};
-use super::{Budget, RenderedFrame, Request};
+use super::speaker::round;
+use super::{Budget, RenderedFrame, Request, Speaker};
 
-/// Under a budget of work, requests get at least 1/8 of it, on top of what crowds take.
+/// Under a budget of work, requests and speakers get at least 1/8 of it, on top of what crowds take.
 const REQUESTS_SHARE: u64 = 8;
 
 /// The number of the next frame, which [`run_models`] counts up from 0.
@@ -26,8 +27,8 @@ const REQUESTS_SHARE: u64 = 8;
 )]
 pub struct FrameNumber(pub u64);
 
-/// Does one frame's work for a world's [`Crowd`](super::Crowd)s and [`Request`]s, within its [`Budget`]
-/// if it has one.
+/// Does one frame's work for a world's [`Crowd`](super::Crowd)s, [`Request`]s and [`Speaker`]s, within
+/// its [`Budget`] if it has one.
 ///
 /// Whoever has waited longest goes first. It is a system, and also a plain function.
 pub fn run_models(world: &mut World) {
@@ -58,7 +59,12 @@ struct Executor {
     requests: QueryState<(Entity, &'static mut Request)>,
     /// The pending requests with their tickets, newest first.
     pending: Vec<(u64, Entity)>,
-    /// The frame since which requests have waited. They queue against crowds as one group, and
+    speakers: QueryState<&'static mut Speaker>,
+    /// Whether a speaker is busy, and has yet to be served in this frame.
+    has_speakers: bool,
+    /// Whether speakers go ahead of requests. The two take turns.
+    are_speakers_first: bool,
+    /// The frame since which requests and speakers have waited. They queue against crowds as one group, and
     /// their turn takes all of the budget that is left.
     waiting_since: u64,
 }
@@ -66,9 +72,24 @@ struct Executor {
 impl Executor {
     fn new(world: &mut World) -> Self {
         world.init_resource::<Roles>();
-        let (enrolments, pending, waiting_since) = Default::default();
-        let (directory, requests) = (Directory::new(world), world.query());
-        Self { directory, enrolments, requests, pending, waiting_since }
+        let (enrolments, pending, has_speakers, are_speakers_first, waiting_since) =
+            Default::default();
+        let (directory, requests, speakers) = (Directory::new(world), world.query(), world.query());
+        Self {
+            directory,
+            enrolments,
+            requests,
+            pending,
+            speakers,
+            has_speakers,
+            are_speakers_first,
+            waiting_since,
+        }
+    }
+
+    /// Whether any request or speaker waits.
+    fn has_backlog(&self) -> bool {
+        self.has_speakers || !self.pending.is_empty()
     }
 
     fn run(&mut self, world: &mut World, frame: u64, allowance: &mut Allowance) {
@@ -77,27 +98,28 @@ impl Executor {
         let tickets = self.requests.iter(world);
         self.pending.extend(tickets.filter_map(|(entity, run)| Some((run.ticket()?, entity))));
         self.pending.sort_unstable_by(|a, b| b.cmp(a));
+        self.has_speakers = self.speakers.iter(world).any(Speaker::is_busy);
         let next_frame = frame.saturating_add(1);
         self.waiting_since =
-            if self.pending.is_empty() { next_frame } else { self.waiting_since.min(frame) };
+            if self.has_backlog() { self.waiting_since.min(frame) } else { next_frame };
 
         if let Some(work) = allowance.work() {
             // Snapshots don't hold requests, so requests mustn't affect the crowds' schedule.
             while !allowance.is_spent() && self.serve_crowds(world, allowance, None) {}
-            if !self.pending.is_empty() {
+            if self.has_backlog() {
                 allowance.leave(work / REQUESTS_SHARE);
-                self.serve_requests(world, allowance);
+                self.serve_backlog(world, allowance);
             }
         } else if allowance.time().is_some() {
             while !allowance.is_spent() {
                 let since = self.waiting_since as i64;
-                let rival = self.pending.last().map(|_| Claim::requeued(since));
+                let rival = self.has_backlog().then(|| Claim::requeued(since));
                 if !self.serve_crowds(world, allowance, rival) {
                     if rival.is_none() {
                         break;
                     }
                     self.waiting_since = next_frame;
-                    self.serve_requests(world, allowance);
+                    self.serve_backlog(world, allowance);
                 }
             }
         } else {
@@ -186,11 +208,23 @@ impl Executor {
                 server.serve(world, query, allowance, i64::MAX);
             }
         }
+        self.serve_backlog(world, allowance);
+    }
+
+    fn serve_backlog(&mut self, world: &mut World, allowance: &mut Allowance) {
+        self.are_speakers_first ^= true;
+        if !self.are_speakers_first {
+            self.serve_requests(world, allowance);
+        }
+        while self.has_speakers && !allowance.is_spent() {
+            let busy = self.speakers.iter_mut(world).filter(|speaker| speaker.is_busy());
+            self.has_speakers = round::serve(busy.map(Mut::into_inner), allowance);
+        }
         self.serve_requests(world, allowance);
     }
 
     fn serve_requests(&mut self, world: &mut World, allowance: &mut Allowance) {
-        while let Some((_, entity)) = self.pending.pop().filter(|_| !allowance.is_spent()) {
+        while let Some((_, entity)) = self.pending.pop_if(|_| !allowance.is_spent()) {
             world.get_mut::<Request>(entity).expect("it was just listed").spend(allowance);
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nervure_dispatch::{
     Dispatcher, Form, InputView, Plans, SizeValues, SizedPlans, Specialisation,
 };
-use nervure_exec::{Advanced, Bindings, Bound, Context, Control, Runner, Tiles};
+use nervure_exec::{Advanced, Bindings, Bound, BoundRun, Context, Control, Runner, Tiles};
 
 use super::scripted::ScriptRun;
 use super::{InputFn, RunContext};
@@ -178,9 +178,20 @@ impl Workspace {
     pub fn advance_into<'a: 'b, 'b>(
         &'b mut self,
         input: impl Fn(usize) -> InputView<'a>,
-        RunContext { randomness, parallel, control, .. }: RunContext<'_>,
+        context: RunContext<'b>,
         bind: impl FnOnce(&mut Bound<'b>, &SizedPlans, usize) -> Result<()>,
     ) -> Result<Advanced> {
+        self.bind(input, context, bind)?.advance()
+    }
+
+    /// Binds the buffers of such a run, and leaves it to the caller to advance.
+    #[inline]
+    pub fn bind<'a: 'b, 'b>(
+        &'b mut self,
+        input: impl Fn(usize) -> InputView<'a>,
+        RunContext { randomness, parallel, control, .. }: RunContext<'b>,
+        bind: impl FnOnce(&mut Bound<'b>, &SizedPlans, usize) -> Result<()>,
+    ) -> Result<BoundRun<'b>> {
         let (rows, tiles) = self.ready.expect("a planned run was started");
         let last = &mut self.recent[0];
         // A budget of work must end in the same place however many threads there are.
@@ -195,7 +206,11 @@ impl Workspace {
         let (program, mut bound) = (plans.program(), self.bindings.bind());
         (0..program.inputs().len()).for_each(|port| bound.set_input(port, input(port).bytes));
         bind(&mut bound, plans, rows)?;
-        self.runner.advance(&mut bound, Context { program, randomness, parallel, control })
+        Ok(BoundRun::new(
+            &mut self.runner,
+            bound,
+            Context { program, randomness, parallel, control },
+        ))
     }
 
     /// Prepares for any run with at most `rows` rows of a planned specialisation whose other sizes are fixed.

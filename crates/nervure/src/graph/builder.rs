@@ -3,12 +3,14 @@
 mod edit;
 mod operators;
 mod ports;
+mod sampling;
 
 use std::ops::Deref;
 use std::panic::Location;
 
 use nervure_tensor::{ensure, error, in_default_float_mode};
 
+pub use self::sampling::Sampling;
 use super::{AnyOperator, Attributes, Constant, Graph, Id, Recipe, SubgraphId, Target, TensorId};
 use crate::{Error, Result};
 

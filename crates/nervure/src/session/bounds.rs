@@ -35,6 +35,7 @@ impl Session {
         let mut largest = Vec::new();
         for (position, port) in ports.iter().enumerate() {
             let state = self.states.get(port.position()).and_then(Option::as_ref);
+            let declared = state.map_or(port.shape(), |state| state.dims(port));
             let bound = |dims: &[Dim], axis: usize| {
                 let is_same_axis = |(source, _): &&_| *source == SizeSource::axis(position, axis);
                 let has_same_name = |&&(source, _): &&_| {
@@ -49,7 +50,7 @@ impl Session {
             };
             let needs_example =
                 |problem: &str| error!(InvalidInput, "{problem} {port}: compile an example first");
-            let mut example = match (like, port.dtype().zip(port.shape())) {
+            let mut example = match (like, port.dtype().zip(declared)) {
                 (Some(like), _) => like.largest().swap_remove(position),
                 (None, Some((dtype, dims))) if !self.decides_shape(position) => {
                     let size = |axis: usize| dims[axis].known().or_else(|| bound(dims, axis));
@@ -60,7 +61,7 @@ impl Session {
                 _ => return Err(needs_example("bounds don't settle")),
             };
             let unknown = vec![Dim::Unknown; example.shape.len()];
-            let dims = port.shape().unwrap_or(&unknown);
+            let dims = declared.unwrap_or(&unknown);
             let has_value = example.value.is_some();
             for axis in (0..dims.len()).filter(|&axis| dims[axis].known().is_none() && !has_value) {
                 let (source, most) = (SizeSource::axis(position, axis), bound(dims, axis));

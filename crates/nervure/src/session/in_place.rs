@@ -1,7 +1,7 @@
 //! Running with states that stay [in place](crate::in_place).
 
 use nervure_dispatch::InputView;
-use nervure_exec::Advanced;
+use nervure_exec::{Advanced, BoundRun};
 
 use super::{Session, bind_other_outputs};
 use crate::engine::{RunContext, Workspace};
@@ -86,17 +86,31 @@ pub(super) fn advance<'a>(
     outputs: &mut Outputs,
     context: RunContext<'_>,
 ) -> Result<Advanced> {
-    let Outputs { tensors, in_place, .. } = outputs;
-    let advanced = workspace.advance_into(input, context, |bound, plans, rows| {
+    let advanced = bind(workspace, input, outputs, context)?.advance()?;
+    if advanced.finished {
+        finish(workspace, outputs)?;
+    }
+    Ok(advanced)
+}
+
+/// Binds a planned run to its outputs, and to the buffers of any in-place states.
+pub(super) fn bind<'a: 'b, 'b>(
+    workspace: &'b mut Workspace,
+    input: &dyn Fn(usize) -> InputView<'a>,
+    Outputs { tensors, in_place, .. }: &'b mut Outputs,
+    context: RunContext<'b>,
+) -> Result<BoundRun<'b>> {
+    workspace.bind(input, context, |bound, plans, rows| {
         for buffer in in_place.iter_mut().flatten() {
             bound.set_input(buffer.ports.input, &[]);
             bound.set_output(buffer.ports.output, buffer.buffer(plans));
         }
         bind_other_outputs(bound, tensors, plans, rows)
-    })?;
+    })
+}
+
+/// Has the in-place states keep what a finished run has added.
+pub(super) fn finish(workspace: &Workspace, outputs: &mut Outputs) -> Result<()> {
     let (plans, rows) = workspace.planned().expect("it has just run");
-    for buffer in in_place.iter_mut().flatten().filter(|_| advanced.finished) {
-        buffer.finish(plans, rows)?;
-    }
-    Ok(advanced)
+    outputs.in_place.iter_mut().flatten().try_for_each(|buffer| buffer.finish(plans, rows))
 }

@@ -1,10 +1,11 @@
 //! A session's recurrent state.
 
-use nervure_tensor::error;
+use nervure_tensor::{ensure, error};
 
 use super::Session;
+use crate::graph::TensorType;
 use crate::state::State;
-use crate::{Key, Outputs, Result, Tensor, TensorView};
+use crate::{Dim, Key, Outputs, Result, Tensor, TensorView};
 
 /// Recurrent state.
 impl Session {
@@ -30,7 +31,19 @@ impl Session {
         let is_plain = input.position() < self.run.model.inputs().len();
         let appender = self.run.model.0.dispatcher.appender_of(input.position());
         let growing_axis = appender.filter(|_| is_plain).map(|(_, axis)| axis);
-        *state = Some(State { growing_axis, ..State::new(output.position(), initial) });
+        let graph = self.run.model.graph();
+        let inferred = graph.get::<TensorType>(graph.main().outputs()[output.position()].tensor);
+        let refined =
+            growing_axis.zip(input.shape().zip(inferred)).map(|(growing, (dims, inferred))| {
+                let fixed = |axis: usize| {
+                    inferred.dims.get(axis).filter(|dim| axis != growing && dim.known().is_some())
+                };
+                let refine = |(axis, dim): (usize, &Dim)| {
+                    fixed(axis).filter(|_| dim.known().is_none()).unwrap_or(dim).clone()
+                };
+                dims.iter().enumerate().map(refine).collect()
+            });
+        *state = Some(State { growing_axis, refined, ..State::new(output.position(), initial) });
         Ok(())
     }
 
@@ -59,6 +72,30 @@ impl Session {
         for state in self.states.iter_mut().flatten() {
             (state.is_blank, state.in_place) = (true, None);
         }
+    }
+
+    /// Cuts each state that grows, such as a key-value cache, back to its first `len` items. One that has no
+    /// more is left as it is. It is an error if the session has no such state.
+    pub fn truncate_state(&mut self, len: usize) -> Result<()> {
+        let (Self { states, run, .. }, mut has_any) = (self, false);
+        for (position, state) in states.iter_mut().enumerate() {
+            let Some(state) = state else { continue };
+            let dims = state.dims(run.model.0.inputs.at(position)).unwrap_or_default();
+            let is_open = |&axis: &usize| dims.get(axis).is_none_or(|dim| dim.known().is_none());
+            let Some(axis) = state.growing_axis.filter(is_open) else { continue };
+            has_any = true;
+            if let Some(shape) = &mut state.in_place {
+                let buffer = run.outputs.in_place[state.output].as_mut().expect("it is in place");
+                if buffer.truncate(len) {
+                    *shape = buffer.shape();
+                    continue;
+                }
+                state.set(buffer.tensor().view())?;
+            }
+            state.truncate(axis, len)?;
+        }
+        ensure!(has_any, InvalidInput, "no output is fed back to an input that grows");
+        Ok(())
     }
 
     fn fed_input(&self, key: impl Key) -> Result<usize> {

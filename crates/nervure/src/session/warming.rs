@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use nervure_dispatch::{Example, InputView, SizeSource};
 use nervure_exec::Control;
-use nervure_tensor::ensure;
+use nervure_tensor::{ensure, error};
 
 use super::bounds::Envelope;
 use super::{Run, Session};
 use crate::engine::RunContext;
-use crate::{Port, Result, Tensor};
+use crate::{ErrorKind, Port, Result, Tensor};
 
 impl Session {
     /// Makes every run within an envelope warm.
@@ -45,6 +45,55 @@ impl Session {
             }
         }
         dispatcher.ensure_parts_not_pinned()
+    }
+
+    /// Prepares for runs of one row that are no larger than these inputs, with `cached` items in each state
+    /// that grows. Unlike [`Self::warm`], it doesn't look for smaller sizes that take another plan.
+    pub(crate) fn warm_for(&mut self, given: &[(usize, Tensor)], cached: usize) -> Result<()> {
+        if self.has_new_states {
+            self.enable_in_place()?;
+        }
+        let example = |port: &Port| {
+            if let Some((_, value)) =
+                given.iter().find(|(position, _)| *position == port.position())
+            {
+                let kept = self
+                    .run
+                    .workspace
+                    .dispatcher()
+                    .decides_shape(port.position())
+                    .then(|| value.clone());
+                return Ok(Example {
+                    dtype: value.dtype(),
+                    shape: value.shape().into(),
+                    value: kept,
+                });
+            }
+            let state = self.states[port.position()].as_ref();
+            let found = state.and_then(|state| Some((state, port.dtype()?, state.dims(port)?)));
+            let (state, dtype, dims) =
+                found.ok_or_else(|| port.blame(error!(InvalidInput, "{port} is missing")))?;
+            let size = |axis: usize| {
+                dims[axis].known().unwrap_or(if state.starts_empty(dims, axis, false) {
+                    cached
+                } else {
+                    1
+                })
+            };
+            Ok(Example { dtype, shape: (0..dims.len()).map(size).collect(), value: None })
+        };
+        let ports = self.ports();
+        let inputs = ports.iter().map(example).collect::<Result<Vec<_>>>()?;
+        match self.warm_at(&inputs, &ports, &mut []) {
+            Err(error)
+                if error.kind() == ErrorKind::Unplanned
+                    && !self.run.outputs.in_place.is_empty() =>
+            {
+                self.disable_in_place()?;
+                self.warm_at(&inputs, &ports, &mut [])
+            }
+            outcome => outcome,
+        }
     }
 
     /// Compiles for one set of inputs, and reserves the memory for its states, inputs and outputs.

@@ -45,16 +45,40 @@ pub fn model(graph: &Graph, subgraphs: Vec<Value>) -> Value {
 }
 
 fn survey(graph: &Graph) -> Result<(Vec<Vec<usize>>, Survey)> {
-    let at = |[first, later]: [usize; 2]| {
-        let shape = |input: &Terminal| {
-            let mut open = std::iter::once(first);
-            let dims = input.declared.dims.iter().flatten();
-            dims.map(|dim| dim.known().or_else(|| open.next()).unwrap_or(later)).collect()
-        };
-        let shapes: Vec<Vec<_>> = graph.main().inputs().iter().map(shape).collect();
+    let with = |shape: &dyn Fn(&Terminal) -> Vec<usize>| {
+        let shapes = Vec::from_iter(graph.main().inputs().iter().map(shape));
         Options::new().survey(graph, &shapes).map(|survey| (shapes, survey))
     };
-    at([1, 1]).or_else(|first| OPEN_SIZES.into_iter().find_map(|sizes| at(sizes).ok()).ok_or(first))
+    let at = |sizes| with(&|input| shape_at(input, sizes));
+    let first_token =
+        || with(&|input| empty_cache(graph, input).unwrap_or_else(|| shape_at(input, [1, 1]))).ok();
+    at([1, 1]).or_else(|first| {
+        first_token()
+            .or_else(|| OPEN_SIZES.into_iter().find_map(|sizes| at(sizes).ok()))
+            .ok_or(first)
+    })
+}
+
+/// An input's shape, with these sizes for its first and its later open axes.
+fn shape_at(input: &Terminal, [first, later]: [usize; 2]) -> Vec<usize> {
+    let (mut open, dims) = (std::iter::once(first), input.declared.dims.iter().flatten());
+    dims.map(|dim| dim.known().or_else(|| open.next()).unwrap_or(later)).collect()
+}
+
+/// The shape of an input as an empty cache, if an operator makes an output of the same rank from it. That
+/// output may fix a size that the input leaves open.
+fn empty_cache(graph: &Graph, input: &Terminal) -> Option<Vec<usize>> {
+    let mut shape = shape_at(input, [1, 0]);
+    let results =
+        graph.uses(input.tensor).readers().flat_map(|(op, _)| graph.outputs(op).iter().flatten());
+    let mut outputs = results.filter(|&&tensor| graph.uses(tensor).is_output());
+    let dims = outputs.find_map(|&tensor| {
+        graph.declaration(tensor).dims.filter(|dims| dims.len() == shape.len())
+    })?;
+    for (size, dim) in shape.iter_mut().zip(dims).filter(|(size, _)| **size == 0) {
+        *size = dim.known().unwrap_or(0);
+    }
+    Some(shape)
 }
 
 /// Each open axis of the inputs, with the node that pins it unless it is free.

@@ -1,6 +1,7 @@
 //! Recognition of attention from its pieces. No bit of the result changes.
 
 mod pieces;
+mod sources;
 
 use nervure_graph::{Graph, OpId, Size, SizeList, TensorId, TensorType};
 use nervure_ops::attention::{FusedAttention, Zeroed, suits};
@@ -8,6 +9,7 @@ use nervure_ops::{Classify, MatMul, Reshape, Softmax, Where};
 use nervure_tensor::{DType, Result};
 
 use self::pieces::Pieces;
+use self::sources::Sources;
 use crate::passes::rewriting::{formula, input, scalar};
 
 /// The most operators between the first matmul and the softmax.
@@ -54,11 +56,19 @@ fn recognise(graph: &mut Graph, op: OpId) -> Option<()> {
         && [&rows, &products].iter().all(|other| agree(&last(other), &last(&shape)))
         && agree(&rows[..rows.len() - 1], &result[..result.len() - 1]);
     fits.then_some(())?;
+    let found = Sources::find(graph, [queries, keys, values], &result);
+    let (source, [keys, values]) =
+        found.map_or((None, [keys, values]), |found| (Some(found.form), found.tensors));
     let mut pieces = Pieces::new(graph, &path, vec![Some(queries), Some(keys), Some(values)]);
     pieces.finish(scores, &shape)?;
     let Pieces { pieces, leaves, inputs, .. } = pieces;
     absorbed.extend(path.iter().rev());
-    graph.rewrite(op, FusedAttention { pieces, leaves, zeroed, shape: result }, &inputs, &absorbed);
+    graph.rewrite(
+        op,
+        FusedAttention { source, pieces, leaves, zeroed, shape: result },
+        &inputs,
+        &absorbed,
+    );
     Some(())
 }
 

@@ -1,0 +1,5 @@
+//! Language models, token by token.
+
+mod caches;
+mod sampling;
+mod speakers;
