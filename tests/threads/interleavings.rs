@@ -95,13 +95,10 @@ fn two_callers_can_share_one_worker() {
 fn run_stages(failing: Option<usize>) -> [usize; 4] {
     let shared = Arc::new((Barrier::new(0..4), <[Memory; 4]>::default()));
     let work = move |(barrier, parts): &(Barrier, [Memory; 4])| {
-        while let Some(mut claim) = barrier.claim(|part| part / 2 * 2, |_| true) {
-            parts[claim.number].add(if claim.number < 2 {
-                1
-            } else {
-                parts[0].read() + parts[1].read()
-            });
-            claim.has_succeeded = Some(claim.number) != failing;
+        while let Some(mut claim) = barrier.claim(|part| part / 2 * 2, |_| 1) {
+            let number = claim.parts.start;
+            parts[number].add(if number < 2 { 1 } else { parts[0].read() + parts[1].read() });
+            claim.has_succeeded = Some(number) != failing;
         }
     };
     let theirs = shared.clone();
@@ -114,6 +111,28 @@ fn run_stages(failing: Option<usize>) -> [usize; 4] {
 #[test]
 fn each_part_runs_once_and_after_the_stage_before_it() {
     check(3, || assert_eq!(run_stages(None), [1, 1, 2, 2]));
+}
+
+#[test]
+fn a_stage_is_over_only_when_every_part_of_a_longer_claim_is() {
+    check(3, || {
+        let shared = Arc::new((Barrier::new(0..4), <[Memory; 4]>::default()));
+        let work = |(barrier, parts): &(Barrier, [Memory; 4])| {
+            let count = |first| if first == 0 { 2 } else { 1 };
+            while let Some(mut claim) = barrier.claim(|part| part / 3 * 3, count) {
+                for number in claim.parts.clone() {
+                    let sum = || parts[..3].iter().map(Memory::read).sum();
+                    parts[number].add(if number < 3 { 1 } else { sum() });
+                }
+                claim.has_succeeded = true;
+            }
+        };
+        let theirs = shared.clone();
+        let other = thread::spawn(move || work(&theirs));
+        work(&shared);
+        other.join().unwrap();
+        assert_eq!(shared.1.each_ref().map(Memory::read), [1, 1, 1, 3]);
+    });
 }
 
 #[test]

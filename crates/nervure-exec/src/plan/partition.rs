@@ -93,12 +93,24 @@ impl Partition {
         self.max_chunks.max(self.count())
     }
 
-    /// The rows and columns of a chunk. Those that share columns, and so weights, follow each other.
-    pub(crate) fn chunk(&self, number: usize) -> [Range<usize>; 2] {
-        let places = [number % self.bands(), number / self.bands()];
+    /// How many chunks from `first` on form a block: as many as can, up to `most`, and at least one.
+    pub(crate) fn joinable(&self, first: usize, most: usize) -> usize {
+        let (bands, most) = (self.bands(), most.min(self.count() - first).max(1));
+        match first % bands {
+            0 if most >= bands => most / bands * bands,
+            band => most.min(bands - band),
+        }
+    }
+
+    /// The rows and columns of joinable chunks. Those that share columns, and so weights, follow
+    /// each other.
+    pub(crate) fn block(&self, chunks: &Range<usize>) -> [Range<usize>; 2] {
+        let place = |number| [number % self.bands(), number / self.bands()];
+        let (first, last) = (place(chunks.start), place(chunks.end - 1));
+        assert!(first[1] == last[1] || (first[0] == 0 && last[0] + 1 == self.bands()));
         [0, 1].map(|axis| {
-            let start = places[axis] * self.chunk[axis];
-            start..self.size[axis].min(start + self.chunk[axis])
+            let end = (last[axis] + 1).saturating_mul(self.chunk[axis]);
+            first[axis] * self.chunk[axis]..self.size[axis].min(end)
         })
     }
 
@@ -118,8 +130,12 @@ mod tests {
                 let work = height * width * k;
                 for partition in [Partition::of_gemm(size, k), Partition::of_rows(size, work)] {
                     let mut visits = vec![0; height * width];
-                    for number in 0..partition.count() {
-                        let [rows, columns] = partition.chunk(number);
+                    let (mut first, mut wishes) = (0, [1, 9, 2, 0, 5, 40].into_iter().cycle());
+                    while first < partition.count() {
+                        let chunks =
+                            first..first + partition.joinable(first, wishes.next().unwrap());
+                        let [rows, columns] = partition.block(&chunks);
+                        first = chunks.end;
                         assert!(columns.start % 16 == 0);
                         rows.for_each(|row| {
                             columns.clone().for_each(|i| visits[row * width + i] += 1)

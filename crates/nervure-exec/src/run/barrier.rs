@@ -14,10 +14,10 @@ pub struct Barrier {
     end: AtomicUsize,
 }
 
-/// Counts a part as done, even if its kernel panics. Unless it succeeded, no other starts.
+/// Counts some parts as done, even if their kernel panics. Unless it succeeded, no other starts.
 pub struct Claim<'a> {
     barrier: &'a Barrier,
-    pub number: usize,
+    pub parts: Range<usize>,
     pub has_succeeded: bool,
 }
 
@@ -26,7 +26,7 @@ impl Drop for Claim<'_> {
         if !self.has_succeeded {
             self.barrier.end.store(0, Relaxed);
         }
-        self.barrier.done.fetch_add(1, Release);
+        self.barrier.done.fetch_add(self.parts.len(), Release);
     }
 }
 
@@ -39,12 +39,13 @@ impl Barrier {
         self.next.load(Relaxed)
     }
 
-    /// Claims the next part as soon as its stage may start. A waiting thread holds no claim, so no
-    /// thread ever waits for one that is late or asleep.
+    /// Claims the next parts as soon as their stage may start. `count` says how many of the stage to
+    /// take from a part on, or 0 to stop. A waiting thread holds no claim, so no thread ever waits
+    /// for one that is late or asleep.
     pub fn claim(
         &self,
         waits_for: impl Fn(usize) -> usize,
-        may_start: impl Fn(usize) -> bool,
+        count: impl Fn(usize) -> usize,
     ) -> Option<Claim<'_>> {
         let mut spins_left = SPINS;
         loop {
@@ -53,9 +54,12 @@ impl Barrier {
                 return None;
             }
             if done >= waits_for(number) {
-                may_start(number).then_some(())?;
-                if self.next.compare_exchange(number, number + 1, Relaxed, Relaxed).is_ok() {
-                    return Some(Claim { barrier: self, number, has_succeeded: false });
+                let parts = number..number + count(number);
+                if parts.is_empty() {
+                    return None;
+                }
+                if self.next.compare_exchange(number, parts.end, Relaxed, Relaxed).is_ok() {
+                    return Some(Claim { barrier: self, parts, has_succeeded: false });
                 }
             } else if spins_left > 0 {
                 spins_left -= 1;

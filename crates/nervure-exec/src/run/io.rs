@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use bytemuck::Pod;
 use nervure_tensor::{Block, RandomKey, Result};
@@ -28,18 +29,18 @@ pub(crate) struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    /// Runs one chunk of a step, or all of it.
+    /// Runs some chunks of a step that [form a block](crate::Partition::joinable), or all of it.
     ///
     /// # Safety
     ///
     /// The step's plan must fit the frame: the arena and each port must be as large as the plan
     /// says, and apart from each other. Only other parts of the same stage may use the frame meanwhile.
     #[inline]
-    pub unsafe fn run(&self, step: &Step, chunk: Option<usize>) -> Result<()> {
-        let chunk = chunk.filter(|_| step.chunks() > 1);
+    pub unsafe fn run(&self, step: &Step, chunks: Option<Range<usize>>) -> Result<()> {
+        let chunks = chunks.as_ref().filter(|chunks| chunks.len() < step.chunks());
         (0..step.repeats)
             .try_for_each(|repeat| {
-                step.kernel.run(&Io { frame: self, step, chunk, repeat, taken: Cell::new(0) })
+                step.kernel.run(&Io { frame: self, step, chunks, repeat, taken: Cell::new(0) })
             })
             .map_err(|error| error.at(&step.origin))
     }
@@ -60,7 +61,7 @@ impl Frame<'_> {
 pub struct Io<'a> {
     frame: &'a Frame<'a>,
     step: &'a Step,
-    chunk: Option<usize>,
+    chunks: Option<&'a Range<usize>>,
     repeat: usize,
     taken: Cell<u64>,
 }
@@ -90,10 +91,10 @@ impl<'a> Io<'a> {
     #[inline]
     pub fn output<T: Pod>(&self, position: usize) -> &'a mut [T] {
         let (mut start, mut len) = self.take(position);
-        if let Some(chunk) = self.chunk {
+        if let Some(chunks) = self.chunks {
             assert!(position > 0, "a chunk has only a block of its step's result");
-            len /= self.step.chunks();
-            start = start.wrapping_add(chunk * len);
+            let share = len / self.step.chunks();
+            (start, len) = (start.wrapping_add(chunks.start * share), chunks.len() * share);
         }
         if len == 0 {
             return bytemuck::cast_slice_mut::<u64, _>(&mut []);
@@ -104,8 +105,7 @@ impl<'a> Io<'a> {
     }
 
     /// The rows and columns of the first output that this call must write. That is one chunk of the
-    /// step's [`Partition`](crate::Partition), or all of the output if the step runs as a single
-    /// call.
+    /// step's [`Partition`](crate::Partition), several adjacent ones, or all of the output.
     ///
     /// # Panics
     ///
@@ -117,7 +117,7 @@ impl<'a> Io<'a> {
         let (start, [height, width]) = (start.cast::<T>(), partition.size);
         let bytes = height.checked_mul(width).and_then(|len| len.checked_mul(size_of::<T>()));
         assert!(start.is_aligned() && bytes == Some(len));
-        let ranges = self.chunk.map_or([0..height, 0..width], |chunk| partition.chunk(chunk));
+        let ranges = self.chunks.map_or([0..height, 0..width], |chunks| partition.block(chunks));
         // SAFETY: as for `output`, and chunks don't overlap.
         unsafe { Block::from_raw(start, partition.size, ranges) }
     }

@@ -110,8 +110,10 @@ impl Member<'_> {
         let number = self.progress.next_part;
         let part = &self.plan.parts[number];
         // SAFETY: the frame fits the plan, the parts go in order, and nothing else uses the frame.
-        self.progress.error =
-            unsafe { self.frame.run(&self.plan.steps[part.step], Some(part.chunk)) }.err();
+        self.progress.error = unsafe {
+            self.frame.run(&self.plan.steps[part.step], Some(part.chunk..part.chunk + 1))
+        }
+        .err();
         self.progress.next_part += 1;
         self.place = self.next_place();
         self.plan.work_of(number..number + 1)

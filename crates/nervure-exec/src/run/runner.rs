@@ -180,7 +180,7 @@ impl SharedRun<'_> {
     ) -> Result<()> {
         let Context { control, parallel, .. } = self.context;
         // SAFETY: passed on to the caller.
-        let run = |step, chunk| unsafe { frame.run(step, chunk) };
+        let run = |step, chunks| unsafe { frame.run(step, chunks) };
         if let (Control::Free, None, 0) = (control, parallel, *next) {
             (*next, *done) = (plan.parts.len(), done.saturating_add(plan.work()));
             return plan.steps.iter().try_for_each(|step| run(step, None));
@@ -199,7 +199,7 @@ impl SharedRun<'_> {
                     spread(parallel, frame, plan, first..end, control.after(*done))?
                 },
                 (Control::Free, _, 0) => run(step, None).map(|()| first + step.chunks())?,
-                (.., chunk) => run(step, Some(chunk)).map(|()| first + 1)?,
+                (.., chunk) => run(step, Some(chunk..chunk + 1)).map(|()| first + 1)?,
             };
             *done = done.saturating_add(plan.work_of(first..*next));
         }

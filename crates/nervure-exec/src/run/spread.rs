@@ -26,21 +26,38 @@ pub(crate) unsafe fn spread(
 ) -> Result<usize> {
     let barrier = Barrier::new(parts.clone());
     let failure = Failure::default();
-    let may_start = |part| control.keeps_going(plan.work_of(parts.start..part));
+    let threads = parallel.threads();
+    let count = |part| match control {
+        Control::Free => share_of_stage(plan, part, threads),
+        _ => usize::from(control.keeps_going(plan.work_of(parts.start..part))),
+    };
     drain(parallel, parts.len(), &|| {
         in_default_float_mode(|| {
-            while let Some(mut claim) = barrier.claim(|part| plan.parts[part].waits_for, may_start)
-            {
-                let part = &plan.parts[claim.number];
+            while let Some(mut claim) = barrier.claim(|part| plan.parts[part].waits_for, count) {
+                let part = &plan.parts[claim.parts.start];
+                let chunks = part.chunk..part.chunk + claim.parts.len();
                 // SAFETY: the frame fits, each part runs once, and only parts of its stage are under way.
-                match unsafe { frame.run(&plan.steps[part.step], Some(part.chunk)) } {
+                match unsafe { frame.run(&plan.steps[part.step], Some(chunks)) } {
                     Ok(()) => claim.has_succeeded = true,
-                    Err(error) => failure.record(claim.number, error),
+                    Err(error) => failure.record(claim.parts.start, error),
                 }
             }
         });
     });
     failure.into_result().map(|()| barrier.first_unstarted())
+}
+
+/// How many parts a thread takes at once if the run can't pause. A kernel is faster on a large block,
+/// so it is half of an even share of what is left of the stage. Shares thus shrink towards the end,
+/// and threads finish together even if one is on a slower core.
+fn share_of_stage(plan: &Plan, first: usize, threads: usize) -> usize {
+    let part = &plan.parts[first];
+    let step = &plan.steps[part.step];
+    let Some(partition) = step.partition.filter(|_| step.chunks() > 1) else { return 1 };
+    let end = plan.parts.partition_point(|other| other.waits_for <= part.waits_for);
+    let share = plan.work_of(first..end) / (2 * threads.max(1) as u64);
+    let count = share / plan.work_of(first..first + 1).max(1);
+    partition.joinable(part.chunk, count.try_into().unwrap_or(usize::MAX))
 }
 
 /// Runs `work` on the pool and then here, so its tasks get done even if a host's pool skips it.
