@@ -87,7 +87,7 @@ impl Operator for RotaryEmbedding {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (input, dtype) = (node.input(0)?, rules::same_float(node.inputs().take(3))?);
         let [batch, _, steps, width] = heads::dims(input, self.heads)?;
-        let fits = self.rotated.zip(width.known()).is_none_or(|(rotated, width)| rotated <= width);
+        let fits = self.rotated.is_none_or(|rotated| rules::at_most(&rotated.into(), &width));
         ensure!(
             fits,
             InvalidModel,
