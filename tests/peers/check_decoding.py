@@ -211,7 +211,8 @@ def tiny_checks(folder: Path) -> Iterator[Check]:
 def real_checks(folder: Path) -> Iterator[Check]:
     tokens = json.loads((folder / "tokens.json").read_text())
     for name, count in [("f32", 128), ("distilgpt2", 64)]:
-        yield name, partial(check_tokens, folder / name / "model.onnx", 64, tokens[name][:70], count, {})
+        model = folder / name / "model.onnx"
+        yield name, partial(check_tokens, model, 64, tokens[name][:70], count, {})
     yield "int4", partial(check_perplexity, folder / "int4/model.onnx", 64, tokens["f32"][:600])
     ids = np.array([[*tokens["flan-t5-small"][:60], 1]])
     text = {"input_ids": ids, "attention_mask": np.ones_like(ids)}

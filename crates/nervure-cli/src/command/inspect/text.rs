@@ -7,6 +7,9 @@ use serde_json::Value;
 use super::facts;
 use crate::text::{grouped, join, table};
 
+/// A language model has two inputs for each layer, which would fill the screen.
+const MAX_SHAPES: usize = 8;
+
 /// A longer list in an attribute is cut short.
 const LISTED: usize = 12;
 
@@ -32,7 +35,11 @@ pub fn render(report: &Value) -> String {
             Value::Null => ("free axes", names.join(", ")),
             node => ("pinned axes", format!("{}, by {}", names.join(", "), shown(node))),
         }));
-        let shapes = join(list(&report["planned_for"]).iter().map(shown));
+        let planned = list(&report["planned_for"]);
+        let mut shapes = join(planned.iter().take(MAX_SHAPES).map(shown));
+        if planned.len() > MAX_SHAPES {
+            shapes += &format!(" and {} more", planned.len() - MAX_SHAPES);
+        }
         let arena = report["arena_bytes"]
             .as_u64()
             .map(|size| format!("{}, for inputs {shapes}", bytes(size)));
