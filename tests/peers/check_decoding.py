@@ -10,7 +10,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from peer import COMMAND, Arrays, MismatchError, check_all, compare, run_nervure, run_peer
 
 DECODE = Path(COMMAND).parent / "examples" / "decode"
@@ -37,7 +37,7 @@ def check_node(
     operator: str,
     attributes: dict[str, Any],
     operands: list[NDArray[Any] | None],
-    constants: range,
+    constants: Container[int],
     outputs: int = 1,
 ) -> None:
     names = ["" if value is None else f"x{at}" for at, value in enumerate(operands)]
@@ -125,6 +125,12 @@ def operator_checks() -> Iterator[Check]:
         inputs += [None, noise(4, 9)]
         check = partial(check_node, "MatMulNBits", sizes | {"K": 96, "N": 9}, inputs, range(1, 6))
         yield f"MatMulNBits {bits} {has_zeros}", check
+    for kind, has_zeros in itertools.product([TensorProto.INT4, TensorProto.UINT4], [False, True]):
+        dtype = helper.tensor_dtype_to_np_dtype(kind)
+        zeros = packed(2, 9, 3).astype(dtype) if has_zeros else None
+        inputs = [packed(0, 9, 80).astype(dtype), np.array([[0, 8, -2]]), noise(1, 9, 3), zeros]
+        check = partial(check_node, "GatherBlockQuantized", {"block_size": 32}, inputs, [0, 2, 3])
+        yield f"GatherBlockQuantized {dtype} {has_zeros}", check
 
 
 class Peer:

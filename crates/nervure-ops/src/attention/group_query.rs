@@ -51,7 +51,11 @@ impl GroupQueryAttention {
     pub(crate) fn new(attributes: &mut Attributes) -> Result<Self> {
         attributes.only("causal", true)?;
         attributes.only("qk_output", 0i64)?;
-        attributes.only("sliding_window_cache", false)?;
+        ensure!(
+            !attributes.take_or("sliding_window_cache", false)?,
+            Unsupported,
+            "with a cache that drops old tokens, so export it with `windowed_kv_cache=false`"
+        );
         ensure!(
             attributes.take("smooth_softmax")? != Some(1i64),
             Unsupported,

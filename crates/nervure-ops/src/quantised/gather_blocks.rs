@@ -6,7 +6,7 @@ use nervure_graph::{
     Attributes, ComputesInF32, Dim, Lowering, Node, Operator, RowAxis, TensorType, Types,
 };
 use nervure_kernels::quantised::unpacked;
-use nervure_tensor::{DType, Result, ensure};
+use nervure_tensor::{DType, Result, bail, ensure};
 
 use crate::rules::bounded_size;
 use crate::{emit, rules};
@@ -14,7 +14,7 @@ use crate::{emit, rules};
 const SCALES: usize = 2;
 const ZEROS: usize = 3;
 
-/// Gathers entries along the first axis of a table of bytes, and dequantises them by blocks along the last.
+/// Gathers entries along the first axis of a table of packed bytes or 4-bit integers, and dequantises them by blocks along the last.
 /// Its inputs are the table, the indices, the scales and optionally the zero points. An index that is out of
 /// range gives zeros.
 #[derive(Component, Clone, Copy, Debug, PartialEq)]
@@ -26,7 +26,32 @@ pub struct GatherBlockQuantized {
     quantize_axis: i64,
 }
 
+/// How a table and its zero points lie in memory.
+#[derive(Clone, Copy)]
+struct Storage {
+    /// A tensor of 4-bit integers has a byte for each.
+    bits: usize,
+    /// The bit whose flip orders signed values as unsigned ones, or 0.
+    sign: u8,
+    default_zero: u8,
+}
+
+impl Storage {
+    fn value(self, bytes: &[u8], position: usize) -> u8 {
+        unpacked(bytes, self.bits, position) ^ self.sign
+    }
+}
+
 impl GatherBlockQuantized {
+    fn storage(self, dtype: DType) -> Result<Storage> {
+        Ok(match (dtype, self.bits) {
+            (DType::U8, bits) => Storage { bits, sign: 0, default_zero: 1 << (bits - 1) },
+            (DType::U4, 4) => Storage { bits: 8, sign: 0, default_zero: 0 },
+            (DType::I4, 4) => Storage { bits: 8, sign: 0x80, default_zero: 0x80 },
+            (_, bits) => bail!(Unsupported, "it isn't supported for {dtype} with `bits` = {bits}"),
+        })
+    }
+
     pub fn new(attributes: &mut Attributes) -> Result<Self> {
         let bits = bounded_size("bits", attributes.take_or("bits", 4)?, 1)?;
         ensure!(matches!(bits, 2 | 4 | 8), Unsupported, "with `bits` = {bits}");
@@ -44,15 +69,9 @@ impl GatherBlockQuantized {
 impl Operator for GatherBlockQuantized {
     fn infer(&self, node: &Node<'_>) -> Result<Types> {
         let (table, indices) = (node.input(0)?, rules::indices(node, 1)?);
-        let (rank, per_byte) = (table.rank(), 8 / self.bits);
-        for bytes in [0, ZEROS].into_iter().filter_map(|position| node.optional(position)) {
-            ensure!(
-                bytes.dtype == DType::U8,
-                Unsupported,
-                "it isn't supported for {}",
-                bytes.dtype
-            );
-        }
+        let (rank, per_byte) = (table.rank(), 8 / self.storage(table.dtype)?.bits);
+        let has_other_zeros = node.optional(ZEROS).is_some_and(|zeros| zeros.dtype != table.dtype);
+        ensure!(!has_other_zeros, InvalidModel, "its zero points must be {}", table.dtype);
         let axes = [rules::axis(self.gather_axis, rank)?, rules::axis(self.quantize_axis, rank)?];
         ensure!(
             rank > 1 && axes == [0, rank - 1],
@@ -77,10 +96,8 @@ impl Operator for GatherBlockQuantized {
     }
 
     fn lower(&self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let mut inputs = Vec::new();
-        for (position, dtype) in
-            [DType::U8, DType::I64, DType::F32, DType::U8].into_iter().enumerate()
-        {
+        let (mut inputs, stored) = (Vec::new(), lowering.node().input(0)?.dtype);
+        for (position, dtype) in [stored, DType::I64, DType::F32, stored].into_iter().enumerate() {
             inputs.extend(
                 lowering
                     .optional(position)?
@@ -89,7 +106,8 @@ impl Operator for GatherBlockQuantized {
             );
         }
         rules::require_f32(lowering.node().input(SCALES)?.dtype)?;
-        let (Self { bits, block, .. }, has_zeros) = (*self, inputs.len() > ZEROS);
+        let (storage @ Storage { bits, .. }, block) = (self.storage(stored)?, self.block);
+        let has_zeros = inputs.len() > ZEROS;
         let result = lowering.buffer(DType::F32, &lowering.output_dims(0)?)?;
         let resize = |shapes: &Shapes<'_>| {
             let (table, result) = (shapes.input(0), shapes.output(0));
@@ -122,15 +140,14 @@ impl Operator for GatherBlockQuantized {
                         for (number, target) in target.chunks_mut(block).enumerate() {
                             let scale = io.input::<f32>(SCALES)[row * blocks + number];
                             let zero = match has_zeros {
-                                true => unpacked(
+                                true => storage.value(
                                     &io.input(ZEROS)[row * blocks.div_ceil(8 / bits)..],
-                                    bits,
                                     number,
                                 ),
-                                false => 1 << (bits - 1),
+                                false => storage.default_zero,
                             };
                             for (position, result) in (number * block..).zip(target) {
-                                *result = (f32::from(unpacked(values, bits, position))
+                                *result = (f32::from(storage.value(values, position))
                                     - f32::from(zero))
                                     * scale;
                             }
