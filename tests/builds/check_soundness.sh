@@ -15,11 +15,11 @@ sanitized() {
     cargo test --target "$host" --no-fail-fast -p nervure-tests -p nervure-tensor -p nervure-exec -p nervure-c "$@"
 }
 
-sanitized --lib --test api --test checksums --test crowd --test graphs --test kernels --test quantised --test spatial
+sanitized --lib --test api --test checksums --test crowd --test decoding --test graphs --test kernels --test quantised --test spatial
 
 # Each is a suite and a test of it. Under load, threads lose their cores at any point.
 concurrent=(
-    "--lib pool::tests"
+    "--test=threads pool::"
     "--lib threads_never_see_each_others_objects"
     "--test=api sixteen_threads_compile_once"
     "--test=crowd each_decision_has_the_bits_of_that_agent_run_alone"
