@@ -103,12 +103,15 @@ def test_a_failed_step_is_named_and_changes_nothing() -> None:
         x + Graph().input("other", np.float32, [3])
     with pytest.raises(nervure.InputError, match="a fixed size must be"):
         g.input("y", np.float32, [-1])
+    with pytest.raises(nervure.InputError, match="needs a value"):
+        g.constant("c", None)
     assert g.operators == []
 
 
 def test_tables_come_from_dictionaries() -> None:
     table = RemapTable({2**64 - 1: 1, 42: 2}, default=-1)
     assert table.remap(np.array([42, 7, 2**64 - 1], np.uint64)).tolist() == [[2], [-1], [1]]
+    assert (table.remap([1, 2**64 - 1]).tolist(), table.remap([]).shape) == ([[-1], [1]], (0, 1))
     assert (table[42], len(table), table.default) == (2, 2, -1)
     with pytest.raises(nervure.InputError, match="fit neither"):
         RemapTable({-1: 0, 2**63: 0})

@@ -72,7 +72,7 @@ def numpy_type(code: int) -> np.dtype[Any]:
 
 
 def type_name(code: int | None) -> str:
-    return "?" if code is None else "sequence" if code == SEQUENCE else TYPES[code].numpy
+    return TYPES[code].numpy if code in TYPES else "sequence" if code == SEQUENCE else "?"
 
 
 def code_of(dtype: DTypeLike) -> int:

@@ -49,4 +49,6 @@ class Constant:
 
 
 def engine_constant(value: object, code: int | None) -> _native.Constant:
+    if value is None:
+        raise InputError("a constant needs a value, not None")
     return value._engine if isinstance(value, Constant) else _native.Constant(value, code)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nervure import _native
-from nervure._arrays import Array
+from nervure._arrays import Array, code_of, convert
 from nervure._errors import InputError, signed
 from nervure._pickling import State, check_version, versioned
 
@@ -36,6 +36,11 @@ class RemapTable(Mapping[int, int]):
 
     def remap(self, ids: Any, column: int | None = None) -> Array:
         """Looks up 1-D ids, or one column of 2-D ones, and gives int64 values of shape `[n, 1]`."""
+        if isinstance(ids, list | tuple):
+            # NumPy would take an empty list, or one with very large ids, for floats.
+            listed = np.array(ids, dtype=object)
+            is_unsigned = any(isinstance(id, int) and id >= 1 << 63 for id in listed.flat)
+            ids = convert(ids, code_of(np.uint64 if is_unsigned else np.int64), "the ids")
         return self._engine.remap(ids, None if column is None else signed(column, "the column"))
 
     def __getitem__(self, key: int) -> int:
