@@ -7,7 +7,7 @@ use std::time::Duration;
 use nervure::{Result, Session, StepProfile};
 use serde_json::{Value, json};
 
-use crate::text::{counted, duration, grouped, table};
+use crate::text::{counted, duration, grouped, join, table};
 
 /// How many steps are shown by default.
 pub(crate) const SLOWEST: usize = 20;
@@ -15,8 +15,8 @@ pub(crate) const SLOWEST: usize = 20;
 /// How many kinds are shown, unless more steps are asked for than by default.
 const KINDS: usize = 12;
 
-/// A longer label has what is in its brackets left out.
-const MAX_LABEL: usize = 48;
+/// What may follow a size in a step's label.
+const SEPARATORS: [char; 4] = [' ', '×', ',', ']'];
 
 /// The time of each step of some runs. It displays as totals by kind, and then the slowest steps.
 #[derive(Clone, Debug)]
@@ -117,7 +117,8 @@ impl Profile {
             return kinds;
         }
         let steps = slowest.into_iter().map(|step| {
-            row(step.time, step.multiply_adds, [short_label(&step.label), short_origin(step)])
+            let label = format!("{} → [{}]", short_label(&step.label), join(&step.shape));
+            row(step.time, step.multiply_adds, [label, short_origin(step)])
         });
         let others = (!rest.is_empty()).then(|| {
             let time = rest.iter().map(|step| step.time).sum();
@@ -143,6 +144,7 @@ impl Profile {
         let step = |step: &StepProfile| {
             json!({
                 "label": step.label,
+                "shape": step.shape,
                 "kind": kind(step),
                 "origin": step.origin,
                 "calls_per_run": step.calls as f64 / self.runs as f64,
@@ -179,19 +181,19 @@ pub(crate) fn gflops(time: Duration, multiply_adds: u64) -> Option<f64> {
     counts.then(|| 2.0 * multiply_adds as f64 / time.as_nanos() as f64)
 }
 
-/// An open size can be a long expression, which would hide the rest of its label.
+/// Shows `?` for each open size that has brackets, since such an expression would hide the rest.
 pub(crate) fn short_label(label: &str) -> String {
-    if label.chars().count() <= MAX_LABEL {
-        return label.into();
-    }
-    let (mut short, mut depth) = (String::new(), 0usize);
-    for character in label.chars() {
-        match (character, depth) {
-            ('(', 0) => short += "(…)",
-            (_, 0) => short.push(character),
-            _ => {}
-        }
+    let mut depth = 0usize;
+    let words = label.split_inclusive(|character| {
         depth = (depth + usize::from(character == '(')).saturating_sub((character == ')').into());
+        depth == 0 && SEPARATORS.contains(&character)
+    });
+    let mut short = String::new();
+    for word in words {
+        let bare = word.trim_start_matches('[').trim_end_matches(SEPARATORS);
+        // A function's name, such as that of `LeakyRelu(0.1)`, has a capital.
+        let is_size = bare.contains('(') && !bare.starts_with(char::is_uppercase);
+        short += &if is_size { word.replacen(bare, "?", 1) } else { word.into() };
     }
     short
 }
@@ -203,5 +205,21 @@ fn short_origin(step: &StepProfile) -> String {
             format!("{} ({first} and {} more)", step.node.operator(), others.len())
         }
         _ => step.origin.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::short_label;
+
+    #[test]
+    fn a_label_loses_only_its_long_sizes() {
+        for (label, short) in [
+            ("gemm rows*broadcast(n, min(512, n))×384×64 + bias", "gemm ?×384×64 + bias"),
+            ("gemm 2*rows×4×16, LeakyRelu(0.1)", "gemm 2*rows×4×16, LeakyRelu(0.1)"),
+            ("pool Max to [(h + 1)/2, 8, (w + 1)/2]", "pool Max to [?, 8, ?]"),
+        ] {
+            assert_eq!(short_label(label), short);
+        }
     }
 }

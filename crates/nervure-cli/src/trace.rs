@@ -52,7 +52,7 @@ impl fmt::Display for Trace {
         // A step's text is the same for all of its calls.
         let fields = Vec::from_iter(steps.iter().map(|step| {
             let rate = gflops(step.time, step.multiply_adds);
-            let mut args = json!({ "step": step.label, "from": step.origin });
+            let mut args = json!({ "step": step.label, "shape": step.shape, "from": step.origin });
             rate.inspect(|&rate| args["mean_gflops"] = rate.into());
             let (name, kind) = (json!(short_label(&step.label)), json!(kind(step)));
             format!(r#""name":{name},"cat":{kind},"args":{args}}}"#)

@@ -70,12 +70,22 @@ def test_a_profile_and_a_trace_have_each_step() -> None:
     profile = nervure.profile(model, x, runs=2)
     assert (profile.kinds[0]["kind"], profile.kinds[0]["steps"]) == ("MatMul", 8)
     assert "GFLOP/s" in str(profile)
+    assert "→ [1, 512]" in str(profile)
     events = json.loads(nervure.trace(model, x, runs=3))["traceEvents"]
     assert sum(event.get("cat") == "MatMul" for event in events) == 3 * 8
 
     session = wanderer().compile().session(state=MEMORY)
     assert nervure.profile(session, noise(1, 3)).steps
     assert (session.step, session.state("memory")) == (0, None)
+
+
+def test_a_profile_has_the_sizes_of_its_run() -> None:
+    g = Graph()
+    g.output("y", g.input("x", np.float32, ["batch", "length", 16]) @ noise(16, 32))
+    model = g.compile()
+    for length in (5, 9):
+        (step,) = nervure.profile(model, noise(1, length, 16)).steps
+        assert step["shape"][-2:] == [length, 32]
 
 
 def test_a_model_is_drawn() -> None:

@@ -18,6 +18,8 @@ use crate::graph::Graph;
 pub struct StepProfile {
     /// What it does, such as `gemm 1×8×128`, for people to read.
     pub label: String,
+    /// The shape of its result in its first call. That is for one tile of rows, and in the kernel's layout.
+    pub shape: Vec<usize>,
     /// The nodes that it came from, for people to read.
     pub origin: String,
     /// The nodes that it came from, for programs.
@@ -120,8 +122,8 @@ impl Profiler {
             &mut *self.recording.lock().unwrap_or_else(PoisonError::into_inner);
         let position = *positions.entry(std::ptr::from_ref(step).addr()).or_insert_with(|| {
             let (label, node) = (step.label.to_string(), step.origin.clone());
-            let origin = node.to_string();
-            steps.push(StepProfile { label, origin, node, ..StepProfile::default() });
+            let (shape, origin) = (step.shape.to_vec(), node.to_string());
+            steps.push(StepProfile { label, shape, origin, node, ..StepProfile::default() });
             steps.len() - 1
         });
         steps[position].calls += 1;

@@ -157,6 +157,7 @@ impl OpenPlan {
             outputs: open.outputs.iter().map(operand).collect(),
             label: open.label.clone(),
             origin: open.origin.clone(),
+            shape: SmallVec::from_elem(0, open.outputs[0].axes.len()),
             work: 0,
             multiply_adds: 0,
             partition: None,
@@ -320,6 +321,9 @@ impl OpenStep {
         if self.outputs[0].is_empty(values) || (target.has_no_rows && !self.is_shared) {
             (step.repeats, step.work, step.multiply_adds, step.partition) = (0, 0, 0, None);
             return Ok(0);
+        }
+        for (size, [slot, _]) in step.shape.iter_mut().zip(&self.outputs[0].axes) {
+            *size = slot.count(values);
         }
         let is_open = target.is_open && !self.depends_on.is_empty();
         let Self { inputs, outputs, sizes, .. } = self;

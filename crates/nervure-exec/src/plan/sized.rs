@@ -244,6 +244,7 @@ mod tests {
             outputs: arena(writes),
             label: "s".into(),
             origin: Default::default(),
+            shape: Default::default(),
             work: 0,
             multiply_adds: 0,
             partition: None,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nervure_tensor::{NodeLabel, Tensor};
+use smallvec::SmallVec;
 
 use crate::{Kernel, Partition};
 
@@ -42,6 +43,8 @@ pub struct Step {
     pub label: Arc<str>,
     /// The nodes that it came from, for errors and profiles.
     pub origin: NodeLabel,
+    /// The current shape of its first result, for profiles.
+    pub shape: SmallVec<[usize; 4]>,
     /// Roughly its cost, in multiply-adds.
     pub work: u64,
     /// Exactly how many multiply-adds it does if it is a GEMM or a convolution, or else 0.
