@@ -6,7 +6,7 @@ mod constant;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use nervure::graph::{self, Builder, Id, Origin, Recipe, Saver, Terminal, extract};
+use nervure::graph::{self, Builder, Id, Origin, Recipe, Sampling, Saver, Terminal, extract};
 use nervure::{DType, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -198,6 +198,16 @@ impl Graph {
 
     fn remap(&self, ids: TensorId, table: &RemapTable, column: Option<i64>) -> Outcome<TensorId> {
         self.with(|g| g.remap(ids.0, &table.0, column).map(TensorId))
+    }
+
+    fn sample(
+        &self,
+        logits: TensorId,
+        temperature: f32,
+        top_k: Option<usize>,
+        top_p: f32,
+    ) -> Outcome<TensorId> {
+        self.with(|g| g.sample(logits.0, Sampling { temperature, top_k, top_p }).map(TensorId))
     }
 
     fn replace(&self, old: TensorId, new: TensorId) -> Outcome {

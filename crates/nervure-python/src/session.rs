@@ -52,6 +52,8 @@ pub struct Session {
     model: Py<Model>,
     /// The `PortIndex` of the inputs.
     index: Py<PyDict>,
+    /// The positions of the outputs that a run returns.
+    outputs: Vec<usize>,
     runner: Mutex<Runner>,
 }
 
@@ -65,14 +67,25 @@ enum Axes {
 #[pymethods]
 impl Session {
     #[new]
-    fn new(model: Py<Model>, index: Py<PyDict>) -> Self {
-        Self { runner: Runner::new(model.get()).into(), model, index }
+    fn new(model: Py<Model>, index: Py<PyDict>, outputs: Vec<usize>) -> Self {
+        Self { runner: Runner::new(model.get()).into(), model, index, outputs }
+    }
+
+    fn copy(&self, py: Python<'_>) -> Outcome<Self> {
+        let original = &mut self.lock()?.session;
+        let session = released(py, move || Ok(original.clone()))?;
+        Ok(Self {
+            model: self.model.clone_ref(py),
+            index: self.index.clone_ref(py),
+            outputs: self.outputs.clone(),
+            runner: Runner { session, pace: Pace::default() }.into(),
+        })
     }
 
     fn run<'py>(&self, inputs: &Bound<'py, PyDict>) -> Outcome<Bound<'py, PyList>> {
         let (py, model) = (inputs.py(), self.model.get());
         let values = model.values(self.index.bind(py), inputs)?;
-        self.lock()?.run(py, &model.model, &views(&values)?, None)
+        self.lock()?.run(py, &model.model, &views(&values)?, Some(&self.outputs))
     }
 
     /// Returns the profile as text, and as JSON.
@@ -128,6 +141,10 @@ impl Session {
     fn reset_state(&self) -> Outcome {
         self.change()?.session.reset_state();
         Ok(())
+    }
+
+    fn truncate_state(&self, len: usize) -> Outcome {
+        guarded(|| self.change()?.session.truncate_state(len))
     }
 
     fn set_seed(&self, seed: u64) -> Outcome {

@@ -72,6 +72,19 @@ def wanderer(batch: int | str = "batch", seed: int = 0) -> Graph:
 MEMORY = {"next_memory": "memory"}
 
 
+def decoder() -> Graph:
+    """A language model of 50 tokens, with one cache, whose ports are named as optimum's are."""
+    g = Graph("decoder")
+    ids = g.input("input_ids", np.int64, [1, "length"])
+    past = g.input("past_key_values.0.key", np.float32, [1, "past", 16])
+    new = g.gather(noise(50, 16), ids)
+    present = g.concat([past, new], 1)
+    attention = g.softmax(new @ g.transpose(present, [0, 2, 1]) / 16)
+    g.output("logits", attention @ present @ noise(16, 50, seed=1))
+    g.output("present.0.key", present)
+    return g
+
+
 def heavy(**options: Any) -> Model:
     """A model of 2 million multiply-adds for each row."""
     g = Graph()

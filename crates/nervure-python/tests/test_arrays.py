@@ -21,6 +21,18 @@ class Foreign:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
+class Tracked:
+    """A tensor with a gradient, which PyTorch lends only once it is detached."""
+
+    requires_grad = True
+
+    def __init__(self, array: Array) -> None:
+        self.detach = lambda: Foreign(array)
+
+    def __dlpack__(self, **_: object) -> None:
+        raise BufferError("it requires a gradient")
+
+
 def read_only(array: Array) -> Array:
     return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
 
@@ -41,6 +53,7 @@ FORMS: dict[str, Callable[[Array], object]] = {
     "rows": list,
     "buffer": lambda array: array.data,
     "DLPack": Foreign,
+    "DLPack with a gradient": Tracked,
     "read-only DLPack": lambda array: Foreign(read_only(array)),
     "strided DLPack": lambda array: Foreign(np.asfortranarray(array)),
 }

@@ -108,5 +108,9 @@ def test_mistakes_are_named_and_change_nothing() -> None:
     assert crowd.ids == []
     with pytest.raises(nervure.UnknownKeyError, match="there is no agent 3"):
         crowd.state(3)
-    with pytest.raises(nervure.InputError, match="nothing is wired to input `memory`"):
+    with pytest.raises(nervure.InputError, match="not a mask"):
+        crowd.reset([False, True])
+    with pytest.raises(nervure.InputError, match="input `memory` is missing"):
         wanderer().compile().crowd().run(noise(2, 3))
+    with pytest.raises(nervure.InputError, match="input `memory` is a state"):
+        wanderer().compile().crowd(state=MEMORY).run(seen=noise(2, 3), memory=noise(2, 5))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from models import CARTPOLE, ROOT, wanderer
+from models import CARTPOLE, ROOT, decoder, wanderer
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "crates/nervure-python/README.md"])
@@ -16,6 +16,7 @@ def test_the_snippets_run(page: str, tmp_path: Path, monkeypatch: pytest.MonkeyP
     shutil.copytree(ROOT / "assets", "assets")
     shutil.copy(CARTPOLE, ".")
     wanderer().save("wanderer.onnx")
+    decoder().save("decoder.onnx")
     snippets = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert snippets
     exec("\n".join(snippets), {})

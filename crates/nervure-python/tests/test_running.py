@@ -126,6 +126,17 @@ def test_fed_back_state_equals_feeding_it_by_hand() -> None:
     assert fed.run(noise(4, 3)) == by_hand.run(noise(4, 3), np.zeros((4, 5)))
 
 
+def test_a_session_returns_the_outputs_that_it_is_asked_for() -> None:
+    model, seen = wanderer().compile(), noise(2, 3)
+    whole, part = model.session(state=MEMORY), model.session(outputs=["action"], state=MEMORY)
+    for _ in range(2):
+        (action,) = part.run(seen).to_tuple()
+        assert_same(action, whole.run(seen)["action"])
+    assert arithmetic().session(outputs=[1, "difference"]).run([5], [3])[0].tolist() == [8]
+    with pytest.raises(nervure.UnknownKeyError, match="there is no output `value`"):
+        model.session(outputs=["value"])
+
+
 def test_seeds_steps_and_streams_choose_the_draws() -> None:
     model, inputs = wanderer().compile(), (np.zeros((2, 3)), np.zeros((2, 5)))
     session = model.session(seed=7)

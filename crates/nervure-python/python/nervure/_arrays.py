@@ -118,7 +118,8 @@ def convert(value: object, code: int | None, what: str) -> Array:
 
 def _as_array(value: Any) -> Array:
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-        return np.from_dlpack(value)
+        # PyTorch lends a tensor that has a gradient only once it is detached, which copies nothing.
+        return np.from_dlpack(value.detach() if getattr(value, "requires_grad", False) else value)
     return np.asarray(value)
 
 

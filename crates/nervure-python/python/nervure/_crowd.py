@@ -11,7 +11,7 @@ from nervure._arrays import Array, code_of, convert
 from nervure._errors import Error, InputError, unsigned
 from nervure._outputs import Outputs
 from nervure._pickling import State, check_version, versioned
-from nervure._ports import Key, Port, PortIndex, by_key, type_text
+from nervure._ports import Key, Port, by_key, type_text
 from nervure._session import Stream
 
 if TYPE_CHECKING:
@@ -119,7 +119,11 @@ class Crowd:
         self._engine.remove(self._checked(ids))
 
     def _checked(self, ids: Iterable[int] | None) -> list[int]:
-        return self.ids if ids is None else [unsigned(id, "an id") for id in ids]
+        listed = self.ids if ids is None else list(ids)
+        # Python would take a mask for the ids 0 and 1.
+        if any(isinstance(id, bool | np.bool_) for id in listed):
+            raise InputError("this takes agents' ids, not a mask")
+        return [unsigned(id, "an id") for id in listed]
 
     def stream(self, id: int) -> Stream:
         """An agent's random stream: its id, and how many decisions it has had."""
@@ -183,8 +187,7 @@ class _Wiring:
         }
         if outputs is None:
             outputs = [port for port in model.outputs if port not in self.states]
-        keys = [outputs] if isinstance(outputs, str) else outputs
-        self.outputs = PortIndex("output", [model.output(key) for key in keys])
+        self.outputs = model._outputs.subset(outputs)
         taken = {*self.states.values(), *self.constants}
         self.free = [port for port in model.inputs if port not in taken]
 
@@ -217,6 +220,12 @@ class _Wiring:
 
     def apply(self, engine: _native.Crowd, arrays: dict[Port, Array], seed: int) -> None:
         """Compiles the crowd for agents whose rows are shaped as these are."""
+        for port in (*self.states.values(), *self.constants):
+            if port in arrays:
+                raise InputError(f"{port} is a state or a constant, so a call can't give it")
+        for port in self.free:
+            if port not in arrays:
+                raise InputError(f"{port} is missing")
         shapes = {port: _agent_shape(port, array.shape[1:]) for port, array in arrays.items()}
         example = self._try_one_agent(arrays, shapes)
         outputs = []

@@ -107,9 +107,15 @@ class Model:
             raise InputError("`external_files` is for a model that is given as bytes")
         return cls(*load_path(source, options), options)
 
-    def session(self, *, state: Mapping[Any, Key] | None = None, seed: int = 0) -> Session:
-        """Starts a session, which runs the model. `state` maps outputs to the inputs they feed."""
-        return Session(self, state=state, seed=seed)
+    def session(
+        self,
+        *,
+        outputs: Iterable[Key] | None = None,
+        state: Mapping[Any, Key] | None = None,
+        seed: int = 0,
+    ) -> Session:
+        """Starts a `Session`, which runs the model."""
+        return Session(self, outputs=outputs, state=state, seed=seed)
 
     def crowd(
         self,

@@ -109,6 +109,11 @@ class PortIndex(dict[Key, int]):
     def port(self, key: Key) -> Port:
         return self.ports[self[key]]
 
+    def subset(self, keys: Iterable[Key]) -> "PortIndex":
+        """An index of some of the ports, in the order of `keys`."""
+        chosen = [keys] if isinstance(keys, str) else keys
+        return PortIndex(self.side, list(dict.fromkeys(map(self.port, chosen))))
+
     def __missing__(self, key: object) -> NoReturn:
         keys = ", ".join(f"`{key}`" for key in self.plain_keys)
         listed = f"the {self.side}s are {keys}" if keys else f"there are no {self.side}s"

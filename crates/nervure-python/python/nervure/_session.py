@@ -1,7 +1,7 @@
 """Running a model."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy import ndarray
 
@@ -31,11 +31,22 @@ class Session:
     """
 
     def __init__(
-        self, model: "Model", *, state: Mapping[Any, Key] | None = None, seed: int = 0
+        self,
+        model: "Model",
+        *,
+        outputs: Iterable[Key] | None = None,
+        state: Mapping[Any, Key] | None = None,
+        seed: int = 0,
     ) -> None:
-        """`state` maps outputs to the inputs that they feed, as `feed_back` does."""
-        self._model, self._outputs = model, model._outputs
-        self._engine = _native.Session(model._engine, model._inputs)
+        """`state` maps outputs to the inputs that they feed, as `feed_back` does.
+
+        A run returns copies of `outputs`, or else of all. Leave a large cache out of them, so that
+        it stays in place.
+        """
+        self._model = model
+        self._outputs = model._outputs if outputs is None else model._outputs.subset(outputs)
+        positions = [port.position for port in self._outputs.ports]
+        self._engine = _native.Session(model._engine, model._inputs, positions)
         # The output that feeds each input that has a state, by their positions.
         self._feeders: dict[int, int] = {}
         self._free = model.inputs
@@ -88,7 +99,7 @@ class Session:
         It starts as its default or as zeros, or empty if its length is open. A run that fails
         leaves it as it was.
         """
-        source, target = self._outputs[output], self._model._inputs[input]
+        source, target = self._model._outputs[output], self._model._inputs[input]
         self._engine.feed_back(source, target)
         self._feeders[target] = source
         self._free = tuple(port for port in self._free if port.position != target)
@@ -104,6 +115,10 @@ class Session:
     def reset_state(self) -> None:
         """Has every state and variable start again. The random streams go on."""
         self._engine.reset_state()
+
+    def truncate_state(self, length: int) -> None:
+        """Cuts each state that grows, such as a key-value cache, back to its first items."""
+        self._engine.truncate_state(unsigned(length, "a length"))
 
     @property
     def seed(self) -> int:
@@ -138,11 +153,20 @@ class Session:
     def __repr__(self) -> str:
         return f"Session({self._model!r})"
 
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self), _engine=self._engine.copy(), _feeders=dict(self._feeders))
+        return twin
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.__copy__()
+
     def __getstate__(self) -> State:
-        inputs, outputs = self._model._inputs, self._outputs
+        inputs, outputs = self._model._inputs, self._model._outputs
         stateful = [*self._feeders, *(port.position for port in self._model.variables)]
         return versioned(
             model=self._model,
+            outputs=[outputs.plain_key(port.position) for port in self._outputs.ports],
             feed_back=[
                 (outputs.plain_key(o), inputs.plain_key(i)) for i, o in self._feeders.items()
             ],
@@ -155,7 +179,7 @@ class Session:
 
     def __setstate__(self, state: State) -> None:
         check_version(state)
-        Session.__init__(self, state["model"], seed=state["seed"])
+        Session.__init__(self, state["model"], outputs=state.get("outputs"), seed=state["seed"])
         for output, input in state["feed_back"]:
             self.feed_back(output, input)
         stateful = [*self._feeders, *(port.position for port in self._model.variables)]

@@ -229,6 +229,22 @@ class Graph:
         column = None if column is None else signed(column, "the column")
         return Tensor(self, self._engine.remap(ids._id, engine_table(table, default), column))
 
+    def sample(
+        self,
+        logits: Tensor | str,
+        *,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+    ) -> Tensor:
+        """Draws a token for each row of logits, after the last step if they have three axes.
+
+        A temperature of 0 always chooses the likeliest. If the logits are then removed from the
+        outputs, only those of the last step are computed.
+        """
+        top_k = None if top_k is None else unsigned(top_k, "`top_k`")
+        return Tensor(self, self._engine.sample(self._existing(logits), temperature, top_k, top_p))
+
     # Editing. A tensor that the graph has already may be given by its name.
 
     def replace(self, old: Tensor | str, new: Tensor | str) -> None:
