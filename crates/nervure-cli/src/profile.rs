@@ -81,17 +81,19 @@ impl Profile {
     pub fn to_text(&self, count: usize) -> String {
         let total: Duration = self.steps.iter().map(|step| step.time).sum();
         let share = |time: Duration| 100.0 * time.as_secs_f64() / total.as_secs_f64().max(1e-9);
-        let row = |time, multiply_adds, [first, second]: [String; 2]| {
+        let row = |time, multiply_adds, [first, second, third]: [String; 3]| {
             [
                 format!("{:>9}", duration(self.nanoseconds(time))),
                 format!("{:5.1}%", share(time)),
                 gflops(time, multiply_adds).map_or(String::new(), |rate| format!("{rate:7.1}")),
                 first,
                 second,
+                third,
             ]
         };
-        let heading =
-            |first, second| [["     time", " share", "GFLOP/s", first, second].map(String::from)];
+        let heading = |first, second, third| {
+            [["     time", " share", "GFLOP/s", first, second, third].map(String::from)]
+        };
 
         let steps = |count: usize| format!("{:>5}", grouped(count as u64));
 
@@ -102,14 +104,17 @@ impl Profile {
             row(
                 rest.iter().map(|kind| kind.time).sum(),
                 0,
-                [count, counted(rest.len(), "other kind")],
+                [count, counted(rest.len(), "other kind"), String::new()],
             )
         });
-        let kinds =
-            kinds.into_iter().map(|it| row(it.time, it.multiply_adds, [steps(it.steps), it.kind]));
-        let all = row(total, 0, [steps(self.steps.len()), "in all".into()]);
-        let kinds =
-            table("", heading("steps", "kind").into_iter().chain(kinds).chain(others).chain([all]));
+        let kinds = kinds
+            .into_iter()
+            .map(|it| row(it.time, it.multiply_adds, [steps(it.steps), it.kind, String::new()]));
+        let all = row(total, 0, [steps(self.steps.len()), "in all".into(), String::new()]);
+        let kinds = table(
+            "",
+            heading("steps", "kind", "").into_iter().chain(kinds).chain(others).chain([all]),
+        );
 
         let mut slowest = self.slowest();
         let rest = slowest.split_off(count.min(slowest.len()));
@@ -117,14 +122,20 @@ impl Profile {
             return kinds;
         }
         let steps = slowest.into_iter().map(|step| {
-            let label = format!("{} → [{}]", short_label(&step.label), join(&step.shape));
-            row(step.time, step.multiply_adds, [label, short_origin(step)])
+            let shape = format!("[{}]", join(&step.shape));
+            row(
+                step.time,
+                step.multiply_adds,
+                [short_label(&step.label), shape, short_origin(step)],
+            )
         });
         let others = (!rest.is_empty()).then(|| {
             let time = rest.iter().map(|step| step.time).sum();
-            row(time, 0, [counted(rest.len(), "other step"), String::new()])
+            row(time, 0, [counted(rest.len(), "other step"), String::new(), String::new()])
         });
-        kinds + "\n" + &table("", heading("step", "from").into_iter().chain(steps).chain(others))
+        kinds
+            + "\n"
+            + &table("", heading("step", "result", "from").into_iter().chain(steps).chain(others))
     }
 
     /// One JSON object, with `kinds`, slowest first, and all the `steps` in the order that they ran.

@@ -60,6 +60,19 @@ def test_a_copy_has_a_cache_of_its_own(duplicate: Callable[[Session], Session]) 
     assert list(twin.run([[1]])) == ["token", "logits"]
 
 
+def test_a_profile_starts_from_the_cache_as_it_is() -> None:
+    g = nervure.Graph()
+    past, mask = (g.input(name, np.float32, [1, None]) for name in ("past", "mask"))
+    present = g.concat([past, g.input("item", np.float32, [1, 1])], 1)
+    g.output("present", present)
+    g.output("masked", present * mask)
+    session = g.compile().session(state={"present": "past"})
+    for length in (1, 2, 3):
+        inputs = {"item": [[1]], "mask": np.ones((1, length))}
+        assert nervure.profile(session, inputs, runs=1).steps[-1]["shape"][-1] == length
+        session.run(inputs)
+
+
 def test_a_cache_is_cut_back() -> None:
     session, fresh = speaker(temperature=0), speaker(temperature=0)
     say(session, PROMPT, 10)

@@ -70,7 +70,7 @@ def test_a_profile_and_a_trace_have_each_step() -> None:
     profile = nervure.profile(model, x, runs=2)
     assert (profile.kinds[0]["kind"], profile.kinds[0]["steps"]) == ("MatMul", 8)
     assert "GFLOP/s" in str(profile)
-    assert "→ [1, 512]" in str(profile)
+    assert " [1, 512] " in str(profile)
     events = json.loads(nervure.trace(model, x, runs=3))["traceEvents"]
     assert sum(event.get("cat") == "MatMul" for event in events) == 3 * 8
 

@@ -122,7 +122,10 @@ def compare(
 
 
 def profile(model: AnyModel | Session, inputs: Any, *, runs: int = 10) -> Profile:
-    """Times each step of some warm runs. A session is copied, so its state stays as it is."""
+    """Times each step of some warm runs. A session is copied, so its state stays as it is.
+
+    A cache grows with each run. If the inputs fit only its present length, `runs` must be 1.
+    """
     session, keyed = _warm(model, inputs)
     text, figures = session._engine.profile(keyed, unsigned(runs, "the number of runs"))
     totals = json.loads(figures)
@@ -187,5 +190,11 @@ def _archive(path: Path) -> dict[str, Array]:
 def _warm(model: AnyModel | Session, inputs: Any) -> tuple[Session, dict[Any, Any]]:
     session = copy.copy(model) if isinstance(model, Session) else _loaded(model).session()
     keyed = by_key([inputs], {}, session._free, session.model.inputs)
+    # Inputs may fit only the present length of a cache, so the warming run is taken back.
+    states = {position: session._engine.state(position) for position in session._feeders}
     session.run(keyed)
+    session.reset_state()
+    for position, value in states.items():
+        if value is not None:
+            session._engine.set_state(position, value)
     return session, keyed
