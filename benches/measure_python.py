@@ -1,11 +1,13 @@
 """Prints the figures of docs/python.md. It needs a release build of the package, and onnxruntime.
 
-The rivals take turns, and each time is the median of all turns. Rust's is that of `nervure bench`
-from the same package, so both languages run the same machine code.
+The rivals take short turns. A time is the median of all turns, and a ratio is the median of each
+turn's ratio. Rust's time is that of `nervure bench` from the same package, on the same core, so
+both languages run the same machine code.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -18,6 +20,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 import nervure
 
@@ -55,12 +58,13 @@ def rust_clock(model: Path, inputs: Path, seconds: float) -> float:
     return float(json.loads(printed)["median_ns"]) * 1e-9
 
 
-def race(clocks: Sequence[Clock], turns: int, seconds: float) -> list[float]:
-    times = [[clock(seconds) for clock in clocks] for _ in range(turns)]
-    return [statistics.median(column) for column in zip(*times, strict=True)]
+def race(clocks: Sequence[Clock], turns: int, seconds: float) -> NDArray[np.float64]:
+    """Gives a row of times for each clock, with a column for each turn."""
+    return np.array([[clock(seconds) for clock in clocks] for _ in range(turns)]).T
 
 
-def shown(seconds: float) -> str:
+def shown(times: NDArray[np.float64]) -> str:
+    seconds = np.median(times)
     return f"{seconds * 1e6:.3g} µs" if seconds < 1e-3 else f"{seconds * 1e3:.3g} ms"
 
 
@@ -78,7 +82,7 @@ def one_agent(case: Path, turns: int, seconds: float) -> None:
     times = race([*clocks, python_clock("s.run(feed)", s=native, feed=feed)], turns, seconds)
     print(f"| One `{case.name}` agent | Time | Times faster |\n|---|--:|--:|")
     for name, time in zip([*sessions, "`nervure.Session`"], times, strict=True):
-        print(f"| {name} | {shown(time)} | {min(times[:2]) / time:.2f} |")
+        print(f"| {name} | {shown(time)} | {np.median(times[:2].min(0) / time):.2f} |")
 
 
 def crowd(case: Path, turns: int, seconds: float) -> None:
@@ -91,7 +95,7 @@ def crowd(case: Path, turns: int, seconds: float) -> None:
             python_clock("c.run(feed)", c=model.crowd(), feed=feed),
         ]
         rust, *others = race(clocks, turns, seconds)
-    cells = " | ".join(f"{shown(time)} ({time / rust - 1:+.1%})" for time in others)
+    cells = " | ".join(f"{shown(time)} ({np.median(time / rust) - 1:+.1%})" for time in others)
     print(f"| {case.name} | {shown(rust)} | {cells} |", flush=True)
 
 
@@ -99,11 +103,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--only", nargs="*", default=CROWD, help="the cases of 4,096 rows to time")
-    parser.add_argument("--turns", type=int, default=15)
-    parser.add_argument("--seconds", type=float, default=0.1, help="the length of a turn")
+    parser.add_argument("--turns", type=int, default=21)
+    parser.add_argument("--seconds", type=float, default=0.05, help="the length of a turn")
     arguments = parser.parse_args()
     policies = arguments.corpus / "policies"
     one_agent(policies / "godot-ball-chase", arguments.turns, arguments.seconds)
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     print(
         "\n| 4,096 rows | Rust's `Session::run` | `Session.run` | `Crowd.run` |\n|---|--:|--:|--:|"
     )
