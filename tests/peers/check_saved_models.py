@@ -78,7 +78,10 @@ def check_inner(case: Path, model: onnx.ModelProto, values: Arrays, expected: Pa
     drawn = random_tensors(list(model.graph.node))
     certain = {name: value for name, value in values.items() if name not in drawn}
     np.savez(expected, allow_pickle=False, **certain)
-    nervure("run", case / "model.onnx", "--inputs", case / "inputs.npz", "--expect", expected)
+    inputs = case / "inputs.npz"
+    report = nervure("run", case / "model.onnx", "--inputs", inputs, "--expect", expected)
+    if not report.endswith(f"all {len(certain)} expected tensors match\n"):
+        raise MismatchError(report.splitlines()[-1])
 
 
 def check(case: Path) -> None:
