@@ -16,6 +16,14 @@ fn load_file(bytes: &[u8]) -> nervure::Result<Model> {
 }
 
 #[test]
+fn a_folder_in_the_place_of_a_file_is_called_one() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_refused(Model::load(&folder), "s a directory");
+    assert_refused(Tensor::from_npy(&folder), "s a directory");
+    assert_refused(Tensor::scalar(0u8).view().to_npy(&folder), "s a directory");
+}
+
+#[test]
 fn what_is_not_a_model_is_told_apart() {
     assert_refused(load_file(b""), "model.onnx`: it is empty");
     assert_refused(

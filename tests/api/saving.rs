@@ -183,6 +183,27 @@ fn assert_holds(path: impl AsRef<Path>, seed: u64) {
 }
 
 #[test]
+fn a_graph_outlives_saves_over_its_file_in_a_folder_of_any_name() {
+    let top = tempfile::tempdir().unwrap();
+    let folder = top.path().join("Saved Games").join("模型 é");
+    std::fs::create_dir_all(&folder).unwrap();
+    // On Windows the canonical form starts with `\\?\`, and takes no forward slash.
+    for folder in [folder.canonicalize().unwrap(), folder] {
+        let (path, mut graphs) = (folder.join("ü m.onnx"), Vec::new());
+        for (seed, is_external) in (0..).zip([false, true, true, false, false]) {
+            let value = noise(seed, &[30_000]);
+            let saver = Saver::new().external_data(is_external);
+            saver.save(&constant_model([value.clone().into()]), &path).unwrap();
+            graphs.push((Options::new().read(&path).unwrap(), value));
+        }
+        for (graph, value) in graphs {
+            assert_eq!(run(&Options::new().compile(graph).unwrap(), ())[0], value);
+        }
+        assert!(files(&folder).keys().eq(["ü m.onnx", "ü m.onnx.1.data", "ü m.onnx.data"]));
+    }
+}
+
+#[test]
 fn a_data_file_is_never_removed_or_repeated() {
     let (folder, saver) = (tempfile::tempdir().unwrap(), Saver::new().external_data(true));
     let at = |name: &str| folder.path().join(name);

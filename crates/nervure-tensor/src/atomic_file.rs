@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use crate::{Result, io_error};
+use crate::{Result, io_error, opening_error};
 
 /// As many links as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -30,6 +30,8 @@ impl PendingFile {
                 Self { file, temporary_name: Some(name) }
             }
         };
+        // The only permission that Windows would copy is read-only, and such a file isn't replaced.
+        #[cfg(not(windows))]
         if let Ok(existing) = fs::metadata(path) {
             pending.file.set_permissions(existing.permissions()).map_err(io_error)?;
         }
@@ -45,7 +47,7 @@ impl PendingFile {
 
     /// Puts it in the place of any file at `path`.
     pub fn replace(self, path: &Path) -> Result<()> {
-        let name = match self.temporary_name {
+        let mut name = match self.temporary_name {
             Some(name) => name,
             None => {
                 let ((), name) =
@@ -53,7 +55,9 @@ impl PendingFile {
                 name
             }
         };
-        name.persist(path).map_err(|failure| io_error(failure.error))
+        rename_over(&name, path).map_err(io_error)?;
+        name.disable_cleanup(true);
+        Ok(())
     }
 
     /// Gives it the name `path`, and fails if that exists.
@@ -65,6 +69,30 @@ impl PendingFile {
     }
 }
 
+/// Renames a file over another, even if that is open, as a model's is while its graph lasts.
+///
+/// Windows does that in one step only on some file systems. On others, such as FAT, the old file must be
+/// moved aside first, and is removed once it is closed.
+fn rename_over(new: &Path, path: &Path) -> io::Result<()> {
+    let is_writable =
+        || fs::metadata(path).is_ok_and(|old| old.is_file() && !old.permissions().readonly());
+    match fs::rename(new, path) {
+        Err(cause)
+            if cfg!(windows)
+                && cause.kind() == io::ErrorKind::PermissionDenied
+                && is_writable() => {}
+        outcome => return outcome,
+    }
+    let aside = tempfile::Builder::new()
+        .prefix("replaced-")
+        .make_in(folder_of(path), |aside| fs::rename(path, aside));
+    let mut aside = aside?.into_temp_path();
+    fs::rename(new, path).inspect_err(|_| {
+        aside.disable_cleanup(true);
+        _ = fs::rename(&aside, path);
+    })
+}
+
 /// Calls `write` to fill a file beside `path`, and renames it into place, so no reader sees half a
 /// file.
 pub fn write_atomically(
@@ -72,7 +100,8 @@ pub fn write_atomically(
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     if is_stream(path) {
-        return write_buffered(&File::create(path).map_err(io_error)?, write);
+        let stream = File::create(path).map_err(|cause| opening_error(path, cause))?;
+        return write_buffered(&stream, write);
     }
     let path = link_target(path)?;
     PendingFile::beside(&path, write)?.replace(&path)

@@ -75,7 +75,7 @@ impl Error {
     /// An [`ErrorKind::Io`] error from reading `path`.
     #[doc(hidden)]
     pub fn reading(path: &Path, cause: std::io::Error) -> Self {
-        io_error(cause).context(format_args!("can't read `{}`", path.display()))
+        opening_error(path, cause).context(format_args!("can't read `{}`", path.display()))
     }
 
     /// The sort of failure.
@@ -160,6 +160,12 @@ impl std::error::Error for Error {
 /// An error that has yet to be told its file.
 pub fn io_error(cause: std::io::Error) -> Error {
     Error::from_source(ErrorKind::Io, cause)
+}
+
+/// As [`io_error`], for a failure to open `path`. Of a folder, Windows says only that access is denied.
+pub fn opening_error(path: &Path, cause: std::io::Error) -> Error {
+    let is_folder = cfg!(windows) && path.is_dir();
+    io_error(if is_folder { std::io::ErrorKind::IsADirectory.into() } else { cause })
 }
 
 /// Makes an [`Error`] from an [`ErrorKind`] variant and a format string.

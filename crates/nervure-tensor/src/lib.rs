@@ -31,7 +31,7 @@ pub use atomic_file::write_atomically;
 pub use block::Block;
 pub use display::{Escaped, join};
 pub use dtype::{DType, Element};
-pub use error::{Error, ErrorKind, Result, io_error};
+pub use error::{Error, ErrorKind, Result, io_error, opening_error};
 pub use float_mode::in_default_float_mode;
 pub use half::{bf16, f16};
 pub use label::{FileNode, NodeLabel, PortLabel};

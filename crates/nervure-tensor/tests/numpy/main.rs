@@ -199,3 +199,22 @@ fn a_write_treats_permissions_and_links_as_a_plain_one_does() {
     assert!(link.is_symlink());
     assert_eq!((npz::read(&archive).unwrap().len(), mode(&archive)), (1, 0o640));
 }
+
+/// A graph keeps its model's file open, and Windows is strict about replacing such a file.
+#[test]
+fn a_file_that_is_open_is_replaced_and_its_reader_keeps_the_old_bytes() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("a.npy");
+    let mut readers = Vec::new();
+    for value in 0..3u8 {
+        Tensor::scalar(value).view().to_npy(&path).unwrap();
+        assert_eq!(Tensor::from_npy(&path).unwrap(), Tensor::scalar(value));
+        readers.push(fs::File::open(&path).unwrap());
+    }
+    for (value, mut reader) in (0..).zip(readers) {
+        let mut bytes = Vec::new();
+        std::io::Read::read_to_end(&mut reader, &mut bytes).unwrap();
+        assert_eq!(bytes.last(), Some(&value));
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use nervure_tensor::{ensure, error, in_default_float_mode, io_error};
+use nervure_tensor::{ensure, error, in_default_float_mode, io_error, opening_error};
 
 use super::{Options, Threads};
 use crate::Result;
@@ -31,7 +31,7 @@ pub(crate) fn external_files(bytes: &[u8]) -> Vec<String> {
 
 impl Options {
     pub(super) fn import_file(&self, path: &Path) -> Result<Graph> {
-        let file = File::open(path).map_err(io_error)?;
+        let file = File::open(path).map_err(|cause| opening_error(path, cause))?;
         let (metadata, mut bytes) = (file.metadata().map_err(io_error)?, Vec::new());
         (&file).take(IDENTIFIED_WITHIN).read_to_end(&mut bytes).map_err(io_error)?;
         // An ONNX file's weights are read later, from the file. A pipe can be read only once.
