@@ -105,6 +105,8 @@ fn talk(folder: &Path, question: &str) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    // The older console of Windows prints escape codes unless it is asked to obey them.
+    anstyle_query::windows::enable_ansi_colors();
     let arguments = Vec::from_iter(std::env::args().skip(1));
     let outcome = match &arguments[..] {
         [folder] => talk(folder.as_ref(), QUESTION),

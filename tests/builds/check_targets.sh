@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Runs the kernel tests and the checksums on other CPUs, from x86-64 Linux, and checks that the crates
-# build for other systems: check_targets.sh [x86|arm|wasm|fast-wasm|systems]...
+# build for other systems: check_targets.sh [x86|arm|wasm|fast-wasm|windows|systems]...
 #
 # It needs qemu-user, gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and Node.js, and either the targets
-# from rustup, or the standard library's source and wasi-libc.
+# from rustup, or the standard library's source and wasi-libc. `windows` runs the test suites,
+# the C examples and the command under Wine, and needs wine, wine64 and g++-mingw-w64-x86-64-posix.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 source tests/builds/cross.sh
+source tests/builds/windows.sh
 
 suites=(-p nervure-tests --test checksums --test kernels --test quantised --test spatial)
 
@@ -53,10 +55,10 @@ systems() {
     done
 }
 
-(($#)) || set -- x86 arm wasm fast-wasm systems
+(($#)) || set -- x86 arm wasm fast-wasm windows systems
 for part; do
     case $part in
-    x86 | arm | wasm | fast-wasm | systems) $part ;;
-    *) echo "error: \`$part\` isn't one of x86, arm, wasm, fast-wasm, systems" >&2 && exit 2 ;;
+    x86 | arm | wasm | fast-wasm | windows | systems) $part ;;
+    *) echo "error: \`$part\` isn't one of x86, arm, wasm, fast-wasm, windows, systems" >&2 && exit 2 ;;
     esac
 done

@@ -57,6 +57,8 @@ struct Stopwatch {
 }
 
 fn main() -> ExitCode {
+    // The older console of Windows prints escape codes unless it is asked to obey them.
+    anstyle_query::windows::enable_ansi_colors();
     let arguments = Arguments::parse();
     let mut app = app(&arguments);
     let crowd = match load(&mut app) {
