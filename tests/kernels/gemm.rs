@@ -30,8 +30,11 @@ fn check(gemm: Gemm, biased: bool, spikes: f32, key: RandomKey) {
     for row in 0..rows {
         for column in 0..columns {
             let sum = (0..k).fold(0.0, |sum, step| {
-                flushed(a[row * a_stride + step], -103)
-                    .mul_add(b[step * b_stride + column] * factor, sum)
+                libm::fmaf(
+                    flushed(a[row * a_stride + step], -103),
+                    b[step * b_stride + column] * factor,
+                    sum,
+                )
             });
             expected.push(bias.as_ref().map_or(sum, |bias| sum + bias[column]));
         }

@@ -41,7 +41,7 @@ proptest! {
         let [input, output, forget] = [0, 1, 2].map(|i| gate(Unary::Sigmoid, i));
         let candidate = gate(Unary::Tanh, 3);
         let next: Vec<f32> =
-            (0..units).map(|i| flushed(forget[i].mul_add(cell[i], input[i] * candidate[i]), -40)).collect();
+            (0..units).map(|i| flushed(libm::fmaf(forget[i], cell[i], input[i] * candidate[i]), -40)).collect();
         let hidden = apply(Unary::Tanh, &next).iter().zip(output).map(|(x, o)| flushed(x * o, -40)).collect();
         assert_same(&step(&x, &h, &cell), &[next, hidden].concat(), units);
     }

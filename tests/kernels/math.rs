@@ -21,9 +21,9 @@ struct Claim {
 }
 
 const CLAIMS: [Claim; 20] = [
-    Claim { op: Unary::Sin, exact: f64::sin, range: -1.0..=1.0, bounds: &[(-INF, 2.5)] },
-    Claim { op: Unary::Cos, exact: f64::cos, range: -1.0..=1.0, bounds: &[(-INF, 2.5)] },
-    Claim { op: Unary::Tan, exact: f64::tan, range: -INF..=INF, bounds: &[(-INF, 4.5)] },
+    Claim { op: Unary::Sin, exact: libm::sin, range: -1.0..=1.0, bounds: &[(-INF, 2.5)] },
+    Claim { op: Unary::Cos, exact: libm::cos, range: -1.0..=1.0, bounds: &[(-INF, 2.5)] },
+    Claim { op: Unary::Tan, exact: libm::tan, range: -INF..=INF, bounds: &[(-INF, 4.5)] },
     Claim { op: Unary::Asin, exact: f64::asin, range: -INF..=INF, bounds: &[(-INF, 2.5)] },
     Claim { op: Unary::Acos, exact: f64::acos, range: 0.0..=PI, bounds: &[(-INF, 1.5)] },
     Claim { op: Unary::Atan, exact: f64::atan, range: -INF..=INF, bounds: &[(-INF, 2.5)] },

@@ -33,7 +33,7 @@ proptest! {
             let sum = (0..taps * in_channels).fold(0.0, |sum, line| {
                 let (tap, channel) = (line / in_channels, line % in_channels);
                 let weight = weights[(column * in_channels + channel) * taps + tap];
-                source[start + tap * dilation * along + channel * across].mul_add(weight, sum)
+                libm::fmaf(source[start + tap * dilation * along + channel * across], weight, sum)
             });
             sum + bias[column] + residual[at]
         }));

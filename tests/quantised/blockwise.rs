@@ -135,9 +135,9 @@ impl Weights {
                 .clone()
                 .map(|step| rounded(step) * (self.unpacked(0, column, step) - middle))
                 .sum();
-            let exact = (zero - middle as f32)
-                .mul_add(-steps.map(rounded).sum::<i32>() as f32, products as f32);
-            sum = exact.mul_add(scale * (largest / 127.0), sum);
+            let total = -steps.map(rounded).sum::<i32>() as f32;
+            let exact = libm::fmaf(zero - middle as f32, total, products as f32);
+            sum = libm::fmaf(exact, scale * (largest / 127.0), sum);
         }
         sum
     }
@@ -149,7 +149,7 @@ proptest! {
     #[test]
     fn a_low_bit_matmul_equals_that_of_the_dequantised_weights(layer in layers(&[16, 32, 64], &[2, 4, 8]), rows in 1..14usize, key in key()) {
         let (weights, a) = (Weights::new(layer, key), floats(key, &[rows, layer.k]));
-        let product = |row: &[f32], column| (0..layer.k).fold(0.0, |sum, step| row[step].mul_add(weights.weight(column, step), sum));
+        let product = |row: &[f32], column| (0..layer.k).fold(0.0, |sum, step| libm::fmaf(row[step], weights.weight(column, step), sum));
         let expected = a.as_slice()?.chunks(layer.k).flat_map(|row| (0..layer.columns).map(|column| product(row, column)));
         assert_same(weights.run(&a, 0).as_slice()?, &Vec::from_iter(expected), layer);
     }

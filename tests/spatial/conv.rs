@@ -20,7 +20,7 @@ fn check(geometry: &Geometry, batch: usize, sizes: (usize, usize, usize), key: R
     ];
     let [x, w, bias] = inputs.each_ref().map(|input| input.as_slice::<f32>().unwrap());
     let sum = |(channel, pairs): (usize, Vec<(usize, usize)>)| {
-        pairs.iter().fold(0.0, |sum, &(i, j)| x[i].mul_add(w[j], sum)) + bias[channel]
+        pairs.iter().fold(0.0, |sum, &(i, j)| libm::fmaf(x[i], w[j], sum)) + bias[channel]
     };
     let expected: Vec<_> = geometry.products(batch, sizes).into_iter().map(sum).collect();
     let actual = run(name, &geometry.attributes().with("group", groups as i64), &inputs);
