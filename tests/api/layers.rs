@@ -25,6 +25,7 @@ const RULES: [(&str, &str); 13] = [
 ];
 
 #[test]
+#[cfg_attr(windows, ignore = "under Wine it can't start Cargo")]
 fn crates_depend_only_on_what_they_may() {
     let arguments = ["metadata", "--no-deps", "--offline", "--format-version=1"];
     let metadata = Command::new(env!("CARGO")).args(arguments).output().unwrap().stdout;

@@ -41,6 +41,5 @@ windows() (
     cross $target build --workspace --lib --tests --examples
     prepare_wine
     run_examples_on_windows "$folder/$target/debug"
-    # The test of the layers starts Cargo, which isn't a Windows program here.
-    cross $target test --workspace --tests --no-fail-fast -- --skip layers::crates_depend
+    cross $target test --workspace --tests --no-fail-fast
 )

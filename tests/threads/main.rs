@@ -1,5 +1,6 @@
 //! The pool and the barrier.
 
-#[cfg(not(target_family = "wasm"))]
+// Loom's coroutines can't unwind under Wine, and what it finds is the same on any system.
+#[cfg(not(any(target_family = "wasm", windows)))]
 mod interleavings;
 mod pool;
