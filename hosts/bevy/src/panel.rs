@@ -76,7 +76,7 @@ fn show(
     };
     text.0 = format!(
         "{served:.0} of {AGENTS} agents decide in each frame, in {time:.2} ms of {}. \
-         Longest wait: {wait:.0} frames.\n\
+         Longest wait, in frames: {wait:.0}.\n\
          Up and Down change the budget, and Space the picture. {policy}",
         allowed.0.as_secs_f64() * 1e3
     );
