@@ -2,7 +2,8 @@
 
 use std::mem::MaybeUninit;
 
-use nervure::{Model, OutputBuffer, Outputs, TensorView};
+use nervure::ecs::Request;
+use nervure::{Model, OutputBuffer, Outputs, Port, TensorView};
 
 use crate::budget::NervureBudget;
 use crate::foreign::{overlap, slice, slice_mut, span, target};
@@ -15,7 +16,16 @@ fn recycled<A, B>(list: &mut Vec<A>) -> Vec<B> {
     std::mem::take(list).into_iter().filter_map(|_| None).collect()
 }
 
-/// Calls `work` with views of the caller's inputs, each paired with its port's position.
+/// The parts of a session that a run uses while its inputs borrow the model's ports.
+struct Run<'a> {
+    model: &'a Model,
+    request: &'a mut Request,
+    loans: &'a mut Loans,
+    buffers: &'a mut Vec<(usize, OutputBuffer<'static>)>,
+}
+
+/// Calls `work` with views of the caller's inputs, each paired with its port. A position wouldn't do,
+/// since none names an optional input.
 ///
 /// # Safety
 ///
@@ -24,19 +34,20 @@ fn recycled<A, B>(list: &mut Vec<A>) -> Vec<B> {
 unsafe fn with_inputs<R>(
     live: &mut Running,
     given: &[NervureTensor],
-    work: impl FnOnce(&mut Running, &[(usize, TensorView<'_>)]) -> Outcome<R>,
+    work: impl FnOnce(Run<'_>, &[(&Port, TensorView<'_>)]) -> Outcome<R>,
 ) -> Outcome<R> {
     live.loans.end(given.iter().map(NervureTensor::span))?;
-    let (mut inputs, model) = (recycled(&mut live.inputs), &live.model);
+    let Running { model, request, loans, buffers, .. } = live;
+    let (mut inputs, model) = (recycled(&mut live.inputs), &*model);
     let listed = given.iter().enumerate().try_for_each(|(position, tensor)| {
         // SAFETY: passed on to the caller.
         unsafe {
             let port = find_input(model, tensor.name, position)?;
-            inputs.push((port.position(), tensor.view(port)?));
+            inputs.push((port, tensor.view(port)?));
         }
         Ok(())
     });
-    let result = listed.and_then(|()| work(live, &inputs));
+    let result = listed.and_then(|()| work(Run { model, request, loans, buffers }, &inputs));
     live.inputs = recycled(&mut inputs);
     result
 }
@@ -94,7 +105,7 @@ pub unsafe extern "C" fn nervure_session_run(
         check_names(&live.model, outputs, output_count)?;
         with_inputs(live, slice("the inputs", inputs, input_count)?, |live, inputs| {
             let results = live.request.session_mut().run(inputs)?;
-            lend_outputs(&live.model, &mut live.loans, results, outputs, output_count)
+            lend_outputs(live.model, live.loans, results, outputs, output_count)
         })
     })
 }
@@ -121,7 +132,7 @@ pub unsafe extern "C" fn nervure_session_run_into(
         }
         live.loans.end(spans().chain(given.iter().map(NervureTensor::span)))?;
         with_inputs(live, given, |live, inputs| {
-            let (mut buffers, model) = (recycled(&mut live.buffers), &live.model);
+            let (mut buffers, model) = (recycled(live.buffers), live.model);
             let result = wanted.iter().enumerate().try_for_each(|(position, buffer)| {
                 let port = find_output(model, buffer.name, position)?;
                 let room = slice_mut("a buffer", buffer.data.cast(), buffer.bytes)?;
@@ -131,7 +142,7 @@ pub unsafe extern "C" fn nervure_session_run_into(
             });
             let run = |()| Ok(live.request.session_mut().run_into(inputs, buffers.drain(..))?);
             let result = result.and_then(run);
-            live.buffers = recycled(&mut buffers);
+            *live.buffers = recycled(&mut buffers);
             result
         })
     })

@@ -26,7 +26,7 @@ pub struct Running {
     pub request: Request,
     pub loans: Loans,
     /// Scratch lists, which are empty between calls.
-    pub inputs: Vec<(usize, TensorView<'static>)>,
+    pub inputs: Vec<(&'static Port, TensorView<'static>)>,
     pub buffers: Vec<(usize, OutputBuffer<'static>)>,
 }
 
