@@ -1,38 +1,45 @@
-// Times a model on inputs of ones: node hosts/web/bench.js MODEL [ROWS] [nervure.wasm...]
+// Times a model in headless Chromium: node hosts/web/bench.js MODEL [ROWS] [MODULE.wasm...]
 // With several modules, it compares each with the first.
 
-import { readFile } from "node:fs/promises";
 import { basename } from "node:path";
 
-import { Nervure, arrayType } from "./nervure.js";
+import { local, openBrowser } from "./tests/browser.js";
 
 const [path, rows = 1, ...modules] = process.argv.slice(2);
-if (!modules.length) modules.push(new URL("nervure.wasm", import.meta.url));
-const ones = ({ name, dtype, shape }) => {
-  const sizes = shape.map((size, axis) => (size >= 0 ? size : axis === 0 ? Number(rows) : 1));
-  return [name, { shape: sizes, data: new (arrayType(dtype))(sizes.reduce((a, b) => a * b, 1)).fill("1") }];
-};
+if (!modules.length) modules.push(local("nervure-fused.wasm"), local("nervure.wasm"));
 
-/** The median time of a run and its mean CPU time, in milliseconds. */
-function measure(run, duration) {
-  const [times, before] = [[], process.cpuUsage()];
-  for (const end = performance.now() + duration; performance.now() < end; ) {
-    const started = performance.now();
-    run();
-    times.push(performance.now() - started);
+/** The median milliseconds of a run with each module. They take turns, so a busy machine slows all alike. */
+async function measure({ model, rows, modules }) {
+  const { Nervure, arrayType } = await import("./nervure.js");
+  const input = ({ name, dtype, shape }) => {
+    const sizes = shape.map((size, axis) => (size >= 0 ? size : axis === 0 ? rows : 1));
+    const data = new (arrayType(dtype))(sizes.reduce((a, b) => a * b, 1));
+    return [name, { shape: sizes, data: dtype === "f32" ? data.map((_, i) => Math.sin(i + 1)) : data.fill("1") }];
+  };
+  const bytes = await (await fetch(model)).arrayBuffer();
+  const sessions = await Promise.all(modules.map(async (module) => (await Nervure.start(module)).load(bytes)));
+  const inputs = Object.fromEntries(sessions[0].inputs.map(input));
+  const times = sessions.map(() => []);
+  // The first ten rounds don't count, since the browser is still optimising the modules.
+  for (let round = -10; round < 21; round++) {
+    sessions.forEach((session, at) => {
+      let runs = 0;
+      const started = performance.now();
+      for (; performance.now() - started < 100; runs++) session.run(inputs);
+      if (round >= 0) times[at].push((performance.now() - started) / runs);
+    });
   }
-  const { user, system } = process.cpuUsage(before);
-  return { median: times.sort((a, b) => a - b)[times.length >> 1], cpu: (user + system) / 1000 / times.length };
+  return times.map((rounds) => rounds.sort((a, b) => a - b)[rounds.length >> 1]);
 }
 
-let first;
-for (const module of modules) {
-  const session = (await Nervure.start(await readFile(module))).load(await readFile(path));
-  const inputs = Object.fromEntries(session.inputs.map(ones));
-  // Meanwhile the host optimises the module, on threads whose CPU time would count.
-  measure(() => session.run(inputs), 2000);
-  const timing = measure(() => session.run(inputs), 3000);
-  const show = (key) => `${timing[key].toPrecision(3)} ms${first ? ` (${(first[key] / timing[key]).toFixed(1)}× faster)` : ""}`;
-  console.log(`${basename(String(module))}: median ${show("median")}, CPU ${show("cpu")}`);
-  first ??= timing;
+const browser = await openBrowser();
+try {
+  const task = { model: browser.share(path), rows: Number(rows), modules: modules.map(browser.share) };
+  const medians = await (await browser.newPage()).evaluate(measure, task);
+  console.log(`Chromium ${browser.version}`);
+  medians.forEach((median, at) => {
+    console.log(`${basename(modules[at])}: ${median.toPrecision(3)} ms (${(median / medians[0]).toFixed(2)}× the first)`);
+  });
+} finally {
+  await browser.close();
 }

@@ -4,9 +4,8 @@ import { Nervure, arrayType } from "./nervure.js";
 
 const SHOWN = 8;
 const find = (id) => document.getElementById(id);
-const engine = fetch("nervure.wasm").then(async (response) => {
-  if (!response.ok) throw new Error("nervure.wasm is missing: hosts/web/build.sh builds it");
-  return Nervure.start(await response.arrayBuffer());
+const engine = Nervure.start().catch(({ message }) => {
+  throw new Error(`${message}. hosts/web/build.sh builds the engine.`);
 });
 let session;
 

@@ -1,15 +1,17 @@
 //! One set of checksums, which every CPU and target must give.
 //!
 //! After a change that is meant to alter bits: `UPDATE_CHECKSUMS=1 cargo test --test checksums`.
+//! If `SAVE_CHECKSUM_CASES` names a folder, the small layers are saved there for other hosts to run.
 
 mod layers;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use libtest_mimic::{Arguments, Trial};
-use nervure::graph::Builder;
-use nervure::{DType, InstructionSet, Model, Options, Outputs};
+use nervure::graph::{Builder, Graph, Saver};
+use nervure::{DType, InstructionSet, Model, Options, Outputs, Tensor, npz};
 use nervure_tests::corpus::{Case, GROUPS, trials};
 use nervure_tests::{noise, numbers, run};
 
@@ -21,6 +23,7 @@ fn main() {
     let built = layers::all().into_iter().map(|layer| {
         Trial::test(format!("built::{}", layer.name), move || {
             let (graph, input) = layer.build();
+            save_case(&layer.name, &graph, &input)?;
             for set in InstructionSet::available() {
                 let model = Options::new().simd(set).compile(graph.clone()).unwrap();
                 check(&format!("built/{}", layer.name), set, &run(&model, &input));
@@ -47,9 +50,21 @@ fn int8_weights() -> Result<(), libtest_mimic::Failed> {
     let (x, weights) =
         (g.input("x", DType::F32, [7, 101])?, g.constant(None, noise(2, &[101, 83])));
     g.matmul(x, weights).and_then(|y| g.output("y", y))?;
+    save_case("int8 weights", &g, &noise(1, &[7, 101]))?;
     for set in InstructionSet::available() {
         let model = Options::new().simd(set).int8_weights(true).compile(g.clone())?;
         check("built/int8 weights", set, &run(&model, noise(1, &[7, 101])));
+    }
+    Ok(())
+}
+
+/// Writes a layer as the corpus has its cases.
+fn save_case(name: &str, graph: &Graph, input: &Tensor) -> Result<(), libtest_mimic::Failed> {
+    if let Some(root) = std::env::var_os("SAVE_CHECKSUM_CASES") {
+        let folder = PathBuf::from(root).join("built").join(name);
+        std::fs::create_dir_all(&folder)?;
+        Saver::new().save(graph, folder.join("model.onnx"))?;
+        npz::write(folder.join("inputs.npz"), [("x", input.view())])?;
     }
     Ok(())
 }

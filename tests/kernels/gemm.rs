@@ -134,6 +134,59 @@ fn a_sum_that_underflows_keeps_its_sign() {
     }
 }
 
+/// The last column of `[1, x] × [[0, …, c], [0, …, y]]`, which is `x * y + c`.
+fn multiply_add(columns: usize, [x, y, c]: [f32; 3]) -> f32 {
+    let (gemm, mut b) = (dense(1, 2, columns), [0.0; 2 * PANEL]);
+    (b[columns - 1], b[PANEL + columns - 1]) = (c, y);
+    on_every_isa(columns, |isa, c| gemm.run(isa, &[1.0, x], &b, None, c))[columns - 1]
+}
+
+#[test]
+fn a_sum_near_a_tie_is_rounded_once() {
+    let (above, below) = (1.0 + f32::EPSILON, 1.0 - f32::EPSILON);
+    // Each has the square root of half of its last place.
+    let sums = [(1.0, -12), (-1.0, -12), (2f32.powi(60), 18), (f32::from_bits(1 << 22), -75)];
+    for (power_of_two, exponent) in sums {
+        let [even, odd, next] =
+            [2, 3, 4].map(|steps| f32::from_bits(power_of_two.to_bits() + steps));
+        let root = 2f32.powi(exponent);
+        for columns in 1..=PANEL {
+            let add =
+                |c, x: f32, y: f32| multiply_add(columns, [x * root * odd.signum(), y * root, c]);
+            // These products are so nearly half a place that a sum in `f64` would be a tie.
+            assert_same(&[add(odd, above, below), add(odd, -above, below)], &[odd; 2], columns);
+            assert_same(&[add(even, 1.0, 1.0), add(odd, 1.0, 1.0)], &[even, next], columns);
+        }
+    }
+}
+
+#[test]
+fn long_sums_of_mixed_numbers_keep_their_order() {
+    // Few bits give ties, and a rare extreme sends only one part of a sum the slow way.
+    let (rows, k, columns, key) = (3, 400, 19, RandomKey::new(2));
+    let mut a = values(key, rows * k, 4.0);
+    a.iter_mut().step_by(3).for_each(|x| *x = (*x * 512.0).round() / 512.0);
+    a.iter_mut().step_by(5).for_each(|x| *x = x.round());
+    (a[k + 150], a[2 * k + 5]) = (1e-20, 1e20);
+    let b =
+        Vec::from_iter(values(key.with(1), k * 32, 64.0).into_iter().map(|x| (x * 64.0).round()));
+    let dot = |at: usize| {
+        let (row, column) = (&a[at / columns * k..][..k], at % columns);
+        let weights = b[column / PANEL * k * PANEL + column % PANEL..].iter().step_by(PANEL);
+        row.iter().zip(weights).fold(0.0, |sum, (x, &weight)| x.mul_add(weight, sum))
+    };
+    let c =
+        on_every_isa(rows * columns, |isa, c| dense(rows, k, columns).run(isa, &a, &b, None, c));
+    assert_same(&c, &Vec::from_iter((0..rows * columns).map(dot)), "mixed");
+}
+
+#[test]
+fn a_sum_that_overflows_stays_infinite() {
+    let (gemm, big) = (dense(1, 2, 1), 2f32.powi(64));
+    let c = on_every_isa(1, |isa, c| gemm.run(isa, &[big, -big], &[big; 2 * PANEL], None, c));
+    assert_eq!(c, [f32::INFINITY]);
+}
+
 #[test]
 #[cfg_attr(panic = "abort", ignore = "it catches panics")]
 fn short_operands_panic() {

@@ -30,9 +30,18 @@ impl NervureBudget {
     pub fn checked(self) -> Outcome<Budget> {
         match self.unit {
             NERVURE_UNLIMITED => Ok(Budget::UNLIMITED),
-            NERVURE_NANOSECONDS => Ok(Budget::time(Duration::from_nanos(self.amount))),
+            NERVURE_NANOSECONDS => Ok(timed(Duration::from_nanos(self.amount))),
             NERVURE_MULTIPLY_ADDS => Ok(Budget::work(self.amount)),
             unit => Err(invalid(format_args!("{unit} isn't the unit of a budget"))),
         }
+    }
+}
+
+fn timed(time: Duration) -> Budget {
+    cfg_select! {
+        all(target_family = "wasm", target_os = "unknown") => {
+            Budget::time(time).with_clock(crate::web::clock)
+        }
+        _ => Budget::time(time),
     }
 }

@@ -13,9 +13,6 @@ mod foreign;
 /// cbindgen:ignore
 mod growing;
 mod handles;
-/// cbindgen:ignore
-#[cfg(target_family = "wasm")]
-mod heap;
 mod jobs;
 mod model;
 mod options;
@@ -27,4 +24,7 @@ mod status;
 mod tensor;
 #[cfg(test)]
 mod tests;
+/// cbindgen:ignore
+#[cfg(target_family = "wasm")]
+mod web;
 mod wiring;

@@ -53,7 +53,7 @@ pub struct NervureOption {
 pub unsafe fn gather(listed: *const NervureOption, count: usize) -> Outcome<Options> {
     // SAFETY: passed on to the caller.
     let listed = unsafe { slice("the options", listed, count)? };
-    listed.iter().try_fold(Options::new(), |options, option| {
+    listed.iter().try_fold(defaults(), |options, option| {
         // SAFETY: likewise.
         let text = || unsafe { text("an option's text", option.text) };
         let size = option.number.try_into().unwrap_or(usize::MAX);
@@ -73,4 +73,13 @@ pub unsafe fn gather(listed: *const NervureOption, count: usize) -> Outcome<Opti
             key => return Err(invalid(format_args!("{key} isn't the key of an option"))),
         })
     })
+}
+
+fn defaults() -> Options {
+    cfg_select! {
+        feature = "operators" => Options::new(),
+        _ => Options::new().target(nervure::graph::Target::new(|| {
+            include!(env!("NERVURE_REGISTRY", "enable `operators`, or set NERVURE_REGISTRY"))
+        })),
+    }
 }

@@ -27,6 +27,8 @@
 mod buffer;
 pub mod ecs;
 mod engine;
+#[cfg(all(target_feature = "simd128", feature = "fused-wasm", not(feature = "fast-wasm")))]
+mod fused_wasm;
 pub mod graph;
 mod in_place;
 mod inputs;

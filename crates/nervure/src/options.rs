@@ -241,6 +241,12 @@ impl Options {
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
+        #[cfg(all(
+            target_feature = "simd128",
+            feature = "fused-wasm",
+            not(feature = "fast-wasm")
+        ))]
+        crate::fused_wasm::check_module()?;
         let Self {
             optimize,
             half_weights,

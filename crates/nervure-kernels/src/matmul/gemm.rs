@@ -16,6 +16,7 @@ pub use super::layout::{Half, Layout};
 use crate::flush::OPERAND;
 use crate::pack::{PANEL, pack_columns};
 use crate::pointwise::Unary;
+use crate::simd::emulated::Lines;
 use crate::simd::math::at_least;
 use crate::simd::{Hardware, Isa, LANES, Lanes, fma, load, load_columns, prefetch, splat, store};
 use nervure_tensor::Block;
@@ -203,31 +204,27 @@ impl Operands<'_> {
     fn run_flushed_long_rows(&mut self, isa: Isa) {
         let Self { a, b, rows, k, columns, a_stride, b_stride, panel_stride, .. } = *self;
         dispatch!(isa, simd => {
-                    for (panel, column) in (0..columns).step_by(PANEL).enumerate() {
-                        for row in 0..rows {
-                            let mut sum = splat(simd, 0.0);
-                            for (step, &x) in a[row * a_stride..][..k].iter().enumerate() {
-                                let line = &b[panel * panel_stride + step * b_stride..];
-                                let weights = load_line(simd, self.half, line);
-        sum = fma(splat(simd, OPERAND.of(x)), weights, sum);
-                            }
-                            if let Some(bias) = self.bias {
-                                sum += load(simd, &bias[column..]);
-                            }
-                            let (start, width) = (row * self.c_stride + column, PANEL.min(columns - column));
-                            // SAFETY: `c` has every row and column.
-                            let target = unsafe { std::slice::from_raw_parts_mut(self.c.add(start), width) };
-                            store(if self.relu { at_least(sum, 0.0) } else { sum }, target);
-                        }
+            for (panel, column) in (0..columns).step_by(PANEL).enumerate() {
+                for row in 0..rows {
+                    let mut sum = splat(simd, 0.0);
+                    for (step, &x) in a[row * a_stride..][..k].iter().enumerate() {
+                        let line = &b[panel * panel_stride + step * b_stride..];
+                        sum = fma(splat(simd, OPERAND.of(x)), load_line(simd, self.half, line), sum);
                     }
-                });
+                    self.finish(sum, [row, column]);
+                }
+            }
+        });
     }
 
     #[inline(always)]
     fn multiply<S: Hardware, const HALF: bool>(&mut self, simd: S) {
         let Self { rows, k, columns, .. } = *self;
         let mut panels = columns.div_ceil(PANEL);
-        if const { S::ACCUMULATORS == 1 } || rows == 1 {
+        if const { S::EMULATES_FMA } {
+            return self.multiply_emulated(simd);
+        }
+        if rows == 1 {
             // SAFETY: these are the checked sizes.
             return unsafe { self.bands::<S, HALF, 1>(simd, 0..rows, 0..panels) };
         }
@@ -255,6 +252,45 @@ impl Operands<'_> {
             // SAFETY: these are the checked rows and some of the checked panels.
             unsafe { self.block::<S, HALF>(simd, 0..rows, first..end) };
         }
+    }
+
+    /// Emulated multiply-adds are quicker if a block of lines is widened once for all rows.
+    #[inline(never)]
+    fn multiply_emulated<S: Hardware>(&mut self, simd: S) {
+        let Self { a, b, rows, k, columns, a_stride, b_stride, panel_stride, .. } = *self;
+        let (mut lines, zero) = (Lines::new(), splat(simd, 0.0));
+        for (panel, column) in (0..columns).step_by(PANEL).enumerate() {
+            for first in (0..k.max(1)).step_by(Lines::CAPACITY) {
+                let steps = first..k.min(first + Lines::CAPACITY);
+                let offsets = steps.clone().map(|step| panel * panel_stride + step * b_stride);
+                lines.set(offsets.map(|at| load_line(simd, self.half, &b[at..])));
+                for row in 0..rows {
+                    let factors = if k == 0 { &[] } else { &a[row * a_stride..][steps.clone()] };
+                    let target = self.target([row, column]);
+                    let start = if first == 0 { zero } else { load(simd, target) };
+                    let sum = lines.accumulate(start, factors, target.len());
+                    if steps.end < k { store(sum, target) } else { self.finish(sum, [row, column]) }
+                }
+            }
+        }
+    }
+
+    /// One row of the panel of `C` that starts at a column.
+    #[inline(always)]
+    fn target(&mut self, [row, column]: [usize; 2]) -> &mut [f32] {
+        assert!(row < self.rows && column < self.columns);
+        let (start, width) = (row * self.c_stride + column, PANEL.min(self.columns - column));
+        // SAFETY: `c` has every row and column.
+        unsafe { std::slice::from_raw_parts_mut(self.c.add(start), width) }
+    }
+
+    /// Applies the bias and ReLU to one row of a panel, and stores it.
+    #[inline(always)]
+    fn finish<S: Hardware>(&mut self, mut sum: Lanes<S>, [row, column]: [usize; 2]) {
+        if let Some(bias) = self.bias {
+            sum += load(sum.simd, &bias[column..]);
+        }
+        store(if self.relu { at_least(sum, 0.0) } else { sum }, self.target([row, column]));
     }
 
     /// Covers some rows and panels with the tallest tiles that fit.

@@ -16,9 +16,10 @@ pub enum InstructionSet {
     Avx2,
     /// 64-bit ARM's NEON.
     Neon,
-    /// WebAssembly's vectors, in a build that enables them. It emulates fused multiply-add.
+    /// WebAssembly's vectors, in a build that enables them. It emulates fused multiply-add, unless
+    /// the build has the feature `fused-wasm`. Such a build has this set only on an engine that fuses.
     Simd128,
-    /// Plain code for any CPU. It emulates fused multiply-add, which makes it slow.
+    /// Plain code for any CPU. It emulates fused multiply-add, on x86-64 with SSE2, which is slow.
     Scalar,
 }
 
@@ -39,6 +40,12 @@ impl InstructionSet {
             Self::Avx2 => fearless_simd::Level::new().as_avx2().map(Token::Avx2),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => fearless_simd::Level::new().as_neon().map(Token::Neon),
+            #[cfg(all(
+                target_feature = "simd128",
+                feature = "fused-wasm",
+                not(feature = "fast-wasm")
+            ))]
+            Self::Simd128 if !super::relaxed::is_fused() => None,
             #[cfg(target_feature = "simd128")]
             Self::Simd128 => fearless_simd::Level::new().as_wasm_simd128().map(Token::Simd128),
             Self::Scalar => Some(Token::Scalar(Fallback::new())),
@@ -144,7 +151,7 @@ macro_rules! with_token {
 /// Compiles `$body` as a separate function with the instructions of `$simd` enabled.
 macro_rules! vectorized {
     ($simd:expr, $body:expr) => {
-        fearless_simd::Simd::vectorize($simd, inlined!(|| $body))
+        $crate::simd::vectorize($simd, inlined!(|| $body))
     };
 }
 
@@ -188,4 +195,16 @@ macro_rules! primitive {
 #[inline(never)]
 pub(crate) fn out_of_line<T>(body: impl FnOnce() -> T) -> T {
     body()
+}
+
+/// The function behind `vectorized!`.
+#[inline(always)]
+pub(crate) fn vectorize<S: fearless_simd::Simd, T>(simd: S, body: impl FnOnce() -> T) -> T {
+    cfg_select! {
+        all(target_feature = "simd128", feature = "fused-wasm", not(feature = "fast-wasm")) => {
+            let _ = simd;
+            super::relaxed::enabled(body)
+        }
+        _ => simd.vectorize(body),
+    }
 }

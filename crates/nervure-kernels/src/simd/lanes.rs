@@ -4,7 +4,7 @@
 
 use fearless_simd::{Fallback, f32x4, f32x8, f32x16, mask32x16, prelude::*};
 
-use crate::simd::Convert;
+use crate::simd::{Convert, emulated};
 
 /// One register on AVX-512, two on AVX2, four on NEON.
 pub type Lanes<S> = f32x16<S>;
@@ -28,10 +28,13 @@ pub trait Hardware: Convert {
     /// Whether `a.max(b)` and `a.min(b)` give `b` on a tie or a NaN, as a compare and a select do.
     const PREFERS_SECOND: bool = false;
 
+    /// Whether it has no fused multiply-add, and so needs the [`emulated`] one.
+    const EMULATES_FMA: bool = false;
+
     /// `a * b + c`, rounded once.
     #[inline(always)]
     fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {
-        a.mul_add_precise(b, c)
+        if const { Self::EMULATES_FMA } { emulated::fma(a, b, c) } else { a.mul_add_precise(b, c) }
     }
 
     /// The same for half a vector.
@@ -94,16 +97,11 @@ pub trait Hardware: Convert {
 impl Hardware for Fallback {
     const ACCUMULATORS: usize = 1;
     const IS_SCALAR: bool = true;
+    const EMULATES_FMA: bool = true;
 
     #[inline(never)]
     fn store_few(lanes: Lanes<Self>, target: &mut [f32]) {
         target.copy_from_slice(&lanes.as_slice()[..target.len()]);
-    }
-
-    // The emulation is hundreds of instructions: too many to repeat at every use.
-    #[inline(never)]
-    fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {
-        a.mul_add_precise(b, c)
     }
 }
 
@@ -112,15 +110,10 @@ impl Hardware for fearless_simd::Neon {
     const ACCUMULATORS: usize = 6;
 }
 
-#[cfg(all(target_feature = "simd128", not(feature = "fast-wasm")))]
+#[cfg(all(target_feature = "simd128", not(any(feature = "fast-wasm", feature = "fused-wasm"))))]
 impl Hardware for fearless_simd::WasmSimd128 {
     const ACCUMULATORS: usize = 1;
-
-    // The emulation is too long to inline, as in scalar code.
-    #[inline(never)]
-    fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {
-        a.mul_add_precise(b, c)
-    }
+    const EMULATES_FMA: bool = true;
 }
 
 #[cfg(all(target_feature = "simd128", feature = "fast-wasm"))]

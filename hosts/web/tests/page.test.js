@@ -1,23 +1,16 @@
-// The page, in the headless Chromium that is on PATH or that CHROMIUM names.
+// The page that runs a model of the user's.
 
 import assert from "node:assert/strict";
-import { execSync } from "node:child_process";
 import { readFile } from "node:fs/promises";
 import { after, test } from "node:test";
-import { fileURLToPath } from "node:url";
 
-import { chromium } from "playwright-core";
+import { local, openBrowser } from "./browser.js";
 
-const local = (name) => fileURLToPath(new URL(name, import.meta.url));
-const executablePath = process.env.CHROMIUM ?? execSync("command -v chromium").toString().trim();
-const browser = await chromium.launch({ executablePath });
+const browser = await openBrowser();
 after(() => browser.close());
 
 async function pick(file) {
   const page = await browser.newPage();
-  // No server is needed: each request is answered from this folder.
-  await page.route("**/*", (route) => route.fulfill({ path: local(`.${new URL(route.request().url()).pathname}`) }));
-  await page.goto("http://localhost/index.html");
   await page.setInputFiles("#files", file);
   return page;
 }

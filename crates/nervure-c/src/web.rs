@@ -1,4 +1,5 @@
-//! An allocator for JavaScript, which can pass only addresses within the module's memory.
+//! What only JavaScript needs: an allocator, since it can pass only addresses within the module's
+//! memory, and a way to lend its clock.
 
 use std::alloc::Layout;
 
@@ -20,4 +21,14 @@ unsafe extern "C" fn nervure_free(start: *mut u8, bytes: usize) {
         // SAFETY: it was allocated with this layout.
         unsafe { std::alloc::dealloc(start, layout) }
     }
+}
+
+#[cfg(target_os = "unknown")]
+pub fn clock() -> std::time::Duration {
+    #[link(wasm_import_module = "nervure")]
+    unsafe extern "C" {
+        /// `performance.now`, in milliseconds.
+        safe fn now() -> f64;
+    }
+    std::time::Duration::from_nanos((now() * 1e6) as u64)
 }
