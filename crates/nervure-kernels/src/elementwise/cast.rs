@@ -49,7 +49,7 @@ impl Conversion {
 
     fn read(&self, bytes: &[u8]) -> Result<Wide> {
         let from = self.types[0];
-        with_element!(from, T in primitives => Ok(T::widen(pod_read_unaligned(bytes))), else {
+        with_element!(from, T in primitives => Ok(<T as Cast>::widen(pod_read_unaligned(bytes))), else {
             match NarrowType::of(from) {
                 Some(NarrowType::Integer(_)) => Ok(Wide::Signed(bytes[0].cast_signed().into())),
                 Some(narrow) => Ok(Wide::Float(narrow.decode(bytes[0]))),
