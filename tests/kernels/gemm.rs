@@ -173,7 +173,7 @@ fn long_sums_of_mixed_numbers_keep_their_order() {
     let dot = |at: usize| {
         let (row, column) = (&a[at / columns * k..][..k], at % columns);
         let weights = b[column / PANEL * k * PANEL + column % PANEL..].iter().step_by(PANEL);
-        row.iter().zip(weights).fold(0.0, |sum, (x, &weight)| x.mul_add(weight, sum))
+        row.iter().zip(weights).fold(0.0, |sum, (&x, &weight)| libm::fmaf(x, weight, sum))
     };
     let c =
         on_every_isa(rows * columns, |isa, c| dense(rows, k, columns).run(isa, &a, &b, None, c));
