@@ -67,7 +67,8 @@ impl<S: Hardware> Reduced<S> {
             for part in QUARTER_TURN {
                 rest = fma(rounded - ROUNDER, -part, rest);
             }
-            if angle.simd_ge(LARGE).any_true() {
+            // Bits are compared, since LLVM makes a maximum of floats, which a signalling NaN hides on ARM.
+            if angle.to_bits().simd_ge(LARGE.to_bits()).any_true() {
                 std::hint::cold_path();
                 let (mut quadrants, mut rests) = (quadrant.to_array(), rest.to_array());
                 reduce_large(&angle.to_array(), &mut quadrants, &mut rests);
