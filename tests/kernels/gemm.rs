@@ -46,7 +46,7 @@ fn check(gemm: Gemm, biased: bool, spikes: f32, key: RandomKey) {
     if let Layout::Packed | Layout::PackedHalves(_) = b_layout {
         let matrix = Matrix { k, columns, strides: [columns as isize, 1] };
         let mut packed = vec![f32::NAN; matrix.packed_shape().iter().product()];
-        matrix.pack(&b, 0, &mut packed);
+        matrix.pack(Isa::best(), &b, 0, &mut packed);
         b = packed;
     }
     if let Layout::PackedHalves(_) = b_layout {
@@ -119,6 +119,19 @@ fn weights_larger_than_the_cache_go_block_by_block() {
     for (rows, k, columns) in [(1, 700, 300), (13, 700, 300), (7, 5000, 70)] {
         let gemm = Gemm { activation: Some(Unary::Silu), ..dense(rows, k, columns) };
         check(gemm, true, 0.0, RandomKey::new(1));
+    }
+}
+
+#[test]
+fn a_tiny_operand_is_flushed_in_every_kind_of_tile() {
+    for (rows, columns) in [(1, 1), (15, 2), (16, 1), (21, 4), (21, 5), (21, 18)] {
+        let (gemm, b) = (dense(rows, 5, columns), [1e30; 10 * PANEL]);
+        for tiny in 0..rows * 5 {
+            let mut a = vec![0.0; rows * 5];
+            a[tiny] = 1e-32;
+            let c = on_every_isa(rows * columns, |isa, c| gemm.run(isa, &a, &b, None, c));
+            assert_same(&c, &vec![0.0; c.len()], gemm);
+        }
     }
 }
 

@@ -2,7 +2,7 @@ use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_tensor::Span;
 use proptest::prelude::*;
 
-use crate::support::{assert_same, key, offsets, seeded, spiked, strides};
+use crate::support::{assert_same, key, offsets, on_every_isa, seeded, spiked, strides};
 
 fn matrix() -> impl Strategy<Value = Matrix> {
     (0..40usize, 0..70usize).prop_flat_map(|(k, columns)| {
@@ -30,8 +30,8 @@ proptest! {
             restored[offset] = source[offset];
         }
 
-        let mut packed = vec![7.0; matrix.packed_shape().iter().product()];
-        matrix.pack(&source, span.origin, &mut packed);
+        let len = matrix.packed_shape().iter().product();
+        let packed = on_every_isa(len, |isa, packed| matrix.pack(isa, &source, span.origin, packed));
         assert_same(&packed, &expected, "packed");
 
         let mut unpacked = vec![7.0; span.len];

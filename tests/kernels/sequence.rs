@@ -27,7 +27,7 @@ proptest! {
         let (width, cells) = if cell == Cell::Lstm { (4 * units, units) } else { (3 * units, 0) };
         let matrix = Matrix { k: units, columns: width, strides: [width as isize, 1] };
         let mut weights = vec![0.0; matrix.packed_shape().iter().product()];
-        matrix.pack(&values(key.with(10), units * width, 0.5), 0, &mut weights);
+        matrix.pack(Isa::best(), &values(key.with(10), units * width, 0.5), 0, &mut weights);
         if is_f16 {
             let halves = Vec::from_iter(weights.iter().copied().map(f16::from_f32));
             weights = halves.chunks(2).map(|pair| bytemuck::cast([pair[0], pair[1]])).collect();

@@ -69,7 +69,7 @@ impl Threshold {
 
     /// Flushes each lane.
     #[inline(always)]
-    fn of_lanes<S: Hardware>(self, x: Lanes<S>) -> Lanes<S> {
+    pub(crate) fn of_lanes<S: Hardware>(self, x: Lanes<S>) -> Lanes<S> {
         shared_in_scalar_code!(S, {
             let bits = x.to_bits();
             Lanes::from_bits((bits & !SIGN).simd_lt(self.0).select(bits & SIGN, bits))

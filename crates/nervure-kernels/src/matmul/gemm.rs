@@ -96,7 +96,7 @@ impl Gemm {
             next_block: 0,
             half: self.b_layout.half(),
         };
-        match (self.b_layout, operands.has_tiny(isa)) {
+        match (self.b_layout, operands.needs_flushing(isa)) {
             (Layout::Columns { stride, factor }, has_tiny) => {
                 operands.run_staged(isa, stride, factor, has_tiny)
             }
@@ -133,11 +133,20 @@ struct Operands<'a> {
 }
 
 impl Operands<'_> {
+    /// Whether the last panel is mostly padding, so that it is faster to vectorise it over rows.
     #[inline(always)]
-    fn has_tiny(&self, isa: Isa) -> bool {
-        let Self { a, rows, k, a_stride, .. } = *self;
+    fn has_strip<S: Hardware>(&self, _: S) -> bool {
+        let is_narrow = self.rows >= LANES && matches!(self.columns % PANEL, 1..=4) && self.k >= 4;
+        is_narrow && self.half.is_none() && !S::EMULATES_FMA
+    }
+
+    #[inline(always)]
+    fn needs_flushing(&self, isa: Isa) -> bool {
+        let Self { a, rows, k, columns, a_stride, .. } = *self;
         match a_stride <= k || rows == 1 {
             _ if k == 0 => false,
+            // A strip flushes what it loads. With so few columns, a scan would add half to the time.
+            _ if columns < PANEL && with_token!(isa, simd => self.has_strip(simd)) => false,
             true => OPERAND.changes(isa, &a[..(rows - 1) * a_stride + k]),
             false => OPERAND.changes_rows(isa, a, [rows, k], a_stride),
         }
@@ -154,7 +163,14 @@ impl Operands<'_> {
         let width = Layout::STAGED_LEN / (k * PANEL) * PANEL;
         for first in (0..columns).step_by(width) {
             let columns = width.min(columns - first);
-            pack_columns(isa, &b[first * stride..], [k, columns], stride, factor, &mut staged.0);
+            pack_columns(
+                isa,
+                &b[first * stride..],
+                [k, columns],
+                stride,
+                Some(factor),
+                &mut staged.0,
+            );
             let (bias, c) = (self.bias.map(|bias| &bias[first..]), self.c.wrapping_add(first));
             let mut band = Operands {
                 b: &staged.0,
@@ -229,18 +245,16 @@ impl Operands<'_> {
             return unsafe { self.bands::<S, HALF, 1>(simd, 0..rows, 0..panels) };
         }
 
-        // If the last panel is mostly padding, it is faster to vectorise it over rows.
-        if const { !HALF } && matches!(columns % PANEL, 1..=4) && rows >= LANES && k >= 4 {
+        if const { !HALF } && self.has_strip(simd) {
             panels -= 1;
-            // SAFETY: K is at least 4, and the last panel has that many columns.
+            // SAFETY: there are enough rows and steps of K, and the last panel has that many columns.
             unsafe {
-                let done = match columns % PANEL {
+                match columns % PANEL {
                     1 => self.strip::<S, 1>(simd),
                     2 => self.strip::<S, 2>(simd),
                     3 => self.strip::<S, 3>(simd),
                     _ => self.strip::<S, 4>(simd),
-                };
-                self.block::<S, HALF>(simd, done..rows, panels..panels + 1);
+                }
             }
         }
 
@@ -451,19 +465,18 @@ impl Operands<'_> {
         }
     }
 
-    /// Computes a last panel of `COLUMNS` columns, 16 rows at a time, and returns the first row
-    /// that is left over. K must be at least 4.
+    /// Computes a last panel of `COLUMNS` columns, 16 rows at a time. There must be at least 16
+    /// rows, and K must be at least 4.
     #[inline(never)]
-    unsafe fn strip<S: Hardware, const COLUMNS: usize>(&mut self, simd: S) -> usize {
-        let rows = self.rows / LANES * LANES;
+    unsafe fn strip<S: Hardware, const COLUMNS: usize>(&mut self, simd: S) {
         vectorized!(simd, {
-            let mut operands = *self;
-            for row in (0..rows).step_by(LANES) {
+            let mut operands @ Self { rows, .. } = *self;
+            // The last tile overlaps the one before it.
+            for row in (0..rows).step_by(LANES).map(|row| row.min(rows - LANES)) {
                 // SAFETY: all 16 rows exist, and the caller vouches for the rest.
                 unsafe { operands.transposed_tile::<S, COLUMNS>(simd, row) };
             }
         });
-        rows
     }
 
     /// Computes 16 rows of a [`Self::strip`], with a lane for each row.
@@ -478,6 +491,7 @@ impl Operands<'_> {
             let a_values = unsafe { load_columns(simd, a.add(step), a_stride) };
             for (i, a_values) in a_values.into_iter().enumerate() {
                 if i >= done {
+                    let a_values = OPERAND.of_lanes(a_values);
                     for (j, sum) in sums.iter_mut().enumerate() {
                         // SAFETY: `run` checked the last line of the last panel.
                         *sum = fma(a_values, unsafe { *b.add((step + i) * b_stride + j) }, *sum);

@@ -30,10 +30,11 @@ impl Matrix {
     }
 
     /// Packs the matrix whose first element is `source[origin]`.
-    pub fn pack(&self, source: &[f32], origin: usize, packed: &mut [f32]) {
+    pub fn pack(&self, isa: Isa, source: &[f32], origin: usize, packed: &mut [f32]) {
         let step = self.strides[1];
-        if self.strides[0] == 1 && step != 1 && self.k > 0 {
-            return self.pack_by_columns(source, origin, packed);
+        if self.strides[0] == 1 && step > 1 && self.k > 0 && self.columns > 0 {
+            let size = [self.k, self.columns];
+            return pack_columns(isa, &source[origin..], size, step as usize, None, packed);
         }
         self.for_each_line(origin, |line, start, len| {
             let line: &mut [f32; PANEL] = &mut packed.as_chunks_mut().0[line];
@@ -45,23 +46,6 @@ impl Matrix {
                 *element = source[start.wrapping_add_signed(column as isize * step)];
             }
         });
-    }
-
-    /// Packs a transposed matrix, reading it in the order that it lies in.
-    fn pack_by_columns(&self, source: &[f32], origin: usize, packed: &mut [f32]) {
-        for (panel, first) in (0..self.columns).step_by(PANEL).enumerate() {
-            let lines = &mut packed.as_chunks_mut::<PANEL>().0[panel * self.k..][..self.k];
-            let columns = PANEL.min(self.columns - first);
-            if columns < PANEL {
-                lines.fill([0.0; PANEL]);
-            }
-            for column in 0..columns {
-                let [top] = advance([origin], [self.strides[1]], (first + column) as isize);
-                for (line, &element) in lines.iter_mut().zip(&source[top..][..self.k]) {
-                    line[column] = element;
-                }
-            }
-        }
     }
 
     /// Undoes [`Self::pack`].
@@ -86,21 +70,19 @@ impl Matrix {
     }
 }
 
-/// Packs a column-major matrix of `[k, columns]`, times a factor. K must be a multiple of 4.
+/// Packs a column-major matrix of `[k, columns]` that isn't empty, times a factor if there is one.
 #[allow(unsafe_code)]
 pub(super) fn pack_columns(
     isa: Isa,
     source: &[f32],
     [k, columns]: [usize; 2],
     stride: usize,
-    factor: f32,
+    factor: Option<f32>,
     packed: &mut [f32],
 ) {
-    assert!(
-        k.is_multiple_of(4)
-            && (columns - 1) as u128 * stride as u128 + k as u128 <= source.len() as u128
-    );
-    let (whole, last) = packed.as_chunks_mut::<PANEL>().0.split_at_mut(columns / PANEL * k);
+    assert!((columns - 1) as u128 * stride as u128 + k as u128 <= source.len() as u128);
+    let lines = &mut packed.as_chunks_mut::<PANEL>().0[..columns.div_ceil(PANEL) * k];
+    let (whole, last) = lines.split_at_mut(columns / PANEL * k);
     dispatch!(isa, simd => for (panel, lines) in whole.chunks_exact_mut(k).enumerate() {
         let top = source.as_ptr().wrapping_add(panel * PANEL * stride);
         for (number, lines) in lines.as_chunks_mut::<4>().0.iter_mut().enumerate() {
@@ -111,16 +93,19 @@ pub(super) fn pack_columns(
             // SAFETY: the panel has 16 columns, and the last column's end has been checked.
             let loaded = unsafe { load_columns(simd, top.add(4 * number), stride) };
             for (line, values) in lines.iter_mut().zip(loaded) {
-                (values * factor).store_array(line);
+                let values = if let Some(factor) = factor { values * factor } else { values };
+                values.store_array(line);
             }
         }
     });
-    if !columns.is_multiple_of(PANEL) {
-        last[..k].fill([0.0; PANEL]);
-    }
-    for column in columns / PANEL * PANEL..columns {
-        for (line, &element) in last.iter_mut().zip(&source[column * stride..][..k]) {
-            line[column % PANEL] = element * factor;
+    last.fill([0.0; PANEL]);
+    // What is left is the last rows of each whole panel, and all of a partial one.
+    let partial = columns / PANEL * PANEL;
+    for column in if k.is_multiple_of(4) { partial } else { 0 }..columns {
+        let rows = if column < partial { k / 4 * 4 } else { 0 }..k;
+        let lines = &mut lines[column / PANEL * k..][rows.clone()];
+        for (line, &element) in lines.iter_mut().zip(&source[column * stride..][rows]) {
+            line[column % PANEL] = factor.map_or(element, |factor| element * factor);
         }
     }
 }

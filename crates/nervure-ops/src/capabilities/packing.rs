@@ -144,10 +144,12 @@ impl Packing {
                 let targets = packed.chunks_exact_mut(packed.len() / count);
                 for (number, target) in targets.enumerate() {
                     let start = number * matrix.k * matrix.columns;
-                    matrix.pack(cast_slice(source), start, cast_slice_mut(target));
+                    matrix.pack(Isa::best(), cast_slice(source), start, cast_slice_mut(target));
                 }
             }
-            Layout::Words(matrix) => matrix.pack(cast_slice(source), 0, cast_slice_mut(packed)),
+            Layout::Words(matrix) => {
+                matrix.pack(Isa::best(), cast_slice(source), 0, cast_slice_mut(packed))
+            }
             Layout::ZeroPoints(gemm) => {
                 let lines = cast_slice_mut::<_, [f32; PANEL]>(packed);
                 lines.fill([0.0; PANEL]);

@@ -71,13 +71,13 @@ impl Weights {
             let state = (Matrix { k, columns, strides }, matrices([&source]), origin, len);
             Ok((state, Needs::of_rows(shapes, len, 16 * packed.elements())))
         };
-        let label = format!("pack {k}×{columns}");
-        lowering.resizable_step(label, [view], [&packed], resize, |state, io| {
+        let (label, isa) = (format!("pack {k}×{columns}"), lowering.isa());
+        lowering.resizable_step(label, [view], [&packed], resize, move |state, io| {
             let (matrix, walk, origin, len) = state;
             let block = io.block();
             let starts = walk.offsets_from(block.rows().start);
             for (target, [start]) in block.into_slice().chunks_exact_mut(*len).zip(starts) {
-                matrix.pack(io.input(0), start + origin, target);
+                matrix.pack(isa, io.input(0), start + origin, target);
             }
             Ok(())
         });

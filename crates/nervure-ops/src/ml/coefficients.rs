@@ -1,6 +1,7 @@
 //! A matrix of weights that is an attribute.
 
 use nervure_graph::{Attributes, Lowering, View};
+use nervure_kernels::Isa;
 use nervure_kernels::gemm::Layout;
 use nervure_kernels::pack::{Matrix, PANEL};
 use nervure_kernels::pointwise::Binary;
@@ -32,7 +33,7 @@ impl Coefficients {
         let features = len / results;
         let mut packed = vec![0.0; results.next_multiple_of(PANEL) * features];
         let matrix = Matrix { k: features, columns: results, strides: [1, features as isize] };
-        matrix.pack(&weights, 0, &mut packed);
+        matrix.pack(Isa::best(), &weights, 0, &mut packed);
         let plain = Tensor::from_vec(&[results, features], weights)?;
         Ok(Self { features, results, plain, packed: lists::vector(packed)? })
     }
