@@ -35,10 +35,13 @@ pub(crate) struct Shuffle<S: Simd> {
     indices: S::u8s,
     /// The bytes that each window gives.
     masks: [S::mask8s; MAX_WINDOWS],
+    /// Whether the elements are whole words of four bytes.
+    moves_words: bool,
 }
 
-impl<S: Simd> Shuffle<S> {
+impl<S: Hardware> Shuffle<S> {
     /// Plans moves of `size` bytes, unless they lie too far apart. No window starts past `last_start`.
+    /// All positions must be multiples of `size`.
     #[inline(always)]
     pub fn new(simd: S, moves: &[Move], size: usize, last_start: usize) -> Option<Self> {
         let (len, cover) = (S::u8s::LEN, Cover::of(moves, size, S::u8s::LEN, last_start)?);
@@ -48,7 +51,8 @@ impl<S: Simd> Shuffle<S> {
             *mask = owners.simd_eq(window as u8);
         }
         let indices = S::u8s::from_slice(simd, &cover.indices[..len]);
-        Some(Self { windows: cover.windows, count: cover.count, indices, masks })
+        let moves_words = size.is_multiple_of(4);
+        Some(Self { windows: cover.windows, count: cover.count, indices, masks, moves_words })
     }
 
     /// The bytes of a source that it reads.
@@ -59,12 +63,26 @@ impl<S: Simd> Shuffle<S> {
 
     /// Makes the moves from `source` into a vector, whose other bytes are kept.
     #[inline(always)]
-    pub fn apply(&self, simd: S, source: &[u8], mut vector: S::u8s) -> S::u8s {
+    pub fn apply(&self, simd: S, source: &[u8], vector: S::u8s) -> S::u8s {
+        self.apply_to(simd, inlined!(|window| &source[self.windows[window]..]), vector)
+    }
+
+    /// The same, given the source from each window's start on.
+    #[inline(always)]
+    fn apply_to<'a>(
+        &self,
+        simd: S,
+        source_from: impl Fn(usize) -> &'a [u8],
+        mut vector: S::u8s,
+    ) -> S::u8s {
         for window in 0..MAX_WINDOWS {
-            if window < self.count {
-                let bytes =
-                    S::u8s::from_slice(simd, &source[self.windows[window]..][..S::u8s::LEN]);
-                vector = self.masks[window].select(bytes.swizzle_dyn(self.indices), vector);
+            if window == 0 || window < self.count {
+                let bytes = S::u8s::from_slice(simd, &source_from(window)[..S::u8s::LEN]);
+                let moved = match self.moves_words {
+                    true => S::swizzle_words(bytes, self.indices),
+                    false => bytes.swizzle_dyn(self.indices),
+                };
+                vector = self.masks[window].select(moved, vector);
             }
         }
         vector
@@ -153,7 +171,7 @@ impl Groups {
 
     /// Copies `groups` groups of each run along the first outer axis. They fill at least a vector.
     #[inline(always)]
-    fn sheet<S: Simd>(
+    fn sheet<S: Hardware>(
         &self,
         simd: S,
         shuffle: Shuffle<S>,
@@ -180,20 +198,25 @@ impl Groups {
             if last * target_step + len > target.len() {
                 last = (target.len() - len) / target_step;
             }
+            // The windows get equal lengths, so that one bounds check serves them all.
+            let (mut windows, span) = ([source; MAX_WINDOWS], last * source_step + len);
+            for (window, &start) in windows.iter_mut().zip(&shuffle.windows) {
+                *window = &source[start..][..span];
+            }
             // Each vector of the target is loaded before the one that overlaps it is stored, or the
             // load would wait. Whatever is stale in it belongs to groups that are yet to be written.
-            let (mut group, mut old) = (0, S::u8s::from_slice(simd, &target[..len]));
+            let (target_span, mut old) =
+                (last * target_step + len, S::u8s::from_slice(simd, &target[..len]));
+            let (vectors, mut from, mut to) = (&mut target[..target_span], 0, 0);
             loop {
-                let (new, next) = (
-                    shuffle.apply(simd, &source[group * source_step..], old),
-                    last.min(group + per_vector),
-                );
-                old = S::u8s::from_slice(simd, &target[next * target_step..][..len]);
-                new.store_slice(&mut target[group * target_step..][..len]);
-                if group == last {
+                let new = shuffle.apply_to(simd, inlined!(|window| &windows[window][from..]), old);
+                let next = (to + per_vector * target_step).min(target_span - len);
+                old = S::u8s::from_slice(simd, &vectors[next..][..len]);
+                new.store_slice(&mut vectors[to..][..len]);
+                if next == to {
                     break;
                 }
-                group = next;
+                (from, to) = ((from + per_vector * source_step).min(span - len), next);
             }
             if last + per_vector < groups {
                 self.one_by_one(last + per_vector..groups, source, target);

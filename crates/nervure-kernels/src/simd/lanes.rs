@@ -59,6 +59,12 @@ pub trait Hardware: Convert {
         zipped
     }
 
+    /// The same as `swizzle_dyn`, for indices that move aligned groups of four bytes.
+    #[inline(always)]
+    fn swizzle_words(bytes: Self::u8s, indices: Self::u8s) -> Self::u8s {
+        bytes.swizzle_dyn(indices)
+    }
+
     /// Loads fewer than 16 elements, and fills the other lanes with zeros.
     #[inline]
     fn load_few(self, source: &[f32]) -> Lanes<Self> {
@@ -169,6 +175,16 @@ mod x86 {
     impl Hardware for Avx2 {
         const ACCUMULATORS: usize = 6;
         const PREFERS_SECOND: bool = true;
+
+        #[inline(always)]
+        fn swizzle_words(bytes: Self::u8s, indices: Self::u8s) -> Self::u8s {
+            // Moving single bytes between the halves of a register takes four instructions.
+            // SAFETY: the token proves the feature.
+            unsafe {
+                _mm256_permutevar8x32_epi32(bytes.into(), _mm256_srli_epi32::<2>(indices.into()))
+            }
+            .simd_into(bytes.simd)
+        }
 
         #[inline(always)]
         fn zip_blocks(a: Lanes<Self>, b: Lanes<Self>) -> [Lanes<Self>; 2] {
