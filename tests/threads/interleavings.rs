@@ -91,51 +91,56 @@ fn two_callers_can_share_one_worker() {
     });
 }
 
-/// Two threads run two stages of two parts. Each part of the second stage reads both of the first.
-fn run_stages(failing: Option<usize>) -> [usize; 4] {
-    let shared = Arc::new((Barrier::new(0..4), <[Memory; 4]>::default()));
-    let work = move |(barrier, parts): &(Barrier, [Memory; 4])| {
-        while let Some(mut claim) = barrier.claim(|part| part / 2 * 2, |_| 1) {
-            let number = claim.parts.start;
-            parts[number].add(if number < 2 { 1 } else { parts[0].read() + parts[1].read() });
-            claim.has_succeeded = Some(number) != failing;
+/// Two threads run two stages of four parts in all, and count the runs of each. The second stage starts
+/// at `second`, and its parts add up the first's counts instead.
+fn run_stages(lanes: usize, second: usize, count: usize, failing: Option<usize>) -> [usize; 4] {
+    let shared = Arc::new((Barrier::new(0..4, lanes), <[Memory; 4]>::default()));
+    let work = move |thread_number, (barrier, parts): &(Barrier, [Memory; 4])| {
+        let stage_of = |part| if part < second { 0..second } else { second..4 };
+        while let Some(mut claim) = barrier.claim(thread_number, stage_of, |_| count) {
+            for number in claim.parts.clone() {
+                let sum = || parts[..second].iter().map(Memory::read).sum();
+                parts[number].add(if number < second { 1 } else { sum() });
+            }
+            claim.has_succeeded = Some(claim.parts.start) != failing;
         }
     };
     let theirs = shared.clone();
-    let other = thread::spawn(move || work(&theirs));
-    work(&shared);
+    let other = thread::spawn(move || work(1, &theirs));
+    work(0, &shared);
     other.join().unwrap();
     shared.1.each_ref().map(Memory::read)
 }
 
 #[test]
 fn each_part_runs_once_and_after_the_stage_before_it() {
-    check(3, || assert_eq!(run_stages(None), [1, 1, 2, 2]));
+    check(3, || assert_eq!(run_stages(1, 2, 1, None), [1, 1, 2, 2]));
+    check(2, || assert_eq!(run_stages(2, 2, 1, None), [1, 1, 2, 2]));
 }
 
 #[test]
 fn a_stage_is_over_only_when_every_part_of_a_longer_claim_is() {
-    check(3, || {
-        let shared = Arc::new((Barrier::new(0..4), <[Memory; 4]>::default()));
-        let work = |(barrier, parts): &(Barrier, [Memory; 4])| {
-            let count = |first| if first == 0 { 2 } else { 1 };
-            while let Some(mut claim) = barrier.claim(|part| part / 3 * 3, count) {
-                for number in claim.parts.clone() {
-                    let sum = || parts[..3].iter().map(Memory::read).sum();
-                    parts[number].add(if number < 3 { 1 } else { sum() });
-                }
-                claim.has_succeeded = true;
-            }
-        };
-        let theirs = shared.clone();
-        let other = thread::spawn(move || work(&theirs));
-        work(&shared);
-        other.join().unwrap();
-        assert_eq!(shared.1.each_ref().map(Memory::read), [1, 1, 1, 3]);
-    });
+    check(3, || assert_eq!(run_stages(1, 3, 2, None), [1, 1, 1, 3]));
+    check(2, || assert_eq!(run_stages(2, 3, 2, None), [1, 1, 1, 3]));
 }
 
 #[test]
-fn no_later_stage_starts_after_a_failure() {
-    check(3, || assert_eq!(run_stages(Some(1)), [1, 1, 0, 0]));
+fn after_a_failure_earlier_parts_still_run_and_later_stages_do_not() {
+    check(3, || assert_eq!(run_stages(1, 2, 1, Some(1)), [1, 1, 0, 0]));
+    check(2, || assert_eq!(run_stages(2, 3, 1, Some(2)), [1, 1, 1, 0]));
+}
+
+#[test]
+fn a_thread_starts_on_its_own_lane_and_then_takes_the_others() {
+    check(0, || {
+        let barrier = Barrier::new(2..14, 3);
+        let stage_of = |part| if part < 8 { 0..8 } else { 8..20 };
+        let mut order = Vec::new();
+        while let Some(mut claim) = barrier.claim(1, stage_of, |_| 9) {
+            order.push(claim.parts.clone());
+            claim.has_succeeded = true;
+        }
+        assert_eq!(order, [4..6, 6..8, 2..4, 10..12, 12..14, 8..10]);
+        assert_eq!(barrier.first_unstarted(), 14);
+    });
 }

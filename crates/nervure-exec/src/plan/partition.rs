@@ -86,7 +86,7 @@ impl Partition {
     /// The number of chunks.
     #[doc(hidden)]
     pub fn count(&self) -> usize {
-        (self.bands() * self.size[1].div_ceil(self.chunk[1])).max(1)
+        self.along(0) * self.along(1)
     }
 
     pub(crate) fn max_chunks(&self) -> usize {
@@ -95,27 +95,35 @@ impl Partition {
 
     /// How many chunks from `first` on form a block: as many as can, up to `most`, and at least one.
     pub(crate) fn joinable(&self, first: usize, most: usize) -> usize {
-        let (bands, most) = (self.bands(), most.min(self.count() - first).max(1));
-        match first % bands {
-            0 if most >= bands => most / bands * bands,
-            band => most.min(bands - band),
+        let (line, most) = (self.along(self.inner_axis()), most.min(self.count() - first).max(1));
+        match first % line {
+            0 if most >= line => most / line * line,
+            place => most.min(line - place),
         }
     }
 
-    /// The rows and columns of joinable chunks. Those that share columns, and so weights, follow
-    /// each other.
+    /// The rows and columns of joinable chunks.
     pub(crate) fn block(&self, chunks: &Range<usize>) -> [Range<usize>; 2] {
-        let place = |number| [number % self.bands(), number / self.bands()];
-        let (first, last) = (place(chunks.start), place(chunks.end - 1));
-        assert!(first[1] == last[1] || (first[0] == 0 && last[0] + 1 == self.bands()));
+        let (inner, line) = (self.inner_axis(), self.along(self.inner_axis()));
+        let ends = [chunks.start, chunks.end - 1];
+        let (places, lines) = (ends.map(|end| end % line), ends.map(|end| end / line));
+        assert!(lines[0] == lines[1] || places == [0, line - 1]);
         [0, 1].map(|axis| {
-            let end = (last[axis] + 1).saturating_mul(self.chunk[axis]);
-            first[axis] * self.chunk[axis]..self.size[axis].min(end)
+            let [first, last] = if axis == inner { places } else { lines };
+            first * self.chunk[axis]
+                ..self.size[axis].min((last + 1).saturating_mul(self.chunk[axis]))
         })
     }
 
-    fn bands(&self) -> usize {
-        self.size[0].div_ceil(self.chunk[0]).max(1)
+    /// The axis along which chunks follow each other. They go through a GEMM's larger operand only
+    /// once, so each thread reads only its share of that.
+    fn inner_axis(&self) -> usize {
+        usize::from(self.size[0] > self.size[1])
+    }
+
+    /// The number of chunks along an axis.
+    fn along(&self, axis: usize) -> usize {
+        self.size[axis].div_ceil(self.chunk[axis]).max(1)
     }
 }
 
@@ -125,7 +133,9 @@ mod tests {
 
     #[test]
     fn chunks_cover_each_element_once() {
-        for size @ [height, width] in [[1, 1000], [49, 512], [3136, 64], [97, 33], [5, 1]] {
+        for size @ [height, width] in
+            [[1, 1000], [49, 512], [3136, 64], [784, 512], [97, 33], [5, 1]]
+        {
             for k in [0, 9, 576, 4608, 1 << 30] {
                 let work = height * width * k;
                 for partition in [Partition::of_gemm(size, k), Partition::of_rows(size, work)] {

@@ -23,8 +23,8 @@ pub(crate) struct Part {
     pub chunk: usize,
     /// The work of the parts before it.
     work_before: u64,
-    /// The first part of its stage. All parts before that one must be done before it starts.
-    pub waits_for: usize,
+    /// The parts of its stage. All parts before those must be done before it starts.
+    pub stage: Range<usize>,
     /// The end of the parallel region that it is in, if any. Threads are woken once for a region.
     pub spreads_until: Option<usize>,
 }
@@ -117,13 +117,14 @@ impl Plan {
     /// Adds a stage's parts, and returns the work that other threads could take: all but the
     /// largest.
     fn push_stage(&mut self, stage: Range<usize>) -> u64 {
-        let (waits_for, stage_start, mut largest) = (self.parts.len(), self.work, 0);
+        let (first, stage_start, mut largest) = (self.parts.len(), self.work, 0);
+        let end = first + self.steps[stage.clone()].iter().map(Step::chunks).sum::<usize>();
         for step in stage {
             let chunks = self.steps[step].chunks();
             let work = (self.steps[step].work / chunks.max(1) as u64).max(1);
             for chunk in 0..chunks {
-                let work_before = self.work;
-                self.parts.push(Part { step, chunk, work_before, waits_for, spreads_until: None });
+                let (work_before, stage) = (self.work, first..end);
+                self.parts.push(Part { step, chunk, work_before, stage, spreads_until: None });
                 self.work = self.work.saturating_add(work);
             }
             largest = largest.max(work);

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use nervure_tensor::{Error, Result, in_default_float_mode};
@@ -11,8 +12,8 @@ use super::barrier::Barrier;
 use super::io::Frame;
 use crate::{Control, Parallel, Plan};
 
-/// Runs a range of parts on several threads, and returns the first that wasn't started. Parts start
-/// in order, so a budget of work ends where it would on one thread.
+/// Runs a range of parts on several threads, and returns the first that wasn't started. Under a
+/// budget, parts start in order, so a budget of work ends where it would on one thread.
 ///
 /// # Safety
 ///
@@ -24,16 +25,18 @@ pub(crate) unsafe fn spread(
     parts: Range<usize>,
     control: Control<'_>,
 ) -> Result<usize> {
-    let barrier = Barrier::new(parts.clone());
+    let lanes = if matches!(control, Control::Free) { parallel.threads() } else { 1 };
+    let (barrier, arrivals) = (Barrier::new(parts.clone(), lanes), AtomicUsize::new(0));
     let failure = Failure::default();
-    let threads = parallel.threads();
-    let count = |part| match control {
-        Control::Free => share_of_stage(plan, part, threads),
-        _ => usize::from(control.keeps_going(plan.work_of(parts.start..part))),
+    let stage_of = |part: usize| plan.parts[part].stage.clone();
+    let count = |rest: Range<usize>| match control {
+        Control::Free => share_of_lane(plan, rest),
+        _ => usize::from(control.keeps_going(plan.work_of(parts.start..rest.start))),
     };
     drain(parallel, parts.len(), &|| {
+        let thread_number = arrivals.fetch_add(1, Relaxed);
         in_default_float_mode(|| {
-            while let Some(mut claim) = barrier.claim(|part| plan.parts[part].waits_for, count) {
+            while let Some(mut claim) = barrier.claim(thread_number, stage_of, count) {
                 let part = &plan.parts[claim.parts.start];
                 let chunks = part.chunk..part.chunk + claim.parts.len();
                 // SAFETY: the frame fits, each part runs once, and only parts of its stage are under way.
@@ -48,16 +51,15 @@ pub(crate) unsafe fn spread(
 }
 
 /// How many parts a thread takes at once if the run can't pause. A kernel is faster on a large block,
-/// so it is half of an even share of what is left of the stage. Shares thus shrink towards the end,
-/// and threads finish together even if one is on a slower core.
-fn share_of_stage(plan: &Plan, first: usize, threads: usize) -> usize {
-    let part = &plan.parts[first];
+/// so it is two thirds of what is left of the lane. Shares thus shrink towards the end, and threads
+/// finish together even if one's core is half as fast.
+fn share_of_lane(plan: &Plan, rest: Range<usize>) -> usize {
+    let part = &plan.parts[rest.start];
     let step = &plan.steps[part.step];
     let Some(partition) = step.partition.filter(|_| step.chunks() > 1) else { return 1 };
-    let end = plan.parts.partition_point(|other| other.waits_for <= part.waits_for);
-    let share = plan.work_of(first..end) / (2 * threads.max(1) as u64);
-    let count = share / plan.work_of(first..first + 1).max(1);
-    partition.joinable(part.chunk, count.try_into().unwrap_or(usize::MAX))
+    let count =
+        plan.work_of(rest.clone()) / 3 * 2 / plan.work_of(rest.start..rest.start + 1).max(1);
+    partition.joinable(part.chunk, count.min(rest.len() as u64) as usize)
 }
 
 /// Runs `work` on the pool and then here, so its tasks get done even if a host's pool skips it.
