@@ -13,7 +13,7 @@ source tests/builds/windows.sh
 suites=(-p nervure-tests --test checksums --test kernels --test quantised --test spatial)
 
 x86() {
-    # Haswell has AVX2 but no AVX-512, and Nehalem has only scalar code. The large layers of `cells`
+    # Haswell has AVX2 but no AVX-512, and Nehalem has no AVX at all. The large layers of `cells`
     # are too slow to emulate, and the host runs the same code for them.
     for cpu in Haswell-v4,check=off Nehalem; do
         CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="qemu-x86_64 -cpu $cpu" \

@@ -163,14 +163,8 @@ impl Operands<'_> {
         let width = Layout::STAGED_LEN / (k * PANEL) * PANEL;
         for first in (0..columns).step_by(width) {
             let columns = width.min(columns - first);
-            pack_columns(
-                isa,
-                &b[first * stride..],
-                [k, columns],
-                stride,
-                Some(factor),
-                &mut staged.0,
-            );
+            let source = &b[first * stride..];
+            pack_columns::<true>(isa, source, [k, columns], stride, factor, &mut staged.0);
             let (bias, c) = (self.bias.map(|bias| &bias[first..]), self.c.wrapping_add(first));
             let mut band = Operands {
                 b: &staged.0,

@@ -34,7 +34,7 @@ impl Matrix {
         let step = self.strides[1];
         if self.strides[0] == 1 && step > 1 && self.k > 0 && self.columns > 0 {
             let size = [self.k, self.columns];
-            return pack_columns(isa, &source[origin..], size, step as usize, None, packed);
+            return pack_columns::<false>(isa, &source[origin..], size, step as usize, 1.0, packed);
         }
         self.for_each_line(origin, |line, start, len| {
             let line: &mut [f32; PANEL] = &mut packed.as_chunks_mut().0[line];
@@ -70,14 +70,15 @@ impl Matrix {
     }
 }
 
-/// Packs a column-major matrix of `[k, columns]` that isn't empty, times a factor if there is one.
+/// Packs a column-major matrix of `[k, columns]` that isn't empty, times `factor` if `SCALES`.
+/// Otherwise it multiplies nothing, since subnormal weights would make that slow.
 #[allow(unsafe_code)]
-pub(super) fn pack_columns(
+pub(super) fn pack_columns<const SCALES: bool>(
     isa: Isa,
     source: &[f32],
     [k, columns]: [usize; 2],
     stride: usize,
-    factor: Option<f32>,
+    factor: f32,
     packed: &mut [f32],
 ) {
     assert!((columns - 1) as u128 * stride as u128 + k as u128 <= source.len() as u128);
@@ -93,7 +94,7 @@ pub(super) fn pack_columns(
             // SAFETY: the panel has 16 columns, and the last column's end has been checked.
             let loaded = unsafe { load_columns(simd, top.add(4 * number), stride) };
             for (line, values) in lines.iter_mut().zip(loaded) {
-                let values = if let Some(factor) = factor { values * factor } else { values };
+                let values = if SCALES { values * factor } else { values };
                 values.store_array(line);
             }
         }
@@ -105,7 +106,7 @@ pub(super) fn pack_columns(
         let rows = if column < partial { k / 4 * 4 } else { 0 }..k;
         let lines = &mut lines[column / PANEL * k..][rows.clone()];
         for (line, &element) in lines.iter_mut().zip(&source[column * stride..][rows]) {
-            line[column % PANEL] = factor.map_or(element, |factor| element * factor);
+            line[column % PANEL] = if SCALES { element * factor } else { element };
         }
     }
 }
