@@ -31,21 +31,23 @@ arm() {
 }
 
 test_on_wasm() {
-    local flags=-Ctarget-feature=+simd128 libc=/usr/lib/wasm32-wasi
-    is_installed wasm32-wasip1 || flags+=" -L $libc"
+    local flags=-Ctarget-feature=+simd128 libc=/usr/lib/wasm32-wasi skipped=()
+    # Debian's wasi-libc has no `realpath`, which external weights need. check_web.sh covers those.
+    is_installed wasm32-wasip1 || { flags+=" -L $libc" && skipped=(--skip external-data); }
+    # Node's fast calls into WASI crash if they meet a garbage collection.
     CARGO_TARGET_WASM32_WASIP1_RUSTFLAGS=$flags RUST_TEST_THREADS=1 \
-        CARGO_TARGET_WASM32_WASIP1_RUNNER="node --no-warnings $PWD/tests/builds/run_wasi.mjs" \
-        cross wasm32-wasip1 test "$@"
+        CARGO_TARGET_WASM32_WASIP1_RUNNER="node --no-warnings --no-turbo-fast-api-calls $PWD/tests/builds/run_wasi.mjs" \
+        cross wasm32-wasip1 test "$@" "${skipped[@]}"
 }
 
 wasm() {
-    test_on_wasm "${suites[@]}"
+    test_on_wasm "${suites[@]}" --
 }
 
 fast-wasm() {
     local fast=(-p nervure-tests --features fast-wasm)
     test_on_wasm "${fast[@]}" --test fast_wasm -- --nocapture
-    test_on_wasm "${fast[@]}" --test corpus is_right::
+    test_on_wasm "${fast[@]}" --test corpus -- is_right::
 }
 
 systems() {

@@ -112,7 +112,8 @@ impl Sampler<'_> {
         let Self { sampling, image, channels, .. } = *self;
         let (zero, row) = (splat(simd, 0.0), width * channels);
         for (points, pixels) in grid.chunks(2 * LANES).zip(target.chunks_mut(LANES * channels)) {
-            let later = points.get(LANES..).unwrap_or(&[]);
+            // Even if empty, it must point at mapped memory, or its masked load is slow.
+            let later = &points[LANES.min(points.len())..];
             let (xs, ys) = load(simd, points).deinterleave(load(simd, later));
             let x = Neighbours::of(in_pixels!(sampling, width, xs), width);
             let y = Neighbours::of(in_pixels!(sampling, height, ys), height);
