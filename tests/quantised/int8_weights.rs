@@ -55,7 +55,8 @@ proptest! {
         let results = a.chunks(k).flat_map(|row| b.chunks(k).zip(shifts).map(|(weights, shift)| (reference(row, weights) + shift).max(0.0)));
         let expected = Tensor::from_vec(&[rows, columns], results.collect()).unwrap();
         let sets = InstructionSet::available().map(|set| int8().simd(set));
-        for options in sets.chain([int8().optimize(false), int8().threads(2)]) {
+        let threaded = cfg!(not(target_family = "wasm")).then(|| int8().threads(2));
+        for options in sets.chain([int8().optimize(false)]).chain(threaded) {
             let model = options.compile(graph.clone()).unwrap();
             prop_assert!(same_bits(&run(&model, &x)[0], &expected), "{options:?}");
             prop_assert!(same_bits(&run(&model, shortened(&x, 0, 1))[0], &shortened(&expected, 0, 1)));

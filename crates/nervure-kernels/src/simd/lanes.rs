@@ -31,6 +31,9 @@ pub trait Hardware: Convert {
     /// Whether it has no fused multiply-add, and so needs the [`emulated`] one.
     const EMULATES_FMA: bool = false;
 
+    /// Whether its [`Self::fma`] gives up the same bits for speed, and rounds the product too.
+    const ROUNDS_TWICE: bool = false;
+
     /// `a * b + c`, rounded once.
     #[inline(always)]
     fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {
@@ -125,6 +128,7 @@ impl Hardware for fearless_simd::WasmSimd128 {
 #[cfg(all(target_feature = "simd128", feature = "fast-wasm"))]
 impl Hardware for fearless_simd::WasmSimd128 {
     const ACCUMULATORS: usize = 6;
+    const ROUNDS_TWICE: bool = true;
 
     #[inline(always)]
     fn fma(a: Lanes<Self>, b: Lanes<Self>, c: Lanes<Self>) -> Lanes<Self> {

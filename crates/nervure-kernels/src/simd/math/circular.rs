@@ -5,7 +5,7 @@ use std::f32::consts::{FRAC_2_PI, FRAC_PI_2, PI};
 use fearless_simd::{prelude::*, u32x16};
 
 use super::{ROUNDER, polynomial, with_sign_of};
-use crate::simd::{Hardware, LANES, Lanes, fma, splat};
+use crate::simd::{Hardware, LANES, Lanes, emulated, fma, splat};
 
 /// Three numbers whose sum is π/2 to 72 bits.
 const QUARTER_TURN: [f32; 3] = [FRAC_PI_2, -4.371_139e-8, -1.715_124_5e-15];
@@ -65,7 +65,11 @@ impl<S: Hardware> Reduced<S> {
             let rounded = fma(angle, splat(x.simd, FRAC_2_PI), splat(x.simd, ROUNDER));
             let (mut quadrant, mut rest) = (rounded.to_bits(), angle);
             for part in QUARTER_TURN {
-                rest = fma(rounded - ROUNDER, -part, rest);
+                // The sum cancels nearly all of the product, so that mustn't be rounded first.
+                rest = match const { S::ROUNDS_TWICE } {
+                    true => emulated::fma(rounded - ROUNDER, splat(x.simd, -part), rest),
+                    false => fma(rounded - ROUNDER, -part, rest),
+                };
             }
             // Bits are compared, since LLVM makes a maximum of floats, which a signalling NaN hides on ARM.
             if angle.to_bits().simd_ge(LARGE.to_bits()).any_true() {
