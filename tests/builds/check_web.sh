@@ -12,7 +12,7 @@ trap 'rm -rf "$SAVE_CHECKSUM_CASES"' EXIT
 npm --prefix hosts/web install --silent
 cargo test -p nervure-tests --test checksums -- --quiet built::
 
-hosts/web/build.sh --operators ArgMax,Gemm,Softmax,Tanh
+hosts/web/build.sh --operators ArgMax,Gemm,Softmax,Tanh --features lean
 node --test hosts/web/tests/chosen-operators.js
 hosts/web/build.sh
 npm --prefix hosts/web test

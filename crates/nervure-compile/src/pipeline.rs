@@ -25,11 +25,14 @@ pub struct Pass {
     pub run: fn(&mut Graph) -> Result<()>,
 }
 
-/// Lists passes. A `system` is an ordinary one. A `required` or an `optional` one is a rewrite.
+/// Lists passes. A `system` is an ordinary one. A `required` or an `optional` one is a rewrite. An
+/// `extra` is an optional one that plain policies don't need, which the feature `lean` doesn't link.
 macro_rules! passes {
     (@run system $run:path) => { |graph| graph.run_system($run) };
+    (@run extra $run:path) => { if cfg!(feature = "lean") { |_| Ok(()) } else { $run } };
     (@run $kind:ident $run:path) => { $run };
     (@optional optional) => { true };
+    (@optional extra) => { true };
     (@optional $kind:ident) => { false };
     ($($phase:ident: $kind:ident $run:path,)+) => {
         &[$(Pass {
@@ -64,7 +67,7 @@ pub const MODEL: &[Pass] = passes![
     Simplify: required simplify::widen_halves::widen_halves,
     Simplify: required simplify::first_convolutions::mark_first_convolutions,
     Simplify: optional simplify::identities::remove_identities,
-    Simplify: optional simplify::cancel_transposes::cancel_transposes,
+    Simplify: extra simplify::cancel_transposes::cancel_transposes,
     Simplify: optional simplify::common_subexpressions::share_weights,
     Simplify: optional simplify::reuse_folds::reuse_folds,
     Simplify: required remove_dead_code,
@@ -72,11 +75,11 @@ pub const MODEL: &[Pass] = passes![
     Simplify: optional simplify::common_subexpressions::merge_duplicates,
     Simplify: optional simplify::reshapes::simplify_reshapes,
     Simplify: required remove_dead_code,
-    Simplify: optional simplify::remaps::fuse_remaps,
+    Simplify: extra simplify::remaps::fuse_remaps,
     Simplify: optional simplify::swish::fuse_swish,
     Simplify: optional fuse::matmuls::fuse_matmuls,
-    Simplify: optional simplify::layer_norms::fuse_layer_norms,
-    Simplify: optional fuse::quantised::fuse_quantised,
+    Simplify: extra simplify::layer_norms::fuse_layer_norms,
+    Simplify: extra fuse::quantised::fuse_quantised,
     Simplify: required simplify_bodies,
     Simplify: required remove_dead_code,
     Simplify: required simplify::compact::compact,
@@ -109,11 +112,11 @@ pub const ROWS: &[Pass] = passes![Specialise: required specialise::rows::prove_r
 /// The passes that make a plan. They leave it in the graph's world, unless a size gets pinned.
 pub const PLAN: &[Pass] = passes![
     Fuse: optional fuse::matmuls::fuse_matmuls,
-    Fuse: optional fuse::convolutions::fuse_convolutions,
-    Fuse: optional fuse::quantised::fuse_quantised,
+    Fuse: extra fuse::convolutions::fuse_convolutions,
+    Fuse: extra fuse::quantised::fuse_quantised,
     Fuse: optional fuse::elementwise::fuse_elementwise,
-    Fuse: optional fuse::keep_quantised::keep_quantised,
-    Fuse: optional fuse::attention::fuse_attention,
+    Fuse: extra fuse::keep_quantised::keep_quantised,
+    Fuse: extra fuse::attention::fuse_attention,
     Lower: optional lower::pack::pack_weights,
     Lower: required lower::plan::lower,
 ];

@@ -1,9 +1,10 @@
-// The modules that `build.sh --operators ArgMax,Gemm,Softmax,Tanh` makes. tests/builds/check_web.sh runs this.
+// The modules that `build.sh --operators ArgMax,Gemm,Softmax,Tanh --features lean` makes.
+// tests/builds/check_web.sh runs this.
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { after, test } from "node:test";
-import { gzipSync } from "node:zlib";
+import { brotliCompressSync, gzipSync } from "node:zlib";
 
 import { local, openBrowser } from "./browser.js";
 
@@ -17,10 +18,11 @@ async function runInPage({ module, model }) {
 }
 
 for (const module of ["nervure-fused.wasm", "nervure.wasm"]) {
-  test(`${module} is at most 1.1 MB with gzip`, (context) => {
-    const { length } = gzipSync(readFileSync(local(module)), { level: 9 });
-    context.diagnostic(`${length} bytes`);
-    assert.ok(length <= 1_100_000);
+  test(`${module} is at most 0.7 MB with Brotli, and 1 MB with gzip`, (context) => {
+    const bytes = readFileSync(local(module));
+    const [brotli, gzip] = [brotliCompressSync(bytes).length, gzipSync(bytes, { level: 9 }).length];
+    context.diagnostic(`${brotli} and ${gzip} bytes`);
+    assert.ok(brotli <= 700_000 && gzip <= 1_000_000);
   });
 
   test(`${module} runs a policy, and names an operator that it lacks`, async () => {
