@@ -3,6 +3,7 @@
 use nervure::graph::{Attributes, Builder, Graph};
 use nervure::{DType, Dim, InstructionSet, Options, Tensor};
 use nervure_tests::lifting::check_lifting_with;
+use nervure_tests::threads::on_two_threads;
 use nervure_tests::{CARTPOLE, assert_same_bits, noise, run, same_bits, seeded, shortened};
 use proptest::prelude::*;
 
@@ -55,8 +56,7 @@ proptest! {
         let results = a.chunks(k).flat_map(|row| b.chunks(k).zip(shifts).map(|(weights, shift)| (reference(row, weights) + shift).max(0.0)));
         let expected = Tensor::from_vec(&[rows, columns], results.collect()).unwrap();
         let sets = InstructionSet::available().map(|set| int8().simd(set));
-        let threaded = cfg!(not(target_family = "wasm")).then(|| int8().threads(2));
-        for options in sets.chain([int8().optimize(false)]).chain(threaded) {
+        for options in sets.chain([int8().optimize(false), on_two_threads(int8())]) {
             let model = options.compile(graph.clone()).unwrap();
             prop_assert!(same_bits(&run(&model, &x)[0], &expected), "{options:?}");
             prop_assert!(same_bits(&run(&model, shortened(&x, 0, 1))[0], &shortened(&expected, 0, 1)));

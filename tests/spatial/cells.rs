@@ -1,32 +1,11 @@
 //! Operators that are large enough to be divided, in parts against whole.
 
-use std::sync::Arc;
-
 use nervure::ecs::{Budget, Request};
 use nervure::graph::{Attributes, Builder};
-use nervure::{DType, Options, Parallel, Tensor};
+use nervure::{DType, Options, Tensor};
+use nervure_tests::threads::on_two_threads;
 use nervure_tests::{assert_same_bits, noise, run, seeded};
 use proptest::prelude::*;
-
-/// A pool that claims two threads, so that steps are divided, and makes its calls in turn.
-struct InTurn;
-
-impl Parallel for InTurn {
-    fn threads(&self) -> usize {
-        2
-    }
-
-    fn share(&self, threads: usize, work: &(dyn Fn() + Sync)) {
-        (0..threads).for_each(|_| work());
-    }
-}
-
-fn two_threads() -> Options {
-    match cfg!(target_family = "wasm") {
-        true => Options::new().parallel(Arc::new(InTurn)),
-        false => Options::new().threads(2),
-    }
-}
 
 /// Runs an operator and a `Tanh` whole, on two threads, and a part at a time. It gives the number of
 /// calls that a budget of `work` needs, which mustn't depend on the threads.
@@ -39,8 +18,8 @@ fn check(op: &str, attributes: Attributes, shapes: &[&[usize]], work: u64) -> us
     g.output("y", y).unwrap();
 
     let (graph, x): (_, Tensor) = (g.finish(), noise(0, shapes[0]));
-    let [alone, shared] =
-        [Options::new(), two_threads()].map(|options| options.compile(graph.clone()).unwrap());
+    let [alone, shared] = [Options::new(), on_two_threads(Options::new())]
+        .map(|options| options.compile(graph.clone()).unwrap());
     let expected = run(&alone, &x);
     assert_same_bits(&run(&shared, &x), &expected, "on two threads");
     let calls = [alone, shared].map(|model| {

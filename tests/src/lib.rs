@@ -9,6 +9,7 @@ pub mod onnx;
 pub mod random_graph;
 pub mod skips;
 pub mod tflite;
+pub mod threads;
 
 use nervure::{DType, Element, Model, Outputs, Tensor, TensorView};
 use nervure_kernels::cast::converter;
