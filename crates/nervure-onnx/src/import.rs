@@ -277,14 +277,12 @@ impl Importer<'_> {
                 Err(error) if error.kind() == ErrorKind::Limit => return Err(error),
                 Err(error) => (Unsupported::refused(key, &error).into(), given.clone()),
             };
-        let op =
-            self.graph.add_operator(self.scopes[level].subgraph, operator, &inputs, &outputs)?;
         let import = self.opsets.iter().rfind(|import| import.domain == domain);
         let version = import.map_or(1, |import| import.version);
         let dialect = Dialect { opset: opset.unwrap_or(version), inputs: given.len() };
         let recipe = Recipe::new(&domain, &take(&mut node.operator), attributes, Some(dialect));
-        self.graph.set_recipe(op, recipe);
-        name.inspect(|name| self.graph.place_operator(op, position.index, name));
+        let (subgraph, place) = (self.scopes[level].subgraph, name.map(|it| (position.index, it)));
+        let op = self.graph.add_node(subgraph, (operator, recipe), &inputs, &outputs, place)?;
         self.salts.extend(extensions::take_salt(&mut node)?.map(|salt| (op, salt)));
         let rest = proto::Node { name: String::new(), ..node }.encode_to_vec();
         if !rest.is_empty() {

@@ -3,7 +3,7 @@
 //! Mapping the file would do the same, but would crash if the file were cut short meanwhile.
 
 use std::fs::File;
-use std::io::{self, BufReader, ErrorKind, Read};
+use std::io::{self, BufReader, ErrorKind, Read, Seek};
 
 use nervure_tensor::DType;
 use prost::Message;
@@ -45,8 +45,19 @@ struct Reader<'a> {
 }
 
 /// The bytes of a file of `len` bytes, without its large weights.
-pub fn read_without_weights(file: &File, len: u64) -> io::Result<Vec<u8>> {
+pub fn read_without_weights(mut file: &File, len: u64) -> io::Result<Vec<u8>> {
+    if len < LARGE {
+        return read_start(file, len);
+    }
+    file.rewind()?;
     Reader { source: BufReader::new(file), position: 0 }.message(Kind::Model, len, 0)
+}
+
+/// Up to `len` bytes from the start of a file.
+pub fn read_start(mut file: &File, len: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(len as usize);
+    file.rewind()?;
+    file.take(len).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 impl Reader<'_> {

@@ -1,7 +1,7 @@
 //! From a file to its messages.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
@@ -13,7 +13,8 @@ use prost::bytes::Bytes;
 use crate::external::{self, Files};
 use crate::functions::Functions;
 use crate::import::import;
-use crate::{extensions, lazy_weights, proto};
+use crate::lazy_weights::{read_start, read_without_weights};
+use crate::{extensions, proto};
 
 /// The versions of the default operator set that can be read.
 pub const OPSETS: RangeInclusive<i64> = 7..=29;
@@ -21,18 +22,21 @@ pub const OPSETS: RangeInclusive<i64> = 7..=29;
 /// Protobuf's limit on a message.
 pub(crate) const MAX_BYTES: u64 = i32::MAX as u64;
 
-/// Reads a model's file. Its large weights are deferred, and so is its large external data.
+/// Reads a model from `file`, a regular file that was opened at `path`. Its large weights are
+/// deferred, and so is its large external data.
 ///
 /// A node that can't be run becomes an `Unsupported` one, so that the rest can still be inspected.
-pub fn read_file(path: &Path, registry: &Registry, limits: Limits) -> Result<Graph> {
-    let (bytes, files) = open(path)?;
+pub fn read_file(path: &Path, file: File, registry: &Registry, limits: Limits) -> Result<Graph> {
+    let (bytes, files) = read_structure(path, file)?;
     decode(bytes, files, registry, limits)
 }
 
 /// The files that hold the external data of the model at `path`, if there is one.
 #[cfg(feature = "write")]
 pub(crate) fn data_files(path: &Path) -> Vec<std::path::PathBuf> {
-    let Some(Ok((bytes, files))) = path.is_file().then(|| open(path)) else { return Vec::new() };
+    // Opening a pipe could block.
+    let Some(Ok(file)) = path.is_file().then(|| File::open(path)) else { return Vec::new() };
+    let Ok((bytes, files)) = read_structure(path, file) else { return Vec::new() };
     let locations = external::locations(bytes.into());
     locations.iter().filter_map(|location| files.path_of(location)).collect()
 }
@@ -42,24 +46,16 @@ pub fn external_files(bytes: &[u8]) -> Vec<String> {
     external::locations(Bytes::copy_from_slice(bytes)).into_iter().collect()
 }
 
-fn open(path: &Path) -> Result<(Vec<u8>, Files)> {
-    let file = File::open(path).map_err(io_error)?;
+/// The bytes of a file without its large weights, and where to find those.
+fn read_structure(path: &Path, file: File) -> Result<(Vec<u8>, Files)> {
     let metadata = file.metadata().map_err(io_error)?;
-    let mut bytes = Vec::new();
-    // A pipe has no length and can't seek, so it is read whole.
-    let is_large = metadata.is_file() && metadata.len() >= lazy_weights::LARGE;
-    (&file)
-        .take(if is_large { file_kind::IDENTIFIED_WITHIN as u64 } else { MAX_BYTES })
-        .read_to_end(&mut bytes)
-        .map_err(io_error)?;
-    if is_large {
-        std::io::Seek::rewind(&mut &file).map_err(io_error)?;
-        let explain = |cause: std::io::Error| match cause.kind() {
-            ErrorKind::InvalidData | ErrorKind::UnexpectedEof => fault(&bytes),
-            _ => io_error(cause),
-        };
-        bytes = lazy_weights::read_without_weights(&file, metadata.len()).map_err(explain)?;
-    }
+    let bytes = match read_without_weights(&file, metadata.len()) {
+        Err(cause) if matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
+            let start = read_start(&file, file_kind::IDENTIFIED_WITHIN as u64);
+            return Err(start.map_or_else(io_error, |start| fault(&start)));
+        }
+        bytes => bytes.map_err(io_error)?,
+    };
     Ok((bytes, Files::new(path, file, &metadata).map_err(io_error)?))
 }
 

@@ -97,6 +97,38 @@ impl Graph {
         inputs: &[Option<TensorId>],
         outputs: &[Option<TensorId>],
     ) -> Result<OpId> {
+        let op = self.add_edges(subgraph, inputs, outputs)?;
+        operator.into().attach(&mut self.world.entity_mut(op.entity()));
+        Ok(op)
+    }
+
+    /// As [`Self::add_operator`], for one that was made from a recipe. `place` is the index and the
+    /// name of its node, if a file has one.
+    #[doc(hidden)]
+    pub fn add_node(
+        &mut self,
+        subgraph: SubgraphId,
+        (operator, recipe): (AnyOperator, Recipe),
+        inputs: &[Option<TensorId>],
+        outputs: &[Option<TensorId>],
+        place: Option<(usize, &str)>,
+    ) -> Result<OpId> {
+        let op = self.add_edges(subgraph, inputs, outputs)?;
+        place.inspect(|&(index, name)| self.place_operator(op, index, name));
+        // The operator goes last: each component after it would cost an archetype for each type.
+        self.world.entity_mut(op.entity()).insert(recipe.clone());
+        operator.attach(&mut self.world.entity_mut(op.entity()));
+        recipe.record(self.erased(op));
+        Ok(op)
+    }
+
+    /// Adds and links an operator's entity, to which the operator must then be attached.
+    fn add_edges(
+        &mut self,
+        subgraph: SubgraphId,
+        inputs: &[Option<TensorId>],
+        outputs: &[Option<TensorId>],
+    ) -> Result<OpId> {
         let mut written: Vec<_> = outputs.iter().flatten().collect();
         written.sort_unstable();
         ensure!(written.is_sorted_by(|a, b| a < b), InvalidModel, "it writes one tensor twice");
@@ -107,7 +139,6 @@ impl Graph {
         let op: OpId = self.spawn((Owner(subgraph), edges, Origin::default(), salt));
         self.edit::<Origin>(op).ids.push(op.to_bits());
         self.edit::<Subgraph>(subgraph).operators.insert(op);
-        operator.into().attach(&mut self.world.entity_mut(op.entity()));
         self.link_inputs(op);
         for &tensor in written {
             self.edit::<Uses>(tensor).producer = Some(op);
@@ -199,12 +230,11 @@ impl Graph {
         absorbed: &[OpId],
     ) {
         let former = self.unlink_inputs(op);
-        self.set(op, Inputs(inputs.into()));
+        self.edit::<Inputs>(op).0 = inputs.into();
         self.link_inputs(op);
         let vtable = *self.component::<OperatorVtable>(op);
         let mut entity = self.world.entity_mut(op.entity());
         vtable.detach(&mut entity);
-        entity.remove::<Recipe>();
         operator.into().attach(&mut entity);
 
         for &source in absorbed {

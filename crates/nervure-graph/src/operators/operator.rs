@@ -226,13 +226,14 @@ impl OperatorVtable {
         });
     }
 
-    /// Removes the operator and the components that it requires.
+    /// Removes the operator, the components that it requires, and its recipe.
     pub fn detach(self, entity: &mut EntityWorldMut<'_>) {
         let components = entity.world().components();
         let id = components.get_valid_id(self.component).expect("the operator was attached");
         let info = components.get_info(id).expect("a valid id has a description");
-        let ids = SmallVec::<[_; 4]>::from_iter(info.required_components().iter_ids().chain([id]));
-        entity.remove_by_ids(&ids);
+        let ids = info.required_components().iter_ids().chain([id]);
+        let ids = ids.chain(components.get_valid_id(TypeId::of::<crate::Recipe>()));
+        entity.remove_by_ids(&SmallVec::<[_; 6]>::from_iter(ids));
     }
 }
 

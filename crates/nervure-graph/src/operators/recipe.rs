@@ -6,7 +6,7 @@ use bevy_ecs::prelude::*;
 use nervure_tensor::{Result, Tensor};
 
 use crate::constants::stored_value::StoredValue;
-use crate::operators::operator::Snapshot;
+use crate::operators::operator::{ErasedOperator, Snapshot};
 use crate::{Attributes, Constant, Graph, OpId};
 
 /// The key of a remap of one column of ids, which no format has an operator for.
@@ -96,6 +96,11 @@ impl Recipe {
         self.0.dialect
     }
 
+    /// Records the operator that it has made.
+    pub(crate) fn record(&self, operator: &dyn ErasedOperator) {
+        self.0.made.get_or_init(|| operator.snapshot());
+    }
+
     /// The outputs of the last fold, in any clone of the graph, if its inputs had these identities.
     #[doc(hidden)]
     pub fn cached_fold(&self, inputs: &[u64]) -> Option<Vec<CachedFold>> {
@@ -129,7 +134,7 @@ impl Graph {
     /// Records what an operator was made from.
     #[doc(hidden)]
     pub fn set_recipe(&mut self, op: OpId, recipe: Recipe) {
-        recipe.0.made.get_or_init(|| self.erased(op).snapshot());
+        recipe.record(self.erased(op));
         self.set(op, recipe);
     }
 

@@ -109,8 +109,7 @@ impl Builder {
         let main = self.main_id();
         let results: Vec<_> = (0..outputs).map(|_| self.graph.add_tensor(main, None)).collect();
         let written: Vec<_> = results.iter().copied().map(Some).collect();
-        let op = self.graph.add_operator(main, operator, inputs, &written)?;
-        self.graph.set_recipe(op, recipe);
+        let op = self.graph.add_node(main, (operator, recipe), inputs, &written, None)?;
         nervure_compile::infer(&mut self.graph, op).inspect_err(|_| {
             self.graph.remove_operator(op);
             results.iter().for_each(|&tensor| self.graph.remove_if_orphaned(tensor));

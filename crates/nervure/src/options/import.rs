@@ -39,7 +39,7 @@ impl Options {
         if metadata.is_file() && !is_tflite(&bytes) {
             self.ensure_no_entry_point()?;
             return in_default_float_mode(|| {
-                nervure_onnx::read_file(path, self.registry(), self.limits)
+                nervure_onnx::read_file(path, file, self.registry(), self.limits)
             });
         }
         let limit = self.memory_limit as u64;

@@ -1,7 +1,6 @@
 //! Common-subexpression elimination.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 
 use nervure_graph::{Constant, Graph, Id, OpId, TensorId, TensorType};
 use nervure_tensor::Result;
@@ -55,7 +54,7 @@ pub fn share_literals(graph: &mut Graph) -> Result<()> {
 }
 
 fn merge(graph: &mut Graph, mut is_wanted: impl FnMut(&Graph, OpId) -> bool) -> Result<()> {
-    let mut seen = HashMap::new();
+    let (mut by_operands, mut by_attributes) = (HashMap::new(), HashMap::new());
     for op in graph.order()? {
         if !is_wanted(graph, op) || graph.operator(op).is_random() || !graph.bodies(op).is_empty() {
             continue;
@@ -63,17 +62,18 @@ fn merge(graph: &mut Graph, mut is_wanted: impl FnMut(&Graph, OpId) -> bool) -> 
         let inputs = graph.inputs(op).iter().map(|&input| operand(graph, input));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let has_outputs: Vec<_> = graph.outputs(op).iter().map(Option::is_some).collect();
-        match seen.entry((format!("{:?}", graph.operator(op)), inputs, has_outputs)) {
-            Entry::Vacant(entry) => _ = entry.insert(op),
-            Entry::Occupied(first) if graph.same_operator(*first.get(), op) => {
-                let repeated = graph.outputs(op).clone();
-                let kept = graph.outputs(*first.get()).clone();
-                for (&old, &new) in repeated.iter().flatten().zip(kept.iter().flatten()) {
-                    graph.replace_uses(old, new);
-                }
-                graph.remove_if_unused(op);
+        let mut first = *by_operands.entry((inputs, has_outputs)).or_insert(op);
+        // An operator can be hashed only as text, which is slow, and few share their operands.
+        if first != op && !graph.same_operator(first, op) {
+            let key = (first, format!("{:?}", graph.operator(op)));
+            first = *by_attributes.entry(key).or_insert(op);
+        }
+        if first != op && graph.same_operator(first, op) {
+            let (repeated, kept) = (graph.outputs(op).clone(), graph.outputs(first).clone());
+            for (&old, &new) in repeated.iter().flatten().zip(kept.iter().flatten()) {
+                graph.replace_uses(old, new);
             }
-            Entry::Occupied(_) => {}
+            graph.remove_if_unused(op);
         }
     }
     Ok(())
