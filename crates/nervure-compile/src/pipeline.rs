@@ -5,6 +5,7 @@
 //! constant list, whose systems are each made and run once.
 
 use nervure_graph::Graph;
+use nervure_ops::remap::{Remap, RemapGather};
 use nervure_tensor::{Result, in_default_float_mode};
 
 use crate::passes::dead_code::remove_dead_code;
@@ -25,21 +26,25 @@ pub struct Pass {
     pub run: fn(&mut Graph) -> Result<()>,
 }
 
-/// Lists passes. A `system` is an ordinary one. A `required` or an `optional` one is a rewrite. An
-/// `extra` is an optional one that plain policies don't need, which the feature `lean` doesn't link.
+/// Lists passes. A `system` is an ordinary one, and with `where` it is made only if an operator has
+/// one of those components. A `required` or an `optional` one is a rewrite. An `extra` is an optional
+/// one that plain policies don't need, which the feature `lean` doesn't link.
 macro_rules! passes {
     (@run system $run:path) => { |graph| graph.run_system($run) };
+    (@run system $run:path, $any:ty) => {
+        |graph| if graph.candidates::<$any>()?.is_empty() { Ok(()) } else { graph.run_system($run) }
+    };
     (@run extra $run:path) => { if cfg!(feature = "lean") { |_| Ok(()) } else { $run } };
     (@run $kind:ident $run:path) => { $run };
     (@optional optional) => { true };
     (@optional extra) => { true };
     (@optional $kind:ident) => { false };
-    ($($phase:ident: $kind:ident $run:path,)+) => {
+    ($($phase:ident: $kind:ident $run:path $(where $any:ty)?,)+) => {
         &[$(Pass {
             name: stringify!($run),
             phase: Phase::$phase,
             is_optional: passes!(@optional $kind),
-            run: passes!(@run $kind $run),
+            run: passes!(@run $kind $run $(, $any)?),
         }),+]
     };
 }
@@ -87,7 +92,7 @@ pub const MODEL: &[Pass] = passes![
     Materialise: system materialise::constants::materialise_constants,
     Materialise: required materialise::int8_weights::quantise_weights,
     Materialise: required materialise::halve_weights::halve_weights,
-    Materialise: system materialise::tables::lay_out_tables,
+    Materialise: system materialise::tables::lay_out_tables where (Remap, RemapGather),
 ];
 
 /// The passes that run again once some of a model's inputs and outputs have been removed.

@@ -23,7 +23,8 @@ impl Graph {
         let mut visits = vec![Visit::NotYet; self.serial_count()];
         let inputs_of =
             |op| self.get_trusted::<Inputs>(op).expect("an operator has inputs").iter().flatten();
-        let (mut order, mut path) = (Vec::new(), Vec::new());
+        let count = subgraphs.iter().map(|&id| self.subgraph(id).operators().len()).sum();
+        let (mut order, mut path) = (Vec::with_capacity(count), Vec::new());
         for root in subgraphs.iter().flat_map(|&subgraph| self.subgraph(subgraph).operators()) {
             if visits[root.serial()] == Visit::NotYet {
                 path.push((root, inputs_of(root)));

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use bevy_ecs::archetype::Archetype;
 use bevy_ecs::component::ComponentId;
 use bevy_ecs::prelude::*;
 use bevy_ecs::system::{RunSystemError, RunSystemOnce, SystemParam};
@@ -40,18 +41,18 @@ impl Graph {
 
     /// The main subgraph's operators that have any of the components in `B`, in the order of
     /// [`Self::order`]. A rewrite starts from these.
-    pub fn candidates<B: Bundle>(&mut self) -> Result<Vec<OpId>> {
+    pub fn candidates<B: Bundle>(&self) -> Result<Vec<OpId>> {
         // A component that the world has never met can't match, and registering it would be slow.
-        let components = Vec::from_iter(B::get_component_ids(self.world.components()).flatten());
-        if components.is_empty() { Ok(Vec::new()) } else { self.with_any_of(&components) }
+        self.with_any_of(&Vec::from_iter(B::get_component_ids(self.world.components()).flatten()))
     }
 
-    fn with_any_of(&mut self, components: &[ComponentId]) -> Result<Vec<OpId>> {
+    /// This matches archetypes as a query does, without the state that pays off only when reused.
+    fn with_any_of(&self, components: &[ComponentId]) -> Result<Vec<OpId>> {
+        let matches = |archetype: &&Archetype| components.iter().any(|&id| archetype.contains(id));
+        let entities = self.world.archetypes().iter().filter(matches).flat_map(Archetype::entities);
+        let operators = entities.filter_map(|entity| self.world.get::<OpId>(entity.id()));
         let mut is_found = vec![false; self.serial_count()];
-        let mut query = QueryBuilder::<&OpId>::new(&mut self.world)
-            .or(|any| components.iter().for_each(|&id| _ = any.with_id(id)))
-            .build();
-        let found = query.iter(&self.world).map(|op| is_found[op.serial()] = true).count();
+        let found = operators.map(|op| is_found[op.serial()] = true).count();
         let mut order = if found == 0 { Vec::new() } else { self.order()? };
         order.retain(|op| is_found[op.serial()]);
         Ok(order)
