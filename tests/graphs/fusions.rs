@@ -390,7 +390,7 @@ fn half_weights_give_the_bits_of_rounded_ones() {
 #[test]
 fn operators_on_one_tensor_are_merged_only_with_their_equals() {
     let mut s = Sketch::new(&[4, 5]);
-    let outputs = [0.1, 0.2, 0.1, 0.3, 0.2, 0.3]
+    let outputs = [0.0, 0.2, -0.0, 0.0, 0.2, -0.0]
         .map(|alpha| s.with("LeakyRelu", Attributes::new().with("alpha", alpha), &[s.x]));
     outputs.iter().for_each(|&output| s.g.output(None, output).unwrap());
     let model = Options::new().compile(s.g.clone()).unwrap();

@@ -63,10 +63,11 @@ fn merge(graph: &mut Graph, mut is_wanted: impl FnMut(&Graph, OpId) -> bool) -> 
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let has_outputs: Vec<_> = graph.outputs(op).iter().map(Option::is_some).collect();
         let mut first = *by_operands.entry((inputs, has_outputs)).or_insert(op);
-        // An operator can be hashed only as text, which is slow, and few share their operands.
-        if first != op && !graph.same_operator(first, op) {
-            let key = (first, format!("{:?}", graph.operator(op)));
-            first = *by_attributes.entry(key).or_insert(op);
+        // Text is the only way to hash an operator, and tells 0.0 from -0.0. It is slow, so only
+        // those that share their operands are formatted.
+        let text = |op| format!("{:?}", graph.operator(op));
+        if first != op && !(graph.same_operator(first, op) && text(first) == text(op)) {
+            first = *by_attributes.entry((first, text(op))).or_insert(op);
         }
         if first != op && graph.same_operator(first, op) {
             let (repeated, kept) = (graph.outputs(op).clone(), graph.outputs(first).clone());
