@@ -21,7 +21,10 @@ use nervure_tensor::{Result, ensure, file_kind, write_atomically};
 
 use self::data_file::DataFile;
 use self::layout::{Encoded, Layout};
-use crate::model::{MAX_BYTES, data_files, starts_as_model};
+use crate::model::{data_files, starts_as_model};
+
+/// Protobuf's limit on a message.
+const MAX_BYTES: u64 = i32::MAX as u64;
 
 /// The files beside a model that has been saved.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

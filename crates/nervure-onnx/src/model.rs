@@ -19,9 +19,6 @@ use crate::{extensions, proto};
 /// The versions of the default operator set that can be read.
 pub const OPSETS: RangeInclusive<i64> = 7..=29;
 
-/// Protobuf's limit on a message.
-pub(crate) const MAX_BYTES: u64 = i32::MAX as u64;
-
 /// Reads a model from `file`, a regular file that was opened at `path`. Its large weights are
 /// deferred, and so is its large external data.
 ///
